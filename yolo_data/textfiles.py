@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, ClassVar, Union
+from typing import Any, Union
 
 import yaml
 
@@ -27,7 +27,7 @@ def read_text(path: StrPath) -> str:
 class _TextLoader(yaml.SafeLoader):
     """Leaves every scalar as text, so that a class named `no` or `007` keeps its name."""
 
-    yaml_implicit_resolvers: ClassVar[Any] = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}
+    yaml_implicit_resolvers: Any = dict.fromkeys("<", yaml.SafeLoader.yaml_implicit_resolvers["<"])
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         # PyYAML would keep the last of two equal keys without a word.

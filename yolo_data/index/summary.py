@@ -1,0 +1,23 @@
+"""The one line that tells a user what was read."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from yolo_data.index.record import Index
+
+
+def summarise(index: Index) -> str:
+    line = (
+        f"{len(index)} images, {len(index.box_rows)} boxes and {len(index.names)} classes "
+        f"in {index.origin}."
+    )
+    if index.polygon_count:
+        line += (
+            f" {index.polygon_count} polygon rows were read as boxes;"
+            " if they are poses, set kpt_shape in data.yaml."
+        )
+    first_notes = {note.kind: note for note in reversed(index.notes)}
+    for kind, count in Counter(note.kind for note in index.notes).most_common():
+        line += f" {count} x {kind.value} (first: {first_notes[kind].place})."
+    return line
