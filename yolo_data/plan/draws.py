@@ -1,0 +1,36 @@
+"""Random numbers that depend on a position, and on nothing that ran before."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """Each purpose has its own stream, so that a new augmentation changes no other's draws."""
+
+    ORDER = 0
+    PARTNERS = 1
+    MOSAIC_CENTRE = 2
+    WARP = 3
+    FLIPS = 4
+    COLOUR = 5
+
+
+class Draws:
+    def __init__(self, seed: int, epoch: int, block: int) -> None:
+        self._seed, self._place = seed, (epoch, block)
+
+    def uniform(self, stream: Stream, *shape: int) -> np.ndarray:
+        """Draw doubles in [0, 1), from raw PCG64 output, which numpy keeps across versions."""
+        keyed = np.random.SeedSequence(self._seed, spawn_key=(*self._place, int(stream)))
+        bits = np.random.PCG64(keyed).random_raw(shape)
+        return (bits >> np.uint64(11)) * 2.0**-53
+
+    def symmetric(self, stream: Stream, *shape: int) -> np.ndarray:
+        """Draw doubles in [-1, 1)."""
+        return 2 * self.uniform(stream, *shape) - 1
+
+    def permutation(self, stream: Stream, length: int) -> np.ndarray:
+        return np.argsort(self.uniform(stream, length), kind="stable")

@@ -1,0 +1,109 @@
+"""The order of an epoch: its blocks, each rank's share of them, and the batches in that share."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Iterator
+
+import numpy as np
+
+from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.recipe import Recipe
+from yolo_data.plan.samples import Samples, plan_samples
+
+MAX_BLOCK = 512  # Mosaic partners come from one block, so this bounds the decoded images held.
+
+
+@dataclass(frozen=True)
+class EpochShare:
+    """One rank's contiguous range of positions. All ranks take the same number of steps."""
+
+    image_count: int
+    batch_size: int
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def steps(self) -> int:
+        return -(-self.image_count // (self.batch_size * self.world_size))
+
+    def position(self, step: int) -> int:
+        return (self.rank * self.steps + step) * self.batch_size
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedBatch:
+    samples: Samples
+    is_last_use: np.ndarray  # (B, T) bool: no later tile of the same block needs this image
+
+
+def planned_batches(
+    image_wh: np.ndarray, recipe: Recipe, share: EpochShare, seed: int, epoch: int, step: int
+) -> Iterator[PlannedBatch]:
+    """Yield a rank's batches from `step` of `epoch` onwards, through every later epoch."""
+    while True:
+        start, stop = share.position(step), share.position(share.steps)
+        yield from _cut(_runs(image_wh, recipe, seed, epoch, start, stop), share.batch_size)
+        epoch, step = epoch + 1, 0
+
+
+def _runs(
+    image_wh: np.ndarray, recipe: Recipe, seed: int, epoch: int, start: int, stop: int
+) -> Iterator[Samples]:
+    """Yield the samples at positions `start` to `stop`, block by block.
+
+    Past the last image, training goes on into a further lap of the dataset, in a new order.
+    """
+    image_count = len(image_wh)
+    block_count = -(-image_count // MAX_BLOCK)
+    edges = np.arange(block_count + 1) * image_count // block_count
+    for lap in itertools.count(start // image_count):
+        first, last = max(start - lap * image_count, 0), stop - lap * image_count
+        if last <= 0:
+            return
+        if lap and not recipe.is_training:
+            yield Samples.fillers(last - first, recipe.tile_count)
+            return
+        order = np.arange(image_count)
+        if recipe.is_training:
+            order = Draws(seed, epoch, lap).permutation(Stream.ORDER, image_count)
+        for block in np.flatnonzero((edges[1:] > first) & (edges[:-1] < last)).tolist():
+            draws = Draws(seed, epoch, lap * block_count + block)
+            leaders = order[edges[block] : edges[block + 1]]
+            samples = plan_samples(_with_partners(leaders, recipe, draws), image_wh, recipe, draws)
+            yield samples[max(first - edges[block], 0) : last - edges[block]]
+
+
+def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndarray:
+    """Return (n, T) ids, whose further columns are the first one under distinct cyclic shifts."""
+    if not recipe.mosaic:
+        return leaders[:, None]
+    # Shift 0 comes last, so an image only meets itself in a dataset of fewer than four.
+    shifts = np.append(draws.permutation(Stream.PARTNERS, len(leaders) - 1) + 1, 0)
+    places = np.arange(len(leaders))[:, None] + [0, *np.resize(shifts, 3)]
+    return leaders[places % len(leaders)]
+
+
+def _cut(runs: Iterator[Samples], batch_size: int) -> Iterator[PlannedBatch]:
+    parts: list[Samples] = []
+    flags: list[np.ndarray] = []
+    room = batch_size
+    for run in runs:
+        is_last_use = _last_uses(run.image_ids)
+        start = 0
+        while start < len(run):
+            rows = slice(start, start + room)
+            parts.append(run[rows])
+            flags.append(is_last_use[rows])
+            start, room = rows.stop, room - len(parts[-1])
+            if not room:
+                yield PlannedBatch(Samples.joined(parts), np.concatenate(flags))
+                parts, flags, room = [], [], batch_size
+
+
+def _last_uses(image_ids: np.ndarray) -> np.ndarray:
+    _, places_from_end = np.unique(image_ids.ravel()[::-1], return_index=True)
+    is_last = np.zeros(image_ids.size, bool)
+    is_last[-1 - places_from_end] = True
+    return is_last.reshape(image_ids.shape)
