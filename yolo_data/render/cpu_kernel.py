@@ -1,259 +1,254 @@
-"""The CPU's pixel loops: sample, recolour and store, one row of one tile at a time.
+"""The CPU's fused pixel loop: locate, sample, recolour and store, a row at a time.
 
-Each step is a short loop over buffers that stay in the L1 cache, because LLVM vectorises those
-and would not vectorise one long loop. They share a file because Numba's cache only notices a
-change to the file of the function that Python calls.
+A row's intermediate values stay in the L1 cache, and each output byte is written to memory once.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
-from numpy import float32, int32, uint8, uint32, uint64
 
 from yolo_data import jit
+from yolo_data.simd import (
+    LANES,
+    full,
+    gather,
+    lane_numbers,
+    load,
+    store,
+    store_bytes,
+    to_floats,
+    to_ints,
+    where,
+)
+
+# Vectors, which exist only in compiled code.
+Floats = Any
+Ints = Any
 
 
-@jit.fast
+@jit.compiled
 def draw_samples(
-    words: np.ndarray,
     canvas_from_pixel: np.ndarray,
     gains: np.ndarray,
     windows: np.ndarray,
     source_from_canvas: np.ndarray,
     source_wh: np.ndarray,
-    offsets: np.ndarray,
+    addresses: np.ndarray,
     fill: int,
     out: np.ndarray,
 ) -> None:
-    """Draw the arrays of a Scene into (B, C, H, W) uint8 `out`.
+    """Draw the tables of a Scene into contiguous (B, C, H, W) uint8 `out`.
 
-    `words[i]` is the little-endian uint32 that starts at byte `i` of the pool, so one load
-    fetches all of a pixel's channels.
+    The 8 bytes after each image must be readable.
     """
+    _, channels, height, width = out.shape
+    pitch = (width + 2 * LANES - 1) // LANES * LANES  # A last vector may run past the row's end.
+    row = np.empty(channels * pitch, np.float32)  # One plane for each channel of the source.
+    weights, offsets = np.empty(2 * pitch, np.float32), np.empty(pitch, np.int32)
+    flat_out = out.reshape(-1)
     for sample in range(len(out)):
-        grey = min(float32(fill) * float32(gains[sample, 2]), float32(255))
-        out[sample] = uint8(grey + float32(0.5))
-        for tile in range(windows.shape[1]):
-            spans = _row_spans(canvas_from_pixel[sample], windows[sample, tile], out[sample])
-            matrix = _source_from_pixel(source_from_canvas[sample, tile], canvas_from_pixel[sample])
-            width, height = source_wh[sample, tile]
-            image_words = words[offsets[sample, tile] :]
-            _draw_tile(image_words, width, height, matrix, spans, gains[sample], out[sample])
+        matrix, tile_windows = canvas_from_pixel[sample], windows[sample]
+        tile_matrices = _source_from_pixel(source_from_canvas[sample], matrix)
+        spans = _spans(matrix, tile_windows, width, height)
+        sample_gains = (gains[sample, 0], gains[sample, 1], gains[sample, 2])
+        for y in range(height):
+            for x in range(0, channels * pitch, LANES):
+                store(row, x, full(fill))
+            for tile in range(len(tile_windows)):
+                start, stop = spans[tile, y, 0], spans[tile, y, 1]
+                if start < stop:
+                    wh = (source_wh[sample, tile, 0], source_wh[sample, tile, 1])
+                    _locate(tile_matrices, tile, y, start, stop, wh, channels, offsets, weights)
+                    _sample(
+                        addresses[sample, tile], wh, channels, offsets, weights, start, stop, row
+                    )
+            first_byte = (sample * channels * height + y) * width
+            _store_row(row, channels, sample_gains, flat_out, first_byte, width, height * width)
 
 
-@jit.exact
-def _row_spans(matrix: np.ndarray, window: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Return the (H, 2) range of columns in each row that `matrix` maps into `window`.
+@jit.compiled
+def _spans(matrix: np.ndarray, windows: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Return the (T, H, 2) range of columns in each row that `matrix` maps into each window.
 
     Two tiles that share an edge compute the same column for it, so no pixel falls between them.
     """
-    _, height, width = out.shape
-    spans = np.zeros((height, 2), np.int64)
-    if window[2] <= window[0] or window[3] <= window[1]:
-        return spans
-    for y in range(height):
-        start, stop = 0.0, float(width)
-        for edge in range(4):
-            # Past the edge on the canvas where slope * x + level >= 0.
-            axis, place, is_near = edge % 2, window[edge], edge < 2
-            slope = matrix[axis, 0] - place * matrix[2, 0]
-            level = matrix[axis, 1] * y + matrix[axis, 2] - place * (matrix[2, 1] * y + matrix[2, 2])
-            if slope == 0:
-                stop = stop if (level >= 0) == is_near else 0.0
-            elif (slope > 0) == is_near:
-                start = max(start, np.ceil(-level / slope))
-            else:
-                stop = min(stop, np.ceil(-level / slope))
-        if start < stop:
-            spans[y, 0], spans[y, 1] = start, stop
+    spans = np.zeros((len(windows), height, 2), np.int64)
+    for tile in range(len(windows)):
+        if windows[tile, 2] <= windows[tile, 0] or windows[tile, 3] <= windows[tile, 1]:
+            continue
+        for y in range(height):
+            start, stop = 0.0, float(width)
+            depth = matrix[2, 1] * y + matrix[2, 2]
+            for edge in range(4):
+                # A pixel is past the edge where slope * x + level >= 0.
+                axis, place, is_near = edge % 2, windows[tile, edge], edge < 2
+                slope = matrix[axis, 0] - place * matrix[2, 0]
+                level = matrix[axis, 1] * y + matrix[axis, 2] - place * depth
+                if slope == 0:
+                    stop = stop if (level >= 0) == is_near else 0.0
+                elif (slope > 0) == is_near:
+                    start = max(start, np.ceil(-level / slope))
+                else:
+                    stop = min(stop, np.ceil(-level / slope))
+            if start < stop:
+                spans[tile, y, 0], spans[tile, y, 1] = start, stop
     return spans
 
 
-@jit.exact
-def _source_from_pixel(scale_and_shift: np.ndarray, canvas_from_pixel: np.ndarray) -> np.ndarray:
-    matrix = canvas_from_pixel.copy()
-    for axis in range(2):
-        scale, shift = scale_and_shift[axis], scale_and_shift[axis + 2]
+@jit.compiled
+def _source_from_pixel(source_from_canvas: np.ndarray, canvas_from_pixel: np.ndarray) -> np.ndarray:
+    matrices = np.empty((len(source_from_canvas), 3, 3))
+    for tile in range(len(matrices)):
         for column in range(3):
-            matrix[axis, column] = scale * matrix[axis, column] + shift * matrix[2, column]
-    return matrix
-
-
-@jit.fast
-def _draw_tile(
-    words: np.ndarray,
-    width: int,
-    height: int,
-    matrix: np.ndarray,
-    spans: np.ndarray,
-    gains: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    channels, out_height, out_width = out.shape
-    row_bytes = width * channels
-    places = np.empty(out_width, uint32)
-    across, down = np.empty(out_width, float32), np.empty(out_width, float32)
-    neighbours = np.empty((2, out_width), uint32)
-    upper = np.empty((channels, out_width), float32)
-    lower, blended = np.empty_like(upper), np.empty_like(upper)
-
-    # Without rotation, shear or perspective every output row reads the same source columns, and
-    # can often keep a source row that the one before it has already resampled.
-    is_upright = matrix[0, 1] == 0 and matrix[1, 0] == 0 and matrix[2, 0] == 0 and matrix[2, 1] == 0
-    upper_row = -2
-    for step in range(out_height):
-        y = step if matrix[1, 1] > 0 else out_height - 1 - step  # Walk the source downwards.
-        start, count = spans[y, 0], spans[y, 1] - spans[y, 0]
-        if count == 0:
-            continue
-        if is_upright:
-            if upper_row < 0:
-                _locate(matrix, start, y, count, width, 1, channels, places, across, down)
-            v = min(max((matrix[1, 1] * y + matrix[1, 2]) / matrix[2, 2], 0.0), height - 1.0)
-            row = int(v)
-            down[:count] = v - row
-            if row == upper_row + 1:
-                upper, lower = lower, upper
-            elif row != upper_row:
-                _resample(words, row * row_bytes, places, across, count, neighbours, upper)
-            if row != upper_row:
-                below = min(row + 1, height - 1) * row_bytes
-                _resample(words, below, places, across, count, neighbours, lower)
-            upper_row = row
-        else:
-            _locate(matrix, start, y, count, width, height, channels, places, across, down)
-            below = row_bytes if height > 1 else 0
-            _resample(words, 0 * row_bytes, places, across, count, neighbours, upper)
-            _resample(words, below, places, across, count, neighbours, lower)
-        for channel in range(channels):
-            _blend(upper[channel], lower[channel], down, count, blended[channel])
-        _store(blended, count, gains, neighbours[0], out, y, start)
-
-
-@jit.fast
-def _locate(
-    matrix: np.ndarray,
-    start: int,
-    y: int,
-    count: int,
-    width: int,
-    height: int,
-    channels: int,
-    places: np.ndarray,
-    across: np.ndarray,
-    down: np.ndarray,
-) -> None:
-    """For a run of output pixels, find the byte of each top left source pixel and two weights."""
-    du, dv, dw = float32(matrix[0, 0]), float32(matrix[1, 0]), float32(matrix[2, 0])
-    u0 = float32(matrix[0, 0] * start + matrix[0, 1] * y + matrix[0, 2])
-    v0 = float32(matrix[1, 0] * start + matrix[1, 1] * y + matrix[1, 2])
-    w0 = float32(matrix[2, 0] * start + matrix[2, 1] * y + matrix[2, 2])
-    last_u, last_v = float32(width - 1), float32(height - 1)
-    last_top = float32(max(height - 2, 0))  # So that the row below is in the image too.
-    for i in range(count):
-        x = float32(int32(i))
-        depth = max(dw * x + w0, float32(1e-20))
-        u = min(max((du * x + u0) / depth, float32(0)), last_u)
-        v = min(max((dv * x + v0) / depth, float32(0)), last_v)
-        left, top = np.floor(u), min(np.floor(v), last_top)
-        across[i], down[i] = u - left, v - top
-        places[i] = (int32(top) * width + int32(left)) * channels
-
-
-@jit.fast
-def _resample(
-    words: np.ndarray,
-    first_byte: int,
-    places: np.ndarray,
-    across: np.ndarray,
-    count: int,
-    neighbours: np.ndarray,
-    planes: np.ndarray,
-) -> None:
-    """Interpolate between each located pixel and the one to its right, into (C, W) `planes`."""
-    left, right, channels = neighbours[0], neighbours[1], len(planes)
-    for i in range(count):
-        place = uint64(first_byte) + uint64(places[i])  # Unsigned: no check for a negative index.
-        left[i], right[i] = words[place], words[place + uint64(channels)]
-    for channel in range(channels):
-        plane, shift = planes[channel], uint32(8 * channel & 31)
-        for i in range(count):
-            a = float32(int32(left[i] >> shift & 255))
-            b = float32(int32(right[i] >> shift & 255))
-            plane[i] = a + (b - a) * across[i]
-
-
-@jit.fast
-def _blend(
-    upper: np.ndarray, lower: np.ndarray, down: np.ndarray, count: int, out: np.ndarray
-) -> None:
-    for i in range(count):
-        out[i] = upper[i] + (lower[i] - upper[i]) * down[i]
-
-
-@jit.fast
-def _store(
-    planes: np.ndarray,
-    count: int,
-    gains: np.ndarray,
-    packed: np.ndarray,
-    out: np.ndarray,
-    y: int,
-    start: int,
-) -> None:
-    """Recolour BGR or grey `planes`, and round them into a row of the RGB or grey output."""
-    channels = len(planes)
-    hue_gain, saturation_gain, value_gain = float32(gains[0]), float32(gains[1]), float32(gains[2])
-    if channels == 1 or (hue_gain == 1 and saturation_gain == 1 and value_gain == 1):
-        for channel in range(channels):
-            plane, row = planes[channels - 1 - channel], out[channel, y, start:]
-            for i in range(count):
-                row[i] = int32(min(plane[i] * value_gain, float32(255)) + float32(0.5))
-        return
-    # One packed output, since older LLVMs give up on a loop with six arrays that might overlap.
-    blue, green, red = planes[0], planes[1], planes[2]
-    for i in range(count):
-        packed[i] = _recolour(red[i], green[i], blue[i], hue_gain, saturation_gain, value_gain)
-    for channel in range(3):
-        row, shift = out[channel, y, start:], uint32(8 * channel & 31)
-        for i in range(count):
-            row[i] = packed[i] >> shift
+            depth = matrices[tile, 2, column] = canvas_from_pixel[2, column]
+            for axis in range(2):
+                scale, shift = source_from_canvas[tile, axis], source_from_canvas[tile, axis + 2]
+                matrices[tile, axis, column] = (
+                    scale * canvas_from_pixel[axis, column] + shift * depth
+                )
+    return matrices
 
 
 @jit.inlined
-def _recolour(
-    red: float32,
-    green: float32,
-    blue: float32,
-    hue_gain: float32,
-    saturation_gain: float32,
-    value_gain: float32,
-) -> int32:
-    """Multiply hue, saturation and value. Return the bytes R, G and B, from the lowest."""
+def _locate(
+    matrices: np.ndarray,
+    tile: int,
+    y: int,
+    start: int,
+    stop: int,
+    source_wh: tuple[int, int],
+    channels: int,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """For a span of pixels, find the byte of each top left source pixel, and two weights."""
+    width, height = source_wh
+    du, dv, dw = matrices[tile, 0, 0], matrices[tile, 1, 0], matrices[tile, 2, 0]
+    u0 = du * start + matrices[tile, 0, 1] * y + matrices[tile, 0, 2]
+    v0 = dv * start + matrices[tile, 1, 1] * y + matrices[tile, 1, 2]
+    w0 = dw * start + matrices[tile, 2, 1] * y + matrices[tile, 2, 2]
+    for i in range(0, stop - start, LANES):
+        x = lane_numbers() + i
+        nearness = full(1) / (x * dw + w0)
+        u = _clamped((x * du + u0) * nearness, width - 1)
+        v = _clamped((x * dv + v0) * nearness, height - 1)
+        left, top = to_ints(u), to_ints(min(v, max(height - 2, 0)))  # The row below must exist.
+        store(offsets, i, (top * width + left) * channels)
+        store(weights, 2 * i, u - to_floats(left))
+        store(weights, 2 * i + LANES, v - to_floats(top))
+
+
+@jit.inlined
+def _sample(
+    address: int,
+    source_wh: tuple[int, int],
+    channels: int,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    stop: int,
+    row: np.ndarray,
+) -> None:
+    """Interpolate a located span into `row`. One load fetches a pixel and the next one."""
+    pitch = len(offsets)
+    below = address + (source_wh[0] * channels if source_wh[1] > 1 else 0)
+    for i in range(0, stop - start, LANES):
+        upper, lower = gather(address, offsets, i), gather(below, offsets, i)
+        weight = (load(weights, 2 * i), load(weights, 2 * i + LANES))
+        inside, x = lane_numbers() < stop - start - i, start + i
+        if channels == 1:
+            _put(row, x, inside, _bilinear(upper, lower, 0, 1, weight))
+        else:
+            _put(row, x, inside, _bilinear(upper, lower, 0, 3, weight))
+            _put(row, x + pitch, inside, _bilinear(upper, lower, 1, 4, weight))
+            _put(row, x + 2 * pitch, inside, _bilinear(upper, lower, 2, 5, weight))
+
+
+@jit.inlined
+def _bilinear(
+    upper: tuple[Ints, Ints],
+    lower: tuple[Ints, Ints],
+    left_byte: int,
+    right_byte: int,
+    weight: tuple[Floats, Floats],
+) -> Floats:
+    across, down = weight
+    top = _mixed(_byte(upper, left_byte), _byte(upper, right_byte), across)
+    bottom = _mixed(_byte(lower, left_byte), _byte(lower, right_byte), across)
+    return _mixed(top, bottom, down)
+
+
+@jit.inlined
+def _store_row(
+    row: np.ndarray,
+    channels: int,
+    gains: tuple[float, float, float],
+    out: np.ndarray,
+    first_byte: int,
+    width: int,
+    plane_bytes: int,
+) -> None:
+    """Recolour a BGR or grey row, and round it into the RGB or grey planes of the output."""
+    pitch = len(row) // channels
+    is_recoloured = gains[0] != 1 or gains[1] != 1 or gains[2] != 1
+    for x in range(0, width, LANES):
+        place, room = first_byte + x, width - x
+        if channels == 1:
+            store_bytes(out, place, _rounded(min(load(row, x) * gains[2], 255)), room)
+            continue
+        blue, green, red = load(row, x), load(row, x + pitch), load(row, x + 2 * pitch)
+        if is_recoloured:
+            red, green, blue = _recoloured(red, green, blue, gains)
+        store_bytes(out, place, _rounded(red), room)
+        store_bytes(out, place + plane_bytes, _rounded(green), room)
+        store_bytes(out, place + 2 * plane_bytes, _rounded(blue), room)
+
+
+@jit.inlined
+def _recoloured(
+    red: Floats, green: Floats, blue: Floats, gains: tuple[float, float, float]
+) -> tuple[Floats, Floats, Floats]:
+    """Multiply hue, saturation and value. Hue is in sixths of a turn: red 0, green 2, blue 4."""
     value = max(red, max(green, blue))
     chroma = value - min(red, min(green, blue))
-    # Hue is in sixths of a turn: red at 0, green at 2 and blue at 4.
-    lean, primary = red - green, float32(4)
-    if value == green:
-        lean, primary = blue - red, float32(2)
-    if value == red:
-        lean, primary = green - blue, float32(6) if green < blue else float32(0)
-    hue = (primary + lean / max(chroma, float32(1e-6))) * hue_gain
-    hue = hue - float32(6) if hue >= float32(6) else hue
-    saturation = min(chroma / max(value, float32(1e-6)) * saturation_gain, float32(1))
-    value = min(value * value_gain, float32(255))
-    chroma = value * saturation
+    is_red, is_green = value == red, value == green
+    lean = where(is_red, green - blue, where(is_green, blue - red, red - green))
+    primary = where(is_red, where(green < blue, 6, 0), where(is_green, 2, 4))
+    hue = (primary + lean / max(chroma, 1e-6)) * gains[0]
+    hue = where(hue < 6, hue, hue - 6)
+    # Saturation is chroma over value, so scaling it needs no division.
+    new_value = min(value * gains[2], 255)
+    chroma = min(chroma * gains[1], value) * new_value / max(value, 1e-6)
+    # A channel is full within a sixth of a turn of its primary, and fades over the next sixth.
     return (
-        _level(hue, float32(0), value, chroma)
-        | _level(hue, float32(2), value, chroma) << 8
-        | _level(hue, float32(4), value, chroma) << 16
+        new_value - chroma * _clamped(min(hue - 1, full(5) - hue), 1),
+        new_value - chroma * _clamped(max(full(1) - hue, hue - 3), 1),
+        new_value - chroma * _clamped(max(full(3) - hue, hue - 5), 1),
     )
 
 
 @jit.inlined
-def _level(hue: float32, primary: float32, value: float32, chroma: float32) -> int32:
-    """A channel is full within a sixth of a turn of its primary, and fades over the next sixth."""
-    distance = abs(hue - primary)
-    distance = min(distance, float32(6) - distance)
-    fade = min(max(distance - float32(1), float32(0)), float32(1))
-    return int32(value - chroma * fade + float32(0.5))
+def _put(row: np.ndarray, x: int, inside: Any, values: Floats) -> None:
+    store(row, x, where(inside, values, load(row, x)))
+
+
+@jit.inlined
+def _byte(words: tuple[Ints, Ints], number: int) -> Floats:
+    return to_floats((words[0] if number < 4 else words[1]) >> number % 4 * 8 & 255)
+
+
+@jit.inlined
+def _mixed(a: Floats, b: Floats, share_of_b: Floats) -> Floats:
+    return a + (b - a) * share_of_b
+
+
+@jit.inlined
+def _clamped(values: Floats, highest: float) -> Floats:
+    return min(max(values, 0), highest)
+
+
+@jit.inlined
+def _rounded(values: Floats) -> Ints:
+    return to_ints(values + 0.5)

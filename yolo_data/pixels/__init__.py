@@ -1,0 +1,6 @@
+"""Stage 3: decoded images, kept for as long as the plan needs them. It knows nothing of boxes."""
+
+from yolo_data.pixels.decoder import HostDecoder, UndecodableError
+from yolo_data.pixels.pool import ImagePool, Lease, Vacancy
+
+__all__ = ["HostDecoder", "ImagePool", "Lease", "UndecodableError", "Vacancy"]

@@ -1,0 +1,55 @@
+"""The CPU renderer."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+from yolo_data.letterbox import FILL
+from yolo_data.plan import Samples
+from yolo_data.render.cpu_kernel import draw_samples
+from yolo_data.render.renderer import ImageFormat
+from yolo_data.render.scene import Scene, scene_for
+
+_SPARE_BUFFERS = 4
+_PIXELS_PER_CALL = 1_500_000  # A few milliseconds: far more than handing over the GIL takes.
+
+
+class CpuRenderer:
+    def __init__(self, image_format: ImageFormat) -> None:
+        self.samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
+        self._shape = image_format.shape
+        self._dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
+        self._spares: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
+        # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
+        nothing = scene_for(Samples.fillers(1, 1), np.ones((1, 1, 2), int), np.zeros((1, 1), int))
+        draw_samples(*nothing, FILL, np.empty((1, 1, 1, 1), np.uint8))
+
+    def new_images(self) -> torch.Tensor:
+        """Reuse a batch that the caller has let go of, since new pages cost a fault each."""
+        try:
+            buffer = self._spares.pop()
+        except IndexError:
+            buffer = np.empty(self._shape, self._dtype)
+        # The tensor's storage holds this view until the last tensor or array that shares it dies.
+        view = buffer.view()
+        weakref.finalize(view, _keep_spare, weakref.ref(self._spares), buffer).atexit = False
+        return torch.from_numpy(view)
+
+    def draw(self, scene: Scene, out: torch.Tensor) -> None:
+        array = out.numpy()
+        if array.dtype == np.uint8:
+            draw_samples(*scene, FILL, array)
+        else:
+            levels = np.empty(array.shape, np.uint8)
+            draw_samples(*scene, FILL, levels)
+            np.divide(levels, np.float32(255), out=array, dtype=np.float32)
+
+
+def _keep_spare(spares_ref: weakref.ref[deque[np.ndarray]], buffer: np.ndarray) -> None:
+    spares = spares_ref()
+    if spares is not None:
+        spares.append(buffer)

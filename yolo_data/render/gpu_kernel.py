@@ -1,0 +1,112 @@
+"""The GPU's fused kernel. For each output pixel: find the tile, sample, recolour and store."""
+
+# mypy: ignore-errors
+# Triton compiles these functions from their source, and gives annotations a meaning of its own.
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def draw_batch(
+    table,  # (B, 12 + 10 T) float32: matrix and gains; then window, scale, shift, size of each tile
+    addresses,  # (B, T) int64
+    out,  # (B, CHANNELS, SIZE, SIZE)
+    SIZE: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    TILES: tl.constexpr,
+    FILL: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    programs_per_sample = (SIZE * SIZE + BLOCK - 1) // BLOCK
+    sample = tl.program_id(0) // programs_per_sample
+    pixel = tl.program_id(0) % programs_per_sample * BLOCK + tl.arange(0, BLOCK)
+    x, y = (pixel % SIZE).to(tl.float32), (pixel // SIZE).to(tl.float32)
+    row = table + sample * (12 + 10 * TILES)
+    depth = _dot(row + 6, x, y)
+    canvas_x, canvas_y = _dot(row, x, y) / depth, _dot(row + 3, x, y) / depth
+
+    u, v = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
+    width, height = tl.full([BLOCK], 1, tl.float32), tl.full([BLOCK], 1, tl.float32)
+    address = tl.zeros([BLOCK], tl.int64)
+    for number in tl.static_range(TILES):
+        tile = row + 12 + 10 * number
+        inside = (depth > 0) & (canvas_x >= tl.load(tile)) & (canvas_y >= tl.load(tile + 1))
+        inside = inside & (canvas_x < tl.load(tile + 2)) & (canvas_y < tl.load(tile + 3))
+        u = tl.where(inside, canvas_x * tl.load(tile + 4) + tl.load(tile + 6), u)
+        v = tl.where(inside, canvas_y * tl.load(tile + 5) + tl.load(tile + 7), v)
+        width = tl.where(inside, tl.load(tile + 8), width)
+        height = tl.where(inside, tl.load(tile + 9), height)
+        address = tl.where(inside, tl.load(addresses + sample * TILES + number), address)
+
+    u, v = _clamped(u, width - 1), _clamped(v, height - 1)
+    left, top = u.to(tl.int32), v.to(tl.int32)
+    across, down = u - left, v - top
+    row_bytes = width.to(tl.int32) * CHANNELS
+    source = address.to(tl.pointer_type(tl.uint8)) + (top * row_bytes + left * CHANNELS)
+    # A neighbour with no weight may lie outside the image, so it is not read.
+    right, below = tl.where(across > 0, CHANNELS, 0), tl.where(down > 0, row_bytes, 0)
+    covered = address != 0
+
+    target = out + sample.to(tl.int64) * (CHANNELS * SIZE * SIZE) + pixel
+    exists = pixel < SIZE * SIZE
+    blue = _bilinear(source, right, below, across, down, covered, FILL)
+    if CHANNELS == 1:
+        _store(target, tl.minimum(blue * tl.load(row + 11), 255.0), exists)
+    else:
+        green = _bilinear(source + 1, right, below, across, down, covered, FILL)
+        red = _bilinear(source + 2, right, below, across, down, covered, FILL)
+        red, green, blue = _recoloured(red, green, blue, row + 9)
+        _store(target, red, exists)
+        _store(target + SIZE * SIZE, green, exists)
+        _store(target + 2 * SIZE * SIZE, blue, exists)
+
+
+@triton.jit
+def _dot(matrix_row, x, y):
+    return tl.load(matrix_row) * x + tl.load(matrix_row + 1) * y + tl.load(matrix_row + 2)
+
+
+@triton.jit
+def _clamped(values, highest):
+    return tl.minimum(tl.maximum(values, 0.0), highest)
+
+
+@triton.jit
+def _bilinear(source, right, below, across, down, covered, FILL: tl.constexpr):
+    top_left = tl.load(source, covered, FILL).to(tl.float32)
+    top_right = tl.load(source + right, covered, FILL).to(tl.float32)
+    bottom_left = tl.load(source + below, covered, FILL).to(tl.float32)
+    bottom_right = tl.load(source + below + right, covered, FILL).to(tl.float32)
+    top = top_left + (top_right - top_left) * across
+    bottom = bottom_left + (bottom_right - bottom_left) * across
+    return top + (bottom - top) * down
+
+
+@triton.jit
+def _recoloured(red, green, blue, gains):
+    """The same steps as in `cpu_kernel.py`, which explains them."""
+    value = tl.maximum(red, tl.maximum(green, blue))
+    chroma = value - tl.minimum(red, tl.minimum(green, blue))
+    is_red, is_green = value == red, value == green
+    lean = tl.where(is_red, green - blue, tl.where(is_green, blue - red, red - green))
+    primary = tl.where(is_red, tl.where(green < blue, 6.0, 0.0), tl.where(is_green, 2.0, 4.0))
+    hue = (primary + lean / tl.maximum(chroma, 1e-6)) * tl.load(gains)
+    hue = tl.where(hue < 6, hue, hue - 6)
+    new_value = tl.minimum(value * tl.load(gains + 2), 255.0)
+    chroma = tl.minimum(chroma * tl.load(gains + 1), value) * new_value / tl.maximum(value, 1e-6)
+    return (
+        new_value - chroma * _clamped(tl.minimum(hue - 1, 5 - hue), 1.0),
+        new_value - chroma * _clamped(tl.maximum(1 - hue, hue - 3), 1.0),
+        new_value - chroma * _clamped(tl.maximum(3 - hue, hue - 5), 1.0),
+    )
+
+
+@triton.jit
+def _store(target, values, exists):
+    """Round to a whole level whatever the dtype, so that all dtypes show the same picture."""
+    levels = (values + 0.5).to(tl.int32)
+    if target.dtype.element_ty == tl.uint8:
+        tl.store(target, levels.to(tl.uint8), exists)
+    else:
+        tl.store(target, (levels.to(tl.float32) / 255).to(target.dtype.element_ty), exists)

@@ -1,0 +1,40 @@
+"""What the two renderers have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from yacs.config import CfgNode
+
+from yolo_data.render.scene import Scene
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    batch_size: int
+    channels: int
+    size: int
+    dtype: torch.dtype
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, batch_size: int, device: torch.device) -> ImageFormat:
+        model = cfg.model
+        is_half = model.precision != "single" and device.type != "cpu"
+        dtype = torch.uint8 if model.uint_io else torch.float16 if is_half else torch.float32
+        return cls(batch_size, model.input_channels, model.image_size, dtype)
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return (self.batch_size, self.channels, self.size, self.size)
+
+
+class Renderer(Protocol):
+    samples_per_call: int  # How finely to share a batch among threads.
+
+    def new_images(self) -> torch.Tensor:
+        """Return memory for a batch, which nothing else refers to."""
+
+    def draw(self, scene: Scene, out: torch.Tensor) -> None:
+        """Draw each sample of `scene` into the same row of `out`. Threads may call it at once."""

@@ -1,0 +1,51 @@
+"""What a renderer needs to know about a batch: plain tables, with no randomness and no boxes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_data.plan import Samples
+
+# The plan's coordinates are continuous, but a renderer numbers pixels, which puts their centres on
+# whole numbers. This file alone converts between the two.
+_OUTPUT_FROM_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+
+
+class Scene(NamedTuple):
+    """B samples of T tiles. An output pixel shows the tile whose window holds its canvas point."""
+
+    canvas_from_pixel: np.ndarray  # (B, 3, 3) float64
+    gains: np.ndarray  # (B, 3) float64, factors for hue, saturation and value
+    windows: np.ndarray  # (B, T, 4) float64 x0, y0, x1, y1 on the canvas; zeros for no image
+    source_from_canvas: np.ndarray  # (B, T, 4) float64: scale x, scale y, shift x, shift y
+    source_wh: np.ndarray  # (B, T, 2) int64, of the decoded image
+    addresses: np.ndarray  # (B, T) int64, of its first byte. It is (H, W, C), and BGR or grey.
+
+    def part(self, rows: slice) -> Scene:
+        return Scene(*(table[rows] for table in self))
+
+
+def scene_for(samples: Samples, source_wh: np.ndarray, addresses: np.ndarray) -> Scene:
+    origin = samples.placed[..., :2]
+    scale = source_wh / (samples.placed[..., 2:] - origin)
+    return Scene(
+        canvas_from_pixel=_inverse(samples.output_from_canvas) @ _OUTPUT_FROM_PIXEL,
+        gains=samples.gains,
+        windows=samples.windows * (samples.image_ids >= 0)[..., None],
+        source_from_canvas=np.concatenate([scale, -origin * scale - 0.5], axis=-1),
+        source_wh=source_wh,
+        addresses=addresses,
+    )
+
+
+def _inverse(matrices: np.ndarray) -> np.ndarray:
+    """Invert by cofactors, which keeps exact zeros exact and wakes no BLAS threads."""
+    below, further = matrices[:, [1, 2, 0]], matrices[:, [2, 0, 1]]
+    cofactors = (
+        below[..., [1, 2, 0]] * further[..., [2, 0, 1]]
+        - below[..., [2, 0, 1]] * further[..., [1, 2, 0]]
+    )
+    determinants = (matrices[:, 0] * cofactors[:, 0]).sum(axis=-1)
+    return np.ascontiguousarray(cofactors.transpose(0, 2, 1) / determinants[:, None, None])
