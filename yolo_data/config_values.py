@@ -59,7 +59,9 @@ def _items(value: Any) -> list[Any]:
 
 
 def _numbers(value: Any) -> list[float]:
-    return [int(number) if number.is_integer() else number for number in map(_number, _items(value))]
+    return [
+        int(number) if number.is_integer() else number for number in map(_number, _items(value))
+    ]
 
 
 def _texts(value: Any) -> list[str]:

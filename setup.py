@@ -1,0 +1,33 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
+
+setup(
+    name="yolo_data",
+    version=VERSION,
+    description="A fast data pipeline for object detection, with boxes that are right",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.8",
+    packages=[*find_packages(include=["yolo_data", "yolo_data.*"]), "yolo_data.configs"],
+    package_dir={"yolo_data": "yolo_data", "yolo_data.configs": "configs"},
+    package_data={"yolo_data": ["py.typed"], "yolo_data.configs": ["*.yaml"]},
+    install_requires=[
+        "numba>=0.56.4",
+        "numpy>=1.19.5",
+        "opencv-python-headless>=4.11",  # Older ones decode a JPEG that is cut short, unnoticed.
+        "Pillow>=10.1",
+        "PyYAML>=5.1",
+        "requests>=2.25",
+        "torch>=2.0.1",
+        "torchvision>=0.15.2",
+        "tqdm>=4.60",
+        "yacs>=0.1.8",
+    ],
+    extras_require={"dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tqdm"]},
+    entry_points={"console_scripts": ["yolo-data = yolo_data.cli:main"]},
+)

@@ -1,0 +1,10 @@
+"""A fast data pipeline for object detection, with boxes that are right."""
+
+from yolo_data.batch import Batch
+from yolo_data.config import load_config
+from yolo_data.errors import DataError, DataWarning
+from yolo_data.index import open_index
+from yolo_data.loader import Loader
+
+__all__ = ["Batch", "DataError", "DataWarning", "Loader", "load_config", "open_index"]
+__version__ = "0.1.0"

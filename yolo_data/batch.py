@@ -1,0 +1,69 @@
+"""What the loader hands out."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from yolo_data.letterbox import centred_xy, fitted_wh
+
+
+class Batch(NamedTuple):
+    """Four tensors of fixed shape. A batch belongs to the caller, and is never overwritten."""
+
+    images: torch.Tensor  # (B, C, H, W), RGB or grey: uint8, or floats from 0 to 1
+    labels: torch.Tensor  # (B, max_bbox, 5) float32: class, cx, cy, w, h; then rows of zeros
+    sizes: torch.Tensor  # (B, 2) int64, the original width and height of the leading image
+    indices: torch.Tensor  # (B,) int64, that image's place in the index, or -1 for a filler
+
+    @property
+    def first_class(self) -> int:
+        """The number of the first class in `labels`: 1 in train mode, 0 in test mode."""
+        return 0
+
+    def mask(self) -> torch.Tensor:
+        """Return (B, max_bbox) booleans, true for the rows that hold a box."""
+        return self.labels[..., 3] > 0
+
+    def classes(self) -> torch.Tensor:
+        """Return (B, max_bbox) int64 classes from 0 in either mode, and -1 for padding."""
+        return torch.where(self.mask(), self.labels[..., 0].long() - self.first_class, -1)
+
+    def corners(self) -> torch.Tensor:
+        """Return (B, max_bbox, 4) x0, y0, x1, y1 in pixels of `images`, and zeros for padding."""
+        height, width = self.images.shape[-2:]
+        cx, cy, w, h = self.labels[..., 1:].unbind(-1)
+        x0, x1 = (cx - w / 2).clamp(min=0) * width, (cx + w / 2).clamp(max=1) * width
+        y0, y1 = (cy - h / 2).clamp(min=0) * height, (cy + h / 2).clamp(max=1) * height
+        return torch.stack([x0, y0, x1, y1], -1)
+
+    def to_original(self, corners: torch.Tensor | None = None) -> torch.Tensor:
+        """Map (B, n, 4) corners from pixels of `images` to pixels of the original images.
+
+        The default is this batch's own boxes. The result is float32 and clipped to each image. It
+        undoes the letterbox alone, so it suits only batches without augmentation.
+        """
+        corners = self.corners() if corners is None else corners
+        if corners.ndim != 3 or corners.shape[::2] != (len(self.sizes), 4):
+            raise ValueError(f"corners must be ({len(self.sizes)}, n, 4), not {[*corners.shape]}.")
+        size = self.images.shape[-1]
+        original = self.sizes.to(corners.device, torch.float64)[:, None]
+        fitted = fitted_wh(original.clamp(min=1), size)  # A filler's size is 0.
+        shares = (corners - centred_xy(fitted, size).repeat(1, 1, 2)) / fitted.repeat(1, 1, 2)
+        return (shares.clamp(0, 1) * original.repeat(1, 1, 2)).float()
+
+    def to(self, device: Any, non_blocking: bool = False) -> Batch:
+        """Return the batch on another device."""
+        device = torch.device(device)
+        return type(self)(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
+
+
+class TrainBatch(Batch):
+    """The class carries `first_class`, so that it survives pickling without a fifth field."""
+
+    __slots__ = ()
+
+    @property
+    def first_class(self) -> int:
+        return 1

@@ -1,0 +1,143 @@
+"""Measure the loader's speed and memory, and each stage's share of its work."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import resource
+import sys
+import time
+from dataclasses import asdict, dataclass
+
+import torch
+
+from yolo_data.arguments import whole_number
+from yolo_data.cli import options
+from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.cores import usable_cores
+from yolo_data.loader import Loader, stage_seconds
+from yolo_data.synthetic import synthetic_dataset
+
+_SYNTHETIC_IMAGES = 1024
+_MB = 1e6
+
+
+@dataclass(frozen=True)
+class Report:
+    """Its fields are the keys of `--json`, so none may be renamed or removed."""
+
+    version: int
+    data: str
+    synthetic: bool
+    mode: str
+    device: str
+    cores: int
+    batch_size: int
+    image_size: int
+    images: int
+    seconds: float
+    images_per_second: float
+    startup_seconds: float
+    first_batch_seconds: float
+    stage_shares: dict[str, float]
+    stage_ms_per_image: dict[str, float]
+    peak_memory_mb: float
+    peak_memory_beyond_imports_mb: float
+    peak_gpu_memory_mb: float | None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_loader_options(parser, DEFAULT_CONFIG)
+    parser.add_argument(
+        "--epochs", type=int, default=3, metavar="N", help="to time after a warm-up; default: 3"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    report = _measure(arguments)
+    print(json.dumps(asdict(report), indent=2) if arguments.json else _as_text(report))
+
+
+def _measure(arguments: argparse.Namespace) -> Report:
+    memory_of_imports = _peak_memory()
+    cfg = options.config_from(arguments)
+    epochs = whole_number("--epochs", arguments.epochs, 1)
+    data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
+
+    start = time.perf_counter()
+    with options.loader_from(arguments, cfg, data) as loader:
+        startup_seconds = time.perf_counter() - start
+        warm_up = iter(loader)
+        next(warm_up)
+        options.wait_for(loader.device)
+        first_batch_seconds = time.perf_counter() - start
+        for _ in warm_up:
+            pass
+        before = stage_seconds(loader)
+        seconds = _time_epochs(loader, epochs)
+        spent = {stage: now - before[stage] for stage, now in stage_seconds(loader).items()}
+
+    is_training, is_gpu = cfg.model.mode == "train", loader.device.type == "cuda"
+    images = epochs * (len(loader) * loader.batch_size if is_training else len(loader.index))
+    return Report(
+        version=1,
+        data=str(data),
+        synthetic=arguments.data is None,
+        mode=cfg.model.mode,
+        device=options.device_name(loader.device),
+        cores=usable_cores(),
+        batch_size=loader.batch_size,
+        image_size=cfg.model.image_size,
+        images=images,
+        seconds=seconds,
+        images_per_second=images / seconds,
+        startup_seconds=startup_seconds,
+        first_batch_seconds=first_batch_seconds,
+        stage_shares={stage: part / (sum(spent.values()) or 1) for stage, part in spent.items()},
+        stage_ms_per_image={stage: 1000 * part / images for stage, part in spent.items()},
+        peak_memory_mb=_peak_memory() / _MB,
+        peak_memory_beyond_imports_mb=(_peak_memory() - memory_of_imports) / _MB,
+        peak_gpu_memory_mb=torch.cuda.max_memory_allocated(loader.device) / _MB if is_gpu else None,
+    )
+
+
+def _time_epochs(loader: Loader, epochs: int) -> float:
+    options.wait_for(loader.device)
+    start = time.perf_counter()
+    for _ in range(epochs):
+        for _ in loader:
+            pass
+    options.wait_for(loader.device)
+    return time.perf_counter() - start
+
+
+def _peak_memory() -> int:
+    """Return the most bytes that this process has held at once."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux that figure starts at the parent process's own.
+    with open("/proc/self/status") as status:
+        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
+def _as_text(report: Report) -> str:
+    stages = ", ".join(
+        f"{stage} {share:.0%} ({report.stage_ms_per_image[stage]:.2f} ms an image)"
+        for stage, share in report.stage_shares.items()
+    )
+    gpu_memory = report.peak_gpu_memory_mb
+    rows = {
+        "Data": "synthetic" if report.synthetic else report.data,
+        "Device": f"{report.device}, {report.cores} cores",
+        "Batches": f"{report.batch_size} at {report.image_size} px, in {report.mode} mode",
+        "Speed": f"{report.images_per_second:.1f} images/s "
+        f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
+        "First batch": f"{report.first_batch_seconds:.2f} s, "
+        f"of which start-up {report.startup_seconds:.2f} s",
+        "Stages": stages,
+        "Peak memory": f"{report.peak_memory_mb:.0f} MB, "
+        f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports"
+        + ("" if gpu_memory is None else f"; {gpu_memory:.0f} MB on the GPU"),
+    }
+    return "\n".join(f"{title + ':':<13}{text}" for title, text in rows.items())

@@ -1,0 +1,65 @@
+"""The options that commands share, and the Loader that they describe."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+
+import torch
+from yacs.config import CfgNode
+
+from yolo_data.config import load_config
+from yolo_data.errors import DataError
+from yolo_data.loader import Loader
+from yolo_data.textfiles import StrPath
+
+
+def add_loader_options(parser: argparse.ArgumentParser, default_config: str) -> None:
+    add = parser.add_argument
+    add("--config", default=default_config, metavar="FILE", help="default: %(default)s")
+    add("--data", metavar="PATH", help="a folder, a data.yaml or a list of images")
+    add("--mode", choices=("train", "test"), help="default: model.mode")
+    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    add("--batch-size", type=int, metavar="N", help="default: model.micro_batch_size")
+    add("--num-workers", type=int, metavar="N", help="threads; default: one for each core")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+
+def config_from(arguments: argparse.Namespace) -> CfgNode:
+    if len(arguments.overrides) % 2:
+        raise DataError(
+            f"Expected KEY VALUE pairs, not {' '.join(arguments.overrides)!r}. "
+            "To name a dataset, use --data."
+        )
+    cfg = load_config(arguments.config, arguments.overrides)
+    cfg.model.mode = arguments.mode or cfg.model.mode
+    if cfg.model.mode == "test_inference":
+        cfg.model.mode = "test"
+    if cfg.model.mode not in ("train", "test"):
+        raise DataError(f"model.mode must be train or test, not {cfg.model.mode!r}.")
+    return cfg
+
+
+def loader_from(arguments: argparse.Namespace, cfg: CfgNode, data: StrPath) -> Loader:
+    return Loader(
+        data,
+        cfg,
+        mode=cfg.model.mode,
+        batch_size=arguments.batch_size,
+        device=arguments.device,
+        num_workers=arguments.num_workers,
+        seed=arguments.seed,
+        rank=0,
+        world_size=1,
+    )
+
+
+def device_name(device: torch.device) -> str:
+    is_gpu = device.type == "cuda"
+    return f"{device} ({torch.cuda.get_device_name(device) if is_gpu else platform.machine()})"
+
+
+def wait_for(device: torch.device) -> None:
+    """Return once the batches handed out so far are usable, so that a timing is honest."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()

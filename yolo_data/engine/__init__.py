@@ -1,0 +1,1 @@
+"""Running the four stages on threads, ahead of the consumer and within bounded memory."""

@@ -1,0 +1,41 @@
+"""Telling the caller about boxes that were cut and images that could not be decoded."""
+
+from __future__ import annotations
+
+from yolo_data.engine.stages import Delivery
+from yolo_data.errors import DataError, warn
+from yolo_data.index import Index
+
+_TOLERATED_FILES = 10
+_TOLERATED_SHARE = 0.01
+
+
+class Incidents:
+    """Counts batches as they are handed out, so a warning comes from the caller's own thread."""
+
+    def __init__(self, index: Index, max_bbox: int) -> None:
+        self.boxes_cut = 0
+        self._index, self._max_bbox = index, max_bbox
+        self._failed_images: set[int] = set()
+
+    def report(self, delivery: Delivery) -> None:
+        is_first_cut = delivery.boxes_cut and not self.boxes_cut
+        self.boxes_cut += delivery.boxes_cut
+        if is_first_cut:
+            warn(
+                f"A batch lost its {delivery.boxes_cut} smallest boxes, because a sample holds at "
+                f"most {self._max_bbox}. Raise dataset.max_bbox_per_scale to keep them. "
+                "Loader.boxes_cut counts further losses."
+            )
+        for image_id, reason in sorted(delivery.failures.items()):
+            problem = f"{self._index.path(image_id)} cannot be decoded: {reason}."
+            is_new = image_id not in self._failed_images
+            self._failed_images.add(image_id)
+            count = len(self._failed_images)
+            if count > max(_TOLERATED_FILES, _TOLERATED_SHARE * len(self._index)):
+                raise DataError(
+                    f"{problem} That makes {count} of {len(self._index)} images, too many to go "
+                    "on without. Restore or remove them."
+                )
+            if is_new:
+                warn(f"{problem} It is drawn blank, without its boxes.")

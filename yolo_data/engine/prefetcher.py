@@ -1,0 +1,106 @@
+"""The threads that work through a Schedule."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from queue import SimpleQueue
+
+from yolo_data.engine.schedule import Schedule, Task
+from yolo_data.engine.stages import Delivery, Stages
+from yolo_data.errors import DataError
+
+_STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
+
+
+class Prefetcher:
+    """Makes the batches from one position onwards, through every later epoch, until stopped.
+
+    The caller's side takes no lock and uses only SimpleQueue, which is reentrant. So Ctrl-C or
+    the garbage collector may strike anywhere, and `stop` still cannot deadlock.
+    """
+
+    def __init__(self, stages: Stages, epoch: int, step: int, thread_count: int) -> None:
+        self.position = (epoch, step)  # Of the batch that `take` returns next.
+        self._stages = stages
+        self._schedule: Schedule | None = None
+        self._schedule_lock = threading.Lock()
+        self._results: SimpleQueue[Delivery | BaseException] = SimpleQueue()
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._taken = 0
+        self._is_stopped = False
+        self._process_id = os.getpid()
+        self._threads = [
+            threading.Thread(target=self._work, name=f"yolo_data-{number}", daemon=True)
+            for number in range(thread_count)
+        ]
+
+    @property
+    def is_running(self) -> bool:
+        return not self._is_stopped and self._process_id == os.getpid()  # A fork copies no thread.
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def take(self) -> Delivery:
+        """Wait for the next batch, or raise what a thread raised."""
+        if self._process_id != os.getpid():
+            raise DataError("A pass over a Loader cannot go on after a fork. Start a new pass.")
+        result = self._results.get()
+        if isinstance(result, BaseException):
+            raise result
+        self._taken += 1
+        self._wake_one()
+        epoch, step = self.position
+        self.position = (epoch, step + 1) if step + 1 < self._stages.share.steps else (epoch + 1, 0)
+        self._stages.lane.hand_over(result.batch, result.mark)
+        return result
+
+    def stop(self) -> None:
+        """End the threads and free their memory. Any thread may call it, any number of times."""
+        if not self.is_running:
+            return
+        self._is_stopped = True
+        self._wake_ups.put(None)
+        if threading.current_thread() not in self._threads:
+            deadline = time.monotonic() + _STOP_SECONDS
+            for thread in filter(threading.Thread.is_alive, self._threads):
+                thread.join(max(deadline - time.monotonic(), 0))
+        if not any(map(threading.Thread.is_alive, self._threads)):  # Else one may read the pool.
+            self._schedule = None
+        self._results.put(DataError("The loader has been closed."))
+
+    def _work(self) -> None:
+        try:
+            self._stages.lane.adopt_thread()
+            while not self._is_stopped:
+                self._run_or_wait()
+        except BaseException as error:
+            self._results.put(error)
+        finally:
+            self._wake_ups.put(None)
+
+    def _run_or_wait(self) -> None:
+        task = self._next_task()
+        if task is None:
+            self._wake_ups.get()
+            return
+        self._wake_one()  # There may be more, and that thread will wake the next in turn.
+        result = task.run()
+        with self._schedule_lock:
+            task.finish(result)
+
+    def _next_task(self) -> Task | None:
+        with self._schedule_lock:
+            # Built here, so that its memory belongs to the lane's stream, and is not an inference
+            # tensor when the caller is in `torch.inference_mode`.
+            if self._schedule is None:
+                threads, deliver = len(self._threads), self._results.put
+                self._schedule = Schedule(self._stages, *self.position, threads, deliver)
+            return self._schedule.next_task(self._taken)
+
+    def _wake_one(self) -> None:
+        if self._wake_ups.empty():
+            self._wake_ups.put(None)

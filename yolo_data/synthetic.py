@@ -1,0 +1,85 @@
+"""A generated YOLO dataset: JPEGs of mixed sizes, with labelled shapes on textured backgrounds."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from yolo_data.cache_folder import cache_folder
+from yolo_data.cores import usable_cores
+from yolo_data.errors import DataError
+from yolo_data.progress import map_with_progress
+
+_VERSION = 1  # Part of the folder's name. Raise it when the pictures change.
+_ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+_OUTLINES = {  # Each touches all four sides of the unit square, so that its box is tight.
+    "rectangle": np.array([[0, 0], [1, 0], [1, 1], [0, 1]]),
+    "ellipse": 0.5 + 0.5 * np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1),
+    "triangle": np.array([[0.5, 0], [1, 1], [0, 1]]),
+    "diamond": np.array([[0.5, 0], [1, 0.5], [0.5, 1], [0, 0.5]]),
+}
+_LONG_SIDES = (333, 500, 640, 640, 640, 640, 640, 801)
+
+
+def synthetic_dataset(image_count: int) -> Path:
+    """Return the dataset's folder, in the cache. The first call writes it."""
+    folder = cache_folder() / "synthetic" / f"{image_count}.v{_VERSION}"
+    if (folder / "data.yaml").is_file():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
+            partial = Path(scratch, "dataset")
+            _write_dataset(partial, image_count)
+            if not (folder / "data.yaml").is_file():  # Else another process was faster.
+                shutil.rmtree(folder, ignore_errors=True)
+                partial.rename(folder)
+    except OSError as error:
+        if not (folder / "data.yaml").is_file():
+            raise DataError(
+                f"Cannot write synthetic data in {folder.parent}: {error.strerror}. "
+                "Set YOLO_DATA_CACHE to a folder that can be written."
+            ) from None
+    return folder
+
+
+def _write_dataset(folder: Path, image_count: int) -> None:
+    def write(number: int) -> None:
+        image, rows = _picture(np.random.default_rng(number))
+        _, jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 92])
+        (folder / "images" / f"{number:06}.jpg").write_bytes(jpeg.tobytes())
+        (folder / "labels" / f"{number:06}.txt").write_text("".join(rows))
+
+    (folder / "images").mkdir(parents=True)
+    (folder / "labels").mkdir()
+    list(map_with_progress(write, range(image_count), usable_cores(), "Generating"))
+    names = ", ".join(_OUTLINES)
+    (folder / "data.yaml").write_text(f"train: images\nval: images\nnames: [{names}]\n")
+
+
+def _picture(rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+    long_side = rng.choice(_LONG_SIDES)
+    image_wh = np.array([long_side, int(long_side * rng.uniform(0.55, 1))])
+    width, height = (image_wh if rng.random() < 0.7 else image_wh[::-1]).tolist()
+    blotches = rng.integers(40, 170, (5, 5, 3), np.uint8)
+    image = cv2.resize(blotches, (width, height), interpolation=cv2.INTER_CUBIC)
+
+    rows = []
+    cell_wh = np.array([width, height]) // (4, 3)  # One shape to a cell, so that none is hidden.
+    for cell in rng.permutation(12)[: rng.integers(1, 13)]:
+        wh = (cell_wh * rng.uniform(0.25, 1, 2)).astype(int)
+        corner = cell_wh * (cell % 4, cell // 4) + rng.integers(0, cell_wh - wh + 1)
+        class_id = int(rng.integers(len(_OUTLINES)))
+        outline = corner + list(_OUTLINES.values())[class_id] * (wh - 1)
+        colour = rng.permutation(rng.integers([0, 0, 200], [40, 225, 225])).tolist()
+        cv2.fillPoly(image, [outline.round().astype(np.int32)], colour)
+        fractions = np.hstack([corner + wh / 2, wh]) / (width, height, width, height)
+        rows.append(f"{class_id} {' '.join(f'{value:.6f}' for value in fractions)}\n")
+    grain = rng.integers(
+        0, 30, (height, width, 1), np.uint8
+    )  # As costly to decode as a photograph.
+    return image + grain, rows
