@@ -48,7 +48,9 @@ def loader_config(cfg: CfgNode | None) -> CfgNode:
     if not isinstance(cfg, Mapping):
         raise DataError(f"cfg must be a config from load_config(), not {cfg!r}.")
     complete = CfgNode(DEFAULTS)
-    _merge(complete, {section: cfg[section] for section in _LOADER_SECTIONS if section in cfg})
+    keys = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
+    keys.pop("model.half", None)  # Graphcore's programs add it by assignment.
+    _merge(complete, keys)
     return complete
 
 

@@ -18,6 +18,19 @@ _SPARE_BUFFERS = 4
 _PIXELS_PER_CALL = 1_500_000  # A few milliseconds: far more than handing over the GIL takes.
 
 
+class _Loan:
+    """Lives until the last tensor or array that shares a buffer dies, and then returns it."""
+
+    def __init__(self, buffer: np.ndarray, spares: deque[np.ndarray]) -> None:
+        self.__array_interface__ = buffer.__array_interface__
+        self._buffer, self._spares = buffer, weakref.ref(spares)
+
+    def __del__(self) -> None:
+        spares = self._spares()
+        if spares is not None:
+            spares.append(self._buffer)
+
+
 class CpuRenderer:
     def __init__(self, image_format: ImageFormat) -> None:
         self.samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
@@ -34,10 +47,7 @@ class CpuRenderer:
             buffer = self._spares.pop()
         except IndexError:
             buffer = np.empty(self._shape, self._dtype)
-        # The tensor's storage holds this view until the last tensor or array that shares it dies.
-        view = buffer.view()
-        weakref.finalize(view, _keep_spare, weakref.ref(self._spares), buffer).atexit = False
-        return torch.from_numpy(view)
+        return torch.from_numpy(np.asarray(_Loan(buffer, self._spares)))
 
     def draw(self, scene: Scene, out: torch.Tensor) -> None:
         array = out.numpy()
@@ -47,9 +57,3 @@ class CpuRenderer:
             levels = np.empty(array.shape, np.uint8)
             draw_samples(*scene, FILL, levels)
             np.divide(levels, np.float32(255), out=array, dtype=np.float32)
-
-
-def _keep_spare(spares_ref: weakref.ref[deque[np.ndarray]], buffer: np.ndarray) -> None:
-    spares = spares_ref()
-    if spares is not None:
-        spares.append(buffer)

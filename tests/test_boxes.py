@@ -1,0 +1,123 @@
+"""Boxes follow pixels."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests import oracle
+from tests.helpers import config, one_epoch, write, write_dataset
+from yolo_data import DataWarning, Loader, open_index
+
+PAINTS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)
+NO_FILTER = {"min_box_side": 0, "max_box_aspect": 1e9, "min_box_visible": 0}
+
+
+def write_painted(folder, count, sides):
+    """Paint a rectangle on each black image. Only three are painted, so none has a twin."""
+    rng = np.random.default_rng(sides)
+    for number in range(count):
+        size = rng.integers(*sides, 2) | 1
+        near = (size * rng.uniform(0, 0.4, 2)).astype(int) * (rng.random(2) < 0.7)
+        far = np.where(rng.random(2) < 0.7, (size * rng.uniform(0.6, 1, 2)).astype(int), size)
+        image = np.zeros((size[1], size[0], 3), np.uint8)
+        if number < len(PAINTS):
+            image[near[1] : far[1], near[0] : far[0]] = PAINTS[number]
+            box = np.hstack([(near + far) / 2 / size, (far - near) / size])
+            write(folder / "labels" / f"{number}.txt", f"{number} {' '.join(map(str, box))}")
+        write(folder / "images" / f"{number}.png", image)
+    return folder
+
+
+def paint_and_boxes(batch):
+    """Yield the hull of each paint's pixels and its box, either of which may be None."""
+    batch = batch.to("cpu")
+    for image, classes, corners in zip(batch.images, batch.classes(), batch.corners()):
+        for class_id in range(len(PAINTS)):
+            ys, xs = np.nonzero(image[class_id].numpy() > 127)
+            hull = np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]) if len(xs) else None
+            boxes = corners[classes == class_id].numpy()
+            assert len(boxes) <= 1
+            yield hull, boxes[0] if len(boxes) else None
+
+
+@pytest.mark.parametrize("sides", [(20, 60), (70, 400)], ids=["enlarged", "shrunk"])
+@pytest.mark.parametrize("mosaic", [True, False])
+def test_box_edges_lie_within_a_pixel_of_their_paint(tmp_path, device, mosaic, sides):
+    keys = {"dataset.mosaic": mosaic, "dataset.color": False}
+    cfg = config(97, keys, translate=0.3, flipud=0.5, **NO_FILTER)
+    checked = 0
+    with Loader(write_painted(tmp_path, 4, sides), cfg, device=device) as loader:
+        for _ in range(8):
+            for hull, box in paint_and_boxes(*loader):
+                if hull is None:  # A sliver can pass between pixel centres.
+                    assert box is None or min(box[2:] - box[:2]) < 1.5
+                else:
+                    assert np.abs(hull - box).max() <= 1
+                    checked += 1
+    assert checked >= 20
+
+
+def test_letterboxed_boxes_lie_on_their_paint_and_map_back(tmp_path, device):
+    data = write_painted(tmp_path, 3, (30, 300))
+    batch = one_epoch(data, config(97), device, mode="test")
+    pairs = [(hull, box) for hull, box in paint_and_boxes(batch) if hull is not None]
+    assert len(pairs) == 3
+    assert max(np.abs(hull - box).max() for hull, box in pairs) <= 0.51
+    index, originals = open_index(data), batch.to_original()
+    for number in range(3):
+        centre, sides = np.split(
+            index.boxes(number)[0, 1:] * batch.sizes[number].repeat(2).numpy(), 2
+        )
+        expected = np.hstack([centre - sides / 2, centre + sides / 2])
+        np.testing.assert_allclose(originals[number, 0], expected, atol=1e-3)
+    assert not originals[:, 1:].any() and not originals[3].any()
+
+
+def test_boxes_hold_their_paint_when_the_horizon_is_in_view(tmp_path, device):
+    cfg = config(200, {"dataset.color": False}, perspective=0.01, degrees=30, **NO_FILTER)
+    checked = 0
+    with Loader(write_painted(tmp_path, 4, (200, 300)), cfg, device=device) as loader:
+        for _ in range(5):
+            for hull, box in paint_and_boxes(*loader):
+                if hull is not None:
+                    assert (hull[:2] >= box[:2] - 3).all() and (hull[2:] <= box[2:] + 3).all()
+                    checked += 1
+    assert checked >= 15
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_boxes_match_the_oracle_for_random_recipes(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    highest = {"degrees": 180, "shear": 20, "perspective": 0.002, "translate": 0.5, "scale": 0.9}
+    highest.update(mosaic_jitter=1, flipud=1, fliplr=1, min_box_side=6, min_box_visible=0.6)
+    strengths = {name: rng.uniform(0, limit) for name, limit in highest.items()}
+    keys = {"dataset.mosaic": seed % 3 > 0}
+    cfg = config(int(rng.integers(60, 140)), keys, max_box_aspect=rng.uniform(2, 9), **strengths)
+    data = write_dataset(tmp_path, 24, seed=seed)
+    batch = one_epoch(data, cfg, seed=seed)
+    rows = torch.cat([batch.classes()[..., None], batch.corners()], dim=-1)
+    assert batch.mask().sum() > 10
+    for sample, actual, mask in zip(
+        oracle.first_epoch(open_index(data), cfg, seed), rows, batch.mask()
+    ):
+        np.testing.assert_allclose(actual[mask], sample.boxes(), atol=1e-3)
+
+
+def test_without_augmentation_no_box_is_filtered(tmp_path):
+    write_dataset(tmp_path, 1)
+    write(tmp_path / "labels/0000.txt", "0 0.5 0.5 0.9 0.0001\n0 0.1 0.1 0.001 0.001")
+    assert one_epoch(tmp_path, config(), mode="test").mask().sum() == 2
+
+
+def test_past_max_bbox_the_largest_stay_in_order_and_one_warning_names_the_key(tmp_path):
+    write_dataset(tmp_path, 1)
+    sides = [0.3, 0.1, 0.5, 0.2, 0.4]
+    write(
+        tmp_path / "labels/0000.txt", "".join(f"{i} .5 .5 {s} {s}\n" for i, s in enumerate(sides))
+    )
+    cfg = config(keys={"dataset.max_bbox_per_scale": 3})
+    with Loader(tmp_path, cfg, mode="test") as loader, pytest.warns(DataWarning) as caught:
+        batches = [*loader, *loader]
+    assert batches[1].classes()[0].tolist() == [0, 2, 4]
+    assert loader.boxes_cut == 4
+    assert len(caught) == 1 and "dataset.max_bbox_per_scale" in str(caught[0].message)

@@ -1,0 +1,78 @@
+import pytest
+from yacs.config import CfgNode
+
+from tests.helpers import ROOT, write
+from yolo_data import DataError, load_config
+from yolo_data.config import loader_config
+
+
+def test_the_default_is_the_640_recipe_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cfg = load_config()
+    assert isinstance(cfg, CfgNode) and cfg == load_config(ROOT / "configs/training-640.yaml")
+    assert (cfg.model.image_size, cfg.dataset.train.hsv_s_gain) == (640, 0.7)
+
+
+def test_a_file_is_merged_over_graphcores_defaults_and_not_over_the_recipe(tmp_path):
+    cfg = load_config(write(tmp_path / "a.yaml", "\ufeffdataset:\r\n  name: 2017\r\n  train:\r\n"))
+    assert (cfg.dataset.name, cfg.model.image_size, cfg.dataset.mosaic) == ("2017", 896, False)
+
+
+@pytest.mark.parametrize("name", ["inference-yolov4p5", "training-yolov4p5", "training-640"])
+def test_a_dumped_config_loads_again(tmp_path, name):
+    cfg = load_config(f"configs/{name}.yaml")
+    assert load_config(write(tmp_path / "dump.yaml", cfg.dump())) == cfg
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "expected"),
+    [
+        ("dataset.train.degrees", 10, 10.0),
+        ("dataset.train.perspective", "1e-3", 0.001),
+        ("model.image_size", "416", 416),
+        ("dataset.mosaic", "false", False),
+        ("model.strides", "[8, 16]", [8, 16]),
+        ("ipuopts.available_memory_proportion", [0.2, 0.3], [0.2, 0.3]),
+    ],
+)
+def test_an_override_takes_the_type_of_its_key(key, given, expected):
+    value = load_config(None, [key, given])
+    for name in key.split("."):
+        value = value[name]
+    assert value == expected and type(value) is type(expected)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["model.imagesize", 1], "Did you mean 'model.image_size'"),
+        (["dataset.degrees", 1], "Did you mean 'dataset.train.degrees'"),
+        (["model.image_size", 0], "model.image_size must be at least 1, not 0"),
+        (["model.image_size", 1.5], "must be a whole number"),
+        (["dataset.train.fliplr", 1.5], "fliplr must be from 0 to 1"),
+        (["dataset.train.scale", "nan"], "must be a number"),
+        (["model.input_channels", 2], "one of 1, 3"),
+        (["dataset.mosaic", "maybe"], "true or false"),
+        (["dataset", 3], "is a section"),
+        (["model.image_size"], "KEY VALUE pairs"),
+    ],
+)
+def test_a_bad_key_or_value_is_named(overrides, message):
+    with pytest.raises(DataError, match=message):
+        load_config(None, overrides)
+
+
+def test_an_error_in_a_file_names_the_file(tmp_path):
+    with pytest.raises(DataError, match=r"a\.yaml: Unknown config key 'modle.mode'"):
+        load_config(write(tmp_path / "a.yaml", "modle:\n  mode: test"))
+    with pytest.raises(DataError, match=r"b\.yaml does not exist"):
+        load_config(tmp_path / "b.yaml")
+
+
+def test_the_loader_checks_a_config_that_was_edited_and_completes_a_foreign_one():
+    cfg = load_config()
+    cfg.dataset.train.scale = 3.0
+    with pytest.raises(DataError, match="scale"):
+        loader_config(cfg)
+    foreign = CfgNode({"model": {"image_size": 32, "half": True}, "my_trainer": {"rate": 1}})
+    assert loader_config(foreign).dataset.train.min_box_side == 2

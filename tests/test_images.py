@@ -1,0 +1,148 @@
+"""Image files of every kind, and those that break."""
+
+import io
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+from tests.helpers import config, joined, one_epoch, texture, write, write_dataset
+from yolo_data import DataError, DataWarning, Loader, open_index
+from yolo_data.index.notes import Kind
+from yolo_data.pixels.shrink import shrink
+
+
+def encoded(image, image_format, **options):
+    stream = io.BytesIO()
+    image.save(stream, image_format, **options)
+    return stream.getvalue()
+
+
+def loaded(folder, size, device="cpu", channels=3):
+    cfg = config(size, {"model.input_channels": channels})
+    batch = one_epoch(folder, cfg, device, mode="test", batch_size=1)
+    return batch.images[0].permute(1, 2, 0).numpy().astype(int), batch.sizes[0].tolist()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shrinking_matches_opencv(seed):
+    rng = np.random.default_rng(seed)
+    source_wh = rng.integers(1, 300, 2)
+    width, height = rng.integers(1, source_wh + 1).tolist()
+    source = texture(*source_wh.tolist(), seed)[..., : 3 if seed % 2 else 1].copy()
+    out = np.empty((height, width, source.shape[2]), np.uint8)
+    shrink(source, *map(float, source_wh), out)
+    expected = np.atleast_3d(cv2.resize(source, (width, height), interpolation=cv2.INTER_AREA))
+    assert np.abs(out.astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("side", [203, 397, 1001])
+def test_a_jpeg_that_is_reduced_as_it_is_decoded_stays_in_place(tmp_path, side):
+    image = cv2.resize(texture(64, 64), (side, side), interpolation=cv2.INTER_CUBIC)
+    file = write(
+        tmp_path / "a.jpg", encoded(Image.fromarray(image), "JPEG", quality=95, subsampling=0)
+    )
+    expected = cv2.resize(np.array(Image.open(file)), (64, 64), interpolation=cv2.INTER_AREA)
+    assert np.abs(loaded(tmp_path, 64)[0] - expected).mean() < 2
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("size", [48, 24])
+def test_exif_orientation_is_applied(tmp_path, image_format, orientation, size):
+    exif = Image.Exif()
+    exif[274] = orientation
+    image = Image.fromarray(texture(48, 32))
+    options = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}}
+    content = encoded(image, image_format, exif=exif.tobytes(), **options.get(image_format, {}))
+    write(tmp_path / f"turned/a.{image_format}", content)
+    image.info["exif"] = exif.tobytes()
+    write(tmp_path / "upright/a.png", np.array(ImageOps.exif_transpose(image)))
+    (actual, wh), (expected, expected_wh) = (
+        loaded(tmp_path / n, size) for n in ("turned", "upright")
+    )
+    assert wh == expected_wh == ([32, 48] if orientation > 4 else [48, 32])
+    assert np.abs(actual - expected).max() <= 5
+
+
+FORMS = {
+    "progressive.jpg": lambda image: encoded(image, "JPEG", progressive=True),
+    "cmyk.jpg": lambda image: encoded(image.convert("CMYK"), "JPEG"),
+    "grey.jpg": lambda image: encoded(image.convert("L"), "JPEG"),
+    "two.jpg": lambda image: encoded(image, "MPO", save_all=True, append_images=[image.rotate(90)]),
+    "trailing.jpg": lambda image: encoded(image, "JPEG") + b"a motion photo's video" * 50,
+    "bad-exif.jpg": lambda image: encoded(image, "JPEG", exif=b"Exif\0\0junk"),
+    "png.jpg": lambda image: encoded(image, "PNG"),
+    "palette.png": lambda image: encoded(image.convert("P"), "PNG"),
+    "alpha.png": lambda image: encoded(
+        Image.merge("RGBA", [*image.split(), image.split()[0]]), "PNG"
+    ),
+    "a.BMP": lambda image: encoded(image, "BMP"),
+    "a.webp": lambda image: encoded(image, "WEBP"),
+    "a.tif": lambda image: encoded(image, "TIFF"),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("channels", [3, 1])
+def test_every_form_of_image_has_the_configured_channels(tmp_path, name, channels):
+    file = write(tmp_path / name, FORMS[name](Image.fromarray(texture(40, 40))))
+    expected = Image.open(file).convert("RGB").convert("RGB" if channels == 3 else "L")
+    assert np.abs(loaded(tmp_path, 40, channels=channels)[0] - np.atleast_3d(expected)).mean() < 1.5
+
+
+def test_sixteen_bits_keep_their_upper_eight(tmp_path):
+    image = texture(40, 40)
+    cv2.imwrite(str(tmp_path / "a.png"), image[..., ::-1].astype(np.uint16) * 257)
+    assert np.array_equal(loaded(tmp_path, 40)[0], image)
+
+
+def test_unusable_images_are_left_out_without_shifting_labels(tmp_path):
+    write_dataset(tmp_path, 6)
+    write(tmp_path / "images/0001.png", "<html>")
+    write(tmp_path / "images/0002.png", b"")
+    write(tmp_path / "images/0004.png", texture(10, 50))
+    index = open_index(tmp_path)
+    assert [index.boxes(i)[0, 0] for i in range(len(index))] == [0, 3, 5]
+    assert [note.kind for note in index.notes] == [Kind.UNREADABLE_IMAGE] * 2 + [Kind.IMAGE_SIZE]
+
+
+BREAKAGES = {
+    "cut short": lambda file: write(file, file.read_bytes()[:-200]),
+    "No such file": lambda file: file.unlink(),
+    "damaged": lambda file: write(file, b""),
+    "size has changed": lambda file: write(file, texture(200, 200)),
+}
+
+
+@pytest.mark.parametrize("reason", BREAKAGES)
+def test_an_image_that_breaks_is_drawn_blank_and_named_once(tmp_path, device, reason):
+    data, cfg = write_dataset(tmp_path, 8, suffix=".jpg"), config(32, {"dataset.color": False})
+    whole = one_epoch(data, cfg, device)
+    with Loader(data, cfg, device=device) as loader, pytest.warns(DataWarning) as caught:
+        BREAKAGES[reason](data / "images/0003.jpg")
+        batch = joined([*loader, *loader])
+    assert ["0003.jpg" in str(w.message) and reason in str(w.message) for w in caught] == [True]
+    assert torch.equal(batch.indices[:8], whole.indices) and torch.equal(
+        batch.sizes[:8], whole.sizes
+    )
+    others = whole.mask() & (whole.classes() != 3)
+    assert others.sum() < whole.mask().sum()
+    assert torch.equal(batch.labels[:8][batch.mask()[:8]], whole.labels[others])
+    changed = batch.images[:8] != whole.images
+    assert changed.any() and (batch.images[:8][changed] == 114).all()
+
+
+@pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
+def test_the_loader_raises_once_more_than_ten_images_have_failed(tmp_path):
+    files = sorted((write_dataset(tmp_path, 20) / "images").iterdir())
+    with Loader(tmp_path, config()) as loader:
+        for file in files[:10]:
+            file.unlink()
+        assert len(list(loader)) == 5
+        files[10].unlink()
+        with pytest.raises(DataError, match=r"0010\.png.*11 of 20 images"):
+            for _ in range(5):  # What was made ahead still has the image.
+                list(loader)

@@ -1,0 +1,178 @@
+"""Finding a YOLO dataset's images, labels and names."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.helpers import ROW, config, texture, write, write_pair
+from yolo_data import DataError, Loader, open_index
+from yolo_data.index import summarise
+from yolo_data.index.notes import Kind
+
+
+def stems(index):
+    return [Path(index.path(i)).stem for i in range(len(index))]
+
+
+def write_splits(root, images="images/{}", labels="labels/{}", val="val"):
+    for split, stem, class_id in (("train", "t", 0), (val, "v", 1)):
+        image, label = root / images.format(split) / f"{stem}.jpg", root / labels.format(split)
+        write_pair(image, label / f"{stem}.txt", f"{class_id} 0.5 0.5 0.25 0.5")
+    return root
+
+
+def assert_reads_splits(data):
+    for split, stem, class_id in (("train", "t", 0), ("val", "v", 1)):
+        index = open_index(data, split)
+        assert stems(index) == [stem] and not index.notes
+        assert index.boxes(0).tolist() == [[class_id, 0.5, 0.5, 0.25, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "val"),
+    [
+        ("images/{}", "labels/{}", "val"),
+        ("{}/images", "{}/labels", "valid"),
+        ("{}", "{}", "validation"),
+        ("images/{}/day/1", "labels/{}/day/1", "val2017"),
+        ("images/{}/images", "images/{}/labels", "val"),
+        ("images/{}/images", "labels/{}/images", "val"),
+        ("coco/images/{}", "coco/labels/{}", "val"),
+    ],
+)
+def test_folder_layouts(tmp_path, images, labels, val):
+    assert_reads_splits(write_splits(tmp_path / "images [é] #1 100%", images, labels, val))
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "train: train/images\nval: valid/images",
+        "path: .\ntrain: [train/images]\nvalid: valid\ntest:",
+        "train: ../train/images\nval: ../valid/images",
+        "path: /home/someone/datasets/pets\ntrain: train/images\nval: valid/images",
+        "train: C:\\pets\\train\\images\nval: .\\valid\\images",
+        "train: lists/t.txt\nval: [lists/v.txt]\ndownload: raise SystemExit",
+    ],
+)
+def test_data_yaml_paths(tmp_path, monkeypatch, paths):
+    root = write_splits(tmp_path / "pets", "{}/images", "{}/labels", "valid")
+    write(root / "lists/t.txt", "../train/images/t.jpg\r\n\r\n")
+    write(root / "lists/v.txt", f"\ufeff{root}/valid/images/v.jpg")
+    file = write(root / "data.yaml", paths + "\nnames: [a, b]")
+    write_pair(tmp_path / "other/train/images/x.jpg", tmp_path / "other/train/labels/x.txt")
+    monkeypatch.chdir(tmp_path / "other")
+    assert_reads_splits(file)
+    assert_reads_splits("../pets")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "./images/train/t.jpg",
+        "images\\train\\t.jpg",
+        "data/images/train/t.jpg",
+        '"/old/images/train/t.jpg"',
+    ],
+)
+def test_image_lists(tmp_path, line):
+    file = write(
+        write_splits(tmp_path) / "mine.txt", f"# mine\n{line}\n./images/train/gone.jpg\n{line}"
+    )
+    index = open_index(file, "val")
+    assert stems(index) == ["t"] and len(index.boxes(0)) == 1
+    assert {note.kind for note in index.notes} == {Kind.MISSING_IMAGE, Kind.REPEATED_IMAGE}
+    assert "used whole" in summarise(index)
+
+
+def test_the_configured_list_comes_before_split_folders_and_data_yaml_before_both(tmp_path):
+    write(write_splits(tmp_path) / "mine.txt", "./images/val/v.jpg")
+    assert stems(open_index(tmp_path, cfg=config(file="mine.txt"))) == ["v"]
+    write(tmp_path / "data.yaml", "train: images")
+    assert stems(open_index(tmp_path, cfg=config(file="mine.txt"))) == ["t", "v"]
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "names"),
+    [
+        ("data.yaml", "names: [no, 1, 007, null]", ("no", "1", "007", "null")),
+        ("data.yaml", "nc: 3\nnames:\n  2: é\n  0: a", ("a", "1", "é")),
+        ("data.yaml", "nc: 3", ("0", "1", "2")),
+        ("labels/val/classes.txt", "big cat\r\ndog \r\n\r\n", ("big cat", "dog")),
+        ("classes.txt", "\ufeffa\nb", ("a", "b")),
+        ("README.txt", "nothing", ("0", "1")),
+    ],
+)
+def test_names(tmp_path, file, content, names):
+    write(write_splits(tmp_path) / file, content)
+    for index in (open_index(tmp_path, "val"), open_index(tmp_path / "images/val")):
+        assert index.names == names and not index.notes
+
+
+def test_file_names_litter_and_unpaired_files(tmp_path):
+    for name in ("a.JPG", "a.jpg.jpg", "b_jpg.rf.12ab.jpg", "写真 1.png", "10.jpg", "2.jpg"):
+        write_pair(tmp_path / "images" / name, (tmp_path / "labels" / name).with_suffix(".txt"))
+    for litter in ("images/._a.jpg", "images/Thumbs.db", "__MACOSX/images/a.jpg", "labels/._a.txt"):
+        write(tmp_path / litter, b"\xff\xfe")
+    write(tmp_path / "images/a.png", texture(20, 20))
+    write(tmp_path / "images/background.jpg", texture(20, 20))
+    write(tmp_path / "labels/orphan.txt", ROW)
+    index = open_index(tmp_path)
+    assert stems(index) == ["10", "2", "a", "a.jpg", "a", "b_jpg.rf.12ab", "background", "写真 1"]
+    assert [len(index.boxes(i)) for i in range(8)] == [1, 1, 1, 1, 1, 1, 0, 1]
+    kinds = [note.kind for note in index.notes]
+    assert kinds == [Kind.NO_LABEL_FILE, Kind.SHARED_LABEL_FILE, Kind.NO_IMAGE]
+    with pytest.raises(DataError, match=r"background\.jpg.*dataset\.strict"):
+        open_index(tmp_path, cfg=config(keys={"dataset.strict": True}))
+
+
+def test_links_are_followed_but_not_resolved(tmp_path):
+    write(tmp_path / "store/a.jpg", texture(20, 20))
+    write(tmp_path / "set/labels/a.txt", ROW)
+    (tmp_path / "set/images").symlink_to(tmp_path / "store")
+    (tmp_path / "store/loop").symlink_to(tmp_path / "store")
+    index = open_index(tmp_path / "set")
+    assert len(index) == len(index.boxes(0)) == 1
+
+
+def test_boxes_returns_a_copy_and_checks_its_argument(tmp_path):
+    index = open_index(write_splits(tmp_path))
+    index.boxes(0)[:] = 9
+    assert index.boxes(np.int64(-1)).tolist() == [[0, 0.5, 0.5, 0.25, 0.5]]
+    with pytest.raises(IndexError):
+        index.boxes(1)
+
+
+@pytest.mark.parametrize(
+    ("files", "data", "message"),
+    [
+        ({}, "nowhere", "nowhere does not exist"),
+        ({"empty/notes.md": ""}, "empty", "No images were found in"),
+        ({"bad/a.jpg": "text"}, "bad", r"No usable image.*a\.jpg: not a readable image"),
+        ({"x/images/test/a.jpg": ""}, "x", "no 'train' split. Splits found: test"),
+        ({"data.yaml": "val: images/val"}, ".", "no 'train' split. Splits found: val"),
+        ({"data.yaml": "train: pics/train2"}, ".", "'train: pics/train2' was not found. Tried"),
+        ({"data.yaml": "train: [images"}, ".", r"data\.yaml:1: not valid YAML"),
+        ({"data.yaml": "train: images\nnc: 3\nnames: [a]"}, ".", "'nc' is 3, but 'names' has 1"),
+        ({"data.yaml": "train: images\nnames: a b"}, ".", "'names' should be a list"),
+        ({"data.yaml": "names:\n 0: a\n 0: b"}, ".", r"data\.yaml:3.*appears twice"),
+        ({"classes.txt": "a\n\nb"}, ".", r"classes\.txt:2: a blank line"),
+        ({"labels/train/t.txt": ROW.encode("utf-16")}, ".", r"t\.txt is not UTF-8"),
+        ({"labels/train/t.txt": "0 20 15 8 8"}, ".", r"No usable box.*t\.txt:1: pixel values"),
+    ],
+)
+def test_bad_input_is_refused_in_one_line(tmp_path, files, data, message):
+    write_splits(tmp_path)
+    for name, content in files.items():
+        write(tmp_path / name, content)
+    with pytest.raises(DataError, match=message) as caught:
+        open_index(tmp_path / data)
+    assert "\n" not in str(caught.value)
+
+
+def test_images_without_labels_serve_test_mode_alone(tmp_path):
+    write(tmp_path / "images/a.jpg", texture(20, 20))
+    assert len(Loader(tmp_path, config(), mode="test")) == 1
+    with pytest.raises(DataError, match=f"looked for in {tmp_path / 'labels'}"):
+        Loader(tmp_path, config())

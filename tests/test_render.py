@@ -1,0 +1,147 @@
+"""Both renderers, against the oracle and against each other."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from tests import oracle
+from tests.helpers import config, finish, one_epoch, python, texture, write, write_dataset
+from yolo_data import open_index
+from yolo_data.arguments import has_triton
+from yolo_data.render import ImageFormat
+
+RECIPES = {
+    "default": {},
+    "flips": {"flipud": 0.5, "scale": 0, "translate": 0},
+    "projective": {"degrees": 180, "shear": 15, "perspective": 0.002, "mosaic_jitter": 1},
+    "vivid": {"hsv_h_gain": 1, "hsv_s_gain": 1, "hsv_v_gain": 1, "translate": 0.5},
+}
+
+
+def hwc(images):
+    return images.permute(0, 2, 3, 1).numpy().astype(float)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("mosaic", [True, False])
+@pytest.mark.parametrize("color", [True, False])
+def test_pixels_match_the_oracle(tmp_path, device, recipe, mosaic, color):
+    size = 75  # Not a whole number of vectors.
+    for number, wh in enumerate([(size, 51), (38, size), (size, size), (size, 13)]):
+        write(tmp_path / f"images/{number}.png", texture(*wh, seed=number))
+        write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")
+    cfg = config(size, {"dataset.mosaic": mosaic, "dataset.color": color}, **RECIPES[recipe])
+    actual = hwc(one_epoch(tmp_path, cfg, device, seed=5).images)
+    samples = oracle.first_epoch(open_index(tmp_path), cfg, seed=5)
+    expected, is_unmixed = map(np.array, zip(*(sample.pixels() for sample in samples)))
+    errors = np.abs(actual - expected)[is_unmixed]
+    assert is_unmixed.mean() > 0.85 and expected.std() > 15
+    # A hue gain is discontinuous at pure red, where a last bit can choose either side.
+    assert (errors > 0.6).mean() <= (0.001 if color else 0)
+
+
+def test_tiles_meet_without_a_seam(tmp_path, device):
+    for number in range(4):
+        write(tmp_path / f"images/{number}.png", np.full((91, 91, 3), 250, np.uint8))
+        write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")
+    strengths = {"degrees": 45, "scale": 0.1, "translate": 0.02, "mosaic_jitter": 0.1}
+    cfg = config(70, {"dataset.color": False}, **strengths)
+    assert (one_epoch(tmp_path, cfg, device, batch_size=12).images == 250).all()
+
+
+@pytest.mark.parametrize(
+    ("image_wh", "fitted_wh", "interpolation", "tolerance"),
+    [
+        ((64, 37), (64, 37), cv2.INTER_NEAREST, 0),
+        ((21, 30), (45, 64), cv2.INTER_LINEAR, 1),
+        ((333, 201), (64, 39), cv2.INTER_AREA, 1),
+        ((2000, 11), (64, 1), cv2.INTER_AREA, 1),
+        ((11, 2000), (1, 64), cv2.INTER_AREA, 1),
+    ],
+)
+def test_a_letterbox_is_a_centred_resize(
+    tmp_path, device, image_wh, fitted_wh, interpolation, tolerance
+):
+    image = texture(*image_wh)
+    write(tmp_path / "a.png", image)
+    expected = np.full((64, 64, 3), 114)
+    left, top = ((64 - side) // 2 for side in fitted_wh)
+    resized = cv2.resize(image, fitted_wh, interpolation=interpolation)
+    expected[top : top + fitted_wh[1], left : left + fitted_wh[0]] = resized
+    batch = one_epoch(tmp_path, config(), device, mode="test", batch_size=1)
+    assert np.abs(hwc(batch.images)[0] - expected).max() <= tolerance
+    assert batch.sizes.tolist() == [list(image_wh)]
+
+
+def test_one_channel_shows_what_three_show_of_a_grey_image(tmp_path, device):
+    for number in range(4):
+        write(tmp_path / f"images/{number}.png", texture(90, 61, number)[..., 0])
+        write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")
+    grey, colour = (
+        one_epoch(tmp_path, config(50, {"model.input_channels": count}, degrees=20), device).images
+        for count in (1, 3)
+    )
+    assert grey.shape == (4, 1, 50, 50)
+    assert (grey.int() - colour.int()).abs().max() <= 1
+
+
+@pytest.mark.parametrize("precision", ["half", "mixed", "single"])
+def test_floats_are_the_levels_over_255(tmp_path, device, precision):
+    data = write_dataset(tmp_path, 4)
+    levels = one_epoch(data, config(40), device).images
+    cfg = config(40, {"model.uint_io": False, "model.precision": precision})
+    floats = one_epoch(data, cfg, device).images
+    is_half = device == "cuda" and precision != "single"
+    assert floats.dtype == (torch.float16 if is_half else torch.float32)
+    torch.testing.assert_close(floats, (levels / 255).to(floats.dtype))
+
+
+def test_the_kernel_writes_half_floats(tmp_path, interpret_triton, monkeypatch):
+    data = write_dataset(tmp_path, 4)
+    interpret_triton()
+    levels = one_epoch(data, config(40)).images
+    half = ImageFormat(batch_size=4, channels=3, size=40, dtype=torch.float16)
+    monkeypatch.setattr(ImageFormat, "from_config", lambda *arguments: half)
+    torch.testing.assert_close(one_epoch(data, config(40)).images, (levels / 255).half())
+
+
+def test_half_floats_are_for_a_gpu_alone():
+    cfg = config(keys={"model.uint_io": False})
+    dtypes = [ImageFormat.from_config(cfg, 1, torch.device(name)).dtype for name in ("cpu", "cuda")]
+    assert dtypes == [torch.float32, torch.float16]
+
+
+@pytest.mark.parametrize("other", ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_renderers_agree(tmp_path, request, other):
+    data, cfg = write_dataset(tmp_path, 8), config(90, **RECIPES["projective"])
+    on_cpu = one_epoch(data, cfg)
+    if other == "interpreter":
+        request.getfixturevalue("interpret_triton")()
+    by_kernel = one_epoch(data, cfg, "cuda" if other == "cuda" else "cpu")
+    assert all(map(torch.equal, on_cpu[1:], by_kernel[1:]))
+    assert ((on_cpu.images.int() - by_kernel.images.int()).abs() > 1).float().mean() < 0.001
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from yolo_data.render.gpu import PIXELS_PER_PROGRAM
+from yolo_data.render.gpu_kernel import draw_batch
+
+for dtype, channels, tiles in [("u8", 3, 4), ("fp16", 3, 1), ("fp32", 1, 4)]:
+    constants = dict(SIZE=640, CHANNELS=channels, TILES=tiles, FILL=114, BLOCK=PIXELS_PER_PROGRAM)
+    signature = dict(table="*fp32", addresses="*i64", out="*" + dtype)
+    signature.update(dict.fromkeys(constants, "constexpr"))
+    source = ASTSource(draw_batch, signature, constants)
+    kernel = triton.compile(source, target=GPUTarget("cuda", 90, 32))
+    print(".target sm_90" in kernel.asm["ptx"] and len(kernel.asm["cubin"]) > 0)
+"""
+
+
+@pytest.mark.skipif(not has_triton(), reason="needs Triton 3")
+def test_the_kernel_compiles_for_sm_90(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    status, output, errors = finish(python("-c", COMPILE))
+    assert (status, output.split()) == (0, ["True"] * 3), errors

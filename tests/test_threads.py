@@ -1,0 +1,179 @@
+"""The loader's threads: how far they run ahead, how they fail and how they end."""
+
+import gc
+import signal
+import threading
+import time
+
+import pytest
+import torch
+
+from tests.helpers import (
+    assert_same,
+    config,
+    finish,
+    joined,
+    loader_threads,
+    one_epoch,
+    python,
+    write_dataset,
+)
+from yolo_data import DataError, Loader
+from yolo_data.engine.schedule import Schedule
+from yolo_data.pixels import HostDecoder
+from yolo_data.render import CpuRenderer
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("data"), 20)
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_loader():
+    gc.collect()
+
+
+def test_close_ends_the_threads_and_any_pass(data):
+    loader = Loader(data, config(), num_workers=3)
+    batches = iter(loader)
+    next(batches)
+    assert len(loader_threads()) == 3
+    loader.close()
+    loader.close()
+    assert not loader_threads()
+    for closed in (batches, loader):
+        with pytest.raises(DataError, match="closed"):
+            list(closed)
+
+
+def test_break_and_an_exception_end_the_threads(data):
+    loader = Loader(data, config())
+    for _ in loader:
+        break
+    assert not loader_threads()
+    with pytest.raises(KeyboardInterrupt):
+        for _ in loader:
+            raise KeyboardInterrupt
+    assert not loader_threads()
+
+
+def test_dropping_a_loader_ends_its_threads(data):
+    loader = Loader(data, config())
+    list(loader)
+    assert loader_threads()
+    del loader
+    assert not loader_threads()
+
+
+def test_close_from_another_thread_wakes_a_waiting_caller(data, monkeypatch):
+    loader = Loader(data, config(), num_workers=1)
+    closer = threading.Thread(target=loader.close)
+
+    def decode_slowly(self, image_id, out):
+        closer.start()
+        time.sleep(0.2)
+
+    monkeypatch.setattr(HostDecoder, "decode", decode_slowly)
+    with pytest.raises(DataError, match="closed"):
+        list(loader)
+    closer.join()
+
+
+def test_the_next_epoch_is_made_ahead_by_the_same_threads(data):
+    with Loader(data, config()) as loader:
+        list(loader)
+        threads = loader_threads()
+        loader.set_epoch(1)
+        list(loader)
+        assert threads and loader_threads() == threads
+
+
+@pytest.mark.parametrize("mosaic", [True, False])
+def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
+    delivered = []
+    loader = Loader(data, config(keys={"dataset.mosaic": mosaic}), device="cpu")
+    schedule = Schedule(loader._stages, 0, 0, threads=2, deliver=delivered.append)
+    for taken in range(12):
+        while task := schedule.next_task(taken):
+            task.finish(task.run())
+        assert len(delivered) == taken + 3
+    assert_same(
+        joined(delivery.batch for delivery in delivered), joined([*loader, *loader, *loader]), 56
+    )
+
+
+def test_an_error_while_decoding_reaches_the_caller_with_the_file_name(data, monkeypatch):
+    decode = HostDecoder.decode
+
+    def fail_on_one(self, image_id, out):
+        if image_id == 13:
+            raise MemoryError
+        decode(self, image_id, out)
+
+    with Loader(data, config()) as loader:
+        with monkeypatch.context() as patch, pytest.raises(DataError, match=r"0013\.png.*Memory"):
+            patch.setattr(HostDecoder, "decode", fail_on_one)
+            list(loader)
+        assert not loader_threads()
+        assert_same(joined(loader), one_epoch(data, config(), "auto"))
+
+
+def test_an_error_while_drawing_reaches_the_caller(data, monkeypatch):
+    monkeypatch.setattr(CpuRenderer, "draw", lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        one_epoch(data, config())
+    assert not loader_threads()
+
+
+PROLOGUE = """
+import os, sys
+from yolo_data import Loader
+loader = Loader(sys.argv[1], batch_size=2, device="cpu")
+"""
+
+
+def test_exit_without_close_and_a_fork_do_not_hang(data):
+    program = """
+batches = iter(loader)
+next(batches)
+list(loader)
+if os.fork() == 0:
+    sys.exit(len(list(loader)))
+print(os.WEXITSTATUS(os.wait()[1]))
+"""
+    status, output, errors = finish(python("-c", PROLOGUE + program, data))
+    assert (status, output) == (0, "10\n"), errors
+    assert "Traceback" not in errors
+
+
+def test_ctrl_c_ends_the_program(data):
+    program = """
+list(loader)
+print("running", flush=True)
+while True:
+    list(loader)
+"""
+    process = python(
+        "-c",
+        PROLOGUE + program,
+        data,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it.
+    )
+    assert process.stdout.readline() == "running\n"
+    process.send_signal(signal.SIGINT)
+    status, _, errors = finish(process)
+    assert status == -signal.SIGINT and errors.rstrip().endswith("KeyboardInterrupt")
+
+
+@pytest.mark.gpu
+def test_batches_stay_right_while_the_callers_stream_is_busy(data):
+    with Loader(data, config(256), device="cuda") as loader:
+        expected = [int(batch.images.sum()) for _ in range(10) for batch in loader]
+        loader.set_epoch(0)
+        sums, load = [], torch.rand(8192, 8192, device="cuda")
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for batch in (batch for _ in range(10) for batch in loader):
+                load @ load  # The sum below runs long after the batch has been let go.
+                sums.append(batch.images.sum())
+            assert torch.stack(sums).tolist() == expected
