@@ -1,0 +1,78 @@
+"""What the benchmarks share: a dataset of many distinct files, a trial, and the hardware's name."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import cv2
+import psutil
+import torch
+
+from yolo_data import open_index
+
+_MEMORY_POLL_SECONDS = 1.0  # Reading a process's memory map costs it time, so do it seldom.
+
+
+def copied_dataset(source, folder: Path, count: int, photo_wh=None) -> dict:
+    """Copy a dataset's images to `count` files, first resizing them if `photo_wh` is given."""
+    index = open_index(source)
+    (folder / "images").mkdir(parents=True)
+    (folder / "labels").mkdir()
+    originals = [index.path(number) for number in range(min(len(index), count))]
+    for number in range(count):
+        original = number % len(originals)
+        target = folder / "images" / f"{number:07}{Path(originals[original]).suffix}"
+        if photo_wh and number == original:
+            cv2.imwrite(str(target), cv2.resize(cv2.imread(originals[original]), tuple(photo_wh)))
+            originals[original] = target
+        else:
+            shutil.copyfile(originals[original], target)
+        rows = (" ".join(f"{value:g}" for value in box) + "\n" for box in index.boxes(original))
+        (folder / "labels" / f"{number:07}.txt").write_text("".join(rows))
+    return {"data": str(folder), "classes": len(index.names)}
+
+
+def run_trial(trial: dict, scratch: Path) -> dict:
+    """Run `contender.py` in a new process, and add the peak memory of it and its workers."""
+    environment = {
+        **os.environ,
+        "YOLO_DATA_CACHE": str(scratch / "cache"),
+        "YOLO_CONFIG_DIR": str(scratch),
+        "YOLO_OFFLINE": "true",
+        "YOLO_VERBOSE": "false",
+    }
+    command = [sys.executable, str(Path(__file__).with_name("contender.py")), json.dumps(trial)]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = psutil.Popen(command, stdout=output, stderr=errors, env=environment)
+        peak = 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                # The proportional size counts a page that workers share only once.
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+                process.wait(_MEMORY_POLL_SECONDS)
+        output.seek(0), errors.seek(0)
+        last_line = (output.read().splitlines() or [""])[-1]
+        if not last_line.startswith("{"):
+            raise subprocess.SubprocessError(errors.read())
+    figures = json.loads(last_line)
+    return {**figures, "peak_mb": peak / 1e6 - figures.pop("imports_mb")}
+
+
+def hardware(device: str, *packages: str) -> str:
+    cpu_info = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.split(":")[1].strip() for line in cpu_info if line.startswith("model name")]
+    parts = [f"{len(os.sched_getaffinity(0))} cores of {(models or [platform.machine()])[0]}"]
+    if device != "cpu":
+        parts.append(torch.cuda.get_device_name(device))
+    parts += [f"Python {platform.python_version()}", f"OpenCV {cv2.__version__}"]
+    return ", ".join(parts + [f"{name} {version(name)}" for name in ("torch", "numba", *packages)])

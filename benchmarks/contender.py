@@ -1,0 +1,95 @@
+"""Time one loader in this process, and print its figures as JSON. The benchmarks run it."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import torch
+
+
+def ours(trial):
+    from yolo_data import Loader, load_config
+
+    def build():
+        split = "train" if trial["mode"] == "train" else "test"
+        cfg = load_config(None, [f"dataset.{split}.cache_data", trial["cache"]])
+        loader = Loader(
+            trial["data"],
+            cfg,
+            mode=trial["mode"],
+            batch_size=trial["batch_size"],
+            device=trial["device"],
+            num_workers=trial["workers"],
+        )
+        return lambda: (batch.images for batch in loader)
+
+    return build
+
+
+def ultralytics(trial):
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data import build_dataloader, build_yolo_dataset
+
+    def build():
+        # Its default augmentation is the recipe of training-640.yaml. It has no cache on a GPU.
+        cache = {"false": False, "device": "ram"}.get(trial["cache"], trial["cache"])
+        cfg = get_cfg(overrides={"imgsz": 640, "cache": cache})
+        is_training, device = trial["mode"] == "train", torch.device(trial["device"])
+        dataset = build_yolo_dataset(
+            cfg,
+            str(Path(trial["data"], "images")),
+            trial["batch_size"],
+            {"names": dict(enumerate(map(str, range(trial["classes"])))), "channels": 3},
+            mode="train" if is_training else "val",
+            rect=not is_training,  # As its validator does, which gives it fewer pixels to fill.
+        )
+        loader = build_dataloader(
+            dataset, trial["batch_size"], trial["workers"], shuffle=is_training, device=device
+        )
+        return lambda: (batch["img"].to(device, non_blocking=True) for batch in loader)
+
+    return build
+
+
+def processor_seconds():
+    process = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children(recursive=True)])
+
+
+def measure(trial):
+    def synchronise():
+        if trial["device"] != "cpu":
+            torch.cuda.synchronize()
+
+    build = {"yolo_data": ours, "ultralytics": ultralytics}[trial["contender"]](trial)
+    synchronise()
+    imports_mb = psutil.Process().memory_full_info().pss / 1e6
+    start = time.perf_counter()
+    epoch = build()
+    startup = time.perf_counter() - start
+    warm_up = epoch()
+    next(warm_up)
+    synchronise()
+    first_batch = time.perf_counter() - start
+    for _ in warm_up:
+        pass
+
+    synchronise()
+    start, processor_start = time.perf_counter(), processor_seconds()
+    count = sum(len(images) for _ in range(trial["epochs"]) for images in epoch())
+    synchronise()
+    return {
+        "images_per_second": count / (time.perf_counter() - start),
+        "processor_ms": 1000 * (processor_seconds() - processor_start) / count,
+        "startup_seconds": startup,
+        "first_batch_seconds": first_batch,
+        "imports_mb": imports_mb,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(json.loads(sys.argv[1]))))
