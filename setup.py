@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
+HAS_NVIMGCODEC = "sys_platform == 'linux' and python_version >= '3.9'"
 
 setup(
     name="yolo_data",
@@ -21,6 +22,7 @@ setup(
         "numpy>=1.19.5",
         "opencv-python-headless>=4.11",  # Older ones decode a JPEG that is cut short, unnoticed.
         "Pillow>=10.1",
+        "psutil>=5.6",
         "PyYAML>=5.1",
         "requests>=2.25",
         "torch>=2.0.1",
@@ -28,6 +30,16 @@ setup(
         "tqdm>=4.60",
         "yacs>=0.1.8",
     ],
-    extras_require={"dev": ["mypy", "pytest", "ruff", "types-PyYAML", "types-tqdm"]},
+    extras_require={
+        "gpu": [f"nvidia-nvimgcodec-cu13[nvjpeg]>=0.9; {HAS_NVIMGCODEC}"],
+        "dev": [
+            "mypy",
+            f"nvidia-nvimgcodec-cu13>=0.9; {HAS_NVIMGCODEC}",  # Tests use its CPU backend.
+            "pytest",
+            "ruff",
+            "types-PyYAML",
+            "types-tqdm",
+        ],
+    },
     entry_points={"console_scripts": ["yolo-data = yolo_data.cli:main"]},
 )

@@ -85,7 +85,8 @@ def test_bench_reports_as_text_and_as_json(capsys):
     assert report["images_per_second"] == pytest.approx(12 / report["seconds"])
     assert report["first_batch_seconds"] > report["startup_seconds"] > 0
     assert report["peak_memory_mb"] > report["peak_memory_beyond_imports_mb"] >= 0
-    assert set(report["stage_shares"]) == {"plan", "decode", "render"}
+    assert set(report["stage_shares"]) == {"plan", "read", "decode", "render"}
+    assert report["stage_shares"][report["limiting_stage"]] == max(report["stage_shares"].values())
 
 
 def test_synthetic_boxes_are_tight_round_their_shapes():

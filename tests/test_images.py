@@ -73,6 +73,7 @@ FORMS = {
     "grey.jpg": lambda image: encoded(image.convert("L"), "JPEG"),
     "two.jpg": lambda image: encoded(image, "MPO", save_all=True, append_images=[image.rotate(90)]),
     "trailing.jpg": lambda image: encoded(image, "JPEG") + b"a motion photo's video" * 50,
+    "no-end.jpg": lambda image: encoded(image, "JPEG")[:-2],
     "bad-exif.jpg": lambda image: encoded(image, "JPEG", exif=b"Exif\0\0junk"),
     "png.jpg": lambda image: encoded(image, "PNG"),
     "palette.png": lambda image: encoded(image.convert("P"), "PNG"),
@@ -89,7 +90,8 @@ FORMS = {
 @pytest.mark.parametrize("channels", [3, 1])
 def test_every_form_of_image_has_the_configured_channels(tmp_path, name, channels):
     file = write(tmp_path / name, FORMS[name](Image.fromarray(texture(40, 40))))
-    expected = Image.open(file).convert("RGB").convert("RGB" if channels == 3 else "L")
+    whole = io.BytesIO(file.read_bytes() + b"\xff\xd9" * (name == "no-end.jpg"))
+    expected = Image.open(whole).convert("RGB").convert("RGB" if channels == 3 else "L")
     assert np.abs(loaded(tmp_path, 40, channels=channels)[0] - np.atleast_3d(expected)).mean() < 1.5
 
 

@@ -82,4 +82,4 @@ def test_ranks_may_race(data, cache):
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda _: content(open_index(data)), range(6)))
     assert results == [results[0]] * 6
-    assert len(list((cache / "labels").iterdir())) == 1
+    assert len(list((cache / "index").iterdir())) == 1

@@ -73,9 +73,9 @@ def test_seed_and_epoch_change_the_samples_and_set_epoch_repeats_them(data):
 def test_an_image_is_decoded_once_an_epoch(data, small_blocks, monkeypatch, mosaic):
     decoded, decode = [], HostDecoder.decode
 
-    def counted(self, image_id, out):
+    def counted(self, image_id, data, out):
         decoded.append(image_id)
-        decode(self, image_id, out)
+        decode(self, image_id, data, out)
 
     monkeypatch.setattr(HostDecoder, "decode", counted)
     with Loader(

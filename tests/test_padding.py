@@ -14,4 +14,4 @@ def test_padding_matches_a_sample_by_sample_loop(seed):
         kept = sorted(sorted(own, key=lambda row: -priority[row])[:limit])
         assert padded.rows[sample].tolist() == rows[kept].tolist() + [[0] * 3] * (limit - len(kept))
         assert padded.lengths[sample] == len(kept)
-    assert padded.cut == np.maximum(counts - limit, 0).sum()
+    assert np.array_equal(padded.cut, np.maximum(counts - limit, 0))

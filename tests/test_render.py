@@ -127,21 +127,26 @@ COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from yolo_data.pixels.gpu_kernel import place_images
 from yolo_data.render.gpu import PIXELS_PER_PROGRAM
 from yolo_data.render.gpu_kernel import draw_batch
 
-for dtype, channels, tiles in [("u8", 3, 4), ("fp16", 3, 1), ("fp32", 1, 4)]:
-    constants = dict(SIZE=640, CHANNELS=channels, TILES=tiles, FILL=114, BLOCK=PIXELS_PER_PROGRAM)
-    signature = dict(table="*fp32", addresses="*i64", out="*" + dtype)
+def compiles(function, constants, **signature):
     signature.update(dict.fromkeys(constants, "constexpr"))
-    source = ASTSource(draw_batch, signature, constants)
+    source = ASTSource(function, signature, constants)
     kernel = triton.compile(source, target=GPUTarget("cuda", 90, 32))
     print(".target sm_90" in kernel.asm["ptx"] and len(kernel.asm["cubin"]) > 0)
+
+for dtype, channels, tiles in [("u8", 3, 4), ("fp16", 3, 1), ("fp32", 1, 4)]:
+    constants = dict(SIZE=640, CHANNELS=channels, TILES=tiles, FILL=114, BLOCK=PIXELS_PER_PROGRAM)
+    compiles(draw_batch, constants, table="*fp32", addresses="*i64", first_row="i32",
+             out="*" + dtype)
+    compiles(place_images, dict(CHANNELS=channels, BLOCK=1024), table="*i64")
 """
 
 
 @pytest.mark.skipif(not has_triton(), reason="needs Triton 3")
-def test_the_kernel_compiles_for_sm_90(tmp_path, monkeypatch):
+def test_the_kernels_compile_for_sm_90(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     status, output, errors = finish(python("-c", COMPILE))
-    assert (status, output.split()) == (0, ["True"] * 3), errors
+    assert (status, output.split()) == (0, ["True"] * 6), errors

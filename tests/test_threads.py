@@ -4,6 +4,7 @@ import gc
 import signal
 import threading
 import time
+import tracemalloc
 
 import pytest
 import torch
@@ -47,6 +48,18 @@ def test_close_ends_the_threads_and_any_pass(data):
             list(closed)
 
 
+def test_close_frees_the_batches_that_were_made_ahead(data):
+    tracemalloc.start()
+    try:
+        with Loader(data, config(256, cache_data="ram"), device="cpu") as loader:
+            before = tracemalloc.take_snapshot()
+            list(loader)
+        grown = tracemalloc.take_snapshot().compare_to(before, "filename")
+    finally:
+        tracemalloc.stop()
+    assert sum(line.size_diff for line in grown) < 256 * 256 * 3
+
+
 def test_break_and_an_exception_end_the_threads(data):
     loader = Loader(data, config())
     for _ in loader:
@@ -70,7 +83,7 @@ def test_close_from_another_thread_wakes_a_waiting_caller(data, monkeypatch):
     loader = Loader(data, config(), num_workers=1)
     closer = threading.Thread(target=loader.close)
 
-    def decode_slowly(self, image_id, out):
+    def decode_slowly(self, image_id, data, out):
         closer.start()
         time.sleep(0.2)
 
@@ -106,10 +119,10 @@ def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
 def test_an_error_while_decoding_reaches_the_caller_with_the_file_name(data, monkeypatch):
     decode = HostDecoder.decode
 
-    def fail_on_one(self, image_id, out):
+    def fail_on_one(self, image_id, data, out):
         if image_id == 13:
             raise MemoryError
-        decode(self, image_id, out)
+        decode(self, image_id, data, out)
 
     with Loader(data, config()) as loader:
         with monkeypatch.context() as patch, pytest.raises(DataError, match=r"0013\.png.*Memory"):
@@ -120,7 +133,7 @@ def test_an_error_while_decoding_reaches_the_caller_with_the_file_name(data, mon
 
 
 def test_an_error_while_drawing_reaches_the_caller(data, monkeypatch):
-    monkeypatch.setattr(CpuRenderer, "draw", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(CpuRenderer, "_draw", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         one_epoch(data, config())
     assert not loader_threads()

@@ -77,6 +77,13 @@ def _gpu_obstacle(number: int | None) -> str | None:
         return "the kernel needs Triton 3, which comes with torch 2.4 and later on Linux"
     if torch.cuda.get_device_capability(number) < _OLDEST_GPU:
         return "the GPU is too old for Triton"
+    import triton
+
+    try:  # This builds Triton's driver, which takes a C compiler and Python's headers.
+        with torch.cuda.device(torch.cuda.current_device() if number is None else number):
+            triton.runtime.driver.active.get_current_target()
+    except Exception as error:
+        return f"Triton does not start ({str(error).partition(chr(10))[0]})"
     return None
 
 

@@ -48,10 +48,12 @@ class Batch(NamedTuple):
         if corners.ndim != 3 or corners.shape[::2] != (len(self.sizes), 4):
             raise ValueError(f"corners must be ({len(self.sizes)}, n, 4), not {[*corners.shape]}.")
         size = self.images.shape[-1]
-        original = self.sizes.to(corners.device, torch.float64)[:, None]
+        original = self.sizes.to(corners.device)[:, None]
         fitted = fitted_wh(original.clamp(min=1), size)  # A filler's size is 0.
-        shares = (corners - centred_xy(fitted, size).repeat(1, 1, 2)) / fitted.repeat(1, 1, 2)
-        return (shares.clamp(0, 1) * original.repeat(1, 1, 2)).float()
+        shares = (corners.float() - centred_xy(fitted, size).repeat(1, 1, 2)) / fitted.repeat(
+            1, 1, 2
+        )
+        return shares.clamp(0, 1) * original.repeat(1, 1, 2)
 
     def to(self, device: Any, non_blocking: bool = False) -> Batch:
         """Return the batch on another device."""

@@ -79,6 +79,8 @@ DEFAULTS: dict[str, Any] = {
         "color": False,
         "strict": False,
         "trust_cache": False,
+        "cache_budget_gb": 0.0,
+        "gpu_decode": True,
         "train": {
             "cache_data": False,
             "file": "train2017.txt",
@@ -151,6 +153,7 @@ RANGES: dict[str, Range] = {
     "inference.class_conf_threshold": _FRACTION,
     "inference.iou_threshold": _FRACTION,
     "dataset.max_bbox_per_scale": _at_least(1),
+    "dataset.cache_budget_gb": _at_least(0),
     "dataset.train.cache_data": _CACHE_KINDS,
     "dataset.train.hsv_h_gain": _FRACTION,
     "dataset.train.hsv_s_gain": _FRACTION,

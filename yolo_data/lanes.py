@@ -5,11 +5,14 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import contextmanager
 from typing import Any, Iterable, Iterator, Protocol
 
 import numpy as np
 import torch
+
+LAUNCH_LOCK = threading.Lock()  # Triton compiles at a first launch, and not thread-safely.
 
 
 class Lane(Protocol):
@@ -19,7 +22,7 @@ class Lane(Protocol):
         """Make the calling thread work in this lane, for the rest of its life."""
 
     def allocate(self, byte_count: int) -> torch.Tensor:
-        """Return flat uint8 memory."""
+        """Return flat uint8 memory, which the lane's threads may write to."""
 
     def writing(self, target: torch.Tensor) -> Any:
         """Return a context that gives a host array, whose content ends up in `target`."""
@@ -29,6 +32,9 @@ class Lane(Protocol):
 
     def mark(self) -> Any:
         """Return a token for all the work that has been queued so far."""
+
+    def wait(self) -> None:
+        """Return once all the work that has been queued so far has ended."""
 
     def hand_over(self, tensors: Iterable[torch.Tensor], mark: Any) -> None:
         """Make tensors that were complete at `mark` safe to use from the calling thread."""
@@ -53,6 +59,9 @@ class HostLane:
     def mark(self) -> None:
         pass
 
+    def wait(self) -> None:
+        pass
+
     def hand_over(self, tensors: Iterable[torch.Tensor], mark: None) -> None:
         pass
 
@@ -65,7 +74,7 @@ class CudaLane:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._stream = torch.cuda.Stream(device)
+        self._stream = torch.cuda.Stream(device, priority=-1)  # Our kernels are short: go first.
 
     def adopt_thread(self) -> None:
         # Not a context manager, whose way out would open a CUDA context on device 0.
@@ -73,7 +82,9 @@ class CudaLane:
         torch.cuda.set_stream(self._stream)
 
     def allocate(self, byte_count: int) -> torch.Tensor:
-        return torch.empty(byte_count, dtype=torch.uint8, device=self.device)
+        # A tensor made in inference mode could not be written to outside it.
+        with torch.cuda.stream(self._stream), torch.inference_mode(False):
+            return torch.empty(byte_count, dtype=torch.uint8, device=self.device)
 
     @contextmanager
     def writing(self, target: torch.Tensor) -> Iterator[np.ndarray]:
@@ -91,8 +102,16 @@ class CudaLane:
         event: torch.cuda.Event = self._stream.record_event()
         return event
 
+    def wait(self) -> None:
+        sleep_until_done(self._stream)
+
     def hand_over(self, tensors: Iterable[torch.Tensor], mark: torch.cuda.Event) -> None:
         stream = torch.cuda.current_stream(self.device)
         stream.wait_event(mark)
         for tensor in tensors:
             tensor.record_stream(stream)  # Or its memory is reused while the caller still reads.
+
+
+def sleep_until_done(stream: torch.cuda.Stream) -> None:
+    """Wait on the host, without the spinning of `Stream.synchronize`."""
+    stream.record_event(torch.cuda.Event(blocking=True)).synchronize()

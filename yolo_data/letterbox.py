@@ -8,9 +8,13 @@ FILL = 114  # The level of every output pixel that no image covers.
 
 
 def fitted_wh(image_wh: Any, image_size: int) -> Any:
-    """Scale (..., 2) float64 sizes, numpy or torch, to a long side of `image_size` whole pixels."""
+    """Scale (..., 2) int64 sizes, numpy or torch, to a long side of `image_size`.
+
+    It rounds a half to even, as Python does, but in integers, so that every device agrees.
+    """
     long_side = image_wh[..., :1].clip(min=image_wh[..., 1:])
-    return (image_wh * image_size / long_side).round().clip(min=1)
+    whole, rest = image_wh * image_size // long_side, image_wh * image_size % long_side
+    return (whole + (2 * rest + whole % 2 > long_side)).clip(min=1)
 
 
 def centred_xy(fitted: Any, image_size: int) -> Any:

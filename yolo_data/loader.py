@@ -16,6 +16,7 @@ from yolo_data.cores import usable_cores
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.prefetcher import Prefetcher
+from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Index, open_index, summarise
 from yolo_data.loader_state import position_in, saved_state
@@ -88,7 +89,7 @@ class Loader:
         self._has_warned_of_restarts = False
         self._idle: Prefetcher | None = None  # Already at work on the epoch after the last pass.
         self._prefetchers: set[Prefetcher] = set()
-        self._finalizer = weakref.finalize(self, _stop_all, self._prefetchers)
+        self._finalizer = weakref.finalize(self, _shut_down, self._prefetchers, self._stages)
 
     @property
     def index(self) -> Index:
@@ -201,11 +202,12 @@ class Loader:
             self._prefetchers.discard(prefetcher)
 
 
-def stage_seconds(loader: Loader) -> dict[str, float]:
-    """Return the processor time that each stage has taken so far. It serves `yolo-data bench`."""
-    return dict(loader._stages.clock.seconds)
+def stages_of(loader: Loader) -> Stages:
+    """Open a loader's insides to the package's own commands and benchmarks."""
+    return loader._stages
 
 
-def _stop_all(prefetchers: set[Prefetcher]) -> None:
+def _shut_down(prefetchers: set[Prefetcher], stages: Stages) -> None:
     for prefetcher in list(prefetchers):
         prefetcher.stop()
+    stages.free_memory()

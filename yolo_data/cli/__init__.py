@@ -8,10 +8,10 @@ import warnings
 from typing import Any, Sequence
 
 from yolo_data import __version__
-from yolo_data.cli import bench, run
+from yolo_data.cli import bench, cache, run
 from yolo_data.errors import DataError
 
-_COMMANDS = {"run": run, "bench": bench}
+_COMMANDS = {"run": run, "bench": bench, "cache": cache}
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 

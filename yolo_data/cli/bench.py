@@ -15,11 +15,17 @@ from yolo_data.arguments import whole_number
 from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.cores import usable_cores
-from yolo_data.loader import Loader, stage_seconds
+from yolo_data.loader import Loader, stages_of
 from yolo_data.synthetic import synthetic_dataset
 
 _SYNTHETIC_IMAGES = 1024
 _MB = 1e6
+_ADVICE = {
+    "plan": "Try a larger batch.",
+    "read": "Try a local drive, more threads, or cache_data.",
+    "decode": "Try cache_data, more cores or, on a GPU, the gpu extra.",
+    "render": "Try a GPU, more cores, or model.uint_io.",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Report:
     images_per_second: float
     startup_seconds: float
     first_batch_seconds: float
+    decoder: str
+    limiting_stage: str
     stage_shares: dict[str, float]
     stage_ms_per_image: dict[str, float]
     peak_memory_mb: float
@@ -74,9 +82,10 @@ def _measure(arguments: argparse.Namespace) -> Report:
         first_batch_seconds = time.perf_counter() - start
         for _ in warm_up:
             pass
-        before = stage_seconds(loader)
+        stages = stages_of(loader)
+        before = dict(stages.clock.seconds)
         seconds = _time_epochs(loader, epochs)
-        spent = {stage: now - before[stage] for stage, now in stage_seconds(loader).items()}
+        spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
 
     is_training, is_gpu = cfg.model.mode == "train", loader.device.type == "cuda"
     images = epochs * (len(loader) * loader.batch_size if is_training else len(loader.index))
@@ -94,6 +103,8 @@ def _measure(arguments: argparse.Namespace) -> Report:
         images_per_second=images / seconds,
         startup_seconds=startup_seconds,
         first_batch_seconds=first_batch_seconds,
+        decoder="nvImageCodec" if stages.gpu_decoder else "OpenCV",
+        limiting_stage=max(spent, key=spent.__getitem__),
         stage_shares={stage: part / (sum(spent.values()) or 1) for stage, part in spent.items()},
         stage_ms_per_image={stage: 1000 * part / images for stage, part in spent.items()},
         peak_memory_mb=_peak_memory() / _MB,
@@ -129,13 +140,14 @@ def _as_text(report: Report) -> str:
     gpu_memory = report.peak_gpu_memory_mb
     rows = {
         "Data": "synthetic" if report.synthetic else report.data,
-        "Device": f"{report.device}, {report.cores} cores",
+        "Device": f"{report.device}, {report.cores} cores, decoding with {report.decoder}",
         "Batches": f"{report.batch_size} at {report.image_size} px, in {report.mode} mode",
         "Speed": f"{report.images_per_second:.1f} images/s "
         f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
         "First batch": f"{report.first_batch_seconds:.2f} s, "
         f"of which start-up {report.startup_seconds:.2f} s",
         "Stages": stages,
+        "Limited by": f"{report.limiting_stage}. {_ADVICE[report.limiting_stage]}",
         "Peak memory": f"{report.peak_memory_mb:.0f} MB, "
         f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports"
         + ("" if gpu_memory is None else f"; {gpu_memory:.0f} MB on the GPU"),

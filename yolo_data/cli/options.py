@@ -14,10 +14,15 @@ from yolo_data.loader import Loader
 from yolo_data.textfiles import StrPath
 
 
-def add_loader_options(parser: argparse.ArgumentParser, default_config: str) -> None:
+def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> None:
     add = parser.add_argument
     add("--config", default=default_config, metavar="FILE", help="default: %(default)s")
     add("--data", metavar="PATH", help="a folder, a data.yaml or a list of images")
+
+
+def add_loader_options(parser: argparse.ArgumentParser, default_config: str) -> None:
+    add_data_options(parser, default_config)
+    add = parser.add_argument
     add("--mode", choices=("train", "test"), help="default: model.mode")
     add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
     add("--batch-size", type=int, metavar="N", help="default: model.micro_batch_size")

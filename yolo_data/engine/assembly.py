@@ -9,8 +9,9 @@ from yolo_data.engine.stages import Stages
 from yolo_data.errors import warn
 from yolo_data.index import Index
 from yolo_data.lanes import CudaLane, HostLane, Lane
-from yolo_data.pixels import HostDecoder
-from yolo_data.plan import EpochShare, Recipe
+from yolo_data.pixels import GpuDecoder, HostDecoder
+from yolo_data.pixels.caches import open_caches
+from yolo_data.plan import EpochShare, Recipe, Samples, labels_for
 from yolo_data.render import CpuRenderer, ImageFormat, Renderer, TritonRenderer
 
 
@@ -25,12 +26,14 @@ def assemble(
     recipe = Recipe.from_config(cfg, is_training)
     if is_training and not recipe.augmentation and (cfg.dataset.mosaic or cfg.dataset.color):
         warn("dataset.mosaic and dataset.color have no effect without dataset.train.data_aug.")
-    if (cfg.dataset.train if is_training else cfg.dataset.test).cache_data:
-        warn("cache_data has no effect: every image is decoded once an epoch.")
+    labels_for(Samples.fillers(1, 1), index, recipe)  # Compile now, and not later on a thread.
     image_format = ImageFormat.from_config(cfg, share.batch_size, device)
-    decoder = HostDecoder(index, image_format.size, image_format.channels)
     lane, renderer = _lane_and_renderer(device, image_format)
-    return Stages(index, recipe, share, seed, decoder, renderer, lane)
+    decoder = HostDecoder(index, image_format.size, image_format.channels)
+    wants_gpu_decoder = cfg.dataset.gpu_decode and _decodes_on(device)
+    gpu_decoder = _gpu_decoder(decoder, lane) if wants_gpu_decoder else None
+    caches = open_caches(cfg.dataset, is_training, decoder, lane)
+    return Stages(index, recipe, share, seed, decoder, gpu_decoder, caches, renderer, lane)
 
 
 def _lane_and_renderer(device: torch.device, image_format: ImageFormat) -> tuple[Lane, Renderer]:
@@ -38,3 +41,17 @@ def _lane_and_renderer(device: torch.device, image_format: ImageFormat) -> tuple
         return HostLane(), CpuRenderer(image_format)
     lane = CudaLane(device)
     return lane, TritonRenderer(image_format, lane)
+
+
+def _decodes_on(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def _gpu_decoder(host: HostDecoder, lane: Lane) -> GpuDecoder | None:
+    try:
+        return GpuDecoder(host, lane)
+    except ImportError:  # The `gpu` extra is not installed.
+        return None
+    except RuntimeError as error:  # Such as a driver that is older than the library needs.
+        warn(f"nvImageCodec did not start, so images are decoded on the host: {error}")
+        return None

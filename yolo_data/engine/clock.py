@@ -1,4 +1,4 @@
-"""How much processor time each stage takes."""
+"""How long the loader's threads spend in each stage."""
 
 from __future__ import annotations
 
@@ -6,20 +6,18 @@ import time
 from contextlib import contextmanager
 from typing import Iterator
 
-STAGES = ("plan", "decode", "render")
+STAGES = ("plan", "read", "decode", "render")
 
 
 class StageClock:
-    """Counts each thread's own processor time, which waiting for the GIL does not inflate."""
+    """Counts elapsed time and not processor time, so that waiting for a drive or a GPU shows."""
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(STAGES, 0.0)
 
     @contextmanager
     def running(self, stage: str) -> Iterator[None]:
-        start = time.thread_time()
+        start = time.perf_counter()
         yield
-        elapsed = time.thread_time() - start
-        self.seconds[stage] += (
-            elapsed  # No lock: a fork could copy it held, and a race costs little.
-        )
+        elapsed = time.perf_counter() - start
+        self.seconds[stage] += elapsed  # No lock: a fork could copy it held. A race costs little.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from yolo_data.engine.schedule import Schedule, Task
 from yolo_data.engine.stages import Delivery, Stages
@@ -24,10 +25,12 @@ class Prefetcher:
     def __init__(self, stages: Stages, epoch: int, step: int, thread_count: int) -> None:
         self.position = (epoch, step)  # Of the batch that `take` returns next.
         self._stages = stages
-        self._schedule: Schedule | None = None
         self._schedule_lock = threading.Lock()
         self._results: SimpleQueue[Delivery | BaseException] = SimpleQueue()
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._schedule: Schedule | None = Schedule(
+            stages, epoch, step, thread_count, self._results.put
+        )
         self._taken = 0
         self._is_stopped = False
         self._process_id = os.getpid()
@@ -70,6 +73,9 @@ class Prefetcher:
                 thread.join(max(deadline - time.monotonic(), 0))
         if not any(map(threading.Thread.is_alive, self._threads)):  # Else one may read the pool.
             self._schedule = None
+        with suppress(Empty):
+            while True:
+                self._results.get_nowait()
         self._results.put(DataError("The loader has been closed."))
 
     def _work(self) -> None:
@@ -94,12 +100,7 @@ class Prefetcher:
 
     def _next_task(self) -> Task | None:
         with self._schedule_lock:
-            # Built here, so that its memory belongs to the lane's stream, and is not an inference
-            # tensor when the caller is in `torch.inference_mode`.
-            if self._schedule is None:
-                threads, deliver = len(self._threads), self._results.put
-                self._schedule = Schedule(self._stages, *self.position, threads, deliver)
-            return self._schedule.next_task(self._taken)
+            return self._schedule.next_task(self._taken) if self._schedule else None
 
     def _wake_one(self) -> None:
         if self._wake_ups.empty():

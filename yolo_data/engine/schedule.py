@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Callable, NamedTuple
+from typing import Callable
 
-from yolo_data.engine.stages import Delivery, Stages
-from yolo_data.pixels import ImagePool, Lease, Vacancy
+from yolo_data.engine.decode_queue import DecodeQueue
+from yolo_data.engine.stages import Delivery, Prepared, Stages
+from yolo_data.engine.task import Task
+from yolo_data.pixels import ImagePool, Lease
 from yolo_data.plan import Samples
 from yolo_data.plan.epoch import MAX_BLOCK
-from yolo_data.render import Scene
-
-
-class Task(NamedTuple):
-    run: Callable[[], Any]  # Safe beside any other call.
-    finish: Callable[[Any], None]  # Takes the result. Like `next_task`, it needs the caller's lock.
 
 
 @dataclass(eq=False)
 class _Job:
-    """A batch on its way."""
+    """One or more consecutive batches on their way."""
 
-    number: int
+    first_batch: int  # Counted from the start of this schedule.
     samples: Samples
     lease: Lease
-    delivery: Delivery | None = None
-    parts_left: int = 1
+    deliveries: list[Delivery] = field(default_factory=list)
+    drawings_left: int = 1
 
 
 class Schedule:
@@ -46,42 +42,46 @@ class Schedule:
         deliver: Callable[[Delivery], None],
     ) -> None:
         self._stages, self._deliver = stages, deliver
-        batch_size = stages.share.batch_size
-        self._depth = max(3, -(-4 * threads // batch_size))  # Batches drawn ahead of the caller.
-        slot_count = _slot_count(stages, self._depth * batch_size)
-        self._max_jobs = self._depth + slot_count // batch_size
-        image_bytes = stages.decoder.stored_wh.prod(axis=1) * stages.decoder.channels
-        self._pool = ImagePool(image_bytes, slot_count, stages.lane)
+        batch_size, per_job = stages.share.batch_size, stages.renderer.batches_per_job
+        self._drawing_lead = per_job * max(3, -(-4 * threads // (per_job * batch_size)))  # Batches.
+        slot_count = _slot_count(stages, self._drawing_lead * batch_size)
+        self._decoding_lead = self._drawing_lead + slot_count // batch_size
+        image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
+        self._pool = ImagePool(image_bytes, slot_count, cache, stages.lane)
+        self._decodes = DecodeQueue(stages, self._pool)
         self._plans = stages.plan(epoch, step)
         self._next_plan = next(self._plans)
         self._is_pool_full = False
-        self._job_count = 0
-        self._vacancies: deque[Vacancy] = deque()
+        self._batches_admitted = 0
         self._awaiting_images: deque[_Job] = deque()
         self._in_progress: deque[_Job] = deque()
-        self._draws: deque[tuple[_Job, Scene, slice]] = deque()
+        self._drawings: deque[tuple[_Job, Callable[[], None]]] = deque()
 
     def next_task(self, taken: int) -> Task | None:
         """Return the most urgent task, given how many batches the caller has taken."""
-        while not self._draws:
-            job = self._awaiting_images[0] if self._awaiting_images else None
-            if job and job.number < taken + self._depth and self._pool.is_settled(job.lease):
-                self._in_progress.append(self._awaiting_images.popleft())
-                failures = self._pool.failures(job.lease)
-                prepare = partial(self._stages.prepare, job.samples, job.lease, failures)
-                return Task(prepare, partial(self._prepared, job))
-            if self._vacancies:
-                vacancy = self._vacancies.popleft()
-                return Task(
-                    partial(self._stages.decode, vacancy), partial(self._pool.settle, vacancy)
-                )
-            if self._is_pool_full or self._job_count >= taken + self._max_jobs:
-                return None
+        if self._drawings:
+            job, drawing = self._drawings.popleft()
+            return Task(partial(self._stages.draw, drawing), partial(self._drawn, job))
+        while True:
+            can_admit = (
+                not self._is_pool_full and self._batches_admitted < taken + self._decoding_lead
+            )
+            task = self._preparation(taken) or self._decodes.next_task(can_grow=can_admit)
+            if task or not can_admit:
+                return task
             self._admit()
-        job, scene, rows = self._draws.popleft()
-        assert job.delivery is not None
-        draw = partial(self._stages.draw, scene, job.delivery.batch, rows)
-        return Task(draw, partial(self._drawn, job))
+
+    def _preparation(self, taken: int) -> Task | None:
+        job = self._awaiting_images[0] if self._awaiting_images else None
+        if not job or job.first_batch >= taken + self._drawing_lead:
+            return None
+        if not self._pool.is_settled(job.lease):
+            return None
+        self._in_progress.append(self._awaiting_images.popleft())
+        prepare = partial(
+            self._stages.prepare, job.samples, job.lease, self._pool.failures(job.lease)
+        )
+        return Task(prepare, partial(self._prepared, job))
 
     def _admit(self) -> None:
         with self._stages.clock.running("plan"):
@@ -91,35 +91,32 @@ class Schedule:
                 self._is_pool_full = True
                 return
             lease, vacancies = granted
-            self._awaiting_images.append(_Job(self._job_count, samples, lease))
-            self._vacancies += vacancies
-            self._job_count += 1
+            self._awaiting_images.append(_Job(self._batches_admitted, samples, lease))
+            self._decodes.extend(vacancies)
+            self._batches_admitted += len(samples) // self._stages.share.batch_size
             self._next_plan = next(self._plans)
 
-    def _prepared(self, job: _Job, result: tuple[Delivery, Scene]) -> None:
-        job.delivery, scene = result
-        part_size = self._stages.renderer.samples_per_call
-        starts = range(0, len(job.samples), part_size)
-        job.parts_left = len(starts)
-        self._draws += [(job, scene, slice(start, start + part_size)) for start in starts]
+    def _prepared(self, job: _Job, prepared: Prepared) -> None:
+        job.deliveries, job.drawings_left = prepared.deliveries, len(prepared.drawings)
+        self._drawings += [(job, drawing) for drawing in prepared.drawings]
 
     def _drawn(self, job: _Job, _: None) -> None:
-        job.parts_left -= 1
-        if job.delivery and not job.parts_left:
-            job.delivery = replace(job.delivery, mark=self._stages.lane.mark())
+        job.drawings_left -= 1
+        if not job.drawings_left:
             self._pool.release(job.lease)
             self._is_pool_full = False
-        while self._in_progress and not self._in_progress[0].parts_left:
-            delivery = self._in_progress.popleft().delivery
-            assert delivery is not None
-            self._deliver(delivery)
+        while self._in_progress and not self._in_progress[0].drawings_left:
+            mark = self._stages.lane.mark()
+            for delivery in self._in_progress.popleft().deliveries:
+                self._deliver(delivery._replace(mark=mark))
 
 
 def _slot_count(stages: Stages, window: int) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
+    block = min(len(stages.index), MAX_BLOCK)
+    for_groups = min(2 * stages.gpu_decoder.group_size, 4 * block) if stages.gpu_decoder else 0
     if not stages.recipe.mosaic:
-        return window + stages.share.batch_size
+        return window + max(stages.share.batch_size, for_groups)
     # Inside a block, at most all its images are held. A window that spans blocks holds an image
     # for each of its samples, and the partners of those in the two blocks that it cuts.
-    block = min(len(stages.index), MAX_BLOCK)
-    return max(block + window, min(4 * window, window + 2 * block))
+    return max(block + window + for_groups, min(4 * window, window + 2 * block))

@@ -25,13 +25,15 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.record import Index
 
 FORMAT_VERSION = 1  # Raise it when the layout or any rule for reading a dataset changes.
+PATTERN = "index/*.v*.npy"
+PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
 _ARRAYS = ("path_bytes", "path_offsets", "image_wh", "orientations", "box_rows", "box_offsets")
 _CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
 
 
 def cache_file(folder: Path, source: Source) -> Path:
     name = hashlib.sha256(ascii(source).encode()).hexdigest()[:24]
-    return folder / "labels" / f"{name}.v{FORMAT_VERSION}.npy"
+    return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
 def listing_key(listing: Listing) -> str:
@@ -76,6 +78,11 @@ def load_cached(file: Path, key: str | None) -> Index | None:
         )
     except Exception:  # Whatever is wrong with a cache, the remedy is to rebuild it.
         return None
+
+
+def origin_of(file: Path) -> str:
+    """Name a cache file's dataset. If it is damaged, numpy's or json's error passes through."""
+    return str(json.loads(np.load(file, allow_pickle=False).tobytes())["origin"])
 
 
 def save_cached(file: Path, key: str, index: Index) -> None:

@@ -9,7 +9,7 @@ from yolo_data.index import Index
 from yolo_data.letterbox import fitted_wh
 from yolo_data.pixels.shrink import shrink
 
-_JPEG_START = b"\xff\xd8"
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
     1: {
         8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
@@ -26,7 +26,7 @@ _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is
 }
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
 # For each EXIF orientation: whether the file's rows are columns, then the steps along y and x.
-_TURNS = {
+TURNS = {
     1: (False, 1, 1),
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -44,23 +44,23 @@ class UndecodableError(Exception):
 
 class HostDecoder:
     def __init__(self, index: Index, image_size: int, channels: int) -> None:
-        self.index, self.channels = index, channels
+        self.index, self.image_size, self.channels = index, image_size, channels
         # (N, 2). A small image stays as it is, since the warp enlarges it at no cost.
-        fitted = fitted_wh(index.image_wh.astype(np.float64), image_size).astype(np.int64)
+        fitted = fitted_wh(index.image_wh, image_size)
         self.stored_wh = np.minimum(index.image_wh, fitted)
+        self.stored_bytes = self.stored_wh.prod(axis=1) * channels
         if (fitted < index.image_wh).any():  # Compile now, and not later on a thread.
             shrink(np.zeros((1, 1, 1), np.uint8), 1.0, 1.0, np.empty((1, 1, 1), np.uint8))
 
-    def decode(self, image_id: int, out: np.ndarray) -> None:
+    def decode(self, image_id: int, data: bytes, out: np.ndarray) -> None:
         """Fill flat uint8 `out` with the (H, W, C) BGR or grey image, or raise UndecodableError."""
-        swaps, step_y, step_x = _TURNS[self.index.orientations[image_id]]
+        swaps, step_y, step_x = TURNS[self.index.orientations[image_id]]
         file_width, file_height = self.index.image_wh[image_id, :: -1 if swaps else 1].tolist()
         upright = out.reshape(*self.stored_wh[image_id, ::-1], self.channels)
         height, width = upright.shape[1::-1] if swaps else upright.shape[:2]
 
-        data = self._read(image_id)
         spare = min(file_width / width, file_height / height) / _OVERSAMPLING
-        reduction = next((k for k in (8, 4, 2) if k <= spare and data.startswith(_JPEG_START)), 1)
+        reduction = next((k for k in (8, 4, 2) if k <= spare and data.startswith(JPEG_START)), 1)
         image = _decoded(data, _FLAGS[self.channels][reduction])
         extent_x, extent_y = file_width / reduction, file_height / reduction
         if image.shape[:2] != (np.ceil(extent_y), np.ceil(extent_x)):
@@ -71,7 +71,7 @@ class HostDecoder:
         image = image[::step_y, ::step_x]
         upright[...] = image.transpose(1, 0, 2) if swaps else image
 
-    def _read(self, image_id: int) -> bytes:
+    def read(self, image_id: int) -> bytes:
         try:
             with open(self.index.path(image_id), "rb", buffering=0) as file:
                 return file.read()
@@ -80,13 +80,22 @@ class HostDecoder:
 
 
 def _decoded(data: bytes, flags: int) -> np.ndarray:
+    image = _by_opencv(data, flags)
+    if image is None and data.startswith(JPEG_START):
+        # Some cameras leave out the end marker. No pixel is missing if extra bytes change none.
+        closed, padded = (_by_opencv(data + extra + JPEG_END, flags) for extra in (b"", b"Z" * 16))
+        if closed is not None and padded is not None and np.array_equal(closed, padded):
+            image = closed
+    if image is None:
+        raise UndecodableError("it is damaged, cut short or of an unsupported kind")
+    return np.atleast_3d(image)
+
+
+def _by_opencv(data: bytes, flags: int) -> np.ndarray | None:
     # The index's orientation is the one rule: OpenCV's own differs by format and by version.
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     except cv2.error as error:
         if error.code == cv2.Error.StsNoMem:
             raise
-        image = None
-    if image is None:
-        raise UndecodableError("it is damaged or cut short")
-    return np.atleast_3d(image)
+        return None

@@ -9,87 +9,113 @@ import numpy as np
 import torch
 
 from yolo_data.lanes import Lane
+from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
 
-_NO_SLOT = -1
-_READ_PAST_END = 8  # Renderers may load this many bytes after an image.
+_NOWHERE = -1
 _ALIGNMENT = 64
 
 
 class Vacancy(NamedTuple):
-    """A slot that waits for its image to be decoded."""
+    """A place that waits for its image to be decoded."""
 
     image_id: int
-    slot: int
-    memory: torch.Tensor  # Flat uint8, of exactly the image's size.
+    place: int
+    allocation: torch.Tensor  # Flat uint8. Slicing it is slow, so that waits until it is needed.
+    start: int
+    stop: int
+
+    @property
+    def memory(self) -> torch.Tensor:
+        return self.allocation[self.start : self.stop]
+
+    @property
+    def address(self) -> int:
+        return self.allocation.data_ptr() + self.start
 
 
 @dataclass(frozen=True, eq=False)
 class Lease:
-    """A batch's hold on its images. Their slots are not reused before it is released."""
+    """A job's hold on its images. Their slots are not reused before it is released."""
 
-    slots: np.ndarray  # (n,) int64, each once
+    places: np.ndarray  # (n,) int64, of each real tile
+    slots: np.ndarray  # (m,) int64, those places that are slots, each once
     addresses: np.ndarray  # (B, T) int64, of each tile's image, or 0
 
 
 class ImagePool:
-    """Equal slots in one allocation, so that memory is bounded and cannot fragment.
+    """Gives each image a place: its own in the cache, or else a slot that is later reused.
 
-    It is not thread-safe: one lock must cover all calls. Images may be written outside it.
+    Slots are equal parts of one allocation, so that memory is bounded and cannot fragment. Their
+    places are numbered after the cache's. One lock must cover all calls, but not the decoding.
     """
 
-    def __init__(self, image_bytes: np.ndarray, slot_count: int, lane: Lane) -> None:
-        self._image_bytes = image_bytes
-        self._slot_bytes = -(-(int(image_bytes.max()) + _READ_PAST_END) // _ALIGNMENT) * _ALIGNMENT
-        self._memory = lane.allocate(slot_count * self._slot_bytes)
+    def __init__(
+        self, image_bytes: np.ndarray, slot_count: int, cache: MemoryCache, lane: Lane
+    ) -> None:
+        cached = self._cached_count = cache.count
+        slot_count *= cached < len(image_bytes)
+        slot_bytes = -(-(int(image_bytes.max()) + READ_PAST_END) // _ALIGNMENT) * _ALIGNMENT
+        self._image_bytes, self._is_filled = image_bytes, cache.is_filled
+        self._allocations = (cache.memory, lane.allocate(slot_count * slot_bytes))
+        starts = (cache.offsets[:cached], np.arange(slot_count) * slot_bytes)
+        self._starts = np.concatenate(starts)
+        self._addresses = np.concatenate(
+            [memory.data_ptr() + start for memory, start in zip(self._allocations, starts)]
+        )
+        self._place_of_image = np.full(len(image_bytes), _NOWHERE, np.int64)
+        self._place_of_image[:cached] = np.arange(cached)
         # A stack, so that a slot that is never needed is never touched, and takes no real memory.
-        self._free = list(reversed(range(slot_count)))
-        self._slot_of_image = np.full(len(image_bytes), _NO_SLOT, np.int64)
-        self._holds = np.zeros(slot_count, np.int64)  # Leases, and 1 while the plan wants more.
-        self._is_settled = np.zeros(slot_count, bool)
-        self._failures: dict[int, tuple[int, str]] = {}  # Image and reason, by slot.
+        self._free = list(reversed(range(cached, cached + slot_count)))
+        self._holds = np.zeros(cached + slot_count, np.int64)  # Leases, and 1 for the plan.
+        self._is_awaited = np.zeros(cached + slot_count, bool)
+        self._failures: dict[int, tuple[int, str]] = {}  # Image and reason, by place.
 
     def lease(
         self, image_ids: np.ndarray, is_last_use: np.ndarray
     ) -> tuple[Lease, list[Vacancy]] | None:
-        """Find slots for a batch's (B, T) tiles, or return None if there is no room yet."""
-        is_real = image_ids >= 0
-        tiles = image_ids[is_real]
-        # A batch may use an image in two blocks. Its last tile says whether it is needed again.
-        ids, places_from_end = np.unique(tiles[::-1], return_index=True)
-        finished = ids[is_last_use[is_real][-1 - places_from_end]]
-        absent = ids[self._slot_of_image[ids] == _NO_SLOT]
+        """Find places for (B, T) tiles, or return None if there is no room yet."""
+        is_real, needs_slot = image_ids >= 0, image_ids >= self._cached_count
+        # The tiles may use an image in two blocks. The last says whether it is needed again.
+        ids, from_end = np.unique(image_ids[needs_slot][::-1], return_index=True)
+        finished = ids[is_last_use[needs_slot][-1 - from_end]]
+        absent = ids[self._place_of_image[ids] == _NOWHERE]
         if len(absent) > len(self._free):
             return None
-        vacancies = [self._vacancy(image_id) for image_id in absent.tolist()]
+        self._place_of_image[absent] = [self._free.pop() for _ in absent]
+        self._holds[self._place_of_image[absent]] = 1
+        cached = image_ids[is_real & ~needs_slot]
+        unfilled = {*cached[~self._is_filled[cached] & ~self._is_awaited[cached]].tolist()}
+        vacancies = [self._vacancy(image_id) for image_id in (*unfilled, *absent.tolist())]
 
-        slots = self._slot_of_image[ids]
-        addresses = self._memory.data_ptr() + self._slot_of_image[image_ids] * self._slot_bytes
+        places, slots = self._place_of_image[image_ids], self._place_of_image[ids]
         self._holds[slots] += 1
-        self._holds[self._slot_of_image[finished]] -= 1
-        self._slot_of_image[finished] = _NO_SLOT
-        return Lease(slots, addresses * is_real), vacancies
+        self._holds[self._place_of_image[finished]] -= 1
+        self._place_of_image[finished] = _NOWHERE
+        return Lease(places[is_real], slots, self._addresses[places] * is_real), vacancies
 
-    def settle(self, vacancy: Vacancy, failure: str | None) -> None:
+    def settle(self, vacancy: Vacancy, failure: str | None = None) -> None:
         """Record that an image has been decoded, or why it could not be."""
-        self._is_settled[vacancy.slot] = True
+        self._is_awaited[vacancy.place] = False
         if failure is not None:
-            self._failures[vacancy.slot] = (vacancy.image_id, failure)
+            self._failures[vacancy.place] = (vacancy.image_id, failure)
+        elif vacancy.place < self._cached_count:
+            self._is_filled[vacancy.place] = True
 
     def is_settled(self, lease: Lease) -> bool:
-        return bool(self._is_settled[lease.slots].all())
+        return not self._is_awaited[lease.places].any()
 
     def failures(self, lease: Lease) -> dict[int, str]:
         """Return the reason for each image of a settled lease that could not be decoded."""
-        slots = self._failures.keys() & lease.slots.tolist() if self._failures else ()
-        return dict(self._failures[slot] for slot in slots)
+        places = self._failures.keys() & lease.places.tolist() if self._failures else ()
+        return dict(self._failures[place] for place in places)
 
     def release(self, lease: Lease) -> None:
         self._holds[lease.slots] -= 1
         self._free += lease.slots[self._holds[lease.slots] == 0].tolist()
 
     def _vacancy(self, image_id: int) -> Vacancy:
-        slot = self._slot_of_image[image_id] = self._free.pop()
-        self._holds[slot], self._is_settled[slot] = 1, False
-        self._failures.pop(slot, None)
-        start = slot * self._slot_bytes
-        return Vacancy(image_id, slot, self._memory[start : start + self._image_bytes[image_id]])
+        place = self._place_of_image.item(image_id)
+        self._is_awaited[place] = True
+        self._failures.pop(place, None)
+        allocation, start = self._allocations[place >= self._cached_count], self._starts.item(place)
+        return Vacancy(image_id, place, allocation, start, start + self._image_bytes.item(image_id))

@@ -33,18 +33,27 @@ class EpochShare:
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedBatch:
+class PlannedBatches:
+    """Consecutive whole batches of one epoch."""
+
     samples: Samples
     is_last_use: np.ndarray  # (B, T) bool: no later tile of the same block needs this image
 
 
 def planned_batches(
-    image_wh: np.ndarray, recipe: Recipe, share: EpochShare, seed: int, epoch: int, step: int
-) -> Iterator[PlannedBatch]:
+    image_wh: np.ndarray,
+    recipe: Recipe,
+    share: EpochShare,
+    seed: int,
+    epoch: int,
+    step: int,
+    at_a_time: int = 1,
+) -> Iterator[PlannedBatches]:
     """Yield a rank's batches from `step` of `epoch` onwards, through every later epoch."""
     while True:
         start, stop = share.position(step), share.position(share.steps)
-        yield from _cut(_runs(image_wh, recipe, seed, epoch, start, stop), share.batch_size)
+        runs = _runs(image_wh, recipe, seed, epoch, start, stop)
+        yield from _cut(runs, at_a_time * share.batch_size)
         epoch, step = epoch + 1, 0
 
 
@@ -85,10 +94,10 @@ def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndar
     return leaders[places % len(leaders)]
 
 
-def _cut(runs: Iterator[Samples], batch_size: int) -> Iterator[PlannedBatch]:
+def _cut(runs: Iterator[Samples], length: int) -> Iterator[PlannedBatches]:
     parts: list[Samples] = []
     flags: list[np.ndarray] = []
-    room = batch_size
+    room = length
     for run in runs:
         is_last_use = _last_uses(run.image_ids)
         start = 0
@@ -98,8 +107,10 @@ def _cut(runs: Iterator[Samples], batch_size: int) -> Iterator[PlannedBatch]:
             flags.append(is_last_use[rows])
             start, room = rows.stop, room - len(parts[-1])
             if not room:
-                yield PlannedBatch(Samples.joined(parts), np.concatenate(flags))
-                parts, flags, room = [], [], batch_size
+                yield PlannedBatches(Samples.joined(parts), np.concatenate(flags))
+                parts, flags, room = [], [], length
+    if parts:
+        yield PlannedBatches(Samples.joined(parts), np.concatenate(flags))
 
 
 def _last_uses(image_ids: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def plan_samples(
 ) -> Samples:
     """Plan one sample for each row of (B, T) `image_ids`, given all images' (N, 2) sizes."""
     count, size, strengths = len(image_ids), recipe.image_size, recipe.augmentation
-    tile_wh = fitted_wh(image_wh[image_ids].astype(np.float64), size)
+    tile_wh = fitted_wh(image_wh[image_ids], size).astype(np.float64)
     if strengths and recipe.mosaic:
         canvas_size = 2 * size
         jitter = draws.symmetric(Stream.MOSAIC_CENTRE, count, 1, 2) * strengths.mosaic_jitter

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
+from functools import partial
+from typing import Callable, Sequence
 
 import numpy as np
 import torch
@@ -32,8 +34,10 @@ class _Loan:
 
 
 class CpuRenderer:
+    batches_per_job = 1
+
     def __init__(self, image_format: ImageFormat) -> None:
-        self.samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
+        self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
         self._shape = image_format.shape
         self._dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
         self._spares: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
@@ -49,8 +53,15 @@ class CpuRenderer:
             buffer = np.empty(self._shape, self._dtype)
         return torch.from_numpy(np.asarray(_Loan(buffer, self._spares)))
 
-    def draw(self, scene: Scene, out: torch.Tensor) -> None:
-        array = out.numpy()
+    def free_memory(self) -> None:
+        self._spares = deque(maxlen=_SPARE_BUFFERS)  # Loans know only the old one, and weakly.
+
+    def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
+        (images,), step = batches, self._samples_per_call
+        parts = (slice(start, start + step) for start in range(0, len(images), step))
+        return [partial(self._draw, scene.part(rows), images.numpy()[rows]) for rows in parts]
+
+    def _draw(self, scene: Scene, array: np.ndarray) -> None:
         if array.dtype == np.uint8:
             draw_samples(*scene, FILL, array)
         else:

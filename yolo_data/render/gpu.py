@@ -2,43 +2,50 @@
 
 from __future__ import annotations
 
-import threading
+from functools import partial
+from typing import Callable, Sequence
 
 import numpy as np
 import torch
 
-from yolo_data.lanes import Lane
+from yolo_data.lanes import LAUNCH_LOCK, Lane
 from yolo_data.letterbox import FILL
 from yolo_data.render.renderer import ImageFormat
 from yolo_data.render.scene import Scene
 
 PIXELS_PER_PROGRAM = 512
-_LAUNCH_LOCK = threading.Lock()  # Triton compiles at the first launch, and not thread-safely.
+_SAMPLES_PER_JOB = 64  # With fewer, the host's work for each job limits a fast GPU.
 
 
 class TritonRenderer:
     def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
         from yolo_data.render.gpu_kernel import draw_batch  # Triton is optional, and slow to load.
 
-        self.samples_per_call = image_format.batch_size
+        self.batches_per_job = max(_SAMPLES_PER_JOB // image_format.batch_size, 1)
         self._kernel, self._format, self._lane = draw_batch, image_format, lane
 
     def new_images(self) -> torch.Tensor:
         return torch.empty(self._format.shape, dtype=self._format.dtype, device=self._lane.device)
 
-    def draw(self, scene: Scene, out: torch.Tensor) -> None:
-        count, tile_count = scene.addresses.shape
+    def free_memory(self) -> None:
+        pass  # Torch's allocator keeps the spare memory.
+
+    def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
+        return [partial(self.launch, *self.tables(scene), batches)]
+
+    def tables(self, scene: Scene) -> tuple[torch.Tensor, torch.Tensor]:
+        """Upload a scene in the form that the kernel reads."""
         tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
         columns = (scene.canvas_from_pixel, scene.gains, tiles)
-        table = np.hstack([column.reshape(count, -1) for column in columns]).astype(np.float32)
-        tensors = self._lane.upload(table), self._lane.upload(scene.addresses), out
-        grid = (count * -(-(self._format.size**2) // PIXELS_PER_PROGRAM),)
-        with _LAUNCH_LOCK:
-            self._kernel[grid](
-                *tensors,
-                SIZE=self._format.size,
-                CHANNELS=self._format.channels,
-                TILES=tile_count,
-                FILL=FILL,
-                BLOCK=PIXELS_PER_PROGRAM,
-            )
+        table = np.hstack([column.reshape(len(tiles), -1) for column in columns])
+        return self._lane.upload(table.astype(np.float32)), self._lane.upload(scene.addresses)
+
+    def launch(
+        self, table: torch.Tensor, addresses: torch.Tensor, batches: Sequence[torch.Tensor]
+    ) -> None:
+        batch_size, size = self._format.batch_size, self._format.size
+        kernel = self._kernel[(batch_size * -(-(size**2) // PIXELS_PER_PROGRAM),)]
+        constants = (size, self._format.channels, addresses.shape[1], FILL, PIXELS_PER_PROGRAM)
+        with LAUNCH_LOCK:
+            for number, images in enumerate(batches):
+                kernel(table, addresses, number * batch_size, images, *constants)

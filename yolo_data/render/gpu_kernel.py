@@ -7,10 +7,11 @@ import triton
 import triton.language as tl
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["first_row"])
 def draw_batch(
     table,  # (B, 12 + 10 T) float32: matrix and gains; then window, scale, shift, size of each tile
     addresses,  # (B, T) int64
+    first_row,  # Where this batch starts in those two.
     out,  # (B, CHANNELS, SIZE, SIZE)
     SIZE: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -22,7 +23,8 @@ def draw_batch(
     sample = tl.program_id(0) // programs_per_sample
     pixel = tl.program_id(0) % programs_per_sample * BLOCK + tl.arange(0, BLOCK)
     x, y = (pixel % SIZE).to(tl.float32), (pixel // SIZE).to(tl.float32)
-    row = table + sample * (12 + 10 * TILES)
+    row = table + (first_row + sample) * (12 + 10 * TILES)
+    tile_addresses = addresses + (first_row + sample) * TILES
     depth = _dot(row + 6, x, y)
     canvas_x, canvas_y = _dot(row, x, y) / depth, _dot(row + 3, x, y) / depth
 
@@ -37,7 +39,7 @@ def draw_batch(
         v = tl.where(inside, canvas_y * tl.load(tile + 5) + tl.load(tile + 7), v)
         width = tl.where(inside, tl.load(tile + 8), width)
         height = tl.where(inside, tl.load(tile + 9), height)
-        address = tl.where(inside, tl.load(addresses + sample * TILES + number), address)
+        address = tl.where(inside, tl.load(tile_addresses + number), address)
 
     u, v = _clamped(u, width - 1), _clamped(v, height - 1)
     left, top = u.to(tl.int32), v.to(tl.int32)

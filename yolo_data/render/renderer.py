@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Callable, Protocol, Sequence
 
 import torch
 from yacs.config import CfgNode
@@ -31,10 +31,13 @@ class ImageFormat:
 
 
 class Renderer(Protocol):
-    samples_per_call: int  # How finely to share a batch among threads.
+    batches_per_job: int  # How many to prepare together, to spread the fixed cost of doing so.
 
     def new_images(self) -> torch.Tensor:
         """Return memory for a batch, which nothing else refers to."""
 
-    def draw(self, scene: Scene, out: torch.Tensor) -> None:
-        """Draw each sample of `scene` into the same row of `out`. Threads may call it at once."""
+    def free_memory(self) -> None:
+        """Let go of what is kept for later batches."""
+
+    def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
+        """Return calls that together draw `scene` into `batches`. They may run at once."""

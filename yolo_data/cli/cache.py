@@ -1,0 +1,133 @@
+"""Build, list or clear the caches on disk."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import shutil
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+import numpy as np
+from yacs.config import CfgNode
+
+from yolo_data.cache_folder import cache_folder
+from yolo_data.cli import options
+from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.cores import usable_cores
+from yolo_data.errors import DataError, warn
+from yolo_data.index import Index, locate, open_index
+from yolo_data.index import cache as label_cache
+from yolo_data.lanes import HostLane
+from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
+from yolo_data.pixels.budget import disk_bytes
+from yolo_data.pixels.caches import open_caches
+from yolo_data.progress import map_with_progress
+
+_SPLITS = {"train": "train", "test": "val"}
+_UNREADABLE = (OSError, EOFError, ValueError, KeyError, TypeError)
+
+
+class _Entry(NamedTuple):
+    path: Path
+    kind: str
+    origin: str = ""
+    remark: str = ""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=("build", "list", "clear"))
+    options.add_data_options(parser, DEFAULT_CONFIG)
+    parser.add_argument("--mode", choices=tuple(_SPLITS), help="default: both splits")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    cfg = options.config_from(arguments)
+    origins = None if arguments.data is None else _origins(arguments, cfg)
+    if arguments.action == "build":
+        if origins is None:
+            raise DataError("Name the dataset to cache with --data.")
+        for mode in origins:
+            _build(open_index(arguments.data, _SPLITS[mode], cfg), cfg, mode)
+    folders = dict.fromkeys(cache_folder(cfg.dataset[mode].cache_path) for mode in _SPLITS)
+    entries = [
+        entry
+        for folder in folders
+        for entry in _entries(folder)
+        if origins is None or entry.origin in origins.values()
+    ]
+    total = 0
+    for entry in entries:
+        size = sum(map(disk_bytes, entry.path.rglob("*") if entry.path.is_dir() else [entry.path]))
+        print(f"{entry.kind:<10}{size / 1e6:>10.1f} MB  {entry.origin}{entry.remark}")
+        total += size
+        if arguments.action == "clear":
+            _remove(entry.path)
+    verb = "Removed" if arguments.action == "clear" else "Found"
+    print(f"{verb} {len(entries)} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
+
+
+def _origins(arguments: argparse.Namespace, cfg: CfgNode) -> dict[str, str]:
+    """Name the dataset's splits, by mode. Unless one was asked for, either may be missing."""
+    origins, errors = {}, []
+    for mode in [arguments.mode] if arguments.mode else _SPLITS:
+        try:
+            origins[mode] = locate(arguments.data, _SPLITS[mode], cfg.dataset).origin
+        except DataError as error:
+            errors.append(error)
+    if not origins:
+        raise errors[0]
+    for problem in errors:
+        warn(str(problem))
+    return origins
+
+
+def _build(index: Index, cfg: CfgNode, mode: str) -> None:
+    cfg.dataset[mode].cache_data = "disk"
+    decoder = HostDecoder(index, cfg.model.image_size, cfg.model.input_channels)
+    store = open_caches(cfg.dataset, mode == "train", decoder, HostLane()).store
+    if store is None:
+        raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
+
+    def add(image_id: int) -> None:
+        image = np.empty(decoder.stored_bytes[image_id], np.uint8)
+        try:
+            if image_id < store.count and not store.load(image_id, image):
+                decoder.decode(image_id, decoder.read(image_id), image)
+                store.save(image_id, image)
+        except UndecodableError as error:
+            warn(f"{index.path(image_id)} cannot be decoded: {error}.")
+
+    planned = store.count
+    for _ in map_with_progress(add, range(planned), usable_cores(), "Caching"):
+        pass
+    if store.count < planned:
+        raise DataError("The cache is not complete. Make room, and build it again to go on.")
+
+
+def _entries(folder: Path) -> Iterator[_Entry]:
+    """Match only our own names, since `cache_path` may be a folder that holds other files."""
+    for file in sorted(folder.glob(label_cache.PATTERN)):
+        entry = _Entry(file, "labels", remark="unreadable")
+        with contextlib.suppress(*_UNREADABLE):
+            entry = _Entry(file, "labels", label_cache.origin_of(file))
+        yield entry
+    for file in sorted(folder.glob(disk_cache.PATTERN)):
+        entry = _Entry(file, "pixels", remark="unreadable")
+        with contextlib.suppress(*_UNREADABLE):
+            origin, size, held, images = disk_cache.contents_of(file)
+            entry = _Entry(file, "pixels", origin, f": {held} of {images} images at {size} px")
+        yield entry
+    for kind, pattern in (
+        ("partial", label_cache.PARTIAL_PATTERN),
+        ("synthetic", "synthetic/*.v*"),
+    ):
+        for path in sorted(folder.glob(pattern)):
+            yield _Entry(path, kind, remark=path.name)
+
+
+def _remove(path: Path) -> None:
+    try:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    except OSError as error:
+        raise DataError(f"Cannot remove {path}: {error.strerror}.") from None

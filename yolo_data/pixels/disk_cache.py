@@ -1,0 +1,130 @@
+"""Decoded images in one sparse file, which ranks and later runs share.
+
+The file is a JSON header, a record for each image, and then the images. A record holds a stamp of
+the image's file and a checksum of its pixels, and is trusted only if both match. So a kill, a power
+cut or a race leaves at worst an image to decode again, and no process needs a lock.
+
+It is read and written by offset, and not mapped: a full disk is then an error and not a SIGBUS.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_data.errors import warn
+from yolo_data.pixels.decoder import HostDecoder
+
+FORMAT_VERSION = 1  # Raise it when the layout, or the pixels that a file decodes to, change.
+PATTERN = "pixels/*.v*.pixels"
+_HEADER_BYTES = 4096
+_RECORD = struct.Struct("<qqqq")  # Size, modification time, change time, checksum.
+
+
+class Contents(NamedTuple):
+    origin: str
+    image_size: int
+    held: int  # Images that have been written.
+    images: int
+
+
+def cache_file(folder: Path, decoder: HostDecoder) -> Path:
+    """Name a file after its dataset and settings, and then after where it puts each image."""
+    index = decoder.index
+    owner = ascii((index.origin, decoder.image_size, decoder.channels)).encode()
+    layout = index.path_bytes.tobytes() + decoder.stored_wh.tobytes()
+    names = (hashlib.sha256(part).hexdigest()[:16] for part in (owner, layout))
+    return folder / "pixels" / f"{'-'.join(names)}.v{FORMAT_VERSION}.pixels"
+
+
+def contents_of(file: Path) -> Contents:
+    """Describe a cache file. Raises OSError, ValueError or KeyError if it is not one."""
+    with open(file, "rb") as stream:
+        header = json.loads(stream.read(_HEADER_BYTES))
+        records = _RECORD.iter_unpack(stream.read(header["images"] * _RECORD.size))
+        held = sum(size > 0 for size, *_ in records)
+    return Contents(header["origin"], header["image_size"], held, header["images"])
+
+
+class DiskCache:
+    """A Store. It writes only the first `count` images, and reads any that it holds."""
+
+    def __init__(self, file: Path, decoder: HostDecoder, count: int) -> None:
+        """Open or create `file`. Raises OSError if that cannot be done."""
+        self.count, self.file, self._index = count, file, decoder.index
+        image_count = len(decoder.index)
+        self._offsets = np.cumsum(np.append(_record_offset(image_count), decoder.stored_bytes))
+        self._checksums = np.full(image_count, -1)  # So that pixels are checked once in a run.
+        self._stamps: dict[int, tuple[int, int, int]] = {}  # Taken at a miss, before the decoding.
+
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for outdated in file.parent.glob(f"{file.name.split('-')[0]}-*.v{FORMAT_VERSION}.pixels"):
+            if outdated != file:
+                outdated.unlink(missing_ok=True)
+        file.touch()
+        # Closed when the last thread that may use it lets go, so its number cannot be reused early.
+        self._stream = open(file, "r+b", buffering=0)  # noqa: SIM115
+        header = {
+            "version": FORMAT_VERSION,
+            "origin": decoder.index.origin[:300],
+            "image_size": decoder.image_size,
+            "channels": decoder.channels,
+            "images": image_count,
+        }
+        # Every process writes the same header, so they may all do it at once.
+        self._write(json.dumps(header).encode().ljust(_HEADER_BYTES), 0)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):
+            self._stream.close()
+
+    def load(self, image_id: int, out: np.ndarray) -> bool:
+        try:
+            stat = os.stat(self._index.path(image_id))
+            stamp = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            is_hit = self._read(image_id, stamp, out)
+        except OSError:
+            return False
+        if not is_hit and image_id < self.count:
+            self._stamps[image_id] = stamp
+        return is_hit
+
+    def save(self, image_id: int, image: np.ndarray) -> None:
+        stamp = self._stamps.pop(image_id, None)
+        if stamp is None or image_id >= self.count:
+            return
+        try:
+            self._write(image.data, int(self._offsets[image_id]))
+            self._write(_RECORD.pack(*stamp, zlib.crc32(image.data)), _record_offset(image_id))
+        except OSError as error:
+            was_writing, self.count = self.count > 0, 0
+            if was_writing:
+                warn(f"Cannot add to {self.file} ({error.strerror}). It keeps what it holds.")
+
+    def _read(self, image_id: int, stamp: tuple[int, int, int], out: np.ndarray) -> bool:
+        number = self._stream.fileno()
+        packed = os.pread(number, _RECORD.size, _record_offset(image_id))
+        record = _RECORD.unpack(packed.ljust(_RECORD.size, b"\0"))
+        if record[:3] != stamp or os.preadv(number, [out.data], self._offsets[image_id]) < len(out):
+            return False
+        if self._checksums[image_id] != record[3]:
+            self._checksums[image_id] = zlib.crc32(out.data)
+        return bool(self._checksums[image_id] == record[3])
+
+    def _write(self, data: bytes | memoryview, offset: int) -> None:
+        rest = memoryview(data)
+        while rest:  # A write that fills the disk is short, and only the next one fails.
+            written = os.pwrite(self._stream.fileno(), rest, offset)
+            rest, offset = rest[written:], offset + written
+
+
+def _record_offset(image_id: int) -> int:
+    return _HEADER_BYTES + image_id * _RECORD.size

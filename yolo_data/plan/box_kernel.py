@@ -1,0 +1,118 @@
+"""The loop that carries boxes from their images to the output, and filters them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from yolo_data import jit
+
+_HORIZON = 1e-6  # A point with less depth than this lies at infinity, or behind the viewer.
+_SMALLEST_SIDE = 1e-20  # So that a real row's width is above 0 as a float32 too.
+
+
+@jit.compiled
+def carry_boxes(
+    image_ids: np.ndarray,
+    placed: np.ndarray,
+    windows: np.ndarray,
+    output_from_canvas: np.ndarray,
+    zoom: np.ndarray,
+    box_rows: np.ndarray,
+    box_offsets: np.ndarray,
+    size: int,
+    limits: tuple[float, float, float],
+    out: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Write the boxes of Samples to (M, 5) `out`, and how many each sample kept to (B,) `counts`.
+
+    A row is class, cx, cy, w, h, as fractions of the output. `limits` are the filter's shortest
+    side, largest aspect and least visible share.
+    """
+    min_side, max_aspect, min_visible = limits
+    kept = 0
+    for sample in range(len(image_ids)):
+        kept_before = kept
+        for tile in range(image_ids.shape[1]):
+            image = image_ids[sample, tile]
+            if image < 0:
+                continue
+            for row in range(box_offsets[image], box_offsets[image + 1]):
+                x0, x1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 0)
+                y0, y1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 1)
+                whole_area = (x1 - x0) * (y1 - y0) * zoom[sample] ** 2
+                left, top, right, bottom = _hull(output_from_canvas, sample, x0, y0, x1, y1)
+                left, top = max(left, 0.0), max(top, 0.0)
+                width, height = min(right, size) - left, min(bottom, size) - top
+                short, long = min(width, height), max(width, height)
+                if (
+                    whole_area > 0  # Else the canvas's edge left a line, which may have a hull.
+                    and short > max(min_side, _SMALLEST_SIDE)
+                    and long < max_aspect * short
+                    and width * height > min_visible * whole_area
+                ):
+                    out[kept, 0] = box_rows[row, 0]
+                    out[kept, 1], out[kept, 2] = (
+                        (left + width / 2) / size,
+                        (top + height / 2) / size,
+                    )
+                    out[kept, 3], out[kept, 4] = width / size, height / size
+                    kept += 1
+        counts[sample] = kept - kept_before
+
+
+@jit.inlined
+def _on_canvas(
+    box_rows: np.ndarray,
+    row: int,
+    placed: np.ndarray,
+    windows: np.ndarray,
+    sample: int,
+    tile: int,
+    axis: int,
+) -> tuple[float, float]:
+    """Return a box's near and far edge along one axis, clipped to its image's window."""
+    origin = placed[sample, tile, axis]
+    extent = placed[sample, tile, axis + 2] - origin
+    centre, half = origin + box_rows[row, 1 + axis] * extent, box_rows[row, 3 + axis] * extent / 2
+    low, high = windows[sample, tile, axis], windows[sample, tile, axis + 2]
+    return min(max(centre - half, low), high), min(max(centre + half, low), high)
+
+
+@jit.inlined
+def _hull(
+    matrices: np.ndarray, sample: int, x0: float, y0: float, x1: float, y1: float
+) -> tuple[float, float, float, float]:
+    """Return the upright hull of a warped rectangle, or an empty one if none of it can be seen.
+
+    A corner behind the viewer would be mirrored back into the picture by its negative depth. So
+    the outline is cut where it crosses the horizon.
+    """
+    hull = (np.inf, np.inf, -np.inf, -np.inf)
+    last_x, last_y, last_depth = _warped(matrices, sample, x0, y1)
+    for corner_x, corner_y in ((x0, y0), (x1, y0), (x1, y1), (x0, y1)):
+        x, y, depth = _warped(matrices, sample, corner_x, corner_y)
+        if depth >= _HORIZON:
+            hull = _including(hull, x / depth, y / depth)
+        if (depth >= _HORIZON) != (last_depth >= _HORIZON):
+            share = (_HORIZON - depth) / (last_depth - depth)
+            crossing_x, crossing_y = x + (last_x - x) * share, y + (last_y - y) * share
+            hull = _including(hull, crossing_x / _HORIZON, crossing_y / _HORIZON)
+        last_x, last_y, last_depth = x, y, depth
+    return hull
+
+
+@jit.inlined
+def _warped(matrices: np.ndarray, sample: int, x: float, y: float) -> tuple[float, float, float]:
+    return (
+        matrices[sample, 0, 0] * x + matrices[sample, 0, 1] * y + matrices[sample, 0, 2],
+        matrices[sample, 1, 0] * x + matrices[sample, 1, 1] * y + matrices[sample, 1, 2],
+        matrices[sample, 2, 0] * x + matrices[sample, 2, 1] * y + matrices[sample, 2, 2],
+    )
+
+
+@jit.inlined
+def _including(
+    hull: tuple[float, float, float, float], x: float, y: float
+) -> tuple[float, float, float, float]:
+    return min(hull[0], x), min(hull[1], y), max(hull[2], x), max(hull[3], y)
