@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint bench install
+.PHONY: run test lint bench gpu install
 
 run: $(INSTALLED)
 	$(BIN)/python run.py --config configs/inference-yolov4p5.yaml model.micro_batch_size 8 $(ARGS)
@@ -18,6 +18,16 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/yolo-data bench $(ARGS)
+
+# Every GPU test and benchmark: make gpu DATA=path/to/coco128
+gpu: $(INSTALLED)
+	$(if $(DATA),,$(error Name a dataset of photographs: make gpu DATA=path/to/data))
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU.')"
+	$(BIN)/python -m pip install --editable '.[gpu]' ultralytics
+	$(BIN)/python -m pytest
+	$(BIN)/python benchmarks/stages.py "$(DATA)" --device cuda --only kernel_alone four_cores scaling
+	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3
+	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3 --cache device
 
 install: $(INSTALLED)
 

@@ -75,6 +75,13 @@ def measure(trial):
     next(warm_up)
     synchronise()
     first_batch = time.perf_counter() - start
+    figures = {
+        "startup_seconds": startup,
+        "first_batch_seconds": first_batch,
+        "imports_mb": imports_mb,
+    }
+    if not trial["epochs"]:
+        return figures
     for _ in warm_up:
         pass
 
@@ -85,9 +92,7 @@ def measure(trial):
     return {
         "images_per_second": count / (time.perf_counter() - start),
         "processor_ms": 1000 * (processor_seconds() - processor_start) / count,
-        "startup_seconds": startup,
-        "first_batch_seconds": first_batch,
-        "imports_mb": imports_mb,
+        **figures,
     }
 
 

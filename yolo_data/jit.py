@@ -1,11 +1,10 @@
-"""How the package's pixel loops are compiled.
-
-Numba's cache notices a change only to the file of the function that Python calls. After an edit
-to this file or to `simd.py`, delete the `__pycache__` folders.
-"""
+"""How the package's inner loops are compiled."""
 
 from __future__ import annotations
 
+import inspect
+import zlib
+from pathlib import Path
 from typing import Any, Callable, TypeVar, cast
 
 import numba
@@ -17,6 +16,15 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 def compiled(function: Function) -> Function:
     """Compile to code that runs without the GIL, and keep it on disk for the next run."""
+    # Numba's cache watches only the function's own file, but goes by its name. So the name takes
+    # a checksum of every file that a helper may be inlined from.
+    here = Path(__file__)
+    files = [
+        here,
+        here.with_name("simd.py"),
+        *sorted(Path(inspect.getfile(function)).parent.glob("*.py")),
+    ]
+    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # Numba found no folder to write to, as in a read-only container.

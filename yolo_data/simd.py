@@ -11,13 +11,20 @@ registers. Everything here works only inside compiled code, and checks no bounds
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from yolo_data import jit
+
 LANES = 16
+# For annotations. Vectors exist only in compiled code.
+Floats = Any
+Ints = Any
+Mask = Any
 _BYTE, _WORD, _DOUBLE_WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _FUSED = ("contract",)  # Allows a fused multiply-add, and no other change to the arithmetic.
 
@@ -98,6 +105,11 @@ _define(operator.lt, _float_test("<"), result=_MASK)
 _define(operator.eq, _float_test("=="), result=_MASK)
 _define(min, _first_if("<"))
 _define(max, _first_if(">"))
+
+
+@jit.inlined
+def clamped(values, highest):
+    return min(max(values, 0), highest)
 
 
 @intrinsic
@@ -207,3 +219,16 @@ def gather(typing, address, offsets, index):
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(_INTS, 2)(types.int64, offsets, types.intp), emit
+
+
+@intrinsic
+def prefetch(typing, address):
+    """Ask for the cache line at `address`, which need not be valid."""
+
+    def emit(context, builder, signature, args):
+        pointer = builder.inttoptr(args[0], _BYTE.as_pointer())
+        declared = ir.FunctionType(ir.VoidType(), [pointer.type, _WORD, _WORD, _WORD])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], declared)
+        builder.call(function, [pointer, _WORD(0), _WORD(2), _WORD(1)])  # Data, to read, into L2.
+
+    return types.void(types.int64), emit

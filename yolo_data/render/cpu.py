@@ -38,12 +38,12 @@ class CpuRenderer:
 
     def __init__(self, image_format: ImageFormat) -> None:
         self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
-        self._shape = image_format.shape
+        self._shape, self._fill = image_format.shape, (FILL,) * image_format.channels
         self._dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
         self._spares: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
         nothing = scene_for(Samples.fillers(1, 1), np.ones((1, 1, 2), int), np.zeros((1, 1), int))
-        draw_samples(*nothing, FILL, np.empty((1, 1, 1, 1), np.uint8))
+        draw_samples(*nothing, self._fill, np.empty((1, image_format.channels, 1, 1), np.uint8))
 
     def new_images(self) -> torch.Tensor:
         """Reuse a batch that the caller has let go of, since new pages cost a fault each."""
@@ -63,8 +63,8 @@ class CpuRenderer:
 
     def _draw(self, scene: Scene, array: np.ndarray) -> None:
         if array.dtype == np.uint8:
-            draw_samples(*scene, FILL, array)
+            draw_samples(*scene, self._fill, array)
         else:
             levels = np.empty(array.shape, np.uint8)
-            draw_samples(*scene, FILL, levels)
+            draw_samples(*scene, self._fill, levels)
             np.divide(levels, np.float32(255), out=array, dtype=np.float32)
