@@ -18,6 +18,7 @@ setup(
     package_dir={"yolo_data": "yolo_data", "yolo_data.configs": "configs"},
     package_data={"yolo_data": ["py.typed"], "yolo_data.configs": ["*.yaml"]},
     install_requires=[
+        "defusedxml>=0.7",
         "numba>=0.56.4",
         "numpy>=1.19.5",
         "opencv-python-headless>=4.11",  # Older ones decode a JPEG that is cut short, unnoticed.
@@ -37,7 +38,9 @@ setup(
             f"nvidia-nvimgcodec-cu13>=0.9; {HAS_NVIMGCODEC}",  # Tests use its CPU backend.
             "pytest",
             "ruff",
+            "types-defusedxml",
             "types-PyYAML",
+            "types-requests",
             "types-tqdm",
         ],
     },

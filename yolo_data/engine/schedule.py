@@ -42,7 +42,7 @@ class Schedule:
         deliver: Callable[[Delivery], None],
     ) -> None:
         self._stages, self._deliver = stages, deliver
-        batch_size, per_job = stages.share.batch_size, stages.renderer.batches_per_job
+        batch_size, per_job = stages.share.batch_size, stages.batches_per_job
         self._drawing_lead = per_job * max(3, -(-4 * threads // (per_job * batch_size)))  # Batches.
         slot_count = _slot_count(stages, self._drawing_lead * batch_size)
         self._decoding_lead = self._drawing_lead + slot_count // batch_size
@@ -114,7 +114,7 @@ class Schedule:
 def _slot_count(stages: Stages, window: int) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
     block = min(len(stages.index), MAX_BLOCK)
-    for_groups = min(2 * stages.gpu_decoder.group_size, 4 * block) if stages.gpu_decoder else 0
+    for_groups = min(stages.gpu_decoder.slots_wanted, 4 * block) if stages.gpu_decoder else 0
     if not stages.recipe.mosaic:
         return window + max(stages.share.batch_size, for_groups)
     # Inside a block, at most all its images are held. A window that spans blocks holds an image

@@ -45,8 +45,14 @@ class Stages:
     lane: Lane
     clock: StageClock = field(default_factory=StageClock)
 
+    @property
+    def batches_per_job(self) -> int:
+        # With nothing left to decode, the fixed cost of a job is all that limits a GPU.
+        factor = 4 if self.caches.resident.count == len(self.index) else 1
+        return max(factor * self.renderer.samples_per_job // self.share.batch_size, 1)
+
     def plan(self, epoch: int, step: int) -> Iterator[PlannedBatches]:
-        sizes, at_a_time = self.index.image_wh, self.renderer.batches_per_job
+        sizes, at_a_time = self.index.image_wh, self.batches_per_job
         return planned_batches(sizes, self.recipe, self.share, self.seed, epoch, step, at_a_time)
 
     def decodes_on_gpu(self, image_id: int) -> bool:

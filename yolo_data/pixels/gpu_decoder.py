@@ -36,6 +36,11 @@ class GpuDecoder:
         for _ in range(_CODECS):
             self._codecs.put(NvidiaCodec(lane.device, host.channels))
 
+    @property
+    def slots_wanted(self) -> int:
+        """Count the slots that keep every codec supplied with a whole group."""
+        return _CODECS * min(self.group_size, _GROUP_BYTES // int(self._host.stored_bytes.max()))
+
     def suits(self, image_id: int) -> bool:
         is_jpeg = os.path.splitext(self._host.index.path(image_id))[1].lower() in _JPEG_SUFFIXES
         return is_jpeg and self._full_bytes.item(image_id) <= _GROUP_BYTES

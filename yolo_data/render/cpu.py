@@ -34,7 +34,7 @@ class _Loan:
 
 
 class CpuRenderer:
-    batches_per_job = 1
+    samples_per_job = 1
 
     def __init__(self, image_format: ImageFormat) -> None:
         self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
@@ -57,9 +57,13 @@ class CpuRenderer:
         self._spares = deque(maxlen=_SPARE_BUFFERS)  # Loans know only the old one, and weakly.
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
-        (images,), step = batches, self._samples_per_call
-        parts = (slice(start, start + step) for start in range(0, len(images), step))
-        return [partial(self._draw, scene.part(rows), images.numpy()[rows]) for rows in parts]
+        calls: list[Callable[[], None]] = []
+        for number, images in enumerate(batches):
+            for start in range(0, len(images), self._samples_per_call):
+                out = images.numpy()[start : start + self._samples_per_call]
+                first = number * len(images) + start
+                calls.append(partial(self._draw, scene.part(slice(first, first + len(out))), out))
+        return calls
 
     def _draw(self, scene: Scene, array: np.ndarray) -> None:
         if array.dtype == np.uint8:

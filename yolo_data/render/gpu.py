@@ -15,13 +15,15 @@ from yolo_data.render.scene import Scene
 
 PIXELS_PER_PROGRAM = 512
 _SAMPLES_PER_JOB = 64  # With fewer, the host's work for each job limits a fast GPU.
+_BYTES_PER_JOB = 80_000_000
 
 
 class TritonRenderer:
     def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
         from yolo_data.render.gpu_kernel import draw_batch  # Triton is optional, and slow to load.
 
-        self.batches_per_job = max(_SAMPLES_PER_JOB // image_format.batch_size, 1)
+        sample_bytes = image_format.channels * image_format.size**2 * image_format.dtype.itemsize
+        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
         self._kernel, self._format, self._lane = draw_batch, image_format, lane
 
     def new_images(self) -> torch.Tensor:

@@ -31,7 +31,7 @@ class ImageFormat:
 
 
 class Renderer(Protocol):
-    batches_per_job: int  # How many to prepare together, to spread the fixed cost of doing so.
+    samples_per_job: int  # Small batches are prepared together, to spread the fixed cost.
 
     def new_images(self) -> torch.Tensor:
         """Return memory for a batch, which nothing else refers to."""
