@@ -74,7 +74,7 @@ class Loader:
         if is_training and not len(index.box_rows):
             raise DataError(
                 f"There are no boxes to train on in {index.origin}. Labels were looked for in "
-                f"{', '.join(index.label_folders[:4])}. Use mode 'test' for unlabelled images."
+                f"{', '.join(index.label_places[:4])}. Use mode 'test' for unlabelled images."
             )
         if rank == 0:
             print(f"yolo_data: {summarise(index)}", file=sys.stderr)

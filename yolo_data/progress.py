@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, Iterator, Sequence, TypeVar
+from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from tqdm import tqdm
+
+from yolo_data.cores import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _CHUNK = 32  # Items a task: enough to hide the executor's cost, few enough to stop promptly.
+_WAITING_THREADS = 16
+_SLOW_CHUNKS = 3  # In a row, since one may only have been unlucky.
 
 
 class _Bar(tqdm):
@@ -20,17 +25,39 @@ class _Bar(tqdm):
 _Bar.set_lock(threading.RLock())  # tqdm's own is a process lock, which needs /dev/shm.
 
 
+def progress_bar(title: str, total: int | None, unit: str = " images") -> Any:
+    """Return a bar that appears only once the work has taken a while."""
+    return _Bar(
+        total=total, desc=title, unit=unit, unit_scale=unit == "B", delay=0.5, mininterval=0.5
+    )
+
+
 def map_with_progress(
-    function: Callable[[Item], Result], items: Sequence[Item], threads: int, title: str
+    function: Callable[[Item], Result], items: Sequence[Item], title: str, holds_gil: bool = False
 ) -> Iterator[Result]:
-    """Yield `function(item)` for each item, in order. A bar appears once that takes a while."""
+    """Yield `function(item)` for each item, in order, working on threads.
+
+    Work that holds the GIL is slower on threads, unless it also waits for a drive. So it stays on
+    this thread until it is seen to wait for more time than it computes.
+    """
 
     def run_chunk(start: int) -> list[Result]:
         return [function(item) for item in items[start : start + _CHUNK]]
 
-    bar = _Bar(total=len(items), desc=title, unit=" images", delay=0.5, mininterval=0.5)
-    with bar, ThreadPoolExecutor(threads, thread_name_prefix="yolo_data-scan") as pool:
-        # Leaving this loop early drops the iterator of `map`, which cancels what has not begun.
-        for results in pool.map(run_chunk, range(0, len(items), _CHUNK)):
+    starts, slow_chunks = iter(range(0, len(items), _CHUNK)), 0
+    with progress_bar(title, len(items)) as bar:
+        for start in starts if holds_gil else ():
+            began, computed = time.perf_counter(), time.thread_time()
+            results = run_chunk(start)
+            is_slow = time.perf_counter() - began > 3 * (time.thread_time() - computed)
+            slow_chunks = slow_chunks + 1 if is_slow else 0
             bar.update(len(results))
             yield from results
+            if slow_chunks == _SLOW_CHUNKS:
+                break
+        threads = _WAITING_THREADS if holds_gil else usable_cores()
+        with ThreadPoolExecutor(threads, thread_name_prefix="yolo_data-map") as pool:
+            # Leaving this loop early drops the iterator of `map`, which cancels what has not begun.
+            for results in pool.map(run_chunk, starts):
+                bar.update(len(results))
+                yield from results

@@ -1,27 +1,75 @@
-"""Reading the text and YAML files that users write."""
+"""Reading the text, YAML, JSON and XML files that users write."""
 
 from __future__ import annotations
 
+import io
+import json
 import os
-from pathlib import Path
-from typing import Any, Union
+from typing import Any, Callable, Union
+from xml.etree.ElementTree import Element, ParseError
 
 import yaml
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import iterparse
 
+from yolo_data import limits
 from yolo_data.errors import DataError
 
 StrPath = Union[str, "os.PathLike[str]"]
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
-_MERGE_TAG = "tag:yaml.org,2002:merge"
+_MERGE_TAG, _TEXT_TAG = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
 
 
-def read_text(path: StrPath) -> str:
+def read_bytes(path: StrPath, limit: int) -> bytes:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > limit:
+                raise DataError(f"{path} has {size} bytes, and such a file may have {limit}.")
+            return file.read()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: StrPath, limit: int) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:
+        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def read_json(path: StrPath, object_hook: Callable[[dict[str, Any]], Any]) -> Any:
+    text = read_text(path, limits.JSON_BYTES)
+    try:
+        return json.loads(text, object_hook=object_hook)
+    except RecursionError:
+        raise DataError(f"{path} is nested too deeply.") from None
+    except ValueError as error:
+        raise DataError(f"{path}: not valid JSON: {error}.") from None
+
+
+def read_xml(path: StrPath) -> Element:
+    """Return the root of an XML file, with no namespace on any tag."""
+    depth, source = 0, io.BytesIO(read_bytes(path, limits.LABEL_FILE_BYTES).lstrip())
+    try:
+        for event, element in iterparse(source, ("start", "end")):
+            element.tag = element.tag.rpartition("}")[2]
+            depth += 1 if event == "start" else -1
+            if depth > limits.NESTING:
+                break
+    except DefusedXmlException:
+        raise DataError(f"{path} declares XML entities, which are not read. Remove them.") from None
+    except (ParseError, LookupError, ValueError) as error:
+        raise DataError(
+            f"{path}: not valid XML: {error}. Correct it, or save it as UTF-8."
+        ) from None
+    if depth:
+        raise DataError(f"{path} is nested more than {limits.NESTING} deep.")
+    root: Element = element
+    return root
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -29,23 +77,52 @@ class _TextLoader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: Any = dict.fromkeys("<", yaml.SafeLoader.yaml_implicit_resolvers["<"])
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._values = 0
+        self._values_in: dict[Any, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event, before = self.peek_event(), self._values
+        self._depth += 1
+        if self._depth > limits.NESTING:
+            raise _yaml_error(f"it is nested more than {limits.NESTING} deep", event)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):  # One that is not counted yet holds itself.
+            self._values += self._values_in.get(node, limits.YAML_VALUES)
+        else:
+            self._values += 1
+            self._values_in[node] = self._values - before
+        if self._values > limits.YAML_VALUES:
+            raise _yaml_error(f"it expands to more than {limits.YAML_VALUES} values", event)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         # PyYAML would keep the last of two equal keys without a word.
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
-                    )
+                    raise _yaml_error(f"the key {key.value!r} appears twice", key)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "float", "int", "null", "timestamp"):  # Also where a file names the type.
+    _TextLoader.add_constructor(
+        f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.yaml_constructors[_TEXT_TAG]
+    )
+
+
+def _yaml_error(problem: str, place: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
 def read_yaml(path: StrPath) -> dict[str, Any]:
     """Read a YAML mapping. Its scalars stay text: the caller knows what type each should be."""
     try:
-        content = yaml.load(read_text(path), _TextLoader)
+        content = yaml.load(read_text(path, limits.YAML_BYTES), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise DataError(f"{path}{line}: not valid YAML: {error.problem}.") from None

@@ -1,6 +1,6 @@
 """The label cache: one file for each split, of `.npy` arrays laid end to end.
 
-The first array is the UTF-8 of a JSON header, which holds the format version, the key and all
+The first array is the UTF-8 of a JSON header, which holds the format version, the keys and all
 that is not an array. One file can be replaced atomically, where a folder of them cannot.
 """
 
@@ -10,74 +10,47 @@ import contextlib
 import hashlib
 import json
 import os
-import struct
 import time
 import uuid
 import zlib
+from array import array
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
 from yolo_data.errors import warn
-from yolo_data.index.layout import Listing, Source
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.reader import CocoIds, Source, Survey
 from yolo_data.index.record import Index
+from yolo_data.index.scan import scan
 
 FORMAT_VERSION = 1  # Raise it when the layout or any rule for reading a dataset changes.
 PATTERN = "index/*.v*.npy"
 PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
 _ARRAYS = ("path_bytes", "path_offsets", "image_wh", "orientations", "box_rows", "box_offsets")
-_CLOCK_TICK_NS = 20_000_000  # File times come from a coarse clock.
+_PLAIN_FIELDS = ("polygon_count", "origin", "has_names")
+_CLOCK_TICK_SECONDS = 0.02  # File times come from a coarse clock.
 
 
-def cache_file(folder: Path, source: Source) -> Path:
+def cached_scan(source: Source, folder: Path, trust_cache: bool) -> Index:
     name = hashlib.sha256(ascii(source).encode()).hexdigest()[:24]
-    return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
-
-
-def listing_key(listing: Listing) -> str:
-    """Digest all that a scan depends on. Call it before the scan, so that no edit slips between."""
-    digest = hashlib.sha256(ascii((listing.rules, listing.notes)).encode())
-    newest_change = 0
-    for paths in (listing.images, listing.label_files):
-        digest.update(os.fsencode("\0".join(path or "" for path in paths)))
-        for path in filter(None, paths):
-            try:
-                stat = os.stat(path)
-            except OSError:
-                digest.update(b"absent")
-                continue
-            # The change time also catches a copy that keeps the old modification time.
-            digest.update(struct.pack("qqq", stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-            newest_change = max(newest_change, stat.st_ctime_ns)
-    # An edit within the tick of the last one would keep its time, so let that tick pass.
-    if abs(time.time_ns() - newest_change) < _CLOCK_TICK_NS:
-        time.sleep(_CLOCK_TICK_NS / 1e9)
-    return digest.hexdigest()
-
-
-def load_cached(file: Path, key: str | None) -> Index | None:
-    """Return None unless `file` is whole and was made with `key`. A `key` of None matches any."""
-    try:
-        with open(file, "rb") as stream:
-            header = json.loads(np.load(stream, allow_pickle=False).tobytes())
-            if header["version"] != FORMAT_VERSION or key not in (None, header["key"]):
-                return None
-            arrays = {name: np.load(stream, allow_pickle=False) for name in _ARRAYS}
-        if header["checksum"] != _checksum(arrays):
-            return None
-        return Index(
-            **arrays,
-            names=tuple(header["names"]),
-            notes=tuple(Note(Kind[kind], *rest) for kind, *rest in header["notes"]),
-            polygon_count=header["polygon_count"],
-            origin=header["origin"],
-            label_folders=tuple(header["label_folders"]),
-            has_names=header["has_names"],
-        )
-    except Exception:  # Whatever is wrong with a cache, the remedy is to rebuild it.
-        return None
+    file = folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
+    stored = _load(file)
+    if stored and trust_cache:
+        return stored[0]
+    survey = source.survey()
+    # Each key is taken before its files are read, so that no edit can slip between.
+    label_key = _label_key(survey)
+    if stored:
+        index, header = stored
+        if header["label_key"] == label_key and header["image_key"] == _stamps(header["images"]):
+            return index
+    listing = survey.listing()
+    keys = {"label_key": label_key, "image_key": _stamps(listing.images), "images": listing.images}
+    index = scan(listing, source.origin)
+    _save(file, index, keys)
+    return index
 
 
 def origin_of(file: Path) -> str:
@@ -85,25 +58,66 @@ def origin_of(file: Path) -> str:
     return str(json.loads(np.load(file, allow_pickle=False).tobytes())["origin"])
 
 
-def save_cached(file: Path, key: str, index: Index) -> None:
-    arrays = {name: getattr(index, name) for name in _ARRAYS}
+def _label_key(survey: Survey) -> str:
+    facts = ascii((survey.facts, "\n".join(survey.files), _stamps(survey.files)))
+    return hashlib.sha256(facts.encode()).hexdigest()
+
+
+def _stamps(paths: Sequence[str]) -> str:
+    """Digest sizes and times. The change time catches a copy that keeps the modification time."""
+    stamps = array("d")
+    for path in paths:
+        try:
+            stat = os.stat(path)
+            stamps.extend((stat.st_size, stat.st_mtime, stat.st_ctime))
+        except OSError:
+            stamps.extend((-1, 0, 0))
+    # An edit within the tick of the last one would keep its time, so let that tick pass.
+    if abs(time.time() - max(stamps[2::3], default=0)) < _CLOCK_TICK_SECONDS:
+        time.sleep(_CLOCK_TICK_SECONDS)
+    return hashlib.sha256(stamps).hexdigest()
+
+
+def _load(file: Path) -> tuple[Index, dict[str, Any]] | None:
+    try:
+        with open(file, "rb") as stream:
+            *parts, checksums = (
+                np.load(stream, allow_pickle=False) for _ in range(len(_ARRAYS) + 2)
+            )
+        header = json.loads(parts[0].tobytes())
+        if header["version"] != FORMAT_VERSION or checksums.tolist() != _checksums(parts):
+            return None
+        index = Index(
+            **dict(zip(_ARRAYS, parts[1:])),
+            **{name: header[name] for name in _PLAIN_FIELDS},
+            names=tuple(header["names"]),
+            notes=tuple(Note(Kind[kind], *rest) for kind, *rest in header["notes"]),
+            label_places=tuple(header["label_places"]),
+            coco_ids=header["coco_ids"] and CocoIds(*header["coco_ids"]),
+        )
+    except Exception:  # Whatever is wrong with a cache, the remedy is to rebuild it.
+        return None
+    return index, header
+
+
+def _save(file: Path, index: Index, keys: dict[str, Any]) -> None:
     header = {
         "version": FORMAT_VERSION,
-        "key": key,
-        "checksum": _checksum(arrays),
-        "names": index.names,
         "notes": [(note.kind.name, *note[1:]) for note in index.notes],
-        "polygon_count": index.polygon_count,
-        "origin": index.origin,
-        "label_folders": index.label_folders,
-        "has_names": index.has_names,
+        **{
+            name: getattr(index, name)
+            for name in (*_PLAIN_FIELDS, "names", "label_places", "coco_ids")
+        },
+        **keys,
     }
+    parts = [np.frombuffer(json.dumps(header).encode(), np.uint8)]
+    parts += [getattr(index, name) for name in _ARRAYS]
     partial = file.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with open(partial, "wb") as stream:
-            for array in (np.frombuffer(json.dumps(header).encode(), np.uint8), *arrays.values()):
-                np.save(stream, array, allow_pickle=False)
+            for part in (*parts, np.array(_checksums(parts))):
+                np.save(stream, part, allow_pickle=False)
         os.replace(partial, file)
     except OSError as error:
         warn(
@@ -115,5 +129,5 @@ def save_cached(file: Path, key: str, index: Index) -> None:
             partial.unlink()
 
 
-def _checksum(arrays: dict[str, Any]) -> list[int]:
-    return [zlib.crc32(array.tobytes()) for array in arrays.values()]
+def _checksums(parts: Sequence[np.ndarray]) -> list[int]:
+    return [zlib.crc32(part.tobytes(), zlib.crc32(repr(part.shape).encode())) for part in parts]

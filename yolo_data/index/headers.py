@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import struct
+import zlib
 from typing import IO, NamedTuple
 
 from PIL import Image
@@ -16,7 +18,8 @@ from PIL.WebPImagePlugin import WebPImageFile
 # unless a limit is lifted for the whole process.
 _FORMATS = (JpegImageFile, PngImageFile, BmpImageFile, TiffImageFile, WebPImageFile)
 _PARSE_ERRORS = (SyntaxError, OSError, ValueError, EOFError, struct.error)
-_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
+_PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
 
 
 class Header(NamedTuple):
@@ -36,11 +39,23 @@ def read_header(file: IO[bytes]) -> Header | None:
         if isinstance(image, TiffImageFile):
             # OpenCV always turns a TIFF upright, and Pillow's `size` does in some versions.
             tags = image.tag_v2
+            if max(tags.get(_BITS_TAG, (1,))) > 16:
+                return None
             width, height = tags[_WIDTH_TAG], tags[_HEIGHT_TAG]
             return Header(*_upright(width, height, tags.get(_ORIENTATION_TAG, 1)), orientation=1)
-        orientation = _exif_orientation(image.info.get("exif", b""))
+        exif = image.info.get("exif") or (image_class is PngImageFile and _trailing_exif(file))
+        orientation = _exif_orientation(exif) if exif else 1
         return Header(*_upright(*image.size, orientation), orientation)
     return None
+
+
+def _trailing_exif(png: IO[bytes]) -> bytes:
+    """Find an eXIf chunk after the pixels, which Pillow sees only by decoding them."""
+    png.seek(max(png.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
+    before, name, after = png.read().rpartition(b"eXIf")
+    length = int.from_bytes(before[-4:], "big")
+    checksum = int.from_bytes(after[length : length + 4], "big")
+    return after[:length] if name and zlib.crc32(name + after[:length]) == checksum else b""
 
 
 def _exif_orientation(data: bytes) -> int:

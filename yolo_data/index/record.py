@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from yolo_data.index.notes import Note
+from yolo_data.index.reader import CocoIds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +31,9 @@ class Index:
     notes: tuple[Note, ...]
     polygon_count: int  # Rows that were read as their enclosing box.
     origin: str  # What was read, for messages.
-    label_folders: tuple[str, ...]  # Where labels were looked for.
+    label_places: tuple[str, ...]  # Where labels were looked for.
     has_names: bool  # False if `names` are only numbers, for want of any others.
+    coco_ids: CocoIds | None
 
     def __len__(self) -> int:
         return len(self.image_wh)

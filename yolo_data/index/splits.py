@@ -1,16 +1,103 @@
-"""The names that splits go by."""
+"""The names that splits go by, and finding a split among the folders of a dataset."""
 
 from __future__ import annotations
 
-_ALIASES = {
-    "train": ("train", "train2017", "training"),
-    "val": ("val", "valid", "validation", "val2017"),
-    "test": ("test", "test2017", "testing"),
-}
-SPLIT_NAMES = tuple(alias for aliases in _ALIASES.values() for alias in aliases)
+import os
+import re
+from typing import Iterable, Mapping, TypeVar
+
+from yolo_data.errors import DataError
+from yolo_data.index.folders import files_under, is_image_name, names_in
+from yolo_data.index.notes import Kind, Note
+
+Place = TypeVar("Place")
+_SPLIT_NAME = re.compile(
+    r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test|testing))(?:\d{4})?"
+)
 
 
-def aliases_of(split: str) -> tuple[str, ...]:
-    """Return `split`, and then its other names."""
-    group = next((aliases for aliases in _ALIASES.values() if split in aliases), ())
-    return (split, *(alias for alias in group if alias != split))
+def split_of(name: str) -> str | None:
+    """Return `train`, `val` or `test` for a name such as `Valid` or `train2017`."""
+    match = _SPLIT_NAME.fullmatch(name.lower())
+    return match.lastgroup if match else None
+
+
+class MissingSplitError(DataError):
+    """The dataset is sound, but lacks the split that was asked for."""
+
+
+def choose_split(split: str, places: Mapping[str, Place], owner: str) -> Place:
+    """Pick from places by name: the exact name, else the split's only other name."""
+    if split in places:
+        return places[split]
+    names = [name for name in places if split_of(name) == (split_of(split) or split)]
+    if len(names) > 1:
+        raise DataError(f"{owner} has several {split!r} splits: {_listed(names)}. Name one's path.")
+    if not names:
+        raise MissingSplitError(
+            f"{owner} has no {split!r} split. Splits found: {_listed(places) or 'none'}."
+        )
+    return places[names[0]]
+
+
+def split_places(folder: str) -> dict[str, str]:
+    """Return the image folder or the list file of each split that is laid out in `folder`."""
+    places: dict[str, str] = {}
+    for parent in (*_image_folders(folder), folder):
+        for name in sorted(names_in(parent)):
+            path = os.path.join(parent, name)
+            if split_of(name) and os.path.isdir(path):
+                places.setdefault(
+                    name, (*_image_folders(path), path)[0] if parent == folder else path
+                )
+    found = set(map(split_of, places))
+    for name in sorted(names_in(folder)):
+        stem, suffix = os.path.splitext(name)
+        if suffix == ".txt" and split_of(stem) not in (None, *found):
+            places[stem] = os.path.join(folder, name)
+    return places
+
+
+def whole_place(folder: str) -> str:
+    """Leave out masks and predictions that lie beside a dataset's `images` and its labels."""
+    has_labels = any(name.lower() in ("labels", "annotations") for name in names_in(folder))
+    return (*_image_folders(folder), folder)[0] if has_labels else folder
+
+
+def unused_folders(places: Mapping[str, str]) -> tuple[Note, ...]:
+    """Note the images beside a lone split, which may be a class that is called `train`."""
+    if len(places) != 1:
+        return ()
+    (place,) = places.values()
+    parent = os.path.dirname(place)
+    if not split_of(os.path.basename(place)):
+        return ()
+    others = (os.path.join(parent, name) for name in sorted(names_in(parent)))
+    return tuple(
+        Note(Kind.UNUSED_FOLDER, other)
+        for other in others
+        if other != place and os.path.isdir(other) and any(map(is_image_name, files_under(other)))
+    )
+
+
+def dataset_root(folder: str) -> str:
+    """Climb out of folders such as `images/train`, but not out of a dataset called `training`."""
+    parent, name = os.path.split(folder)
+    if os.path.isfile(os.path.join(folder, "data.yaml")):
+        return folder
+    if name.lower() in ("images", "jpegimages", "annotations"):
+        return dataset_root(parent)
+    if split_of(name):
+        has_siblings = sum(bool(split_of(other)) for other in names_in(parent)) > 1
+        if has_siblings or os.path.basename(parent).lower() == "images":
+            return dataset_root(parent)
+    return folder
+
+
+def _image_folders(folder: str) -> list[str]:
+    paths = (os.path.join(folder, name) for name in ("images", "Images", "JPEGImages"))
+    return list(filter(os.path.isdir, paths))[:1]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))

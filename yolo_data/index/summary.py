@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from yolo_data.index.record import Index
+from yolo_data.wording import counted, printable
 
 
 def summarise(index: Index) -> str:
-    line = (
-        f"{len(index)} images, {len(index.box_rows)} boxes and {len(index.names)} classes "
-        f"in {index.origin}."
-    )
+    line = f"{contents(index)}, in {index.origin}."
     if index.polygon_count:
         line += (
             f" {index.polygon_count} polygon rows were read as boxes;"
@@ -19,5 +17,10 @@ def summarise(index: Index) -> str:
         )
     first_notes = {note.kind: note for note in reversed(index.notes)}
     for kind, count in Counter(note.kind for note in index.notes).most_common():
-        line += f" {count} x {kind.value} (first: {first_notes[kind].place})."
-    return line
+        line += f" {count} x {kind.reason} (first: {first_notes[kind].place})."
+    return printable(line)
+
+
+def contents(index: Index) -> str:
+    counts = {"image": len(index), "box": len(index.box_rows), "class": len(index.names)}
+    return ", ".join(counted(count, noun) for noun, count in counts.items())

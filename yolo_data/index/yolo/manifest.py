@@ -1,0 +1,117 @@
+"""A `data.yaml`, or Darknet's `obj.data`: class names, and where each split's images are."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from yolo_data import limits
+from yolo_data.errors import DataError
+from yolo_data.index.splits import choose_split, split_of
+from yolo_data.index.written_paths import normalised, tails_of
+from yolo_data.index.yolo.label_rows import LabelRules
+from yolo_data.index.yolo.names import read_names
+from yolo_data.textfiles import YAML_NULLS, read_text, read_yaml
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: str
+    content: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: str) -> Manifest:
+        if path.lower().endswith(".data"):
+            lines = (line.partition("=") for line in read_text(path, limits.YAML_BYTES).split("\n"))
+            content = {key.strip(): value.strip() for key, _, value in lines}
+        else:
+            content = read_yaml(path)
+        return cls(path, {key: value for key, value in content.items() if value not in YAML_NULLS})
+
+    @property
+    def home(self) -> str:
+        return os.path.dirname(self.path)
+
+    def has_splits(self) -> bool:
+        return any(map(split_of, self.content))
+
+    def label_rules(self) -> LabelRules:
+        key = "classes" if self.path.lower().endswith(".data") else "nc"
+        names = self._names(from_file=key == "classes")
+        stated = self._count(f"'{key}'", self.content[key]) if key in self.content else None
+        if names and stated not in (None, len(names)):
+            raise DataError(f"{self.path}: '{key}' is {stated}, but there are {len(names)} names.")
+        return LabelRules(names, stated or limits.CLASSES, self._pose_length())
+
+    def image_places(self, split: str) -> list[str]:
+        """Return the folders and list files that make up `split`."""
+        keys = {key: key for key in self.content if split_of(key) or key == split}
+        key = choose_split(split, keys, self.path)
+        others = {entry for other in keys for entry in self._entries(other)}
+        return [self._locate(key, entry, others - {entry}) for entry in self._entries(key)]
+
+    def _entries(self, key: str) -> list[str]:
+        value = self.content[key]
+        return [
+            self._as_path(key, item) for item in (value if isinstance(value, list) else [value])
+        ]
+
+    def _locate(self, key: str, entry: str, others: set[str]) -> str:
+        """Never let a guess stand in for one entry if it holds the images of another."""
+        guesses, taken = self._guesses(entry), [self._guesses(other) for other in others]
+        taken_places = [next(filter(os.path.exists, group), "") + os.sep for group in taken]
+        for guess in filter(os.path.exists, guesses):
+            if guess == guesses[0] or not any(p.startswith(guess + os.sep) for p in taken_places):
+                return guess
+        tried = ", ".join(guess for guess in guesses if not os.path.exists(guess))
+        raise DataError(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
+
+    def _guesses(self, entry: str) -> list[str]:
+        home, root = self.home, self._as_path("path", self.content.get("path", "."))
+        as_written = os.path.join(root, entry)
+        beside = [os.path.join(home, as_written)]
+        moved = [os.path.join(home, tail, entry) for tail in (*tails_of(root, home), "")]
+        stripped = [os.path.join(home, tail) for tail in tails_of(entry, home) if tail]
+        if "roboflow" in self.content:  # Its `../` is always stray, even where it leads somewhere.
+            guesses = [*stripped, *beside]
+        elif root.strip("./"):
+            guesses = [*beside, as_written, *moved, *stripped]
+        else:  # The working folder comes last, since it may hold another dataset.
+            guesses = [*beside, *moved, *stripped, as_written]
+        return list(dict.fromkeys(map(os.path.abspath, guesses)))
+
+    def _as_path(self, key: str, value: Any) -> str:
+        if not isinstance(value, str) or not value or "\0" in value:
+            raise DataError(f"{self.path}: '{key}' should be a path, not {value!r}.")
+        return normalised(value)
+
+    def _names(self, from_file: bool) -> tuple[str, ...] | None:
+        names = self.content.get("names")
+        if not names:
+            return None
+        if from_file:
+            return read_names(self._locate("names", self._as_path("names", names), set())) or None
+        if isinstance(names, dict):
+            by_id = {self._count("a key of names", key): name for key, name in names.items()}
+            names = [by_id.get(class_id, str(class_id)) for class_id in range(max(by_id) + 1)]
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise DataError(
+                f"{self.path}: 'names' should be a list, as in [cat, dog], or a mapping."
+            )
+        return tuple(names)
+
+    def _pose_length(self) -> int | None:
+        shape = self.content.get("kpt_shape")
+        if shape is None:
+            return None
+        if not isinstance(shape, list) or len(shape) != 2:
+            raise DataError(f"{self.path}: 'kpt_shape' should be two numbers, as in [17, 3].")
+        return 5 + self._count("kpt_shape", shape[0]) * self._count("kpt_shape", shape[1])
+
+    def _count(self, what: str, text: Any) -> int:
+        if not (isinstance(text, str) and text.isdecimal() and float(text) < limits.CLASSES):
+            raise DataError(
+                f"{self.path}: {what} must be a whole number below {limits.CLASSES}, not {text!r}."
+            )
+        return int(float(text))
