@@ -76,3 +76,14 @@ def hardware(device: str, *packages: str) -> str:
         parts.append(torch.cuda.get_device_name(device))
     parts += [f"Python {platform.python_version()}", f"OpenCV {cv2.__version__}"]
     return ", ".join(parts + [f"{name} {version(name)}" for name in ("torch", "numba", *packages)])
+
+
+def linked(source, folder, count, kinds=("images", "labels")):
+    """Multiply a copied dataset by hard links, for benchmarks that decode little of it."""
+    for kind in kinds:
+        (folder / kind).mkdir(parents=True)
+        files = sorted((source / kind).iterdir())
+        for number in range(count):
+            file = files[number % len(files)]
+            os.link(file, folder / kind / f"{number:07}{file.suffix}")
+    return folder

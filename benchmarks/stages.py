@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from common import copied_dataset, hardware, run_trial
+from common import copied_dataset, hardware, linked, run_trial
 
 from yolo_data import Loader, load_config
 from yolo_data.engine import assembly
@@ -61,13 +61,7 @@ def host_ceiling(trial, scratch):
 
 
 def large_start(trial, scratch):
-    large, small = scratch / "large", Path(trial["data"])
-    for kind in ("images", "labels"):
-        (large / kind).mkdir(parents=True)
-        files = sorted((small / kind).iterdir())
-        for number in range(COCO_IMAGES):
-            file = files[number % len(files)]
-            os.link(file, large / kind / f"{number:07}{file.suffix}")
+    large = linked(Path(trial["data"]), scratch / "large", COCO_IMAGES)
 
     def first_batch():
         return run_trial({**trial, "data": str(large), "epochs": 0}, scratch)["first_batch_seconds"]

@@ -66,7 +66,8 @@ def test_run_writes_nothing_into_the_dataset_that_it_is_run_from(tmp_path, cache
         (["dataset.train.scale", "-1"], "scale must be at least 0"),
         (["model.mode", "val"], "model.mode must be"),
         (["--batch", "3"], "Unknown option --batch"),
-        (["my/data"], "use --data"),
+        (["my/data"], "my/data does not exist"),
+        (["model.image_size"], "KEY VALUE pairs"),
     ],
 )
 @pytest.mark.parametrize("command", ["run", "bench"])
@@ -105,7 +106,7 @@ def test_synthetic_boxes_are_tight_round_their_shapes():
 def test_a_sheet_shows_the_pixels_with_each_box_on_them(tmp_path, keys):
     write(write_dataset(tmp_path, 1, sides=(200, 201)) / "labels/0000.txt", "0 .5 .5 .5 .25")
     batch = one_epoch(tmp_path, config(200, keys), mode="test")
-    sheet = np.array(draw_sheet(batch, ["<b>\n%s"]))
+    sheet = np.array(draw_sheet([batch], ["<b>\n%s"]))
     image = batch.images[0].permute(1, 2, 0).numpy() * (255 if keys else 1)
     ys, xs = np.nonzero((sheet != image.round()).any(axis=2)[80:])
     assert (xs.min(), xs.max() + 1, ys.max() + 81) == (50, 150, 125)

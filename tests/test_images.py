@@ -67,6 +67,15 @@ def test_exif_orientation_is_applied(tmp_path, image_format, orientation, size):
     assert np.abs(actual - expected).max() <= 5
 
 
+def test_a_pngs_exif_may_follow_its_pixels(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    png = encoded(Image.fromarray(texture(48, 32)), "PNG", exif=exif.tobytes())
+    start, stop = png.index(b"eXIf") - 4, png.index(b"IDAT") - 4
+    write(tmp_path / "a.png", png[:start] + png[stop:-12] + png[start:stop] + png[-12:])
+    assert np.array_equal(loaded(tmp_path, 48)[0][:, 8:40], np.rot90(texture(48, 32), -1))
+
+
 FORMS = {
     "progressive.jpg": lambda image: encoded(image, "JPEG", progressive=True),
     "cmyk.jpg": lambda image: encoded(image.convert("CMYK"), "JPEG"),
@@ -108,7 +117,7 @@ def test_unusable_images_are_left_out_without_shifting_labels(tmp_path):
     write(tmp_path / "images/0004.png", texture(10, 50))
     index = open_index(tmp_path)
     assert [index.boxes(i)[0, 0] for i in range(len(index))] == [0, 3, 5]
-    assert [note.kind for note in index.notes] == [Kind.UNREADABLE_IMAGE] * 2 + [Kind.IMAGE_SIZE]
+    assert [note.kind for note in index.notes] == [Kind.UNREADABLE_IMAGE] * 2 + [Kind.TINY_IMAGE]
 
 
 BREAKAGES = {

@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import ROW, config, texture, write, write_dataset
 from yolo_data import DataWarning, open_index
-from yolo_data.index import opening
+from yolo_data.index import cache as label_cache
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def content(index):
 def test_a_second_run_scans_nothing_and_reports_the_same(data, cache, monkeypatch):
     files_before = sorted(data.rglob("*"))
     first = open_index(data)
-    monkeypatch.setattr(opening, "scan", None)
+    monkeypatch.setattr(label_cache, "scan", None)
     assert content(open_index(data)) == content(first) and first.notes
     (file,) = (path for path in cache.rglob("*") if path.is_file())
     assert file.suffix == ".npy" and b'"version": 1' in np.load(file, allow_pickle=False).tobytes()

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from yolo_data.index.label_rows import LabelRules, parse_labels
 from yolo_data.index.notes import Kind
+from yolo_data.index.yolo.label_rows import LabelRules, parse_labels
 
 BOX = (1, 0.5, 0.25, 0.3, 0.125)
 RULES = LabelRules(names=("a", "b"))
@@ -29,7 +29,7 @@ RULES = LabelRules(names=("a", "b"))
 )
 def test_a_row_is_read_however_it_is_spelt(text):
     labels = parse_labels(text, "a.txt", RULES)
-    np.testing.assert_allclose(labels.boxes, [BOX])
+    np.testing.assert_allclose([*labels.boxes], [BOX])
     assert not labels.notes
 
 
@@ -51,12 +51,12 @@ def test_a_row_is_read_however_it_is_spelt(text):
         ("1 0.5 0.5 0 0.1", Kind.NO_AREA),
         ("1 0.5 0.5 -0.1 0.1", Kind.NO_AREA),
         ("1 1.5 0.5 0.1 0.1", Kind.NO_AREA),
-        ("1 0.50 0.25 0.3 0.125", Kind.REPEATED_ROW),
+        ("1 0.50 0.25 0.3 0.125", Kind.REPEATED_BOX),
     ],
 )
 def test_a_bad_row_is_dropped_with_a_note_and_its_neighbours_stay(row, kind):
     labels = parse_labels(f"1 0.5 0.25 0.3 0.125\n{row}\n0 0.5 0.5 1 1", "a.txt", RULES)
-    assert labels.boxes == [BOX, (0, 0.5, 0.5, 1, 1)]
+    assert [*labels.boxes] == [BOX, (0, 0.5, 0.5, 1, 1)]
     assert [(note.kind, note.place) for note in labels.notes] == [(kind, "a.txt:2")]
 
 
@@ -71,13 +71,19 @@ def test_a_bad_row_is_dropped_with_a_note_and_its_neighbours_stay(row, kind):
 )
 def test_an_untidy_row_is_kept(row, box, kinds):
     labels = parse_labels(row, "a.txt", RULES)
-    np.testing.assert_allclose(labels.boxes, [box], rtol=1e-9)
+    np.testing.assert_allclose([*labels.boxes], [box], rtol=1e-9)
     assert [note.kind for note in labels.notes] == kinds
+
+
+def test_track_id_1_is_not_taken_for_a_triangle_beside_higher_ids():
+    labels = parse_labels("1 .5 .25 .3 .125 .9 1\n0 .5 .5 1 1 .9 2\n0 0 0 .5 0 .5 1.0", "", RULES)
+    assert [*labels.boxes][:2] == [BOX, (0, 0.5, 0.5, 1, 1)]
+    assert [note.line for note in labels.notes] == [1, 2] and labels.polygon_count == 1
 
 
 def test_kpt_shape_tells_a_pose_from_a_polygon():
     row = "1 0.5 0.25 0.3 0.125 0.4 0.2 0.6 0.3"
-    assert parse_labels(row, "", LabelRules(pose_length=9))[:2] == ([BOX], 0)
+    assert parse_labels(row, "", LabelRules(pose_length=9)).boxes == {BOX: None}
     assert parse_labels(row, "", LabelRules()).polygon_count == 1
 
 
@@ -103,6 +109,6 @@ def test_any_row_is_either_a_valid_box_or_noted(seed):
         values = rng.choices(words, [9] * 5 + [1] * 8, k=rng.choice([1, 5, 5, 5, 6, 7, 9]))
         labels = parse_labels(rng.choice([" ", ",", ";", "\t", ", "]).join(values), "", RULES)
         assert labels.boxes or labels.notes
-        for class_id, cx, cy, w, h in np.float32(labels.boxes):
+        for class_id, cx, cy, w, h in np.float32([*labels.boxes]):
             assert class_id in (0, 1) and w > 0 and h > 0
             assert max(abs(cx - 0.5) + w / 2, abs(cy - 0.5) + h / 2) <= 0.5 + 1e-6

@@ -154,7 +154,11 @@ def test_boxes_returns_a_copy_and_checks_its_argument(tmp_path):
         ({"data.yaml": "val: images/val"}, ".", "no 'train' split. Splits found: val"),
         ({"data.yaml": "train: pics/train2"}, ".", "'train: pics/train2' was not found. Tried"),
         ({"data.yaml": "train: [images"}, ".", r"data\.yaml:1: not valid YAML"),
-        ({"data.yaml": "train: images\nnc: 3\nnames: [a]"}, ".", "'nc' is 3, but 'names' has 1"),
+        (
+            {"data.yaml": "train: images\nnc: 3\nnames: [a]"},
+            ".",
+            "'nc' is 3, but there are 1 names",
+        ),
         ({"data.yaml": "train: images\nnames: a b"}, ".", "'names' should be a list"),
         ({"data.yaml": "names:\n 0: a\n 0: b"}, ".", r"data\.yaml:3.*appears twice"),
         ({"classes.txt": "a\n\nb"}, ".", r"classes\.txt:2: a blank line"),
@@ -176,3 +180,80 @@ def test_images_without_labels_serve_test_mode_alone(tmp_path):
     assert len(Loader(tmp_path, config(), mode="test")) == 1
     with pytest.raises(DataError, match=f"looked for in {tmp_path / 'labels'}"):
         Loader(tmp_path, config())
+
+
+def write_images(root, *paths):
+    for path in paths:
+        write_pair(root / f"{path}.jpg", root / f"{path.replace('images', 'labels')}.txt")
+
+
+@pytest.mark.parametrize(
+    "val", ["/mnt/holdout/images", "nigth/images/val", "[images/val, night/images/val]", "../test"]
+)
+def test_a_split_that_is_missing_is_not_replaced_by_other_images(tmp_path, val):
+    write(write_splits(tmp_path) / "data.yaml", f"train: images/train\nval: {val}")
+    with pytest.raises(DataError, match="was not found"):
+        open_index(tmp_path, "val")
+
+
+def test_a_foreign_prefix_may_hold_the_name_of_a_split(tmp_path):
+    write(
+        write_splits(tmp_path) / "data.yaml", "train: /bob/training/images/train\nval: lists/v.txt"
+    )
+    write(tmp_path / "lists/v.txt", "images/val/v.jpg")
+    assert_reads_splits(tmp_path)
+
+
+def test_roboflows_prefix_is_stray_even_inside_another_export(tmp_path):
+    write_images(tmp_path, "train/images/outer")
+    root = write_splits(tmp_path / "inner", "{}/images", "{}/labels")
+    write(root / "data.yaml", "train: ../train/images\nval: ../val/images\nroboflow: {version: 1}")
+    assert_reads_splits(root)
+
+
+@pytest.mark.parametrize("prefix", ["", "/old/"])
+def test_a_missing_listed_image_is_not_replaced_by_a_namesake(tmp_path, prefix):
+    write_images(tmp_path, "1", "cam2/2")
+    index = open_index(write(tmp_path / "a.list", f"{prefix}cam2/1.jpg\n{prefix}cam2/2.jpg"))
+    assert stems(index) == ["2"] and [note.kind for note in index.notes] == [Kind.MISSING_IMAGE]
+
+
+def test_lists_of_names_that_disagree_are_refused(tmp_path):
+    write_images(tmp_path, "day/a", "night/a")
+    write(tmp_path / "day/classes.txt", "cat")
+    write(tmp_path / "night/classes.txt", "cat\ndog")
+    assert open_index(tmp_path).names == ("cat", "dog")
+    write(tmp_path / "night/classes.txt", "dog\ncat")
+    with pytest.raises(DataError, match="different names to the same class ids"):
+        open_index(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"classes.txt": "cat"},
+        {"dataset.yaml": "names: [cat]"},
+        {"data.yaml": "nc: 1", "classes.txt": "cat"},
+    ],
+)
+def test_a_dataset_called_training_keeps_its_names_and_leaves_out_its_masks(tmp_path, names):
+    write(tmp_path / "data.yaml", "names: [car]")
+    write_images(tmp_path / "training", "images/a")
+    write(tmp_path / "training/masks/a.png", texture(20, 20))
+    for file, content in names.items():
+        write(tmp_path / "training" / file, content)
+    index = open_index(tmp_path / "training")
+    assert (len(index), index.names) == (1, ("cat",))
+
+
+def test_splits_of_any_year_and_a_class_folder_called_train(tmp_path):
+    write_images(
+        tmp_path, "a/images/train2014/t", "a/images/val2014/v", "b/images/train/t", "b/images/bus/u"
+    )
+    assert stems(open_index(tmp_path / "a", "val")) == ["v"]
+    assert [note.kind for note in open_index(tmp_path / "b").notes] == [Kind.UNUSED_FOLDER]
+
+
+def test_accents_match_whether_or_not_they_are_composed(tmp_path):
+    write_pair(tmp_path / "images/e\u0301.jpg", tmp_path / "labels/\xe9.txt")
+    assert len(open_index(tmp_path).boxes(0)) == 1

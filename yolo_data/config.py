@@ -78,6 +78,10 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 _DEFAULT_BY_KEY = dict(_leaves(DEFAULTS))
 
 
+def is_config_key(word: str) -> bool:
+    return word in _DEFAULT_BY_KEY
+
+
 def _merge(cfg: CfgNode, tree: Mapping[str, Any]) -> None:
     for key, value in _leaves(tree):
         if key in _DEFAULT_BY_KEY:

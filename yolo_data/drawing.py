@@ -3,36 +3,41 @@
 from __future__ import annotations
 
 import colorsys
+import itertools
 import math
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from yolo_data.batch import Batch
+from yolo_data.wording import printable
 
-_MAX_SAMPLES = 16
+_MAX_NAME = 60
 _GAP = 6
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Steps of this keep the hues of nearby classes far apart.
 
 
-def draw_sheet(batch: Batch, names: Sequence[str]) -> Image.Image:
-    """Lay out the first samples that are not fillers, exactly as a model gets them."""
-    batch = batch.to("cpu")
-    shown = torch.nonzero(batch.indices >= 0).flatten().tolist()[:_MAX_SAMPLES]
-    size = batch.images.shape[-1]
-    columns = math.ceil(math.sqrt(len(shown)))
-    rows = math.ceil(len(shown) / columns)
-    pitch = size + _GAP
+def draw_sheet(batches: Sequence[Batch], names: Sequence[str], count: int = 16) -> Image.Image:
+    """Lay out the first `count` samples that are not fillers, exactly as a model gets them."""
+    samples = (sample for batch in batches for sample in _pictures(batch.to("cpu"), names))
+    pictures = list(itertools.islice(samples, count))
+    columns = math.ceil(math.sqrt(len(pictures)))
+    rows, pitch = math.ceil(len(pictures) / columns), pictures[0].width + _GAP
     sheet = Image.new("RGB", (columns * pitch - _GAP, rows * pitch - _GAP), "white")
+    for place, picture in enumerate(pictures):
+        sheet.paste(picture, (place % columns * pitch, place // columns * pitch))
+    return sheet
+
+
+def _pictures(batch: Batch, names: Sequence[str]) -> Iterator[Image.Image]:
     mask, classes, corners = batch.mask(), batch.classes(), batch.corners()
-    for place, row in enumerate(shown):
+    for row in torch.nonzero(batch.indices >= 0).flatten().tolist():
         picture = _as_picture(batch.images[row])
         boxes = zip(classes[row, mask[row]].tolist(), corners[row, mask[row]].tolist())
         for class_id, box in boxes:
-            _draw_box(picture, box, names[class_id], _colour(class_id))
-        sheet.paste(picture, (place % columns * pitch, place // columns * pitch))
-    return sheet
+            draw_box(picture, box, names[class_id], class_id)
+        yield picture
 
 
 def _as_picture(image: torch.Tensor) -> Image.Image:
@@ -45,8 +50,9 @@ def _colour(class_id: int) -> tuple[int, ...]:
     return tuple(round(255 * channel) for channel in rgb)
 
 
-def _draw_box(picture: Image.Image, box: list[float], name: str, colour: tuple[int, ...]) -> None:
-    canvas = ImageDraw.Draw(picture)
+def draw_box(picture: Image.Image, box: Sequence[float], name: str, class_id: int) -> None:
+    """Draw x0, y0, x1, y1 in the class's colour, with its name above."""
+    canvas, colour, name = ImageDraw.Draw(picture), _colour(class_id), printable(name)[:_MAX_NAME]
     left, top, right, bottom = map(round, box)
     # Pillow's rectangle includes its last row and column.
     canvas.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), None, colour, 2)

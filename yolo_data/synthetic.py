@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 
 from yolo_data.cache_folder import cache_folder
-from yolo_data.cores import usable_cores
 from yolo_data.errors import DataError
 from yolo_data.progress import map_with_progress
 
@@ -56,7 +55,7 @@ def _write_dataset(folder: Path, image_count: int) -> None:
 
     (folder / "images").mkdir(parents=True)
     (folder / "labels").mkdir()
-    list(map_with_progress(write, range(image_count), usable_cores(), "Generating"))
+    list(map_with_progress(write, range(image_count), "Generating"))
     names = ", ".join(_OUTLINES)
     (folder / "data.yaml").write_text(f"train: images\nval: images\nnames: [{names}]\n")
 

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import warnings
 from typing import Any, Sequence
 
 from yolo_data import __version__
-from yolo_data.cli import bench, cache, run
+from yolo_data.cli import bench, cache, check, preview, run
+from yolo_data.config import is_config_key
 from yolo_data.errors import DataError
+from yolo_data.wording import printable
 
-_COMMANDS = {"run": run, "bench": bench, "cache": cache}
+_COMMANDS: dict[str, Any] = {
+    "run": run,
+    "bench": bench,
+    "check": check,
+    "preview": preview,
+    "cache": cache,
+}
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
@@ -24,28 +33,39 @@ def main(argv: Sequence[str] | None = None) -> int:
             name,
             help=module.__doc__,
             description=module.__doc__,
-            usage="%(prog)s [options] [KEY VALUE ...]",
+            usage="%(prog)s [DATA] [options] [KEY VALUE ...]",
             epilog="KEY VALUE pairs override the config, as in: model.image_size 416",
             allow_abbrev=False,
         )
         module.add_arguments(command)
     # A positional argument could not take pairs on both sides of an option.
-    arguments, overrides = parser.parse_known_args(argv)
-    arguments.overrides = overrides
+    arguments, words = parser.parse_known_args(argv)
     try:
-        unknown = next((word for word in overrides if word.startswith("--")), None)
-        if unknown:
-            raise DataError(f"Unknown option {unknown}. See: yolo-data {arguments.command} --help")
+        _take_words(arguments, words)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _COMMANDS[arguments.command].execute(arguments)
+            return _COMMANDS[arguments.command].execute(arguments) or 0
+    except BrokenPipeError:  # As when the output goes to `head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except DataError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return 0
+
+
+def _take_words(arguments: argparse.Namespace, words: list[str]) -> None:
+    """Read `[DATA] [KEY VALUE ...]`."""
+    unknown = next((word for word in words if word.startswith("--")), None)
+    if unknown:
+        raise DataError(f"Unknown option {unknown}. See: yolo-data {arguments.command} --help")
+    if len(words) % 2 and arguments.data is None and not is_config_key(words[0]):
+        arguments.data, *words = words
+    if len(words) % 2:
+        raise DataError(f"Expected KEY VALUE pairs, not {' '.join(words)!r}.")
+    arguments.overrides = words
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {printable(str(message))}", file=sys.stderr)

@@ -14,9 +14,8 @@ from yacs.config import CfgNode
 from yolo_data.cache_folder import cache_folder
 from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG
-from yolo_data.cores import usable_cores
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Index, locate, open_index
+from yolo_data.index import Index, archives, locate, locate_splits, open_index
 from yolo_data.index import cache as label_cache
 from yolo_data.lanes import HostLane
 from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
@@ -24,7 +23,11 @@ from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
 from yolo_data.progress import map_with_progress
 
-_SPLITS = {"train": "train", "test": "val"}
+_OTHER_KINDS = {
+    "partial": label_cache.PARTIAL_PATTERN,
+    "archive": archives.PATTERN,
+    "synthetic": "synthetic/*.v[0-9]*",
+}
 _UNREADABLE = (OSError, EOFError, ValueError, KeyError, TypeError)
 
 
@@ -38,18 +41,17 @@ class _Entry(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=("build", "list", "clear"))
     options.add_data_options(parser, DEFAULT_CONFIG)
-    parser.add_argument("--mode", choices=tuple(_SPLITS), help="default: both splits")
+    parser.add_argument("--mode", choices=tuple(options.SPLITS), help="default: both splits")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     cfg = options.config_from(arguments)
     origins = None if arguments.data is None else _origins(arguments, cfg)
     if arguments.action == "build":
-        if origins is None:
-            raise DataError("Name the dataset to cache with --data.")
-        for mode in origins:
-            _build(open_index(arguments.data, _SPLITS[mode], cfg), cfg, mode)
-    folders = dict.fromkeys(cache_folder(cfg.dataset[mode].cache_path) for mode in _SPLITS)
+        data = options.required_data(arguments)
+        for mode in origins or ():
+            _build(open_index(data, options.SPLITS[mode], cfg), cfg, mode)
+    folders = dict.fromkeys(cache_folder(cfg.dataset[mode].cache_path) for mode in options.SPLITS)
     entries = [
         entry
         for folder in folders
@@ -69,17 +71,14 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _origins(arguments: argparse.Namespace, cfg: CfgNode) -> dict[str, str]:
     """Name the dataset's splits, by mode. Unless one was asked for, either may be missing."""
-    origins, errors = {}, []
-    for mode in [arguments.mode] if arguments.mode else _SPLITS:
-        try:
-            origins[mode] = locate(arguments.data, _SPLITS[mode], cfg.dataset).origin
-        except DataError as error:
-            errors.append(error)
-    if not origins:
-        raise errors[0]
-    for problem in errors:
-        warn(str(problem))
-    return origins
+    if arguments.mode:
+        return {
+            arguments.mode: locate(
+                arguments.data, options.SPLITS[arguments.mode], cfg.dataset
+            ).origin
+        }
+    found = locate_splits(arguments.data, cfg.dataset)
+    return {mode: found[split].origin for mode, split in options.SPLITS.items() if split in found}
 
 
 def _build(index: Index, cfg: CfgNode, mode: str) -> None:
@@ -99,7 +98,7 @@ def _build(index: Index, cfg: CfgNode, mode: str) -> None:
             warn(f"{index.path(image_id)} cannot be decoded: {error}.")
 
     planned = store.count
-    for _ in map_with_progress(add, range(planned), usable_cores(), "Caching"):
+    for _ in map_with_progress(add, range(planned), "Caching"):
         pass
     if store.count < planned:
         raise DataError("The cache is not complete. Make room, and build it again to go on.")
@@ -118,10 +117,7 @@ def _entries(folder: Path) -> Iterator[_Entry]:
             origin, size, held, images = disk_cache.contents_of(file)
             entry = _Entry(file, "pixels", origin, f": {held} of {images} images at {size} px")
         yield entry
-    for kind, pattern in (
-        ("partial", label_cache.PARTIAL_PATTERN),
-        ("synthetic", "synthetic/*.v*"),
-    ):
+    for kind, pattern in _OTHER_KINDS.items():
         for path in sorted(folder.glob(pattern)):
             yield _Entry(path, kind, remark=path.name)
 

@@ -13,11 +13,17 @@ from yolo_data.errors import DataError
 from yolo_data.loader import Loader
 from yolo_data.textfiles import StrPath
 
+SPLITS = {"train": "train", "test": "val"}  # The split that each mode reads.
+
 
 def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> None:
     add = parser.add_argument
     add("--config", default=default_config, metavar="FILE", help="default: %(default)s")
-    add("--data", metavar="PATH", help="a folder, a data.yaml or a list of images")
+    add(
+        "--data",
+        metavar="PATH",
+        help="a folder, data.yaml, image list, annotation file, archive or URL",
+    )
 
 
 def add_loader_options(parser: argparse.ArgumentParser, default_config: str) -> None:
@@ -31,18 +37,19 @@ def add_loader_options(parser: argparse.ArgumentParser, default_config: str) -> 
 
 
 def config_from(arguments: argparse.Namespace) -> CfgNode:
-    if len(arguments.overrides) % 2:
-        raise DataError(
-            f"Expected KEY VALUE pairs, not {' '.join(arguments.overrides)!r}. "
-            "To name a dataset, use --data."
-        )
     cfg = load_config(arguments.config, arguments.overrides)
-    cfg.model.mode = arguments.mode or cfg.model.mode
+    cfg.model.mode = getattr(arguments, "mode", None) or cfg.model.mode
     if cfg.model.mode == "test_inference":
         cfg.model.mode = "test"
     if cfg.model.mode not in ("train", "test"):
         raise DataError(f"model.mode must be train or test, not {cfg.model.mode!r}.")
     return cfg
+
+
+def required_data(arguments: argparse.Namespace) -> str:
+    if arguments.data is None:
+        raise DataError(f"Name a dataset, as in: yolo-data {arguments.command} --data path/to/data")
+    return str(arguments.data)
 
 
 def loader_from(arguments: argparse.Namespace, cfg: CfgNode, data: StrPath) -> Loader:

@@ -33,4 +33,4 @@ def disk_budget(file: Path) -> float:
 
 def disk_bytes(file: Path) -> int:
     """Return what a file really takes, which for a sparse one is less than its size."""
-    return file.stat().st_blocks * 512
+    return file.lstat().st_blocks * 512

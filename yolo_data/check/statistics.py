@@ -1,0 +1,75 @@
+"""Figures on a split's boxes, and on what a recipe does to them."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from yolo_data.index import Index
+from yolo_data.letterbox import fitted_wh
+from yolo_data.plan import EpochShare, Recipe, labels_for, planned_batches
+
+_SIMULATED_SAMPLES = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class BoxStatistics:
+    class_counts: np.ndarray  # (classes,) boxes of each class
+    boxes_per_image: np.ndarray  # (N,)
+    box_sizes: np.ndarray  # (M,) the root of each box's area, in pixels at the recipe's size
+    boxes_per_sample: np.ndarray  # (samples,) after mosaic and the filter, before any cut
+    most_possible: int  # No sample can hold more boxes than this.
+    too_small: np.ndarray  # Rows of boxes that the filter drops at every zoom.
+    too_thin: np.ndarray  # Rows of other boxes that it drops unless an edge cuts them shorter.
+
+
+def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
+    per_image = np.diff(index.box_offsets)
+    fitted = np.repeat(fitted_wh(index.image_wh, recipe.image_size), per_image, axis=0)
+    sides = index.box_rows[:, 3:] * fitted
+    too_small, too_thin = _always_filtered(sides, recipe)
+    # An image meets itself only in a dataset of fewer than four.
+    busiest = np.resize(np.sort(per_image)[::-1], recipe.tile_count)
+    return BoxStatistics(
+        class_counts=np.bincount(index.box_rows[:, 0].astype(int), minlength=len(index.names)),
+        boxes_per_image=per_image,
+        box_sizes=np.sqrt(sides.prod(axis=1)),
+        boxes_per_sample=_simulated_counts(index, recipe) if len(index) else per_image,
+        most_possible=int(busiest.sum()),
+        too_small=np.flatnonzero(too_small),
+        too_thin=np.flatnonzero(too_thin & ~too_small),
+    )
+
+
+def _simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
+    """Plan whole epochs as the loader would, without any pixels."""
+    if not recipe.augmentation:
+        return np.diff(index.box_offsets)
+    epochs = min(-(-_SIMULATED_SAMPLES // len(index)), 300)
+    plans = planned_batches(index.image_wh, recipe, EpochShare(len(index), 1), 0, 0, 0, 4096)
+    counts = []
+    for plan in itertools.islice(plans, epochs * -(-len(index) // 4096)):
+        labels = labels_for(plan.samples, index, replace(recipe, max_bbox=1))
+        counts.append(labels.lengths + labels.cut)
+    return np.concatenate(counts)
+
+
+def _always_filtered(sides: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """Judge (M, 2) sides by the kindest warp that the recipe allows."""
+    limits, never = recipe.augmentation, np.zeros(len(sides), bool)
+    if not limits or limits.perspective:  # Near the horizon, perspective enlarges anything.
+        return never, never
+    short, long = np.sort(sides, axis=1).T
+    # A turn or a shear widens a hull by a share of its other side.
+    lean = np.sin(np.radians(min(limits.degrees, 90))) + np.tan(np.radians(limits.shear))
+    widest = short * (1 + lean) + long * lean
+    is_too_thin = long >= limits.max_box_aspect * short if not lean else never
+    return widest * (1 + limits.scale) <= limits.min_box_side, is_too_thin
+
+
+def spread_of(values: np.ndarray) -> dict[str, float]:
+    """Return the figures that reports give for a distribution."""
+    points = np.percentile(values if len(values) else [0], [0, 5, 50, 95, 100])
+    return dict(zip(("min", "p5", "median", "p95", "max"), np.round(points, 1).tolist()))

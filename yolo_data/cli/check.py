@@ -1,0 +1,36 @@
+"""Show what is wrong with a dataset, and what a config would do to its boxes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from yolo_data.check import as_html, as_json, as_text, check_dataset
+from yolo_data.cli import options, output
+from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.index import locate_splits
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_data_options(parser, DEFAULT_CONFIG)
+    add = parser.add_argument
+    add("--deep", action="store_true", help="also decode every image")
+    add("--strict", action="store_true", help="fail on any note, as dataset.strict does")
+    add("--json", action="store_true", help="print the report as JSON")
+    add("--html", metavar="FILE", help="also write one self-contained page")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    cfg = options.config_from(arguments)
+    cfg.dataset.strict |= arguments.strict
+    sources = locate_splits(options.required_data(arguments), cfg.dataset)
+    roots = [source.root for source in sources.values()]
+    page = None if arguments.html is None else output.chosen_file(arguments.html, roots)
+    report = check_dataset(sources, cfg, arguments.deep)
+    if page:
+        with output.writing(page):
+            page.write_text(as_html(report), encoding="utf-8")
+    print(json.dumps(as_json(report), indent=2) if arguments.json else as_text(report))
+    if page and not arguments.json:
+        print(f"Page: {page}")
+    return 1 if report.errors else 0
