@@ -143,7 +143,7 @@ def test_an_archive_that_tries_to_leave_its_folder_is_refused(server, cache, esc
     outside = cache / "outside"
     outside.mkdir()
     server.body = ESCAPES[escape](outside)
-    with pytest.raises(DataError, match="its folder|through the link"):
+    with pytest.raises(DataError, match=r"its folder|through the link"):
         open_index(server.url)
     assert not list(outside.iterdir()) and not kept(cache)
 

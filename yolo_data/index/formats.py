@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections import deque
+from collections import defaultdict, deque
+from pathlib import Path
 from typing import NamedTuple
 
 from yacs.config import CfgNode
 
 from yolo_data.errors import DataError
 from yolo_data.index import coco, voc, yolo
-from yolo_data.index.folders import entries_in, is_image_name, names_in
+from yolo_data.index.folders import is_image_name, names_in, split_listing
 from yolo_data.index.reader import Source
 from yolo_data.index.splits import split_of, split_places
 
@@ -73,30 +74,31 @@ def _is_a_dataset(folder: str) -> bool:
 
 def _glance(top: str) -> _Glance:
     """Look through the upper folders. A label file is one that has the name of an image."""
-    stems: dict[str, dict[str, str]] = {".txt": {}, ".xml": {}}
-    image_stems, json_files = set(), []
+    files: dict[str, dict[str, str]] = defaultdict(dict)  # The folder of each stem, by suffix.
+    json_files: list[str] = []
     folders: list[str] = []
     waiting = deque([(top, 0)])
     while waiting and len(folders) < _MAX_FOLDERS:
         folder, depth = waiting.popleft()
         folders.append(folder)
-        inner = []
-        for entry in entries_in(folder):
-            stem, dot, suffix = entry.name.rpartition(".")
-            suffix = dot + suffix.lower()
-            if entry.is_dir():
-                inner.append(entry.path)
-            elif suffix == ".json":
-                json_files.append((stem, entry.path))
-            elif suffix in stems:
-                stems[suffix][stem] = entry.path
-            elif is_image_name(suffix):
-                image_stems.add(stem)
-        waiting += [(path, depth + 1) for path in sorted(inner) if depth < _MAX_DEPTH]
+        names, inner = split_listing(folder)
+        for name in names:
+            stem, _, suffix = name.rpartition(".")
+            files[suffix][stem] = folder
+            if suffix in ("json", "JSON"):
+                json_files.append(os.path.join(folder, name))
+        waiting += [
+            (os.path.join(folder, name), depth + 1) for name in sorted(inner) if depth < _MAX_DEPTH
+        ]
 
-    coco_files = coco.annotation_files(path for stem, path in json_files if stem not in image_stems)
+    image_stems = {
+        stem for suffix in files if is_image_name(f".{suffix}") for stem in files[suffix]
+    }
+    coco_files = coco.annotation_files(
+        path for path in json_files if Path(path).stem not in image_stems
+    )
     examples = {"coco": coco_files[0]} if coco_files else {}
-    for name, suffix in (("voc", ".xml"), ("yolo", ".txt")):
-        if labelled := image_stems & stems[suffix].keys():
-            examples[name] = stems[suffix][min(labelled)]
+    for name, suffix in (("voc", "xml"), ("voc", "XML"), ("yolo", "txt"), ("yolo", "TXT")):
+        if stem := min(image_stems.intersection(files[suffix]), default=""):
+            examples[name] = os.path.join(files[suffix][stem], f"{stem}.{suffix}")
     return _Glance(examples, coco_files, folders)

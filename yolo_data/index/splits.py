@@ -44,9 +44,9 @@ def split_places(folder: str) -> dict[str, str]:
     """Return the image folder or the list file of each split that is laid out in `folder`."""
     places: dict[str, str] = {}
     for parent in (*_image_folders(folder), folder):
-        for name in sorted(names_in(parent)):
+        for name in sorted(filter(split_of, names_in(parent))):
             path = os.path.join(parent, name)
-            if split_of(name) and os.path.isdir(path):
+            if os.path.isdir(path):
                 places.setdefault(
                     name, (*_image_folders(path), path)[0] if parent == folder else path
                 )
