@@ -7,6 +7,7 @@ import torch
 from tests import oracle
 from tests.helpers import config, one_epoch, write, write_dataset
 from yolo_data import DataWarning, Loader, open_index
+from yolo_data.plan import Recipe, Samples, labels_for
 
 PAINTS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)
 NO_FILTER = {"min_box_side": 0, "max_box_aspect": 1e9, "min_box_visible": 0}
@@ -83,6 +84,20 @@ def test_boxes_hold_their_paint_when_the_horizon_is_in_view(tmp_path, device):
                     assert (hull[:2] >= box[:2] - 3).all() and (hull[2:] <= box[2:] + 3).all()
                     checked += 1
     assert checked >= 15
+
+
+def test_a_box_that_crosses_the_horizon_is_not_mirrored_back(tmp_path):
+    write(tmp_path / "a.png", np.zeros((100, 100, 3), np.uint8))
+    write(tmp_path / "a.txt", "0 .15 .35 .1 .5\n1 .5 .8 .2 .2")  # The second is wholly behind it.
+    whole, tilt = (
+        np.array([[[0.0, 0, 100, 100]]]),
+        np.array([[[1, 0, 0], [0, 1, 0], [0, -0.02, 1]]]),
+    )
+    samples = Samples(np.array([[0]]), whole, whole, tilt, np.ones(1), np.ones((1, 3)))
+    labels = labels_for(samples, open_index(tmp_path), Recipe.from_config(config(100), False))
+    # The near corner, at (10, 10), has a depth of 0.8. The far edge runs off to the bottom right.
+    np.testing.assert_allclose(labels.rows[0, 0], [0, 0.5625, 0.5625, 0.875, 0.875], rtol=1e-6)
+    assert labels.lengths.tolist() == [1]
 
 
 @pytest.mark.parametrize("seed", range(12))
