@@ -24,10 +24,13 @@ gpu: $(INSTALLED)
 	$(if $(DATA),,$(error Name a dataset of photographs: make gpu DATA=path/to/data))
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU.')"
 	$(BIN)/python -m pip install --editable '.[gpu]' ultralytics
-	$(BIN)/python -m pytest
+	@# Ultralytics brings the OpenCV that needs libGL, and it overwrites ours.
+	$(BIN)/python -m pip uninstall --yes opencv-python
+	$(BIN)/python -m pip install --force-reinstall --no-deps opencv-python-headless
 	$(BIN)/python benchmarks/stages.py "$(DATA)" --device cuda --only kernel_alone four_cores scaling
 	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3
 	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3 --cache device
+	$(BIN)/python -m pytest
 
 install: $(INSTALLED)
 

@@ -155,6 +155,33 @@ def test_the_codecs_memory_is_kept_until_the_lane_has_been_waited_for(
     assert events[:2] == ["waited", "freed"] and events[-1] == "freed"
 
 
+def test_a_codec_that_fails_leaves_its_group_to_the_host(tmp_path, device, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("out of memory")
+
+    data = write_dataset(tmp_path, 4, suffix=".jpg")
+    monkeypatch.setattr(NvidiaCodec, "decode", fail)
+    with pytest.warns(DataWarning, match="out of memory"):
+        batch = one_epoch(data, config(), device)
+    assert_same(batch, one_epoch(data, config(keys=ON_HOST), device))
+
+
+def test_a_disk_cache_uses_the_host_decoder_within_its_tolerance(tmp_path, device, calls):
+    write(tmp_path / "a.jpg", cv2.resize(texture(32, 24), (96, 72), interpolation=cv2.INTER_CUBIC))
+    cached, direct = (
+        one_epoch(
+            tmp_path,
+            config(32, {"dataset.test.cache_data": kind}),
+            device,
+            mode="test",
+            batch_size=1,
+        )
+        for kind in ("disk", False)
+    )
+    assert calls["host"] and calls["groups"]
+    assert (cached.images.float() - direct.images).abs().mean() < 2
+
+
 def test_a_library_that_does_not_start_leaves_the_host_decoder(tmp_path, device, monkeypatch):
     def refuse(*arguments):
         raise RuntimeError("the driver is too old")

@@ -149,7 +149,7 @@ def test_an_image_that_breaks_is_drawn_blank_and_named_once(tmp_path, device, re
 @pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
 def test_the_loader_raises_once_more_than_ten_images_have_failed(tmp_path):
     files = sorted((write_dataset(tmp_path, 20) / "images").iterdir())
-    with Loader(tmp_path, config()) as loader:
+    with Loader(tmp_path, config(), device="cpu", num_workers=2) as loader:
         for file in files[:10]:
             file.unlink()
         assert len(list(loader)) == 5

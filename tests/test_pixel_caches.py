@@ -81,7 +81,8 @@ def test_a_cache_that_does_not_fit_holds_what_fits_and_says_so(data, device, dec
 
 
 def test_the_default_budget_is_shared_among_local_ranks_within_the_container(tmp_path, monkeypatch):
-    limits = [write(tmp_path / "v2", "max\n"), write(tmp_path / "v1", "1000000\n")]
+    limits = [write(tmp_path / "v2", "max\n"), write(tmp_path / "v1", "1300000\n")]
+    write(tmp_path / "memory.stat", "anon 200000\nfile 900000\nshmem 100000\n")
     monkeypatch.setattr(budget, "_CONTAINER_LIMITS", limits)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert budget.memory_budget(HostLane.device) == 100_000
@@ -124,6 +125,15 @@ def test_ranks_and_later_runs_share_one_file(data, cache, decoded):
     decoded.clear()
     assert_same(one_epoch(data, cfg), first)
     assert not decoded and disk_cache.contents_of(pixel_file(cache))[2:] == (12, 12)
+
+
+def test_an_image_that_is_turned_during_a_run_is_not_cached_wrongly(data):
+    image, exif = Image.open(data / "images/0005.png").copy(), Image.Exif()
+    exif[274] = 3
+    with Loader(data, config(SIZE, cache_data="disk")) as loader:
+        image.save(data / "images/0005.png", exif=exif.tobytes())
+        list(loader)
+    assert_same(one_epoch(data, config(SIZE, cache_data="disk")), one_epoch(data, config(SIZE)))
 
 
 def repaint_one(data):

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from contextlib import contextmanager
 from typing import Any, Iterable, Iterator, Protocol
@@ -74,7 +75,7 @@ class CudaLane:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._stream = torch.cuda.Stream(device, priority=-1)  # Our kernels are short: go first.
+        self._stream = _side_stream(device)
 
     def adopt_thread(self) -> None:
         # Not a context manager, whose way out would open a CUDA context on device 0.
@@ -83,7 +84,9 @@ class CudaLane:
 
     def allocate(self, byte_count: int) -> torch.Tensor:
         # A tensor made in inference mode could not be written to outside it.
-        with torch.cuda.stream(self._stream), torch.inference_mode(False):
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream), torch.inference_mode(
+            False
+        ):
             return torch.empty(byte_count, dtype=torch.uint8, device=self.device)
 
     @contextmanager
@@ -110,6 +113,12 @@ class CudaLane:
         stream.wait_event(mark)
         for tensor in tensors:
             tensor.record_stream(stream)  # Or its memory is reused while the caller still reads.
+
+
+@functools.lru_cache(maxsize=None)
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """All loaders share one, since torch reuses freed memory only on the stream that had it."""
+    return torch.cuda.Stream(device, priority=-1)  # Our kernels are short, so they go first.
 
 
 def sleep_until_done(stream: torch.cuda.Stream) -> None:

@@ -37,10 +37,12 @@ class Contents(NamedTuple):
 
 
 def cache_file(folder: Path, decoder: HostDecoder) -> Path:
-    """Name a file after its dataset and settings, and then after where it puts each image."""
+    """Name a file after its dataset and settings, and then after where and how it lays each image."""
     index = decoder.index
     owner = ascii((index.origin, decoder.image_size, decoder.channels)).encode()
-    layout = index.path_bytes.tobytes() + decoder.stored_wh.tobytes()
+    layout = b"".join(
+        a.tobytes() for a in (index.path_bytes, decoder.stored_wh, index.orientations)
+    )
     names = (hashlib.sha256(part).hexdigest()[:16] for part in (owner, layout))
     return folder / "pixels" / f"{'-'.join(names)}.v{FORMAT_VERSION}.pixels"
 

@@ -9,6 +9,7 @@ from typing import Sequence
 
 import numpy as np
 
+from yolo_data.errors import warn
 from yolo_data.lanes import LAUNCH_LOCK, Lane
 from yolo_data.pixels.decoder import JPEG_END, JPEG_START, TURNS, HostDecoder, UndecodableError
 from yolo_data.pixels.nvidia_codec import Decoded, NvidiaCodec
@@ -32,6 +33,7 @@ class GpuDecoder:
 
         self._host, self._lane, self._kernel = host, lane, place_images
         self._full_bytes = host.index.image_wh.prod(axis=1) * host.channels
+        self._has_warned = False
         self._codecs: SimpleQueue[NvidiaCodec] = SimpleQueue()
         for _ in range(_CODECS):
             self._codecs.put(NvidiaCodec(lane.device, host.channels))
@@ -72,6 +74,11 @@ class GpuDecoder:
         codec = self._codecs.get()
         try:
             images = dict(zip(files, codec.decode(list(files.values())))) if files else {}
+        except (RuntimeError, MemoryError) as error:  # It allocates outside torch, and may fail to.
+            if not self._has_warned:
+                self._has_warned = True
+                warn(f"nvImageCodec failed, so some images are decoded on the host: {error}")
+            return set()
         finally:
             self._codecs.put(codec)
         rows = {
