@@ -30,7 +30,7 @@ class Loader:
     """Iterates over one epoch of fixed-shape batches at a time, made ahead on threads.
 
     Args:
-        data: A folder, a `data.yaml` or a list of images.
+        data: A folder, a `data.yaml`, a list of images, an annotation file or an archive.
         cfg: From `load_config`. The default is `training-640.yaml`.
         mode: `"train"` shuffles the split `train`. `"test"` reads `val` in order.
         batch_size: Samples a batch on this rank. The default is `model.micro_batch_size`.

@@ -37,7 +37,7 @@ class Contents(NamedTuple):
 
 
 def cache_file(folder: Path, decoder: HostDecoder) -> Path:
-    """Name a file after its dataset and settings, and then after where and how it lays each image."""
+    """Name a file after its dataset and settings, and then after how it lays out the images."""
     index = decoder.index
     owner = ascii((index.origin, decoder.image_size, decoder.channels)).encode()
     layout = b"".join(
