@@ -135,6 +135,24 @@ def roboflow_coco(root):
     write(root / "README.dataset.txt", "Provided by a Roboflow user")
 
 
+def folder_coco(root):
+    write_coco(root, "{}", "{0}/{0}.json")
+
+
+def cvat_tasks_coco(root):
+    write_coco(root, "{}/images/default", "{}/annotations/instances_default.json")
+
+
+def fiftyone_voc(root):
+    write_files(root, "{}/data", "{}/labels/{}.xml", voc_text, val="validation")
+
+
+def listed_voc(root):
+    write_files(root, "JPEGImages", "Annotations/{1}.xml", voc_text)
+    for split, items in SPLITS.items():
+        write(root / f"{split}.txt", "".join(f"{item.name}.jpg\n" for item in items))
+
+
 def windows_coco(root):
     write_coco(root, "images/{}", "{}.json", prefix="C:\\data\\images\\{}\\")
 
@@ -155,7 +173,7 @@ def split_voc(root):
 
 
 WRITERS = [ultralytics, darknet, labelimg_yolo, coco, cvat_coco, roboflow_coco, windows_coco]
-WRITERS += [voc, labelimg_voc, split_voc]
+WRITERS += [voc, labelimg_voc, split_voc, folder_coco, cvat_tasks_coco, fiftyone_voc, listed_voc]
 
 
 def assert_holds(index, items):

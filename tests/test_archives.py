@@ -14,7 +14,7 @@ import pytest
 
 from tests import formats
 from tests.formats import SPLITS, assert_holds
-from tests.helpers import write
+from tests.helpers import texture, write
 from yolo_data import DataError, limits, open_index
 from yolo_data.cli import main
 from yolo_data.index.archives import download
@@ -146,6 +146,14 @@ def test_an_archive_that_tries_to_leave_its_folder_is_refused(server, cache, esc
     with pytest.raises(DataError, match=r"its folder|through the link"):
         open_index(server.url)
     assert not list(outside.iterdir()) and not kept(cache)
+
+
+def test_a_zip_from_macos_keeps_its_accents(tmp_path):
+    image = write(tmp_path / "a.jpg", texture(20, 20)).read_bytes()
+    archive = write(
+        tmp_path / "a.zip", zip_of("QQ.jpg", image).replace(b"QQ.jpg", "é.jpg".encode())
+    )
+    assert open_index(archive).path(0).endswith("/é.jpg")
 
 
 def test_links_that_stay_inside_are_kept(tmp_path):

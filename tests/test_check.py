@@ -96,10 +96,10 @@ def test_a_dataset_with_nothing_usable_still_gets_a_report(data, capsys):
     assert len(report["splits"]["train"]["notes"]) == 3 and not report["ok"]
 
 
-def test_splits_that_name_their_classes_differently_fail(tmp_path, capsys):
-    formats.labelimg_yolo(tmp_path)
-    write(tmp_path / "val/classes.txt", "\n".join(formats.NAMES[::-1]))
-    assert checked(capsys, tmp_path)["errors"] == ["A class is '<script>' in train and 'é' in val."]
+def test_a_split_that_is_not_found_is_a_warning_beside_the_other(data, capsys):
+    shutil.rmtree(data / "images/val")
+    report = checked(capsys, data)
+    assert list(report["splits"]) == ["train"] and "was not found" in report["warnings"][0]
 
 
 def test_max_bbox_is_what_the_loader_needs(tmp_path, capsys):

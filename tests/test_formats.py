@@ -114,6 +114,7 @@ def test_an_ambiguous_folder_says_how_to_choose(tmp_path):
         (formats.voc, "VOCdevkit/VOC2012/ImageSets/Main/val.txt", 2),
         (formats.voc, "VOCdevkit/VOC2012/Annotations/v 3.v1.xml", 1),
         (formats.labelimg_voc, "valid", 2),
+        (formats.folder_coco, "val/val.json", 2),
     ],
 )
 def test_a_file_given_directly_serves_either_mode_with_the_classes_of_train(
@@ -123,6 +124,35 @@ def test_a_file_given_directly_serves_either_mode_with_the_classes_of_train(
     index = open_index(tmp_path / file, "train")
     assert_holds(index, SPLITS["val"][:count])
     assert "used whole" in index.origin
+
+
+@pytest.mark.parametrize("writer", formats.WRITERS)
+def test_a_folder_that_only_wraps_a_dataset_keeps_its_splits(tmp_path, writer):
+    writer(tmp_path / "download/pets")
+    write(tmp_path / "README.md", "")
+    assert_holds(open_index(tmp_path, "val"), SPLITS["val"])
+
+
+def test_a_folder_of_several_datasets_is_refused(tmp_path):
+    formats.ultralytics(tmp_path / "a"), formats.labelimg_yolo(tmp_path / "b")
+    with pytest.raises(DataError, match="several datasets"):
+        open_index(tmp_path)
+
+
+def test_images_that_turn_up_later_are_found(tmp_path):
+    formats.windows_coco(tmp_path)
+    (tmp_path / "images/val").rename(tmp_path / "away")
+    with pytest.raises(DataError, match="No usable image"):
+        open_index(tmp_path, "val")
+    (tmp_path / "away").rename(tmp_path / "images/val")
+    assert_holds(open_index(tmp_path, "val"), SPLITS["val"])
+
+
+def test_a_rotated_box_is_noted(tmp_path):
+    formats.coco(tmp_path)
+    file = tmp_path / "annotations/instances_val2017.json"
+    edit(file, lambda content: content["annotations"][0].update(attributes={"rotation": 30.0}))
+    assert [note.kind for note in open_index(file).notes] == [Kind.ROTATED]
 
 
 def test_label_studio_exports(tmp_path):
@@ -243,6 +273,8 @@ def test_untidy_voc(tmp_path, old, new, kind):
 def test_a_name_in_one_voc_split_renumbers_the_cached_classes_of_the_other(tmp_path):
     formats.labelimg_voc(tmp_path)
     before = open_index(tmp_path).box_rows[:, 0]
+    write(tmp_path / "backup/t 0.v1.xml", "<annotation>" + voc_object("0 stray", 1, 1, 5, 5))
+    SPLITS["val"][0]._replace(name="extra").save(tmp_path / "valid")
     write(tmp_path / "valid/extra.xml", "<annotation>" + voc_object("0 first", 1, 1, 5, 5))
     assert (open_index(tmp_path).box_rows[:, 0] == before + 1).all()
 

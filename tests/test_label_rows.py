@@ -76,7 +76,7 @@ def test_an_untidy_row_is_kept(row, box, kinds):
 
 
 def test_track_id_1_is_not_taken_for_a_triangle_beside_higher_ids():
-    labels = parse_labels("1 .5 .25 .3 .125 .9 1\n0 .5 .5 1 1 .9 2\n0 0 0 .5 0 .5 1.0", "", RULES)
+    labels = parse_labels("1 .5 .25 .3 .125 .9 1.0\n0 .5 .5 1 1 .9 2\n0 0 0 .5 0 .5 .9", "", RULES)
     assert [*labels.boxes][:2] == [BOX, (0, 0.5, 0.5, 1, 1)]
     assert [note.line for note in labels.notes] == [1, 2] and labels.polygon_count == 1
 

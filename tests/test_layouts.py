@@ -256,4 +256,26 @@ def test_splits_of_any_year_and_a_class_folder_called_train(tmp_path):
 
 def test_accents_match_whether_or_not_they_are_composed(tmp_path):
     write_pair(tmp_path / "images/e\u0301.jpg", tmp_path / "labels/\xe9.txt")
-    assert len(open_index(tmp_path).boxes(0)) == 1
+    for data in (tmp_path, write(tmp_path / "a.list", "images/\xe9.jpg")):
+        assert len(open_index(data).boxes(0)) == 1
+
+
+def test_splits_whose_lists_of_names_disagree_are_refused(tmp_path):
+    write(write_splits(tmp_path) / "labels/train/classes.txt", "cat\ndog")
+    write(tmp_path / "labels/val/classes.txt", "dog\ncat")
+    with pytest.raises(DataError, match="different names"):
+        open_index(tmp_path)
+
+
+def test_an_image_called_test_is_not_a_split_and_dataset_yaml_may_name_splits(tmp_path):
+    write_images(tmp_path, "a", "test")
+    assert stems(open_index(tmp_path)) == ["a", "test"]
+    write(tmp_path / "dataset.yaml", "train: a.list")
+    write(tmp_path / "a.list", "a.jpg")
+    assert stems(open_index(tmp_path)) == ["a"]
+
+
+def test_images_and_labels_that_no_split_reads_are_noted(tmp_path):
+    write_images(tmp_path, "images/train/day/a", "images/val/a", "images/train_2/a")
+    write(tmp_path / "labels/train/night/b.txt", ROW)
+    assert [note.kind for note in open_index(tmp_path).notes] == [Kind.UNUSED_FOLDER, Kind.NO_IMAGE]

@@ -50,23 +50,22 @@ class Report:
     warnings: list[str]
 
 
-def check_dataset(sources: Mapping[str, Source], cfg: CfgNode, is_deep: bool) -> Report:
+def check_dataset(
+    sources: Mapping[str, Source], absences: list[str], cfg: CfgNode, is_deep: bool
+) -> Report:
     # A dataset without splits serves both modes, and is checked once.
     is_whole = all(source.is_whole for source in sources.values())
     chosen = {"train": sources["train"]} if is_whole else sources
     splits = [_check_split(name, source, cfg, is_deep) for name, source in chosen.items()]
     shared = shared_images(*(split.index for split in splits)) if len(splits) == 2 else []
     errors: list[str] = []
-    warnings = [f"There is no {name} split." for name in ("train", "val") if name not in sources]
+    warnings = list(absences)
     for split in splits:
         _judge(split, errors, warnings, cfg.dataset.strict)
     if shared:
         errors.append(
             f"val shares {counted(len(shared), 'image')} with train, which inflates its scores."
         )
-    if len(splits) == 2 and all(split.index.has_names for split in splits):
-        pairs = zip(*(split.index.names for split in splits))
-        errors += [f"A class is {a!r} in train and {b!r} in val." for a, b in pairs if a != b][:1]
     return Report(splits, shared, is_deep, errors, warnings)
 
 

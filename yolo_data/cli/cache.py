@@ -77,7 +77,7 @@ def _origins(arguments: argparse.Namespace, cfg: CfgNode) -> dict[str, str]:
                 arguments.data, options.SPLITS[arguments.mode], cfg.dataset
             ).origin
         }
-    found = locate_splits(arguments.data, cfg.dataset)
+    found, _ = locate_splits(arguments.data, cfg.dataset)
     return {mode: found[split].origin for mode, split in options.SPLITS.items() if split in found}
 
 

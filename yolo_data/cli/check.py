@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     cfg = options.config_from(arguments)
     cfg.dataset.strict |= arguments.strict
-    sources = locate_splits(options.required_data(arguments), cfg.dataset)
+    sources, absences = locate_splits(options.required_data(arguments), cfg.dataset)
     roots = [source.root for source in sources.values()]
     page = None if arguments.html is None else output.chosen_file(arguments.html, roots)
-    report = check_dataset(sources, cfg, arguments.deep)
+    report = check_dataset(sources, absences, cfg, arguments.deep)
     if page:
         with output.writing(page):
             page.write_text(as_html(report), encoding="utf-8")

@@ -49,13 +49,20 @@ def cached_scan(source: Source, folder: Path, trust_cache: bool) -> Index:
     listing = survey.listing()
     keys = {"label_key": label_key, "image_key": _stamps(listing.images), "images": listing.images}
     index = scan(listing, source.origin)
-    _save(file, index, keys)
+    if not _has_unplaced_images(index):
+        _save(file, index, keys)
     return index
 
 
 def origin_of(file: Path) -> str:
     """Name a cache file's dataset. If it is damaged, numpy's or json's error passes through."""
     return str(json.loads(np.load(file, allow_pickle=False).tobytes())["origin"])
+
+
+def _has_unplaced_images(index: Index) -> bool:
+    """Tell whether a whole folder is missing. No key can watch all the places it may turn up in."""
+    lost = {os.path.dirname(note.path) for note in index.notes if note.kind is Kind.MISSING_IMAGE}
+    return bool(lost and lost - {os.path.dirname(index.path(i)) for i in range(len(index))})
 
 
 def _label_key(survey: Survey) -> str:

@@ -13,7 +13,7 @@ from yolo_data.errors import DataError
 from yolo_data.index import coco, voc, yolo
 from yolo_data.index.folders import is_image_name, names_in, split_listing
 from yolo_data.index.reader import Source
-from yolo_data.index.splits import split_of, split_places
+from yolo_data.index.splits import dataset_root, split_of, split_places
 
 _MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well within these.
 _TITLES = {"coco": "COCO JSON", "voc": "Pascal VOC", "yolo": "YOLO labels"}
@@ -23,6 +23,7 @@ class _Glance(NamedTuple):
     examples: dict[str, str]  # A file of each format that was seen.
     coco_files: list[str]
     folders: list[str]
+    image_folders: list[str]
 
 
 def find_source(data: str, split: str, dataset: CfgNode) -> Source:
@@ -50,10 +51,10 @@ def _in_folder(folder: str, split: str, dataset: CfgNode, inner_name: str) -> So
     inner = os.path.join(folder, inner_name)
     if inner_name and os.path.isdir(inner) and not _is_a_dataset(folder):
         return _in_folder(inner, split, dataset, "")
-    if chosen == "yolo":
-        return yolo.in_folder(folder, split)
 
     glance = _glance(folder)
+    if not glance.coco_files and (wrapped := _wrapped_dataset(folder, glance)):
+        return _in_folder(wrapped, split, dataset, "")
     if chosen == "auto" and len(glance.examples) > 1:
         found = " and ".join(f"{_TITLES[name]} ({file})" for name, file in glance.examples.items())
         raise DataError(
@@ -69,19 +70,42 @@ def _in_folder(folder: str, split: str, dataset: CfgNode, inner_name: str) -> So
 
 
 def _is_a_dataset(folder: str) -> bool:
-    return bool(split_places(folder)) or "images" in names_in(folder)
+    return bool(split_places(folder)) or "images" in map(str.lower, names_in(folder))
+
+
+def _wrapped_dataset(folder: str, glance: _Glance) -> str | None:
+    """Find the dataset in a folder that only wraps it, whose splits would otherwise be merged."""
+    if _is_a_dataset(folder):
+        return None
+    files, folders = split_listing(folder)
+    if len(folders) == 1 and all(name.lower().startswith(("readme", "license")) for name in files):
+        only = os.path.join(folder, folders[0])
+        return None if os.path.islink(only) else only  # A link may lead round in a circle.
+    roots = {dataset_root(path) for path in glance.folders if split_of(os.path.basename(path))}
+    roots.update(filter(yolo.has_manifest, glance.folders))
+    inner = sorted(root for root in roots if root.startswith(folder + os.sep))
+    owners = {
+        next((root for root in inner if f"{images}{os.sep}".startswith(root + os.sep)), "")
+        for images in glance.image_folders
+    }
+    if "" in owners or not owners:
+        return None
+    if len(owners) > 1:
+        raise DataError(f"{folder} holds several datasets: {', '.join(sorted(owners))}. Name one.")
+    return owners.pop()
 
 
 def _glance(top: str) -> _Glance:
     """Look through the upper folders. A label file is one that has the name of an image."""
     files: dict[str, dict[str, str]] = defaultdict(dict)  # The folder of each stem, by suffix.
-    json_files: list[str] = []
+    json_files, image_folders = [], []
     folders: list[str] = []
     waiting = deque([(top, 0)])
     while waiting and len(folders) < _MAX_FOLDERS:
         folder, depth = waiting.popleft()
         folders.append(folder)
         names, inner = split_listing(folder)
+        image_folders += [folder] * any(map(is_image_name, names))
         for name in names:
             stem, _, suffix = name.rpartition(".")
             files[suffix][stem] = folder
@@ -101,4 +125,4 @@ def _glance(top: str) -> _Glance:
     for name, suffix in (("voc", "xml"), ("voc", "XML"), ("yolo", "txt"), ("yolo", "TXT")):
         if stem := min(image_stems.intersection(files[suffix]), default=""):
             examples[name] = os.path.join(files[suffix][stem], f"{stem}.{suffix}")
-    return _Glance(examples, coco_files, folders)
+    return _Glance(examples, coco_files, folders, image_folders)

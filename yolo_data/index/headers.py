@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import struct
 import zlib
@@ -17,7 +18,16 @@ from PIL.WebPImagePlugin import WebPImageFile
 # Image.open would also try formats that the decoder cannot read, and refuses large aerial images
 # unless a limit is lifted for the whole process.
 _FORMATS = (JpegImageFile, PngImageFile, BmpImageFile, TiffImageFile, WebPImageFile)
-_PARSE_ERRORS = (SyntaxError, OSError, ValueError, EOFError, struct.error)
+_PARSE_ERRORS = (
+    SyntaxError,
+    OSError,
+    ValueError,
+    EOFError,
+    struct.error,
+    TypeError,
+    OverflowError,
+    Image.DecompressionBombError,
+)
 _WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
 _PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
 
@@ -32,21 +42,22 @@ def read_header(file: IO[bytes]) -> Header | None:
     """Return None if `file` is not an image in one of the supported formats."""
     for image_class in _FORMATS:
         file.seek(0)
-        try:
-            image = image_class(file)
-        except _PARSE_ERRORS:
-            continue
-        if isinstance(image, TiffImageFile):
-            # OpenCV always turns a TIFF upright, and Pillow's `size` does in some versions.
-            tags = image.tag_v2
-            if max(tags.get(_BITS_TAG, (1,))) > 16:
-                return None
-            width, height = tags[_WIDTH_TAG], tags[_HEIGHT_TAG]
-            return Header(*_upright(width, height, tags.get(_ORIENTATION_TAG, 1)), orientation=1)
-        exif = image.info.get("exif") or (image_class is PngImageFile and _trailing_exif(file))
-        orientation = _exif_orientation(exif) if exif else 1
-        return Header(*_upright(*image.size, orientation), orientation)
+        with contextlib.suppress(*_PARSE_ERRORS):
+            return _header_of(image_class(file), file)
     return None
+
+
+def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
+    if isinstance(image, TiffImageFile):
+        # OpenCV always turns a TIFF upright, and Pillow's `size` does in some versions.
+        tags = image.tag_v2
+        size = _upright(
+            int(tags[_WIDTH_TAG]), int(tags[_HEIGHT_TAG]), tags.get(_ORIENTATION_TAG, 1)
+        )
+        return Header(*size, orientation=1) if max(tags.get(_BITS_TAG, (1,))) <= 16 else None
+    exif = image.info.get("exif") or (isinstance(image, PngImageFile) and _trailing_exif(file))
+    orientation = _exif_orientation(exif) if exif else 1
+    return Header(*_upright(*image.size, orientation), orientation)
 
 
 def _trailing_exif(png: IO[bytes]) -> bytes:

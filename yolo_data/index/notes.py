@@ -68,6 +68,7 @@ class Kind(Enum):
     NO_AREA = (Loss.A_BOX, "box without area in the image, dropped", "Correct or remove it.")
     REPEATED_BOX = (Loss.NOTHING, "repeated box, used once", "Remove the repeat.")
     EXTRA_COLUMNS = (Loss.NOTHING, "confidence or track id ignored", "Keep only five values.")
+    ROTATED = (Loss.NOTHING, "rotation of a box ignored", "Export oriented boxes as YOLO polygons.")
     CLIPPED = (Loss.NOTHING, "box past the image's edge, clipped", "Make sure that it is right.")
 
 

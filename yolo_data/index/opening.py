@@ -56,17 +56,17 @@ def locate(data: StrPath, split: str, settings: CfgNode) -> Source:
     return find_source(os.path.abspath(path), split, settings)
 
 
-def locate_splits(data: StrPath, settings: CfgNode) -> dict[str, Source]:
-    """Find `train` and `val`, of which one may be missing."""
-    sources, errors = {}, []
+def locate_splits(data: StrPath, settings: CfgNode) -> tuple[dict[str, Source], list[str]]:
+    """Find `train` and `val`. One may be missing, and then the reason is returned too."""
+    sources, absences = {}, []
     for split in ("train", "val"):
         try:
             sources[split] = locate(data, split, settings)
         except MissingSplitError as error:
-            errors.append(error)
+            absences.append(str(error))
     if not sources:
-        raise errors[0]
-    return sources
+        raise DataError(absences[0])
+    return sources, absences
 
 
 def read_unchecked(source: Source, split: str, settings: CfgNode) -> Index:

@@ -8,7 +8,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Iterator, Sequence
 
-from yolo_data.index.folders import is_image_name, names_in
+from yolo_data.index.folders import files_under, is_image_name, names_in
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.splits import split_of
 
@@ -23,8 +23,13 @@ class Pairing:
     notes: list[Note]
 
 
-def pair_labels(images: list[str], suffix: str, folder_names: Sequence[str]) -> Pairing:
-    """Find each image's label file. Folders are listed once, rather than files tried one by one."""
+def pair_labels(
+    images: list[str], suffix: str, folder_names: Sequence[str], tops: Sequence[str] = ()
+) -> Pairing:
+    """Find each image's label file. Folders are listed once, rather than files tried one by one.
+
+    `tops` are the places that the images were found under.
+    """
     places = [image.rpartition(os.sep) for image in images]
     image_folders = dict.fromkeys(folder for folder, _, _ in places)
     searched = {folder: list(_label_folders(folder, folder_names)) for folder in image_folders}
@@ -46,7 +51,17 @@ def pair_labels(images: list[str], suffix: str, folder_names: Sequence[str]) -> 
                 for stem, file in sorted(unused.items())
                 if stem not in stems and not _is_other_text(stem)
             ]
-    return Pairing(label_files, tuple(dict.fromkeys(itertools.chain(*searched.values()))), notes)
+    folders = dict.fromkeys(itertools.chain(*searched.values()))
+    for top in (top for top in tops if top not in searched):  # A subfolder may have only labels.
+        for label_top in list(_label_folders(top, folder_names))[:-1]:
+            strays = (file for file in sorted(files_under(label_top)) if file.endswith(suffix))
+            notes += [
+                Note(Kind.NO_IMAGE, file)
+                for file in strays
+                if os.path.dirname(file) not in folders
+                and not _is_other_text(stem_of(os.path.basename(file)))
+            ]
+    return Pairing(label_files, tuple(folders), notes)
 
 
 def stem_of(name: str) -> str:
@@ -58,7 +73,8 @@ def _label_folders(image_folder: str, folder_names: Sequence[str]) -> Iterator[s
     """Swap each `images` in the path, the last one first. Then look beside the images."""
     parts = image_folder.split(os.sep)
     for place in reversed(range(len(parts))):
-        if parts[place].lower() in _IMAGE_FOLDER_NAMES:
+        is_fiftyones = parts[place:] == ["data"]
+        if is_fiftyones or parts[place].lower() in _IMAGE_FOLDER_NAMES:
             for name in folder_names:
                 yield os.sep.join([*parts[:place], name, *parts[place + 1 :]])
     yield image_folder or os.sep

@@ -7,7 +7,7 @@ import re
 from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
-from yolo_data.index.folders import files_under, is_image_name, names_in
+from yolo_data.index.folders import files_under, is_image_name, names_in, split_listing
 from yolo_data.index.notes import Kind, Note
 
 Place = TypeVar("Place")
@@ -50,11 +50,15 @@ def split_places(folder: str) -> dict[str, str]:
                 places.setdefault(
                     name, (*_image_folders(path), path)[0] if parent == folder else path
                 )
-    found = set(map(split_of, places))
-    for name in sorted(names_in(folder)):
-        stem, suffix = os.path.splitext(name)
-        if suffix == ".txt" and split_of(stem) not in (None, *found):
-            places[stem] = os.path.join(folder, name)
+    found, names = set(map(split_of, places)), names_in(folder)
+    for name in sorted(name for name in names if name.endswith(".txt")):
+        stem = name[:-4]
+        if split_of(stem) not in (None, *found):
+            is_label = any(
+                is_image_name(other) and other.rpartition(".")[0] == stem for other in names
+            )
+            if not is_label:
+                places[stem] = os.path.join(folder, name)
     return places
 
 
@@ -64,19 +68,19 @@ def whole_place(folder: str) -> str:
     return (*_image_folders(folder), folder)[0] if has_labels else folder
 
 
-def unused_folders(places: Mapping[str, str]) -> tuple[Note, ...]:
-    """Note the images beside a lone split, which may be a class that is called `train`."""
-    if len(places) != 1:
-        return ()
-    (place,) = places.values()
-    parent = os.path.dirname(place)
-    if not split_of(os.path.basename(place)):
-        return ()
-    others = (os.path.join(parent, name) for name in sorted(names_in(parent)))
+def unused_folders(folder: str, places: Mapping[str, str]) -> tuple[Note, ...]:
+    """Note images in a folder such as `train_2`, or beside a lone `train` that may be a class."""
+    others = (
+        os.path.join(parent, name)
+        for parent in (*_image_folders(folder), folder)
+        if any(os.path.isdir(os.path.join(parent, split)) for split in places)
+        for name in sorted(split_listing(parent)[1])
+        if not split_of(name) and (len(places) == 1 or name.lower().startswith(("train", "val")))
+    )
     return tuple(
         Note(Kind.UNUSED_FOLDER, other)
         for other in others
-        if other != place and os.path.isdir(other) and any(map(is_image_name, files_under(other)))
+        if other not in _image_folders(folder) and any(map(is_image_name, files_under(other)))
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
@@ -19,7 +18,7 @@ from yolo_data.index.splits import choose_split, dataset_root, split_of, split_p
 from yolo_data.progress import map_with_progress
 from yolo_data.textfiles import read_xml
 
-_SETS = os.path.join("ImageSets", "Main")
+_SETS = ("/ImageSets/Main", "/ImageSets")
 _LABEL_FOLDERS = ("Annotations", "annotations", "labels")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -27,6 +26,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 class _Object(NamedTuple):
     name: str
     corners: tuple[str, ...]  # xmin, ymin, xmax, ymax, as written
+    rotation: str  # CVAT keeps an angle beside the box.
 
     def __str__(self) -> str:
         return f"{self.name} at {' '.join(self.corners)}"
@@ -52,10 +52,10 @@ class VocSource:
         images, repeats = distinct_images(found, ", ".join(self.places))
         pairing = pair_labels(images, ".xml", _LABEL_FOLDERS)
         notes = [*repeats, *pairing.notes]
-        # Every split's files, since one list of names serves them all.
-        files = sorted(
-            {*filter(_is_xml, files_under(self.root)), *filter(None, pairing.label_files)}
-        )
+        # One list of names serves all splits. A file with no image, such as a backup, has no say.
+        everything = sorted(filter(is_image_name, files_under(self.root)))
+        others = pair_labels(everything, ".xml", _LABEL_FOLDERS).label_files
+        files = sorted(set(filter(None, (*others, *pairing.label_files))))
 
         def listing() -> Listing:
             parsed = dict(zip(files, map_with_progress(_read, files, "Reading", holds_gil=True)))
@@ -77,8 +77,8 @@ class VocSource:
         return Survey(files, (notes, "\n".join(images), pairing.label_files), listing)
 
     def _images_at(self, place: str) -> Iterator[str]:
-        if is_image_set(place):
-            folder = whole_place(str(Path(place).parents[2]))
+        if place.lower().endswith(".txt"):
+            folder = whole_place(_folder_of_set(place))
             by_id = {
                 _id_of(image, folder): image
                 for image in files_under(folder)
@@ -86,8 +86,9 @@ class VocSource:
             }
             for line in lines_of(place):
                 written = line.replace("\\", "/")
-                # A list for one class adds 1, 0 or -1. Some tools add the image's suffix.
-                spellings = (f"{written}.", written, f"{written.rsplit(None, 1)[0]}.")
+                # A line may add a suffix, a folder, or 1, 0 or -1 as in a list for one class.
+                first = written.rsplit(None, 1)[0]
+                spellings = (f"{written}.", written, f"{first}.", os.path.basename(first))
                 matches = filter(None, (by_id.get(stem_of(spelling)) for spelling in spellings))
                 yield next(matches, os.path.join(folder, f"{written}.jpg"))
         elif _is_xml(place):
@@ -99,27 +100,34 @@ class VocSource:
 
 
 def is_image_set(path: str) -> bool:
-    return os.path.dirname(path).endswith(os.sep + _SETS)
+    return os.path.dirname(path).endswith(_SETS)
 
 
 def in_file(path: str) -> VocSource:
-    root = str(Path(path).parents[2]) if is_image_set(path) else dataset_root(os.path.dirname(path))
-    return VocSource((path,), root, is_whole=True)
+    return VocSource((path,), dataset_root(_folder_of_set(path)), is_whole=True)
 
 
 def in_folder(folder: str, subfolders: Sequence[str], split: str, list_name: str) -> VocSource:
     """Find a split. Several years under one folder, as in VOCdevkit, are read together."""
     sets: dict[str, list[str]] = {}
-    for parent in (path for path in subfolders if path.endswith(os.sep + _SETS)):
+    for parent in (path for path in subfolders if path.endswith(_SETS)):
         for name in sorted(names_in(parent)):
-            stem = os.path.splitext(name)[0]
-            if split_of(stem) or stem in (split, "trainval") or name == list_name:
+            stem, suffix = os.path.splitext(name)
+            is_split = split_of(stem) or stem in (split, "trainval") or name == list_name
+            if suffix == ".txt" and is_split:
                 sets.setdefault(stem, []).append(os.path.join(parent, name))
+    if "trainval" in sets and not {"train", "val"} & set(map(split_of, sets)):
+        sets["train"] = sets.pop("trainval")
     places = sets or {name: [place] for name, place in split_places(folder).items()}
     if not places:
         return VocSource((whole_place(folder),), dataset_root(folder), is_whole=True)
     chosen = sets.get(os.path.splitext(list_name)[0]) or choose_split(split, places, folder)
     return VocSource(tuple(chosen), dataset_root(folder), is_whole=False)
+
+
+def _folder_of_set(path: str) -> str:
+    folder = os.path.dirname(path)
+    return folder.rpartition("/ImageSets")[0] if is_image_set(path) else folder
 
 
 def _is_xml(path: str) -> bool:
@@ -139,6 +147,7 @@ def _read(path: str) -> _File | None:
         _Object(
             (element.findtext("name") or "").strip(),
             tuple((element.findtext(f"bndbox/{tag}") or "?").strip() for tag in _CORNERS),
+            element.findtext("attributes/attribute[name='rotation']/value") or "0",
         )
         for element in root.findall("object")
     ]
@@ -161,4 +170,6 @@ def _labels(
         else:
             x0, y0, x1, y1 = corners
             labels.add_pixels(class_ids[item.name], (x0, y0, x1 - x0, y1 - y0), header, item)
+            if numbers([item.rotation]) != [0]:
+                labels.note(Kind.ROTATED, 0, item)
     return labels

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from typing import Iterator, Sequence
 
@@ -48,7 +49,7 @@ def located_images(written_paths: Sequence[str], homes: Sequence[str]) -> list[s
         guesses = [*direct[folder], *map(os.path.abspath, [*stripped, *filter(None, [folder])])]
         probes = names[:: -(-len(names) // _PROBES)]
         hits = {
-            guess: sum(os.path.exists(os.path.join(guess, name)) for name in probes)
+            guess: sum(os.path.exists(_as_stored(guess, name)) for name in probes)
             for guess in guesses
         }
         found[folder] = next((guess for guess in guesses if hits[guess]), guesses[0])
@@ -56,4 +57,13 @@ def located_images(written_paths: Sequence[str], homes: Sequence[str]) -> list[s
     for folder, name in places:
         if claims[found[folder], name] > 1 and found[folder] not in direct[folder]:
             found[folder] = direct[folder][0]
-    return [os.path.join(found[folder], name) for folder, name in places]
+    return [_as_stored(found[folder], name) for folder, name in places]
+
+
+def _as_stored(folder: str, name: str) -> str:
+    """Allow for accents that macOS has taken apart, in the name on disk or in the written one."""
+    path = os.path.join(folder, name)
+    if name.isascii():
+        return path
+    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+    return next(filter(os.path.exists, spellings), path)

@@ -22,6 +22,7 @@ from yolo_data.progress import progress_bar
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)
 _DAMAGE_OR_UNSUPPORTED = (*_DAMAGE, EOFError, RuntimeError)
 _LINK_BYTES = 4096
+_UTF8_FLAG = 0x800
 
 
 class _Member(NamedTuple):
@@ -74,11 +75,14 @@ def _members(stream: IO[bytes], room: int, title: str) -> Iterator[_Member]:
             if sum(info.file_size for info in zipped.infolist()) > room:  # zipfile holds to these.
                 raise too_large
             for info in zipped.infolist():
+                # macOS writes UTF-8 names without saying so, and zipfile takes those for cp437.
+                is_marked = info.flag_bits & _UTF8_FLAG or info.filename != info.orig_filename
+                name = info.filename if is_marked else os.fsdecode(info.filename.encode("cp437"))
                 if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _LINK_BYTES:
-                    yield _Member(info.filename, link=os.fsdecode(zipped.read(info)))
+                    yield _Member(name, link=os.fsdecode(zipped.read(info)))
                 else:
                     is_folder = info.filename.endswith(("/", "\\"))
-                    yield _Member(info.filename, None if is_folder else partial(zipped.open, info))
+                    yield _Member(name, None if is_folder else partial(zipped.open, info))
         return
     with tarfile.open(fileobj=stream) as tar:
         for entry in tar:

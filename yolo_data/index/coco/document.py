@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ class Annotation(NamedTuple):
     category_key: str
     bbox: Any
     is_crowd: bool
+    is_rotated: bool  # CVAT keeps an angle beside the box.
 
     def __str__(self) -> str:
         return f"annotation {self.id}, bbox {self.bbox}"
@@ -59,7 +61,11 @@ def _slimmed(item: dict[str, Any]) -> Any:
         return item
     is_crowd = item.get("iscrowd") in (1, "1", "true", "True")
     keys = key_of(item["image_id"]), key_of(item.get("category_id"))
-    return Annotation(item.get("id"), *keys, item.get("bbox") or _enclosing(item), is_crowd)
+    attributes = item.get("attributes")
+    is_rotated = isinstance(attributes, dict) and bool(attributes.get("rotation"))
+    return Annotation(
+        item.get("id"), *keys, item.get("bbox") or _enclosing(item), is_crowd, is_rotated
+    )
 
 
 def _enclosing(item: dict[str, Any]) -> list[float] | None:
@@ -91,13 +97,13 @@ def _categories(
     path: str, content: dict[str, Any], annotations: list[Annotation]
 ) -> dict[str, Category]:
     items = _by_key(path, content, "categories", "name")
-    are_numbers = all(key.lstrip("-").isdecimal() for key in items)
+    are_numbers = all(re.fullmatch(r"-?\d+", key) for key in items)
     parents = [item.get("supercategory") for key, item in items.items() if key != "0"]
     has_parent = "0" in items and items["0"]["name"] in parents
     has_parent = has_parent and all(annotation.category_key != "0" for annotation in annotations)
     # In COCO itself `person` is its own supercategory, and may be a class with the id 0.
     has_parent = has_parent and items["0"].get("supercategory") != items["0"]["name"]
     return {
-        key: Category(items[key]["id"], items[key]["name"], has_parent and key == "0")
+        key: Category(items[key]["id"], items[key]["name"].strip(), has_parent and key == "0")
         for key in (sorted(items, key=float) if are_numbers else sorted(items))
     }

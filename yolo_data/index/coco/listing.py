@@ -45,6 +45,8 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
                 labels.note(Kind.NOT_NUMBERS, 0, annotation)
             else:
                 labels.add_pixels(class_of_key[key], xywh, header, annotation)
+                if annotation.is_rotated:
+                    labels.note(Kind.ROTATED, 0, annotation)
         return labels
 
     category_ids: list[Any] = [None] * len(classes)

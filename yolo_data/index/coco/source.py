@@ -44,21 +44,37 @@ class CocoSource:
         """List where file names may start from, this split's own folders first."""
         beside, name = os.path.split(self.file)
         subset, own = os.path.splitext(name)[0].rpartition("instances_")[2], _split_name(self.file)
+        places = split_places(self.root)
+        # Another name for the split will do, but not another year.
+        alike = [name for name in places if own and split_of(name) == split_of(own)]
         homes = [
-            place
-            for split, place in sorted(split_places(self.root).items(), key=lambda p: p[0] != own)
-            if own and split_of(split) == split_of(own)
+            places[name] for name in alike if name == own or not (_year(name) and _year(own or ""))
         ]
-        for top in (beside, self.root):
-            ways = (("images", subset), (subset,), (), ("images",), ("data",), ("JPEGImages",))
-            homes += [os.path.join(top, *way) for way in ways]
+        above = (
+            os.path.dirname(beside) if os.path.basename(beside).lower() == "annotations" else beside
+        )
+        ways = [
+            f"{own}_images",
+            f"images_{own}",
+            f"images/{subset}",
+            subset,
+            "",
+            "images",
+            "data",
+            "JPEGImages",
+        ]
+        homes += [
+            os.path.normpath(os.path.join(top, way))
+            for top in (beside, above, self.root)
+            for way in ways
+        ]
         return list(filter(os.path.isdir, dict.fromkeys(homes)))
 
 
 def annotation_files(paths: Iterable[str]) -> list[str]:
     """Pick the COCO files of boxes from some paths."""
     files = [path for path in paths if _is_coco(path)]
-    return sorted([f for f in files if not os.path.basename(f).startswith(_NOT_BOXES)] or files)
+    return sorted([file for file in files if not _is_side_file(file)] or files)
 
 
 def in_file(path: str) -> CocoSource:
@@ -67,9 +83,9 @@ def in_file(path: str) -> CocoSource:
     root, own = dataset_root(beside), _split_name(path)
     train_file = path
     if own and split_of(own) != "train":
-        start, _, end = path.rpartition(own)
-        year = "".join(filter(str.isdecimal, own))
-        twins = (f"{start}{train}{year}{end}" for train in ("train", "Train", "training"))
+        word = re.compile(rf"(?<![^\W_]){re.escape(own)}(?![^\W_])")
+        trains = (train + _year(own) for train in ("train", "Train", "training"))
+        twins = (root + word.sub(train, path[len(root) :]) for train in trains)
         train_file = next(filter(os.path.isfile, twins), path)
     return CocoSource(path, train_file, root, is_whole=True)
 
@@ -98,6 +114,15 @@ def _split_name(path: str) -> str | None:
     *folders, name = path.split(os.sep)
     above = [folder for folder in folders[-2:] if folder.lower() != "annotations"][-1:]
     return next(filter(split_of, [*reversed(re.split(r"[\W_]+", name)), *above]), None)
+
+
+def _year(split_name: str) -> str:
+    return "".join(filter(str.isdecimal, split_name))
+
+
+def _is_side_file(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return name.startswith(_NOT_BOXES) or os.path.basename(folder) == "raw"  # FiftyOne's originals.
 
 
 def _is_coco(path: str) -> bool:

@@ -36,17 +36,15 @@ def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
             is_named = len(fields) >= 5 and fields[0][:1].isalpha() and numbers(fields[-4:])
             labels.note(Kind.NAMED_CLASS if is_named else Kind.NOT_NUMBERS, number, line)
         else:
-            is_track = has_tracks and len(values) == 7 and _is_track_id(fields[6], values[6])
+            is_track = has_tracks and len(values) == 7 and values[6].is_integer()
             _add_row(labels, values, is_track, rules, number, line)
     return labels
 
 
-def _is_track_id(field: str, value: float) -> bool:
-    return value.is_integer() and (value > 1 or field.isdecimal())
-
-
 def _fields(line: str) -> list[str]:
     line = line.lstrip("\ufeff")  # Files that were joined keep each one's byte order mark.
+    if line[:1] == '"' and line.count('"') == 2:  # A spreadsheet took the whole row for one cell.
+        line = line.replace('"', "")
     if "," not in line and ";" not in line:
         return line.split()
     line = line.strip().rstrip(",; \t")  # Spreadsheets pad short and empty rows.

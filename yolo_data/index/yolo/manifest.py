@@ -8,7 +8,7 @@ from typing import Any
 
 from yolo_data import limits
 from yolo_data.errors import DataError
-from yolo_data.index.splits import choose_split, split_of
+from yolo_data.index.splits import MissingSplitError, choose_split, split_of
 from yolo_data.index.written_paths import normalised, tails_of
 from yolo_data.index.yolo.label_rows import LabelRules
 from yolo_data.index.yolo.names import read_names
@@ -27,7 +27,9 @@ class Manifest:
             content = {key.strip(): value.strip() for key, _, value in lines}
         else:
             content = read_yaml(path)
-        return cls(path, {key: value for key, value in content.items() if value not in YAML_NULLS})
+        return cls(
+            path, {str(key): value for key, value in content.items() if value not in YAML_NULLS}
+        )
 
     @property
     def home(self) -> str:
@@ -65,7 +67,8 @@ class Manifest:
             if guess == guesses[0] or not any(p.startswith(guess + os.sep) for p in taken_places):
                 return guess
         tried = ", ".join(guess for guess in guesses if not os.path.exists(guess))
-        raise DataError(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
+        error = MissingSplitError if split_of(key) else DataError
+        raise error(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
 
     def _guesses(self, entry: str) -> list[str]:
         home, root = self.home, self._as_path("path", self.content.get("path", "."))
@@ -73,8 +76,11 @@ class Manifest:
         beside = [os.path.join(home, as_written)]
         moved = [os.path.join(home, tail, entry) for tail in (*tails_of(root, home), "")]
         stripped = [os.path.join(home, tail) for tail in tails_of(entry, home) if tail]
-        if "roboflow" in self.content:  # Its `../` is always stray, even where it leads somewhere.
-            guesses = [*stripped, *beside]
+        if "roboflow" in self.content:  # Its prefix is always stray, even where it leads somewhere.
+            guesses = [
+                *(os.path.join(home, tail) for tail in tails_of(f"/{entry}", home) if tail),
+                *beside,
+            ]
         elif root.strip("./"):
             guesses = [*beside, as_written, *moved, *stripped]
         else:  # The working folder comes last, since it may hold another dataset.

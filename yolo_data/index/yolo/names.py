@@ -8,6 +8,8 @@ from typing import Sequence
 
 from yolo_data import limits
 from yolo_data.errors import DataError
+from yolo_data.index.folders import names_in
+from yolo_data.index.splits import split_of
 from yolo_data.textfiles import read_text
 
 _FILE_NAMES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
@@ -29,6 +31,10 @@ def names_near(label_folders: Sequence[str], root: str) -> tuple[str, ...] | Non
     folders = dict.fromkeys(map(Path, (*label_folders, root)))
     for folder in list(folders):
         folders.update(dict.fromkeys(up for up in folder.parents if Path(root) in up.parents))
+    # Each split may have a list of its own, and the same id must mean the same class in all.
+    for parent in (Path(root), Path(root, "labels")):
+        for split in filter(split_of, names_in(str(parent))):
+            folders.update(dict.fromkeys([parent / split, parent / split / "labels"]))
     paths = (os.path.join(folder, name) for folder in folders for name in _FILE_NAMES)
     lists = {path: read_names(path) for path in paths if os.path.isfile(path)}
     if not any(lists.values()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
+from typing import Sequence
 
 from yolo_data import limits
 from yolo_data.index.boxes import ImageLabels
@@ -25,7 +26,7 @@ from yolo_data.index.yolo.names import names_near
 from yolo_data.textfiles import read_text
 
 _MANIFESTS = ("data.yaml", "obj.data")
-_OTHER_MANIFESTS = ("data.yml", "dataset.yaml", "dataset.yml")  # Read only for their names.
+_OTHER_MANIFESTS = ("data.yml", "dataset.yaml", "dataset.yml")  # These yield to split folders.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class YoloSource:
 
     def survey(self) -> Survey:
         images, repeats = images_at(self.places, self.root)
-        pairing = pair_labels(images, ".txt", ("labels", "Labels"))
+        pairing = pair_labels(images, ".txt", ("labels", "Labels"), self.places)
         stated = self.rules or _rules_in(self.root)
         rules = replace(stated, names=stated.names or names_near(pairing.folders, self.root))
         notes = [*self.notes, *repeats, *pairing.notes]
@@ -66,11 +67,14 @@ def in_file(path: str, split: str) -> YoloSource:
     return YoloSource((path,), dataset_root(os.path.dirname(path)), is_whole=True)
 
 
+def has_manifest(folder: str) -> bool:
+    return bool(_manifest_files(folder, (*_MANIFESTS, *_OTHER_MANIFESTS)))
+
+
 def named_by_a_file(folder: str, split: str, list_name: str) -> YoloSource | None:
     """Return the split if a manifest in `folder`, or the list that the config names, gives it."""
-    for path in (os.path.join(folder, name) for name in _MANIFESTS):
-        if os.path.isfile(path) and (manifest := Manifest.read(path)).has_splits():
-            return _in_manifest(manifest, split)
+    if source := _by_manifest(folder, _MANIFESTS, split):
+        return source
     list_file = os.path.join(folder, list_name)
     return YoloSource((list_file,), dataset_root(folder)) if os.path.isfile(list_file) else None
 
@@ -78,8 +82,11 @@ def named_by_a_file(folder: str, split: str, list_name: str) -> YoloSource | Non
 def in_folder(folder: str, split: str) -> YoloSource:
     places, root = split_places(folder), dataset_root(folder)
     if not places:
-        return YoloSource((whole_place(folder),), root, is_whole=True)
-    return YoloSource((choose_split(split, places, folder),), root, notes=unused_folders(places))
+        whole = YoloSource((whole_place(folder),), root, is_whole=True)
+        return _by_manifest(folder, _OTHER_MANIFESTS, split) or whole
+    return YoloSource(
+        (choose_split(split, places, folder),), root, notes=unused_folders(folder, places)
+    )
 
 
 def _in_manifest(manifest: Manifest, split: str) -> YoloSource:
@@ -91,7 +98,16 @@ def _in_manifest(manifest: Manifest, split: str) -> YoloSource:
     return YoloSource(places, root, rules=manifest.label_rules())
 
 
+def _by_manifest(folder: str, names: Sequence[str], split: str) -> YoloSource | None:
+    manifests = map(Manifest.read, _manifest_files(folder, names))
+    manifest = next(filter(Manifest.has_splits, manifests), None)
+    return _in_manifest(manifest, split) if manifest else None
+
+
 def _rules_in(root: str) -> LabelRules:
-    paths = (os.path.join(root, name) for name in (*_MANIFESTS, *_OTHER_MANIFESTS))
-    path = next(filter(os.path.isfile, paths), None)
-    return Manifest.read(path).label_rules() if path else LabelRules()
+    paths = _manifest_files(root, (*_MANIFESTS, *_OTHER_MANIFESTS))
+    return Manifest.read(paths[0]).label_rules() if paths else LabelRules()
+
+
+def _manifest_files(folder: str, names: Sequence[str]) -> list[str]:
+    return list(filter(os.path.isfile, (os.path.join(folder, name) for name in names)))
