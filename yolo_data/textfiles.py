@@ -125,7 +125,8 @@ def read_yaml(path: StrPath) -> dict[str, Any]:
         content = yaml.load(read_text(path, limits.YAML_BYTES), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DataError(f"{path}{line}: not valid YAML: {error.problem}.") from None
+        hint = " Put a path with backslashes in single quotes." * ("escape" in str(error.problem))
+        raise DataError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise DataError(f"{path}: not valid YAML: {str(error).splitlines()[0]}.") from None
     if not content:

@@ -24,7 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     cfg = options.config_from(arguments)
     cfg.dataset.strict |= arguments.strict
     sources, absences = locate_splits(options.required_data(arguments), cfg.dataset)
-    roots = [source.root for source in sources.values()]
+    roots = [arguments.data, *(source.root for source in sources.values())]
     page = None if arguments.html is None else output.chosen_file(arguments.html, roots)
     report = check_dataset(sources, absences, cfg, arguments.deep)
     if page:

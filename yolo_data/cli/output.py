@@ -18,16 +18,16 @@ from yolo_data.index import Index
 from yolo_data.textfiles import StrPath, read_yaml
 
 
-def default_picture(cfg: CfgNode, name: str, dataset_root: StrPath) -> Path:
+def default_picture(cfg: CfgNode, name: str, dataset_paths: Iterable[StrPath]) -> Path:
+    """`dataset_paths` are what the user named, and the root that was found for it."""
     file = _real(Path(cfg.inference.plot_dir, name))
-    return cache_folder() / "plots" / name if _real(dataset_root) in file.parents else file
+    return cache_folder() / "plots" / name if _holder(file, dataset_paths) else file
 
 
-def chosen_file(path: str, dataset_roots: Iterable[StrPath]) -> Path:
+def chosen_file(path: str, dataset_paths: Iterable[StrPath]) -> Path:
     file = _real(path)
-    for root in dataset_roots:
-        if _real(root) in file.parents:
-            raise DataError(f"{file} is inside the dataset {root}. Name a file outside it.")
+    if holder := _holder(file, dataset_paths):
+        raise DataError(f"{file} is inside the dataset {holder}. Name a file outside it.")
     return file
 
 
@@ -56,6 +56,10 @@ def class_names(index: Index, root: Path, cfg: CfgNode) -> Sequence[str]:
     if not isinstance(names, list):
         raise DataError(f"{file} should hold a list under the key 'class_names'.")
     return [*map(str, names), *index.names[len(names) :]]
+
+
+def _holder(file: Path, paths: Iterable[StrPath]) -> Path | None:
+    return next((path for path in map(_real, paths) if path in (file, *file.parents)), None)
 
 
 def _real(path: StrPath) -> Path:

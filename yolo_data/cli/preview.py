@@ -32,9 +32,9 @@ def execute(arguments: argparse.Namespace) -> None:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
     root = Path(locate(data, options.SPLITS[cfg.model.mode], cfg.dataset).root)
     if arguments.out is None:
-        file = output.default_picture(cfg, "preview.png", root)
+        file = output.default_picture(cfg, "preview.png", [data, root])
     else:
-        file = output.chosen_file(arguments.out, [root])
+        file = output.chosen_file(arguments.out, [data, root])
     with options.loader_from(arguments, cfg, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
     output.save_picture(

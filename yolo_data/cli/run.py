@@ -39,7 +39,7 @@ def execute(arguments: argparse.Namespace) -> None:
     shape = " x ".join(map(str, first.images.shape))
     print(f"Batches: {step_count} of {shape}, in {cfg.model.mode} mode")
     print(f"Speed: {count / seconds:.1f} images/s ({count} images in {seconds:.2f} s)")
-    file = output.default_picture(cfg, "batch.png", root)
+    file = output.default_picture(cfg, "batch.png", [data, root])
     output.save_picture(draw_sheet([first], names), file)
     print(f"Picture: {file}")
 

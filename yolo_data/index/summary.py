@@ -12,7 +12,7 @@ def summarise(index: Index) -> str:
     line = f"{contents(index)}, in {index.origin}."
     if index.polygon_count:
         line += (
-            f" {index.polygon_count} polygon rows were read as boxes;"
+            f" {counted(index.polygon_count, 'polygon row')} read as boxes;"
             " if they are poses, set kpt_shape in data.yaml."
         )
     first_notes = {note.kind: note for note in reversed(index.notes)}
