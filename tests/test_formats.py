@@ -213,6 +213,18 @@ def test_untidy_coco(tmp_path, change, kind):
         assert index.coco_ids[1:] == (["7", "1", "3"], [70, 69])
 
 
+@pytest.mark.parametrize(
+    "segmentation", [[], [[]], [[1, 2.5e-7], [3]], [["1"]], [[[1, 2], [3, 4]]], {"counts": [1, 2]}]
+)
+def test_any_segmentation_is_passed_over(tmp_path, segmentation):
+    formats.coco(tmp_path)
+    file = tmp_path / "annotations/instances_train2017.json"
+    content = json.loads(file.read_text())
+    content["annotations"][-1].update(note='"segmentation": [[1]]', segmentation=segmentation)
+    write(file, json.dumps(content, indent=1))
+    assert_holds(open_index(tmp_path), SPLITS["train"])
+
+
 def test_a_coco_polygon_without_a_bbox_gives_its_enclosing_box(tmp_path):
     def to_polygons(content):
         for annotation in content["annotations"]:

@@ -1,6 +1,7 @@
 """Image files of every kind, and those that break."""
 
 import io
+import warnings
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image, ImageOps
 
 from tests.helpers import config, joined, one_epoch, texture, write, write_dataset
 from yolo_data import DataError, DataWarning, Loader, open_index
+from yolo_data.index.headers import read_header
 from yolo_data.index.notes import Kind
 from yolo_data.pixels.shrink import shrink
 
@@ -102,6 +104,31 @@ def test_every_form_of_image_has_the_configured_channels(tmp_path, name, channel
     whole = io.BytesIO(file.read_bytes() + b"\xff\xd9" * (name == "no-end.jpg"))
     expected = Image.open(whole).convert("RGB").convert("RGB" if channels == 3 else "L")
     assert np.abs(loaded(tmp_path, 40, channels=channels)[0] - np.atleast_3d(expected)).mean() < 1.5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_jpeg_headers_match_pillows_and_damaged_ones_never_crash(seed):
+    rng, exif = np.random.default_rng(seed), Image.Exif()
+    exif[274] = int(rng.integers(1, 9))
+    image = Image.fromarray(texture(*rng.integers(11, 300, 2).tolist()))
+    thumbnail = encoded(image.resize((9, 9)), "JPEG")  # It has a frame header of its own.
+    options = {
+        "exif": exif.tobytes() + thumbnail,
+        "icc_profile": bytes(70_000),
+        "progressive": seed % 2,
+    }
+    jpeg = encoded(image, "JPEG", **options)
+    tables = jpeg.rindex(b"\xff\xdb\x00")
+    for content in (jpeg, jpeg[:tables] + b"junk\xff\xff" + jpeg[tables:]):
+        upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        assert read_header(io.BytesIO(content)) == (*upright.size, exif[274])
+    for _ in range(300):
+        damaged = bytearray(jpeg[: rng.integers(100, len(jpeg))])
+        damaged[rng.integers(2, 100)] = rng.integers(256)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Pillow's, on damaged EXIF.
+            header = read_header(io.BytesIO(damaged))
+        assert header is None or header.orientation in range(1, 9)
 
 
 def test_sixteen_bits_keep_their_upper_eight(tmp_path):

@@ -65,5 +65,5 @@ def test_a_scan_moves_to_threads_when_the_drive_is_slow():
         time.sleep(0.001)
         return number, threading.current_thread()
 
-    numbers, threads = zip(*map_with_progress(slow, range(400), "Scanning", holds_gil=True))
-    assert numbers == tuple(range(400)) and len(set(threads)) > 2
+    numbers, threads = zip(*map_with_progress(slow, range(700), "Scanning", holds_gil=True))
+    assert numbers == tuple(range(700)) and len(set(threads)) > 2

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _CHUNK = 32  # Items a task: enough to hide the executor's cost, few enough to stop promptly.
 _WAITING_THREADS = 16
-_SLOW_CHUNKS = 3  # In a row, since one may only have been unlucky.
+_PROBE_SECONDS = 0.5  # Long enough that a busy machine does not look like a slow drive.
 
 
 class _Bar(tqdm):
@@ -38,23 +38,23 @@ def map_with_progress(
     """Yield `function(item)` for each item, in order, working on threads.
 
     Work that holds the GIL is slower on threads, unless it also waits for a drive. So it stays on
-    this thread until it is seen to wait for more time than it computes.
+    this thread until it is seen to wait far longer than it computes.
     """
 
     def run_chunk(start: int) -> list[Result]:
         return [function(item) for item in items[start : start + _CHUNK]]
 
-    starts, slow_chunks = iter(range(0, len(items), _CHUNK)), 0
+    starts = iter(range(0, len(items), _CHUNK))
     with progress_bar(title, len(items)) as bar:
+        began, computed = time.perf_counter(), time.thread_time()
         for start in starts if holds_gil else ():
-            began, computed = time.perf_counter(), time.thread_time()
             results = run_chunk(start)
-            is_slow = time.perf_counter() - began > 3 * (time.thread_time() - computed)
-            slow_chunks = slow_chunks + 1 if is_slow else 0
             bar.update(len(results))
             yield from results
-            if slow_chunks == _SLOW_CHUNKS:
-                break
+            if (elapsed := time.perf_counter() - began) > _PROBE_SECONDS:
+                if elapsed > 3 * (time.thread_time() - computed):
+                    break
+                began, computed = time.perf_counter(), time.thread_time()
         threads = _WAITING_THREADS if holds_gil else usable_cores()
         with ThreadPoolExecutor(threads, thread_name_prefix="yolo_data-map") as pool:
             # Leaving this loop early drops the iterator of `map`, which cancels what has not begun.

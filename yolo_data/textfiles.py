@@ -33,16 +33,15 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 def read_text(path: StrPath, limit: int) -> str:
     try:
-        text = io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), "utf-8-sig").read()
+        text = read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: StrPath, object_hook: Callable[[dict[str, Any]], Any]) -> Any:
-    text = read_text(path, limits.JSON_BYTES)
+def parse_json(text: str, path: StrPath, object_hook: Callable[[dict[str, Any]], Any]) -> Any:
     try:
         return json.loads(text, object_hook=object_hook)
     except RecursionError:

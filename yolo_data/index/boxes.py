@@ -30,8 +30,9 @@ class ImageLabels:
     def add(self, class_id: float, cxcywh: Sequence[float], line: int, detail: Any) -> bool:
         """Clip a box and keep it, or note why not."""
         cx, cy, w, h = cxcywh
-        overhang = max(abs(cx - 0.5) + w / 2, abs(cy - 0.5) + h / 2) - 0.5
-        if overhang > 0:
+        overhang = 0.0
+        if not (w / 2 <= cx <= 1 - w / 2 and h / 2 <= cy <= 1 - h / 2):
+            overhang = max(abs(cx - 0.5) + w / 2, abs(cy - 0.5) + h / 2) - 0.5
             (cx, w), (cy, h) = _clipped(cx, w), _clipped(cy, h)
         box = (class_id, cx, cy, w, h)
         has_area = w > _SMALLEST_SIDE and h > _SMALLEST_SIDE
@@ -46,7 +47,7 @@ class ImageLabels:
     def add_pixels(self, class_id: int, xywh: Sequence[float], image: Header, detail: Any) -> None:
         """Do the same for a top left corner and a size, in pixels."""
         x, y, w, h = xywh
-        if w > 0 and h > 0 and max(x, y, w, h) <= 1 and min(w, h) < 1:
+        if 0 < w <= 1 and 0 < h <= 1 and max(x, y) <= 1 and min(w, h) < 1:
             self.note(Kind.FRACTION_VALUES, 0, detail)
             return
         width, height = image.width, image.height

@@ -37,7 +37,7 @@ def scan(listing: Listing, origin: str) -> Index:
         kept.append(number)
         headers.append(header)
         box_counts.append(len(labels.boxes))
-        box_values.extend(chain.from_iterable(labels.boxes))
+        box_values.fromlist([*chain.from_iterable(labels.boxes)])
         notes += [note._replace(image=listing.images[number]) for note in labels.notes]
         polygon_count += labels.polygon_count
 
@@ -67,7 +67,7 @@ def scan(listing: Listing, origin: str) -> Index:
 
 def _usable_header(path: str) -> Header | Note:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=4096) as file:
             header = read_header(file)
     except FileNotFoundError:
         return Note(Kind.MISSING_IMAGE, path)

@@ -15,7 +15,8 @@ _PROBES = 20
 
 
 def normalised(written: str) -> str:
-    return os.path.expanduser(written.replace("\\", "/"))
+    path = written.replace("\\", "/")
+    return os.path.expanduser(path) if path[:1] == "~" else path
 
 
 def tails_of(written: str, home: str) -> Iterator[str]:

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from yolo_data import limits
 from yolo_data.errors import DataError
-from yolo_data.textfiles import read_json
+from yolo_data.index.coco.annotations import Annotations, Row, key_of
+from yolo_data.textfiles import parse_json, read_text
 
-
-class Annotation(NamedTuple):
-    id: Any
-    image_key: str
-    category_key: str
-    bbox: Any
-    is_crowd: bool
-    is_rotated: bool  # CVAT keeps an angle beside the box.
-
-    def __str__(self) -> str:
-        return f"annotation {self.id}, bbox {self.bbox}"
+_POLYGONS = re.compile(r'"segmentation"\s*:\s*\[\s*\[[^]]*\](?:\s*,\s*\[[^]]*\])*\s*\]')
 
 
 class Category(NamedTuple):
@@ -32,49 +27,32 @@ class Category(NamedTuple):
 class Document:
     path: str
     images: dict[str, dict[str, Any]]  # By key.
-    annotations: list[Annotation]
+    annotations: Annotations
+    rows: np.ndarray  # (M,) int64, the places in `annotations` of those that the file lists
     categories: dict[str, Category]  # By key, in the order of their ids.
 
 
 def read_document(path: str) -> Document:
-    content = read_json(path, _slimmed)
+    content, annotations = _parsed(path)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DataError(f"{path} is not a COCO annotation file: it has no list of 'images'.")
-    annotations = content.get("annotations") or []
-    if not isinstance(annotations, list) or not all(type(a) is Annotation for a in annotations):
-        raise DataError(
-            f"{path}: 'annotations' should be a list of objects, each with an image_id."
-        )
+    rows = content.get("annotations") or []
+    if not isinstance(rows, list) or set(map(type, rows)) - {Row}:
+        raise DataError(f"{path}: 'annotations' should be a list of objects with an image_id.")
     images = _by_key(path, content, "images", "file_name")
-    return Document(path, images, annotations, _categories(path, content, annotations))
+    categories = _categories(path, content, uses_zero="0" in annotations.category_codes)
+    return Document(path, images, annotations, np.array(rows, np.int64), categories)
 
 
-def key_of(identifier: Any) -> str:
-    """Make 7, 7.0 and "7" the same id."""
-    is_whole = isinstance(identifier, float) and identifier.is_integer()
-    return str(int(identifier) if is_whole else identifier)
-
-
-def _slimmed(item: dict[str, Any]) -> Any:
-    """Drop each polygon as soon as it is parsed, since they are nine tenths of the memory."""
-    if "image_id" not in item or "file_name" in item:
-        return item
-    is_crowd = item.get("iscrowd") in (1, "1", "true", "True")
-    keys = key_of(item["image_id"]), key_of(item.get("category_id"))
-    attributes = item.get("attributes")
-    is_rotated = isinstance(attributes, dict) and bool(attributes.get("rotation"))
-    return Annotation(
-        item.get("id"), *keys, item.get("bbox") or _enclosing(item), is_crowd, is_rotated
-    )
-
-
-def _enclosing(item: dict[str, Any]) -> list[float] | None:
-    """Give a box to an annotation that has only polygons."""
-    try:
-        xs, ys = ([v for ring in item["segmentation"] for v in ring[axis::2]] for axis in (0, 1))
-        return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return None
+def _parsed(path: str) -> tuple[Any, Annotations]:
+    """Polygons hold nine in ten of the numbers, so parse them only if a box depends on one."""
+    text, found = read_text(path, limits.JSON_BYTES), Annotations()
+    with contextlib.suppress(DataError):
+        content = parse_json(_POLYGONS.sub('"segmentation":0', text), path, found.absorb)
+        if not found.lacks_a_bbox:
+            return content, found
+    found = Annotations()
+    return parse_json(text, path, found.absorb), found  # This also gives an error its true place.
 
 
 def _by_key(path: str, content: dict[str, Any], section: str, text_field: str) -> dict[str, Any]:
@@ -93,14 +71,12 @@ def _by_key(path: str, content: dict[str, Any], section: str, text_field: str) -
     return by_key
 
 
-def _categories(
-    path: str, content: dict[str, Any], annotations: list[Annotation]
-) -> dict[str, Category]:
+def _categories(path: str, content: dict[str, Any], uses_zero: bool) -> dict[str, Category]:
     items = _by_key(path, content, "categories", "name")
     are_numbers = all(re.fullmatch(r"-?\d+", key) for key in items)
     parents = [item.get("supercategory") for key, item in items.items() if key != "0"]
     has_parent = "0" in items and items["0"]["name"] in parents
-    has_parent = has_parent and all(annotation.category_key != "0" for annotation in annotations)
+    has_parent = has_parent and not uses_zero
     # In COCO itself `person` is its own supercategory, and may be a class with the id 0.
     has_parent = has_parent and items["0"].get("supercategory") != items["0"]["name"]
     return {

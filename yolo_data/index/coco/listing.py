@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from typing import Any, Sequence
 
-from yolo_data.index.boxes import ImageLabels, numbers
-from yolo_data.index.coco.document import Annotation, Category, Document
+import numpy as np
+
+from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.coco.annotations import CROWD, ROTATED
+from yolo_data.index.coco.document import Category, Document
 from yolo_data.index.headers import Header
 from yolo_data.index.image_lists import distinct_images
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import CocoIds, Listing
 from yolo_data.index.written_paths import located_images
+
+
+class _Detail:
+    """Names an annotation in a note. Few are noted, so the text is not made before it is needed."""
+
+    def __init__(self, ids: Sequence[Any], row: int, xywh: Sequence[float]) -> None:
+        self._ids, self._row, self._xywh = ids, row, xywh
+
+    def __str__(self) -> str:
+        return f"annotation {self._ids[self._row]}, bbox {self._xywh}"
 
 
 def listing_of(document: Document, train: dict[str, Category], homes: Sequence[str]) -> Listing:
@@ -23,30 +36,28 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
     path_of_key = dict(zip(document.images, paths))
     entry_of_path = dict(zip(reversed(paths), reversed(document.images.values())))
 
-    by_path: dict[str, list[Annotation]] = defaultdict(list)
-    for annotation in document.annotations:
-        if annotation.image_key in path_of_key:
-            by_path[path_of_key[annotation.image_key]].append(annotation)
-        else:
-            detail = f"annotation {annotation.id}, image_id {annotation.image_key}"
-            notes.append(Note(Kind.UNKNOWN_IMAGE, document.path, detail=detail))
+    annotations, category_keys = document.annotations, list(document.annotations.category_codes)
+    table = np.array(annotations.values).reshape(-1, 7)
+    rows, edges, strays = _grouped(document, table, path_of_key, images)
 
     def labels_of(number: int, header: Header) -> ImageLabels:
         labels, entry = ImageLabels(document.path), entry_of_path[images[number]]
         labels.check_size((entry.get("width"), entry.get("height")), header, entry["file_name"])
-        for annotation in by_path.get(images[number], ()):
-            key, bbox = annotation.category_key, annotation.bbox
-            xywh = numbers(bbox) if isinstance(bbox, list) and len(bbox) == 4 else None
+        own = rows[edges[number] : edges[number + 1]]
+        for row, (_, category, sort, *xywh) in zip(own.tolist(), table[own].tolist()):
+            key, detail = category_keys[int(category)], _Detail(annotations.ids, row, xywh)
             if key not in document.categories:
-                labels.note(Kind.BAD_CLASS, 0, f"annotation {annotation.id}, category_id {key}")
-            elif annotation.is_crowd or key not in class_of_key:
+                labels.note(
+                    Kind.BAD_CLASS, 0, f"annotation {annotations.ids[row]}, category_id {key}"
+                )
+            elif sort == CROWD or key not in class_of_key:
                 continue
-            elif xywh is None:
-                labels.note(Kind.NOT_NUMBERS, 0, annotation)
+            elif math.isnan(xywh[0]):
+                labels.note(Kind.NOT_NUMBERS, 0, f"annotation {annotations.ids[row]}")
             else:
-                labels.add_pixels(class_of_key[key], xywh, header, annotation)
-                if annotation.is_rotated:
-                    labels.note(Kind.ROTATED, 0, annotation)
+                labels.add_pixels(class_of_key[key], xywh, header, detail)
+                if sort == ROTATED:
+                    labels.note(Kind.ROTATED, 0, detail)
         return labels
 
     category_ids: list[Any] = [None] * len(classes)
@@ -54,7 +65,26 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
         category_ids[class_id] = document.categories[key].id
     ids = CocoIds(document.path, category_ids, [entry_of_path[image]["id"] for image in images])
     names = tuple(category.name for category in classes.values())
-    return Listing(images, labels_of, names, (document.path,), notes + repeats, coco_ids=ids)
+    return Listing(
+        images, labels_of, names, (document.path,), notes + strays + repeats, coco_ids=ids
+    )
+
+
+def _grouped(
+    document: Document, table: np.ndarray, path_of_key: dict[str, str], images: list[str]
+) -> tuple[np.ndarray, list[int], list[Note]]:
+    """Return rows sorted by image, where each image's begin, and notes on those of no image."""
+    number_of_path = {path: number for number, path in enumerate(images)}
+    keys = list(document.annotations.image_codes)
+    numbers = [number_of_path[path_of_key[key]] if key in path_of_key else -1 for key in keys]
+    owners = np.array(numbers, np.int64)[table[document.rows, 0].astype(np.int64)]
+    order = np.argsort(owners, kind="stable")
+    rows, edges = document.rows[order], np.searchsorted(owners[order], range(len(images) + 1))
+    details = (
+        f"annotation {document.annotations.ids[row]}, image_id {keys[int(table[row, 0])]}"
+        for row in rows[: edges[0]]
+    )
+    return rows, edges.tolist(), [Note(Kind.UNKNOWN_IMAGE, document.path, 0, d) for d in details]
 
 
 def _matched_classes(
