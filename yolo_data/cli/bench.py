@@ -87,8 +87,8 @@ def _measure(arguments: argparse.Namespace) -> Report:
         seconds = _time_epochs(loader, epochs)
         spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
 
-    is_training, is_gpu = cfg.model.mode == "train", loader.device.type == "cuda"
-    images = epochs * (len(loader) * loader.batch_size if is_training else len(loader.index))
+    is_gpu = loader.device.type == "cuda"
+    images = epochs * options.images_in_epoch(loader, cfg)
     return Report(
         version=1,
         data=str(data),

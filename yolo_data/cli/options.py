@@ -66,6 +66,11 @@ def loader_from(arguments: argparse.Namespace, cfg: CfgNode, data: StrPath) -> L
     )
 
 
+def images_in_epoch(loader: Loader, cfg: CfgNode) -> int:
+    """Train mode fills its last batch with real samples. Test mode's fillers do not count."""
+    return len(loader) * loader.batch_size if cfg.model.mode == "train" else len(loader.index)
+
+
 def device_name(device: torch.device) -> str:
     is_gpu = device.type == "cuda"
     return f"{device} ({torch.cuda.get_device_name(device) if is_gpu else platform.machine()})"

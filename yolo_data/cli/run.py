@@ -35,7 +35,7 @@ def execute(arguments: argparse.Namespace) -> None:
         step_count = 1 + sum(1 for _ in batches)
         options.wait_for(loader.device)
         seconds = time.perf_counter() - start
-    count = step_count * loader.batch_size if cfg.model.mode == "train" else len(loader.index)
+    count = options.images_in_epoch(loader, cfg)
     shape = " x ".join(map(str, first.images.shape))
     print(f"Batches: {step_count} of {shape}, in {cfg.model.mode} mode")
     print(f"Speed: {count / seconds:.1f} images/s ({count} images in {seconds:.2f} s)")

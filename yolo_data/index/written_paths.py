@@ -49,11 +49,8 @@ def located_images(written_paths: Sequence[str], homes: Sequence[str]) -> list[s
         # Darknet's lists are relative to the working folder.
         guesses = [*direct[folder], *map(os.path.abspath, [*stripped, *filter(None, [folder])])]
         probes = names[:: -(-len(names) // _PROBES)]
-        hits = {
-            guess: sum(os.path.exists(_as_stored(guess, name)) for name in probes)
-            for guess in guesses
-        }
-        found[folder] = next((guess for guess in guesses if hits[guess]), guesses[0])
+        hits = (g for g in guesses if any(os.path.exists(_as_stored(g, name)) for name in probes))
+        found[folder] = next(hits, guesses[0])
     claims = Counter((found[folder], name) for folder, name in set(places))
     for folder, name in places:
         if claims[found[folder], name] > 1 and found[folder] not in direct[folder]:

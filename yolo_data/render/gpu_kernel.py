@@ -87,7 +87,7 @@ def _bilinear(source, right, below, across, down, covered, FILL: tl.constexpr):
 
 @triton.jit
 def _recoloured(red, green, blue, gains):
-    """The same steps as in `cpu_kernel.py`, which explains them."""
+    """The same steps as in `cpu_colour.py`, which explains them."""
     value = tl.maximum(red, tl.maximum(green, blue))
     chroma = value - tl.minimum(red, tl.minimum(green, blue))
     is_red, is_green = value == red, value == green

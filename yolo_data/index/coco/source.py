@@ -105,8 +105,9 @@ def in_folder(folder: str, files: Sequence[str], split: str, val_name: str) -> C
             f"Several files could be the {split!r} split: {', '.join(chosen)}. Name one."
         )
     trains = [file for name in by_split if split_of(name) == "train" for file in by_split[name]]
-    train_file = trains[0] if len(trains) == 1 else in_file(chosen[0]).train_file
-    return CocoSource(chosen[0], train_file, in_file(chosen[0]).root, is_whole=not by_split)
+    alone = in_file(chosen[0])
+    train_file = trains[0] if len(trains) == 1 else alone.train_file
+    return CocoSource(alone.file, train_file, alone.root, is_whole=not by_split)
 
 
 def _split_name(path: str) -> str | None:
