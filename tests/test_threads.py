@@ -106,7 +106,9 @@ def test_the_next_epoch_is_made_ahead_by_the_same_threads(data):
 def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     delivered = []
     loader = Loader(data, config(keys={"dataset.mosaic": mosaic}), device="cpu")
-    schedule = Schedule(loader._stages, 0, 0, threads=2, deliver=delivered.append)
+    schedule = Schedule(
+        loader._stages, loader._stages.plan(0, 0), threads=2, deliver=delivered.append
+    )
     for taken in range(12):
         while task := schedule.next_task(taken):
             task.finish(task.run())

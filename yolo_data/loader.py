@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import Any, Iterator, Mapping
+from typing import Any, Callable, Generator
 
 import torch
 from yacs.config import CfgNode
@@ -17,16 +17,14 @@ from yolo_data.engine.assembly import assemble
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
-from yolo_data.errors import DataError, warn
+from yolo_data.epochs import EpochLoader
+from yolo_data.errors import DataError
 from yolo_data.index import Index, open_index, summarise
-from yolo_data.loader_state import position_in, saved_state
 from yolo_data.plan import EpochShare
 from yolo_data.textfiles import StrPath
 
-_HARMLESS_RESTARTS = 2  # A peek or two at the first batch is usual.
 
-
-class Loader:
+class Loader(EpochLoader[Batch]):
     """Iterates over one epoch of fixed-shape batches at a time, made ahead on threads.
 
     Args:
@@ -39,6 +37,7 @@ class Loader:
         seed: With the epoch, it decides every sample. Give all ranks the same one.
         rank, world_size: Train mode finds missing ones in `torch.distributed`, else in the
             environment. Test mode shards only when both are given.
+        transform: Takes each Batch, on the caller's thread. Its result is what is handed out.
 
     Raises:
         DataError: For bad input of any kind.
@@ -56,10 +55,12 @@ class Loader:
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        transform: Callable[[Batch], Any] | None = None,
     ) -> None:
         if mode not in ("train", "test"):
             raise DataError(f"mode must be 'train' or 'test', not {mode!r}.")
         is_training = mode == "train"
+        super().__init__(is_training, transform)
         cfg = loader_config(cfg)
         if batch_size is None:
             batch_size = cfg.model.micro_batch_size
@@ -81,12 +82,6 @@ class Loader:
         share = EpochShare(len(index), batch_size, rank, world_size)
         self._stages = assemble(index, cfg, is_training, share, seed, device)
         self._incidents = Incidents(index, cfg.dataset.max_bbox_per_scale)
-
-        self._epoch = 0
-        self._first_step = 0  # Where a pass over this epoch begins. Only resuming moves it.
-        self._step = 0  # Where the latest pass has got to.
-        self._restarts = 0
-        self._has_warned_of_restarts = False
         self._idle: Prefetcher | None = None  # Already at work on the epoch after the last pass.
         self._prefetchers: set[Prefetcher] = set()
         self._finalizer = weakref.finalize(self, _shut_down, self._prefetchers, self._stages)
@@ -105,11 +100,6 @@ class Loader:
         return self._stages.share.batch_size
 
     @property
-    def epoch(self) -> int:
-        """The epoch of the next batch. It advances as an epoch's last batch is handed out."""
-        return self._epoch
-
-    @property
     def boxes_cut(self) -> int:
         """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
         return self._incidents.boxes_cut
@@ -118,50 +108,26 @@ class Loader:
         """The number of batches in a whole epoch, which is the same on every rank."""
         return self._stages.share.steps
 
-    def __iter__(self) -> Iterator[Batch]:
-        """Run through the current epoch. A pass that is broken off leaves the epoch unchanged."""
-        self._check_open()
-        self._count_restart()
-        epoch, self._step = self._epoch, self._first_step
-        prefetcher = self._prefetcher_at(epoch, self._first_step)
-        try:
-            for step in range(self._first_step + 1, len(self)):
-                batch = self._take(prefetcher)
-                if self._epoch == epoch:
-                    self._step = step
-                yield batch
-            batch = self._take(prefetcher)
-        except BaseException:  # Also `break`, which closes the generator.
-            self._stop(prefetcher)
-            raise
-        if self._epoch == epoch:
-            self._move_to(epoch + 1, 0)
-        self._stop(self._idle)
-        self._idle = prefetcher
-        yield batch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's epoch. Naming a loaded state's epoch keeps its position."""
-        epoch = whole_number("epoch", epoch, 0)
-        self._move_to(epoch, self._first_step if epoch == self._epoch else 0)
-
-    def state_dict(self) -> dict[str, Any]:
-        """Return the position after the last batch handed out, as a small dict fit for JSON."""
-        return saved_state(self._stages, self._epoch, self._step)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next pass begin with the batch that would have followed the saved position."""
-        self._move_to(*position_in(state_dict, self._stages))
-
     def close(self) -> None:
         """Stop the threads and free their memory. Batches already handed out stay valid."""
         self._finalizer()
 
-    def __enter__(self) -> Loader:
-        return self
+    def _batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
+        self._check_open()
+        prefetcher = self._prefetcher_at(epoch, step)
+        try:
+            for _ in range(step + 1, len(self)):
+                yield self._take(prefetcher)
+            batch = self._take(prefetcher)
+        except BaseException:  # Also `break`, which closes the generator.
+            self._stop(prefetcher)
+            raise
+        self._stop(self._idle)
+        self._idle = prefetcher
+        yield batch
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def _run(self) -> dict[str, Any]:
+        return self._stages.run
 
     def _check_open(self) -> None:
         if not self._finalizer.alive:
@@ -172,19 +138,6 @@ class Loader:
         delivery = prefetcher.take()
         self._incidents.report(delivery)
         return delivery.batch
-
-    def _move_to(self, epoch: int, step: int) -> None:
-        self._epoch, self._first_step, self._step, self._restarts = epoch, step, step, 0
-
-    def _count_restart(self) -> None:
-        if self._step > self._first_step and self._stages.recipe.is_training:
-            self._restarts += 1
-            if self._restarts == _HARMLESS_RESTARTS + 1 and not self._has_warned_of_restarts:
-                self._has_warned_of_restarts = True
-                warn(
-                    f"Epoch {self._epoch} keeps being broken off and begun again, so it repeats "
-                    "the same batches. Call loader.set_epoch(epoch) before each pass."
-                )
 
     def _prefetcher_at(self, epoch: int, step: int) -> Prefetcher:
         idle, self._idle = self._idle, None

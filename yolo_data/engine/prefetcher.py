@@ -16,20 +16,22 @@ _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the 
 
 
 class Prefetcher:
-    """Makes the batches from one position onwards, through every later epoch, until stopped.
+    """Makes the batches from one position onwards: up to step `stop`, or through every epoch.
 
     The caller's side takes no lock and uses only SimpleQueue, which is reentrant. So Ctrl-C or
     the garbage collector may strike anywhere, and `stop` still cannot deadlock.
     """
 
-    def __init__(self, stages: Stages, epoch: int, step: int, thread_count: int) -> None:
+    def __init__(
+        self, stages: Stages, epoch: int, step: int, thread_count: int, stop: int | None = None
+    ) -> None:
         self.position = (epoch, step)  # Of the batch that `take` returns next.
         self._stages = stages
         self._schedule_lock = threading.Lock()
         self._results: SimpleQueue[Delivery | BaseException] = SimpleQueue()
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self._schedule: Schedule | None = Schedule(
-            stages, epoch, step, thread_count, self._results.put
+            stages, stages.plan(epoch, step, stop), thread_count, self._results.put
         )
         self._taken = 0
         self._is_stopped = False

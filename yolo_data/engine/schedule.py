@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Callable
+from typing import Callable, Iterator
 
 from yolo_data.engine.decode_queue import DecodeQueue
 from yolo_data.engine.stages import Delivery, Prepared, Stages
 from yolo_data.engine.task import Task
 from yolo_data.pixels import ImagePool, Lease
-from yolo_data.plan import Samples
+from yolo_data.plan import PlannedBatches, Samples
 from yolo_data.plan.epoch import MAX_BLOCK
 
 
@@ -36,8 +36,7 @@ class Schedule:
     def __init__(
         self,
         stages: Stages,
-        epoch: int,
-        step: int,
+        plans: Iterator[PlannedBatches],
         threads: int,
         deliver: Callable[[Delivery], None],
     ) -> None:
@@ -49,8 +48,8 @@ class Schedule:
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
         self._pool = ImagePool(image_bytes, slot_count, cache, stages.lane)
         self._decodes = DecodeQueue(stages, self._pool)
-        self._plans = stages.plan(epoch, step)
-        self._next_plan = next(self._plans)
+        self._plans = plans
+        self._next_plan = next(plans, None)
         self._is_pool_full = False
         self._batches_admitted = 0
         self._awaiting_images: deque[_Job] = deque()
@@ -63,13 +62,12 @@ class Schedule:
             job, drawing = self._drawings.popleft()
             return Task(partial(self._stages.draw, drawing), partial(self._drawn, job))
         while True:
-            can_admit = (
-                not self._is_pool_full and self._batches_admitted < taken + self._decoding_lead
-            )
-            task = self._preparation(taken) or self._decodes.next_task(can_grow=can_admit)
-            if task or not can_admit:
+            is_due = not self._is_pool_full and self._batches_admitted < taken + self._decoding_lead
+            due = self._next_plan if is_due else None
+            task = self._preparation(taken) or self._decodes.next_task(can_grow=due is not None)
+            if task or due is None:
                 return task
-            self._admit()
+            self._admit(due)
 
     def _preparation(self, taken: int) -> Task | None:
         job = self._awaiting_images[0] if self._awaiting_images else None
@@ -83,10 +81,10 @@ class Schedule:
         )
         return Task(prepare, partial(self._prepared, job))
 
-    def _admit(self) -> None:
+    def _admit(self, plan: PlannedBatches) -> None:
         with self._stages.clock.running("plan"):
-            samples = self._next_plan.samples
-            granted = self._pool.lease(samples.image_ids, self._next_plan.is_last_use)
+            samples = plan.samples
+            granted = self._pool.lease(samples.image_ids, plan.is_last_use)
             if granted is None:
                 self._is_pool_full = True
                 return
@@ -94,7 +92,7 @@ class Schedule:
             self._awaiting_images.append(_Job(self._batches_admitted, samples, lease))
             self._decodes.extend(vacancies)
             self._batches_admitted += len(samples) // self._stages.share.batch_size
-            self._next_plan = next(self._plans)
+            self._next_plan = next(self._plans, None)
 
     def _prepared(self, job: _Job, prepared: Prepared) -> None:
         job.deliveries, job.drawings_left = prepared.deliveries, len(prepared.drawings)

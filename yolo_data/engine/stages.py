@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -51,9 +51,25 @@ class Stages:
         factor = 4 if self.caches.resident.count == len(self.index) else 1
         return max(factor * self.renderer.samples_per_job // self.share.batch_size, 1)
 
-    def plan(self, epoch: int, step: int) -> Iterator[PlannedBatches]:
+    @property
+    def run(self) -> dict[str, Any]:
+        """Name all that decides the samples. Rank, threads and device do not."""
+        recipe = asdict(self.recipe)
+        return {
+            "dataset": f"{len(self.index)} images, {self.index.fingerprint}",
+            "mode": "train" if recipe.pop("is_training") else "test",
+            "seed": self.seed,
+            "batch_size": self.share.batch_size,
+            "world_size": self.share.world_size,
+            **(recipe.pop("augmentation") or {}),
+            **recipe,
+        }
+
+    def plan(self, epoch: int, step: int, stop: int | None = None) -> Iterator[PlannedBatches]:
         sizes, at_a_time = self.index.image_wh, self.batches_per_job
-        return planned_batches(sizes, self.recipe, self.share, self.seed, epoch, step, at_a_time)
+        return planned_batches(
+            sizes, self.recipe, self.share, self.seed, epoch, step, at_a_time, stop
+        )
 
     def decodes_on_gpu(self, image_id: int) -> bool:
         store = self.caches.store

@@ -48,12 +48,15 @@ def planned_batches(
     epoch: int,
     step: int,
     at_a_time: int = 1,
+    stop: int | None = None,
 ) -> Iterator[PlannedBatches]:
-    """Yield a rank's batches from `step` of `epoch` onwards, through every later epoch."""
+    """Yield a rank's batches from `step` of `epoch`: up to step `stop`, or through every epoch."""
     while True:
-        start, stop = share.position(step), share.position(share.steps)
-        runs = _runs(image_wh, recipe, seed, epoch, start, stop)
+        start, end = share.position(step), share.position(stop or share.steps)
+        runs = _runs(image_wh, recipe, seed, epoch, start, end)
         yield from _cut(runs, at_a_time * share.batch_size)
+        if stop:
+            return
         epoch, step = epoch + 1, 0
 
 
