@@ -12,6 +12,7 @@ from yolo_data import __version__
 from yolo_data.cli import bench, cache, check, preview, run
 from yolo_data.config import is_config_key
 from yolo_data.errors import DataError
+from yolo_data.extras import MissingExtraError
 from yolo_data.wording import printable
 
 _COMMANDS: dict[str, Any] = {
@@ -48,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As when the output goes to `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except DataError as error:
+    except (DataError, MissingExtraError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
