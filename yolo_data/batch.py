@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from yolo_data import adapters
 from yolo_data.letterbox import centred_xy, fitted_wh
+
+if TYPE_CHECKING:
+    from yolo_data.index import Index
 
 
 class Batch(NamedTuple):
@@ -59,6 +63,21 @@ class Batch(NamedTuple):
         """Return the batch on another device."""
         device = torch.device(device)
         return type(self)(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
+
+    def to_torchvision(self) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
+        """Return the images and targets that torchvision's detectors take, without fillers.
+
+        Images are float32 from 0 to 1. A target holds `boxes` (corners in pixels), `labels` (from
+        1 in either mode, since 0 is the background) and `image_id` (the place in the index).
+        """
+        return adapters.for_torchvision(self)
+
+    def to_ultralytics(self, index: Index | None = None) -> dict[str, Any]:
+        """Return the dictionary that Ultralytics' trainer, loss and validator read.
+
+        Fillers are dropped. With the loader's `index`, `im_file` holds paths, and not numbers.
+        """
+        return adapters.for_ultralytics(self, index)
 
 
 class TrainBatch(Batch):
