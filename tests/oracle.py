@@ -1,10 +1,12 @@
-"""A slow and obvious pipeline: resize, paste, warp, recolour and flip, one sample at a time.
+"""A slow and obvious pipeline: resize, paste, warp, flip, mix, recolour, cut out.
 
-It shares only the raw random numbers with the package, and composes no matrices.
+It takes one sample at a time, shares only the raw random numbers with the package, and composes no
+matrices.
 """
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import cv2
 import numpy as np
@@ -14,37 +16,41 @@ from yolo_data.plan.draws import Draws, Stream
 
 
 @dataclass
-class Sample:
+class Layer:
+    """One mosaic or letterboxed image, warped and flipped."""
+
     index: object
     cfg: object
     image_ids: list
-    centre: np.ndarray  # Each of these is in [-1, 1), before its strength is applied.
+    mosaic: float  # In [0, 1), as are the flips.
+    flips: np.ndarray
+    centre: np.ndarray  # In [-1, 1) before its strength is applied, as is the warp.
     warp: np.ndarray
-    colour: np.ndarray
-    flips: np.ndarray  # In [0, 1).
 
     def __post_init__(self):
-        self.size, self.train = self.cfg.model.image_size, self.cfg.dataset.train
-        self.canvas_size = self.size * (2 if self.cfg.dataset.mosaic else 1)
+        self.size, self.train = output_wh(self.cfg), self.cfg.dataset.train
+        self.is_mosaic = self.cfg.dataset.mosaic and self.mosaic < self.train.mosaic_probability
+        self.canvas_size = self.size * (2 if self.is_mosaic else 1)
         self.zoom = 1 + self.warp[3] * self.train.scale
         self.flip_x = self.flips[0] < self.train.fliplr
         self.flip_y = self.flips[1] < self.train.flipud
 
     def tiles(self):
         """Yield each image's id, resized pixels, and left and top on the canvas."""
-        for number, image_id in enumerate(self.image_ids):
+        for number, image_id in enumerate(self.image_ids[: 4 if self.is_mosaic else 1]):
             image = Image.open(self.index.path(image_id)).convert("RGB")
-            width, height = (max(round(s * self.size / max(image.size)), 1) for s in image.size)
+            ratio = min(map(Fraction, self.size.tolist(), image.size))
+            width, height = (max(round(side * ratio), 1) for side in image.size)
             pixels = cv2.resize(np.array(image), (width, height), interpolation=cv2.INTER_AREA)
-            if self.cfg.dataset.mosaic:
-                x, y = (round(self.size * (1 + u * self.train.mosaic_jitter)) for u in self.centre)
+            if self.is_mosaic:
+                x, y = map(round, self.size * (1 + self.centre * self.train.mosaic_jitter))
                 yield image_id, pixels, x - width * (number in (0, 2)), y - height * (number < 2)
             else:
-                yield image_id, pixels, (self.size - width) // 2, (self.size - height) // 2
+                yield image_id, pixels, (self.size[0] - width) // 2, (self.size[1] - height) // 2
 
     def warped(self, x, y):
         """Carry a canvas point to the output, short of the flips."""
-        x, y = x - self.canvas_size / 2, y - self.canvas_size / 2
+        x, y = (x, y) - self.canvas_size / 2
         depth = 1 + (self.warp[0] * x + self.warp[1] * y) * self.train.perspective
         x, y = self.zoom * x / depth, self.zoom * y / depth
         angle = math.radians(self.warp[2] * self.train.degrees)
@@ -60,8 +66,9 @@ class Sample:
         for image_id, pixels, left, top in self.tiles():
             height, width = pixels.shape[:2]
             for class_id, cx, cy, w, h in self.index.boxes(image_id).tolist():
-                xs = np.clip(left + np.array([cx - w / 2, cx + w / 2]) * width, 0, self.canvas_size)
-                ys = np.clip(top + np.array([cy - h / 2, cy + h / 2]) * height, 0, self.canvas_size)
+                near = (left + (cx - w / 2) * width, top + (cy - h / 2) * height)
+                far = (left + (cx + w / 2) * width, top + (cy + h / 2) * height)
+                xs, ys = np.clip([near, far], 0, self.canvas_size).T
                 points = np.clip([self.warped(x, y) for x in xs for y in ys], 0, self.size)
                 points = np.where([self.flip_x, self.flip_y], self.size - points, points)
                 (x0, y0), (x1, y1) = points.min(axis=0), points.max(axis=0)
@@ -74,55 +81,124 @@ class Sample:
                     and short * long / whole_area > self.train.min_box_visible
                 ):
                     rows.append([class_id, x0, y0, x1, y1])
-        return np.array(rows).reshape(-1, 5)
+        return rows
 
     def pixels(self):
         """Return the (H, W, 3) float picture, and a mask of the pixels that mix no two tiles."""
-        margin = self.size
-        canvas = np.full((self.canvas_size + 2 * margin,) * 2 + (4,), 114.0)
+        margin = max(self.size)
+        canvas = np.full((*self.canvas_size[::-1] + 2 * margin, 4), 114.0)
         for number, (_, pixels, left, top) in enumerate(self.tiles()):
             region = canvas[margin + top :, margin + left :][: len(pixels), : pixels.shape[1]]
             region[..., :3], region[..., 3] = pixels, number
         canvas = np.pad(canvas[margin:-margin, margin:-margin], 2, constant_values=114)[..., 2:-2]
 
-        square = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]]) * self.canvas_size
+        square = np.float32(np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * self.canvas_size)
         backwards = cv2.getPerspectiveTransform(
             np.float32([self.warped(*p) for p in square]), square
         )
-        centres = np.dstack(np.meshgrid(np.arange(self.size), np.arange(self.size))) + 0.5
-        places = (cv2.perspectiveTransform(centres, backwards) + 1.5).clip(0, len(canvas) - 1.5)
+        centres = np.dstack(np.meshgrid(*map(np.arange, self.size))) + 0.5
+        places = (cv2.perspectiveTransform(centres, backwards) + 1.5).clip(
+            0, self.canvas_size + 2.5
+        )
         (x, y), (across, down) = places.astype(int).transpose(2, 0, 1), np.split(places % 1, 2, 2)
         corners = [canvas[y + dy, x + dx] for dy in (0, 1) for dx in (0, 1)]
         upper = corners[0] * (1 - across) + corners[1] * across
         lower = corners[2] * (1 - across) + corners[3] * across
         picture = (upper * (1 - down) + lower * down)[..., :3]
         is_unmixed = np.ptp([corner[..., 3] for corner in corners], axis=0) == 0
-
-        if self.cfg.dataset.color:
-            reach = [self.train.hsv_h_gain, self.train.hsv_s_gain, self.train.hsv_v_gain]
-            hsv = cv2.cvtColor(np.float32(picture / 255), cv2.COLOR_RGB2HSV) * (
-                1 + self.colour * reach
-            )
-            hsv = np.dstack([hsv[..., 0] % 360, hsv[..., 1:].clip(0, 1)])
-            picture = cv2.cvtColor(np.float32(hsv), cv2.COLOR_HSV2RGB) * 255
         axes = [axis for axis, flips in enumerate([self.flip_y, self.flip_x]) if flips]
         return np.flip(picture, axes), np.flip(is_unmixed, axes)
 
 
+@dataclass
+class Sample:
+    cfg: object
+    layers: list
+    colour: np.ndarray  # In [-1, 1). The rest are in [0, 1).
+    mixup: np.ndarray
+    cutout: float
+    patch_draws: np.ndarray
+
+    def __post_init__(self):
+        self.train = self.cfg.dataset.train
+        if not self.mixup[0] < self.train.mixup:
+            del self.layers[1:]
+
+    def patches(self):
+        """Yield each patch's scale, its corners and its colour."""
+        size = output_wh(self.cfg)
+        for scale, draws in zip(self.train.cutout_scales, self.patch_draws):
+            choices = [range(1, int(side * scale)) for side in size]
+            if self.cutout < self.train.cutout and all(choices):
+                width, height = map(_pick, choices, draws[:2])
+                x, y = map(_pick, map(range, size), draws[2:4])
+                x0, y0 = max(x - width // 2, 0), max(y - height // 2, 0)
+                corners = (x0, y0, min(x0 + width, size[0]), min(y0 + height, size[1]))
+                yield scale, corners, [_pick(range(64, 191), draw) for draw in draws[4:]]
+
+    def boxes(self):
+        """Return rows of class from 0, x0, y0, x1, y1 in output pixels."""
+        rows = [row for layer in self.layers for row in layer.boxes()]
+        for scale, corners, _ in self.patches():
+            if scale > self.train.cutout_scaled_treshold:
+                limit = self.train.cutout_obscured_pct
+                rows = [row for row in rows if _covered_share(row[1:], corners) < limit]
+        return np.array(rows).reshape(-1, 5)
+
+    def pixels(self):
+        """Return the (H, W, 3) float picture, and a mask of the pixels on no tile's edge."""
+        pictures, masks = zip(*(layer.pixels() for layer in self.layers))
+        share = np.median(self.mixup[1:])
+        picture = pictures[0] * (1 - share) + pictures[-1] * share
+        if self.cfg.dataset.color:
+            reach = [self.train.hsv_h_gain, self.train.hsv_s_gain, self.train.hsv_v_gain]
+            hsv = cv2.cvtColor(np.float32(picture / 255), cv2.COLOR_RGB2HSV)
+            hsv = hsv * (1 + self.colour * reach)
+            hsv = np.dstack([hsv[..., 0] % 360, hsv[..., 1:].clip(0, 1)])
+            picture = cv2.cvtColor(np.float32(hsv), cv2.COLOR_HSV2RGB) * 255
+        for _, (x0, y0, x1, y1), colour in self.patches():
+            picture[y0:y1, x0:x1] = colour
+        return picture, masks[0] & masks[-1]
+
+
+def output_wh(cfg):
+    sides = (cfg.model.image_width, cfg.model.image_height)
+    return np.array([side or cfg.model.image_size for side in sides])
+
+
+def _pick(choices, draw):
+    return choices[int(draw * len(choices))]
+
+
+def _covered_share(box, patch):
+    width = max(min(box[2], patch[2]) - max(box[0], patch[0]), 0)
+    height = max(min(box[3], patch[3]) - max(box[1], patch[1]), 0)
+    return width * height / ((box[2] - box[0]) * (box[3] - box[1]))
+
+
 def first_epoch(index, cfg, seed):
-    """Return the training samples of a dataset that has from 4 to 512 images."""
-    draws, count = Draws(seed, 0, 0), len(index)
+    """Return the training samples of a dataset that has from 4 (8 for mixup) to 512 images."""
+    draws, count, tiles = Draws(seed, 0, 0), len(index), 4 if cfg.dataset.mosaic else 1
     order = draws.permutation(Stream.ORDER, count)
-    shifts = (
-        [0, *draws.permutation(Stream.PARTNERS, count - 1)[:3] + 1] if cfg.dataset.mosaic else [0]
-    )
+    shifts = [0, *draws.permutation(Stream.PARTNERS, count - 1) + 1]
+
+    def layers(own_draws, own_shifts):
+        numbers = zip(
+            own_draws.uniform(Stream.MOSAIC, count),
+            own_draws.uniform(Stream.FLIPS, count, 2),
+            own_draws.symmetric(Stream.MOSAIC_CENTRE, count, 2),
+            own_draws.symmetric(Stream.WARP, count, 8),
+        )
+        return [
+            Layer(index, cfg, [order[(place + shift) % count] for shift in own_shifts], *own)
+            for place, own in enumerate(numbers)
+        ]
+
+    pairs = zip(layers(draws, shifts[:tiles]), layers(Draws(seed, 0, 0, 1), shifts[tiles:]))
     numbers = zip(
-        draws.symmetric(Stream.MOSAIC_CENTRE, count, 2),
-        draws.symmetric(Stream.WARP, count, 8),
         draws.symmetric(Stream.COLOUR, count, 3),
-        draws.uniform(Stream.FLIPS, count, 2),
+        draws.uniform(Stream.MIXUP, count, 64),
+        draws.uniform(Stream.CUTOUT, count),
+        draws.uniform(Stream.PATCHES, count, len(cfg.dataset.train.cutout_scales), 7),
     )
-    return [
-        Sample(index, cfg, [order[(place + shift) % count] for shift in shifts], *own)
-        for place, own in enumerate(numbers)
-    ]
+    return [Sample(cfg, list(pair), *own) for pair, own in zip(pairs, numbers)]

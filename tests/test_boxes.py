@@ -1,5 +1,7 @@
 """Boxes follow pixels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -93,20 +95,28 @@ def test_a_box_that_crosses_the_horizon_is_not_mirrored_back(tmp_path):
         np.array([[[0.0, 0, 100, 100]]]),
         np.array([[[1, 0, 0], [0, 1, 0], [0, -0.02, 1]]]),
     )
-    samples = Samples(np.array([[0]]), whole, whole, tilt, np.ones(1), np.ones((1, 3)))
-    labels = labels_for(samples, open_index(tmp_path), Recipe.from_config(config(100), False))
+    recipe = Recipe.from_config(config(100), False)
+    own = {"placed": whole, "windows": whole, "output_from_canvas": tilt[None]}
+    samples = replace(Samples.fillers(1, recipe), image_ids=np.array([[0]]), **own)
+    labels = labels_for(samples, open_index(tmp_path), recipe)
     # The near corner, at (10, 10), has a depth of 0.8. The far edge runs off to the bottom right.
     np.testing.assert_allclose(labels.rows[0, 0], [0, 0.5625, 0.5625, 0.875, 0.875], rtol=1e-6)
     assert labels.lengths.tolist() == [1]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_boxes_match_the_oracle_for_random_recipes(tmp_path, seed):
     rng = np.random.default_rng(seed)
     highest = {"degrees": 180, "shear": 20, "perspective": 0.002, "translate": 0.5, "scale": 0.9}
     highest.update(mosaic_jitter=1, flipud=1, fliplr=1, min_box_side=6, min_box_visible=0.6)
     strengths = {name: rng.uniform(0, limit) for name, limit in highest.items()}
     keys = {"dataset.mosaic": seed % 3 > 0}
+    if seed >= 10:
+        keys["model.image_width" if seed % 2 else "model.image_height"] = int(rng.integers(50, 200))
+        chances = ["mixup", "cutout", "cutout_obscured_pct"] + ["mosaic_probability"] * (
+            seed % 3 > 0
+        )
+        strengths.update({name: rng.uniform(0.2, 0.8) for name in chances})
     cfg = config(int(rng.integers(60, 140)), keys, max_box_aspect=rng.uniform(2, 9), **strengths)
     data = write_dataset(tmp_path, 24, seed=seed)
     batch = one_epoch(data, cfg, seed=seed)

@@ -10,7 +10,7 @@ import torch
 from tests.helpers import assert_same, config, joined, one_epoch, write_dataset
 from yolo_data import DataError, Loader
 from yolo_data.pixels import HostDecoder
-from yolo_data.plan import EpochShare, Recipe, epoch, planned_batches
+from yolo_data.plan import EpochShare, Planner, Recipe, epoch
 from yolo_data.plan.draws import Draws, Stream
 
 
@@ -26,7 +26,7 @@ def small_blocks(monkeypatch):
 
 def planned_ids(count, batch_size=1, seed=0, epoch_number=0):
     share, recipe = EpochShare(count, batch_size), Recipe.from_config(config(), is_training=True)
-    plans = planned_batches(np.full((count, 2), 50), recipe, share, seed, epoch_number, 0)
+    plans = Planner(np.full((count, 2), 50), recipe, seed).batches(share, epoch_number, 0)
     return np.vstack([plan.samples.image_ids for plan in itertools.islice(plans, share.steps)])
 
 

@@ -32,13 +32,40 @@ def test_pixels_match_the_oracle(tmp_path, device, recipe, mosaic, color):
         write(tmp_path / f"images/{number}.png", texture(*wh, seed=number))
         write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")
     cfg = config(size, {"dataset.mosaic": mosaic, "dataset.color": color}, **RECIPES[recipe])
-    actual = hwc(one_epoch(tmp_path, cfg, device, seed=5).images)
-    samples = oracle.first_epoch(open_index(tmp_path), cfg, seed=5)
-    expected, is_unmixed = map(np.array, zip(*(sample.pixels() for sample in samples)))
-    errors = np.abs(actual - expected)[is_unmixed]
-    assert is_unmixed.mean() > 0.85 and expected.std() > 15
+    assert_like_the_oracle(tmp_path, cfg, device)
+
+
+@pytest.mark.parametrize(
+    ("output_wh", "mosaic", "strengths"),
+    [
+        ((75, 75), True, {"mixup": 0.6}),
+        ((75, 75), False, {"mixup": 1, "degrees": 30}),
+        ((75, 75), True, {"cutout": 0.6, "mosaic_probability": 0.5}),
+        ((90, 53), True, {"flipud": 0.5}),
+        ((41, 80), False, {}),
+        ((53, 90), True, {"mixup": 0.7, "cutout": 0.7, "mosaic_probability": 0.7, "shear": 9}),
+    ],
+)
+def test_mixup_cutout_and_oblong_outputs_match_the_oracle(
+    tmp_path, device, output_wh, mosaic, strengths
+):
+    width, height = output_wh
+    for number in range(8):
+        wh = (width, height - 4 * number) if number % 2 else (width - 4 * number, height)
+        write(tmp_path / f"images/{number}.png", texture(*wh, seed=number))
+        write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")
+    keys = {"dataset.mosaic": mosaic, "model.image_width": width, "model.image_height": height}
+    assert_like_the_oracle(tmp_path, config(keys=keys, **strengths), device)
+
+
+def assert_like_the_oracle(data, cfg, device):
+    actual = hwc(one_epoch(data, cfg, device, seed=5).images)
+    samples = oracle.first_epoch(open_index(data), cfg, seed=5)
+    expected, is_inside_tiles = map(np.array, zip(*(sample.pixels() for sample in samples)))
+    errors = np.abs(actual - expected)[is_inside_tiles]
+    assert is_inside_tiles.mean() > 0.85 and expected.std() > 15
     # A hue gain is discontinuous at pure red, where a last bit can choose either side.
-    assert (errors > 0.6).mean() <= (0.001 if color else 0)
+    assert (errors > 0.6).mean() <= (0.001 if cfg.dataset.color else 0)
 
 
 def test_tiles_meet_without_a_seam(tmp_path, device):
@@ -78,12 +105,12 @@ def test_one_channel_shows_what_three_show_of_a_grey_image(tmp_path, device):
     for number in range(4):
         write(tmp_path / f"images/{number}.png", texture(90, 61, number)[..., 0])
         write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")
-    grey, colour = (
-        one_epoch(tmp_path, config(50, {"model.input_channels": count}, degrees=20), device).images
-        for count in (1, 3)
+    configs = (
+        config(50, {"model.input_channels": n}, degrees=20, mixup=0.5, cutout=0.5) for n in (1, 3)
     )
+    grey, colour = (one_epoch(tmp_path, cfg, device).images for cfg in configs)
     assert grey.shape == (4, 1, 50, 50)
-    assert (grey.int() - colour.int()).abs().max() <= 1
+    assert (grey.int() - colour[:, :1].int()).abs().max() <= 1
 
 
 @pytest.mark.parametrize("precision", ["half", "mixed", "single"])
@@ -101,7 +128,7 @@ def test_the_kernel_writes_half_floats(tmp_path, interpret_triton, monkeypatch):
     data = write_dataset(tmp_path, 4)
     interpret_triton()
     levels = one_epoch(data, config(40)).images
-    half = ImageFormat(batch_size=4, channels=3, size=40, dtype=torch.float16)
+    half = ImageFormat(batch_size=4, channels=3, height=40, width=40, dtype=torch.float16)
     monkeypatch.setattr(ImageFormat, "from_config", lambda *arguments: half)
     torch.testing.assert_close(one_epoch(data, config(40)).images, (levels / 255).half())
 
@@ -137,8 +164,11 @@ def compiles(function, constants, **signature):
     kernel = triton.compile(source, target=GPUTarget("cuda", 90, 32))
     print(".target sm_90" in kernel.asm["ptx"] and len(kernel.asm["cubin"]) > 0)
 
-for dtype, channels, tiles in [("u8", 3, 4), ("fp16", 3, 1), ("fp32", 1, 4)]:
-    constants = dict(SIZE=640, CHANNELS=channels, TILES=tiles, FILL=114, BLOCK=PIXELS_PER_PROGRAM)
+for dtype, channels, layers, tiles, patches in [
+    ("u8", 3, 1, 4, 0), ("fp16", 3, 2, 1, 31), ("fp32", 1, 2, 4, 1)
+]:
+    constants = dict(WIDTH=640, HEIGHT=384, CHANNELS=channels, LAYERS=layers, TILES=tiles,
+                     PATCHES=patches, FILL=114, BLOCK=PIXELS_PER_PROGRAM)
     compiles(draw_batch, constants, table="*fp32", addresses="*i64", first_row="i32",
              out="*" + dtype)
     compiles(place_images, dict(CHANNELS=channels, BLOCK=1024), table="*i64")

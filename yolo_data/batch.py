@@ -51,12 +51,11 @@ class Batch(NamedTuple):
         corners = self.corners() if corners is None else corners
         if corners.ndim != 3 or corners.shape[::2] != (len(self.sizes), 4):
             raise ValueError(f"corners must be ({len(self.sizes)}, n, 4), not {[*corners.shape]}.")
-        size = self.images.shape[-1]
+        height, width = self.images.shape[-2:]
         original = self.sizes.to(corners.device)[:, None]
-        fitted = fitted_wh(original.clamp(min=1), size)  # A filler's size is 0.
-        shares = (corners.float() - centred_xy(fitted, size).repeat(1, 1, 2)) / fitted.repeat(
-            1, 1, 2
-        )
+        fitted = fitted_wh(original.clamp(min=1), (width, height))  # A filler's size is 0.
+        left, top = centred_xy(fitted[..., 0], width), centred_xy(fitted[..., 1], height)
+        shares = (corners.float() - torch.stack([left, top] * 2, -1)) / fitted.repeat(1, 1, 2)
         return shares.clamp(0, 1) * original.repeat(1, 1, 2)
 
     def to(self, device: Any, non_blocking: bool = False) -> Batch:

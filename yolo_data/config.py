@@ -51,6 +51,8 @@ def loader_config(cfg: CfgNode | None) -> CfgNode:
     keys = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
     keys.pop("model.half", None)  # Graphcore's programs add it by assignment.
     _merge(complete, keys)
+    if complete.dataset.train.close_mosaic and "epochs" in cfg.get("training", {}):
+        _merge(complete, {"training.epochs": cfg["training"]["epochs"]})
     return complete
 
 

@@ -1,22 +1,41 @@
-"""The size and place of an image in a square output. Boxes, pixels and the way back share it."""
+"""The size and place of an image in the output. Boxes, pixels and the way back share it."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
+
+from yacs.config import CfgNode
 
 FILL = 114  # The level of every output pixel that no image covers.
 
 
-def fitted_wh(image_wh: Any, image_size: int) -> Any:
-    """Scale (..., 2) int64 sizes, numpy or torch, to a long side of `image_size`.
+class OutputSize(NamedTuple):
+    width: int
+    height: int
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> OutputSize:
+        model = cfg.model
+        return cls(model.image_width or model.image_size, model.image_height or model.image_size)
+
+    @property
+    def label(self) -> int | str:
+        """640 for a square, else such as "640x384". States and caches store it."""
+        return self.width if self.width == self.height else f"{self.width}x{self.height}"
+
+
+def fitted_wh(image_wh: Any, size: int | tuple[int, int]) -> Any:
+    """Scale (..., 2) int64 sizes, numpy or torch, to just fit a square or a (width, height).
 
     It rounds a half to even, as Python does, but in integers, so that every device agrees.
     """
-    long_side = image_wh[..., :1].clip(min=image_wh[..., 1:])
-    whole, rest = image_wh * image_size // long_side, image_wh * image_size % long_side
-    return (whole + (2 * rest + whole % 2 > long_side)).clip(min=1)
+    width, height = size if isinstance(size, tuple) else (size, size)
+    scaled = image_wh * (width * height)
+    divisor = (image_wh[..., :1] * height).clip(min=image_wh[..., 1:] * width)
+    whole, rest = scaled // divisor, scaled % divisor
+    return (whole + (2 * rest + whole % 2 > divisor)).clip(min=1)
 
 
-def centred_xy(fitted: Any, image_size: int) -> Any:
-    """Return the top left corners that centre images of (..., 2) fitted sizes."""
-    return (image_size - fitted) // 2
+def centred_xy(fitted: Any, size: Any) -> Any:
+    """Return the top left corners that centre (..., 2) fitted sizes, in a size that broadcasts."""
+    return (size - fitted) // 2

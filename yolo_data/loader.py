@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import Any, Callable, Generator
+from typing import Any, Callable, Generator, Sequence
 
+import numpy as np
 import torch
 from yacs.config import CfgNode
 
@@ -37,6 +38,8 @@ class Loader(EpochLoader[Batch]):
         seed: With the epoch, it decides every sample. Give all ranks the same one.
         rank, world_size: Train mode finds missing ones in `torch.distributed`, else in the
             environment. Test mode shards only when both are given.
+        image_weights: For train mode, a number for each image of `open_index(data)`. An epoch
+            keeps its length, and draws images in proportion.
         transform: Takes each Batch, on the caller's thread. Its result is what is handed out.
 
     Raises:
@@ -55,6 +58,7 @@ class Loader(EpochLoader[Batch]):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
         transform: Callable[[Batch], Any] | None = None,
     ) -> None:
         if mode not in ("train", "test"):
@@ -80,7 +84,7 @@ class Loader(EpochLoader[Batch]):
         if rank == 0:
             print(f"yolo_data: {summarise(index)}", file=sys.stderr)
         share = EpochShare(len(index), batch_size, rank, world_size)
-        self._stages = assemble(index, cfg, is_training, share, seed, device)
+        self._stages = assemble(index, cfg, is_training, share, seed, device, image_weights)
         self._incidents = Incidents(index, cfg.dataset.max_bbox_per_scale)
         self._idle: Prefetcher | None = None  # Already at work on the epoch after the last pass.
         self._prefetchers: set[Prefetcher] = set()

@@ -9,12 +9,13 @@ import numpy as np
 
 from yolo_data.index import Index
 from yolo_data.index.notes import Kind, Note
+from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.progress import map_with_progress
 
 
-def undecodable_images(index: Index, image_size: int, channels: int) -> list[Note]:
-    decoder = HostDecoder(index, image_size, channels)
+def undecodable_images(index: Index, size: OutputSize, channels: int) -> list[Note]:
+    decoder = HostDecoder(index, size, channels)
 
     def attempt(image_id: int) -> Note | None:
         try:

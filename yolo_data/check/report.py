@@ -14,6 +14,7 @@ from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.index import Index, read_unchecked
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reader import Source
+from yolo_data.letterbox import OutputSize
 from yolo_data.plan import Recipe
 from yolo_data.wording import counted
 
@@ -76,7 +77,7 @@ def _check_split(name: str, source: Source, cfg: CfgNode, is_deep: bool) -> Spli
     )
     notes = list(index.notes)
     if is_deep:
-        notes += undecodable_images(index, cfg.model.image_size, cfg.model.input_channels)
+        notes += undecodable_images(index, OutputSize.from_config(cfg), cfg.model.input_channels)
     by_kind = defaultdict(list)
     for note in sorted(notes, key=lambda note: -note.kind.loss.value):
         by_kind[note.kind].append(note)

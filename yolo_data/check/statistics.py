@@ -9,7 +9,8 @@ import numpy as np
 
 from yolo_data.index import Index
 from yolo_data.letterbox import fitted_wh
-from yolo_data.plan import EpochShare, Recipe, labels_for, planned_batches
+from yolo_data.plan import EpochShare, Planner, Recipe, labels_for
+from yolo_data.plan.weights import sampling_weights
 
 _SIMULATED_SAMPLES = 20_000
 
@@ -27,11 +28,12 @@ class BoxStatistics:
 
 def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
     per_image = np.diff(index.box_offsets)
-    fitted = np.repeat(fitted_wh(index.image_wh, recipe.image_size), per_image, axis=0)
+    fitted = np.repeat(fitted_wh(index.image_wh, recipe.size), per_image, axis=0)
     sides = index.box_rows[:, 3:] * fitted
     too_small, too_thin = _always_filtered(sides, recipe)
-    # An image meets itself only in a dataset of fewer than four.
-    busiest = np.resize(np.sort(per_image)[::-1], recipe.tile_count)
+    # An image meets itself only in a dataset of fewer images than tiles, or if it is drawn twice.
+    ranked = np.sort(per_image)[::-1]
+    busiest = np.resize(ranked[:1] if recipe.balance_classes else ranked, recipe.tile_count)
     return BoxStatistics(
         class_counts=np.bincount(index.box_rows[:, 0].astype(int), minlength=len(index.names)),
         boxes_per_image=per_image,
@@ -48,7 +50,9 @@ def _simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
     if not recipe.augmentation:
         return np.diff(index.box_offsets)
     epochs = min(-(-_SIMULATED_SAMPLES // len(index)), 300)
-    plans = planned_batches(index.image_wh, recipe, EpochShare(len(index), 1), 0, 0, 0, 4096)
+    weights = sampling_weights(index, recipe, None)
+    planner = Planner(index.image_wh, replace(recipe.in_epoch(0), closing_epoch=None), 0, weights)
+    plans = planner.batches(EpochShare(len(index), 1), epoch=0, step=0, at_a_time=4096)
     counts = []
     for plan in itertools.islice(plans, epochs * -(-len(index) // 4096)):
         labels = labels_for(plan.samples, index, replace(recipe, max_bbox=1))

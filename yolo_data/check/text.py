@@ -37,7 +37,7 @@ def figures(split: SplitReport) -> dict[str, str]:
         "Source": index.origin,
         "Holds": contents(index),
         "Boxes an image": _spread(statistics.boxes_per_image),
-        f"Box size at {split.recipe.image_size} px": _spread(statistics.box_sizes),
+        f"Box size at {split.recipe.size.label} px": _spread(statistics.box_sizes),
         "max_bbox": f"is {split.recipe.max_bbox}; {len(statistics.boxes_per_sample)} planned "
         f"samples needed {split.max_bbox_needed}, and none can exceed {statistics.most_possible}",
     }

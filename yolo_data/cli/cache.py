@@ -18,6 +18,7 @@ from yolo_data.errors import DataError, warn
 from yolo_data.index import Index, archives, locate, locate_splits, open_index
 from yolo_data.index import cache as label_cache
 from yolo_data.lanes import HostLane
+from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
 from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
@@ -83,7 +84,7 @@ def _origins(arguments: argparse.Namespace, cfg: CfgNode) -> dict[str, str]:
 
 def _build(index: Index, cfg: CfgNode, mode: str) -> None:
     cfg.dataset[mode].cache_data = "disk"
-    decoder = HostDecoder(index, cfg.model.image_size, cfg.model.input_channels)
+    decoder = HostDecoder(index, OutputSize.from_config(cfg), cfg.model.input_channels)
     store = open_caches(cfg.dataset, mode == "train", decoder, HostLane()).store
     if store is None:
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")

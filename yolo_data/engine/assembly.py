@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from yacs.config import CfgNode
 
@@ -11,7 +13,9 @@ from yolo_data.index import Index
 from yolo_data.lanes import CudaLane, HostLane, Lane
 from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.pixels.caches import open_caches
-from yolo_data.plan import EpochShare, Recipe, Samples, labels_for
+from yolo_data.plan import EpochShare, Planner, Recipe, Samples, labels_for
+from yolo_data.plan.recipe import warn_of_idle_keys
+from yolo_data.plan.weights import sampling_weights
 from yolo_data.render import CpuRenderer, ImageFormat, Renderer, TritonRenderer
 
 
@@ -22,18 +26,20 @@ def assemble(
     share: EpochShare,
     seed: int,
     device: torch.device,
+    image_weights: Any = None,
 ) -> Stages:
     recipe = Recipe.from_config(cfg, is_training)
-    if is_training and not recipe.augmentation and (cfg.dataset.mosaic or cfg.dataset.color):
-        warn("dataset.mosaic and dataset.color have no effect without dataset.train.data_aug.")
-    labels_for(Samples.fillers(1, 1), index, recipe)  # Compile now, and not later on a thread.
+    if is_training:
+        warn_of_idle_keys(cfg.dataset)
+    planner = Planner(index.image_wh, recipe, seed, sampling_weights(index, recipe, image_weights))
+    labels_for(Samples.fillers(1, recipe), index, recipe)  # Compile now, and not later on a thread.
     image_format = ImageFormat.from_config(cfg, share.batch_size, device)
     lane, renderer = _lane_and_renderer(device, image_format)
-    decoder = HostDecoder(index, image_format.size, image_format.channels)
+    decoder = HostDecoder(index, recipe.size, image_format.channels)
     wants_gpu_decoder = cfg.dataset.gpu_decode and _decodes_on(device)
     gpu_decoder = _gpu_decoder(decoder, lane) if wants_gpu_decoder else None
     caches = open_caches(cfg.dataset, is_training, decoder, lane)
-    return Stages(index, recipe, share, seed, decoder, gpu_decoder, caches, renderer, lane)
+    return Stages(index, planner, share, decoder, gpu_decoder, caches, renderer, lane)
 
 
 def _lane_and_renderer(device: torch.device, image_format: ImageFormat) -> tuple[Lane, Renderer]:

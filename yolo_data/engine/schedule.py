@@ -113,8 +113,9 @@ def _slot_count(stages: Stages, window: int) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
     block = min(len(stages.index), MAX_BLOCK)
     for_groups = min(stages.gpu_decoder.slots_wanted, 4 * block) if stages.gpu_decoder else 0
-    if not stages.recipe.mosaic:
+    tile_count = stages.recipe.tile_count
+    if tile_count == 1 and stages.planner.weights is None:  # No image is needed twice.
         return window + max(stages.share.batch_size, for_groups)
     # Inside a block, at most all its images are held. A window that spans blocks holds an image
     # for each of its samples, and the partners of those in the two blocks that it cuts.
-    return max(block + window + for_groups, min(4 * window, window + 2 * block))
+    return max(block + window + for_groups, min(tile_count * window, window + 2 * block))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -14,7 +14,7 @@ from yolo_data.index import Index
 from yolo_data.lanes import Lane
 from yolo_data.pixels import GpuDecoder, HostDecoder, Lease, UndecodableError, Vacancy
 from yolo_data.pixels.caches import Caches
-from yolo_data.plan import EpochShare, PlannedBatches, Recipe, Samples, labels_for, planned_batches
+from yolo_data.plan import EpochShare, PlannedBatches, Planner, Recipe, Samples, labels_for
 from yolo_data.render import Renderer, scene_for
 
 
@@ -35,15 +35,18 @@ class Prepared(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Stages:
     index: Index
-    recipe: Recipe
+    planner: Planner
     share: EpochShare
-    seed: int
     decoder: HostDecoder
     gpu_decoder: GpuDecoder | None
     caches: Caches
     renderer: Renderer
     lane: Lane
     clock: StageClock = field(default_factory=StageClock)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.planner.recipe
 
     @property
     def batches_per_job(self) -> int:
@@ -54,22 +57,19 @@ class Stages:
     @property
     def run(self) -> dict[str, Any]:
         """Name all that decides the samples. Rank, threads and device do not."""
-        recipe = asdict(self.recipe)
-        return {
+        run = {
             "dataset": f"{len(self.index)} images, {self.index.fingerprint}",
-            "mode": "train" if recipe.pop("is_training") else "test",
-            "seed": self.seed,
+            "seed": self.planner.seed,
             "batch_size": self.share.batch_size,
             "world_size": self.share.world_size,
-            **(recipe.pop("augmentation") or {}),
-            **recipe,
+            **self.recipe.described(),
         }
+        if self.planner.weights is not None:
+            run["image_weights"] = self.planner.weights_digest
+        return run
 
     def plan(self, epoch: int, step: int, stop: int | None = None) -> Iterator[PlannedBatches]:
-        sizes, at_a_time = self.index.image_wh, self.batches_per_job
-        return planned_batches(
-            sizes, self.recipe, self.share, self.seed, epoch, step, at_a_time, stop
-        )
+        return self.planner.batches(self.share, epoch, step, self.batches_per_job, stop)
 
     def decodes_on_gpu(self, image_id: int) -> bool:
         store = self.caches.store

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from yolo_data.index import Index
-from yolo_data.letterbox import fitted_wh
+from yolo_data.letterbox import OutputSize, fitted_wh
 from yolo_data.pixels.shrink import shrink
 
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
@@ -43,10 +43,10 @@ class UndecodableError(Exception):
 
 
 class HostDecoder:
-    def __init__(self, index: Index, image_size: int, channels: int) -> None:
-        self.index, self.image_size, self.channels = index, image_size, channels
+    def __init__(self, index: Index, size: OutputSize, channels: int) -> None:
+        self.index, self.size, self.channels = index, size, channels
         # (N, 2). A small image stays as it is, since the warp enlarges it at no cost.
-        fitted = fitted_wh(index.image_wh, image_size)
+        fitted = fitted_wh(index.image_wh, size)
         self.stored_wh = np.minimum(index.image_wh, fitted)
         self.stored_bytes = self.stored_wh.prod(axis=1) * channels
         if (fitted < index.image_wh).any():  # Compile now, and not later on a thread.

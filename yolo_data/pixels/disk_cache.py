@@ -31,7 +31,7 @@ _RECORD = struct.Struct("<qqqq")  # Size, modification time, change time, checks
 
 class Contents(NamedTuple):
     origin: str
-    image_size: int
+    image_size: int | str
     held: int  # Images that have been written.
     images: int
 
@@ -39,7 +39,7 @@ class Contents(NamedTuple):
 def cache_file(folder: Path, decoder: HostDecoder) -> Path:
     """Name a file after its dataset and settings, and then after how it lays out the images."""
     index = decoder.index
-    owner = ascii((index.origin, decoder.image_size, decoder.channels)).encode()
+    owner = ascii((index.origin, decoder.size.label, decoder.channels)).encode()
     layout = b"".join(
         a.tobytes() for a in (index.path_bytes, decoder.stored_wh, index.orientations)
     )
@@ -77,7 +77,7 @@ class DiskCache:
         header = {
             "version": FORMAT_VERSION,
             "origin": decoder.index.origin[:300],
-            "image_size": decoder.image_size,
+            "image_size": decoder.size.label,
             "channels": decoder.channels,
             "images": image_count,
         }

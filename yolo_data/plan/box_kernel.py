@@ -19,7 +19,7 @@ def carry_boxes(
     zoom: np.ndarray,
     box_rows: np.ndarray,
     box_offsets: np.ndarray,
-    size: int,
+    output_wh: tuple[int, int],
     limits: tuple[float, float, float],
     out: np.ndarray,
     counts: np.ndarray,
@@ -30,6 +30,8 @@ def carry_boxes(
     side, largest aspect and least visible share.
     """
     min_side, max_aspect, min_visible = limits
+    output_width, output_height = output_wh
+    tiles_per_layer = image_ids.shape[1] // zoom.shape[1]
     kept = 0
     for sample in range(len(image_ids)):
         kept_before = kept
@@ -37,13 +39,15 @@ def carry_boxes(
             image = image_ids[sample, tile]
             if image < 0:
                 continue
+            layer = tile // tiles_per_layer
+            matrix = output_from_canvas[sample, layer]
             for row in range(box_offsets[image], box_offsets[image + 1]):
                 x0, x1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 0)
                 y0, y1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 1)
-                whole_area = (x1 - x0) * (y1 - y0) * zoom[sample] ** 2
-                left, top, right, bottom = _hull(output_from_canvas, sample, x0, y0, x1, y1)
+                whole_area = (x1 - x0) * (y1 - y0) * zoom[sample, layer] ** 2
+                left, top, right, bottom = _hull(matrix, x0, y0, x1, y1)
                 left, top = max(left, 0.0), max(top, 0.0)
-                width, height = min(right, size) - left, min(bottom, size) - top
+                width, height = min(right, output_width) - left, min(bottom, output_height) - top
                 short, long = min(width, height), max(width, height)
                 if (
                     whole_area > 0  # Else the canvas's edge left a line, which may have a hull.
@@ -52,11 +56,9 @@ def carry_boxes(
                     and width * height > min_visible * whole_area
                 ):
                     out[kept, 0] = box_rows[row, 0]
-                    out[kept, 1], out[kept, 2] = (
-                        (left + width / 2) / size,
-                        (top + height / 2) / size,
-                    )
-                    out[kept, 3], out[kept, 4] = width / size, height / size
+                    out[kept, 1] = (left + width / 2) / output_width
+                    out[kept, 2] = (top + height / 2) / output_height
+                    out[kept, 3], out[kept, 4] = width / output_width, height / output_height
                     kept += 1
         counts[sample] = kept - kept_before
 
@@ -81,7 +83,7 @@ def _on_canvas(
 
 @jit.inlined
 def _hull(
-    matrices: np.ndarray, sample: int, x0: float, y0: float, x1: float, y1: float
+    matrix: np.ndarray, x0: float, y0: float, x1: float, y1: float
 ) -> tuple[float, float, float, float]:
     """Return the upright hull of a warped rectangle, or an empty one if none of it can be seen.
 
@@ -89,9 +91,9 @@ def _hull(
     the outline is cut where it crosses the horizon.
     """
     hull = (np.inf, np.inf, -np.inf, -np.inf)
-    last_x, last_y, last_depth = _warped(matrices, sample, x0, y1)
+    last_x, last_y, last_depth = _warped(matrix, x0, y1)
     for corner_x, corner_y in ((x0, y0), (x1, y0), (x1, y1), (x0, y1)):
-        x, y, depth = _warped(matrices, sample, corner_x, corner_y)
+        x, y, depth = _warped(matrix, corner_x, corner_y)
         if depth >= _HORIZON:
             hull = _including(hull, x / depth, y / depth)
         if (depth >= _HORIZON) != (last_depth >= _HORIZON):
@@ -103,11 +105,11 @@ def _hull(
 
 
 @jit.inlined
-def _warped(matrices: np.ndarray, sample: int, x: float, y: float) -> tuple[float, float, float]:
+def _warped(matrix: np.ndarray, x: float, y: float) -> tuple[float, float, float]:
     return (
-        matrices[sample, 0, 0] * x + matrices[sample, 0, 1] * y + matrices[sample, 0, 2],
-        matrices[sample, 1, 0] * x + matrices[sample, 1, 1] * y + matrices[sample, 1, 2],
-        matrices[sample, 2, 0] * x + matrices[sample, 2, 1] * y + matrices[sample, 2, 2],
+        matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2],
+        matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2],
+        matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2],
     )
 
 

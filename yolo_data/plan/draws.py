@@ -16,11 +16,21 @@ class Stream(IntEnum):
     WARP = 3
     FLIPS = 4
     COLOUR = 5
+    MOSAIC = 6
+    MIXUP = 7
+    CUTOUT = 8
+    PATCHES = 9
+    WEIGHTS = 10
 
 
 class Draws:
-    def __init__(self, seed: int, epoch: int, block: int) -> None:
-        self._seed, self._place = seed, (epoch, block)
+    def __init__(self, seed: int, *place: int) -> None:
+        """The loader's `place` is an epoch and a block."""
+        self._seed, self._place = seed, place
+
+    def of_layer(self, number: int) -> Draws:
+        """Mixup's second layer draws apart, and so leaves the first as it is without mixup."""
+        return Draws(self._seed, *self._place, number) if number else self
 
     def uniform(self, stream: Stream, *shape: int) -> np.ndarray:
         """Draw doubles in [0, 1), from raw PCG64 output, which numpy keeps across versions."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Iterator
 
 import numpy as np
 
+from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
-from yolo_data.plan.samples import Samples, plan_samples
+from yolo_data.plan.samples import Samples
+from yolo_data.plan.weights import drawn_images
 
-MAX_BLOCK = 512  # Mosaic partners come from one block, so this bounds the decoded images held.
+MAX_BLOCK = 512  # Partners come from one block, so this bounds the decoded images held.
 
 
 @dataclass(frozen=True)
@@ -40,60 +44,66 @@ class PlannedBatches:
     is_last_use: np.ndarray  # (B, T) bool: no later tile of the same block needs this image
 
 
-def planned_batches(
-    image_wh: np.ndarray,
-    recipe: Recipe,
-    share: EpochShare,
-    seed: int,
-    epoch: int,
-    step: int,
-    at_a_time: int = 1,
-    stop: int | None = None,
-) -> Iterator[PlannedBatches]:
-    """Yield a rank's batches from `step` of `epoch`: up to step `stop`, or through every epoch."""
-    while True:
-        start, end = share.position(step), share.position(stop or share.steps)
-        runs = _runs(image_wh, recipe, seed, epoch, start, end)
-        yield from _cut(runs, at_a_time * share.batch_size)
-        if stop:
-            return
-        epoch, step = epoch + 1, 0
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """All that decides the sample at each position of each epoch."""
 
+    image_wh: np.ndarray  # (N, 2) int64
+    recipe: Recipe
+    seed: int
+    weights: np.ndarray | None = None  # (N,) float64
 
-def _runs(
-    image_wh: np.ndarray, recipe: Recipe, seed: int, epoch: int, start: int, stop: int
-) -> Iterator[Samples]:
-    """Yield the samples at positions `start` to `stop`, block by block.
+    @cached_property
+    def weights_digest(self) -> str | None:
+        return None if self.weights is None else hashlib.sha256(self.weights.data).hexdigest()[:16]
 
-    Past the last image, training goes on into a further lap of the dataset, in a new order.
-    """
-    image_count = len(image_wh)
-    block_count = -(-image_count // MAX_BLOCK)
-    edges = np.arange(block_count + 1) * image_count // block_count
-    for lap in itertools.count(start // image_count):
-        first, last = max(start - lap * image_count, 0), stop - lap * image_count
-        if last <= 0:
-            return
-        if lap and not recipe.is_training:
-            yield Samples.fillers(last - first, recipe.tile_count)
-            return
-        order = np.arange(image_count)
-        if recipe.is_training:
-            order = Draws(seed, epoch, lap).permutation(Stream.ORDER, image_count)
-        for block in np.flatnonzero((edges[1:] > first) & (edges[:-1] < last)).tolist():
-            draws = Draws(seed, epoch, lap * block_count + block)
-            leaders = order[edges[block] : edges[block + 1]]
-            samples = plan_samples(_with_partners(leaders, recipe, draws), image_wh, recipe, draws)
-            yield samples[max(first - edges[block], 0) : last - edges[block]]
+    def batches(
+        self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
+    ) -> Iterator[PlannedBatches]:
+        """Yield a rank's batches from `step` of `epoch`: up to step `stop`, or for ever."""
+        while True:
+            runs = self._runs(epoch, share.position(step), share.position(stop or share.steps))
+            yield from _cut(runs, at_a_time * share.batch_size)
+            if stop:
+                return
+            epoch, step = epoch + 1, 0
+
+    def _runs(self, epoch: int, start: int, stop: int) -> Iterator[Samples]:
+        """Yield the samples at positions `start` to `stop`, block by block.
+
+        Past the last image, training goes on into a further lap of the dataset, in a new order.
+        """
+        recipe, image_count = self.recipe.in_epoch(epoch), len(self.image_wh)
+        block_count = -(-image_count // MAX_BLOCK)
+        edges = np.arange(block_count + 1) * image_count // block_count
+        for lap in itertools.count(start // image_count):
+            first, last = max(start - lap * image_count, 0), stop - lap * image_count
+            if last <= 0:
+                return
+            if lap and not recipe.is_training:
+                yield Samples.fillers(last - first, recipe)
+                return
+            order = self._order(Draws(self.seed, epoch, lap))
+            for block in np.flatnonzero((edges[1:] > first) & (edges[:-1] < last)).tolist():
+                draws = Draws(self.seed, epoch, lap * block_count + block)
+                image_ids = _with_partners(order[edges[block] : edges[block + 1]], recipe, draws)
+                samples = plan_samples(image_ids, self.image_wh, recipe, draws)
+                yield samples[max(first - edges[block], 0) : last - edges[block]]
+
+    def _order(self, draws: Draws) -> np.ndarray:
+        if not self.recipe.is_training:
+            return np.arange(len(self.image_wh))
+        order = draws.permutation(Stream.ORDER, len(self.image_wh))
+        return order if self.weights is None else drawn_images(self.weights, draws)[order]
 
 
 def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndarray:
     """Return (n, T) ids, whose further columns are the first one under distinct cyclic shifts."""
-    if not recipe.mosaic:
+    if recipe.tile_count == 1:
         return leaders[:, None]
-    # Shift 0 comes last, so an image only meets itself in a dataset of fewer than four.
+    # Shift 0 comes last, so an image only meets itself in a dataset of fewer than T.
     shifts = np.append(draws.permutation(Stream.PARTNERS, len(leaders) - 1) + 1, 0)
-    places = np.arange(len(leaders))[:, None] + [0, *np.resize(shifts, 3)]
+    places = np.arange(len(leaders))[:, None] + [0, *np.resize(shifts, recipe.tile_count - 1)]
     return leaders[places % len(leaders)]
 
 

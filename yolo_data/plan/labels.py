@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.index import Index
+from yolo_data.letterbox import OutputSize
 from yolo_data.padding import Padded, pad_rows
 from yolo_data.plan.box_kernel import carry_boxes
-from yolo_data.plan.recipe import Recipe
+from yolo_data.plan.cutout import is_hidden
+from yolo_data.plan.recipe import Cutout, Recipe
 from yolo_data.plan.samples import NO_IMAGE, Samples
 
 _NO_FILTER = (0.0, np.inf, 0.0)
@@ -27,7 +29,7 @@ def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Padded:
         samples.zoom,
         index.box_rows,
         index.box_offsets,
-        recipe.image_size,
+        (recipe.size.width, recipe.size.height),
         (chosen.min_box_side, chosen.max_box_aspect, chosen.min_box_visible)
         if chosen
         else _NO_FILTER,
@@ -35,5 +37,16 @@ def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Padded:
         counts,
     )
     rows = rows[: counts.sum()]
+    if recipe.cutout:
+        rows, counts = _not_hidden(rows, counts, samples.patches, recipe.cutout, recipe.size)
     rows[:, 0] += recipe.first_class
     return pad_rows(rows, counts, recipe.max_bbox, priority=rows[:, 3] * rows[:, 4])
+
+
+def _not_hidden(
+    rows: np.ndarray, counts: np.ndarray, patches: np.ndarray, cutout: Cutout, size: OutputSize
+) -> tuple[np.ndarray, np.ndarray]:
+    owners = np.repeat(np.arange(len(counts)), counts)
+    large = patches[:, np.greater(cutout.scales, cutout.least_scale)]
+    stays = ~is_hidden(rows, large[owners], size, cutout.obscured_share)
+    return rows[stays], np.bincount(owners[stays], minlength=len(counts))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 from yacs.config import CfgNode
+
+from yolo_data.errors import warn
+from yolo_data.letterbox import OutputSize
 
 
 @dataclass(frozen=True)
@@ -28,27 +32,49 @@ class Augmentation:
 
 
 @dataclass(frozen=True)
+class Cutout:
+    chance: float
+    scales: tuple[float, ...]
+    obscured_share: float  # A box goes if one patch covers this much of it,
+    least_scale: float  # and that patch's scale is above this.
+
+
+@dataclass(frozen=True)
 class Recipe:
     is_training: bool  # Shuffle, and fill the last batch with real samples.
-    image_size: int
+    size: OutputSize
     max_bbox: int
-    mosaic: bool
-    color: bool
-    augmentation: Augmentation | None
+    balance_classes: bool = False
+    augmentation: Augmentation | None = None  # All below is off without it.
+    color: bool = False
+    mosaic: float = 0.0  # A chance, as is the next.
+    mixup: float = 0.0
+    closing_epoch: int | None = None  # The first without those two.
+    cutout: Cutout | None = None
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_training: bool) -> Recipe:
-        dataset = cfg.dataset
-        augments = (dataset.train if is_training else dataset.test).data_aug
-        strengths = {field.name: dataset.train[field.name] for field in fields(Augmentation)}
-        return cls(
-            is_training=is_training,
-            image_size=cfg.model.image_size,
-            max_bbox=dataset.max_bbox_per_scale,
-            mosaic=augments and dataset.mosaic,
-            color=augments and dataset.color,
-            augmentation=Augmentation(**strengths) if augments else None,
+        dataset, train = cfg.dataset, cfg.dataset.train
+        size, balances = OutputSize.from_config(cfg), is_training and train.balance_classes
+        plain = cls(is_training, size, dataset.max_bbox_per_scale, balances)
+        if not (train if is_training else dataset.test).data_aug:
+            return plain
+        rule = (train.cutout_obscured_pct, train.cutout_scaled_treshold)
+        return replace(
+            plain,
+            augmentation=Augmentation(*(train[field.name] for field in fields(Augmentation))),
+            color=dataset.color,
+            mosaic=train.mosaic_probability if dataset.mosaic else 0.0,
+            mixup=train.mixup,
+            closing_epoch=cfg.training.epochs - train.close_mosaic if train.close_mosaic else None,
+            cutout=Cutout(train.cutout, tuple(train.cutout_scales), *rule)
+            if train.cutout
+            else None,
         )
+
+    def in_epoch(self, epoch: int) -> Recipe:
+        is_closed = self.closing_epoch is not None and epoch >= self.closing_epoch
+        return replace(self, mosaic=0.0, mixup=0.0) if is_closed else self
 
     @property
     def first_class(self) -> int:
@@ -56,5 +82,51 @@ class Recipe:
         return 1 if self.is_training else 0
 
     @property
+    def layer_count(self) -> int:
+        return 2 if self.mixup else 1
+
+    @property
     def tile_count(self) -> int:
-        return 4 if self.mosaic else 1
+        """Tiles in a sample, over all its layers."""
+        return self.layer_count * (4 if self.mosaic else 1)
+
+    def described(self) -> dict[str, Any]:
+        """Name the settings for a saved state.
+
+        The optional ones appear only when they are in use, so a state outlives the addition of
+        another.
+        """
+        optional: dict[str, Any] = {
+            "balance_classes": self.balance_classes or None,
+            "mosaic_probability": self.mosaic if 0 < self.mosaic < 1 else None,
+            "mixup": self.mixup or None,
+            "training.epochs - close_mosaic": self.closing_epoch,
+        }
+        if self.cutout:
+            optional.update(
+                cutout=self.cutout.chance,
+                cutout_scales=list(self.cutout.scales),
+                cutout_obscured_pct=self.cutout.obscured_share,
+                cutout_scaled_treshold=self.cutout.least_scale,
+            )
+        return {
+            "mode": "train" if self.is_training else "test",
+            **(asdict(self.augmentation) if self.augmentation else {}),
+            "image_size": self.size.label,
+            "max_bbox": self.max_bbox,
+            "mosaic": self.mosaic > 0,
+            "color": self.color,
+            **{name: value for name, value in optional.items() if value is not None},
+        }
+
+
+def warn_of_idle_keys(dataset: CfgNode) -> None:
+    """Say which augmentations a training config asks for but does not get."""
+    train = dataset.train
+    asked = {"mosaic": dataset.mosaic, "color": dataset.color}
+    asked.update({"train.mixup": train.mixup, "train.cutout": train.cutout})
+    idle = " and ".join(f"dataset.{key}" for key, value in asked.items() if value)
+    if idle and not train.data_aug:
+        warn(f"Without dataset.train.data_aug, there is no effect from {idle}.")
+    elif train.data_aug and not dataset.mosaic and 0 < train.mosaic_probability < 1:
+        warn("Without dataset.mosaic, there is no effect from dataset.train.mosaic_probability.")

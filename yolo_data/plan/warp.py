@@ -12,37 +12,57 @@ from yolo_data.plan.recipe import Augmentation
 
 
 def random_warps(
-    count: int, canvas_size: int, output_size: int, strengths: Augmentation, draws: Draws
+    canvas_wh: np.ndarray, output_wh: tuple[int, int], strengths: Augmentation, draws: Draws
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return (count, 3, 3) matrices for column vectors, and the (count,) zoom in each.
+    """Return a warp followed by flips for each of (n, 2) canvases, and the zoom in each."""
+    count, (width, height) = len(canvas_wh), output_wh
+    warps, zoom = warp_matrices(
+        draws.symmetric(Stream.WARP, count, 8),
+        canvas_wh,
+        output_wh,
+        degrees=strengths.degrees,
+        translate=strengths.translate,
+        scale=strengths.scale,
+        shear=strengths.shear,
+        perspective=strengths.perspective,
+    )
+    chances = [strengths.fliplr, strengths.flipud]
+    flip_x, flip_y = (draws.uniform(Stream.FLIPS, count, 2) < chances).T
+    flips = [[1 - 2 * flip_x, 0, flip_x * width], [0, 1 - 2 * flip_y, flip_y * height], [0, 0, 1]]
+    return _stacked(flips, count) @ warps, zoom
 
-    In turn: centre the canvas on the origin, tilt, rotate and zoom, shear, translate, flip.
+
+def warp_matrices(
+    signed: np.ndarray,
+    canvas_wh: np.ndarray | tuple[int, int],
+    output_wh: tuple[int, int],
+    *,
+    degrees: float,
+    translate: float,
+    scale: float,
+    shear: float,
+    perspective: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn (n, 8) draws in [-1, 1) into (n, 3, 3) matrices for column vectors, and (n,) zooms.
+
+    In turn: centre the canvas on the origin, tilt, rotate and zoom, shear, translate.
     """
-    signed = draws.symmetric(Stream.WARP, count, 8)
-    tilt_x, tilt_y = (signed[:, 0:2] * strengths.perspective).T
-    angle = np.radians(signed[:, 2] * strengths.degrees)
-    zoom = 1 + signed[:, 3] * strengths.scale
-    shear_x, shear_y = np.tan(np.radians(signed[:, 4:6] * strengths.shear)).T
-    shift_x, shift_y = ((0.5 + signed[:, 6:8] * strengths.translate) * output_size).T
-    flip_x, flip_y = (
-        draws.uniform(Stream.FLIPS, count, 2) < [strengths.fliplr, strengths.flipud]
-    ).T
+    half_x, half_y = np.divide(canvas_wh, 2).T
+    tilt_x, tilt_y = (signed[:, 0:2] * perspective).T
+    angle = np.radians(signed[:, 2] * degrees)
+    zoom = 1 + signed[:, 3] * scale
+    shear_x, shear_y = np.tan(np.radians(signed[:, 4:6] * shear)).T
+    shift_x, shift_y = ((0.5 + signed[:, 6:8] * translate) * output_wh).T
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
-    half = canvas_size / 2
 
     steps = (
-        [[1, 0, -half], [0, 1, -half], [0, 0, 1]],
+        [[1, 0, -half_x], [0, 1, -half_y], [0, 0, 1]],
         [[1, 0, 0], [0, 1, 0], [tilt_x, tilt_y, 1]],
         [[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]],
         [[1, shear_x, 0], [shear_y, 1, 0], [0, 0, 1]],
         [[1, 0, shift_x], [0, 1, shift_y], [0, 0, 1]],
-        [
-            [1 - 2 * flip_x, 0, flip_x * output_size],
-            [0, 1 - 2 * flip_y, flip_y * output_size],
-            [0, 0, 1],
-        ],
     )
-    matrices = (_stacked(step, count) for step in steps)
+    matrices = (_stacked(step, len(signed)) for step in steps)
     return functools.reduce(lambda so_far, step: step @ so_far, matrices), zoom
 
 

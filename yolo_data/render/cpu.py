@@ -10,8 +10,8 @@ from typing import Callable, Sequence
 import numpy as np
 import torch
 
-from yolo_data.letterbox import FILL
-from yolo_data.plan import Samples
+from yolo_data.letterbox import FILL, OutputSize
+from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
 from yolo_data.render.renderer import ImageFormat
 from yolo_data.render.scene import Scene, scene_for
@@ -37,12 +37,13 @@ class CpuRenderer:
     samples_per_job = 1
 
     def __init__(self, image_format: ImageFormat) -> None:
-        self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.size**2)
+        self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.pixel_count)
         self._shape, self._fill = image_format.shape, (FILL,) * image_format.channels
         self._dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
         self._spares: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
-        nothing = scene_for(Samples.fillers(1, 1), np.ones((1, 1, 2), int), np.zeros((1, 1), int))
+        blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
+        nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))
         draw_samples(*nothing, self._fill, np.empty((1, image_format.channels, 1, 1), np.uint8))
 
     def new_images(self) -> torch.Tensor:

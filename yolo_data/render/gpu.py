@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Callable, Sequence
+from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -18,11 +18,21 @@ _SAMPLES_PER_JOB = 64  # With fewer, the host's work for each job limits a fast 
 _BYTES_PER_JOB = 80_000_000
 
 
+class _Tables(NamedTuple):
+    """A scene on the device, in the form that the kernel reads."""
+
+    floats: torch.Tensor
+    addresses: torch.Tensor
+    counts: tuple[int, int, int]  # Layers, tiles in a layer, and patches.
+
+
 class TritonRenderer:
     def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
         from yolo_data.render.gpu_kernel import draw_batch  # Triton is optional, and slow to load.
 
-        sample_bytes = image_format.channels * image_format.size**2 * image_format.dtype.itemsize
+        sample_bytes = (
+            image_format.channels * image_format.pixel_count * image_format.dtype.itemsize
+        )
         self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
         self._kernel, self._format, self._lane = draw_batch, image_format, lane
 
@@ -33,21 +43,26 @@ class TritonRenderer:
         pass  # Torch's allocator keeps the spare memory.
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
-        return [partial(self.launch, *self.tables(scene), batches)]
+        return [partial(self.launch, self._uploaded(scene), batches)]
 
-    def tables(self, scene: Scene) -> tuple[torch.Tensor, torch.Tensor]:
-        """Upload a scene in the form that the kernel reads."""
-        tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
-        columns = (scene.canvas_from_pixel, scene.gains, tiles)
-        table = np.hstack([column.reshape(len(tiles), -1) for column in columns])
-        return self._lane.upload(table.astype(np.float32)), self._lane.upload(scene.addresses)
-
-    def launch(
-        self, table: torch.Tensor, addresses: torch.Tensor, batches: Sequence[torch.Tensor]
-    ) -> None:
-        batch_size, size = self._format.batch_size, self._format.size
-        kernel = self._kernel[(batch_size * -(-(size**2) // PIXELS_PER_PROGRAM),)]
-        constants = (size, self._format.channels, addresses.shape[1], FILL, PIXELS_PER_PROGRAM)
+    def launch(self, tables: _Tables, batches: Sequence[torch.Tensor]) -> None:
+        batch_size, channels, height, width = self._format.shape
+        kernel = self._kernel[(batch_size * -(-width * height // PIXELS_PER_PROGRAM),)]
+        constants = (width, height, channels, *tables.counts, FILL, PIXELS_PER_PROGRAM)
         with LAUNCH_LOCK:
             for number, images in enumerate(batches):
-                kernel(table, addresses, number * batch_size, images, *constants)
+                kernel(tables.floats, tables.addresses, number * batch_size, images, *constants)
+
+    def _uploaded(self, scene: Scene) -> _Tables:
+        count, layer_count = scene.canvas_from_pixel.shape[:2]
+        tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
+        parts = (scene.canvas_from_pixel, tiles)
+        layers = np.dstack([part.reshape(count, layer_count, -1) for part in parts])
+        has_patches = scene.patches.any(axis=(1, 2))
+        columns = (scene.gains, scene.mix, has_patches, layers, scene.patches)
+        floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
+        return _Tables(
+            self._lane.upload(floats.astype(np.float32)),
+            self._lane.upload(scene.addresses),
+            (layer_count, tiles.shape[1] // layer_count, scene.patches.shape[1]),
+        )

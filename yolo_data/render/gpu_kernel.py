@@ -1,4 +1,4 @@
-"""The GPU's fused kernel. For each output pixel: find the tile, sample, recolour and store."""
+"""The GPU's fused kernel. For each output pixel: find the tile, sample, mix, recolour and store."""
 
 # mypy: ignore-errors
 # Triton compiles these functions from their source, and gives annotations a meaning of its own.
@@ -9,22 +9,69 @@ import triton.language as tl
 
 @triton.jit(do_not_specialize=["first_row"])
 def draw_batch(
-    table,  # (B, 12 + 10 T) float32: matrix and gains; then window, scale, shift, size of each tile
-    addresses,  # (B, T) int64
+    # (B, ...) float32. A row is 3 gains, the mix, and whether it has patches. Then for each layer
+    # a matrix, and each tile's window, scale, shift and size. Then the patches.
+    table,
+    addresses,  # (B, LAYERS * TILES) int64
     first_row,  # Where this batch starts in those two.
-    out,  # (B, CHANNELS, SIZE, SIZE)
-    SIZE: tl.constexpr,
+    out,  # (B, CHANNELS, HEIGHT, WIDTH)
+    WIDTH: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    LAYERS: tl.constexpr,
+    TILES: tl.constexpr,
+    PATCHES: tl.constexpr,
+    FILL: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    programs_per_sample = (WIDTH * HEIGHT + BLOCK - 1) // BLOCK
+    sample = tl.program_id(0) // programs_per_sample
+    pixel = tl.program_id(0) % programs_per_sample * BLOCK + tl.arange(0, BLOCK)
+    x, y = (pixel % WIDTH).to(tl.float32), (pixel // WIDTH).to(tl.float32)
+    layer_length = 9 + 10 * TILES
+    row = table + (first_row + sample) * (5 + LAYERS * layer_length + 7 * PATCHES)
+    sources = addresses + (first_row + sample) * (LAYERS * TILES)
+
+    red, green, blue = _layer(row + 5, sources, x, y, CHANNELS, TILES, FILL, BLOCK)
+    if LAYERS == 2:
+        mix = tl.load(row + 3)
+        if mix > 0:  # A program lies within one sample, so all its threads branch alike.
+            second = row + 5 + layer_length
+            r, g, b = _layer(second, sources + TILES, x, y, CHANNELS, TILES, FILL, BLOCK)
+            red, green, blue = _mixed(red, r, mix), _mixed(green, g, mix), _mixed(blue, b, mix)
+    if CHANNELS == 1:
+        red = tl.minimum(red * tl.load(row + 2), 255.0)
+    else:
+        red, green, blue = _recoloured(red, green, blue, row)
+    if PATCHES > 0:  # noqa: SIM102 (this is decided when compiling, and the next when running)
+        if tl.load(row + 4) > 0:
+            for number in range(PATCHES):
+                patch = row + 5 + LAYERS * layer_length + 7 * number
+                is_covered = _is_inside(patch, x, y)
+                red = tl.where(is_covered, tl.load(patch + 4), red)
+                green = tl.where(is_covered, tl.load(patch + 5), green)
+                blue = tl.where(is_covered, tl.load(patch + 6), blue)
+
+    target = out + sample.to(tl.int64) * (CHANNELS * WIDTH * HEIGHT) + pixel
+    exists = pixel < WIDTH * HEIGHT
+    _store(target, red, exists)
+    if CHANNELS == 3:
+        _store(target + WIDTH * HEIGHT, green, exists)
+        _store(target + 2 * WIDTH * HEIGHT, blue, exists)
+
+
+@triton.jit
+def _layer(
+    row,
+    tile_addresses,
+    x,
+    y,
     CHANNELS: tl.constexpr,
     TILES: tl.constexpr,
     FILL: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    programs_per_sample = (SIZE * SIZE + BLOCK - 1) // BLOCK
-    sample = tl.program_id(0) // programs_per_sample
-    pixel = tl.program_id(0) % programs_per_sample * BLOCK + tl.arange(0, BLOCK)
-    x, y = (pixel % SIZE).to(tl.float32), (pixel // SIZE).to(tl.float32)
-    row = table + (first_row + sample) * (12 + 10 * TILES)
-    tile_addresses = addresses + (first_row + sample) * TILES
+    """Return one layer's red, green and blue at the pixels (x, y), or its grey three times."""
     depth = _dot(row + 6, x, y)
     canvas_x, canvas_y = _dot(row, x, y) / depth, _dot(row + 3, x, y) / depth
 
@@ -32,9 +79,8 @@ def draw_batch(
     width, height = tl.full([BLOCK], 1, tl.float32), tl.full([BLOCK], 1, tl.float32)
     address = tl.zeros([BLOCK], tl.int64)
     for number in tl.static_range(TILES):
-        tile = row + 12 + 10 * number
-        inside = (depth > 0) & (canvas_x >= tl.load(tile)) & (canvas_y >= tl.load(tile + 1))
-        inside = inside & (canvas_x < tl.load(tile + 2)) & (canvas_y < tl.load(tile + 3))
+        tile = row + 9 + 10 * number
+        inside = (depth > 0) & _is_inside(tile, canvas_x, canvas_y)
         u = tl.where(inside, canvas_x * tl.load(tile + 4) + tl.load(tile + 6), u)
         v = tl.where(inside, canvas_y * tl.load(tile + 5) + tl.load(tile + 7), v)
         width = tl.where(inside, tl.load(tile + 8), width)
@@ -50,18 +96,23 @@ def draw_batch(
     right, below = tl.where(across > 0, CHANNELS, 0), tl.where(down > 0, row_bytes, 0)
     covered = address != 0
 
-    target = out + sample.to(tl.int64) * (CHANNELS * SIZE * SIZE) + pixel
-    exists = pixel < SIZE * SIZE
     blue = _bilinear(source, right, below, across, down, covered, FILL)
-    if CHANNELS == 1:
-        _store(target, tl.minimum(blue * tl.load(row + 11), 255.0), exists)
-    else:
+    red, green = blue, blue
+    if CHANNELS == 3:
         green = _bilinear(source + 1, right, below, across, down, covered, FILL)
         red = _bilinear(source + 2, right, below, across, down, covered, FILL)
-        red, green, blue = _recoloured(red, green, blue, row + 9)
-        _store(target, red, exists)
-        _store(target + SIZE * SIZE, green, exists)
-        _store(target + 2 * SIZE * SIZE, blue, exists)
+    return red, green, blue
+
+
+@triton.jit
+def _is_inside(rectangle, x, y):
+    is_past_near = (x >= tl.load(rectangle)) & (y >= tl.load(rectangle + 1))
+    return is_past_near & (x < tl.load(rectangle + 2)) & (y < tl.load(rectangle + 3))
+
+
+@triton.jit
+def _mixed(a, b, share_of_b):
+    return a + (b - a) * share_of_b
 
 
 @triton.jit
@@ -80,9 +131,8 @@ def _bilinear(source, right, below, across, down, covered, FILL: tl.constexpr):
     top_right = tl.load(source + right, covered, FILL).to(tl.float32)
     bottom_left = tl.load(source + below, covered, FILL).to(tl.float32)
     bottom_right = tl.load(source + below + right, covered, FILL).to(tl.float32)
-    top = top_left + (top_right - top_left) * across
-    bottom = bottom_left + (bottom_right - bottom_left) * across
-    return top + (bottom - top) * down
+    top, bottom = _mixed(top_left, top_right, across), _mixed(bottom_left, bottom_right, across)
+    return _mixed(top, bottom, down)
 
 
 @triton.jit

@@ -8,6 +8,7 @@ from typing import Callable, Protocol, Sequence
 import torch
 from yacs.config import CfgNode
 
+from yolo_data.letterbox import OutputSize
 from yolo_data.render.scene import Scene
 
 
@@ -15,7 +16,8 @@ from yolo_data.render.scene import Scene
 class ImageFormat:
     batch_size: int
     channels: int
-    size: int
+    height: int
+    width: int
     dtype: torch.dtype
 
     @classmethod
@@ -23,11 +25,16 @@ class ImageFormat:
         model = cfg.model
         is_half = model.precision != "single" and device.type != "cpu"
         dtype = torch.uint8 if model.uint_io else torch.float16 if is_half else torch.float32
-        return cls(batch_size, model.input_channels, model.image_size, dtype)
+        width, height = OutputSize.from_config(cfg)
+        return cls(batch_size, model.input_channels, height, width, dtype)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        return (self.batch_size, self.channels, self.size, self.size)
+        return (self.batch_size, self.channels, self.height, self.width)
+
+    @property
+    def pixel_count(self) -> int:
+        return self.height * self.width
 
 
 class Renderer(Protocol):

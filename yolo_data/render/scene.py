@@ -14,10 +14,16 @@ _OUTPUT_FROM_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 
 
 class Scene(NamedTuple):
-    """B samples of T tiles. An output pixel shows the tile whose window holds its canvas point."""
+    """B samples of L layers, which share out T tiles in order.
 
-    canvas_from_pixel: np.ndarray  # (B, 3, 3) float64
+    A layer's pixel shows the tile whose window holds its canvas point. The layers are mixed, the
+    result is recoloured, and the patches are painted over it in order.
+    """
+
+    canvas_from_pixel: np.ndarray  # (B, L, 3, 3) float64
+    mix: np.ndarray  # (B,) float64, the second layer's share
     gains: np.ndarray  # (B, 3) float64, factors for hue, saturation and value
+    patches: np.ndarray  # (B, P, 7) int64: x0, y0, x1, y1 in output pixels, red, green, blue
     windows: np.ndarray  # (B, T, 4) float64 x0, y0, x1, y1 on the canvas; zeros for no image
     source_from_canvas: np.ndarray  # (B, T, 4) float64: scale x, scale y, shift x, shift y
     source_wh: np.ndarray  # (B, T, 2) int64, of the decoded image
@@ -32,7 +38,9 @@ def scene_for(samples: Samples, source_wh: np.ndarray, addresses: np.ndarray) ->
     scale = source_wh / (samples.placed[..., 2:] - origin)
     return Scene(
         canvas_from_pixel=_inverse(samples.output_from_canvas) @ _OUTPUT_FROM_PIXEL,
+        mix=samples.mix,
         gains=samples.gains,
+        patches=samples.patches,
         windows=samples.windows * (samples.image_ids >= 0)[..., None],
         source_from_canvas=np.concatenate([scale, -origin * scale - 0.5], axis=-1),
         source_wh=source_wh,
@@ -42,10 +50,10 @@ def scene_for(samples: Samples, source_wh: np.ndarray, addresses: np.ndarray) ->
 
 def _inverse(matrices: np.ndarray) -> np.ndarray:
     """Invert by cofactors, which keeps exact zeros exact and wakes no BLAS threads."""
-    below, further = matrices[:, [1, 2, 0]], matrices[:, [2, 0, 1]]
+    below, further = matrices[..., [1, 2, 0], :], matrices[..., [2, 0, 1], :]
     cofactors = (
         below[..., [1, 2, 0]] * further[..., [2, 0, 1]]
         - below[..., [2, 0, 1]] * further[..., [1, 2, 0]]
     )
-    determinants = (matrices[:, 0] * cofactors[:, 0]).sum(axis=-1)
-    return np.ascontiguousarray(cofactors.transpose(0, 2, 1) / determinants[:, None, None])
+    determinants = (matrices[..., 0, :] * cofactors[..., 0, :]).sum(axis=-1)
+    return np.ascontiguousarray(cofactors.swapaxes(-1, -2) / determinants[..., None, None])

@@ -1,0 +1,73 @@
+"""How often each image is drawn, when that is not once an epoch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from yolo_data.errors import DataError
+from yolo_data.index import Index
+from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.recipe import Recipe
+
+
+def sampling_weights(index: Index, recipe: Recipe, image_weights: Any) -> np.ndarray | None:
+    """Return (N,) float64 weights of at most 1, or None to take each image once."""
+    if image_weights is None:
+        return _class_balanced(index) if recipe.balance_classes else None
+    if not recipe.is_training:
+        raise DataError("image_weights is for train mode. Test mode sees each image once.")
+    weights = _checked(image_weights, index)
+    return weights * _class_balanced(index) if recipe.balance_classes else weights
+
+
+def drawn_images(weights: np.ndarray, draws: Draws) -> np.ndarray:
+    """Draw N image ids, in order of id.
+
+    The draws are evenly spaced from one random start. So an image appears its expected number of
+    times, rounded up or down, where independent draws would miss a third of a dataset by chance.
+    """
+    ends = np.cumsum(weights)
+    start = draws.uniform(Stream.WEIGHTS, 1)
+    places = (start + np.arange(len(weights))) * (ends[-1] / len(weights))
+    return np.searchsorted(ends, np.minimum(places, np.nextafter(ends[-1], 0)), side="right")
+
+
+def _checked(image_weights: Any, index: Index) -> np.ndarray:
+    if isinstance(image_weights, torch.Tensor):
+        image_weights = image_weights.detach().cpu().double()
+    try:
+        weights = np.asarray(image_weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"image_weights must be a sequence of numbers: {error}.") from None
+    if weights.shape != (len(index),):
+        raise DataError(
+            f"image_weights has shape {weights.shape}, but there are {len(index)} images. Give one "
+            "number for each image of open_index(data), in its order."
+        )
+    for image_id in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+        raise DataError(
+            f"image_weights[{image_id}], for {index.path(image_id)}, is {weights[image_id]}. "
+            "A weight must be finite and at least 0."
+        )
+    if not weights.any():
+        raise DataError("image_weights are all 0, so there is no image to draw.")
+    return weights / weights.max()
+
+
+def _class_balanced(index: Index) -> np.ndarray:
+    """Weigh images as if a class were drawn first, and then one of the images that show it.
+
+    Images without boxes keep the share of an epoch that they have in the dataset.
+    """
+    if not len(index.box_rows):
+        return np.ones(len(index))
+    owners = np.repeat(np.arange(len(index)), np.diff(index.box_offsets))
+    pairs = np.unique(index.box_rows[:, 0].astype(np.int64) * len(index) + owners)
+    classes, images = np.divmod(pairs, len(index))
+    images_per_class = np.bincount(classes)
+    weights = np.bincount(images, 1 / images_per_class[classes], len(index))
+    weights[weights == 0] = np.count_nonzero(images_per_class) / np.count_nonzero(weights)
+    return weights / weights.max()
