@@ -1,4 +1,7 @@
+import importlib
+import multiprocessing
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +37,21 @@ def samples():
     if not os.environ.get("YOLO_DATA_SAMPLES"):
         pytest.skip("YOLO_DATA_SAMPLES is not set")
     return Path(os.environ["YOLO_DATA_SAMPLES"]).resolve()
+
+
+@pytest.fixture
+def poptorch(monkeypatch):
+    """The test double of PopTorch, importable here and in child processes during this test."""
+    folder = str(Path(__file__).parent / "doubles")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
+    for name in [name for name in os.environ if name.startswith(("POPTORCH_", "OMPI_COMM_"))]:
+        monkeypatch.delenv(name)
+    # Importing these takes seconds, which each asynchronous child would spend again.
+    multiprocessing.set_forkserver_preload(["cv2", "numba", "pytest", "torch"])
+    yield importlib.import_module("poptorch")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "poptorch"]:
+        del sys.modules[name]
 
 
 @pytest.fixture

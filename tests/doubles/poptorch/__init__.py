@@ -1,0 +1,39 @@
+"""A stand-in for PopTorch 3.4, as strict as the real one where a data pipeline meets it.
+
+Put `tests/doubles` on the path, as the `poptorch` fixture does. Models run on the CPU. It shows
+that code keeps PopTorch's rules, and nothing about speed or about what compiles for an IPU.
+"""
+
+import os
+
+from . import optim
+from .enums import AutoStage, DataLoaderMode, Error, OutputMode, SharingStrategy
+from .executor import BeginBlock, PoplarExecutor, identity_loss, inferenceModel, trainingModel
+from .loading import DataLoader
+from .options import Options, PipelinedExecution, ShardedExecution
+
+__all__ = [
+    "AutoStage",
+    "BeginBlock",
+    "DataLoader",
+    "DataLoaderMode",
+    "Error",
+    "Options",
+    "OutputMode",
+    "PipelinedExecution",
+    "PoplarExecutor",
+    "ShardedExecution",
+    "SharingStrategy",
+    "identity_loss",
+    "inferenceModel",
+    "ipuHardwareIsAvailable",
+    "optim",
+    "trainingModel",
+]
+
+
+def ipuHardwareIsAvailable(num_ipus=1):
+    """The double has as many IPUs as POPTORCH_DOUBLE_IPUS says, or else 16."""
+    variables = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL")
+    is_simulated = any(int(os.environ.get(name) or 0) for name in variables)
+    return not is_simulated and num_ipus <= int(os.environ.get("POPTORCH_DOUBLE_IPUS", 16))

@@ -1,0 +1,154 @@
+"""`wrap` round loaders that are not ours, with nested batches and with faults."""
+
+import multiprocessing
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from yolo_data import DataError
+from yolo_data.ipu import wrap
+
+both_ways = pytest.mark.parametrize("asynchronous", [True, False], ids=["async", "sync"])
+
+
+@dataclass
+class Text:
+    ids: torch.Tensor
+    labels: torch.Tensor
+
+
+class FussyError(Exception):
+    def __init__(self, code, reason):  # So pickle cannot rebuild it.
+        super().__init__(f"{code}, {reason}")
+
+
+def nested(epoch, step, rows):
+    generator = torch.Generator().manual_seed(10 * epoch + step)
+    ids = torch.randint(99, (rows, 7), generator=generator)
+    batch = {
+        "pixels": (torch.rand(rows, 5, 6, 3, generator=generator).permute(0, 3, 1, 2), None),
+        "text": Text(ids, labels=ids),
+        "scale": torch.tensor(step / 2),
+        # At step 2 it is several times what an envelope holds.
+        "meta": [{"caption": "né" * (100_000 if step == 2 else step)}, np.arange(step)],
+    }
+    return dict(reversed(batch.items())) if step % 2 else batch
+
+
+class Nested:
+    def __init__(self, batch_size, rank, world_size, receipt=None):
+        self.rows, self.epoch, self.receipt = batch_size, 0, receipt
+
+    def __len__(self):
+        return 4
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return (nested(self.epoch, step, self.rows) for step in range(4))
+
+    def close(self):
+        if self.receipt:
+            Path(f"{self.receipt}-{os.environ['SHIFT']}-{os.getpid()}").touch()
+
+
+class Faulty(Nested):
+    """Each epoch from 1 on goes wrong in its own way."""
+
+    def __iter__(self):
+        good = {"x": torch.ones(self.rows, 3)}
+        if self.epoch == 1:
+            raise KeyError("before the first batch")
+        yield good
+        if self.epoch == 2:
+            warnings.warn("about to fail", FutureWarning, stacklevel=1)
+            raise FussyError(7, "too fussy")
+        if self.epoch == 3:
+            sys.exit(0)
+        second = {4: {"x": good["x"][:1]}, 5: {"x": good["x"].half()}, 6: {"y": good["x"]}}
+        yield second.get(self.epoch, good)
+        yield from [good] * {7: 1, 8: 3}.get(self.epoch, 2)
+
+
+def assert_is_nested(batch, epoch, step):
+    expected = nested(epoch, step, 6)
+    assert [*batch] == [*expected] and type(batch["pixels"]) is tuple
+    assert torch.equal(batch["pixels"][0], expected["pixels"][0]) and batch["pixels"][1] is None
+    assert torch.equal(batch["text"].ids, expected["text"].ids)
+    assert torch.equal(batch["text"].labels, expected["text"].ids)
+    assert batch["scale"] == step / 2 and batch["meta"][0] == expected["meta"][0]
+    np.testing.assert_array_equal(batch["meta"][1], np.arange(step))
+
+
+@both_ways
+def test_nested_batches_arrive_whole_and_resume(poptorch, asynchronous, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path), monkeypatch.setenv("SHIFT", "late")
+    options = poptorch.Options().deviceIterations(3)
+    make = partial(Nested, receipt="closed")
+    with wrap(make, options, micro_batch_size=2, asynchronous=asynchronous) as loader:
+        assert (loader.batch_size, len(loader)) == (6, 4) and loader.options is options
+        states = []
+        for epoch in range(2):
+            for step, batch in enumerate(loader):
+                assert_is_nested(batch, epoch, step)
+                states.append(loader.state_dict())
+        assert [state["step"] for state in states] == [1, 2, 3, 0] * 2
+        loader.load_state_dict(states[5])
+        for step, batch in enumerate(loader, 2):
+            assert_is_nested(batch, 1, step)
+        assert step == 3 and loader.epoch == 2
+    assert len([*tmp_path.glob("closed-late-*")]) == 1 + asynchronous
+
+
+@both_ways
+def test_faults_are_raised_in_the_caller_and_the_loader_goes_on(poptorch, asynchronous):
+    faults = {
+        1: (KeyError, "before the first batch"),
+        2: (RuntimeError if asynchronous else FussyError, "7, too fussy"),
+        3: (SystemExit, "0"),
+        4: (DataError, r"batch\['x'\] was \[2, 3\] torch.float32 and is now \[1, 3\]"),
+        5: (DataError, "and is now .* torch.float16"),
+        6: (DataError, "and is now absent"),
+        7: (DataError, "length is 4, but it gave 3 batches"),
+        8: (DataError, "length is 4, but it gave more batches"),
+    }
+    loader = wrap(Faulty, poptorch.Options(), micro_batch_size=2, asynchronous=asynchronous)
+    with loader, pytest.warns(FutureWarning, match="about to fail"):
+        for epoch, (kind, message) in faults.items():
+            loader.set_epoch(epoch)
+            with pytest.raises(kind, match=message) as caught:
+                [*loader, *loader]
+            assert not asynchronous or "In PopTorch's process" in str(caught.value.__cause__)
+        loader.set_epoch(0)
+        assert len([*loader]) == 4
+    assert not multiprocessing.active_children()
+
+
+def listed(batches, **share):
+    return batches
+
+
+def test_loaders_that_cannot_feed_an_ipu_are_refused(poptorch):
+    options = poptorch.Options().deviceIterations(2)
+    for make, message in [
+        ([1], "must be a function"),
+        (lambda **share: [1], "cannot be pickled"),
+        (partial(listed, []), "no batches of 2 samples"),
+        (partial(listed, iter([1])), "must have a length"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            wrap(make, options)
+    for tensor, message in [
+        (torch.ones(1, 2), "no tensor of 2 rows"),
+        (torch.ones(2, device="meta"), r"batch\[0\] is on meta"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            next(iter(wrap(partial(listed, [[tensor]]), options, asynchronous=False)))

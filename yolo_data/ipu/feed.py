@@ -1,0 +1,113 @@
+"""The dataset that PopTorch's child process runs."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import multiprocessing.util
+import os
+import pickle
+import signal
+import traceback
+import warnings
+from typing import Any, Callable, Generator, Iterator
+
+import torch
+
+from yolo_data.errors import DataError, DataWarning
+from yolo_data.ipu.passes import Checked, Passes
+from yolo_data.ipu.slots import Report, SlotWriter
+
+
+class Feed(torch.utils.data.IterableDataset):
+    """Yields slots from the position last asked for, through epoch after epoch.
+
+    PopTorch thus sees no epoch end, and keeps its ring full across them. The feed raises nothing,
+    since the parent would lose the error or wait for ever: it sends it.
+    """
+
+    def __init__(
+        self, make_loader: Callable[..., Any], share: dict[str, int], run: dict[str, Any]
+    ) -> None:
+        # The child starts later, but must make the loader that these would make now.
+        self._pickled_maker = _pickled_maker(make_loader)
+        self._folder, self._environment = os.getcwd(), dict(os.environ)
+        self._share, self._run = share, run
+        self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
+        # The rest changes only in the child.
+        self._passes: Passes | None = None
+        self._writer = SlotWriter()
+        self._warnings: dict[tuple[type, str], Warning] = {}
+
+    def request(self, epoch: int, step: int, warnings_seen: int) -> None:
+        """In the parent, say where the child's next pass begins."""
+        self._request.copy_(torch.tensor([epoch, step, warnings_seen]))
+
+    def __iter__(self) -> Iterator[list[torch.Tensor]]:
+        # Warnings that came with batches which the parent discarded are sent again.
+        epoch, step, sent = self._request.tolist()
+        try:
+            with contextlib.closing(self._stream(epoch, step)) as stream:
+                while True:
+                    with self._recording_warnings():
+                        batch, tensors, boxes_cut = next(stream)
+                    news, sent = self._warnings_from(sent), len(self._warnings)
+                    report = Report(os.getpid(), news, batch, boxes_cut)
+                    yield from self._writer.slots(report, tensors)
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            failure, trace = _portable(error, RuntimeError), traceback.format_exc()
+        report = Report(os.getpid(), self._warnings_from(sent), error=failure, traceback=trace)
+        yield from self._writer.slots(report)
+
+    def _stream(self, epoch: int, step: int) -> Generator[Checked, None, None]:
+        self._passes = self._passes or self._open()
+        yield from self._passes.batches(self._run, epoch, step)
+        for later in itertools.count(epoch + 1):
+            yield from self._passes.batches(self._run, later, 0)
+
+    def _open(self) -> Passes:
+        # Ctrl-C would end the child with status 0, which leaves a parent that goes on spinning.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        os.chdir(self._folder)
+        os.environ.clear()
+        os.environ.update(self._environment)
+        # The parent has made this loader once, and shown what it says as it starts.
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            loader = pickle.loads(self._pickled_maker)(**self._share)
+        passes = Passes(loader, self._share["batch_size"])
+        multiprocessing.util.Finalize(None, passes.close, exitpriority=0)  # atexit does not run.
+        return passes
+
+    @contextlib.contextmanager
+    def _recording_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", DataWarning)
+            try:
+                yield
+            finally:
+                for record in caught:
+                    key = record.category, str(record.message)
+                    self._warnings.setdefault(key, _portable(record.message, UserWarning))
+
+    def _warnings_from(self, first: int) -> list[Warning]:
+        return list(itertools.islice(self._warnings.values(), first, None))
+
+
+def _pickled_maker(make_loader: Callable[..., Any]) -> bytes:
+    try:
+        return pickle.dumps(make_loader)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise DataError(
+            f"make_loader goes to another process, but cannot be pickled ({error}). Use "
+            "functools.partial on a top-level class or function, or pass asynchronous=False."
+        ) from error
+
+
+def _portable(exception: Any, substitute: type) -> Any:
+    """Return the exception if it survives pickling, else a `substitute` with its name and text."""
+    with contextlib.suppress(Exception):
+        if str(pickle.loads(pickle.dumps(exception))) == str(exception):
+            return exception
+    return substitute(f"{type(exception).__name__}: {exception}")

@@ -1,0 +1,192 @@
+"""Loaders whose batches fit one call of a PopTorch model."""
+
+from __future__ import annotations
+
+import weakref
+from contextlib import closing
+from functools import partial
+from typing import Any, Callable, Generator
+
+from yacs.config import CfgNode
+
+from yolo_data.batch import Batch
+from yolo_data.config import loader_config
+from yolo_data.epochs import EpochLoader
+from yolo_data.errors import DataError
+from yolo_data.index import Index
+from yolo_data.ipu.feed import Feed
+from yolo_data.ipu.options import options_from_config, share_of
+from yolo_data.ipu.passes import Passes
+from yolo_data.ipu.ring import Ring
+from yolo_data.loader import Loader
+from yolo_data.textfiles import StrPath
+
+
+class WrappedLoader(EpochLoader[Any]):
+    """What `wrap` returns. The position is kept here, wherever the batches are made."""
+
+    def __init__(
+        self,
+        make_loader: Callable[..., Any],
+        options: Any,
+        micro_batch_size: int,
+        asynchronous: bool,
+    ) -> None:
+        if not callable(make_loader):
+            raise DataError(
+                f"make_loader must be a function that makes a loader, not {make_loader!r}. "
+                "Use functools.partial."
+            )
+        self._options, self._micro_batch_size = options, micro_batch_size
+        self._share = share_of(options, micro_batch_size)
+        self._boxes_cut = 0
+        # Even when a child will make its own, so that bad input is reported here and now.
+        self._source = make_loader(**self._share)
+        self._passes = Passes(self._source, self.batch_size)
+        state = self._passes.state
+        self._identity = dict(state["run"]) if state else self._outline()
+        super().__init__(is_training=self._identity.get("mode") == "train")
+        if state:
+            self.load_state_dict(state)
+        self._ring: Ring | None = None
+        if asynchronous:
+            self._passes.close()
+            self._ring = Ring(options, Feed(make_loader, self._share, self._identity), len(self))
+        self._finalizer = weakref.finalize(
+            self, self._ring.stop if self._ring else self._passes.close
+        )
+
+    @property
+    def options(self) -> Any:
+        """The `poptorch.Options` to give the model."""
+        return self._options
+
+    @property
+    def batch_size(self) -> int:
+        """The combined batch size: the samples that one call of the model consumes."""
+        return self._share["batch_size"]
+
+    @property
+    def boxes_cut(self) -> int:
+        """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
+        return self._boxes_cut
+
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch, which is the same in every process."""
+        return self._passes.steps
+
+    def close(self) -> None:
+        """Stop the child process or the threads. Batches already handed out stay as they are."""
+        self._finalizer()
+
+    def _batches(self, epoch: int, step: int) -> Generator[Any, None, None]:
+        self._check_open()
+        if share_of(self._options, self._micro_batch_size) != self._share:
+            raise DataError(
+                "The options' batch size or processes have changed since the loader was made. "
+                "Set all options first."
+            )
+        with closing(self._deliveries(epoch, step)) as deliveries:
+            for delivery in deliveries:
+                self._boxes_cut += delivery.boxes_cut
+                yield delivery.batch
+
+    def _deliveries(self, epoch: int, first_step: int) -> Generator[Any, None, None]:
+        if self._ring is None:
+            yield from self._passes.batches(self._identity, epoch, first_step)
+            return
+        for step in range(first_step, len(self)):
+            self._check_open()
+            yield self._ring.take(epoch, step)
+
+    def _run(self) -> dict[str, Any]:
+        return dict(self._identity)
+
+    def _outline(self) -> dict[str, Any]:
+        """Name what can be known of a loader that has no state of ours."""
+        return {
+            "loader": type(self._source).__name__,
+            "steps": len(self),
+            "batch_size": self.batch_size,
+            "world_size": self._share["world_size"],
+        }
+
+    def _check_open(self) -> None:
+        if not self._finalizer.alive:
+            raise DataError("The loader has been closed.")
+
+
+class IpuLoader(WrappedLoader):
+    """A `Loader` of combined batches, run by PopTorch's asynchronous `DataLoader`.
+
+    Args:
+        data, cfg, mode, num_workers, seed: As for `Loader`.
+        options: They decide the batch size, the rank and the world size. The default is
+            `options_from_config(cfg, mode)`.
+        micro_batch_size: The default is `model.micro_batch_size`.
+        asynchronous: Make batches in a child process. A batch's `images` then last only until the
+            next batch is taken. Otherwise threads of this process make them.
+
+    Raises:
+        DataError: For bad input of any kind, and when PopTorch cannot be imported.
+    """
+
+    def __init__(
+        self,
+        data: StrPath,
+        cfg: CfgNode | None = None,
+        *,
+        mode: str = "train",
+        options: Any = None,
+        micro_batch_size: int | None = None,
+        num_workers: int | None = None,
+        seed: int = 0,
+        asynchronous: bool = True,
+    ) -> None:
+        checked = loader_config(cfg)
+        is_half = not checked.model.uint_io and checked.model.precision != "single"
+        make_loader = partial(
+            Loader,
+            data,
+            checked,
+            mode=mode,
+            device="cpu",
+            num_workers=num_workers,
+            seed=seed,
+            transform=_with_half_images if is_half else None,
+        )
+        if options is None:
+            options = options_from_config(cfg, mode)
+        if micro_batch_size is None:
+            micro_batch_size = checked.model.micro_batch_size
+        super().__init__(make_loader, options, micro_batch_size, asynchronous)
+
+    @property
+    def index(self) -> Index:
+        """The dataset that `Batch.indices` refers to, with its class `names`."""
+        return self._source.index
+
+
+def wrap(
+    make_loader: Callable[..., Any],
+    options: Any,
+    *,
+    micro_batch_size: int = 1,
+    asynchronous: bool = True,
+) -> WrappedLoader:
+    """Feed an IPU from any loader whose tensors have fixed shapes.
+
+    Args:
+        make_loader: Takes the keywords `batch_size`, `rank` and `world_size`, and returns an
+            iterable with a length. When asynchronous, it is called here and again in the child,
+            so it must pickle.
+        options: The `poptorch.Options` that decide those keywords.
+        micro_batch_size: The samples that the model's own code sees at a time.
+        asynchronous: Make batches in PopTorch's child process. Tensors of four or more dimensions
+            then last only until the next batch is taken.
+    """
+    return WrappedLoader(make_loader, options, micro_batch_size, asynchronous)
+
+
+def _with_half_images(batch: Batch) -> Batch:
+    return batch._replace(images=batch.images.half())

@@ -1,0 +1,89 @@
+"""PopTorch's Options from a config, and the share of the data that they ask for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from yacs.config import CfgNode
+
+from yolo_data.arguments import whole_number
+from yolo_data.config import load_config, loader_config
+from yolo_data.errors import DataError
+from yolo_data.ipu.sdk import import_poptorch
+
+
+def options_from_config(cfg: CfgNode | None, mode: str | None = None) -> Any:
+    """Return the `poptorch.Options` that Graphcore's YOLOv4 app makes from this config.
+
+    `mode` is `"train"`, `"test"` or `"test_inference"`, and defaults to `model.mode`. The result
+    can still be changed, until a loader or a model takes it.
+    """
+    cfg = load_config() if cfg is None else cfg
+    checked = loader_config(cfg)
+    model, num_ipus = checked.model, checked.system.num_ipus
+    mode = model.mode if mode is None else mode
+    if mode not in ("train", "test", "test_inference"):
+        raise DataError(f"mode must be 'train', 'test' or 'test_inference', not {mode!r}.")
+    stages = len(model.pipeline_splits) + 1
+    if num_ipus < stages:
+        raise DataError(
+            f"model.pipeline_splits spreads the model over {stages} IPUs, but system.num_ipus is "
+            f"{num_ipus}."
+        )
+
+    poptorch = import_poptorch()
+    options = poptorch.Options()
+    options.deviceIterations(cfg.ipuopts.device_iterations)
+    options.replicationFactor(num_ipus // stages)
+    options.autoRoundNumIPUs(True)
+    if cfg.training.exec_cache_path:
+        options.enableExecutableCaching(cfg.training.exec_cache_path)
+    if cfg.ipuopts.available_memory_proportion:
+        proportions = _by_ipu(cfg.ipuopts.available_memory_proportion, num_ipus, stages)
+        options.setAvailableMemoryProportion(proportions)
+    if model.precision != "single":
+        options.Precision.setPartialsType(torch.float16)
+    if mode == "train":
+        options.Training.gradientAccumulation(cfg.ipuopts.gradient_accumulation)
+        options.Training.setAutomaticLossScaling(cfg.training.auto_loss_scaling)
+        options.Precision.enableStochasticRounding(cfg.training.stochastic_rounding)
+        options.outputMode(poptorch.OutputMode.Sum)
+        options.setExecutionStrategy(
+            poptorch.ShardedExecution()
+            if model.sharded
+            else poptorch.PipelinedExecution(poptorch.AutoStage.AutoIncrement)
+        )
+    return options
+
+
+def combined_batch_size(options: Any, micro_batch_size: int) -> int:
+    """Return how many samples one call of a model with these options consumes."""
+    if not isinstance(options, import_poptorch().Options):
+        raise DataError(f"options must be a poptorch.Options, not a {type(options).__name__}.")
+    return (
+        whole_number("micro_batch_size", micro_batch_size, 1)
+        * options.device_iterations
+        * (options.replication_factor // options.input_group_size)
+        * options.Training.gradient_accumulation
+    )
+
+
+def share_of(options: Any, micro_batch_size: int) -> dict[str, int]:
+    """Return the keywords with which this process's loader is made."""
+    return {
+        "batch_size": combined_batch_size(options, micro_batch_size),
+        "rank": options.Distributed.processId,
+        "world_size": options.Distributed.numProcesses,
+    }
+
+
+def _by_ipu(proportion: float | list[float], num_ipus: int, stages: int) -> dict[str, float]:
+    if not isinstance(proportion, (list, tuple)):
+        proportion = [proportion] * num_ipus
+    elif len(proportion) != stages:
+        raise DataError(
+            "ipuopts.available_memory_proportion must be one number, or one for each of the "
+            f"model's {stages} pipeline stages, not {len(proportion)}."
+        )
+    return {f"IPU{number}": value for number, value in enumerate(proportion)}

@@ -1,0 +1,101 @@
+"""Running any loader from a chosen position, and holding its batches to fixed shapes."""
+
+from __future__ import annotations
+
+import dataclasses
+from itertools import islice
+from typing import Any, Generator, Iterator, Mapping, NamedTuple
+
+import torch
+
+from yolo_data.errors import DataError
+from yolo_data.loader_state import saved_state
+
+
+class Checked(NamedTuple):
+    batch: Any
+    tensors: list[torch.Tensor]  # Those in the batch, always in the same order.
+    boxes_cut: int
+
+
+class Passes:
+    """It runs wherever the batches are made: in the caller's process, or in PopTorch's child."""
+
+    def __init__(self, loader: Any, batch_size: int) -> None:
+        self._loader, self._batch_size = loader, batch_size
+        self._first_forms: dict[str, str] = {}
+        if not hasattr(loader, "__len__"):
+            raise DataError(f"The loader must have a length, and {type(loader).__name__} has none.")
+        self.steps = len(loader)
+        if not self.steps:
+            raise DataError(f"The loader has no batches of {batch_size} samples.")
+        state = loader.state_dict() if hasattr(loader, "state_dict") else None
+        is_ours = isinstance(state, Mapping) and state.keys() >= saved_state({}, 0, 0).keys()
+        self.state: Mapping[str, Any] | None = state if is_ours else None
+
+    def batches(self, run: dict[str, Any], epoch: int, step: int) -> Generator[Checked, None, None]:
+        """Yield an epoch from `step` on. A loader of ours refuses a `run` that is not its own."""
+        if self.state:
+            self._loader.load_state_dict(saved_state(run, epoch, step))
+        elif hasattr(self._loader, "set_epoch"):
+            self._loader.set_epoch(epoch)
+        count, cut = step, self._boxes_cut()
+        for batch in islice(self._loader, 0 if self.state else step, None):
+            count += 1
+            if count > self.steps:
+                break
+            before, cut = cut, self._boxes_cut()
+            yield Checked(batch, self._tensors_of(batch), cut - before)
+        if count != self.steps:
+            found = count if count < self.steps else "more"
+            raise DataError(f"The loader's length is {self.steps}, but it gave {found} batches.")
+
+    def close(self) -> None:
+        if hasattr(self._loader, "close"):
+            self._loader.close()
+
+    def _boxes_cut(self) -> int:
+        return getattr(self._loader, "boxes_cut", 0)
+
+    def _tensors_of(self, batch: Any) -> list[torch.Tensor]:
+        # PopTorch's ring would cast another dtype and broadcast a single sample, in silence.
+        tensors = dict(_named_tensors(batch, "batch"))
+        forms = {name: f"{[*tensor.shape]} {tensor.dtype}" for name, tensor in tensors.items()}
+        if not self._first_forms:
+            self._check_first(tensors)
+            self._first_forms = forms
+        for name in {**self._first_forms, **forms}:
+            first, now = self._first_forms.get(name, "absent"), forms.get(name, "absent")
+            if first != now:
+                raise DataError(
+                    f"An IPU needs fixed shapes and dtypes, but {name} was {first} and is now "
+                    f"{now}. Pad every batch, the last one too."
+                )
+        return [tensors[name] for name in self._first_forms]
+
+    def _check_first(self, tensors: dict[str, torch.Tensor]) -> None:
+        for name, tensor in tensors.items():
+            if tensor.device.type != "cpu":
+                raise DataError(f"{name} is on {tensor.device}. An IPU is fed from the CPU.")
+        if not any(tensor.shape[:1] == (self._batch_size,) for tensor in tensors.values()):
+            raise DataError(
+                f"The first batch has no tensor of {self._batch_size} rows, the combined batch "
+                "size. The loader must give tensors, and use the batch_size that it is passed."
+            )
+
+
+def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, part in value.items():
+            yield from _named_tensors(part, f"{name}[{key!r}]")
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        for key, part in zip(value._fields, value):
+            yield from _named_tensors(part, f"{name}.{key}")
+    elif isinstance(value, (list, tuple)):
+        for place, part in enumerate(value):
+            yield from _named_tensors(part, f"{name}[{place}]")
+    elif dataclasses.is_dataclass(type(value)):
+        for field in dataclasses.fields(value):
+            yield from _named_tensors(getattr(value, field.name), f"{name}.{field.name}")

@@ -1,0 +1,103 @@
+"""The parent's end of PopTorch's asynchronous loader."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Iterator
+
+import psutil
+
+from yolo_data.errors import DataError
+from yolo_data.ipu.feed import Feed
+from yolo_data.ipu.sdk import import_poptorch
+from yolo_data.ipu.slots import Report, read_report
+
+
+class ChildError(Exception):
+    """The cause of an error from the child. Its text is the traceback there."""
+
+
+class Ring:
+    """Gives the batch at any position. Taken in order, even across epochs, it is already there."""
+
+    def __init__(self, options: Any, feed: Feed, steps: int) -> None:
+        self._options, self._feed, self._steps = options, feed, steps
+        self._loader: Any = None  # Made on first use, since it starts to load at once.
+        self._slots: Iterator[Any] = iter(())
+        self._position: tuple[int, int] | None = None  # Of the next batch in the ring.
+        self._child_id = 0
+        self._warnings_seen = 0
+
+    def take(self, epoch: int, step: int) -> Report:
+        try:
+            if self._position != (epoch, step):
+                self._seek(epoch, step)
+            report = self._read()
+        except BaseException:  # Also Ctrl-C, after which the ring's state is unknown.
+            self.stop()
+            raise
+        self._position = (epoch, step + 1) if step + 1 < self._steps else (epoch + 1, 0)
+        self._child_id = report.process_id
+        self._warnings_seen += len(report.warnings)
+        if report.error is not None:
+            self.stop()
+        for warning in report.warnings:
+            warnings.warn(warning, stacklevel=2)
+        if report.error is not None:
+            raise report.error from ChildError(f"In PopTorch's process:\n{report.traceback}")
+        return report
+
+    def stop(self) -> None:
+        """End the child. A later `take` starts another."""
+        loader, self._loader, self._slots = self._loader, None, iter(())
+        self._position, self._warnings_seen = None, 0
+        if loader is not None:
+            loader.terminate()
+
+    def _seek(self, epoch: int, step: int) -> None:
+        if self._loader is not None and not _is_running(self._child_id):
+            self.stop()  # PopTorch would fail, or wait for ever, for a dead child's answer.
+        self._feed.request(epoch, step, self._warnings_seen)
+        if self._loader is None:
+            self._loader = self._start()
+        self._slots = iter(self._loader)
+
+    def _start(self) -> Any:
+        poptorch = import_poptorch()
+        try:
+            return poptorch.DataLoader(
+                self._options,
+                self._feed,
+                batch_size=None,  # The feed's batches are whole,
+                drop_last=False,  # padded,
+                auto_distributed_partitioning=False,  # and this process's own.
+                num_workers=0,
+                mode=poptorch.DataLoaderMode.Async,
+                async_options={
+                    "load_indefinitely": False,
+                    # A fork can hang in torch's threads, and FileSystem would copy the request.
+                    "sharing_strategy": poptorch.SharingStrategy.ForkServer,
+                },
+            )
+        except (poptorch.Error, ConnectionError, FileNotFoundError) as error:
+            raise DataError(
+                "PopTorch's loading process did not start, and has printed why. The script needs "
+                'an `if __name__ == "__main__":` guard, and /dev/shm needs room for three '
+                "batches. asynchronous=False needs neither."
+            ) from error
+
+    def _read(self) -> Report:
+        try:
+            return read_report(self._slots)
+        except (AssertionError, StopIteration) as error:
+            raise RuntimeError(
+                "PopTorch's loading process ended without a report. It may have been killed for "
+                "lack of memory. The next pass starts another."
+            ) from error
+
+
+def _is_running(process_id: int) -> bool:
+    try:
+        return bool(psutil.Process(process_id).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,89 @@
+"""Sending any batch through PopTorch's ring, whose slots hold only a flat list of fixed tensors.
+
+A slot is an envelope of bytes, then the batch's tensors. The envelope holds a pickled Report, in
+which those tensors are only numbers. A report that outgrows it goes on in the next slots. Both
+ends are processes of one program, so nothing foreign is ever unpickled.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+import struct
+from dataclasses import dataclass
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+import torch
+
+_HEADER = struct.Struct("q")  # The bytes of the report that are in this slot or still to come.
+_SMALLEST_ENVELOPE = 1 << 16
+_IMAGE_DIMENSIONS = 4
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the child has to say at one step."""
+
+    process_id: int
+    warnings: Sequence[Warning]
+    batch: Any = None
+    boxes_cut: int = 0
+    error: BaseException | None = None
+    traceback: str = ""
+
+
+class SlotWriter:
+    """The first report fixes the size of the envelope, as the first slot fixes the ring."""
+
+    def __init__(self) -> None:
+        self._room = 0
+        self._tensors: Sequence[torch.Tensor] = ()
+
+    def slots(self, report: Report, tensors: Sequence[torch.Tensor] = ()) -> Iterator[list[Any]]:
+        message = memoryview(_pickled(report, tensors))
+        self._room = self._room or max(_SMALLEST_ENVELOPE, 2 * len(message))
+        self._tensors = tensors or self._tensors  # An error must fill a whole slot too.
+        for start in range(0, len(message), self._room):
+            content = _HEADER.pack(len(message) - start) + message[start : start + self._room]
+            envelope = np.zeros(_HEADER.size + self._room, np.uint8)
+            envelope[: len(content)] = np.frombuffer(content, np.uint8)
+            yield [torch.from_numpy(envelope), *self._tensors]
+
+
+def read_report(slots: Iterator[Sequence[torch.Tensor]]) -> Report:
+    """Take the next report. Its images are views of the ring, and all else is the caller's."""
+    message = io.BytesIO()
+    is_whole = False
+    while not is_whole:
+        envelope, *tensors = next(slots)
+        content = envelope.numpy().data
+        (left,) = _HEADER.unpack_from(content)
+        is_whole = message.write(content[_HEADER.size :][:left]) == left
+    message.seek(0)
+    return _Unpickler(message, tensors).load()
+
+
+def _pickled(report: Report, tensors: Sequence[torch.Tensor]) -> bytes:
+    message = io.BytesIO()
+    _Pickler(message, tensors).dump(report)
+    return message.getvalue()
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._places = {id(tensor): place for place, tensor in enumerate(tensors)}
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._places.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__(file)
+        self._tensors = tensors
+
+    def persistent_load(self, place: int) -> torch.Tensor:
+        tensor = self._tensors[place]
+        return tensor if tensor.ndim >= _IMAGE_DIMENSIONS else tensor.clone()
