@@ -2,9 +2,10 @@
 
 from yolo_data.batch import Batch
 from yolo_data.config import load_config
+from yolo_data.dataset import Dataset
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import open_index
 from yolo_data.loader import Loader
 
-__all__ = ["Batch", "DataError", "DataWarning", "Loader", "load_config", "open_index"]
+__all__ = ["Batch", "DataError", "DataWarning", "Dataset", "Loader", "load_config", "open_index"]
 __version__ = "0.1.0"

@@ -20,7 +20,7 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.epochs import EpochLoader
 from yolo_data.errors import DataError
-from yolo_data.index import Index, open_index, summarise
+from yolo_data.index import Index, open_for_mode, summarise
 from yolo_data.plan import EpochShare
 from yolo_data.textfiles import StrPath
 
@@ -75,12 +75,7 @@ class Loader(EpochLoader[Batch]):
         rank, world_size = chosen_shard(rank, world_size, is_training)
         device = chosen_device(device)
 
-        index = open_index(data, "train" if is_training else "val", cfg)
-        if is_training and not len(index.box_rows):
-            raise DataError(
-                f"There are no boxes to train on in {index.origin}. Labels were looked for in "
-                f"{', '.join(index.label_places[:4])}. Use mode 'test' for unlabelled images."
-            )
+        index = open_for_mode(data, cfg, is_training)
         if rank == 0:
             print(f"yolo_data: {summarise(index)}", file=sys.stderr)
         share = EpochShare(len(index), batch_size, rank, world_size)

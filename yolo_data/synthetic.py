@@ -46,11 +46,18 @@ def synthetic_dataset(image_count: int) -> Path:
     return folder
 
 
+def synthetic_jpeg() -> bytes:
+    return _encoded(_picture(np.random.default_rng(0))[0])
+
+
+def _encoded(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
+
+
 def _write_dataset(folder: Path, image_count: int) -> None:
     def write(number: int) -> None:
         image, rows = _picture(np.random.default_rng(number))
-        _, jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 92])
-        (folder / "images" / f"{number:06}.jpg").write_bytes(jpeg.tobytes())
+        (folder / "images" / f"{number:06}.jpg").write_bytes(_encoded(image))
         (folder / "labels" / f"{number:06}.txt").write_text("".join(rows))
 
     (folder / "images").mkdir(parents=True)

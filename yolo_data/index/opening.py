@@ -44,6 +44,17 @@ def open_index(data: StrPath, split: str = "train", cfg: CfgNode | None = None) 
     return index
 
 
+def open_for_mode(data: StrPath, cfg: CfgNode, is_training: bool) -> Index:
+    """Read the split of train mode, which needs boxes, or that of test mode."""
+    index = open_index(data, "train" if is_training else "val", cfg)
+    if is_training and not len(index.box_rows):
+        raise DataError(
+            f"There are no boxes to train on in {index.origin}. Labels were looked for in "
+            f"{', '.join(index.label_places[:4])}. Use mode 'test' for unlabelled images."
+        )
+    return index
+
+
 def locate(data: StrPath, split: str, settings: CfgNode) -> Source:
     """Find a split, given the `dataset` section of a config."""
     if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):

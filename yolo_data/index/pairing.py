@@ -12,6 +12,7 @@ from yolo_data.index.folders import files_under, is_image_name, names_in
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.splits import split_of
 
+YOLO_FOLDER_NAMES = ("labels", "Labels")
 _IMAGE_FOLDER_NAMES = ("images", "jpegimages")
 _NOT_LABELS = ("classes", "readme", "license")
 
@@ -62,6 +63,16 @@ def pair_labels(
                 and not _is_other_text(stem_of(os.path.basename(file)))
             ]
     return Pairing(label_files, tuple(folders), notes)
+
+
+def label_paths(images: list[str]) -> list[str]:
+    """Name each image's YOLO label file, or else the first place where it was looked for."""
+    found = pair_labels(images, ".txt", YOLO_FOLDER_NAMES).label_files
+    places = (image.rpartition(os.sep) for image in images)
+    return [
+        file or f"{next(_label_folders(folder, YOLO_FOLDER_NAMES))}{os.sep}{stem_of(name)}.txt"
+        for file, (folder, _, name) in zip(found, places)
+    ]
 
 
 def stem_of(name: str) -> str:

@@ -65,6 +65,11 @@ def scan(listing: Listing, origin: str) -> Index:
     )
 
 
+def index_of_images(paths: list[str]) -> Index:
+    """Index bare images, in the order given."""
+    return scan(Listing(paths, lambda number, _: ImageLabels(paths[number]), None, ()), "images")
+
+
 def _usable_header(path: str) -> Header | Note:
     try:
         with open(path, "rb", buffering=4096) as file:

@@ -54,7 +54,7 @@ class HostDecoder:
 
     def decode(self, image_id: int, data: bytes, out: np.ndarray) -> None:
         """Fill flat uint8 `out` with the (H, W, C) BGR or grey image, or raise UndecodableError."""
-        swaps, step_y, step_x = TURNS[self.index.orientations[image_id]]
+        swaps = TURNS[self.index.orientations[image_id]][0]
         file_width, file_height = self.index.image_wh[image_id, :: -1 if swaps else 1].tolist()
         upright = out.reshape(*self.stored_wh[image_id, ::-1], self.channels)
         height, width = upright.shape[1::-1] if swaps else upright.shape[:2]
@@ -68,8 +68,11 @@ class HostDecoder:
         if image.shape[:2] != (height, width):
             source, image = image, np.empty((height, width, self.channels), np.uint8)
             shrink(source, extent_x, extent_y, image)
-        image = image[::step_y, ::step_x]
-        upright[...] = image.transpose(1, 0, 2) if swaps else image
+        upright[...] = self._turned(image_id, image)
+
+    def whole_rgb(self, image_id: int) -> np.ndarray:
+        """Return the upright (H, W, 3) image at its own size, or raise UndecodableError."""
+        return self._turned(image_id, _decoded(self.read(image_id), cv2.IMREAD_COLOR))[..., ::-1]
 
     def read(self, image_id: int) -> bytes:
         try:
@@ -77,6 +80,11 @@ class HostDecoder:
                 return file.read()
         except OSError as error:
             raise UndecodableError(error.strerror) from None
+
+    def _turned(self, image_id: int, image: np.ndarray) -> np.ndarray:
+        swaps, step_y, step_x = TURNS[self.index.orientations[image_id]]
+        image = image[::step_y, ::step_x]
+        return image.transpose(1, 0, 2) if swaps else image
 
 
 def _decoded(data: bytes, flags: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header
 from yolo_data.index.image_lists import images_at
 from yolo_data.index.notes import Note
-from yolo_data.index.pairing import pair_labels
+from yolo_data.index.pairing import YOLO_FOLDER_NAMES, pair_labels
 from yolo_data.index.reader import Listing, Survey, described, unlabelled
 from yolo_data.index.splits import (
     choose_split,
@@ -43,7 +43,7 @@ class YoloSource:
 
     def survey(self) -> Survey:
         images, repeats = images_at(self.places, self.root)
-        pairing = pair_labels(images, ".txt", ("labels", "Labels"), self.places)
+        pairing = pair_labels(images, ".txt", YOLO_FOLDER_NAMES, self.places)
         stated = self.rules or _rules_in(self.root)
         rules = replace(stated, names=stated.names or names_near(pairing.folders, self.root))
         notes = [*self.notes, *repeats, *pairing.notes]

@@ -1,0 +1,184 @@
+"""Graphcore's map-style Dataset, on the Loader's planner and renderer."""
+
+from __future__ import annotations
+
+import operator
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Sequence, SupportsIndex, Tuple
+
+import numpy as np
+import torch
+from PIL import Image
+from yacs.config import CfgNode
+
+from yolo_data.arguments import chosen_shard
+from yolo_data.config import loader_config
+from yolo_data.engine.incidents import Incidents
+from yolo_data.engine.on_demand import OnDemand
+from yolo_data.errors import DataError, warn
+from yolo_data.index import Index, index_of_images, open_for_mode, open_index
+from yolo_data.index.pairing import label_paths
+from yolo_data.lone_image import LoneImageDecoder
+from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.plan import Recipe
+from yolo_data.plan.draws import Draws
+from yolo_data.plan.recipe import warn_of_idle_keys
+from yolo_data.textfiles import StrPath
+
+Item = Tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
+_MODES = ("train", "test", "test_inference")
+
+
+class Dataset(torch.utils.data.Dataset[Item]):
+    """Items of image (C, H, W), labels (max_bbox, 5), original (width, height) and index.
+
+    Classes start at 1 in train mode, and at 0 in the others. Every call draws afresh, from
+    `torch.initial_seed()`, the rank and a count of calls.
+
+    Args:
+        path: A root that holds the folder `dataset.name`, or anything that Loader takes.
+        cfg: From `load_config`, or Graphcore's own.
+        mode: `"train"`, `"test"`, or `"test_inference"`, which ignores `path` and repeats the
+            image `dataset.test.image`, or a generated one.
+    """
+
+    def __init__(self, path: StrPath | None, cfg: CfgNode, mode: str) -> None:
+        if mode not in _MODES:
+            raise DataError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
+        settings, is_training = loader_config(cfg), mode == "train"
+        self.cfg, self.mode = settings if cfg is None else cfg, mode
+        self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
+        self.maximum_synthetic_data = 10_000
+        self._repeats = mode == "test_inference"
+
+        recipe, channels = Recipe.from_config(settings, is_training), settings.model.input_channels
+        if self._repeats:
+            source = settings.dataset.test.image
+            self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
+        else:
+            index = open_for_mode(_list_file(path, settings, is_training), settings, is_training)
+            self._decoder = HostDecoder(index, recipe.size, channels)
+        _warn_of_idle_keys(settings.dataset, is_training)
+        self._index, self._first_class = self._decoder.index, recipe.first_class
+        self._maker = OnDemand(self._decoder, recipe, _dtype(settings, self.cfg.model.get("half")))
+        self._incidents = Incidents(self._index, recipe.max_bbox)
+        # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
+        self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
+        self._calls = 0
+        self.img_data = self.get_image(0) if self._repeats else None
+
+    def __len__(self) -> int:
+        return self.maximum_synthetic_data if self._repeats else len(self._index)
+
+    def __getitem__(self, index: SupportsIndex) -> Item:
+        place = self._place(index)
+        self._calls += 1
+        draws = Draws(torch.initial_seed(), *self._ranks, self._calls)
+        delivery = self._maker.sample(place % len(self._index), draws)
+        self._incidents.report(delivery)
+        images, labels, sizes, _ = delivery.batch
+        return images[0], labels[0], sizes[0], torch.tensor(place)
+
+    def get_image(self, index: SupportsIndex) -> Image.Image:
+        """Return the original, upright and in RGB."""
+        image_id = self._place(index) % len(self._index)
+        try:
+            return Image.fromarray(self._decoder.whole_rgb(image_id))
+        except UndecodableError as error:
+            name = "dataset.test.image" if self._repeats else self._index.path(image_id)
+            raise DataError(f"{name} cannot be decoded: {error}.") from None
+
+    # These lists are made on demand. Items never read them, so workers hold no copy of them.
+    @cached_property
+    def images_path(self) -> list[str] | None:
+        return None if self._repeats else _paths(self._index)
+
+    @cached_property
+    def labels_path(self) -> list[str] | None:
+        return None if self._repeats else self.get_labels_names()
+
+    @cached_property
+    def images_id(self) -> list[Any]:
+        return list(range(len(self))) if self._repeats else _ids(self._index)
+
+    @cached_property
+    def images_shapes(self) -> Any:
+        """The [width, height] of each image."""
+        sizes = self._index.image_wh
+        return sizes.repeat(len(self), axis=0) if self._repeats else sizes.tolist()
+
+    @cached_property
+    def labels(self) -> Any:
+        return self.get_labels()
+
+    def get_labels(self) -> Any:
+        """Return each image's (n, 5) float32 labels, as fractions of the original."""
+        if self._repeats:
+            return np.ones((len(self), 1, 5))
+        rows = self._index.box_rows.copy()
+        rows[:, 0] += self._first_class
+        return np.split(rows, self._index.box_offsets[1:-1])
+
+    def get_labels_names(self) -> list[str]:
+        """Return where each image's YOLO label file is, or would be."""
+        return label_paths(self.images_path or [])
+
+    def get_image_names_shapes(self, path: StrPath) -> tuple[list[str], list[Any], list[Any]]:
+        """Return the paths, [width, height] and ids of the usable images in a list file."""
+        return _described(open_index(path, "train" if self.mode == "train" else "val", self.cfg))
+
+    def verify_images(
+        self, images_path: Sequence[StrPath]
+    ) -> tuple[list[str], list[Any], list[Any]]:
+        """Return the same for image files, with a warning for each that is left out."""
+        index = index_of_images([os.fspath(path) for path in images_path])
+        for note in index.notes:
+            warn(f"{note}. It is left out.")
+        return _described(index)
+
+    def _place(self, index: SupportsIndex) -> int:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"Item {index} is outside a dataset of {len(self)}.")
+        return operator.index(index) % len(self)
+
+
+def _list_file(path: Any, settings: CfgNode, is_training: bool) -> Any:
+    """Prefer the very file that Graphcore's would read to any other account of the dataset."""
+    dataset = settings.dataset
+    file = f"{dataset.name}/{(dataset.train if is_training else dataset.test).file}"
+    candidates = (f"{path}{file}", f"{path}/{file}") if dataset.format in ("auto", "yolo") else ()
+    return next(filter(os.path.isfile, candidates), path)
+
+
+def _warn_of_idle_keys(dataset: CfgNode, is_training: bool) -> None:
+    keys = ["train.cache_data", "train.close_mosaic", "train.balance_classes"]
+    keys = keys if is_training else ["test.cache_data"]
+    idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(dataset)]
+    if idle:
+        warn(f"Dataset ignores {' and '.join(idle)}. Use Loader, which knows the epoch's order.")
+    if is_training:
+        warn_of_idle_keys(dataset)
+
+
+def _dtype(settings: CfgNode, half: bool | None) -> torch.dtype:
+    model = settings.model
+    is_half = model.ipu and (model.precision != "single" if half is None else half)
+    return torch.uint8 if model.uint_io else torch.float16 if is_half else torch.float32
+
+
+def _described(index: Index) -> tuple[list[str], list[Any], list[Any]]:
+    return _paths(index), index.image_wh.tolist(), _ids(index)
+
+
+def _paths(index: Index) -> list[str]:
+    return [index.path(image_id) for image_id in range(len(index))]
+
+
+def _ids(index: Index) -> list[Any]:
+    """Take COCO's ids, else each file's stem: as a number where it is one."""
+    if index.coco_ids:
+        return list(index.coco_ids.image_ids)
+    stems = (Path(path).stem for path in _paths(index))
+    return [int(stem) if stem.isdecimal() else stem for stem in stems]
