@@ -1,26 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
+# Each stands for an install with the extra of that name.
+EVAL := $(VENV)/.installed-eval
+DEV := $(VENV)/.installed-dev
 
 .PHONY: run test lint bench gpu install
 
-run: $(INSTALLED)
+run: $(EVAL)
 	$(BIN)/python run.py --config configs/inference-yolov4p5.yaml model.micro_batch_size 8 $(ARGS)
 
-test: $(INSTALLED)
-	$(BIN)/python -m pytest $(ARGS)
+test: $(DEV)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(INSTALLED)
+bench: $(EVAL)
 	$(BIN)/yolo-data bench $(ARGS)
 
 # Every GPU test and benchmark: make gpu DATA=path/to/coco128
-gpu: $(INSTALLED)
+gpu: $(DEV)
 	$(if $(DATA),,$(error Name a dataset of photographs: make gpu DATA=path/to/data))
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No GPU.')"
 	$(BIN)/python -m pip install --editable '.[gpu]' ultralytics
@@ -32,9 +34,9 @@ gpu: $(INSTALLED)
 	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3 --cache device
 	$(BIN)/python -m pytest
 
-install: $(INSTALLED)
+install: $(DEV)
 
-$(INSTALLED): setup.py
+$(VENV)/.installed-%: setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable '.[dev]'
+	$(BIN)/python -m pip install --editable '.[$*]'
 	touch $@

@@ -6,6 +6,12 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
 HAS_NVIMGCODEC = "sys_platform == 'linux' and python_version >= '3.9'"
+EXTRAS = {
+    "eval": ["pycocotools>=2.0.7"],
+    "multimodal": ["lmdb>=1.4", "lz4>=4", "msgpack>=1", "pyarrow>=14.0.1", "transformers>=4.30"],
+    "service": ["pyarrow>=14.0.1"],  # Older ones can run code from what they read.
+    "ray": ["pyarrow>=14.0.1", "ray>=2.10"],
+}
 
 setup(
     name="yolo_data",
@@ -32,12 +38,18 @@ setup(
         "yacs>=0.1.8",
     ],
     extras_require={
+        **EXTRAS,
         "gpu": [f"nvidia-nvimgcodec-cu13[nvjpeg]>=0.9; {HAS_NVIMGCODEC}"],
         "dev": [
+            *sorted({package for packages in EXTRAS.values() for package in packages}),
+            "cryptography",
+            "lightning",
             "mypy",
             f"nvidia-nvimgcodec-cu13>=0.9; {HAS_NVIMGCODEC}",  # Tests use its CPU backend.
             "pytest",
+            "pytest-xdist",
             "ruff",
+            "torchdata",
             "types-defusedxml",
             "types-PyYAML",
             "types-requests",

@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,6 +67,11 @@ def run_trial(trial: dict, scratch: Path) -> dict:
             raise subprocess.SubprocessError(errors.read())
     figures = json.loads(last_line)
     return {**figures, "peak_mb": peak / 1e6 - figures.pop("imports_mb")}
+
+
+def spread(values, number_format):
+    middle, low, high = statistics.median(values), min(values), max(values)
+    return f"{middle:{number_format}} ({low:{number_format}} to {high:{number_format}})"
 
 
 def hardware(device: str, *packages: str) -> str:

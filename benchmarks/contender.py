@@ -16,7 +16,8 @@ def ours(trial):
 
     def build():
         split = "train" if trial["mode"] == "train" else "test"
-        cfg = load_config(None, [f"dataset.{split}.cache_data", trial["cache"]])
+        keys = [f"dataset.{split}.cache_data", trial["cache"]]
+        cfg = load_config(None, [*keys, "dataset.train.mixup", trial.get("mixup", 0)])
         loader = Loader(
             trial["data"],
             cfg,
@@ -37,7 +38,7 @@ def ultralytics(trial):
     def build():
         # Its default augmentation is the recipe of training-640.yaml. It has no cache on a GPU.
         cache = {"false": False, "device": "ram"}.get(trial["cache"], trial["cache"])
-        cfg = get_cfg(overrides={"imgsz": 640, "cache": cache})
+        cfg = get_cfg(overrides={"imgsz": 640, "cache": cache, "mixup": trial.get("mixup", 0.0)})
         is_training, device = trial["mode"] == "train", torch.device(trial["device"])
         dataset = build_yolo_dataset(
             cfg,

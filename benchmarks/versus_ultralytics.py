@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from common import copied_dataset, hardware, run_trial
+from common import copied_dataset, hardware, run_trial, spread
 
 COLUMNS = {
     "images_per_second": ("images/s", ".0f"),
@@ -27,6 +26,7 @@ def parse_arguments():
     add("--device", default="cpu")
     add("--mode", default="train", choices=("train", "test"))
     add("--cache", default="false", choices=("false", "ram", "disk", "device"))
+    add("--mixup", type=float, default=0.0, help="the share of samples that both loaders mix")
     add("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
     add("--photo-size", type=int, nargs=2, metavar=("W", "H"), help="resize the copies first")
     add("--batch-size", type=int, default=16)
@@ -45,11 +45,6 @@ def best_worker_count(trial, scratch):
     return max(rates, key=rates.get)
 
 
-def spread(values, number_format):
-    middle, low, high = statistics.median(values), min(values), max(values)
-    return f"{middle:{number_format}} ({low:{number_format}} to {high:{number_format}})"
-
-
 def main():
     arguments = parse_arguments()
     file_count = arguments.files or (1024 if arguments.device == "cpu" else 12800)
@@ -66,7 +61,8 @@ def main():
         ]
 
     print(hardware(arguments.device, "ultralytics"))
-    print(f"{file_count} files, {arguments.mode} mode, cache {arguments.cache}. Median (range):\n")
+    work = f"{arguments.mode} mode, cache {arguments.cache}, mixup {arguments.mixup}"
+    print(f"{file_count} files, {work}. Median (range):\n")
     print("| | " + " | ".join(title for title, _ in COLUMNS.values()) + " |")
     print("|---" * (1 + len(COLUMNS)) + "|")
     for name, trials in zip(("yolo_data", f"Ultralytics, {peer['workers']} workers"), zip(*rounds)):

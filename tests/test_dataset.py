@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.test_boxes import NO_FILTER, paint_and_boxes, write_painted
 from yolo_data import DataError, Dataset, DataWarning
 from yolo_data.batch import TrainBatch
+from yolo_data.pixels import HostDecoder
+from yolo_data.plan import Samples
 
 NAMES = ["10", "2", "0a", "000007"]
 
@@ -195,3 +197,16 @@ def test_bad_arguments_and_idle_keys_are_named(root):
         Dataset(root, config(cache_data=True, close_mosaic=2), "train")
     with pytest.warns(DataWarning, match="data_aug"):
         Dataset(root, config(data_aug=False), "train")
+
+
+@pytest.mark.parametrize("warp", [{}, {"degrees": 180, "shear": 20, "perspective": 0.01}])
+def test_tiles_out_of_view_are_not_decoded_and_not_missed(tmp_path, monkeypatch, warp):
+    data, cfg = write_dataset(tmp_path, 30), config(translate=0.5, mixup=0.5, **warp, **NO_FILTER)
+    reads, read = [], HostDecoder.read
+    monkeypatch.setattr(HostDecoder, "read", lambda self, i: reads.append(i) or read(self, i))
+    torch.manual_seed(0)
+    sparing = default_collate(list(Dataset(data, cfg, "train")))
+    sparing_reads = len(reads)
+    monkeypatch.setattr(Samples, "is_out_of_view", lambda *arguments: False)
+    assert all(map(torch.equal, sparing, default_collate(list(Dataset(data, cfg, "train")))))
+    assert sparing_reads < 0.95 * (len(reads) - sparing_reads)

@@ -16,6 +16,7 @@ from PIL import Image
 from yolo_data.check.report import Report, SplitReport
 from yolo_data.check.text import figures, verdict
 from yolo_data.drawing import draw_box
+from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.wording import printable
 
@@ -110,9 +111,9 @@ def _problem(
 
 def _thumbnails(split: SplitReport, images: Iterable[str]) -> Iterator[Element]:
     """Draw images as the loader decodes them, with the boxes that it kept."""
-    index, wanted = split.index, set(list(dict.fromkeys(filter(None, images)))[:_MAX_THUMBNAILS])
-    decoder = HostDecoder(index, _THUMBNAIL_SIZE, channels=3)
-    for image_id in (i for i in range(len(index)) if wanted and index.path(i) in wanted):
+    index, wanted = split.index, list(dict.fromkeys(filter(None, images)))[:_MAX_THUMBNAILS]
+    decoder = HostDecoder(index, OutputSize(_THUMBNAIL_SIZE, _THUMBNAIL_SIZE), channels=3)
+    for image_id in sorted(split.image_ids[path] for path in wanted if path in split.image_ids):
         width, height = decoder.stored_wh[image_id].tolist()
         pixels = np.empty((height, width, 3), np.uint8)
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Mapping
 
 import numpy as np
@@ -26,6 +27,11 @@ class SplitReport:
     recipe: Recipe
     statistics: BoxStatistics
     notes: dict[Kind, list[Note]]  # Those that lose data come first.
+
+    @cached_property
+    def image_ids(self) -> dict[str, int]:
+        """Each image's place in the index, by its path."""
+        return {self.index.path(image_id): image_id for image_id in range(len(self.index))}
 
     @property
     def max_bbox_needed(self) -> int:

@@ -34,6 +34,7 @@ class OnDemand:
         partners = draws.uniform(Stream.PARTNERS, self._recipe.tile_count - 1) * len(self._index)
         image_ids = np.array([[image_id, *partners]], np.int64)
         samples = plan_samples(image_ids, self._index.image_wh, self._recipe, draws)
+        samples = samples.without(samples.is_out_of_view(self._recipe.size))  # Spare the decodes.
         pixels, failures = self._decoded(samples.image_ids)
         samples = samples.without(np.isin(image_ids, list(failures)))
         labels = labels_for(samples, self._index, self._recipe)

@@ -59,3 +59,13 @@ class Samples:
     def without(self, is_lost: np.ndarray) -> Samples:
         """Blank the tiles of a (B, T) mask. Everything else stays where it is."""
         return replace(self, image_ids=np.where(is_lost, NO_IMAGE, self.image_ids))
+
+    def is_out_of_view(self, output_wh: tuple[int, int]) -> np.ndarray:
+        """Return a (B, T) mask of the tiles that lie wholly past one edge of the output."""
+        tiles_per_layer = self.image_ids.shape[1] // self.zoom.shape[1]
+        matrices = self.output_from_canvas.repeat(tiles_per_layer, axis=1)[:, :, None]
+        corners = self.windows[..., [[0, 1], [2, 1], [0, 3], [2, 3]]]  # (B, T, 4, 2)
+        warped = (matrices[..., :2] * corners[..., None, :]).sum(axis=-1) + matrices[..., 2]
+        # Before the division by depth, so that it holds for corners behind the viewer too.
+        points, limits = warped[..., :2], warped[..., 2:] * output_wh
+        return np.asarray(((points < 0).all(axis=2) | (points > limits).all(axis=2)).any(axis=-1))
