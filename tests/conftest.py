@@ -15,6 +15,8 @@ from yolo_data.engine import assembly
 from yolo_data.lanes import HostLane
 from yolo_data.render import TritonRenderer, gpu
 
+DOUBLES = str(Path(__file__).parent / "doubles")
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
@@ -39,19 +41,28 @@ def samples():
     return Path(os.environ["YOLO_DATA_SAMPLES"]).resolve()
 
 
-@pytest.fixture
-def poptorch(monkeypatch):
-    """The test double of PopTorch, importable here and in child processes during this test."""
-    folder = str(Path(__file__).parent / "doubles")
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
-    for name in [name for name in os.environ if name.startswith(("POPTORCH_", "OMPI_COMM_"))]:
-        monkeypatch.delenv(name)
+@pytest.fixture(scope="session")
+def poptorch_modules():
+    """Import the double once, then hide it, so that other tests see no SDK."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(DOUBLES)
+        importlib.import_module("poptorch")
     # Importing these takes seconds, which each asynchronous child would spend again.
     multiprocessing.set_forkserver_preload(["cv2", "numba", "pytest", "torch"])
-    yield importlib.import_module("poptorch")
-    for name in [name for name in sys.modules if name.partition(".")[0] == "poptorch"]:
-        del sys.modules[name]
+    names = [name for name in sys.modules if name.partition(".")[0] == "poptorch"]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+@pytest.fixture
+def poptorch(poptorch_modules, monkeypatch):
+    """The test double of PopTorch, importable here and in child processes during this test."""
+    monkeypatch.syspath_prepend(DOUBLES)
+    monkeypatch.setenv("PYTHONPATH", DOUBLES, prepend=os.pathsep)
+    for name in [name for name in os.environ if name.startswith(("POPTORCH_", "OMPI_COMM_"))]:
+        monkeypatch.delenv(name)
+    for name, module in poptorch_modules.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    return poptorch_modules["poptorch"]
 
 
 @pytest.fixture

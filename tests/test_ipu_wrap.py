@@ -6,6 +6,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -125,7 +126,7 @@ def test_faults_are_raised_in_the_caller_and_the_loader_goes_on(poptorch, asynch
         for epoch, (kind, message) in faults.items():
             loader.set_epoch(epoch)
             with pytest.raises(kind, match=message) as caught:
-                [*loader, *loader]
+                list(chain(loader, loader))
             assert not asynchronous or "In PopTorch's process" in str(caught.value.__cause__)
         loader.set_epoch(0)
         assert len([*loader]) == 4
