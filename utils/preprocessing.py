@@ -1,0 +1,3 @@
+"""Takes the place of the file of this name in Graphcore's YOLOv4 app."""
+
+from yolo_data.transforms import *  # noqa: F403

@@ -1,0 +1,26 @@
+"""Graphcore's transform classes, over the loader's geometry.
+
+Each is called with one `(image, labels)` pair and returns one. An image is a PIL image, or an
+(H, W) or (H, W, C) array of RGB or grey levels. Labels are (n, 5) rows of class, cx, cy, w, h, as
+fractions of the image. They keep their dtype, and the caller's array is never changed. Random
+choices come from numpy's global generator.
+"""
+
+from yolo_data.transforms.colour import HSV, Cutout
+from yolo_data.transforms.conversion import ToNumpy, ToTensor
+from yolo_data.transforms.placing import Mosaic, Pad, PadNumpy, ResizeImage
+from yolo_data.transforms.warping import HorizontalFlip, RandomPerspective, VerticalFlip
+
+__all__ = [
+    "HSV",
+    "Cutout",
+    "HorizontalFlip",
+    "Mosaic",
+    "Pad",
+    "PadNumpy",
+    "RandomPerspective",
+    "ResizeImage",
+    "ToNumpy",
+    "ToTensor",
+    "VerticalFlip",
+]

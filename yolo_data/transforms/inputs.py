@@ -1,0 +1,99 @@
+"""Checking what a transform is given, and bringing it to one form."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import Any, Tuple, Union
+
+import numpy as np
+from PIL import Image
+
+from yolo_data.errors import DataError
+
+AnyImage = Union[Image.Image, np.ndarray]
+Pair = Tuple[AnyImage, Any]
+PilPair = Tuple[Image.Image, np.ndarray]
+ArrayPair = Tuple[np.ndarray, np.ndarray]
+_GREY_MODES = ("1", "L", "LA")
+
+
+def array_and_labels(pair: Pair) -> ArrayPair:
+    """Return an (H, W, 1 or 3) array of any dtype, which may be the caller's, and new labels."""
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+        raise DataError(f"A transform takes one (image, labels) pair, not {_outline(pair)}.")
+    return _array(pair[0]), _labels(pair[1])
+
+
+def bytes_and_labels(pair: Pair) -> ArrayPair:
+    """The same, but the array is contiguous uint8, as OpenCV and Pillow need."""
+    array, labels = array_and_labels(pair)
+    if array.dtype != np.uint8 and not (
+        array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255
+    ):
+        raise DataError(
+            f"An image must hold integers from 0 to 255, not {array.dtype} from {array.min()} to "
+            f"{array.max()}."
+        )
+    return np.ascontiguousarray(array, np.uint8), labels
+
+
+def pil_image(pixels: np.ndarray) -> Image.Image:
+    """Copy uint8 pixels, with or without the axis of a single channel, which OpenCV drops."""
+    if pixels.shape[2:] == (3,):
+        return Image.fromarray(pixels)
+    return Image.fromarray(pixels.reshape(pixels.shape[:2]).copy())  # Pillow would share these.
+
+
+def wh_of(pixels: np.ndarray) -> tuple[int, int]:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def corners_of(labels: np.ndarray, image_wh: tuple[int, int]) -> np.ndarray:
+    """Return (n, 4) x0, y0, x1, y1 in pixels, clipped to the image."""
+    centres, halves = labels[:, 1:3], labels[:, 3:5] / 2
+    return np.hstack([centres - halves, centres + halves]).clip(0, 1) * np.tile(image_wh, 2)
+
+
+def check_strength(name: str, value: Any, below: float = math.inf) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < below:
+        limit = f" and below {below}" if below < math.inf else ""
+        raise DataError(f"{name} must be a number of at least 0{limit}, not {value!r}.")
+
+
+def _array(image: AnyImage) -> np.ndarray:
+    array = _from_pil(image) if isinstance(image, Image.Image) else image
+    if (
+        not isinstance(array, np.ndarray)
+        or array.ndim < 2
+        or array.shape[2:] not in ((), (1,), (3,))
+        or not array.size
+    ):
+        raise DataError(
+            "An image must be a PIL image, or an array of (H, W), (H, W, 1) or (H, W, 3), not "
+            f"{_outline(array)}."
+        )
+    return array if array.ndim == 3 else array[..., None]
+
+
+def _from_pil(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip it to white.
+        return (np.asarray(image) >> 8).astype(np.uint8)
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _labels(labels: Any) -> np.ndarray:
+    rows = np.asarray(labels)
+    if rows.dtype.kind not in "fiu" or (rows.size and rows.shape[1:] != (5,)):
+        raise DataError(
+            f"Labels must be (n, 5) rows of class, cx, cy, w, h, not {_outline(labels)}."
+        )
+    return rows.astype(rows.dtype if rows.dtype.kind == "f" else np.float64).reshape(-1, 5)
+
+
+def _outline(value: Any) -> str:
+    kind = type(value).__name__
+    if hasattr(value, "shape"):
+        return f"{kind} of shape {tuple(value.shape)}"
+    return f"{kind} of length {len(value)}" if isinstance(value, (tuple, list)) else kind
