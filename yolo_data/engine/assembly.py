@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,6 +41,14 @@ def assemble(
     gpu_decoder = _gpu_decoder(decoder, lane) if wants_gpu_decoder else None
     caches = open_caches(cfg.dataset, is_training, decoder, lane)
     return Stages(index, planner, share, decoder, gpu_decoder, caches, renderer, lane)
+
+
+def sibling(stages: Stages, cfg: CfgNode, share: EpochShare, seed: int) -> Stages:
+    """Return stages for another share and seed, with the same index, decoders and caches."""
+    device = stages.lane.device
+    _, renderer = _lane_and_renderer(device, ImageFormat.from_config(cfg, share.batch_size, device))
+    planner = replace(stages.planner, seed=seed)
+    return replace(stages, planner=planner, share=share, renderer=renderer)
 
 
 def _lane_and_renderer(device: torch.device, image_format: ImageFormat) -> tuple[Lane, Renderer]:

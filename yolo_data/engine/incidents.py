@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 from yolo_data.engine.stages import Delivery
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Index
 
 _TOLERATED_FILES = 10
 _TOLERATED_SHARE = 0.01
 
 
+class Files(Protocol):
+    """An Index, or what a remote loader knows of one."""
+
+    def __len__(self) -> int: ...
+
+    def path(self, i: int) -> str: ...
+
+
 class Incidents:
     """Counts batches as they are handed out, so a warning comes from the caller's own thread."""
 
-    def __init__(self, index: Index, max_bbox: int) -> None:
+    def __init__(self, index: Files, max_bbox: int) -> None:
         self.boxes_cut = 0
         self._index, self._max_bbox = index, max_bbox
         self._failed_images: set[int] = set()

@@ -1,0 +1,72 @@
+"""Servers for the tests of the service. They all listen on loopback."""
+
+import json
+import time
+from contextlib import closing, contextmanager
+
+from tests.helpers import python
+from yolo_data import Loader
+from yolo_data.service.access import Credentials, Door
+from yolo_data.service.catalogue import Catalogue
+from yolo_data.service.connection import Connection
+from yolo_data.service.feeds import Limits
+
+SEVERAL_BLOCKS = 1100  # Images. Three blocks, whose edges fall inside batches.
+
+
+@contextmanager
+def serving(data, cfg, device="cpu", door=None, **limits):
+    """Run a server in this process, and give its address."""
+    from yolo_data.service.server import Server
+
+    server = Server(Catalogue(data, cfg, device), door or Door(port=0), Limits(**limits))
+    try:
+        yield server.address
+    finally:
+        assert server.close()
+
+
+class ServerProcess:
+    def __init__(self, data, *arguments, port=0):
+        command = ("serve", "--data", data, "--device", "cpu", "--port", port, *arguments)
+        self.process, self._address = python("-m", "yolo_data", *command), None
+
+    @property
+    def address(self):
+        """Wait until it serves."""
+        if not self._address:
+            line = self.process.stdout.readline()
+            assert line.startswith("Serving"), self.process.stderr.read()
+            self._address = line.split()[-1]
+        return self._address
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+def ask(address, action, credentials=None):
+    with closing(Connection(address, credentials or Credentials(), 60)) as connection:
+        return json.loads(connection.act(action))
+
+
+def local_batches(data, cfg, epochs=1, device="cpu", **arguments):
+    with Loader(data, cfg, device=device, **arguments) as loader:
+        return [batch for _ in range(epochs) for batch in loader]
+
+
+def assert_same_batches(batches, expected):
+    batches = list(batches)
+    assert len(batches) == len(expected)
+    for step, (batch, other) in enumerate(zip(batches, expected)):
+        assert type(batch) is type(other)
+        for name, ours, theirs in zip(batch._fields, batch, other):
+            assert (ours.dtype, ours.device) == (theirs.dtype, theirs.device), name
+            assert ours.equal(theirs), (step, name)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

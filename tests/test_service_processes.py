@@ -1,0 +1,219 @@
+"""Real server processes that are killed, stopped and restarted during an epoch."""
+
+import itertools
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import psutil
+import pytest
+
+from tests.helpers import ROOT, config, finish, python, write, write_dataset
+from tests.serving import (
+    SEVERAL_BLOCKS,
+    ServerProcess,
+    ask,
+    assert_same_batches,
+    eventually,
+    local_batches,
+)
+from yolo_data import DataError
+from yolo_data.service import RayPool, RemoteLoader
+
+pytest.importorskip("pyarrow.flight")
+# So little room that most of an epoch is still to be fetched when a server fails.
+ARGUMENTS = {"device": "cpu", "batch_size": 16, "buffer_gb": 0.002}
+remote = partial(RemoteLoader, **ARGUMENTS)
+CFG = config(32)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("YOLO_DATA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("YOLO_DATA_TOKEN", raising=False)
+        yield
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("data"), SEVERAL_BLOCKS, (20, 33), ".bmp")
+
+
+@pytest.fixture(scope="module")
+def expected(data):
+    return local_batches(data, CFG, batch_size=16, rank=0, world_size=1)
+
+
+@pytest.fixture(scope="module")
+def running(data):
+    """Return a function that gives live servers. A start takes seconds, so tests share them."""
+    servers = []
+
+    def some(count, port=0):
+        servers[:] = [server for server in servers if server.process.poll() is None]
+        while len(servers) < count:
+            servers.append(ServerProcess(data, "model.image_size", 32, port=port))
+        return servers[:count]
+
+    yield some
+    for server in servers:
+        server.kill()
+
+
+def epoch_with(loader, addresses, mishap):
+    """Run an epoch, in which `mishap` strikes once every server has work."""
+    batches = iter(loader)
+    first = list(itertools.islice(batches, 3))
+    for address in addresses:
+        eventually(lambda address=address: ask(address, "statistics")["clients"])
+    mishap()
+    return [*first, *batches]
+
+
+def test_a_server_that_is_stopped_but_not_dead(running, expected):
+    stopped, other = running(2)
+    addresses = [stopped.address, other.address]
+    try:
+        with remote(addresses, timeout=9) as loader:
+            stop = partial(stopped.process.send_signal, signal.SIGSTOP)
+            assert_same_batches(epoch_with(loader, addresses, stop), expected)
+        with pytest.raises(DataError, match=r"within 0\.6 s .*did not answer within 0\.2 s"):
+            remote(stopped.address, timeout=0.6)
+    finally:
+        stopped.process.send_signal(signal.SIGCONT)
+    with remote(stopped.address) as loader:
+        assert_same_batches(loader, expected)
+
+
+def test_a_client_exits_cleanly_while_its_server_hangs(running):
+    (server,) = running(1)
+    script = f"""
+import os, signal, time
+from yolo_data.service import RemoteLoader
+batches = iter(RemoteLoader({server.address!r}, device="cpu", timeout=600))
+next(batches)
+time.sleep(0.3)
+os.kill({server.process.pid}, signal.SIGSTOP)
+time.sleep(0.1)
+next(batches)
+"""
+    try:
+        status, _, errors = finish(python("-c", script))
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert status == 0 and len(errors.splitlines()) == 1, errors
+
+
+def test_eight_clients_at_once_get_their_batches_in_flat_memory(running, data):
+    (server,) = running(1)
+    loaders = [remote(server.address, batch_size=32, seed=seed % 2) for seed in range(8)]
+    references = [local_batches(data, CFG, 3, batch_size=32, seed=seed) for seed in range(2)]
+    resident, steps = [], len(loaders[0])
+
+    def check(epoch, number):
+        assert_same_batches(loaders[number], references[number % 2][epoch * steps :][:steps])
+
+    with ThreadPoolExecutor(8) as threads:
+        for epoch in range(3):
+            list(threads.map(partial(check, epoch), range(8)))
+            resident.append(psutil.Process(server.process.pid).memory_info().rss)
+    for loader in loaders:
+        loader.close()
+    sent_later = 2 * 8 * steps * sum(tensor.numpy().nbytes for tensor in references[0][0])
+    assert resident[-1] - resident[0] < sent_later / 8  # Their pixels alone are a third of it.
+
+
+def test_one_of_two_servers_killed_for_good(running, expected):
+    victim, other = running(2)
+    addresses = [victim.address, other.address]
+    with remote(addresses) as loader:
+        assert_same_batches(epoch_with(loader, addresses, victim.kill), expected)
+    with remote(addresses) as loader:
+        assert_same_batches(loader, expected)
+
+
+def test_a_server_killed_and_restarted_and_then_terminated(running, expected):
+    (server,) = running(1)
+
+    def restart():
+        server.kill()
+        running(1, port=server.address.rpartition(":")[2])
+
+    with remote(server.address, timeout=180) as loader, ThreadPoolExecutor(1) as thread:
+        newcomers = []
+
+        def mishap():
+            restart()
+            newcomers.append(thread.submit(remote, server.address, timeout=180))
+
+        assert_same_batches(epoch_with(loader, [server.address], mishap), expected)
+        with newcomers[0].result() as newcomer:  # It waited for the server to start.
+            assert_same_batches(newcomer, expected)
+
+        with remote(server.address, timeout=3) as orphan:
+            (server,) = running(1)
+            server.process.terminate()  # With a client still attached.
+            status, output, errors = finish(server.process)
+            assert status == 0 and output.startswith("Serving train and test batches from cpu")
+            assert all(line.startswith("yolo_data: ") for line in errors.splitlines()), errors
+            with pytest.raises(DataError, match="No server sent step 0 of epoch 0 within 3 s"):
+                list(orphan)
+
+
+def test_giving_up_names_the_address_and_the_time():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"grpc://127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(DataError, match=rf"No server answered within 0\.3 s \({address}: "):
+            remote(address, timeout=0.3)
+
+
+@pytest.fixture
+def ray(tmp_path, monkeypatch):
+    """A cluster of this machine alone, which reaches for nothing beyond loopback."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv(
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
+    )  # Else it seeks an outside address.
+    # Without this file, Ray asks clouds' metadata services where it is, even with statistics off.
+    write(tmp_path / "ray_bootstrap_config.yaml", "max_workers: 0\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    ray = pytest.importorskip("ray")
+    assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported too early."
+    yield ray
+    ray.shutdown()
+
+
+def test_a_ray_actor_is_killed_and_comes_back(ray, data, expected, tmp_path, monkeypatch):
+    with pytest.raises(DataError, match=r"ray\.init"):
+        RayPool(data, CFG)
+    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
+    assert ray.util.get_node_ip_address() == "127.0.0.1"
+    with monkeypatch.context() as patch, pytest.raises(DataError, match="need a token"):
+        patch.setattr(ray, "nodes", lambda: [{"Alive": True}] * 2)
+        RayPool(data, CFG)
+
+    token_file = write(tmp_path / "token", "correct-horse")
+    with RayPool(data, CFG, servers=1, token_file=token_file) as pool, RayPool(
+        tmp_path / "absent", servers=1
+    ) as faulty:
+        (address,) = pool.addresses(timeout=180)
+        with pytest.raises(DataError, match="needs a token"):
+            remote(address)
+        with pytest.raises(DataError, match=r"Ray actor 0 cannot serve.*absent"):
+            faulty.loader(timeout=180)
+        (actor,) = (
+            child
+            for child in psutil.Process().children(recursive=True)
+            if child.status() != psutil.STATUS_ZOMBIE
+            and any(address.endswith(f":{each.laddr.port}") for each in child.net_connections())
+        )
+        with pool.loader(timeout=180, **ARGUMENTS) as loader:
+            assert_same_batches(epoch_with(loader, [], actor.kill), expected)
+        assert not actor.is_running() or actor.status() == psutil.STATUS_ZOMBIE
+    with pytest.raises(DataError, match="closed"):
+        pool.loader()

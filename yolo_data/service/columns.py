@@ -1,0 +1,66 @@
+"""A batch as Arrow record batches: a row for each sample, and a column for each field."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+
+from yolo_data.extras import import_extra
+from yolo_data.service.protocol import Description, UnavailableError
+
+# The receiver joins each message's pieces in a new buffer. One this small stays in the processor's
+# cache and is reused by malloc, which makes it cheaper than a whole batch that is not copied again.
+_MESSAGE_BYTES = 1_500_000
+
+
+class Columns:
+    """Pixels always travel as uint8, since renderers round floats to the same 256 levels."""
+
+    def __init__(self, description: Description) -> None:
+        self._arrow = arrow = import_extra("pyarrow", "service")
+        self._batch_size, *pixels = description.image_shape
+        self._layout: dict[str, tuple[Any, Sequence[int]]] = {
+            "images": (np.uint8, pixels),
+            "labels": (np.float32, (description.max_bbox, 5)),
+            "sizes": (np.int64, (2,)),
+            "indices": (np.int64, ()),
+        }
+        self.schema = arrow.schema(
+            (name, arrow.list_(arrow.from_numpy_dtype(dtype), math.prod(shape)))
+            for name, (dtype, shape) in self._layout.items()
+        )
+        self.batch_bytes = self._batch_size * sum(
+            np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in self._layout.values()
+        )
+        self._rows_per_message = max(_MESSAGE_BYTES * self._batch_size // self.batch_bytes, 1)
+
+    def empty(self, name: str) -> np.ndarray:
+        dtype, shape = self._layout[name]
+        return np.empty((self._batch_size, *shape), dtype)
+
+    def messages(self, arrays: Sequence[np.ndarray]) -> Iterator[Any]:
+        """Cut a batch into record batches. They share its memory, and keep that alive."""
+        columns = [
+            self._arrow.FixedSizeListArray.from_arrays(self._arrow.array(flat), type=field.type)
+            for flat, field in zip(map(np.ravel, arrays), self.schema)
+        ]
+        whole = self._arrow.RecordBatch.from_arrays(columns, schema=self.schema)
+        for start in range(0, self._batch_size, self._rows_per_message):
+            yield whole.slice(start, self._rows_per_message)
+
+    def fill(self, arrays: Sequence[np.ndarray], messages: Iterator[Any]) -> None:
+        """Copy the next batch out of Arrow's buffers, which may not be written to."""
+        start = 0
+        while start < self._batch_size:
+            message = next(messages, None)
+            if message is None:
+                raise UnavailableError("it ended a reply early")
+            message.validate()
+            stop = start + message.num_rows
+            if message.schema != self.schema or stop > self._batch_size:
+                raise UnavailableError("it sent a batch of the wrong shape")
+            for array, column in zip(arrays, message.columns):
+                array[start:stop].reshape(-1)[:] = column.values.to_numpy()
+            start = stop

@@ -1,0 +1,116 @@
+"""Deciding which server makes which batches. It starts no thread and takes no lock.
+
+Batches are numbered from the start of epoch 0. Several servers take one block of the epoch each,
+since a mosaic's partners come from its own block: half a block needs nearly all its images too.
+Batches are handed out in order, so a server can run ahead only as far as the client has room.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from yolo_data.plan import EpochShare
+from yolo_data.plan.epoch import MAX_BLOCK
+
+_SAMPLES_PER_CALL = 32  # Enough to hide the cost of a call.
+_LEAST_LEAD = 4  # Batches.
+_LONGEST_REST_SECONDS = 600.0
+
+
+class Claim(NamedTuple):
+    first: int
+    size: int  # The batches to fetch now. With none, the server only begins to decode.
+    stop: int | None  # Where their range ends, if it does.
+
+
+@dataclass(eq=False)
+class _Range:
+    first: int  # The first batch that has not arrived.
+    stop: int | None
+    server: int | None = None
+
+
+@dataclass
+class _Standing:
+    is_up: bool = False
+    failures: int = 0  # Since it last sent a batch.
+    rests_until: float = -math.inf
+
+
+class Dispatch:
+    def __init__(self, share: EpochShare, first: int, servers: int, most_held: int) -> None:
+        """`most_held` is how many batches the client has room for."""
+        self._steps, self._next_start = share.steps, first
+        # A lone server needs no cuts, and then works ahead across blocks and epochs.
+        self._cuts = block_cuts(share) if servers > 1 else []
+        self._per_call = -(-_SAMPLES_PER_CALL // share.batch_size)
+        longest = max((b - a for a, b in zip([0, *self._cuts], self._cuts)), default=0)
+        useful = max(_LEAST_LEAD, 2 * self._per_call) + (servers - 1) * longest
+        self.window = max(min(useful, most_held), 1)
+        self._ranges: list[_Range] = []  # Those begun and not finished, in order.
+        self._standings = [_Standing() for _ in range(servers)]
+
+    def claim(self, server: int, wanted: int, now: float) -> Claim | None:
+        """Return a server's next call, given the batch that the caller takes next."""
+        self._standings[server].is_up = True
+        if self._must_rest(server, now):
+            self._give_up_range(server)
+            return None
+        if self._ranges and self._ranges[0].server is None:
+            self._give_up_range(server)  # The caller waits for that one, so it comes first.
+        held = self._range_of(server)
+        chosen = held or self._range_of(None) or self._new_range()
+        chosen.server = server
+        end = min(chosen.first + self._per_call, wanted + self.window, chosen.stop or math.inf)
+        size = max(int(end) - chosen.first, 0)
+        return Claim(chosen.first, size, chosen.stop) if size or not held else None
+
+    def arrived(self, server: int) -> None:
+        """Record the next batch of a server's claim."""
+        self._standings[server].failures = 0
+        held = next(each for each in self._ranges if each.server == server)
+        held.first += 1
+        if held.first == held.stop:
+            self._ranges.remove(held)
+
+    def failed(self, server: int, wasted_seconds: float, now: float) -> None:
+        """Free a server's range. One that takes work and sits on it is kept out ever longer."""
+        standing = self._standings[server]
+        standing.is_up = False
+        if self._range_of(server):
+            standing.failures += 1
+            rest = max(wasted_seconds, 0.5) * 2 ** min(standing.failures, 10)
+            standing.rests_until = now + min(rest, _LONGEST_REST_SECONDS)
+        self._give_up_range(server)
+
+    def _must_rest(self, server: int, now: float) -> bool:
+        fit = [each.is_up and each.rests_until <= now for each in self._standings]
+        return any(fit) and not fit[server]
+
+    def _range_of(self, server: int | None) -> _Range | None:
+        return next((each for each in self._ranges if each.server == server), None)
+
+    def _give_up_range(self, server: int) -> None:
+        if held := self._range_of(server):
+            held.server = None
+
+    def _new_range(self) -> _Range:
+        fresh = _Range(self._next_start, None)
+        if self._cuts:
+            step = fresh.first % self._steps
+            cut = self._cuts[bisect.bisect_right(self._cuts, step)]
+            fresh.stop = self._next_start = fresh.first - step + cut
+        self._ranges.append(fresh)
+        return fresh
+
+
+def block_cuts(share: EpochShare) -> list[int]:
+    """Return the steps that lie nearest to the edges of blocks, and then the number of steps."""
+    count, start = share.image_count, share.position(0)
+    blocks = -(-count // MAX_BLOCK)
+    edges = (block * count // blocks for block in range(1, blocks))
+    steps = {round((edge - start) / share.batch_size) for edge in edges}
+    return [*sorted(step for step in steps if 0 < step < share.steps), share.steps]

@@ -1,0 +1,130 @@
+"""Which clients a server works for, within its limits."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from dataclasses import dataclass
+
+from yolo_data.arguments import whole_number
+from yolo_data.cores import usable_cores
+from yolo_data.errors import DataError
+from yolo_data.pixels.budget import memory_budget
+from yolo_data.plan import EpochShare
+from yolo_data.service.catalogue import Catalogue
+from yolo_data.service.columns import Columns
+from yolo_data.service.feed import Feed
+from yolo_data.service.protocol import Description, Order, Ticket, UnavailableError, positive_number
+from yolo_data.wording import counted
+
+_GB = 1e9
+_EXPIRY_SECONDS = 60.0  # A feed that is idle for this long is dropped.
+_YIELD_SECONDS = 5.0  # And after this long, if another client needs its room.
+
+
+@dataclass(frozen=True)
+class Limits:
+    num_workers: int | None = None  # Threads for each client. None is the Loader's default.
+    max_batch_size: int = 1024
+    max_clients: int = 32
+    max_memory_gb: float | None = None  # For all feeds. None is a share of what is free.
+
+    def __post_init__(self) -> None:
+        whole_number("num_workers", self.num_workers or 0, 0)
+        whole_number("max_batch_size", self.max_batch_size, 1)
+        whole_number("max_clients", self.max_clients, 1)
+        if self.max_memory_gb is not None:
+            positive_number("max_memory_gb", self.max_memory_gb)
+
+
+class Feeds:
+    def __init__(self, catalogue: Catalogue, limits: Limits) -> None:
+        self._catalogue, self._limits = catalogue, limits
+        usual_threads = min(catalogue.cfg.system.num_workers, usable_cores())
+        self._threads = max(usual_threads if limits.num_workers is None else limits.num_workers, 1)
+        budget = (limits.max_memory_gb or 0) * _GB or memory_budget(catalogue.device)
+        self.byte_limit = int(min(budget, sys.maxsize))
+        self._by_client: dict[str, Feed] = {}
+        self._admission = threading.Lock()  # Clients that have a feed never wait for it.
+        self._closed = threading.Event()
+
+    def __len__(self) -> int:
+        return len(self._by_client)
+
+    @property
+    def byte_count(self) -> int:
+        return sum(feed.byte_count for feed in self._by_client.copy().values())
+
+    def describe(self, order: Order) -> Description:
+        self._checked_share(order)
+        return self._catalogue.describe(order)
+
+    def feed_for(self, ticket: Ticket) -> Feed:
+        steps = self._checked_share(ticket).steps
+        if (ticket.stop or ticket.step + 1) > steps:
+            raise DataError(f"The range is outside an epoch of {counted(steps, 'step')}.")
+        feed = self._by_client.get(ticket.client)
+        if feed and (feed.order, feed.digest) == (ticket.order, ticket.digest):
+            return feed
+        description = self.describe(ticket)
+        if description.digest != ticket.digest:
+            raise UnavailableError("its data or recipe is not the one described")
+        with self._admission:
+            self.drop(ticket.client)
+            stages = self._catalogue.stages_for(ticket)
+            feed = Feed(ticket, stages, Columns(description), self._threads)
+            try:
+                self._make_room(feed.byte_count)
+            except BaseException:
+                feed.close()
+                raise
+            self._by_client[ticket.client] = feed
+        return feed
+
+    def drop(self, client: str) -> None:
+        feed = self._by_client.pop(client, None)
+        if feed is not None:
+            feed.close()
+
+    def expire_until_closed(self) -> None:
+        while not self._closed.wait(_EXPIRY_SECONDS / 10):
+            for client in self._idle_clients(_EXPIRY_SECONDS):
+                self.drop(client)
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._admission:
+            for client in self._by_client.copy():
+                self.drop(client)
+
+    def _checked_share(self, order: Order) -> EpochShare:
+        share, most = self._catalogue.share(order), self._limits.max_batch_size
+        if share.batch_size > most:
+            raise DataError(f"batch_size is {share.batch_size}, and --max-batch-size is {most}.")
+        return share
+
+    def _make_room(self, byte_count: int) -> None:
+        if self._closed.is_set():
+            raise UnavailableError("it is shutting down")
+        if byte_count > self.byte_limit:
+            raise DataError(
+                f"This client needs {byte_count / _GB:.3g} GB, and --max-memory-gb is "
+                f"{self.byte_limit / _GB:.3g}. Raise that, or lower batch_size."
+            )
+        idle = self._idle_clients(_YIELD_SECONDS)
+        while obstacle := self._obstacle(byte_count):
+            if not idle:
+                raise UnavailableError(f"it is full, with {counted(len(self), 'client')}{obstacle}")
+            self.drop(idle.pop())
+
+    def _obstacle(self, byte_count: int) -> str | None:
+        if len(self) >= self._limits.max_clients:
+            return " (--max-clients)"
+        if self.byte_count + byte_count > self.byte_limit:
+            return f" in {self.byte_limit / _GB:.3g} GB (--max-memory-gb)"
+        return None
+
+    def _idle_clients(self, seconds: float) -> list[str]:
+        """List those that have been idle for `seconds`, with the longest idle last."""
+        idle = {client: feed.idle_seconds for client, feed in self._by_client.copy().items()}
+        return sorted((client for client in idle if idle[client] >= seconds), key=idle.__getitem__)

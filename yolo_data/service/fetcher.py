@@ -1,0 +1,157 @@
+"""The threads that fetch batches ahead of the caller, one for each server."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from contextlib import closing
+
+from yolo_data.engine.stages import Delivery
+from yolo_data.errors import DataError
+from yolo_data.plan import EpochShare
+from yolo_data.service.connection import Connection
+from yolo_data.service.dispatch import Claim, Dispatch
+from yolo_data.service.fleet import RETRY_SECONDS, Fleet
+from yolo_data.service.protocol import Ticket, UnavailableError
+from yolo_data.service.receiver import Receiver
+
+_STOP_SECONDS = 2.0  # A call to a server that hangs is left to reach its deadline.
+_RECHECK_SECONDS = 1.0  # Time alone can end a server's rest.
+
+
+class Fetcher:
+    """Fetches from one position onwards, through every epoch.
+
+    It asks only for batches that it has room for, and reads them at once. So a slow caller holds
+    no call open, and a call that misses its deadline is the server's fault.
+    """
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        receiver: Receiver,
+        share: EpochShare,
+        position: tuple[int, int],
+        buffer_bytes: int,
+    ) -> None:
+        self._fleet, self._receiver, self._steps = fleet, receiver, share.steps
+        self._wanted = position[0] * share.steps + position[1]
+        most_held = buffer_bytes // receiver.batch_bytes
+        self._dispatch = Dispatch(share, self._wanted, len(fleet), most_held)
+        self._arrivals: dict[int, Delivery] = {}
+        self._connections: dict[int, Connection] = {}
+        self._error: BaseException | None = None
+        self._stopped = threading.Event()
+        self._changed = threading.Condition()  # Reentrant, since a finalizer may call `stop`.
+        self._threads = [
+            threading.Thread(
+                target=self._work, args=(server,), name=f"yolo_data-fetch-{server}", daemon=True
+            )
+            for server in range(len(fleet))
+        ]
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """The epoch and step of the batch that `take` returns next."""
+        return divmod(self._wanted, self._steps)
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def take(self) -> Delivery:
+        """Wait for the next batch, or raise why it will not come."""
+        with self._changed:
+            has_news = self._changed.wait_for(
+                lambda: self._error or self._wanted in self._arrivals, self._fleet.timeout
+            )
+            if self._error:
+                raise self._error
+            if not has_news:
+                epoch, step = self.position
+                raise self._fleet.timed_out(f"No server sent step {step} of epoch {epoch}")
+            delivery = self._arrivals.pop(self._wanted)
+            self._wanted += 1
+            self._changed.notify_all()
+        self._receiver.lane.hand_over(delivery.batch, delivery.mark)
+        return delivery
+
+    def stop(self) -> None:
+        """End the threads and free their memory. Any thread may call it, any number of times."""
+        self._stopped.set()
+        self._fail(DataError("The loader has been closed."))
+        for connection in self._connections.copy().values():
+            connection.interrupt()
+        if threading.current_thread() not in self._threads:
+            deadline = time.monotonic() + _STOP_SECONDS
+            for thread in filter(threading.Thread.is_alive, self._threads):
+                thread.join(max(deadline - time.monotonic(), 0))
+        self._arrivals.clear()
+
+    def _fail(self, error: BaseException) -> None:
+        with self._changed:
+            self._error = self._error or error
+            self._changed.notify_all()
+
+    def _work(self, server: int) -> None:
+        client = secrets.token_hex(8)
+        try:
+            self._receiver.lane.adopt_thread()
+            while not self._stopped.is_set():
+                self._use_until_it_fails(server, client)
+                self._stopped.wait(RETRY_SECONDS)
+        except BaseException as error:
+            self._fail(error)
+
+    def _use_until_it_fails(self, server: int, client: str) -> None:
+        called_at = time.monotonic()
+        try:
+            with closing(self._fleet.connect(server)) as connection:
+                self._connections[server] = connection
+                try:
+                    while claim := self._next_claim(server):
+                        called_at = time.monotonic()
+                        self._fetch(server, connection, client, claim)
+                finally:
+                    if self._stopped.is_set():
+                        connection.release(client)
+        except UnavailableError as error:
+            with self._changed:
+                if not self._stopped.is_set():
+                    self._fleet.troubles[server] = str(error)
+                self._dispatch.failed(server, time.monotonic() - called_at, time.monotonic())
+                self._changed.notify_all()
+
+    def _next_claim(self, server: int) -> Claim | None:
+        with self._changed:
+            while not self._stopped.is_set():
+                if claim := self._dispatch.claim(server, self._wanted, time.monotonic()):
+                    return claim
+                self._changed.wait(_RECHECK_SECONDS)
+        return None
+
+    def _ticket(self, client: str, digest: str, claim: Claim) -> Ticket:
+        epoch, step = divmod(claim.first, self._steps)
+        return Ticket(
+            **vars(self._fleet.order),
+            client=client,
+            digest=digest,
+            epoch=epoch,
+            step=step,
+            stop=claim.stop and claim.stop - epoch * self._steps,
+            count=claim.size,
+        )
+
+    def _fetch(self, server: int, connection: Connection, client: str, claim: Claim) -> None:
+        with connection.reply_to(self._ticket(client, connection.digest, claim)) as chunks:
+            for number in range(claim.first, claim.first + claim.size):
+                if self._stopped.is_set():
+                    return
+                delivery = self._receiver.receive(chunks, divmod(number, self._steps))
+                with self._changed:
+                    self._arrivals[number] = delivery
+                    self._dispatch.arrived(server)
+                    self._fleet.troubles.pop(server, None)
+                    self._changed.notify_all()
+            next(chunks, None)  # The end of the call, which may yet be an error.

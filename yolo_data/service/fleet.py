@@ -1,0 +1,119 @@
+"""A client's servers, and what they must all agree on."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Sequence
+
+from yolo_data.errors import DataError
+from yolo_data.service.access import Credentials
+from yolo_data.service.connection import Connection
+from yolo_data.service.protocol import Description, Order, UnavailableError
+
+RETRY_SECONDS = 0.25
+_CALLS_PER_TIMEOUT = 3  # So that after a call that hangs, there is time to make the batch again.
+_STRAGGLER_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Locator:
+    """A server at a fixed address. One that can move overrides `address`."""
+
+    name: str
+
+    def address(self, seconds: float) -> str:
+        """Return where the server is now, or raise UnavailableError, within `seconds`."""
+        return self.name
+
+
+@dataclass(eq=False)
+class Fleet:
+    locators: Sequence[Locator]
+    credentials: Credentials
+    order: Order
+    timeout: float
+    troubles: dict[int, str] = field(default_factory=dict)  # Why each server last failed.
+    _first_answer: tuple[str, Description] | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __len__(self) -> int:
+        return len(self.locators)
+
+    @property
+    def names(self) -> list[str]:
+        return [locator.name for locator in self.locators]
+
+    def connect(self, server: int) -> Connection:
+        """Return a new connection to a server that agrees with the first one that answered."""
+        seconds = self.timeout / _CALLS_PER_TIMEOUT
+        connection = Connection(self.locators[server].address(seconds), self.credentials, seconds)
+        try:
+            self._check(connection.address, connection.describe(self.order))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def agreed_description(self) -> Description:
+        """Wait for any server to answer. Those that are not up yet are checked as they join."""
+        outcomes: SimpleQueue[tuple[int, Exception | None]] = SimpleQueue()
+        is_over = threading.Event()
+        for server in range(len(self)):
+            arguments = (server, outcomes, is_over)
+            name = f"yolo_data-greet-{server}"
+            threading.Thread(target=self._greet, args=arguments, name=name, daemon=True).start()
+        unheard, is_answered = set(range(len(self))), False
+        deadline = time.monotonic() + self.timeout
+        try:
+            while unheard or not is_answered:
+                server, error = outcomes.get(timeout=max(deadline - time.monotonic(), 0))
+                unheard.discard(server)
+                if error is None:
+                    is_answered = True
+                    deadline = min(deadline, time.monotonic() + _STRAGGLER_SECONDS)
+                elif not isinstance(error, UnavailableError):
+                    raise error
+        except Empty:
+            pass
+        finally:
+            is_over.set()
+        if not self._first_answer:
+            raise self.timed_out("No server answered")
+        return self._first_answer[1]
+
+    def timed_out(self, problem: str) -> DataError:
+        reasons = "; ".join(
+            f"{name}: {self.troubles.get(server, 'no error so far').rstrip('.')}"
+            for server, name in enumerate(self.names)
+        )
+        return DataError(
+            f"{problem} within {self.timeout:g} s ({reasons}). "
+            "Check that yolo-data serve runs there, or raise timeout."
+        )
+
+    def _greet(
+        self, server: int, outcomes: SimpleQueue[tuple[int, Exception | None]], end: threading.Event
+    ) -> None:
+        while not end.is_set():
+            try:
+                self.connect(server).close()
+            except Exception as error:
+                self.troubles[server] = str(error)
+                outcomes.put((server, error))
+                end.wait(RETRY_SECONDS)
+            else:
+                self.troubles.pop(server, None)
+                outcomes.put((server, None))
+                return
+
+    def _check(self, address: str, description: Description) -> None:
+        with self._lock:
+            first_address, first = self._first_answer = self._first_answer or (address, description)
+        if differences := first.differences(description):
+            who = f"{first_address} and {address} serve"
+            if address == first_address:
+                who = f"Before and after a restart, {address} serves"
+            raise DataError(f"{who} different batches: {'; '.join(differences)}.")

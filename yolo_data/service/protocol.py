@@ -1,0 +1,161 @@
+"""What clients and servers say to each other, apart from the batches. It is all JSON."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields
+from numbers import Real
+from typing import Any
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.textfiles import parse_json
+
+VERSION = 1  # Raise it when a message changes, or the samples that a request stands for.
+REQUEST_BYTES = 4096
+BATCHES_PER_TICKET = 1024
+_LARGEST_COUNT = 2**48  # Far past any real epoch or rank, and still exact as a double.
+
+
+class UnavailableError(Exception):
+    """This server cannot do it now. It may later, or another may. A DataError is final."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a client chooses about its samples."""
+
+    mode: str
+    batch_size: int | None  # None takes the server's `model.micro_batch_size`.
+    seed: int
+    rank: int
+    world_size: int
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("train", "test"):
+            raise DataError(f"mode must be 'train' or 'test', not {self.mode!r}.")
+        if self.batch_size is not None:
+            whole_number("batch_size", self.batch_size, 1)
+        whole_number("seed", self.seed, 0)
+        _check_range("world_size", self.world_size, 1, _LARGEST_COUNT)
+        _check_range("rank", self.rank, 0, self.world_size - 1)
+
+
+@dataclass(frozen=True)
+class Ticket(Order):
+    """Asks for `count` batches now, and for the rest of their range to be prepared."""
+
+    client: str  # Any name that no other client uses. It only finds the work done ahead.
+    digest: str  # Of the Description, so that a server that restarts with other data is noticed.
+    epoch: int
+    step: int
+    stop: int | None  # The step at which the range ends. None goes on through every epoch.
+    count: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_text("client", self.client)
+        _check_text("digest", self.digest)
+        _check_range("epoch", self.epoch, 0, _LARGEST_COUNT)
+        _check_range("step", self.step, 0, _LARGEST_COUNT)
+        _check_range("count", self.count, 0, BATCHES_PER_TICKET)
+        if self.stop is not None:
+            whole_number("stop", self.stop, self.step + max(self.count, 1))
+
+    @property
+    def order(self) -> Order:
+        return Order(self.mode, self.batch_size, self.seed, self.rank, self.world_size)
+
+
+@dataclass(frozen=True)
+class Release:
+    """Says that a client has gone, so that its memory is freed at once."""
+
+    client: str
+
+    def __post_init__(self) -> None:
+        _check_text("client", self.client)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What an Order gets. Servers that give the same Description are interchangeable."""
+
+    run: dict[str, Any]  # As in a loader's state.
+    image_count: int
+    names: list[str]
+    image_shape: list[int]  # B, C, H, W
+    max_bbox: int
+    dtypes: dict[str, str]  # Of the images that the caller gets, by the type of its device.
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(encoded(self)).hexdigest()[:32]
+
+    def differences(self, other: Description) -> list[str]:
+        ours, theirs = self._facts(), other._facts()
+        return [
+            f"{name} is {ours.get(name)!r:.200} and {theirs.get(name)!r:.200}"
+            for name in {**ours, **theirs}
+            if ours.get(name) != theirs.get(name)
+        ]
+
+    def _facts(self) -> dict[str, Any]:
+        facts = asdict(self)
+        return {**facts.pop("run"), **facts}
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """Goes with a batch: where it belongs, and what the caller should be told about it."""
+
+    epoch: int
+    step: int
+    boxes_cut: int
+    failures: list[list[Any]]  # The index, path and reason of each image that was left out.
+
+
+def encoded(message: Any) -> bytes:
+    content = message if isinstance(message, dict) else vars(message)
+    return json.dumps({"version": VERSION, **content}, sort_keys=True).encode()
+
+
+def decoded(kind: Any, data: bytes, sender: str) -> Any:
+    """Return a message of the class `kind`, or raise DataError."""
+    content = parse_json(data.decode(errors="replace"), f"The {sender}'s message", dict)
+    if not isinstance(content, dict):
+        raise DataError(f"The {sender}'s message must be a JSON object.")
+    version = content.pop("version", None)
+    if version != VERSION:
+        raise DataError(
+            f"The {sender} speaks protocol version {version!r:.20}, and not {VERSION}. "
+            "Install the same release of yolo_data on both sides."
+        )
+    keys = [field.name for field in fields(kind)]
+    if set(content) != set(keys):
+        raise DataError(f"The {sender}'s message must have the keys version, {', '.join(keys)}.")
+    return kind(**content)
+
+
+def request_in(kind: Any, data: Any) -> Any:
+    """Read a request from bytes or an Arrow buffer."""
+    if len(data) > REQUEST_BYTES:
+        raise DataError(f"The request has {len(data)} bytes, and may have {REQUEST_BYTES}.")
+    return decoded(kind, bytes(data), "client")
+
+
+def positive_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise DataError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
+
+
+def _check_range(name: str, value: Any, lowest: int, highest: int) -> None:
+    if whole_number(name, value, lowest) > highest:
+        raise DataError(f"{name} must be at most {highest}, not {value}.")
+
+
+def _check_text(name: str, value: Any) -> None:
+    if not isinstance(value, str):
+        raise DataError(f"{name} must be a string, not {value!r}.")

@@ -1,0 +1,156 @@
+"""Servers as Ray actors. Ray places and restarts them, and batches still travel by Flight."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+from yacs.config import CfgNode
+
+from yolo_data.arguments import whole_number
+from yolo_data.config import loader_config
+from yolo_data.errors import DataError
+from yolo_data.extras import import_extra
+from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Door, Token
+from yolo_data.service.catalogue import Catalogue
+from yolo_data.service.feeds import Limits
+from yolo_data.service.fleet import Locator
+from yolo_data.service.protocol import UnavailableError
+from yolo_data.service.remote_loader import RemoteLoader
+from yolo_data.textfiles import StrPath
+
+
+class RayPool:
+    """Starts servers on the Ray cluster that `ray.init` has joined, and does not wait for them.
+
+    With a token, Ray may place them on any node, and each listens on its node's address. Without
+    one they listen on loopback, so the cluster must have only one node.
+
+    Args:
+        data: A dataset, at a path that every node can read.
+        cfg: From `load_config`. The default is `training-640.yaml`.
+        servers: How many actors.
+        num_cpus, num_gpus: What Ray reserves for each. With a GPU, a server renders on it.
+        token_file: The default is the variable `YOLO_DATA_TOKEN`, in this process.
+        tls_cert, tls_key: PEM files, read here. The certificate must name the nodes' addresses.
+        max_batch_size, max_clients, max_memory_gb: Each server's limits.
+    """
+
+    def __init__(
+        self,
+        data: StrPath,
+        cfg: CfgNode | None = None,
+        *,
+        servers: int = 2,
+        num_cpus: int = 1,
+        num_gpus: float = 0,
+        token_file: StrPath | None = None,
+        tls_cert: StrPath | None = None,
+        tls_key: StrPath | None = None,
+        max_batch_size: int = Limits.max_batch_size,
+        max_clients: int = Limits.max_clients,
+        max_memory_gb: float | None = None,
+    ) -> None:
+        self._ray = ray = import_extra("ray", "ray")
+        import_extra("pyarrow.flight", "ray")
+        servers = whole_number("servers", servers, 1)
+        num_cpus = whole_number("num_cpus", num_cpus, 1)
+        limits = Limits(num_cpus, max_batch_size, max_clients, max_memory_gb)
+        door = Door(LOOPBACK, 0, Token.find(token_file), Certificate.read(tls_cert, tls_key))
+        arguments = (_absolute(data), loader_config(cfg), "cuda" if num_gpus else "cpu")
+        if not ray.is_initialized():
+            raise DataError("Join a Ray cluster first, or start one, with ray.init().")
+        options = {"num_cpus": num_cpus, "num_gpus": num_gpus, "max_restarts": -1}
+        if not door.token:
+            options["scheduling_strategy"] = _only_node(ray)
+        actor_class = ray.remote(_ServerActor).options(**options)
+        self._token_file = token_file
+        self._locators = [
+            _ActorLocator(f"Ray actor {number}", actor_class.remote(*arguments, door, limits))
+            for number in range(servers)
+        ]
+
+    def loader(self, **arguments: Any) -> RemoteLoader:
+        """Return a RemoteLoader with these keywords. It follows a server that Ray moves."""
+        locators: Any = self._open_locators()
+        return RemoteLoader(locators, **{"token_file": self._token_file, **arguments})
+
+    def addresses(self, timeout: float = 60.0) -> list[str]:
+        """Wait for every server, and return where each is now. A restart changes its address."""
+        try:
+            return [locator.address(timeout) for locator in self._open_locators()]
+        except UnavailableError as error:
+            raise DataError(f"A server is not up after {timeout:g} s: {error}.") from None
+
+    def close(self) -> None:
+        """End the actors for good."""
+        locators, self._locators = self._locators, []
+        for locator in locators if self._ray.is_initialized() else ():
+            self._ray.kill(locator.actor)
+
+    def __enter__(self) -> RayPool:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open_locators(self) -> list[_ActorLocator]:
+        if not self._locators:
+            raise DataError("The pool has been closed.")
+        return self._locators
+
+
+class _ServerActor:
+    def __init__(self, data: str, cfg: CfgNode, device: str, door: Door, limits: Limits) -> None:
+        from yolo_data.service.server import Server
+
+        self._problem: str | None = None  # Kept, since Ray would bury it in a traceback.
+        try:
+            if door.token:
+                door = replace(door, host=import_extra("ray.util", "ray").get_node_ip_address())
+            self._server = Server(Catalogue(data, cfg, device), door, limits)
+        except DataError as error:
+            self._problem = str(error)
+
+    def whereabouts(self) -> tuple[str | None, str | None]:
+        """Return the address, or else why there is none."""
+        return (None, self._problem) if self._problem else (self._server.address, None)
+
+
+@dataclass(frozen=True)
+class _ActorLocator(Locator):
+    actor: Any
+
+    def address(self, seconds: float) -> str:
+        ray = import_extra("ray", "ray")
+        if not ray.is_initialized():  # A call would start a new cluster.
+            raise DataError("Ray has been shut down, and the pool with it.")
+        try:
+            address, problem = ray.get(self.actor.whereabouts.remote(), timeout=seconds)
+        except ray.exceptions.GetTimeoutError:
+            raise UnavailableError("it is starting, or waits for free CPUs or GPUs") from None
+        except ray.exceptions.RayError as error:
+            raise UnavailableError(" ".join(str(error).split())[-300:]) from None
+        if problem:
+            raise DataError(f"{self.name} cannot serve. {problem}")
+        return str(address)
+
+
+def _only_node(ray: Any) -> Any:
+    """Return a strategy that keeps actors here, even if the cluster grows."""
+    if sum(node["Alive"] for node in ray.nodes()) > 1:
+        raise DataError(
+            "Servers on a cluster of several nodes need a token. "
+            f"Set {TOKEN_VARIABLE}, or pass token_file."
+        )
+    strategies = import_extra("ray.util.scheduling_strategies", "ray")
+    return strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+
+
+def _absolute(data: StrPath) -> str:
+    """An actor has a working folder of its own."""
+    if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
+        raise DataError(f"data must be the path of a dataset, not {data!r}.")
+    path = os.path.expanduser(data)
+    return path if "://" in path else os.path.abspath(path)
