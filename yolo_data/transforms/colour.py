@@ -21,6 +21,8 @@ from yolo_data.transforms.inputs import (
     wh_of,
 )
 
+_STRIP_ROWS = 32  # So that the floats of a strip stay in the processor's cache.
+
 
 @dataclass(eq=False)
 class HSV:
@@ -40,19 +42,12 @@ class HSV:
     def __call__(self, pair: Pair) -> PilPair:
         pixels, labels = bytes_and_labels(pair)
         factors = 1 + np.random.uniform(-1, 1, 3) * [self.h_gain, self.s_gain, self.v_gain]
-        hue_factor, saturation_factor, value_factor = factors.clip(min=0).tolist()
+        factors = factors.clip(min=0).tolist()
         if pixels.shape[2] == 1:
-            return pil_image(cv2.convertScaleAbs(pixels, alpha=value_factor)), labels
-        # In floats, since a round trip through 8-bit HSV alone would change colours.
-        hue, saturation, value = cv2.split(cv2.cvtColor(pixels.astype("f"), cv2.COLOR_RGB2HSV))
-        turns = hue * (hue_factor / 360)
-        planes = [
-            (turns - np.floor(turns)) * 360,
-            np.minimum(saturation * saturation_factor, 1),
-            np.minimum(value * value_factor, 255),
-        ]
-        recoloured = cv2.cvtColor(cv2.merge(planes), cv2.COLOR_HSV2RGB)
-        return pil_image(cv2.convertScaleAbs(recoloured)), labels
+            return pil_image(cv2.convertScaleAbs(pixels, alpha=factors[2])), labels
+        tops = range(0, len(pixels), _STRIP_ROWS)
+        strips = [_recoloured(pixels[top : top + _STRIP_ROWS], *factors) for top in tops]
+        return pil_image(np.concatenate(strips)), labels
 
 
 @dataclass(eq=False)
@@ -84,3 +79,17 @@ class Cutout:
             pixels[y0:y1, x0:x1] = colour[: pixels.shape[2]]
         large = patches[np.greater(self.patch_scales, self.scaled_threshold)]
         return pixels, labels[~is_hidden(labels, large, wh_of(pixels), self.obscured_pct)]
+
+
+def _recoloured(
+    rgb: np.ndarray, hue_factor: float, saturation_factor: float, value_factor: float
+) -> np.ndarray:
+    # In floats, since a round trip through 8-bit HSV alone would change colours.
+    hue, saturation, value = cv2.split(cv2.cvtColor(rgb.astype(np.float32), cv2.COLOR_RGB2HSV))
+    turns = hue * (hue_factor / 360)
+    planes = [
+        (turns - np.floor(turns)) * 360,
+        np.minimum(saturation * saturation_factor, 1),
+        np.minimum(value * value_factor, 255),
+    ]
+    return cv2.convertScaleAbs(cv2.cvtColor(cv2.merge(planes), cv2.COLOR_HSV2RGB))
