@@ -8,18 +8,16 @@ Both get the same recipe, seeds, first weights and validator. The data is genera
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import shutil
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 from common import hardware
-from peer import LOADERS, keep_offline, trainer_class
+from peer import LOADERS, in_new_process, keep_offline, trainer_class
 
 from yolo_data import open_index
 from yolo_data.synthetic import synthetic_dataset
@@ -105,9 +103,7 @@ def main() -> None:
         }
         for seed in options.seeds:
             for loader in options.loaders:
-                # A new process for each run, so that none inherits another's state.
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    result = pool.submit(train, loader, {**overrides, "seed": seed}).result()
+                result = in_new_process(train, loader, {**overrides, "seed": seed})
                 results[loader].append(result)
                 figures = ", ".join(f"{name} {value:.4f}" for name, value in result.items())
                 print(f"{loader}, seed {seed}: {figures}", flush=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 LOADERS = ("ultralytics", "yolo_data")
@@ -15,6 +17,14 @@ def keep_offline(scratch: Path) -> None:
     (scratch / "Ultralytics" / "Arial.ttf").touch()  # It fetches this font, even when offline.
     os.environ.update(YOLO_CONFIG_DIR=str(scratch), YOLO_OFFLINE="true")
     os.environ.setdefault("YOLO_VERBOSE", "false")
+
+
+def in_new_process(function, *arguments):
+    """Call a function where no earlier run has left its threads, memory or random state."""
+    usual = (multiprocessing.get_start_method(), True)  # For the peer's workers. Spawn changes it.
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, usual) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def trainer_class(loader: str) -> type:

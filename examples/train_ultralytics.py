@@ -14,26 +14,25 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 
 from yolo_data import Loader, load_config
 
+SAME_NAMES = "close_mosaic mixup degrees translate scale shear perspective flipud fliplr"
 KEYS = {  # Ultralytics' argument, and our key. The box filter of training-640.yaml is its own.
     "imgsz": "model.image_size",
     "epochs": "training.epochs",
     "cache": "dataset.train.cache_data",
+    "mosaic": "dataset.train.mosaic_probability",
     **{f"hsv_{part}": f"dataset.train.hsv_{part}_gain" for part in "hsv"},
-    **{
-        name: f"dataset.train.{name}"
-        for name in ("degrees", "translate", "scale", "shear", "perspective", "flipud", "fliplr")
-    },
+    **{name: f"dataset.train.{name}" for name in SAME_NAMES.split()},
 }
-UNSUPPORTED = ("augmentations", "bgr", "classes", "cutmix", "fraction", "rect", "single_cls")
+UNSUPPORTED = "augmentations bgr classes cutmix fraction rect single_cls time"
 
 
 class Trainer(DetectionTrainer):
     def get_dataloader(self, dataset_path, batch_size=16, rank=0, mode="train"):
         if mode != "train":  # Its validator keeps its own loader, so that scores stay comparable.
             return super().get_dataloader(dataset_path, batch_size, rank, mode)
-        for name in UNSUPPORTED:
+        for name in UNSUPPORTED.split():
             if self.args.get(name) != DEFAULT_CFG.get(name):
-                raise ValueError(f"yolo_data has no counterpart of '{name}'. Leave it unset.")
+                raise ValueError(f"This trainer cannot pass '{name}' to yolo_data. Leave it unset.")
         pairs = [item for name, key in KEYS.items() for item in (key, self.args.get(name))]
         loader = Loader(  # It finds its rank in torch.distributed.
             dataset_path if isinstance(dataset_path, str) else self.args.data,
@@ -53,9 +52,8 @@ class TrainerLoader:
         self.loader, self.trainer = loader, trainer
         self.batch_size, self.num_workers = loader.batch_size, trainer.args.workers
         self.drop_last = True  # No batch is short.
-        self.sampler = loader  # For `set_epoch`.
-        self.dataset = Labels(loader.index)
-        self.close = loader.close
+        self.sampler, self.close = loader.sampler, loader.close
+        self.dataset = Labels(loader.index, trainer.data["nc"])
 
     def __len__(self):
         return len(self.loader)
@@ -73,8 +71,11 @@ class TrainerLoader:
 class Labels:
     """What the trainer reads from a dataset, for its plots, class weights and `max_det`."""
 
-    def __init__(self, index):
-        boxes = map(index.boxes, range(len(index)))
+    def __init__(self, index, class_count):
+        boxes = [index.boxes(number) for number in range(len(index))]
+        for number, rows in enumerate(boxes):
+            if (rows[:, 0] >= class_count).any():
+                raise ValueError(f"{index.path(number)} has a class beyond the dataset's names.")
         self.labels = [{"cls": rows[:, :1], "bboxes": rows[:, 1:]} for rows in boxes]
 
     def __len__(self):

@@ -37,10 +37,10 @@ def for_ultralytics(batch: Batch, index: Index | None) -> dict[str, Any]:
         images = (images.float() * 255).round().clamp(0, 255).to(torch.uint8)
     samples, rows = batch.mask().nonzero(as_tuple=True)
     labels = batch.labels[samples, rows]
-    original = batch.sizes.cpu()
-    fitted = fitted_wh(original, images.shape[-1])
+    original, size = batch.sizes.cpu(), (images.shape[-1], images.shape[-2])
+    fitted = fitted_wh(original, size)
     gains_hw = (fitted.double() / original).flip(-1).tolist()
-    offsets_xy = centred_xy(fitted, images.shape[-1]).tolist()
+    offsets_xy = centred_xy(fitted, torch.tensor(size)).tolist()
     return {
         "img": images,
         "cls": labels[:, :1] - batch.first_class,

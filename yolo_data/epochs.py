@@ -46,19 +46,21 @@ class EpochLoader(ABC, Generic[Item]):
         """The epoch of the next batch. It advances as an epoch's last batch is handed out."""
         return self._epoch
 
+    @property
+    def sampler(self: Self) -> Self:
+        """The loader itself, for trainers that call `loader.sampler.set_epoch(epoch)`.
+
+        Lightning does, and loads no state from a checkpoint that was saved between epochs.
+        """
+        return self
+
+    batch_sampler = sampler  # Lightning reads this from whatever has a `sampler`.
+
     def __iter__(self) -> Iterator[Item]:
         """Run through the current epoch. A pass that is broken off leaves the epoch unchanged."""
         self._count_restart()
-        epoch, self._step = self._epoch, self._first_step
-        with closing(self._batches(epoch, self._first_step)) as batches:
-            for step, batch in enumerate(batches, self._first_step + 1):
-                if self._transform is not None:
-                    batch = self._transform(batch)
-                if self._epoch == epoch and step < len(self):
-                    self._step = step
-                elif self._epoch == epoch:
-                    self._move_to(epoch + 1, 0)
-                yield batch
+        self._step = self._first_step  # Now, for a state that is taken before the first batch.
+        return self._pass()
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming a loaded state's epoch keeps its position."""
@@ -78,6 +80,19 @@ class EpochLoader(ABC, Generic[Item]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _pass(self) -> Iterator[Item]:
+        # The position is read at the first batch, since Lightning calls `set_epoch` after `iter`.
+        epoch, self._step = self._epoch, self._first_step
+        with closing(self._batches(epoch, self._first_step)) as batches:
+            for step, batch in enumerate(batches, self._first_step + 1):
+                if self._transform is not None:
+                    batch = self._transform(batch)
+                if self._epoch == epoch and step < len(self):
+                    self._step = step
+                elif self._epoch == epoch:
+                    self._move_to(epoch + 1, 0)
+                yield batch
 
     def _move_to(self, epoch: int, step: int) -> None:
         self._epoch = epoch

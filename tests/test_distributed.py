@@ -1,0 +1,122 @@
+"""A real torchrun job of two processes on gloo, which is killed in mid-epoch and resumed."""
+
+import json
+import socket
+
+import pytest
+import torch
+
+from tests.helpers import ROOT, config, finish, python, write_dataset
+from tests.torchrun_worker import KILLED_AT, OVERRIDES, digest
+from yolo_data import DataError, Loader
+
+IMAGES, STEPS, SAVED_AT = 19, 5, 6
+RANKS = (0, 1)
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
+    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", 2, *address]
+    return finish(python(*launcher, ROOT / "tests/torchrun_worker.py", *arguments))
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Run to the end, run again until a kill, and resume. Return the folder of the records."""
+    folder = tmp_path_factory.mktemp("job")
+    data = write_dataset(folder / "data", IMAGES)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("YOLO_DATA_CACHE", str(folder / "cache"))
+        patch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback interface.
+        status, _, errors = torchrun("first", data, folder)
+        assert status != 0 and "SIGKILL" in errors and "DataWarning" not in errors, errors
+        status, _, errors = torchrun("second", data, folder)
+        assert status == 0, errors
+    return folder
+
+
+def seen(job, run, rank):
+    return (job / f"{run}.{rank}").read_text().split()
+
+
+@pytest.mark.parametrize("rank", RANKS)
+def test_a_killed_job_resumes_with_the_batches_of_an_unbroken_one(job, rank):
+    unbroken = seen(job, "unbroken", rank)
+    killed = seen(job, "killed", rank)
+    assert len(killed) in (KILLED_AT, KILLED_AT + 1) and killed == unbroken[: len(killed)]
+    assert seen(job, "resumed", rank) == unbroken[SAVED_AT:]
+
+
+def test_a_resumed_job_ends_with_the_weights_of_an_unbroken_one(job):
+    unbroken, resumed = (torch.load(job / name) for name in ("unbroken.pt", "broken.pt"))
+    assert resumed["loader"] == unbroken["loader"] and resumed["step"] == 3 * STEPS
+    torch.testing.assert_close(resumed["model"], unbroken["model"], rtol=0, atol=0)
+
+
+def test_ranks_find_their_own_share_and_take_equal_steps(job):
+    cfg = config(keys={**OVERRIDES, "dataset.train.cache_data": False})
+    for rank in RANKS:
+        with Loader(job / "data", cfg, device="cpu", rank=rank, world_size=2) as loader:
+            expected = [digest(*batch.to_torchvision()) for _ in range(3) for batch in loader]
+        assert seen(job, "unbroken", rank) == expected and len(expected) == 3 * STEPS
+    assert len({batch for rank in RANKS for batch in seen(job, "unbroken", rank)}) == 6 * STEPS
+
+
+def test_ranks_validate_each_image_once_between_them_or_all_alone(job):
+    first, second = (json.loads((job / f"validated.{rank}").read_text()) for rank in RANKS)
+
+    def images(batches):
+        return [index for batch in batches for index in batch if index >= 0]
+
+    assert len(first["sharded"]) == len(second["sharded"]) == 3
+    assert images(first["sharded"] + second["sharded"]) == list(range(IMAGES))
+    assert images(first["alone"]) == images(second["alone"]) == list(range(IMAGES))
+
+
+def test_ranks_leave_caches_that_spare_any_rank_its_scan_and_decodes(job, monkeypatch):
+    def files():
+        paths = (job / "cache").rglob("*.*")
+        return {path: (path.stat().st_ino, path.read_bytes()) for path in paths}
+
+    def decode(*arguments):
+        raise AssertionError("An image was decoded again.")
+
+    before = files()
+    monkeypatch.setenv("YOLO_DATA_CACHE", str(job / "cache"))
+    monkeypatch.setattr("cv2.imdecode", decode)
+    with Loader(job / "data", config(keys=OVERRIDES), device="cpu") as loader:
+        assert len(list(loader)) == 10
+    assert before and files() == before
+
+
+@pytest.mark.parametrize("world_size", [3, 8])
+def test_ranks_take_equal_steps_even_when_they_outnumber_the_images(tmp_path, world_size):
+    data, shards = write_dataset(tmp_path, 5), range(world_size)
+    for mode in ("train", "test"):
+        passes = [
+            list(Loader(data, config(32), mode=mode, rank=rank, world_size=world_size))
+            for rank in shards
+        ]
+        assert [len(batches) for batches in passes] == [1] * world_size
+        indices = torch.cat([batch.indices for (batch,) in passes]).tolist()
+        assert set(indices) - {-1} == set(range(5))
+        assert indices.count(-1) == (4 * world_size - 5 if mode == "test" else 0)
+
+
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        ({"WORLD_SIZE": "2"}, "no rank is set"),
+        ({"WORLD_SIZE": "2", "RANK": "2"}, "rank must be below world_size"),
+        ({"WORLD_SIZE": "two", "RANK": "0"}, "world_size must be a whole number"),
+    ],
+)
+def test_a_launcher_that_leaves_the_rank_in_doubt_is_refused(
+    tmp_path, monkeypatch, environment, message
+):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(DataError, match=message):
+        Loader(write_dataset(tmp_path, 2), config())

@@ -1,0 +1,69 @@
+"""One rank of the job in test_distributed.py. It runs the example, and records what it is given."""
+
+import hashlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch.distributed as dist
+
+from tests.helpers import config
+from tests.training import example, tiny_detector
+from yolo_data import Loader
+
+KILLED_AT = 8  # Epoch 1, batch 3. The last checkpoint is then that of step 6.
+OVERRIDES = {
+    "model.image_size": 48,
+    "model.micro_batch_size": 2,
+    "training.epochs": 3,
+    "dataset.train.cache_data": "disk",
+}
+
+
+def digest(images, targets):
+    tensors = [*images, *(tensor for target in targets for tensor in target.values())]
+    return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
+
+
+def run(data, folder, name, checkpoint, killed_at=None):
+    seen = []
+
+    def record(model, batch):
+        if len(seen) == killed_at and dist.get_rank() == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        seen.append(digest(*batch))
+        with open(folder / f"{name}.{dist.get_rank()}", "a") as file:
+            print(seen[-1], file=file)
+
+    def build_model(class_count, image_size):
+        model = tiny_detector(class_count, image_size)
+        model.register_forward_pre_hook(record)
+        return model
+
+    script = example("train_torchrun")
+    pairs = [item for pair in OVERRIDES.items() for item in pair]
+    arguments = [data, "--checkpoint", folder / checkpoint, "--save-every", 3, *pairs]
+    script.train(script.parse([str(argument) for argument in arguments]), build_model)
+
+
+def validate(data, folder):
+    shard = {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
+    seen = {
+        name: [batch.indices.tolist() for batch in Loader(data, config(), mode="test", **arguments)]
+        for name, arguments in {"sharded": shard, "alone": {}}.items()
+    }
+    (folder / f"validated.{dist.get_rank()}").write_text(json.dumps(seen))
+
+
+if __name__ == "__main__":
+    stage, data, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+    dist.init_process_group("gloo")
+    if stage == "first":
+        run(data, folder, "unbroken", "unbroken.pt")
+        validate(data, folder)
+        run(data, folder, "killed", "broken.pt", KILLED_AT)
+    else:
+        run(data, folder, "resumed", "broken.pt")
+    dist.destroy_process_group()

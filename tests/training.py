@@ -1,0 +1,33 @@
+"""What the tests of training share: the examples, and a detector that is quick to train."""
+
+import importlib.util
+
+import torch
+
+from tests.helpers import ROOT
+
+
+def example(name):
+    """Import a script from examples/."""
+    spec = importlib.util.spec_from_file_location(name, ROOT / "examples" / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def tiny_detector(class_count, image_size):
+    """Return torchvision's Faster R-CNN with few weights. It samples its proposals at random."""
+    from torchvision.models.detection import faster_rcnn, rpn
+
+    backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, 8), torch.nn.BatchNorm2d(8))
+    backbone.out_channels = 8
+    return faster_rcnn.FasterRCNN(
+        backbone,
+        min_size=image_size,
+        max_size=image_size,
+        rpn_anchor_generator=rpn.AnchorGenerator(((8, 24),), ((1.0,),)),
+        rpn_batch_size_per_image=16,
+        box_batch_size_per_image=8,
+        box_head=faster_rcnn.TwoMLPHead(8 * 7 * 7, 16),
+        box_predictor=faster_rcnn.FastRCNNPredictor(16, class_count + 1),
+    )
