@@ -1,0 +1,76 @@
+"""Run by test_adapters.py in a process of its own, since Ultralytics patches Pillow and OpenCV."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from ultralytics.utils.ops import scale_boxes, xywh2xyxy
+
+from tests.helpers import config, write
+from tests.training import example
+from yolo_data import Loader
+
+
+def check_that_boxes_map_back_to_the_original_images(data):
+    cfg = config(keys={"model.image_width": 96})
+    with Loader(data, cfg, mode="test", batch_size=8, device="cpu") as loader:
+        (batch,) = (batch.to_ultralytics(loader.index) for batch in loader)
+    assert batch["im_file"] == sorted(map(str, data.glob("images/*")))
+    for place, (height, width) in enumerate(batch["ori_shape"]):
+        boxes = xywh2xyxy(batch["bboxes"][batch["batch_idx"] == place]) * torch.tensor([96, 64] * 2)
+        truth = xywh2xyxy(loader.index.boxes(place)[:, 1:]) * np.array([width, height] * 2)
+        mapped = scale_boxes((64, 96), boxes, (height, width), batch["ratio_pad"][place])
+        np.testing.assert_allclose(mapped, truth, atol=1e-3)
+
+
+def check_the_example_trainer(data, folder):
+    seen = []
+
+    class Trainer(example("train_ultralytics").Trainer):
+        def preprocess_batch(self, batch):
+            seen.append(batch["img"])
+            return super().preprocess_batch(batch)
+
+        def final_eval(self):
+            pass
+
+        def resume_training(self, checkpoint):
+            self.start_epoch = 1
+
+    recipe = {"mixup": 0.5, "close_mosaic": 1, "degrees": 10.0}
+    overrides = {
+        "model": "yolov8n.yaml",
+        "data": str(write(folder / "d.yaml", f"train: {data}/images\nval: {data}/images\nnc: 6")),
+        "project": str(folder),
+        "device": "cpu",
+        "imgsz": 64,
+        "batch": 4,
+        "epochs": 3,
+        "seed": 2,
+        "hsv_s": 0.2,
+        **dict.fromkeys(("amp", "plots", "val"), False),
+        **recipe,
+    }
+    trainer = Trainer(overrides=overrides)
+    trainer.train()
+    assert trainer.loss.isfinite() and trainer.loss > 0
+
+    cfg = config(keys={"training.epochs": 3}, hsv_s_gain=0.2, **recipe)
+    with Loader(data, cfg, device="cpu", seed=2) as loader:
+        expected = [batch.images for _ in range(3) for batch in loader][len(loader) :]
+    assert torch.equal(torch.cat(seen), torch.cat(expected))
+
+    trainer.data["nc"] = 5
+    with pytest.raises(ValueError, match=r"0005\.png has a class beyond"):
+        trainer.get_dataloader(trainer.data["train"])
+    trainer.args.cutmix = 0.5
+    with pytest.raises(ValueError, match="cutmix"):
+        trainer.get_dataloader(trainer.data["train"])
+
+
+if __name__ == "__main__":
+    data, folder = map(Path, sys.argv[1:])
+    check_that_boxes_map_back_to_the_original_images(data)
+    check_the_example_trainer(data, folder)
