@@ -122,6 +122,18 @@ DEFAULTS: dict[str, Any] = {
         },
     },
     "eval": {"metrics": True, "verbose": False},
+    "multimodal": {
+        "pipeline": "",
+        "features": "",
+        "tokenizer": "google-bert/bert-base-uncased",
+        "token_mask_prob": 0.1,
+        "region_mask_prob": 0.15,
+        "max_tokens": 256,
+        "max_regions": 37,
+        "max_masked": 40,
+        "max_captions": 5,
+        "overflow": "error",
+    },
 }
 
 
@@ -192,4 +204,11 @@ RANGES: dict[str, Range] = {
         "one or more numbers above 0 and at most 1",
     ),
     "dataset.test.cache_data": _CACHE_KINDS,
+    "multimodal.token_mask_prob": _FRACTION,
+    "multimodal.region_mask_prob": _FRACTION,
+    "multimodal.max_tokens": _at_least(2),
+    "multimodal.max_regions": _at_least(1),
+    "multimodal.max_masked": _at_least(1),
+    "multimodal.max_captions": _at_least(1),
+    "multimodal.overflow": _one_of("error", "truncate"),
 }

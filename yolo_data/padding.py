@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -14,7 +15,13 @@ class Padded:
     cut: np.ndarray  # (samples,) int64, rows that did not fit
 
 
-def pad_rows(rows: np.ndarray, counts: np.ndarray, limit: int, priority: np.ndarray) -> Padded:
+def pad_rows(
+    rows: np.ndarray,
+    counts: np.ndarray,
+    limit: int,
+    priority: np.ndarray | None = None,
+    fill: Any = 0,
+) -> Padded:
     """Spread (N, ...) `rows` over samples that own `counts` consecutive rows each.
 
     A sample with more than `limit` rows keeps those of the highest (N,) `priority`, and the
@@ -23,12 +30,51 @@ def pad_rows(rows: np.ndarray, counts: np.ndarray, limit: int, priority: np.ndar
     lengths = np.minimum(counts, limit)
     cut = counts - lengths
     if cut.any():
-        by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
-        rows = rows[np.sort(by_priority[_places_in_runs(counts) < limit])]
-    padded = np.zeros((len(counts), limit, *rows.shape[1:]), rows.dtype)
+        kept = _places_in_runs(counts) < limit
+        if priority is not None:
+            by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
+            kept = np.sort(by_priority[kept])
+        rows = rows[kept]
+    padded = _filled((len(counts), limit, *rows.shape[1:]), fill, rows.dtype)
     places = np.repeat(np.arange(len(counts)) * limit, lengths) + _places_in_runs(lengths)
-    padded.reshape(-1, *rows.shape[1:])[places] = rows
+    padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
     return Padded(padded, lengths, cut)
+
+
+def pad_arrays(
+    arrays: Sequence[np.ndarray], shape: Sequence[int], fill: Any = 0, dtype: Any = None
+) -> np.ndarray:
+    """Pad samples that lie apart, or are ragged along several axes, and copy each only once.
+
+    `shape` is the result's, and may have room for more samples. A larger sample loses its end.
+    """
+    padded = _filled(shape, fill, arrays[0].dtype if dtype is None else dtype)
+    copy_into(padded, arrays)
+    return padded
+
+
+def copy_into(padded: Any, samples: Sequence[Any]) -> None:
+    """Put each sample at the start of its slot. Both are numpy arrays, or both are tensors."""
+    room = padded.shape[1:]
+    for number, sample in enumerate(samples):
+        size = sample.shape
+        if size == room:
+            padded[number] = sample
+        elif size[1:] == room[1:] and size[0] < room[0]:  # The usual case, and quicker to index.
+            padded[number, : size[0]] = sample
+        else:
+            shared = tuple(map(slice, map(min, size, room)))
+            padded[(number, *shared)] = sample[shared]
+
+
+def length_mask(lengths: np.ndarray, limit: int) -> np.ndarray:
+    """Return (samples, limit) bool, which is true on real rows."""
+    return np.arange(limit) < lengths[:, None]
+
+
+def _filled(shape: Sequence[int], fill: Any, dtype: Any) -> np.ndarray:
+    # Fresh pages are zeros already, so zeros cost no pass over a large array.
+    return np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
 
 
 def _places_in_runs(counts: np.ndarray) -> np.ndarray:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
-import resource
-import sys
 import time
 from dataclasses import asdict, dataclass
 
 import torch
+from yacs.config import CfgNode
 
 from yolo_data.arguments import whole_number
-from yolo_data.cli import options
+from yolo_data.cli import bench_pipeline, options
+from yolo_data.cli.bench_memory import peak_memory_mb
 from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.cores import usable_cores
 from yolo_data.loader import Loader, stages_of
+from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.synthetic import synthetic_dataset
 
 _SYNTHETIC_IMAGES = 1024
@@ -60,17 +61,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--epochs", type=int, default=3, metavar="N", help="to time after a warm-up; default: 3"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.add_argument(
+        "--pipeline", choices=tuple(PIPELINES), help="a multimodal one, in place of detection"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    report = _measure(arguments)
-    print(json.dumps(asdict(report), indent=2) if arguments.json else _as_text(report))
-
-
-def _measure(arguments: argparse.Namespace) -> Report:
-    memory_of_imports = _peak_memory()
+    if arguments.pipeline and arguments.config == DEFAULT_CONFIG:
+        arguments.config = f"configs/multimodal-{arguments.pipeline}.yaml"
     cfg = options.config_from(arguments)
+    cfg.multimodal.pipeline = arguments.pipeline or cfg.multimodal.pipeline
     epochs = whole_number("--epochs", arguments.epochs, 1)
+    if cfg.multimodal.pipeline:
+        measured = bench_pipeline.measure(arguments, cfg, epochs)
+        figures, rows = asdict(measured), bench_pipeline.rows_of(measured)
+    else:
+        report = _measure(arguments, cfg, epochs)
+        figures, rows = asdict(report), _rows_of(report)
+    text = "\n".join(f"{title + ':':<13}{text}" for title, text in rows.items())
+    print(json.dumps(figures, indent=2) if arguments.json else text)
+
+
+def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
+    memory_of_imports = peak_memory_mb()
     data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
 
     start = time.perf_counter()
@@ -107,8 +120,8 @@ def _measure(arguments: argparse.Namespace) -> Report:
         limiting_stage=max(spent, key=spent.__getitem__),
         stage_shares={stage: part / (sum(spent.values()) or 1) for stage, part in spent.items()},
         stage_ms_per_image={stage: 1000 * part / images for stage, part in spent.items()},
-        peak_memory_mb=_peak_memory() / _MB,
-        peak_memory_beyond_imports_mb=(_peak_memory() - memory_of_imports) / _MB,
+        peak_memory_mb=peak_memory_mb(),
+        peak_memory_beyond_imports_mb=peak_memory_mb() - memory_of_imports,
         peak_gpu_memory_mb=torch.cuda.max_memory_allocated(loader.device) / _MB if is_gpu else None,
     )
 
@@ -123,22 +136,13 @@ def _time_epochs(loader: Loader, epochs: int) -> float:
     return time.perf_counter() - start
 
 
-def _peak_memory() -> int:
-    """Return the most bytes that this process has held at once."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux that figure starts at the parent process's own.
-    with open("/proc/self/status") as status:
-        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-
-
-def _as_text(report: Report) -> str:
+def _rows_of(report: Report) -> dict[str, str]:
     stages = ", ".join(
         f"{stage} {share:.0%} ({report.stage_ms_per_image[stage]:.2f} ms an image)"
         for stage, share in report.stage_shares.items()
     )
     gpu_memory = report.peak_gpu_memory_mb
-    rows = {
+    return {
         "Data": "synthetic" if report.synthetic else report.data,
         "Device": f"{report.device}, {report.cores} cores, decoding with {report.decoder}",
         "Batches": f"{report.batch_size} at {report.image_size} px, in {report.mode} mode",
@@ -152,4 +156,3 @@ def _as_text(report: Report) -> str:
         f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports"
         + ("" if gpu_memory is None else f"; {gpu_memory:.0f} MB on the GPU"),
     }
-    return "\n".join(f"{title + ':':<13}{text}" for title, text in rows.items())

@@ -1,0 +1,165 @@
+"""The multimodal encoders and collates against their test oracles, and memory against store size.
+
+    python benchmarks/multimodal.py
+
+It uses one core, and CPU time. "copy" is the time to copy a result that is already made, which
+stands for the cost of allocating and filling that much memory.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from common import hardware
+
+from yolo_data import load_config
+from yolo_data import multimodal as mm
+from yolo_data.multimodal import synthetic
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.multimodal import helpers, oracles
+
+_TRIAL_SECONDS = 0.05
+_BATCH = 32
+
+
+def dialog_cases(rng):
+    """Yield a name, our call and the oracle's, at the sizes of VisDial."""
+    utterances = [rng.integers(1000, 30000, rng.integers(3, 12)).tolist() for _ in range(21)]
+    given = utterances, 1, 101, 102, 103, 256, 25, 0.1
+    ours = partial(mm.encode_input_with_mask, *given, rng=rng)
+    yield "encode_input_with_mask", ours, partial(oracles.encode_tokens, *given, rng)
+
+    features, boxes, target = (rng.random((37, width), np.float32) for width in (2048, 5, 1601))
+    given = features, 37, boxes, target, 37, 0.15
+    ours = partial(mm.encode_image_input, *given, rng=rng)
+    yield "encode_image_input", ours, partial(oracles.encode_image, *given, rng)
+
+    pairs = rng.integers(
+        0, 9, (16, 2)
+    )  # A parse of eight tokens, and an edge from each to the hub.
+    attributes = np.eye(48, dtype=np.float32)[rng.integers(0, 47, 16)]
+    given = pairs, attributes, torch.full((1, 256), -1), (40, 48), 0.4, 10
+    ours = partial(mm.question_edge_masking, *given, rng=rng)
+    yield "question_edge_masking", ours, partial(oracles.mask_edges, *given, rng)
+
+    lengths = torch.from_numpy(rng.integers(20, 256, _BATCH))
+    ours = partial(mm.sequence_mask, lengths, 256)
+    yield "sequence_mask", ours, partial(oracles.length_masks, lengths, 256)
+
+    graphs = torch.arange(_BATCH).repeat_interleave(torch.from_numpy(rng.integers(4, 37, _BATCH)))
+    given = torch.rand(len(graphs), 768), graphs
+    yield "to_data_list", partial(mm.to_data_list, *given), partial(oracles.graph_list, *given)
+    ours = partial(mm.to_dense_batch, *given, batch_size=_BATCH, max_nodes=37)
+    yield "to_dense_batch", ours, partial(oracles.dense_graphs, *given, _BATCH, 37)
+
+
+def collate_cases(rng):
+    sizes = (7, 33), (10, 101), (2048, 1601), 0.15
+    for collate, has_text, has_labels in helpers.COLLATES.values():
+        items = [helpers.region_item(rng, has_text, has_labels, *sizes) for _ in range(_BATCH)]
+        fixed = {"max_regions": 100, "max_masked": 40, "batch_size": _BATCH}
+        for limits in ({}, {**fixed, "max_txt_len": 62} if has_text else fixed):
+            plain = partial(oracles.collate_regions, items, has_text, has_labels, **limits)
+            name = collate.__name__ + ", fixed" * bool(limits)
+            yield name, partial(collate, items, **limits), plain
+
+    for name, row in {"tokens": (), "edges": (2,), "features": (2048,)}.items():
+        items = [torch.rand(int(rng.integers(10, 101)), *row) for _ in range(_BATCH)]
+        ours = partial(mm.VarLengthCollate(max_shape=(100,)), items)
+        yield f"VarLengthCollate, {name}", ours, partial(oracles.padded, items, 0, (100,))
+
+    picture = helpers.encoded(rng.integers(0, 256, (32, 32, 3), np.uint8))
+    mapper = helpers.caption_mapper([picture], side=224, max_token_num=77)
+    counts = rng.integers(1, 6, _BATCH)
+    items = [mapper({"captions": ["a dog"] * count, "arr_id": 0, "cur_id": 0}) for count in counts]
+    yield "vlp_collate", partial(mm.vlp_collate, items), partial(oracles.collate_captions, items)
+
+
+def arrays_in(result):
+    if isinstance(result, (torch.Tensor, np.ndarray)):
+        return [np.asarray(result)]
+    parts = result.values() if isinstance(result, dict) else result
+    is_nested = isinstance(result, (dict, list, tuple))
+    return [array for part in parts for array in arrays_in(part)] if is_nested else []
+
+
+def seconds_a_call(function):
+    calls, start = 0, time.process_time()
+    while (spent := time.process_time() - start) < _TRIAL_SECONDS:
+        for _ in range(calls + 1):
+            function()
+        calls += calls + 1
+    return spent / calls
+
+
+def compare(name, ours, plain, trials):
+    arrays = arrays_in(ours())
+    contenders = ours, plain, lambda: [array.copy() for array in arrays]
+    rounds = [[seconds_a_call(function) for function in contenders] for _ in range(trials + 1)][1:]
+    our_us, plain_us, copy_us = (1e6 * statistics.median(times) for times in zip(*rounds))
+    ratios = sorted(times[1] / times[0] for times in rounds)
+    speedup = statistics.median(ratios)
+    verdict = "2x" if speedup >= 2 else "bound by copies" if our_us < 1.5 * copy_us else "neither"
+    print(
+        f"{name:<30}{our_us:>9.0f}{plain_us:>9.0f}{copy_us:>9.0f}{speedup:>7.1f} "
+        f"({ratios[0]:.1f} to {ratios[-1]:.1f})  {verdict}"
+    )
+
+
+def private_mb():
+    """A store's mapped pages count as resident too, but they are the system's to take back."""
+    memory = psutil.Process().memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
+def peak_of_an_epoch(features):
+    torch.set_num_threads(1)
+    cfg = load_config("multimodal-mrc-image.yaml")
+    before = private_mb()
+    loader = mm.BatchLoader(*mm.open_pipeline(cfg, features), batch_size=8)
+    return max(private_mb() for _ in loader) - before
+
+
+def memory_by_store_size(image_counts):
+    print(f"\n{'mrc-image':<12}{'store, MB':>12}{'private memory over an epoch, MB':>36}")
+    for count in image_counts:
+        with tempfile.TemporaryDirectory() as scratch:
+            synthetic.write_regions(Path(scratch), synthetic.Size(images=count))
+            features = Path(scratch, "features")
+            size = sum(file.stat().st_blocks for file in features.rglob("*.mdb")) * 512 / 1e6
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                peak = fresh.submit(peak_of_an_epoch, features).result()
+        print(f"{f'{count} images':<12}{size:>12.0f}{peak:>36.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=7)
+    parser.add_argument("--images", type=int, nargs="*", default=[256, 2048], help="store sizes")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
+    print(hardware("cpu", "numpy"))
+    print(f"{'microseconds a call':<30}{'ours':>9}{'loop':>9}{'copy':>9}{'loop / ours':>15}")
+    rng = np.random.default_rng(0)
+    for cases in (dialog_cases, collate_cases):
+        for case in cases(rng):
+            compare(*case, arguments.trials)
+    memory_by_store_size(arguments.images)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""`yolo-data bench` for the multimodal pipelines."""
+
+from __future__ import annotations
+
+import argparse
+import pickle
+import time
+from dataclasses import dataclass
+
+from yacs.config import CfgNode
+
+from yolo_data.cli.bench_memory import peak_memory_mb
+from yolo_data.cores import usable_cores
+from yolo_data.errors import DataError
+from yolo_data.multimodal import BatchLoader, open_pipeline
+
+
+@dataclass(frozen=True)
+class Report:
+    """Its fields are the keys of `--json`, so none may be renamed or removed."""
+
+    version: int
+    pipeline: str
+    data: str | None
+    synthetic: bool
+    mode: str
+    cores: int
+    workers: int
+    batch_size: int
+    images: int
+    seconds: float
+    images_per_second: float
+    startup_seconds: float
+    first_batch_seconds: float
+    peak_memory_mb: float
+    peak_memory_beyond_imports_mb: float
+
+
+def measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
+    if arguments.device not in ("auto", "cpu"):
+        raise DataError("The multimodal pipelines make their batches on the CPU. Omit --device.")
+    try:
+        return _measure(arguments, cfg, epochs)
+    except pickle.UnpicklingError as error:
+        raise DataError(str(error)) from None
+
+
+def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
+    memory_of_imports, workers = peak_memory_mb(), arguments.num_workers or 0
+    size = cfg.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
+    if arguments.data is None:
+        open_pipeline(cfg)  # Generating the data is no part of the start-up.
+
+    start = time.perf_counter()
+    dataset, collate = open_pipeline(cfg, arguments.data, seed=arguments.seed)
+    with BatchLoader(
+        dataset,
+        collate,
+        batch_size=size,
+        shuffle=cfg.model.mode == "train",
+        seed=arguments.seed,
+        num_workers=workers,
+        rank=0,
+        world_size=1,
+    ) as loader:
+        startup_seconds = time.perf_counter() - start
+        warm_up = iter(loader)
+        next(warm_up)
+        first_batch_seconds = time.perf_counter() - start
+        for _ in warm_up:
+            pass
+        start = time.perf_counter()
+        images = sum(int(batch["sample_valid"].sum()) for _ in range(epochs) for batch in loader)
+        seconds = time.perf_counter() - start
+    return Report(
+        version=1,
+        pipeline=cfg.multimodal.pipeline,
+        data=arguments.data,
+        synthetic=arguments.data is None,
+        mode=cfg.model.mode,
+        cores=usable_cores(),
+        workers=workers,
+        batch_size=size,
+        images=images,
+        seconds=seconds,
+        images_per_second=images / seconds,
+        startup_seconds=startup_seconds,
+        first_batch_seconds=first_batch_seconds,
+        peak_memory_mb=peak_memory_mb(),
+        peak_memory_beyond_imports_mb=peak_memory_mb() - memory_of_imports,
+    )
+
+
+def rows_of(report: Report) -> dict[str, str]:
+    return {
+        "Pipeline": report.pipeline,
+        "Data": report.data or "synthetic",
+        "Device": f"cpu, {report.cores} cores, {report.workers} worker processes",
+        "Batches": f"{report.batch_size}, in {report.mode} mode",
+        "Speed": f"{report.images_per_second:.1f} images/s "
+        f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
+        "First batch": f"{report.first_batch_seconds:.2f} s, "
+        f"of which start-up {report.startup_seconds:.2f} s",
+        "Peak memory": f"{report.peak_memory_mb:.0f} MB in this process, mapped files included, "
+        f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports",
+    }

@@ -1,0 +1,94 @@
+"""Decoding, converting and resizing, with the filters that Detectron2's models were trained on."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping
+
+import numpy as np
+import torch
+from PIL import Image
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.multimodal.tensors import tensor_from
+
+Transform = Callable[[np.ndarray], np.ndarray]  # From (H, W, C) to (H, W, C).
+_YUV = "YUV-BT.601"
+_YUV_FROM_RGB = np.array(
+    [[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]]
+)
+_ORIENTATION_TAG = 274
+_UPRIGHTING = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def get_image(inp: bytes) -> Image.Image:
+    """Open an encoded image."""
+    return Image.open(io.BytesIO(inp))
+
+
+def checked_format(image_format: str | None) -> str | None:
+    if image_format not in (None, "BGR", _YUV, *Image.MODES):
+        raise DataError(
+            f"image_format must be a Pillow mode, 'BGR', {_YUV!r} or None, not {image_format!r}."
+        )
+    return image_format
+
+
+def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
+    """Return (H, W, C) pixels."""
+    image.load()
+    try:
+        turn = _UPRIGHTING.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    except Exception:  # Pillow has no one error for damaged EXIF, and the pixels are still good.
+        turn = None
+    if turn is not None:
+        image = image.transpose(turn)
+    mode = "RGB" if image_format in ("BGR", _YUV) else image_format or image.mode
+    image = image if mode == image.mode else image.convert(mode)
+    # torch cannot resize bool or uint16.
+    wider = "L" if mode == "1" else "I" if mode.startswith("I;") else None
+    pixels = np.atleast_3d(np.array(image.convert(wider) if wider else image))
+    if image_format == _YUV:
+        return pixels / 255 @ _YUV_FROM_RGB.T
+    return pixels[:, :, ::-1] if image_format == "BGR" else pixels
+
+
+def build_transform_gen(cfg: Mapping[str, Any], is_train: bool) -> list[Transform]:
+    """Return one transform, which stretches to a square of side `INPUT.IMAGE_SIZE`."""
+    return [_Resize(whole_number("INPUT.IMAGE_SIZE", setting(cfg, "INPUT.IMAGE_SIZE"), 1))]
+
+
+def setting(cfg: Mapping[str, Any], key: str) -> Any:
+    value = cfg
+    for name in key.split("."):
+        if not isinstance(value, Mapping) or name not in value:
+            raise DataError(f"The config has no key {key}.")
+        value = value[name]
+    return value
+
+
+@dataclass(frozen=True)
+class _Resize:
+    side: int
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        size, shape = (self.side, self.side), (self.side, self.side, *pixels.shape[2:])
+        if pixels.dtype == np.uint8:
+            image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+            return np.array(image.resize(size, Image.Resampling.BILINEAR)).reshape(shape)
+        planes = tensor_from(np.atleast_3d(pixels)).permute(2, 0, 1)[None]
+        planes = planes if planes.is_floating_point() else planes.double()
+        resized = torch.nn.functional.interpolate(
+            planes, size, mode="bilinear", align_corners=False
+        )
+        return resized[0].permute(1, 2, 0).numpy().astype(pixels.dtype).reshape(shape)

@@ -1,0 +1,125 @@
+"""From a row of a table to an image tensor and tokens."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.multimodal import checks
+from yolo_data.multimodal.captions import images
+from yolo_data.multimodal.captions.tables import Tables, check_captions
+from yolo_data.multimodal.tensors import stack_padded, tensor_from
+from yolo_data.multimodal.tokenizers import load_tokenizer
+
+
+class VLPreDatasetMapper:
+    """Adds `width`, `height`, `image` and `tokens` to a copy of a dict from `read_caption_dicts`.
+
+    Args:
+        is_train, device: Stored, and unused. Outputs stay on the CPU.
+        dataset_name: For messages.
+        tfm_gens: Functions from (H, W, C) arrays to such arrays, applied in order.
+        image_format: A Pillow mode, `"BGR"`, `"YUV-BT.601"`, or None for the file's own.
+        tokenizer: From Hugging Face. Each caption is cut or padded to `max_token_num`.
+        arrows: A list of Arrow tables or of their files.
+        max_captions: Fixes the number of rows of tokens, and adds `caption_valid`.
+        overflow: `"truncate"` keeps the first captions, and counts the rest in `num_dropped`.
+    """
+
+    get_image = staticmethod(images.get_image)
+
+    def __init__(
+        self,
+        is_train: bool = True,
+        dataset_name: str | None = None,
+        *,
+        tfm_gens: Sequence[images.Transform],
+        image_format: str | None,
+        tokenizer: Any = None,
+        max_token_num: int | None = None,
+        device: Any = None,
+        arrows: Sequence[Any] | None = None,
+        max_captions: int | None = None,
+        overflow: str = "error",
+    ) -> None:
+        if not callable(tokenizer):
+            raise DataError(f"tokenizer must be a Hugging Face tokenizer, not {tokenizer!r}.")
+        self.is_train, self.dataset_name, self.device = is_train, dataset_name, device
+        self.tfm_gens, self.image_format = list(tfm_gens), images.checked_format(image_format)
+        self.tokenizer = tokenizer
+        self.max_token_num = whole_number("max_token_num", max_token_num, 1)
+        self._max_captions = checks.optional_limit("max_captions", max_captions)
+        self._truncates = checks.truncates(overflow)
+        self._tables = Tables(arrows, dataset_name)
+
+    @classmethod
+    def from_config(
+        cls, cfg: Mapping[str, Any], is_train: bool = True, dataset_name: str | None = None
+    ) -> dict[str, Any]:
+        """Return the first seven arguments, from X-Decoder's nested dicts."""
+        name = images.setting(cfg, "MODEL.TEXT.TOKENIZER")
+        return {
+            "is_train": is_train,
+            "dataset_name": dataset_name,
+            "tfm_gens": images.build_transform_gen(cfg, is_train),
+            "image_format": images.setting(cfg, "INPUT.FORMAT"),
+            "tokenizer": load_tokenizer(name, cfg["MODEL"]["TEXT"].get("PRETRAINED_TOKENIZER")),
+            "max_token_num": images.setting(cfg, "MODEL.TEXT.CONTEXT_LENGTH"),
+            "device": cfg.get("device"),
+        }
+
+    def __call__(self, dataset_dict: Mapping[str, Any]) -> dict[str, Any]:
+        item = copy.deepcopy(dict(dataset_dict))
+        encoded = self._tables.image(item["arr_id"], item["cur_id"])
+        place = f"The image in row {item['cur_id']} of {self._tables.name(item['arr_id'])}"
+        check_captions(item.get("captions"), place)
+        try:
+            pixels = images.upright_pixels(self.get_image(encoded), self.image_format)
+        except Exception as error:  # Each of Pillow's formats fails in its own way.
+            raise DataError(f"{place} cannot be decoded: {error}.") from error
+        for key, size in (("width", pixels.shape[1]), ("height", pixels.shape[0])):
+            if item.setdefault(key, size) != size:
+                raise DataError(f"{place} has the {key} {size}, and its dict says {item[key]!r}.")
+        for transform in self.tfm_gens:
+            pixels = transform(pixels)
+        item["image"] = tensor_from(np.atleast_3d(pixels).transpose(2, 0, 1))
+        item.update(self._text(item["captions"], place))
+        return item
+
+    def _text(self, captions: Sequence[str], place: str) -> dict[str, Any]:
+        rows = self._max_captions or len(captions)
+        if len(captions) > rows and not self._truncates:
+            raise checks.overflow_error(place, len(captions), "captions", "max_captions", rows)
+        kept, width = captions[:rows], self.max_token_num
+        encoded = self.tokenizer(
+            list(kept), padding="max_length", truncation=True, max_length=width, return_tensors="pt"
+        )
+        tokens = {
+            key: stack_padded([encoded[key].long()], (1, rows, width))[0]
+            for key in ("input_ids", "attention_mask")
+        }
+        text = {"captions": kept, "tokens": tokens}
+        if self._max_captions:
+            text["caption_valid"] = torch.arange(rows) < len(kept)
+        if self._max_captions and self._truncates:
+            text["num_dropped"] = torch.tensor(len(captions) - len(kept))
+        return text
+
+
+class CaptionDataset(Dataset[Any]):
+    """Applies a mapper to each of `dicts`, which come from `read_caption_dicts`."""
+
+    def __init__(self, dicts: Sequence[Mapping[str, Any]], mapper: VLPreDatasetMapper) -> None:
+        self.dicts, self.mapper = dicts, mapper
+
+    def __len__(self) -> int:
+        return len(self.dicts)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self.mapper(self.dicts[index])

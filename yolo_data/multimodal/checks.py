@@ -1,0 +1,59 @@
+"""The arguments that every pipeline takes: probabilities, limits, and what to do past a limit."""
+
+from __future__ import annotations
+
+from typing import Any, Sized
+
+import numpy as np
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+
+
+class MissingKeyError(DataError, KeyError):
+    """A KeyError that the command line shows as it does any DataError."""
+
+    __str__ = Exception.__str__  # KeyError's own puts the message in quotes.
+
+
+def probability(name: str, value: Any) -> float:
+    try:
+        if 0 <= value <= 1:
+            return float(value)
+    except TypeError:
+        pass
+    raise DataError(f"{name} must be a probability from 0 to 1, not {value!r}.")
+
+
+def optional_limit(name: str, value: Any) -> int | None:
+    return None if value is None else whole_number(name, value, 1)
+
+
+def truncates(overflow: str) -> bool:
+    if overflow not in ("error", "truncate"):
+        raise DataError(f"overflow must be 'error' or 'truncate', not {overflow!r}.")
+    return overflow == "truncate"
+
+
+def overflow_error(sample: str, size: int, unit: str, name: str, limit: int) -> DataError:
+    return DataError(
+        f"{sample} has {size} {unit}, and {name} is {limit}. "
+        f"Raise {name}, or set overflow to 'truncate'."
+    )
+
+
+def check_fit(sizes: np.ndarray, unit: str, name: str, limit: int) -> None:
+    """Raise for the first sample of a batch whose size is past the limit."""
+    if sizes.max() > limit:
+        sample = int(np.argmax(sizes > limit))
+        raise overflow_error(f"Batch sample {sample}", sizes[sample], unit, name, limit)
+
+
+def slots_for(batch: Sized, batch_size: int | None) -> int:
+    """Return the number of samples that a batch will have, fillers included."""
+    if not len(batch):
+        raise DataError("The batch is empty.")
+    slots = optional_limit("batch_size", batch_size) or len(batch)
+    if len(batch) > slots:
+        raise DataError(f"The batch has {len(batch)} samples, and batch_size is {slots}.")
+    return slots

@@ -1,0 +1,173 @@
+"""Collates for arrays of any size, alone or in nested dicts."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.multimodal import checks
+from yolo_data.multimodal.tensors import checked_fill, stack_padded, tensor_from
+from yolo_data.padding import length_mask
+
+
+class VarLengthCollate:
+    """Pads each dimension to its largest size in the batch, or to a limit.
+
+    Args:
+        ignore_symbol: The value of padding.
+        max_shape: Limits for an item's leading dimensions: a tuple, or a dict of them that mirrors
+            the items. A limited key `k` gains `k_valid`, and a bare array gives `(padded, valid)`.
+        batch_size: Appends fillers, and adds `sample_valid`. A call's own comes before it.
+        overflow: `"truncate"` keeps the leading entries, and counts the rest in `k_dropped`.
+    """
+
+    def __init__(
+        self,
+        ignore_symbol: float = 0,
+        *,
+        max_shape: Sequence[int] | Mapping[Any, Any] | None = None,
+        batch_size: int | None = None,
+        overflow: str = "error",
+    ) -> None:
+        self.ignore_symbol = ignore_symbol
+        self._max_shape = None if max_shape is None else _checked_limits(max_shape)
+        self._batch_size = self._checked_size(batch_size)
+        self._truncates = checks.truncates(overflow)
+
+    def __call__(self, batch: Sequence[Any], *, batch_size: int | None = None) -> Any:
+        batch_size = self._checked_size(batch_size) or self._batch_size
+        slots = checks.slots_for(batch, batch_size)
+        limits = () if self._max_shape is None else self._max_shape
+        if not isinstance(batch[0], Mapping):
+            padded, sizes = self._pad(batch, limits, slots, "item")
+            return padded if self._max_shape is None else (padded, _valid(sizes, limits, slots))
+        collated = self._collate_dicts(batch, limits, slots, "item")
+        if batch_size:
+            _add(collated, "sample_valid", torch.arange(slots) < len(batch), batch[0])
+        return collated
+
+    def _checked_size(self, batch_size: int | None) -> int | None:
+        if batch_size is not None and self._max_shape is None:
+            raise DataError("batch_size needs max_shape. Pass {} if no size varies.")
+        return checks.optional_limit("batch_size", batch_size)
+
+    def _collate_dicts(self, items: Sequence[Any], limits: Any, slots: int, name: str) -> Any:
+        first = items[0]
+        for number, item in enumerate(items):
+            if not isinstance(item, Mapping) or item.keys() != first.keys():
+                found = f"the keys {list(item)}" if isinstance(item, Mapping) else "no dict"
+                raise DataError(f"{name}: sample {number} has {found}, and sample 0 {list(first)}.")
+        if isinstance(limits, dict) and (unknown := [key for key in limits if key not in first]):
+            raise DataError(f"max_shape names {unknown}, and {name} has the keys {list(first)}.")
+        collated: dict[Any, Any] = {}
+        for key in first:
+            values, inner = [item[key] for item in items], f"{name}[{key!r}]"
+            own = limits.get(key, ()) if isinstance(limits, dict) else limits
+            if isinstance(values[0], Mapping):
+                collated[key] = self._collate_dicts(values, own, slots, inner)
+                continue
+            collated[key], sizes = self._pad(values, own, slots, inner)
+            if own:
+                _add(collated, f"{key}_valid", _valid(sizes, own, slots), first)
+            if own and self._truncates:
+                dropped = np.zeros((slots, len(own)), np.int64)
+                dropped[: len(sizes)] = np.maximum(sizes[:, : len(own)] - own, 0)
+                _add(collated, f"{key}_dropped", torch.from_numpy(dropped), first)
+        return collated
+
+    def _pad(
+        self, values: Sequence[Any], limits: Any, slots: int, name: str
+    ) -> tuple[torch.Tensor, np.ndarray]:
+        """Return the padded values, and their (samples, dimensions) sizes before."""
+        tensors, sizes = _tensors_and_sizes(values, name)
+        if isinstance(limits, dict) or len(limits) > sizes.shape[1]:
+            raise DataError(f"max_shape is {limits} for {name} of shape {tuple(tensors[0].shape)}.")
+        smallest, largest = sizes.min(axis=0).tolist(), sizes.max(axis=0).tolist()
+        for axis, limit in enumerate(() if self._truncates else limits):
+            checks.check_fit(
+                sizes[:, axis], f"along dimension {axis} of {name}", "max_shape", limit
+            )
+        if self._max_shape is not None and smallest[len(limits) :] != largest[len(limits) :]:
+            raise DataError(
+                f"The shape of {name} varies from {tuple(smallest)} to {tuple(largest)}. "
+                "Give max_shape a limit for each dimension that varies."
+            )
+        shape, fill = (*limits, *largest[len(limits) :]), 0.0
+        if slots > len(values) or any(size < room for size, room in zip(smallest, shape)):
+            fill = checked_fill(f"ignore_symbol for {name}", self.ignore_symbol, tensors[0].dtype)
+        return stack_padded(tensors, (slots, *shape), fill), sizes
+
+
+class MetaCollate:
+    """Keeps each dict's `meta_name` value out of `collate`, and lists them last."""
+
+    def __init__(self, meta_name: str = "meta", collate: Callable[..., Any] | None = None) -> None:
+        self.meta_name = meta_name
+        self.collate = VarLengthCollate() if collate is None else collate
+
+    def __call__(self, batch: Sequence[Any], **options: Any) -> Any:
+        """`options`, such as `batch_size`, go to `collate`."""
+        checks.slots_for(batch, None)
+        if not isinstance(batch[0], Mapping):
+            return self.collate(batch, **options)
+        for number, item in enumerate(batch):
+            if not isinstance(item, Mapping) or self.meta_name not in item:
+                raise checks.MissingKeyError(f"Sample {number} has no key {self.meta_name!r}.")
+        rest = [{key: item[key] for key in item if key != self.meta_name} for item in batch]
+        meta = [item[self.meta_name] for item in batch]
+        return {**self.collate(rest, **options), self.meta_name: meta}
+
+
+def _checked_limits(limits: Any) -> Any:
+    if isinstance(limits, Mapping):
+        return {key: _checked_limits(inner) for key, inner in limits.items()}
+    if not isinstance(limits, (tuple, list)):
+        raise DataError(f"max_shape takes tuples, such as (32,), or dicts of them, not {limits!r}.")
+    return tuple(whole_number("A limit in max_shape", limit, 0) for limit in limits)
+
+
+def _tensors_and_sizes(values: Sequence[Any], name: str) -> tuple[list[torch.Tensor], np.ndarray]:
+    tensors = [
+        value if isinstance(value, torch.Tensor) else _tensor(value, name) for value in values
+    ]
+    dtype, rank = tensors[0].dtype, tensors[0].ndim
+    sizes: list[int] = []
+    for number, tensor in enumerate(tensors):
+        shape = tensor.shape
+        if tensor.dtype != dtype or len(shape) != rank:
+            raise DataError(
+                f"{name} is {tensor.dtype} of rank {len(shape)} in sample {number}, and "
+                f"{dtype} of rank {rank} in sample 0. Give all samples one dtype and rank."
+            )
+        sizes += shape
+    return tensors, np.array(sizes, np.int64).reshape(len(tensors), rank)
+
+
+def _tensor(value: Any, name: str) -> torch.Tensor:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return tensor_from(value)
+    found = f"ndarray of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
+    raise TypeError(
+        f"{name} has the type {found}. Make it a tensor or an array of numbers, "
+        "or set it aside with MetaCollate."
+    )
+
+
+def _valid(sizes: np.ndarray, limits: tuple[int, ...], slots: int) -> torch.Tensor:
+    valid = np.zeros((slots, *limits), bool)
+    real = valid[: len(sizes)]
+    real[...] = True
+    for axis, limit in enumerate(limits):
+        others = [other + 1 for other in range(len(limits)) if other != axis]
+        real &= np.expand_dims(length_mask(sizes[:, axis], limit), others)
+    return torch.from_numpy(valid)
+
+
+def _add(collated: dict[Any, Any], key: str, value: torch.Tensor, item: Mapping[Any, Any]) -> None:
+    if key in item or key in collated:
+        raise DataError(f"The collate adds the key {key!r}, which is taken. Rename yours.")
+    collated[key] = value

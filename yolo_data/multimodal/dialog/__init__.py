@@ -1,0 +1,1 @@
+"""Visual dialog: VisDial files, and the encoders of tokens, regions and question edges."""

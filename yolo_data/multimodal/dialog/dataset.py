@@ -1,0 +1,171 @@
+"""VisDial's rounds with their images, encoded for a model."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any
+
+import numpy as np
+import torch
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.multimodal.checks import probability
+from yolo_data.multimodal.dialog.edges import question_edge_masking
+from yolo_data.multimodal.dialog.image import encode_image_input
+from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_relevance
+from yolo_data.multimodal.dialog.stored_graphs import VisDialGraphs
+from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequence_length
+from yolo_data.multimodal.seeding import SeededDataset
+from yolo_data.padding import pad_arrays
+from yolo_data.textfiles import StrPath
+
+_IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")
+
+
+class VisDialDataset(SeededDataset):
+    """A dict of tensors for each round. Only the edges of `graphs` vary in shape.
+
+    Args:
+        path, tokenize, max_rounds: As for `read_visdial`.
+        features: A `VisDialFeatures`, or any mapping like it.
+        mode: `"train"` takes the rounds with an answer, and masks. `"test"` takes those with
+            options, encodes every option, and masks nothing.
+        special_ids: CLS, SEP and MASK. The default is BERT's.
+        negative_prob: How often training swaps the answer for another option that fits.
+        dense: A file of dense annotations, for test mode.
+        graphs: Adds the round's edges, and in train mode masks the question's.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        tokenize: Tokenize,
+        features: Any,
+        *,
+        mode: str = "train",
+        special_ids: tuple[int, int, int] = (101, 102, 103),
+        max_rounds: int = 11,
+        max_seq_len: int = 256,
+        max_sep_len: int = 25,
+        max_regions: int = 37,
+        mask_prob: float = 0.1,
+        region_mask_prob: float = 0.15,
+        negative_prob: float = 0.5,
+        dense: StrPath | None = None,
+        graphs: VisDialGraphs | None = None,
+        rng: np.random.Generator | None = None,
+        overflow: str = "error",
+    ) -> None:
+        super().__init__(rng)
+        if mode not in ("train", "test"):
+            raise DataError(f"mode must be 'train' or 'test', not {mode!r}.")
+        if dense is not None and mode == "train":
+            raise DataError("Dense annotations score every option, so they need mode='test'.")
+        self._trains, self._path = mode == "train", path
+        mask_prob = probability("mask_prob", mask_prob) * self._trains
+        self._encoder = TokenEncoder(special_ids, max_seq_len, max_sep_len, mask_prob, overflow)
+        self._region_mask_prob = probability("region_mask_prob", region_mask_prob) * self._trains
+        self._negative_prob = probability("negative_prob", negative_prob)
+        self._max_regions = whole_number("max_regions", max_regions, 1)
+        self._features, self._graphs = features, graphs
+        self._relevance = None if dense is None else read_relevance(dense)
+        self._rounds = rounds = Rounds(path, tokenize, max_rounds)
+        is_usable = rounds.has_answer if self._trains else rounds.option_count
+        self._usable = array("q", filter(is_usable, range(len(rounds))))
+        if not self._usable:
+            needed = "an answer" if self._trains else "answer_options"
+            raise DataError(f"No round in {path} has {needed}, which mode {mode!r} needs.")
+        self._max_options = max(map(rounds.option_count, self._usable))
+
+    def __len__(self) -> int:
+        return len(self._usable)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        number = self._usable[index]
+        record, rng = self._rounds[number], self._rng_for(number)
+        name = f"Round {record.round_id} of image {record.image_id} in {self._path}"
+        item = (self._one_answer if self._trains else self._all_options)(record, rng, name)
+        item.update(self._image(record, rng), image_id=record.image_id, round_id=record.round_id)
+        if self._graphs is not None:
+            dialog, _ = self._rounds.place(number)
+            item.update(self._graphs.edges(dialog, record.round_id, record.image_id))
+            item.update(self._question_edges(item, len(record.utterances[-1]), rng, name))
+        return {key: torch.as_tensor(value) for key, value in item.items()}
+
+    def _encoded(
+        self, record: Round, answer: list[int], rng: np.random.Generator, name: str
+    ) -> dict[str, Any]:
+        utterances = [*record.utterances, answer]
+        encoded = self._encoder.encode(utterances, record.start_segment, rng, name)
+        return {
+            **{key: rows[0] for key, rows in zip(encoded._fields, encoded)},
+            "question_limits": np.array(question_span(encoded, utterances)),
+            "tokens_dropped": np.array(sequence_length(utterances) - encoded.input_mask.sum()),
+        }
+
+    def _one_answer(self, record: Round, rng: np.random.Generator, name: str) -> dict[str, Any]:
+        answer, others = record.answer or [], []
+        if rng.random() < self._negative_prob:
+            kept = record.utterances[-1:] if self._encoder.truncates else record.utterances
+            room = self._encoder.max_seq_len - sequence_length([*kept, []])
+            options = record.answer_options or []
+            others = [option for option in options if len(option) <= room and option != answer]
+        answer = others[rng.integers(len(others))] if others else answer
+        return {
+            **self._encoded(record, answer, rng, name),
+            "next_sentence_label": int(bool(others)),
+        }
+
+    def _all_options(self, record: Round, rng: np.random.Generator, name: str) -> dict[str, Any]:
+        options = [self._encoded(record, each, rng, name) for each in record.answer_options or []]
+        item: dict[str, Any] = {
+            key: pad_arrays(
+                [option[key] for option in options],
+                (self._max_options, *first.shape),
+                fill=-1 if key == "masked_tokens" else 0,
+            )
+            for key, first in options[0].items()
+        }
+        item["option_valid"] = np.arange(self._max_options) < len(options)
+        item["gt_index"] = -1 if record.gt_index is None else record.gt_index
+        if self._relevance is not None:
+            scores = self._relevance.get((record.image_id, record.round_id))
+            if scores is not None and len(scores) != len(options):
+                raise DataError(f"{name} has {len(options)} options and {len(scores)} relevances.")
+            row = np.array(scores or [], np.float32)
+            item["gt_relevance"] = pad_arrays([row], (1, self._max_options))[0]
+            item["has_relevance"] = scores is not None
+        return item
+
+    def _image(self, record: Round, rng: np.random.Generator) -> dict[str, Any]:
+        features, count, boxes, classes = self._features[record.image_id]
+        settings = self._max_regions, self._region_mask_prob
+        try:
+            encoded = encode_image_input(features, count, boxes, classes, *settings, rng=rng)
+        except DataError as error:
+            raise DataError(f"Image {record.image_id}: {error}") from None
+        item: dict[str, Any] = dict(zip(_IMAGE_KEYS, encoded))
+        if not self._trains:
+            item["image_label"][1:] = -1  # The encoder always labels one region.
+        return {**item, "regions_dropped": max(int(count) - self._max_regions, 0)}
+
+    def _question_edges(
+        self, item: dict[str, Any], hub: int, rng: np.random.Generator, name: str
+    ) -> dict[str, Any]:
+        pairs = item["question_edges"]
+        if pairs.max(initial=0) > hub:
+            raise DataError(
+                f"{name} has {hub} tokens in its question, and its graph has node {pairs.max()}. "
+                "VD-GR's graphs need a tokenize that gives one id for each piece between spaces."
+            )
+        if not self._trains:
+            return {}
+        given = item["question_edge_attributes"], item["masked_tokens"], item["question_limits"]
+        attributes, labels, *ends = question_edge_masking(pairs, *given, rng=rng)
+        return {
+            "question_edge_attributes": attributes,
+            "masked_edge_labels": labels,
+            "masked_edge_nodes": list(zip(*ends[:2])),
+            "masked_edge_positions": list(zip(*ends[2:])),
+        }

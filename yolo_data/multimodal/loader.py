@@ -1,0 +1,136 @@
+"""Epochs of equal batches from any dataset and collate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, Generator, Iterable, Mapping, Tuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from yolo_data.arguments import chosen_shard, whole_number
+from yolo_data.epochs import EpochLoader
+from yolo_data.errors import DataError
+from yolo_data.plan import EpochShare
+from yolo_data.plan.draws import Draws, Stream
+
+_Task = Tuple[int, np.ndarray]  # An epoch, and the indices of one batch.
+
+
+class BatchLoader(EpochLoader[Any]):
+    """Gives each sample once an epoch, in the same number of full batches on every rank.
+
+    Args:
+        dataset: Map-style. Its `set_epoch`, if it has one, is called in the process that reads it.
+        collate: Called as `collate(items, batch_size=batch_size)`, to fill the last batch.
+        shuffle: By `seed` and the epoch. Give all ranks the same seed.
+        num_workers: Spawned processes, which last until `close`. With 0, the caller does the work.
+        rank, world_size: As for `Loader`, where `shuffle` stands for train mode.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        collate: Callable[..., Any],
+        *,
+        batch_size: int,
+        shuffle: bool = True,
+        seed: int = 0,
+        num_workers: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        super().__init__(is_training=shuffle)
+        if not len(dataset):
+            raise DataError("The dataset is empty.")
+        batch_size = whole_number("batch_size", batch_size, 1)
+        self._share = EpochShare(len(dataset), batch_size, *chosen_shard(rank, world_size, shuffle))
+        self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
+        self._worker_count = whole_number("num_workers", num_workers, 0)
+        self._maker = _BatchMaker(dataset, collate, batch_size)
+        self._idle: DataLoader[Any] | None = None
+
+    def __len__(self) -> int:
+        return self._share.steps
+
+    def close(self) -> None:
+        """Stop the workers. Another pass would start new ones."""
+        self._idle = None
+
+    def _batches(self, epoch: int, step: int) -> Generator[Any, None, None]:
+        tasks = [(epoch, indices) for indices in self._indices(epoch)[step:]]
+        if not self._worker_count:
+            yield from map(self._maker.__getitem__, tasks)
+            return
+        workers, self._idle = self._idle or self._new_workers(), None  # One pass at a time.
+        sampler: Any = workers.sampler
+        sampler[:] = tasks
+        batches: Iterable[Any] = workers
+        try:
+            yield from batches
+        finally:
+            self._idle = workers
+
+    def _indices(self, epoch: int) -> list[np.ndarray]:
+        """Deal each step's samples to the ranks in turn, which spreads the fillers over them."""
+        share = self._share
+        order = np.arange(share.image_count)
+        if self._shuffles:
+            order = Draws(self._seed, epoch, 0).permutation(Stream.ORDER, share.image_count)
+        own, size = order[share.rank :: share.world_size], share.batch_size
+        return [own[step * size : (step + 1) * size] for step in range(share.steps)]
+
+    def _new_workers(self) -> DataLoader[Any]:
+        return DataLoader(
+            self._maker,
+            batch_size=None,
+            sampler=[],
+            collate_fn=_unchanged,
+            num_workers=self._worker_count,
+            multiprocessing_context="spawn",
+            persistent_workers=True,
+            generator=torch.Generator(),  # Else torch draws from its global one.
+        )
+
+    def _run(self) -> dict[str, Any]:
+        share = self._share
+        return {
+            "samples": share.image_count,
+            "batch_size": share.batch_size,
+            "world_size": share.world_size,
+            "seed": self._seed,
+            "mode": "train" if self._shuffles else "test",
+        }
+
+
+@dataclass(frozen=True)
+class _BatchMaker(torch.utils.data.Dataset[Any]):
+    dataset: Any
+    collate: Callable[..., Any]
+    batch_size: int
+
+    def __getitem__(self, task: _Task) -> Any:
+        epoch, indices = task
+        if hasattr(self.dataset, "set_epoch"):
+            self.dataset.set_epoch(epoch)
+        if len(indices):
+            items = [self.dataset[index] for index in indices.tolist()]
+            return self.collate(items, batch_size=self.batch_size)
+        # The other ranks have the last samples. A collate needs one to learn the shapes from.
+        items = [self.dataset[0]]
+        batch = self.collate(items, batch_size=self.batch_size + 1)
+        return _without(batch, self.collate(items, batch_size=1))
+
+
+def _without(batch: Any, head: Any) -> Any:
+    """Cut from each part of `batch` the leading rows that `head` has."""
+    if isinstance(batch, Mapping):
+        return {key: _without(value, head[key]) for key, value in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(map(_without, batch, head))
+    return batch[len(head) :]
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

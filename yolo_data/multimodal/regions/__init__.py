@@ -1,0 +1,1 @@
+"""Masked region modelling: datasets and collates."""

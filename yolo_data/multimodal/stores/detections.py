@@ -1,0 +1,170 @@
+"""UNITER's region features, in an LMDB database or a folder of `.npz` files."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Collection, Sequence
+
+import numpy as np
+import torch
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.multimodal.checks import MissingKeyError, probability
+from yolo_data.multimodal.stores import formats
+from yolo_data.multimodal.stores.database import Database
+from yolo_data.multimodal.tensors import tensor_from
+from yolo_data.progress import map_with_progress
+from yolo_data.textfiles import StrPath, parse_json
+
+_FIXED_COUNT = -1  # The `conf_th` that gives every image `num_bb` regions.
+_MATRICES = ("features", "norm_bb", "soft_labels")
+
+
+class _Detections(ABC):
+    name2nbb: dict[str, int]  # Each image's number of regions. It may store fewer.
+
+    def __init__(self, conf_th: float, max_bb: int, min_bb: int, num_bb: int) -> None:
+        self._conf_th = conf_th if conf_th == _FIXED_COUNT else probability("conf_th", conf_th)
+        self._max_bb = whole_number("max_bb", max_bb, 1)
+        self._min_bb = whole_number("min_bb", min_bb, 0)
+        self._num_bb = whole_number("num_bb", num_bb, 1)
+        self._widths: dict[str, tuple[int, str]] = {"norm_bb": (6, "the format")}
+
+    @abstractmethod
+    def _stored(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
+        """Decode an image's `wanted` arrays, or all of them."""
+
+    @abstractmethod
+    def _place(self, name: str) -> str:
+        """Say where an image's arrays are, for a message."""
+
+    def __getitem__(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return (n, D) features and (n, 6) x1, y1, x2, y2, width, height, as float32."""
+        arrays = self._regions(name, ("features", "norm_bb"))
+        return tensor_from(arrays["features"]).float(), tensor_from(arrays["norm_bb"]).float()
+
+    def get_dump(self, name: str) -> dict[str, np.ndarray]:
+        """Return every array of an image, with float16 widened to float32."""
+        return {key: _widened(array) for key, array in self._regions(name, None).items()}
+
+    def _counts(self, names: Sequence[str]) -> dict[str, int]:
+        if self._conf_th == _FIXED_COUNT:
+            return dict.fromkeys(names, self._num_bb)
+        return dict(zip(names, map_with_progress(self._count, names, "Counting", holds_gil=True)))
+
+    def _count(self, name: str) -> int:
+        conf = self._stored(name, ("conf",)).get("conf")
+        if conf is None:
+            raise DataError(f"{self._place(name)} has no 'conf'. Set conf_th=-1 to do without.")
+        confident = int((conf > self._conf_th).sum())
+        return min(max(confident, self._min_bb), self._max_bb, len(conf))
+
+    def _regions(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
+        if name not in self.name2nbb:
+            raise MissingKeyError(f"There are no features for {self._place(name)}.")
+        arrays = self._stored(name, wanted)
+        for key in ("features", "norm_bb"):
+            if key not in arrays:
+                raise DataError(f"{self._place(name)} has no {key!r}.")
+        arrays = {key: array[: self.name2nbb[name]] for key, array in arrays.items()}
+        for key in _MATRICES:
+            if key in arrays:
+                self._check_shape(name, key, arrays[key], len(arrays["features"]))
+        return arrays
+
+    def _check_shape(self, name: str, key: str, array: np.ndarray, rows: int) -> None:
+        if array.ndim != 2 or len(array) != rows or array.dtype.kind not in "fiu":
+            raise DataError(
+                f"{self._place(name)}: {key} is {array.dtype} of shape {array.shape}. "
+                f"It should have a row of numbers for each of {rows} regions."
+            )
+        if key not in self._widths:
+            first = next(iter(self.name2nbb))  # The same in every worker, unlike the first read.
+            self._widths[key] = self._stored(first, (key,)).get(key, array).shape[-1], first
+        width, source = self._widths[key]
+        if array.shape[1] != width:
+            raise DataError(
+                f"{self._place(name)}: {key} has width {array.shape[1]}, and {source} has {width}."
+            )
+
+
+class DetectFeatLmdb(_Detections):
+    """A folder of UNITER's feature databases. The arguments choose one by its name.
+
+    An image has as many regions as it has confidences above `conf_th`, from `min_bb` to `max_bb`.
+    With `conf_th=-1` it has `num_bb`. They are the first of its rows.
+    """
+
+    def __init__(
+        self,
+        img_dir: StrPath,
+        conf_th: float = 0.2,
+        max_bb: int = 100,
+        min_bb: int = 10,
+        num_bb: int = 36,
+        compress: bool = True,
+    ) -> None:
+        super().__init__(conf_th, max_bb, min_bb, num_bb)
+        folder, setting = Path(img_dir).expanduser(), f"th{conf_th}_max{max_bb}_min{min_bb}"
+        counts = folder / f"nbb_{setting}.json"
+        has_counts = conf_th != _FIXED_COUNT and counts.is_file()
+        name = f"feat_{setting}" if has_counts else "all"
+        name = f"feat_numbb{num_bb}" if conf_th == _FIXED_COUNT else name
+        path = folder / (name + "_compressed" * bool(compress))
+        if not path.exists():
+            found = sorted(file.parent.name for file in folder.glob("*/data.mdb"))
+            raise DataError(
+                f"{path} does not exist. {folder} holds the databases {found}: "
+                "choose one with conf_th, max_bb, min_bb, num_bb and compress."
+            )
+        self._database = Database(path)
+        self._decode = formats.npz_arrays if compress else formats.msgpack_arrays
+        self.name2nbb = formats.read_json(counts) if has_counts else self._counts(self._keys())
+
+    def _keys(self) -> list[str]:
+        text = self._database["__keys__"].decode(errors="replace")
+        return list(parse_json(text, self._place("__keys__"), dict))
+
+    def _stored(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
+        return self._decode(self._database[name], wanted, self._place(name))
+
+    def _place(self, name: str) -> str:
+        return f"{name!r} in {self._database.path}"
+
+
+class DetectFeatNpz(_Detections):
+    """As `DetectFeatLmdb`, over a folder with an `.npz` file for each image, in name order."""
+
+    def __init__(
+        self,
+        img_dir: StrPath,
+        conf_th: float = 0.2,
+        max_bb: int = 100,
+        min_bb: int = 10,
+        num_bb: int = 36,
+    ) -> None:
+        super().__init__(conf_th, max_bb, min_bb, num_bb)
+        self._folder = Path(img_dir).expanduser().absolute()
+        names = sorted(file.name for file in self._folder.glob("[!.]*.npz"))
+        if not names:
+            raise DataError(f"There are no .npz files in {self._folder}.")
+        self.name2nbb = self._counts(names)
+
+    def _stored(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
+        try:
+            with open(self._folder / name, "rb") as file:
+                return formats.npz_arrays(file, wanted, self._place(name))
+        except OSError as error:
+            kind = MissingKeyError if isinstance(error, FileNotFoundError) else DataError
+            raise kind(f"Cannot read {self._place(name)}: {error.strerror}.") from None
+
+    def _place(self, name: str) -> str:
+        return f"{name!r} in {self._folder}"
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    if array.dtype.type is np.float16:
+        return tensor_from(array).float().numpy()  # torch has the vector instruction for this.
+    return array.copy()

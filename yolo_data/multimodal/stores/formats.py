@@ -1,0 +1,64 @@
+"""Decoding what stores hold: JSON files, and arrays in `.npz` or msgpack."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import IO, Any, Collection
+
+import numpy as np
+
+from yolo_data import limits
+from yolo_data.errors import DataError
+from yolo_data.extras import import_extra
+from yolo_data.textfiles import StrPath, parse_json, read_text
+
+
+def read_json(path: StrPath, kind: type = dict) -> Any:
+    content = parse_json(read_text(os.path.expanduser(path), limits.JSON_BYTES), path, dict)
+    if not isinstance(content, kind):
+        raise DataError(f"{path} should hold a JSON {'object' if kind is dict else 'list'}.")
+    return content
+
+
+def npz_arrays(
+    source: bytes | IO[bytes], wanted: Collection[str] | None, name: str
+) -> dict[str, np.ndarray]:
+    """Decode the `wanted` members, or all of them, and leave out scalars."""
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            members = {key: archive[key] for key in archive if wanted is None or key in wanted}
+    except Exception as error:  # zipfile, zlib and numpy each have errors of their own.
+        raise DataError(f"{name} is not an .npz of plain arrays: {error}.") from None
+    return {key: array for key, array in members.items() if np.ndim(array)}
+
+
+def msgpack_map(content: bytes, name: str) -> dict[Any, Any]:
+    msgpack = import_extra("msgpack", "multimodal")
+    try:
+        record = msgpack.unpackb(content, raw=False, strict_map_key=False)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        record = None
+    if not isinstance(record, dict):
+        raise DataError(f"{name} is not a msgpack map.")
+    return record
+
+
+def msgpack_arrays(
+    content: bytes, wanted: Collection[str] | None, name: str
+) -> dict[str, np.ndarray]:
+    """Do as `npz_arrays` does, for msgpack-numpy's layout. That library would unpickle objects."""
+    arrays = {}
+    for key, member in msgpack_map(content, name).items():
+        if not isinstance(member, dict) or not member.get(b"nd"):
+            continue
+        if member.get(b"kind"):
+            raise DataError(f"{name}: {key} has the kind {member[b'kind']!r}, not plain numbers.")
+        try:
+            array = np.frombuffer(member[b"data"], member[b"type"]).reshape(member[b"shape"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise DataError(f"{name}: {key} is not a valid array: {error}.") from None
+        if array.ndim and (wanted is None or key in wanted):
+            arrays[key] = array
+    return arrays

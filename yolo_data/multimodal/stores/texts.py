@@ -1,0 +1,67 @@
+"""UNITER's tokenised texts."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+import torch
+
+from yolo_data.arguments import whole_number
+from yolo_data.errors import DataError
+from yolo_data.extras import import_extra
+from yolo_data.multimodal.stores.database import Database
+from yolo_data.multimodal.stores.formats import msgpack_map, read_json
+from yolo_data.textfiles import StrPath
+
+
+class TxtTokLmdb:
+    """Leaves out texts of more than `max_txt_len` tokens, without CLS and SEP. -1 keeps all."""
+
+    def __init__(self, db_dir: StrPath, max_txt_len: int = 60) -> None:
+        limit = whole_number("max_txt_len", max_txt_len, -1)
+        self._database = Database(db_dir)
+        folder = self._database.path
+        self.id2len: dict[str, int] = {
+            text: length
+            for text, length in read_json(folder / "id2len.json").items()
+            if limit == -1 or length <= limit
+        }
+        self.txt2img: dict[str, str] = read_json(folder / "txt2img.json")
+        for text, image in self.txt2img.items():
+            self._check_one_image(text, image)
+        meta = read_json(folder / "meta.json")
+        try:
+            self.cls_, self.sep, self.mask = meta["CLS"], meta["SEP"], meta["MASK"]
+            self.v_range = meta["v_range"]
+        except KeyError as error:
+            raise DataError(f"{folder / 'meta.json'} has no key {error}.") from None
+
+    def __getitem__(self, text_id: str) -> dict[str, Any]:
+        """Return a record with `input_ids`, which lack CLS and SEP, and `img_fname`."""
+        place, frame = self._place(text_id), self._database[text_id]
+        try:
+            record = msgpack_map(import_extra("lz4.frame", "multimodal").decompress(frame), place)
+        except RuntimeError:
+            raise DataError(f"{place} is not a whole LZ4 frame.") from None
+        if "input_ids" not in record or "img_fname" not in record:
+            raise DataError(f"{place} needs input_ids and img_fname, and has {list(record)}.")
+        self._check_one_image(text_id, record["img_fname"])
+        return record
+
+    def combine_inputs(self, *inputs: Sequence[int]) -> torch.Tensor:
+        """Return int64 ids: CLS, then each list followed by SEP."""
+        ids = [self.cls_]
+        for part in inputs:
+            ids += (*part, self.sep)
+        return torch.from_numpy(np.array(ids, np.int64))
+
+    def _check_one_image(self, text_id: str, image: Any) -> None:
+        if not isinstance(image, str):
+            raise DataError(
+                f"{self._place(text_id)} names {image!r}, not one image. "
+                "Texts about pairs of images, as in NLVR2, are not supported."
+            )
+
+    def _place(self, text_id: str) -> str:
+        return f"Text {text_id!r} in {self._database.path}"
