@@ -12,6 +12,8 @@ from yolo_data.cli import bench, main, run
 from yolo_data.drawing import draw_sheet
 from yolo_data.synthetic import synthetic_dataset
 
+PIPELINE_ONLY = ["model.strides", "[]"]  # The model refuses this at once, and `run` goes on.
+
 
 @pytest.fixture(autouse=True)
 def working_folder(tmp_path, monkeypatch):
@@ -24,10 +26,12 @@ def working_folder(tmp_path, monkeypatch):
 def test_run_py_reports_speed_and_draws_a_batch(tmp_path):
     data = write_dataset(tmp_path / "data", 5)
     arguments = ["--config", "configs/inference-yolov4p5.yaml", "--data", data]
+    arguments += ["model.image_size", 64]
     status, output, errors = finish(python(ROOT / "run.py", *arguments))
     assert status == 0, errors
     assert "images/s (5 images" in output and "Device: c" in output and "synthetic" not in output
-    assert Image.open("plots/batch.png").size == (896, 896)
+    assert Image.open("plots/batch.png").size == (64, 64)
+    assert "samples/sec" in output and not list(ROOT.glob("configs/override-*"))
 
 
 def test_run_uses_the_configured_dataset_and_else_says_that_it_uses_synthetic_data(
@@ -36,7 +40,7 @@ def test_run_uses_the_configured_dataset_and_else_says_that_it_uses_synthetic_da
     assert main(["run", "model.image_size", "64", "--batch-size", "4", "model.mode", "train"]) == 0
     assert "Using synthetic data" in capsys.readouterr().out
     write_dataset(tmp_path / "coco", 3)
-    assert main(["run"]) == 0
+    assert main(["run", *PIPELINE_ONLY]) == 0
     assert "(3 images" in capsys.readouterr().out
 
 
@@ -46,13 +50,13 @@ def test_cocos_names_are_drawn_only_on_the_dataset_that_the_config_names(tmp_pat
         run, "draw_sheet", lambda _, names: drawn.append(names[0]) or Image.new("L", (1, 1))
     )
     for name in ("coco", "pets"):
-        assert main(["run", "--data", str(write_dataset(tmp_path / name, 1))]) == 0
+        assert main(["run", "--data", str(write_dataset(tmp_path / name, 1)), *PIPELINE_ONLY]) == 0
     assert drawn == ["person", "0"]
 
 
 def test_run_writes_nothing_into_the_dataset_that_it_is_run_from(tmp_path, cache):
     before = sorted(write_dataset(tmp_path, 2).rglob("*"))
-    assert main(["run", "--data", "."]) == 0
+    assert main(["run", "--data", ".", *PIPELINE_ONLY]) == 0
     assert sorted(tmp_path.rglob("*")) == before and (cache / "plots/batch.png").is_file()
 
 

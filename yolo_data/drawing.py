@@ -23,10 +23,11 @@ def draw_sheet(batches: Sequence[Batch], names: Sequence[str], count: int = 16) 
     samples = (sample for batch in batches for sample in _pictures(batch.to("cpu"), names))
     pictures = list(itertools.islice(samples, count))
     columns = math.ceil(math.sqrt(len(pictures)))
-    rows, pitch = math.ceil(len(pictures) / columns), pictures[0].width + _GAP
-    sheet = Image.new("RGB", (columns * pitch - _GAP, rows * pitch - _GAP), "white")
+    rows = math.ceil(len(pictures) / columns)
+    across, down = (side + _GAP for side in pictures[0].size)
+    sheet = Image.new("RGB", (columns * across - _GAP, rows * down - _GAP), "white")
     for place, picture in enumerate(pictures):
-        sheet.paste(picture, (place % columns * pitch, place // columns * pitch))
+        sheet.paste(picture, (place % columns * across, place // columns * down))
     return sheet
 
 
@@ -56,8 +57,8 @@ def draw_box(picture: Image.Image, box: Sequence[float], name: str, class_id: in
     left, top, right, bottom = map(round, box)
     # Pillow's rectangle includes its last row and column.
     canvas.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), None, colour, 2)
-    font = ImageFont.load_default(max(picture.width // 48, 10))
+    font = ImageFont.load_default(max(max(picture.size) // 48, 10))
     _, _, width, height = canvas.textbbox((0, 0), f" {name} ", font)
-    x, y = min(left, picture.width - width), max(top - height - 2, 0)
+    x, y = max(min(left, picture.width - width), 0), max(top - height - 2, 0)
     canvas.rectangle((x, y, x + width, y + height + 2), colour)
     canvas.text((x, y), f" {name} ", "black", font)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import platform
+from typing import Sequence
 
 import torch
 from yacs.config import CfgNode
 
 from yolo_data.config import load_config
 from yolo_data.errors import DataError
+from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
 from yolo_data.textfiles import StrPath
 
@@ -26,11 +28,16 @@ def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> No
     )
 
 
-def add_loader_options(parser: argparse.ArgumentParser, default_config: str) -> None:
+def add_loader_options(
+    parser: argparse.ArgumentParser,
+    default_config: str,
+    modes: Sequence[str] = tuple(SPLITS),
+    devices: str = "cpu, cuda or cuda:N",
+) -> None:
     add_data_options(parser, default_config)
     add = parser.add_argument
-    add("--mode", choices=("train", "test"), help="default: model.mode")
-    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
+    add("--mode", choices=modes, help="default: model.mode")
+    add("--device", default="auto", help=f"auto (the default), {devices}")
     add("--batch-size", type=int, metavar="N", help="default: model.micro_batch_size")
     add("--num-workers", type=int, metavar="N", help="threads; default: one for each core")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
@@ -52,13 +59,15 @@ def required_data(arguments: argparse.Namespace) -> str:
     return str(arguments.data)
 
 
-def loader_from(arguments: argparse.Namespace, cfg: CfgNode, data: StrPath) -> Loader:
+def loader_from(
+    arguments: argparse.Namespace, cfg: CfgNode, data: StrPath, device: torch.device | None = None
+) -> Loader:
     return Loader(
         data,
         cfg,
         mode=cfg.model.mode,
         batch_size=arguments.batch_size,
-        device=arguments.device,
+        device=device or arguments.device,
         num_workers=arguments.num_workers,
         seed=arguments.seed,
         rank=0,
@@ -66,7 +75,7 @@ def loader_from(arguments: argparse.Namespace, cfg: CfgNode, data: StrPath) -> L
     )
 
 
-def images_in_epoch(loader: Loader, cfg: CfgNode) -> int:
+def images_in_epoch(loader: Loader | IpuLoader, cfg: CfgNode) -> int:
     """Train mode fills its last batch with real samples. Test mode's fillers do not count."""
     return len(loader) * loader.batch_size if cfg.model.mode == "train" else len(loader.index)
 

@@ -1,46 +1,107 @@
-"""Run the pipeline over a dataset, report its speed, and draw one batch."""
+"""Run the pipeline and YOLOv4-P5 over a dataset, and report their speed and accuracy."""
 
 from __future__ import annotations
 
 import argparse
-import time
+from contextlib import closing
 from pathlib import Path
+from typing import Any, Sequence
 
-from tqdm import tqdm
 from yacs.config import CfgNode
 
-from yolo_data.cli import options, output
+from yolo_data.cli import options, output, run_flags
+from yolo_data.cli.run_feeds import BENCHMARK_STEPS, Feed, RepeatedFeed, SplitFeed, TimedPass
+from yolo_data.cli.run_report import report_pass
+from yolo_data.cli.run_target import Target, chosen_target
 from yolo_data.drawing import draw_sheet
+from yolo_data.errors import DataError
 from yolo_data.index import locate
 from yolo_data.synthetic import synthetic_dataset
+from yolo_data.textfiles import StrPath
+from yolo_data.wording import printable
 
 _DATASET_ROOTS = ("/localdata/datasets", ".")  # Graphcore's default, then the working folder.
 _SYNTHETIC_IMAGES = 256
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_loader_options(parser, "configs/inference-yolov4p5.yaml")
+add_arguments = run_flags.add_arguments
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    cfg = options.config_from(arguments)
-    data = _configured_data(cfg) if arguments.data is None else arguments.data
-    with options.loader_from(arguments, cfg, data) as loader:
-        root = Path(locate(data, options.SPLITS[cfg.model.mode], cfg.dataset).root)
-        names = output.class_names(loader.index, root, cfg)
-        print(f"Device: {options.device_name(loader.device)}")
-        start = time.perf_counter()
-        batches = iter(tqdm(loader, unit=" batches", leave=False, disable=None))
-        first = next(batches)
-        step_count = 1 + sum(1 for _ in batches)
-        options.wait_for(loader.device)
-        seconds = time.perf_counter() - start
-    count = options.images_in_epoch(loader, cfg)
-    shape = " x ".join(map(str, first.images.shape))
-    print(f"Batches: {step_count} of {shape}, in {cfg.model.mode} mode")
-    print(f"Speed: {count / seconds:.1f} images/s ({count} images in {seconds:.2f} s)")
-    file = output.default_picture(cfg, "batch.png", [data, root])
-    output.save_picture(draw_sheet([first], names), file)
+    cfg = run_flags.config_from(arguments)
+    mode, data = cfg.model.mode, arguments.data
+    if arguments.results is not None and (arguments.weights is None or mode != "test"):
+        raise DataError("--results needs --weights, and mode test.")
+    if arguments.show_config:
+        print(cfg.dump())
+    wandb_init = _wandb_init() if arguments.wandb else None
+    if mode == "test_inference":
+        paths = [] if data is None else [data]
+        print("Mode test_inference repeats one image, and reads no dataset.")
+    else:
+        data = _configured_data(cfg) if data is None else data
+        paths = [data, Path(locate(data, options.SPLITS[mode], cfg.dataset).root)]
+    target = chosen_target(arguments, cfg, paths)
+    print(f"Device: {target.name}")
+    feed: Feed = (
+        RepeatedFeed(arguments, cfg, target)
+        if mode == "test_inference"
+        else SplitFeed(arguments, cfg, target, data, root=paths[1])
+    )
+    with closing(feed):
+        figures = _run(arguments, cfg, target, feed, paths)
+    if wandb_init and figures:
+        folder = output.default_picture(cfg, "wandb", paths)  # It adds that name itself.
+        with output.writing(folder):
+            run = wandb_init(project="yolo_data", config=cfg, dir=str(folder.parent))
+        run.log(figures)
+        run.finish()
+
+
+def _run(
+    arguments: argparse.Namespace,
+    cfg: CfgNode,
+    target: Target,
+    feed: Feed,
+    paths: Sequence[StrPath],
+) -> dict[str, float]:
+    from yolo_data.cli.run_model import Inference, built_model
+
+    mode, inference = cfg.model.mode, Inference(arguments, cfg, target, feed, paths)
+    if arguments.compile_only:
+        model = built_model(arguments, cfg)
+        if mode != "train":
+            inference.compile(model)
+        print("The model and the loader are built.")
+        return {}
+    if arguments.weights is not None and mode != "train":
+        timed, figures = inference.run(built_model(arguments, cfg))
+        figures.update(report_pass(timed, mode, ", with the model"))
+        _draw(timed, cfg, feed, paths)
+        return figures
+
+    if mode == "train" and (arguments.weights is not None or arguments.print_summary):
+        built_model(arguments, cfg)
+    is_cut = arguments.benchmark or mode == "test_inference"
+    timed = TimedPass(feed, target.device, BENCHMARK_STEPS if is_cut else None)
+    for _ in timed:
+        pass
+    figures = report_pass(timed, mode)
+    _draw(timed, cfg, feed, paths)
+    if mode == "train":
+        print("Train mode times the pipeline alone, and trains nothing. examples/ has such loops.")
+        return figures
+    try:
+        figures.update(inference.run(built_model(arguments, cfg))[1])
+    except DataError as error:  # The pipeline takes settings that this one model does not.
+        if arguments.benchmark:
+            raise
+        print(f"The model is not timed. {printable(str(error))}")
+    return figures
+
+
+def _draw(timed: TimedPass, cfg: CfgNode, feed: Feed, paths: Sequence[StrPath]) -> None:
+    file = output.default_picture(cfg, "batch.png", paths)
+    output.save_picture(draw_sheet([timed.first], feed.names), file)
     print(f"Picture: {file}")
 
 
@@ -54,3 +115,11 @@ def _configured_data(cfg: CfgNode) -> Path:
             f"{' or '.join(map(str, places))}. Using synthetic data."
         )
     return found or synthetic_dataset(_SYNTHETIC_IMAGES)
+
+
+def _wandb_init() -> Any:
+    try:
+        from wandb import init
+    except ImportError:
+        raise DataError("--wandb needs Weights & Biases: pip install wandb") from None
+    return init

@@ -1,0 +1,37 @@
+"""The file that `model.class_name_path` names, and the datasets that it speaks for."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple, Sequence
+
+from yacs.config import CfgNode
+
+from yolo_data.config import find_config_file
+from yolo_data.config_schema import DEFAULTS
+from yolo_data.errors import DataError
+from yolo_data.index import Index
+from yolo_data.textfiles import read_yaml
+
+
+class ClassFile(NamedTuple):
+    names: tuple[str, ...]
+    category_ids: tuple[str, ...]  # Of each class in a COCO file. Empty if they are not given.
+
+
+def read_class_file(cfg: CfgNode) -> ClassFile:
+    file = find_config_file(cfg.model.class_name_path)
+    content = read_yaml(file)
+    names, ids = content.get("class_names"), content.get("coco_91_class")
+    if not isinstance(names, list):
+        raise DataError(f"{file} should hold a list under the key 'class_names'.")
+    return ClassFile(tuple(map(str, names)), tuple(map(str, ids)) if isinstance(ids, list) else ())
+
+
+def class_names(index: Index, root: Path, cfg: CfgNode) -> Sequence[str]:
+    """Prefer the dataset's names. COCO's, the default, would mislabel any other dataset."""
+    is_chosen = Path(cfg.model.class_name_path) != Path(DEFAULTS["model"]["class_name_path"])
+    if index.has_names or not (is_chosen or root.name == cfg.dataset.name):
+        return index.names
+    names = read_class_file(cfg).names
+    return [*names, *index.names[len(names) :]]

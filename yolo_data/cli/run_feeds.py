@@ -1,0 +1,133 @@
+"""The batches that `run` goes through: a dataset's split, or one image over and over."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import Generator, Iterator, Sequence, Union
+
+import torch
+from PIL import Image
+from tqdm import tqdm
+from yacs.config import CfgNode
+
+from yolo_data import ipu
+from yolo_data.arguments import whole_number
+from yolo_data.batch import Batch
+from yolo_data.class_names import class_names
+from yolo_data.cli import options
+from yolo_data.cli.run_target import Target
+from yolo_data.dataset import Dataset
+from yolo_data.letterbox import OutputSize
+from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.textfiles import StrPath
+
+BENCHMARK_STEPS = 101  # As in Graphcore's app.
+
+
+class SplitFeed:
+    def __init__(
+        self, arguments: argparse.Namespace, cfg: CfgNode, target: Target, data: StrPath, root: Path
+    ) -> None:
+        mode, size = cfg.model.mode, micro_batch_size(arguments, cfg)
+        common = {"mode": mode, "num_workers": arguments.num_workers, "seed": arguments.seed}
+        self._loader = (
+            ipu.IpuLoader(data, cfg, options=target.ipu_options, micro_batch_size=size, **common)
+            if target.is_ipu
+            else options.loader_from(arguments, cfg, data, target.device)
+        )
+        self.data, self.has_names = data, self._loader.index.has_names
+        self._size = OutputSize.from_config(cfg)
+        self.names = class_names(self._loader.index, root, cfg)
+        self.image_count = options.images_in_epoch(self._loader, cfg)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def batches(self) -> Generator[Batch, None, None]:
+        yield from self._loader
+
+    def original(self, image: int) -> Image.Image | None:
+        try:
+            return Image.fromarray(self._decoder.whole_rgb(image))
+        except UndecodableError:  # The loader has warned of it.
+            return None
+
+    def close(self) -> None:
+        self._loader.close()
+
+    @cached_property
+    def _decoder(self) -> HostDecoder:
+        return HostDecoder(self._loader.index, self._size, channels=3)
+
+
+class RepeatedFeed:
+    """Mode `test_inference`. Its labels are placeholders, so the batches hold none."""
+
+    has_names = False
+    names: Sequence[str] = ()
+
+    def __init__(self, arguments: argparse.Namespace, cfg: CfgNode, target: Target) -> None:
+        self._dataset, self._device = Dataset(None, cfg, "test_inference"), target.device
+        self._size = micro_batch_size(arguments, cfg)
+        if target.is_ipu:
+            self._size = ipu.combined_batch_size(target.ipu_options, self._size)
+        self.image_count = len(self) * self._size
+
+    def __len__(self) -> int:
+        return -(-len(self._dataset) // self._size)
+
+    def batches(self) -> Generator[Batch, None, None]:
+        for start in range(0, self.image_count, self._size):
+            items = (
+                self._dataset[n % len(self._dataset)] for n in range(start, start + self._size)
+            )
+            images, labels, sizes, indices = map(torch.stack, zip(*items))
+            yield Batch(images, torch.zeros_like(labels), sizes, indices).to(self._device)
+
+    def original(self, image: int) -> Image.Image | None:
+        return self._dataset.get_image(image)
+
+    def close(self) -> None:
+        pass
+
+
+Feed = Union[SplitFeed, RepeatedFeed]
+
+
+class TimedPass:
+    """One pass over at most `limit` batches, which notes how long it waits for each."""
+
+    first: Batch
+
+    def __init__(self, feed: Feed, device: torch.device, limit: int | None) -> None:
+        self._feed, self._device = feed, device
+        self._steps = len(feed) if limit is None else min(limit, len(feed))
+        self.waits: list[float] = []
+        self.seconds = 0.0  # With whatever the consumer did between batches.
+
+    @property
+    def image_count(self) -> int:
+        return min(len(self.waits) * len(self.first.indices), self._feed.image_count)
+
+    def __iter__(self) -> Iterator[Batch]:
+        start = time.perf_counter()
+        steps = tqdm(range(self._steps), unit=" batches", leave=False, disable=None)
+        with steps, closing(self._feed.batches()) as batches:
+            for step in steps:
+                asked = time.perf_counter()
+                batch = next(batches)
+                options.wait_for(self._device)
+                self.waits.append(time.perf_counter() - asked)
+                if step == 0:  # An IPU's loader reuses the images' memory.
+                    self.first = batch._replace(images=batch.images.clone())
+                yield batch
+                self.seconds = time.perf_counter() - start
+
+
+def micro_batch_size(arguments: argparse.Namespace, cfg: CfgNode) -> int:
+    size = cfg.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
+    return whole_number("batch_size", size, 1)

@@ -1,0 +1,117 @@
+"""The model's part in `run`. No other command needs it, so it is imported only there."""
+
+from __future__ import annotations
+
+import argparse
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Sequence
+
+from torch import Tensor
+from yacs.config import CfgNode
+
+from yolo_data.batch import Batch
+from yolo_data.cli.run_feeds import BENCHMARK_STEPS, Feed, TimedPass, micro_batch_size
+from yolo_data.cli.run_outputs import Outputs
+from yolo_data.cli.run_report import Timings, report_model
+from yolo_data.cli.run_target import Target
+from yolo_data.detect import Yolov4P5, load_model
+from yolo_data.detect.model import check_sides
+from yolo_data.detect.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner
+from yolo_data.errors import DataError
+from yolo_data.textfiles import StrPath
+from yolo_data.wording import printable
+
+# Random weights show only a speed, which these limits are enough for.
+_RANDOM_STEPS, _RANDOM_SECONDS = 5, 30.0
+_IPU_WARM_UP_CALLS = 100  # Before a benchmark, as in Graphcore's app.
+
+
+def built_model(arguments: argparse.Namespace, cfg: CfgNode) -> Yolov4P5:
+    weights = arguments.weights
+    model = Yolov4P5(cfg) if weights is None else load_model(cfg, weights)
+    source = "random weights" if weights is None else f"the weights in {printable(weights)}"
+    print(f"Model: YOLOv4-P5 ({cfg.model.activation}, {cfg.model.normalization} norm), {source}")
+    if arguments.print_summary:
+        print(f"{model}\nParameters: {sum(tensor.numel() for tensor in model.parameters()):,}")
+    return model
+
+
+@dataclass(frozen=True)
+class Inference:
+    arguments: argparse.Namespace
+    cfg: CfgNode
+    target: Target
+    feed: Feed
+    dataset_paths: Sequence[StrPath]
+
+    def compile(self, model: Yolov4P5) -> None:
+        if self.target.is_ipu:
+            self._runner(model, self._peek()).close()
+
+    def run(self, model: Yolov4P5) -> tuple[TimedPass, dict[str, float]]:
+        """Go through all of the feed with real weights, or a little of it with random ones."""
+        arguments, target = self.arguments, self.target
+        is_brief = arguments.weights is None and not arguments.benchmark
+        limit = BENCHMARK_STEPS if arguments.benchmark else _RANDOM_STEPS if is_brief else None
+        timed, images = TimedPass(self.feed, target.device, limit), self._peek()
+        outputs = Outputs(arguments, self.cfg, self.feed, self.dataset_paths)
+        seconds, latencies = [], []
+        with closing(self._runner(model, images)) as runner:
+            for _ in range(_IPU_WARM_UP_CALLS if arguments.benchmark and target.is_ipu else 0):
+                runner(images)
+            if is_brief and not target.is_ipu and target.device.type == "cpu":
+                images = images[: _affordable_count(runner, images)]
+            for number, whole in enumerate(timed):
+                batch = Batch(*(field[: len(images)] for field in whole))
+                step = runner(batch.images)
+                seconds.append(step.seconds)
+                latencies.append(step.latencies)
+                outputs.add(number, batch, step.detections)
+                if is_brief and sum(seconds) + step.seconds > _RANDOM_SECONDS:
+                    break
+        micro_size = min(micro_batch_size(arguments, self.cfg), len(images))
+        iterations = self.cfg.ipuopts.device_iterations if target.is_ipu else 1
+        timings = Timings(images.shape, micro_size, iterations, seconds, latencies, timed.waits)
+        figures = {**report_model(timings), **outputs.report()}
+        if reason := self._why_no_accuracy():
+            print(f"There is no accuracy, since {reason}.")
+        return timed, figures
+
+    def _peek(self) -> Tensor:
+        with closing(self.feed.batches()) as batches:
+            images = next(batches).images.clone()
+        check_sides(images.shape)
+        return images
+
+    def _runner(self, model: Yolov4P5, images: Tensor) -> Runner:
+        model, precision = model.optimize_for_inference(), self.cfg.model.precision
+        runner: Runner = (
+            IpuRunner(model, precision, self.target.ipu_options)
+            if self.target.is_ipu
+            else TorchRunner(model, precision, self.target.device)
+        )
+        runner.prepare(images)
+        return runner
+
+    def _why_no_accuracy(self) -> str | None:
+        if self.arguments.weights is None:
+            return "the weights are random. Name a checkpoint with --weights"
+        if self.cfg.model.mode == "test_inference":
+            return "the repeated image has no labels"
+        return None if self.cfg.inference.nms else "inference.nms is false"
+
+
+def _affordable_count(runner: Runner, images: Tensor) -> int:
+    """Say how much of a batch the CPU gets through in the time allowed, going by a crop."""
+    crop = images[:1, :, :SMALL_SIDE, :SMALL_SIDE]
+    each = runner(crop).seconds * images[0].numel() / crop.numel()
+    count = int(_RANDOM_SECONDS / each)
+    if not count:
+        raise DataError(f"One image would take about {each:.0f} s. --benchmark runs it anyway.")
+    if count < len(images):
+        print(
+            f"A whole batch would take about {each * len(images):.0f} s on this CPU, "
+            f"so the model gets {count} of its {len(images)} images."
+        )
+    return count

@@ -1,0 +1,102 @@
+"""What `run` does with detections: plots, the results file and accuracy."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Sequence
+
+from yacs.config import CfgNode
+
+from yolo_data.arguments import whole_number
+from yolo_data.batch import Batch
+from yolo_data.class_names import read_class_file
+from yolo_data.cli import output
+from yolo_data.cli.run_feeds import Feed, SplitFeed
+from yolo_data.detect import Detections, Evaluator
+from yolo_data.detect.plots import detection_pictures
+from yolo_data.errors import DataError, warn
+from yolo_data.extras import MissingExtraError
+from yolo_data.textfiles import StrPath
+from yolo_data.wording import counted, printable
+
+
+class Outputs:
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        cfg: CfgNode,
+        feed: Feed,
+        dataset_paths: Sequence[StrPath],
+    ) -> None:
+        self._cfg, self._feed, self._dataset_paths = cfg, feed, dataset_paths
+        self._is_benchmark = arguments.benchmark
+        self._plot_count = 0
+        self._evaluator: Evaluator | None = None
+        if cfg.inference.plot_output:
+            whole_number("inference.plot_step", cfg.inference.plot_step, 1)
+        if arguments.weights is not None or cfg.inference.plot_output:
+            self._names, is_reordered = _detector_names(cfg, feed)
+        if arguments.weights is not None and isinstance(feed, SplitFeed) and cfg.inference.nms:
+            self._evaluator = Evaluator(feed.data, cfg, names=self._names if is_reordered else None)
+            self._results = (
+                output.default_picture(cfg, "detections.json", dataset_paths)
+                if arguments.results is None
+                else output.chosen_file(arguments.results, dataset_paths)
+            )
+            with output.writing(self._results):  # Fail now, and not after the whole split.
+                self._results.open("a").close()
+
+    def add(self, step: int, batch: Batch, detections: Detections | None) -> None:
+        keys = self._cfg.inference
+        if detections is None:
+            return
+        if self._evaluator:
+            self._evaluator.add(batch, detections)
+        if keys.plot_output and step % keys.plot_step == 0:
+            for image, picture in detection_pictures(
+                batch, detections, self._feed.original, self._names, keys.plot_threshold
+            ):
+                name = f"detection_{image}.png"
+                self._plot = output.default_picture(self._cfg, name, self._dataset_paths)
+                output.save_picture(picture, self._plot)
+                self._plot_count += 1
+
+    def report(self) -> dict[str, float]:
+        if self._plot_count:
+            print(f"Plots: {counted(self._plot_count, 'picture')} in {self._plot.parent}")
+        if self._evaluator is None:
+            return {}
+        with output.writing(self._results):
+            self._evaluator.save_results(self._results)
+        print(f"Results: {self._results}")
+        if not self._cfg.eval.metrics:
+            return {}
+        try:
+            print(self._evaluator.table(by_class=self._cfg.eval.verbose))
+            if self._is_benchmark:
+                return {}
+            scores = self._evaluator.coco_scores()
+        except (DataError, MissingExtraError) as error:  # The results are safe, and may be scored.
+            print(printable(str(error)))
+            return {}
+        print(f"pycocotools, against {printable(self._evaluator.origin)}:\n{scores.summary}")
+        return {"map": scores.map, "map50": scores.map50}
+
+
+def _detector_names(cfg: CfgNode, feed: Feed) -> tuple[Sequence[str], bool]:
+    """Name the model's classes, and say whether the dataset numbers them otherwise."""
+    count, listed, own = cfg.model.n_classes, read_class_file(cfg).names, tuple(feed.names)
+    if not feed.has_names:
+        return (listed if len(listed) == count else ()), False
+    shared = {name.casefold() for name in listed} & {name.casefold() for name in own}
+    # As many classes under partly other names are the same classes, spelt differently.
+    is_other_order = len(own) != count or (len(shared) == count and own != listed)
+    if len(listed) == count and shared and is_other_order:
+        print(f"The model's classes, from {cfg.model.class_name_path}, are matched by name.")
+        return listed, True
+    if len(own) != count:
+        warn(
+            f"The model has {counted(count, 'class')} and the dataset {len(own)}, so they are "
+            "matched by number. To match by name, list the model's in model.class_name_path."
+        )
+    return own, False

@@ -1,0 +1,118 @@
+"""Loading a checkpoint by position, since names differ between the programs that write them."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tarfile
+import warnings
+from typing import Any, Mapping
+
+import torch
+from torch import Tensor
+from yacs.config import CfgNode
+
+from yolo_data.detect.model import Yolov4P5
+from yolo_data.errors import DataError, warn
+from yolo_data.textfiles import StrPath
+
+_NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}
+
+
+def load_model(cfg: CfgNode, weights: StrPath) -> Yolov4P5:
+    """Return the model in `eval()` with the weights of a file, fused as far as the file is.
+
+    Raises DataError if the file is not a flat dict of tensors, or does not fit the config.
+    """
+    path = os.path.expanduser(weights)
+    entries, model = _read(path), Yolov4P5(cfg).eval()
+    misfits = []
+    for fuse_all_layers in (None, False, True):
+        if fuse_all_layers is not None:
+            model.optimize_for_inference(fuse_all_layers)
+        expected = model.state_dict()
+        place = _fitting_count(entries, expected)
+        if place == len(expected):
+            break
+        misfits.append((place, _misfit(entries, expected, place, cfg)))
+    else:
+        _, furthest = max(misfits, key=lambda misfit: misfit[0])
+        raise DataError(f"{path} does not fit YOLOv4-P5: {furthest}")
+    if surplus := list(entries)[len(expected) :]:
+        warn(
+            f"{path} has {len(entries)} entries, and the model takes {len(expected)}. "
+            f"Those from {surplus[0]!r} on are not used."
+        )
+    model.load_state_dict(dict(zip(expected, entries.values())))
+    for name, value in zip(entries, model.state_dict().values()):
+        if not value.sum().isfinite():
+            raise DataError(f"{path}: {name!r} holds values that are not finite.")
+    return model
+
+
+def _loaded(path: str) -> Any:
+    try:
+        # Before torch 2.6, `weights_only` does not guard torch's oldest format, which is a tar.
+        if not tarfile.is_tarfile(path):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "TypedStorage")  # From torch 2.0's own code.
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except pickle.UnpicklingError:
+        raise DataError(
+            f"{path} is not a file of tensors alone, and anything else could run code. "
+            "Write one with torch.save(model.state_dict(), path)."
+        ) from None
+    except Exception:  # What torch raises depends on where the bytes stop making sense.
+        raise DataError(f"{path} is cut short, or was not written by torch.save.") from None
+    raise DataError(f"{path} is an archive. Unpack it, and name the .pt file inside.")
+
+
+def _read(path: str) -> dict[str, Tensor]:
+    content = _loaded(path)
+    if not isinstance(content, Mapping):
+        raise DataError(f"{path} holds a {type(content).__name__}, not a dict of tensors.")
+    entries = {str(name): value for name, value in content.items() if "anchor" not in str(name)}
+    for name, value in entries.items():
+        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+            raise DataError(
+                f"{path} must be a flat dict of plain tensors, but {name!r} is of the type "
+                f"{type(value).__name__}. Save the model's state_dict() alone."
+            )
+    return entries
+
+
+def _fitting_count(entries: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> int:
+    """Count the entries before the first that does not fit."""
+    fits = [
+        given.shape == wanted.shape and (given.is_floating_point() or not wanted.ndim)
+        for given, wanted in zip(entries.values(), expected.values())
+    ]
+    return [*fits, False].index(False)
+
+
+def _misfit(
+    entries: Mapping[str, Tensor], expected: Mapping[str, Tensor], place: int, cfg: CfgNode
+) -> str:
+    key, wanted = list(expected.items())[place]
+    if place == len(entries):
+        return f"it ends after {place} of {len(expected)} entries, before {key}."
+    name, given = list(entries.items())[place]
+    normalization = _NORMALIZATION_BY_COUNT.get(len(entries), cfg.model.normalization)
+    if normalization != cfg.model.normalization:
+        remedy = f"It has {len(entries)} entries, so set model.normalization to {normalization}."
+    elif key.startswith("head"):
+        remedy = "Set model.n_classes and model.anchors as they were in training."
+    elif place == 0 and given.ndim == 4 and given.shape[1] != wanted.shape[1]:
+        remedy = "Set model.input_channels as it was in training."
+    else:
+        remedy = "Entries are matched by position, so they must be in the model's order."
+    return (
+        f"entry {place + 1}, {name!r}, is {_described(given)}, "
+        f"where {key} is {_described(wanted)}. {remedy}"
+    )
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).partition('.')[2]} {list(tensor.shape)}"

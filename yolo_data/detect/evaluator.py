@@ -1,0 +1,138 @@
+"""Collecting any detector's output over a split, and scoring it."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from yacs.config import CfgNode
+
+from yolo_data.batch import Batch
+from yolo_data.config import loader_config
+from yolo_data.detect.coco_scores import CocoScores, coco_scores
+from yolo_data.detect.table import evaluation_table
+from yolo_data.detect.truth import read_truth
+from yolo_data.errors import DataError, warn
+from yolo_data.index import locate, open_index
+from yolo_data.textfiles import StrPath
+
+
+class Evaluator:
+    """Scores detections on the batches of `Loader(data, cfg, mode="test")`.
+
+    The truth is the dataset's own, so `dataset.max_bbox_per_scale` cuts nothing from it. Only
+    the images that were added are scored.
+
+    Args:
+        data, cfg: As for the Loader.
+        names: The detector's class names, if it numbers classes otherwise than the dataset. They
+            are matched by name, and detections of any other class are left out.
+    """
+
+    def __init__(
+        self, data: StrPath, cfg: CfgNode | None = None, *, names: Sequence[str] | None = None
+    ) -> None:
+        cfg = loader_config(cfg)
+        if cfg.dataset.test.data_aug:
+            raise DataError(
+                "Detections on augmented images cannot be mapped back to the originals. "
+                "Set dataset.test.data_aug to false."
+            )
+        index = open_index(data, "val", cfg)
+        self._image_wh = index.image_wh
+        self._truth = read_truth(index, Path(locate(data, "val", cfg.dataset).root), cfg)
+        self._class_of = None if names is None else _matched(names, self._truth.names)
+        self._found: dict[int, np.ndarray] = {}  # (n, 6): x, y, w, h, score, class; best first
+
+    @property
+    def origin(self) -> str:
+        """Where the truth was read from."""
+        return self._truth.origin
+
+    def add(self, batch: Batch, detections: tuple[Tensor, Tensor]) -> None:
+        """Take a batch's `Detections`. Fillers are skipped, and a repeat replaces the earlier."""
+        rows, counts = (tensor.detach().cpu() for tensor in detections)
+        size = len(batch.indices)
+        if rows.ndim != 3 or rows.shape[::2] != (size, 6) or counts.shape != (size,):
+            raise DataError(
+                f"Detections must be ({size}, n, 6) rows and ({size},) counts, "
+                f"not {list(rows.shape)} and {list(counts.shape)}."
+            )
+        corners = batch.to_original(rows[..., :4]).double()
+        columns = [corners[..., :2], corners[..., 2:] - corners[..., :2], rows[..., 4:].double()]
+        images = zip(batch.indices.tolist(), batch.sizes.tolist(), counts.tolist())
+        for own, (image, wh, count) in zip(torch.cat(columns, -1).numpy(), images):
+            if image < 0:
+                continue
+            if batch.first_class or self._image_wh[image : image + 1].tolist() != [wh]:
+                raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
+            self._found[image] = self._in_dataset_classes(own[: max(count, 0)])
+
+    def coco_scores(self) -> CocoScores:
+        """Return mAP as pycocotools computes it. It needs the `eval` extra."""
+        self._check_scorable()
+        return coco_scores(self._truth, self._found)
+
+    def table(self, by_class: bool = False) -> str:
+        """Return Graphcore's table of precision, recall and mAP."""
+        self._check_scorable()
+        return evaluation_table(self._truth, self._found, by_class)
+
+    def save_results(self, path: StrPath) -> None:
+        """Write the detections as a COCO results file."""
+        Path(path).write_text(json.dumps(list(self._records())), encoding="utf-8")
+
+    def _in_dataset_classes(self, rows: np.ndarray) -> np.ndarray:
+        classes = rows[:, 5]
+        limit = np.inf if self._class_of is None else len(self._class_of)
+        if (
+            not np.isfinite(rows).all()
+            or ((classes < 0) | (classes >= limit) | (classes % 1 > 0)).any()
+        ):
+            raise DataError(
+                "A detection must be six finite numbers: x0, y0, x1, y1, a score, and then "
+                "one of the detector's classes, from 0."
+            )
+        rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+        if self._class_of is not None:
+            rows[:, 5] = self._class_of[rows[:, 5].astype(np.int64)]
+        return rows[rows[:, 5] >= 0]
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        ids = self._truth.category_ids
+        id_of_class = None if ids is None else dict(enumerate(ids))
+        for image, rows in sorted(self._found.items()):
+            for *xywh, score, class_id in rows.tolist():
+                category = int(class_id) if id_of_class is None else id_of_class.get(class_id)
+                if category is not None:
+                    yield {
+                        "image_id": self._truth.image_ids[image],
+                        "category_id": category,
+                        "bbox": [round(value, 3) for value in xywh],
+                        "score": round(score, 6),
+                    }
+
+    def _check_scorable(self) -> None:
+        if not self._found:
+            raise DataError("There is nothing to score, since no batch has been added.")
+        if not np.isin(self._truth.images[~self._truth.is_crowd], list(self._found)).any():
+            raise DataError(f"There is no accuracy, since {self.origin} gives these images no box.")
+
+
+def _matched(names: Sequence[str], dataset_names: Sequence[str]) -> np.ndarray:
+    """Return the dataset's class for each of the detector's, or -1."""
+    number_of = {name.casefold(): number for number, name in enumerate(dataset_names)}
+    class_of = [number_of.get(str(name).casefold(), -1) for name in names]
+    unknown = [name for number, name in enumerate(dataset_names) if number not in class_of]
+    if len(unknown) == len(dataset_names):
+        raise DataError(f"The detector has none of the dataset's classes, such as {unknown[:3]}.")
+    if unknown:
+        warn(
+            f"The detector lacks {len(unknown)} of the dataset's classes, such as {unknown[:3]}. "
+            "Their boxes count as missed."
+        )
+    return np.array(class_of, np.int64)
