@@ -201,16 +201,20 @@ def test_random_weights_time_a_few_batches_and_claim_no_accuracy(coco, capsys, m
 
 
 @pytest.mark.parametrize(
-    ("seconds", "expected"),
-    [(7, "batch size 2, 2 steps"), (20, "gets 1 of its 2 images"), (40, "not timed. One image")],
+    ("seconds", "size", "expected"),
+    [
+        (7, 32, "batch size 2, 2 steps"),
+        (40, 32, "gets 1 of its 2 images"),
+        (2, 1056, "not timed. One image would take about 34 s"),
+    ],
 )
-def test_a_slow_cpu_gets_less_to_do(coco, capsys, monkeypatch, seconds, expected):
+def test_a_slow_cpu_gets_less_to_do(coco, capsys, monkeypatch, seconds, size, expected):
     def slow(_, images):
         return SimpleNamespace(detections=None, seconds=seconds * len(images), latencies=(1, 1, 1))
 
     monkeypatch.setattr(run_model, "_RANDOM_SECONDS", 30)
     monkeypatch.setattr(TorchRunner, "__call__", slow)
-    assert expected in output_of(capsys, "--cpu", *SMALL)
+    assert expected in output_of(capsys, "--cpu", *SMALL, "--image-size", size)
 
 
 @pytest.mark.parametrize(

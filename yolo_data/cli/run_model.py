@@ -24,6 +24,7 @@ from yolo_data.wording import printable
 
 # Random weights show only a speed, which these limits are enough for.
 _RANDOM_STEPS, _RANDOM_SECONDS = 5, 30.0
+_ALWAYS_TIMED_PIXELS = 1024 * 1024  # On a busy machine, a crop makes the CPU look far too slow.
 _IPU_WARM_UP_CALLS = 100  # Before a benchmark, as in Graphcore's app.
 
 
@@ -106,8 +107,8 @@ def _affordable_count(runner: Runner, images: Tensor) -> int:
     """Say how much of a batch the CPU gets through in the time allowed, going by a crop."""
     crop = images[:1, :, :SMALL_SIDE, :SMALL_SIDE]
     each = runner(crop).seconds * images[0].numel() / crop.numel()
-    count = int(_RANDOM_SECONDS / each)
-    if not count:
+    count = max(int(_RANDOM_SECONDS / each), 1)
+    if each > _RANDOM_SECONDS and images[0, 0].numel() > _ALWAYS_TIMED_PIXELS:
         raise DataError(f"One image would take about {each:.0f} s. --benchmark runs it anyway.")
     if count < len(images):
         print(

@@ -47,7 +47,7 @@ def report_model(timings: Timings) -> dict[str, float]:
     waited = sum(timings.waits)
     share = waited / (waited + sum(timings.seconds))
     print(
-        f"Waited for data: {1000 * waited:.1f} ms in all, {share:.1%} of the model's time, "
+        f"Waited for data: {1000 * waited:.1f} ms in all, {share:.1%} of the time, "
         f"of which {1000 * timings.waits[0]:.1f} ms for the first batch"
     )
     return {"throughput": throughput, "latency_ms": mean, "waiting_share": share}
