@@ -10,6 +10,7 @@ from yolo_data.service.access import Credentials, Door
 from yolo_data.service.catalogue import Catalogue
 from yolo_data.service.connection import Connection
 from yolo_data.service.feeds import Limits
+from yolo_data.service.protocol import Order
 
 SEVERAL_BLOCKS = 1100  # Images. Three blocks, whose edges fall inside batches.
 
@@ -48,6 +49,22 @@ class ServerProcess:
 def ask(address, action, credentials=None):
     with closing(Connection(address, credentials or Credentials(), 60)) as connection:
         return json.loads(connection.act(action))
+
+
+def connect(address):
+    """Give a plain Flight client."""
+    from pyarrow import flight
+
+    return closing(flight.connect(address, generic_options=[("grpc.enable_http_proxy", 0)]))
+
+
+def ticket(address, size=4, **changes):
+    """Return a sound ticket for batches of `size`, but for the changes."""
+    order = Order("train", size, 0, 0, 1)
+    with closing(Connection(address, Credentials(), 60)) as connection:
+        digest = connection.describe(order).digest
+    place = {"client": "test", "digest": digest, "epoch": 0, "step": 0, "stop": 6, "count": 1}
+    return json.dumps({"version": 1, **vars(order), **place, **changes}).encode()
 
 
 def local_batches(data, cfg, epochs=1, device="cpu", **arguments):

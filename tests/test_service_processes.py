@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -16,13 +17,15 @@ from tests.serving import (
     ServerProcess,
     ask,
     assert_same_batches,
+    connect,
     eventually,
     local_batches,
+    ticket,
 )
 from yolo_data import DataError
 from yolo_data.service import RayPool, RemoteLoader
 
-pytest.importorskip("pyarrow.flight")
+flight = pytest.importorskip("pyarrow.flight")
 # So little room that most of an epoch is still to be fetched when a server fails.
 ARGUMENTS = {"device": "cpu", "batch_size": 16, "buffer_gb": 0.002}
 remote = partial(RemoteLoader, **ARGUMENTS)
@@ -109,8 +112,9 @@ next(batches)
 
 def test_eight_clients_at_once_get_their_batches_in_flat_memory(running, data):
     (server,) = running(1)
-    loaders = [remote(server.address, batch_size=32, seed=seed % 2) for seed in range(8)]
-    references = [local_batches(data, CFG, 3, batch_size=32, seed=seed) for seed in range(2)]
+    orders = [{"batch_size": 32, "seed": n, "rank": n, "world_size": 3} for n in range(2)]
+    loaders = [remote(server.address, **orders[number % 2]) for number in range(8)]
+    references = [local_batches(data, CFG, 3, **order) for order in orders]
     resident, steps = [], len(loaders[0])
 
     def check(epoch, number):
@@ -123,7 +127,21 @@ def test_eight_clients_at_once_get_their_batches_in_flat_memory(running, data):
     for loader in loaders:
         loader.close()
     sent_later = 2 * 8 * steps * sum(tensor.numpy().nbytes for tensor in references[0][0])
-    assert resident[-1] - resident[0] < sent_later / 8  # Their pixels alone are a third of it.
+    assert resident[-1] - resident[0] < sent_later / 4  # Their pixels alone are a third of it.
+
+
+def test_sigterm_ends_a_server_whose_client_neither_reads_nor_leaves(running):
+    server = running(2)[1]
+    with connect(server.address) as client:
+        reader = client.do_get(flight.Ticket(ticket(server.address, 256, stop=None, count=1000)))
+        reader.read_chunk()
+        sent = [-1]  # It stalls once gRPC's buffers are full.
+        while sent.count(sent[-1]) < 5:
+            time.sleep(0.1)
+            sent.append(ask(server.address, "statistics")["batches"])
+        server.process.terminate()
+        assert finish(server.process)[0] == 0
+        reader.cancel()
 
 
 def test_one_of_two_servers_killed_for_good(running, expected):

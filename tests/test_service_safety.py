@@ -2,29 +2,34 @@
 
 import datetime
 import ipaddress
-import json
 import pickle
 import socket
 import threading
-from contextlib import closing
 from functools import partial
 
 import pytest
 
 from tests.helpers import config, write, write_dataset
-from tests.serving import ask, assert_same_batches, eventually, local_batches, serving
+from tests.serving import (
+    ask,
+    assert_same_batches,
+    connect,
+    eventually,
+    local_batches,
+    serving,
+    ticket,
+)
 from yolo_data import DataError, DataWarning
 from yolo_data.cli import main
 from yolo_data.pixels import HostDecoder
-from yolo_data.service import RemoteLoader, feeds, protocol
-from yolo_data.service.access import Certificate, Credentials, Door, Token
+from yolo_data.service import RemoteLoader, feeds
+from yolo_data.service.access import Certificate, Door, Token
 from yolo_data.service.connection import Connection
 
 flight = pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 SECRET = "correct-horse-battery"
-ORDER = protocol.Order("train", 4, 0, 0, 1)
 
 
 @pytest.fixture(autouse=True)
@@ -40,17 +45,6 @@ def data(tmp_path_factory):
 def assert_serves(address, data, cfg=CFG, **arguments):
     with remote(address, **arguments) as loader:
         assert_same_batches(loader, local_batches(data, cfg))
-
-
-def connect(address):
-    return closing(flight.connect(address, generic_options=[("grpc.enable_http_proxy", 0)]))
-
-
-def ticket(address, **changes):
-    with closing(Connection(address, Credentials(), 60)) as connection:
-        digest = connection.describe(ORDER).digest
-    place = {"client": "test", "digest": digest, "epoch": 0, "step": 0, "stop": 6, "count": 1}
-    return json.dumps({"version": 1, **vars(ORDER), **place, **changes}).encode()
 
 
 def test_a_wrong_token_is_refused_and_never_shown(data, tmp_path, monkeypatch, capfd):
@@ -165,7 +159,7 @@ def test_bad_requests_are_refused_and_the_server_goes_on(data):
         changed = partial(ticket, address)
         requests = {
             b"": "not valid JSON",
-            pickle.dumps(vars(ORDER)): "not valid JSON",
+            pickle.dumps({"version": 1}): "not valid JSON",
             b"[" * 4000: "nested too deeply|not valid JSON",
             b"[]": "must be a JSON object",
             b" " * 8_000_000: "has 8000000 bytes, and may have 4096",
@@ -288,6 +282,34 @@ def test_work_leaves_a_server_that_answers_but_cannot_make_batches(data, monkeyp
         finally:
             mended.set()
     assert_same_batches(batches, local_batches(data, cfg, 8))
+
+
+def test_calls_that_are_left_open_are_limited(data):
+    with serving(data, config(256), max_clients=1) as address, connect(address) as client:
+        request = flight.Ticket(ticket(address, stop=None, count=1000))
+        readers = [client.do_get(request) for _ in range(4)]
+        try:
+            with pytest.raises(flight.FlightUnavailableError, match="4 calls in progress"):
+                client.do_get(request)
+        finally:
+            for reader in readers:
+                reader.cancel()
+
+
+def test_a_batch_that_outlasts_a_call_still_arrives(data, monkeypatch):
+    expected, read, calls = local_batches(data, CFG), HostDecoder.read, set()
+    reply_to = Connection.reply_to
+
+    def slow_read(self, image_id):
+        eventually(lambda: len(calls) > 1)
+        return read(self, image_id)
+
+    monkeypatch.setattr(HostDecoder, "read", slow_read)
+    monkeypatch.setattr(
+        Connection, "reply_to", lambda self, t: calls.add(self) or reply_to(self, t)
+    )
+    with serving(data, CFG) as address, remote(address, timeout=6) as loader:
+        assert_same_batches(loader, expected)
 
 
 def test_a_server_that_restarts_with_another_recipe_is_refused(data):

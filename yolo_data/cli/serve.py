@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from typing import Any
 
 from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG, load_config
@@ -21,7 +22,6 @@ from yolo_data.service.access import (
 from yolo_data.service.catalogue import Catalogue
 from yolo_data.service.feeds import Limits
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _POLL_SECONDS = 0.2  # A signal that lands on one of gRPC's threads does not wake this one.
 
 
@@ -52,15 +52,21 @@ def execute(arguments: argparse.Namespace) -> None:
         arguments.max_clients,
         arguments.max_memory_gb,
     )
-    catalogue = Catalogue(data, cfg, arguments.device)
-    server = Server(catalogue, door, limits)
-    received: list[int] = []
-    for number in _SIGNALS:
-        signal.signal(number, lambda number, frame: received.append(number))
-    modes = " and ".join(catalogue.modes)
-    print(f"Serving {modes} batches from {catalogue.device} at {server.address}", flush=True)
-    while not received:
-        time.sleep(_POLL_SECONDS)
-    if not server.close():  # Flight cannot cancel a call, and would wait for it again at exit.
-        sys.stderr.flush()
-        os._exit(0)
+    usual_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    try:
+        catalogue = Catalogue(data, cfg, arguments.device)
+        _run(Server(catalogue, door, limits), catalogue)
+    finally:
+        signal.signal(signal.SIGTERM, usual_handler)
+
+
+def _run(server: Any, catalogue: Catalogue) -> None:
+    """Wait for SIGTERM or Ctrl-C."""
+    try:
+        modes = " and ".join(catalogue.modes)
+        print(f"Serving {modes} batches from {catalogue.device} at {server.address}", flush=True)
+        while True:
+            time.sleep(_POLL_SECONDS)
+    finally:
+        if not server.close():  # Flight cannot cancel a call, and would wait for it again at exit.
+            os._exit(0)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import secrets
 import threading
 import time
+from collections import deque
 from contextlib import closing
+
+import numpy as np
 
 from yolo_data.engine.stages import Delivery
 from yolo_data.errors import DataError
@@ -40,6 +43,7 @@ class Fetcher:
         most_held = buffer_bytes // receiver.batch_bytes
         self._dispatch = Dispatch(share, self._wanted, len(fleet), most_held)
         self._arrivals: dict[int, Delivery] = {}
+        self._spares: deque[np.ndarray] = deque(maxlen=self._dispatch.window)
         self._connections: dict[int, Connection] = {}
         self._error: BaseException | None = None
         self._stopped = threading.Event()
@@ -87,6 +91,7 @@ class Fetcher:
             deadline = time.monotonic() + _STOP_SECONDS
             for thread in filter(threading.Thread.is_alive, self._threads):
                 thread.join(max(deadline - time.monotonic(), 0))
+        self._spares = deque(maxlen=0)  # Loans know only the old one, and weakly.
         self._arrivals.clear()
 
     def _fail(self, error: BaseException) -> None:
@@ -148,7 +153,7 @@ class Fetcher:
             for number in range(claim.first, claim.first + claim.size):
                 if self._stopped.is_set():
                     return
-                delivery = self._receiver.receive(chunks, divmod(number, self._steps))
+                delivery = self._receiver.receive(chunks, divmod(number, self._steps), self._spares)
                 with self._changed:
                     self._arrivals[number] = delivery
                     self._dispatch.arrived(server)

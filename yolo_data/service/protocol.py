@@ -91,7 +91,7 @@ class Description:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(encoded(self)).hexdigest()[:32]
+        return hashlib.sha256(encoded(self)).hexdigest()
 
     def differences(self, other: Description) -> list[str]:
         ours, theirs = self._facts(), other._facts()

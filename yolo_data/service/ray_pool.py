@@ -32,6 +32,7 @@ class RayPool:
         cfg: From `load_config`. The default is `training-640.yaml`.
         servers: How many actors.
         num_cpus, num_gpus: What Ray reserves for each. With a GPU, a server renders on it.
+        port: The first server's, and the others take those after it. 0 takes any free ones.
         token_file: The default is the variable `YOLO_DATA_TOKEN`, in this process.
         tls_cert, tls_key: PEM files, read here. The certificate must name the nodes' addresses.
         max_batch_size, max_clients, max_memory_gb: Each server's limits.
@@ -45,6 +46,7 @@ class RayPool:
         servers: int = 2,
         num_cpus: int = 1,
         num_gpus: float = 0,
+        port: int = 0,
         token_file: StrPath | None = None,
         tls_cert: StrPath | None = None,
         tls_key: StrPath | None = None,
@@ -58,6 +60,8 @@ class RayPool:
         num_cpus = whole_number("num_cpus", num_cpus, 1)
         limits = Limits(num_cpus, max_batch_size, max_clients, max_memory_gb)
         door = Door(LOOPBACK, 0, Token.find(token_file), Certificate.read(tls_cert, tls_key))
+        port = whole_number("port", port, 0)
+        doors = [replace(door, port=port and port + number) for number in range(servers)]
         arguments = (_absolute(data), loader_config(cfg), "cuda" if num_gpus else "cpu")
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
@@ -68,7 +72,7 @@ class RayPool:
         self._token_file = token_file
         self._locators = [
             _ActorLocator(f"Ray actor {number}", actor_class.remote(*arguments, door, limits))
-            for number in range(servers)
+            for number, door in enumerate(doors)
         ]
 
     def loader(self, **arguments: Any) -> RemoteLoader:
@@ -77,7 +81,7 @@ class RayPool:
         return RemoteLoader(locators, **{"token_file": self._token_file, **arguments})
 
     def addresses(self, timeout: float = 60.0) -> list[str]:
-        """Wait for every server, and return where each is now. A restart changes its address."""
+        """Wait for every server, and return where each is now. A restart may move it."""
         try:
             return [locator.address(timeout) for locator in self._open_locators()]
         except UnavailableError as error:

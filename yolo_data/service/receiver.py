@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import deque
 from typing import Any, Iterator
 
 import numpy as np
@@ -13,6 +14,7 @@ from yolo_data.batch import Batch, TrainBatch
 from yolo_data.engine.stages import Delivery
 from yolo_data.errors import DataError
 from yolo_data.lanes import CudaLane, HostLane, Lane
+from yolo_data.render.cpu import _Loan
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import Description, Remarks, UnavailableError, decoded
 from yolo_data.wording import counted, printable
@@ -43,7 +45,9 @@ class Receiver:
         pixel_bytes = np.dtype(description.dtypes[device.type]).itemsize
         self.batch_bytes = self._columns.batch_bytes + (pixel_bytes - 1) * math.prod(self._shape)
 
-    def receive(self, chunks: Iterator[Any], position: tuple[int, int]) -> Delivery:
+    def receive(
+        self, chunks: Iterator[Any], position: tuple[int, int], spares: deque[np.ndarray]
+    ) -> Delivery:
         """Read the batch at an epoch and step. The calling thread must have adopted the lane."""
         first = next(chunks, None)
         if first is None or first.app_metadata is None:
@@ -51,7 +55,7 @@ class Receiver:
         remarks = decoded(Remarks, first.app_metadata.to_pybytes(), "server")
         if (remarks.epoch, remarks.step) != position:
             raise UnavailableError("it sent another batch than the one asked for")
-        levels = self.lane.allocate(math.prod(self._shape)).view(self._shape)
+        levels = self._new_levels(spares)
         others = [self._columns.empty(name) for name in Batch._fields[1:]]
         with self.lane.writing(levels) as pixels:
             messages = (chunk.data for chunk in itertools.chain([first], chunks))
@@ -60,6 +64,16 @@ class Receiver:
         self.files.paths.update((image, printable(path)) for image, path, _ in remarks.failures)
         failures = {image: printable(reason) for image, _, reason in remarks.failures}
         return Delivery(batch, remarks.boxes_cut, failures, self.lane.mark())
+
+    def _new_levels(self, spares: deque[np.ndarray]) -> torch.Tensor:
+        """Reuse a batch that the caller has let go of, since clearing new pages costs a copy."""
+        if self.lane.device.type == "cuda":
+            return self.lane.allocate(math.prod(self._shape)).view(self._shape)
+        try:
+            buffer = spares.pop()
+        except IndexError:
+            buffer = self._columns.empty("images")
+        return torch.from_numpy(np.asarray(_Loan(buffer, spares)))
 
     def _images(self, levels: torch.Tensor) -> torch.Tensor:
         if self._dtype == torch.uint8:
