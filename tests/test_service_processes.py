@@ -29,7 +29,7 @@ flight = pytest.importorskip("pyarrow.flight")
 # So little room that most of an epoch is still to be fetched when a server fails.
 ARGUMENTS = {"device": "cpu", "batch_size": 16, "buffer_gb": 0.002}
 remote = partial(RemoteLoader, **ARGUMENTS)
-CFG = config(32)
+CFG = config(64)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,7 +58,7 @@ def running(data):
     def some(count, port=0):
         servers[:] = [server for server in servers if server.process.poll() is None]
         while len(servers) < count:
-            servers.append(ServerProcess(data, "model.image_size", 32, port=port))
+            servers.append(ServerProcess(data, "model.image_size", 64, port=port))
         return servers[:count]
 
     yield some
@@ -127,13 +127,13 @@ def test_eight_clients_at_once_get_their_batches_in_flat_memory(running, data):
     for loader in loaders:
         loader.close()
     sent_later = 2 * 8 * steps * sum(tensor.numpy().nbytes for tensor in references[0][0])
-    assert resident[-1] - resident[0] < sent_later / 4  # Their pixels alone are a third of it.
+    assert resident[-1] - resident[0] < sent_later / 3  # Pixels alone are two thirds of it.
 
 
 def test_sigterm_ends_a_server_whose_client_neither_reads_nor_leaves(running):
     server = running(2)[1]
     with connect(server.address) as client:
-        reader = client.do_get(flight.Ticket(ticket(server.address, 256, stop=None, count=1000)))
+        reader = client.do_get(flight.Ticket(ticket(server.address, 64, stop=None, count=1000)))
         reader.read_chunk()
         sent = [-1]  # It stalls once gRPC's buffers are full.
         while sent.count(sent[-1]) < 5:
