@@ -205,7 +205,7 @@ def test_random_weights_time_a_few_batches_and_claim_no_accuracy(coco, capsys, m
     [
         (7, 32, "batch size 2, 2 steps"),
         (40, 32, "gets 1 of its 2 images"),
-        (2, 1056, "not timed. One image would take about 34 s"),
+        (2, 1056, "not timed. One image might take 34 s"),
     ],
 )
 def test_a_slow_cpu_gets_less_to_do(coco, capsys, monkeypatch, seconds, size, expected):

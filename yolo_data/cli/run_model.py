@@ -109,10 +109,10 @@ def _affordable_count(runner: Runner, images: Tensor) -> int:
     each = runner(crop).seconds * images[0].numel() / crop.numel()
     count = max(int(_RANDOM_SECONDS / each), 1)
     if each > _RANDOM_SECONDS and images[0, 0].numel() > _ALWAYS_TIMED_PIXELS:
-        raise DataError(f"One image would take about {each:.0f} s. --benchmark runs it anyway.")
+        raise DataError(f"One image might take {each:.0f} s. --benchmark runs it anyway.")
     if count < len(images):
         print(
-            f"A whole batch would take about {each * len(images):.0f} s on this CPU, "
+            f"A whole batch might take over {_RANDOM_SECONDS:.0f} s on this CPU, "
             f"so the model gets {count} of its {len(images)} images."
         )
     return count
