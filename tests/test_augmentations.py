@@ -180,3 +180,11 @@ def test_keys_without_effect_are_named(data):
         Loader(data, config(data_aug=False, mixup=0.1))
     with pytest.warns(DataWarning, match="mosaic_probability"):
         Loader(data, config(keys={"dataset.mosaic": False}, mosaic_probability=0.5))
+    with pytest.warns(DataWarning, match="no epoch has mosaic"):
+        Loader(data, config(keys={"training.epochs": 10}, close_mosaic=10))
+
+
+def test_a_percentage_is_refused_for_cutouts_share_once_cutout_is_on(data):
+    Loader(data, config(cutout_obscured_pct=60))
+    with pytest.raises(DataError, match="cutout_obscured_pct must be from 0 to 1"):
+        Loader(data, config(cutout=0.5, cutout_obscured_pct=60))

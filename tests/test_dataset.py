@@ -210,3 +210,22 @@ def test_tiles_out_of_view_are_not_decoded_and_not_missed(tmp_path, monkeypatch,
     monkeypatch.setattr(Samples, "is_out_of_view", lambda *arguments: False)
     assert all(map(torch.equal, sparing, default_collate(list(Dataset(data, cfg, "train")))))
     assert sparing_reads < 0.95 * (len(reads) - sparing_reads)
+
+
+def test_what_is_left_out_is_said_and_a_wrong_list_or_class_is_refused(root, capsys):
+    write(root / "coco/images/all/2.png", "not a picture")
+    assert len(Dataset(root, config(), "train")) == 3
+    assert "2.png" in capsys.readouterr().err
+    for path in (root, root / "coco"):
+        assert len(Dataset(path, config(file="val2017.txt"), "train")) == 1
+        with pytest.raises(DataError, match=r"dataset\.train\.file is 'smal\.txt'"):
+            Dataset(path, config(file="smal.txt"), "train")
+    with pytest.raises(DataError, match=r"0a\.png have class 2.*model\.n_classes"):
+        Dataset(root, config(keys={"model.n_classes": 2}), "train")
+
+
+def test_workers_that_are_given_one_seed_still_draw_apart(root):
+    dataset = Dataset(root, config(), "train")
+    options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: torch.manual_seed(0)}
+    loader = DataLoader(dataset, sampler=[1] * 4, num_workers=2, **options)
+    assert len({images.numpy().tobytes() for images, *_ in loader}) == 4

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Sequence, SupportsIndex, Tuple
@@ -18,7 +19,8 @@ from yolo_data.config import loader_config
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Index, index_of_images, open_for_mode, open_index
+from yolo_data.index import Index, index_of_images, open_index, summarise
+from yolo_data.index.graphcore import open_as_graphcore_does
 from yolo_data.index.pairing import label_paths
 from yolo_data.lone_image import LoneImageDecoder
 from yolo_data.pixels import HostDecoder, UndecodableError
@@ -58,15 +60,17 @@ class Dataset(torch.utils.data.Dataset[Item]):
             source = settings.dataset.test.image
             self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
         else:
-            index = open_for_mode(_list_file(path, settings, is_training), settings, is_training)
+            index = open_as_graphcore_does(path, settings, is_training)
             self._decoder = HostDecoder(index, recipe.size, channels)
-        _warn_of_idle_keys(settings.dataset, is_training)
+        _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         self._maker = OnDemand(self._decoder, recipe, _dtype(settings, self.cfg.model.get("half")))
         self._incidents = Incidents(self._index, recipe.max_bbox)
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
         self._calls = 0
+        if not self._repeats and not any(self._ranks):
+            print(f"yolo_data: {summarise(self._index)}", file=sys.stderr)
         self.img_data = self.get_image(0) if self._repeats else None
 
     def __len__(self) -> int:
@@ -75,7 +79,9 @@ class Dataset(torch.utils.data.Dataset[Item]):
     def __getitem__(self, index: SupportsIndex) -> Item:
         place = self._place(index)
         self._calls += 1
-        draws = Draws(torch.initial_seed(), *self._ranks, self._calls)
+        # Workers have copies of the count, and a `worker_init_fn` may give them all one seed.
+        worker = getattr(torch.utils.data.get_worker_info(), "id", 0)
+        draws = Draws(torch.initial_seed(), *self._ranks, worker, place, self._calls)
         delivery = self._maker.sample(place % len(self._index), draws)
         self._incidents.report(delivery)
         images, labels, sizes, _ = delivery.batch
@@ -135,7 +141,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         """Return the same for image files, with a warning for each that is left out."""
         index = index_of_images([os.fspath(path) for path in images_path])
         for note in index.notes:
-            warn(f"{note}. It is left out.")
+            warn(f"{note}.")
         return _described(index)
 
     def _place(self, index: SupportsIndex) -> int:
@@ -144,22 +150,14 @@ class Dataset(torch.utils.data.Dataset[Item]):
         return operator.index(index) % len(self)
 
 
-def _list_file(path: Any, settings: CfgNode, is_training: bool) -> Any:
-    """Prefer the very file that Graphcore's would read to any other account of the dataset."""
-    dataset = settings.dataset
-    file = f"{dataset.name}/{(dataset.train if is_training else dataset.test).file}"
-    candidates = (f"{path}{file}", f"{path}/{file}") if dataset.format in ("auto", "yolo") else ()
-    return next(filter(os.path.isfile, candidates), path)
-
-
-def _warn_of_idle_keys(dataset: CfgNode, is_training: bool) -> None:
+def _warn_of_idle_keys(cfg: CfgNode, is_training: bool) -> None:
     keys = ["train.cache_data", "train.close_mosaic", "train.balance_classes"]
     keys = keys if is_training else ["test.cache_data"]
-    idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(dataset)]
+    idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(cfg.dataset)]
     if idle:
         warn(f"Dataset ignores {' and '.join(idle)}. Use Loader, which knows the epoch's order.")
     if is_training:
-        warn_of_idle_keys(dataset)
+        warn_of_idle_keys(cfg)
 
 
 def _dtype(settings: CfgNode, half: bool | None) -> torch.dtype:

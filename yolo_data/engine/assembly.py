@@ -31,7 +31,7 @@ def assemble(
 ) -> Stages:
     recipe = Recipe.from_config(cfg, is_training)
     if is_training:
-        warn_of_idle_keys(cfg.dataset)
+        warn_of_idle_keys(cfg)
     planner = Planner(index.image_wh, recipe, seed, sampling_weights(index, recipe, image_weights))
     labels_for(Samples.fillers(1, recipe), index, recipe)  # Compile now, and not later on a thread.
     image_format = ImageFormat.from_config(cfg, share.batch_size, device)

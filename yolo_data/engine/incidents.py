@@ -34,7 +34,7 @@ class Incidents:
             warn(
                 f"A batch lost its {delivery.boxes_cut} smallest boxes, because a sample holds at "
                 f"most {self._max_bbox}. Raise dataset.max_bbox_per_scale to keep them. "
-                "Loader.boxes_cut counts further losses."
+                "This is said once. A loader's boxes_cut counts further losses."
             )
         for image_id, reason in sorted(delivery.failures.items()):
             problem = f"{self._index.path(image_id)} cannot be decoded: {reason}."

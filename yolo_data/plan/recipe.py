@@ -7,7 +7,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from yolo_data.errors import warn
+from yolo_data.errors import DataError, warn
 from yolo_data.letterbox import OutputSize
 
 
@@ -38,6 +38,15 @@ class Cutout:
     obscured_share: float  # A box goes if one patch covers this much of it,
     least_scale: float  # and that patch's scale is above this.
 
+    @classmethod
+    def from_config(cls, train: CfgNode) -> Cutout:
+        # Not in RANGES: Graphcore reads neither key, so its files may hold any value there.
+        rule = {key: train[key] for key in ("cutout_obscured_pct", "cutout_scaled_treshold")}
+        for key, value in rule.items():
+            if not 0 <= value <= 1:
+                raise DataError(f"dataset.train.{key} must be from 0 to 1, not {value!r}.")
+        return cls(train.cutout, tuple(train.cutout_scales), *rule.values())
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -59,7 +68,6 @@ class Recipe:
         plain = cls(is_training, size, dataset.max_bbox_per_scale, balances)
         if not (train if is_training else dataset.test).data_aug:
             return plain
-        rule = (train.cutout_obscured_pct, train.cutout_scaled_treshold)
         return replace(
             plain,
             augmentation=Augmentation(*(train[field.name] for field in fields(Augmentation))),
@@ -67,9 +75,7 @@ class Recipe:
             mosaic=train.mosaic_probability if dataset.mosaic else 0.0,
             mixup=train.mixup,
             closing_epoch=cfg.training.epochs - train.close_mosaic if train.close_mosaic else None,
-            cutout=Cutout(train.cutout, tuple(train.cutout_scales), *rule)
-            if train.cutout
-            else None,
+            cutout=Cutout.from_config(train) if train.cutout else None,
         )
 
     def in_epoch(self, epoch: int) -> Recipe:
@@ -120,9 +126,9 @@ class Recipe:
         }
 
 
-def warn_of_idle_keys(dataset: CfgNode) -> None:
+def warn_of_idle_keys(cfg: CfgNode) -> None:
     """Say which augmentations a training config asks for but does not get."""
-    train = dataset.train
+    dataset, train = cfg.dataset, cfg.dataset.train
     asked = {"mosaic": dataset.mosaic, "color": dataset.color}
     asked.update({"train.mixup": train.mixup, "train.cutout": train.cutout})
     idle = " and ".join(f"dataset.{key}" for key, value in asked.items() if value)
@@ -130,3 +136,8 @@ def warn_of_idle_keys(dataset: CfgNode) -> None:
         warn(f"Without dataset.train.data_aug, there is no effect from {idle}.")
     elif train.data_aug and not dataset.mosaic and 0 < train.mosaic_probability < 1:
         warn("Without dataset.mosaic, there is no effect from dataset.train.mosaic_probability.")
+    if train.data_aug and train.close_mosaic >= max(cfg.training.epochs, 1):
+        warn(
+            f"dataset.train.close_mosaic is {train.close_mosaic} and training.epochs is "
+            f"{cfg.training.epochs}, so no epoch has mosaic or mixup."
+        )

@@ -2,7 +2,7 @@
 
 Each is called with one `(image, labels)` pair and returns one. An image is a PIL image, or an
 (H, W) or (H, W, C) array of RGB or grey levels. Labels are (n, 5) rows of class, cx, cy, w, h, as
-fractions of the image. They keep their dtype, and the caller's array is never changed. Random
+fractions of the image. Floats keep their dtype, and the caller's array is never changed. Random
 choices come from numpy's global generator.
 """
 

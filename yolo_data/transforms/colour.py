@@ -72,6 +72,8 @@ class Cutout:
 
     def __call__(self, pair: Pair) -> ArrayPair:
         pixels, labels = array_and_labels(pair)
+        if pixels.dtype.kind == "f" and 0 < pixels.max() <= 1:
+            raise DataError("Cutout paints levels from 0 to 255, and this image runs from 0 to 1.")
         pixels = np.require(pixels, requirements="W")
         draws = np.random.uniform(size=(len(self.patch_scales), DRAWS_PER_PATCH))
         patches = patches_from(draws, self.patch_scales, wh_of(pixels))

@@ -77,7 +77,7 @@ def _array(image: AnyImage) -> np.ndarray:
 
 
 def _from_pil(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip it to white.
+    if image.mode.startswith("I"):  # 16 bits, which Pillow's own conversion would clip to white.
         return (np.asarray(image) >> 8).astype(np.uint8)
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     return np.asarray(image if image.mode == mode else image.convert(mode))
