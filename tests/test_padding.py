@@ -29,8 +29,10 @@ def test_without_a_priority_the_first_rows_stay_and_the_fill_follows(seed):
     assert np.array_equal(length_mask(padded.lengths, limit), padded.rows != -1)
 
 
+@pytest.mark.parametrize("large_sample", [1, 99])
 @pytest.mark.parametrize("seed", range(20))
-def test_arrays_are_padded_and_cut_along_every_axis(seed):
+def test_arrays_are_padded_and_cut_along_every_axis(seed, large_sample, monkeypatch):
+    monkeypatch.setattr("yolo_data.padding._LARGE_SAMPLE", large_sample)
     rng = np.random.default_rng(seed)
     arrays = [rng.uniform(1, 2, rng.integers(0, 4, 2)) for _ in range(6)]
     padded = pad_arrays(arrays, (7, 2, 2), 9)

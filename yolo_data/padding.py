@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, Sequence
 
 import numpy as np
+
+_LARGE_SAMPLE = 2**14  # From this many values, it pays to fill only what no sample covers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,14 @@ def pad_arrays(
 
     `shape` is the result's, and may have room for more samples. A larger sample loses its end.
     """
-    padded = _filled(shape, fill, arrays[0].dtype if dtype is None else dtype)
+    dtype, room = arrays[0].dtype if dtype is None else dtype, tuple(shape[1:])
+    if math.prod(room) < _LARGE_SAMPLE:
+        padded = _filled(shape, fill, dtype)
+    else:
+        padded = np.empty(shape, dtype)
+        padded[len(arrays) :] = fill
+        for slot, array in zip(padded, arrays):
+            slot[len(array) if array.shape[1:] == room[1:] else 0 :] = fill
     copy_into(padded, arrays)
     return padded
 

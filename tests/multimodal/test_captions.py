@@ -139,6 +139,8 @@ def test_max_captions_fixes_the_rows_and_counts_what_is_cut():
 )
 def test_a_config_names_the_tokenizer(monkeypatch, name, more, kind, source):
     monkeypatch.setitem(sys.modules, "transformers", library := mock.Mock())
+    words = {"get_vocab.return_value": {"dog": 0}, "all_special_tokens": []}
+    getattr(library, kind).from_pretrained.return_value = mock.Mock(**words)
     text = {"TOKENIZER": name, "CONTEXT_LENGTH": 77, **more}
     cfg = {"INPUT": {"IMAGE_SIZE": 3, "FORMAT": "L"}, "MODEL": {"TEXT": text}, "device": "cuda"}
     arguments = mm.VLPreDatasetMapper.from_config(cfg, False, "pets")
@@ -150,6 +152,21 @@ def test_a_config_names_the_tokenizer(monkeypatch, name, more, kind, source):
     assert list(arguments.values()) == [False, "pets", "L", 77, "cuda"]
     with pytest.raises(DataError, match=r"no key MODEL\.TEXT\.TOKENIZER"):
         mm.VLPreDatasetMapper.from_config({})
+
+
+@pytest.mark.parametrize("name", ["clip", "clip-fast"])
+def test_clips_tokenizer_loads_from_a_folder_only_with_its_vocabulary(tmp_path, name):
+    pytest.importorskip("transformers")
+    text = {"TOKENIZER": name, "PRETRAINED_TOKENIZER": str(tmp_path), "CONTEXT_LENGTH": 4}
+    cfg = {"INPUT": {"IMAGE_SIZE": 3, "FORMAT": "L"}, "MODEL": {"TEXT": text}}
+    with pytest.raises(DataError, match="Cannot load the tokenizer"):
+        mm.VLPreDatasetMapper.from_config(cfg)
+    write(tmp_path / "vocab.json", '{"a</w>": 0, "<|startoftext|>": 1, "<|endoftext|>": 2}')
+    write(tmp_path / "merges.txt", "#version: 0.2\n")
+    arguments = mm.VLPreDatasetMapper.from_config(cfg)
+    mapper = mm.VLPreDatasetMapper(**arguments, arrows=[arrow.table({"image": [PNG]})])
+    assert mapper(asked("a"))["tokens"]["input_ids"].tolist() == [[1, 0, 2, 2]]
+    assert mapper.tokenizer.cls_token_id == 2
 
 
 def test_dicts_are_listed_by_caption_or_by_image_with_numbers_from_names():

@@ -4,6 +4,7 @@ import itertools
 import json
 import multiprocessing
 import pickle
+import re
 import sys
 from functools import partial
 
@@ -11,7 +12,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.helpers import finish, python
+from tests.helpers import ROOT, finish, python
 from tests.multimodal import helpers
 from tests.multimodal.helpers import assert_equal, region_item, seeded
 from yolo_data import DataError, ipu, load_config
@@ -209,6 +210,16 @@ def test_a_missing_library_names_the_extra(name, module, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, module, None)
     assert main(["bench", "--pipeline", name]) == 1
     assert "yolo_data[multimodal]" in capsys.readouterr().err
+
+
+def test_the_examples_in_the_docs_run():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/multimodal.md").read_text(), re.S)
+    runnable = [code for code in blocks if "path/to" not in code and "poptorch" not in code]
+    names = {}
+    for code in runnable:
+        exec(code, names)
+        assert names.pop("batch")
+    assert len(runnable) == 5
 
 
 def test_the_package_imports_and_collates_without_the_extra():

@@ -1,6 +1,7 @@
 """The stores of features and texts, and the pickles that some of them hold."""
 
 import base64
+import codecs
 import collections
 import datetime
 import io
@@ -66,7 +67,7 @@ def test_a_pickle_runs_code_only_when_it_is_trusted(tmp_path):
         Calls(np.ndarray, ((1,), "O")),
         Calls(np.dtype, ("V8",), (3, "|", None, None, None, 8, 1, 63)),
         Calls(complex, (1,), {"state": 1}),
-        Calls(__import__("_codecs").encode, ("text", "rot13")),
+        Calls(codecs.encode, ("text", "rot13")),
         len,
     ],
 )

@@ -138,6 +138,7 @@ def test_test_mode_encodes_every_option_unmasked_and_pairs_relevance_by_image(tm
             assert_equal(batch[key][0, option], row[0])
     assert (batch["masked_tokens"] == -1).all() and (batch["image_label"] < 1).all()
     assert batch["image_feat"].all() and batch["option_valid"].sum(dim=1).tolist() == [4, 4, 2]
+    assert batch["input_mask"][2, 2:].sum(dim=1).tolist() == [1, 1]
     assert batch["gt_index"].tolist() == [2, 0, -1]
     assert batch["gt_relevance"].tolist() == [[0, 0, 1, 0.25], [0] * 4, [0.5, 1, 0, 0]]
     assert batch["has_relevance"].tolist() == [True, False, True]

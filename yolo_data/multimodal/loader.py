@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Callable, Generator, Iterable, Mapping, Tuple
+from typing import Any, Callable, Generator, Mapping, Tuple
 
 import numpy as np
 import torch
@@ -49,28 +50,29 @@ class BatchLoader(EpochLoader[Any]):
         self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
         self._worker_count = whole_number("num_workers", num_workers, 0)
         self._maker = _BatchMaker(dataset, collate, batch_size)
-        self._idle: DataLoader[Any] | None = None
+        self._idle: list[DataLoader[Any]] = []
 
     def __len__(self) -> int:
         return self._share.steps
 
     def close(self) -> None:
         """Stop the workers. Another pass would start new ones."""
-        self._idle = None
+        self._idle = []
 
     def _batches(self, epoch: int, step: int) -> Generator[Any, None, None]:
         tasks = [(epoch, indices) for indices in self._indices(epoch)[step:]]
         if not self._worker_count:
             yield from map(self._maker.__getitem__, tasks)
             return
-        workers, self._idle = self._idle or self._new_workers(), None  # One pass at a time.
+        idle = self._idle  # `close` replaces the list, so that a pass which ends later keeps none.
+        workers = idle.pop() if idle else self._new_workers()
         sampler: Any = workers.sampler
         sampler[:] = tasks
-        batches: Iterable[Any] = workers
-        try:
-            yield from batches
-        finally:
-            self._idle = workers
+        with suppress(
+            GeneratorExit
+        ):  # Workers serve again after a `break`, but not after an error.
+            yield from workers
+        idle[:] = [workers]
 
     def _indices(self, epoch: int) -> list[np.ndarray]:
         """Deal each step's samples to the ranks in turn, which spreads the fillers over them."""

@@ -20,6 +20,9 @@ def load_tokenizer(name: str, clip_source: str | None = None) -> Any:
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise DataError(f"Cannot load the tokenizer {source!r}: {cause}") from error
+    # Where its files are not found, transformers 5 gives a tokenizer that knows no words.
+    if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):
+        raise DataError(f"Cannot load the tokenizer {source!r}: its vocabulary was not found.")
     if name in _CLIP_CLASSES:
         tokenizer.add_special_tokens({"cls_token": tokenizer.eos_token})
     return tokenizer

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
+import numpy as np
 import torch
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import slots_for
 from yolo_data.multimodal.tensors import row_counts, stack_padded
+from yolo_data.padding import length_mask, pad_rows
 
 _STACKED = ("image", "tokens", "caption_valid", "num_dropped")
 
@@ -23,21 +25,26 @@ def vlp_collate(
     """
     slots = slots_for(inputs, batch_size)
     images = [item["image"] for item in inputs]
+    shape, dtype = images[0].shape, images[0].dtype
     for number, image in enumerate(images):
-        if image.shape != images[0].shape or image.dtype != images[0].dtype:
+        if image.shape != shape or image.dtype != dtype:
             raise DataError(
                 f"Batch sample {number} (image {inputs[number].get('image_id')}) is {image.dtype} "
-                f"{tuple(image.shape)}, and sample 0 is {images[0].dtype} {tuple(images[0].shape)}."
-                " Give the mapper an image_format and a resize."
+                f"{tuple(image.shape)}, and sample 0 is {dtype} {tuple(shape)}. "
+                "Give the mapper an image_format and a resize."
             )
-    batch: dict[str, Any] = {"image": stack_padded(images, (slots, *images[0].shape))}
+    batch: dict[str, Any] = {"image": stack_padded(images, (slots, *shape))}
+    counts = np.zeros(slots, np.int64)
+    counts[: len(inputs)] = row_counts([item["tokens"]["input_ids"] for item in inputs], "tokens")
+    most = int(counts.max())
     for key in ("input_ids", "attention_mask"):
-        rows = [item["tokens"][key] for item in inputs]
-        counts = row_counts(rows, key).tolist()
-        batch[key] = stack_padded(rows, (slots, max(counts), rows[0].shape[1]))
-    all_valid = torch.ones(max(counts), dtype=torch.bool)
-    valid = [item.get("caption_valid", all_valid[:count]) for item, count in zip(inputs, counts)]
-    batch["caption_valid"] = stack_padded(valid, (slots, max(counts)))
+        rows = torch.cat([item["tokens"][key] for item in inputs]).numpy()
+        batch[key] = torch.from_numpy(pad_rows(rows, counts, most).rows)
+    valid = length_mask(counts, most)
+    for number, item in enumerate(inputs):
+        if "caption_valid" in item:
+            valid[number, : counts[number]] = item["caption_valid"].numpy()
+    batch["caption_valid"] = torch.from_numpy(valid)
     if all("num_dropped" in item for item in inputs):
         batch["num_dropped"] = stack_padded([item["num_dropped"] for item in inputs], (slots,))
     if batch_size is not None:

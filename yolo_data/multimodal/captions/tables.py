@@ -89,5 +89,5 @@ def _opened(source: Any) -> Any:
         return arrow.ipc.open_file(arrow.memory_map(str(source))).read_all()
     except (OSError, arrow.ArrowException) as error:
         raise DataError(
-            f"Cannot read {source}: {error}. It must be in Arrow's IPC file format, not a stream."
+            f"Cannot read {source} as an Arrow IPC file, which is not a stream: {error}"
         ) from None

@@ -35,5 +35,5 @@ def visdial_collate(
         if key in batch:
             batch[key][len(inputs) :] = -1
     for key in ("input_mask", "image_mask"):
-        batch[key][len(inputs) :, ..., 0] = 1  # So that softmax over a filler cannot give NaN.
+        batch[key][..., 0] = 1  # Softmax over a filler or a spare option would else give NaN.
     return batch

@@ -107,6 +107,8 @@ class Rounds(Sequence[Round]):
         place = name
         try:
             place = name = f"{name} (image {dialog['image_id']})"
+            if not isinstance(dialog["image_id"], int):
+                raise DataError(f"image_id is {dialog['image_id']!r}, not a whole number")
             turns = [rows.of_text(dialog["caption"])]
             for round_id, entry in enumerate(dialog["dialog"], 1):
                 place = f"{name}, round {round_id}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import zipfile
 from typing import IO, Any, Collection
 
 import numpy as np
@@ -26,12 +27,17 @@ def npz_arrays(
 ) -> dict[str, np.ndarray]:
     """Decode the `wanted` members, or all of them, and leave out scalars."""
     file = io.BytesIO(source) if isinstance(source, bytes) else source
+    arrays = {}
     try:
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            members = {key: archive[key] for key in archive if wanted is None or key in wanted}
+        with zipfile.ZipFile(file) as archive:
+            for member in archive.namelist():
+                key, suffix = os.path.splitext(member)
+                if suffix == ".npy" and (wanted is None or key in wanted):
+                    content = io.BytesIO(archive.read(member))
+                    arrays[key] = np.lib.format.read_array(content, allow_pickle=False)
     except Exception as error:  # zipfile, zlib and numpy each have errors of their own.
         raise DataError(f"{name} is not an .npz of plain arrays: {error}.") from None
-    return {key: array for key, array in members.items() if np.ndim(array)}
+    return {key: array for key, array in arrays.items() if array.ndim}
 
 
 def msgpack_map(content: bytes, name: str) -> dict[Any, Any]:
