@@ -282,6 +282,7 @@ def test_servers_that_differ_are_refused(small, address, tmp_path, cfg, change, 
         ({"timeout": float("nan")}, "timeout must be"),
         ({"buffer_gb": "1"}, "buffer_gb must be"),
         ({"tls_roots": "absent.pem"}, "Cannot read absent.pem"),
+        ({"tls_roots": __file__}, "holds no PEM certificate"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):

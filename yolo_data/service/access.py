@@ -123,8 +123,15 @@ class Credentials:
 
     @classmethod
     def read(cls, token_file: StrPath | None, roots_file: StrPath | None) -> Credentials:
-        roots = None if roots_file is None else os.path.expanduser(roots_file)
-        return cls(Token.find(token_file), read_bytes(roots, _FILE_BYTES) if roots else None)
+        if roots_file is None:
+            return cls(Token.find(token_file))
+        file = os.path.expanduser(roots_file)
+        roots = read_bytes(file, _FILE_BYTES)
+        try:  # gRPC would only fail to connect.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
+        except ssl.SSLError:
+            raise DataError(f"{roots_file} holds no PEM certificate.") from None
+        return cls(Token.find(token_file), roots)
 
 
 def is_loopback(host: str) -> bool:

@@ -91,7 +91,7 @@ class Fleet:
         )
         return DataError(
             f"{problem} within {self.timeout:g} s ({reasons}). "
-            "Check that yolo-data serve runs there, or raise timeout."
+            "Check the servers and their addresses, or raise timeout."
         )
 
     def _greet(
