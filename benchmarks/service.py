@@ -60,6 +60,7 @@ def server(arguments, replays=False):
     """Give a server process's address, and the process."""
     program = [__file__, "--replay"] if replays else ["-m", "yolo_data"]
     options = ["--port", 0, "--device", arguments.device, "model.image_size", arguments.image_size]
+    options += ["--max-memory-gb", "inf"]  # So that all clients work at once.
     command = [sys.executable, *program, "serve", arguments.data, *map(str, options)]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

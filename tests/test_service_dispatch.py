@@ -28,7 +28,7 @@ def test_every_batch_arrives_once_and_within_the_window_whatever_fails(seed):
             return
         if server in dead:
             continue
-        if rng.random() < 0.01:
+        if calls.get(server) and rng.random() < 0.03:  # Only a call can fail.
             dispatch.failed(server, rng.random(), now)
             calls.pop(server, None)
             dead |= {server} if len(dead) < servers - 1 and rng.random() < 0.3 else set()
