@@ -6,9 +6,17 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
 HAS_NVIMGCODEC = "sys_platform == 'linux' and python_version >= '3.9'"
+OLD_LMDB = "lmdb<2; python_version < '3.9'"  # Later ones install there, but do not import.
 EXTRAS = {
     "eval": ["pycocotools>=2.0.7"],
-    "multimodal": ["lmdb>=1.4", "lz4>=4", "msgpack>=1", "pyarrow>=14.0.1", "transformers>=4.30"],
+    "multimodal": [
+        "lmdb>=1.4",
+        OLD_LMDB,
+        "lz4>=4",
+        "msgpack>=1",
+        "pyarrow>=14.0.1",
+        "transformers>=4.30",
+    ],
     "service": ["pyarrow>=14.0.1"],  # Older ones can run code from what they read.
     "ray": ["pyarrow>=14.0.1", "ray>=2.10"],
 }
