@@ -193,15 +193,14 @@ def test_giving_up_names_the_address_and_the_time():
 def ray(tmp_path, monkeypatch):
     """A cluster of this machine alone, which reaches for nothing beyond loopback."""
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv(
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"
-    )  # Else it seeks an outside address.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Its address is then loopback.
     # Without this file, Ray asks clouds' metadata services where it is, even with statistics off.
     write(tmp_path / "ray_bootstrap_config.yaml", "max_workers: 0\n")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     ray = pytest.importorskip("ray")
-    assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported too early."
+    # That variable is read on import, which another library may already have done.
+    monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
     yield ray
     ray.shutdown()
 
@@ -230,8 +229,12 @@ def test_a_ray_actor_is_killed_and_comes_back(ray, data, expected, tmp_path, mon
             if child.status() != psutil.STATUS_ZOMBIE
             and any(address.endswith(f":{each.laddr.port}") for each in child.net_connections())
         )
+
+        def kill():
+            actor.kill()
+            assert len(pool.addresses(timeout=180)) == 1  # It waits through the restart.
+
         with pool.loader(timeout=180, **ARGUMENTS) as loader:
-            assert_same_batches(epoch_with(loader, [], actor.kill), expected)
-        assert not actor.is_running() or actor.status() == psutil.STATUS_ZOMBIE
+            assert_same_batches(epoch_with(loader, [], kill), expected)
     with pytest.raises(DataError, match="closed"):
         pool.loader()

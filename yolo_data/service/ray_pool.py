@@ -65,7 +65,8 @@ class RayPool:
         arguments = (_absolute(data), loader_config(cfg), "cuda" if num_gpus else "cpu")
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
-        options = {"num_cpus": num_cpus, "num_gpus": num_gpus, "max_restarts": -1}
+        options = {"num_cpus": num_cpus, "num_gpus": num_gpus}
+        options.update(max_restarts=-1, max_task_retries=-1)  # A call waits through a restart.
         if not door.token:
             options["scheduling_strategy"] = _only_node(ray)
         actor_class = ray.remote(_ServerActor).options(**options)
