@@ -9,6 +9,7 @@ import sys
 
 import torch
 from torchvision import tv_tensors
+from torchvision.ops import box_convert
 from torchvision.transforms import v2
 from torchvision.utils import draw_bounding_boxes, save_image
 
@@ -22,17 +23,17 @@ def per_sample(transform):
         height, width = batch.images.shape[-2:]
         scale = batch.labels.new_tensor([width, height, width, height])
         images, labels = [], torch.zeros_like(batch.labels)
-        for place, real in enumerate(batch.mask()):
-            classes, boxes = batch.labels[place, real].split([1, 4], dim=1)
+        for place, (real, corners) in enumerate(zip(batch.mask(), batch.corners())):
             target = {
                 "boxes": tv_tensors.BoundingBoxes(
-                    boxes * scale, format="CXCYWH", canvas_size=(height, width)
+                    corners[real], format="XYXY", canvas_size=(height, width)
                 ),
-                "labels": classes[:, 0],
+                "labels": batch.labels[place, real, 0],
             }
             image, target = transform(tv_tensors.Image(batch.images[place]), target)
             images.append(image)
-            rows = torch.column_stack([target["labels"], target["boxes"] / scale])
+            boxes = box_convert(target["boxes"] / scale, "xyxy", "cxcywh")
+            rows = torch.column_stack([target["labels"], boxes])
             labels[place, : len(rows)] = rows  # Real rows first, then zeros.
         return batch._replace(images=torch.stack(images), labels=labels)
 
@@ -44,6 +45,7 @@ def crop_and_blur(size):
         [
             v2.RandomResizedCrop(size, scale=(0.3, 1.0), antialias=True),
             v2.RandomApply([v2.GaussianBlur(5)], p=0.3),
+            v2.ClampBoundingBoxes(),  # Or the next step drops boxes that round past an edge.
             v2.SanitizeBoundingBoxes(),  # Drops the boxes that the crop left out.
         ]
     )

@@ -141,6 +141,16 @@ def test_the_v2_example_moves_boxes_with_pixels_and_keeps_the_shapes(tmp_path):
         assert (drawn - batch.corners()[place, row]).abs().max() < 2
 
 
+def test_the_v2_example_loses_no_box_to_rounding_at_the_edge():
+    pytest.importorskip("torchvision.tv_tensors")
+    script = example("torchvision_transform")
+    torch.manual_seed(0)
+    sides = 0.8 + 0.2 * torch.rand(64, 20, 2)  # Each box reaches the bottom right corner.
+    labels = torch.cat([torch.zeros(64, 20, 1), 1 - sides / 2, sides], -1)
+    batch = Batch(torch.zeros(64, 3, 50, 70), labels, torch.ones(64, 2), torch.arange(64))
+    assert script.per_sample(script.crop_and_blur((50, 70)))(batch).mask().all()
+
+
 @pytest.mark.skipif(not find_spec("ultralytics"), reason="Ultralytics is not installed")
 def test_ultralytics_takes_the_batches(data, tmp_path, monkeypatch):
     write(tmp_path / "Ultralytics/Arial.ttf", "")  # It fetches this font, even when offline.
