@@ -13,7 +13,9 @@ from PIL import Image
 
 from tests.helpers import finish, python, texture, write
 from yolo_data import load_config
-from yolo_data.cli import main, run, run_flags, run_model
+from yolo_data.cli import main, run
+from yolo_data.cli.run import flags as run_flags
+from yolo_data.cli.run import model as run_model
 from yolo_data.detect import Yolov4P5
 from yolo_data.detect.runners import TorchRunner
 

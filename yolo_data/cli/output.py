@@ -11,7 +11,6 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from yolo_data.cache_folder import cache_folder
-from yolo_data.class_names import class_names as class_names
 from yolo_data.errors import DataError
 from yolo_data.textfiles import StrPath
 

@@ -6,6 +6,7 @@ import argparse
 import itertools
 from pathlib import Path
 
+from yolo_data.class_names import class_names
 from yolo_data.cli import options, output
 from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.drawing import draw_sheet
@@ -37,7 +38,5 @@ def execute(arguments: argparse.Namespace) -> None:
         file = output.chosen_file(arguments.out, [data, root])
     with options.loader_from(arguments, cfg, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
-    output.save_picture(
-        draw_sheet(batches, output.class_names(loader.index, root, cfg), count), file
-    )
+    output.save_picture(draw_sheet(batches, class_names(loader.index, root, cfg), count), file)
     print(f"Picture: {file}")

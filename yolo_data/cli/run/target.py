@@ -10,7 +10,8 @@ from yacs.config import CfgNode
 
 from yolo_data import ipu
 from yolo_data.arguments import chosen_device
-from yolo_data.cli import options, output, run_flags
+from yolo_data.cli import options, output
+from yolo_data.cli.run import flags
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.textfiles import StrPath
@@ -31,7 +32,7 @@ def chosen_target(
     arguments: argparse.Namespace, cfg: CfgNode, dataset_paths: Sequence[StrPath]
 ) -> Target:
     asked = arguments.device
-    if run_flags.asks_for_cpu(arguments):
+    if flags.asks_for_cpu(arguments):
         if asked not in ("auto", "cpu"):
             raise DataError(f"--cpu contradicts --device {asked}. Give one of them.")
         asked = "cpu"

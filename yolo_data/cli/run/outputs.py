@@ -11,7 +11,7 @@ from yolo_data.arguments import whole_number
 from yolo_data.batch import Batch
 from yolo_data.class_names import read_class_file
 from yolo_data.cli import output
-from yolo_data.cli.run_feeds import Feed, SplitFeed
+from yolo_data.cli.run.feeds import Feed, SplitFeed
 from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn

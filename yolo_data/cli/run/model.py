@@ -11,10 +11,10 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.cli.run_feeds import BENCHMARK_STEPS, Feed, TimedPass, micro_batch_size
-from yolo_data.cli.run_outputs import Outputs
-from yolo_data.cli.run_report import Timings, report_model
-from yolo_data.cli.run_target import Target
+from yolo_data.cli.run.feeds import BENCHMARK_STEPS, Feed, TimedPass, micro_batch_size
+from yolo_data.cli.run.outputs import Outputs
+from yolo_data.cli.run.report import Timings, report_model
+from yolo_data.cli.run.target import Target
 from yolo_data.detect import Yolov4P5, load_model
 from yolo_data.detect.model import check_sides
 from yolo_data.detect.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner

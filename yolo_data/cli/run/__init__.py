@@ -9,10 +9,11 @@ from typing import Any, Sequence
 
 from yacs.config import CfgNode
 
-from yolo_data.cli import options, output, run_flags
-from yolo_data.cli.run_feeds import BENCHMARK_STEPS, Feed, RepeatedFeed, SplitFeed, TimedPass
-from yolo_data.cli.run_report import report_pass
-from yolo_data.cli.run_target import Target, chosen_target
+from yolo_data.cli import options, output
+from yolo_data.cli.run import flags
+from yolo_data.cli.run.feeds import BENCHMARK_STEPS, Feed, RepeatedFeed, SplitFeed, TimedPass
+from yolo_data.cli.run.report import report_pass
+from yolo_data.cli.run.target import Target, chosen_target
 from yolo_data.drawing import draw_sheet
 from yolo_data.errors import DataError
 from yolo_data.index import locate
@@ -23,11 +24,11 @@ from yolo_data.wording import printable
 _DATASET_ROOTS = ("/localdata/datasets", ".")  # Graphcore's default, then the working folder.
 _SYNTHETIC_IMAGES = 256
 
-add_arguments = run_flags.add_arguments
+add_arguments = flags.add_arguments
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    cfg = run_flags.config_from(arguments)
+    cfg = flags.config_from(arguments)
     mode, data = cfg.model.mode, arguments.data
     if arguments.results is not None and (arguments.weights is None or mode != "test"):
         raise DataError("--results needs --weights, and mode test.")
@@ -64,7 +65,7 @@ def _run(
     feed: Feed,
     paths: Sequence[StrPath],
 ) -> dict[str, float]:
-    from yolo_data.cli.run_model import Inference, built_model
+    from yolo_data.cli.run.model import Inference, built_model
 
     mode, inference = cfg.model.mode, Inference(arguments, cfg, target, feed, paths)
     if arguments.compile_only:

@@ -19,7 +19,7 @@ from yolo_data.arguments import whole_number
 from yolo_data.batch import Batch
 from yolo_data.class_names import class_names
 from yolo_data.cli import options
-from yolo_data.cli.run_target import Target
+from yolo_data.cli.run.target import Target
 from yolo_data.dataset import Dataset
 from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
