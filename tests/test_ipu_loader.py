@@ -86,6 +86,16 @@ def test_evaluation_sees_every_image_and_keeps_all_but_the_pixels(data):
     assert len({batch.images.data_ptr() for batch in batches}) == 3
 
 
+def test_image_weights_reach_the_child_as_they_were_given(data):
+    weights = torch.arange(IMAGES) % 2
+    ours = IpuLoader(data, config(32, KEYS), image_weights=weights)
+    with ours, Loader(data, config(32), device="cpu", batch_size=4, image_weights=weights) as plain:
+        weights.fill_(1)
+        epoch = epoch_of(ours)
+        assert_same(epoch, joined(plain))
+    assert (epoch.indices % 2 == 1).all()
+
+
 def test_single_precision_keeps_float32(data):
     cfg = config(32, {"model.uint_io": False, "model.precision": "single"})
     with IpuLoader(data, cfg, asynchronous=False) as loader:

@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import signal
 import sys
+import time
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -153,3 +155,25 @@ def test_loaders_that_cannot_feed_an_ipu_are_refused(poptorch):
     ]:
         with pytest.raises(DataError, match=message):
             next(iter(wrap(partial(listed, [[tensor]]), options, asynchronous=False)))
+
+
+class Interrupting(Nested):
+    def __init__(self, parent, **share):
+        super().__init__(**share)
+        self.parent = parent
+
+    def __iter__(self):
+        os.kill(self.parent, signal.SIGUSR1)
+        time.sleep(60)
+        return super().__iter__()
+
+
+def test_ctrl_c_before_the_first_batch_leaves_no_child_for_python_to_wait_for(poptorch):
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with wrap(partial(Interrupting, os.getpid()), poptorch.Options()) as loader:
+            with pytest.raises(KeyboardInterrupt):
+                next(iter(loader))
+            assert not multiprocessing.active_children()
+    finally:
+        signal.signal(signal.SIGUSR1, before)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import weakref
 from contextlib import closing
 from functools import partial
-from typing import Any, Callable, Generator
+from typing import Any, Callable, Generator, Sequence
 
+import numpy as np
+import torch
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
@@ -120,7 +122,7 @@ class IpuLoader(WrappedLoader):
     """A `Loader` of combined batches, run by PopTorch's asynchronous `DataLoader`.
 
     Args:
-        data, cfg, mode, num_workers, seed: As for `Loader`.
+        data, cfg, mode, num_workers, seed, image_weights: As for `Loader`.
         options: They decide the batch size, the rank and the world size. The default is
             `options_from_config(cfg, mode)`.
         micro_batch_size: The default is `model.micro_batch_size`.
@@ -141,6 +143,7 @@ class IpuLoader(WrappedLoader):
         micro_batch_size: int | None = None,
         num_workers: int | None = None,
         seed: int = 0,
+        image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
         asynchronous: bool = True,
     ) -> None:
         checked = loader_config(cfg)
@@ -153,6 +156,7 @@ class IpuLoader(WrappedLoader):
             device="cpu",
             num_workers=num_workers,
             seed=seed,
+            image_weights=image_weights,
             transform=_with_half_images if is_half else None,
         )
         if options is None:

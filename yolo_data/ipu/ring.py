@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import warnings
 from typing import Any, Iterator
 
@@ -63,7 +64,7 @@ class Ring:
         self._slots = iter(self._loader)
 
     def _start(self) -> Any:
-        poptorch = import_poptorch()
+        poptorch, others = import_poptorch(), multiprocessing.active_children()
         try:
             return poptorch.DataLoader(
                 self._options,
@@ -85,6 +86,12 @@ class Ring:
                 'an `if __name__ == "__main__":` guard, and /dev/shm needs room for three '
                 "batches. asynchronous=False needs neither."
             ) from error
+        except BaseException:
+            # After Ctrl-C here, PopTorch has no hold on its child, and Python would wait at exit.
+            for child in set(multiprocessing.active_children()).difference(others):
+                child.terminate()
+                child.join()
+            raise
 
     def _read(self) -> Report:
         try:
