@@ -13,6 +13,7 @@ from tests.helpers import write
 from yolo_data import DataError, DataWarning, load_config
 from yolo_data.detect import Detections, Yolov4P5, checkpoint, load_model
 from yolo_data.detect.layers import Mish
+from yolo_data.detect.nms import Suppression
 from yolo_data.detect.runners import TorchRunner
 
 # By input width, then by head: the values at 0, n // 3, 2n // 3 and n - 1, the sum, and the sum of
@@ -166,6 +167,18 @@ def test_a_runner_gives_the_models_detections_in_parts_or_whole(model, device, m
     assert isinstance(expected, Detections) and expected.counts.min() > 0
     assert found.counts.tolist() == expected.counts.tolist()
     torch.testing.assert_close(found.rows.cpu().sum(1), expected.rows.sum(1), rtol=1e-3, atol=0.1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["half", "mixed"])
+def test_float16_on_a_gpu_scores_as_float32_does(model, precision, monkeypatch):
+    monkeypatch.setattr(model, "suppresses", True)
+    monkeypatch.setattr(model, "suppression", Suppression(2000, 0.001, 0.65, 1))
+    images = pixels(64)
+    fused = copy.deepcopy(model).optimize_for_inference()
+    found = TorchRunner(fused, precision, torch.device("cuda"))(images.cuda()).detections
+    best, expected = found.rows[..., 4].cpu(), model(images).rows[..., 4]
+    assert expected.item() > 0.1 and best.item() == pytest.approx(expected.item(), abs=0.02)
 
 
 def test_each_form_of_checkpoint_loads_by_position(model, tmp_path, quick_build):

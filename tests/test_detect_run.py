@@ -12,10 +12,12 @@ import torch
 from PIL import Image
 
 from tests.helpers import finish, python, texture, write
-from yolo_data import load_config
+from yolo_data import DataWarning, load_config
+from yolo_data.class_names import read_class_file
 from yolo_data.cli import main, run
 from yolo_data.cli.run import flags as run_flags
 from yolo_data.cli.run import model as run_model
+from yolo_data.cli.run.outputs import _detector_names
 from yolo_data.detect import Yolov4P5
 from yolo_data.detect.runners import TorchRunner
 
@@ -42,9 +44,7 @@ def has_report(output, size, iterations, batch_size, steps):
 def quick_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run, "_DATASET_ROOTS", (".",))
-    monkeypatch.setattr(
-        run_model, "_RANDOM_SECONDS", 1e6
-    )  # So that a busy machine changes nothing.
+    monkeypatch.setattr(run_model, "_RANDOM_SECONDS", 1e6)  # A busy machine must change nothing.
     monkeypatch.setattr(torch.nn.Conv2d, "reset_parameters", lambda conv: conv.weight.data.zero_())
 
 
@@ -178,6 +178,29 @@ def test_a_dataset_that_numbers_classes_otherwise_is_matched_by_name(coco, weigh
     assert "matched by name" in output and "Average Precision" not in output
 
 
+def test_classes_are_matched_by_name_whenever_one_has_moved():
+    cfg = load_config("inference-yolov4p5.yaml")
+    cocos = read_class_file(cfg).names
+    respelt = [{"motorcycle": "motorbike", "tv": "tvmonitor"}.get(name, name) for name in cocos]
+
+    def names_for(own):
+        return _detector_names(cfg, SimpleNamespace(has_names=True, names=own))
+
+    assert names_for(respelt) == (respelt, False)
+    assert names_for(sorted(respelt)) == names_for(["Dog", "yak"]) == (cocos, True)
+    with pytest.warns(DataWarning, match="matched by number"):
+        assert names_for(["RBC", "WBC"]) == (cocos, False)  # A person is not drawn as an RBC.
+
+
+def test_a_class_file_with_too_few_ids_loses_no_result(coco, weights, capsys):
+    (coco / "annotations/instances_val2017.json").unlink()
+    classes = {"class_names": [f"class {n}" for n in range(80)], "coco_91_class": [1, 2]}
+    file = write(Path("names.yaml"), json.dumps(classes))
+    output_of(capsys, "--weights", weights, "--class-name-path", file, "--no-eval", *SMALL)
+    results = json.loads(Path("plots/detections.json").read_text())
+    assert [result["category_id"] for result in results] == [11] * 5
+
+
 def test_no_eval_still_writes_the_results(coco, weights, capsys):
     output = output_of(capsys, "--weights", weights, "--no-eval", "--results", "out/r.json", *SMALL)
     assert "EVALUATION" not in output and len(json.loads(Path("out/r.json").read_text())) == 5
@@ -305,6 +328,20 @@ def test_compiling_needs_no_ipu_but_running_does(coco, capsys, poptorch, monkeyp
     assert "does not find 2 IPUs" in capsys.readouterr().err
     output = output_of(capsys, "--compile-only", "--mode", "test_inference", *SMALL)
     assert "Device: ipu" in output and "are built" in output and "Speed" not in output
+    monkeypatch.setenv("POPTORCH_IPU_MODEL", "1")
+    output = output_of(capsys, "--compile-only", "--mode", "test_inference", *SMALL)
+    assert "Device: ipu (1 simulated IPU)" in output and "are built" in output
+
+
+def test_a_model_that_does_not_compile_is_one_line(capsys, poptorch, monkeypatch):
+    def refuse(executor, images):
+        raise poptorch.Error("Out of memory\non tile 0")
+
+    monkeypatch.setattr(poptorch.PoplarExecutor, "compile", refuse)
+    monkeypatch.setattr(run, "BENCHMARK_STEPS", 1)
+    words, reason = ["--mode", "test_inference", *SMALL], "on an IPU: Out of memory on tile 0\n"
+    assert output_of(capsys, *words).endswith(reason)
+    assert main(["run", "--benchmark", *words]) == 1 and capsys.readouterr().err.endswith(reason)
 
 
 def test_only_run_imports_the_model(coco):

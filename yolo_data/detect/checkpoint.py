@@ -61,8 +61,9 @@ def _loaded(path: str) -> Any:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     except pickle.UnpicklingError:
         raise DataError(
-            f"{path} is not a file of tensors alone, and anything else could run code. "
-            "Write one with torch.save(model.state_dict(), path)."
+            f"{path} is not a checkpoint of tensors alone. If it is a download, see that it is "
+            "not a web page or a Git LFS pointer. Other objects could run code, so write it "
+            "with torch.save(model.state_dict(), path)."
         ) from None
     except Exception:  # What torch raises depends on where the bytes stop making sense.
         raise DataError(f"{path} is cut short, or was not written by torch.save.") from None

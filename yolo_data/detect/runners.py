@@ -77,7 +77,11 @@ class IpuRunner:
         self._executor = import_poptorch().inferenceModel(on_ipu, options)
 
     def prepare(self, images: Tensor) -> None:
-        self._executor.compile(images)
+        try:
+            self._executor.compile(images)
+        except import_poptorch().Error as error:  # As when the IPUs are too small, or all taken.
+            reason = " ".join(str(error).split())
+            raise DataError(f"PopTorch cannot put the model on an IPU: {reason}") from error
 
     def __call__(self, images: Tensor) -> Step:
         start = time.perf_counter()

@@ -58,7 +58,7 @@ def _from_index(index: Index, names: Sequence[str], cfg: CfgNode) -> Truth:
     boxes = index.box_rows[:, 1:].astype(np.float64) * np.tile(index.image_wh[images], 2)
     boxes[:, :2] -= boxes[:, 2:] / 2
     class_file = read_class_file(cfg)
-    has_ids = class_file.category_ids and class_file.names == tuple(names)
+    has_ids = class_file.names == tuple(names) and 0 < len(names) == len(class_file.category_ids)
     return Truth(
         index.origin,
         names,

@@ -22,6 +22,10 @@ def import_poptorch() -> Any:
     return poptorch
 
 
+def is_simulated() -> bool:
+    return any(os.environ.get(name, "") not in ("", "0") for name in _SIMULATOR_VARIABLES)
+
+
 def is_available(num_ipus: int = 1) -> bool:
     """Say whether PopTorch is installed, with that many IPUs or with its simulator selected."""
     num_ipus = whole_number("num_ipus", num_ipus, 1)
@@ -29,5 +33,4 @@ def is_available(num_ipus: int = 1) -> bool:
         poptorch = import_poptorch()
     except DataError:
         return False
-    is_simulated = any(os.environ.get(name, "") not in ("", "0") for name in _SIMULATOR_VARIABLES)
-    return is_simulated or bool(poptorch.ipuHardwareIsAvailable(num_ipus))
+    return is_simulated() or bool(poptorch.ipuHardwareIsAvailable(num_ipus))

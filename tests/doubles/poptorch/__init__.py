@@ -10,7 +10,7 @@ from . import optim
 from .enums import AutoStage, DataLoaderMode, Error, OutputMode, SharingStrategy
 from .executor import BeginBlock, PoplarExecutor, identity_loss, inferenceModel, trainingModel
 from .loading import DataLoader
-from .options import Options, PipelinedExecution, ShardedExecution
+from .options import Options, PipelinedExecution, ShardedExecution, is_simulated
 
 __all__ = [
     "AutoStage",
@@ -34,6 +34,4 @@ __all__ = [
 
 def ipuHardwareIsAvailable(num_ipus=1):
     """The double has as many IPUs as POPTORCH_DOUBLE_IPUS says, or else 16."""
-    variables = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL")
-    is_simulated = any(int(os.environ.get(name) or 0) for name in variables)
-    return not is_simulated and num_ipus <= int(os.environ.get("POPTORCH_DOUBLE_IPUS", 16))
+    return not is_simulated() and num_ipus <= int(os.environ.get("POPTORCH_DOUBLE_IPUS", 16))

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 from .enums import Error, OutputMode
-from .options import Options, micro_batches_in_a_call
+from .options import Options, is_simulated, micro_batches_in_a_call
 
 _NARROWED = {torch.int64: torch.int32, torch.float64: torch.float32}
 _TAKEN = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.bool, torch.half, torch.float)
@@ -46,6 +46,8 @@ class PoplarExecutor:
         self._seconds = []
 
     def compile(self, *args, **kwargs):
+        if self.options.is_offline and (self.options.use_model or is_simulated()):
+            raise Error("The IPU Model takes no offline target")
         leaves, structure = tree_flatten((args, kwargs))
         count = micro_batches_in_a_call(self.options)
         for tensor in filter(torch.is_tensor, leaves):

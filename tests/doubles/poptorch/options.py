@@ -131,3 +131,8 @@ class Options(_Group):
 def micro_batches_in_a_call(options):
     replicas = options.replication_factor // options.input_group_size
     return options.device_iterations * replicas * options.Training.gradient_accumulation
+
+
+def is_simulated():
+    variables = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL")
+    return any(int(os.environ.get(name) or 0) for name in variables)

@@ -85,18 +85,21 @@ class Outputs:
 
 def _detector_names(cfg: CfgNode, feed: Feed) -> tuple[Sequence[str], bool]:
     """Name the model's classes, and say whether the dataset numbers them otherwise."""
-    count, listed, own = cfg.model.n_classes, read_class_file(cfg).names, tuple(feed.names)
+    count, listed, own = cfg.model.n_classes, read_class_file(cfg).names, feed.names
+    if len(listed) != count:  # The file speaks of another model.
+        listed = ()
     if not feed.has_names:
-        return (listed if len(listed) == count else ()), False
+        return listed, False
     shared = {name.casefold() for name in listed} & {name.casefold() for name in own}
-    # As many classes under partly other names are the same classes, spelt differently.
-    is_other_order = len(own) != count or (len(shared) == count and own != listed)
-    if len(listed) == count and shared and is_other_order:
+    in_place = {a.casefold() for a, b in zip(listed, own) if a.casefold() == b.casefold()}
+    # With as many classes and none moved, names that differ are only spelt differently.
+    if shared and (len(own) != count or in_place != shared):
         print(f"The model's classes, from {cfg.model.class_name_path}, are matched by name.")
         return listed, True
-    if len(own) != count:
-        warn(
-            f"The model has {counted(count, 'class')} and the dataset {len(own)}, so they are "
-            "matched by number. To match by name, list the model's in model.class_name_path."
-        )
-    return own, False
+    if len(own) == count:
+        return own, False
+    warn(
+        f"The model has {counted(count, 'class')} and the dataset {len(own)}, so they are "
+        "matched by number. To match by name, list the model's in model.class_name_path."
+    )
+    return listed or own, False

@@ -13,7 +13,7 @@ from yolo_data.arguments import chosen_device
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
 from yolo_data.errors import DataError
-from yolo_data.ipu.sdk import import_poptorch
+from yolo_data.ipu.sdk import import_poptorch, is_simulated
 from yolo_data.textfiles import StrPath
 from yolo_data.wording import counted
 
@@ -40,7 +40,8 @@ def chosen_target(
     if asked == "ipu" or (asked == "auto" and cfg.model.ipu):
         obstacle = _ipu_obstacle(cfg.system.num_ipus, needs_hardware=not arguments.compile_only)
         if obstacle is None:
-            name = f"ipu ({counted(cfg.system.num_ipus, 'IPU')})"
+            kind = "simulated IPU" if is_simulated() else "IPU"
+            name = f"ipu ({counted(cfg.system.num_ipus, kind)})"
             return Target(torch.device("cpu"), name, _ipu_options(arguments, cfg, dataset_paths))
         if asked == "ipu":
             import_poptorch()  # If that is the obstacle, its own error gives the remedy.
@@ -72,7 +73,7 @@ def _ipu_options(
     if cfg.training.exec_cache_path:
         folder = output.default_place(cfg.training.exec_cache_path, "exec_cache", dataset_paths)
         ipu_options.enableExecutableCaching(str(folder))
-    if arguments.compile_only:
+    if arguments.compile_only and not is_simulated():  # The simulator refuses an offline target.
         ipu_options.useOfflineIpuTarget()
     if arguments.profile_dir is not None:
         ipu_options.enableProfiling(str(output.chosen_file(arguments.profile_dir, dataset_paths)))
