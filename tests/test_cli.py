@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from tests.helpers import ROOT, config, finish, one_epoch, python, write, write_dataset
-from yolo_data import open_index
+from yolo_data import DataError, open_index
 from yolo_data.cli import bench, main, run
 from yolo_data.drawing import draw_sheet
-from yolo_data.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset, written_once
 
 PIPELINE_ONLY = ["model.strides", "[]"]  # The model refuses this at once, and `run` goes on.
 
@@ -92,6 +92,30 @@ def test_bench_reports_as_text_and_as_json(capsys):
     assert report["peak_memory_mb"] > report["peak_memory_beyond_imports_mb"] >= 0
     assert set(report["stage_shares"]) == {"plan", "read", "decode", "render"}
     assert report["stage_shares"][report["limiting_stage"]] == max(report["stage_shares"].values())
+
+
+def test_bench_reports_the_width_and_height_of_its_batches(capsys):
+    arguments = ["bench", "--epochs", "1", "model.image_size", "64", "model.image_height", "32"]
+    assert main(arguments) == 0
+    assert "at 64x32 px" in capsys.readouterr().out
+    assert main([*arguments, "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert [report[f"image_{key}"] for key in ("size", "width", "height")] == [64, 64, 32]
+
+
+def test_synthetic_data_is_written_whole_and_once_and_again_when_damaged(tmp_path, monkeypatch):
+    def overtaken(folder):
+        write(folder / "who", "slow")
+        written_once("a.v1", lambda other: write(other / "who", "fast"), "who")
+
+    folder = written_once("a.v1", overtaken, "who")
+    assert (written_once("a.v1", pytest.fail, "who") / "who").read_text() == "fast"
+    (folder / "who").rename(folder / "stray")
+    written_once("a.v1", lambda new: write(new / "who", "again"), "who")
+    assert [path.name for path in folder.parent.rglob("*")] == ["a.v1", "who"]
+    monkeypatch.setenv("YOLO_DATA_CACHE", str(write(tmp_path / "file", "")))
+    with pytest.raises(DataError, match="Cannot write synthetic data"):
+        written_once("a.v1", pytest.fail)
 
 
 def test_synthetic_boxes_are_tight_round_their_shapes():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Callable
 
 import cv2
 import numpy as np
@@ -26,19 +28,29 @@ _LONG_SIDES = (333, 500, 640, 640, 640, 640, 640, 801)
 
 def synthetic_dataset(image_count: int) -> Path:
     """Return the dataset's folder, in the cache. The first call writes it."""
-    folder = cache_folder() / "synthetic" / f"{image_count}.v{_VERSION}"
-    if (folder / "data.yaml").is_file():
-        return folder
+    name = f"{image_count}.v{_VERSION}"
+    return written_once(name, lambda folder: _write_dataset(folder, image_count), "data.yaml")
+
+
+def written_once(name: str, write: Callable[[Path], None], needed_file: str = "") -> Path:
+    """Return a folder of synthetic data in the cache, which appears once `write` has filled it.
+
+    A folder that has lost its `needed_file` is written again.
+    """
+    folder = cache_folder() / "synthetic" / name
     try:
+        if folder.is_dir():
+            if (folder / needed_file).exists():
+                return folder
+            shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
-            partial = Path(scratch, "dataset")
-            _write_dataset(partial, image_count)
-            if not (folder / "data.yaml").is_file():  # Else another process was faster.
-                shutil.rmtree(folder, ignore_errors=True)
-                partial.rename(folder)
+            partial = Path(scratch, "data")
+            partial.mkdir()
+            write(partial)
+            partial.rename(folder)
     except OSError as error:
-        if not (folder / "data.yaml").is_file():
+        if not os.path.exists(folder / needed_file):  # Else another process was faster.
             raise DataError(
                 f"Cannot write synthetic data in {folder.parent}: {error.strerror}. "
                 "Set YOLO_DATA_CACHE to a folder that can be written."
@@ -60,7 +72,7 @@ def _write_dataset(folder: Path, image_count: int) -> None:
         (folder / "images" / f"{number:06}.jpg").write_bytes(_encoded(image))
         (folder / "labels" / f"{number:06}.txt").write_text("".join(rows))
 
-    (folder / "images").mkdir(parents=True)
+    (folder / "images").mkdir()
     (folder / "labels").mkdir()
     list(map_with_progress(write, range(image_count), "Generating"))
     names = ", ".join(_OUTLINES)
@@ -85,7 +97,6 @@ def _picture(rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
         cv2.fillPoly(image, [outline.round().astype(np.int32)], colour)
         fractions = np.hstack([corner + wh / 2, wh]) / (width, height, width, height)
         rows.append(f"{class_id} {' '.join(f'{value:.6f}' for value in fractions)}\n")
-    grain = rng.integers(
-        0, 30, (height, width, 1), np.uint8
-    )  # As costly to decode as a photograph.
+    # Grain makes the picture as costly to decode as a photograph.
+    grain = rng.integers(0, 30, (height, width, 1), np.uint8)
     return image + grain, rows

@@ -15,6 +15,7 @@ from yolo_data.cli import bench_pipeline, options
 from yolo_data.cli.bench_memory import peak_memory_mb
 from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.cores import usable_cores
+from yolo_data.letterbox import OutputSize
 from yolo_data.loader import Loader, stages_of
 from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.synthetic import synthetic_dataset
@@ -40,7 +41,9 @@ class Report:
     device: str
     cores: int
     batch_size: int
-    image_size: int
+    image_size: int  # The config key. The batches have the width and height below.
+    image_width: int
+    image_height: int
     images: int
     seconds: float
     images_per_second: float
@@ -100,7 +103,7 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
         seconds = _time_epochs(loader, epochs)
         spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
 
-    is_gpu = loader.device.type == "cuda"
+    is_gpu, size = loader.device.type == "cuda", OutputSize.from_config(cfg)
     images = epochs * options.images_in_epoch(loader, cfg)
     return Report(
         version=1,
@@ -111,6 +114,8 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
         cores=usable_cores(),
         batch_size=loader.batch_size,
         image_size=cfg.model.image_size,
+        image_width=size.width,
+        image_height=size.height,
         images=images,
         seconds=seconds,
         images_per_second=images / seconds,
@@ -141,11 +146,12 @@ def _rows_of(report: Report) -> dict[str, str]:
         f"{stage} {share:.0%} ({report.stage_ms_per_image[stage]:.2f} ms an image)"
         for stage, share in report.stage_shares.items()
     )
+    size = OutputSize(report.image_width, report.image_height)
     gpu_memory = report.peak_gpu_memory_mb
     return {
         "Data": "synthetic" if report.synthetic else report.data,
         "Device": f"{report.device}, {report.cores} cores, decoding with {report.decoder}",
-        "Batches": f"{report.batch_size} at {report.image_size} px, in {report.mode} mode",
+        "Batches": f"{report.batch_size} at {size.label} px, in {report.mode} mode",
         "Speed": f"{report.images_per_second:.1f} images/s "
         f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
         "First batch": f"{report.first_batch_seconds:.2f} s, "

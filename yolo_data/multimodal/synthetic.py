@@ -6,7 +6,6 @@ import base64
 import itertools
 import json
 import pickle
-import tempfile
 import zlib
 from pathlib import Path
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
@@ -14,12 +13,10 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from yolo_data.cache_folder import cache_folder
-from yolo_data.errors import DataError
 from yolo_data.extras import import_extra
 from yolo_data.multimodal.captions.writer import write_caption_arrow
 from yolo_data.padding import length_mask, pad_rows
-from yolo_data.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset, written_once
 
 _VERSION = 1  # Part of each folder's name. Raise it when the data changes.
 _WORDS = ("a", "the", "is", "two", "red", "dog", "kite", "man", "on", "yes", "no", "what", "there")
@@ -54,26 +51,10 @@ class WordTokenizer:
         }
 
 
-def generated(write: Callable[[Path, Size], None], size: Size | None = None) -> Path:
+def generated(write: Callable[[Path, Size], None]) -> Path:
     """Return the folder that `write` fills, in the cache. The first call writes it."""
-    size = size or SIZE
-    name = "-".join([write.__name__.partition("_")[2], *map(str, size)])
-    folder = cache_folder() / "synthetic" / f"{name}.v{_VERSION}"
-    try:
-        if not folder.is_dir():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
-                partial = Path(scratch, "data")
-                partial.mkdir()
-                write(partial, size)
-                partial.rename(folder)
-    except OSError as error:
-        if not folder.is_dir():  # Else another process was faster.
-            raise DataError(
-                f"Cannot write synthetic data in {folder.parent}: {error.strerror}. "
-                "Set YOLO_DATA_CACHE to a folder that can be written."
-            ) from None
-    return folder
+    name = "-".join([write.__name__.partition("_")[2], *map(str, SIZE)])
+    return written_once(f"{name}.v{_VERSION}", lambda folder: write(folder, SIZE))
 
 
 def write_dialogs(folder: Path, size: Size) -> None:
