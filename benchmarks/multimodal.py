@@ -2,8 +2,8 @@
 
     python benchmarks/multimodal.py
 
-It uses one core, and CPU time. "copy" is the time to copy a result that is already made, which
-stands for the cost of allocating and filling that much memory.
+It uses one core, and CPU time. "copy" is a plain copy of the result's bytes into new memory, which
+no collate can beat by much. A case passes at twice its loop's speed, or within 1.5 times its copy.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
-from common import hardware
+from common import hardware, spread
 
 from yolo_data import load_config
 from yolo_data import multimodal as mm
@@ -47,9 +47,7 @@ def dialog_cases(rng):
     ours = partial(mm.encode_image_input, *given, rng=rng)
     yield "encode_image_input", ours, partial(oracles.encode_image, *given, rng)
 
-    pairs = rng.integers(
-        0, 9, (16, 2)
-    )  # A parse of eight tokens, and an edge from each to the hub.
+    pairs = rng.integers(0, 9, (16, 2))  # A parse of eight tokens, and their edges to the hub.
     attributes = np.eye(48, dtype=np.float32)[rng.integers(0, 47, 16)]
     given = pairs, attributes, torch.full((1, 256), -1), (40, 48), 0.4, 10
     ours = partial(mm.question_edge_masking, *given, rng=rng)
@@ -110,12 +108,17 @@ def compare(name, ours, plain, trials):
     contenders = ours, plain, lambda: [array.copy() for array in arrays]
     rounds = [[seconds_a_call(function) for function in contenders] for _ in range(trials + 1)][1:]
     our_us, plain_us, copy_us = (1e6 * statistics.median(times) for times in zip(*rounds))
-    ratios = sorted(times[1] / times[0] for times in rounds)
-    speedup = statistics.median(ratios)
-    verdict = "2x" if speedup >= 2 else "bound by copies" if our_us < 1.5 * copy_us else "neither"
+    speedups = [loop / own for own, loop, _ in rounds]
+    copies = [own / copy for own, _, copy in rounds]
+    findings = {
+        "2x its loop": statistics.median(speedups) >= 2,
+        "bound by copies": statistics.median(copies) <= 1.5,
+    }
+    verdict = ", ".join(finding for finding, holds in findings.items() if holds) or "neither"
+    kilobytes = sum(array.nbytes for array in arrays) / 1e3
     print(
-        f"{name:<30}{our_us:>9.0f}{plain_us:>9.0f}{copy_us:>9.0f}{speedup:>7.1f} "
-        f"({ratios[0]:.1f} to {ratios[-1]:.1f})  {verdict}"
+        f"{name:<30}{kilobytes:>8.0f}{our_us:>8.0f}{plain_us:>8.0f}{copy_us:>8.1f}"
+        f"{spread(speedups, '.1f'):>22}{spread(copies, '.1f'):>24}  {verdict}"
     )
 
 
@@ -153,7 +156,10 @@ def main():
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
     print(hardware("cpu", "numpy"))
-    print(f"{'microseconds a call':<30}{'ours':>9}{'loop':>9}{'copy':>9}{'loop / ours':>15}")
+    print(
+        f"{'microseconds a call':<30}{'kB':>8}{'ours':>8}{'loop':>8}{'copy':>8}"
+        f"{'loop / ours':>22}{'ours / copy':>24}"
+    )
     rng = np.random.default_rng(0)
     for cases in (dialog_cases, collate_cases):
         for case in cases(rng):

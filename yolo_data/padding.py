@@ -58,7 +58,8 @@ def pad_arrays(
         padded = np.empty(shape, dtype)
         padded[len(arrays) :] = fill
         for slot, array in zip(padded, arrays):
-            slot[len(array) if array.shape[1:] == room[1:] else 0 :] = fill
+            if array.shape != room:
+                slot[len(array) if array.shape[1:] == room[1:] else 0 :] = fill
     copy_into(padded, arrays)
     return padded
 
