@@ -88,7 +88,7 @@ def test_each_format_converts_and_resizes():
         (asked(cur_id=-1), IndexError, "cur_id is -1"),
         (asked(cur_id=4), IndexError, "has 4 rows"),
         (asked(arr_id=-1), IndexError, "arr_id is -1"),
-        (asked(cur_id=1), DataError, r"row 1 of table 0 \(pets\) cannot be decoded"),
+        (asked(cur_id=1), DataError, r"row 1 of table 0 \(pets\) .* no known image format"),
         (asked(cur_id=2), DataError, "row 2 .* cannot be decoded"),
         (asked(cur_id=3), DataError, "row 3 .* cannot be decoded"),
         (asked(captions=[]), DataError, "row 0 of table 0 .* one or more captions"),
@@ -125,8 +125,15 @@ def test_max_captions_fixes_the_rows_and_counts_what_is_cut():
     batch = mm.vlp_collate([mapper(asked("a")), mapper(asked("a", "bb", "ccc"))], batch_size=3)
     assert batch["input_ids"][:, :, 0].tolist() == [[1, 0], [1, 2], [0, 0]]
     assert torch.equal(batch["caption_valid"], batch["attention_mask"].any(dim=2))
-    assert batch["num_dropped"].tolist() == [0, 1, 0]
+    assert batch["num_dropped"].tolist() == [[0, 0], [1, 0], [0, 0]]
     assert [meta["captions"] for meta in batch["meta"]] == [["a"], ["a", "bb"]]
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(None, [0, 2 + 26]), (3, [1, 2])])
+def test_tokens_that_the_tokenizer_cuts_are_counted(limit, expected):
+    mapper = caption_mapper([PNG], max_captions=limit, overflow="truncate")
+    item = mapper(asked(*("a " * words for words in (3, 6, 4, 30))))
+    assert item["num_dropped"].tolist() == expected and item["tokens"]["input_ids"].shape[1] == 4
 
 
 @pytest.mark.parametrize(
@@ -189,8 +196,8 @@ def test_a_table_that_cannot_serve_is_named(tmp_path):
     for source, message in (
         (table, "Row 1 of table 0"),
         (table.drop(["caption"]), "no column 'caption'"),
-        (tmp_path / "a.arrow", r"a\.arrow.*not a stream"),
-        (tmp_path / "b.arrow", r"Cannot read .*b\.arrow"),
+        (tmp_path / "a.arrow", r"a\.arrow.*If it is a stream"),
+        (tmp_path / "b.arrow", r"Cannot read .*b\.arrow: .*No such file"),
     ):
         with pytest.raises(DataError, match=message):
             mm.read_caption_dicts([source], per_caption=True)

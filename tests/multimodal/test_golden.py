@@ -129,6 +129,9 @@ def test_real_captions_go_from_coco_to_batches(samples, bert, tmp_path):
         photo = Image.open(root / f"val2017/{meta['image_id']:012}.jpg").convert("RGB")
         assert np.array_equal(image.permute(1, 2, 0), photo.resize((224, 224), Image.BILINEAR))
 
-    dataset, collate = mm.open_pipeline(load_config("multimodal-captions.yaml"), tmp_path)
-    assert len(dataset) == 100
-    assert collate([dataset[99]])["input_ids"].shape == (1, 1, 77)
+    cfg = load_config("multimodal-captions.yaml", ["multimodal.max_tokens", 12])
+    dataset, collate = mm.open_pipeline(cfg, tmp_path)
+    batch = collate(list(dataset))
+    assert batch["input_ids"].shape == (100, 1, 12)
+    whole = bert([meta["captions"][0] for meta in batch["meta"]])["input_ids"]
+    assert batch["num_dropped"].tolist() == [[0, max(len(ids) - 12, 0)] for ids in whole]

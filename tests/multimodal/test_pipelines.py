@@ -91,6 +91,17 @@ def test_spawned_workers_give_the_same_batches_in_every_epoch():
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_bad_input_in_a_worker_keeps_its_one_line_message(tmp_path):
+    images = {"a.npz": helpers.detections(12), "b.npz": helpers.detections(12)}
+    store = mm.DetectFeatNpz(helpers.write_npz_folder(tmp_path, images))
+    (tmp_path / "b.npz").unlink()
+    parts = mm.OnlyImgMrfrDataset(0.1, store), mm.mrfr_only_img_collate
+    others = {*multiprocessing.active_children()}
+    with pytest.raises(KeyError, match=r"^Cannot read 'b\.npz' in .*directory\.$"):
+        next(iter(mm.BatchLoader(*parts, batch_size=2, num_workers=1)))
+    assert {*multiprocessing.active_children()} <= others
+
+
 def test_every_pipeline_works_in_torchs_own_loader():
     together = Together()
     together.set_epoch(3)
@@ -182,6 +193,9 @@ def test_bench_takes_a_config_and_a_users_features(tmp_path, capsys):
     folder = helpers.write_npz_folder(tmp_path, {"a.npz": helpers.detections(12)})
     assert main(["bench", str(folder), "--config", "configs/multimodal-mrc-image.yaml"]) == 0
     assert "images/s (3 images" in capsys.readouterr().out
+    database = helpers.write_detections(tmp_path / "db", {}, "all") / "all"
+    assert main(["bench", str(database), "--pipeline", "mrc-image"]) == 1
+    assert "Name the folder of features that holds it" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -220,6 +234,29 @@ def test_the_examples_in_the_docs_run():
         exec(code, names)
         assert names.pop("batch")
     assert len(runnable) == 5
+
+
+def test_the_formulas_in_the_docs_count_what_tuples_lost():
+    table = (ROOT / "docs/multimodal.md").read_text().partition("| What was cut |")[2]
+    tokens, regions, nodes, rows = re.findall(r"\| `([^`]* - [^`]*)` \w+ \|", table)
+    utterances = [[5] * 4, [5] * 3, [], [5] * 2]
+    seps = mm.encode_input(utterances, 0, 1, 2, 3, max_seq_len=6, overflow="truncate")[2]
+    assert eval(tokens, {"utterances": utterances, "sep_indices": seps}) == 5 + 4
+    array = torch.ones(7, 5).numpy()
+    mask = mm.encode_image_input(array, 7, array, array, max_regions=4)[2]
+    assert eval(regions, {"num_boxes": 7, "image_mask": mask}) == 3
+    graphs, limits = torch.tensor([0, 0, 0, -1, 1, 2]), {"batch_size": 2, "max_nodes": 2}
+    _, valid = mm.to_dense_batch(torch.ones(6, 1), graphs, **limits, overflow="truncate")
+    assert eval(nodes, {"batch_idx": graphs, "valid": valid}) == 2
+    _, valid = mm.VarLengthCollate(max_shape=(2,), overflow="truncate")([array])
+    assert eval(rows, {"batch": [array], "valid": valid, "i": 0}) == 5
+
+
+def test_synthetic_folders_keep_their_names(cache, monkeypatch):
+    monkeypatch.setenv("YOLO_DATA_CACHE", str(cache))
+    pipeline("captions")
+    names = sorted(folder.name for folder in (cache / "synthetic").iterdir())
+    assert names == ["5.v1", "captions-5-8-6.v1"]
 
 
 def test_the_package_imports_and_collates_without_the_extra():

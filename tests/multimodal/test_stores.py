@@ -85,6 +85,13 @@ def test_a_file_that_is_cut_anywhere_inside_a_record_is_refused(protocol, truste
             mm.load_pickle_lines(io.BytesIO(record + record[:size]), trusted=trusted)
 
 
+def test_a_path_may_start_at_home_and_missing_code_is_not_called_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "a.pkl", b"cyolo_data.absent\nThing\n.")
+    with pytest.raises(pickle.UnpicklingError, match=r"not installed .*yolo_data\.absent"):
+        mm.load_pickle_lines("~/a.pkl", trusted=True)
+
+
 @pytest.fixture(params=["npz", "all", "all_compressed"])
 def open_store(request, tmp_path):
     def opened(images, **arguments):
@@ -170,6 +177,39 @@ def test_the_arguments_choose_the_database(tmp_path):
         counted["gone"]
     with pytest.raises(DataError, match=r"min10 does not exist.*feat_numbb2_compressed"):
         mm.DetectFeatLmdb(tmp_path, compress=False)
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.97])
+def test_a_database_whose_download_broke_off_is_named(tmp_path, kept):
+    helpers.write_detections(tmp_path, {str(n): detections(100, 2048) for n in range(9)}, "all")
+    file = tmp_path / "all/data.mdb"
+    os.truncate(file, int(file.stat().st_size * kept))
+    with pytest.raises(DataError, match=r"all/data\.mdb is cut short"):
+        mm.DetectFeatLmdb(tmp_path, compress=False)
+
+
+def test_a_database_that_ends_before_its_free_pages_is_read(tmp_path):
+    helpers.write_detections(tmp_path, {"a": detections(12)}, "all")
+    with pytest.importorskip("lmdb").open(str(tmp_path / "all"), lock=False) as environment:
+        for size in (2**16, 1, 1, 1, 2**20):  # Pages that are freed first serve the last commit.
+            with environment.begin(write=True) as transaction:
+                transaction.put(b"spare", bytes(size)), transaction.delete(b"spare")
+        assert environment.info()["last_pgno"] * environment.stat()["psize"] > 2**20
+    assert (tmp_path / "all/data.mdb").stat().st_size < 2**20
+    assert mm.DetectFeatLmdb(tmp_path, compress=False).name2nbb == {"a": 12}
+
+
+@pytest.mark.parametrize("count", [-3, None, "12", 1.5])
+def test_a_count_that_is_no_whole_number_is_named(tmp_path, count):
+    helpers.write_detections(tmp_path, {"a": detections(9)}, "feat_th0.2_max100_min10_compressed")
+    texts = helpers.write_texts(tmp_path / "texts", {})
+    for store, file in (
+        (mm.DetectFeatLmdb, tmp_path / "nbb_th0.2_max100_min10.json"),
+        (mm.TxtTokLmdb, texts / "id2len.json"),
+    ):
+        write(file, json.dumps({"a": count}))
+        with pytest.raises(DataError, match=f"{file.name}: 'a' has the count {count!r}"):
+            store(file.parent)
 
 
 def test_texts_are_filtered_by_length_and_joined(tmp_path):

@@ -142,6 +142,9 @@ def test_test_mode_encodes_every_option_unmasked_and_pairs_relevance_by_image(tm
     assert batch["gt_index"].tolist() == [2, 0, -1]
     assert batch["gt_relevance"].tolist() == [[0, 0, 1, 0.25], [0] * 4, [0.5, 1, 0, 0]]
     assert batch["has_relevance"].tolist() == [True, False, True]
+    write(dense, json.dumps([{**records[0], "image_id": 9}]))
+    with pytest.raises(DataError, match=r"dense\.json scores no round of .*visdial\.json"):
+        dataset(file, mode="test", dense=dense)
 
 
 def graphs_in(folder, question):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import pickle
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Generator, Mapping, Tuple
@@ -13,10 +15,12 @@ from torch.utils.data import DataLoader
 from yolo_data.arguments import chosen_shard, whole_number
 from yolo_data.epochs import EpochLoader
 from yolo_data.errors import DataError
+from yolo_data.extras import MissingExtraError
 from yolo_data.plan import EpochShare
 from yolo_data.plan.draws import Draws, Stream
 
 _Task = Tuple[int, np.ndarray]  # An epoch, and the indices of one batch.
+_BAD_INPUT = (DataError, MissingExtraError, pickle.UnpicklingError)
 
 
 class BatchLoader(EpochLoader[Any]):
@@ -62,16 +66,18 @@ class BatchLoader(EpochLoader[Any]):
     def _batches(self, epoch: int, step: int) -> Generator[Any, None, None]:
         tasks = [(epoch, indices) for indices in self._indices(epoch)[step:]]
         if not self._worker_count:
-            yield from map(self._maker.__getitem__, tasks)
+            yield from map(self._maker.batch, tasks)
             return
         idle = self._idle  # `close` replaces the list, so that a pass which ends later keeps none.
         workers = idle.pop() if idle else self._new_workers()
         sampler: Any = workers.sampler
         sampler[:] = tasks
-        with suppress(
-            GeneratorExit
-        ):  # Workers serve again after a `break`, but not after an error.
-            yield from workers
+        # Workers serve again after a `break`, but not after an error.
+        with suppress(GeneratorExit):
+            for batch in workers:
+                if isinstance(batch, _BAD_INPUT):
+                    raise copy.copy(batch)  # A reference cycle would keep the workers alive.
+                yield batch
         idle[:] = [workers]
 
     def _indices(self, epoch: int) -> list[np.ndarray]:
@@ -113,6 +119,13 @@ class _BatchMaker(torch.utils.data.Dataset[Any]):
     batch_size: int
 
     def __getitem__(self, task: _Task) -> Any:
+        """Run in a worker. torch would bury the message of a raised error under a traceback."""
+        try:
+            return self.batch(task)
+        except _BAD_INPUT as error:
+            return error
+
+    def batch(self, task: _Task) -> Any:
         epoch, indices = task
         if hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(epoch)

@@ -147,6 +147,8 @@ class _StoredArrays(Dataset[Any]):
 
 
 def _detections(folder: Path) -> Any:
+    if (folder / "data.mdb").is_file():
+        raise DataError(f"{folder} is one database. Name the folder of features that holds it.")
     if not any(folder.glob("*/data.mdb")):
         return DetectFeatNpz(folder)
     return DetectFeatLmdb(folder, compress=any(folder.glob("*_compressed")))

@@ -46,7 +46,7 @@ def vlp_collate(
             valid[number, : counts[number]] = item["caption_valid"].numpy()
     batch["caption_valid"] = torch.from_numpy(valid)
     if all("num_dropped" in item for item in inputs):
-        batch["num_dropped"] = stack_padded([item["num_dropped"] for item in inputs], (slots,))
+        batch["num_dropped"] = stack_padded([item["num_dropped"] for item in inputs], (slots, 2))
     if batch_size is not None:
         batch["sample_valid"] = torch.arange(slots) < len(inputs)
     batch["meta"] = [{key: item[key] for key in item if key not in _STACKED} for item in inputs]

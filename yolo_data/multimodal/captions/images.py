@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
@@ -33,7 +33,10 @@ _UPRIGHTING = {
 
 def get_image(inp: bytes) -> Image.Image:
     """Open an encoded image."""
-    return Image.open(io.BytesIO(inp))
+    try:
+        return Image.open(io.BytesIO(inp))
+    except UnidentifiedImageError:  # Pillow's message names only the buffer's address.
+        raise UnidentifiedImageError("its bytes are in no known image format") from None
 
 
 def checked_format(image_format: str | None) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from itertools import compress
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -29,7 +30,8 @@ class VLPreDatasetMapper:
         tokenizer: From Hugging Face. Each caption is cut or padded to `max_token_num`.
         arrows: A list of Arrow tables or of their files.
         max_captions: Fixes the number of rows of tokens, and adds `caption_valid`.
-        overflow: `"truncate"` keeps the first captions, and counts the rest in `num_dropped`.
+        overflow: `"truncate"` keeps the first captions. It adds `num_dropped`: the captions that
+            were lost, and the tokens that the others lost.
     """
 
     get_image = staticmethod(images.get_image)
@@ -97,9 +99,7 @@ class VLPreDatasetMapper:
         if len(captions) > rows and not self._truncates:
             raise checks.overflow_error(place, len(captions), "captions", "max_captions", rows)
         kept, width = captions[:rows], self.max_token_num
-        encoded = self.tokenizer(
-            list(kept), padding="max_length", truncation=True, max_length=width, return_tensors="pt"
-        )
+        encoded = self._tokenized(kept, width)
         tokens = {
             key: stack_padded([encoded[key].long()], (1, rows, width))[0]
             for key in ("input_ids", "attention_mask")
@@ -107,9 +107,23 @@ class VLPreDatasetMapper:
         text = {"captions": kept, "tokens": tokens}
         if self._max_captions:
             text["caption_valid"] = torch.arange(rows) < len(kept)
-        if self._max_captions and self._truncates:
-            text["num_dropped"] = torch.tensor(len(captions) - len(kept))
+        if self._truncates:
+            cut = self._tokens_cut(kept, encoded["attention_mask"])
+            text["num_dropped"] = torch.tensor([len(captions) - len(kept), cut])
         return text
+
+    def _tokens_cut(self, captions: Sequence[str], attention_mask: torch.Tensor) -> int:
+        """A tokenizer does not say what it cut, so those that fill their row go through again."""
+        full = list(compress(captions, attention_mask.bool().all(dim=1).tolist()))
+        if not full:
+            return 0
+        room = self.max_token_num + max(len(text.encode()) for text in full)  # A token a byte.
+        whole = int(self._tokenized(full, room)["attention_mask"].sum())
+        return whole - len(full) * self.max_token_num
+
+    def _tokenized(self, texts: Sequence[str], width: int) -> Any:
+        options = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
+        return self.tokenizer(list(texts), max_length=width, **options)
 
 
 class CaptionDataset(Dataset[Any]):

@@ -87,7 +87,10 @@ def _opened(source: Any) -> Any:
         raise DataError(f"arrows takes Arrow tables or paths, not a {type(source).__name__}.")
     try:
         return arrow.ipc.open_file(arrow.memory_map(str(source))).read_all()
-    except (OSError, arrow.ArrowException) as error:
+    except OSError as error:
+        raise DataError(f"Cannot read {source}: {error}") from None
+    except arrow.ArrowException:
         raise DataError(
-            f"Cannot read {source} as an Arrow IPC file, which is not a stream: {error}"
+            f"{source} is cut short, or not in Arrow's IPC file format. "
+            "If it is a stream, write it again with pyarrow.ipc.new_file."
         ) from None

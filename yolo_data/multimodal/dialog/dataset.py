@@ -77,6 +77,10 @@ class VisDialDataset(SeededDataset):
             needed = "an answer" if self._trains else "answer_options"
             raise DataError(f"No round in {path} has {needed}, which mode {mode!r} needs.")
         self._max_options = max(map(rounds.option_count, self._usable))
+        if self._relevance is not None and not any(
+            rounds.key(number) in self._relevance for number in self._usable
+        ):
+            raise DataError(f"{dense} scores no round of {path}. Is it for another split?")
 
     def __len__(self) -> int:
         return len(self._usable)

@@ -96,6 +96,10 @@ class Rounds(Sequence[Round]):
         """Return the dialog's number in the file, from 0, and the round's in the dialog, from 1."""
         return self._dialogs[index], self._round_ids[index]
 
+    def key(self, index: int) -> tuple[int, int]:
+        """Return the image id and the round id, by which dense annotations name a round."""
+        return self._image_ids[self._dialogs[index]], self._round_ids[index]
+
     def has_answer(self, index: int) -> bool:
         dialog, round_id = self.place(index)
         return self._turns[dialog][2 * round_id] != _ABSENT

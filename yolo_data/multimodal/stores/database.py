@@ -13,6 +13,8 @@ from yolo_data.extras import import_extra
 from yolo_data.multimodal.checks import MissingKeyError
 from yolo_data.textfiles import StrPath
 
+_META_PAGES = 2
+
 
 class Database:
     """Opens on first use, and pickles as its path."""
@@ -45,10 +47,24 @@ class Database:
                 status = self._file.stat()
                 self._handle = _HANDLES.setdefault((status.st_dev, status.st_ino), _Handle())
             if self._handle.environment is None:
-                self._handle.environment = lmdb.open(
-                    str(self.path), subdir=self.path.is_dir(), readonly=True, lock=False
-                )
+                self._handle.environment = self._opened(lmdb)
             return self._handle.environment
+
+    def _opened(self, lmdb: Any) -> Any:
+        environment = lmdb.open(
+            str(self.path), subdir=self.path.is_dir(), readonly=True, lock=False
+        )
+        # Only pages in use count, since a sound file may end before its last free ones.
+        size, tree = self._file.stat().st_size, environment.stat()
+        pages = _META_PAGES + sum(tree[f"{kind}_pages"] for kind in ("branch", "leaf", "overflow"))
+        needed = pages * tree["psize"]
+        if size < needed:  # Reading a mapped page past the end would kill the process.
+            environment.close()
+            raise DataError(
+                f"{self._file} is cut short: it has {size} bytes, and its records take {needed}. "
+                "Download or copy it again."
+            )
+        return environment
 
 
 class _Handle:

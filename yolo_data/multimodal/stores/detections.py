@@ -121,7 +121,7 @@ class DetectFeatLmdb(_Detections):
             )
         self._database = Database(path)
         self._decode = formats.npz_arrays if compress else formats.msgpack_arrays
-        self.name2nbb = formats.read_json(counts) if has_counts else self._counts(self._keys())
+        self.name2nbb = formats.read_counts(counts) if has_counts else self._counts(self._keys())
 
     def _keys(self) -> list[str]:
         text = self._database["__keys__"].decode(errors="replace")

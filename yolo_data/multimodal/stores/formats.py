@@ -22,6 +22,15 @@ def read_json(path: StrPath, kind: type = dict) -> Any:
     return content
 
 
+def read_counts(path: StrPath) -> dict[str, int]:
+    """Read a JSON object that gives each name a number of regions or tokens."""
+    counts: dict[str, int] = read_json(path)
+    for name, count in counts.items():
+        if type(count) is not int or count < 0:
+            raise DataError(f"{path}: {name!r} has the count {count!r}, not a whole number from 0.")
+    return counts
+
+
 def npz_arrays(
     source: bytes | IO[bytes], wanted: Collection[str] | None, name: str
 ) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import sys
 from collections import OrderedDict
@@ -26,7 +27,7 @@ def load_pickle_lines(filename: StrPath | IO[bytes], *, trusted: bool = False) -
     """
     if hasattr(filename, "read"):
         return _records(filename.read(), getattr(filename, "name", "The file"), trusted)
-    return _records(read_bytes(filename, sys.maxsize), filename, trusted)
+    return _records(read_bytes(os.path.expanduser(filename), sys.maxsize), filename, trusted)
 
 
 def only_pickle(content: bytes, name: str, trusted: bool) -> Any:
@@ -42,10 +43,17 @@ def _records(content: bytes, name: object, trusted: bool) -> list[Any]:
         try:
             records.append((pickle.Unpickler if trusted else _DataUnpickler)(file).load())
         except Exception as error:  # A damaged pickle can raise nearly anything.
-            is_ours = isinstance(error, _RefusedError)
-            cause = str(error) if is_ours else f"is cut short or damaged ({error!r})."
-            raise pickle.UnpicklingError(f"{name}: record {len(records) + 1} {cause}") from error
+            place = f"{name}: record {len(records) + 1}"
+            raise pickle.UnpicklingError(f"{place} {_cause(error)}") from error
     return records
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, _RefusedError):
+        return str(error)
+    if isinstance(error, ImportError):
+        return f"needs code that is not installed ({error})."
+    return f"is cut short or damaged ({type(error).__name__}: {error})."
 
 
 class _RefusedError(Exception):

@@ -11,7 +11,7 @@ from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.extras import import_extra
 from yolo_data.multimodal.stores.database import Database
-from yolo_data.multimodal.stores.formats import msgpack_map, read_json
+from yolo_data.multimodal.stores.formats import msgpack_map, read_counts, read_json
 from yolo_data.textfiles import StrPath
 
 
@@ -24,7 +24,7 @@ class TxtTokLmdb:
         folder = self._database.path
         self.id2len: dict[str, int] = {
             text: length
-            for text, length in read_json(folder / "id2len.json").items()
+            for text, length in read_counts(folder / "id2len.json").items()
             if limit == -1 or length <= limit
         }
         self.txt2img: dict[str, str] = read_json(folder / "txt2img.json")
