@@ -40,9 +40,11 @@ def save(checkpoint, path):
 def train(options, build_model=detector):
     rank, world_size = dist.get_rank(), dist.get_world_size()
     cfg = load_config(options.config, options.overrides)
+    # A loader that cannot draw on this GPU draws on the CPU, so it does not choose for the model.
+    device = "cuda" if dist.get_backend() == "nccl" else "cpu"
     with Loader(options.data, cfg, seed=options.seed) as loader:  # It finds its rank and its GPU.
         torch.manual_seed(options.seed)
-        model = build_model(len(loader.index.names), cfg.model.image_size).to(loader.device)
+        model = build_model(len(loader.index.names), cfg.model.image_size).to(device)
         optimizer = torch.optim.AdamW(model.parameters(), options.learning_rate)
         parts = {"model": model, "optimizer": optimizer, "loader": loader}
         step = 0
@@ -58,7 +60,7 @@ def train(options, build_model=detector):
             for batch in loader:  # After a resume, the rest of the epoch.
                 # The model draws random numbers too. Seeded by position, they need no saving.
                 torch.manual_seed((options.seed << 40) + step * world_size + rank)
-                loss = sum(parallel_model(*batch.to_torchvision()).values())
+                loss = sum(parallel_model(*batch.to(device).to_torchvision()).values())
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

@@ -147,6 +147,17 @@ def test_a_running_loader_rolls_back_to_an_earlier_state(new, unbroken):
     assert_same_batches(take(loader, 5), unbroken[2:7])
 
 
+def test_a_state_that_is_loaded_during_a_pass_is_kept_for_the_next(new, unbroken):
+    loader = new()
+    for step, _ in enumerate(loader):
+        if step == 0:
+            state = loader.state_dict()
+        elif step == 2:
+            loader.load_state_dict(state)
+    assert loader.state_dict() == state
+    assert_same_batches(take(loader, 3), unbroken[1:4])
+
+
 @pytest.mark.parametrize("mode", ["train", "test"])
 def test_one_rank_saves_for_all_with_any_threads_and_cache(new, mode):
     first = new(mode=mode, rank=0, world_size=2, num_workers=1)

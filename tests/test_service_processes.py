@@ -76,6 +76,7 @@ def epoch_with(loader, addresses, mishap):
     return [*first, *batches]
 
 
+@pytest.mark.filterwarnings("ignore:.*has sent no batch")
 def test_a_server_that_is_stopped_but_not_dead(running, expected):
     stopped, other = running(2)
     addresses = [stopped.address, other.address]
@@ -223,6 +224,8 @@ def test_a_ray_actor_is_killed_and_comes_back(ray, data, expected, tmp_path, mon
             remote(address)
         with pytest.raises(DataError, match=r"Ray actor 0 cannot serve.*absent"):
             faulty.loader(timeout=180)
+        write_dataset(tmp_path / "absent", 3)  # As when a drive is mounted late.
+        assert len(faulty.addresses(timeout=180)) == 1
         (actor,) = (
             child
             for child in psutil.Process().children(recursive=True)

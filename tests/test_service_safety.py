@@ -5,6 +5,7 @@ import ipaddress
 import pickle
 import socket
 import threading
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -148,7 +149,10 @@ def test_tls_serves_only_clients_that_trust_the_certificate(data, tmp_path):
     token_file = write(tmp_path / "token", SECRET)
     with serving(data, CFG, door=door) as address:
         assert address.startswith("grpc+tls://")
-        for target, roots in ((address, other), (address.replace("+tls", ""), cert)):
+        plain_address = address.replace("+tls", "")
+        with pytest.raises(DataError, match="has no TLS"):  # The token would go in the clear.
+            remote(plain_address, token_file=token_file, tls_roots=cert)
+        for target, roots in ((address, other), (plain_address, None)):
             with pytest.raises(DataError, match="No server answered"):
                 remote(target, token_file=token_file, tls_roots=roots, timeout=0.5)
         assert_serves(address, data, token_file=token_file, tls_roots=cert)
@@ -256,7 +260,7 @@ def test_a_client_that_stops_reading_holds_up_no_other(data):
             reader.cancel()
 
 
-@pytest.mark.filterwarnings("ignore:A request failed")
+@pytest.mark.filterwarnings("ignore:A request failed", "ignore:.*has sent no batch")
 @pytest.mark.parametrize("fault", ["raises", "blocks"])
 def test_work_leaves_a_server_that_answers_but_cannot_make_batches(data, monkeypatch, fault):
     cfg, read, mended = config(32), HostDecoder.read, threading.Event()
@@ -284,16 +288,71 @@ def test_work_leaves_a_server_that_answers_but_cannot_make_batches(data, monkeyp
     assert_same_batches(batches, local_batches(data, cfg, 8))
 
 
-def test_calls_that_are_left_open_are_limited(data):
-    with serving(data, config(256), max_clients=1) as address, connect(address) as client:
-        request = flight.Ticket(ticket(address, stop=None, count=1000))
-        readers = [client.do_get(request) for _ in range(4)]
+def test_calls_that_are_left_open_are_limited_for_each_client_and_in_all(data):
+    with serving(data, config(256), max_clients=2) as address, connect(address) as client:
+
+        def call(name):
+            request = ticket(address, client=name, stop=None, count=1000)
+            return client.do_get(flight.Ticket(request))
+
+        readers = [call("first") for _ in range(4)]
         try:
-            with pytest.raises(flight.FlightUnavailableError, match="4 calls in progress"):
-                client.do_get(request)
+            with pytest.raises(flight.FlightUnavailableError, match="this client has 4 calls"):
+                call("first")
+            readers += [call("second") for _ in range(4)]
+            with pytest.raises(flight.FlightUnavailableError, match="full, with 8 calls"):
+                call("third")
         finally:
             for reader in readers:
                 reader.cancel()
+
+
+@pytest.mark.filterwarnings("ignore:.*has sent no batch")
+def test_servers_that_hang_together_do_not_each_sit_on_the_same_work(data, monkeypatch):
+    from yolo_data.service.server import Server
+
+    hung, mended, tickets = set(), threading.Event(), []
+    answer, feed_for, reply_to = Server._answer, Server.do_get, Connection.reply_to
+
+    def unless_hung(method):
+        def call(server, *arguments):
+            if server.address in hung:
+                mended.wait()
+            return method(server, *arguments)
+
+        return call
+
+    monkeypatch.setattr(Server, "_answer", unless_hung(answer))
+    monkeypatch.setattr(Server, "do_get", unless_hung(feed_for))
+    monkeypatch.setattr(
+        Connection, "reply_to", lambda self, t: tickets.append((self, t)) or reply_to(self, t)
+    )
+    with ExitStack() as stack:
+        addresses = [stack.enter_context(serving(data, CFG)) for _ in range(5)]
+        loader = stack.enter_context(remote(addresses, timeout=6, buffer_gb=1e-9))
+        stack.callback(mended.set)
+        batches = iter(loader)
+        taken = [next(batches)]
+        eventually(lambda: len({connection.address for connection, _ in tickets}) == 5)
+        last_needed, _ = max(tickets, key=lambda pair: pair[1].epoch)
+        hung.update(set(addresses) - {last_needed.address})
+        del tickets[:]
+        taken += [*batches, *loader, *loader]
+    assert_same_batches(taken, local_batches(data, CFG, 3))
+    assert sum(connection.address in hung for connection, _ in tickets) <= 2
+
+
+def test_a_server_that_stays_away_is_named_once(data, capsys):
+    with socket.socket() as closed, serving(data, CFG) as address:
+        closed.bind(("127.0.0.1", 0))
+        absent = f"grpc://127.0.0.1:{closed.getsockname()[1]}"
+        with remote([address, absent], timeout=3) as loader, pytest.warns(DataWarning) as caught:
+            eventually(lambda: list(loader) and len(caught))
+            list(loader)
+    assert f"from {address}, {absent} (not up yet)." in capsys.readouterr().err
+    assert [str(each.message).partition(" (")[0] for each in caught] == [
+        f"{absent} has sent no batch for 3 s"
+    ]
 
 
 def test_a_batch_that_outlasts_a_call_still_arrives(data, monkeypatch):

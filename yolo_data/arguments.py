@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from yolo_data.errors import DataError, warn
+from yolo_data.wording import counted
 
 _OLDEST_GPU = (7, 0)  # Triton compiles for nothing older.
 
@@ -47,13 +48,21 @@ def _ambient_shard() -> tuple[Any, Any]:
 
 
 def chosen_device(device: str | torch.device) -> torch.device:
+    """Return a device that the loader can draw on."""
+    chosen = plain_device(device)
+    obstacle = _drawing_obstacle(chosen) if chosen.type == "cuda" else None
+    if obstacle is None:
+        return chosen
+    if device != "auto":
+        raise DataError(f"Cannot use the device '{device}', since {obstacle}. Use 'cpu' or 'auto'.")
+    warn(f"The loader will draw on the CPU, since {obstacle}.")
+    return torch.device("cpu")
+
+
+def plain_device(device: str | torch.device) -> torch.device:
+    """Return the CPU, or a GPU that exists, with its number."""
     if device == "auto":
-        if not torch.cuda.is_available():
-            return torch.device("cpu")
-        obstacle = _gpu_obstacle(torch.cuda.current_device())
-        if obstacle:
-            warn(f"The loader will draw on the CPU, since {obstacle}.")
-        return chosen_device("cpu" if obstacle else "cuda")
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         parsed = torch.device(device)
     except (RuntimeError, TypeError):
@@ -62,25 +71,26 @@ def chosen_device(device: str | torch.device) -> torch.device:
         raise DataError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if parsed.type == "cpu":
         return torch.device("cpu")
-    obstacle = _gpu_obstacle(parsed.index) if torch.cuda.is_available() else "torch finds no GPU"
-    if obstacle:
-        raise DataError(f"Cannot use the device '{device}', since {obstacle}. Use 'cpu' or 'auto'.")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (parsed.index or 0) >= count:
+        found = f"only {counted(count, 'GPU')}" if count else "no GPU"
+        raise DataError(
+            f"Cannot use the device '{device}', since torch finds {found}. Use 'cpu' or 'auto'."
+        )
     return torch.device(
         "cuda", torch.cuda.current_device() if parsed.index is None else parsed.index
     )
 
 
-def _gpu_obstacle(number: int | None) -> str | None:
-    if number is not None and number >= torch.cuda.device_count():
-        return f"torch finds only {torch.cuda.device_count()} GPUs"
+def _drawing_obstacle(device: torch.device) -> str | None:
     if not has_triton():
         return "the kernel needs Triton 3, which comes with torch 2.4 and later on Linux"
-    if torch.cuda.get_device_capability(number) < _OLDEST_GPU:
+    if torch.cuda.get_device_capability(device) < _OLDEST_GPU:
         return "the GPU is too old for Triton"
     import triton
 
     try:  # This builds Triton's driver, which takes a C compiler and Python's headers.
-        with torch.cuda.device(torch.cuda.current_device() if number is None else number):
+        with torch.cuda.device(device):
             triton.runtime.driver.active.get_current_target()
     except Exception as error:
         return f"Triton does not start ({str(error).partition(chr(10))[0]})"

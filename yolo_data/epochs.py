@@ -23,6 +23,7 @@ class EpochLoader(ABC, Generic[Item]):
             raise DataError(f"transform must be a function of one batch, not {transform!r}.")
         self._transform = transform
         self._warns_of_restarts = is_training
+        self._states_loaded = 0
         self._move_to(0, 0)
 
     @abstractmethod
@@ -74,6 +75,7 @@ class EpochLoader(ABC, Generic[Item]):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next pass begin with the batch that would have followed the saved position."""
         self._move_to(*position_in(state_dict, self._run(), len(self)))
+        self._states_loaded += 1
 
     def __enter__(self: Self) -> Self:
         return self
@@ -84,13 +86,16 @@ class EpochLoader(ABC, Generic[Item]):
     def _pass(self) -> Iterator[Item]:
         # The position is read at the first batch, since Lightning calls `set_epoch` after `iter`.
         epoch, self._step = self._epoch, self._first_step
+        states_loaded = self._states_loaded
         with closing(self._batches(epoch, self._first_step)) as batches:
             for step, batch in enumerate(batches, self._first_step + 1):
                 if self._transform is not None:
                     batch = self._transform(batch)
-                if self._epoch == epoch and step < len(self):
+                # A position that was set during this pass is for the next one.
+                is_current = (self._epoch, self._states_loaded) == (epoch, states_loaded)
+                if is_current and step < len(self):
                     self._step = step
-                elif self._epoch == epoch:
+                elif is_current:
                     self._move_to(epoch + 1, 0)
                 yield batch
 

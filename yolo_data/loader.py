@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from functools import partial
 from typing import Any, Callable, Generator, Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from yolo_data.config import loader_config
 from yolo_data.cores import usable_cores
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.incidents import Incidents
+from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.epochs import EpochLoader
@@ -71,7 +73,7 @@ class Loader(EpochLoader[Batch]):
         if num_workers is None:
             num_workers = min(cfg.system.num_workers, usable_cores())
         batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
-        self._thread_count = max(whole_number("num_workers", num_workers, 0), 1)
+        num_workers = whole_number("num_workers", num_workers, 0)
         rank, world_size = chosen_shard(rank, world_size, is_training)
         device = chosen_device(device)
 
@@ -81,9 +83,9 @@ class Loader(EpochLoader[Batch]):
         share = EpochShare(len(index), batch_size, rank, world_size)
         self._stages = assemble(index, cfg, is_training, share, seed, device, image_weights)
         self._incidents = Incidents(index, cfg.dataset.max_bbox_per_scale)
-        self._idle: Prefetcher | None = None  # Already at work on the epoch after the last pass.
-        self._prefetchers: set[Prefetcher] = set()
-        self._finalizer = weakref.finalize(self, _shut_down, self._prefetchers, self._stages)
+        prefetcher_at = partial(Prefetcher, self._stages, thread_count=max(num_workers, 1))
+        self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)
+        self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
 
     @property
     def index(self) -> Index:
@@ -112,46 +114,10 @@ class Loader(EpochLoader[Batch]):
         self._finalizer()
 
     def _batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
-        self._check_open()
-        prefetcher = self._prefetcher_at(epoch, step)
-        try:
-            for _ in range(step + 1, len(self)):
-                yield self._take(prefetcher)
-            batch = self._take(prefetcher)
-        except BaseException:  # Also `break`, which closes the generator.
-            self._stop(prefetcher)
-            raise
-        self._stop(self._idle)
-        self._idle = prefetcher
-        yield batch
+        return self._lookahead.batches(epoch, step)
 
     def _run(self) -> dict[str, Any]:
         return self._stages.run
-
-    def _check_open(self) -> None:
-        if not self._finalizer.alive:
-            raise DataError("The loader has been closed.")
-
-    def _take(self, prefetcher: Prefetcher) -> Batch:
-        self._check_open()
-        delivery = prefetcher.take()
-        self._incidents.report(delivery)
-        return delivery.batch
-
-    def _prefetcher_at(self, epoch: int, step: int) -> Prefetcher:
-        idle, self._idle = self._idle, None
-        if idle and idle.is_running and idle.position == (epoch, step):
-            return idle
-        self._stop(idle)
-        prefetcher = Prefetcher(self._stages, epoch, step, self._thread_count)
-        self._prefetchers.add(prefetcher)
-        prefetcher.start()
-        return prefetcher
-
-    def _stop(self, prefetcher: Prefetcher | None) -> None:
-        if prefetcher:
-            prefetcher.stop()
-            self._prefetchers.discard(prefetcher)
 
 
 def stages_of(loader: Loader) -> Stages:
@@ -159,7 +125,6 @@ def stages_of(loader: Loader) -> Stages:
     return loader._stages
 
 
-def _shut_down(prefetchers: set[Prefetcher], stages: Stages) -> None:
-    for prefetcher in list(prefetchers):
-        prefetcher.stop()
+def _shut_down(lookahead: Lookahead, stages: Stages) -> None:
+    lookahead.close()
     stages.free_memory()

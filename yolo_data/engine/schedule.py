@@ -41,8 +41,7 @@ class Schedule:
         deliver: Callable[[Delivery], None],
     ) -> None:
         self._stages, self._deliver = stages, deliver
-        batch_size, per_job = stages.share.batch_size, stages.batches_per_job
-        self._drawing_lead = per_job * max(3, -(-4 * threads // (per_job * batch_size)))  # Batches.
+        batch_size, self._drawing_lead = stages.share.batch_size, drawing_lead(stages, threads)
         slot_count = _slot_count(stages, self._drawing_lead * batch_size)
         self._decoding_lead = self._drawing_lead + slot_count // batch_size
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
@@ -107,6 +106,12 @@ class Schedule:
             mark = self._stages.lane.mark()
             for delivery in self._in_progress.popleft().deliveries:
                 self._deliver(delivery._replace(mark=mark))
+
+
+def drawing_lead(stages: Stages, threads: int) -> int:
+    """Count the batches that may be drawn ahead of the caller."""
+    per_job = stages.batches_per_job
+    return per_job * max(3, -(-4 * threads // (per_job * stages.share.batch_size)))
 
 
 def _slot_count(stages: Stages, window: int) -> int:

@@ -74,8 +74,8 @@ class Planner:
         Past the last image, training goes on into a further lap of the dataset, in a new order.
         """
         recipe, image_count = self.recipe.in_epoch(epoch), len(self.image_wh)
-        block_count = -(-image_count // MAX_BLOCK)
-        edges = np.arange(block_count + 1) * image_count // block_count
+        edges = block_edges(image_count)
+        block_count = len(edges) - 1
         for lap in itertools.count(start // image_count):
             first, last = max(start - lap * image_count, 0), stop - lap * image_count
             if last <= 0:
@@ -95,6 +95,12 @@ class Planner:
             return np.arange(len(self.image_wh))
         order = draws.permutation(Stream.ORDER, len(self.image_wh))
         return order if self.weights is None else drawn_images(self.weights, draws)[order]
+
+
+def block_edges(image_count: int) -> np.ndarray:
+    """Cut a lap of the dataset into near-equal blocks. Return their starts, and then its end."""
+    block_count = -(-image_count // MAX_BLOCK)
+    return np.arange(block_count + 1) * image_count // block_count
 
 
 def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndarray:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
-from collections import deque
 from functools import partial
 from typing import Callable, Sequence
 
@@ -15,22 +13,10 @@ from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
 from yolo_data.render.renderer import ImageFormat
 from yolo_data.render.scene import Scene, scene_for
+from yolo_data.spares import Spares
 
 _SPARE_BUFFERS = 4
 _PIXELS_PER_CALL = 1_500_000  # A few milliseconds: far more than handing over the GIL takes.
-
-
-class _Loan:
-    """Lives until the last tensor or array that shares a buffer dies, and then returns it."""
-
-    def __init__(self, buffer: np.ndarray, spares: deque[np.ndarray]) -> None:
-        self.__array_interface__ = buffer.__array_interface__
-        self._buffer, self._spares = buffer, weakref.ref(spares)
-
-    def __del__(self) -> None:
-        spares = self._spares()
-        if spares is not None:
-            spares.append(self._buffer)
 
 
 class CpuRenderer:
@@ -38,24 +24,19 @@ class CpuRenderer:
 
     def __init__(self, image_format: ImageFormat) -> None:
         self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.pixel_count)
-        self._shape, self._fill = image_format.shape, (FILL,) * image_format.channels
-        self._dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
-        self._spares: deque[np.ndarray] = deque(maxlen=_SPARE_BUFFERS)
+        self._fill = (FILL,) * image_format.channels
+        dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
+        self._spares = Spares(image_format.shape, dtype, _SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
         blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
         nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))
         draw_samples(*nothing, self._fill, np.empty((1, image_format.channels, 1, 1), np.uint8))
 
     def new_images(self) -> torch.Tensor:
-        """Reuse a batch that the caller has let go of, since new pages cost a fault each."""
-        try:
-            buffer = self._spares.pop()
-        except IndexError:
-            buffer = np.empty(self._shape, self._dtype)
-        return torch.from_numpy(np.asarray(_Loan(buffer, self._spares)))
+        return self._spares.tensor()
 
     def free_memory(self) -> None:
-        self._spares = deque(maxlen=_SPARE_BUFFERS)  # Loans know only the old one, and weakly.
+        self._spares.free_memory()
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
         calls: list[Callable[[], None]] = []

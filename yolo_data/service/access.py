@@ -146,6 +146,7 @@ def checked_address(address: Any) -> str:
     pattern = rf"(grpc(?:\+tls|\+tcp)?://(?:{_HOST}):(\d{{1,5}}))/?"
     match = re.fullmatch(pattern, address.strip(), re.ASCII) if isinstance(address, str) else None
     if not match or not 0 < int(match[2]) <= _LAST_PORT:
-        shown = re.sub(r"[^/]*@|(?<=\?).*", "", repr(address))  # Where a token may have been put.
-        raise DataError(f"An address is grpc://HOST:PORT or grpc+tls://HOST:PORT, not {shown}.")
+        may_hold_token = re.search("[@?]", repr(address))
+        fault = "with no token in it" if may_hold_token else f"not {address!r}"
+        raise DataError(f"An address is grpc://HOST:PORT or grpc+tls://HOST:PORT, {fault}.")
     return match[1]

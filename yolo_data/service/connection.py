@@ -28,6 +28,8 @@ class Connection:
     """Its methods raise UnavailableError if another try may work, and DataError if none will."""
 
     def __init__(self, address: str, credentials: Credentials, seconds: float) -> None:
+        if credentials.tls_roots and not address.startswith("grpc+tls://"):
+            raise DataError(f"tls_roots is set, but {address} has no TLS. Use grpc+tls://.")
         self._arrow = import_extra("pyarrow", "service")
         self._flight = import_extra("pyarrow.flight", "service")
         self.address, self._token, self._seconds = address, credentials.token, seconds

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from yolo_data.plan import EpochShare
-from yolo_data.plan.epoch import MAX_BLOCK
+from yolo_data.plan.epoch import block_edges
 
 _SAMPLES_PER_CALL = 32  # Enough to hide the cost of a call.
 _LEAST_LEAD = 4  # Batches.
@@ -52,6 +52,7 @@ class Dispatch:
         self.window = max(min(useful, most_held), 1)
         self._ranges: list[_Range] = []  # Those begun and not finished, in order.
         self._standings = [_Standing() for _ in range(servers)]
+        self.losses = 0  # How often a server has failed with work in hand.
 
     def claim(self, server: int, wanted: int, now: float) -> Claim | None:
         """Return a server's next call, given the batch that the caller takes next."""
@@ -81,6 +82,7 @@ class Dispatch:
         standing = self._standings[server]
         standing.is_up = False
         if self._range_of(server):
+            self.losses += 1
             standing.failures += 1
             rest = max(wasted_seconds, 0.5) * 2 ** min(standing.failures, 10)
             standing.rests_until = now + min(rest, _LONGEST_REST_SECONDS)
@@ -109,8 +111,6 @@ class Dispatch:
 
 def block_cuts(share: EpochShare) -> list[int]:
     """Return the steps that lie nearest to the edges of blocks, and then the number of steps."""
-    count, start = share.image_count, share.position(0)
-    blocks = -(-count // MAX_BLOCK)
-    edges = (block * count // blocks for block in range(1, blocks))
-    steps = {round((edge - start) / share.batch_size) for edge in edges}
+    edges = block_edges(share.image_count)[1:-1].tolist()
+    steps = {round((edge - share.position(0)) / share.batch_size) for edge in edges}
     return [*sorted(step for step in steps if 0 < step < share.steps), share.steps]

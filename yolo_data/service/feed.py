@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from yolo_data.engine.prefetcher import Prefetcher
+from yolo_data.engine.schedule import drawing_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.lanes import Lane
 from yolo_data.service.columns import Columns
@@ -45,8 +46,7 @@ class Feed:
     @property
     def byte_count(self) -> int:
         """The most memory that it takes: its pool of decoded images, and its batches."""
-        per_job, batch_size = self._stages.batches_per_job, self._stages.share.batch_size
-        drawn_ahead = max(3 * per_job, per_job + 4 * self._thread_count // batch_size)
+        drawn_ahead = drawing_lead(self._stages, self._thread_count)
         return self._lane.byte_count + (drawn_ahead + _BATCHES_IN_HAND) * self.columns.batch_bytes
 
     @property

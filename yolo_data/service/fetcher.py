@@ -5,10 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 import time
-from collections import deque
 from contextlib import closing
-
-import numpy as np
 
 from yolo_data.engine.stages import Delivery
 from yolo_data.errors import DataError
@@ -35,15 +32,17 @@ class Fetcher:
         fleet: Fleet,
         receiver: Receiver,
         share: EpochShare,
-        position: tuple[int, int],
         buffer_bytes: int,
+        epoch: int,
+        step: int,
     ) -> None:
+        fleet.check_process()
         self._fleet, self._receiver, self._steps = fleet, receiver, share.steps
-        self._wanted = position[0] * share.steps + position[1]
+        self._wanted = epoch * share.steps + step
         most_held = buffer_bytes // receiver.batch_bytes
         self._dispatch = Dispatch(share, self._wanted, len(fleet), most_held)
         self._arrivals: dict[int, Delivery] = {}
-        self._spares: deque[np.ndarray] = deque(maxlen=self._dispatch.window)
+        self._spares = receiver.new_spares(self._dispatch.window)
         self._connections: dict[int, Connection] = {}
         self._error: BaseException | None = None
         self._stopped = threading.Event()
@@ -60,12 +59,17 @@ class Fetcher:
         """The epoch and step of the batch that `take` returns next."""
         return divmod(self._wanted, self._steps)
 
+    @property
+    def is_running(self) -> bool:
+        return not self._stopped.is_set() and self._fleet.is_in_its_process
+
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
     def take(self) -> Delivery:
         """Wait for the next batch, or raise why it will not come."""
+        self._fleet.check_process()
         with self._changed:
             has_news = self._changed.wait_for(
                 lambda: self._error or self._wanted in self._arrivals, self._fleet.timeout
@@ -78,11 +82,14 @@ class Fetcher:
             delivery = self._arrivals.pop(self._wanted)
             self._wanted += 1
             self._changed.notify_all()
+        self._fleet.warn_of_lasting_troubles()
         self._receiver.lane.hand_over(delivery.batch, delivery.mark)
         return delivery
 
     def stop(self) -> None:
         """End the threads and free their memory. Any thread may call it, any number of times."""
+        if not self._fleet.is_in_its_process:
+            return
         self._stopped.set()
         self._fail(DataError("The loader has been closed."))
         for connection in self._connections.copy().values():
@@ -91,7 +98,7 @@ class Fetcher:
             deadline = time.monotonic() + _STOP_SECONDS
             for thread in filter(threading.Thread.is_alive, self._threads):
                 thread.join(max(deadline - time.monotonic(), 0))
-        self._spares = deque(maxlen=0)  # Loans know only the old one, and weakly.
+        self._spares.free_memory()
         self._arrivals.clear()
 
     def _fail(self, error: BaseException) -> None:
@@ -115,22 +122,31 @@ class Fetcher:
             with closing(self._fleet.connect(server)) as connection:
                 self._connections[server] = connection
                 try:
-                    while claim := self._next_claim(server):
-                        called_at = time.monotonic()
-                        self._fetch(server, connection, client, claim)
+                    while not self._stopped.is_set():
+                        claim, called_at = self._next_claim(server), time.monotonic()
+                        if claim:
+                            self._fetch(server, connection, client, claim)
+                        elif not self._stopped.is_set():
+                            connection.act("health")
                 finally:
                     if self._stopped.is_set():
                         connection.release(client)
         except UnavailableError as error:
             with self._changed:
                 if not self._stopped.is_set():
-                    self._fleet.troubles[server] = str(error)
+                    self._fleet.record_trouble(server, error)
                 self._dispatch.failed(server, time.monotonic() - called_at, time.monotonic())
                 self._changed.notify_all()
 
     def _next_claim(self, server: int) -> Claim | None:
+        """Wait for work. Return None if another server loses its work meanwhile.
+
+        This one must then show that it lives. Servers often hang together, and if each in turn
+        took the lost work and sat on it, the caller's time would run out.
+        """
         with self._changed:
-            while not self._stopped.is_set():
+            losses = self._dispatch.losses
+            while not self._stopped.is_set() and self._dispatch.losses == losses:
                 if claim := self._dispatch.claim(server, self._wanted, time.monotonic()):
                     return claim
                 self._changed.wait(_RECHECK_SECONDS)
@@ -157,6 +173,6 @@ class Fetcher:
                 with self._changed:
                     self._arrivals[number] = delivery
                     self._dispatch.arrived(server)
-                    self._fleet.troubles.pop(server, None)
+                    self._fleet.clear_trouble(server)
                     self._changed.notify_all()
             next(chunks, None)  # The end of the call, which may yet be an error.

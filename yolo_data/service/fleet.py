@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, warn
 from yolo_data.service.access import Credentials
 from yolo_data.service.connection import Connection
 from yolo_data.service.protocol import Description, Order, UnavailableError
@@ -29,22 +30,41 @@ class Locator:
         return self.name
 
 
+class _Trouble(NamedTuple):
+    reason: str  # The latest.
+    since: float
+
+
 @dataclass(eq=False)
 class Fleet:
     locators: Sequence[Locator]
     credentials: Credentials
     order: Order
     timeout: float
-    troubles: dict[int, str] = field(default_factory=dict)  # Why each server last failed.
+    _troubles: dict[int, _Trouble] = field(default_factory=dict)  # By server.
+    _greeted: set[int] = field(default_factory=set)
+    _warned_of: set[int] = field(default_factory=set)
     _first_answer: tuple[str, Description] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
+    _process_id: int = field(default_factory=os.getpid)
 
     def __len__(self) -> int:
         return len(self.locators)
 
     @property
-    def names(self) -> list[str]:
-        return [locator.name for locator in self.locators]
+    def roll_call(self) -> str:
+        return ", ".join(
+            locator.name + (" (not up yet)" if server not in self._greeted else "")
+            for server, locator in enumerate(self.locators)
+        )
+
+    @property
+    def is_in_its_process(self) -> bool:
+        return self._process_id == os.getpid()
+
+    def check_process(self) -> None:
+        if not self.is_in_its_process:
+            raise DataError("gRPC does not survive a fork. Start the process by 'spawn' instead.")
 
     def connect(self, server: int) -> Connection:
         """Return a new connection to a server that agrees with the first one that answered."""
@@ -84,10 +104,29 @@ class Fleet:
             raise self.timed_out("No server answered")
         return self._first_answer[1]
 
+    def record_trouble(self, server: int, error: Exception) -> None:
+        earlier = self._troubles.get(server)
+        since = earlier.since if earlier else time.monotonic()
+        self._troubles[server] = _Trouble(str(error).rstrip("."), since)
+
+    def clear_trouble(self, server: int) -> None:
+        self._troubles.pop(server, None)
+
+    def warn_of_lasting_troubles(self) -> None:
+        """Name each server once, since a run that has lost one is only slower."""
+        for server, (reason, since) in self._troubles.copy().items():
+            if server not in self._warned_of and time.monotonic() - since > self.timeout:
+                self._warned_of.add(server)
+                warn(
+                    f"{self.locators[server].name} has sent no batch for {self.timeout:g} s "
+                    f"({reason}). Its work goes to any other server."
+                )
+
     def timed_out(self, problem: str) -> DataError:
+        known = {server: trouble.reason for server, trouble in self._troubles.copy().items()}
         reasons = "; ".join(
-            f"{name}: {self.troubles.get(server, 'no error so far').rstrip('.')}"
-            for server, name in enumerate(self.names)
+            f"{locator.name}: {known.get(server, 'no error so far')}"
+            for server, locator in enumerate(self.locators)
         )
         return DataError(
             f"{problem} within {self.timeout:g} s ({reasons}). "
@@ -101,11 +140,12 @@ class Fleet:
             try:
                 self.connect(server).close()
             except Exception as error:
-                self.troubles[server] = str(error)
+                self.record_trouble(server, error)
                 outcomes.put((server, error))
                 end.wait(RETRY_SECONDS)
             else:
-                self.troubles.pop(server, None)
+                self.clear_trouble(server)
+                self._greeted.add(server)
                 outcomes.put((server, None))
                 return
 

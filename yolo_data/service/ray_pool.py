@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+import threading
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from yacs.config import CfgNode
@@ -108,24 +110,35 @@ class RayPool:
 
 class _ServerActor:
     def __init__(self, data: str, cfg: CfgNode, device: str, door: Door, limits: Limits) -> None:
-        from yolo_data.service.server import Server
-
-        self._problem: str | None = None  # Kept, since Ray would bury it in a traceback.
-        try:
-            if door.token:
-                door = replace(door, host=import_extra("ray.util", "ray").get_node_ip_address())
-            self._server = Server(Catalogue(data, cfg, device), door, limits)
-        except DataError as error:
-            self._problem = str(error)
+        self._new_catalogue = partial(Catalogue, data, cfg, device)
+        self._door, self._limits = door, limits
+        self._server: Any = None
+        self.whereabouts()
 
     def whereabouts(self) -> tuple[str | None, str | None]:
-        """Return the address, or else why there is none."""
-        return (None, self._problem) if self._problem else (self._server.address, None)
+        """Return the address, or else why there is none, which Ray would bury in a traceback.
+
+        Each call tries again, since a busy port or a missing mount may pass.
+        """
+        try:
+            self._server = self._server or self._started_server()
+        except DataError as error:
+            return None, str(error)
+        return self._server.address, None
+
+    def _started_server(self) -> Any:
+        from yolo_data.service.server import Server
+
+        door = self._door
+        if door.token:
+            door = replace(door, host=import_extra("ray.util", "ray").get_node_ip_address())
+        return Server(self._new_catalogue(), door, self._limits)
 
 
 @dataclass(frozen=True)
 class _ActorLocator(Locator):
     actor: Any
+    has_served: threading.Event = field(default_factory=threading.Event)
 
     def address(self, seconds: float) -> str:
         ray = import_extra("ray", "ray")
@@ -137,8 +150,11 @@ class _ActorLocator(Locator):
             raise UnavailableError("it is starting, or waits for free CPUs or GPUs") from None
         except ray.exceptions.RayError as error:
             raise UnavailableError(" ".join(str(error).split())[-300:]) from None
+        if problem and self.has_served.is_set():  # So the settings are sound.
+            raise UnavailableError(problem)
         if problem:
             raise DataError(f"{self.name} cannot serve. {problem}")
+        self.has_served.set()
         return str(address)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import deque
 from typing import Any, Iterator
 
 import numpy as np
@@ -12,12 +11,13 @@ import torch
 
 from yolo_data.batch import Batch, TrainBatch
 from yolo_data.engine.stages import Delivery
-from yolo_data.errors import DataError
 from yolo_data.lanes import CudaLane, HostLane, Lane
-from yolo_data.render.cpu import _Loan
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import Description, Remarks, UnavailableError, decoded
-from yolo_data.wording import counted, printable
+from yolo_data.spares import Spares
+from yolo_data.wording import printable
+
+_MALLOC_HINT_BYTES = 30_000_000  # glibc takes the hint from blocks of up to 32 MiB.
 
 
 class RemoteFiles:
@@ -44,10 +44,14 @@ class Receiver:
         self._batch_class = TrainBatch if description.run["mode"] == "train" else Batch
         pixel_bytes = np.dtype(description.dtypes[device.type]).itemsize
         self.batch_bytes = self._columns.batch_bytes + (pixel_bytes - 1) * math.prod(self._shape)
+        # glibc returns freed memory to the system until it has seen a larger block freed. Each of
+        # gRPC's messages would then land on new pages, which costs more than all our copying.
+        np.empty(_MALLOC_HINT_BYTES, np.uint8)
 
-    def receive(
-        self, chunks: Iterator[Any], position: tuple[int, int], spares: deque[np.ndarray]
-    ) -> Delivery:
+    def new_spares(self, most_kept: int) -> Spares:
+        return Spares(self._shape, np.uint8, most_kept)
+
+    def receive(self, chunks: Iterator[Any], position: tuple[int, int], spares: Spares) -> Delivery:
         """Read the batch at an epoch and step. The calling thread must have adopted the lane."""
         first = next(chunks, None)
         if first is None or first.app_metadata is None:
@@ -65,15 +69,10 @@ class Receiver:
         failures = {image: printable(reason) for image, _, reason in remarks.failures}
         return Delivery(batch, remarks.boxes_cut, failures, self.lane.mark())
 
-    def _new_levels(self, spares: deque[np.ndarray]) -> torch.Tensor:
-        """Reuse a batch that the caller has let go of, since clearing new pages costs a copy."""
+    def _new_levels(self, spares: Spares) -> torch.Tensor:
         if self.lane.device.type == "cuda":
             return self.lane.allocate(math.prod(self._shape)).view(self._shape)
-        try:
-            buffer = spares.pop()
-        except IndexError:
-            buffer = self._columns.empty("images")
-        return torch.from_numpy(np.asarray(_Loan(buffer, spares)))
+        return spares.tensor()
 
     def _images(self, levels: torch.Tensor) -> torch.Tensor:
         if self._dtype == torch.uint8:
@@ -82,26 +81,3 @@ class Receiver:
             return levels.float().div_(255).to(self._dtype)
         # As the CPU renderer does it. Torch would also wake its own pool of threads.
         return torch.from_numpy(np.divide(levels.numpy(), np.float32(255), dtype=np.float32))
-
-
-def receiving_device(device: str | torch.device) -> torch.device:
-    """Unlike a Loader's, it only takes copies, so any GPU will do and Triton is not needed."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        parsed = torch.device(device)
-    except (RuntimeError, TypeError):
-        parsed = None
-    if parsed is None or parsed.type not in ("cpu", "cuda"):
-        raise DataError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
-    if parsed.type == "cpu":
-        return torch.device("cpu")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if (parsed.index or 0) >= count:
-        raise DataError(
-            f"Cannot use the device '{device}', since torch finds {counted(count, 'GPU')}. "
-            "Use 'cpu' or 'auto'."
-        )
-    return torch.device(
-        "cuda", torch.cuda.current_device() if parsed.index is None else parsed.index
-    )

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-import os
 import sys
 import weakref
+from functools import partial
 from typing import Any, Callable, Generator, Iterable
 
 import torch
 
-from yolo_data.arguments import chosen_shard, whole_number
+from yolo_data.arguments import chosen_shard, plain_device, whole_number
 from yolo_data.batch import Batch
 from yolo_data.engine.incidents import Incidents
+from yolo_data.engine.lookahead import Lookahead
 from yolo_data.epochs import EpochLoader
 from yolo_data.errors import DataError
 from yolo_data.extras import import_extra
@@ -21,7 +22,7 @@ from yolo_data.service.access import Credentials, checked_address
 from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.fleet import Fleet, Locator
 from yolo_data.service.protocol import Order, positive_number
-from yolo_data.service.receiver import Receiver, receiving_device
+from yolo_data.service.receiver import Receiver
 from yolo_data.textfiles import StrPath
 from yolo_data.wording import counted
 
@@ -69,9 +70,9 @@ class RemoteLoader(EpochLoader[Batch]):
             batch_size = whole_number("batch_size", batch_size, 1)
         shard = chosen_shard(rank, world_size, mode == "train")
         order = Order(mode, batch_size, whole_number("seed", seed, 0), *shard)
-        device = receiving_device(device)
+        device = plain_device(device)  # It only takes copies, so Triton is not needed.
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
-        self._buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
+        buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
         credentials = Credentials.read(token_file, tls_roots)
 
         self._fleet = Fleet(_locators(addresses), credentials, order, timeout)
@@ -79,14 +80,13 @@ class RemoteLoader(EpochLoader[Batch]):
         if order.rank == 0:
             contents = {"image": description.image_count, "class": len(description.names)}
             counts = ", ".join(counted(count, noun) for noun, count in contents.items())
-            print(f"yolo_data: {counts}, from {', '.join(self._fleet.names)}.", file=sys.stderr)
+            print(f"yolo_data: {counts}, from {self._fleet.roll_call}.", file=sys.stderr)
         self._share = EpochShare(description.image_count, description.image_shape[0], *shard)
         self._receiver = Receiver(description, device)
         self._incidents = Incidents(self._receiver.files, description.max_bbox)
-        self._idle: Fetcher | None = None  # Already at work on the epoch after the last pass.
-        self._fetchers: set[Fetcher] = set()
-        self._process_id = os.getpid()
-        self._finalizer = weakref.finalize(self, _shut_down, self._fetchers, self._process_id)
+        fetcher_at = partial(Fetcher, self._fleet, self._receiver, self._share, buffer_bytes)
+        self._lookahead = Lookahead(fetcher_at, len(self), self._incidents)
+        self._finalizer = weakref.finalize(self, self._lookahead.close)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -115,50 +115,10 @@ class RemoteLoader(EpochLoader[Batch]):
         self._finalizer()
 
     def _batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
-        self._check_usable()
-        fetcher = self._fetcher_at(epoch, step)
-        try:
-            for _ in range(step + 1, len(self)):
-                yield self._take(fetcher)
-            batch = self._take(fetcher)
-        except BaseException:  # Also `break`, which closes the generator.
-            self._stop(fetcher)
-            raise
-        self._stop(self._idle)
-        self._idle = fetcher
-        yield batch
+        return self._lookahead.batches(epoch, step)
 
     def _run(self) -> dict[str, Any]:
         return copy.deepcopy(self._description.run)
-
-    def _check_usable(self) -> None:
-        if not self._finalizer.alive:
-            raise DataError("The loader has been closed.")
-        if self._process_id != os.getpid():
-            raise DataError("gRPC does not survive a fork. Start the process by 'spawn' instead.")
-
-    def _take(self, fetcher: Fetcher) -> Batch:
-        self._check_usable()
-        delivery = fetcher.take()
-        self._incidents.report(delivery)
-        return delivery.batch
-
-    def _fetcher_at(self, epoch: int, step: int) -> Fetcher:
-        idle, self._idle = self._idle, None
-        if idle and idle.position == (epoch, step):
-            return idle
-        self._stop(idle)
-        fetcher = Fetcher(
-            self._fleet, self._receiver, self._share, (epoch, step), self._buffer_bytes
-        )
-        self._fetchers.add(fetcher)
-        fetcher.start()
-        return fetcher
-
-    def _stop(self, fetcher: Fetcher | None) -> None:
-        if fetcher and self._process_id == os.getpid():
-            fetcher.stop()
-            self._fetchers.discard(fetcher)
 
 
 def _locators(addresses: Any) -> list[Locator]:
@@ -169,9 +129,3 @@ def _locators(addresses: Any) -> list[Locator]:
     return [
         each if isinstance(each, Locator) else Locator(checked_address(each)) for each in listed
     ]
-
-
-def _shut_down(fetchers: set[Fetcher], process_id: int) -> None:
-    if process_id == os.getpid():
-        for fetcher in list(fetchers):
-            fetcher.stop()

@@ -47,7 +47,8 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
     def __init__(self, catalogue: Catalogue, door: Door, limits: Limits) -> None:
         self._catalogue, self._feeds = catalogue, Feeds(catalogue, limits)
         self._most_calls = _CALLS_PER_CLIENT * limits.max_clients
-        self._calls: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._client_of_call: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self._calls_lock = threading.Lock()
         self._counts = Counter(batches=0, samples=0, bytes=0, refusals=0)
         self._counts_lock = threading.Lock()
         self._started_at = time.monotonic()
@@ -87,12 +88,20 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
     def do_get(self, context: Any, request: Any) -> Any:
         with self._answering():
             ticket = request_in(Ticket, request.ticket)
-            if len(self._calls) >= self._most_calls:
-                raise UnavailableError(f"it is full, with {self._most_calls} calls in progress")
+            self._check_room_for_call(ticket.client)
             feed = self._feeds.feed_for(ticket)
             messages = self._messages(context, ticket, feed)
-            self._calls.add(messages)
+            with self._calls_lock:
+                self._client_of_call[messages] = ticket.client
             return flight.GeneratorStream(feed.columns.schema, messages)
+
+    def _check_room_for_call(self, client: str) -> None:
+        with self._calls_lock:
+            callers = list(self._client_of_call.values())
+        if callers.count(client) >= _CALLS_PER_CLIENT:
+            raise UnavailableError(f"this client has {_CALLS_PER_CLIENT} calls in progress")
+        if len(callers) >= self._most_calls:
+            raise UnavailableError(f"it is full, with {self._most_calls} calls in progress")
 
     def _answer(self, kind: str, body: Any) -> Any:
         if kind == "health":

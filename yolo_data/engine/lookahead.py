@@ -1,0 +1,83 @@
+"""Giving each pass a producer, and keeping the last one at work between epochs."""
+
+from __future__ import annotations
+
+from typing import Callable, Generator, Protocol
+
+from yolo_data.batch import Batch
+from yolo_data.engine.incidents import Incidents
+from yolo_data.engine.stages import Delivery
+from yolo_data.errors import DataError
+
+
+class Producer(Protocol):
+    """Makes batches ahead of the caller, from one position onwards and through every epoch."""
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """The epoch and step of the batch that `take` returns next."""
+
+    @property
+    def is_running(self) -> bool: ...
+
+    def start(self) -> None: ...
+
+    def take(self) -> Delivery: ...
+
+    def stop(self) -> None: ...
+
+
+class Lookahead:
+    """It must not refer to its loader, whose finalizer closes it."""
+
+    def __init__(
+        self, producer_at: Callable[[int, int], Producer], steps: int, incidents: Incidents
+    ) -> None:
+        self._new_producer, self._steps, self._incidents = producer_at, steps, incidents
+        self._idle: Producer | None = None  # Already at work on the epoch after the last pass.
+        self._producers: set[Producer] = set()
+        self._is_closed = False
+
+    def batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
+        self._check_open()
+        producer = self._producer_at(epoch, step)
+        try:
+            for _ in range(step + 1, self._steps):
+                yield self._take(producer)
+            batch = self._take(producer)
+        except BaseException:  # Also `break`, which closes the generator.
+            self._stop(producer)
+            raise
+        self._stop(self._idle)
+        self._idle = producer
+        yield batch
+
+    def close(self) -> None:
+        self._is_closed = True
+        for producer in list(self._producers):
+            producer.stop()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise DataError("The loader has been closed.")
+
+    def _take(self, producer: Producer) -> Batch:
+        self._check_open()
+        delivery = producer.take()
+        self._incidents.report(delivery)
+        return delivery.batch
+
+    def _producer_at(self, epoch: int, step: int) -> Producer:
+        idle, self._idle = self._idle, None
+        if idle and idle.is_running and idle.position == (epoch, step):
+            return idle
+        self._stop(idle)
+        producer = self._new_producer(epoch, step)
+        self._producers.add(producer)
+        producer.start()
+        return producer
+
+    def _stop(self, producer: Producer | None) -> None:
+        if producer:
+            producer.stop()
+            self._producers.discard(producer)
