@@ -32,6 +32,7 @@ gpu: $(DEV)
 	$(BIN)/python benchmarks/stages.py "$(DATA)" --device cuda --only kernel_alone four_cores scaling
 	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3
 	$(BIN)/python benchmarks/versus_ultralytics.py "$(DATA)" --device cuda --trials 3 --cache device
+	$(BIN)/python benchmarks/training_epoch.py "$(DATA)" --device 0
 	$(BIN)/python -m pytest
 
 install: $(DEV)

@@ -8,4 +8,4 @@ from yolo_data.index import open_index
 from yolo_data.loader import Loader
 
 __all__ = ["Batch", "DataError", "DataWarning", "Dataset", "Loader", "load_config", "open_index"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
