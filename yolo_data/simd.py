@@ -24,8 +24,9 @@ LANES = 16
 # For annotations. Vectors exist only in compiled code.
 Floats = Any
 Ints = Any
-Mask = Any
-_BYTE, _WORD, _DOUBLE_WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+Bytes = Any
+_BYTE, _HALF_WORD, _WORD, _DOUBLE_WORD = map(ir.IntType, (8, 16, 32, 64))
+_SIGN_BIT = -(2**31)
 _FUSED = ("contract",)  # Allows a fused multiply-add, and no other change to the arithmetic.
 
 
@@ -42,7 +43,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, _vector_of(element))
 
 
-_FLOATS, _INTS, _MASK = Lanes(types.float32), Lanes(types.int32), Lanes(types.boolean)
+_FLOATS, _INTS, _BYTES, _MASK = map(Lanes, (types.float32, types.int32, types.uint8, types.boolean))
 
 
 def _vector_of(element, count=LANES):
@@ -50,7 +51,13 @@ def _vector_of(element, count=LANES):
 
 
 def _picked(builder, vector, lanes):
-    return builder.shuffle_vector(vector, vector, ir.Constant(_vector_of(_WORD), list(lanes)))
+    return _joined(builder, vector, vector, lanes)
+
+
+def _joined(builder, first, second, lanes):
+    numbers = list(lanes)
+    order = ir.Constant(_vector_of(_WORD, len(numbers)), numbers)
+    return builder.shuffle_vector(first, second, order)
 
 
 def _spread(context, builder, value, value_type, lanes):
@@ -100,9 +107,10 @@ _define(operator.sub, _instruction("fsub", flags=_FUSED), _instruction("sub"))
 _define(operator.mul, _instruction("fmul", flags=_FUSED), _instruction("mul"))
 _define(operator.truediv, _instruction("fdiv"))
 _define(operator.and_, on_ints=_instruction("and_"))
+_define(operator.or_, on_ints=_instruction("or_"))
+_define(operator.lshift, on_ints=_instruction("shl"))
 _define(operator.rshift, on_ints=_instruction("lshr"))
 _define(operator.lt, _float_test("<"), result=_MASK)
-_define(operator.eq, _float_test("=="), result=_MASK)
 _define(min, _first_if("<"))
 _define(max, _first_if(">"))
 
@@ -138,6 +146,37 @@ def where(typing, mask, if_true, if_false):
 
 
 @intrinsic
+def magnitude(typing, values):
+    def emit(context, builder, signature, args):
+        return _from_bits(builder, builder.and_(_bits(builder, args[0]), _all(~_SIGN_BIT)))
+
+    return _FLOATS(_FLOATS), emit
+
+
+@intrinsic
+def negated_by(typing, values, signs):
+    """Negate each value whose lane of `signs` is negative."""
+
+    def emit(context, builder, signature, args):
+        flips = builder.and_(_bits(builder, args[1]), _all(_SIGN_BIT))
+        return _from_bits(builder, builder.xor(_bits(builder, args[0]), flips))
+
+    return _FLOATS(_FLOATS, _FLOATS), emit
+
+
+def _bits(builder, floats):
+    return builder.bitcast(floats, _vector_of(_WORD))
+
+
+def _from_bits(builder, words):
+    return builder.bitcast(words, _vector_of(ir.FloatType()))
+
+
+def _all(number):
+    return ir.Constant(_vector_of(_WORD), [number] * LANES)
+
+
+@intrinsic
 def to_floats(typing, ints):
     def emit(context, builder, signature, args):
         return builder.sitofp(args[0], _vector_of(ir.FloatType()))
@@ -162,12 +201,12 @@ def _pointer(context, builder, array_type, array, index, pointee):
 
 @intrinsic
 def load(typing, array, index):
-    """Read a vector from a flat float32 or int32 array."""
+    """Read a vector from a flat array."""
     lanes = Lanes(array.dtype)
 
     def emit(context, builder, signature, args):
         pointer = _pointer(context, builder, array, *args, context.get_value_type(lanes))
-        return builder.load(pointer, align=4)
+        return builder.load(pointer, align=1)
 
     return lanes(array, types.intp), emit
 
@@ -175,17 +214,30 @@ def load(typing, array, index):
 @intrinsic
 def store(typing, array, index, vector):
     def emit(context, builder, signature, args):
-        builder.store(args[2], _pointer(context, builder, array, *args[:2], args[2].type), align=4)
+        builder.store(args[2], _pointer(context, builder, array, *args[:2], args[2].type), align=1)
 
     return types.void(array, types.intp, Lanes(array.dtype)), emit
 
 
 @intrinsic
-def store_bytes(typing, array, index, ints, room):
-    """Write the low byte of each lane to a flat uint8 array, but no more than `room` of them."""
+def to_bytes(typing, floats):
+    """Round towards zero, and clip to the range from 0 to 255."""
 
     def emit(context, builder, signature, args):
-        narrow, room = builder.trunc(args[2], _vector_of(_BYTE)), args[3]
+        ints = builder.fptosi(args[0], _vector_of(_WORD))
+        for symbol, limit in ((">", _all(0)), ("<", _all(255))):
+            ints = builder.select(builder.icmp_signed(symbol, ints, limit), ints, limit)
+        return builder.trunc(ints, _vector_of(_BYTE))
+
+    return _BYTES(_FLOATS), emit
+
+
+@intrinsic
+def store_bytes(typing, array, index, vector, room):
+    """Write to a flat uint8 array, but no more than `room` lanes."""
+
+    def emit(context, builder, signature, args):
+        narrow, room = args[2:]
         target = _pointer(context, builder, array, *args[:2], narrow.type)
         fits = builder.icmp_signed(">=", room, room.type(LANES))
         with builder.if_else(fits, likely=True) as (whole, part):
@@ -196,7 +248,7 @@ def store_bytes(typing, array, index, ints, room):
                     builder, target, cgutils.alloca_once_value(builder, narrow), room, 1
                 )
 
-    return types.void(array, types.intp, _INTS, types.intp), emit
+    return types.void(array, types.intp, _BYTES, types.intp), emit
 
 
 @intrinsic
@@ -205,20 +257,84 @@ def gather(typing, address, offsets, index):
 
     It uses plain loads, since gather instructions are slower on AMD and on patched Intel chips.
     """
+    # In this order, no word has to cross from one half of an AVX register to the other.
+    places = [first + lane for first in range(0, LANES, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)]
 
     def emit(context, builder, signature, args):
         first = _pointer(context, builder, offsets, *args[1:], _WORD)
         base = builder.inttoptr(args[0], _BYTE.as_pointer())
         vector = ir.Constant(_vector_of(_DOUBLE_WORD), ir.Undefined)
-        for lane in map(_WORD, range(LANES)):
-            offset = builder.zext(builder.load(builder.gep(first, [lane])), _DOUBLE_WORD)
+        for lane, place in enumerate(places):
+            offset = builder.zext(builder.load(builder.gep(first, [_WORD(lane)])), _DOUBLE_WORD)
             source = builder.bitcast(builder.gep(base, [offset]), _DOUBLE_WORD.as_pointer())
-            vector = builder.insert_element(vector, builder.load(source, align=1), lane)
+            vector = builder.insert_element(vector, builder.load(source, align=1), _WORD(place))
         words = builder.bitcast(vector, _vector_of(_WORD, 2 * LANES))
-        halves = [_picked(builder, words, range(half, 2 * LANES, 2)) for half in (0, 1)]
+        halves = [_picked(builder, words, [2 * at + half for at in places]) for half in (0, 1)]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(_INTS, 2)(types.int64, offsets, types.intp), emit
+
+
+@intrinsic
+def load_pixels(typing, address, channels):
+    """Read a vector's worth of interleaved pixels. Return Bytes for each item of `channels`."""
+    count = len(channels)
+
+    def emit(context, builder, signature, args):
+        pointer = builder.inttoptr(args[0], _vector_of(_BYTE, count * LANES).as_pointer())
+        mixed = builder.load(pointer, align=1)
+        planes = [_picked(builder, mixed, range(i, count * LANES, count)) for i in range(count)]
+        return context.make_tuple(builder, signature.return_type, planes)
+
+    return types.UniTuple(_BYTES, count)(types.int64, channels), emit
+
+
+@intrinsic
+def look_up_pairs(typing, low_table, low_places, high_table, high_places):
+    """Fill the two 16-bit halves of each lane with bytes from a table, at places below 16.
+
+    The lower eight lanes have one table, and the upper eight another.
+    """
+
+    def emit(context, builder, signature, args):
+        triple, _, features = context.codegen().magic_tuple()
+        low, high = (
+            builder.zext(_looked_up(builder, *pair, triple, features), _vector_of(_HALF_WORD))
+            for pair in (args[:2], args[2:])
+        )
+        return builder.bitcast(_joined(builder, low, high, range(2 * LANES)), _vector_of(_WORD))
+
+    return _INTS(_BYTES, _BYTES, _BYTES, _BYTES), emit
+
+
+def _looked_up(builder, table, places, triple, features):
+    """Name the processor's byte shuffle, which LLVM does not reliably find in the plain form."""
+    is_arm = triple.startswith(("aarch64", "arm64"))
+    if is_arm or "+ssse3" in features:
+        name = "llvm.aarch64.neon.tbl1.v16i8" if is_arm else "llvm.x86.ssse3.pshuf.b.128"
+        declared = ir.FunctionType(table.type, [table.type, table.type])
+        shuffle = cgutils.get_or_insert_function(builder.module, declared, name)
+        return builder.call(shuffle, [table, places])
+    found = ir.Constant(table.type, ir.Undefined)
+    for lane in map(_WORD, range(LANES)):
+        byte = builder.extract_element(table, builder.extract_element(places, lane))
+        found = builder.insert_element(found, byte, lane)
+    return found
+
+
+@intrinsic
+def dot_of_halves(typing, a, b):
+    """Take each lane as two signed 16-bit numbers, multiply them in pairs, and add the products.
+
+    On x86, LLVM makes one instruction of this.
+    """
+
+    def emit(context, builder, signature, args):
+        halves = (builder.bitcast(lanes, _vector_of(_HALF_WORD, 2 * LANES)) for lanes in args)
+        products = builder.mul(*(builder.sext(h, _vector_of(_WORD, 2 * LANES)) for h in halves))
+        return builder.add(*(_picked(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
+
+    return _INTS(_INTS, _INTS), emit
 
 
 @intrinsic

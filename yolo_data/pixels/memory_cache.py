@@ -7,7 +7,7 @@ import torch
 
 from yolo_data.lanes import Lane
 
-READ_PAST_END = 8  # Renderers may load this many bytes after an image.
+READ_PAST_END = 64  # Renderers may load this many bytes after an image.
 
 
 class MemoryCache:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data import jit
-from yolo_data.simd import LANES, full, load, store_bytes, to_ints
+from yolo_data.simd import LANES, full, load, store_bytes, to_bytes
 
 
 @jit.compiled
@@ -33,7 +33,7 @@ def shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarray
             for tap in range(weights_x.shape[1]):
                 total = total + load(sums, (lefts[x] + tap) * channels) * weights_x[x, tap]
             place = (y * width + x) * channels
-            store_bytes(flat_out, place, to_ints(total), len(flat_out) - place)
+            store_bytes(flat_out, place, to_bytes(total), len(flat_out) - place)
 
 
 @jit.compiled

@@ -24,13 +24,13 @@ class CpuRenderer:
 
     def __init__(self, image_format: ImageFormat) -> None:
         self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.pixel_count)
-        self._fill = (FILL,) * image_format.channels
+        self._channels = tuple(range(image_format.channels))
         dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
         self._spares = Spares(image_format.shape, dtype, _SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
         blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
         nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))
-        draw_samples(*nothing, self._fill, np.empty((1, image_format.channels, 1, 1), np.uint8))
+        draw_samples(*nothing, self._channels, FILL, np.empty((1, image_format.channels, 1, 1), np.uint8))
 
     def new_images(self) -> torch.Tensor:
         return self._spares.tensor()
@@ -49,8 +49,8 @@ class CpuRenderer:
 
     def _draw(self, scene: Scene, array: np.ndarray) -> None:
         if array.dtype == np.uint8:
-            draw_samples(*scene, self._fill, array)
+            draw_samples(*scene, self._channels, FILL, array)
         else:
             levels = np.empty(array.shape, np.uint8)
-            draw_samples(*scene, self._fill, levels)
+            draw_samples(*scene, self._channels, FILL, levels)
             np.divide(levels, np.float32(255), out=array, dtype=np.float32)

@@ -2,65 +2,84 @@
 
 from __future__ import annotations
 
+from typing import Tuple
+
 import numpy as np
 
 from yolo_data import jit
 from yolo_data.simd import (
     LANES,
     Floats,
-    Ints,
-    clamped,
     full,
     load,
+    magnitude,
+    negated_by,
+    store,
     store_bytes,
-    to_ints,
+    to_bytes,
     where,
 )
 
+Gains = Tuple[float, float, float]  # Factors for hue, saturation and value.
+_TINY = 1e-4  # Keeps value and chroma above 0, and is not lost when it is added to 255.
+
 
 @jit.inlined
-def store_row(row: np.ndarray, gains: tuple[float, float, float], out: np.ndarray, y: int) -> None:
-    """Recolour a BGR or grey row, and round it into the RGB or grey planes of (C, H, W) `out`."""
-    channels, _, width = out.shape
-    pitch = len(row) // channels
-    if channels == 1:
-        for x in range(0, width, LANES):
-            store_bytes(out[0, y], x, _rounded(min(load(row, x) * gains[2], 255)), width - x)
+def store_span(
+    row: np.ndarray, span: tuple[int, int], gains: Gains, out: np.ndarray, y: int
+) -> None:
+    """Recolour a span of a BGR or grey row, and round it into the planes of (C, H, W) `out`."""
+    (start, stop), pitch = span, len(row) // len(out)
+    if len(out) == 3 and not is_neutral(gains):
+        _to_hsv(row, span, gains)
+        _store_as_rgb(row, span, out, y)
         return
-    is_recoloured = gains[0] != 1 or gains[1] != 1 or gains[2] != 1
-    reds, greens, blues = out[0, y], out[1, y], out[2, y]
-    for x in range(0, width, LANES):
+    for channel in range(len(out)):
+        plane = out[len(out) - 1 - channel, y]
+        for x in range(start, stop, LANES):
+            levels = load(row, channel * pitch + x) * gains[2] + 0.5
+            store_bytes(plane, x, to_bytes(levels), stop - x)
+
+
+@jit.inlined
+def is_neutral(gains: Gains) -> bool:
+    return gains[0] == gains[1] == gains[2] == 1
+
+
+@jit.inlined
+def _to_hsv(row: np.ndarray, span: tuple[int, int], gains: Gains) -> None:
+    """Replace blue, green and red with hue, chroma and value, and apply the gains.
+
+    Hue is in sixths of a turn from cyan, so red is -3 or 3, green is -1 and blue is 1.
+    """
+    pitch = len(row) // 3
+    for x in range(span[0], span[1], LANES):
         blue, green, red = load(row, x), load(row, x + pitch), load(row, x + 2 * pitch)
-        if is_recoloured:
-            red, green, blue = _recoloured(red, green, blue, gains)
-        store_bytes(reds, x, _rounded(red), width - x)
-        store_bytes(greens, x, _rounded(green), width - x)
-        store_bytes(blues, x, _rounded(blue), width - x)
+        value = max(red, max(green, blue)) + _TINY
+        chroma = value - min(red, min(green, blue))
+        # One sum gives the way from cyan in all six sectors, so no lane has to choose among them.
+        from_cyan = (value + chroma + (red - green - blue)) / chroma
+        store(row, x, negated_by(from_cyan, green - blue) * -gains[0] + 3 * (gains[0] - 1))
+        new_value = min(value * gains[2], 255)
+        # Saturation is chroma over value.
+        store(row, x + pitch, min(chroma * gains[1], value) * (new_value / value))
+        store(row, x + 2 * pitch, new_value)
 
 
 @jit.inlined
-def _recoloured(
-    red: Floats, green: Floats, blue: Floats, gains: tuple[float, float, float]
-) -> tuple[Floats, Floats, Floats]:
-    """Multiply hue, saturation and value. Hue is in sixths of a turn: red 0, green 2, blue 4."""
-    value = max(red, max(green, blue))
-    chroma = value - min(red, min(green, blue))
-    is_red, is_green = value == red, value == green
-    lean = where(is_red, green - blue, where(is_green, blue - red, red - green))
-    primary = where(is_red, where(green < blue, 6, 0), where(is_green, 2, 4))
-    hue = (primary + lean / max(chroma, 1e-6)) * gains[0]
-    hue = where(hue < 6, hue, hue - 6)
-    # Saturation is chroma over value, so scaling it needs no division.
-    new_value = min(value * gains[2], 255)
-    chroma = min(chroma * gains[1], value) * new_value / max(value, 1e-6)
-    # A channel is full within a sixth of a turn of its primary, and fades over the next sixth.
-    return (
-        new_value - chroma * clamped(min(hue - 1, full(5) - hue), 1),
-        new_value - chroma * clamped(max(full(1) - hue, hue - 3), 1),
-        new_value - chroma * clamped(max(full(3) - hue, hue - 5), 1),
-    )
+def _store_as_rgb(row: np.ndarray, span: tuple[int, int], out: np.ndarray, y: int) -> None:
+    (start, stop), pitch = span, len(row) // 3
+    reds, greens, blues = out[0, y], out[1, y], out[2, y]
+    for x in range(start, stop, LANES):
+        hue, chroma = load(row, x), load(row, x + pitch)
+        hue = hue - where(hue < 3, 0, 6)
+        top = load(row, x + 2 * pitch) + 0.5 + chroma
+        store_bytes(reds, x, to_bytes(top - chroma * _fade(full(3) - magnitude(hue))), stop - x)
+        store_bytes(greens, x, to_bytes(top - chroma * _fade(magnitude(hue + 1))), stop - x)
+        store_bytes(blues, x, to_bytes(top - chroma * _fade(magnitude(hue - 1))), stop - x)
 
 
 @jit.inlined
-def _rounded(values: Floats) -> Ints:
-    return to_ints(values + 0.5)
+def _fade(way_from_primary: Floats) -> Floats:
+    """A channel is full within a sixth of a turn of its primary, and fades over the next sixth."""
+    return min(max(way_from_primary, 1), 2)

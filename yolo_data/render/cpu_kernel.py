@@ -5,12 +5,47 @@ A row's intermediate values stay in the L1 cache, and each output byte is writte
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from yolo_data import jit
-from yolo_data.render.cpu_colour import store_row
-from yolo_data.render.cpu_sampling import Source, sample_upright, sample_warped
-from yolo_data.simd import LANES, full, load, store
+from yolo_data.render.cpu_colour import Gains, is_neutral, store_span
+from yolo_data.render.cpu_sampling import Places, Source, sample_warped
+from yolo_data.render.cpu_upright import (
+    LONGEST_STEP,
+    Lines,
+    copy_span,
+    is_upright,
+    is_whole_shift,
+    sample_upright,
+)
+from yolo_data.simd import LANES, full, load, store, store_bytes, to_bytes
+
+
+class _Tiles(NamedTuple):
+    """The T tiles of one sample."""
+
+    source_from_pixel: np.ndarray  # (T, 3, 3) float64
+    spans: np.ndarray  # (T, H, 2) int64, the columns that each covers in each row
+    source_wh: np.ndarray
+    addresses: np.ndarray
+    per_layer: int
+    channels: tuple[int, ...]
+
+
+class _Scratch(NamedTuple):
+    rows: np.ndarray  # (2, C * pitch) float32: for each layer, a row with a plane for each channel
+    planes: np.ndarray
+    # The fields of Places, and then of Lines, for each tile.
+    pixels: np.ndarray
+    across: np.ndarray
+    down: np.ndarray
+    resampled: np.ndarray
+    line_rows: np.ndarray
+    columns: np.ndarray
+    group_starts: np.ndarray
+    neighbours: np.ndarray
 
 
 @jit.compiled
@@ -23,69 +58,117 @@ def draw_samples(
     source_from_canvas: np.ndarray,
     source_wh: np.ndarray,
     addresses: np.ndarray,
-    fill: tuple[int, ...],
+    channels: tuple[int, ...],
+    fill: int,
     out: np.ndarray,
 ) -> None:
     """Draw the tables of a Scene into contiguous (B, C, H, W) uint8 `out`.
 
-    `fill` repeats its level for each channel. A tuple's length is part of its type, which lets
-    LLVM unroll the loops over channels. The 8 bytes after each image must be readable.
+    `channels` numbers them. A tuple's length is part of its type, which lets LLVM unroll the loops
+    over channels. The READ_PAST_END bytes after each image must be readable.
     """
-    _, channels, height, width = out.shape
-    tile_count = windows.shape[1]
+    count, (height, width) = windows.shape[1], out.shape[2:]
     pitch = (width + 2 * LANES - 1) // LANES * LANES  # A last vector may run past the row's end.
-    rows = np.empty((2, channels * pitch), np.float32)  # By layer, with a plane for each channel.
-    offsets = np.empty((tile_count, pitch), np.int32)
-    weights = np.empty((tile_count, 2 * pitch), np.float32)
-    lines = np.empty((tile_count, 2, channels * pitch), np.float32)
-    line_rows = np.empty((tile_count, 2), np.int64)
-    scratch = (rows, offsets, weights, lines, line_rows)
-    tiles_per_layer = tile_count // canvas_from_pixel.shape[1]
-    matrices, spans = np.empty((tile_count, 3, 3)), np.empty((tile_count, height, 2), np.int64)
+    scratch = _Scratch(
+        rows=np.empty((2, len(channels) * pitch), np.float32),
+        planes=np.empty((len(channels), LONGEST_STEP * pitch + LANES), np.uint8),
+        pixels=np.empty((count, pitch), np.int32),
+        across=np.empty((count, pitch), np.int32),
+        down=np.empty((count, pitch), np.float32),
+        resampled=np.empty((count, 2, len(channels) * pitch), np.float32),
+        line_rows=np.empty((count, 2), np.int64),
+        columns=np.empty((count, 2), np.int64),
+        group_starts=np.empty((count, pitch), np.uint32),
+        neighbours=np.empty((count, 2 * pitch), np.uint8),
+    )
+    per_layer = count // canvas_from_pixel.shape[1]
+    matrices, spans = np.empty((count, 3, 3)), np.empty((count, height, 2), np.int64)
     for sample in range(len(out)):
-        line_rows[:] = -1
-        for tile in range(tile_count):
-            matrix = canvas_from_pixel[sample, tile // tiles_per_layer]
+        for tile in range(count):
+            matrix = canvas_from_pixel[sample, tile // per_layer]
             _compose(source_from_canvas[sample, tile], matrix, matrices[tile])
             _find_spans(matrix, windows[sample, tile], width, spans[tile])
-        tiles = (matrices, spans, source_wh[sample], addresses[sample])
-        sample_gains = (gains[sample, 0], gains[sample, 1], gains[sample, 2])
-        _draw_sample(tiles, tiles_per_layer, mix[sample], sample_gains, fill, scratch, out[sample])
+        tiles = _Tiles(matrices, spans, source_wh[sample], addresses[sample], per_layer, channels)
+        own_gains = (gains[sample, 0], gains[sample, 1], gains[sample, 2])
+        if count == 1 and is_neutral(own_gains) and is_whole_shift(matrices[0]):
+            _copy_sample(tiles, fill, out[sample])
+        else:
+            scratch.line_rows[:] = -1
+            _draw_sample(tiles, mix[sample], own_gains, fill, scratch, out[sample])
         _paint(patches[sample], out[sample])
 
 
 @jit.inlined
-def _draw_sample(
-    tiles: tuple[np.ndarray, ...],
-    tiles_per_layer: int,
-    mix: float,
-    gains: tuple[float, float, float],
-    fill: tuple[int, ...],
-    scratch: tuple[np.ndarray, ...],
-    out: np.ndarray,
-) -> None:
-    rows, offsets, weights, lines, line_rows = scratch
-    matrices, spans, source_wh, addresses = tiles
-    layer_count, first, second = 2 if mix > 0 else 1, rows[0], rows[1]
+def _copy_sample(tiles: _Tiles, fill: int, out: np.ndarray) -> None:
     for y in range(out.shape[1]):
+        span = (tiles.spans[0, y, 0], tiles.spans[0, y, 1])
+        copy_span(_source(tiles, 0), tiles.source_from_pixel[0], y, span, out)
+        _fill_beside(span, fill, out, y)
+
+
+@jit.inlined
+def _draw_sample(
+    tiles: _Tiles, mix: float, gains: Gains, fill: int, scratch: _Scratch, out: np.ndarray
+) -> None:
+    layer_count, first, second = 2 if mix > 0 else 1, scratch.rows[0], scratch.rows[1]
+    for y in range(out.shape[1]):
+        # Only the part of a row from its first image to its last is worked on.
+        start, stop, covered = out.shape[2], 0, 0
+        for tile in range(layer_count * tiles.per_layer):
+            left, right = tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]
+            if left < right:
+                start, stop, covered = min(start, left), max(stop, right), covered + right - left
+        span = (start, max(start, stop))
         for layer in range(layer_count):
-            for x in range(0, len(first), LANES):
-                store(rows[layer], x, full(fill[0]))
-        for tile in range(layer_count * tiles_per_layer):
-            span, matrix = (spans[tile, y, 0], spans[tile, y, 1]), matrices[tile]
-            if span[0] == span[1]:
-                continue
-            source = Source(addresses[tile], source_wh[tile, 0], source_wh[tile, 1], len(fill))
-            located = (offsets[tile], weights[tile])
-            row = first if tile < tiles_per_layer else second
-            if matrix[0, 1] == matrix[1, 0] == matrix[2, 0] == matrix[2, 1] == 0:
-                sample_upright(source, matrix, y, span, located, lines[tile], line_rows[tile], row)
-            else:
-                sample_warped(source, matrix, y, span, located, row)
+            if layer_count == 2 or covered < stop - start:
+                for x in range(0, len(first), LANES):
+                    store(scratch.rows[layer], x, full(fill))
+            for tile in range(layer * tiles.per_layer, (layer + 1) * tiles.per_layer):
+                if tiles.spans[tile, y, 0] < tiles.spans[tile, y, 1]:
+                    _sample_tile(tiles, tile, y, scratch, scratch.rows[layer])
         if layer_count == 2:
             for x in range(0, len(first), LANES):
                 store(first, x, load(first, x) + (load(second, x) - load(first, x)) * mix)
-        store_row(first, gains, out, y)
+        store_span(first, span, gains, out, y)
+        _fill_beside(span, fill * gains[2], out, y)  # Grey has no hue or saturation.
+
+
+@jit.inlined
+def _sample_tile(tiles: _Tiles, tile: int, y: int, scratch: _Scratch, row: np.ndarray) -> None:
+    source, matrix = _source(tiles, tile), tiles.source_from_pixel[tile]
+    span, pitch = (tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]), scratch.pixels.shape[1]
+    places = Places(scratch.pixels[tile], scratch.across[tile], scratch.down[tile])
+    # Sampling writes whole vectors. Putting back what follows the span is cheaper than masking.
+    last = (len(tiles.channels) - 1) * pitch
+    kept = load(row, span[1]), load(row, span[1] + last // 2), load(row, span[1] + last)
+    if is_upright(matrix):
+        lines = Lines(
+            scratch.resampled[tile],
+            scratch.line_rows[tile],
+            scratch.columns[tile],
+            scratch.group_starts[tile],
+            scratch.neighbours[tile],
+        )
+        sample_upright(source, matrix, y, span, places, lines, scratch.planes, row)
+    else:
+        sample_warped(source, matrix, y, span, places, row)
+    for channel in range(len(tiles.channels)):
+        store(row, span[1] + channel * pitch, kept[channel])
+
+
+@jit.inlined
+def _source(tiles: _Tiles, tile: int) -> Source:
+    width, height = tiles.source_wh[tile, 0], tiles.source_wh[tile, 1]
+    return Source(tiles.addresses[tile], width, height, tiles.channels)
+
+
+@jit.inlined
+def _fill_beside(span: tuple[int, int], level: float, out: np.ndarray, y: int) -> None:
+    levels = to_bytes(full(level + 0.5))
+    for channel in range(len(out)):
+        for start, stop in ((0, span[0]), (span[1], out.shape[2])):
+            for x in range(start, stop, LANES):
+                store_bytes(out[channel, y], x, levels, stop - x)
 
 
 @jit.inlined

@@ -1,4 +1,4 @@
-"""The CPU renderer's bilinear sampling: one span of an output row, from one image."""
+"""The CPU renderer's bilinear sampling, for any matrix: one span of a row, from one image."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from yolo_data.simd import (
     LANES,
     Floats,
     Ints,
-    Mask,
     clamped,
+    dot_of_halves,
     full,
     gather,
     lane_numbers,
@@ -21,17 +21,25 @@ from yolo_data.simd import (
     store,
     to_floats,
     to_ints,
-    where,
 )
 
-_ROWS_AHEAD = 4  # Far enough to hide the memory's latency.
+ROWS_AHEAD = 4  # Images are too many to stay cached. Asking this far ahead hides the latency.
+_WHOLE = 2**14  # The sum of the weights of a pixel and its right neighbour, which are 16-bit.
 
 
 class Source(NamedTuple):
     address: int
     width: int
     height: int
-    channels: int
+    channels: tuple[int, ...]  # Their numbers. A tuple's length is known when compiling.
+
+
+class Places(NamedTuple):
+    """Where the pixels of a span lie in their source."""
+
+    pixels: np.ndarray  # (pitch,) int32, the number of the top left neighbour
+    across: np.ndarray  # (pitch,) int32, the weights of the left and right neighbours
+    down: np.ndarray  # (pitch,) float32, the share of the lower neighbours
 
 
 @jit.inlined
@@ -40,79 +48,38 @@ def sample_warped(
     matrix: np.ndarray,
     y: int,
     span: tuple[int, int],
-    located: tuple[np.ndarray, np.ndarray],
+    places: Places,
     row: np.ndarray,
 ) -> None:
-    """Interpolate one span of output row `y` into `row`."""
-    _locate(source, source.height, matrix, y, span, located)
-    (start, stop), (offsets, weights) = span, located
-    row_bytes, pitch = source.width * source.channels, len(offsets)
+    """Interpolate one span of output row `y` into `row`, and overwrite up to a vector after it."""
+    locate(source, source.height, matrix, y, span, places)
+    (start, stop), (pixels, across, down) = span, places
+    step, pitch = len(source.channels), len(pixels)
     above = source.address
-    below = above + (row_bytes if source.height > 1 else 0)
-    ahead = int(_ROWS_AHEAD * matrix[0, 1]) * source.channels
-    ahead += int(_ROWS_AHEAD * matrix[1, 1]) * row_bytes
+    below = above + (source.width * step if source.height > 1 else 0)
+    ahead = (int(ROWS_AHEAD * matrix[0, 1]) + int(ROWS_AHEAD * matrix[1, 1]) * source.width) * step
     for i in range(0, stop - start, LANES):
-        upper, lower = _fetched(above, offsets, i, ahead), _fetched(below, offsets, i, ahead)
-        across, down = load(weights, 2 * i), load(weights, 2 * i + LANES)
-        inside = lane_numbers() < stop - start - i
-        for channel in range(source.channels):
-            top = _between_neighbours(upper, channel, source.channels, across)
-            bottom = _between_neighbours(lower, channel, source.channels, across)
-            _put(row, channel * pitch + start + i, inside, _mixed(top, bottom, down))
+        store(pixels, i, load(pixels, i) * step)
+    for i in range(0, stop - start, LANES):
+        upper, lower = _fetched(above, pixels, i, ahead), _fetched(below, pixels, i, ahead)
+        weights, share = load(across, i), load(down, i)
+        for channel in range(step):
+            top = between_columns(_pairs(upper, channel, step), weights)
+            bottom = between_columns(_pairs(lower, channel, step), weights)
+            store(row, channel * pitch + start + i, between_rows(top, bottom, share))
 
 
 @jit.inlined
-def sample_upright(
-    source: Source,
-    matrix: np.ndarray,
-    y: int,
-    span: tuple[int, int],
-    located: tuple[np.ndarray, np.ndarray],
-    lines: np.ndarray,
-    line_rows: np.ndarray,
-    row: np.ndarray,
-) -> None:
-    """Do the same for a matrix that only scales and shifts, with half the loads.
-
-    Every output row then reads the same columns. `lines` keeps an even and an odd row of the
-    source, already resampled across, and `line_rows` says which.
-    """
-    if line_rows[0] < 0 and line_rows[1] < 0:
-        _locate(source, 1, matrix, y, span, located)
-    (start, stop), (offsets, weights) = span, located
-    row_bytes, pitch = source.width * source.channels, len(offsets)
-    v = min(max((matrix[1, 1] * y + matrix[1, 2]) / matrix[2, 2], 0), source.height - 1)
-    top, bottom = int(v), int(np.ceil(v))
-    ahead = _ROWS_AHEAD * (row_bytes if matrix[1, 1] > 0 else -row_bytes)
-    for source_row in range(top, bottom + 1):
-        if line_rows[source_row % 2] == source_row:
-            continue
-        line_rows[source_row % 2], line = source_row, lines[source_row % 2]
-        for i in range(0, stop - start, LANES):
-            words = _fetched(source.address + source_row * row_bytes, offsets, i, ahead)
-            across = load(weights, 2 * i)
-            for channel in range(source.channels):
-                level = _between_neighbours(words, channel, source.channels, across)
-                store(line, channel * pitch + i, level)
-    upper, lower, down = lines[top % 2], lines[bottom % 2], full(v - top)
-    for i in range(0, stop - start, LANES):
-        inside = lane_numbers() < stop - start - i
-        for channel in range(source.channels):
-            x = channel * pitch + i
-            _put(row, start + x, inside, _mixed(load(upper, x), load(lower, x), down))
-
-
-@jit.inlined
-def _locate(
+def locate(
     source: Source,
     row_count: int,
     matrix: np.ndarray,
     y: int,
     span: tuple[int, int],
-    located: tuple[np.ndarray, np.ndarray],
+    places: Places,
 ) -> None:
-    """Find the byte of each pixel's top left neighbour in `row_count` rows, and two weights."""
-    (start, stop), (offsets, weights) = span, located
+    """Fill `places` as if the source had `row_count` rows."""
+    (start, stop), (pixels, across, down) = span, places
     du, dv, dw = matrix[0, 0], matrix[1, 0], matrix[2, 0]
     u0 = du * start + matrix[0, 1] * y + matrix[0, 2]
     v0 = dv * start + matrix[1, 1] * y + matrix[1, 2]
@@ -123,36 +90,36 @@ def _locate(
         u = clamped((x * du + u0) * nearness, source.width - 1)
         v = clamped((x * dv + v0) * nearness, row_count - 1)
         left, top = to_ints(u), to_ints(min(v, max(row_count - 2, 0)))  # The row below must exist.
-        store(offsets, i, (top * source.width + left) * source.channels)
-        store(weights, 2 * i, u - to_floats(left))
-        store(weights, 2 * i + LANES, v - to_floats(top))
+        right = to_ints((u - to_floats(left)) * _WHOLE + 0.5)
+        store(pixels, i, top * source.width + left)
+        store(across, i, (right << 16) - right + _WHOLE)
+        store(down, i, v - to_floats(top))
+
+
+@jit.inlined
+def between_columns(pairs: Ints, weights: Ints) -> Floats:
+    """Interpolate within each pair of levels. The result has a scale that `between_rows` undoes."""
+    return to_floats(dot_of_halves(pairs, weights))
+
+
+@jit.inlined
+def between_rows(top: Floats, bottom: Floats, share: Floats) -> Floats:
+    return top * ((full(1) - share) * (1 / _WHOLE)) + bottom * (share * (1 / _WHOLE))
 
 
 @jit.inlined
 def _fetched(address: int, offsets: np.ndarray, i: int, ahead: int) -> tuple[Ints, Ints]:
-    """Load each pixel with the next one. Images are too many to stay cached, so ask ahead too."""
-    prefetch(address + ahead + offsets[i])
-    prefetch(address + ahead + offsets[i + LANES // 2])
+    """Load each pixel with the next one."""
+    prefetch(address + ahead + offsets[np.uint64(i)])
+    prefetch(address + ahead + offsets[np.uint64(i + LANES // 2)])
     return gather(address, offsets, i)
 
 
 @jit.inlined
-def _between_neighbours(
-    words: tuple[Ints, Ints], channel: int, channels: int, across: Floats
-) -> Floats:
-    return _mixed(_byte(words, channel), _byte(words, channel + channels), across)
+def _pairs(words: tuple[Ints, Ints], channel: int, step: int) -> Ints:
+    return _byte(words, channel) | _byte(words, channel + step) << 16
 
 
 @jit.inlined
-def _put(row: np.ndarray, x: int, inside: Mask, values: Floats) -> None:
-    store(row, x, where(inside, values, load(row, x)))
-
-
-@jit.inlined
-def _byte(words: tuple[Ints, Ints], number: int) -> Floats:
-    return to_floats((words[0] if number < 4 else words[1]) >> number % 4 * 8 & 255)
-
-
-@jit.inlined
-def _mixed(a: Floats, b: Floats, share_of_b: Floats) -> Floats:
-    return a + (b - a) * share_of_b
+def _byte(words: tuple[Ints, Ints], number: int) -> Ints:
+    return (words[0] if number < 4 else words[1]) >> number % 4 * 8 & 255
