@@ -40,6 +40,7 @@ setup(
         "psutil>=5.6",
         "PyYAML>=5.1",
         "requests>=2.25",
+        "simplejpeg>=1.7.3",
         "torch>=2.0.1",
         "torchvision>=0.15.2",
         "tqdm>=4.60",

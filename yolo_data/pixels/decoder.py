@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Union
+
 import cv2
 import numpy as np
+import simplejpeg
 
 from yolo_data.index import Index
 from yolo_data.letterbox import OutputSize, fitted_wh
 from yolo_data.pixels.shrink import shrink
 
+Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
     1: {
@@ -24,6 +28,7 @@ _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is
         1: cv2.IMREAD_COLOR,
     },
 }
+_COLOURS = {1: "GRAY", 3: "BGR"}
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
 # For each EXIF orientation: whether the file's rows are columns, then the steps along y and x.
 TURNS = {
@@ -52,27 +57,31 @@ class HostDecoder:
         if (fitted < index.image_wh).any():  # Compile now, and not later on a thread.
             shrink(np.zeros((1, 1, 1), np.uint8), 1.0, 1.0, np.empty((1, 1, 1), np.uint8))
 
-    def decode(self, image_id: int, data: bytes, out: np.ndarray) -> None:
+    def decode(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
         """Fill flat uint8 `out` with the (H, W, C) BGR or grey image, or raise UndecodableError."""
-        swaps = TURNS[self.index.orientations[image_id]][0]
-        file_width, file_height = self.index.image_wh[image_id, :: -1 if swaps else 1].tolist()
-        upright = out.reshape(*self.stored_wh[image_id, ::-1], self.channels)
-        height, width = upright.shape[1::-1] if swaps else upright.shape[:2]
-
-        spare = min(file_width / width, file_height / height) / _OVERSAMPLING
-        reduction = next((k for k in (8, 4, 2) if k <= spare and data.startswith(JPEG_START)), 1)
-        image = _decoded(data, _FLAGS[self.channels][reduction])
-        extent_x, extent_y = file_width / reduction, file_height / reduction
-        if image.shape[:2] != (np.ceil(extent_y), np.ceil(extent_x)):
-            raise UndecodableError("its size has changed since the dataset was scanned")
-        if image.shape[:2] != (height, width):
-            source, image = image, np.empty((height, width, self.channels), np.uint8)
-            shrink(source, extent_x, extent_y, image)
-        upright[...] = self._turned(image_id, image)
+        orientation = self.index.orientations.item(image_id)
+        as_in_file = -1 if TURNS[orientation][0] else 1
+        file_wh = self.index.image_wh[image_id].tolist()[::as_in_file]
+        stored_wh = self.stored_wh[image_id].tolist()
+        width, height = stored_wh[::as_in_file]
+        if orientation == 1 and file_wh == stored_wh:
+            image = _decoded(data, self.channels, file_wh, out=out)
+            if np.may_share_memory(image, out):
+                return
+        else:
+            spare = min(file_wh[0] / width, file_wh[1] / height) / _OVERSAMPLING
+            reduction = next((k for k in (8, 4, 2) if k <= spare and _is_jpeg(data)), 1)
+            image = _decoded(data, self.channels, file_wh, reduction)
+            if image.shape[:2] != (height, width):
+                source, image = image, np.empty((height, width, self.channels), np.uint8)
+                shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
+        out.reshape(*stored_wh[::-1], self.channels)[...] = _turned(image, orientation)
 
     def whole_rgb(self, image_id: int) -> np.ndarray:
         """Return the upright (H, W, 3) image at its own size, or raise UndecodableError."""
-        return self._turned(image_id, _decoded(self.read(image_id), cv2.IMREAD_COLOR))[..., ::-1]
+        orientation = self.index.orientations.item(image_id)
+        file_wh = self.index.image_wh[image_id].tolist()[:: -1 if TURNS[orientation][0] else 1]
+        return _turned(_decoded(self.read(image_id), 3, file_wh), orientation)[..., ::-1]
 
     def read(self, image_id: int) -> bytes:
         try:
@@ -81,25 +90,55 @@ class HostDecoder:
         except OSError as error:
             raise UndecodableError(error.strerror) from None
 
-    def _turned(self, image_id: int, image: np.ndarray) -> np.ndarray:
-        swaps, step_y, step_x = TURNS[self.index.orientations[image_id]]
-        image = image[::step_y, ::step_x]
-        return image.transpose(1, 0, 2) if swaps else image
+
+def _turned(image: np.ndarray, orientation: int) -> np.ndarray:
+    swaps, step_y, step_x = TURNS[orientation]
+    image = image[::step_y, ::step_x]
+    return image.transpose(1, 0, 2) if swaps else image
 
 
-def _decoded(data: bytes, flags: int) -> np.ndarray:
-    image = _by_opencv(data, flags)
-    if image is None and data.startswith(JPEG_START):
-        # Some cameras leave out the end marker. No pixel is missing if extra bytes change none.
-        closed, padded = (_by_opencv(data + extra + JPEG_END, flags) for extra in (b"", b"Z" * 16))
-        if closed is not None and padded is not None and np.array_equal(closed, padded):
-            image = closed
+def _is_jpeg(data: Encoded) -> bool:
+    return bytes(data[:2]) == JPEG_START
+
+
+def _decoded(
+    data: Encoded,
+    channels: int,
+    file_wh: list[int],
+    reduction: int = 1,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the (H, W, C) image as the file holds it. A JPEG lands in `out`, where it can."""
+    width, height = -(-file_wh[0] // reduction), -(-file_wh[1] // reduction)
+    flags = _FLAGS[channels][reduction]
+    if _is_jpeg(data):
+        least = {"min_width": width, "min_height": height} if reduction > 1 else {}
+        try:
+            image = simplejpeg.decode_jpeg(data, _COLOURS[channels], buffer=out, **least)
+        except ValueError:  # It refuses every flaw, also those that cost no pixel.
+            image = _flawed_jpeg(bytes(data), flags)
+    else:
+        image = _by_opencv(data, flags)
     if image is None:
         raise UndecodableError("it is damaged, cut short or of an unsupported kind")
+    if image.shape[:2] != (height, width):
+        raise UndecodableError("its size has changed since the dataset was scanned")
     return np.atleast_3d(image)
 
 
-def _by_opencv(data: bytes, flags: int) -> np.ndarray | None:
+def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:
+    """Decode a JPEG with stray bytes or no end marker, as some cameras write, if it is whole."""
+    if data.endswith(JPEG_END):
+        return _by_opencv(data, flags)
+    # A half-written file may end in zeros, which decode as if they were pixels. A whole one ends
+    # in a zero or two at most. Without the others, no pixel is missing if extra bytes change none.
+    data = data[: len(data.rstrip(b"\0")) + 2]
+    closed, padded = (_by_opencv(data + extra + JPEG_END, flags) for extra in (b"", b"Z" * 16))
+    is_whole = closed is not None and padded is not None and np.array_equal(closed, padded)
+    return closed if is_whole else None
+
+
+def _by_opencv(data: Encoded, flags: int) -> np.ndarray | None:
     # The index's orientation is the one rule: OpenCV's own differs by format and by version.
     try:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
