@@ -10,17 +10,60 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
+from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
 from yolo_data.arguments import has_triton
 from yolo_data.engine import assembly
 from yolo_data.lanes import HostLane
 from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")
+HAS_REAL_GPU = torch.cuda.is_available() and not is_installed()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("real_gpu") or "cuda_double" in item.fixturenames:
+            item.add_marker("gpu")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("real_gpu") and not HAS_REAL_GPU:
+        pytest.skip("needs a real CUDA device")
+    if item.get_closest_marker("gpu") and not (HAS_REAL_GPU or is_supported()):
+        pytest.skip("needs a CUDA device, or Triton 3 for the double")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Make a fault fail the test itself, and not only its teardown."""
+    result = yield
+    if double := getattr(item, "funcargs", {}).get("double_if_needed"):
+        double.finish()
+        fail_on_faults(double)
+    return result
+
+
+def fail_on_faults(double):
+    if faults := double.take_faults():
+        pytest.fail("\n".join(["The CUDA double found faults:", *faults]), pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def double_if_needed(request, monkeypatch):
+    """Give a `gpu` test the CUDA double, unless there is a real GPU."""
+    if HAS_REAL_GPU or not request.node.get_closest_marker("gpu"):
+        yield None
+        return
+    with CudaDouble.from_environment() as double:
+        yield double
+        monkeypatch.undo()  # Later, it could put back a part of the double that a test replaced.
+    fail_on_faults(double)
+
+
+@pytest.fixture
+def cuda_double(double_if_needed):
+    """The double, for its knobs and records. Asking for it marks a test as `gpu`."""
+    return double_if_needed or pytest.skip("needs the CUDA double, and this GPU is real")
 
 
 @pytest.fixture(autouse=True)

@@ -194,7 +194,7 @@ def test_a_library_that_does_not_start_leaves_the_host_decoder(tmp_path, device,
         )
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_memory_is_flat_over_half_a_million_images(tmp_path):
     used = []
     with Loader(write_dataset(tmp_path, 1000, suffix=".jpg"), config(128), batch_size=50) as loader:

@@ -182,12 +182,13 @@ while True:
 
 
 @pytest.mark.gpu
-def test_batches_stay_right_while_the_callers_stream_is_busy(data):
+def test_batches_stay_right_while_the_callers_stream_is_busy(data, double_if_needed):
+    side = 8 if double_if_needed else 8192  # The double sees a race without any delay.
     with Loader(data, config(256), device="cuda") as loader:
         expected = [int(batch.images.sum()) for _ in range(10) for batch in loader]
         loader.set_epoch(0)
-        sums, load = [], torch.rand(8192, 8192, device="cuda")
         with torch.cuda.stream(torch.cuda.Stream()):
+            sums, load = [], torch.rand(side, side, device="cuda")
             for batch in (batch for _ in range(10) for batch in loader):
                 load @ load  # The sum below runs long after the batch has been let go.
                 sums.append(batch.images.sum())

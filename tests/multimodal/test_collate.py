@@ -213,7 +213,7 @@ def test_truncating_graphs_reads_no_value_on_the_host():
         assert tags & reading
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_a_cuda_graph_captures_the_truncating_form():
     feats, numbers = torch.rand(4, 2, device="cuda"), torch.zeros(4, device="cuda").long()
     limits = {"batch_size": 2, "max_nodes": 2, "overflow": "truncate"}
