@@ -5,7 +5,9 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
-HAS_NVIMGCODEC = "sys_platform == 'linux' and python_version >= '3.9'"
+NVIMGCODEC = (
+    "nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9; sys_platform == 'linux' and python_version >= '3.9'"
+)
 OLD_LMDB = "lmdb<2; python_version < '3.9'"  # Later ones install there, but do not import.
 EXTRAS = {
     "eval": ["pycocotools>=2.0.7"],
@@ -48,13 +50,14 @@ setup(
     ],
     extras_require={
         **EXTRAS,
-        "gpu": [f"nvidia-nvimgcodec-cu13[nvjpeg]>=0.9; {HAS_NVIMGCODEC}"],
+        "gpu": [NVIMGCODEC.format(cuda=13)],
+        "gpu-cu12": [NVIMGCODEC.format(cuda=12)],
         "dev": [
             *sorted({package for packages in EXTRAS.values() for package in packages}),
             "cryptography",
             "lightning",
             "mypy",
-            f"nvidia-nvimgcodec-cu13>=0.9; {HAS_NVIMGCODEC}",  # Tests use its CPU backend.
+            NVIMGCODEC.format(cuda=13),  # Without a GPU, tests use its CPU backend.
             "pytest",
             "pytest-xdist",
             "ruff",

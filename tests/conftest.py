@@ -11,9 +11,8 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
 from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
-from yolo_data.arguments import has_triton
 from yolo_data.engine import assembly
-from yolo_data.lanes import HostLane
+from yolo_data.obstacles import has_triton
 from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")
@@ -116,10 +115,10 @@ def interpret_triton(monkeypatch):
 
     monkeypatch.setattr(gpu, "PIXELS_PER_PROGRAM", 8192)  # Each program is slow to interpret.
 
-    def with_triton(device, image_format):
-        return HostLane(), TritonRenderer(image_format, HostLane())
+    def with_triton(lane, image_format, recipe):
+        return TritonRenderer(image_format, lane), None
 
-    return lambda: monkeypatch.setattr(assembly, "_lane_and_renderer", with_triton)
+    return lambda: monkeypatch.setattr(assembly, "choose_renderer", with_triton)
 
 
 @pytest.fixture(params=["cpu", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])

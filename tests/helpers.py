@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from yolo_data import Loader, load_config
+from yolo_data.pixels.files import FileReader
 
 ROOT = Path(__file__).parent.parent
 ROW = "0 0.5 0.5 0.25 0.5\n"
@@ -101,3 +102,15 @@ def finish(process):
     finally:
         process.kill()
     return process.returncode, output, errors
+
+
+def spy_on_reads(monkeypatch, on_read):
+    """Call `on_read(reader, image_id)` before a loader's thread reads each file."""
+    read = FileReader.read
+
+    def spied(self, image_ids):
+        for image_id in image_ids.tolist():
+            on_read(self, image_id)
+        return read(self, image_ids)
+
+    monkeypatch.setattr(FileReader, "read", spied)

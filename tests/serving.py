@@ -20,7 +20,8 @@ def serving(data, cfg, device="cpu", door=None, **limits):
     """Run a server in this process, and give its address."""
     from yolo_data.service.server import Server
 
-    server = Server(Catalogue(data, cfg, device), door or Door(port=0), Limits(**limits))
+    catalogue = Catalogue(data, cfg, device, limits.get("num_workers"))
+    server = Server(catalogue, door or Door(port=0), Limits(**limits))
     try:
         yield server.address
     finally:

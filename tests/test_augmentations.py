@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import assert_same, config, joined, one_epoch, write, write_dataset
+from tests.helpers import assert_same, config, joined, one_epoch, spy_on_reads, write, write_dataset
 from tests.test_boxes import NO_FILTER, paint_and_boxes, write_painted
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.letterbox import fitted_wh
-from yolo_data.pixels import HostDecoder
-from yolo_data.plan import EpochShare, Planner, Recipe, epoch
+from yolo_data.plan import EpochShare, Planner, Recipe
 from yolo_data.plan.cutout import patches_from
 
 EVERYTHING = {"mixup": 0.5, "cutout": 0.5, "mosaic_probability": 0.7, "balance_classes": True}
@@ -71,10 +70,9 @@ def test_a_sample_that_an_augmentation_passes_over_is_as_it_is_without_it(data, 
 
 @pytest.mark.parametrize("mosaic", [True, False])
 def test_mixup_still_decodes_an_image_once_an_epoch(data, monkeypatch, mosaic):
-    monkeypatch.setattr(epoch, "MAX_BLOCK", 11)
-    decoded, read = [], HostDecoder.read
-    monkeypatch.setattr(HostDecoder, "read", lambda self, i: decoded.append(i) or read(self, i))
-    one_epoch(data, config(keys={"dataset.mosaic": mosaic}, mixup=0.8), batch_size=1, num_workers=1)
+    decoded, cfg = [], config(keys={"dataset.mosaic": mosaic}, mixup=0.8, block_size=11)
+    spy_on_reads(monkeypatch, lambda _, image_id: decoded.append(image_id))
+    one_epoch(data, cfg, batch_size=1, num_workers=1)
     assert sorted(decoded[:22]) == list(range(22))
 
 
@@ -97,15 +95,16 @@ def test_the_last_epochs_have_no_mosaic_or_mixup_even_after_a_resume(data, devic
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_any_recipe_gives_the_same_samples_however_they_are_shared(tmp_path, monkeypatch, seed):
+def test_any_recipe_gives_the_same_samples_however_they_are_shared(tmp_path, seed):
     """Random shapes also show that the pool is never too small for a batch."""
     rng = random.Random(seed)
-    monkeypatch.setattr(epoch, "MAX_BLOCK", rng.choice([4, 9, 512]))
+    block_size = rng.choice([4, 9, 512])
     count, batch_size, world_size = rng.randint(1, 40), rng.randint(1, 9), rng.randint(2, 3)
     keys = {"dataset.mosaic": seed % 2 > 0, "model.image_width": 33}
     train = {key: value for key, value in EVERYTHING.items() if rng.random() < 0.7}
     train.update({} if seed % 2 else {"mosaic_probability": 1})
-    data, cfg = write_dataset(tmp_path, count, sides=(12, 40)), config(24, keys, **train)
+    data = write_dataset(tmp_path, count, sides=(12, 40))
+    cfg = config(24, keys, block_size=block_size, **train)
     weights = [rng.random() ** 3 for _ in range(count)] if seed % 3 else None
     shared = {"batch_size": batch_size, "world_size": world_size, "image_weights": weights}
     parts = [one_epoch(data, cfg, rank=rank, **shared) for rank in range(world_size)]

@@ -51,18 +51,6 @@ def test_auto_is_the_current_device(pngs, gpu):
         assert next(iter(loader)).images.device == loader.device == gpu
 
 
-@pytest.mark.parametrize(
-    ("knob", "value", "reason"),
-    [("capability", (6, 1), "too old"), ("triton_starts", False, "C compiler")],
-)
-def test_a_gpu_that_triton_cannot_use_is_refused(pngs, cuda_double, knob, value, reason):
-    setattr(cuda_double, knob, value)
-    with pytest.raises(DataError, match=reason):
-        Loader(pngs, CFG, device="cuda")
-    with pytest.warns(DataWarning, match=reason), Loader(pngs, CFG) as loader:
-        assert loader.device.type == "cpu"
-
-
 def test_the_host_decodes_where_the_gpu_extra_is_missing(jpegs, monkeypatch):
     expected = one_epoch(jpegs, config(32, {"dataset.gpu_decode": False}), "cuda")
     monkeypatch.setitem(sys.modules, "nvidia", None)
@@ -81,6 +69,11 @@ def test_each_kernel_is_compiled_once(jpegs, cuda_double):
     local_batches(jpegs, CFG, 3, "cuda")
     launched = {launch.name for launch in cuda_double.launches}
     assert launched and sorted(each.name for each in cuda_double.compilations) == sorted(launched)
+
+
+def test_every_form_of_a_recipe_is_compiled_before_the_threads_start(jpegs, cuda_double):
+    local_batches(jpegs, config(32, {"training.epochs": 2}, mixup=0.5, close_mosaic=1), 3, "cuda")
+    assert [each.thread for each in cuda_double.compilations] == ["MainThread"] * 3
 
 
 def test_closing_a_loader_frees_the_devices_memory(jpegs, cuda_double):

@@ -10,7 +10,7 @@ from tests.helpers import config, one_epoch, write_dataset
 from tests.serving import serving
 from yolo_data import Loader
 from yolo_data.lanes import CudaLane
-from yolo_data.pixels import nvidia_codec, pool
+from yolo_data.pixels import GpuDecoder, nvidia_codec, pool
 from yolo_data.service import RemoteLoader, feed
 
 CFG = config(32)
@@ -41,20 +41,22 @@ def assert_caught(double, pattern):
     assert any(re.match(pattern, fault) for fault in faults), faults
 
 
-def without_wait_event(lane, tensors, mark):
-    for tensor in tensors:
+def without_wait_event(lane, batch, mark):
+    for tensor in batch:
         tensor.record_stream(torch.cuda.current_stream(lane.device))
+    return batch
 
 
-def without_record_stream(lane, tensors, mark):
+def without_record_stream(lane, batch, mark):
     torch.cuda.current_stream(lane.device).wait_event(mark)
+    return batch
 
 
 LANE_FAULTS = {
     "no wait_event": ("hand_over", without_wait_event, "Race.* yolo_data/"),
     "no record_stream": ("hand_over", without_record_stream, "Early free.*no record_stream"),
     "an empty mark": ("mark", lambda lane: torch.cuda.Event(), "Race.* yolo_data/"),
-    "the default stream": ("adopt_thread", lambda lane: None, "Race.* yolo_data/"),
+    "the default stream": ("adopt_thread", lambda lane: None, "(Race|Early free).* yolo_data/"),
 }
 
 
@@ -116,10 +118,12 @@ def test_an_address_outside_the_pool_is_caught(pngs, cuda_double, monkeypatch):
     assert_caught(cuda_double, "CUDA error: an illegal .* at yolo_data/render/")
 
 
-def test_freeing_the_codecs_images_without_a_wait_is_caught(jpegs, cuda_double, monkeypatch):
+def test_decoding_over_the_last_group_without_a_wait_is_caught(jpegs, cuda_double, monkeypatch):
+    monkeypatch.setattr(GpuDecoder, "group_size", 2)
+    loader = Loader(jpegs, CFG, device="cuda", num_workers=1)
     monkeypatch.setattr(CudaLane, "wait", lambda lane: None)
-    one_epoch(jpegs, CFG, "cuda", num_workers=1)
-    assert_caught(cuda_double, "Early free: memory from yolo_data/pixels/.*no host wait")
+    consume(loader)
+    assert_caught(cuda_double, "Race: yolo_data/pixels/nvidia_codec.* writes .*gpu_decoder.* reads")
 
 
 def test_reading_the_codecs_images_without_a_wait_is_caught(jpegs, cuda_double, monkeypatch):

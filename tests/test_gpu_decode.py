@@ -1,5 +1,7 @@
 """GPU decoding. Without a GPU it runs on nvImageCodec's CPU backend and Triton's interpreter."""
 
+import threading
+
 import cv2
 import numpy as np
 import psutil
@@ -7,14 +9,22 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.helpers import assert_same, config, joined, one_epoch, texture, write, write_dataset
+from tests.helpers import (
+    assert_same,
+    config,
+    joined,
+    loader_threads,
+    one_epoch,
+    texture,
+    write,
+    write_dataset,
+)
 from tests.test_images import FORMS, encoded
 from yolo_data import DataWarning, Loader
-from yolo_data.engine import assembly
-from yolo_data.lanes import CudaLane, HostLane
+from yolo_data.engine import choices
 from yolo_data.pixels import GpuDecoder, HostDecoder, gpu_decoder
+from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
-from yolo_data.plan import epoch
 
 pytest.importorskip("nvidia.nvimgcodec")
 ON_HOST = {"dataset.gpu_decode": False}
@@ -26,7 +36,7 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         return "cuda"
     request.getfixturevalue("interpret_triton")  # For the decoder's kernel alone.
-    monkeypatch.setattr(assembly, "_decodes_on", lambda device: True)
+    monkeypatch.setattr(choices, "_is_on_gpu", lambda lane: True)
     return "cpu"
 
 
@@ -36,9 +46,10 @@ def calls(monkeypatch):
     record = {"groups": [], "host": set()}
     decode_group, decode_one = NvidiaCodec.decode, HostDecoder.decode
 
-    def by_codec(self, files):
-        record["groups"].append(len(files))
-        return decode_group(self, files)
+    def by_codec(self, files, targets):
+        if threading.current_thread() in loader_threads():  # And not a new codec's trial.
+            record["groups"].append(len(files))
+        return decode_group(self, files, targets)
 
     def by_host(self, image_id, data, out):
         record["host"].add(self.index.path(image_id).split("/")[-1])
@@ -102,12 +113,35 @@ def test_files_of_every_kind_in_one_batch(tmp_path, device, calls):
         assert_close(batch, joined(loaders[1]))
 
 
-def test_a_cut_file_is_caught_wherever_it_is_cut():
+def is_whole_jpeg(data, wh=(40, 30)):
+    content = np.frombuffer(data, np.uint8).copy()
+    return whole_jpegs(content, np.array([0, len(data)]), np.array([wh]))[0]
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_cut_file_is_caught_wherever_it_is_cut(progressive):
     thumbnail = encoded(Image.fromarray(texture(16, 16)), "JPEG")
-    whole = encoded(Image.fromarray(texture(40, 30)), "JPEG", exif=b"Exif\0\0" + thumbnail)
-    scan_start = whole.rindex(b"\xff\xda") + 2
-    assert not any(gpu_decoder.is_whole_jpeg(whole[:end]) for end in range(scan_start, len(whole)))
-    assert gpu_decoder.is_whole_jpeg(whole) and gpu_decoder.is_whole_jpeg(whole + b"\0\0")
+    options = {"exif": b"Exif\0\0" + thumbnail, "progressive": progressive}
+    whole = encoded(Image.fromarray(texture(40, 30)), "JPEG", **options)
+    for filling in (b"", bytes(99)):
+        assert not any(is_whole_jpeg(whole[:end] + filling) for end in range(len(whole)))
+    assert is_whole_jpeg(whole) and is_whole_jpeg(whole + b"\0\0")
+    assert not is_whole_jpeg(whole, (30, 40)) and not is_whole_jpeg(whole, (16, 16))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_images_of_any_mix_of_sizes_share_the_staging_memory(
+    tmp_path, device, calls, monkeypatch, seed
+):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(GpuDecoder, "group_size", 4)
+    for number in range(12):
+        wh = rng.integers(11, rng.choice([14, 30, 120]), 2).tolist()
+        write(tmp_path / f"{number}.{rng.choice(['jpg', 'JPEG'])}", texture(*wh, number))
+    keys = {"model.input_channels": 3 if seed % 2 else 1}
+    batch = one_epoch(tmp_path, config(41, keys), device, mode="test")
+    assert not calls["host"]
+    assert_close(batch, one_epoch(tmp_path, config(41, {**keys, **ON_HOST}), device, mode="test"))
 
 
 @pytest.mark.parametrize("threads", [1, 5])
@@ -115,55 +149,102 @@ def test_a_cut_file_is_caught_wherever_it_is_cut():
 def test_groups_are_bounded_and_slots_are_reused_safely(
     tmp_path, device, calls, monkeypatch, threads, cache_data
 ):
-    monkeypatch.setattr(epoch, "MAX_BLOCK", 8)
     monkeypatch.setattr(GpuDecoder, "group_size", 5)
     data, keys = write_dataset(tmp_path, 40, (20, 32), ".jpg"), {"dataset.color": False}
-    cfg = config(32, keys, cache_data=cache_data)
+    cfg = config(32, keys, cache_data=cache_data, block_size=8)
     batch = one_epoch(data, cfg, device, num_workers=threads, batch_size=2)
     assert max(calls["groups"]) == 5 and not calls["host"]
-    assert_close(batch, one_epoch(data, config(32, {**keys, **ON_HOST}), device))
+    assert_close(batch, one_epoch(data, config(32, {**keys, **ON_HOST}, block_size=8), device))
 
 
 def test_a_group_is_bounded_in_bytes_and_a_giant_goes_to_the_host(
     tmp_path, device, calls, monkeypatch
 ):
-    monkeypatch.setattr(gpu_decoder, "_GROUP_BYTES", 3 * 20 * 20 * 3)
-    for number, side in enumerate([20] * 7 + [40]):
+    monkeypatch.setattr(gpu_decoder, "_GROUP_BYTES", 3 * 32 * 32 * 3 + 1000)
+    for number, side in enumerate([30] * 7 + [60]):
         write(tmp_path / f"{number}.jpg", texture(side, side))
-    one_epoch(tmp_path, config(20), device, mode="test")
+    one_epoch(tmp_path, config(20), device, mode="test", batch_size=8)
     assert max(calls["groups"]) == 3 and calls["host"] == {"7.jpg"}
 
 
-def test_the_codecs_memory_is_kept_until_the_lane_has_been_waited_for(
-    tmp_path, device, monkeypatch
+def fail(codec, files, targets):
+    raise RuntimeError("out of memory\nand a page of detail")
+
+
+def give_nothing(codec, files, targets):
+    return np.zeros(len(files), bool)
+
+
+@pytest.mark.parametrize(("decode", "reason"), [(fail, "of memory"), (give_nothing, "no image")])
+def test_a_codec_that_fails_leaves_its_groups_to_the_host_and_warns_once(
+    tmp_path, device, monkeypatch, decode, reason
 ):
-    events, decode = [], NvidiaCodec.decode
-
-    class Owner(list):
-        def __del__(self):
-            events.append("freed")
-
-    def tracked(self, files):
-        return [image._replace(owner=Owner([image.owner])) for image in decode(self, files)]
-
-    monkeypatch.setattr(NvidiaCodec, "decode", tracked)
-    lane = CudaLane if device == "cuda" else HostLane
-    wait = lane.wait
-    monkeypatch.setattr(lane, "wait", lambda self: (wait(self), events.append("waited")))
-    write(tmp_path / "a.jpg", texture(20, 20))
-    one_epoch(tmp_path, config(20), device, mode="test", num_workers=1)
-    assert events[:2] == ["waited", "freed"] and events[-1] == "freed"
-
-
-def test_a_codec_that_fails_leaves_its_group_to_the_host(tmp_path, device, monkeypatch):
-    def fail(*arguments):
-        raise RuntimeError("out of memory")
-
     data = write_dataset(tmp_path, 4, suffix=".jpg")
-    monkeypatch.setattr(NvidiaCodec, "decode", fail)
-    with pytest.warns(DataWarning, match="out of memory"):
+    with Loader(data, config(), device=device) as loader, pytest.warns(DataWarning) as caught:
+        monkeypatch.setattr(NvidiaCodec, "decode", decode)
+        batch = joined([*loader, *loader, *loader])
+    (message,) = (str(warning.message) for warning in caught)
+    assert reason in message and "\n" not in message
+    assert_same(batch, one_epoch(data, config(keys=ON_HOST), device), 4)
+
+
+def test_one_odd_file_goes_to_the_host_with_no_warning(tmp_path, device, calls, monkeypatch):
+    def refuse_the_largest(codec, files, targets):
+        return decode(codec, files, targets) & [len(file) != largest for file in files]
+
+    data = write_dataset(tmp_path, 12, (20, 32), ".jpg")
+    file = max((data / "images").iterdir(), key=lambda file: file.stat().st_size)
+    decode, largest = NvidiaCodec.decode, file.stat().st_size
+    monkeypatch.setattr(NvidiaCodec, "decode", refuse_the_largest)
+    one_epoch(data, config(32), device, mode="test", batch_size=12)
+    assert calls["host"] == {file.name}
+
+
+def test_a_codec_that_writes_wrong_pixels_is_not_used(tmp_path, device, monkeypatch):
+    def elsewhere(codec, memory):  # As if the library kept to buffers of its own.
+        return target(codec, torch.empty_like(memory.zero_()))
+
+    data, target = write_dataset(tmp_path, 4, suffix=".jpg"), NvidiaCodec.target
+    monkeypatch.setattr(NvidiaCodec, "target", elsewhere)
+    monkeypatch.setattr(NvidiaCodec, "decode", lambda _, files, __: np.ones(len(files), bool))
+    with pytest.warns(DataWarning, match="decodes a JPEG wrongly"):
         batch = one_epoch(data, config(), device)
     assert_same(batch, one_epoch(data, config(keys=ON_HOST), device))
+
+
+@pytest.mark.parametrize("cuda", ["12.8", "13.0"])
+def test_a_library_without_nvjpeg_is_named_with_its_build(tmp_path, cuda_double, monkeypatch, cuda):
+    cuda_double.codec_decodes = False
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    data = write_dataset(tmp_path, 4, suffix=".jpg")
+    with pytest.warns(DataWarning, match=rf"no JPEG.*nvidia-nvimgcodec-cu{cuda[:2]}\[nvjpeg\]"):
+        batch = one_epoch(data, config(), "cuda")
+    assert_same(batch, one_epoch(data, config(keys=ON_HOST), "cuda"))
+
+
+def test_no_group_is_larger_than_a_codecs_first(tmp_path, cuda_double, calls):
+    data = write_dataset(tmp_path, 300, (11, 14), ".jpg")
+    with Loader(data, config(16), device="cuda", batch_size=11, num_workers=1) as loader:
+        loader.load_state_dict({**loader.state_dict(), "step": len(loader) - 1})
+        assert len([*loader, *loader]) == 29
+    assert max(calls["groups"]) == GpuDecoder.group_size and not cuda_double.past_the_engine
+
+
+@pytest.mark.parametrize(("workers", "each"), [(1, 2), (4, 2), (16, 8)])
+def test_the_codecs_threads_grow_with_the_workers(tmp_path, cuda_double, workers, each):
+    Loader(write_dataset(tmp_path, 1, suffix=".jpg"), config(), num_workers=workers).close()
+    assert cuda_double.decoder_threads == [each, each]
+
+
+def test_memory_is_wrapped_for_the_library_only_once(tmp_path, device, monkeypatch):
+    wrapped, target = [], NvidiaCodec.target
+    monkeypatch.setattr(GpuDecoder, "group_size", 2)
+    with Loader(write_dataset(tmp_path, 4, (11, 14), ".jpg"), config(12), device=device) as loader:
+        monkeypatch.setattr(
+            NvidiaCodec, "target", lambda c, m: wrapped.append(m.data_ptr()) or target(c, m)
+        )
+        assert len([batch for _ in range(6) for batch in loader]) == 6
+    assert 0 < len(wrapped) == len(set(wrapped))
 
 
 def test_a_disk_cache_uses_the_host_decoder_within_its_tolerance(tmp_path, device, calls):

@@ -10,7 +10,7 @@ import torch
 from tests.helpers import assert_same, config, joined, one_epoch, write_dataset
 from yolo_data import DataError, Loader
 from yolo_data.pixels import HostDecoder
-from yolo_data.plan import EpochShare, Planner, Recipe, epoch
+from yolo_data.plan import EpochShare, Planner, Recipe
 from yolo_data.plan.draws import Draws, Stream
 
 
@@ -19,13 +19,8 @@ def data(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("data"), 37)
 
 
-@pytest.fixture
-def small_blocks(monkeypatch):
-    monkeypatch.setattr(epoch, "MAX_BLOCK", 10)
-
-
-def planned_ids(count, batch_size=1, seed=0, epoch_number=0):
-    share, recipe = EpochShare(count, batch_size), Recipe.from_config(config(), is_training=True)
+def planned_ids(count, batch_size=1, seed=0, epoch_number=0, **train):
+    share, recipe = EpochShare(count, batch_size), Recipe.from_config(config(**train), True)
     plans = Planner(np.full((count, 2), 50), recipe, seed).batches(share, epoch_number, 0)
     return np.vstack([plan.samples.image_ids for plan in itertools.islice(plans, share.steps)])
 
@@ -38,10 +33,10 @@ def test_each_image_leads_one_mosaic_and_joins_three_from_its_block(count):
     assert np.abs(np.argsort(ids[:, 0])[ids] - np.arange(count)[:, None]).max() < 512
 
 
-def test_partners_are_uniform_over_the_dataset(small_blocks):
+def test_partners_are_uniform_over_the_dataset():
     meetings = np.zeros((30, 30), int)
     for epoch_number in range(600):
-        ids = planned_ids(30, 30, epoch_number=epoch_number)
+        ids = planned_ids(30, 30, epoch_number=epoch_number, block_size=10)
         np.add.at(meetings, (ids[:, :1], ids[:, 1:]), 1)
     others = meetings[~np.eye(30, dtype=bool)]
     assert others.std() < 1.2 * np.sqrt(others.mean())  # No wider than Poisson's.
@@ -52,8 +47,8 @@ def test_draws_are_the_same_in_every_version_of_numpy():
 
 
 @pytest.mark.parametrize(("batch_size", "threads"), [(1, 1), (3, 7), (16, 2), (100, 3), (5, 0)])
-def test_samples_depend_on_neither_batch_size_nor_threads(data, small_blocks, batch_size, threads):
-    cfg = config(degrees=10, perspective=0.001)
+def test_samples_depend_on_neither_batch_size_nor_threads(data, batch_size, threads):
+    cfg = config(degrees=10, perspective=0.001, block_size=10)
     expected = one_epoch(data, cfg, seed=3, batch_size=40)
     actual = one_epoch(data, cfg, seed=3, batch_size=batch_size, num_workers=threads)
     assert_same(actual, expected, count=min(len(actual.indices), 40))
@@ -70,7 +65,7 @@ def test_seed_and_epoch_change_the_samples_and_set_epoch_repeats_them(data):
 
 
 @pytest.mark.parametrize("mosaic", [True, False])
-def test_an_image_is_decoded_once_an_epoch(data, small_blocks, monkeypatch, mosaic):
+def test_an_image_is_decoded_once_an_epoch(data, monkeypatch, mosaic):
     decoded, decode = [], HostDecoder.decode
 
     def counted(self, image_id, data, out):
@@ -78,20 +73,19 @@ def test_an_image_is_decoded_once_an_epoch(data, small_blocks, monkeypatch, mosa
         decode(self, image_id, data, out)
 
     monkeypatch.setattr(HostDecoder, "decode", counted)
-    with Loader(
-        data, config(keys={"dataset.mosaic": mosaic}), batch_size=1, num_workers=1
-    ) as loader:
+    cfg = config(keys={"dataset.mosaic": mosaic}, block_size=10)
+    with Loader(data, cfg, batch_size=1, num_workers=1) as loader:
         assert len([*loader, *loader]) == 74
     assert sorted(decoded[:37]) == sorted(decoded[37:74]) == list(range(37))
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_ranks_share_out_the_samples_of_one_loader(tmp_path, monkeypatch, seed):
+def test_ranks_share_out_the_samples_of_one_loader(tmp_path, seed):
     """Random shapes also show that the pool is never too small for a batch."""
     rng = random.Random(seed)
-    monkeypatch.setattr(epoch, "MAX_BLOCK", rng.choice([4, 7, 512]))
+    cfg = config(24, block_size=rng.choice([4, 7, 512]))
     count, batch_size, world_size = rng.randint(1, 30), rng.randint(1, 9), rng.randint(2, 4)
-    data, cfg = write_dataset(tmp_path, count, sides=(12, 40)), config(24)
+    data = write_dataset(tmp_path, count, sides=(12, 40))
     parts = [
         one_epoch(data, cfg, batch_size=batch_size, rank=rank, world_size=world_size)
         for rank in range(world_size)

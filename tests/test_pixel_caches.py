@@ -24,7 +24,6 @@ from yolo_data.cli import main
 from yolo_data.lanes import HostLane
 from yolo_data.pixels import HostDecoder, budget, disk_cache
 from yolo_data.pixels.memory_cache import MemoryCache
-from yolo_data.plan import epoch
 
 SIZE = 32
 
@@ -58,11 +57,11 @@ def pixel_file(cache):
 
 
 @pytest.mark.parametrize("kind", [True, "ram", "disk", "device"])
-def test_a_cache_gives_the_same_batches_from_one_decode(data, device, decoded, monkeypatch, kind):
-    monkeypatch.setattr(epoch, "MAX_BLOCK", 5)
-    expected = two_epochs(data, config(SIZE), device)
+def test_a_cache_gives_the_same_batches_from_one_decode(data, device, decoded, kind):
+    expected = two_epochs(data, config(SIZE, block_size=5), device)
     decoded.clear()
-    with Loader(data, config(SIZE, cache_data=kind), device=device, num_workers=1) as loader:
+    cfg = config(SIZE, cache_data=kind, block_size=5)
+    with Loader(data, cfg, device=device, num_workers=1) as loader:
         next(iter(loader))  # A pass that is broken off leaves a cache that is partly filled.
         assert_same(joined([*loader, *loader]), expected)
     assert sorted(decoded) == list(range(12))

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from tests import oracle
-from tests.helpers import config, finish, one_epoch, python, texture, write, write_dataset
+from tests.helpers import config, one_epoch, texture, write, write_dataset
 from yolo_data import open_index
-from yolo_data.arguments import has_triton
 from yolo_data.render import ImageFormat
 
 RECIPES = {
@@ -148,35 +147,3 @@ def test_the_renderers_agree(tmp_path, request, other):
     by_kernel = one_epoch(data, cfg, "cuda" if other == "cuda" else "cpu")
     assert all(map(torch.equal, on_cpu[1:], by_kernel[1:]))
     assert ((on_cpu.images.int() - by_kernel.images.int()).abs() > 1).float().mean() < 0.001
-
-
-COMPILE = """
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from yolo_data.pixels.gpu_kernel import place_images
-from yolo_data.render.gpu import PIXELS_PER_PROGRAM
-from yolo_data.render.gpu_kernel import draw_batch
-
-def compiles(function, constants, **signature):
-    signature.update(dict.fromkeys(constants, "constexpr"))
-    source = ASTSource(function, signature, constants)
-    kernel = triton.compile(source, target=GPUTarget("cuda", 90, 32))
-    print(".target sm_90" in kernel.asm["ptx"] and len(kernel.asm["cubin"]) > 0)
-
-for dtype, channels, layers, tiles, patches in [
-    ("u8", 3, 1, 4, 0), ("fp16", 3, 2, 1, 31), ("fp32", 1, 2, 4, 1)
-]:
-    constants = dict(WIDTH=640, HEIGHT=384, CHANNELS=channels, LAYERS=layers, TILES=tiles,
-                     PATCHES=patches, FILL=114, BLOCK=PIXELS_PER_PROGRAM)
-    compiles(draw_batch, constants, table="*fp32", addresses="*i64", first_row="i32",
-             out="*" + dtype)
-    compiles(place_images, dict(CHANNELS=channels, BLOCK=1024), table="*i64")
-"""
-
-
-@pytest.mark.skipif(not has_triton(), reason="needs Triton 3")
-def test_the_kernels_compile_for_sm_90(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    status, output, errors = finish(python("-c", COMPILE))
-    assert (status, output.split()) == (0, ["True"] * 6), errors

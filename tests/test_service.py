@@ -12,7 +12,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.helpers import config, finish, loader_threads, python, write, write_dataset
+from tests.helpers import config, finish, loader_threads, python, spy_on_reads, write, write_dataset
 from tests.serving import (
     SEVERAL_BLOCKS,
     ask,
@@ -148,7 +148,7 @@ def test_a_batch_is_the_callers_to_keep_and_to_write(small, address):
 
 
 def test_servers_share_an_epoch_and_decode_each_image_about_once(large, monkeypatch):
-    expected, reads, read = local_batches(large, CFG, batch_size=8), [], HostDecoder.read
+    expected, reads = local_batches(large, CFG, batch_size=8), []
     # Stop at the epoch's end, so that no work for the next one is counted.
     claim = fetcher.Dispatch.claim
 
@@ -157,7 +157,7 @@ def test_servers_share_an_epoch_and_decode_each_image_about_once(large, monkeypa
         return chosen if chosen and chosen.first < len(expected) else None
 
     monkeypatch.setattr(fetcher.Dispatch, "claim", claim_in_epoch)
-    monkeypatch.setattr(HostDecoder, "read", lambda self, i: reads.append(i) or read(self, i))
+    spy_on_reads(monkeypatch, lambda _, image_id: reads.append(image_id))
     with serving(large, CFG) as first, serving(large, CFG) as second:
         with remote([first, second], batch_size=8) as loader:
             batches = iter(loader)
@@ -192,7 +192,7 @@ def test_eight_clients_share_one_cache_and_each_gets_its_own_batches(small, monk
     with serving(small, cfg) as address, ThreadPoolExecutor(8) as threads:
         results = list(threads.map(lambda order: remote_batches(address, 3, **order), orders))
         with monkeypatch.context() as patch:
-            patch.setattr(HostDecoder, "read", None)
+            patch.setattr(HostDecoder, "decode", None)
             again = remote_batches(address, 3, seed=99)
     for order, batches in zip([*orders, {"seed": 99}], [*results, again]):
         assert_same_batches(batches, local_batches(small, CFG, 3, **order))

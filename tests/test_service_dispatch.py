@@ -17,7 +17,7 @@ def test_every_batch_arrives_once_and_within_the_window_whatever_fails(seed):
     sizes = rng.randint(1, 3000), rng.choice([7, 16, 600])
     share = EpochShare(*sizes, rng.randrange(world_size), world_size)
     wanted = rng.randrange(2 * share.steps)
-    dispatch, end = Dispatch(share, wanted, servers, room), wanted + 3 * share.steps
+    dispatch, end = Dispatch(share, 512, wanted, servers, room), wanted + 3 * share.steps
     calls, held, dead = {}, set(), set()
     for tick in range(200_000):
         server, now = rng.randrange(servers), tick / 100
@@ -47,7 +47,7 @@ def test_every_batch_arrives_once_and_within_the_window_whatever_fails(seed):
 
 def simulated_rate(servers, room):
     """Each server makes one batch a tick, and the caller takes batches as soon as it can."""
-    dispatch, held, wanted = Dispatch(EpochShare(5120, 32), 0, servers, room), set(), 0
+    dispatch, held, wanted = Dispatch(EpochShare(5120, 32), 512, 0, servers, room), set(), 0
     for tick in range(1000):
         for server in range(servers):
             claim = dispatch.claim(server, wanted, tick)
@@ -66,7 +66,7 @@ def test_a_block_of_room_for_each_further_server_keeps_all_busy(servers):
 
 
 def test_a_server_that_sat_on_its_work_rests_unless_it_is_the_only_one():
-    dispatch = Dispatch(EpochShare(5120, 32), 0, 2, 99)
+    dispatch = Dispatch(EpochShare(5120, 32), 512, 0, 2, 99)
     assert [dispatch.claim(server, 0, 0).first for server in (0, 1)] == [0, 16]
     dispatch.failed(0, 20, 20)
     assert dispatch.claim(0, 0, 21) is None
@@ -80,7 +80,7 @@ def test_a_server_that_sat_on_its_work_rests_unless_it_is_the_only_one():
 def test_cuts_follow_the_planners_blocks(batch_size, most):
     share = EpochShare(64 * 157, batch_size)
     planner = Planner(np.full((share.image_count, 2), 32), Recipe.from_config(config(32), True), 0)
-    cuts = block_cuts(share)
+    cuts = block_cuts(share, 512)
     ranges = (planner.batches(share, 0, a, 999, b) for a, b in zip([0, *cuts], cuts))
     decodes = sum(len(np.unique(next(plans).samples.image_ids)) for plans in ranges)
     assert len(cuts) == 20 and decodes <= most * share.image_count

@@ -263,19 +263,19 @@ def test_a_client_that_stops_reading_holds_up_no_other(data):
 @pytest.mark.filterwarnings("ignore:A request failed", "ignore:.*has sent no batch")
 @pytest.mark.parametrize("fault", ["raises", "blocks"])
 def test_work_leaves_a_server_that_answers_but_cannot_make_batches(data, monkeypatch, fault):
-    cfg, read, mended = config(32), HostDecoder.read, threading.Event()
+    cfg, decode, mended = config(32), HostDecoder.decode, threading.Event()
     broken = write_dataset(data.parent / fault, 23)
     tries = []
 
-    def faulty_read(self, image_id):
+    def faulty_decode(self, image_id, *rest):
         if self.index.path(image_id).startswith(str(broken)):
             tries.append(image_id)
             if fault == "raises":
                 raise MemoryError
             mended.wait()
-        return read(self, image_id)
+        return decode(self, image_id, *rest)
 
-    monkeypatch.setattr(HostDecoder, "read", faulty_read)
+    monkeypatch.setattr(HostDecoder, "decode", faulty_decode)
     with serving(broken, cfg) as bad, serving(data, cfg) as good:
         try:
             with remote([bad, good], timeout=6) as loader:
@@ -356,14 +356,14 @@ def test_a_server_that_stays_away_is_named_once(data, capsys):
 
 
 def test_a_batch_that_outlasts_a_call_still_arrives(data, monkeypatch):
-    expected, read, calls = local_batches(data, CFG), HostDecoder.read, set()
+    expected, decode, calls = local_batches(data, CFG), HostDecoder.decode, set()
     reply_to = Connection.reply_to
 
-    def slow_read(self, image_id):
+    def slow_decode(self, image_id, *rest):
         eventually(lambda: len(calls) > 1)
-        return read(self, image_id)
+        return decode(self, image_id, *rest)
 
-    monkeypatch.setattr(HostDecoder, "read", slow_read)
+    monkeypatch.setattr(HostDecoder, "decode", slow_decode)
     monkeypatch.setattr(
         Connection, "reply_to", lambda self, t: calls.add(self) or reply_to(self, t)
     )

@@ -7,11 +7,12 @@ import os
 from typing import Any
 
 import torch
+from yacs.config import CfgNode
 
+from yolo_data.cores import usable_cores
 from yolo_data.errors import DataError, warn
+from yolo_data.obstacles import gist_of
 from yolo_data.wording import counted
-
-_OLDEST_GPU = (7, 0)  # Triton compiles for nothing older.
 
 
 def whole_number(name: str, value: Any, lowest: int) -> int:
@@ -21,6 +22,12 @@ def whole_number(name: str, value: Any, lowest: int) -> int:
     except TypeError:
         pass
     raise DataError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+
+
+def thread_count(num_workers: int | None, cfg: CfgNode) -> int:
+    if num_workers is None:
+        num_workers = min(cfg.system.num_workers, usable_cores())
+    return max(whole_number("num_workers", num_workers, 0), 1)
 
 
 def chosen_shard(rank: int | None, world_size: int | None, is_training: bool) -> tuple[int, int]:
@@ -48,58 +55,35 @@ def _ambient_shard() -> tuple[Any, Any]:
 
 
 def chosen_device(device: str | torch.device) -> torch.device:
-    """Return a device that the loader can draw on."""
-    chosen = plain_device(device)
-    obstacle = _drawing_obstacle(chosen) if chosen.type == "cuda" else None
-    if obstacle is None:
-        return chosen
-    if device != "auto":
-        raise DataError(f"Cannot use the device '{device}', since {obstacle}. Use 'cpu' or 'auto'.")
-    warn(f"The loader will draw on the CPU, since {obstacle}.")
-    return torch.device("cpu")
-
-
-def plain_device(device: str | torch.device) -> torch.device:
-    """Return the CPU, or a GPU that exists, with its number."""
+    """Return a device that exists, with its number if it is a GPU."""
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        return _best_device()
     try:
         parsed = torch.device(device)
     except (RuntimeError, TypeError):
         parsed = None
-    if parsed is None or parsed.type not in ("cpu", "cuda"):
-        raise DataError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if parsed is None or parsed.type not in ("cpu", "cuda", "mps"):
+        raise DataError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}.")
     if parsed.type == "cpu":
         return torch.device("cpu")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if parsed.type == "mps":
+        count = int(torch.backends.mps.is_available())
+    else:
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if (parsed.index or 0) >= count:
-        found = f"only {counted(count, 'GPU')}" if count else "no GPU"
+        found = f"only {counted(count, 'GPU')}" if count else "no such GPU"
         raise DataError(
             f"Cannot use the device '{device}', since torch finds {found}. Use 'cpu' or 'auto'."
         )
-    return torch.device(
-        "cuda", torch.cuda.current_device() if parsed.index is None else parsed.index
-    )
+    current = torch.cuda.current_device() if parsed.type == "cuda" else 0
+    return torch.device(parsed.type, current if parsed.index is None else parsed.index)
 
 
-def _drawing_obstacle(device: torch.device) -> str | None:
-    if not has_triton():
-        return "the kernel needs Triton 3, which comes with torch 2.4 and later on Linux"
-    if torch.cuda.get_device_capability(device) < _OLDEST_GPU:
-        return "the GPU is too old for Triton"
-    import triton
-
-    try:  # This builds Triton's driver, which takes a C compiler and Python's headers.
-        with torch.cuda.device(device):
-            triton.runtime.driver.active.get_current_target()
-    except Exception as error:
-        return f"Triton does not start ({str(error).partition(chr(10))[0]})"
-    return None
-
-
-def has_triton() -> bool:
-    try:
-        import triton
-    except ImportError:
-        return False
-    return int(triton.__version__.split(".")[0]) >= 3
+def _best_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    try:  # Torch also finds a card that it has no kernels for, or that another process has taken.
+        return torch.ones(1, device="cuda").device
+    except RuntimeError as error:
+        warn(f"Batches stay on the CPU, since torch cannot use the GPU: {gist_of(error)}")
+        return torch.device("cpu")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable
 
+DEFAULT_BLOCK_SIZE = 512
 DEFAULTS: dict[str, Any] = {
     "system": {"num_ipus": 1, "num_workers": 20},
     "model": {
@@ -111,6 +112,7 @@ DEFAULTS: dict[str, Any] = {
             "cutout": 0.0,
             "cutout_scales": [0.5] + [0.25] * 2 + [0.125] * 4 + [0.0625] * 8 + [0.03125] * 16,
             "balance_classes": False,
+            "block_size": DEFAULT_BLOCK_SIZE,
         },
         "test": {
             "cache_data": False,
@@ -203,6 +205,7 @@ RANGES: dict[str, Range] = {
         lambda scales: len(scales) > 0 and all(0 < scale <= 1 for scale in scales),
         "one or more numbers above 0 and at most 1",
     ),
+    "dataset.train.block_size": _at_least(4),  # The images of one mosaic.
     "dataset.test.cache_data": _CACHE_KINDS,
     "multimodal.token_mask_prob": _FRACTION,
     "multimodal.region_mask_prob": _FRACTION,

@@ -1,17 +1,19 @@
 """A lane is where the loader's threads put tensors, and how those reach the caller.
 
-`CudaLane` is all the code that needs a real GPU. The rest runs on a `HostLane` too.
+`CudaLane` is all the code that deals with CUDA streams. The rest runs on a `HostLane` too.
 """
 
 from __future__ import annotations
 
 import functools
 import threading
-from contextlib import contextmanager
-from typing import Any, Iterable, Iterator, Protocol
+from contextlib import contextmanager, nullcontext
+from typing import Any, ContextManager, Iterator, Protocol
 
 import numpy as np
 import torch
+
+from yolo_data.batch import Batch
 
 LAUNCH_LOCK = threading.Lock()  # Triton compiles at a first launch, and not thread-safely.
 
@@ -22,10 +24,13 @@ class Lane(Protocol):
     def adopt_thread(self) -> None:
         """Make the calling thread work in this lane, for the rest of its life."""
 
+    def visiting(self) -> ContextManager[Any]:
+        """Return a context in which a thread that is not the loader's works in this lane."""
+
     def allocate(self, byte_count: int) -> torch.Tensor:
         """Return flat uint8 memory, which the lane's threads may write to."""
 
-    def writing(self, target: torch.Tensor) -> Any:
+    def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
         """Return a context that gives a host array, whose content ends up in `target`."""
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
@@ -37,8 +42,14 @@ class Lane(Protocol):
     def wait(self) -> None:
         """Return once all the work that has been queued so far has ended."""
 
-    def hand_over(self, tensors: Iterable[torch.Tensor], mark: Any) -> None:
-        """Make tensors that were complete at `mark` safe to use from the calling thread."""
+    def hand_over(self, batch: Batch, mark: Any) -> Batch:
+        """Return a batch that was complete at `mark`, ready for use by the calling thread."""
+
+
+def lane_for(device: torch.device) -> Lane:
+    if device.type == "cuda":
+        return CudaLane(device)
+    return HostLane() if device.type == "cpu" else MpsLane(device)
 
 
 class HostLane:
@@ -47,12 +58,14 @@ class HostLane:
     def adopt_thread(self) -> None:
         pass
 
+    def visiting(self) -> ContextManager[Any]:
+        return nullcontext()
+
     def allocate(self, byte_count: int) -> torch.Tensor:
         return torch.from_numpy(np.empty(byte_count, np.uint8))  # Numpy asks for huge pages.
 
-    @contextmanager
-    def writing(self, target: torch.Tensor) -> Iterator[np.ndarray]:
-        yield target.numpy()
+    def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
+        return nullcontext(target.numpy())
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array)
@@ -63,8 +76,18 @@ class HostLane:
     def wait(self) -> None:
         pass
 
-    def hand_over(self, tensors: Iterable[torch.Tensor], mark: None) -> None:
-        pass
+    def hand_over(self, batch: Batch, mark: None) -> Batch:
+        return batch
+
+
+class MpsLane(HostLane):
+    """Copies each batch on the caller's own thread, since Apple's backend is not thread-safe."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def hand_over(self, batch: Batch, mark: None) -> Batch:
+        return batch.to(self.device)
 
 
 class CudaLane:
@@ -82,11 +105,14 @@ class CudaLane:
         torch.cuda.set_device(self.device)
         torch.cuda.set_stream(self._stream)
 
+    @contextmanager
+    def visiting(self) -> Iterator[None]:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):  # noqa: SIM117
+            with torch.inference_mode(False):  # Its tensors could not be written to outside it.
+                yield
+
     def allocate(self, byte_count: int) -> torch.Tensor:
-        # A tensor made in inference mode could not be written to outside it.
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream), torch.inference_mode(
-            False
-        ):
+        with self.visiting():
             return torch.empty(byte_count, dtype=torch.uint8, device=self.device)
 
     @contextmanager
@@ -108,11 +134,12 @@ class CudaLane:
     def wait(self) -> None:
         sleep_until_done(self._stream)
 
-    def hand_over(self, tensors: Iterable[torch.Tensor], mark: torch.cuda.Event) -> None:
+    def hand_over(self, batch: Batch, mark: torch.cuda.Event) -> Batch:
         stream = torch.cuda.current_stream(self.device)
         stream.wait_event(mark)
-        for tensor in tensors:
+        for tensor in batch:
             tensor.record_stream(stream)  # Or its memory is reused while the caller still reads.
+        return batch
 
 
 @functools.lru_cache(maxsize=None)
@@ -124,3 +151,11 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 def sleep_until_done(stream: torch.cuda.Stream) -> None:
     """Wait on the host, without the spinning of `Stream.synchronize`."""
     stream.record_event(torch.cuda.Event(blocking=True)).synchronize()
+
+
+def wait_for(device: torch.device) -> None:
+    """Return once the caller's work on a device has ended, so that a timing is honest."""
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+    elif device.type == "mps":
+        torch.mps.synchronize()

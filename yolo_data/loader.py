@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import chosen_device, chosen_shard, whole_number
+from yolo_data.arguments import chosen_device, chosen_shard, thread_count, whole_number
 from yolo_data.batch import Batch
 from yolo_data.config import loader_config
-from yolo_data.cores import usable_cores
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
@@ -35,7 +34,8 @@ class Loader(EpochLoader[Batch]):
         cfg: From `load_config`. The default is `training-640.yaml`.
         mode: `"train"` shuffles the split `train`. `"test"` reads `val` in order.
         batch_size: Samples a batch on this rank. The default is `model.micro_batch_size`.
-        device: `"cpu"`, `"cuda"`, `"cuda:N"`, or `"auto"` for the current GPU if there is one.
+        device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
+            if there is one.
         num_workers: Threads. The default is `system.num_workers`, capped at the usable cores.
         seed: With the epoch, it decides every sample. Give all ranks the same one.
         rank, world_size: Train mode finds missing ones in `torch.distributed`, else in the
@@ -70,10 +70,8 @@ class Loader(EpochLoader[Batch]):
         cfg = loader_config(cfg)
         if batch_size is None:
             batch_size = cfg.model.micro_batch_size
-        if num_workers is None:
-            num_workers = min(cfg.system.num_workers, usable_cores())
         batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
-        num_workers = whole_number("num_workers", num_workers, 0)
+        self._threads = thread_count(num_workers, cfg)
         rank, world_size = chosen_shard(rank, world_size, is_training)
         device = chosen_device(device)
 
@@ -81,9 +79,14 @@ class Loader(EpochLoader[Batch]):
         if rank == 0:
             print(f"yolo_data: {summarise(index)}", file=sys.stderr)
         share = EpochShare(len(index), batch_size, rank, world_size)
-        self._stages = assemble(index, cfg, is_training, share, seed, device, image_weights)
+        self._stages = assemble(
+            index, cfg, is_training, share, seed, device, self._threads, image_weights
+        )
         self._incidents = Incidents(index, cfg.dataset.max_bbox_per_scale)
-        prefetcher_at = partial(Prefetcher, self._stages, thread_count=max(num_workers, 1))
+        # Training follows a validation, and needs the GPU's memory more than the next one does.
+        is_brief = not is_training and self._stages.pool_lane.device.type != "cpu"
+        stop = share.steps if is_brief else None
+        prefetcher_at = partial(Prefetcher, self._stages, thread_count=self._threads, stop=stop)
         self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)
         self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
 

@@ -10,22 +10,28 @@ from dataclasses import asdict, dataclass
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import whole_number
+from yolo_data.arguments import thread_count, whole_number
 from yolo_data.cli import bench_pipeline, options
 from yolo_data.cli.bench_memory import peak_memory_mb
 from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.cores import usable_cores
+from yolo_data.engine.schedule import decoding_lead
+from yolo_data.lanes import wait_for
 from yolo_data.letterbox import OutputSize
 from yolo_data.loader import Loader, stages_of
 from yolo_data.multimodal.pipelines import PIPELINES
+from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.synthetic import synthetic_dataset
 
 _SYNTHETIC_IMAGES = 1024
 _MB = 1e6
+_LEAST_EPOCHS = 3
+_HEAD_STARTS = 20  # Time this many times the work that may be done ahead, which is then under 5%.
+_LEAST_SECONDS, _ENOUGH_SECONDS = 1.0, 30.0
 _ADVICE = {
     "plan": "Try a larger batch.",
     "read": "Try a local drive, more threads, or cache_data.",
-    "decode": "Try cache_data, more cores or, on a GPU, the gpu extra.",
+    "decode": "Try cache_data or more cores. On a GPU, run: yolo-data doctor",
     "render": "Try a GPU, more cores, or model.uint_io.",
 }
 
@@ -49,7 +55,10 @@ class Report:
     images_per_second: float
     startup_seconds: float
     first_batch_seconds: float
-    decoder: str
+    head_start_share: float  # The most of the timed work that can have been done beforehand.
+    renderer: str
+    decoder: str  # The one that decoded most images.
+    gpu_decoded_share: float
     limiting_stage: str
     stage_shares: dict[str, float]
     stage_ms_per_image: dict[str, float]
@@ -61,7 +70,10 @@ class Report:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_loader_options(parser, DEFAULT_CONFIG)
     parser.add_argument(
-        "--epochs", type=int, default=3, metavar="N", help="to time after a warm-up; default: 3"
+        "--epochs",
+        type=int,
+        metavar="N",
+        help="to time after a warm-up; default: 3, or as many more as a fair figure needs",
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument(
@@ -74,9 +86,9 @@ def execute(arguments: argparse.Namespace) -> None:
         arguments.config = f"configs/multimodal-{arguments.pipeline}.yaml"
     cfg = options.config_from(arguments)
     cfg.multimodal.pipeline = arguments.pipeline or cfg.multimodal.pipeline
-    epochs = whole_number("--epochs", arguments.epochs, 1)
+    epochs = None if arguments.epochs is None else whole_number("--epochs", arguments.epochs, 1)
     if cfg.multimodal.pipeline:
-        measured = bench_pipeline.measure(arguments, cfg, epochs)
+        measured = bench_pipeline.measure(arguments, cfg, epochs or _LEAST_EPOCHS)
         figures, rows = asdict(measured), bench_pipeline.rows_of(measured)
     else:
         report = _measure(arguments, cfg, epochs)
@@ -85,7 +97,7 @@ def execute(arguments: argparse.Namespace) -> None:
     print(json.dumps(figures, indent=2) if arguments.json else text)
 
 
-def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
+def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) -> Report:
     memory_of_imports = peak_memory_mb()
     data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
 
@@ -94,16 +106,18 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
         startup_seconds = time.perf_counter() - start
         warm_up = iter(loader)
         next(warm_up)
-        options.wait_for(loader.device)
+        wait_for(loader.device)
         first_batch_seconds = time.perf_counter() - start
         for _ in warm_up:
             pass
         stages = stages_of(loader)
         before = dict(stages.clock.seconds)
-        seconds = _time_epochs(loader, epochs)
+        lead = decoding_lead(stages, thread_count(arguments.num_workers, cfg)) / len(loader)
+        epochs, seconds = _time_epochs(loader, epochs, lead)
         spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
 
     is_gpu, size = loader.device.type == "cuda", OutputSize.from_config(cfg)
+    gpu_share = stages.clock.decoded["gpu"] / max(sum(stages.clock.decoded.values()), 1)
     images = epochs * options.images_in_epoch(loader, cfg)
     return Report(
         version=1,
@@ -121,7 +135,10 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
         images_per_second=images / seconds,
         startup_seconds=startup_seconds,
         first_batch_seconds=first_batch_seconds,
-        decoder="nvImageCodec" if stages.gpu_decoder else "OpenCV",
+        head_start_share=min(lead / epochs, 1.0),
+        renderer=stages.renderer.name,
+        decoder=GpuDecoder.name if gpu_share > 0.5 else HostDecoder.name,
+        gpu_decoded_share=gpu_share,
         limiting_stage=max(spent, key=spent.__getitem__),
         stage_shares={stage: part / (sum(spent.values()) or 1) for stage, part in spent.items()},
         stage_ms_per_image={stage: 1000 * part / images for stage, part in spent.items()},
@@ -131,26 +148,39 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
     )
 
 
-def _time_epochs(loader: Loader, epochs: int) -> float:
-    options.wait_for(loader.device)
-    start = time.perf_counter()
-    for _ in range(epochs):
+def _time_epochs(loader: Loader, wanted: int | None, lead: float) -> tuple[int, float]:
+    """Return a count of epochs and their seconds. Decoding may run `lead` epochs ahead."""
+
+    def is_enough(epochs: int, seconds: float) -> bool:
+        if wanted:
+            return epochs == wanted
+        is_fair = epochs >= _HEAD_STARTS * lead and seconds >= _LEAST_SECONDS
+        return epochs >= _LEAST_EPOCHS and (is_fair or seconds >= _ENOUGH_SECONDS)
+
+    wait_for(loader.device)
+    start, epochs = time.perf_counter(), 0
+    while not is_enough(epochs, time.perf_counter() - start):
         for _ in loader:
             pass
-    options.wait_for(loader.device)
-    return time.perf_counter() - start
+        epochs += 1
+    wait_for(loader.device)
+    return epochs, time.perf_counter() - start
 
 
 def _rows_of(report: Report) -> dict[str, str]:
     stages = ", ".join(
-        f"{stage} {share:.0%} ({report.stage_ms_per_image[stage]:.2f} ms an image)"
+        f"{stage} {share:.0%} ({report.stage_ms_per_image[stage]:.2f} ms per image)"
         for stage, share in report.stage_shares.items()
     )
     size = OutputSize(report.image_width, report.image_height)
     gpu_memory = report.peak_gpu_memory_mb
-    return {
+    decoding = f"decoding with {report.decoder}"
+    if 0 < report.gpu_decoded_share < 1:
+        decoding += f" (the GPU decodes {report.gpu_decoded_share:.1%} of the images)"
+    rows = {
         "Data": "synthetic" if report.synthetic else report.data,
-        "Device": f"{report.device}, {report.cores} cores, decoding with {report.decoder}",
+        "Device": f"{report.device}, {report.cores} cores",
+        "Path": f"{decoding}, drawing with the {report.renderer} renderer",
         "Batches": f"{report.batch_size} at {size.label} px, in {report.mode} mode",
         "Speed": f"{report.images_per_second:.1f} images/s "
         f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
@@ -162,3 +192,9 @@ def _rows_of(report: Report) -> dict[str, str]:
         f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports"
         + ("" if gpu_memory is None else f"; {gpu_memory:.0f} MB on the GPU"),
     }
+    if report.head_start_share > 1 / _HEAD_STARTS:
+        rows["Caution"] = (
+            f"Up to {report.head_start_share:.0%} of the timed work may have been done ahead. "
+            "Raise --epochs for a surer figure."
+        )
+    return rows

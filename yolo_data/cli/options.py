@@ -16,6 +16,7 @@ from yolo_data.loader import Loader
 from yolo_data.textfiles import StrPath
 
 SPLITS = {"train": "train", "test": "val"}  # The split that each mode reads.
+DEVICES = "cpu, cuda, cuda:N or mps"
 
 
 def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> None:
@@ -32,7 +33,7 @@ def add_loader_options(
     parser: argparse.ArgumentParser,
     default_config: str,
     modes: Sequence[str] = tuple(SPLITS),
-    devices: str = "cpu, cuda or cuda:N",
+    devices: str = DEVICES,
 ) -> None:
     add_data_options(parser, default_config)
     add = parser.add_argument
@@ -83,9 +84,3 @@ def images_in_epoch(loader: Loader | IpuLoader, cfg: CfgNode) -> int:
 def device_name(device: torch.device) -> str:
     is_gpu = device.type == "cuda"
     return f"{device} ({torch.cuda.get_device_name(device) if is_gpu else platform.machine()})"
-
-
-def wait_for(device: torch.device) -> None:
-    """Return once the batches handed out so far are usable, so that a timing is honest."""
-    if device.type == "cuda":
-        torch.cuda.current_stream(device).synchronize()

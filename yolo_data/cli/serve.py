@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     usual_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     try:
-        catalogue = Catalogue(data, cfg, arguments.device)
+        catalogue = Catalogue(data, cfg, arguments.device, arguments.num_workers)
         _run(Server(catalogue, door, limits), catalogue)
     finally:
         signal.signal(signal.SIGTERM, usual_handler)

@@ -12,6 +12,7 @@ from yolo_data.detect.model import Yolov4P5
 from yolo_data.detect.nms import Detections
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
+from yolo_data.lanes import wait_for
 
 # A CPU gains nothing from more pixels at a time, and each takes about 1 kB of activations.
 _CPU_PIXELS = 2**20
@@ -38,7 +39,7 @@ class TorchRunner:
     """It takes the model over. A CPU computes in float32 whatever the precision."""
 
     def __init__(self, model: Yolov4P5, precision: str, device: torch.device) -> None:
-        self._is_gpu, self._device = device.type == "cuda", device
+        self._is_gpu, self._device = device.type != "cpu", device
         self._model = _with_precision(model, precision if self._is_gpu else "single")
         self._model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -58,8 +59,7 @@ class TorchRunner:
                 "size. Use a smaller batch."
             ) from None
         found = Detections(*map(torch.cat, zip(*outputs))) if self._model.suppresses else None
-        if self._is_gpu:
-            torch.cuda.current_stream(self._device).synchronize()
+        wait_for(self._device)
         seconds = time.perf_counter() - start
         return Step(found, seconds, (seconds, seconds, seconds))
 

@@ -1,4 +1,4 @@
-"""How long the loader's threads spend in each stage."""
+"""How long the loader's threads spend in each stage, and where they decode."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ class StageClock:
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.decoded = {"host": 0, "gpu": 0}  # Images.
 
     @contextmanager
     def running(self, stage: str) -> Iterator[None]:

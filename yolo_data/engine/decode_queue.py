@@ -1,47 +1,65 @@
-"""The images that wait to be decoded, one at a time on the host or in groups on the GPU."""
+"""The images that wait to be decoded: a few at a time on the host, and large groups on the GPU."""
 
 from __future__ import annotations
 
-from collections import deque
 from functools import partial
-from typing import Iterable, Sequence
+
+import numpy as np
 
 from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
-from yolo_data.pixels import ImagePool, Vacancy
+from yolo_data.pixels import ImagePool, Vacancies
+
+_HOST_GROUP = 4  # The files of a group are read in one call, which needs the GIL only once.
 
 
 class DecodeQueue:
-    def __init__(self, stages: Stages, pool: ImagePool) -> None:
-        self._stages, self._pool = stages, pool
-        self._for_host: deque[Vacancy] = deque()
-        self._for_gpu: deque[Vacancy] = deque()
+    def __init__(self, stages: Stages, pool: ImagePool, threads: int) -> None:
+        self._stages, self._pool, self._threads = stages, pool, threads
+        self._for_host = self._for_gpu = Vacancies.none()
         self._groups_running = 0
+        decoder = stages.gpu_decoder
+        self._stagings = decoder.new_stagings() if decoder and not pool.is_complete else None
 
-    def extend(self, vacancies: Iterable[Vacancy]) -> None:
-        for vacancy in vacancies:
-            is_for_gpu = self._stages.decodes_on_gpu(vacancy.image_id)
-            (self._for_gpu if is_for_gpu else self._for_host).append(vacancy)
+    def extend(self, vacancies: Vacancies) -> None:
+        if not vacancies:
+            return
+        if self._stagings:
+            is_for_gpu = self._stages.decodes_on_gpu(vacancies.image_ids)
+            self._for_gpu += vacancies[is_for_gpu]
+            vacancies = vacancies[~is_for_gpu]
+        self._for_host += vacancies
 
     def next_task(self, can_grow: bool) -> Task | None:
-        """Return a task. A small group goes only if it cannot grow and the GPU would be idle."""
-        decoder = self._stages.gpu_decoder
-        if decoder and self._for_gpu and self._groups_running < decoder.groups_at_once:
-            is_full = len(self._for_gpu) >= decoder.group_size
-            if is_full or not (can_grow or self._groups_running):
-                group = decoder.take_group(self._for_gpu)
-                self._groups_running += 1
-                decode = partial(self._stages.decode_group, decoder, group)
-                return Task(decode, partial(self._group_decoded, group))
-        if self._for_host:
-            vacancy = self._for_host.popleft()
-            return Task(partial(self._stages.decode, vacancy), partial(self._pool.settle, vacancy))
-        return None
+        return self._gpu_task(can_grow) or self._host_task(can_grow)
 
-    def _group_decoded(self, group: Sequence[Vacancy], filled: set[int]) -> None:
+    def _gpu_task(self, can_grow: bool) -> Task | None:
+        """A small group goes only if it cannot grow and the GPU would be idle."""
+        decoder, waiting, stagings = self._stages.gpu_decoder, self._for_gpu, self._stagings
+        if not (decoder and waiting and stagings) or self._groups_running == decoder.groups_at_once:
+            return None
+        length = decoder.group_length(waiting.image_ids)
+        is_full = length == decoder.group_size or length < len(waiting)
+        if not is_full and (can_grow or self._groups_running):
+            return None
+        group, self._for_gpu = waiting[:length], waiting[length:]
+        self._groups_running += 1
+        decode = partial(self._stages.decode_on_gpu, decoder, self._pool, group, stagings)
+        return Task(decode, partial(self._decoded_on_gpu, group))
+
+    def _host_task(self, can_grow: bool) -> Task | None:
+        waiting = self._for_host
+        if not waiting:
+            return None
+        # With no more to come, the last images are shared out, so that no thread stands idle.
+        length = _HOST_GROUP if can_grow else min(-(-len(waiting) // self._threads), _HOST_GROUP)
+        group, self._for_host = waiting[:length], waiting[length:]
+        decode = partial(self._stages.decode_on_host, self._pool, group)
+        return Task(decode, partial(self._pool.settle, group))
+
+    def _decoded_on_gpu(self, group: Vacancies, is_filled: np.ndarray) -> None:
         self._groups_running -= 1
-        for position, vacancy in reversed(list(enumerate(group))):
-            if position in filled:
-                self._pool.settle(vacancy)
-            else:
-                self._for_host.appendleft(vacancy)  # It has waited longer than any other there.
+        self._pool.settle(group[is_filled], {})
+        self._for_host = group[~is_filled] + self._for_host  # They have waited longest.
+        if self._pool.is_complete:
+            self._stagings = None

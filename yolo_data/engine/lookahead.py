@@ -17,12 +17,15 @@ class Producer(Protocol):
     def position(self) -> tuple[int, int]:
         """The epoch and step of the batch that `take` returns next."""
 
-    @property
-    def is_running(self) -> bool: ...
-
     def start(self) -> None: ...
 
     def take(self) -> Delivery: ...
+
+    def rest(self) -> None:
+        """Be told that a pass has ended. It may then stop by itself, to free its memory."""
+
+    def resume(self) -> bool:
+        """End a rest, and say whether it can still make batches."""
 
     def stop(self) -> None: ...
 
@@ -49,6 +52,7 @@ class Lookahead:
             self._stop(producer)
             raise
         self._stop(self._idle)
+        producer.rest()
         self._idle = producer
         yield batch
 
@@ -69,7 +73,7 @@ class Lookahead:
 
     def _producer_at(self, epoch: int, step: int) -> Producer:
         idle, self._idle = self._idle, None
-        if idle and idle.is_running and idle.position == (epoch, step):
+        if idle and idle.position == (epoch, step) and idle.resume():
             return idle
         self._stop(idle)
         producer = self._new_producer(epoch, step)

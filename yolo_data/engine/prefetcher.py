@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from yolo_data.engine.schedule import Schedule, Task
+from yolo_data.engine.schedule import Schedule
 from yolo_data.engine.stages import Delivery, Stages
 from yolo_data.errors import DataError
 
 _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
+_REST_SECONDS = 10.0  # Between passes. After that long, starting afresh costs 1% of the time.
 
 
 class Prefetcher:
@@ -30,6 +33,9 @@ class Prefetcher:
         self._schedule_lock = threading.Lock()
         self._results: SimpleQueue[Delivery | BaseException] = SimpleQueue()
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._has_end = stop is not None
+        # While it rests, when it gives up. Whoever pops that decides, the caller or a thread.
+        self._rests_until: deque[float] = deque()
         self._schedule: Schedule | None = Schedule(
             stages, stages.plan(epoch, step, stop), thread_count, self._results.put
         )
@@ -60,8 +66,19 @@ class Prefetcher:
         self._wake_one()
         epoch, step = self.position
         self.position = (epoch, step + 1) if step + 1 < self._stages.share.steps else (epoch + 1, 0)
-        self._stages.lane.hand_over(result.batch, result.mark)
-        return result
+        return result._replace(batch=self._stages.lane.hand_over(result.batch, result.mark))
+
+    def rest(self) -> None:
+        """Wait for the next pass. Memory on a GPU is given back if that does not come soon."""
+        if self._has_end:
+            self.stop()
+        holds_gpu = self._stages.pool_lane.device.type != "cpu"
+        self._rests_until.append(time.monotonic() + (_REST_SECONDS if holds_gpu else math.inf))
+        self._wake_one()
+
+    def resume(self) -> bool:
+        """End a rest, and say whether it can still make batches."""
+        return self._end_rest() and self.is_running
 
     def stop(self) -> None:
         """End the threads and free their memory. Any thread may call it, any number of times."""
@@ -73,8 +90,7 @@ class Prefetcher:
             deadline = time.monotonic() + _STOP_SECONDS
             for thread in filter(threading.Thread.is_alive, self._threads):
                 thread.join(max(deadline - time.monotonic(), 0))
-        if not any(map(threading.Thread.is_alive, self._threads)):  # Else one may read the pool.
-            self._schedule = None
+        self._schedule = None  # A thread that is still at work has its own hold on the pool.
         with suppress(Empty):
             while True:
                 self._results.get_nowait()
@@ -83,26 +99,39 @@ class Prefetcher:
     def _work(self) -> None:
         try:
             self._stages.lane.adopt_thread()
-            while not self._is_stopped:
-                self._run_or_wait()
+            schedule = self._schedule
+            while schedule and not self._is_stopped:
+                self._run_or_wait(schedule)
         except BaseException as error:
             self._results.put(error)
         finally:
             self._wake_ups.put(None)
 
-    def _run_or_wait(self) -> None:
-        task = self._next_task()
+    def _run_or_wait(self, schedule: Schedule) -> None:
+        with self._schedule_lock:
+            task = schedule.next_task(self._taken)
         if task is None:
-            self._wake_ups.get()
+            self._wait()
             return
         self._wake_one()  # There may be more, and that thread will wake the next in turn.
         result = task.run()
         with self._schedule_lock:
             task.finish(result)
 
-    def _next_task(self) -> Task | None:
-        with self._schedule_lock:
-            return self._schedule.next_task(self._taken) if self._schedule else None
+    def _wait(self) -> None:
+        left = min(self._rests_until.copy(), default=math.inf) - time.monotonic()
+        if left > 0:
+            with suppress(Empty):
+                self._wake_ups.get(timeout=None if left == math.inf else left)
+        elif self._end_rest():
+            self.stop()
+
+    def _end_rest(self) -> bool:
+        try:
+            self._rests_until.pop()
+        except IndexError:
+            return False
+        return True
 
     def _wake_one(self) -> None:
         if self._wake_ups.empty():

@@ -12,7 +12,6 @@ from yolo_data.engine.stages import Delivery, Prepared, Stages
 from yolo_data.engine.task import Task
 from yolo_data.pixels import ImagePool, Lease
 from yolo_data.plan import PlannedBatches, Samples
-from yolo_data.plan.epoch import MAX_BLOCK
 
 
 @dataclass(eq=False)
@@ -43,10 +42,10 @@ class Schedule:
         self._stages, self._deliver = stages, deliver
         batch_size, self._drawing_lead = stages.share.batch_size, drawing_lead(stages, threads)
         slot_count = _slot_count(stages, self._drawing_lead * batch_size)
-        self._decoding_lead = self._drawing_lead + slot_count // batch_size
+        self._decoding_lead = decoding_lead(stages, threads)
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
-        self._pool = ImagePool(image_bytes, slot_count, cache, stages.lane)
-        self._decodes = DecodeQueue(stages, self._pool)
+        self._pool = ImagePool(image_bytes, slot_count, cache, stages.pool_lane)
+        self._decodes = DecodeQueue(stages, self._pool, threads)
         self._plans = plans
         self._next_plan = next(plans, None)
         self._is_pool_full = False
@@ -114,10 +113,17 @@ def drawing_lead(stages: Stages, threads: int) -> int:
     return per_job * max(3, -(-4 * threads // (per_job * stages.share.batch_size)))
 
 
+def decoding_lead(stages: Stages, threads: int) -> int:
+    """Count the batches whose images may be decoded ahead of the caller."""
+    drawn, batch_size = drawing_lead(stages, threads), stages.share.batch_size
+    return drawn + _slot_count(stages, drawn * batch_size) // batch_size
+
+
 def _slot_count(stages: Stages, window: int) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
-    block = min(len(stages.index), MAX_BLOCK)
-    for_groups = min(stages.gpu_decoder.slots_wanted, 4 * block) if stages.gpu_decoder else 0
+    block_size, decoder = stages.recipe.block_size, stages.gpu_decoder
+    block = min(len(stages.index), block_size)
+    for_groups = min(decoder.slots_wanted, 4 * block, block_size) if decoder else 0
     tile_count = stages.recipe.tile_count
     if tile_count == 1 and stages.planner.weights is None:  # No image is needed twice.
         return window + max(stages.share.batch_size, for_groups)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from queue import SimpleQueue
+from typing import Any, Callable, Iterator, NamedTuple
 
 import numpy as np
+import torch
 
+from yolo_data.allocation import allocating
 from yolo_data.batch import Batch, TrainBatch
 from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.lanes import Lane
-from yolo_data.pixels import GpuDecoder, HostDecoder, Lease, UndecodableError, Vacancy
+from yolo_data.obstacles import Obstacle
+from yolo_data.pixels import GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError, Vacancies
 from yolo_data.pixels.caches import Caches
+from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.staging import Staging
 from yolo_data.plan import EpochShare, PlannedBatches, Planner, Recipe, Samples, labels_for
 from yolo_data.render import Renderer, scene_for
 
@@ -37,11 +43,15 @@ class Stages:
     index: Index
     planner: Planner
     share: EpochShare
+    reader: FileReader
     decoder: HostDecoder
     gpu_decoder: GpuDecoder | None
     caches: Caches
     renderer: Renderer
-    lane: Lane
+    lane: Lane  # Of the batches.
+    pool_lane: Lane  # Of the decoded images. It is another only where the CPU draws for a GPU.
+    render_obstacle: Obstacle | None  # Why the CPU draws for a GPU.
+    decode_obstacle: Obstacle | None  # Why the host decodes for a pool on a GPU.
     clock: StageClock = field(default_factory=StageClock)
 
     @property
@@ -71,29 +81,45 @@ class Stages:
     def plan(self, epoch: int, step: int, stop: int | None = None) -> Iterator[PlannedBatches]:
         return self.planner.batches(self.share, epoch, step, self.batches_per_job, stop)
 
-    def decodes_on_gpu(self, image_id: int) -> bool:
-        store = self.caches.store
-        is_stored = store is not None and image_id < store.count  # A store is filled on the host.
-        return self.gpu_decoder is not None and not is_stored and self.gpu_decoder.suits(image_id)
+    def decodes_on_gpu(self, image_ids: np.ndarray) -> np.ndarray:
+        if self.gpu_decoder is None:
+            return np.zeros(len(image_ids), bool)
+        stored = self.caches.store.count if self.caches.store else 0  # The host fills a store.
+        return np.asarray(self.gpu_decoder.suits[image_ids] & (image_ids >= stored))
 
-    def decode(self, vacancy: Vacancy) -> str | None:
-        """Fill a place from the host, or return the reason why its file cannot be decoded."""
-        try:
-            with self.lane.writing(vacancy.memory) as array:
-                self._fetch(vacancy.image_id, array)
-        except UndecodableError as error:
-            return str(error)
-        except Exception as error:
-            path = self.index.path(vacancy.image_id)
-            raise DataError(f"Decoding {path} failed: {error!r}") from error
-        return None
-
-    def decode_group(self, decoder: GpuDecoder, group: Sequence[Vacancy]) -> set[int]:
-        """Fill places on the GPU. Return the positions in `group` of those that were filled."""
+    def decode_on_host(self, pool: ImagePool, group: Vacancies) -> dict[int, str]:
+        """Fill places, and return the reason for each image whose file cannot be decoded."""
+        pairs = list(zip(group.image_ids.tolist(), group.places.tolist()))
         with self.clock.running("read"):
-            files = decoder.read(group)
+            wanted = [(i, place) for i, place in pairs if not self._loaded(i, place, pool)]
+            files = self.reader.read(np.array([image_id for image_id, _ in wanted], np.int64))
+        failures = {}
         with self.clock.running("decode"):
-            return decoder.decode(group, files)
+            for (image_id, place), data in zip(wanted, files.each()):
+                try:
+                    self._decode(image_id, data, pool.memory(image_id, place))
+                except UndecodableError as error:
+                    failures[image_id] = str(error)
+                except Exception as error:
+                    path = self.index.path(image_id)
+                    raise DataError(f"Decoding {path} failed: {error!r}") from error
+        self.reader.recycle(files)
+        self.clock.decoded["host"] += len(wanted) - len(failures)
+        return failures
+
+    def decode_on_gpu(
+        self, decoder: GpuDecoder, pool: ImagePool, group: Vacancies, stagings: SimpleQueue[Staging]
+    ) -> np.ndarray:
+        """Fill places, and return a mask of those that were filled."""
+        with self.clock.running("read"):
+            files = self.reader.read(group.image_ids)
+        with self.clock.running("decode"):
+            is_filled = decoder.decode(
+                group.image_ids, files, pool.addresses[group.places], stagings
+            )
+        self.reader.recycle(files)
+        self.clock.decoded["gpu"] += int(is_filled.sum())
+        return is_filled
 
     def prepare(self, samples: Samples, lease: Lease, failures: dict[int, str]) -> Prepared:
         """Make labels and tables, now that it is known which images decoded."""
@@ -111,7 +137,7 @@ class Stages:
             deliveries = []
             for start in range(0, len(samples), batch_size):
                 rows = slice(start, start + batch_size)
-                batch = batch_class(self.renderer.new_images(), *(part[rows] for part in tensors))
+                batch = batch_class(self._new_images(), *(part[rows] for part in tensors))
                 own = {image: why for image, why in failures.items() if image in image_ids[rows]}
                 deliveries.append(Delivery(batch, int(labels.cut[rows].sum()), own))
             images = [delivery.batch.images for delivery in deliveries]
@@ -122,18 +148,28 @@ class Stages:
             drawing()
 
     def free_memory(self) -> None:
+        self.reader.free_memory()
         self.caches.free_memory()
         self.renderer.free_memory()
         if self.gpu_decoder:
             self.gpu_decoder.close()
 
-    def _fetch(self, image_id: int, out: np.ndarray) -> None:
+    def _new_images(self) -> torch.Tensor:
+        batch_bytes = self.share.batch_size * self.renderer.image_format.sample_bytes
+        remedy = "Lower the batch size, model.image_size or dataset.train.block_size."
+        with allocating("another batch", batch_bytes, self.lane.device, remedy):
+            return self.renderer.new_images()
+
+    def _loaded(self, image_id: int, place: int, pool: ImagePool) -> bool:
         store = self.caches.store
-        with self.clock.running("read"):
-            if store and store.load(image_id, out):
-                return
-            data = self.decoder.read(image_id)
-        with self.clock.running("decode"):
-            self.decoder.decode(image_id, data, out)
-            if store:
-                store.save(image_id, out)
+        if store is None:
+            return False
+        with self.pool_lane.writing(pool.memory(image_id, place)) as out:
+            return store.load(image_id, out)
+
+    def _decode(self, image_id: int, data: np.ndarray, memory: torch.Tensor) -> None:
+        with self.pool_lane.writing(memory) as out:
+            # Python's own reading says why a file gave no bytes.
+            self.decoder.decode(image_id, data if len(data) else self.decoder.read(image_id), out)
+            if self.caches.store:
+                self.caches.store.save(image_id, out)

@@ -3,7 +3,7 @@
 from yolo_data.pixels.decoder import HostDecoder, UndecodableError
 from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.pixels.memory_cache import MemoryCache
-from yolo_data.pixels.pool import ImagePool, Lease, Vacancy
+from yolo_data.pixels.pool import ImagePool, Lease, Vacancies
 
 __all__ = [
     "GpuDecoder",
@@ -12,5 +12,5 @@ __all__ = [
     "Lease",
     "MemoryCache",
     "UndecodableError",
-    "Vacancy",
+    "Vacancies",
 ]

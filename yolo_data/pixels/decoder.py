@@ -48,6 +48,8 @@ class UndecodableError(Exception):
 
 
 class HostDecoder:
+    name = "simplejpeg and OpenCV"  # The second takes all that is not a clean JPEG.
+
     def __init__(self, index: Index, size: OutputSize, channels: int) -> None:
         self.index, self.size, self.channels = index, size, channels
         # (N, 2). A small image stays as it is, since the warp enlarges it at no cost.

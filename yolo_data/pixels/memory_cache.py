@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from yolo_data.allocation import allocating
 from yolo_data.lanes import Lane
 
 READ_PAST_END = 64  # Renderers may load this many bytes after an image.
+_REMEDY = "Lower dataset.cache_budget_gb, or turn cache_data off."
 
 
 class MemoryCache:
@@ -19,7 +21,9 @@ class MemoryCache:
     def __init__(self, image_bytes: np.ndarray, count: int, lane: Lane) -> None:
         self.count = count
         self.offsets = np.concatenate([[0], np.cumsum(image_bytes[:count])])
-        self.memory = lane.allocate(int(self.offsets[-1]) + READ_PAST_END)
+        byte_count = int(self.offsets[-1]) + READ_PAST_END
+        with allocating("the pixel cache", byte_count, lane.device, _REMEDY):
+            self.memory = lane.allocate(byte_count)
         self.is_filled = np.zeros(count, bool)
 
     def load(self, image_id: int, out: np.ndarray) -> bool:

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+import threading
+from typing import Any, Sequence
 
+import numpy as np
 import torch
 
 from yolo_data.lanes import sleep_until_done
 
-_HELPER_THREADS = 2  # They parse, and do the hybrid backend's Huffman decoding.
-
-
-class Decoded(NamedTuple):
-    """An (H, W, C) RGB or grey image, not yet turned upright, with no padding between rows."""
-
-    address: int
-    shape: tuple[int, ...]
-    owner: Any  # The memory lives as long as this does.
-
 
 class NvidiaCodec:
-    """One decoder with a stream of its own. Only one thread may use it at a time.
+    """One decoder with a stream of its own, which decodes into memory that torch holds.
 
     On the CPU it uses the library's CPU backend, which lets tests run all that is built on it.
     """
 
-    def __init__(self, device: torch.device, channels: int) -> None:
+    def __init__(self, device: torch.device, channels: int, threads: int) -> None:
+        """The `threads` parse, and do the entropy decoding where the GPU has no JPEG engine."""
         from nvidia import nvimgcodec as library
 
         kinds = library.BackendKind
@@ -34,10 +27,11 @@ class NvidiaCodec:
             number, backends = device.index, [kinds.HW_GPU_ONLY, kinds.HYBRID_CPU_GPU]
         else:
             number, backends = library.NVIMGCODEC_DEVICE_CPU_ONLY, [kinds.CPU_ONLY]
-        self._code_stream = library.CodeStream
+        self._library, self._channels, self._lock = library, channels, threading.Lock()
+        self._stream_handle = self._stream.cuda_stream if self._stream else 0
         self._decoder = library.Decoder(
             device_id=number,
-            max_num_cpu_threads=_HELPER_THREADS,
+            max_num_cpu_threads=threads,
             backends=[library.Backend(kind) for kind in backends],
         )
         self._params = library.DecodeParams(
@@ -45,18 +39,26 @@ class NvidiaCodec:
             color_spec=library.ColorSpec.SRGB if channels == 3 else library.ColorSpec.GRAY,
         )
 
-    def decode(self, files: Sequence[bytes]) -> list[Decoded | None]:
-        """Return complete images, and None for each file that the library refuses."""
-        sources = [self._code_stream(data) for data in files]
-        stream = self._stream.cuda_stream if self._stream else 0
-        images = self._decoder.decode(sources, params=self._params, cuda_stream=stream)
-        if self._stream:
-            sleep_until_done(self._stream)
-        return [None if image is None else self._described(image) for image in images]
+    def target(self, memory: torch.Tensor) -> Any:
+        """Wrap flat uint8 memory, so that any number of images in turn can be decoded into it.
 
-    def _described(self, image: Any) -> Decoded | None:
-        interface = image.__cuda_array_interface__ if self._stream else image.__array_interface__
-        _, width, channels = shape = tuple(interface["shape"])
-        if interface["strides"] not in (None, (width * channels, channels, 1)):
-            return None
-        return Decoded(interface["data"][0], shape, image)
+        The library keeps a target's own row stride for an image that fits inside its shape. This
+        shape has one row, so every image is written from the start, with no padding.
+        """
+        row = memory[: len(memory) - len(memory) % self._channels].view(1, -1, self._channels)
+        # With any other stream than the decoder's, the library waits for it at every image.
+        return self._library.as_image(row if self._stream else row.numpy(), self._stream_handle)
+
+    def decode(self, files: Sequence[np.ndarray], targets: list[Any]) -> np.ndarray:
+        """Write (H, W, C) RGB or grey images, and return a mask of those that are complete.
+
+        No work that uses the targets may be queued: the JPEG engine may ignore stream order.
+        """
+        sources = list(map(self._library.CodeStream, files))
+        with self._lock:
+            images = self._decoder.decode(
+                sources, images=targets, params=self._params, cuda_stream=self._stream_handle
+            )
+            if self._stream:
+                sleep_until_done(self._stream)
+        return np.array([image is not None for image in images], bool)

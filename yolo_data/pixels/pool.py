@@ -3,34 +3,41 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from yolo_data.allocation import allocating
 from yolo_data.lanes import Lane
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
 
 _NOWHERE = -1
 _ALIGNMENT = 64
+_REMEDY = "Lower dataset.train.block_size, model.image_size or the batch size."
 
 
-class Vacancy(NamedTuple):
-    """A place that waits for its image to be decoded."""
+@dataclass(frozen=True, eq=False)
+class Vacancies:
+    """Places that wait for their images to be decoded."""
 
-    image_id: int
-    place: int
-    allocation: torch.Tensor  # Flat uint8. Slicing it is slow, so that waits until it is needed.
-    start: int
-    stop: int
+    image_ids: np.ndarray  # (n,) int64
+    places: np.ndarray  # (n,) int64
 
-    @property
-    def memory(self) -> torch.Tensor:
-        return self.allocation[self.start : self.stop]
+    @classmethod
+    def none(cls) -> Vacancies:
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64))
 
-    @property
-    def address(self) -> int:
-        return self.allocation.data_ptr() + self.start
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, chosen: slice | np.ndarray) -> Vacancies:
+        return Vacancies(self.image_ids[chosen], self.places[chosen])
+
+    def __add__(self, other: Vacancies) -> Vacancies:
+        if not (self and other):
+            return self or other
+        image_ids = np.concatenate([self.image_ids, other.image_ids])
+        return Vacancies(image_ids, np.concatenate([self.places, other.places]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +63,12 @@ class ImagePool:
         slot_count *= cached < len(image_bytes)
         slot_bytes = -(-(int(image_bytes.max()) + READ_PAST_END) // _ALIGNMENT) * _ALIGNMENT
         self._image_bytes, self._is_filled = image_bytes, cache.is_filled
-        self._allocations = (cache.memory, lane.allocate(slot_count * slot_bytes))
+        purpose = f"a pool of {slot_count} decoded images"
+        with allocating(purpose, slot_count * slot_bytes, lane.device, _REMEDY):
+            self._allocations = (cache.memory, lane.allocate(slot_count * slot_bytes))
         starts = (cache.offsets[:cached], np.arange(slot_count) * slot_bytes)
         self._starts = np.concatenate(starts)
-        self._addresses = np.concatenate(
+        self.addresses = np.concatenate(  # Of each place.
             [memory.data_ptr() + start for memory, start in zip(self._allocations, starts)]
         )
         self._place_of_image = np.full(len(image_bytes), _NOWHERE, np.int64)
@@ -70,9 +79,19 @@ class ImagePool:
         self._is_awaited = np.zeros(cached + slot_count, bool)
         self._failures: dict[int, tuple[int, str]] = {}  # Image and reason, by place.
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every image lies in the cache, so that nothing is ever decoded again."""
+        return self._cached_count == len(self._image_bytes) and bool(self._is_filled.all())
+
+    def memory(self, image_id: int, place: int) -> torch.Tensor:
+        """Return the flat uint8 memory of an image at a place. It needs no lock."""
+        allocation, start = self._allocations[place >= self._cached_count], self._starts.item(place)
+        return allocation[start : start + self._image_bytes.item(image_id)]
+
     def lease(
         self, image_ids: np.ndarray, is_last_use: np.ndarray
-    ) -> tuple[Lease, list[Vacancy]] | None:
+    ) -> tuple[Lease, Vacancies] | None:
         """Find places for (B, T) tiles, or return None if there is no room yet."""
         is_real, needs_slot = image_ids >= 0, image_ids >= self._cached_count
         # The tiles may use an image in two blocks. The last says whether it is needed again.
@@ -81,25 +100,27 @@ class ImagePool:
         absent = ids[self._place_of_image[ids] == _NOWHERE]
         if len(absent) > len(self._free):
             return None
-        self._place_of_image[absent] = [self._free.pop() for _ in absent]
+        self._place_of_image[absent] = [self._free.pop() for _ in range(len(absent))]
         self._holds[self._place_of_image[absent]] = 1
-        cached = image_ids[is_real & ~needs_slot]
-        unfilled = {*cached[~self._is_filled[cached] & ~self._is_awaited[cached]].tolist()}
-        vacancies = [self._vacancy(image_id) for image_id in (*unfilled, *absent.tolist())]
+        vacancies = self._awaited(self._unfilled(image_ids[is_real & ~needs_slot]))
+        vacancies += self._awaited(absent)
 
         places, slots = self._place_of_image[image_ids], self._place_of_image[ids]
         self._holds[slots] += 1
         self._holds[self._place_of_image[finished]] -= 1
         self._place_of_image[finished] = _NOWHERE
-        return Lease(places[is_real], slots, self._addresses[places] * is_real), vacancies
+        return Lease(places[is_real], slots, self.addresses[places] * is_real), vacancies
 
-    def settle(self, vacancy: Vacancy, failure: str | None = None) -> None:
-        """Record that an image has been decoded, or why it could not be."""
-        self._is_awaited[vacancy.place] = False
-        if failure is not None:
-            self._failures[vacancy.place] = (vacancy.image_id, failure)
-        elif vacancy.place < self._cached_count:
-            self._is_filled[vacancy.place] = True
+    def settle(self, vacancies: Vacancies, failures: dict[int, str]) -> None:
+        """Record that images have been decoded, but for those whose ids have a reason why not."""
+        places = vacancies.places
+        self._is_awaited[places] = False
+        if failures:
+            pairs = zip(places.tolist(), vacancies.image_ids.tolist())
+            self._failures.update({place: (i, failures[i]) for place, i in pairs if i in failures})
+            places = places[~np.isin(vacancies.image_ids, list(failures))]
+        if self._cached_count:
+            self._is_filled[places[places < self._cached_count]] = True
 
     def is_settled(self, lease: Lease) -> bool:
         return not self._is_awaited[lease.places].any()
@@ -113,9 +134,13 @@ class ImagePool:
         self._holds[lease.slots] -= 1
         self._free += lease.slots[self._holds[lease.slots] == 0].tolist()
 
-    def _vacancy(self, image_id: int) -> Vacancy:
-        place = self._place_of_image.item(image_id)
-        self._is_awaited[place] = True
-        self._failures.pop(place, None)
-        allocation, start = self._allocations[place >= self._cached_count], self._starts.item(place)
-        return Vacancy(image_id, place, allocation, start, start + self._image_bytes.item(image_id))
+    def _unfilled(self, cached: np.ndarray) -> np.ndarray:
+        unfilled = cached[~(self._is_filled[cached] | self._is_awaited[cached])]
+        return np.unique(unfilled) if len(unfilled) else unfilled
+
+    def _awaited(self, image_ids: np.ndarray) -> Vacancies:
+        places = self._place_of_image[image_ids]
+        self._is_awaited[places] = True
+        for place in self._failures.keys() & places.tolist() if self._failures else ():
+            del self._failures[place]
+        return Vacancies(image_ids, places)

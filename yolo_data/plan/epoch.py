@@ -16,8 +16,6 @@ from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import Samples
 from yolo_data.plan.weights import drawn_images
 
-MAX_BLOCK = 512  # Partners come from one block, so this bounds the decoded images held.
-
 
 @dataclass(frozen=True)
 class EpochShare:
@@ -74,7 +72,7 @@ class Planner:
         Past the last image, training goes on into a further lap of the dataset, in a new order.
         """
         recipe, image_count = self.recipe.in_epoch(epoch), len(self.image_wh)
-        edges = block_edges(image_count)
+        edges = block_edges(image_count, recipe.block_size)
         block_count = len(edges) - 1
         for lap in itertools.count(start // image_count):
             first, last = max(start - lap * image_count, 0), stop - lap * image_count
@@ -97,9 +95,9 @@ class Planner:
         return order if self.weights is None else drawn_images(self.weights, draws)[order]
 
 
-def block_edges(image_count: int) -> np.ndarray:
+def block_edges(image_count: int, block_size: int) -> np.ndarray:
     """Cut a lap of the dataset into near-equal blocks. Return their starts, and then its end."""
-    block_count = -(-image_count // MAX_BLOCK)
+    block_count = -(-image_count // block_size)
     return np.arange(block_count + 1) * image_count // block_count
 
 

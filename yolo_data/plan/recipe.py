@@ -7,6 +7,7 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from yolo_data.config_schema import DEFAULT_BLOCK_SIZE
 from yolo_data.errors import DataError, warn
 from yolo_data.letterbox import OutputSize
 
@@ -54,6 +55,7 @@ class Recipe:
     size: OutputSize
     max_bbox: int
     balance_classes: bool = False
+    block_size: int = DEFAULT_BLOCK_SIZE  # Partners share a block, so it bounds the images held.
     augmentation: Augmentation | None = None  # All below is off without it.
     color: bool = False
     mosaic: float = 0.0  # A chance, as is the next.
@@ -65,7 +67,7 @@ class Recipe:
     def from_config(cls, cfg: CfgNode, is_training: bool) -> Recipe:
         dataset, train = cfg.dataset, cfg.dataset.train
         size, balances = OutputSize.from_config(cfg), is_training and train.balance_classes
-        plain = cls(is_training, size, dataset.max_bbox_per_scale, balances)
+        plain = cls(is_training, size, dataset.max_bbox_per_scale, balances, train.block_size)
         if not (train if is_training else dataset.test).data_aug:
             return plain
         return replace(
@@ -108,6 +110,8 @@ class Recipe:
             "mixup": self.mixup or None,
             "training.epochs - close_mosaic": self.closing_epoch,
         }
+        if self.augmentation and self.block_size != DEFAULT_BLOCK_SIZE:  # It keys the draws.
+            optional["block_size"] = self.block_size
         if self.cutout:
             optional.update(
                 cutout=self.cutout.chance,

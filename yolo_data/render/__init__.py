@@ -1,8 +1,16 @@
 """Stage 4: drawing a plan into a batch's memory. It draws no random number and moves no box."""
 
-from yolo_data.render.cpu import CpuRenderer
+from yolo_data.render.cpu import CpuRenderer, UploadingRenderer
 from yolo_data.render.gpu import TritonRenderer
 from yolo_data.render.renderer import ImageFormat, Renderer
 from yolo_data.render.scene import Scene, scene_for
 
-__all__ = ["CpuRenderer", "ImageFormat", "Renderer", "Scene", "TritonRenderer", "scene_for"]
+__all__ = [
+    "CpuRenderer",
+    "ImageFormat",
+    "Renderer",
+    "Scene",
+    "TritonRenderer",
+    "UploadingRenderer",
+    "scene_for",
+]

@@ -1,28 +1,33 @@
-"""The CPU renderer."""
+"""The CPU renderer, and its form for a CUDA device on which the GPU kernel cannot run."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Callable, Sequence
 
 import numpy as np
 import torch
 
+from yolo_data.lanes import HostLane, Lane
 from yolo_data.letterbox import FILL, OutputSize
 from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
-from yolo_data.render.renderer import ImageFormat
+from yolo_data.render.renderer import ImageFormat, to_fractions
 from yolo_data.render.scene import Scene, scene_for
 from yolo_data.spares import Spares
 
 _SPARE_BUFFERS = 4
-_PIXELS_PER_CALL = 1_500_000  # A few milliseconds: far more than handing over the GIL takes.
+_PIXELS_PER_CALL = 3_000_000  # A few milliseconds: far more than handing over the GIL takes.
 
 
 class CpuRenderer:
+    name = "CPU"
+    source_lane: Lane = HostLane()
     samples_per_job = 1
 
     def __init__(self, image_format: ImageFormat) -> None:
+        self.image_format = image_format
         self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.pixel_count)
         self._channels = tuple(range(image_format.channels))
         dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
@@ -30,7 +35,10 @@ class CpuRenderer:
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
         blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
         nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))
-        draw_samples(*nothing, self._channels, FILL, np.empty((1, image_format.channels, 1, 1), np.uint8))
+        self._draw_levels(nothing, np.empty((1, image_format.channels, 1, 1), np.uint8))
+
+    def with_batch_size(self, batch_size: int) -> CpuRenderer:
+        return CpuRenderer(replace(self.image_format, batch_size=batch_size))
 
     def new_images(self) -> torch.Tensor:
         return self._spares.tensor()
@@ -42,15 +50,38 @@ class CpuRenderer:
         calls: list[Callable[[], None]] = []
         for number, images in enumerate(batches):
             for start in range(0, len(images), self._samples_per_call):
-                out = images.numpy()[start : start + self._samples_per_call]
+                out = images[start : start + self._samples_per_call]
                 first = number * len(images) + start
                 calls.append(partial(self._draw, scene.part(slice(first, first + len(out))), out))
         return calls
 
-    def _draw(self, scene: Scene, array: np.ndarray) -> None:
-        if array.dtype == np.uint8:
-            draw_samples(*scene, self._channels, FILL, array)
-        else:
-            levels = np.empty(array.shape, np.uint8)
-            draw_samples(*scene, self._channels, FILL, levels)
-            np.divide(levels, np.float32(255), out=array, dtype=np.float32)
+    def _draw(self, scene: Scene, out: torch.Tensor) -> None:
+        levels = out.numpy() if out.dtype == torch.uint8 else np.empty(out.shape, np.uint8)
+        self._draw_levels(scene, levels)
+        if out.dtype != torch.uint8:
+            to_fractions(torch.from_numpy(levels), out)
+
+    def _draw_levels(self, scene: Scene, out: np.ndarray) -> None:
+        draw_samples(*scene, self._channels, FILL, out)
+
+
+class UploadingRenderer(CpuRenderer):
+    """Draws into pinned memory. Only bytes cross the bus, and the GPU makes any floats."""
+
+    def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
+        super().__init__(image_format)
+        self._lane = lane
+
+    def with_batch_size(self, batch_size: int) -> UploadingRenderer:
+        return UploadingRenderer(replace(self.image_format, batch_size=batch_size), self._lane)
+
+    def new_images(self) -> torch.Tensor:
+        wanted = self.image_format
+        return torch.empty(wanted.shape, dtype=wanted.dtype, device=self._lane.device)
+
+    def _draw(self, scene: Scene, out: torch.Tensor) -> None:
+        levels = out if out.dtype == torch.uint8 else torch.empty_like(out, dtype=torch.uint8)
+        with self._lane.writing(levels) as pinned:
+            self._draw_levels(scene, pinned)
+        if levels is not out:
+            to_fractions(levels, out)

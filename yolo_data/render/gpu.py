@@ -1,7 +1,8 @@
-"""The GPU renderer: one launch of the Triton kernel for each batch."""
+"""The GPU renderer: one launch of the Triton kernel for several batches."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Callable, NamedTuple, Sequence
 
@@ -10,16 +11,19 @@ import torch
 
 from yolo_data.lanes import LAUNCH_LOCK, Lane
 from yolo_data.letterbox import FILL
+from yolo_data.plan import Recipe, Samples
 from yolo_data.render.renderer import ImageFormat
-from yolo_data.render.scene import Scene
+from yolo_data.render.scene import Scene, scene_for
 
 PIXELS_PER_PROGRAM = 512
 _SAMPLES_PER_JOB = 64  # With fewer, the host's work for each job limits a fast GPU.
 _BYTES_PER_JOB = 80_000_000
+_BLANK_TILE = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
+_BLANK_IMAGE = np.full(8, FILL, np.uint8).view(np.float32)  # With that pixel's right neighbour.
 
 
-class _Tables(NamedTuple):
-    """A scene on the device, in the form that the kernel reads."""
+class Tables(NamedTuple):
+    """A scene on the device, in the form that `draw_samples` describes."""
 
     floats: torch.Tensor
     addresses: torch.Tensor
@@ -27,42 +31,68 @@ class _Tables(NamedTuple):
 
 
 class TritonRenderer:
-    def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
-        from yolo_data.render.gpu_kernel import draw_batch  # Triton is optional, and slow to load.
+    name = "Triton"
 
-        sample_bytes = (
-            image_format.channels * image_format.pixel_count * image_format.dtype.itemsize
+    def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
+        from yolo_data.render.gpu_kernel import (
+            draw_samples,  # Triton is optional, and slow to load.
         )
-        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
-        self._kernel, self._format, self._lane = draw_batch, image_format, lane
+
+        self.image_format, self.source_lane, self._kernel = image_format, lane, draw_samples
+        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // image_format.sample_bytes)
+
+    def compile_for(self, recipe: Recipe) -> None:
+        """Draw a blank sample in each form that `recipe` has, so that any failure shows now."""
+        lone = self.with_batch_size(1)
+        with self.source_lane.visiting():
+            for form in {recipe, recipe.in_epoch(recipe.closing_epoch or 0)}:
+                blank = Samples.fillers(1, form)
+                nowhere = np.zeros_like(blank.image_ids)
+                scene = scene_for(blank, np.ones((*nowhere.shape, 2), int), nowhere)
+                for drawing in lone.drawings(scene, [lone.new_images()]):
+                    drawing()
+            self.source_lane.wait()
+
+    def with_batch_size(self, batch_size: int) -> TritonRenderer:
+        return TritonRenderer(replace(self.image_format, batch_size=batch_size), self.source_lane)
 
     def new_images(self) -> torch.Tensor:
-        return torch.empty(self._format.shape, dtype=self._format.dtype, device=self._lane.device)
+        wanted = self.image_format
+        return torch.empty(wanted.shape, dtype=wanted.dtype, device=self.source_lane.device)
 
     def free_memory(self) -> None:
         pass  # Torch's allocator keeps the spare memory.
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
-        return [partial(self.launch, self._uploaded(scene), batches)]
+        return [partial(self.launch, self._uploaded(scene, batches), batches)]
 
-    def launch(self, tables: _Tables, batches: Sequence[torch.Tensor]) -> None:
-        batch_size, channels, height, width = self._format.shape
-        kernel = self._kernel[(batch_size * -(-width * height // PIXELS_PER_PROGRAM),)]
-        constants = (width, height, channels, *tables.counts, FILL, PIXELS_PER_PROGRAM)
+    def launch(self, tables: Tables, batches: Sequence[torch.Tensor]) -> None:
+        """The tables hold only the addresses of `batches`, so the call keeps those alive."""
+        _, channels, height, width = self.image_format.shape
+        kernel = self._kernel[(len(tables.addresses) * -(-width * height // PIXELS_PER_PROGRAM),)]
+        constants = (width, height, channels, *tables.counts, PIXELS_PER_PROGRAM)
         with LAUNCH_LOCK:
-            for number, images in enumerate(batches):
-                kernel(tables.floats, tables.addresses, number * batch_size, images, *constants)
+            kernel(tables.floats, tables.addresses, batches[0], *constants)
 
-    def _uploaded(self, scene: Scene) -> _Tables:
+    def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> Tables:
         count, layer_count = scene.canvas_from_pixel.shape[:2]
+        by_layer = (count, layer_count, -1)
         tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
-        parts = (scene.canvas_from_pixel, tiles)
-        layers = np.dstack([part.reshape(count, layer_count, -1) for part in parts])
+        blanks = np.broadcast_to(_BLANK_TILE, (count, layer_count, len(_BLANK_TILE)))
+        layers = (scene.canvas_from_pixel.reshape(by_layer), blanks, tiles.reshape(by_layer))
         has_patches = scene.patches.any(axis=(1, 2))
-        columns = (scene.gains, scene.mix, has_patches, layers, scene.patches)
+        columns = (scene.gains, scene.mix, has_patches, np.dstack(layers), scene.patches)
         floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
-        return _Tables(
-            self._lane.upload(floats.astype(np.float32)),
-            self._lane.upload(scene.addresses),
+        # The blank tiles' image travels at the end of the table.
+        table = self.source_lane.upload(np.append(floats.astype(np.float32), _BLANK_IMAGE))
+
+        within = np.arange(self.image_format.batch_size) * self.image_format.sample_bytes
+        targets = np.add.outer([images.data_ptr() for images in batches], within)
+        blank = np.full((count, layer_count, 1), table.data_ptr() + 4 * floats.size)
+        sources = np.concatenate([blank, scene.addresses.reshape(by_layer)], axis=-1)
+        addresses = np.hstack([targets.reshape(count, 1), sources.reshape(count, -1)])
+        return Tables(
+            table,
+            self.source_lane.upload(addresses),
             (layer_count, tiles.shape[1] // layer_count, scene.patches.shape[1]),
         )

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Callable, Protocol, Sequence
 
+import numpy as np
 import torch
 from yacs.config import CfgNode
 
+from yolo_data.lanes import Lane
 from yolo_data.letterbox import OutputSize
 from yolo_data.render.scene import Scene
+
+_ITEM_BYTES = {torch.uint8: 1, torch.float16: 2, torch.float32: 4}
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,19 @@ class ImageFormat:
     def pixel_count(self) -> int:
         return self.height * self.width
 
+    @property
+    def sample_bytes(self) -> int:
+        return self.channels * self.pixel_count * _ITEM_BYTES[self.dtype]
+
 
 class Renderer(Protocol):
+    name: str
+    image_format: ImageFormat
+    source_lane: Lane  # Where the images that it reads must lie.
     samples_per_job: int  # Small batches are prepared together, to spread the fixed cost.
+
+    def with_batch_size(self, batch_size: int) -> Renderer:
+        """Return another renderer of the same kind, which has nothing left to compile."""
 
     def new_images(self) -> torch.Tensor:
         """Return memory for a batch, which nothing else refers to."""
@@ -48,3 +62,11 @@ class Renderer(Protocol):
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
         """Return calls that together draw `scene` into `batches`. They may run at once."""
+
+
+def to_fractions(levels: torch.Tensor, out: torch.Tensor) -> None:
+    """Divide uint8 levels by 255 into floats on the same device."""
+    if levels.is_cuda:
+        out.copy_(levels.float().div_(255))
+    else:  # Torch would wake its own pool of threads.
+        np.divide(levels.numpy(), np.float32(255), out=out.numpy(), dtype=np.float32)

@@ -7,13 +7,14 @@ import sys
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import chosen_device
+from yolo_data.arguments import chosen_device, thread_count
 from yolo_data.config import loader_config
 from yolo_data.engine.assembly import assemble, sibling
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, warn
 from yolo_data.index import open_for_mode, summarise
 from yolo_data.index.splits import MissingSplitError
+from yolo_data.obstacles import kernel_obstacle
 from yolo_data.plan import EpochShare
 from yolo_data.render import ImageFormat
 from yolo_data.service.protocol import Description, Order
@@ -21,9 +22,12 @@ from yolo_data.textfiles import StrPath
 
 
 class Catalogue:
-    def __init__(self, data: StrPath, cfg: CfgNode | None, device: str | torch.device) -> None:
-        self.device = chosen_device(device)
+    def __init__(
+        self, data: StrPath, cfg: CfgNode | None, device: str | torch.device, threads: int | None
+    ) -> None:
+        self.device = _drawing_device(chosen_device(device))
         self.cfg = loader_config(cfg)
+        self.threads = thread_count(threads, self.cfg)  # For each client.
         self._drawing_cfg = self.cfg.clone()
         self._drawing_cfg.model.uint_io = True  # Clients make floats, which saves the network.
         self._stages: dict[str, Stages] = {}
@@ -69,7 +73,7 @@ class Catalogue:
 
     def stages_for(self, order: Order) -> Stages:
         stages = self._stages_of(order.mode)
-        return sibling(stages, self._drawing_cfg, self.share(order), order.seed)
+        return sibling(stages, self.share(order), order.seed)
 
     def stage_seconds(self) -> dict[str, dict[str, float]]:
         return {mode: dict(stages.clock.seconds) for mode, stages in self._stages.items()}
@@ -87,4 +91,14 @@ class Catalogue:
         index = open_for_mode(data, self.cfg, mode == "train")
         print(f"yolo_data: {mode} mode: {summarise(index)}", file=sys.stderr)
         share = EpochShare(len(index), 1)
-        return assemble(index, self._drawing_cfg, mode == "train", share, 0, self.device)
+        is_training = mode == "train"
+        return assemble(index, self._drawing_cfg, is_training, share, 0, self.device, self.threads)
+
+
+def _drawing_device(device: torch.device) -> torch.device:
+    """Batches leave from the host's memory, so a GPU that cannot draw them is of no use."""
+    obstacle = None if device.type == "cpu" else kernel_obstacle(device)
+    if obstacle is None:
+        return device
+    warn(obstacle.explained("Batches are drawn on the CPU"))
+    return torch.device("cpu")

@@ -41,11 +41,13 @@ class _Standing:
 
 
 class Dispatch:
-    def __init__(self, share: EpochShare, first: int, servers: int, most_held: int) -> None:
+    def __init__(
+        self, share: EpochShare, block_size: int, first: int, servers: int, most_held: int
+    ) -> None:
         """`most_held` is how many batches the client has room for."""
         self._steps, self._next_start = share.steps, first
         # A lone server needs no cuts, and then works ahead across blocks and epochs.
-        self._cuts = block_cuts(share) if servers > 1 else []
+        self._cuts = block_cuts(share, block_size) if servers > 1 else []
         self._per_call = -(-_SAMPLES_PER_CALL // share.batch_size)
         longest = max((b - a for a, b in zip([0, *self._cuts], self._cuts)), default=0)
         useful = max(_LEAST_LEAD, 2 * self._per_call) + (servers - 1) * longest
@@ -109,8 +111,8 @@ class Dispatch:
         return fresh
 
 
-def block_cuts(share: EpochShare) -> list[int]:
+def block_cuts(share: EpochShare, block_size: int) -> list[int]:
     """Return the steps that lie nearest to the edges of blocks, and then the number of steps."""
-    edges = block_edges(share.image_count)[1:-1].tolist()
+    edges = block_edges(share.image_count, block_size)[1:-1].tolist()
     steps = {round((edge - share.position(0)) / share.batch_size) for edge in edges}
     return [*sorted(step for step in steps if 0 < step < share.steps), share.steps]

@@ -34,8 +34,8 @@ class Feed:
     def __init__(self, ticket: Ticket, stages: Stages, columns: Columns, threads: int) -> None:
         """Plan the ticket's range. No thread starts, and no page is touched, before it is used."""
         self.order, self.digest, self.columns = ticket.order, ticket.digest, columns
-        self._lane = _PoolKeeper(stages.lane)
-        self._stages, self._thread_count = replace(stages, lane=self._lane), threads
+        self._lane = _PoolKeeper(stages.pool_lane)
+        self._stages, self._thread_count = replace(stages, pool_lane=self._lane), threads
         self._lock = threading.Lock()
         self._prefetcher = Prefetcher(self._stages, ticket.epoch, ticket.step, threads, ticket.stop)
         self._stop = ticket.stop
@@ -45,9 +45,10 @@ class Feed:
 
     @property
     def byte_count(self) -> int:
-        """The most memory that it takes: its pool of decoded images, and its batches."""
-        drawn_ahead = drawing_lead(self._stages, self._thread_count)
-        return self._lane.byte_count + (drawn_ahead + _BATCHES_IN_HAND) * self.columns.batch_bytes
+        """The most memory that it takes: for decoding, for decoded images, and for batches."""
+        batches = drawing_lead(self._stages, self._thread_count) + _BATCHES_IN_HAND
+        staging = self._stages.gpu_decoder.staging_bytes if self._stages.gpu_decoder else 0
+        return staging + self._lane.byte_count + batches * self.columns.batch_bytes
 
     @property
     def idle_seconds(self) -> float:
@@ -105,7 +106,7 @@ class Feed:
             raise UnavailableError("it dropped the work that it had done ahead")
 
     def _taken(self, epoch: int, step: int) -> Parcel:
-        self._lane.adopt_thread()
+        self._stages.lane.adopt_thread()
         try:
             delivery = self._prefetcher.take()
         except Exception:

@@ -7,7 +7,6 @@ import threading
 from dataclasses import dataclass
 
 from yolo_data.arguments import whole_number
-from yolo_data.cores import usable_cores
 from yolo_data.errors import DataError
 from yolo_data.pixels.budget import memory_budget
 from yolo_data.plan import EpochShare
@@ -40,8 +39,6 @@ class Limits:
 class Feeds:
     def __init__(self, catalogue: Catalogue, limits: Limits) -> None:
         self._catalogue, self._limits = catalogue, limits
-        usual_threads = min(catalogue.cfg.system.num_workers, usable_cores())
-        self._threads = max(usual_threads if limits.num_workers is None else limits.num_workers, 1)
         budget = (limits.max_memory_gb or 0) * _GB or memory_budget(catalogue.device)
         self.byte_limit = int(min(budget, sys.maxsize))
         self._by_client: dict[str, Feed] = {}
@@ -72,7 +69,7 @@ class Feeds:
         with self._admission:
             self.drop(ticket.client)
             stages = self._catalogue.stages_for(ticket)
-            feed = Feed(ticket, stages, Columns(description), self._threads)
+            feed = Feed(ticket, stages, Columns(description), self._catalogue.threads)
             try:
                 self._make_room(feed.byte_count)
             except BaseException:

@@ -32,6 +32,7 @@ class Fetcher:
         fleet: Fleet,
         receiver: Receiver,
         share: EpochShare,
+        block_size: int,
         buffer_bytes: int,
         epoch: int,
         step: int,
@@ -40,7 +41,7 @@ class Fetcher:
         self._fleet, self._receiver, self._steps = fleet, receiver, share.steps
         self._wanted = epoch * share.steps + step
         most_held = buffer_bytes // receiver.batch_bytes
-        self._dispatch = Dispatch(share, self._wanted, len(fleet), most_held)
+        self._dispatch = Dispatch(share, block_size, self._wanted, len(fleet), most_held)
         self._arrivals: dict[int, Delivery] = {}
         self._spares = receiver.new_spares(self._dispatch.window)
         self._connections: dict[int, Connection] = {}
@@ -58,10 +59,6 @@ class Fetcher:
     def position(self) -> tuple[int, int]:
         """The epoch and step of the batch that `take` returns next."""
         return divmod(self._wanted, self._steps)
-
-    @property
-    def is_running(self) -> bool:
-        return not self._stopped.is_set() and self._fleet.is_in_its_process
 
     def start(self) -> None:
         for thread in self._threads:
@@ -83,8 +80,13 @@ class Fetcher:
             self._wanted += 1
             self._changed.notify_all()
         self._fleet.warn_of_lasting_troubles()
-        self._receiver.lane.hand_over(delivery.batch, delivery.mark)
-        return delivery
+        return delivery._replace(batch=self._receiver.lane.hand_over(delivery.batch, delivery.mark))
+
+    def rest(self) -> None:
+        pass  # It holds only a few batches.
+
+    def resume(self) -> bool:
+        return not self._stopped.is_set() and self._fleet.is_in_its_process
 
     def stop(self) -> None:
         """End the threads and free their memory. Any thread may call it, any number of times."""

@@ -110,7 +110,7 @@ class RayPool:
 
 class _ServerActor:
     def __init__(self, data: str, cfg: CfgNode, device: str, door: Door, limits: Limits) -> None:
-        self._new_catalogue = partial(Catalogue, data, cfg, device)
+        self._new_catalogue = partial(Catalogue, data, cfg, device, limits.num_workers)
         self._door, self._limits = door, limits
         self._server: Any = None
         self.whereabouts()

@@ -11,7 +11,8 @@ import torch
 
 from yolo_data.batch import Batch, TrainBatch
 from yolo_data.engine.stages import Delivery
-from yolo_data.lanes import CudaLane, HostLane, Lane
+from yolo_data.lanes import lane_for
+from yolo_data.render.renderer import to_fractions
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import Description, Remarks, UnavailableError, decoded
 from yolo_data.spares import Spares
@@ -36,13 +37,13 @@ class RemoteFiles:
 
 class Receiver:
     def __init__(self, description: Description, device: torch.device) -> None:
-        self.lane: Lane = HostLane() if device.type == "cpu" else CudaLane(device)
+        self.lane = lane_for(device)
         self.files = RemoteFiles(description.image_count)
         self._columns, self._shape = Columns(description), description.image_shape
-        dtypes = {"uint8": torch.uint8, "float16": torch.float16, "float32": torch.float32}
-        self._dtype = dtypes[description.dtypes[device.type]]
+        dtype = description.dtypes["cpu" if device.type == "cpu" else "cuda"]
+        self._dtype = {"uint8": torch.uint8, "float16": torch.half, "float32": torch.float}[dtype]
         self._batch_class = TrainBatch if description.run["mode"] == "train" else Batch
-        pixel_bytes = np.dtype(description.dtypes[device.type]).itemsize
+        pixel_bytes = np.dtype(dtype).itemsize
         self.batch_bytes = self._columns.batch_bytes + (pixel_bytes - 1) * math.prod(self._shape)
         # glibc returns freed memory to the system until it has seen a larger block freed. Each of
         # gRPC's messages would then land on new pages, which costs more than all our copying.
@@ -77,7 +78,6 @@ class Receiver:
     def _images(self, levels: torch.Tensor) -> torch.Tensor:
         if self._dtype == torch.uint8:
             return levels
-        if levels.is_cuda:
-            return levels.float().div_(255).to(self._dtype)
-        # As the CPU renderer does it. Torch would also wake its own pool of threads.
-        return torch.from_numpy(np.divide(levels.numpy(), np.float32(255), dtype=np.float32))
+        images = torch.empty_like(levels, dtype=self._dtype)
+        to_fractions(levels, images)
+        return images

@@ -10,8 +10,9 @@ from typing import Any, Callable, Generator, Iterable
 
 import torch
 
-from yolo_data.arguments import chosen_shard, plain_device, whole_number
+from yolo_data.arguments import chosen_device, chosen_shard, whole_number
 from yolo_data.batch import Batch
+from yolo_data.config_schema import DEFAULT_BLOCK_SIZE
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.epochs import EpochLoader
@@ -70,7 +71,7 @@ class RemoteLoader(EpochLoader[Batch]):
             batch_size = whole_number("batch_size", batch_size, 1)
         shard = chosen_shard(rank, world_size, mode == "train")
         order = Order(mode, batch_size, whole_number("seed", seed, 0), *shard)
-        device = plain_device(device)  # It only takes copies, so Triton is not needed.
+        device = chosen_device(device)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
         credentials = Credentials.read(token_file, tls_roots)
@@ -84,7 +85,10 @@ class RemoteLoader(EpochLoader[Batch]):
         self._share = EpochShare(description.image_count, description.image_shape[0], *shard)
         self._receiver = Receiver(description, device)
         self._incidents = Incidents(self._receiver.files, description.max_bbox)
-        fetcher_at = partial(Fetcher, self._fleet, self._receiver, self._share, buffer_bytes)
+        block_size = description.run.get("block_size", DEFAULT_BLOCK_SIZE)
+        fetcher_at = partial(
+            Fetcher, self._fleet, self._receiver, self._share, block_size, buffer_bytes
+        )
         self._lookahead = Lookahead(fetcher_at, len(self), self._incidents)
         self._finalizer = weakref.finalize(self, self._lookahead.close)
 

@@ -37,6 +37,7 @@ class CudaDouble:
     total_memory: int = 16 * 2**30  # Bytes, on each device.
     triton_starts: bool = True  # False is a machine with no C compiler.
     triton_compiles: bool = True  # False makes the first launch of any kernel raise.
+    codec_decodes: bool = True  # False gives None for every image, as without nvJPEG or memory.
     interprets: bool = False  # True runs the real kernels, and checks each load and store.
 
     def __post_init__(self):
@@ -46,6 +47,8 @@ class CudaDouble:
         self.copies = []  # "upload", "pageable upload" or "download".
         self.launches = []
         self.compilations = []  # Triton would have compiled a kernel, or loaded it from disk.
+        self.decoder_threads = []  # What each of nvImageCodec's decoders was allowed.
+        self.past_the_engine = 0  # Images beyond the size of their decoder's first group.
 
         self.compiled = set()
         self.selection = streams.Selection()

@@ -32,8 +32,7 @@ class Access(NamedTuple):
 class Allocation:
     """Memory on a device, or pinned on the host if `device` is None.
 
-    Torch gives freed memory to later work on its `home` stream, without waiting. A library's
-    memory has no home, and may be given to anything.
+    Torch gives freed memory to later work on its `home` stream, without waiting.
     """
 
     def __init__(self, start, size, device=None, home=None):
@@ -60,15 +59,13 @@ class Allocation:
                 yield f"{description} on {other}"
 
     def release(self):
-        remedy = "record_stream" if self.home else "host wait"
         for stream, _, description in self._uses_not_before(self.home):
             if stream not in self.recorded_streams:
                 active.double().fault(
                     f"Early free: memory from {self._line} is freed at {calling_line()} "
-                    f"with no {remedy}, while {description} on {stream}"
+                    f"with no record_stream, while {description} on {stream}"
                 )
-        if self.home:
-            self.home.last_free = self.home.tick
+        self.home.last_free = self.home.tick
 
     def _uses_not_before(self, stream):
         for other, uses in self._uses.items():

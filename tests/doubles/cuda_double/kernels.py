@@ -9,29 +9,35 @@ import numpy as np
 import torch
 
 
-def draw_batch(memory, table, addresses, first_row, out, *constants):
+def draw_samples(memory, table, addresses, like_output, *constants):
     from yolo_data.render import CpuRenderer, ImageFormat
 
-    width, height, channels, layer_count, tile_count, patch_count, *_ = constants
-    rows = slice(first_row, first_row + len(out))
-    floats, sources = (memory.load_tensor(part[rows]).numpy() for part in (table, addresses))
+    width, height, channels, layer_count, tile_count, patch_count, _block = constants
+    floats, places = (memory.load_tensor(part).numpy() for part in (table, addresses))
+    floats = floats[:-2].reshape(len(places), -1)  # Without the blank image.
+    targets, sources = places[:, 0], places[:, 1:].reshape(len(places), layer_count, -1)
+    for blank in set(sources[..., 0].ravel().tolist()):
+        assert (memory.load(blank, 2 * channels) == 114).all()
+    sources = sources[..., 1:].reshape(len(places), -1)
     scene = _scene(floats.astype(float), sources, layer_count, tile_count, patch_count)
     for address, wh in zip(sources[sources != 0], scene.source_wh[sources != 0]):
-        memory.load(address, wh.prod() * channels)
+        memory.load(address, (wh.prod() + 1) * channels)
 
-    renderer = CpuRenderer(ImageFormat(len(out), channels, height, width, torch.uint8))
+    renderer = CpuRenderer(ImageFormat(len(targets), channels, height, width, torch.uint8))
     levels = renderer.new_images()
     for drawing in renderer.drawings(scene, [levels]):
         drawing()
-    memory.store_tensor(out).copy_(levels if out.dtype == torch.uint8 else levels / 255)
+    images = levels if like_output.dtype == torch.uint8 else (levels / 255).to(like_output.dtype)
+    for target, image in zip(targets, images.numpy()):
+        memory.store(target, image.nbytes)[:] = image.view(np.uint8).ravel()
 
 
 def _scene(floats, addresses, layer_count, tile_count, patch_count):
     from yolo_data.render import Scene
 
-    count, patches_start = len(floats), 5 + layer_count * (9 + 10 * tile_count)
+    count, patches_start = len(floats), 5 + layer_count * (19 + 10 * tile_count)
     layers = floats[:, 5:patches_start].reshape(count, layer_count, -1)
-    tiles = layers[..., 9:].reshape(count, -1, 10)
+    tiles = layers[..., 19:].reshape(count, -1, 10)  # After the matrix and the blank tile.
     scene = Scene(
         canvas_from_pixel=layers[..., :9].reshape(count, layer_count, 3, 3),
         mix=floats[:, 3],
@@ -59,4 +65,4 @@ def place_images(memory, table, channels, _block):
         memory.store(target, shrunk.size)[:] = shrunk.ravel()
 
 
-STAND_INS = {"draw_batch": draw_batch, "place_images": place_images}
+STAND_INS = {"draw_samples": draw_samples, "place_images": place_images}

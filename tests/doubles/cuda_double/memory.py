@@ -17,7 +17,6 @@ class DeviceMemory:
         self._double, self._number = double, number
         self.allocations = set()
         self.allocated = self.peak_allocated = self.reserved = self.peak_reserved = 0
-        self._outside_torch = 0
 
     @property
     def total(self):
@@ -25,7 +24,7 @@ class DeviceMemory:
 
     @property
     def free(self):
-        return max(self.total - self.reserved - self._outside_torch, 0)
+        return max(self.total - self.reserved, 0)
 
     def allocate_for_torch(self, storage, stream):
         """Count a host storage as device memory from the pool of `stream`, for all its life."""
@@ -37,15 +36,10 @@ class DeviceMemory:
             self.reserved = max(self.reserved, self.allocated)
             self.peak_allocated = max(self.peak_allocated, self.allocated)
             self.peak_reserved = max(self.peak_reserved, self.reserved)
-            return self._add(storage, storage.data_ptr(), storage.nbytes(), stream)
-
-    def allocate_for_library(self, array):
-        """Count a host array as memory from `cudaMalloc`, which cannot draw on torch's cache."""
-        with LOCK:
-            if _rounded(array.nbytes) > self.free:
-                raise RuntimeError("CUDA error: out of memory")
-            self._outside_torch += _rounded(array.nbytes)
-            return self._add(array, array.ctypes.data, array.nbytes, None)
+            allocation = Allocation(storage.data_ptr(), storage.nbytes(), self._number, stream)
+            self.allocations.add(allocation)
+            weakref.finalize(storage, self._free, allocation).atexit = False
+            return allocation
 
     def out_of_memory(self, size):
         return torch.cuda.OutOfMemoryError(
@@ -59,19 +53,10 @@ class DeviceMemory:
     def reset_peaks(self):
         self.peak_allocated, self.peak_reserved = self.allocated, self.reserved
 
-    def _add(self, owner, start, size, home):
-        allocation = Allocation(start, size, self._number, home)
-        self.allocations.add(allocation)
-        weakref.finalize(owner, self._free, allocation).atexit = False
-        return allocation
-
     def _free(self, allocation):
         with LOCK:
             self.allocations.remove(allocation)
-            if allocation.home:
-                self.allocated -= _rounded(allocation.size)
-            else:
-                self._outside_torch -= _rounded(allocation.size)
+            self.allocated -= _rounded(allocation.size)
             allocation.release()
 
 

@@ -21,6 +21,7 @@ from yolo_data.class_names import class_names
 from yolo_data.cli import options
 from yolo_data.cli.run.target import Target
 from yolo_data.dataset import Dataset
+from yolo_data.lanes import wait_for
 from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.textfiles import StrPath
@@ -120,7 +121,7 @@ class TimedPass:
             for step in steps:
                 asked = time.perf_counter()
                 batch = next(batches)
-                options.wait_for(self._device)
+                wait_for(self._device)
                 self.waits.append(time.perf_counter() - asked)
                 if step == 0:  # An IPU's loader reuses the images' memory.
                     self.first = batch._replace(images=batch.images.clone())

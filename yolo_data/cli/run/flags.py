@@ -55,7 +55,7 @@ _KEYS = (*_KEY_BY_FLAG.values(), *(key for key, _ in _SETTING_BY_SWITCH.values()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    devices = "cpu, cuda, cuda:N or ipu"
+    devices = "cpu, cuda, cuda:N, mps or ipu"
     options.add_loader_options(parser, "configs/inference-yolov4p5.yaml", _MODES, devices)
     add = parser.add_argument
     add("--weights", metavar="FILE", help="a YOLOv4-P5 checkpoint; default: random weights")

@@ -1,0 +1,74 @@
+"""The Triton kernels compile for real GPUs, with the arguments of the product's own launches."""
+
+import json
+
+import pytest
+
+from tests.helpers import finish, python
+from yolo_data.obstacles import has_triton
+
+# Triton's own launcher specialises the arguments, so alignment hints are as on a GPU. Only its
+# driver is replaced, and the launch stops once the kernel is compiled.
+PROGRAM = r"""
+import json, re, subprocess, sys, tempfile
+from types import SimpleNamespace
+import numpy as np, torch, triton
+from triton.backends.compiler import GPUTarget
+from tests.helpers import config
+from yolo_data.lanes import HostLane
+from yolo_data.pixels import GpuDecoder
+from yolo_data.pixels.gpu_kernel import place_images
+from yolo_data.plan import Recipe
+from yolo_data.render import ImageFormat, TritonRenderer, gpu
+
+capability = int(sys.argv[1])
+triton.runtime.driver.set_active(SimpleNamespace(
+    get_current_target=lambda: GPUTarget("cuda", capability, 32),
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+))
+run = triton.JITFunction.run
+
+def compile_only(self, *arguments, warmup, **options):
+    kernel = run(self, *arguments, warmup=True, **options)
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-sass", file.name]
+        listing = subprocess.check_output(command, text=True)
+    names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([A-Z]\w+)", listing)
+    per_thread = gpu.PIXELS_PER_PROGRAM // (32 * kernel.metadata.num_warps)
+    print(json.dumps({
+        "is_for_target": f".target sm_{capability}" in kernel.asm["ptx"],
+        "has_hints": "tt.divisibility = 16" in kernel.asm["ttir"],
+        "barriers": names.count("BAR"),
+        "instructions": (len(names) - names.count("NOP")) / per_thread,
+    }))
+
+triton.JITFunction.run = compile_only
+for dtype, channels, keys, strengths in [
+    (torch.uint8, 3, {}, {}),
+    (torch.float16, 3, {"dataset.mosaic": False}, {"mixup": 0.5, "cutout": 0.5}),
+    (torch.float32, 1, {}, {"mixup": 0.5, "cutout": 0.5}),
+]:
+    renderer = TritonRenderer(ImageFormat(2, channels, 640, 640, dtype), HostLane())
+    renderer.compile_for(Recipe.from_config(config(640, keys, **strengths), is_training=True))
+for channels in (3, 1):
+    host = SimpleNamespace(channels=channels)
+    decoder = SimpleNamespace(_kernel=place_images, _lane=HostLane(), _host=host)
+    GpuDecoder._place(decoder, np.ones((2, 8), np.int64))
+"""
+
+
+@pytest.mark.skipif(not has_triton(), reason="needs Triton 3")
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_kernels_compile_with_no_barrier(tmp_path, monkeypatch, capability):
+    pytest.importorskip("triton.knobs")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    status, output, errors = finish(python("-c", PROGRAM, capability))
+    assert status == 0, errors
+    kernels = list(map(json.loads, output.splitlines()))
+    assert len(kernels) == 5
+    assert all(kernel["is_for_target"] and kernel["has_hints"] for kernel in kernels)
+    assert [kernel["barriers"] for kernel in kernels] == [0] * 5
+    assert 100 < kernels[0]["instructions"] < 230  # For a pixel of the default recipe.

@@ -1,0 +1,25 @@
+"""Telling the user which settings asked for more memory than there is."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from typing import Iterator
+
+import torch
+
+from yolo_data.errors import DataError
+
+
+class OutOfMemoryError(DataError, MemoryError, torch.cuda.OutOfMemoryError):
+    """It is also what numpy and torch raise, for trainers that then retry with a smaller batch."""
+
+
+@contextmanager
+def allocating(purpose: str, byte_count: int, device: torch.device, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, torch.cuda.OutOfMemoryError):
+        raise OutOfMemoryError(
+            f"There is no room on {device} for {purpose}, which would take "
+            f"{byte_count / 1e9:.3g} GB. {remedy}"
+        ) from None

@@ -1,0 +1,79 @@
+"""What keeps a machine from the fastest renderer or decoder, and what would remove it."""
+
+from __future__ import annotations
+
+import shutil
+from typing import NamedTuple
+
+import torch
+
+_OLDEST_GPU = (8, 0)  # Triton supports nothing older.
+
+
+class Obstacle(NamedTuple):
+    reason: str  # Completes "..., since".
+    remedy: str = ""  # A sentence. It is empty if only other hardware helps.
+
+    def explained(self, outcome: str) -> str:
+        return f"{outcome}, since {self.reason}. {self.remedy}".rstrip()
+
+
+def gpu_obstacle() -> Obstacle:
+    """Say why a loader is on the CPU."""
+    if torch.cuda.is_available():
+        return Obstacle("the device is the CPU")
+    if torch.backends.mps.is_available():
+        return Obstacle("the GPU kernel needs CUDA", "device='mps' copies batches to Apple's GPU.")
+    if not shutil.which("nvidia-smi"):
+        return Obstacle("this machine has no NVIDIA GPU with a driver")
+    if torch.version.cuda is None:
+        return Obstacle("this build of torch has no CUDA", "Install a build of torch with CUDA.")
+    return Obstacle(
+        f"torch, built for CUDA {torch.version.cuda}, finds no GPU",
+        "Check CUDA_VISIBLE_DEVICES, and that nvidia-smi shows that CUDA version or a later one.",
+    )
+
+
+def kernel_obstacle(device: torch.device) -> Obstacle | None:
+    """Say why Triton kernels cannot run on a GPU, as far as that shows without compiling one."""
+    if device.type != "cuda":
+        return Obstacle(f"the GPU kernel needs CUDA, and the device is {device.type}")
+    capability = torch.cuda.get_device_capability(device)
+    if capability < _OLDEST_GPU:
+        have, need = (".".join(map(str, pair)) for pair in (capability, _OLDEST_GPU))
+        return Obstacle(f"the GPU has compute capability {have}, and Triton needs {need}")
+    if not has_triton():
+        return Obstacle("Triton 3 is not installed", "It comes with torch 2.4 and later on Linux.")
+    import triton
+
+    try:  # This builds Triton's driver.
+        with torch.cuda.device(device):
+            triton.runtime.driver.active.get_current_target()
+    except Exception as error:
+        return Obstacle(
+            f"Triton does not start ({gist_of(error)})",
+            "It needs a C compiler and Python's headers, as in: apt install gcc python3-dev",
+        )
+    return None
+
+
+def has_triton() -> bool:
+    try:
+        import triton
+    except ImportError:
+        return False
+    return int(triton.__version__.split(".")[0]) >= 3
+
+
+def codec_remedy() -> str:
+    """Name the build of nvImageCodec for torch's CUDA, which the driver is known to support."""
+    major = (torch.version.cuda or "").partition(".")[0]
+    if not major:  # A build of torch for AMD's GPUs.
+        return ""
+    package = f"nvidia-nvimgcodec-cu{major}[nvjpeg]"
+    return f"Keep no other build of nvImageCodec, and run: pip install '{package}'"
+
+
+def gist_of(error: Exception) -> str:
+    """Return an error's first line, since those of compilers and CUDA run to pages."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -1,0 +1,33 @@
+"""The GPU memory in which a group of JPEGs is decoded, before each is moved to its own place."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+import torch
+
+from yolo_data.pixels.nvidia_codec import NvidiaCodec
+
+
+class Staging:
+    """It is cut into equal cells, and an image takes as many neighbouring ones as it needs.
+
+    Wrapping memory for the library takes longer than all else that the host does for an image. So
+    each cell has one wrapper, which reaches to the end of the memory and is made only once.
+    """
+
+    def __init__(self, codec: NvidiaCodec, memory: torch.Tensor, cell_bytes: int) -> None:
+        self._codec, self._memory, self._cell_bytes = codec, memory, cell_bytes
+        self._targets: list[Any] = [None] * (len(memory) // cell_bytes)
+
+    def decode(self, files: Sequence[np.ndarray], cell_counts: np.ndarray) -> np.ndarray:
+        """Return the (n,) address of each decoded image, or 0 where the library gave none."""
+        cells = np.cumsum(cell_counts) - cell_counts
+        targets = [self._targets[cell] or self._new_target(cell) for cell in cells.tolist()]
+        is_decoded = self._codec.decode(files, targets)
+        return np.where(is_decoded, self._memory.data_ptr() + cells * self._cell_bytes, 0)
+
+    def _new_target(self, cell: int) -> Any:
+        self._targets[cell] = self._codec.target(self._memory[cell * self._cell_bytes :])
+        return self._targets[cell]
