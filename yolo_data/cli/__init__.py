@@ -9,7 +9,7 @@ import warnings
 from typing import Any, Sequence
 
 from yolo_data import __version__
-from yolo_data.cli import bench, cache, check, preview, run, serve
+from yolo_data.cli import bench, cache, check, doctor, preview, run, serve
 from yolo_data.config import is_config_key
 from yolo_data.errors import DataError
 from yolo_data.extras import MissingExtraError
@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Any] = {
     "preview": preview,
     "cache": cache,
     "serve": serve,
+    "doctor": doctor,
 }
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
