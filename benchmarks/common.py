@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import platform
@@ -10,6 +11,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +22,7 @@ import torch
 
 from yolo_data import open_index
 
+RELEASE, _RELEASE_COMMIT = "0.2.0", "c0cb2b7"
 _MEMORY_POLL_SECONDS = 1.0  # Reading a process's memory map costs it time, so do it seldom.
 
 
@@ -42,16 +45,35 @@ def copied_dataset(source, folder: Path, count: int, photo_wh=None) -> dict:
     return {"data": str(folder), "classes": len(index.names)}
 
 
-def run_trial(trial: dict, scratch: Path) -> dict:
-    """Run `contender.py` in a new process, and add the peak memory of it and its workers."""
+def released_source(scratch: Path) -> str | None:
+    """Unpack the last release from git's history, which a copy of the files may lack."""
+    command = ["git", "-C", Path(__file__).parent.parent, "archive", _RELEASE_COMMIT]
+    try:
+        archive = subprocess.run(command, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        print(f"Release {RELEASE} is left out, since git does not have it.", file=sys.stderr)
+        return None
+    folder = scratch / "release"
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return str(folder)
+
+
+def run_trial(trial: dict, scratch: Path, script: str = "contender.py") -> dict:
+    """Run a script in a new process, and add the peak memory of it and its workers.
+
+    A trial's `source` is a folder whose `yolo_data` takes the place of the installed one.
+    """
+    paths = filter(None, [trial.get("source"), os.environ.get("PYTHONPATH")])
     environment = {
         **os.environ,
+        "PYTHONPATH": os.pathsep.join(paths),
         "YOLO_DATA_CACHE": str(scratch / "cache"),
         "YOLO_CONFIG_DIR": str(scratch),
         "YOLO_OFFLINE": "true",
         "YOLO_VERBOSE": "false",
     }
-    command = [sys.executable, str(Path(__file__).with_name("contender.py")), json.dumps(trial)]
+    command = [sys.executable, str(Path(__file__).with_name(script)), json.dumps(trial)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = psutil.Popen(command, stdout=output, stderr=errors, env=environment)
         peak = 0
@@ -63,10 +85,10 @@ def run_trial(trial: dict, scratch: Path) -> dict:
                 process.wait(_MEMORY_POLL_SECONDS)
         output.seek(0), errors.seek(0)
         last_line = (output.read().splitlines() or [""])[-1]
-        if not last_line.startswith("{"):
+        if process.returncode or not last_line.startswith("{"):
             raise subprocess.SubprocessError(errors.read())
     figures = json.loads(last_line)
-    return {**figures, "peak_mb": peak / 1e6 - figures.pop("imports_mb")}
+    return {**figures, "peak_mb": peak / 1e6 - figures.pop("imports_mb", 0)}
 
 
 def spread(values, number_format):

@@ -62,9 +62,12 @@ def processor_seconds():
 
 
 def measure(trial):
+    device = torch.device(trial["device"])
+    is_gpu = device.type == "cuda"
+
     def synchronise():
-        if trial["device"] != "cpu":
-            torch.cuda.synchronize()
+        if is_gpu:
+            torch.cuda.synchronize(device)
 
     build = {"yolo_data": ours, "ultralytics": ultralytics}[trial["contender"]](trial)
     synchronise()
@@ -88,11 +91,16 @@ def measure(trial):
 
     synchronise()
     start, processor_start = time.perf_counter(), processor_seconds()
-    count = sum(len(images) for _ in range(trial["epochs"]) for images in epoch())
+    count = epochs = 0
+    # On a GPU an epoch can take a tenth of a second, of which a good part was done ahead.
+    while epochs < trial["epochs"] or time.perf_counter() - start < trial.get("seconds", 0):
+        count += sum(len(images) for images in epoch())
+        epochs += 1
     synchronise()
     return {
         "images_per_second": count / (time.perf_counter() - start),
         "processor_ms": 1000 * (processor_seconds() - processor_start) / count,
+        "peak_gpu_mb": torch.cuda.max_memory_allocated(device) / 1e6 if is_gpu else 0,
         **figures,
     }
 

@@ -1,4 +1,4 @@
-"""Run yolo_data and Ultralytics' loader in turn, on the same files, recipe and cores."""
+"""Run yolo_data, its last release and Ultralytics in turn, on the same files, recipe and cores."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import copied_dataset, hardware, run_trial, spread
+from common import RELEASE, released_source, copied_dataset, hardware, run_trial, spread
 
 COLUMNS = {
     "images_per_second": ("images/s", ".0f"),
-    "processor_ms": ("CPU ms an image", ".2f"),
+    "processor_ms": ("CPU ms per image", ".2f"),
     "startup_seconds": ("start-up s", ".2f"),
     "first_batch_seconds": ("first batch s", ".2f"),
     "peak_mb": ("peak MB beyond imports", ".0f"),
+    "peak_gpu_mb": ("peak GPU MB", ".0f"),
 }
 
 
@@ -31,6 +32,9 @@ def parse_arguments():
     add("--photo-size", type=int, nargs=2, metavar=("W", "H"), help="resize the copies first")
     add("--batch-size", type=int, default=16)
     add("--epochs", type=int, default=2, help="timed in each trial, after one to warm up")
+    add("--seconds", type=float, default=3.0, help="time more epochs until this long has passed")
+    add("--peer-workers", type=int, help="default: the count that suits it best")
+    add("--no-release", action="store_true", help=f"leave out release {RELEASE}")
     add("--trials", type=int, default=5)
     return parser.parse_args()
 
@@ -53,23 +57,35 @@ def main():
         dataset = copied_dataset(arguments.data, scratch / "data", file_count, arguments.photo_size)
         ours = {**vars(arguments), **dataset, "contender": "yolo_data", "workers": None}
         peer = {**ours, "contender": "ultralytics"}
-        # These first runs also fill both label caches, so that start-up is a second run's.
-        peer["workers"] = best_worker_count(peer, scratch)
-        run_trial({**ours, "epochs": 1}, scratch)
+        # These first runs also fill the label caches, so that start-up is a second run's.
+        peer["workers"] = arguments.peer_workers or best_worker_count(peer, scratch)
+        contenders = {"yolo_data": ours, f"Ultralytics, {peer['workers']} workers": peer}
+        if not arguments.no_release and (source := released_source(scratch)):
+            contenders[f"Release {RELEASE}"] = {**ours, "source": source}
+        for trial in contenders.values():
+            if trial is not peer:
+                run_trial({**trial, "epochs": 0}, scratch)
         rounds = [
-            [run_trial(trial, scratch) for trial in (ours, peer)] for _ in range(arguments.trials)
+            [run_trial(trial, scratch) for trial in contenders.values()]
+            for _ in range(arguments.trials)
         ]
 
     print(hardware(arguments.device, "ultralytics"))
     work = f"{arguments.mode} mode, cache {arguments.cache}, mixup {arguments.mixup}"
     print(f"{file_count} files, {work}. Median (range):\n")
-    print("| | " + " | ".join(title for title, _ in COLUMNS.values()) + " |")
-    print("|---" * (1 + len(COLUMNS)) + "|")
-    for name, trials in zip(("yolo_data", f"Ultralytics, {peer['workers']} workers"), zip(*rounds)):
-        cells = (spread([t[key] for t in trials], form) for key, (_, form) in COLUMNS.items())
-        print(f"| {name} | {' | '.join(cells)} |")
-    ratios = [a["images_per_second"] / b["images_per_second"] for a, b in rounds]
-    print(f"\nRatio: {spread(ratios, '.2f')}")
+    print_table(dict(zip(contenders, zip(*rounds))))
+
+
+def print_table(trials_by_name):
+    """The first contender is compared with each of the others, within each turn."""
+    ours, *_ = trials_by_name.values()
+    columns = {key: column for key, column in COLUMNS.items() if ours[0][key]}
+    print("| | " + " | ".join(title for title, _ in columns.values()) + " | yolo_data's ratio |")
+    print("|---" * (2 + len(columns)) + "|")
+    for name, trials in trials_by_name.items():
+        cells = [spread([t[key] for t in trials], form) for key, (_, form) in columns.items()]
+        ratios = [a["images_per_second"] / b["images_per_second"] for a, b in zip(ours, trials)]
+        print(f"| {name} | {' | '.join(cells)} | {'' if trials is ours else spread(ratios, '.2f')} |")
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ from __future__ import annotations
 import functools
 import threading
 from contextlib import contextmanager, nullcontext
-from typing import Any, ContextManager, Iterator, Protocol
+from typing import Any, Callable, ContextManager, Iterator, Protocol
 
 import numpy as np
 import torch
 
 from yolo_data.batch import Batch
 
+PartWriter = Callable[[slice], ContextManager[np.ndarray]]
 LAUNCH_LOCK = threading.Lock()  # Triton compiles at a first launch, and not thread-safely.
 
 
@@ -32,6 +33,9 @@ class Lane(Protocol):
 
     def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
         """Return a context that gives a host array, whose content ends up in `target`."""
+
+    def part_writer(self, memory: torch.Tensor) -> PartWriter:
+        """Return a function that does as `writing` does, for any slice of `memory`."""
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """Return `array` as a tensor. The caller gives up the array."""
@@ -66,6 +70,10 @@ class HostLane:
 
     def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
         return nullcontext(target.numpy())
+
+    def part_writer(self, memory: torch.Tensor) -> PartWriter:
+        array = memory.numpy()  # Torch would let go of the GIL for each slice. Numpy does not.
+        return lambda part: nullcontext(array[part])
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array)
@@ -120,6 +128,9 @@ class CudaLane:
         staging = torch.empty(target.shape, dtype=target.dtype, device="cpu", pin_memory=True)
         yield staging.numpy()
         target.copy_(staging, non_blocking=True)
+
+    def part_writer(self, memory: torch.Tensor) -> PartWriter:
+        return lambda part: self.writing(memory[part])
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.empty_like(torch.from_numpy(array), device=self.device)

@@ -10,7 +10,7 @@ from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
 from yolo_data.pixels import ImagePool, Vacancies
 
-_HOST_GROUP = 4  # The files of a group are read in one call, which needs the GIL only once.
+_HOST_GROUP = 8  # The files of a group are read in one call, which needs the GIL only once.
 
 
 class DecodeQueue:

@@ -97,7 +97,8 @@ class Stages:
         with self.clock.running("decode"):
             for (image_id, place), data in zip(wanted, files.each()):
                 try:
-                    self._decode(image_id, data, pool.memory(image_id, place))
+                    with pool.writing(image_id, place) as out:
+                        self._decode(image_id, data, out)
                 except UndecodableError as error:
                     failures[image_id] = str(error)
                 except Exception as error:
@@ -132,12 +133,14 @@ class Stages:
             labels = labels_for(samples, self.index, self.recipe)
             scene = scene_for(samples, self.decoder.stored_wh[image_ids], lease.addresses)
             tensors = [self.lane.upload(array) for array in (labels.rows, sizes, indices)]
+            is_lone = len(samples) == batch_size
 
             batch_class = TrainBatch if self.recipe.is_training else Batch
             deliveries = []
             for start in range(0, len(samples), batch_size):
                 rows = slice(start, start + batch_size)
-                batch = batch_class(self._new_images(), *(part[rows] for part in tensors))
+                own_tensors = tensors if is_lone else [tensor[rows] for tensor in tensors]
+                batch = batch_class(self._new_images(), *own_tensors)
                 own = {image: why for image, why in failures.items() if image in image_ids[rows]}
                 deliveries.append(Delivery(batch, int(labels.cut[rows].sum()), own))
             images = [delivery.batch.images for delivery in deliveries]
@@ -164,12 +167,11 @@ class Stages:
         store = self.caches.store
         if store is None:
             return False
-        with self.pool_lane.writing(pool.memory(image_id, place)) as out:
+        with pool.writing(image_id, place) as out:
             return store.load(image_id, out)
 
-    def _decode(self, image_id: int, data: np.ndarray, memory: torch.Tensor) -> None:
-        with self.pool_lane.writing(memory) as out:
-            # Python's own reading says why a file gave no bytes.
-            self.decoder.decode(image_id, data if len(data) else self.decoder.read(image_id), out)
-            if self.caches.store:
-                self.caches.store.save(image_id, out)
+    def _decode(self, image_id: int, data: np.ndarray, out: np.ndarray) -> None:
+        # Python's own reading says why a file gave no bytes.
+        self.decoder.decode(image_id, data if len(data) else self.decoder.read(image_id), out)
+        if self.caches.store:
+            self.caches.store.save(image_id, out)

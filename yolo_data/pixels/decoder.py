@@ -68,7 +68,7 @@ class HostDecoder:
         width, height = stored_wh[::as_in_file]
         if orientation == 1 and file_wh == stored_wh:
             image = _decoded(data, self.channels, file_wh, out=out)
-            if np.may_share_memory(image, out):
+            if image.ctypes.data == out.ctypes.data:
                 return
         else:
             spare = min(file_wh[0] / width, file_wh[1] / height) / _OVERSAMPLING

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ContextManager
 
 import numpy as np
-import torch
 
 from yolo_data.allocation import allocating
 from yolo_data.lanes import Lane
@@ -66,6 +66,7 @@ class ImagePool:
         purpose = f"a pool of {slot_count} decoded images"
         with allocating(purpose, slot_count * slot_bytes, lane.device, _REMEDY):
             self._allocations = (cache.memory, lane.allocate(slot_count * slot_bytes))
+        self._writers = [lane.part_writer(memory) for memory in self._allocations]
         starts = (cache.offsets[:cached], np.arange(slot_count) * slot_bytes)
         self._starts = np.concatenate(starts)
         self.addresses = np.concatenate(  # Of each place.
@@ -84,10 +85,10 @@ class ImagePool:
         """Whether every image lies in the cache, so that nothing is ever decoded again."""
         return self._cached_count == len(self._image_bytes) and bool(self._is_filled.all())
 
-    def memory(self, image_id: int, place: int) -> torch.Tensor:
-        """Return the flat uint8 memory of an image at a place. It needs no lock."""
-        allocation, start = self._allocations[place >= self._cached_count], self._starts.item(place)
-        return allocation[start : start + self._image_bytes.item(image_id)]
+    def writing(self, image_id: int, place: int) -> ContextManager[np.ndarray]:
+        """Give a flat host array, whose content ends up at an image's place. It needs no lock."""
+        writer, start = self._writers[place >= self._cached_count], self._starts.item(place)
+        return writer(slice(start, start + self._image_bytes.item(image_id)))
 
     def lease(
         self, image_ids: np.ndarray, is_last_use: np.ndarray

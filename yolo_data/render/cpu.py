@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 import torch
@@ -48,18 +48,23 @@ class CpuRenderer:
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
         calls: list[Callable[[], None]] = []
+        size = self.image_format.batch_size
         for number, images in enumerate(batches):
-            for start in range(0, len(images), self._samples_per_call):
-                out = images[start : start + self._samples_per_call]
-                first = number * len(images) + start
-                calls.append(partial(self._draw, scene.part(slice(first, first + len(out))), out))
+            parts = self._sliceable(images)
+            for start in range(0, size, self._samples_per_call):
+                stop, first = min(start + self._samples_per_call, size), number * size
+                own = scene.part(slice(first + start, first + stop))
+                calls.append(partial(self._draw, own, parts[start:stop]))
         return calls
 
-    def _draw(self, scene: Scene, out: torch.Tensor) -> None:
-        levels = out.numpy() if out.dtype == torch.uint8 else np.empty(out.shape, np.uint8)
+    def _sliceable(self, images: torch.Tensor) -> Any:
+        return images.numpy()  # Torch would let go of the GIL for each slice.
+
+    def _draw(self, scene: Scene, out: Any) -> None:
+        levels = out if out.dtype == np.uint8 else np.empty(out.shape, np.uint8)
         self._draw_levels(scene, levels)
-        if out.dtype != torch.uint8:
-            to_fractions(torch.from_numpy(levels), out)
+        if levels is not out:
+            to_fractions(torch.from_numpy(levels), torch.from_numpy(out))
 
     def _draw_levels(self, scene: Scene, out: np.ndarray) -> None:
         draw_samples(*scene, self._channels, FILL, out)
@@ -78,6 +83,9 @@ class UploadingRenderer(CpuRenderer):
     def new_images(self) -> torch.Tensor:
         wanted = self.image_format
         return torch.empty(wanted.shape, dtype=wanted.dtype, device=self._lane.device)
+
+    def _sliceable(self, images: torch.Tensor) -> torch.Tensor:
+        return images
 
     def _draw(self, scene: Scene, out: torch.Tensor) -> None:
         levels = out if out.dtype == torch.uint8 else torch.empty_like(out, dtype=torch.uint8)

@@ -16,8 +16,8 @@ from yolo_data.render.renderer import ImageFormat
 from yolo_data.render.scene import Scene, scene_for
 
 PIXELS_PER_PROGRAM = 512
-_SAMPLES_PER_JOB = 64  # With fewer, the host's work for each job limits a fast GPU.
-_BYTES_PER_JOB = 80_000_000
+_SAMPLES_PER_JOB = 96  # With fewer, the host's work for each job limits a fast GPU.
+_BYTES_PER_JOB = 120_000_000
 _BLANK_TILE = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
 _BLANK_IMAGE = np.full(8, FILL, np.uint8).view(np.float32)  # With that pixel's right neighbour.
 
