@@ -94,7 +94,9 @@ def main():
     parser.add_argument("--trials", type=int, default=5)
     arguments = parser.parse_args()
     print(hardware(arguments.device))
-    print("\n| Loader | Batch | ms, same process | ms, another process | Ratio |\n" + "|---" * 5 + "|")
+    print(
+        "\n| Loader | Batch | ms, same process | ms, another process | Ratio |\n" + "|---" * 5 + "|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         dataset = copied_dataset(arguments.data, scratch / "data", arguments.files)

@@ -1,6 +1,6 @@
 """Time parts of the pipeline alone: scaling with threads, the host's ceiling, a large start-up.
 
-On a GPU it also times the kernel, and the loader on four cores.
+On a GPU it also times the kernel, the loader on four cores, and a cache in the GPU's memory.
 """
 
 from __future__ import annotations
@@ -14,19 +14,49 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from common import copied_dataset, hardware, linked, run_trial
+from common import copied_dataset, hardware, linked, run_trial, spread
+from gil_time import without_cuda
 
 from yolo_data import Loader, load_config
-from yolo_data.engine import assembly
-from yolo_data.lanes import HostLane
+from yolo_data.lanes import wait_for
+from yolo_data.loader import stages_of
 from yolo_data.render import TritonRenderer
 
 TRIALS = 3
 COCO_IMAGES = 118_000
+CACHED_FILES = 4096  # Of COCO's photographs, 3.4 GB: within a cache's share of a 16 GB card.
+ON_DEVICE = ["dataset.train.cache_data", "device"]
 
 
 def median_of(measure):
     return statistics.median(measure() for _ in range(TRIALS))
+
+
+def rates(loader, seconds):
+    """Describe five timings of whole epochs, after one epoch to warm up."""
+
+    def rate(least_seconds):
+        start, count = time.perf_counter(), 0
+        while not count or time.perf_counter() - start < least_seconds:
+            count += sum(loader.batch_size for _ in loader)
+        wait_for(loader.device)
+        return count / (time.perf_counter() - start)
+
+    rate(0)
+    figures = f"{spread([rate(seconds) for _ in range(5)], '.0f')} images/s"
+    if loader.device.type == "cuda":
+        figures += f", in {torch.cuda.max_memory_allocated(loader.device) / 1e9:.2f} GB of the GPU"
+        torch.cuda.reset_peak_memory_stats(loader.device)
+    return figures
+
+
+def cached_loader(trial, scratch, batch_size):
+    folder = scratch / "cached"
+    if not folder.exists():
+        linked(Path(trial["data"]), folder, min(trial["files"], CACHED_FILES))
+    return Loader(
+        folder, load_config(None, ON_DEVICE), device=trial["device"], batch_size=batch_size
+    )
 
 
 def scaling(trial, scratch):
@@ -39,25 +69,11 @@ def scaling(trial, scratch):
 
 def host_ceiling(trial, scratch):
     """Run all the host's work for a device cache, but skip the launch and every CUDA call."""
-
-    def launching_nothing(device, image_format):
-        renderer, images = TritonRenderer(image_format, HostLane()), torch.empty(0)
-        renderer.launch, renderer.new_images = lambda *arguments: None, lambda: images
-        return HostLane(), renderer
-
-    cfg = load_config(None, ["dataset.train.cache_data", "device"])
     for batch_size in (16, 64, 256):
-        with mock.patch.object(assembly, "_lane_and_renderer", launching_nothing):
-            loader = Loader(trial["data"], cfg, device="cpu", batch_size=batch_size)
-
-        def rate(loader=loader):
-            start = time.perf_counter()
-            count = sum(len(batch.indices) for _ in range(50) for batch in loader)
-            return count / (time.perf_counter() - start)
-
-        with loader:
-            list(loader)
-            print(f"The host alone, at batch {batch_size}: {median_of(rate):.0f} images/s")
+        with without_cuda(), cached_loader(
+            {**trial, "device": "cpu"}, scratch, batch_size
+        ) as loader:
+            print(f"The host alone, at batch {batch_size}: {rates(loader, trial['seconds'])}")
 
 
 def large_start(trial, scratch):
@@ -75,54 +91,74 @@ def memory(trial, scratch):
     cases = {"2 epochs": {"epochs": 1}, "11 epochs": {"epochs": 10}}
     cases["2 epochs of ten times the images"] = {"epochs": 1, **tenfold}
     for name, changes in cases.items():
-        peak = run_trial({**trial, **changes}, scratch)["peak_mb"]
+        peak = run_trial({**trial, "seconds": 0, **changes}, scratch)["peak_mb"]
         print(f"Peak memory beyond the imports, {name}: {peak:.0f} MB")
 
 
 def kernel_alone(trial, scratch):
-    cfg, launch = load_config(None, ["dataset.train.cache_data", "device"]), TritonRenderer.launch
-    with Loader(trial["data"], cfg, device=trial["device"], batch_size=256) as loader:
-        with mock.patch.object(TritonRenderer, "launch", autospec=True, side_effect=launch) as spy:
-            list(loader)
-        time.sleep(1)  # Until the threads have drawn as far ahead as they may.
+    """Launch one job again and again. Its images are far more than the GPU's L2 cache holds."""
+
+    def keep_latest(*arguments):
+        latest[:] = arguments
+        launch(*arguments)
+
+    latest, launch, repeats = [], TritonRenderer.launch, 10
+    with cached_loader(trial, scratch, 16) as loader, torch.cuda.device(loader.device):
+        with mock.patch.object(TritonRenderer, "launch", keep_latest):
+            for _ in loader:  # This fills the cache.
+                pass
+            loader.set_epoch(0)
+            next(iter(loader))  # The last job of an epoch may be small, and the first is not.
         torch.cuda.synchronize()
 
         def rate():
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             start.record()
-            for call in spy.call_args_list:
-                launch(*call.args)
+            for _ in range(repeats):
+                launch(*latest)
             end.record()
             end.synchronize()
-            return spy.call_count * 256 / start.elapsed_time(end) * 1000
+            return repeats * sum(map(len, latest[-1])) / start.elapsed_time(end) * 1000
 
-        print(f"The kernel alone: {median_of(rate):.0f} images/s")
+        print(f"The kernel alone: {spread([rate() for _ in range(5)], '.0f')} images/s")
+        torch.cuda.reset_peak_memory_stats()
 
 
 def four_cores(trial, scratch):
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[:4])
-    rate = median_of(lambda: run_trial(trial, scratch)["images_per_second"])
+    os.sched_setaffinity(0, sorted(cores)[:4])  # The threads that start from now on inherit it.
+    with Loader(trial["data"], device=trial["device"]) as loader:
+        figures, decoded = rates(loader, trial["seconds"]), stages_of(loader).clock.decoded
+    share = decoded["gpu"] / sum(decoded.values())
+    print(f"From JPEG on {min(len(cores), 4)} cores: {figures}. The GPU decoded {share:.1%}.")
     os.sched_setaffinity(0, cores)
-    print(f"From JPEG on four cores: {rate:.0f} images/s")
+
+
+def device_cache(trial, scratch):
+    for batch_size in (16, 64):
+        with cached_loader(trial, scratch, batch_size) as loader:
+            print(f"cache_data: device, at batch {batch_size}: {rates(loader, trial['seconds'])}")
 
 
 def main():
     parts = {part.__name__: part for part in (scaling, host_ceiling, large_start, memory)}
-    gpu_parts = {part.__name__: part for part in (kernel_alone, four_cores)}
+    gpu_parts = {part.__name__: part for part in (kernel_alone, four_cores, device_cache)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a dataset of real photographs")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", nargs="+", choices=[*parts, *gpu_parts])
+    parser.add_argument("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
+    parser.add_argument("--seconds", type=float, default=2.0, help="the least for one timing")
     arguments = parser.parse_args()
     is_gpu = arguments.device != "cpu"
-    files = 12_800 if is_gpu else 1024
+    files = arguments.files or (12_800 if is_gpu else 1024)
     print(hardware(arguments.device))
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         os.environ["YOLO_DATA_CACHE"] = str(scratch / "cache")
         trial = {"contender": "yolo_data", "mode": "train", "cache": "false", "batch_size": 16}
         trial.update(device=arguments.device, workers=None, epochs=1, files=files)
+        trial.update(seconds=arguments.seconds)
         trial.update(copied_dataset(arguments.data, scratch / "data", files))
         for name in arguments.only or [*parts, *(gpu_parts if is_gpu else ())]:
             {**parts, **gpu_parts}[name](trial, scratch)

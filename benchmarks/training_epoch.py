@@ -1,6 +1,6 @@
 """Time training epochs in Ultralytics' trainer with each loader, and the wait for data in them.
 
-    python benchmarks/training_epoch.py path/to/coco128 --device 0
+    python benchmarks/training_epoch.py path/to/coco128 --device cuda:0
 
 The wait runs from the end of one step until the next batch is on the device as floats:
 fetching, adapting, copying and converting all count. On a GPU it is taken between events on the
@@ -72,7 +72,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("data", help="a dataset of real photographs, which is copied and left unchanged")
-    add("--device", default="0", help="the number of one GPU, or cpu")
+    add("--device", default="cuda:0", help="one GPU, or cpu")
     add("--model", default="yolo11n.yaml")
     add("--image-size", type=int, default=640)
     add("--batch-size", type=int, default=64)
@@ -113,7 +113,7 @@ def main() -> None:
                 f"| {options.files / median:.0f} | {sum(waits) / sum(seconds):.1%} |",
                 flush=True,
             )
-    device = "cpu" if options.device == "cpu" else f"cuda:{options.device}"
+    device = f"cuda:{options.device}" if options.device.isdecimal() else options.device
     print(f"\n{options.model} at {options.image_size} px. {hardware(device, 'ultralytics')}")
 
 

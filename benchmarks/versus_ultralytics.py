@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import RELEASE, released_source, copied_dataset, hardware, run_trial, spread
+from common import RELEASE, copied_dataset, hardware, released_source, run_trial, spread
 
 COLUMNS = {
     "images_per_second": ("images/s", ".0f"),
@@ -85,7 +85,9 @@ def print_table(trials_by_name):
     for name, trials in trials_by_name.items():
         cells = [spread([t[key] for t in trials], form) for key, (_, form) in columns.items()]
         ratios = [a["images_per_second"] / b["images_per_second"] for a, b in zip(ours, trials)]
-        print(f"| {name} | {' | '.join(cells)} | {'' if trials is ours else spread(ratios, '.2f')} |")
+        print(
+            f"| {name} | {' | '.join(cells)} | {'' if trials is ours else spread(ratios, '.2f')} |"
+        )
 
 
 if __name__ == "__main__":

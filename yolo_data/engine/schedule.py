@@ -110,7 +110,9 @@ class Schedule:
 def drawing_lead(stages: Stages, threads: int) -> int:
     """Count the batches that may be drawn ahead of the caller."""
     per_job = stages.batches_per_job
-    return per_job * max(2 if per_job > 1 else 3, -(-4 * threads // (per_job * stages.share.batch_size)))
+    return per_job * max(
+        2 if per_job > 1 else 3, -(-4 * threads // (per_job * stages.share.batch_size))
+    )
 
 
 def decoding_lead(stages: Stages, threads: int) -> int:
