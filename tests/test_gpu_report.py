@@ -11,7 +11,7 @@ from tests.serving import eventually
 HANGS_WITH_A_CHILD = """
 import subprocess, sys, time
 child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-print("child", child.pid)
+print("started", child.pid)
 time.sleep(600)
 """
 
@@ -37,7 +37,7 @@ def test_it_goes_on_past_a_step_that_fails_or_hangs(gpu_report, tmp_path):
     report = (tmp_path / "report.md").read_text()
     for words in ("Hangs: ran out of time", "Fails: failed", "ZeroDivisionError", "42 images/s"):
         assert words in report
-    child = int(report.split("\nchild ")[1].split()[0])
+    child = int(report.split("\nstarted ")[1].split()[0])
     eventually(lambda: not is_alive(child))
     assert gpu_report.run_all(steps[2:], "A machine.", tmp_path / "report.md")
 

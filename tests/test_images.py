@@ -13,6 +13,8 @@ from tests.helpers import config, joined, one_epoch, texture, write, write_datas
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.index.headers import read_header
 from yolo_data.index.notes import Kind
+from yolo_data.letterbox import OutputSize
+from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.pixels.shrink import shrink
 
 
@@ -85,6 +87,7 @@ FORMS = {
     "two.jpg": lambda image: encoded(image, "MPO", save_all=True, append_images=[image.rotate(90)]),
     "trailing.jpg": lambda image: encoded(image, "JPEG") + b"a motion photo's video" * 50,
     "no-end.jpg": lambda image: encoded(image, "JPEG")[:-2],
+    "padded.jpg": lambda image: encoded(image, "JPEG")[:-2] + bytes(30) + b"\xff\xd9",
     "bad-exif.jpg": lambda image: encoded(image, "JPEG", exif=b"Exif\0\0junk"),
     "png.jpg": lambda image: encoded(image, "PNG"),
     "palette.png": lambda image: encoded(image.convert("P"), "PNG"),
@@ -129,6 +132,23 @@ def test_jpeg_headers_match_pillows_and_damaged_ones_never_crash(seed):
             warnings.simplefilter("ignore")  # Pillow's, on damaged EXIF.
             header = read_header(io.BytesIO(damaged))
         assert header is None or header.orientation in range(1, 9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_half_written_jpeg_is_refused_and_a_whole_one_with_zeros_after_it_is_not(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    image = Image.fromarray(texture(*rng.integers(40, 200, 2).tolist(), seed))
+    whole = encoded(image, "JPEG", quality=int(rng.integers(30, 100)), subsampling=seed % 3)
+    write(tmp_path / "a.jpg", whole)
+    decoder = HostDecoder(open_index(tmp_path), OutputSize(200, 200), channels=3)
+    expected = cv2.imdecode(np.frombuffer(whole, np.uint8), cv2.IMREAD_COLOR).ravel()
+    for data in (whole, whole + bytes(999), whole[:-2], whole[:-2] + bytes(999)):
+        out = np.zeros_like(expected)
+        decoder.decode(0, data, out)
+        assert np.array_equal(out, expected)
+    written = int(len(whole) * rng.uniform(0.5, 0.9))
+    with pytest.raises(UndecodableError, match="damaged"):
+        decoder.decode(0, whole[:written].ljust(len(whole), b"\0"), out)
 
 
 def test_sixteen_bits_keep_their_upper_eight(tmp_path):

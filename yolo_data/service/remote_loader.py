@@ -38,7 +38,7 @@ class RemoteLoader(EpochLoader[Batch]):
         addresses: One address or several, such as `"grpc://127.0.0.1:8815"`. TLS is `grpc+tls://`.
         mode, seed, rank, world_size, transform: As for a Loader.
         batch_size: The default is the servers' `model.micro_batch_size`.
-        device: Where the batches are copied to. `"auto"` is the current GPU if there is one.
+        device: Where the batches are copied to. `"auto"` is the current CUDA device, if any.
         timeout: Seconds to wait for a first answer, and then for each batch. A server that
             spends a third of it on one call loses its work to the others.
         buffer_gb: The most memory for batches that arrive ahead of their turn.
