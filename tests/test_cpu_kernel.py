@@ -90,6 +90,6 @@ def test_the_byte_shuffle_compiles_to_one_instruction_on_arm():
     llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
     function = ir.Function(ir.Module(), ir.FunctionType(vector, [vector, vector]), "shuffle")
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(simd._looked_up(builder, *function.args, triple, ""))
+    builder.ret(simd.memory._looked_up(builder, *function.args, triple, ""))
     machine = llvm.Target.from_triple(triple).create_target_machine()
     assert "tbl" in machine.emit_assembly(llvm.parse_assembly(str(function.module)))

@@ -21,7 +21,7 @@ def compiled(function: Function) -> Function:
     here = Path(__file__)
     files = [
         here,
-        here.with_name("simd.py"),
+        *sorted(here.with_name("simd").glob("*.py")),
         *sorted(Path(inspect.getfile(function)).parent.glob("*.py")),
     ]
     function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"

@@ -16,14 +16,12 @@ from yolo_data.pixels.decoder import TURNS, HostDecoder
 from yolo_data.pixels.files import Files
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
-from yolo_data.pixels.staging import Staging
+from yolo_data.pixels.staging import Staging, cells_for
 
 PIXELS_PER_PROGRAM = 1024
 _CODECS = 2  # One alone leaves the hardware idle while it parses.
 _LEAST_THREADS = 2  # For each codec.
 _GROUP_BYTES = 400_000_000  # Of full-size images, which wait on the GPU to be shrunk.
-_CELLS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
-_CELL_ALIGNMENT = 768  # Of whole pixels, and of the 256 bytes that CUDA itself aligns to.
 _TOLERATED_REFUSALS = 0.1  # A share of the whole JPEGs. A few odd files cost no speed.
 _TRIAL_SIDE, _TRIAL_TOLERANCE = 64, 4  # Pixels, and levels.
 _JPEG_ENDINGS = (b".jpg", b"jpeg", b"jfif", b".mpo")
@@ -46,7 +44,8 @@ class GpuDecoder:
         self._has_warned = False
         full_bytes = host.index.image_wh.prod(axis=1) * host.channels
         self.suits = suits_gpu(host)
-        self._cell_bytes, self._cell_count = _cells_for(full_bytes[self.suits], self.group_size)
+        cells = cells_for(full_bytes[self.suits], self.group_size, _GROUP_BYTES)
+        self._cell_bytes, self._cell_count = cells
         self._cells_needed = -(-full_bytes // self._cell_bytes)
         whole_jpegs(np.empty(0, np.uint8), np.zeros(1, np.int64), np.empty((0, 2), np.int64))
         with lane.visiting():
@@ -166,14 +165,6 @@ def suits_gpu(host: HostDecoder) -> np.ndarray:
     places = (index.path_offsets[1:, None] - [4, 3, 2, 1]).clip(min=0)
     is_named = np.isin((index.path_bytes[places] | 0x20).view("S4").ravel(), _JPEG_ENDINGS)
     return np.asarray(is_named & (index.image_wh.prod(axis=1) * host.channels <= _GROUP_BYTES))
-
-
-def _cells_for(image_bytes: np.ndarray, group_size: int) -> tuple[int, int]:
-    """Return the size and number of cells that hold a usual group, or the largest image."""
-    usual, largest = image_bytes.sum() / max(len(image_bytes), 1), image_bytes.max(initial=1)
-    cell_bytes = _CELL_ALIGNMENT * (1 + int(usual / _CELLS_PER_IMAGE / _CELL_ALIGNMENT))
-    for_group = min(group_size * (_CELLS_PER_IMAGE + 1), _GROUP_BYTES // cell_bytes)
-    return cell_bytes, max(for_group, -(-int(largest) // cell_bytes))
 
 
 def _upright_walks(

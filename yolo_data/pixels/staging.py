@@ -9,6 +9,9 @@ import torch
 
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
+_CELLS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
+_CELL_ALIGNMENT = 768  # Of whole pixels, and of the 256 bytes that CUDA itself aligns to.
+
 
 class Staging:
     """It is cut into equal cells, and an image takes as many neighbouring ones as it needs.
@@ -31,3 +34,12 @@ class Staging:
     def _new_target(self, cell: int) -> Any:
         self._targets[cell] = self._codec.target(self._memory[cell * self._cell_bytes :])
         return self._targets[cell]
+
+
+def cells_for(image_bytes: np.ndarray, group_size: int, most_bytes: int) -> tuple[int, int]:
+    """Return the size and number of cells that hold a usual group, or the largest image."""
+    usual, largest = image_bytes.sum() / max(len(image_bytes), 1), image_bytes.max(initial=1)
+    cell_bytes = _CELL_ALIGNMENT * (1 + int(usual / _CELLS_PER_IMAGE / _CELL_ALIGNMENT))
+    # An image leaves half of its last cell empty, on average.
+    for_group = min(int(group_size * (_CELLS_PER_IMAGE + 0.5)), most_bytes // cell_bytes)
+    return cell_bytes, max(for_group, -(-int(largest) // cell_bytes))

@@ -1,0 +1,215 @@
+"""The vector type, and arithmetic on it."""
+
+# mypy: allow-untyped-defs, allow-untyped-calls
+# These functions take Numba's and LLVM's types, which have no annotations.
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from yolo_data import jit
+
+LANES = 16
+# For annotations. Vectors exist only in compiled code.
+Floats = Any
+Ints = Any
+BYTE, HALF_WORD, WORD, DOUBLE_WORD = map(ir.IntType, (8, 16, 32, 64))
+_SIGN_BIT = -(2**31)
+_FUSED = ("contract",)  # Allows a fused multiply-add, and no other change to the arithmetic.
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype):
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager, lanes):
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, vector_of(element))
+
+
+FLOATS, INTS, BYTES, _MASK = map(Lanes, (types.float32, types.int32, types.uint8, types.boolean))
+
+
+def vector_of(element, count=LANES):
+    return ir.VectorType(element, count)
+
+
+def picked(builder, vector, lanes):
+    return joined(builder, vector, vector, lanes)
+
+
+def joined(builder, first, second, lanes):
+    numbers = list(lanes)
+    order = ir.Constant(vector_of(WORD, len(numbers)), numbers)
+    return builder.shuffle_vector(first, second, order)
+
+
+def _spread(context, builder, value, value_type, lanes):
+    """Return a vector as it is, and repeat a number in every lane."""
+    if isinstance(value_type, Lanes):
+        return value
+    number = context.cast(builder, value, value_type, lanes.dtype)
+    empty = ir.Constant(vector_of(number.type), ir.Undefined)
+    return picked(builder, builder.insert_element(empty, number, WORD(0)), [0] * LANES)
+
+
+def _define(function, on_floats=None, on_ints=None, result=None):
+    """Teach Numba a function of two operands, of which the first is a vector."""
+    emitters = {FLOATS: on_floats, INTS: on_ints, _MASK: on_ints}
+
+    @type_callable(function)
+    def _typer(context):
+        def typer(a, b):
+            if emitters.get(a) and (a == b or isinstance(b, types.Number)):
+                return result or a
+            return None
+
+        return typer
+
+    @lower_builtin(function, Lanes, Lanes)
+    @lower_builtin(function, Lanes, types.Number)
+    def _lower(context, builder, signature, args):
+        lanes, other = signature.args
+        return emitters[lanes](builder, args[0], _spread(context, builder, args[1], other, lanes))
+
+
+def _instruction(name, **options):
+    return lambda builder, a, b: getattr(builder, name)(a, b, **options)
+
+
+def _float_test(symbol):
+    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
+
+
+def _first_if(symbol):
+    # A NaN in the first operand gives the second, so that clamping always ends in range.
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
+
+
+_define(operator.add, _instruction("fadd", flags=_FUSED), _instruction("add"))
+_define(operator.sub, _instruction("fsub", flags=_FUSED), _instruction("sub"))
+_define(operator.mul, _instruction("fmul", flags=_FUSED), _instruction("mul"))
+_define(operator.truediv, _instruction("fdiv"))
+_define(operator.and_, on_ints=_instruction("and_"))
+_define(operator.or_, on_ints=_instruction("or_"))
+_define(operator.lshift, on_ints=_instruction("shl"))
+_define(operator.rshift, on_ints=_instruction("lshr"))
+_define(operator.lt, _float_test("<"), result=_MASK)
+_define(min, _first_if("<"))
+_define(max, _first_if(">"))
+
+
+@jit.inlined
+def clamped(values, highest):
+    return min(max(values, 0), highest)
+
+
+@intrinsic
+def full(typing, number):
+    def emit(context, builder, signature, args):
+        return _spread(context, builder, args[0], number, FLOATS)
+
+    return FLOATS(number), emit
+
+
+@intrinsic
+def lane_numbers(typing):
+    def emit(context, builder, signature, args):
+        return ir.Constant(vector_of(ir.FloatType()), list(map(float, range(LANES))))
+
+    return FLOATS(), emit
+
+
+@intrinsic
+def where(typing, mask, if_true, if_false):
+    def emit(context, builder, signature, args):
+        choices = (_spread(context, builder, args[i], signature.args[i], FLOATS) for i in (1, 2))
+        return builder.select(args[0], *choices)
+
+    return FLOATS(_MASK, if_true, if_false), emit
+
+
+@intrinsic
+def magnitude(typing, values):
+    def emit(context, builder, signature, args):
+        return _from_bits(builder, builder.and_(_bits(builder, args[0]), _all(~_SIGN_BIT)))
+
+    return FLOATS(FLOATS), emit
+
+
+@intrinsic
+def negated_by(typing, values, signs):
+    """Negate each value whose lane of `signs` is negative."""
+
+    def emit(context, builder, signature, args):
+        flips = builder.and_(_bits(builder, args[1]), _all(_SIGN_BIT))
+        return _from_bits(builder, builder.xor(_bits(builder, args[0]), flips))
+
+    return FLOATS(FLOATS, FLOATS), emit
+
+
+def _bits(builder, floats):
+    return builder.bitcast(floats, vector_of(WORD))
+
+
+def _from_bits(builder, words):
+    return builder.bitcast(words, vector_of(ir.FloatType()))
+
+
+def _all(number):
+    return ir.Constant(vector_of(WORD), [number] * LANES)
+
+
+@intrinsic
+def to_floats(typing, ints):
+    def emit(context, builder, signature, args):
+        return builder.sitofp(args[0], vector_of(ir.FloatType()))
+
+    return FLOATS(INTS), emit
+
+
+@intrinsic
+def to_ints(typing, floats):
+    """Round towards zero."""
+
+    def emit(context, builder, signature, args):
+        return builder.fptosi(args[0], vector_of(WORD))
+
+    return INTS(FLOATS), emit
+
+
+@intrinsic
+def to_bytes(typing, floats):
+    """Round towards zero, and clip to the range from 0 to 255."""
+
+    def emit(context, builder, signature, args):
+        ints = builder.fptosi(args[0], vector_of(WORD))
+        for symbol, limit in ((">", _all(0)), ("<", _all(255))):
+            ints = builder.select(builder.icmp_signed(symbol, ints, limit), ints, limit)
+        return builder.trunc(ints, vector_of(BYTE))
+
+    return BYTES(FLOATS), emit
+
+
+@intrinsic
+def dot_of_halves(typing, a, b):
+    """Take each lane as two signed 16-bit numbers, multiply them in pairs, and add the products.
+
+    On x86, LLVM makes one instruction of this.
+    """
+
+    def emit(context, builder, signature, args):
+        halves = (builder.bitcast(lanes, vector_of(HALF_WORD, 2 * LANES)) for lanes in args)
+        products = builder.mul(*(builder.sext(h, vector_of(WORD, 2 * LANES)) for h in halves))
+        return builder.add(*(picked(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
+
+    return INTS(INTS, INTS), emit
