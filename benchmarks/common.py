@@ -71,6 +71,7 @@ def run_trial(trial: dict, scratch: Path, script: str = "contender.py") -> dict:
         "YOLO_DATA_CACHE": str(scratch / "cache"),
         "YOLO_CONFIG_DIR": str(scratch),
         "YOLO_OFFLINE": "true",
+        "YOLO_AUTOINSTALL": "false",
         "YOLO_VERBOSE": "false",
     }
     command = [sys.executable, str(Path(__file__).with_name(script)), json.dumps(trial)]

@@ -128,8 +128,7 @@ def four_cores(trial, scratch):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:4])  # The threads that start from now on inherit it.
     with Loader(trial["data"], device=trial["device"]) as loader:
-        figures, decoded = rates(loader, trial["seconds"]), stages_of(loader).clock.decoded
-    share = decoded["gpu"] / sum(decoded.values())
+        figures, share = rates(loader, trial["seconds"]), stages_of(loader).clock.gpu_decoded_share
     print(f"From JPEG on {min(len(cores), 4)} cores: {figures}. The GPU decoded {share:.1%}.")
     os.sched_setaffinity(0, cores)
 

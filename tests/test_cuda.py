@@ -51,6 +51,25 @@ def test_auto_is_the_current_device(pngs, gpu):
         assert next(iter(loader)).images.device == loader.device == gpu
 
 
+def test_a_device_that_is_not_there_is_refused(pngs):
+    count = torch.cuda.device_count()
+    with pytest.raises(DataError, match=f"finds only {count} GPU"):
+        Loader(pngs, CFG, device=f"cuda:{count}")
+
+
+def test_a_group_with_no_whole_jpeg_goes_to_the_host(tmp_path):
+    file = write_dataset(tmp_path, 1, suffix=".jpg") / "images/0000.jpg"
+    file.write_bytes(file.read_bytes()[:-2])
+    on_host = config(32, {"dataset.gpu_decode": False})
+    assert_same(one_epoch(tmp_path, CFG, "cuda"), one_epoch(tmp_path, on_host, "cuda"))
+
+
+def test_a_full_gpu_is_not_taken_for_a_kernel_that_does_not_compile(pngs, cuda_double):
+    cuda_double.total_memory = 0
+    with pytest.raises(DataError, match="no room on cuda:0 for a sample"):
+        Loader(pngs, CFG, device="cuda")
+
+
 def test_the_host_decodes_where_the_gpu_extra_is_missing(jpegs, monkeypatch):
     expected = one_epoch(jpegs, config(32, {"dataset.gpu_decode": False}), "cuda")
     monkeypatch.setitem(sys.modules, "nvidia", None)

@@ -83,6 +83,17 @@ def test_it_names_the_package_that_would_decode_on_the_gpu(doctor, cuda_double, 
     assert "pip install 'nvidia-nvimgcodec-cu12[nvjpeg]'" in text
 
 
+def test_it_offers_no_nvidia_package_for_amds_gpus(doctor, cuda_double, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nvidia", None)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert doctor()[1]["decoder"]["remedy"] is None
+
+
+@pytest.mark.gpu
+def test_it_says_when_the_cpu_was_asked_for(doctor):
+    assert doctor("--device", "cpu")[1]["renderer"]["reason"] == "the device is the CPU"
+
+
 def test_it_says_what_the_kernel_lacks_and_checks_the_copies(doctor, cuda_double):
     cuda_double.triton_starts = False
     status, report, _ = doctor()
@@ -105,8 +116,16 @@ def test_a_kernel_that_is_half_a_pixel_off_fails(doctor, cuda_double, monkeypatc
 def test_a_decoder_that_mirrors_images_fails(doctor, cuda_double, monkeypatch):
     pytest.importorskip("nvidia.nvimgcodec")
     monkeypatch.setattr(gpu_decoder, "_TURNS", gpu_decoder._TURNS[[2] * 9])
-    status, report, _ = doctor()
+    status, report, text = doctor()
     assert status == 1 and verdicts(report) == {"renderer": True, "decoder": False}
+    assert "dataset.gpu_decode to false" in text
+
+
+def test_a_decoder_that_leaves_all_to_the_host_does_not_pass(doctor, cuda_double, monkeypatch):
+    pytest.importorskip("nvidia.nvimgcodec")
+    monkeypatch.setattr(GpuDecoder, "decode", lambda self, ids, *_: np.zeros(len(ids), bool))
+    status, report, text = doctor()
+    assert status == 1 and not verdicts(report)["decoder"] and "decoded 0% of the files" in text
 
 
 def benched(capsys, data, *options):

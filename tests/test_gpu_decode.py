@@ -276,11 +276,10 @@ def test_a_library_that_does_not_start_leaves_the_host_decoder(tmp_path, device,
 
 
 @pytest.mark.real_gpu
-def test_memory_is_flat_over_half_a_million_images(tmp_path):
-    used = []
+def test_memory_is_flat_over_a_hundred_thousand_images(tmp_path):
+    used = []  # Of this process alone, since other tests may share the GPU.
     with Loader(write_dataset(tmp_path, 1000, suffix=".jpg"), config(128), batch_size=50) as loader:
         for _ in range(10):
-            assert sum(len(batch.indices) for _ in range(50) for batch in loader) == 50_000
-            free, total = torch.cuda.mem_get_info()
-            used.append((total - free, psutil.Process().memory_info().rss))
-    assert (np.ptp(used[2:], axis=0) < 200e6).all()
+            assert sum(len(batch.indices) for _ in range(10) for batch in loader) == 10_000
+            used.append((torch.cuda.memory_reserved(), psutil.Process().memory_info().rss))
+    assert (np.ptp(used[2:], axis=0) < 100e6).all()

@@ -2,14 +2,24 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
-from tests.helpers import assert_same, config, joined, loader_threads, one_epoch, write_dataset
+from tests.helpers import (
+    assert_same,
+    config,
+    joined,
+    loader_threads,
+    one_epoch,
+    write,
+    write_dataset,
+)
 from tests.serving import assert_same_batches, eventually, local_batches, serving
 from yolo_data import DataError, Loader
 from yolo_data.engine import prefetcher
 from yolo_data.lanes import HostLane
+from yolo_data.pixels.files import FileReader
 from yolo_data.service import RemoteLoader
 
 NOTHING = 512  # Torch's smallest allocation, which an empty cache takes.
@@ -33,6 +43,23 @@ def test_a_smaller_block_takes_a_smaller_pool(data, monkeypatch):
         one_epoch(data, config(32, block_size=block_size), num_workers=1)
         largest.append(max(sizes))
     assert largest[1] < largest[0] / 2
+
+
+def test_a_smaller_block_takes_less_memory_for_decoding(data, cuda_double):
+    pytest.importorskip("nvidia.nvimgcodec")
+    loaders = (Loader(data, config(32, block_size=n), device="cuda") for n in (512, 8))
+    usual, small = (loader._stages.gpu_decoder.staging_bytes for loader in loaders)
+    assert small < usual / 20
+
+
+def test_large_files_are_read_one_at_a_time_and_their_buffers_are_not_kept(tmp_path, monkeypatch):
+    for number in range(3):
+        write(tmp_path / f"{number}.bmp", np.full((2400, 2400, 3), number, np.uint8))
+    lengths, read = [], FileReader.read
+    monkeypatch.setattr(FileReader, "read", lambda r, ids: lengths.append(len(ids)) or read(r, ids))
+    with Loader(tmp_path, config(32), mode="test", device="cpu", num_workers=1) as loader:
+        assert joined(loader).images[:3, 0, 0, 0].tolist() == [0, 1, 2]
+        assert max(lengths) == 1 and not loader._stages.reader._buffers
 
 
 def test_the_block_size_is_part_of_a_state_where_it_changes_the_samples(data):
@@ -84,6 +111,7 @@ def test_a_pass_may_begin_just_as_a_rest_runs_out(data, monkeypatch):
             monkeypatch.setattr(prefetcher, "_REST_SECONDS", number * 1e-4)
             epochs.append(joined(loader))
     assert_same(joined(epochs), expected)
+    assert not loader_threads()  # Also those that were at work when a rest ran out.
 
 
 def test_a_full_device_cache_frees_the_memory_for_decoding(data, cuda_double):

@@ -112,6 +112,7 @@ class CudaLane:
         # Not a context manager, whose way out would open a CUDA context on device 0.
         torch.cuda.set_device(self.device)
         torch.cuda.set_stream(self._stream)
+        self.mark()  # Only a real call gives a thread its context, which Triton 3.0 does not do.
 
     @contextmanager
     def visiting(self) -> Iterator[None]:

@@ -117,7 +117,7 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) ->
         spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
 
     is_gpu, size = loader.device.type == "cuda", OutputSize.from_config(cfg)
-    gpu_share = stages.clock.decoded["gpu"] / max(sum(stages.clock.decoded.values()), 1)
+    gpu_share = stages.clock.gpu_decoded_share
     images = epochs * options.images_in_epoch(loader, cfg)
     return Report(
         version=1,

@@ -25,6 +25,10 @@ from yolo_data.textfiles import StrPath
 from yolo_data.wording import printable
 
 _SYNTHETIC_IMAGES = 32
+_WHAT_TO_DO = {
+    "renderer": "This device gives wrong batches. Use device='cpu' on this machine.",
+    "decoder": "The GPU's decoder cannot be trusted here. Set dataset.gpu_decode to false.",
+}
 _PACKAGES = (
     "torch",
     "triton",
@@ -119,10 +123,9 @@ def _text_of(diagnosis: Diagnosis) -> str:
         why = ", the fastest" if choice.is_fastest else f", since {choice.reason}"
         rows.append((title, f"{choice.name}{why}. {choice.remedy or ''}".rstrip()))
     rows += [("Check", comparison.sentence) for comparison in diagnosis.comparisons]
-    if not diagnosis.ok:
-        rows.append(
-            ("Result", "This device gives wrong batches. Use device='cpu' on this machine.")
-        )
+    failed = [comparison.part for comparison in diagnosis.comparisons if not comparison.ok]
+    if failed:
+        rows.append(("Result", _WHAT_TO_DO[failed[0]]))
     elif diagnosis.comparisons:
         rows.append(("Result", "This device gives the same batches as the CPU."))
     return "\n".join(f"{title + ':':<10}{printable(text)}" for title, text in rows)

@@ -9,7 +9,7 @@ import torch
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.loader import Loader
+from yolo_data.loader import Loader, stages_of
 from yolo_data.textfiles import StrPath
 
 _BATCHES, _BATCH_SIZE = 4, 8
@@ -24,6 +24,7 @@ class Comparison:
     part: str  # "renderer" or "decoder"
     ok: bool
     images: int
+    gpu_decoded_share: float
     labels_are_identical: bool
     levels: int
     share_within_levels: float
@@ -31,8 +32,10 @@ class Comparison:
 
     @property
     def sentence(self) -> str:
+        decoding = f"The GPU decoded {self.gpu_decoded_share:.0%} of the files. "
         return (
             f"The {self.part} {'passes' if self.ok else 'FAILS'} on {self.images} images. "
+            f"{decoding if self.part == 'decoder' else ''}"
             f"Labels {'are identical' if self.labels_are_identical else 'differ'}, and "
             f"{self.share_within_levels:.2%} of the pixel values are within {self.levels} of the "
             f"CPU's ({self.share_required:.1%} must be)."
@@ -45,33 +48,35 @@ def compare_with_cpu(
     """Compare the renderer on the host's decoding first, so that a failure names its part."""
     cfg = cfg.clone()
     cfg.dataset.gpu_decode = False
-    expected = _first_batches(data, cfg, torch.device("cpu"))
-    comparisons = [_compared("renderer", _first_batches(data, cfg, device), expected)]
+    expected, _ = _first_batches(data, cfg, torch.device("cpu"))
+    comparisons = [_compared("renderer", *_first_batches(data, cfg, device), expected)]
     if decodes_on_gpu:
         cfg.dataset.gpu_decode = True
-        comparisons.append(_compared("decoder", _first_batches(data, cfg, device), expected))
+        comparisons.append(_compared("decoder", *_first_batches(data, cfg, device), expected))
     return comparisons
 
 
-def _first_batches(data: StrPath, cfg: CfgNode, device: torch.device) -> Batch:
+def _first_batches(data: StrPath, cfg: CfgNode, device: torch.device) -> tuple[Batch, float]:
+    """Return them as one, and the share of the images that the GPU decoded."""
     with Loader(
         data, cfg, mode=cfg.model.mode, batch_size=_BATCH_SIZE, device=device, rank=0, world_size=1
     ) as loader:
         batches = [batch.to("cpu") for batch in itertools.islice(loader, _BATCHES)]
     images, *rest = map(torch.cat, zip(*batches))
     levels = images.float().mul(255).round() if images.is_floating_point() else images
-    return Batch(levels.short(), *rest)
+    return Batch(levels.short(), *rest), stages_of(loader).clock.gpu_decoded_share
 
 
-def _compared(part: str, actual: Batch, expected: Batch) -> Comparison:
+def _compared(part: str, actual: Batch, gpu_share: float, expected: Batch) -> Comparison:
     levels, share_beyond = _TOLERANCES[part]
     are_identical = all(map(torch.equal, actual[1:], expected[1:]))
     is_within = (actual.images - expected.images).abs() <= levels
     share = int(is_within.count_nonzero()) / is_within.numel()
     return Comparison(
         part=part,
-        ok=are_identical and share >= 1 - share_beyond,
+        ok=are_identical and share >= 1 - share_beyond and (part == "renderer" or gpu_share > 0),
         images=len(actual.images),
+        gpu_decoded_share=gpu_share,
         labels_are_identical=are_identical,
         levels=levels,
         share_within_levels=share,

@@ -51,7 +51,7 @@ def choose_gpu_decoder(
     if not suits_gpu(host).any():
         return None, Obstacle("the dataset has no JPEG for the GPU")
     try:
-        return GpuDecoder(host, lane, threads), None
+        return GpuDecoder(host, lane, threads, dataset.train.block_size), None
     except ModuleNotFoundError:  # It is an extra, so its absence is no cause for a warning.
         return None, Obstacle("nvImageCodec is not installed", codec_remedy())
     except Exception as error:  # Such as a build for a newer driver, or one without nvJPEG.

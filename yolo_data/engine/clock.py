@@ -22,3 +22,7 @@ class StageClock:
         yield
         elapsed = time.perf_counter() - start
         self.seconds[stage] += elapsed  # No lock: a fork could copy it held. A race costs little.
+
+    @property
+    def gpu_decoded_share(self) -> float:
+        return self.decoded["gpu"] / max(sum(self.decoded.values()), 1)

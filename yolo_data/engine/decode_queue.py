@@ -11,6 +11,7 @@ from yolo_data.engine.task import Task
 from yolo_data.pixels import ImagePool, Vacancies
 
 _HOST_GROUP = 8  # The files of a group are read in one call, which needs the GIL only once.
+_HOST_GROUP_PIXELS = 3_500_000  # So that a thread holds large files one at a time.
 
 
 class DecodeQueue:
@@ -53,6 +54,8 @@ class DecodeQueue:
             return None
         # With no more to come, the last images are shared out, so that no thread stands idle.
         length = _HOST_GROUP if can_grow else min(-(-len(waiting) // self._threads), _HOST_GROUP)
+        pixels = np.cumsum(self._stages.index.image_wh[waiting.image_ids[:length]].prod(axis=1))
+        length = max(int((pixels <= _HOST_GROUP_PIXELS).sum()), 1)
         group, self._for_host = waiting[:length], waiting[length:]
         decode = partial(self._stages.decode_on_host, self._pool, group)
         return Task(decode, partial(self._pool.settle, group))

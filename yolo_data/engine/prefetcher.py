@@ -40,16 +40,12 @@ class Prefetcher:
             stages, stages.plan(epoch, step, stop), thread_count, self._results.put
         )
         self._taken = 0
-        self._is_stopped = False
+        self._is_stopped = self._is_joined = False
         self._process_id = os.getpid()
         self._threads = [
             threading.Thread(target=self._work, name=f"yolo_data-{number}", daemon=True)
             for number in range(thread_count)
         ]
-
-    @property
-    def is_running(self) -> bool:
-        return not self._is_stopped and self._process_id == os.getpid()  # A fork copies no thread.
 
     def start(self) -> None:
         for thread in self._threads:
@@ -78,15 +74,17 @@ class Prefetcher:
 
     def resume(self) -> bool:
         """End a rest, and say whether it can still make batches."""
-        return self._end_rest() and self.is_running
+        is_here = self._process_id == os.getpid()  # A fork copies no thread.
+        return self._end_rest() and is_here and not self._is_stopped
 
     def stop(self) -> None:
         """End the threads and free their memory. Any thread may call it, any number of times."""
-        if not self.is_running:
+        if self._is_joined or self._process_id != os.getpid():
             return
         self._is_stopped = True
         self._wake_ups.put(None)
         if threading.current_thread() not in self._threads:
+            self._is_joined = True
             deadline = time.monotonic() + _STOP_SECONDS
             for thread in filter(threading.Thread.is_alive, self._threads):
                 thread.join(max(deadline - time.monotonic(), 0))

@@ -123,9 +123,8 @@ def decoding_lead(stages: Stages, threads: int) -> int:
 
 def _slot_count(stages: Stages, window: int) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
-    block_size, decoder = stages.recipe.block_size, stages.gpu_decoder
-    block = min(len(stages.index), block_size)
-    for_groups = min(decoder.slots_wanted, 4 * block, block_size) if decoder else 0
+    block = min(len(stages.index), stages.recipe.block_size)
+    for_groups = stages.gpu_decoder.slots_wanted if stages.gpu_decoder else 0
     tile_count = stages.recipe.tile_count
     if tile_count == 1 and stages.planner.weights is None:  # No image is needed twice.
         return window + max(stages.share.batch_size, for_groups)

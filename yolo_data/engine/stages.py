@@ -113,12 +113,12 @@ class Stages:
     ) -> np.ndarray:
         """Fill places, and return a mask of those that were filled."""
         with self.clock.running("read"):
-            files = self.reader.read(group.image_ids)
+            files = decoder.reader.read(group.image_ids)
         with self.clock.running("decode"):
             is_filled = decoder.decode(
                 group.image_ids, files, pool.addresses[group.places], stagings
             )
-        self.reader.recycle(files)
+        decoder.reader.recycle(files)
         self.clock.decoded["gpu"] += int(is_filled.sum())
         return is_filled
 

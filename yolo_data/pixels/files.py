@@ -18,8 +18,9 @@ from yolo_data.index import Index
 
 _open = types.ExternalFunction("open", types.intc(types.voidptr, types.intc))
 _read = types.ExternalFunction("read", types.intp(types.intc, types.voidptr, types.uintp))
+_lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
 _close = types.ExternalFunction("close", types.intc(types.intc))
-_FLAGS = os.O_RDONLY | os.O_CLOEXEC
+_FLAGS, _SEEK_SET, _SEEK_END = os.O_RDONLY | os.O_CLOEXEC, os.SEEK_SET, os.SEEK_END
 _FIRST_BYTES = 2**20
 
 
@@ -37,7 +38,9 @@ class Files(NamedTuple):
 class FileReader:
     """Any thread may use it. It reuses its buffers, since new pages cost a fault each."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, largest_kept: float = 16 * _FIRST_BYTES) -> None:
+        """A buffer of more than `largest_kept` bytes is not reused."""
+        self._largest_kept = largest_kept
         self._paths = (index.path_bytes, index.path_offsets)
         self._buffers: deque[np.ndarray] = deque()
         self.read(np.empty(0, np.int64))  # Compile now, and not later on a thread.
@@ -52,7 +55,8 @@ class FileReader:
 
     def recycle(self, files: Files) -> None:
         """Take back the memory of files that are no longer needed."""
-        self._buffers.append(files.content)
+        if len(files.content) <= self._largest_kept:
+            self._buffers.append(files.content)
 
     def free_memory(self) -> None:
         self._buffers.clear()
@@ -75,7 +79,9 @@ def _read_files(
         file, end, got = _open(path.ctypes, _FLAGS), offsets[number], 1
         while file >= 0 and got > 0:
             if end == len(buffer):
-                full, buffer = buffer, np.empty(2 * end, np.uint8)
+                needed = offsets[number] + _lseek(file, 0, _SEEK_END) + 1  # The 1 finds the end.
+                _lseek(file, end - offsets[number], _SEEK_SET)
+                full, buffer = buffer, np.empty(max(2 * end, needed), np.uint8)
                 for i in range(end):
                     buffer[i] = full[i]
             got = _read(file, buffer[end:].ctypes, len(buffer) - end)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from queue import SimpleQueue
 
 import numpy as np
@@ -13,7 +14,7 @@ from yolo_data.errors import warn
 from yolo_data.lanes import LAUNCH_LOCK, Lane
 from yolo_data.obstacles import gist_of
 from yolo_data.pixels.decoder import TURNS, HostDecoder
-from yolo_data.pixels.files import Files
+from yolo_data.pixels.files import FileReader, Files
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 from yolo_data.pixels.staging import Staging, cells_for
@@ -35,7 +36,7 @@ class GpuDecoder:
     group_size = 256  # The hardware engine is fast only on large groups.
     groups_at_once = _CODECS + 1  # So that one group's files are read while the others decode.
 
-    def __init__(self, host: HostDecoder, lane: Lane, threads: int) -> None:
+    def __init__(self, host: HostDecoder, lane: Lane, threads: int, block_size: int) -> None:
         """Raises ImportError without the library, and RuntimeError if it does not work."""
         from yolo_data.pixels.gpu_kernel import place_images  # Triton is slow to load.
 
@@ -44,7 +45,11 @@ class GpuDecoder:
         self._has_warned = False
         full_bytes = host.index.image_wh.prod(axis=1) * host.channels
         self.suits = suits_gpu(host)
-        cells = cells_for(full_bytes[self.suits], self.group_size, _GROUP_BYTES)
+        self.reader = FileReader(host.index, largest_kept=math.inf)  # A group is bounded.
+        # A small block, or a dataset that is a fraction of one, asks for less memory here too.
+        self._most_images = min(block_size, 4 * len(host.index))
+        usual_length = min(self.group_size, self._most_images)
+        cells = cells_for(full_bytes[self.suits], usual_length, _GROUP_BYTES)
         self._cell_bytes, self._cell_count = cells
         self._cells_needed = -(-full_bytes // self._cell_bytes)
         whole_jpegs(np.empty(0, np.uint8), np.zeros(1, np.int64), np.empty((0, 2), np.int64))
@@ -59,7 +64,8 @@ class GpuDecoder:
     @property
     def slots_wanted(self) -> int:
         """Count the slots that keep every codec supplied with a whole group."""
-        return _CODECS * min(self.group_size, _GROUP_BYTES // int(self._host.stored_bytes.max()))
+        length = min(self.group_size, _GROUP_BYTES // int(self._host.stored_bytes.max()))
+        return min(_CODECS * length, self._most_images)
 
     @property
     def staging_bytes(self) -> int:
@@ -116,6 +122,7 @@ class GpuDecoder:
     def close(self) -> None:
         """Drop the codecs, which have threads and buffers of their own."""
         self._codecs = []
+        self.reader.free_memory()
 
     def _try_out(self, codec: NvidiaCodec) -> None:
         """Decode a whole group of a known picture, and raise RuntimeError unless it comes out.

@@ -56,9 +56,11 @@ class NvidiaCodec:
         """
         sources = list(map(self._library.CodeStream, files))
         with self._lock:
-            images = self._decoder.decode(
-                sources, images=targets, params=self._params, cuda_stream=self._stream_handle
-            )
-            if self._stream:
-                sleep_until_done(self._stream)
+            try:
+                images = self._decoder.decode(
+                    sources, images=targets, params=self._params, cuda_stream=self._stream_handle
+                )
+            finally:  # Also after an error, a part of the group may still be on its way.
+                if self._stream:
+                    sleep_until_done(self._stream)
         return np.array([image is not None for image in images], bool)
