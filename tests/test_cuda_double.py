@@ -303,3 +303,22 @@ def test_a_double_inside_another_has_its_own_records(cuda_double):
     with CudaDouble() as inner:
         read_after_write(is_correct=False)
     assert inner.faults and not cuda_double.faults and torch.ones(1, device="cuda").is_cuda
+
+
+def test_a_torch_data_loader_pins_its_batches():
+    loader = torch.utils.data.DataLoader(range(4), batch_size=2, num_workers=1, pin_memory=True)
+    assert [batch.is_pinned() for batch in loader] == [True, True]
+
+
+def test_an_optimiser_steps_on_a_device():
+    weights = torch.ones(2, device="cuda:1", requires_grad=True)
+    weights.sum().backward()
+    torch.optim.Adam([weights], lr=0.5).step()
+    assert weights.tolist() == pytest.approx([0.5, 0.5])
+
+
+@pytest.mark.parametrize("capability, is_native", [((7, 5), False), ((8, 0), True)])
+def test_bfloat16_is_native_from_capability_8(cuda_double, capability, is_native):
+    cuda_double.capability = capability
+    assert torch.cuda.is_bf16_supported()
+    assert torch.cuda.is_bf16_supported(including_emulation=False) == is_native

@@ -58,6 +58,9 @@ class Stream:
     def synchronize(self):
         wait_for(self, "Stream.synchronize")
 
+    def is_capturing(self):
+        return False
+
     # The rest is the double's own, and not torch's.
 
     @property

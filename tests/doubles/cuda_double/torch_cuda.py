@@ -1,7 +1,7 @@
-"""The functions of `torch.cuda` that the double replaces. The others still find no driver."""
+"""What the double replaces in `torch.cuda` and `torch.accelerator`. The rest finds no driver."""
 
 import functools
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -37,14 +37,30 @@ def patched():
         "max_memory_reserved": lambda device=None: _memory(device).peak_reserved,
         "reset_peak_memory_stats": lambda device=None: _memory(device).reset_peaks(),
         "empty_cache": _empty_cache,
+        "is_bf16_supported": _is_bf16_supported,
     }
     functions = {name: _covering_thread(function) for name, function in functions.items()}
     module = mock.patch.multiple(
         torch.cuda, Stream=streams.Stream, Event=streams.Event, **functions
     )
     # Torch refuses a stream that is not its own before it asks the mode.
-    with module, mock.patch.object(torch.Tensor, "record_stream", _record_stream):
+    method = mock.patch.object(torch.Tensor, "record_stream", _record_stream)
+    with module, method, _patched_accelerator():
         yield
+
+
+def _patched_accelerator():
+    """Torch's DataLoader and optimisers ask here, since version 2.6."""
+    if not hasattr(torch, "accelerator"):
+        return nullcontext()
+    return mock.patch.multiple(
+        torch.accelerator,
+        create=True,  # The names differ between versions.
+        current_accelerator=lambda check_available=False: torch.device("cuda"),
+        current_device_index=streams.current_device,
+        set_device_index=streams.set_device,
+        current_stream=streams.current_stream,
+    )
 
 
 def _covering_thread(function):
@@ -73,6 +89,10 @@ def _properties(device=None):
     return SimpleNamespace(
         name=NAME, major=major, minor=minor, total_memory=total, multi_processor_count=1
     )
+
+
+def _is_bf16_supported(including_emulation=True):
+    return including_emulation or active.double().capability[0] >= 8
 
 
 def _empty_cache():

@@ -72,6 +72,8 @@ def _report(fault_file, process_id):
 
 
 os.environ["TRITON_INTERPRET"] = "1"
+# A model trains on the host here, many times slower if torch's threads spin on busy cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 if _FAULT_FILE not in os.environ:
     descriptor, os.environ[_FAULT_FILE] = tempfile.mkstemp(prefix="cuda-double-")
     os.close(descriptor)
