@@ -40,6 +40,8 @@ def ultralytics(trial):
         cache = {"false": False, "device": "ram"}.get(trial["cache"], trial["cache"])
         cfg = get_cfg(overrides={"imgsz": 640, "cache": cache, "mixup": trial.get("mixup", 0.0)})
         is_training, device = trial["mode"] == "train", torch.device(trial["device"])
+        if device.type == "cuda":  # As its trainer does, or its loader pins memory through GPU 0.
+            torch.cuda.set_device(device.index or 0)
         dataset = build_yolo_dataset(
             cfg,
             str(Path(trial["data"], "images")),

@@ -15,7 +15,7 @@ def keep_offline(scratch: Path) -> None:
     """Call this before Ultralytics is imported. Child processes inherit it."""
     (scratch / "Ultralytics").mkdir(parents=True, exist_ok=True)
     (scratch / "Ultralytics" / "Arial.ttf").touch()  # It fetches this font, even when offline.
-    os.environ.update(YOLO_CONFIG_DIR=str(scratch), YOLO_OFFLINE="true")
+    os.environ.update(YOLO_CONFIG_DIR=str(scratch), YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
     os.environ.setdefault("YOLO_VERBOSE", "false")
 
 

@@ -41,6 +41,7 @@ def timed_epochs(loader: str, overrides: dict) -> list[tuple[float, float]]:
     """Return each epoch's seconds, and those spent waiting, after one epoch to warm up."""
     asked, ready, epochs = [], [], []
 
+    # With "Trainer" in this name, Ultralytics would add its online loggers, such as W&B.
     class Timed(trainer_class(loader)):
         def preprocess_batch(self, batch):
             batch = super().preprocess_batch(batch)
@@ -50,10 +51,15 @@ def timed_epochs(loader: str, overrides: dict) -> list[tuple[float, float]]:
         def validate(self):
             return {}, 0.0
 
+        def save_model(self):  # It saves after the last epoch, whatever `save` says.
+            return False
+
         def final_eval(self):
             pass
 
     def finish_epoch(trainer):
+        if trainer.batch_size != overrides["batch"]:  # It halves the batch and carries on.
+            raise RuntimeError(f"The GPU ran out of memory with {loader}. Lower --batch-size.")
         waited = sum(end.seconds_since(start) for start, end in zip(asked, ready))
         epochs.append((asked[-1].seconds_since(asked[0]), waited))
         asked.clear(), ready.clear()
@@ -66,6 +72,12 @@ def timed_epochs(loader: str, overrides: dict) -> list[tuple[float, float]]:
     trainer.add_callback("on_train_epoch_end", finish_epoch)
     trainer.train()
     return epochs[1:]
+
+
+def precision_on(device: str) -> str:
+    """Never float16, since Ultralytics downloads weights to check it."""
+    has_bfloat16 = device != "cpu" and torch.cuda.get_device_capability(device)[0] >= 8
+    return "bf16" if has_bfloat16 else "fp32"
 
 
 def parse_arguments():
@@ -84,6 +96,8 @@ def parse_arguments():
 
 def main() -> None:
     options = parse_arguments()
+    device = f"cuda:{options.device}" if options.device.isdecimal() else options.device
+    precision = precision_on(device)
     print("| Loader | Epoch s: median (range) | images/s | Waiting for data |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -100,7 +114,7 @@ def main() -> None:
             "batch": options.batch_size,
             "workers": options.workers,
             "epochs": 1 + options.epochs,
-            "amp": options.device != "cpu" and "bf16",  # Its check of float16 downloads weights.
+            "amp": precision,
             "deterministic": False,
             "close_mosaic": 0,
             **dict.fromkeys(("val", "save", "plots"), False),
@@ -113,8 +127,8 @@ def main() -> None:
                 f"| {options.files / median:.0f} | {sum(waits) / sum(seconds):.1%} |",
                 flush=True,
             )
-    device = f"cuda:{options.device}" if options.device.isdecimal() else options.device
-    print(f"\n{options.model} at {options.image_size} px. {hardware(device, 'ultralytics')}")
+    work = f"{options.model} at {options.image_size} px, in {precision}"
+    print(f"\n{work}. {hardware(device, 'ultralytics')}")
 
 
 if __name__ == "__main__":
