@@ -22,20 +22,11 @@ from yolo_data import Loader
 STEP_SECONDS = 0.1
 
 
-def spin(count):
-    total = 0
-    for number in range(count):
-        total += number % 7
-    return total
-
-
-def spins_per_step():
-    def seconds():
-        start = time.perf_counter()
-        spin(1_000_000)
-        return time.perf_counter() - start
-
-    return int(1_000_000 * STEP_SECONDS / min(seconds() for _ in range(20)))
+def training_step():
+    """Count processor time, so that the step is as long on a machine whose speed swings."""
+    end = time.thread_time() + STEP_SECONDS
+    while time.thread_time() < end:
+        sum(number % 7 for number in range(2000))
 
 
 def epochs_of(trial):
@@ -76,7 +67,7 @@ def measure(trial):
         start = time.perf_counter()
         for _ in range(steps * epochs):
             next(batches)
-            spin(trial["spins"])
+            training_step()
         return 1000 * (time.perf_counter() - start) / (steps * epochs)
 
     step_ms(1)  # To warm up.
@@ -89,7 +80,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", help="a dataset of real photographs")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16, 32, 64])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16, 64])
     parser.add_argument("--files", type=int, default=1024)
     parser.add_argument("--trials", type=int, default=5)
     arguments = parser.parse_args()
@@ -100,7 +91,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         dataset = copied_dataset(arguments.data, scratch / "data", arguments.files)
-        shared = {**dataset, "device": arguments.device, "spins": spins_per_step()}
+        shared = {**dataset, "device": arguments.device}
         sources = {"yolo_data": None}
         if source := released_source(scratch):
             sources[f"Release {RELEASE}"] = source

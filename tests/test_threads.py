@@ -84,8 +84,9 @@ def test_close_from_another_thread_wakes_a_waiting_caller(data, monkeypatch):
     closer = threading.Thread(target=loader.close)
 
     def decode_slowly(self, image_id, data, out):
-        closer.start()
-        time.sleep(0.2)
+        if closer.ident is None:
+            closer.start()
+            time.sleep(0.2)
 
     monkeypatch.setattr(HostDecoder, "decode", decode_slowly)
     with pytest.raises(DataError, match="closed"):
