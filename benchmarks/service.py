@@ -46,7 +46,7 @@ def replay_batches():
     def parcel(feed, ticket, number, is_wanted):
         if len(made) < REPLAYED_BATCHES:
             made.append(make(feed, ticket, number, is_wanted))
-        elif feed._prefetcher.is_running:
+        else:
             feed._prefetcher.stop()
         laps, step = divmod(ticket.step + number, feed._stages.share.steps)
         old = made[step % len(made)]
