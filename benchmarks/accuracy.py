@@ -20,7 +20,7 @@ from common import hardware
 from peer import LOADERS, in_new_process, keep_offline, trainer_class
 
 from yolo_data import open_index
-from yolo_data.synthetic import synthetic_dataset
+from yolo_data.storage.synthetic import synthetic_dataset
 
 METRICS = {"mAP50": "metrics/mAP50(B)", "mAP50-95": "metrics/mAP50-95(B)"}
 RECIPE = {  # Augmentation is left at its defaults, which are those of training-640.yaml.

@@ -22,7 +22,8 @@ from pathlib import Path
 
 from common import copied_dataset, hardware, linked
 
-from yolo_data import DataError, limits, open_index
+from yolo_data import DataError, open_index
+from yolo_data.support import limits
 
 TRIALS = 3
 MEMORY_CAP = 500_000_000  # Beyond the imports, for input past a limit.

@@ -18,7 +18,7 @@ from common import copied_dataset, hardware, linked, run_trial, spread
 from gil_time import without_cuda
 
 from yolo_data import Loader, load_config
-from yolo_data.lanes import wait_for
+from yolo_data.devices.lanes import wait_for
 from yolo_data.loader import stages_of
 from yolo_data.render import TritonRenderer
 

@@ -11,8 +11,8 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
 from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
+from yolo_data.devices.obstacles import has_triton
 from yolo_data.engine import assembly
-from yolo_data.obstacles import has_triton
 from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")

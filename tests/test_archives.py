@@ -15,9 +15,10 @@ import pytest
 from tests import formats
 from tests.formats import SPLITS, assert_holds
 from tests.helpers import texture, write
-from yolo_data import DataError, limits, open_index
+from yolo_data import DataError, open_index
 from yolo_data.cli import main
-from yolo_data.index.archives import download
+from yolo_data.storage.archives import download
+from yolo_data.support import limits
 
 
 class Handler(BaseHTTPRequestHandler):

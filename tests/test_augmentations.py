@@ -10,7 +10,7 @@ import torch
 from tests.helpers import assert_same, config, joined, one_epoch, spy_on_reads, write, write_dataset
 from tests.test_boxes import NO_FILTER, paint_and_boxes, write_painted
 from yolo_data import DataError, DataWarning, Loader, open_index
-from yolo_data.letterbox import fitted_wh
+from yolo_data.batching.letterbox import fitted_wh
 from yolo_data.plan import EpochShare, Planner, Recipe
 from yolo_data.plan.cutout import patches_from
 

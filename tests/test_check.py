@@ -12,8 +12,8 @@ from PIL import Image
 from tests import formats
 from tests.helpers import config, joined, one_epoch, write, write_dataset
 from yolo_data import Loader
+from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import main
-from yolo_data.drawing import draw_sheet
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from PIL import Image
 
 from tests.helpers import ROOT, config, finish, one_epoch, python, write, write_dataset
 from yolo_data import DataError, open_index
+from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import bench, main, run
-from yolo_data.drawing import draw_sheet
-from yolo_data.synthetic import synthetic_dataset, written_once
+from yolo_data.storage.synthetic import synthetic_dataset, written_once
 
 PIPELINE_ONLY = ["model.strides", "[]"]  # The model refuses this at once, and `run` goes on.
 

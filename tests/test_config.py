@@ -3,7 +3,7 @@ from yacs.config import CfgNode
 
 from tests.helpers import ROOT, write
 from yolo_data import DataError, load_config
-from yolo_data.config import loader_config
+from yolo_data.config.loading import loader_config
 
 
 def test_the_default_is_the_640_recipe_from_any_folder(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from llvmlite import ir
 
 from tests.helpers import finish, python, texture
-from yolo_data import simd
+from yolo_data.devices import simd
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.render import Scene
 from yolo_data.render.cpu_kernel import draw_samples

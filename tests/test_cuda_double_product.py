@@ -9,7 +9,7 @@ import torch
 from tests.helpers import config, one_epoch, write_dataset
 from tests.serving import serving
 from yolo_data import Loader
-from yolo_data.lanes import CudaLane
+from yolo_data.devices.lanes import CudaLane
 from yolo_data.pixels import GpuDecoder, nvidia_codec, pool
 from yolo_data.service import RemoteLoader, feed
 

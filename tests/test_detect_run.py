@@ -13,13 +13,13 @@ from PIL import Image
 
 from tests.helpers import finish, python, texture, write
 from yolo_data import DataWarning, load_config
-from yolo_data.class_names import read_class_file
 from yolo_data.cli import main, run
 from yolo_data.cli.run import flags as run_flags
 from yolo_data.cli.run import model as run_model
 from yolo_data.cli.run.outputs import _detector_names
 from yolo_data.detect import Yolov4P5
 from yolo_data.detect.runners import TorchRunner
+from yolo_data.graphcore.class_names import read_class_file
 
 SMALL = ["--image-size", "32", "--batch-size", "2"]
 

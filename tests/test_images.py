@@ -11,9 +11,9 @@ from PIL import Image, ImageOps
 
 from tests.helpers import config, joined, one_epoch, texture, write, write_dataset
 from yolo_data import DataError, DataWarning, Loader, open_index
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index.headers import read_header
 from yolo_data.index.notes import Kind
-from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.pixels.shrink import shrink
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.helpers import finish, python
-from yolo_data.obstacles import has_triton
+from yolo_data.devices.obstacles import has_triton
 
 # Triton's own launcher specialises the arguments, so alignment hints are as on a GPU. Only its
 # driver is replaced, and the launch stops once the kernel is compiled.
@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np, torch, triton
 from triton.backends.compiler import GPUTarget
 from tests.helpers import config
-from yolo_data.lanes import HostLane
+from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import GpuDecoder
 from yolo_data.pixels.gpu_kernel import place_images
 from yolo_data.plan import Recipe

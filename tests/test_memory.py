@@ -17,8 +17,8 @@ from tests.helpers import (
 )
 from tests.serving import assert_same_batches, eventually, local_batches, serving
 from yolo_data import DataError, Loader
+from yolo_data.devices.lanes import HostLane
 from yolo_data.engine import prefetcher
-from yolo_data.lanes import HostLane
 from yolo_data.pixels.files import FileReader
 from yolo_data.service import RemoteLoader
 

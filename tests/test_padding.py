@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from yolo_data.padding import length_mask, pad_arrays, pad_rows
+from yolo_data.batching.padding import length_mask, pad_arrays, pad_rows
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -32,7 +32,7 @@ def test_without_a_priority_the_first_rows_stay_and_the_fill_follows(seed):
 @pytest.mark.parametrize("large_sample", [1, 99])
 @pytest.mark.parametrize("seed", range(20))
 def test_arrays_are_padded_and_cut_along_every_axis(seed, large_sample, monkeypatch):
-    monkeypatch.setattr("yolo_data.padding._LARGE_SAMPLE", large_sample)
+    monkeypatch.setattr("yolo_data.batching.padding._LARGE_SAMPLE", large_sample)
     rng = np.random.default_rng(seed)
     arrays = [rng.uniform(1, 2, rng.integers(0, 4, 2)) for _ in range(6)]
     padded = pad_arrays(arrays, (7, 2, 2), 9)

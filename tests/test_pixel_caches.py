@@ -21,7 +21,7 @@ from tests.helpers import (
 )
 from yolo_data import DataWarning, Loader
 from yolo_data.cli import main
-from yolo_data.lanes import HostLane
+from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import HostDecoder, budget, disk_cache
 from yolo_data.pixels.memory_cache import MemoryCache
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from yolo_data import adapters
-from yolo_data.letterbox import centred_xy, fitted_wh
+from yolo_data.batching import adapters
+from yolo_data.batching.letterbox import centred_xy, fitted_wh
 
 if TYPE_CHECKING:
     from yolo_data.index import Index

@@ -14,20 +14,20 @@ import torch
 from PIL import Image
 from yacs.config import CfgNode
 
-from yolo_data.arguments import chosen_shard
-from yolo_data.config import loader_config
+from yolo_data.config.loading import loader_config
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn
+from yolo_data.graphcore.lone_image import LoneImageDecoder
+from yolo_data.graphcore.opening import open_as_graphcore_does
 from yolo_data.index import Index, index_of_images, open_index, summarise
-from yolo_data.index.graphcore import open_as_graphcore_does
 from yolo_data.index.pairing import label_paths
-from yolo_data.lone_image import LoneImageDecoder
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.recipe import warn_of_idle_keys
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import chosen_shard
+from yolo_data.support.textfiles import StrPath
 
 Item = Tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
 _MODES = ("train", "test", "test_inference")

@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import chosen_device, chosen_shard, thread_count, whole_number
 from yolo_data.batch import Batch
-from yolo_data.config import loader_config
+from yolo_data.config.loading import loader_config
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
-from yolo_data.epochs import EpochLoader
 from yolo_data.errors import DataError
 from yolo_data.index import Index, open_for_mode, summarise
+from yolo_data.order.epochs import EpochLoader
 from yolo_data.plan import EpochShare
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import chosen_device, chosen_shard, thread_count, whole_number
+from yolo_data.support.textfiles import StrPath
 
 
 class Loader(EpochLoader[Batch]):

@@ -7,11 +7,11 @@ import os
 
 import numpy as np
 
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index import Index
 from yolo_data.index.notes import Kind, Note
-from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
-from yolo_data.progress import map_with_progress
+from yolo_data.support.progress import map_with_progress
 
 
 def undecodable_images(index: Index, size: OutputSize, channels: int) -> list[Note]:

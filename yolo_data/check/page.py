@@ -13,12 +13,12 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 from PIL import Image
 
+from yolo_data.batching.drawing import draw_box
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.check.report import Report, SplitReport
 from yolo_data.check.text import figures, verdict
-from yolo_data.drawing import draw_box
-from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError
-from yolo_data.wording import printable
+from yolo_data.support.wording import printable
 
 _THUMBNAIL_SIZE = 240
 _MAX_THUMBNAILS = 12  # For each kind of problem.

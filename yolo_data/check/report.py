@@ -10,14 +10,14 @@ from typing import Mapping
 import numpy as np
 from yacs.config import CfgNode
 
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.check.files import shared_images, undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.index import Index, read_unchecked
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reader import Source
-from yolo_data.letterbox import OutputSize
 from yolo_data.plan import Recipe
-from yolo_data.wording import counted
+from yolo_data.support.wording import counted
 
 
 @dataclass(frozen=True, eq=False)

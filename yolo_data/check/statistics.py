@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from yolo_data.batching.letterbox import fitted_wh
 from yolo_data.index import Index
-from yolo_data.letterbox import fitted_wh
 from yolo_data.plan import EpochShare, Planner, Recipe, labels_for
 from yolo_data.plan.weights import sampling_weights
 

@@ -9,7 +9,7 @@ import numpy as np
 from yolo_data.check.report import Report, SplitReport
 from yolo_data.check.statistics import spread_of
 from yolo_data.index.summary import contents
-from yolo_data.wording import counted, printable
+from yolo_data.support.wording import counted, printable
 
 
 def as_text(report: Report) -> str:

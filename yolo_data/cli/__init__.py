@@ -10,10 +10,10 @@ from typing import Any, Sequence
 
 from yolo_data import __version__
 from yolo_data.cli import bench, cache, check, doctor, preview, run, serve
-from yolo_data.config import is_config_key
+from yolo_data.config.loading import is_config_key
 from yolo_data.errors import DataError
-from yolo_data.extras import MissingExtraError
-from yolo_data.wording import printable
+from yolo_data.support.extras import MissingExtraError
+from yolo_data.support.wording import printable
 
 _COMMANDS: dict[str, Any] = {
     "run": run,

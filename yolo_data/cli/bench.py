@@ -10,18 +10,18 @@ from dataclasses import asdict, dataclass
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import thread_count, whole_number
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import bench_pipeline, options
 from yolo_data.cli.bench_memory import peak_memory_mb
-from yolo_data.config import DEFAULT_CONFIG
-from yolo_data.cores import usable_cores
+from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.devices.lanes import wait_for
 from yolo_data.engine.schedule import decoding_lead
-from yolo_data.lanes import wait_for
-from yolo_data.letterbox import OutputSize
 from yolo_data.loader import Loader, stages_of
 from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.pixels import GpuDecoder, HostDecoder
-from yolo_data.synthetic import synthetic_dataset
+from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.support.arguments import thread_count, whole_number
+from yolo_data.support.cores import usable_cores
 
 _SYNTHETIC_IMAGES = 1024
 _MB = 1e6

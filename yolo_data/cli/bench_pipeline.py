@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from yacs.config import CfgNode
 
 from yolo_data.cli.bench_memory import peak_memory_mb
-from yolo_data.cores import usable_cores
 from yolo_data.errors import DataError
 from yolo_data.multimodal import BatchLoader, open_pipeline
+from yolo_data.support.cores import usable_cores
 
 
 @dataclass(frozen=True)

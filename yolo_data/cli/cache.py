@@ -11,18 +11,19 @@ from typing import Iterator, NamedTuple
 import numpy as np
 from yacs.config import CfgNode
 
-from yolo_data.cache_folder import cache_folder
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import options
-from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Index, archives, locate, locate_splits, open_index
+from yolo_data.index import Index, locate, locate_splits, open_index
 from yolo_data.index import cache as label_cache
-from yolo_data.lanes import HostLane
-from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
 from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
-from yolo_data.progress import map_with_progress
+from yolo_data.storage import archives
+from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.support.progress import map_with_progress
 
 _OTHER_KINDS = {
     "partial": label_cache.PARTIAL_PATTERN,

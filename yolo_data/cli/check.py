@@ -7,7 +7,7 @@ import json
 
 from yolo_data.check import as_html, as_json, as_text, check_dataset
 from yolo_data.cli import options, output
-from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.config.loading import DEFAULT_CONFIG
 from yolo_data.index import locate_splits
 
 

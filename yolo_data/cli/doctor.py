@@ -13,16 +13,16 @@ import torch
 from yacs.config import CfgNode
 
 from yolo_data import __version__
-from yolo_data.arguments import chosen_device
 from yolo_data.cli import options
 from yolo_data.cli.doctor_comparison import Comparison, compare_with_cpu
-from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
 from yolo_data.errors import DataWarning
 from yolo_data.loader import Loader, stages_of
-from yolo_data.obstacles import Obstacle, gpu_obstacle
-from yolo_data.synthetic import synthetic_dataset
-from yolo_data.textfiles import StrPath
-from yolo_data.wording import printable
+from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.support.arguments import chosen_device
+from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import printable
 
 _SYNTHETIC_IMAGES = 32
 _WHAT_TO_DO = {

@@ -10,7 +10,7 @@ from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
 from yolo_data.loader import Loader, stages_of
-from yolo_data.textfiles import StrPath
+from yolo_data.support.textfiles import StrPath
 
 _BATCHES, _BATCH_SIZE = 4, 8
 # For each part: the levels by which a pixel may differ, and the share that may differ by more.

@@ -9,11 +9,11 @@ from typing import Sequence
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.config import load_config
+from yolo_data.config.loading import load_config
 from yolo_data.errors import DataError
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
-from yolo_data.textfiles import StrPath
+from yolo_data.support.textfiles import StrPath
 
 SPLITS = {"train": "train", "test": "val"}  # The split that each mode reads.
 DEVICES = "cpu, cuda, cuda:N or mps"

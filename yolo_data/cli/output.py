@@ -10,9 +10,9 @@ from typing import Iterable, Iterator
 from PIL import Image
 from yacs.config import CfgNode
 
-from yolo_data.cache_folder import cache_folder
 from yolo_data.errors import DataError
-from yolo_data.textfiles import StrPath
+from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.support.textfiles import StrPath
 
 
 def default_picture(cfg: CfgNode, name: str, dataset_paths: Iterable[StrPath]) -> Path:

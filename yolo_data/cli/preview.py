@@ -6,11 +6,11 @@ import argparse
 import itertools
 from pathlib import Path
 
-from yolo_data.class_names import class_names
+from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import options, output
-from yolo_data.config import DEFAULT_CONFIG
-from yolo_data.drawing import draw_sheet
+from yolo_data.config.loading import DEFAULT_CONFIG
 from yolo_data.errors import DataError
+from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import locate
 
 _MAX_COUNT = 256

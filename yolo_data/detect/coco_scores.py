@@ -9,7 +9,7 @@ from typing import Any, Iterable, Mapping, NamedTuple
 import numpy as np
 
 from yolo_data.detect.truth import Truth
-from yolo_data.extras import import_extra
+from yolo_data.support.extras import import_extra
 
 
 class CocoScores(NamedTuple):

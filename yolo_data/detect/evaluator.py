@@ -12,13 +12,13 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.config import loader_config
+from yolo_data.config.loading import loader_config
 from yolo_data.detect.coco_scores import CocoScores, coco_scores
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
 from yolo_data.index import locate, open_index
-from yolo_data.textfiles import StrPath
+from yolo_data.support.textfiles import StrPath
 
 
 class Evaluator:

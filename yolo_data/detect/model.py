@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from yolo_data.arguments import whole_number
 from yolo_data.detect.backbone import Backbone, CrossStage
 from yolo_data.detect.layers import Style, Unit
 from yolo_data.detect.neck import Neck
 from yolo_data.detect.nms import Suppression
 from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
 
 _STRIDES = [8, 16, 32]
 

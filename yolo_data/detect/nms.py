@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvision.ops import nms
 from yacs.config import CfgNode
 
-from yolo_data.arguments import whole_number
+from yolo_data.support.arguments import whole_number
 
 _GROWTH = 4
 

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from yolo_data.detect.model import Yolov4P5
 from yolo_data.detect.nms import Detections
+from yolo_data.devices.lanes import wait_for
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
-from yolo_data.lanes import wait_for
 
 # A CPU gains nothing from more pixels at a time, and each takes about 1 kB of activations.
 _CPU_PIXELS = 2**20

@@ -7,7 +7,7 @@ from typing import Mapping, Sequence
 import numpy as np
 
 from yolo_data.detect.truth import Truth
-from yolo_data.wording import printable
+from yolo_data.support.wording import printable
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)

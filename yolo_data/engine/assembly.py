@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
+from yolo_data.devices.lanes import lane_for
 from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer
 from yolo_data.engine.stages import Stages
 from yolo_data.index import Index
-from yolo_data.lanes import lane_for
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.files import FileReader

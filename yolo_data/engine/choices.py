@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from yacs.config import CfgNode
 
-from yolo_data.allocation import allocating
+from yolo_data.devices.allocation import allocating
+from yolo_data.devices.lanes import Lane
+from yolo_data.devices.obstacles import Obstacle, codec_remedy, gist_of, kernel_obstacle
 from yolo_data.errors import DataError, warn
-from yolo_data.lanes import Lane
-from yolo_data.obstacles import Obstacle, codec_remedy, gist_of, kernel_obstacle
 from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.pixels.gpu_decoder import suits_gpu
 from yolo_data.plan import Recipe

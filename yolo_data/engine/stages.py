@@ -9,13 +9,13 @@ from typing import Any, Callable, Iterator, NamedTuple
 import numpy as np
 import torch
 
-from yolo_data.allocation import allocating
 from yolo_data.batch import Batch, TrainBatch
+from yolo_data.devices.allocation import allocating
+from yolo_data.devices.lanes import Lane
+from yolo_data.devices.obstacles import Obstacle
 from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.lanes import Lane
-from yolo_data.obstacles import Obstacle
 from yolo_data.pixels import GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError, Vacancies
 from yolo_data.pixels.caches import Caches
 from yolo_data.pixels.files import FileReader

@@ -8,14 +8,14 @@ from itertools import chain
 
 import numpy as np
 
-from yolo_data import limits
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header, read_header
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import Listing
 from yolo_data.index.record import Index
-from yolo_data.progress import map_with_progress
+from yolo_data.support import limits
+from yolo_data.support.progress import map_with_progress
 
 _MIN_SIDE = 11
 

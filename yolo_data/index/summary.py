@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from yolo_data.index.record import Index
-from yolo_data.wording import counted, printable
+from yolo_data.support.wording import counted, printable
 
 
 def summarise(index: Index) -> str:

@@ -15,8 +15,8 @@ from yolo_data.index.notes import Kind
 from yolo_data.index.pairing import pair_labels, stem_of
 from yolo_data.index.reader import Listing, Survey, described, unlabelled
 from yolo_data.index.splits import choose_split, dataset_root, split_of, split_places, whole_place
-from yolo_data.progress import map_with_progress
-from yolo_data.textfiles import read_xml
+from yolo_data.support.progress import map_with_progress
+from yolo_data.support.textfiles import read_xml
 
 _SETS = ("/ImageSets/Main", "/ImageSets")
 _LABEL_FOLDERS = ("Annotations", "annotations", "labels")

@@ -12,8 +12,7 @@ import torch
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.config import loader_config
-from yolo_data.epochs import EpochLoader
+from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.ipu.feed import Feed
@@ -21,7 +20,8 @@ from yolo_data.ipu.options import options_from_config, share_of
 from yolo_data.ipu.passes import Passes
 from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
-from yolo_data.textfiles import StrPath
+from yolo_data.order.epochs import EpochLoader
+from yolo_data.support.textfiles import StrPath
 
 
 class WrappedLoader(EpochLoader[Any]):

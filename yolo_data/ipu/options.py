@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import whole_number
-from yolo_data.config import load_config, loader_config
+from yolo_data.config.loading import load_config, loader_config
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
+from yolo_data.support.arguments import whole_number
 
 
 def options_from_config(cfg: CfgNode | None, mode: str | None = None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Generator, Iterator, Mapping, NamedTuple
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.loader_state import saved_state
+from yolo_data.order.state import saved_state
 
 
 class Checked(NamedTuple):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
 
 _SIMULATOR_VARIABLES = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL")
 

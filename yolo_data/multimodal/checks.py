@@ -6,8 +6,8 @@ from typing import Any, Sized
 
 import numpy as np
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
 
 
 class MissingKeyError(DataError, KeyError):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
+from yolo_data.support.arguments import whole_number
 
 
 def to_data_list(feats: torch.Tensor, batch_idx: torch.Tensor) -> list[torch.Tensor]:

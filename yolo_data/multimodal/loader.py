@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from yolo_data.arguments import chosen_shard, whole_number
-from yolo_data.epochs import EpochLoader
 from yolo_data.errors import DataError
-from yolo_data.extras import MissingExtraError
+from yolo_data.order.epochs import EpochLoader
 from yolo_data.plan import EpochShare
 from yolo_data.plan.draws import Draws, Stream
+from yolo_data.support.arguments import chosen_shard, whole_number
+from yolo_data.support.extras import MissingExtraError
 
 _Task = Tuple[int, np.ndarray]  # An epoch, and the indices of one batch.
 _BAD_INPUT = (DataError, MissingExtraError, pickle.UnpicklingError)

@@ -11,7 +11,6 @@ import numpy as np
 from torch.utils.data import Dataset
 from yacs.config import CfgNode
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal import synthetic
 from yolo_data.multimodal.captions.collate import vlp_collate
@@ -26,7 +25,8 @@ from yolo_data.multimodal.stores.detections import DetectFeatLmdb, DetectFeatNpz
 from yolo_data.multimodal.stores.dialog_features import VisDialFeatures
 from yolo_data.multimodal.stores.texts import TxtTokLmdb
 from yolo_data.multimodal.tokenizers import load_tokenizer
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.textfiles import StrPath
 
 Pipeline = Tuple[Any, Callable[..., Any]]
 

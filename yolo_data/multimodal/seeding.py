@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
 
 
 def generator(rng: np.random.Generator | None) -> np.random.Generator:

@@ -8,9 +8,9 @@ from typing import Any, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
-from yolo_data.arguments import whole_number
+from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
-from yolo_data.padding import pad_arrays
+from yolo_data.support.arguments import whole_number
 
 
 def flatten(l: Iterable[Iterable[Any]]) -> list[Any]:  # noqa: E741

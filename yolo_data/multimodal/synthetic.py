@@ -13,10 +13,10 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from yolo_data.extras import import_extra
+from yolo_data.batching.padding import length_mask, pad_rows
 from yolo_data.multimodal.captions.writer import write_caption_arrow
-from yolo_data.padding import length_mask, pad_rows
-from yolo_data.synthetic import synthetic_dataset, written_once
+from yolo_data.storage.synthetic import synthetic_dataset, written_once
+from yolo_data.support.extras import import_extra
 
 _VERSION = 1  # Part of each folder's name. Raise it when the data changes.
 _WORDS = ("a", "the", "is", "two", "red", "dog", "kite", "man", "on", "yes", "no", "what", "there")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.extras import import_extra
+from yolo_data.support.extras import import_extra
 
 _CLIP_CLASSES = {"clip": "CLIPTokenizer", "clip-fast": "CLIPTokenizerFast"}
 

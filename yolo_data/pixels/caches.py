@@ -8,13 +8,13 @@ from typing import Protocol
 import numpy as np
 from yacs.config import CfgNode
 
-from yolo_data.cache_folder import cache_folder
+from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.errors import warn
-from yolo_data.lanes import HostLane, Lane
 from yolo_data.pixels.budget import disk_budget, memory_budget
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache, cache_file
 from yolo_data.pixels.memory_cache import MemoryCache
+from yolo_data.storage.cache_folder import cache_folder
 
 _GB = 1e9
 

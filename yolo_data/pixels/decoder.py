@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 import simplejpeg
 
+from yolo_data.batching.letterbox import OutputSize, fitted_wh
 from yolo_data.index import Index
-from yolo_data.letterbox import OutputSize, fitted_wh
 from yolo_data.pixels.shrink import shrink
 
 Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from yolo_data import jit
+from yolo_data.devices import jit
 from yolo_data.index import Index
 
 _open = types.ExternalFunction("open", types.intc(types.voidptr, types.intc))

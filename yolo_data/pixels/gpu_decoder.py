@@ -9,10 +9,10 @@ from queue import SimpleQueue
 import numpy as np
 import simplejpeg
 
-from yolo_data.allocation import allocating
+from yolo_data.devices.allocation import allocating
+from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
+from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import warn
-from yolo_data.lanes import LAUNCH_LOCK, Lane
-from yolo_data.obstacles import gist_of
 from yolo_data.pixels.decoder import TURNS, HostDecoder
 from yolo_data.pixels.files import FileReader, Files
 from yolo_data.pixels.jpeg_markers import whole_jpegs

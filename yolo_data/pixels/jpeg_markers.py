@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data import jit
+from yolo_data.devices import jit
 
 _START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN = 0xD8, 0xD9, 0xDA
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from yolo_data.allocation import allocating
-from yolo_data.lanes import Lane
+from yolo_data.devices.allocation import allocating
+from yolo_data.devices.lanes import Lane
 
 READ_PAST_END = 64  # Renderers may load this many bytes after an image.
 _REMEDY = "Lower dataset.cache_budget_gb, or turn cache_data off."

@@ -8,7 +8,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from yolo_data.lanes import sleep_until_done
+from yolo_data.devices.lanes import sleep_until_done
 
 
 class NvidiaCodec:

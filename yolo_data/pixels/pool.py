@@ -7,8 +7,8 @@ from typing import ContextManager
 
 import numpy as np
 
-from yolo_data.allocation import allocating
-from yolo_data.lanes import Lane
+from yolo_data.devices.allocation import allocating
+from yolo_data.devices.lanes import Lane
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
 
 _NOWHERE = -1

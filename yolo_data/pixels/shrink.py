@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data import jit
-from yolo_data.simd import LANES, full, load, store_bytes, to_bytes
+from yolo_data.devices import jit
+from yolo_data.devices.simd import LANES, full, load, store_bytes, to_bytes
 
 
 @jit.compiled

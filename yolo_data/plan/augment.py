@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.letterbox import centred_xy, fitted_wh
+from yolo_data.batching.letterbox import centred_xy, fitted_wh
 from yolo_data.plan.cutout import DRAWS_PER_PATCH, patches_from
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe

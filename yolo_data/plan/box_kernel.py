@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data import jit
+from yolo_data.devices import jit
 
 _HORIZON = 1e-6  # A point with less depth than this lies at infinity, or behind the viewer.
 _SMALLEST_SIDE = 1e-20  # So that a real row's width is above 0 as a float32 too.

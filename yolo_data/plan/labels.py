@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from yolo_data.batching.letterbox import OutputSize
+from yolo_data.batching.padding import Padded, pad_rows
 from yolo_data.index import Index
-from yolo_data.letterbox import OutputSize
-from yolo_data.padding import Padded, pad_rows
 from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.recipe import Cutout, Recipe

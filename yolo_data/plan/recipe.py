@@ -7,9 +7,9 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from yolo_data.config_schema import DEFAULT_BLOCK_SIZE
+from yolo_data.batching.letterbox import OutputSize
+from yolo_data.config.schema import DEFAULT_BLOCK_SIZE
 from yolo_data.errors import DataError, warn
-from yolo_data.letterbox import OutputSize
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import torch
 
-from yolo_data.lanes import HostLane, Lane
-from yolo_data.letterbox import FILL, OutputSize
+from yolo_data.batching.letterbox import FILL, OutputSize
+from yolo_data.devices.lanes import HostLane, Lane
+from yolo_data.devices.spares import Spares
 from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
 from yolo_data.render.renderer import ImageFormat, to_fractions
 from yolo_data.render.scene import Scene, scene_for
-from yolo_data.spares import Spares
 
 _SPARE_BUFFERS = 4
 _PIXELS_PER_CALL = 3_000_000  # A few milliseconds: far more than handing over the GIL takes.

@@ -6,8 +6,8 @@ from typing import Tuple
 
 import numpy as np
 
-from yolo_data import jit
-from yolo_data.simd import (
+from yolo_data.devices import jit
+from yolo_data.devices.simd import (
     LANES,
     Floats,
     full,

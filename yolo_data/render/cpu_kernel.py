@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data import jit
+from yolo_data.devices import jit
+from yolo_data.devices.simd import LANES, full, load, store, store_bytes, to_bytes
 from yolo_data.render.cpu_colour import Gains, is_neutral, store_span
 from yolo_data.render.cpu_sampling import Places, Source, sample_warped
 from yolo_data.render.cpu_upright import (
@@ -20,7 +21,6 @@ from yolo_data.render.cpu_upright import (
     is_whole_shift,
     sample_upright,
 )
-from yolo_data.simd import LANES, full, load, store, store_bytes, to_bytes
 
 
 class _Tiles(NamedTuple):

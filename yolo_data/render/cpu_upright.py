@@ -10,16 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data import jit
-from yolo_data.render.cpu_sampling import (
-    ROWS_AHEAD,
-    Places,
-    Source,
-    between_columns,
-    between_rows,
-    locate,
-)
-from yolo_data.simd import (
+from yolo_data.devices import jit
+from yolo_data.devices.simd import (
     LANES,
     full,
     load,
@@ -28,6 +20,14 @@ from yolo_data.simd import (
     prefetch,
     store,
     store_bytes,
+)
+from yolo_data.render.cpu_sampling import (
+    ROWS_AHEAD,
+    Places,
+    Source,
+    between_columns,
+    between_rows,
+    locate,
 )
 
 _GROUP = LANES // 2  # Output pixels that share a load.

@@ -9,8 +9,8 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from yolo_data.lanes import LAUNCH_LOCK, Lane
-from yolo_data.letterbox import FILL
+from yolo_data.batching.letterbox import FILL
+from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.plan import Recipe, Samples
 from yolo_data.render.renderer import ImageFormat
 from yolo_data.render.scene import Scene, scene_for

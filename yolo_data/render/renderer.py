@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.lanes import Lane
-from yolo_data.letterbox import OutputSize
+from yolo_data.batching.letterbox import OutputSize
+from yolo_data.devices.lanes import Lane
 from yolo_data.render.scene import Scene
 
 _ITEM_BYTES = {torch.uint8: 1, torch.float16: 2, torch.float32: 4}

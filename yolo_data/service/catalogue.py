@@ -7,18 +7,18 @@ import sys
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.arguments import chosen_device, thread_count
-from yolo_data.config import loader_config
+from yolo_data.config.loading import loader_config
+from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, sibling
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, warn
 from yolo_data.index import open_for_mode, summarise
 from yolo_data.index.splits import MissingSplitError
-from yolo_data.obstacles import kernel_obstacle
 from yolo_data.plan import EpochShare
 from yolo_data.render import ImageFormat
 from yolo_data.service.protocol import Description, Order
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import chosen_device, thread_count
+from yolo_data.support.textfiles import StrPath
 
 
 class Catalogue:

@@ -7,8 +7,8 @@ from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from yolo_data.extras import import_extra
 from yolo_data.service.protocol import Description, UnavailableError
+from yolo_data.support.extras import import_extra
 
 # The receiver joins each message's pieces in a new buffer. One this small stays in the processor's
 # cache and is reused by malloc, which makes it cheaper than a whole batch that is not copied again.

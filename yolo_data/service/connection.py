@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, Iterator
 
 from yolo_data.errors import DataError
-from yolo_data.extras import import_extra
 from yolo_data.service.access import TOKEN_VARIABLE, Credentials
 from yolo_data.service.protocol import (
     Description,
@@ -18,7 +17,8 @@ from yolo_data.service.protocol import (
     decoded,
     encoded,
 )
-from yolo_data.wording import printable
+from yolo_data.support.extras import import_extra
+from yolo_data.support.wording import printable
 
 _GRPC_OPTIONS = [("grpc.enable_http_proxy", 0)]  # A proxy set for downloads is not for batches.
 _RELEASE_SECONDS = 1.0

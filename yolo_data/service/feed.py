@@ -14,10 +14,10 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 import torch
 
+from yolo_data.devices.lanes import Lane
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.schedule import drawing_lead
 from yolo_data.engine.stages import Stages
-from yolo_data.lanes import Lane
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import Remarks, Ticket, UnavailableError
 

@@ -6,7 +6,6 @@ import sys
 import threading
 from dataclasses import dataclass
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.pixels.budget import memory_budget
 from yolo_data.plan import EpochShare
@@ -14,7 +13,8 @@ from yolo_data.service.catalogue import Catalogue
 from yolo_data.service.columns import Columns
 from yolo_data.service.feed import Feed
 from yolo_data.service.protocol import Description, Order, Ticket, UnavailableError, positive_number
-from yolo_data.wording import counted
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import counted
 
 _GB = 1e9
 _EXPIRY_SECONDS = 60.0  # A feed that is idle for this long is dropped.

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, fields
 from numbers import Real
 from typing import Any
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
-from yolo_data.textfiles import parse_json
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.textfiles import parse_json
 
 VERSION = 1  # Raise it when a message changes, or the samples that a request stands for.
 REQUEST_BYTES = 4096

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch, TrainBatch
+from yolo_data.devices.lanes import lane_for
+from yolo_data.devices.spares import Spares
 from yolo_data.engine.stages import Delivery
-from yolo_data.lanes import lane_for
 from yolo_data.render.renderer import to_fractions
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import Description, Remarks, UnavailableError, decoded
-from yolo_data.spares import Spares
-from yolo_data.wording import printable
+from yolo_data.support.wording import printable
 
 _MALLOC_HINT_BYTES = 30_000_000  # glibc takes the hint from blocks of up to 32 MiB.
 

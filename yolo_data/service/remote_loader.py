@@ -10,22 +10,22 @@ from typing import Any, Callable, Generator, Iterable
 
 import torch
 
-from yolo_data.arguments import chosen_device, chosen_shard, whole_number
 from yolo_data.batch import Batch
-from yolo_data.config_schema import DEFAULT_BLOCK_SIZE
+from yolo_data.config.schema import DEFAULT_BLOCK_SIZE
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
-from yolo_data.epochs import EpochLoader
 from yolo_data.errors import DataError
-from yolo_data.extras import import_extra
+from yolo_data.order.epochs import EpochLoader
 from yolo_data.plan import EpochShare
 from yolo_data.service.access import Credentials, checked_address
 from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.fleet import Fleet, Locator
 from yolo_data.service.protocol import Order, positive_number
 from yolo_data.service.receiver import Receiver
-from yolo_data.textfiles import StrPath
-from yolo_data.wording import counted
+from yolo_data.support.arguments import chosen_device, chosen_shard, whole_number
+from yolo_data.support.extras import import_extra
+from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import counted
 
 _GB = 1e9
 _LONGEST_TIMEOUT = 1e6

@@ -13,7 +13,6 @@ import psutil
 
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
-from yolo_data.extras import import_extra
 from yolo_data.service.access import Door, Token
 from yolo_data.service.catalogue import Catalogue
 from yolo_data.service.feed import Feed
@@ -26,6 +25,7 @@ from yolo_data.service.protocol import (
     encoded,
     request_in,
 )
+from yolo_data.support.extras import import_extra
 
 arrow = import_extra("pyarrow", "service")
 flight = import_extra("pyarrow.flight", "service")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from yolo_data.arguments import whole_number
+from yolo_data.batching.padding import pad_rows
 from yolo_data.errors import warn
-from yolo_data.padding import pad_rows
+from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.inputs import ArrayPair, Pair, array_and_labels
 
 _FLOAT_TYPES = {"half": torch.float16, "float": torch.float32}

@@ -8,9 +8,9 @@ from typing import Sequence
 import cv2
 import numpy as np
 
-from yolo_data.arguments import whole_number
+from yolo_data.batching.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.errors import DataError
-from yolo_data.letterbox import FILL, centred_xy, fitted_wh
+from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.inputs import (
     ArrayPair,
     Pair,

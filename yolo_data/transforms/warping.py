@@ -8,11 +8,11 @@ from typing import Sequence
 import cv2
 import numpy as np
 
-from yolo_data.arguments import whole_number
+from yolo_data.batching.letterbox import FILL
 from yolo_data.errors import DataError
-from yolo_data.letterbox import FILL
 from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.warp import warp_matrices
+from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.inputs import (
     Pair,
     PilPair,

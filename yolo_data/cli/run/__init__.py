@@ -9,17 +9,17 @@ from typing import Any, Sequence
 
 from yacs.config import CfgNode
 
+from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
 from yolo_data.cli.run.feeds import BENCHMARK_STEPS, Feed, RepeatedFeed, SplitFeed, TimedPass
 from yolo_data.cli.run.report import report_pass
 from yolo_data.cli.run.target import Target, chosen_target
-from yolo_data.drawing import draw_sheet
 from yolo_data.errors import DataError
 from yolo_data.index import locate
-from yolo_data.synthetic import synthetic_dataset
-from yolo_data.textfiles import StrPath
-from yolo_data.wording import printable
+from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import printable
 
 _DATASET_ROOTS = ("/localdata/datasets", ".")  # Graphcore's default, then the working folder.
 _SYNTHETIC_IMAGES = 256

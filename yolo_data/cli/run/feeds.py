@@ -15,16 +15,16 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from yolo_data import ipu
-from yolo_data.arguments import whole_number
 from yolo_data.batch import Batch
-from yolo_data.class_names import class_names
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import options
 from yolo_data.cli.run.target import Target
 from yolo_data.dataset import Dataset
-from yolo_data.lanes import wait_for
-from yolo_data.letterbox import OutputSize
+from yolo_data.devices.lanes import wait_for
+from yolo_data.graphcore.class_names import class_names
 from yolo_data.pixels import HostDecoder, UndecodableError
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.textfiles import StrPath
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
 

@@ -7,7 +7,7 @@ import argparse
 from yacs.config import CfgNode
 
 from yolo_data.cli import options
-from yolo_data.config import load_config
+from yolo_data.config.loading import load_config
 from yolo_data.errors import DataError
 
 _MODES = ("train", "test", "test_inference")

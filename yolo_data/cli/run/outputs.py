@@ -7,17 +7,17 @@ from typing import Sequence
 
 from yacs.config import CfgNode
 
-from yolo_data.arguments import whole_number
 from yolo_data.batch import Batch
-from yolo_data.class_names import read_class_file
 from yolo_data.cli import output
 from yolo_data.cli.run.feeds import Feed, SplitFeed
 from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn
-from yolo_data.extras import MissingExtraError
-from yolo_data.textfiles import StrPath
-from yolo_data.wording import counted, printable
+from yolo_data.graphcore.class_names import read_class_file
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.extras import MissingExtraError
+from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import counted, printable
 
 
 class Outputs:

@@ -9,13 +9,13 @@ import torch
 from yacs.config import CfgNode
 
 from yolo_data import ipu
-from yolo_data.arguments import chosen_device
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch, is_simulated
-from yolo_data.textfiles import StrPath
-from yolo_data.wording import counted
+from yolo_data.support.arguments import chosen_device
+from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import counted
 
 
 class Target(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from yolo_data import limits
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels, numbers
 from yolo_data.index.notes import Kind
+from yolo_data.support import limits
 
 _LARGEST_FRACTION = 2.0
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")

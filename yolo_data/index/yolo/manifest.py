@@ -6,13 +6,13 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from yolo_data import limits
 from yolo_data.errors import DataError
 from yolo_data.index.splits import MissingSplitError, choose_split, split_of
 from yolo_data.index.written_paths import normalised, tails_of
 from yolo_data.index.yolo.label_rows import LabelRules
 from yolo_data.index.yolo.names import read_names
-from yolo_data.textfiles import YAML_NULLS, read_text, read_yaml
+from yolo_data.support import limits
+from yolo_data.support.textfiles import YAML_NULLS, read_text, read_yaml
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Sequence
 
-from yolo_data import limits
 from yolo_data.errors import DataError
 from yolo_data.index.folders import names_in
 from yolo_data.index.splits import split_of
-from yolo_data.textfiles import read_text
+from yolo_data.support import limits
+from yolo_data.support.textfiles import read_text
 
 _FILE_NAMES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
 

@@ -6,7 +6,6 @@ import os
 from dataclasses import dataclass, replace
 from typing import Sequence
 
-from yolo_data import limits
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header
 from yolo_data.index.image_lists import images_at
@@ -23,7 +22,8 @@ from yolo_data.index.splits import (
 from yolo_data.index.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.index.yolo.manifest import Manifest
 from yolo_data.index.yolo.names import names_near
-from yolo_data.textfiles import read_text
+from yolo_data.support import limits
+from yolo_data.support.textfiles import read_text
 
 _MANIFESTS = ("data.yaml", "obj.data")
 _OTHER_MANIFESTS = ("data.yml", "dataset.yaml", "dataset.yml")  # These yield to split folders.

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image, UnidentifiedImageError
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal.tensors import tensor_from
+from yolo_data.support.arguments import whole_number
 
 Transform = Callable[[np.ndarray], np.ndarray]  # From (H, W, C) to (H, W, C).
 _YUV = "YUV-BT.601"

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.captions import images
 from yolo_data.multimodal.captions.tables import Tables, check_captions
 from yolo_data.multimodal.tensors import stack_padded, tensor_from
 from yolo_data.multimodal.tokenizers import load_tokenizer
+from yolo_data.support.arguments import whole_number
 
 
 class VLPreDatasetMapper:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.extras import import_extra
+from yolo_data.support.extras import import_extra
 
 _NUMBER_IN_NAME = re.compile(r"(?:.*_)?([0-9]+)(?:\.[^_]*)?")
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.extras import import_extra
 from yolo_data.multimodal.captions.images import get_image
 from yolo_data.multimodal.stores.formats import read_json
-from yolo_data.progress import progress_bar
-from yolo_data.textfiles import StrPath, read_bytes
+from yolo_data.support.extras import import_extra
+from yolo_data.support.progress import progress_bar
+from yolo_data.support.textfiles import StrPath, read_bytes
 
 _VERSION = {"yolo_data.captions.version": "1"}
 _ROWS_AT_A_TIME = 256  # Bounds the memory that writing takes.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_data.arguments import whole_number
+from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import probability
 from yolo_data.multimodal.dialog.edges import question_edge_masking
@@ -17,8 +17,8 @@ from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_rel
 from yolo_data.multimodal.dialog.stored_graphs import VisDialGraphs
 from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequence_length
 from yolo_data.multimodal.seeding import SeededDataset
-from yolo_data.padding import pad_arrays
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.textfiles import StrPath
 
 _IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import probability
 from yolo_data.multimodal.seeding import generator
+from yolo_data.support.arguments import whole_number
 
 
 def question_edge_masking(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from yolo_data.arguments import whole_number
+from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import probability
 from yolo_data.multimodal.seeding import generator
-from yolo_data.padding import pad_arrays
+from yolo_data.support.arguments import whole_number
 
 _ZEROED = 0.9  # The share of chosen regions that lose their features.
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from array import array
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal.stores.formats import read_json
-from yolo_data.progress import progress_bar
-from yolo_data.textfiles import StrPath
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.progress import progress_bar
+from yolo_data.support.textfiles import StrPath
 
 Tokenize = Callable[[str], Sequence[int]]
 _ABSENT = -1

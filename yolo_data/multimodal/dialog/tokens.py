@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.seeding import generator
+from yolo_data.support.arguments import whole_number
 
 Utterances = Sequence[Sequence[int]]
 

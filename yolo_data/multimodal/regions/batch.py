@@ -11,10 +11,10 @@ from typing import Mapping, Sequence
 import numpy as np
 import torch
 
+from yolo_data.batching.padding import Padded, length_mask, pad_arrays, pad_rows
 from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.tensors import row_counts
-from yolo_data.padding import Padded, length_mask, pad_arrays, pad_rows
 
 Columns = Mapping[str, Sequence[torch.Tensor]]  # Each part of an item, over the samples.
 

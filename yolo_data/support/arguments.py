@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from yolo_data.cores import usable_cores
+from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import DataError, warn
-from yolo_data.obstacles import gist_of
-from yolo_data.wording import counted
+from yolo_data.support.cores import usable_cores
+from yolo_data.support.wording import counted
 
 
 def whole_number(name: str, value: Any, lowest: int) -> int:

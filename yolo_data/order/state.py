@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
 
 FORMAT_VERSION = 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import requests
 
 from yolo_data.errors import DataError
-from yolo_data.progress import progress_bar
+from yolo_data.support.progress import progress_bar
 
 _TIMEOUT_SECONDS = 30  # For connecting, and for each silence.
 _PAUSES = (1.0, 4.0)  # Before the second attempt, and the third.

@@ -9,10 +9,10 @@ import shutil
 from pathlib import Path
 
 from yolo_data.errors import DataError
-from yolo_data.index.archives.download import download, is_url, public_part
-from yolo_data.index.archives.unpack import unpack
 from yolo_data.index.folders import names_in
 from yolo_data.index.splits import split_of
+from yolo_data.storage.archives.download import download, is_url, public_part
+from yolo_data.storage.archives.unpack import unpack
 
 FORMAT_VERSION = 1
 PATTERN = "archives/*.v[0-9]*"

@@ -5,7 +5,7 @@ A `Lanes` value takes the usual operators, with another of its kind or with a nu
 registers. Everything here works only inside compiled code, and checks no bounds.
 """
 
-from yolo_data.simd.memory import (
+from yolo_data.devices.simd.memory import (
     gather,
     load,
     load_pixels,
@@ -14,7 +14,7 @@ from yolo_data.simd.memory import (
     store,
     store_bytes,
 )
-from yolo_data.simd.vectors import (
+from yolo_data.devices.simd.vectors import (
     LANES,
     Floats,
     Ints,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from yolo_data.letterbox import centred_xy, fitted_wh
+from yolo_data.batching.letterbox import centred_xy, fitted_wh
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch

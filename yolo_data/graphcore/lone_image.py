@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
 from yolo_data.index import index_of_images
-from yolo_data.index.archives.download import download, is_url, public_part
-from yolo_data.letterbox import OutputSize
 from yolo_data.pixels import HostDecoder
-from yolo_data.synthetic import synthetic_jpeg
+from yolo_data.storage.archives.download import download, is_url, public_part
+from yolo_data.storage.synthetic import synthetic_jpeg
 
 
 class LoneImageDecoder(HostDecoder):

@@ -12,8 +12,8 @@ import yaml
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
-from yolo_data import limits
 from yolo_data.errors import DataError
+from yolo_data.support import limits
 
 StrPath = Union[str, "os.PathLike[str]"]
 YAML_NULLS = ("", "~", "null", "Null", "NULL")

@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 from yolo_data.batch import Batch
-from yolo_data.wording import printable
+from yolo_data.support.wording import printable
 
 _MAX_NAME = 60
 _GAP = 6

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from yolo_data.simd.vectors import (
+from yolo_data.devices.simd.vectors import (
     BYTE,
     BYTES,
     DOUBLE_WORD,

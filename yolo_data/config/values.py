@@ -6,9 +6,9 @@ import math
 import os
 from typing import Any, Callable
 
-from yolo_data.config_schema import RANGES
+from yolo_data.config.schema import RANGES
 from yolo_data.errors import DataError
-from yolo_data.textfiles import YAML_NULLS
+from yolo_data.support.textfiles import YAML_NULLS
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

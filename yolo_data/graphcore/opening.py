@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from yacs.config import CfgNode
 
-from yolo_data.config_schema import DEFAULTS
+from yolo_data.config.schema import DEFAULTS
 from yolo_data.errors import DataError
 from yolo_data.index.opening import open_for_mode
 from yolo_data.index.record import Index

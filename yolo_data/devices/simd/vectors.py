@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from yolo_data import jit
+from yolo_data.devices import jit
 
 LANES = 16
 # For annotations. Vectors exist only in compiled code.

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from contextlib import closing
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
-from yolo_data.arguments import whole_number
 from yolo_data.errors import DataError, warn
-from yolo_data.loader_state import position_in, saved_state
+from yolo_data.order.state import position_in, saved_state
+from yolo_data.support.arguments import whole_number
 
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")

@@ -8,10 +8,10 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from yacs.config import CfgNode
 
-from yolo_data.config_schema import DEFAULTS
-from yolo_data.config_values import checked_value
+from yolo_data.config.schema import DEFAULTS
+from yolo_data.config.values import checked_value
 from yolo_data.errors import DataError
-from yolo_data.textfiles import YAML_NULLS, StrPath, read_yaml
+from yolo_data.support.textfiles import YAML_NULLS, StrPath, read_yaml
 
 DEFAULT_CONFIG = "configs/training-640.yaml"
 _LOADER_SECTIONS = ("system", "model", "dataset")
@@ -62,7 +62,7 @@ def find_config_file(path: StrPath) -> Path:
     if file.exists():
         return file
     if file.parent in (Path(), Path("configs")):
-        package = Path(__file__).parent
+        package = Path(__file__).parent.parent
         for root in (package, package.parent):  # A wheel, then a checkout.
             if (root / "configs" / file.name).is_file():
                 return root / "configs" / file.name

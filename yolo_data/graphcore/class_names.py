@@ -7,11 +7,11 @@ from typing import NamedTuple, Sequence
 
 from yacs.config import CfgNode
 
-from yolo_data.config import find_config_file
-from yolo_data.config_schema import DEFAULTS
+from yolo_data.config.loading import find_config_file
+from yolo_data.config.schema import DEFAULTS
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.textfiles import read_yaml
+from yolo_data.support.textfiles import read_yaml
 
 
 class ClassFile(NamedTuple):

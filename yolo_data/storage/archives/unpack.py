@@ -14,9 +14,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any, Callable, Iterator, NamedTuple
 
-from yolo_data import limits
 from yolo_data.errors import DataError
-from yolo_data.progress import progress_bar
+from yolo_data.support import limits
+from yolo_data.support.progress import progress_bar
 
 # zipfile raises RuntimeError for a password, and for a method of compression that it lacks.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)

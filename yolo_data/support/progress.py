@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from tqdm import tqdm
 
-from yolo_data.cores import usable_cores
+from yolo_data.support.cores import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,0 +1,1 @@
+"""Config files and yacs nodes go in, and frozen, typed settings come out."""

@@ -1,0 +1,1 @@
+"""Small tools that any part may use: messages, progress, limits and text files."""
