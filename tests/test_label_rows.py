@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
+from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.index.notes import Kind
-from yolo_data.index.yolo.label_rows import LabelRules, parse_labels
 
 BOX = (1, 0.5, 0.25, 0.3, 0.125)
 RULES = LabelRules(names=("a", "b"))

@@ -21,7 +21,7 @@ from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.lone_image import LoneImageDecoder
 from yolo_data.graphcore.opening import open_as_graphcore_does
 from yolo_data.index import Index, index_of_images, open_index, summarise
-from yolo_data.index.pairing import label_paths
+from yolo_data.index.layout.pairing import label_paths
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws

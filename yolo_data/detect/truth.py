@@ -14,8 +14,8 @@ from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
 from yolo_data.index.boxes import numbers
-from yolo_data.index.coco.annotations import CROWD, key_of
-from yolo_data.index.coco.document import Document, read_document
+from yolo_data.index.formats.coco.annotations import CROWD, key_of
+from yolo_data.index.formats.coco.document import Document, read_document
 from yolo_data.index.reader import CocoIds
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text

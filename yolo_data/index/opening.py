@@ -12,11 +12,11 @@ from yacs.config import CfgNode
 from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
 from yolo_data.index.cache import cached_scan
-from yolo_data.index.formats import find_source
+from yolo_data.index.formats.recognition import find_source
+from yolo_data.index.layout.splits import MissingSplitError, split_of
 from yolo_data.index.notes import Loss, Note
 from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
-from yolo_data.index.splits import MissingSplitError, split_of
 from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.textfiles import StrPath

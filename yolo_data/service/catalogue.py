@@ -13,7 +13,7 @@ from yolo_data.engine.assembly import assemble, sibling
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, warn
 from yolo_data.index import open_for_mode, summarise
-from yolo_data.index.splits import MissingSplitError
+from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.plan import EpochShare
 from yolo_data.render import ImageFormat
 from yolo_data.service.protocol import Description, Order

@@ -9,8 +9,8 @@ import shutil
 from pathlib import Path
 
 from yolo_data.errors import DataError
-from yolo_data.index.folders import names_in
-from yolo_data.index.splits import split_of
+from yolo_data.index.layout.folders import names_in
+from yolo_data.index.layout.splits import split_of
 from yolo_data.storage.archives.download import download, is_url, public_part
 from yolo_data.storage.archives.unpack import unpack
 

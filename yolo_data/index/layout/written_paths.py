@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from typing import Iterator, Sequence
 
-from yolo_data.index.splits import split_of
+from yolo_data.index.layout.splits import split_of
 
 _FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|https?:")
 _PROBES = 20

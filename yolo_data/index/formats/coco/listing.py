@@ -8,13 +8,13 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.index.boxes import ImageLabels
-from yolo_data.index.coco.annotations import CROWD, ROTATED
-from yolo_data.index.coco.document import Category, Document
+from yolo_data.index.formats.coco.annotations import CROWD, ROTATED
+from yolo_data.index.formats.coco.document import Category, Document
 from yolo_data.index.headers import Header
-from yolo_data.index.image_lists import distinct_images
+from yolo_data.index.layout.image_lists import distinct_images
+from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import CocoIds, Listing
-from yolo_data.index.written_paths import located_images
 
 
 class _Detail:

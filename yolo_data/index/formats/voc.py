@@ -8,13 +8,19 @@ from typing import Iterator, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels, numbers
-from yolo_data.index.folders import files_under, is_image_name, names_in
 from yolo_data.index.headers import Header
-from yolo_data.index.image_lists import distinct_images, images_at, lines_of
+from yolo_data.index.layout.folders import files_under, is_image_name, names_in
+from yolo_data.index.layout.image_lists import distinct_images, images_at, lines_of
+from yolo_data.index.layout.pairing import pair_labels, stem_of
+from yolo_data.index.layout.splits import (
+    choose_split,
+    dataset_root,
+    split_of,
+    split_places,
+    whole_place,
+)
 from yolo_data.index.notes import Kind
-from yolo_data.index.pairing import pair_labels, stem_of
 from yolo_data.index.reader import Listing, Survey, described, unlabelled
-from yolo_data.index.splits import choose_split, dataset_root, split_of, split_places, whole_place
 from yolo_data.support.progress import map_with_progress
 from yolo_data.support.textfiles import read_xml
 

@@ -8,9 +8,9 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Iterator, Sequence
 
-from yolo_data.index.folders import files_under, is_image_name, names_in
+from yolo_data.index.layout.folders import files_under, is_image_name, names_in
+from yolo_data.index.layout.splits import split_of
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.splits import split_of
 
 YOLO_FOLDER_NAMES = ("labels", "Labels")
 _IMAGE_FOLDER_NAMES = ("images", "jpegimages")

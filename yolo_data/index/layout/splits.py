@@ -7,7 +7,7 @@ import re
 from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
-from yolo_data.index.folders import files_under, is_image_name, names_in, split_listing
+from yolo_data.index.layout.folders import files_under, is_image_name, names_in, split_listing
 from yolo_data.index.notes import Kind, Note
 
 Place = TypeVar("Place")

@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Sequence
 
 from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
+from yolo_data.index.formats.yolo.manifest import Manifest
+from yolo_data.index.formats.yolo.names import names_near
 from yolo_data.index.headers import Header
-from yolo_data.index.image_lists import images_at
-from yolo_data.index.notes import Note
-from yolo_data.index.pairing import YOLO_FOLDER_NAMES, pair_labels
-from yolo_data.index.reader import Listing, Survey, described, unlabelled
-from yolo_data.index.splits import (
+from yolo_data.index.layout.image_lists import images_at
+from yolo_data.index.layout.pairing import YOLO_FOLDER_NAMES, pair_labels
+from yolo_data.index.layout.splits import (
     choose_split,
     dataset_root,
     split_places,
     unused_folders,
     whole_place,
 )
-from yolo_data.index.yolo.label_rows import LabelRules, parse_labels
-from yolo_data.index.yolo.manifest import Manifest
-from yolo_data.index.yolo.names import names_near
+from yolo_data.index.notes import Note
+from yolo_data.index.reader import Listing, Survey, described, unlabelled
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_text
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.folders import names_in
-from yolo_data.index.splits import split_of
+from yolo_data.index.layout.folders import names_in
+from yolo_data.index.layout.splits import split_of
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_text
 

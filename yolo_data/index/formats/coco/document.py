@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.coco.annotations import Annotations, Row, key_of
+from yolo_data.index.formats.coco.annotations import Annotations, Row, key_of
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text
 

@@ -7,9 +7,9 @@ from collections import Counter
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.folders import IMAGE_SUFFIXES, files_under, is_image_name, is_litter
+from yolo_data.index.layout.folders import IMAGE_SUFFIXES, files_under, is_image_name, is_litter
+from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.written_paths import located_images
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_text
 

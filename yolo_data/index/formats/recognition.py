@@ -10,10 +10,10 @@ from typing import NamedTuple
 from yacs.config import CfgNode
 
 from yolo_data.errors import DataError
-from yolo_data.index import coco, voc, yolo
-from yolo_data.index.folders import is_image_name, names_in, split_listing
+from yolo_data.index.formats import coco, voc, yolo
+from yolo_data.index.layout.folders import is_image_name, names_in, split_listing
+from yolo_data.index.layout.splits import dataset_root, split_of, split_places
 from yolo_data.index.reader import Source
-from yolo_data.index.splits import dataset_root, split_of, split_places
 
 _MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well within these.
 _TITLES = {"coco": "COCO JSON", "voc": "Pascal VOC", "yolo": "YOLO labels"}

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.coco.document import read_document
-from yolo_data.index.coco.listing import listing_of
+from yolo_data.index.formats.coco.document import read_document
+from yolo_data.index.formats.coco.listing import listing_of
+from yolo_data.index.layout.splits import choose_split, dataset_root, split_of, split_places
 from yolo_data.index.reader import Listing, Survey, described
-from yolo_data.index.splits import choose_split, dataset_root, split_of, split_places
 
 _NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
 _COCO_LIST = re.compile(rb'"(images|annotations)"\s*:\s*\[')

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.index.splits import MissingSplitError, choose_split, split_of
-from yolo_data.index.written_paths import normalised, tails_of
-from yolo_data.index.yolo.label_rows import LabelRules
-from yolo_data.index.yolo.names import read_names
+from yolo_data.index.formats.yolo.label_rows import LabelRules
+from yolo_data.index.formats.yolo.names import read_names
+from yolo_data.index.layout.splits import MissingSplitError, choose_split, split_of
+from yolo_data.index.layout.written_paths import normalised, tails_of
 from yolo_data.support import limits
 from yolo_data.support.textfiles import YAML_NULLS, read_text, read_yaml
 
