@@ -19,7 +19,7 @@ from common import copied_dataset, hardware, spread
 
 from yolo_data import Loader, cli, load_config
 from yolo_data.service import RemoteLoader
-from yolo_data.service.feed import Feed
+from yolo_data.service.client_stream import Feed
 
 CLIENTS = 8
 REPLAYED_BATCHES = 8  # More than the processor's caches hold.

@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 from tests.helpers import python
 from yolo_data import Loader
 from yolo_data.service.access import Credentials, Door
-from yolo_data.service.catalogue import Catalogue
+from yolo_data.service.clients import Limits
 from yolo_data.service.connection import Connection
-from yolo_data.service.feeds import Limits
 from yolo_data.service.protocol import Order
+from yolo_data.service.served_data import Catalogue
 
 SEVERAL_BLOCKS = 1100  # Images. Three blocks, whose edges fall inside batches.
 

@@ -11,7 +11,8 @@ from tests.serving import serving
 from yolo_data import Loader
 from yolo_data.devices.lanes import CudaLane
 from yolo_data.pixels import GpuDecoder, nvidia_codec, pool
-from yolo_data.service import RemoteLoader, feed
+from yolo_data.service import RemoteLoader
+from yolo_data.service import client_stream as feed
 
 CFG = config(32)
 

@@ -23,7 +23,8 @@ from tests.serving import (
 from yolo_data import DataError, DataWarning
 from yolo_data.cli import main
 from yolo_data.pixels import HostDecoder
-from yolo_data.service import RemoteLoader, feeds
+from yolo_data.service import RemoteLoader
+from yolo_data.service import clients as feeds
 from yolo_data.service.access import Certificate, Door, Token
 from yolo_data.service.connection import Connection
 

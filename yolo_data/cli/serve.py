@@ -19,8 +19,8 @@ from yolo_data.service.access import (
     Door,
     Token,
 )
-from yolo_data.service.catalogue import Catalogue
-from yolo_data.service.feeds import Limits
+from yolo_data.service.clients import Limits
+from yolo_data.service.served_data import Catalogue
 
 _POLL_SECONDS = 0.2  # A signal that lands on one of gRPC's threads does not wake this one.
 

@@ -15,9 +15,9 @@ from yolo_data.batch import Batch
 from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.ipu.feed import Feed
+from yolo_data.ipu.child_dataset import Feed
+from yolo_data.ipu.epoch_runner import Passes
 from yolo_data.ipu.options import options_from_config, share_of
-from yolo_data.ipu.passes import Passes
 from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
 from yolo_data.order.epochs import EpochLoader

@@ -9,7 +9,7 @@ from typing import Any, Iterator
 import psutil
 
 from yolo_data.errors import DataError
-from yolo_data.ipu.feed import Feed
+from yolo_data.ipu.child_dataset import Feed
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.ipu.slots import Report, read_report
 

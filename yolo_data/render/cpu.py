@@ -11,7 +11,7 @@ import torch
 
 from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.devices.lanes import HostLane, Lane
-from yolo_data.devices.spares import Spares
+from yolo_data.devices.spare_buffers import Spares
 from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
 from yolo_data.render.renderer import ImageFormat, to_fractions

@@ -12,9 +12,9 @@ from yolo_data.errors import DataError
 from yolo_data.plan import EpochShare
 from yolo_data.service.connection import Connection
 from yolo_data.service.dispatch import Claim, Dispatch
-from yolo_data.service.fleet import RETRY_SECONDS, Fleet
 from yolo_data.service.protocol import Ticket, UnavailableError
 from yolo_data.service.receiver import Receiver
+from yolo_data.service.server_group import RETRY_SECONDS, Fleet
 
 _STOP_SECONDS = 2.0  # A call to a server that hangs is left to reach its deadline.
 _RECHECK_SECONDS = 1.0  # Time alone can end a server's rest.

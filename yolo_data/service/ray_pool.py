@@ -13,11 +13,11 @@ from yacs.config import CfgNode
 from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
 from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Door, Token
-from yolo_data.service.catalogue import Catalogue
-from yolo_data.service.feeds import Limits
-from yolo_data.service.fleet import Locator
+from yolo_data.service.clients import Limits
 from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.remote_loader import RemoteLoader
+from yolo_data.service.served_data import Catalogue
+from yolo_data.service.server_group import Locator
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.textfiles import StrPath

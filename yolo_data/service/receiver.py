@@ -11,7 +11,7 @@ import torch
 
 from yolo_data.batch import Batch, TrainBatch
 from yolo_data.devices.lanes import lane_for
-from yolo_data.devices.spares import Spares
+from yolo_data.devices.spare_buffers import Spares
 from yolo_data.engine.stages import Delivery
 from yolo_data.render.renderer import to_fractions
 from yolo_data.service.columns import Columns

@@ -19,9 +19,9 @@ from yolo_data.order.epochs import EpochLoader
 from yolo_data.plan import EpochShare
 from yolo_data.service.access import Credentials, checked_address
 from yolo_data.service.fetcher import Fetcher
-from yolo_data.service.fleet import Fleet, Locator
 from yolo_data.service.protocol import Order, positive_number
 from yolo_data.service.receiver import Receiver
+from yolo_data.service.server_group import Fleet, Locator
 from yolo_data.support.arguments import chosen_device, chosen_shard, whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.textfiles import StrPath

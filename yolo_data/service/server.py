@@ -14,9 +14,8 @@ import psutil
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
 from yolo_data.service.access import Door, Token
-from yolo_data.service.catalogue import Catalogue
-from yolo_data.service.feed import Feed
-from yolo_data.service.feeds import Feeds, Limits
+from yolo_data.service.client_stream import Feed
+from yolo_data.service.clients import Feeds, Limits
 from yolo_data.service.protocol import (
     Order,
     Release,
@@ -25,6 +24,7 @@ from yolo_data.service.protocol import (
     encoded,
     request_in,
 )
+from yolo_data.service.served_data import Catalogue
 from yolo_data.support.extras import import_extra
 
 arrow = import_extra("pyarrow", "service")

@@ -12,7 +12,13 @@ from yacs.config import CfgNode
 from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
-from yolo_data.cli.run.feeds import BENCHMARK_STEPS, Feed, RepeatedFeed, SplitFeed, TimedPass
+from yolo_data.cli.run.batch_sources import (
+    BENCHMARK_STEPS,
+    Feed,
+    RepeatedFeed,
+    SplitFeed,
+    TimedPass,
+)
 from yolo_data.cli.run.report import report_pass
 from yolo_data.cli.run.target import Target, chosen_target
 from yolo_data.errors import DataError

@@ -11,7 +11,7 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.cli.run.feeds import BENCHMARK_STEPS, Feed, TimedPass, micro_batch_size
+from yolo_data.cli.run.batch_sources import BENCHMARK_STEPS, Feed, TimedPass, micro_batch_size
 from yolo_data.cli.run.outputs import Outputs
 from yolo_data.cli.run.report import Timings, report_model
 from yolo_data.cli.run.target import Target

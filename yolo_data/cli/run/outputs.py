@@ -9,7 +9,7 @@ from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
 from yolo_data.cli import output
-from yolo_data.cli.run.feeds import Feed, SplitFeed
+from yolo_data.cli.run.batch_sources import Feed, SplitFeed
 from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn

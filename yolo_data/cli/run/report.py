@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import fmean
 from typing import NamedTuple, Sequence
 
-from yolo_data.cli.run.feeds import TimedPass
+from yolo_data.cli.run.batch_sources import TimedPass
 
 _RULE = "-" * 50
 

@@ -16,7 +16,7 @@ from typing import Any, Callable, Generator, Iterator
 import torch
 
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.ipu.passes import Checked, Passes
+from yolo_data.ipu.epoch_runner import Checked, Passes
 from yolo_data.ipu.slots import Report, SlotWriter
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from yolo_data.errors import DataError
 from yolo_data.pixels.budget import memory_budget
 from yolo_data.plan import EpochShare
-from yolo_data.service.catalogue import Catalogue
+from yolo_data.service.client_stream import Feed
 from yolo_data.service.columns import Columns
-from yolo_data.service.feed import Feed
 from yolo_data.service.protocol import Description, Order, Ticket, UnavailableError, positive_number
+from yolo_data.service.served_data import Catalogue
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import counted
 
