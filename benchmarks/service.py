@@ -19,7 +19,7 @@ from common import copied_dataset, hardware, spread
 
 from yolo_data import Loader, cli, load_config
 from yolo_data.service import RemoteLoader
-from yolo_data.service.client_stream import Feed
+from yolo_data.service.client_stream import ClientStream
 
 CLIENTS = 8
 REPLAYED_BATCHES = 8  # More than the processor's caches hold.
@@ -41,18 +41,18 @@ def parse_arguments():
 
 def replay_batches():
     """Make a server send its first few batches again and again, so that it only sends."""
-    make, made = Feed.parcel, []
+    make, made = ClientStream.batch, []
 
-    def parcel(feed, ticket, number, is_wanted):
+    def batch(stream, ticket, number, is_wanted):
         if len(made) < REPLAYED_BATCHES:
-            made.append(make(feed, ticket, number, is_wanted))
+            made.append(make(stream, ticket, number, is_wanted))
         else:
-            feed._prefetcher.stop()
-        laps, step = divmod(ticket.step + number, feed._stages.share.steps)
+            stream._prefetcher.stop()
+        laps, step = divmod(ticket.step + number, stream._stages.share.steps)
         old = made[step % len(made)]
-        return old._replace(remarks=replace(old.remarks, epoch=ticket.epoch + laps, step=step))
+        return old._replace(metadata=replace(old.metadata, epoch=ticket.epoch + laps, step=step))
 
-    Feed.parcel = parcel
+    ClientStream.batch = batch
 
 
 @contextmanager

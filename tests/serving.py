@@ -6,22 +6,22 @@ from contextlib import closing, contextmanager
 
 from tests.helpers import python
 from yolo_data import Loader
-from yolo_data.service.access import Credentials, Door
-from yolo_data.service.clients import Limits
+from yolo_data.service.access import Credentials, Endpoint
+from yolo_data.service.clients import ServerLimits
 from yolo_data.service.connection import Connection
-from yolo_data.service.protocol import Order
-from yolo_data.service.served_data import Catalogue
+from yolo_data.service.protocol import SampleOptions
+from yolo_data.service.served_data import ServedData
 
 SEVERAL_BLOCKS = 1100  # Images. Three blocks, whose edges fall inside batches.
 
 
 @contextmanager
-def serving(data, cfg, device="cpu", door=None, **limits):
+def serving(data, cfg, device="cpu", endpoint=None, **limits):
     """Run a server in this process, and give its address."""
     from yolo_data.service.server import Server
 
-    catalogue = Catalogue(data, cfg, device, limits.get("num_workers"))
-    server = Server(catalogue, door or Door(port=0), Limits(**limits))
+    served = ServedData(data, cfg, device, limits.get("num_workers"))
+    server = Server(served, endpoint or Endpoint(port=0), ServerLimits(**limits))
     try:
         yield server.address
     finally:
@@ -61,7 +61,7 @@ def connect(address):
 
 def ticket(address, size=4, **changes):
     """Return a sound ticket for batches of `size`, but for the changes."""
-    order = Order("train", size, 0, 0, 1)
+    order = SampleOptions("train", size, 0, 0, 1)
     with closing(Connection(address, Credentials(), 60)) as connection:
         digest = connection.describe(order).digest
     place = {"client": "test", "digest": digest, "epoch": 0, "step": 0, "stop": 6, "count": 1}

@@ -11,8 +11,7 @@ from tests.serving import serving
 from yolo_data import Loader
 from yolo_data.devices.lanes import CudaLane
 from yolo_data.pixels import GpuDecoder, nvidia_codec, pool
-from yolo_data.service import RemoteLoader
-from yolo_data.service import client_stream as feed
+from yolo_data.service import RemoteLoader, client_stream
 
 CFG = config(32)
 
@@ -143,7 +142,9 @@ def test_a_codec_with_a_stream_of_another_device_is_caught(jpegs, cuda_double, m
 
 def test_an_early_read_on_a_thread_of_grpcs_is_caught(pngs, cuda_double, monkeypatch):
     pytest.importorskip("pyarrow.flight")
-    monkeypatch.setattr(feed, "_on_host", lambda each: each.to("cpu", non_blocking=True).numpy())
+    monkeypatch.setattr(
+        client_stream, "_on_host", lambda each: each.to("cpu", non_blocking=True).numpy()
+    )
     with serving(pngs, CFG, "cuda") as address:
         consume(RemoteLoader(address, device="cpu"))
-    assert_caught(cuda_double, "No host wait: yolo_data/service/feed.py")
+    assert_caught(cuda_double, "No host wait: yolo_data/service/client_stream.py")

@@ -23,9 +23,8 @@ from tests.serving import (
 from yolo_data import DataError, DataWarning
 from yolo_data.cli import main
 from yolo_data.pixels import HostDecoder
-from yolo_data.service import RemoteLoader
-from yolo_data.service import clients as feeds
-from yolo_data.service.access import Certificate, Door, Token
+from yolo_data.service import RemoteLoader, clients
+from yolo_data.service.access import Certificate, Endpoint, Token
 from yolo_data.service.connection import Connection
 
 flight = pytest.importorskip("pyarrow.flight")
@@ -50,7 +49,7 @@ def assert_serves(address, data, cfg=CFG, **arguments):
 
 
 def test_a_wrong_token_is_refused_and_never_shown(data, tmp_path, monkeypatch, capfd):
-    with serving(data, CFG, door=Door(port=0, token=Token(SECRET))) as address:
+    with serving(data, CFG, endpoint=Endpoint(port=0, token=Token(SECRET))) as address:
         with pytest.raises(DataError, match="needs a token"):
             remote(address)
         for wrong in (SECRET[:-1], SECRET + "x", SECRET.upper()):
@@ -70,7 +69,7 @@ def test_a_wrong_token_is_refused_and_never_shown(data, tmp_path, monkeypatch, c
         assert_serves(address, data, token_file=write(tmp_path / "token", f"\ufeff{SECRET}\r\n"))
         monkeypatch.setenv("YOLO_DATA_TOKEN", SECRET)
         assert_serves(address, data)
-    assert "horse" not in f"{capfd.readouterr()}{Door(token=Token(SECRET))}".lower()
+    assert "horse" not in f"{capfd.readouterr()}{Endpoint(token=Token(SECRET))}".lower()
 
 
 @pytest.mark.parametrize(
@@ -88,14 +87,14 @@ def test_a_bad_token_file_is_an_error_that_shows_no_token(tmp_path, content):
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "localhost.invalid", "0"])
 def test_any_address_but_loopback_needs_a_token(host):
     with pytest.raises(DataError, match="needs a token"):
-        Door(host)  # It only checks. No socket is opened.
+        Endpoint(host)  # It only checks. No socket is opened.
     with pytest.warns(DataWarning, match="Without TLS"):
-        Door(host, token=Token(SECRET))
+        Endpoint(host, token=Token(SECRET))
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.8.8.8", "localhost", "[::1]"])
 def test_loopback_needs_none(host):
-    assert Door(host).address(5) == Door(host.strip("[]")).address(5) == f"grpc://{host}:5"
+    assert Endpoint(host).address(5) == Endpoint(host.strip("[]")).address(5) == f"grpc://{host}:5"
 
 
 @pytest.mark.parametrize(
@@ -146,9 +145,9 @@ def test_tls_serves_only_clients_that_trust_the_certificate(data, tmp_path):
     (cert, key), (other, _) = (write_certificate(tmp_path / name) for name in ("ours", "other"))
     with pytest.raises(DataError, match="not a PEM certificate and its"):
         Certificate.read(other, key)
-    door = Door(port=0, token=Token(SECRET), certificate=Certificate.read(cert, key))
+    endpoint = Endpoint(port=0, token=Token(SECRET), certificate=Certificate.read(cert, key))
     token_file = write(tmp_path / "token", SECRET)
-    with serving(data, CFG, door=door) as address:
+    with serving(data, CFG, endpoint=endpoint) as address:
         assert address.startswith("grpc+tls://")
         plain_address = address.replace("+tls", "")
         with pytest.raises(DataError, match="has no TLS"):  # The token would go in the clear.
@@ -224,12 +223,12 @@ def test_a_full_server_makes_a_client_wait_until_another_is_idle(data, monkeypat
         list(loader)
         needed_gb = ask(address, "statistics")["reserved_bytes"] / 1e9
     limit = {"max_clients": 1} if flag == "max-clients" else {"max_memory_gb": 1.5 * needed_gb}
-    monkeypatch.setattr(feeds, "_YIELD_SECONDS", 1e9)
+    monkeypatch.setattr(clients, "_YIELD_SECONDS", 1e9)
     with serving(data, CFG, **limit) as address, remote(address) as first:
         batches = list(first)
         with remote(address, timeout=2) as second, pytest.raises(DataError, match=f"full.*{flag}"):
             list(second)
-        monkeypatch.setattr(feeds, "_YIELD_SECONDS", 0.05)
+        monkeypatch.setattr(clients, "_YIELD_SECONDS", 0.05)
         assert_serves(address, data)
         batches += [batch for _ in range(4) for batch in first]  # It lost only work done ahead.
         assert_same_batches(batches, local_batches(data, CFG, 5))
@@ -243,7 +242,7 @@ def test_a_client_that_could_never_fit_is_told_at_once(data):
 
 
 def test_a_client_that_vanishes_is_forgotten(data, monkeypatch):
-    monkeypatch.setattr(feeds, "_EXPIRY_SECONDS", 0.2)
+    monkeypatch.setattr(clients, "_EXPIRY_SECONDS", 0.2)
     with serving(data, CFG) as address, connect(address) as client:
         assert len(client.do_get(flight.Ticket(ticket(address))).read_all()) == 4
         eventually(lambda: ask(address, "statistics")["reserved_bytes"] == 0)
@@ -313,7 +312,7 @@ def test_servers_that_hang_together_do_not_each_sit_on_the_same_work(data, monke
     from yolo_data.service.server import Server
 
     hung, mended, tickets = set(), threading.Event(), []
-    answer, feed_for, reply_to = Server._answer, Server.do_get, Connection.reply_to
+    answer, stream_for, reply_to = Server._answer, Server.do_get, Connection.reply_to
 
     def unless_hung(method):
         def call(server, *arguments):
@@ -324,7 +323,7 @@ def test_servers_that_hang_together_do_not_each_sit_on_the_same_work(data, monke
         return call
 
     monkeypatch.setattr(Server, "_answer", unless_hung(answer))
-    monkeypatch.setattr(Server, "do_get", unless_hung(feed_for))
+    monkeypatch.setattr(Server, "do_get", unless_hung(stream_for))
     monkeypatch.setattr(
         Connection, "reply_to", lambda self, t: tickets.append((self, t)) or reply_to(self, t)
     )
@@ -376,8 +375,8 @@ def test_a_server_that_restarts_with_another_recipe_is_refused(data):
     with serving(data, CFG) as address:
         loader = remote(address)
         list(loader)
-    door = Door(port=int(address.rpartition(":")[2]))
+    endpoint = Endpoint(port=int(address.rpartition(":")[2]))
     refusal = pytest.raises(DataError, match=r"after a restart.* scale is 0\.5 and 0\.1")
-    with serving(data, config(32, scale=0.1), door=door), loader, refusal:
+    with serving(data, config(32, scale=0.1), endpoint=endpoint), loader, refusal:
         for _ in range(9):
             list(loader)

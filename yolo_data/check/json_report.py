@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from yolo_data.check.report import Report, SplitReport
+from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
 
 FORMAT_VERSION = 1
 
 
-def as_json(report: Report) -> dict[str, Any]:
+def as_json(report: DatasetReport) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         "ok": not report.errors,

@@ -15,7 +15,7 @@ from PIL import Image
 
 from yolo_data.batching.drawing import draw_box
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.check.report import Report, SplitReport
+from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.text import figures, verdict
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.support.wording import printable
@@ -40,7 +40,7 @@ figure { margin: 0; width: 240px } figcaption { font-size: 12px }
 """
 
 
-def as_html(report: Report) -> str:
+def as_html(report: DatasetReport) -> str:
     style = Element("style")
     style.text = _STYLE
     head = _tag(

@@ -49,7 +49,7 @@ class SplitReport:
 
 
 @dataclass(frozen=True, eq=False)
-class Report:
+class DatasetReport:
     splits: list[SplitReport]
     shared: list[tuple[str, str]]  # A training image, and its twin in val.
     is_deep: bool
@@ -59,7 +59,7 @@ class Report:
 
 def check_dataset(
     sources: Mapping[str, Source], absences: list[str], cfg: CfgNode, is_deep: bool
-) -> Report:
+) -> DatasetReport:
     # A dataset without splits serves both modes, and is checked once.
     is_whole = all(source.is_whole for source in sources.values())
     chosen = {"train": sources["train"]} if is_whole else sources
@@ -73,7 +73,7 @@ def check_dataset(
         errors.append(
             f"val shares {counted(len(shared), 'image')} with train, which inflates its scores."
         )
-    return Report(splits, shared, is_deep, errors, warnings)
+    return DatasetReport(splits, shared, is_deep, errors, warnings)
 
 
 def _check_split(name: str, source: Source, cfg: CfgNode, is_deep: bool) -> SplitReport:

@@ -6,13 +6,13 @@ from typing import Iterator
 
 import numpy as np
 
-from yolo_data.check.report import Report, SplitReport
+from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
 from yolo_data.index.summary import contents
 from yolo_data.support.wording import counted, printable
 
 
-def as_text(report: Report) -> str:
+def as_text(report: DatasetReport) -> str:
     lines = [line for split in report.splits for line in _split_lines(split)]
     if report.shared:
         lines += [f"In both train and val ({len(report.shared)}). Remove each from one split."]
@@ -24,7 +24,7 @@ def as_text(report: Report) -> str:
     return "\n".join(map(printable, [*lines, verdict(report)]))
 
 
-def verdict(report: Report) -> str:
+def verdict(report: DatasetReport) -> str:
     outcome = "Failed" if report.errors else "Passed"
     scope = "Every image was decoded." if report.is_deep else "--deep also decodes every image."
     counts = counted(len(report.errors), "error"), counted(len(report.warnings), "warning")

@@ -37,7 +37,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Report:
+class BenchResult:
     """Its fields are the keys of `--json`, so none may be renamed or removed."""
 
     version: int
@@ -91,13 +91,13 @@ def execute(arguments: argparse.Namespace) -> None:
         measured = bench_pipeline.measure(arguments, cfg, epochs or _LEAST_EPOCHS)
         figures, rows = asdict(measured), bench_pipeline.rows_of(measured)
     else:
-        report = _measure(arguments, cfg, epochs)
-        figures, rows = asdict(report), _rows_of(report)
+        result = _measure(arguments, cfg, epochs)
+        figures, rows = asdict(result), _rows_of(result)
     text = "\n".join(f"{title + ':':<13}{text}" for title, text in rows.items())
     print(json.dumps(figures, indent=2) if arguments.json else text)
 
 
-def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) -> Report:
+def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) -> BenchResult:
     memory_of_imports = peak_memory_mb()
     data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
 
@@ -119,7 +119,7 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) ->
     is_gpu, size = loader.device.type == "cuda", OutputSize.from_config(cfg)
     gpu_share = stages.clock.gpu_decoded_share
     images = epochs * options.images_in_epoch(loader, cfg)
-    return Report(
+    return BenchResult(
         version=1,
         data=str(data),
         synthetic=arguments.data is None,
@@ -167,34 +167,34 @@ def _time_epochs(loader: Loader, wanted: int | None, lead: float) -> tuple[int, 
     return epochs, time.perf_counter() - start
 
 
-def _rows_of(report: Report) -> dict[str, str]:
+def _rows_of(result: BenchResult) -> dict[str, str]:
     stages = ", ".join(
-        f"{stage} {share:.0%} ({report.stage_ms_per_image[stage]:.2f} ms per image)"
-        for stage, share in report.stage_shares.items()
+        f"{stage} {share:.0%} ({result.stage_ms_per_image[stage]:.2f} ms per image)"
+        for stage, share in result.stage_shares.items()
     )
-    size = OutputSize(report.image_width, report.image_height)
-    gpu_memory = report.peak_gpu_memory_mb
-    decoding = f"decoding with {report.decoder}"
-    if 0 < report.gpu_decoded_share < 1:
-        decoding += f" (the GPU decodes {report.gpu_decoded_share:.1%} of the images)"
+    size = OutputSize(result.image_width, result.image_height)
+    gpu_memory = result.peak_gpu_memory_mb
+    decoding = f"decoding with {result.decoder}"
+    if 0 < result.gpu_decoded_share < 1:
+        decoding += f" (the GPU decodes {result.gpu_decoded_share:.1%} of the images)"
     rows = {
-        "Data": "synthetic" if report.synthetic else report.data,
-        "Device": f"{report.device}, {report.cores} cores",
-        "Path": f"{decoding}, drawing with the {report.renderer} renderer",
-        "Batches": f"{report.batch_size} at {size.label} px, in {report.mode} mode",
-        "Speed": f"{report.images_per_second:.1f} images/s "
-        f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
-        "First batch": f"{report.first_batch_seconds:.2f} s, "
-        f"of which start-up {report.startup_seconds:.2f} s",
+        "Data": "synthetic" if result.synthetic else result.data,
+        "Device": f"{result.device}, {result.cores} cores",
+        "Path": f"{decoding}, drawing with the {result.renderer} renderer",
+        "Batches": f"{result.batch_size} at {size.label} px, in {result.mode} mode",
+        "Speed": f"{result.images_per_second:.1f} images/s "
+        f"({result.images} {'synthetic ' * result.synthetic}images in {result.seconds:.2f} s)",
+        "First batch": f"{result.first_batch_seconds:.2f} s, "
+        f"of which start-up {result.startup_seconds:.2f} s",
         "Stages": stages,
-        "Limited by": f"{report.limiting_stage}. {_ADVICE[report.limiting_stage]}",
-        "Peak memory": f"{report.peak_memory_mb:.0f} MB, "
-        f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports"
+        "Limited by": f"{result.limiting_stage}. {_ADVICE[result.limiting_stage]}",
+        "Peak memory": f"{result.peak_memory_mb:.0f} MB, "
+        f"of which {result.peak_memory_beyond_imports_mb:.0f} MB beyond the imports"
         + ("" if gpu_memory is None else f"; {gpu_memory:.0f} MB on the GPU"),
     }
-    if report.head_start_share > 1 / _HEAD_STARTS:
+    if result.head_start_share > 1 / _HEAD_STARTS:
         rows["Caution"] = (
-            f"Up to {report.head_start_share:.0%} of the timed work may have been done ahead. "
+            f"Up to {result.head_start_share:.0%} of the timed work may have been done ahead. "
             "Raise --epochs for a surer figure."
         )
     return rows

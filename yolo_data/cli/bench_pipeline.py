@@ -16,7 +16,7 @@ from yolo_data.support.cores import usable_cores
 
 
 @dataclass(frozen=True)
-class Report:
+class PipelineResult:
     """Its fields are the keys of `--json`, so none may be renamed or removed."""
 
     version: int
@@ -36,7 +36,7 @@ class Report:
     peak_memory_beyond_imports_mb: float
 
 
-def measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
+def measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> PipelineResult:
     if arguments.device not in ("auto", "cpu"):
         raise DataError("The multimodal pipelines make their batches on the CPU. Omit --device.")
     try:
@@ -45,7 +45,7 @@ def measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
         raise DataError(str(error)) from None
 
 
-def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report:
+def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> PipelineResult:
     memory_of_imports, workers = peak_memory_mb(), arguments.num_workers or 0
     size = cfg.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
     if arguments.data is None:
@@ -72,7 +72,7 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
         start = time.perf_counter()
         images = sum(int(batch["sample_valid"].sum()) for _ in range(epochs) for batch in loader)
         seconds = time.perf_counter() - start
-    return Report(
+    return PipelineResult(
         version=1,
         pipeline=cfg.multimodal.pipeline,
         data=arguments.data,
@@ -91,16 +91,16 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Report
     )
 
 
-def rows_of(report: Report) -> dict[str, str]:
+def rows_of(result: PipelineResult) -> dict[str, str]:
     return {
-        "Pipeline": report.pipeline,
-        "Data": report.data or "synthetic",
-        "Device": f"cpu, {report.cores} cores, {report.workers} worker processes",
-        "Batches": f"{report.batch_size}, in {report.mode} mode",
-        "Speed": f"{report.images_per_second:.1f} images/s "
-        f"({report.images} {'synthetic ' * report.synthetic}images in {report.seconds:.2f} s)",
-        "First batch": f"{report.first_batch_seconds:.2f} s, "
-        f"of which start-up {report.startup_seconds:.2f} s",
-        "Peak memory": f"{report.peak_memory_mb:.0f} MB in this process, mapped files included, "
-        f"of which {report.peak_memory_beyond_imports_mb:.0f} MB beyond the imports",
+        "Pipeline": result.pipeline,
+        "Data": result.data or "synthetic",
+        "Device": f"cpu, {result.cores} cores, {result.workers} worker processes",
+        "Batches": f"{result.batch_size}, in {result.mode} mode",
+        "Speed": f"{result.images_per_second:.1f} images/s "
+        f"({result.images} {'synthetic ' * result.synthetic}images in {result.seconds:.2f} s)",
+        "First batch": f"{result.first_batch_seconds:.2f} s, "
+        f"of which start-up {result.startup_seconds:.2f} s",
+        "Peak memory": f"{result.peak_memory_mb:.0f} MB in this process, mapped files included, "
+        f"of which {result.peak_memory_beyond_imports_mb:.0f} MB beyond the imports",
     }

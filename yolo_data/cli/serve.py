@@ -16,11 +16,11 @@ from yolo_data.service.access import (
     LOOPBACK,
     TOKEN_VARIABLE,
     Certificate,
-    Door,
+    Endpoint,
     Token,
 )
-from yolo_data.service.clients import Limits
-from yolo_data.service.served_data import Catalogue
+from yolo_data.service.clients import ServerLimits
+from yolo_data.service.served_data import ServedData
 
 _POLL_SECONDS = 0.2  # A signal that lands on one of gRPC's threads does not wake this one.
 
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--token-file", metavar="FILE", help=f"default: the variable {TOKEN_VARIABLE}")
     add("--tls-cert", metavar="FILE", help="a PEM certificate chain, which turns on TLS")
     add("--tls-key", metavar="FILE", help="its PEM key")
-    add("--max-batch-size", type=int, default=Limits.max_batch_size, metavar="N", help=usual)
-    add("--max-clients", type=int, default=Limits.max_clients, metavar="N", help=usual)
+    add("--max-batch-size", type=int, default=ServerLimits.max_batch_size, metavar="N", help=usual)
+    add("--max-clients", type=int, default=ServerLimits.max_clients, metavar="N", help=usual)
     add("--max-memory-gb", type=float, metavar="GB", help="for all clients; default: 40%% of free")
 
 
@@ -45,8 +45,10 @@ def execute(arguments: argparse.Namespace) -> None:
 
     data, cfg = options.required_data(arguments), load_config(arguments.config, arguments.overrides)
     certificate = Certificate.read(arguments.tls_cert, arguments.tls_key)
-    door = Door(arguments.host, arguments.port, Token.find(arguments.token_file), certificate)
-    limits = Limits(
+    endpoint = Endpoint(
+        arguments.host, arguments.port, Token.find(arguments.token_file), certificate
+    )
+    limits = ServerLimits(
         arguments.num_workers,
         arguments.max_batch_size,
         arguments.max_clients,
@@ -54,17 +56,17 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     usual_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     try:
-        catalogue = Catalogue(data, cfg, arguments.device, arguments.num_workers)
-        _run(Server(catalogue, door, limits), catalogue)
+        served = ServedData(data, cfg, arguments.device, arguments.num_workers)
+        _run(Server(served, endpoint, limits), served)
     finally:
         signal.signal(signal.SIGTERM, usual_handler)
 
 
-def _run(server: Any, catalogue: Catalogue) -> None:
+def _run(server: Any, served: ServedData) -> None:
     """Wait for SIGTERM or Ctrl-C."""
     try:
-        modes = " and ".join(catalogue.modes)
-        print(f"Serving {modes} batches from {catalogue.device} at {server.address}", flush=True)
+        modes = " and ".join(served.modes)
+        print(f"Serving {modes} batches from {served.device} at {server.address}", flush=True)
         while True:
             time.sleep(_POLL_SECONDS)
     finally:

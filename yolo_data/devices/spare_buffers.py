@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 
-class Spares:
+class SpareBuffers:
     def __init__(self, shape: Sequence[int], dtype: Any, most_kept: int) -> None:
         self._shape, self._dtype = shape, dtype
         self._buffers: deque[np.ndarray] = deque(maxlen=most_kept)
@@ -21,14 +21,14 @@ class Spares:
             buffer = self._buffers.pop()
         except IndexError:
             buffer = np.empty(self._shape, self._dtype)
-        return torch.from_numpy(np.asarray(_Loan(buffer, self._buffers)))
+        return torch.from_numpy(np.asarray(_BufferInUse(buffer, self._buffers)))
 
     def free_memory(self) -> None:
         """Drop what is kept, and what comes back from the tensors given so far."""
-        self._buffers = deque(maxlen=self._buffers.maxlen)  # Loans know only the old one.
+        self._buffers = deque(maxlen=self._buffers.maxlen)  # Those in use know only the old one.
 
 
-class _Loan:
+class _BufferInUse:
     """Lives until the last tensor or array that shares a buffer dies, and then returns it."""
 
     def __init__(self, buffer: np.ndarray, spares: deque[np.ndarray]) -> None:

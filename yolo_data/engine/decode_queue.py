@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
-from yolo_data.pixels import ImagePool, Vacancies
+from yolo_data.pixels import EmptySlots, ImagePool
 
 _HOST_GROUP = 8  # The files of a group are read in one call, which needs the GIL only once.
 _HOST_GROUP_PIXELS = 3_500_000  # So that a thread holds large files one at a time.
@@ -17,19 +17,19 @@ _HOST_GROUP_PIXELS = 3_500_000  # So that a thread holds large files one at a ti
 class DecodeQueue:
     def __init__(self, stages: Stages, pool: ImagePool, threads: int) -> None:
         self._stages, self._pool, self._threads = stages, pool, threads
-        self._for_host = self._for_gpu = Vacancies.none()
+        self._for_host = self._for_gpu = EmptySlots.none()
         self._groups_running = 0
         decoder = stages.gpu_decoder
         self._stagings = decoder.new_stagings() if decoder and not pool.is_complete else None
 
-    def extend(self, vacancies: Vacancies) -> None:
-        if not vacancies:
+    def extend(self, empty_slots: EmptySlots) -> None:
+        if not empty_slots:
             return
         if self._stagings:
-            is_for_gpu = self._stages.decodes_on_gpu(vacancies.image_ids)
-            self._for_gpu += vacancies[is_for_gpu]
-            vacancies = vacancies[~is_for_gpu]
-        self._for_host += vacancies
+            is_for_gpu = self._stages.decodes_on_gpu(empty_slots.image_ids)
+            self._for_gpu += empty_slots[is_for_gpu]
+            empty_slots = empty_slots[~is_for_gpu]
+        self._for_host += empty_slots
 
     def next_task(self, can_grow: bool) -> Task | None:
         return self._gpu_task(can_grow) or self._host_task(can_grow)
@@ -60,7 +60,7 @@ class DecodeQueue:
         decode = partial(self._stages.decode_on_host, self._pool, group)
         return Task(decode, partial(self._pool.settle, group))
 
-    def _decoded_on_gpu(self, group: Vacancies, is_filled: np.ndarray) -> None:
+    def _decoded_on_gpu(self, group: EmptySlots, is_filled: np.ndarray) -> None:
         self._groups_running -= 1
         self._pool.settle(group[is_filled], {})
         self._for_host = group[~is_filled] + self._for_host  # They have waited longest.

@@ -11,7 +11,7 @@ _TOLERATED_FILES = 10
 _TOLERATED_SHARE = 0.01
 
 
-class Files(Protocol):
+class ImagePaths(Protocol):
     """An Index, or what a remote loader knows of one."""
 
     def __len__(self) -> int: ...
@@ -22,7 +22,7 @@ class Files(Protocol):
 class Incidents:
     """Counts batches as they are handed out, so a warning comes from the caller's own thread."""
 
-    def __init__(self, index: Files, max_bbox: int) -> None:
+    def __init__(self, index: ImagePaths, max_bbox: int) -> None:
         self.boxes_cut = 0
         self._index, self._max_bbox = index, max_bbox
         self._failed_images: set[int] = set()

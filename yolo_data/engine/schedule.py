@@ -86,9 +86,9 @@ class Schedule:
             if granted is None:
                 self._is_pool_full = True
                 return
-            lease, vacancies = granted
+            lease, empty_slots = granted
             self._awaiting_images.append(_Job(self._batches_admitted, samples, lease))
-            self._decodes.extend(vacancies)
+            self._decodes.extend(empty_slots)
             self._batches_admitted += len(samples) // self._stages.share.batch_size
             self._next_plan = next(self._plans, None)
 

@@ -16,7 +16,7 @@ from yolo_data.devices.obstacles import Obstacle
 from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.pixels import GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError, Vacancies
+from yolo_data.pixels import EmptySlots, GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError
 from yolo_data.pixels.caches import Caches
 from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.staging import Staging
@@ -87,7 +87,7 @@ class Stages:
         stored = self.caches.store.count if self.caches.store else 0  # The host fills a store.
         return np.asarray(self.gpu_decoder.suits[image_ids] & (image_ids >= stored))
 
-    def decode_on_host(self, pool: ImagePool, group: Vacancies) -> dict[int, str]:
+    def decode_on_host(self, pool: ImagePool, group: EmptySlots) -> dict[int, str]:
         """Fill places, and return the reason for each image whose file cannot be decoded."""
         pairs = list(zip(group.image_ids.tolist(), group.places.tolist()))
         with self.clock.running("read"):
@@ -109,7 +109,11 @@ class Stages:
         return failures
 
     def decode_on_gpu(
-        self, decoder: GpuDecoder, pool: ImagePool, group: Vacancies, stagings: SimpleQueue[Staging]
+        self,
+        decoder: GpuDecoder,
+        pool: ImagePool,
+        group: EmptySlots,
+        stagings: SimpleQueue[Staging],
     ) -> np.ndarray:
         """Fill places, and return a mask of those that were filled."""
         with self.clock.running("read"):

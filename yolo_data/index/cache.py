@@ -21,7 +21,7 @@ import numpy as np
 
 from yolo_data.errors import warn
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.reader import CocoIds, Source, Survey
+from yolo_data.index.reader import CocoIds, ScanInputs, Source
 from yolo_data.index.record import Index
 from yolo_data.index.scan import scan
 
@@ -39,14 +39,14 @@ def cached_scan(source: Source, folder: Path, trust_cache: bool) -> Index:
     stored = _load(file)
     if stored and trust_cache:
         return stored[0]
-    survey = source.survey()
+    inputs = source.scan_inputs()
     # Each key is taken before its files are read, so that no edit can slip between.
-    label_key = _label_key(survey)
+    label_key = _label_key(inputs)
     if stored:
         index, header = stored
         if header["label_key"] == label_key and header["image_key"] == _stamps(header["images"]):
             return index
-    listing = survey.listing()
+    listing = inputs.listing()
     keys = {"label_key": label_key, "image_key": _stamps(listing.images), "images": listing.images}
     index = scan(listing, source.origin)
     if not _has_unplaced_images(index):
@@ -65,8 +65,8 @@ def _has_unplaced_images(index: Index) -> bool:
     return bool(lost and lost - {os.path.dirname(index.path(i)) for i in range(len(index))})
 
 
-def _label_key(survey: Survey) -> str:
-    facts = ascii((survey.facts, "\n".join(survey.files), _stamps(survey.files)))
+def _label_key(inputs: ScanInputs) -> str:
+    facts = ascii((inputs.facts, "\n".join(inputs.files), _stamps(inputs.files)))
     return hashlib.sha256(facts.encode()).hexdigest()
 
 

@@ -13,6 +13,7 @@ from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
 from yolo_data.index.cache import cached_scan
 from yolo_data.index.formats.recognition import find_source
+from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import MissingSplitError, split_of
 from yolo_data.index.notes import Loss, Note
 from yolo_data.index.reader import Source
@@ -63,7 +64,7 @@ def locate(data: StrPath, split: str, settings: CfgNode) -> Source:
         raise DataError(f"split must be a name such as 'train' or 'val', not {split!r}.")
     path = os.path.expanduser(data)
     if is_archive(path):
-        path = unpacked(path, _cache_folder(split, settings))
+        path = _innermost(unpacked(path, _cache_folder(split, settings)))
     return find_source(os.path.abspath(path), split, settings)
 
 
@@ -83,6 +84,16 @@ def locate_splits(data: StrPath, settings: CfgNode) -> tuple[dict[str, Source], 
 def read_unchecked(source: Source, split: str, settings: CfgNode) -> Index:
     """Read a split even if nothing in it can be used, so that its notes can be shown."""
     return cached_scan(source, _cache_folder(split, settings), settings.trust_cache)
+
+
+def _innermost(folder: str) -> str:
+    """Step into the folders of an archive that only wrap its dataset."""
+    names = names_in(folder)
+    inner = os.path.join(folder, *names[:1])
+    is_wrapper = len(names) == 1 and os.path.isdir(inner) and not os.path.islink(inner)
+    if is_wrapper and not split_of(names[0]) and names[0].lower() != "images":
+        return _innermost(inner)
+    return folder
 
 
 def _cache_folder(split: str, settings: CfgNode) -> Path:

@@ -30,7 +30,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ScanInputs:
     """What can be known without parsing labels: enough to tell whether a cache still holds."""
 
     files: Sequence[str]  # Those that labels and names come from.
@@ -53,7 +53,7 @@ class Source(Protocol):
     def is_whole(self) -> bool:
         """Whether the dataset has no splits, so that this serves every one."""
 
-    def survey(self) -> Survey: ...
+    def scan_inputs(self) -> ScanInputs: ...
 
 
 def described(places: Sequence[str], is_whole: bool) -> str:

@@ -16,14 +16,14 @@ from typing import Any, Callable, Generator, Iterator
 import torch
 
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.ipu.epoch_runner import Checked, Passes
-from yolo_data.ipu.slots import Report, SlotWriter
+from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
+from yolo_data.ipu.slots import ChildMessage, SlotWriter
 
 
-class Feed(torch.utils.data.IterableDataset):
+class ChildDataset(torch.utils.data.IterableDataset):
     """Yields slots from the position last asked for, through epoch after epoch.
 
-    PopTorch thus sees no epoch end, and keeps its ring full across them. The feed raises nothing,
+    PopTorch thus sees no epoch end, and keeps its ring full across them. It raises nothing,
     since the parent would lose the error or wait for ever: it sends it.
     """
 
@@ -36,7 +36,7 @@ class Feed(torch.utils.data.IterableDataset):
         self._share, self._run = share, run
         self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
         # The rest changes only in the child.
-        self._passes: Passes | None = None
+        self._runner: EpochRunner | None = None
         self._writer = SlotWriter()
         self._warnings: dict[tuple[type, str], Warning] = {}
 
@@ -53,20 +53,22 @@ class Feed(torch.utils.data.IterableDataset):
                     with self._recording_warnings():
                         batch, tensors, boxes_cut = next(stream)
                     news, sent = self._warnings_from(sent), len(self._warnings)
-                    report = Report(os.getpid(), news, batch, boxes_cut)
-                    yield from self._writer.slots(report, tensors)
+                    message = ChildMessage(os.getpid(), news, batch, boxes_cut)
+                    yield from self._writer.slots(message, tensors)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             failure, trace = _portable(error, RuntimeError), traceback.format_exc()
-        report = Report(os.getpid(), self._warnings_from(sent), error=failure, traceback=trace)
-        yield from self._writer.slots(report)
+        message = ChildMessage(
+            os.getpid(), self._warnings_from(sent), error=failure, traceback=trace
+        )
+        yield from self._writer.slots(message)
 
-    def _stream(self, epoch: int, step: int) -> Generator[Checked, None, None]:
-        self._passes = self._passes or self._open()
-        yield from self._passes.batches(self._run, epoch, step)
+    def _stream(self, epoch: int, step: int) -> Generator[CheckedBatch, None, None]:
+        self._runner = self._runner or self._open()
+        yield from self._runner.batches(self._run, epoch, step)
         for later in itertools.count(epoch + 1):
-            yield from self._passes.batches(self._run, later, 0)
+            yield from self._runner.batches(self._run, later, 0)
 
-    def _open(self) -> Passes:
+    def _open(self) -> EpochRunner:
         # Ctrl-C would end the child with status 0, which leaves a parent that goes on spinning.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         os.chdir(self._folder)
@@ -76,9 +78,9 @@ class Feed(torch.utils.data.IterableDataset):
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             loader = pickle.loads(self._pickled_maker)(**self._share)
-        passes = Passes(loader, self._share["batch_size"])
-        multiprocessing.util.Finalize(None, passes.close, exitpriority=0)  # atexit does not run.
-        return passes
+        runner = EpochRunner(loader, self._share["batch_size"])
+        multiprocessing.util.Finalize(None, runner.close, exitpriority=0)  # atexit does not run.
+        return runner
 
     @contextlib.contextmanager
     def _recording_warnings(self) -> Iterator[None]:

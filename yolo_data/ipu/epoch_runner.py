@@ -12,13 +12,13 @@ from yolo_data.errors import DataError
 from yolo_data.order.state import saved_state
 
 
-class Checked(NamedTuple):
+class CheckedBatch(NamedTuple):
     batch: Any
     tensors: list[torch.Tensor]  # Those in the batch, always in the same order.
     boxes_cut: int
 
 
-class Passes:
+class EpochRunner:
     """It runs wherever the batches are made: in the caller's process, or in PopTorch's child."""
 
     def __init__(self, loader: Any, batch_size: int) -> None:
@@ -33,7 +33,9 @@ class Passes:
         is_ours = isinstance(state, Mapping) and state.keys() >= saved_state({}, 0, 0).keys()
         self.state: Mapping[str, Any] | None = state if is_ours else None
 
-    def batches(self, run: dict[str, Any], epoch: int, step: int) -> Generator[Checked, None, None]:
+    def batches(
+        self, run: dict[str, Any], epoch: int, step: int
+    ) -> Generator[CheckedBatch, None, None]:
         """Yield an epoch from `step` on. A loader of ours refuses a `run` that is not its own."""
         if self.state:
             self._loader.load_state_dict(saved_state(run, epoch, step))
@@ -45,7 +47,7 @@ class Passes:
             if count > self.steps:
                 break
             before, cut = cut, self._boxes_cut()
-            yield Checked(batch, self._tensors_of(batch), cut - before)
+            yield CheckedBatch(batch, self._tensors_of(batch), cut - before)
         if count != self.steps:
             found = count if count < self.steps else "more"
             raise DataError(f"The loader's length is {self.steps}, but it gave {found} batches.")

@@ -15,8 +15,8 @@ from yolo_data.batch import Batch
 from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.ipu.child_dataset import Feed
-from yolo_data.ipu.epoch_runner import Passes
+from yolo_data.ipu.child_dataset import ChildDataset
+from yolo_data.ipu.epoch_runner import EpochRunner
 from yolo_data.ipu.options import options_from_config, share_of
 from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
@@ -44,18 +44,20 @@ class WrappedLoader(EpochLoader[Any]):
         self._boxes_cut = 0
         # Even when a child will make its own, so that bad input is reported here and now.
         self._source = make_loader(**self._share)
-        self._passes = Passes(self._source, self.batch_size)
-        state = self._passes.state
+        self._runner = EpochRunner(self._source, self.batch_size)
+        state = self._runner.state
         self._identity = dict(state["run"]) if state else self._outline()
         super().__init__(is_training=self._identity.get("mode") == "train")
         if state:
             self.load_state_dict(state)
         self._ring: Ring | None = None
         if asynchronous:
-            self._passes.close()
-            self._ring = Ring(options, Feed(make_loader, self._share, self._identity), len(self))
+            self._runner.close()
+            self._ring = Ring(
+                options, ChildDataset(make_loader, self._share, self._identity), len(self)
+            )
         self._finalizer = weakref.finalize(
-            self, self._ring.stop if self._ring else self._passes.close
+            self, self._ring.stop if self._ring else self._runner.close
         )
 
     @property
@@ -75,7 +77,7 @@ class WrappedLoader(EpochLoader[Any]):
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, which is the same in every process."""
-        return self._passes.steps
+        return self._runner.steps
 
     def close(self) -> None:
         """Stop the child process or the threads. Batches already handed out stay as they are."""
@@ -95,7 +97,7 @@ class WrappedLoader(EpochLoader[Any]):
 
     def _deliveries(self, epoch: int, first_step: int) -> Generator[Any, None, None]:
         if self._ring is None:
-            yield from self._passes.batches(self._identity, epoch, first_step)
+            yield from self._runner.batches(self._identity, epoch, first_step)
             return
         for step in range(first_step, len(self)):
             self._check_open()

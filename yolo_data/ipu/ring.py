@@ -9,9 +9,9 @@ from typing import Any, Iterator
 import psutil
 
 from yolo_data.errors import DataError
-from yolo_data.ipu.child_dataset import Feed
+from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.sdk import import_poptorch
-from yolo_data.ipu.slots import Report, read_report
+from yolo_data.ipu.slots import ChildMessage, read_message
 
 
 class ChildError(Exception):
@@ -21,32 +21,32 @@ class ChildError(Exception):
 class Ring:
     """Gives the batch at any position. Taken in order, even across epochs, it is already there."""
 
-    def __init__(self, options: Any, feed: Feed, steps: int) -> None:
-        self._options, self._feed, self._steps = options, feed, steps
+    def __init__(self, options: Any, dataset: ChildDataset, steps: int) -> None:
+        self._options, self._dataset, self._steps = options, dataset, steps
         self._loader: Any = None  # Made on first use, since it starts to load at once.
         self._slots: Iterator[Any] = iter(())
         self._position: tuple[int, int] | None = None  # Of the next batch in the ring.
         self._child_id = 0
         self._warnings_seen = 0
 
-    def take(self, epoch: int, step: int) -> Report:
+    def take(self, epoch: int, step: int) -> ChildMessage:
         try:
             if self._position != (epoch, step):
                 self._seek(epoch, step)
-            report = self._read()
+            message = self._read()
         except BaseException:  # Also Ctrl-C, after which the ring's state is unknown.
             self.stop()
             raise
         self._position = (epoch, step + 1) if step + 1 < self._steps else (epoch + 1, 0)
-        self._child_id = report.process_id
-        self._warnings_seen += len(report.warnings)
-        if report.error is not None:
+        self._child_id = message.process_id
+        self._warnings_seen += len(message.warnings)
+        if message.error is not None:
             self.stop()
-        for warning in report.warnings:
+        for warning in message.warnings:
             warnings.warn(warning, stacklevel=2)
-        if report.error is not None:
-            raise report.error from ChildError(f"In PopTorch's process:\n{report.traceback}")
-        return report
+        if message.error is not None:
+            raise message.error from ChildError(f"In PopTorch's process:\n{message.traceback}")
+        return message
 
     def stop(self) -> None:
         """End the child. A later `take` starts another."""
@@ -58,7 +58,7 @@ class Ring:
     def _seek(self, epoch: int, step: int) -> None:
         if self._loader is not None and not _is_running(self._child_id):
             self.stop()  # PopTorch would fail, or wait for ever, for a dead child's answer.
-        self._feed.request(epoch, step, self._warnings_seen)
+        self._dataset.request(epoch, step, self._warnings_seen)
         if self._loader is None:
             self._loader = self._start()
         self._slots = iter(self._loader)
@@ -68,8 +68,8 @@ class Ring:
         try:
             return poptorch.DataLoader(
                 self._options,
-                self._feed,
-                batch_size=None,  # The feed's batches are whole,
+                self._dataset,
+                batch_size=None,  # The dataset's batches are whole,
                 drop_last=False,  # padded,
                 auto_distributed_partitioning=False,  # and this process's own.
                 num_workers=0,
@@ -93,9 +93,9 @@ class Ring:
                 child.join()
             raise
 
-    def _read(self) -> Report:
+    def _read(self) -> ChildMessage:
         try:
-            return read_report(self._slots)
+            return read_message(self._slots)
         except (AssertionError, StopIteration) as error:
             raise RuntimeError(
                 "PopTorch's loading process ended without a report. It may have been killed for "

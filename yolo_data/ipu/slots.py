@@ -1,7 +1,7 @@
 """Sending any batch through PopTorch's ring, whose slots hold only a flat list of fixed tensors.
 
-A slot is an envelope of bytes, then the batch's tensors. The envelope holds a pickled Report, in
-which those tensors are only numbers. A report that outgrows it goes on in the next slots. Both
+A slot is an envelope of bytes, then the batch's tensors. The envelope holds a pickled message, in
+which those tensors are only numbers. A message that outgrows it goes on in the next slots. Both
 ends are processes of one program, so nothing foreign is ever unpickled.
 """
 
@@ -16,13 +16,13 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
-_HEADER = struct.Struct("q")  # The bytes of the report that are in this slot or still to come.
+_HEADER = struct.Struct("q")  # The bytes of the message that are in this slot or still to come.
 _SMALLEST_ENVELOPE = 1 << 16
 _IMAGE_DIMENSIONS = 4
 
 
 @dataclass(frozen=True)
-class Report:
+class ChildMessage:
     """What the child has to say at one step."""
 
     process_id: int
@@ -34,40 +34,42 @@ class Report:
 
 
 class SlotWriter:
-    """The first report fixes the size of the envelope, as the first slot fixes the ring."""
+    """The first message fixes the size of the envelope, as the first slot fixes the ring."""
 
     def __init__(self) -> None:
         self._room = 0
         self._tensors: Sequence[torch.Tensor] = ()
 
-    def slots(self, report: Report, tensors: Sequence[torch.Tensor] = ()) -> Iterator[list[Any]]:
-        message = memoryview(_pickled(report, tensors))
-        self._room = self._room or max(_SMALLEST_ENVELOPE, 2 * len(message))
+    def slots(
+        self, message: ChildMessage, tensors: Sequence[torch.Tensor] = ()
+    ) -> Iterator[list[Any]]:
+        pickled = memoryview(_pickled(message, tensors))
+        self._room = self._room or max(_SMALLEST_ENVELOPE, 2 * len(pickled))
         self._tensors = tensors or self._tensors  # An error must fill a whole slot too.
-        for start in range(0, len(message), self._room):
-            content = _HEADER.pack(len(message) - start) + message[start : start + self._room]
+        for start in range(0, len(pickled), self._room):
+            content = _HEADER.pack(len(pickled) - start) + pickled[start : start + self._room]
             envelope = np.zeros(_HEADER.size + self._room, np.uint8)
             envelope[: len(content)] = np.frombuffer(content, np.uint8)
             yield [torch.from_numpy(envelope), *self._tensors]
 
 
-def read_report(slots: Iterator[Sequence[torch.Tensor]]) -> Report:
-    """Take the next report. Its images are views of the ring, and all else is the caller's."""
-    message = io.BytesIO()
+def read_message(slots: Iterator[Sequence[torch.Tensor]]) -> ChildMessage:
+    """Take the next message. Its images are views of the ring, and all else is the caller's."""
+    pickled = io.BytesIO()
     is_whole = False
     while not is_whole:
         envelope, *tensors = next(slots)
         content = envelope.numpy().data
         (left,) = _HEADER.unpack_from(content)
-        is_whole = message.write(content[_HEADER.size :][:left]) == left
-    message.seek(0)
-    return _Unpickler(message, tensors).load()
+        is_whole = pickled.write(content[_HEADER.size :][:left]) == left
+    pickled.seek(0)
+    return _Unpickler(pickled, tensors).load()
 
 
-def _pickled(report: Report, tensors: Sequence[torch.Tensor]) -> bytes:
-    message = io.BytesIO()
-    _Pickler(message, tensors).dump(report)
-    return message.getvalue()
+def _pickled(message: ChildMessage, tensors: Sequence[torch.Tensor]) -> bytes:
+    pickled = io.BytesIO()
+    _Pickler(pickled, tensors).dump(message)
+    return pickled.getvalue()
 
 
 class _Pickler(pickle.Pickler):

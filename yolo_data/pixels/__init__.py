@@ -3,14 +3,14 @@
 from yolo_data.pixels.decoder import HostDecoder, UndecodableError
 from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.pixels.memory_cache import MemoryCache
-from yolo_data.pixels.pool import ImagePool, Lease, Vacancies
+from yolo_data.pixels.pool import EmptySlots, ImagePool, Lease
 
 __all__ = [
+    "EmptySlots",
     "GpuDecoder",
     "HostDecoder",
     "ImagePool",
     "Lease",
     "MemoryCache",
     "UndecodableError",
-    "Vacancies",
 ]

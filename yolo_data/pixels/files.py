@@ -24,7 +24,7 @@ _FLAGS, _SEEK_SET, _SEEK_END = os.O_RDONLY | os.O_CLOEXEC, os.SEEK_SET, os.SEEK_
 _FIRST_BYTES = 2**20
 
 
-class Files(NamedTuple):
+class FileContents(NamedTuple):
     """The bytes of n files, end to end. A file that could not be read has none."""
 
     content: np.ndarray  # (bytes,) uint8
@@ -45,15 +45,15 @@ class FileReader:
         self._buffers: deque[np.ndarray] = deque()
         self.read(np.empty(0, np.int64))  # Compile now, and not later on a thread.
 
-    def read(self, image_ids: np.ndarray) -> Files:
+    def read(self, image_ids: np.ndarray) -> FileContents:
         try:
             buffer = self._buffers.pop()
         except IndexError:
             buffer = np.empty(_FIRST_BYTES, np.uint8)
         offsets = np.zeros(len(image_ids) + 1, np.int64)
-        return Files(_read_files(*self._paths, image_ids, buffer, offsets), offsets)
+        return FileContents(_read_files(*self._paths, image_ids, buffer, offsets), offsets)
 
-    def recycle(self, files: Files) -> None:
+    def recycle(self, files: FileContents) -> None:
         """Take back the memory of files that are no longer needed."""
         if len(files.content) <= self._largest_kept:
             self._buffers.append(files.content)

@@ -14,7 +14,7 @@ from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import warn
 from yolo_data.pixels.decoder import TURNS, HostDecoder
-from yolo_data.pixels.files import FileReader, Files
+from yolo_data.pixels.files import FileContents, FileReader
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 from yolo_data.pixels.staging import Staging, cells_for
@@ -89,7 +89,7 @@ class GpuDecoder:
     def decode(
         self,
         image_ids: np.ndarray,
-        files: Files,
+        files: FileContents,
         addresses: np.ndarray,
         stagings: SimpleQueue[Staging],
     ) -> np.ndarray:

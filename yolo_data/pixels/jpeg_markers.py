@@ -15,7 +15,7 @@ _START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN = 0xD8, 0xD9, 0xDA
 
 @jit.compiled
 def whole_jpegs(content: np.ndarray, offsets: np.ndarray, file_wh: np.ndarray) -> np.ndarray:
-    """Return an (n,) mask of the Files that are whole JPEGs, of the (n, 2) sizes `file_wh`."""
+    """Return an (n,) mask of the files that are whole JPEGs, of the (n, 2) sizes `file_wh`."""
     is_whole = np.empty(len(file_wh), np.bool_)
     for number in range(len(file_wh)):
         file = content[offsets[number] : offsets[number + 1]]

@@ -17,27 +17,27 @@ _REMEDY = "Lower dataset.train.block_size, model.image_size or the batch size."
 
 
 @dataclass(frozen=True, eq=False)
-class Vacancies:
+class EmptySlots:
     """Places that wait for their images to be decoded."""
 
     image_ids: np.ndarray  # (n,) int64
     places: np.ndarray  # (n,) int64
 
     @classmethod
-    def none(cls) -> Vacancies:
+    def none(cls) -> EmptySlots:
         return cls(np.empty(0, np.int64), np.empty(0, np.int64))
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, chosen: slice | np.ndarray) -> Vacancies:
-        return Vacancies(self.image_ids[chosen], self.places[chosen])
+    def __getitem__(self, chosen: slice | np.ndarray) -> EmptySlots:
+        return EmptySlots(self.image_ids[chosen], self.places[chosen])
 
-    def __add__(self, other: Vacancies) -> Vacancies:
+    def __add__(self, other: EmptySlots) -> EmptySlots:
         if not (self and other):
             return self or other
         image_ids = np.concatenate([self.image_ids, other.image_ids])
-        return Vacancies(image_ids, np.concatenate([self.places, other.places]))
+        return EmptySlots(image_ids, np.concatenate([self.places, other.places]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class ImagePool:
 
     def lease(
         self, image_ids: np.ndarray, is_last_use: np.ndarray
-    ) -> tuple[Lease, Vacancies] | None:
+    ) -> tuple[Lease, EmptySlots] | None:
         """Find places for (B, T) tiles, or return None if there is no room yet."""
         is_real, needs_slot = image_ids >= 0, image_ids >= self._cached_count
         # The tiles may use an image in two blocks. The last says whether it is needed again.
@@ -103,23 +103,23 @@ class ImagePool:
             return None
         self._place_of_image[absent] = [self._free.pop() for _ in range(len(absent))]
         self._holds[self._place_of_image[absent]] = 1
-        vacancies = self._awaited(self._unfilled(image_ids[is_real & ~needs_slot]))
-        vacancies += self._awaited(absent)
+        empty_slots = self._awaited(self._unfilled(image_ids[is_real & ~needs_slot]))
+        empty_slots += self._awaited(absent)
 
         places, slots = self._place_of_image[image_ids], self._place_of_image[ids]
         self._holds[slots] += 1
         self._holds[self._place_of_image[finished]] -= 1
         self._place_of_image[finished] = _NOWHERE
-        return Lease(places[is_real], slots, self.addresses[places] * is_real), vacancies
+        return Lease(places[is_real], slots, self.addresses[places] * is_real), empty_slots
 
-    def settle(self, vacancies: Vacancies, failures: dict[int, str]) -> None:
+    def settle(self, empty_slots: EmptySlots, failures: dict[int, str]) -> None:
         """Record that images have been decoded, but for those whose ids have a reason why not."""
-        places = vacancies.places
+        places = empty_slots.places
         self._is_awaited[places] = False
         if failures:
-            pairs = zip(places.tolist(), vacancies.image_ids.tolist())
+            pairs = zip(places.tolist(), empty_slots.image_ids.tolist())
             self._failures.update({place: (i, failures[i]) for place, i in pairs if i in failures})
-            places = places[~np.isin(vacancies.image_ids, list(failures))]
+            places = places[~np.isin(empty_slots.image_ids, list(failures))]
         if self._cached_count:
             self._is_filled[places[places < self._cached_count]] = True
 
@@ -139,9 +139,9 @@ class ImagePool:
         unfilled = cached[~(self._is_filled[cached] | self._is_awaited[cached])]
         return np.unique(unfilled) if len(unfilled) else unfilled
 
-    def _awaited(self, image_ids: np.ndarray) -> Vacancies:
+    def _awaited(self, image_ids: np.ndarray) -> EmptySlots:
         places = self._place_of_image[image_ids]
         self._is_awaited[places] = True
         for place in self._failures.keys() & places.tolist() if self._failures else ():
             del self._failures[place]
-        return Vacancies(image_ids, places)
+        return EmptySlots(image_ids, places)

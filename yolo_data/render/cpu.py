@@ -11,7 +11,7 @@ import torch
 
 from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.devices.lanes import HostLane, Lane
-from yolo_data.devices.spare_buffers import Spares
+from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
 from yolo_data.render.renderer import ImageFormat, to_fractions
@@ -31,7 +31,7 @@ class CpuRenderer:
         self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.pixel_count)
         self._channels = tuple(range(image_format.channels))
         dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
-        self._spares = Spares(image_format.shape, dtype, _SPARE_BUFFERS)
+        self._spares = SpareBuffers(image_format.shape, dtype, _SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
         blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
         nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))

@@ -12,7 +12,7 @@ import numpy as np
 from yolo_data.devices import jit
 from yolo_data.devices.simd import LANES, full, load, store, store_bytes, to_bytes
 from yolo_data.render.cpu_colour import Gains, is_neutral, store_span
-from yolo_data.render.cpu_sampling import Places, Source, sample_warped
+from yolo_data.render.cpu_sampling import Places, SourceImage, sample_warped
 from yolo_data.render.cpu_upright import (
     LONGEST_STEP,
     Lines,
@@ -157,9 +157,9 @@ def _sample_tile(tiles: _Tiles, tile: int, y: int, scratch: _Scratch, row: np.nd
 
 
 @jit.inlined
-def _source(tiles: _Tiles, tile: int) -> Source:
+def _source(tiles: _Tiles, tile: int) -> SourceImage:
     width, height = tiles.source_wh[tile, 0], tiles.source_wh[tile, 1]
-    return Source(tiles.addresses[tile], width, height, tiles.channels)
+    return SourceImage(tiles.addresses[tile], width, height, tiles.channels)
 
 
 @jit.inlined

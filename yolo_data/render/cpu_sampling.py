@@ -27,7 +27,7 @@ ROWS_AHEAD = 4  # Images are too many to stay cached. Asking this far ahead hide
 _WHOLE = 2**14  # The sum of the weights of a pixel and its right neighbour, which are 16-bit.
 
 
-class Source(NamedTuple):
+class SourceImage(NamedTuple):
     address: int
     width: int
     height: int
@@ -44,7 +44,7 @@ class Places(NamedTuple):
 
 @jit.inlined
 def sample_warped(
-    source: Source,
+    source: SourceImage,
     matrix: np.ndarray,
     y: int,
     span: tuple[int, int],
@@ -71,7 +71,7 @@ def sample_warped(
 
 @jit.inlined
 def locate(
-    source: Source,
+    source: SourceImage,
     row_count: int,
     matrix: np.ndarray,
     y: int,

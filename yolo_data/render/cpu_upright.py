@@ -24,7 +24,7 @@ from yolo_data.devices.simd import (
 from yolo_data.render.cpu_sampling import (
     ROWS_AHEAD,
     Places,
-    Source,
+    SourceImage,
     between_columns,
     between_rows,
     locate,
@@ -59,7 +59,7 @@ def is_whole_shift(matrix: np.ndarray) -> bool:
 
 @jit.inlined
 def copy_span(
-    source: Source, matrix: np.ndarray, y: int, span: tuple[int, int], out: np.ndarray
+    source: SourceImage, matrix: np.ndarray, y: int, span: tuple[int, int], out: np.ndarray
 ) -> None:
     """Copy a span of a whole shift straight into the RGB or grey planes of (C, H, W) `out`."""
     (start, stop), step = span, len(source.channels)
@@ -73,7 +73,7 @@ def copy_span(
 
 @jit.inlined
 def sample_upright(
-    source: Source,
+    source: SourceImage,
     matrix: np.ndarray,
     y: int,
     span: tuple[int, int],
@@ -117,7 +117,9 @@ def _group(columns: np.ndarray, length: int, lines: Lines) -> None:
 
 
 @jit.inlined
-def _split(source: Source, number: int, rows_ahead: int, lines: Lines, planes: np.ndarray) -> None:
+def _split(
+    source: SourceImage, number: int, rows_ahead: int, lines: Lines, planes: np.ndarray
+) -> None:
     """Give each channel of the needed part of a source row a plane of its own."""
     step = len(source.channels)
     first = source.address + (number * source.width + lines.columns[0]) * step
@@ -130,7 +132,7 @@ def _split(source: Source, number: int, rows_ahead: int, lines: Lines, planes: n
 
 @jit.inlined
 def _resample(
-    source: Source,
+    source: SourceImage,
     planes: np.ndarray,
     lines: Lines,
     across: np.ndarray,

@@ -22,7 +22,7 @@ _BLANK_TILE = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one p
 _BLANK_IMAGE = np.full(8, FILL, np.uint8).view(np.float32)  # With that pixel's right neighbour.
 
 
-class Tables(NamedTuple):
+class SceneTables(NamedTuple):
     """A scene on the device, in the form that `draw_samples` describes."""
 
     floats: torch.Tensor
@@ -66,7 +66,7 @@ class TritonRenderer:
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
         return [partial(self.launch, self._uploaded(scene, batches), batches)]
 
-    def launch(self, tables: Tables, batches: Sequence[torch.Tensor]) -> None:
+    def launch(self, tables: SceneTables, batches: Sequence[torch.Tensor]) -> None:
         """The tables hold only the addresses of `batches`, so the call keeps those alive."""
         _, channels, height, width = self.image_format.shape
         kernel = self._kernel[(len(tables.addresses) * -(-width * height // PIXELS_PER_PROGRAM),)]
@@ -74,7 +74,7 @@ class TritonRenderer:
         with LAUNCH_LOCK:
             kernel(tables.floats, tables.addresses, batches[0], *constants)
 
-    def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> Tables:
+    def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> SceneTables:
         count, layer_count = scene.canvas_from_pixel.shape[:2]
         by_layer = (count, layer_count, -1)
         tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
@@ -91,7 +91,7 @@ class TritonRenderer:
         blank = np.full((count, layer_count, 1), table.data_ptr() + 4 * floats.size)
         sources = np.concatenate([blank, scene.addresses.reshape(by_layer)], axis=-1)
         addresses = np.hstack([targets.reshape(count, 1), sources.reshape(count, -1)])
-        return Tables(
+        return SceneTables(
             table,
             self.source_lane.upload(addresses),
             (layer_count, tiles.shape[1] // layer_count, scene.patches.shape[1]),

@@ -83,8 +83,8 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Door:
-    """Where a server listens, and what it asks of those who come."""
+class Endpoint:
+    """Where a server listens, and what it asks of its clients."""
 
     host: str = LOOPBACK
     port: int = DEFAULT_PORT  # 0 takes any free one.

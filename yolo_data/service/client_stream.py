@@ -1,7 +1,7 @@
 """The work that a server does ahead for one client.
 
-A feed is only a cache. Any batch can be made from its ticket alone, so a feed may be dropped at any
-moment, at the cost of decoding some images again.
+A stream is only a cache. Any batch can be made from its ticket alone, so a stream may be dropped at
+any moment, at the cost of decoding some images again.
 """
 
 from __future__ import annotations
@@ -19,28 +19,28 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.schedule import drawing_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.service.columns import Columns
-from yolo_data.service.protocol import Remarks, Ticket, UnavailableError
+from yolo_data.service.protocol import BatchMetadata, Ticket, UnavailableError
 
 _POLL_SECONDS = 0.2
 _BATCHES_IN_HAND = 6  # The one that is kept, one that is being sent, and the renderer's spares.
 
 
-class Parcel(NamedTuple):
+class HostBatch(NamedTuple):
     arrays: list[np.ndarray]  # A Batch's fields, on the host.
-    remarks: Remarks
+    metadata: BatchMetadata
 
 
-class Feed:
+class ClientStream:
     def __init__(self, ticket: Ticket, stages: Stages, columns: Columns, threads: int) -> None:
         """Plan the ticket's range. No thread starts, and no page is touched, before it is used."""
-        self.order, self.digest, self.columns = ticket.order, ticket.digest, columns
+        self.options, self.digest, self.columns = ticket.options, ticket.digest, columns
         self._lane = _PoolKeeper(stages.pool_lane)
         self._stages, self._thread_count = replace(stages, pool_lane=self._lane), threads
         self._lock = threading.Lock()
         self._prefetcher = Prefetcher(self._stages, ticket.epoch, ticket.step, threads, ticket.stop)
         self._stop = ticket.stop
         self._is_started = self._is_finished = self._is_closed = False
-        self._latest: Parcel | None = None  # For a client whose call ran out of time on it.
+        self._latest: HostBatch | None = None  # For a client whose call ran out of time on it.
         self._used_at = time.monotonic()
 
     @property
@@ -54,7 +54,7 @@ class Feed:
     def idle_seconds(self) -> float:
         return 0.0 if self._lock.locked() else time.monotonic() - self._used_at
 
-    def parcel(self, ticket: Ticket, number: int, is_wanted: Callable[[], bool]) -> Parcel:
+    def batch(self, ticket: Ticket, number: int, is_wanted: Callable[[], bool]) -> HostBatch:
         """Return the ticket's batch `number`, counted from 0, unless the client gives up first."""
         laps, step = divmod(ticket.step + number, self._stages.share.steps)
         epoch = ticket.epoch + laps
@@ -63,7 +63,7 @@ class Feed:
                 raise UnavailableError("the call was cancelled")
         try:
             latest = self._latest
-            if not latest or (latest.remarks.epoch, latest.remarks.step) != (epoch, step):
+            if not latest or (latest.metadata.epoch, latest.metadata.step) != (epoch, step):
                 self._seek(epoch, step, ticket.stop)
                 self._latest = latest = self._taken(epoch, step)
             return latest
@@ -71,7 +71,7 @@ class Feed:
             self._used_at = time.monotonic()
             self._lock.release()
 
-    def aim(self, ticket: Ticket) -> None:
+    def prepare(self, ticket: Ticket) -> None:
         """Begin to decode a range whose batches the client has no room for yet."""
         if self._lock.acquire(timeout=_POLL_SECONDS):
             try:
@@ -105,7 +105,7 @@ class Feed:
             self.close()  # Again, in case a new range began meanwhile.
             raise UnavailableError("it dropped the work that it had done ahead")
 
-    def _taken(self, epoch: int, step: int) -> Parcel:
+    def _taken(self, epoch: int, step: int) -> HostBatch:
         self._stages.lane.adopt_thread()
         try:
             delivery = self._prefetcher.take()
@@ -115,8 +115,8 @@ class Feed:
         self._is_finished = step + 1 == self._stop
         path = self._stages.index.path
         failures = [[image, path(image), reason] for image, reason in delivery.failures.items()]
-        remarks = Remarks(epoch, step, delivery.boxes_cut, failures)
-        return Parcel([*map(_on_host, delivery.batch)], remarks)
+        metadata = BatchMetadata(epoch, step, delivery.boxes_cut, failures)
+        return HostBatch([*map(_on_host, delivery.batch)], metadata)
 
 
 class _PoolKeeper:

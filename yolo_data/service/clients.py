@@ -9,24 +9,30 @@ from dataclasses import dataclass
 from yolo_data.errors import DataError
 from yolo_data.pixels.budget import memory_budget
 from yolo_data.plan import EpochShare
-from yolo_data.service.client_stream import Feed
+from yolo_data.service.client_stream import ClientStream
 from yolo_data.service.columns import Columns
-from yolo_data.service.protocol import Description, Order, Ticket, UnavailableError, positive_number
-from yolo_data.service.served_data import Catalogue
+from yolo_data.service.protocol import (
+    Description,
+    SampleOptions,
+    Ticket,
+    UnavailableError,
+    positive_number,
+)
+from yolo_data.service.served_data import ServedData
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import counted
 
 _GB = 1e9
-_EXPIRY_SECONDS = 60.0  # A feed that is idle for this long is dropped.
+_EXPIRY_SECONDS = 60.0  # A stream that is idle for this long is dropped.
 _YIELD_SECONDS = 5.0  # And after this long, if another client needs its room.
 
 
 @dataclass(frozen=True)
-class Limits:
+class ServerLimits:
     num_workers: int | None = None  # Threads for each client. None is the Loader's default.
     max_batch_size: int = 1024
     max_clients: int = 32
-    max_memory_gb: float | None = None  # For all feeds. None is a share of what is free.
+    max_memory_gb: float | None = None  # For all streams. None is a share of what is free.
 
     def __post_init__(self) -> None:
         whole_number("num_workers", self.num_workers or 0, 0)
@@ -36,13 +42,13 @@ class Limits:
             positive_number("max_memory_gb", self.max_memory_gb)
 
 
-class Feeds:
-    def __init__(self, catalogue: Catalogue, limits: Limits) -> None:
-        self._catalogue, self._limits = catalogue, limits
-        budget = (limits.max_memory_gb or 0) * _GB or memory_budget(catalogue.device)
+class Clients:
+    def __init__(self, served: ServedData, limits: ServerLimits) -> None:
+        self._served, self._limits = served, limits
+        budget = (limits.max_memory_gb or 0) * _GB or memory_budget(served.device)
         self.byte_limit = int(min(budget, sys.maxsize))
-        self._by_client: dict[str, Feed] = {}
-        self._admission = threading.Lock()  # Clients that have a feed never wait for it.
+        self._by_client: dict[str, ClientStream] = {}
+        self._admission = threading.Lock()  # Clients that have a stream never wait for it.
         self._closed = threading.Event()
 
     def __len__(self) -> int:
@@ -50,38 +56,38 @@ class Feeds:
 
     @property
     def byte_count(self) -> int:
-        return sum(feed.byte_count for feed in self._by_client.copy().values())
+        return sum(stream.byte_count for stream in self._by_client.copy().values())
 
-    def describe(self, order: Order) -> Description:
-        self._checked_share(order)
-        return self._catalogue.describe(order)
+    def describe(self, options: SampleOptions) -> Description:
+        self._checked_share(options)
+        return self._served.describe(options)
 
-    def feed_for(self, ticket: Ticket) -> Feed:
+    def stream_for(self, ticket: Ticket) -> ClientStream:
         steps = self._checked_share(ticket).steps
         if (ticket.stop or ticket.step + 1) > steps:
             raise DataError(f"The range is outside an epoch of {counted(steps, 'step')}.")
-        feed = self._by_client.get(ticket.client)
-        if feed and (feed.order, feed.digest) == (ticket.order, ticket.digest):
-            return feed
+        stream = self._by_client.get(ticket.client)
+        if stream and (stream.options, stream.digest) == (ticket.options, ticket.digest):
+            return stream
         description = self.describe(ticket)
         if description.digest != ticket.digest:
             raise UnavailableError("its data or recipe is not the one described")
         with self._admission:
             self.drop(ticket.client)
-            stages = self._catalogue.stages_for(ticket)
-            feed = Feed(ticket, stages, Columns(description), self._catalogue.threads)
+            stages = self._served.stages_for(ticket)
+            stream = ClientStream(ticket, stages, Columns(description), self._served.threads)
             try:
-                self._make_room(feed.byte_count)
+                self._make_room(stream.byte_count)
             except BaseException:
-                feed.close()
+                stream.close()
                 raise
-            self._by_client[ticket.client] = feed
-        return feed
+            self._by_client[ticket.client] = stream
+        return stream
 
     def drop(self, client: str) -> None:
-        feed = self._by_client.pop(client, None)
-        if feed is not None:
-            feed.close()
+        stream = self._by_client.pop(client, None)
+        if stream is not None:
+            stream.close()
 
     def expire_until_closed(self) -> None:
         while not self._closed.wait(_EXPIRY_SECONDS / 10):
@@ -94,8 +100,8 @@ class Feeds:
             for client in self._by_client.copy():
                 self.drop(client)
 
-    def _checked_share(self, order: Order) -> EpochShare:
-        share, most = self._catalogue.share(order), self._limits.max_batch_size
+    def _checked_share(self, options: SampleOptions) -> EpochShare:
+        share, most = self._served.share(options), self._limits.max_batch_size
         if share.batch_size > most:
             raise DataError(f"batch_size is {share.batch_size}, and --max-batch-size is {most}.")
         return share
@@ -123,5 +129,5 @@ class Feeds:
 
     def _idle_clients(self, seconds: float) -> list[str]:
         """List those that have been idle for `seconds`, with the longest idle last."""
-        idle = {client: feed.idle_seconds for client, feed in self._by_client.copy().items()}
+        idle = {client: stream.idle_seconds for client, stream in self._by_client.copy().items()}
         return sorted((client for client in idle if idle[client] >= seconds), key=idle.__getitem__)

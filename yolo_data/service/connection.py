@@ -10,8 +10,8 @@ from yolo_data.errors import DataError
 from yolo_data.service.access import TOKEN_VARIABLE, Credentials
 from yolo_data.service.protocol import (
     Description,
-    Order,
     Release,
+    SampleOptions,
     Ticket,
     UnavailableError,
     decoded,
@@ -40,8 +40,8 @@ class Connection:
                 address, tls_root_certs=credentials.tls_roots, generic_options=_GRPC_OPTIONS
             )
 
-    def describe(self, order: Order) -> Description:
-        reply = self.act("describe", encoded(order))
+    def describe(self, options: SampleOptions) -> Description:
+        reply = self.act("describe", encoded(options))
         try:
             description: Description = decoded(Description, reply, "server")
         except DataError as error:

@@ -34,7 +34,7 @@ class _Range:
 
 
 @dataclass
-class _Standing:
+class _ServerHealth:
     is_up: bool = False
     failures: int = 0  # Since it last sent a batch.
     rests_until: float = -math.inf
@@ -53,12 +53,12 @@ class Dispatch:
         useful = max(_LEAST_LEAD, 2 * self._per_call) + (servers - 1) * longest
         self.window = max(min(useful, most_held), 1)
         self._ranges: list[_Range] = []  # Those begun and not finished, in order.
-        self._standings = [_Standing() for _ in range(servers)]
+        self._healths = [_ServerHealth() for _ in range(servers)]
         self.losses = 0  # How often a server has failed with work in hand.
 
     def claim(self, server: int, wanted: int, now: float) -> Claim | None:
         """Return a server's next call, given the batch that the caller takes next."""
-        self._standings[server].is_up = True
+        self._healths[server].is_up = True
         if self._must_rest(server, now):
             self._give_up_range(server)
             return None
@@ -73,7 +73,7 @@ class Dispatch:
 
     def arrived(self, server: int) -> None:
         """Record the next batch of a server's claim."""
-        self._standings[server].failures = 0
+        self._healths[server].failures = 0
         held = next(each for each in self._ranges if each.server == server)
         held.first += 1
         if held.first == held.stop:
@@ -81,17 +81,17 @@ class Dispatch:
 
     def failed(self, server: int, wasted_seconds: float, now: float) -> None:
         """Free a server's range. One that takes work and sits on it is kept out ever longer."""
-        standing = self._standings[server]
-        standing.is_up = False
+        health = self._healths[server]
+        health.is_up = False
         if self._range_of(server):
             self.losses += 1
-            standing.failures += 1
-            rest = max(wasted_seconds, 0.5) * 2 ** min(standing.failures, 10)
-            standing.rests_until = now + min(rest, _LONGEST_REST_SECONDS)
+            health.failures += 1
+            rest = max(wasted_seconds, 0.5) * 2 ** min(health.failures, 10)
+            health.rests_until = now + min(rest, _LONGEST_REST_SECONDS)
         self._give_up_range(server)
 
     def _must_rest(self, server: int, now: float) -> bool:
-        fit = [each.is_up and each.rests_until <= now for each in self._standings]
+        fit = [each.is_up and each.rests_until <= now for each in self._healths]
         return any(fit) and not fit[server]
 
     def _range_of(self, server: int | None) -> _Range | None:

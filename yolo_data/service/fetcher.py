@@ -14,7 +14,7 @@ from yolo_data.service.connection import Connection
 from yolo_data.service.dispatch import Claim, Dispatch
 from yolo_data.service.protocol import Ticket, UnavailableError
 from yolo_data.service.receiver import Receiver
-from yolo_data.service.server_group import RETRY_SECONDS, Fleet
+from yolo_data.service.server_group import RETRY_SECONDS, ServerGroup
 
 _STOP_SECONDS = 2.0  # A call to a server that hangs is left to reach its deadline.
 _RECHECK_SECONDS = 1.0  # Time alone can end a server's rest.
@@ -29,7 +29,7 @@ class Fetcher:
 
     def __init__(
         self,
-        fleet: Fleet,
+        servers: ServerGroup,
         receiver: Receiver,
         share: EpochShare,
         block_size: int,
@@ -37,11 +37,11 @@ class Fetcher:
         epoch: int,
         step: int,
     ) -> None:
-        fleet.check_process()
-        self._fleet, self._receiver, self._steps = fleet, receiver, share.steps
+        servers.check_process()
+        self._servers, self._receiver, self._steps = servers, receiver, share.steps
         self._wanted = epoch * share.steps + step
         most_held = buffer_bytes // receiver.batch_bytes
-        self._dispatch = Dispatch(share, block_size, self._wanted, len(fleet), most_held)
+        self._dispatch = Dispatch(share, block_size, self._wanted, len(servers), most_held)
         self._arrivals: dict[int, Delivery] = {}
         self._spares = receiver.new_spares(self._dispatch.window)
         self._connections: dict[int, Connection] = {}
@@ -52,7 +52,7 @@ class Fetcher:
             threading.Thread(
                 target=self._work, args=(server,), name=f"yolo_data-fetch-{server}", daemon=True
             )
-            for server in range(len(fleet))
+            for server in range(len(servers))
         ]
 
     @property
@@ -66,31 +66,31 @@ class Fetcher:
 
     def take(self) -> Delivery:
         """Wait for the next batch, or raise why it will not come."""
-        self._fleet.check_process()
+        self._servers.check_process()
         with self._changed:
             has_news = self._changed.wait_for(
-                lambda: self._error or self._wanted in self._arrivals, self._fleet.timeout
+                lambda: self._error or self._wanted in self._arrivals, self._servers.timeout
             )
             if self._error:
                 raise self._error
             if not has_news:
                 epoch, step = self.position
-                raise self._fleet.timed_out(f"No server sent step {step} of epoch {epoch}")
+                raise self._servers.timed_out(f"No server sent step {step} of epoch {epoch}")
             delivery = self._arrivals.pop(self._wanted)
             self._wanted += 1
             self._changed.notify_all()
-        self._fleet.warn_of_lasting_troubles()
+        self._servers.warn_of_lasting_failures()
         return delivery._replace(batch=self._receiver.lane.hand_over(delivery.batch, delivery.mark))
 
     def rest(self) -> None:
         pass  # It holds only a few batches.
 
     def resume(self) -> bool:
-        return not self._stopped.is_set() and self._fleet.is_in_its_process
+        return not self._stopped.is_set() and self._servers.is_in_its_process
 
     def stop(self) -> None:
         """End the threads and free their memory. Any thread may call it, any number of times."""
-        if not self._fleet.is_in_its_process:
+        if not self._servers.is_in_its_process:
             return
         self._stopped.set()
         self._fail(DataError("The loader has been closed."))
@@ -121,7 +121,7 @@ class Fetcher:
     def _use_until_it_fails(self, server: int, client: str) -> None:
         called_at = time.monotonic()
         try:
-            with closing(self._fleet.connect(server)) as connection:
+            with closing(self._servers.connect(server)) as connection:
                 self._connections[server] = connection
                 try:
                     while not self._stopped.is_set():
@@ -136,7 +136,7 @@ class Fetcher:
         except UnavailableError as error:
             with self._changed:
                 if not self._stopped.is_set():
-                    self._fleet.record_trouble(server, error)
+                    self._servers.record_failure(server, error)
                 self._dispatch.failed(server, time.monotonic() - called_at, time.monotonic())
                 self._changed.notify_all()
 
@@ -157,7 +157,7 @@ class Fetcher:
     def _ticket(self, client: str, digest: str, claim: Claim) -> Ticket:
         epoch, step = divmod(claim.first, self._steps)
         return Ticket(
-            **vars(self._fleet.order),
+            **vars(self._servers.options),
             client=client,
             digest=digest,
             epoch=epoch,
@@ -175,6 +175,6 @@ class Fetcher:
                 with self._changed:
                     self._arrivals[number] = delivery
                     self._dispatch.arrived(server)
-                    self._fleet.clear_trouble(server)
+                    self._servers.clear_failure(server)
                     self._changed.notify_all()
             next(chunks, None)  # The end of the call, which may yet be an error.

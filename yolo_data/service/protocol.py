@@ -23,7 +23,7 @@ class UnavailableError(Exception):
 
 
 @dataclass(frozen=True)
-class Order:
+class SampleOptions:
     """All that a client chooses about its samples."""
 
     mode: str
@@ -43,7 +43,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Ticket(Order):
+class Ticket(SampleOptions):
     """Asks for `count` batches now, and for the rest of their range to be prepared."""
 
     client: str  # Any name that no other client uses. It only finds the work done ahead.
@@ -64,8 +64,8 @@ class Ticket(Order):
             whole_number("stop", self.stop, self.step + max(self.count, 1))
 
     @property
-    def order(self) -> Order:
-        return Order(self.mode, self.batch_size, self.seed, self.rank, self.world_size)
+    def options(self) -> SampleOptions:
+        return SampleOptions(self.mode, self.batch_size, self.seed, self.rank, self.world_size)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Release:
 
 @dataclass(frozen=True)
 class Description:
-    """What an Order gets. Servers that give the same Description are interchangeable."""
+    """What a client's options get. Servers that give the same one are interchangeable."""
 
     run: dict[str, Any]  # As in a loader's state.
     image_count: int
@@ -107,7 +107,7 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Remarks:
+class BatchMetadata:
     """Goes with a batch: where it belongs, and what the caller should be told about it."""
 
     epoch: int

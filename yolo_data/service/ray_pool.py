@@ -12,11 +12,11 @@ from yacs.config import CfgNode
 
 from yolo_data.config.loading import loader_config
 from yolo_data.errors import DataError
-from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Door, Token
-from yolo_data.service.clients import Limits
+from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Endpoint, Token
+from yolo_data.service.clients import ServerLimits
 from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.remote_loader import RemoteLoader
-from yolo_data.service.served_data import Catalogue
+from yolo_data.service.served_data import ServedData
 from yolo_data.service.server_group import Locator
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import import_extra
@@ -52,30 +52,32 @@ class RayPool:
         token_file: StrPath | None = None,
         tls_cert: StrPath | None = None,
         tls_key: StrPath | None = None,
-        max_batch_size: int = Limits.max_batch_size,
-        max_clients: int = Limits.max_clients,
+        max_batch_size: int = ServerLimits.max_batch_size,
+        max_clients: int = ServerLimits.max_clients,
         max_memory_gb: float | None = None,
     ) -> None:
         self._ray = ray = import_extra("ray", "ray")
         import_extra("pyarrow.flight", "ray")
         servers = whole_number("servers", servers, 1)
         num_cpus = whole_number("num_cpus", num_cpus, 1)
-        limits = Limits(num_cpus, max_batch_size, max_clients, max_memory_gb)
-        door = Door(LOOPBACK, 0, Token.find(token_file), Certificate.read(tls_cert, tls_key))
+        limits = ServerLimits(num_cpus, max_batch_size, max_clients, max_memory_gb)
+        endpoint = Endpoint(
+            LOOPBACK, 0, Token.find(token_file), Certificate.read(tls_cert, tls_key)
+        )
         port = whole_number("port", port, 0)
-        doors = [replace(door, port=port and port + number) for number in range(servers)]
+        endpoints = [replace(endpoint, port=port and port + number) for number in range(servers)]
         arguments = (_absolute(data), loader_config(cfg), "cuda" if num_gpus else "cpu")
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
         options = {"num_cpus": num_cpus, "num_gpus": num_gpus}
         options.update(max_restarts=-1, max_task_retries=-1)  # A call waits through a restart.
-        if not door.token:
+        if not endpoint.token:
             options["scheduling_strategy"] = _only_node(ray)
         actor_class = ray.remote(_ServerActor).options(**options)
         self._token_file = token_file
         self._locators = [
-            _ActorLocator(f"Ray actor {number}", actor_class.remote(*arguments, door, limits))
-            for number, door in enumerate(doors)
+            _ActorLocator(f"Ray actor {number}", actor_class.remote(*arguments, endpoint, limits))
+            for number, endpoint in enumerate(endpoints)
         ]
 
     def loader(self, **arguments: Any) -> RemoteLoader:
@@ -109,9 +111,11 @@ class RayPool:
 
 
 class _ServerActor:
-    def __init__(self, data: str, cfg: CfgNode, device: str, door: Door, limits: Limits) -> None:
-        self._new_catalogue = partial(Catalogue, data, cfg, device, limits.num_workers)
-        self._door, self._limits = door, limits
+    def __init__(
+        self, data: str, cfg: CfgNode, device: str, endpoint: Endpoint, limits: ServerLimits
+    ) -> None:
+        self._open_data = partial(ServedData, data, cfg, device, limits.num_workers)
+        self._endpoint, self._limits = endpoint, limits
         self._server: Any = None
         self.whereabouts()
 
@@ -129,10 +133,10 @@ class _ServerActor:
     def _started_server(self) -> Any:
         from yolo_data.service.server import Server
 
-        door = self._door
-        if door.token:
-            door = replace(door, host=import_extra("ray.util", "ray").get_node_ip_address())
-        return Server(self._new_catalogue(), door, self._limits)
+        endpoint = self._endpoint
+        if endpoint.token:
+            endpoint = replace(endpoint, host=import_extra("ray.util", "ray").get_node_ip_address())
+        return Server(self._open_data(), endpoint, self._limits)
 
 
 @dataclass(frozen=True)

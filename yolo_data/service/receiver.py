@@ -11,11 +11,11 @@ import torch
 
 from yolo_data.batch import Batch, TrainBatch
 from yolo_data.devices.lanes import lane_for
-from yolo_data.devices.spare_buffers import Spares
+from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.engine.stages import Delivery
 from yolo_data.render.renderer import to_fractions
 from yolo_data.service.columns import Columns
-from yolo_data.service.protocol import Description, Remarks, UnavailableError, decoded
+from yolo_data.service.protocol import BatchMetadata, Description, UnavailableError, decoded
 from yolo_data.support.wording import printable
 
 _MALLOC_HINT_BYTES = 30_000_000  # glibc takes the hint from blocks of up to 32 MiB.
@@ -49,16 +49,18 @@ class Receiver:
         # gRPC's messages would then land on new pages, which costs more than all our copying.
         np.empty(_MALLOC_HINT_BYTES, np.uint8)
 
-    def new_spares(self, most_kept: int) -> Spares:
-        return Spares(self._shape, np.uint8, most_kept)
+    def new_spares(self, most_kept: int) -> SpareBuffers:
+        return SpareBuffers(self._shape, np.uint8, most_kept)
 
-    def receive(self, chunks: Iterator[Any], position: tuple[int, int], spares: Spares) -> Delivery:
+    def receive(
+        self, chunks: Iterator[Any], position: tuple[int, int], spares: SpareBuffers
+    ) -> Delivery:
         """Read the batch at an epoch and step. The calling thread must have adopted the lane."""
         first = next(chunks, None)
         if first is None or first.app_metadata is None:
             raise UnavailableError("it ended a reply early")
-        remarks = decoded(Remarks, first.app_metadata.to_pybytes(), "server")
-        if (remarks.epoch, remarks.step) != position:
+        metadata = decoded(BatchMetadata, first.app_metadata.to_pybytes(), "server")
+        if (metadata.epoch, metadata.step) != position:
             raise UnavailableError("it sent another batch than the one asked for")
         levels = self._new_levels(spares)
         others = [self._columns.empty(name) for name in Batch._fields[1:]]
@@ -66,11 +68,11 @@ class Receiver:
             messages = (chunk.data for chunk in itertools.chain([first], chunks))
             self._columns.fill([pixels, *others], messages)
         batch = self._batch_class(self._images(levels), *map(self.lane.upload, others))
-        self.files.paths.update((image, printable(path)) for image, path, _ in remarks.failures)
-        failures = {image: printable(reason) for image, _, reason in remarks.failures}
-        return Delivery(batch, remarks.boxes_cut, failures, self.lane.mark())
+        self.files.paths.update((image, printable(path)) for image, path, _ in metadata.failures)
+        failures = {image: printable(reason) for image, _, reason in metadata.failures}
+        return Delivery(batch, metadata.boxes_cut, failures, self.lane.mark())
 
-    def _new_levels(self, spares: Spares) -> torch.Tensor:
+    def _new_levels(self, spares: SpareBuffers) -> torch.Tensor:
         if self.lane.device.type == "cuda":
             return self.lane.allocate(math.prod(self._shape)).view(self._shape)
         return spares.tensor()

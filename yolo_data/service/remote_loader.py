@@ -19,9 +19,9 @@ from yolo_data.order.epochs import EpochLoader
 from yolo_data.plan import EpochShare
 from yolo_data.service.access import Credentials, checked_address
 from yolo_data.service.fetcher import Fetcher
-from yolo_data.service.protocol import Order, positive_number
+from yolo_data.service.protocol import SampleOptions, positive_number
 from yolo_data.service.receiver import Receiver
-from yolo_data.service.server_group import Fleet, Locator
+from yolo_data.service.server_group import Locator, ServerGroup
 from yolo_data.support.arguments import chosen_device, chosen_shard, whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.textfiles import StrPath
@@ -70,24 +70,24 @@ class RemoteLoader(EpochLoader[Batch]):
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)
         shard = chosen_shard(rank, world_size, mode == "train")
-        order = Order(mode, batch_size, whole_number("seed", seed, 0), *shard)
+        options = SampleOptions(mode, batch_size, whole_number("seed", seed, 0), *shard)
         device = chosen_device(device)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
         credentials = Credentials.read(token_file, tls_roots)
 
-        self._fleet = Fleet(_locators(addresses), credentials, order, timeout)
-        self._description = description = self._fleet.agreed_description()
-        if order.rank == 0:
+        self._servers = ServerGroup(_locators(addresses), credentials, options, timeout)
+        self._description = description = self._servers.agreed_description()
+        if options.rank == 0:
             contents = {"image": description.image_count, "class": len(description.names)}
             counts = ", ".join(counted(count, noun) for noun, count in contents.items())
-            print(f"yolo_data: {counts}, from {self._fleet.roll_call}.", file=sys.stderr)
+            print(f"yolo_data: {counts}, from {self._servers.summary}.", file=sys.stderr)
         self._share = EpochShare(description.image_count, description.image_shape[0], *shard)
         self._receiver = Receiver(description, device)
         self._incidents = Incidents(self._receiver.files, description.max_bbox)
         block_size = description.run.get("block_size", DEFAULT_BLOCK_SIZE)
         fetcher_at = partial(
-            Fetcher, self._fleet, self._receiver, self._share, block_size, buffer_bytes
+            Fetcher, self._servers, self._receiver, self._share, block_size, buffer_bytes
         )
         self._lookahead = Lookahead(fetcher_at, len(self), self._incidents)
         self._finalizer = weakref.finalize(self, self._lookahead.close)

@@ -16,12 +16,12 @@ from yolo_data.index import open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.plan import EpochShare
 from yolo_data.render import ImageFormat
-from yolo_data.service.protocol import Description, Order
+from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import chosen_device, thread_count
 from yolo_data.support.textfiles import StrPath
 
 
-class Catalogue:
+class ServedData:
     def __init__(
         self, data: StrPath, cfg: CfgNode | None, device: str | torch.device, threads: int | None
     ) -> None:
@@ -51,8 +51,8 @@ class Catalogue:
     def modes(self) -> list[str]:
         return list(self._stages)
 
-    def describe(self, order: Order) -> Description:
-        stages = self.stages_for(order)
+    def describe(self, options: SampleOptions) -> Description:
+        stages = self.stages_for(options)
         formats = {
             kind: ImageFormat.from_config(self.cfg, stages.share.batch_size, torch.device(kind))
             for kind in ("cpu", "cuda")
@@ -66,14 +66,14 @@ class Catalogue:
             dtypes={kind: str(form.dtype).partition(".")[2] for kind, form in formats.items()},
         )
 
-    def share(self, order: Order) -> EpochShare:
-        batch_size = order.batch_size or self.cfg.model.micro_batch_size
-        image_count = len(self._stages_of(order.mode).index)
-        return EpochShare(image_count, batch_size, order.rank, order.world_size)
+    def share(self, options: SampleOptions) -> EpochShare:
+        batch_size = options.batch_size or self.cfg.model.micro_batch_size
+        image_count = len(self._stages_of(options.mode).index)
+        return EpochShare(image_count, batch_size, options.rank, options.world_size)
 
-    def stages_for(self, order: Order) -> Stages:
-        stages = self._stages_of(order.mode)
-        return sibling(stages, self.share(order), order.seed)
+    def stages_for(self, options: SampleOptions) -> Stages:
+        stages = self._stages_of(options.mode)
+        return sibling(stages, self.share(options), options.seed)
 
     def stage_seconds(self) -> dict[str, dict[str, float]]:
         return {mode: dict(stages.clock.seconds) for mode, stages in self._stages.items()}

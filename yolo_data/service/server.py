@@ -13,18 +13,18 @@ import psutil
 
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
-from yolo_data.service.access import Door, Token
-from yolo_data.service.client_stream import Feed
-from yolo_data.service.clients import Feeds, Limits
+from yolo_data.service.access import Endpoint, Token
+from yolo_data.service.client_stream import ClientStream
+from yolo_data.service.clients import Clients, ServerLimits
 from yolo_data.service.protocol import (
-    Order,
     Release,
+    SampleOptions,
     Ticket,
     UnavailableError,
     encoded,
     request_in,
 )
-from yolo_data.service.served_data import Catalogue
+from yolo_data.service.served_data import ServedData
 from yolo_data.support.extras import import_extra
 
 arrow = import_extra("pyarrow", "service")
@@ -44,38 +44,38 @@ _SHUTDOWN_SECONDS = 5.0
 class Server(flight.FlightServerBase):  # type: ignore[name-defined]
     """It serves from the moment it is made, with a thread for each call."""
 
-    def __init__(self, catalogue: Catalogue, door: Door, limits: Limits) -> None:
-        self._catalogue, self._feeds = catalogue, Feeds(catalogue, limits)
+    def __init__(self, served: ServedData, endpoint: Endpoint, limits: ServerLimits) -> None:
+        self._served, self._clients = served, Clients(served, limits)
         self._most_calls = _CALLS_PER_CLIENT * limits.max_clients
         self._client_of_call: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._calls_lock = threading.Lock()
         self._counts = Counter(batches=0, samples=0, bytes=0, refusals=0)
         self._counts_lock = threading.Lock()
         self._started_at = time.monotonic()
-        tls = door.certificate
+        tls = endpoint.certificate
         try:
             super().__init__(
-                door.address(door.port),
+                endpoint.address(endpoint.port),
                 tls_certificates=[(tls.chain, tls.key)] if tls else None,
-                middleware={"token": _TokenCheck(door.token)} if door.token else None,
+                middleware={"token": _TokenCheck(endpoint.token)} if endpoint.token else None,
             )
         except arrow.ArrowException:
             raise DataError(
-                f"Cannot listen on {door.address(door.port)}. Either the port is in use or "
+                f"Cannot listen on {endpoint.address(endpoint.port)}. Either the port is in use or "
                 "reserved, or the host is not this machine."
             ) from None
-        self.address = door.address(self.port)
+        self.address = endpoint.address(self.port)
         threading.Thread(
-            target=self._feeds.expire_until_closed, name="yolo_data-expiry", daemon=True
+            target=self._clients.expire_until_closed, name="yolo_data-expiry", daemon=True
         ).start()
 
     def close(self) -> bool:
         """Stop. Return False if a call is left, whose client neither reads it nor ends it."""
         closer = threading.Thread(target=self.shutdown, name="yolo_data-shutdown", daemon=True)
         closer.start()
-        self._feeds.close()
+        self._clients.close()
         closer.join(_SHUTDOWN_SECONDS)
-        self._catalogue.free_memory()
+        self._served.free_memory()
         return not closer.is_alive()
 
     def list_actions(self, context: Any) -> list[tuple[str, str]]:
@@ -89,11 +89,11 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
         with self._answering():
             ticket = request_in(Ticket, request.ticket)
             self._check_room_for_call(ticket.client)
-            feed = self._feeds.feed_for(ticket)
-            messages = self._messages(context, ticket, feed)
+            stream = self._clients.stream_for(ticket)
+            messages = self._messages(context, ticket, stream)
             with self._calls_lock:
                 self._client_of_call[messages] = ticket.client
-            return flight.GeneratorStream(feed.columns.schema, messages)
+            return flight.GeneratorStream(stream.columns.schema, messages)
 
     def _check_room_for_call(self, client: str) -> None:
         with self._calls_lock:
@@ -105,26 +105,26 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
 
     def _answer(self, kind: str, body: Any) -> Any:
         if kind == "health":
-            return {"ok": True, "release": __version__, "modes": self._catalogue.modes}
+            return {"ok": True, "release": __version__, "modes": self._served.modes}
         if kind == "statistics":
             return self._statistics()
         if kind == "describe":
-            return self._feeds.describe(request_in(Order, body))
+            return self._clients.describe(request_in(SampleOptions, body))
         if kind == "release":
-            self._feeds.drop(request_in(Release, body).client)
+            self._clients.drop(request_in(Release, body).client)
             return {}
         raise DataError(f"The actions are {', '.join(_ACTIONS)}.")
 
-    def _messages(self, context: Any, ticket: Ticket, feed: Feed) -> Iterator[Any]:
+    def _messages(self, context: Any, ticket: Ticket, stream: ClientStream) -> Iterator[Any]:
         with self._answering(ticket.client):
             if not ticket.count:
-                feed.aim(ticket)
+                stream.prepare(ticket)
             for number in range(ticket.count):
-                arrays, remarks = feed.parcel(ticket, number, lambda: not context.is_cancelled())
-                messages = feed.columns.messages(arrays)
-                yield next(messages), encoded(remarks)
+                arrays, metadata = stream.batch(ticket, number, lambda: not context.is_cancelled())
+                messages = stream.columns.messages(arrays)
+                yield next(messages), encoded(metadata)
                 yield from messages
-                self._count(batches=1, samples=len(arrays[0]), bytes=feed.columns.batch_bytes)
+                self._count(batches=1, samples=len(arrays[0]), bytes=stream.columns.batch_bytes)
 
     @contextmanager
     def _answering(self, client: str | None = None) -> Iterator[None]:
@@ -138,7 +138,7 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
                 self._count(refusals=1)
                 raise _with_reason(flight.FlightServerError, str(error)) from None
             if client is not None:
-                self._feeds.drop(client)
+                self._clients.drop(client)
             warn(f"A request failed: {error!r}")
             raise _with_reason(flight.FlightUnavailableError, f"it met {error!r}") from None
 
@@ -149,12 +149,12 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
     def _statistics(self) -> dict[str, Any]:
         return {
             **self._counts,
-            "clients": len(self._feeds),
-            "reserved_bytes": self._feeds.byte_count,
-            "limit_bytes": self._feeds.byte_limit,
+            "clients": len(self._clients),
+            "reserved_bytes": self._clients.byte_count,
+            "limit_bytes": self._clients.byte_limit,
             "resident_bytes": psutil.Process().memory_info().rss,
-            "device": str(self._catalogue.device),
-            "stage_seconds": self._catalogue.stage_seconds(),
+            "device": str(self._served.device),
+            "stage_seconds": self._served.stage_seconds(),
             "uptime_seconds": time.monotonic() - self._started_at,
         }
 

@@ -12,7 +12,7 @@ from typing import NamedTuple, Sequence
 from yolo_data.errors import DataError, warn
 from yolo_data.service.access import Credentials
 from yolo_data.service.connection import Connection
-from yolo_data.service.protocol import Description, Order, UnavailableError
+from yolo_data.service.protocol import Description, SampleOptions, UnavailableError
 
 RETRY_SECONDS = 0.25
 _CALLS_PER_TIMEOUT = 3  # So that after a call that hangs, there is time to make the batch again.
@@ -30,19 +30,19 @@ class Locator:
         return self.name
 
 
-class _Trouble(NamedTuple):
+class _Failure(NamedTuple):
     reason: str  # The latest.
     since: float
 
 
 @dataclass(eq=False)
-class Fleet:
+class ServerGroup:
     locators: Sequence[Locator]
     credentials: Credentials
-    order: Order
+    options: SampleOptions
     timeout: float
-    _troubles: dict[int, _Trouble] = field(default_factory=dict)  # By server.
-    _greeted: set[int] = field(default_factory=set)
+    _failures: dict[int, _Failure] = field(default_factory=dict)  # By server.
+    _connected: set[int] = field(default_factory=set)
     _warned_of: set[int] = field(default_factory=set)
     _first_answer: tuple[str, Description] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -52,9 +52,9 @@ class Fleet:
         return len(self.locators)
 
     @property
-    def roll_call(self) -> str:
+    def summary(self) -> str:
         return ", ".join(
-            locator.name + (" (not up yet)" if server not in self._greeted else "")
+            locator.name + (" (not up yet)" if server not in self._connected else "")
             for server, locator in enumerate(self.locators)
         )
 
@@ -71,7 +71,7 @@ class Fleet:
         seconds = self.timeout / _CALLS_PER_TIMEOUT
         connection = Connection(self.locators[server].address(seconds), self.credentials, seconds)
         try:
-            self._check(connection.address, connection.describe(self.order))
+            self._check(connection.address, connection.describe(self.options))
         except BaseException:
             connection.close()
             raise
@@ -84,7 +84,9 @@ class Fleet:
         for server in range(len(self)):
             arguments = (server, outcomes, is_over)
             name = f"yolo_data-greet-{server}"
-            threading.Thread(target=self._greet, args=arguments, name=name, daemon=True).start()
+            threading.Thread(
+                target=self._first_contact, args=arguments, name=name, daemon=True
+            ).start()
         unheard, is_answered = set(range(len(self))), False
         deadline = time.monotonic() + self.timeout
         try:
@@ -104,17 +106,17 @@ class Fleet:
             raise self.timed_out("No server answered")
         return self._first_answer[1]
 
-    def record_trouble(self, server: int, error: Exception) -> None:
-        earlier = self._troubles.get(server)
+    def record_failure(self, server: int, error: Exception) -> None:
+        earlier = self._failures.get(server)
         since = earlier.since if earlier else time.monotonic()
-        self._troubles[server] = _Trouble(str(error).rstrip("."), since)
+        self._failures[server] = _Failure(str(error).rstrip("."), since)
 
-    def clear_trouble(self, server: int) -> None:
-        self._troubles.pop(server, None)
+    def clear_failure(self, server: int) -> None:
+        self._failures.pop(server, None)
 
-    def warn_of_lasting_troubles(self) -> None:
+    def warn_of_lasting_failures(self) -> None:
         """Name each server once, since a run that has lost one is only slower."""
-        for server, (reason, since) in self._troubles.copy().items():
+        for server, (reason, since) in self._failures.copy().items():
             if server not in self._warned_of and time.monotonic() - since > self.timeout:
                 self._warned_of.add(server)
                 warn(
@@ -123,7 +125,7 @@ class Fleet:
                 )
 
     def timed_out(self, problem: str) -> DataError:
-        known = {server: trouble.reason for server, trouble in self._troubles.copy().items()}
+        known = {server: failure.reason for server, failure in self._failures.copy().items()}
         reasons = "; ".join(
             f"{locator.name}: {known.get(server, 'no error so far')}"
             for server, locator in enumerate(self.locators)
@@ -133,19 +135,19 @@ class Fleet:
             "Check the servers and their addresses, or raise timeout."
         )
 
-    def _greet(
+    def _first_contact(
         self, server: int, outcomes: SimpleQueue[tuple[int, Exception | None]], end: threading.Event
     ) -> None:
         while not end.is_set():
             try:
                 self.connect(server).close()
             except Exception as error:
-                self.record_trouble(server, error)
+                self.record_failure(server, error)
                 outcomes.put((server, error))
                 end.wait(RETRY_SECONDS)
             else:
-                self.clear_trouble(server)
-                self._greeted.add(server)
+                self.clear_failure(server)
+                self._connected.add(server)
                 outcomes.put((server, None))
                 return
 

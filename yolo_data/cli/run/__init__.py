@@ -14,9 +14,9 @@ from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
 from yolo_data.cli.run.batch_sources import (
     BENCHMARK_STEPS,
-    Feed,
-    RepeatedFeed,
-    SplitFeed,
+    BatchSource,
+    RepeatedBatches,
+    SplitBatches,
     TimedPass,
 )
 from yolo_data.cli.run.report import report_pass
@@ -49,13 +49,13 @@ def execute(arguments: argparse.Namespace) -> None:
         paths = [data, Path(locate(data, options.SPLITS[mode], cfg.dataset).root)]
     target = chosen_target(arguments, cfg, paths)
     print(f"Device: {target.name}")
-    feed: Feed = (
-        RepeatedFeed(arguments, cfg, target)
+    source: BatchSource = (
+        RepeatedBatches(arguments, cfg, target)
         if mode == "test_inference"
-        else SplitFeed(arguments, cfg, target, data, root=paths[1])
+        else SplitBatches(arguments, cfg, target, data, root=paths[1])
     )
-    with closing(feed):
-        figures = _run(arguments, cfg, target, feed, paths)
+    with closing(source):
+        figures = _run(arguments, cfg, target, source, paths)
     if wandb_init and figures:
         folder = output.default_picture(cfg, "wandb", paths)  # It adds that name itself.
         with output.writing(folder):
@@ -68,12 +68,12 @@ def _run(
     arguments: argparse.Namespace,
     cfg: CfgNode,
     target: Target,
-    feed: Feed,
+    source: BatchSource,
     paths: Sequence[StrPath],
 ) -> dict[str, float]:
     from yolo_data.cli.run.model import Inference, built_model
 
-    mode, inference = cfg.model.mode, Inference(arguments, cfg, target, feed, paths)
+    mode, inference = cfg.model.mode, Inference(arguments, cfg, target, source, paths)
     if arguments.compile_only:
         model = built_model(arguments, cfg)
         if mode != "train":
@@ -83,17 +83,17 @@ def _run(
     if arguments.weights is not None and mode != "train":
         timed, figures = inference.run(built_model(arguments, cfg))
         figures.update(report_pass(timed, mode, ", with the model"))
-        _draw(timed, cfg, feed, paths)
+        _draw(timed, cfg, source, paths)
         return figures
 
     if mode == "train" and (arguments.weights is not None or arguments.print_summary):
         built_model(arguments, cfg)
     is_cut = arguments.benchmark or mode == "test_inference"
-    timed = TimedPass(feed, target.device, BENCHMARK_STEPS if is_cut else None)
+    timed = TimedPass(source, target.device, BENCHMARK_STEPS if is_cut else None)
     for _ in timed:
         pass
     figures = report_pass(timed, mode)
-    _draw(timed, cfg, feed, paths)
+    _draw(timed, cfg, source, paths)
     if mode == "train":
         print("Train mode times the pipeline alone, and trains nothing. examples/ has such loops.")
         return figures
@@ -106,9 +106,9 @@ def _run(
     return figures
 
 
-def _draw(timed: TimedPass, cfg: CfgNode, feed: Feed, paths: Sequence[StrPath]) -> None:
+def _draw(timed: TimedPass, cfg: CfgNode, source: BatchSource, paths: Sequence[StrPath]) -> None:
     file = output.default_picture(cfg, "batch.png", paths)
-    output.save_picture(draw_sheet([timed.first], feed.names), file)
+    output.save_picture(draw_sheet([timed.first], source.names), file)
     print(f"Picture: {file}")
 
 

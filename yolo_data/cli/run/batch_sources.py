@@ -29,7 +29,7 @@ from yolo_data.support.textfiles import StrPath
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
 
-class SplitFeed:
+class SplitBatches:
     def __init__(
         self, arguments: argparse.Namespace, cfg: CfgNode, target: Target, data: StrPath, root: Path
     ) -> None:
@@ -65,7 +65,7 @@ class SplitFeed:
         return HostDecoder(self._loader.index, self._size, channels=3)
 
 
-class RepeatedFeed:
+class RepeatedBatches:
     """Mode `test_inference`. Its labels are placeholders, so the batches hold none."""
 
     has_names = False
@@ -96,7 +96,7 @@ class RepeatedFeed:
         pass
 
 
-Feed = Union[SplitFeed, RepeatedFeed]
+BatchSource = Union[SplitBatches, RepeatedBatches]
 
 
 class TimedPass:
@@ -104,20 +104,20 @@ class TimedPass:
 
     first: Batch
 
-    def __init__(self, feed: Feed, device: torch.device, limit: int | None) -> None:
-        self._feed, self._device = feed, device
-        self._steps = len(feed) if limit is None else min(limit, len(feed))
+    def __init__(self, source: BatchSource, device: torch.device, limit: int | None) -> None:
+        self._source, self._device = source, device
+        self._steps = len(source) if limit is None else min(limit, len(source))
         self.waits: list[float] = []
         self.seconds = 0.0  # With whatever the consumer did between batches.
 
     @property
     def image_count(self) -> int:
-        return min(len(self.waits) * len(self.first.indices), self._feed.image_count)
+        return min(len(self.waits) * len(self.first.indices), self._source.image_count)
 
     def __iter__(self) -> Iterator[Batch]:
         start = time.perf_counter()
         steps = tqdm(range(self._steps), unit=" batches", leave=False, disable=None)
-        with steps, closing(self._feed.batches()) as batches:
+        with steps, closing(self._source.batches()) as batches:
             for step in steps:
                 asked = time.perf_counter()
                 batch = next(batches)

@@ -11,7 +11,12 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.cli.run.batch_sources import BENCHMARK_STEPS, Feed, TimedPass, micro_batch_size
+from yolo_data.cli.run.batch_sources import (
+    BENCHMARK_STEPS,
+    BatchSource,
+    TimedPass,
+    micro_batch_size,
+)
 from yolo_data.cli.run.outputs import Outputs
 from yolo_data.cli.run.report import Timings, report_model
 from yolo_data.cli.run.target import Target
@@ -43,7 +48,7 @@ class Inference:
     arguments: argparse.Namespace
     cfg: CfgNode
     target: Target
-    feed: Feed
+    source: BatchSource
     dataset_paths: Sequence[StrPath]
 
     def compile(self, model: Yolov4P5) -> None:
@@ -51,12 +56,12 @@ class Inference:
             self._runner(model, self._peek()).close()
 
     def run(self, model: Yolov4P5) -> tuple[TimedPass, dict[str, float]]:
-        """Go through all of the feed with real weights, or a little of it with random ones."""
+        """Go through all of the source with real weights, or a little of it with random ones."""
         arguments, target = self.arguments, self.target
         is_brief = arguments.weights is None and not arguments.benchmark
         limit = BENCHMARK_STEPS if arguments.benchmark else _RANDOM_STEPS if is_brief else None
-        timed, images = TimedPass(self.feed, target.device, limit), self._peek()
-        outputs = Outputs(arguments, self.cfg, self.feed, self.dataset_paths)
+        timed, images = TimedPass(self.source, target.device, limit), self._peek()
+        outputs = Outputs(arguments, self.cfg, self.source, self.dataset_paths)
         seconds, latencies = [], []
         with closing(self._runner(model, images)) as runner:
             for _ in range(_IPU_WARM_UP_CALLS if arguments.benchmark and target.is_ipu else 0):
@@ -80,7 +85,7 @@ class Inference:
         return timed, figures
 
     def _peek(self) -> Tensor:
-        with closing(self.feed.batches()) as batches:
+        with closing(self.source.batches()) as batches:
             images = next(batches).images.clone()
         check_sides(images.shape)
         return images

@@ -9,7 +9,7 @@ from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
 from yolo_data.cli import output
-from yolo_data.cli.run.batch_sources import Feed, SplitFeed
+from yolo_data.cli.run.batch_sources import BatchSource, SplitBatches
 from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn
@@ -25,19 +25,21 @@ class Outputs:
         self,
         arguments: argparse.Namespace,
         cfg: CfgNode,
-        feed: Feed,
+        source: BatchSource,
         dataset_paths: Sequence[StrPath],
     ) -> None:
-        self._cfg, self._feed, self._dataset_paths = cfg, feed, dataset_paths
+        self._cfg, self._source, self._dataset_paths = cfg, source, dataset_paths
         self._is_benchmark = arguments.benchmark
         self._plot_count = 0
         self._evaluator: Evaluator | None = None
         if cfg.inference.plot_output:
             whole_number("inference.plot_step", cfg.inference.plot_step, 1)
         if arguments.weights is not None or cfg.inference.plot_output:
-            self._names, is_reordered = _detector_names(cfg, feed)
-        if arguments.weights is not None and isinstance(feed, SplitFeed) and cfg.inference.nms:
-            self._evaluator = Evaluator(feed.data, cfg, names=self._names if is_reordered else None)
+            self._names, is_reordered = _detector_names(cfg, source)
+        if arguments.weights is not None and isinstance(source, SplitBatches) and cfg.inference.nms:
+            self._evaluator = Evaluator(
+                source.data, cfg, names=self._names if is_reordered else None
+            )
             self._results = (
                 output.default_picture(cfg, "detections.json", dataset_paths)
                 if arguments.results is None
@@ -54,7 +56,7 @@ class Outputs:
             self._evaluator.add(batch, detections)
         if keys.plot_output and step % keys.plot_step == 0:
             for image, picture in detection_pictures(
-                batch, detections, self._feed.original, self._names, keys.plot_threshold
+                batch, detections, self._source.original, self._names, keys.plot_threshold
             ):
                 name = f"detection_{image}.png"
                 self._plot = output.default_picture(self._cfg, name, self._dataset_paths)
@@ -83,12 +85,12 @@ class Outputs:
         return {"map": scores.map, "map50": scores.map50}
 
 
-def _detector_names(cfg: CfgNode, feed: Feed) -> tuple[Sequence[str], bool]:
+def _detector_names(cfg: CfgNode, source: BatchSource) -> tuple[Sequence[str], bool]:
     """Name the model's classes, and say whether the dataset numbers them otherwise."""
-    count, listed, own = cfg.model.n_classes, read_class_file(cfg).names, feed.names
+    count, listed, own = cfg.model.n_classes, read_class_file(cfg).names, source.names
     if len(listed) != count:  # The file speaks of another model.
         listed = ()
-    if not feed.has_names:
+    if not source.has_names:
         return listed, False
     shared = {name.casefold() for name in listed} & {name.casefold() for name in own}
     in_place = {a.casefold() for a, b in zip(listed, own) if a.casefold() == b.casefold()}

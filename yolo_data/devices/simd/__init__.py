@@ -1,7 +1,7 @@
 """Vectors of 16 lanes for Numba, which LLVM maps onto AVX-512, AVX2 or NEON.
 
 Left to itself, LLVM vectorises only parts of a pixel loop, and which parts depends on its version.
-A `Lanes` value takes the usual operators, with another of its kind or with a number, and lives in
+A `Vector` value takes the usual operators, with another of its kind or with a number, and lives in
 registers. Everything here works only inside compiled code, and checks no bounds.
 """
 

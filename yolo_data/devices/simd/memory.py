@@ -18,7 +18,7 @@ from yolo_data.devices.simd.vectors import (
     INTS,
     LANES,
     WORD,
-    Lanes,
+    Vector,
     joined,
     picked,
     vector_of,
@@ -33,7 +33,7 @@ def _pointer(context, builder, array_type, array, index, pointee):
 @intrinsic
 def load(typing, array, index):
     """Read a vector from a flat array."""
-    lanes = Lanes(array.dtype)
+    lanes = Vector(array.dtype)
 
     def emit(context, builder, signature, args):
         pointer = _pointer(context, builder, array, *args, context.get_value_type(lanes))
@@ -47,7 +47,7 @@ def store(typing, array, index, vector):
     def emit(context, builder, signature, args):
         builder.store(args[2], _pointer(context, builder, array, *args[:2], args[2].type), align=1)
 
-    return types.void(array, types.intp, Lanes(array.dtype)), emit
+    return types.void(array, types.intp, Vector(array.dtype)), emit
 
 
 @intrinsic

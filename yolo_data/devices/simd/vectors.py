@@ -23,20 +23,20 @@ _SIGN_BIT = -(2**31)
 _FUSED = ("contract",)  # Allows a fused multiply-add, and no other change to the arithmetic.
 
 
-class Lanes(types.Type):
+class Vector(types.Type):
     def __init__(self, dtype):
         self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Vector({dtype})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager, lanes):
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, vector_of(element))
 
 
-FLOATS, INTS, BYTES, _MASK = map(Lanes, (types.float32, types.int32, types.uint8, types.boolean))
+FLOATS, INTS, BYTES, _MASK = map(Vector, (types.float32, types.int32, types.uint8, types.boolean))
 
 
 def vector_of(element, count=LANES):
@@ -55,7 +55,7 @@ def joined(builder, first, second, lanes):
 
 def _spread(context, builder, value, value_type, lanes):
     """Return a vector as it is, and repeat a number in every lane."""
-    if isinstance(value_type, Lanes):
+    if isinstance(value_type, Vector):
         return value
     number = context.cast(builder, value, value_type, lanes.dtype)
     empty = ir.Constant(vector_of(number.type), ir.Undefined)
@@ -75,8 +75,8 @@ def _define(function, on_floats=None, on_ints=None, result=None):
 
         return typer
 
-    @lower_builtin(function, Lanes, Lanes)
-    @lower_builtin(function, Lanes, types.Number)
+    @lower_builtin(function, Vector, Vector)
+    @lower_builtin(function, Vector, types.Number)
     def _lower(context, builder, signature, args):
         lanes, other = signature.args
         return emitters[lanes](builder, args[0], _spread(context, builder, args[1], other, lanes))

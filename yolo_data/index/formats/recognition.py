@@ -19,7 +19,7 @@ _MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well wi
 _TITLES = {"coco": "COCO JSON", "voc": "Pascal VOC", "yolo": "YOLO labels"}
 
 
-class _Glance(NamedTuple):
+class _FolderContents(NamedTuple):
     examples: dict[str, str]  # A file of each format that was seen.
     coco_files: list[str]
     folders: list[str]
@@ -52,20 +52,22 @@ def _in_folder(folder: str, split: str, dataset: CfgNode, inner_name: str) -> So
     if inner_name and os.path.isdir(inner) and not _is_a_dataset(folder):
         return _in_folder(inner, split, dataset, "")
 
-    glance = _glance(folder)
-    if not glance.coco_files and (wrapped := _wrapped_dataset(folder, glance)):
+    contents = _folder_contents(folder)
+    if not contents.coco_files and (wrapped := _wrapped_dataset(folder, contents)):
         return _in_folder(wrapped, split, dataset, "")
-    if chosen == "auto" and len(glance.examples) > 1:
-        found = " and ".join(f"{_TITLES[name]} ({file})" for name, file in glance.examples.items())
+    if chosen == "auto" and len(contents.examples) > 1:
+        found = " and ".join(
+            f"{_TITLES[name]} ({file})" for name, file in contents.examples.items()
+        )
         raise DataError(
             f"{folder} holds {found}. Choose with the config key dataset.format "
-            f"({' or '.join(glance.examples)}), or name an annotation file or a data.yaml."
+            f"({' or '.join(contents.examples)}), or name an annotation file or a data.yaml."
         )
-    chosen = next(iter(glance.examples), "yolo") if chosen == "auto" else chosen
+    chosen = next(iter(contents.examples), "yolo") if chosen == "auto" else chosen
     if chosen == "coco":
-        return coco.in_folder(folder, glance.coco_files, split, dataset.test.annotation)
+        return coco.in_folder(folder, contents.coco_files, split, dataset.test.annotation)
     if chosen == "voc":
-        return voc.in_folder(folder, glance.folders, split, list_name)
+        return voc.in_folder(folder, contents.folders, split, list_name)
     return yolo.in_folder(folder, split)
 
 
@@ -73,7 +75,7 @@ def _is_a_dataset(folder: str) -> bool:
     return bool(split_places(folder)) or "images" in map(str.lower, names_in(folder))
 
 
-def _wrapped_dataset(folder: str, glance: _Glance) -> str | None:
+def _wrapped_dataset(folder: str, contents: _FolderContents) -> str | None:
     """Find the dataset in a folder that only wraps it, whose splits would otherwise be merged."""
     if _is_a_dataset(folder):
         return None
@@ -81,12 +83,12 @@ def _wrapped_dataset(folder: str, glance: _Glance) -> str | None:
     if len(folders) == 1 and all(name.lower().startswith(("readme", "license")) for name in files):
         only = os.path.join(folder, folders[0])
         return None if os.path.islink(only) else only  # A link may lead round in a circle.
-    roots = {dataset_root(path) for path in glance.folders if split_of(os.path.basename(path))}
-    roots.update(filter(yolo.has_manifest, glance.folders))
+    roots = {dataset_root(path) for path in contents.folders if split_of(os.path.basename(path))}
+    roots.update(filter(yolo.has_manifest, contents.folders))
     inner = sorted(root for root in roots if root.startswith(folder + os.sep))
     owners = {
         next((root for root in inner if f"{images}{os.sep}".startswith(root + os.sep)), "")
-        for images in glance.image_folders
+        for images in contents.image_folders
     }
     if "" in owners or not owners:
         return None
@@ -95,7 +97,7 @@ def _wrapped_dataset(folder: str, glance: _Glance) -> str | None:
     return owners.pop()
 
 
-def _glance(top: str) -> _Glance:
+def _folder_contents(top: str) -> _FolderContents:
     """Look through the upper folders. A label file is one that has the name of an image."""
     files: dict[str, dict[str, str]] = defaultdict(dict)  # The folder of each stem, by suffix.
     json_files, image_folders = [], []
@@ -125,4 +127,4 @@ def _glance(top: str) -> _Glance:
     for name, suffix in (("voc", "xml"), ("voc", "XML"), ("yolo", "txt"), ("yolo", "TXT")):
         if stem := min(image_stems.intersection(files[suffix]), default=""):
             examples[name] = os.path.join(files[suffix][stem], f"{stem}.{suffix}")
-    return _Glance(examples, coco_files, folders, image_folders)
+    return _FolderContents(examples, coco_files, folders, image_folders)

@@ -20,7 +20,7 @@ from yolo_data.index.layout.splits import (
     whole_place,
 )
 from yolo_data.index.notes import Kind
-from yolo_data.index.reader import Listing, Survey, described, unlabelled
+from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
 from yolo_data.support.progress import map_with_progress
 from yolo_data.support.textfiles import read_xml
 
@@ -53,7 +53,7 @@ class VocSource:
     def origin(self) -> str:
         return described(self.places, self.is_whole)
 
-    def survey(self) -> Survey:
+    def scan_inputs(self) -> ScanInputs:
         found = (image for place in self.places for image in self._images_at(place))
         images, repeats = distinct_images(found, ", ".join(self.places))
         pairing = pair_labels(images, ".xml", _LABEL_FOLDERS)
@@ -80,7 +80,7 @@ class VocSource:
 
             return Listing(images, labels_of, tuple(names), pairing.folders, notes)
 
-        return Survey(files, (notes, "\n".join(images), pairing.label_files), listing)
+        return ScanInputs(files, (notes, "\n".join(images), pairing.label_files), listing)
 
     def _images_at(self, place: str) -> Iterator[str]:
         if place.lower().endswith(".txt"):

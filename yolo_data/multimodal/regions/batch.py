@@ -20,7 +20,7 @@ Columns = Mapping[str, Sequence[torch.Tensor]]  # Each part of an item, over the
 
 
 @dataclass(frozen=True)
-class Limits:
+class RegionLimits:
     max_txt_len: int | None
     max_regions: int | None
     max_masked: int | None
@@ -54,7 +54,7 @@ def get_gather_index(
     return torch.from_numpy(np.arange(out_size) + is_region * (max_len - tokens)[:, None])
 
 
-def collated(columns: Columns, limits: Limits) -> dict[str, torch.Tensor]:
+def collated(columns: Columns, limits: RegionLimits) -> dict[str, torch.Tensor]:
     real = len(columns["img_feat"])
     slots = checks.slots_for(columns["img_feat"], limits.batch_size)
     arrays, counts = _region_arrays(columns, slots)
@@ -111,7 +111,7 @@ def _region_arrays(columns: Columns, slots: int) -> tuple[dict[str, list[np.ndar
     return arrays, pad_arrays([counts], (1, slots))[0]
 
 
-def _text(input_ids: Sequence[torch.Tensor] | None, slots: int, limits: Limits) -> Padded:
+def _text(input_ids: Sequence[torch.Tensor] | None, slots: int, limits: RegionLimits) -> Padded:
     counts = np.zeros(slots, np.int64)
     if input_ids is None:
         return Padded(np.zeros((slots, 0), np.int64), counts, counts)
@@ -124,7 +124,7 @@ def _text(input_ids: Sequence[torch.Tensor] | None, slots: int, limits: Limits) 
 
 
 def _text_keys(
-    text: Padded, region_counts: np.ndarray, joined: int, limits: Limits
+    text: Padded, region_counts: np.ndarray, joined: int, limits: RegionLimits
 ) -> dict[str, np.ndarray]:
     slots, width = text.rows.shape
     # PopTorch splits every input along its first dimension.

@@ -7,7 +7,7 @@ from typing import Sequence
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal.regions.batch import Limits, collated
+from yolo_data.multimodal.regions.batch import RegionLimits, collated
 
 Items = Sequence[Sequence[torch.Tensor]]
 _IMAGE = ("img_feat", "img_pos_feat", "attn_masks", "img_mask")
@@ -32,7 +32,7 @@ def mrfr_collate(
         batch_size: Appends fillers, and adds `sample_valid`.
         overflow: `"truncate"` cuts, and counts tokens, regions and targets in `num_dropped`.
     """
-    limits = Limits(max_txt_len, max_regions, max_masked, batch_size, overflow)
+    limits = RegionLimits(max_txt_len, max_regions, max_masked, batch_size, overflow)
     return collated(_columns(inputs, ("input_ids", *_IMAGE, "img_mask_tgt")), limits)
 
 
@@ -46,7 +46,7 @@ def mrc_collate(
     overflow: str = "error",
 ) -> dict[str, torch.Tensor]:
     """Collate items of `MrcDataset`, with the limits of `mrfr_collate`."""
-    limits = Limits(max_txt_len, max_regions, max_masked, batch_size, overflow)
+    limits = RegionLimits(max_txt_len, max_regions, max_masked, batch_size, overflow)
     return collated(_columns(inputs, ("input_ids", *_LABELLED, "img_mask_tgt")), limits)
 
 
@@ -59,7 +59,7 @@ def mrfr_only_img_collate(
     overflow: str = "error",
 ) -> dict[str, torch.Tensor]:
     """Collate items of `OnlyImgMrfrDataset`, with the limits of `mrfr_collate`."""
-    limits = Limits(None, max_regions, max_masked, batch_size, overflow)
+    limits = RegionLimits(None, max_regions, max_masked, batch_size, overflow)
     return collated(_columns(inputs, _IMAGE), limits)
 
 
@@ -72,7 +72,7 @@ def mrc_only_img_collate(
     overflow: str = "error",
 ) -> dict[str, torch.Tensor]:
     """Collate items of `OnlyImgMrcDataset`, with the limits of `mrfr_collate`."""
-    limits = Limits(None, max_regions, max_masked, batch_size, overflow)
+    limits = RegionLimits(None, max_regions, max_masked, batch_size, overflow)
     return collated(_columns(inputs, _LABELLED), limits)
 
 

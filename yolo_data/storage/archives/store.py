@@ -9,8 +9,6 @@ import shutil
 from pathlib import Path
 
 from yolo_data.errors import DataError
-from yolo_data.index.layout.folders import names_in
-from yolo_data.index.layout.splits import split_of
 from yolo_data.storage.archives.download import download, is_url, public_part
 from yolo_data.storage.archives.unpack import unpack
 
@@ -24,7 +22,7 @@ def is_archive(data: str) -> bool:
 
 
 def unpacked(archive: str, cache: Path) -> str:
-    """Return the folder of an archive's dataset, first downloading and unpacking it if need be."""
+    """Return the folder of an archive's files, first downloading and unpacking it if need be."""
     identity: tuple[object, ...] = (archive,)
     if not is_url(archive):
         stat = os.stat(archive)
@@ -37,7 +35,7 @@ def unpacked(archive: str, cache: Path) -> str:
     except OSError as error:
         problem = error.strerror or error
         raise DataError(f"Cannot unpack {public_part(archive)} into {cache}: {problem}.") from None
-    return _innermost(str(folder))
+    return str(folder)
 
 
 def _fill(folder: Path, archive: str) -> None:
@@ -57,13 +55,3 @@ def _fill(folder: Path, archive: str) -> None:
             (partial / "files").rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-
-
-def _innermost(folder: str) -> str:
-    """Step into the folders that only wrap a dataset."""
-    names = names_in(folder)
-    inner = os.path.join(folder, *names[:1])
-    is_wrapper = len(names) == 1 and os.path.isdir(inner) and not os.path.islink(inner)
-    if is_wrapper and not split_of(names[0]) and names[0].lower() != "images":
-        return _innermost(inner)
-    return folder

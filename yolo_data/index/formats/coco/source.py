@@ -11,7 +11,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.formats.coco.document import read_document
 from yolo_data.index.formats.coco.listing import listing_of
 from yolo_data.index.layout.splits import choose_split, dataset_root, split_of, split_places
-from yolo_data.index.reader import Listing, Survey, described
+from yolo_data.index.reader import Listing, ScanInputs, described
 
 _NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
 _COCO_LIST = re.compile(rb'"(images|annotations)"\s*:\s*\[')
@@ -29,7 +29,7 @@ class CocoSource:
     def origin(self) -> str:
         return described([self.file], self.is_whole)
 
-    def survey(self) -> Survey:
+    def scan_inputs(self) -> ScanInputs:
         homes = self._image_homes()
 
         def listing() -> Listing:
@@ -38,7 +38,7 @@ class CocoSource:
             document = read_document(self.file)
             return listing_of(document, document.categories if train is None else train, homes)
 
-        return Survey([self.file, self.train_file], homes, listing)
+        return ScanInputs([self.file, self.train_file], homes, listing)
 
     def _image_homes(self) -> list[str]:
         """List where file names may start from, this split's own folders first."""

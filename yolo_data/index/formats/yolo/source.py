@@ -21,7 +21,7 @@ from yolo_data.index.layout.splits import (
     whole_place,
 )
 from yolo_data.index.notes import Note
-from yolo_data.index.reader import Listing, Survey, described, unlabelled
+from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_text
 
@@ -41,7 +41,7 @@ class YoloSource:
     def origin(self) -> str:
         return described(self.places, self.is_whole)
 
-    def survey(self) -> Survey:
+    def scan_inputs(self) -> ScanInputs:
         images, repeats = images_at(self.places, self.root)
         pairing = pair_labels(images, ".txt", YOLO_FOLDER_NAMES, self.places)
         stated = self.rules or _rules_in(self.root)
@@ -57,7 +57,7 @@ class YoloSource:
         class_count = 0 if rules.class_count == limits.CLASSES else rules.class_count
         listing = Listing(images, labels_of, rules.names, pairing.folders, notes, class_count)
         label_files = list(filter(None, pairing.label_files))
-        return Survey(label_files, (rules, notes, "\n".join(images)), lambda: listing)
+        return ScanInputs(label_files, (rules, notes, "\n".join(images)), lambda: listing)
 
 
 def in_file(path: str, split: str) -> YoloSource:
