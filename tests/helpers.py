@@ -12,7 +12,9 @@ import torch
 from PIL import Image
 
 from yolo_data import Loader, load_config
+from yolo_data.config import loader_settings
 from yolo_data.pixels.files import FileReader
+from yolo_data.plan import Recipe
 
 ROOT = Path(__file__).parent.parent
 ROW = "0 0.5 0.5 0.25 0.5\n"
@@ -23,6 +25,10 @@ def config(size=64, keys=None, **train):
     pairs = {"model.image_size": size, "model.micro_batch_size": 4, **(keys or {})}
     pairs.update({f"dataset.train.{name}": value for name, value in train.items()})
     return load_config(None, [item for pair in pairs.items() for item in pair])
+
+
+def recipe_of(cfg, is_training=True):
+    return Recipe.from_settings(loader_settings(cfg), is_training)
 
 
 def texture(width, height, seed=0):

@@ -7,11 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import assert_same, config, joined, one_epoch, spy_on_reads, write, write_dataset
+from tests.helpers import (
+    assert_same,
+    config,
+    joined,
+    one_epoch,
+    recipe_of,
+    spy_on_reads,
+    write,
+    write_dataset,
+)
 from tests.test_boxes import NO_FILTER, paint_and_boxes, write_painted
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.batching.letterbox import fitted_wh
-from yolo_data.plan import EpochShare, Planner, Recipe
+from yolo_data.order.share import EpochShare
+from yolo_data.plan import Planner
 from yolo_data.plan.cutout import patches_from
 
 EVERYTHING = {"mixup": 0.5, "cutout": 0.5, "mosaic_probability": 0.7, "balance_classes": True}
@@ -23,7 +33,7 @@ def data(tmp_path_factory):
 
 
 def planned(count, **train):
-    planner = Planner(np.full((count, 2), 50), Recipe.from_config(config(**train), True), seed=0)
+    planner = Planner(np.full((count, 2), 50), recipe_of(config(**train), True), seed=0)
     return next(planner.batches(EpochShare(count, count), epoch=0, step=0)).samples
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from tests import oracle
-from tests.helpers import config, one_epoch, write, write_dataset
+from tests.helpers import config, one_epoch, recipe_of, write, write_dataset
 from yolo_data import DataWarning, Loader, open_index
-from yolo_data.plan import Recipe, Samples, labels_for
+from yolo_data.plan import Samples, labels_for
 
 PAINTS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)
 NO_FILTER = {"min_box_side": 0, "max_box_aspect": 1e9, "min_box_visible": 0}
@@ -95,7 +95,7 @@ def test_a_box_that_crosses_the_horizon_is_not_mirrored_back(tmp_path):
         np.array([[[0.0, 0, 100, 100]]]),
         np.array([[[1, 0, 0], [0, 1, 0], [0, -0.02, 1]]]),
     )
-    recipe = Recipe.from_config(config(100), False)
+    recipe = recipe_of(config(100), False)
     own = {"placed": whole, "windows": whole, "output_from_canvas": tilt[None]}
     samples = replace(Samples.fillers(1, recipe), image_ids=np.array([[0]]), **own)
     labels = labels_for(samples, open_index(tmp_path), recipe)

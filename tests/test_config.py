@@ -3,7 +3,7 @@ from yacs.config import CfgNode
 
 from tests.helpers import ROOT, write
 from yolo_data import DataError, load_config
-from yolo_data.config.loading import loader_config
+from yolo_data.config import loader_settings
 
 
 def test_the_default_is_the_640_recipe_from_any_folder(tmp_path, monkeypatch):
@@ -73,6 +73,6 @@ def test_the_loader_checks_a_config_that_was_edited_and_completes_a_foreign_one(
     cfg = load_config()
     cfg.dataset.train.scale = 3.0
     with pytest.raises(DataError, match="scale"):
-        loader_config(cfg)
+        loader_settings(cfg)
     foreign = CfgNode({"model": {"image_size": 32, "half": True}, "my_trainer": {"rate": 1}})
-    assert loader_config(foreign).dataset.train.min_box_side == 2
+    assert loader_settings(foreign).dataset.train.min_box_side == 2

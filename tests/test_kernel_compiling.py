@@ -52,7 +52,7 @@ for dtype, channels, keys, strengths in [
     (torch.float32, 1, {}, {"mixup": 0.5, "cutout": 0.5}),
 ]:
     renderer = TritonRenderer(ImageFormat(2, channels, 640, 640, dtype), HostLane())
-    renderer.compile_for(Recipe.from_config(config(640, keys, **strengths), is_training=True))
+    renderer.compile_for(recipe_of(config(640, keys, **strengths), is_training=True))
 for channels in (3, 1):
     host = SimpleNamespace(channels=channels)
     decoder = SimpleNamespace(_kernel=place_images, _lane=HostLane(), _host=host)

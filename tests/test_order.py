@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import assert_same, config, joined, one_epoch, write_dataset
+from tests.helpers import assert_same, config, joined, one_epoch, recipe_of, write_dataset
 from yolo_data import DataError, Loader
+from yolo_data.order.share import EpochShare
 from yolo_data.pixels import HostDecoder
-from yolo_data.plan import EpochShare, Planner, Recipe
+from yolo_data.plan import Planner
 from yolo_data.plan.draws import Draws, Stream
 
 
@@ -20,7 +21,7 @@ def data(tmp_path_factory):
 
 
 def planned_ids(count, batch_size=1, seed=0, epoch_number=0, **train):
-    share, recipe = EpochShare(count, batch_size), Recipe.from_config(config(**train), True)
+    share, recipe = EpochShare(count, batch_size), recipe_of(config(**train), True)
     plans = Planner(np.full((count, 2), 50), recipe, seed).batches(share, epoch_number, 0)
     return np.vstack([plan.samples.image_ids for plan in itertools.islice(plans, share.steps)])
 

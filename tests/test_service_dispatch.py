@@ -5,8 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from tests.helpers import config
-from yolo_data.plan import EpochShare, Planner, Recipe
+from tests.helpers import config, recipe_of
+from yolo_data.order.share import EpochShare
+from yolo_data.plan import Planner
 from yolo_data.service.dispatch import Dispatch, block_cuts
 
 
@@ -79,7 +80,7 @@ def test_a_server_that_sat_on_its_work_rests_unless_it_is_the_only_one():
 @pytest.mark.parametrize(("batch_size", "most"), [(1, 1.0), (16, 1.04), (64, 1.15)])
 def test_cuts_follow_the_planners_blocks(batch_size, most):
     share = EpochShare(64 * 157, batch_size)
-    planner = Planner(np.full((share.image_count, 2), 32), Recipe.from_config(config(32), True), 0)
+    planner = Planner(np.full((share.image_count, 2), 32), recipe_of(config(32), True), 0)
     cuts = block_cuts(share, 512)
     ranges = (planner.batches(share, 0, a, 999, b) for a, b in zip([0, *cuts], cuts))
     decodes = sum(len(np.unique(next(plans).samples.image_ids)) for plans in ranges)

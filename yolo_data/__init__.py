@@ -1,7 +1,7 @@
 """A fast data pipeline for object detection, with boxes that are right."""
 
 from yolo_data.batch import Batch
-from yolo_data.config.loading import load_config
+from yolo_data.config import load_config
 from yolo_data.dataset import Dataset
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import open_index

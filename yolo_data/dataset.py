@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import sys
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Sequence, SupportsIndex, Tuple
@@ -12,9 +13,14 @@ from typing import Any, Sequence, SupportsIndex, Tuple
 import numpy as np
 import torch
 from PIL import Image
-from yacs.config import CfgNode
 
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    ModelSettings,
+    Settings,
+    load_config,
+    loader_settings,
+)
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn
@@ -22,11 +28,11 @@ from yolo_data.graphcore.lone_image import LoneImageDecoder
 from yolo_data.graphcore.opening import open_as_graphcore_does
 from yolo_data.index import Index, index_of_images, open_index, summarise
 from yolo_data.index.layout.pairing import label_paths
+from yolo_data.order.share import chosen_shard
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.recipe import warn_of_idle_keys
-from yolo_data.support.arguments import chosen_shard
 from yolo_data.support.textfiles import StrPath
 
 Item = Tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
@@ -46,16 +52,19 @@ class Dataset(torch.utils.data.Dataset[Item]):
             image `dataset.test.image`, or a generated one.
     """
 
-    def __init__(self, path: StrPath | None, cfg: CfgNode, mode: str) -> None:
+    def __init__(self, path: StrPath | None, cfg: Config, mode: str) -> None:
         if mode not in _MODES:
             raise DataError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
-        settings, is_training = loader_config(cfg), mode == "train"
-        self.cfg, self.mode = settings if cfg is None else cfg, mode
+        settings, is_training = loader_settings(cfg), mode == "train"
+        self.cfg, self.mode = load_config() if cfg is None else cfg, mode
         self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         self.maximum_synthetic_data = 10_000
         self._repeats = mode == "test_inference"
 
-        recipe, channels = Recipe.from_config(settings, is_training), settings.model.input_channels
+        recipe, channels = (
+            Recipe.from_settings(settings, is_training),
+            settings.model.input_channels,
+        )
         if self._repeats:
             source = settings.dataset.test.image
             self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
@@ -64,7 +73,11 @@ class Dataset(torch.utils.data.Dataset[Item]):
             self._decoder = HostDecoder(index, recipe.size, channels)
         _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
-        self._maker = OnDemand(self._decoder, recipe, _dtype(settings, self.cfg.model.get("half")))
+        self._maker = OnDemand(
+            self._decoder,
+            recipe,
+            _image_dtype(settings.model, getattr(self.cfg.model, "half", None)),
+        )
         self._incidents = Incidents(self._index, recipe.max_bbox)
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
@@ -150,20 +163,21 @@ class Dataset(torch.utils.data.Dataset[Item]):
         return operator.index(index) % len(self)
 
 
-def _warn_of_idle_keys(cfg: CfgNode, is_training: bool) -> None:
+def _warn_of_idle_keys(settings: Settings, is_training: bool) -> None:
     keys = ["train.cache_data", "train.close_mosaic", "train.balance_classes"]
     keys = keys if is_training else ["test.cache_data"]
-    idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(cfg.dataset)]
+    idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(settings.dataset)]
     if idle:
         warn(f"Dataset ignores {' and '.join(idle)}. Use Loader, which knows the epoch's order.")
     if is_training:
-        warn_of_idle_keys(cfg)
+        warn_of_idle_keys(settings)
 
 
-def _dtype(settings: CfgNode, half: bool | None) -> torch.dtype:
-    model = settings.model
-    is_half = model.ipu and (model.precision != "single" if half is None else half)
-    return torch.uint8 if model.uint_io else torch.float16 if is_half else torch.float32
+def _image_dtype(model: ModelSettings, half: bool | None) -> torch.dtype:
+    """Graphcore's programs add `model.half` to the node, where it overrides `model.precision`."""
+    if half is not None:
+        model = replace(model, precision="half" if half else "single")
+    return model.image_dtype(for_accelerator=model.ipu)
 
 
 def _described(index: Index) -> tuple[list[str], list[Any], list[Any]]:

@@ -9,10 +9,13 @@ from typing import Any, Callable, Generator, Sequence
 
 import numpy as np
 import torch
-from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    loader_settings,
+)
+from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
@@ -21,8 +24,8 @@ from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError
 from yolo_data.index import Index, open_for_mode, summarise
 from yolo_data.order.epochs import EpochLoader
-from yolo_data.plan import EpochShare
-from yolo_data.support.arguments import chosen_device, chosen_shard, thread_count, whole_number
+from yolo_data.order.share import EpochShare, chosen_shard
+from yolo_data.support.arguments import thread_count, whole_number
 from yolo_data.support.textfiles import StrPath
 
 
@@ -51,7 +54,7 @@ class Loader(EpochLoader[Batch]):
     def __init__(
         self,
         data: StrPath,
-        cfg: CfgNode | None = None,
+        cfg: Config | None = None,
         *,
         mode: str = "train",
         batch_size: int | None = None,
@@ -67,22 +70,22 @@ class Loader(EpochLoader[Batch]):
             raise DataError(f"mode must be 'train' or 'test', not {mode!r}.")
         is_training = mode == "train"
         super().__init__(is_training, transform)
-        cfg = loader_config(cfg)
+        settings = loader_settings(cfg)
         if batch_size is None:
-            batch_size = cfg.model.micro_batch_size
+            batch_size = settings.model.micro_batch_size
         batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
-        self._threads = thread_count(num_workers, cfg)
+        self._threads = thread_count(num_workers, settings.system.num_workers)
         rank, world_size = chosen_shard(rank, world_size, is_training)
         device = chosen_device(device)
 
-        index = open_for_mode(data, cfg, is_training)
+        index = open_for_mode(data, settings, is_training)
         if rank == 0:
             print(f"yolo_data: {summarise(index)}", file=sys.stderr)
         share = EpochShare(len(index), batch_size, rank, world_size)
         self._stages = assemble(
-            index, cfg, is_training, share, seed, device, self._threads, image_weights
+            index, settings, is_training, share, seed, device, self._threads, image_weights
         )
-        self._incidents = Incidents(index, cfg.dataset.max_bbox_per_scale)
+        self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale)
         # Training follows a validation, and needs the GPU's memory more than the next one does.
         is_brief = not is_training and self._stages.pool_lane.device.type != "cpu"
         stop = share.steps if is_brief else None

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from yacs.config import CfgNode
-
 FILL = 114  # The level of every output pixel that no image covers.
 
 
 class OutputSize(NamedTuple):
     width: int
     height: int
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> OutputSize:
-        model = cfg.model
-        return cls(model.image_width or model.image_size, model.image_height or model.image_size)
 
     @property
     def label(self) -> int | str:

@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import Mapping
 
 import numpy as np
-from yacs.config import CfgNode
 
-from yolo_data.batching.letterbox import OutputSize
 from yolo_data.check.files import shared_images, undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.index import Index, read_unchecked
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reader import Source
@@ -58,17 +59,17 @@ class DatasetReport:
 
 
 def check_dataset(
-    sources: Mapping[str, Source], absences: list[str], cfg: CfgNode, is_deep: bool
+    sources: Mapping[str, Source], absences: list[str], settings: Settings, is_deep: bool
 ) -> DatasetReport:
     # A dataset without splits serves both modes, and is checked once.
     is_whole = all(source.is_whole for source in sources.values())
     chosen = {"train": sources["train"]} if is_whole else sources
-    splits = [_check_split(name, source, cfg, is_deep) for name, source in chosen.items()]
+    splits = [_check_split(name, source, settings, is_deep) for name, source in chosen.items()]
     shared = shared_images(*(split.index for split in splits)) if len(splits) == 2 else []
     errors: list[str] = []
     warnings = list(absences)
     for split in splits:
-        _judge(split, errors, warnings, cfg.dataset.strict)
+        _judge(split, errors, warnings, settings.dataset.strict)
     if shared:
         errors.append(
             f"val shares {counted(len(shared), 'image')} with train, which inflates its scores."
@@ -76,14 +77,14 @@ def check_dataset(
     return DatasetReport(splits, shared, is_deep, errors, warnings)
 
 
-def _check_split(name: str, source: Source, cfg: CfgNode, is_deep: bool) -> SplitReport:
+def _check_split(name: str, source: Source, settings: Settings, is_deep: bool) -> SplitReport:
     index, recipe = (
-        read_unchecked(source, name, cfg.dataset),
-        Recipe.from_config(cfg, name == "train"),
+        read_unchecked(source, name, settings.dataset),
+        Recipe.from_settings(settings, name == "train"),
     )
     notes = list(index.notes)
     if is_deep:
-        notes += undecodable_images(index, OutputSize.from_config(cfg), cfg.model.input_channels)
+        notes += undecodable_images(index, settings.model.size, settings.model.input_channels)
     by_kind = defaultdict(list)
     for note in sorted(notes, key=lambda note: -note.kind.loss.value):
         by_kind[note.kind].append(note)

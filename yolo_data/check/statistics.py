@@ -9,7 +9,8 @@ import numpy as np
 
 from yolo_data.batching.letterbox import fitted_wh
 from yolo_data.index import Index
-from yolo_data.plan import EpochShare, Planner, Recipe, labels_for
+from yolo_data.order.share import EpochShare
+from yolo_data.plan import Planner, Recipe, labels_for
 from yolo_data.plan.weights import sampling_weights
 
 _SIMULATED_SAMPLES = 20_000

@@ -10,7 +10,7 @@ from typing import Any, Sequence
 
 from yolo_data import __version__
 from yolo_data.cli import bench, cache, check, doctor, preview, run, serve
-from yolo_data.config.loading import is_config_key
+from yolo_data.config import KEYS
 from yolo_data.errors import DataError
 from yolo_data.support.extras import MissingExtraError
 from yolo_data.support.wording import printable
@@ -63,7 +63,7 @@ def _take_words(arguments: argparse.Namespace, words: list[str]) -> None:
     unknown = next((word for word in words if word.startswith("--")), None)
     if unknown:
         raise DataError(f"Unknown option {unknown}. See: yolo-data {arguments.command} --help")
-    if len(words) % 2 and arguments.data is None and not is_config_key(words[0]):
+    if len(words) % 2 and arguments.data is None and words[0] not in KEYS:
         arguments.data, *words = words
     if len(words) % 2:
         raise DataError(f"Expected KEY VALUE pairs, not {' '.join(words)!r}.")

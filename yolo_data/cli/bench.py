@@ -8,12 +8,14 @@ import time
 from dataclasses import asdict, dataclass
 
 import torch
-from yacs.config import CfgNode
 
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import bench_pipeline, options
 from yolo_data.cli.bench_memory import peak_memory_mb
-from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.config import (
+    DEFAULT_CONFIG,
+    Settings,
+)
 from yolo_data.devices.lanes import wait_for
 from yolo_data.engine.schedule import decoding_lead
 from yolo_data.loader import Loader, stages_of
@@ -84,25 +86,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     if arguments.pipeline and arguments.config == DEFAULT_CONFIG:
         arguments.config = f"configs/multimodal-{arguments.pipeline}.yaml"
-    cfg = options.config_from(arguments)
-    cfg.multimodal.pipeline = arguments.pipeline or cfg.multimodal.pipeline
+    settings = options.settings_from(arguments)
+    if arguments.pipeline:
+        settings = settings.changed({"multimodal.pipeline": arguments.pipeline})
     epochs = None if arguments.epochs is None else whole_number("--epochs", arguments.epochs, 1)
-    if cfg.multimodal.pipeline:
-        measured = bench_pipeline.measure(arguments, cfg, epochs or _LEAST_EPOCHS)
+    if settings.multimodal.pipeline:
+        measured = bench_pipeline.measure(arguments, settings, epochs or _LEAST_EPOCHS)
         figures, rows = asdict(measured), bench_pipeline.rows_of(measured)
     else:
-        result = _measure(arguments, cfg, epochs)
+        result = _measure(arguments, settings, epochs)
         figures, rows = asdict(result), _rows_of(result)
     text = "\n".join(f"{title + ':':<13}{text}" for title, text in rows.items())
     print(json.dumps(figures, indent=2) if arguments.json else text)
 
 
-def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) -> BenchResult:
+def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | None) -> BenchResult:
     memory_of_imports = peak_memory_mb()
     data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
 
     start = time.perf_counter()
-    with options.loader_from(arguments, cfg, data) as loader:
+    with options.loader_from(arguments, settings, data) as loader:
         startup_seconds = time.perf_counter() - start
         warm_up = iter(loader)
         next(warm_up)
@@ -112,22 +115,24 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int | None) ->
             pass
         stages = stages_of(loader)
         before = dict(stages.clock.seconds)
-        lead = decoding_lead(stages, thread_count(arguments.num_workers, cfg)) / len(loader)
+        lead = decoding_lead(
+            stages, thread_count(arguments.num_workers, settings.system.num_workers)
+        ) / len(loader)
         epochs, seconds = _time_epochs(loader, epochs, lead)
         spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
 
-    is_gpu, size = loader.device.type == "cuda", OutputSize.from_config(cfg)
+    is_gpu, size = loader.device.type == "cuda", settings.model.size
     gpu_share = stages.clock.gpu_decoded_share
-    images = epochs * options.images_in_epoch(loader, cfg)
+    images = epochs * options.images_in_epoch(loader, settings)
     return BenchResult(
         version=1,
         data=str(data),
         synthetic=arguments.data is None,
-        mode=cfg.model.mode,
+        mode=settings.model.mode,
         device=options.device_name(loader.device),
         cores=usable_cores(),
         batch_size=loader.batch_size,
-        image_size=cfg.model.image_size,
+        image_size=settings.model.image_size,
         image_width=size.width,
         image_height=size.height,
         images=images,

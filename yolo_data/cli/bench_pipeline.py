@@ -7,9 +7,10 @@ import pickle
 import time
 from dataclasses import dataclass
 
-from yacs.config import CfgNode
-
 from yolo_data.cli.bench_memory import peak_memory_mb
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.errors import DataError
 from yolo_data.multimodal import BatchLoader, open_pipeline
 from yolo_data.support.cores import usable_cores
@@ -36,28 +37,28 @@ class PipelineResult:
     peak_memory_beyond_imports_mb: float
 
 
-def measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> PipelineResult:
+def measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> PipelineResult:
     if arguments.device not in ("auto", "cpu"):
         raise DataError("The multimodal pipelines make their batches on the CPU. Omit --device.")
     try:
-        return _measure(arguments, cfg, epochs)
+        return _measure(arguments, settings, epochs)
     except pickle.UnpicklingError as error:
         raise DataError(str(error)) from None
 
 
-def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> PipelineResult:
+def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> PipelineResult:
     memory_of_imports, workers = peak_memory_mb(), arguments.num_workers or 0
-    size = cfg.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
+    size = settings.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
     if arguments.data is None:
-        open_pipeline(cfg)  # Generating the data is no part of the start-up.
+        open_pipeline(settings)  # Generating the data is no part of the start-up.
 
     start = time.perf_counter()
-    dataset, collate = open_pipeline(cfg, arguments.data, seed=arguments.seed)
+    dataset, collate = open_pipeline(settings, arguments.data, seed=arguments.seed)
     with BatchLoader(
         dataset,
         collate,
         batch_size=size,
-        shuffle=cfg.model.mode == "train",
+        shuffle=settings.model.mode == "train",
         seed=arguments.seed,
         num_workers=workers,
         rank=0,
@@ -74,10 +75,10 @@ def _measure(arguments: argparse.Namespace, cfg: CfgNode, epochs: int) -> Pipeli
         seconds = time.perf_counter() - start
     return PipelineResult(
         version=1,
-        pipeline=cfg.multimodal.pipeline,
+        pipeline=settings.multimodal.pipeline,
         data=arguments.data,
         synthetic=arguments.data is None,
-        mode=cfg.model.mode,
+        mode=settings.model.mode,
         cores=usable_cores(),
         workers=workers,
         batch_size=size,

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 import numpy as np
-from yacs.config import CfgNode
 
-from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import options
-from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.config import (
+    DEFAULT_CONFIG,
+    Settings,
+)
 from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Index, locate, locate_splits, open_index
@@ -47,13 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    cfg = options.config_from(arguments)
-    origins = None if arguments.data is None else _origins(arguments, cfg)
+    settings = options.settings_from(arguments)
+    origins = None if arguments.data is None else _origins(arguments, settings)
     if arguments.action == "build":
         data = options.required_data(arguments)
         for mode in origins or ():
-            _build(open_index(data, options.SPLITS[mode], cfg), cfg, mode)
-    folders = dict.fromkeys(cache_folder(cfg.dataset[mode].cache_path) for mode in options.SPLITS)
+            _build(open_index(data, options.SPLITS[mode], settings), settings, mode)
+    splits = settings.dataset.train, settings.dataset.test
+    folders = dict.fromkeys(cache_folder(split.cache_path) for split in splits)
     entries = [
         entry
         for folder in folders
@@ -71,22 +73,22 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"{verb} {len(entries)} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 
 
-def _origins(arguments: argparse.Namespace, cfg: CfgNode) -> dict[str, str]:
+def _origins(arguments: argparse.Namespace, settings: Settings) -> dict[str, str]:
     """Name the dataset's splits, by mode. Unless one was asked for, either may be missing."""
     if arguments.mode:
         return {
             arguments.mode: locate(
-                arguments.data, options.SPLITS[arguments.mode], cfg.dataset
+                arguments.data, options.SPLITS[arguments.mode], settings.dataset
             ).origin
         }
-    found, _ = locate_splits(arguments.data, cfg.dataset)
+    found, _ = locate_splits(arguments.data, settings.dataset)
     return {mode: found[split].origin for mode, split in options.SPLITS.items() if split in found}
 
 
-def _build(index: Index, cfg: CfgNode, mode: str) -> None:
-    cfg.dataset[mode].cache_data = "disk"
-    decoder = HostDecoder(index, OutputSize.from_config(cfg), cfg.model.input_channels)
-    store = open_caches(cfg.dataset, mode == "train", decoder, HostLane()).store
+def _build(index: Index, settings: Settings, mode: str) -> None:
+    settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
+    decoder = HostDecoder(index, settings.model.size, settings.model.input_channels)
+    store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
     if store is None:
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
 

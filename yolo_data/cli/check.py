@@ -7,7 +7,7 @@ import json
 
 from yolo_data.check import as_html, as_json, as_text, check_dataset
 from yolo_data.cli import options, output
-from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.index import locate_splits
 
 
@@ -21,12 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    cfg = options.config_from(arguments)
-    cfg.dataset.strict |= arguments.strict
-    sources, absences = locate_splits(options.required_data(arguments), cfg.dataset)
+    settings = options.settings_from(arguments)
+    if arguments.strict:
+        settings = settings.changed({"dataset.strict": True})
+    sources, absences = locate_splits(options.required_data(arguments), settings.dataset)
     roots = [arguments.data, *(source.root for source in sources.values())]
     page = None if arguments.html is None else output.chosen_file(arguments.html, roots)
-    report = check_dataset(sources, absences, cfg, arguments.deep)
+    report = check_dataset(sources, absences, settings, arguments.deep)
     if page:
         with output.writing(page):
             page.write_text(as_html(report), encoding="utf-8")

@@ -10,17 +10,19 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 
 import torch
-from yacs.config import CfgNode
 
 from yolo_data import __version__
 from yolo_data.cli import options
 from yolo_data.cli.doctor_comparison import Comparison, compare_with_cpu
-from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.config import (
+    DEFAULT_CONFIG,
+    Settings,
+)
+from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
 from yolo_data.errors import DataWarning
 from yolo_data.loader import Loader, stages_of
 from yolo_data.storage.synthetic import synthetic_dataset
-from yolo_data.support.arguments import chosen_device
 from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import printable
 
@@ -67,20 +69,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    cfg = options.config_from(arguments)
-    cfg.dataset.train.cache_data = cfg.dataset.test.cache_data = False  # It would skip decoding.
+    no_caches = {"dataset.train.cache_data": False, "dataset.test.cache_data": False}
+    settings = options.settings_from(arguments).changed(no_caches)  # A cache would skip decoding.
     data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
     device = chosen_device(arguments.device)
     with warnings.catch_warnings():
         for reported_below in ("Batches are drawn on the CPU", "Images are decoded on the host"):
             warnings.filterwarnings("ignore", reported_below, DataWarning)
-        diagnosis = _diagnose(data, cfg, device)
+        diagnosis = _diagnose(data, settings, device)
     print(json.dumps(asdict(diagnosis), indent=2) if arguments.json else _text_of(diagnosis))
     return 0 if diagnosis.ok else 1
 
 
-def _diagnose(data: StrPath, cfg: CfgNode, device: torch.device) -> Diagnosis:
-    with Loader(data, cfg, mode=cfg.model.mode, device=device, rank=0, world_size=1) as loader:
+def _diagnose(data: StrPath, settings: Settings, device: torch.device) -> Diagnosis:
+    with Loader(
+        data, settings, mode=settings.model.mode, device=device, rank=0, world_size=1
+    ) as loader:
         stages = stages_of(loader)
         render_obstacle = gpu_obstacle() if device.type == "cpu" else stages.render_obstacle
         decode_obstacle = stages.decode_obstacle
@@ -90,7 +94,7 @@ def _diagnose(data: StrPath, cfg: CfgNode, device: torch.device) -> Diagnosis:
         decoder = _choice((stages.gpu_decoder or stages.decoder).name, decode_obstacle)
     comparisons = []
     if device.type != "cpu":
-        comparisons = compare_with_cpu(data, cfg, device, decodes_on_gpu=decoder.is_fastest)
+        comparisons = compare_with_cpu(data, settings, device, decodes_on_gpu=decoder.is_fastest)
     return Diagnosis(
         version=1,
         ok=all(comparison.ok for comparison in comparisons),

@@ -6,9 +6,11 @@ import itertools
 from dataclasses import dataclass
 
 import torch
-from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.loader import Loader, stages_of
 from yolo_data.support.textfiles import StrPath
 
@@ -43,23 +45,27 @@ class Comparison:
 
 
 def compare_with_cpu(
-    data: StrPath, cfg: CfgNode, device: torch.device, decodes_on_gpu: bool
+    data: StrPath, settings: Settings, device: torch.device, decodes_on_gpu: bool
 ) -> list[Comparison]:
     """Compare the renderer on the host's decoding first, so that a failure names its part."""
-    cfg = cfg.clone()
-    cfg.dataset.gpu_decode = False
-    expected, _ = _first_batches(data, cfg, torch.device("cpu"))
-    comparisons = [_compared("renderer", *_first_batches(data, cfg, device), expected)]
+    on_host, on_gpu = (settings.changed({"dataset.gpu_decode": each}) for each in (False, True))
+    expected, _ = _first_batches(data, on_host, torch.device("cpu"))
+    comparisons = [_compared("renderer", *_first_batches(data, on_host, device), expected)]
     if decodes_on_gpu:
-        cfg.dataset.gpu_decode = True
-        comparisons.append(_compared("decoder", *_first_batches(data, cfg, device), expected))
+        comparisons.append(_compared("decoder", *_first_batches(data, on_gpu, device), expected))
     return comparisons
 
 
-def _first_batches(data: StrPath, cfg: CfgNode, device: torch.device) -> tuple[Batch, float]:
+def _first_batches(data: StrPath, settings: Settings, device: torch.device) -> tuple[Batch, float]:
     """Return them as one, and the share of the images that the GPU decoded."""
     with Loader(
-        data, cfg, mode=cfg.model.mode, batch_size=_BATCH_SIZE, device=device, rank=0, world_size=1
+        data,
+        settings,
+        mode=settings.model.mode,
+        batch_size=_BATCH_SIZE,
+        device=device,
+        rank=0,
+        world_size=1,
     ) as loader:
         batches = [batch.to("cpu") for batch in itertools.islice(loader, _BATCHES)]
     images, *rest = map(torch.cat, zip(*batches))

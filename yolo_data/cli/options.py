@@ -7,9 +7,12 @@ import platform
 from typing import Sequence
 
 import torch
-from yacs.config import CfgNode
 
-from yolo_data.config.loading import load_config
+from yolo_data.config import (
+    Settings,
+    load_config,
+    settings_of,
+)
 from yolo_data.errors import DataError
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
@@ -44,14 +47,12 @@ def add_loader_options(
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
 
 
-def config_from(arguments: argparse.Namespace) -> CfgNode:
-    cfg = load_config(arguments.config, arguments.overrides)
-    cfg.model.mode = getattr(arguments, "mode", None) or cfg.model.mode
-    if cfg.model.mode == "test_inference":
-        cfg.model.mode = "test"
-    if cfg.model.mode not in ("train", "test"):
-        raise DataError(f"model.mode must be train or test, not {cfg.model.mode!r}.")
-    return cfg
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    settings = settings_of(load_config(arguments.config, arguments.overrides))
+    mode = getattr(arguments, "mode", None) or settings.model.mode
+    if mode not in ("train", "test", "test_inference"):
+        raise DataError(f"model.mode must be train or test, not {mode!r}.")
+    return settings.changed({"model.mode": "train" if mode == "train" else "test"})
 
 
 def required_data(arguments: argparse.Namespace) -> str:
@@ -61,12 +62,15 @@ def required_data(arguments: argparse.Namespace) -> str:
 
 
 def loader_from(
-    arguments: argparse.Namespace, cfg: CfgNode, data: StrPath, device: torch.device | None = None
+    arguments: argparse.Namespace,
+    settings: Settings,
+    data: StrPath,
+    device: torch.device | None = None,
 ) -> Loader:
     return Loader(
         data,
-        cfg,
-        mode=cfg.model.mode,
+        settings,
+        mode=settings.model.mode,
         batch_size=arguments.batch_size,
         device=device or arguments.device,
         num_workers=arguments.num_workers,
@@ -76,9 +80,9 @@ def loader_from(
     )
 
 
-def images_in_epoch(loader: Loader | IpuLoader, cfg: CfgNode) -> int:
+def images_in_epoch(loader: Loader | IpuLoader, settings: Settings) -> int:
     """Train mode fills its last batch with real samples. Test mode's fillers do not count."""
-    return len(loader) * loader.batch_size if cfg.model.mode == "train" else len(loader.index)
+    return len(loader) * loader.batch_size if settings.model.mode == "train" else len(loader.index)
 
 
 def device_name(device: torch.device) -> str:

@@ -8,16 +8,20 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from PIL import Image
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.errors import DataError
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.textfiles import StrPath
 
 
-def default_picture(cfg: CfgNode, name: str, dataset_paths: Iterable[StrPath]) -> Path:
+def default_picture(settings: Settings, name: str, dataset_paths: Iterable[StrPath]) -> Path:
     """`dataset_paths` are what the user named, and the root that was found for it."""
-    return default_place(Path(cfg.inference.plot_dir, name), Path("plots", name), dataset_paths)
+    return default_place(
+        Path(settings.inference.plot_dir, name), Path("plots", name), dataset_paths
+    )
 
 
 def default_place(path: StrPath, in_cache: StrPath, dataset_paths: Iterable[StrPath]) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import options, output
-from yolo_data.config.loading import DEFAULT_CONFIG
+from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import locate
@@ -24,19 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    cfg, data, count = (
-        options.config_from(arguments),
+    settings, data, count = (
+        options.settings_from(arguments),
         options.required_data(arguments),
         arguments.count,
     )
     if not 1 <= count <= _MAX_COUNT:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
-    root = Path(locate(data, options.SPLITS[cfg.model.mode], cfg.dataset).root)
+    root = Path(locate(data, options.SPLITS[settings.model.mode], settings.dataset).root)
     if arguments.out is None:
-        file = output.default_picture(cfg, "preview.png", [data, root])
+        file = output.default_picture(settings, "preview.png", [data, root])
     else:
         file = output.chosen_file(arguments.out, [data, root])
-    with options.loader_from(arguments, cfg, data) as loader:
+    with options.loader_from(arguments, settings, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
-    output.save_picture(draw_sheet(batches, class_names(loader.index, root, cfg), count), file)
+    output.save_picture(draw_sheet(batches, class_names(loader.index, root, settings), count), file)
     print(f"Picture: {file}")

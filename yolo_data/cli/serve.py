@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from yolo_data.cli import options
-from yolo_data.config.loading import DEFAULT_CONFIG, load_config
+from yolo_data.config import DEFAULT_CONFIG, load_config
 from yolo_data.service.access import (
     DEFAULT_PORT,
     LOOPBACK,

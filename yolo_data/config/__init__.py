@@ -1,1 +1,30 @@
-"""Config files and yacs nodes go in, and frozen, typed settings come out."""
+"""Config files and yacs nodes go in, and frozen, typed settings come out.
+
+Each key is declared once, in one of the `*_keys.py` files. No other folder imports yacs.
+"""
+
+from yolo_data.config.dataset_keys import DatasetSettings, TrainSettings
+from yolo_data.config.loading import (
+    DEFAULT_CONFIG,
+    Config,
+    find_config_file,
+    load_config,
+    loader_settings,
+    settings_of,
+)
+from yolo_data.config.model_keys import ModelSettings
+from yolo_data.config.settings import KEYS, Settings
+
+__all__ = [
+    "DEFAULT_CONFIG",
+    "KEYS",
+    "Config",
+    "DatasetSettings",
+    "ModelSettings",
+    "Settings",
+    "TrainSettings",
+    "find_config_file",
+    "load_config",
+    "loader_settings",
+    "settings_of",
+]

@@ -1,18 +1,18 @@
-"""Building a yacs config: the defaults, then a file, then overrides."""
+"""From a file to the yacs node that users hold, and from that node to Settings."""
 
 from __future__ import annotations
 
 import difflib
 from pathlib import Path
-from typing import Any, Iterator, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence, Union
 
 from yacs.config import CfgNode
 
-from yolo_data.config.schema import DEFAULTS
-from yolo_data.config.values import checked_value
+from yolo_data.config.settings import KEYS, Settings, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.support.textfiles import YAML_NULLS, StrPath, read_yaml
 
+Config = Union[CfgNode, Settings]  # Users pass the first, and the package passes on the second.
 DEFAULT_CONFIG = "configs/training-640.yaml"
 _LOADER_SECTIONS = ("system", "model", "dataset")
 
@@ -25,35 +25,41 @@ def load_config(path: StrPath | None = None, overrides: Sequence[Any] | None = N
     """
     file = find_config_file(DEFAULT_CONFIG if path is None else path)
     content = read_yaml(file)
-    cfg = CfgNode(DEFAULTS)
+    values = {name: unfrozen(key.default) for name, key in KEYS.items()}
     try:
-        _merge(cfg, content)
+        values.update(_checked(content))
     except DataError as error:
         raise DataError(f"{file}: {error}") from None
     overrides = overrides or ()
     if not isinstance(overrides, (list, tuple)) or len(overrides) % 2:
         raise DataError(f"Overrides are a list of KEY VALUE pairs, not {overrides!r}.")
-    for key, value in zip(overrides[::2], overrides[1::2]):
-        _merge(cfg, {key: value})
-    return cfg
+    for name, value in zip(overrides[::2], overrides[1::2]):
+        values.update(_checked({name: value}))
+    return _node(values)
 
 
-def loader_config(cfg: CfgNode | None) -> CfgNode:
-    """Return a checked copy of the sections that the loader reads, with every key present.
+def loader_settings(cfg: Config | None) -> Settings:
+    """Check the sections that a loader reads. The others, and missing keys, take the defaults.
 
     The node may have been edited since it was loaded, or be Graphcore's own, without our keys.
     """
-    if cfg is None:
-        return load_config()
+    if not isinstance(cfg, Mapping):
+        return settings_of(load_config() if cfg is None else cfg)
+    given = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
+    given.pop("model.half", None)  # Graphcore's programs add it by assignment.
+    values = _checked(given)
+    if values.get("dataset.train.close_mosaic") and "epochs" in cfg.get("training", {}):
+        values.update(_checked({"training.epochs": cfg["training"]["epochs"]}))
+    return Settings().changed(values)
+
+
+def settings_of(cfg: Config) -> Settings:
+    """Take every key that we know as it stands, without a check. Other keys are the user's own."""
+    if isinstance(cfg, Settings):
+        return cfg
     if not isinstance(cfg, Mapping):
         raise DataError(f"cfg must be a config from load_config(), not {cfg!r}.")
-    complete = CfgNode(DEFAULTS)
-    keys = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
-    keys.pop("model.half", None)  # Graphcore's programs add it by assignment.
-    _merge(complete, keys)
-    if complete.dataset.train.close_mosaic and "epochs" in cfg.get("training", {}):
-        _merge(complete, {"training.epochs": cfg["training"]["epochs"]})
-    return complete
+    return Settings().changed({name: value for name, value in _leaves(cfg) if name in KEYS})
 
 
 def find_config_file(path: StrPath) -> Path:
@@ -77,31 +83,34 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{name}", value
 
 
-_DEFAULT_BY_KEY = dict(_leaves(DEFAULTS))
-
-
-def is_config_key(word: str) -> bool:
-    return word in _DEFAULT_BY_KEY
-
-
-def _merge(cfg: CfgNode, tree: Mapping[str, Any]) -> None:
-    for key, value in _leaves(tree):
-        if key in _DEFAULT_BY_KEY:
-            *sections, name = key.split(".")
-            node = cfg
-            for section in sections:
-                node = node[section]
-            node[name] = checked_value(key, value, _DEFAULT_BY_KEY[key])
-        elif not any(known.startswith(f"{key}.") for known in _DEFAULT_BY_KEY):
-            raise DataError(f"Unknown config key {key!r}. Did you mean {_nearest_key(key)!r}?")
+def _checked(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a tree's values by their dotted keys, each with the type that its key needs."""
+    values = {}
+    for name, value in _leaves(tree):
+        if name in KEYS:
+            values[name] = KEYS[name].checked(name, value)
+        elif not any(known.startswith(f"{name}.") for known in KEYS):
+            raise DataError(f"Unknown config key {name!r}. Did you mean {_nearest_key(name)!r}?")
         elif value not in YAML_NULLS:  # A section whose keys are all commented out is harmless.
-            raise DataError(f"{key} is a section of keys, and cannot be set to {value!r}.")
+            raise DataError(f"{name} is a section of keys, and cannot be set to {value!r}.")
+    return values
 
 
-def _nearest_key(key: str) -> str:
+def _node(values: Mapping[str, Any]) -> CfgNode:
+    tree: dict[str, Any] = {}
+    for name, value in values.items():
+        *sections, last = name.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[last] = value
+    return CfgNode(tree)
+
+
+def _nearest_key(name: str) -> str:
     def likeness(known: str) -> float:
         # The last part weighs most, which finds a key that is spelt well but in the wrong section.
-        names = difflib.SequenceMatcher(None, key.split(".")[-1], known.split(".")[-1])
-        return 2 * names.ratio() + difflib.SequenceMatcher(None, key, known).ratio()
+        names = difflib.SequenceMatcher(None, name.split(".")[-1], known.split(".")[-1])
+        return 2 * names.ratio() + difflib.SequenceMatcher(None, name, known).ratio()
 
-    return max(_DEFAULT_BY_KEY, key=likeness)
+    return max(KEYS, key=likeness)

@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import math
 import os
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
-from yolo_data.config.schema import RANGES
-from yolo_data.errors import DataError
 from yolo_data.support.textfiles import YAML_NULLS
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def checked_value(key: str, value: Any, default: Any) -> Any:
-    """Return `value` as the type of `default`, or raise a DataError that names `key`."""
-    convert, wording = _CONVERTERS_BY_NAME.get(key.split(".")[-1]) or _CONVERTERS[type(default)]
-    try:
-        converted = convert(value)
-    except (KeyError, TypeError, ValueError):
-        raise DataError(f"{key} must be {wording}, not {value!r}.") from None
-    if key in RANGES and not RANGES[key].holds(converted):
-        raise DataError(f"{key} must be {RANGES[key].wording}, not {converted!r}.")
-    return converted
+class ValueType(NamedTuple):
+    convert: Callable[[Any], Any]  # Raises KeyError, TypeError or ValueError.
+    wording: str  # Completes "must be ...".
 
 
 def _switch(value: Any) -> bool:
@@ -68,7 +59,7 @@ def _texts(value: Any) -> list[str]:
     return [_text(item) for item in _items(value)]
 
 
-def _cache_kind(value: Any) -> bool | str:
+def _switch_or_word(value: Any) -> bool | str:
     word = str(value).lower()
     return _SWITCH_WORDS.get(word, word)
 
@@ -82,17 +73,14 @@ def _proportions(value: Any) -> float | list[float] | None:
         return [_number(item) for item in _items(value)]
 
 
-_CONVERTERS: dict[type, tuple[Callable[[Any], Any], str]] = {
-    bool: (_switch, "true or false"),
-    int: (_whole_number, "a whole number"),
-    float: (_number, "a number"),
-    str: (_text, "text"),
-    list: (_numbers, "a list of numbers"),
+TYPE_BY_DEFAULT = {
+    bool: ValueType(_switch, "true or false"),
+    int: ValueType(_whole_number, "a whole number"),
+    float: ValueType(_number, "a number"),
+    str: ValueType(_text, "text"),
+    tuple: ValueType(_numbers, "a list of numbers"),
 }
-# Keys whose default does not show all that they take.
-_CONVERTERS_BY_NAME: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "cache_data": (_cache_kind, "text"),
-    "available_memory_proportion": (_proportions, "a number or a list of numbers"),
-    "pipeline_splits": (_texts, "a list of layer names"),
-    "recomputation_ckpts": (_texts, "a list of layer names"),
-}
+# For keys whose default does not show all that they take.
+SWITCH_OR_WORD = ValueType(_switch_or_word, "text")
+PROPORTIONS = ValueType(_proportions, "a number or a list of numbers")
+LAYER_NAMES = ValueType(_texts, "a list of layer names")

@@ -10,8 +10,12 @@ from typing import Any, Mapping
 
 import torch
 from torch import Tensor
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    Config,
+    Settings,
+    settings_of,
+)
 from yolo_data.detect.model import Yolov4P5
 from yolo_data.errors import DataError, warn
 from yolo_data.support.textfiles import StrPath
@@ -19,13 +23,14 @@ from yolo_data.support.textfiles import StrPath
 _NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}
 
 
-def load_model(cfg: CfgNode, weights: StrPath) -> Yolov4P5:
+def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
     """Return the model in `eval()` with the weights of a file, fused as far as the file is.
 
     Raises DataError if the file is not a flat dict of tensors, or does not fit the config.
     """
     path = os.path.expanduser(weights)
-    entries, model = _read(path), Yolov4P5(cfg).eval()
+    entries, settings = _read(path), settings_of(cfg)
+    model = Yolov4P5(settings).eval()
     misfits = []
     for fuse_all_layers in (None, False, True):
         if fuse_all_layers is not None:
@@ -34,7 +39,7 @@ def load_model(cfg: CfgNode, weights: StrPath) -> Yolov4P5:
         place = _fitting_count(entries, expected)
         if place == len(expected):
             break
-        misfits.append((place, _misfit(entries, expected, place, cfg)))
+        misfits.append((place, _misfit(entries, expected, place, settings)))
     else:
         _, furthest = max(misfits, key=lambda misfit: misfit[0])
         raise DataError(f"{path} does not fit YOLOv4-P5: {furthest}")
@@ -94,14 +99,14 @@ def _fitting_count(entries: Mapping[str, Tensor], expected: Mapping[str, Tensor]
 
 
 def _misfit(
-    entries: Mapping[str, Tensor], expected: Mapping[str, Tensor], place: int, cfg: CfgNode
+    entries: Mapping[str, Tensor], expected: Mapping[str, Tensor], place: int, settings: Settings
 ) -> str:
     key, wanted = list(expected.items())[place]
     if place == len(entries):
         return f"it ends after {place} of {len(expected)} entries, before {key}."
     name, given = list(entries.items())[place]
-    normalization = _NORMALIZATION_BY_COUNT.get(len(entries), cfg.model.normalization)
-    if normalization != cfg.model.normalization:
+    normalization = _NORMALIZATION_BY_COUNT.get(len(entries), settings.model.normalization)
+    if normalization != settings.model.normalization:
         remedy = f"It has {len(entries)} entries, so set model.normalization to {normalization}."
     elif key.startswith("head"):
         remedy = "Set model.n_classes and model.anchors as they were in training."

@@ -9,10 +9,12 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    loader_settings,
+)
 from yolo_data.detect.coco_scores import CocoScores, coco_scores
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
@@ -34,17 +36,17 @@ class Evaluator:
     """
 
     def __init__(
-        self, data: StrPath, cfg: CfgNode | None = None, *, names: Sequence[str] | None = None
+        self, data: StrPath, cfg: Config | None = None, *, names: Sequence[str] | None = None
     ) -> None:
-        cfg = loader_config(cfg)
-        if cfg.dataset.test.data_aug:
+        settings = loader_settings(cfg)
+        if settings.dataset.test.data_aug:
             raise DataError(
                 "Detections on augmented images cannot be mapped back to the originals. "
                 "Set dataset.test.data_aug to false."
             )
-        index = open_index(data, "val", cfg)
+        index = open_index(data, "val", settings)
         self._image_wh = index.image_wh
-        self._truth = read_truth(index, Path(locate(data, "val", cfg.dataset).root), cfg)
+        self._truth = read_truth(index, Path(locate(data, "val", settings.dataset).root), settings)
         self._class_of = None if names is None else _matched(names, self._truth.names)
         self._found: dict[int, np.ndarray] = {}  # (n, 6): x, y, w, h, score, class; best first
 

@@ -6,8 +6,12 @@ from typing import Any, Sequence
 
 import torch
 from torch import Tensor, nn
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    Config,
+    settings_of,
+)
+from yolo_data.config.model_keys import AnchorSettings
 from yolo_data.detect.backbone import Backbone, CrossStage
 from yolo_data.detect.layers import Style, Unit
 from yolo_data.detect.neck import Neck
@@ -53,15 +57,16 @@ class Yolov4P5(nn.Module):
     `Detections`, or the three heads' decoded rows if `inference.nms` is false.
     """
 
-    def __init__(self, cfg: CfgNode) -> None:
+    def __init__(self, cfg: Config) -> None:
         super().__init__()
-        model = cfg.model
-        if list(model.strides) != _STRIDES:
-            raise DataError(f"model.strides must be {_STRIDES} for YOLOv4-P5, not {model.strides}.")
+        settings = settings_of(cfg)
+        model = settings.model
+        if (strides := list(model.strides)) != _STRIDES:
+            raise DataError(f"model.strides must be {_STRIDES} for YOLOv4-P5, not {strides}.")
         style = Style(model.activation, model.normalization)
         class_count = whole_number("model.n_classes", model.n_classes, 1)
-        self.suppression = Suppression.from_config(cfg)
-        self.suppresses = cfg.inference.nms
+        self.suppression = Suppression.from_settings(settings)
+        self.suppresses = settings.inference.nms
         self.backbone = Backbone(style, model.input_channels)
         self.neck = Neck(style)
         self.headp3 = Head(256, _anchor_wh(model.anchors, "p3"), _STRIDES[0], class_count)
@@ -112,8 +117,8 @@ def check_sides(shape: Sequence[int]) -> None:
         )
 
 
-def _anchor_wh(anchors: CfgNode, level: str) -> Tensor:
-    widths, heights = anchors[f"{level}width"], anchors[f"{level}height"]
+def _anchor_wh(anchors: AnchorSettings, level: str) -> Tensor:
+    widths, heights = (list(getattr(anchors, level + side)) for side in ("width", "height"))
     if not len(widths) or len(widths) != len(heights) or min(*widths, *heights) <= 0:
         raise DataError(
             f"model.anchors.{level}width and {level}height must be equally long lists of "

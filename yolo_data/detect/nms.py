@@ -8,8 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torchvision.ops import nms
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.support.arguments import whole_number
 
 _GROWTH = 4
@@ -30,8 +32,8 @@ class Suppression:
     max_detections: int
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> Suppression:
-        keys = cfg.inference
+    def from_settings(cls, settings: Settings) -> Suppression:
+        keys = settings.inference
         return cls(
             whole_number("inference.pre_nms_topk_k", keys.pre_nms_topk_k, 1),
             keys.class_conf_threshold,

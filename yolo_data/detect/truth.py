@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
@@ -34,30 +36,30 @@ class Truth:
     is_crowd: np.ndarray  # (M,) bool
 
 
-def read_truth(index: Index, root: Path, cfg: CfgNode) -> Truth:
-    names = class_names(index, root, cfg)
+def read_truth(index: Index, root: Path, settings: Settings) -> Truth:
+    names = class_names(index, root, settings)
     if index.coco_ids:
         return _from_document(read_document(index.coco_ids.annotation_file), index.coco_ids, names)
-    file = root / "annotations" / cfg.dataset.test.annotation  # Graphcore's layout.
+    file = root / "annotations" / settings.dataset.test.annotation  # Graphcore's layout.
     if file.is_file():
         try:
             document = read_document(str(file))
             ids = CocoIds(
                 document.path,
-                _categories_in(document, index, names, cfg),
+                _categories_in(document, index, names, settings),
                 _images_in(document, index),
             )
             return _from_document(document, ids, names)
         except DataError as error:
             warn(f"{error} The split's own labels are the truth instead.")
-    return _from_index(index, names, cfg)
+    return _from_index(index, names, settings)
 
 
-def _from_index(index: Index, names: Sequence[str], cfg: CfgNode) -> Truth:
+def _from_index(index: Index, names: Sequence[str], settings: Settings) -> Truth:
     images = np.repeat(np.arange(len(index)), np.diff(index.box_offsets))
     boxes = index.box_rows[:, 1:].astype(np.float64) * np.tile(index.image_wh[images], 2)
     boxes[:, :2] -= boxes[:, 2:] / 2
-    class_file = read_class_file(cfg)
+    class_file = read_class_file(settings)
     has_ids = class_file.names == tuple(names) and 0 < len(names) == len(class_file.category_ids)
     return Truth(
         index.origin,
@@ -123,19 +125,19 @@ def _images_in(document: Document, index: Index) -> list[Any]:
 
 
 def _categories_in(
-    document: Document, index: Index, names: Sequence[str], cfg: CfgNode
+    document: Document, index: Index, names: Sequence[str], settings: Settings
 ) -> list[Any]:
     """Find each class by its name, or else by `coco_91_class`."""
     by_name = {category.name: category.id for category in document.categories.values()}
     if names and all(name in by_name for name in names):
         return [by_name[name] for name in names]
-    keys = read_class_file(cfg).category_ids
+    keys = read_class_file(settings).category_ids
     used = np.unique(index.box_rows[:, 0]).astype(int).tolist()
     for class_id in used or [0]:
         if class_id >= len(keys) or keys[class_id] not in document.categories:
             raise DataError(
-                f"'coco_91_class' in {cfg.model.class_name_path} does not give class {class_id} "
-                f"a category of {document.path}."
+                f"'coco_91_class' in {settings.model.class_name_path} does not give class "
+                f"{class_id} a category of {document.path}."
             )
     return [document.categories[key].id if key in document.categories else None for key in keys]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from yacs.config import CfgNode
-
+from yolo_data.config import (
+    DatasetSettings,
+)
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.devices.obstacles import Obstacle, codec_remedy, gist_of, kernel_obstacle
@@ -41,7 +42,7 @@ def choose_renderer(
 
 
 def choose_gpu_decoder(
-    host: HostDecoder, lane: Lane, threads: int, dataset: CfgNode
+    host: HostDecoder, lane: Lane, threads: int, dataset: DatasetSettings
 ) -> tuple[GpuDecoder | None, Obstacle | None]:
     """Return a decoder for a pool on a GPU, or else what keeps that from having one."""
     if not _is_on_gpu(lane):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, Callable, Iterator, NamedTuple
@@ -16,11 +17,12 @@ from yolo_data.devices.obstacles import Obstacle
 from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
 from yolo_data.index import Index
+from yolo_data.order.share import EpochShare
 from yolo_data.pixels import EmptySlots, GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError
 from yolo_data.pixels.caches import Caches
 from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.staging import Staging
-from yolo_data.plan import EpochShare, PlannedBatches, Planner, Recipe, Samples, labels_for
+from yolo_data.plan import PlannedBatches, Planner, Recipe, Samples, labels_for
 from yolo_data.render import Renderer, scene_for
 
 
@@ -72,7 +74,7 @@ class Stages:
             "seed": self.planner.seed,
             "batch_size": self.share.batch_size,
             "world_size": self.share.world_size,
-            **self.recipe.described(),
+            **copy.deepcopy(self.recipe.saved),
         }
         if self.planner.weights is not None:
             run["image_weights"] = self.planner.weights_digest

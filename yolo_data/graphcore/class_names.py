@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from yacs.config import CfgNode
-
-from yolo_data.config.loading import find_config_file
-from yolo_data.config.schema import DEFAULTS
+from yolo_data.config import (
+    ModelSettings,
+    Settings,
+    find_config_file,
+)
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.support.textfiles import read_yaml
@@ -19,8 +20,8 @@ class ClassFile(NamedTuple):
     category_ids: tuple[str, ...]  # Of each class in a COCO file. Empty if they are not given.
 
 
-def read_class_file(cfg: CfgNode) -> ClassFile:
-    file = find_config_file(cfg.model.class_name_path)
+def read_class_file(settings: Settings) -> ClassFile:
+    file = find_config_file(settings.model.class_name_path)
     content = read_yaml(file)
     names, ids = content.get("class_names"), content.get("coco_91_class")
     if not isinstance(names, list):
@@ -28,10 +29,10 @@ def read_class_file(cfg: CfgNode) -> ClassFile:
     return ClassFile(tuple(map(str, names)), tuple(map(str, ids)) if isinstance(ids, list) else ())
 
 
-def class_names(index: Index, root: Path, cfg: CfgNode) -> Sequence[str]:
+def class_names(index: Index, root: Path, settings: Settings) -> Sequence[str]:
     """Prefer the dataset's names. COCO's, the default, would mislabel any other dataset."""
-    is_chosen = Path(cfg.model.class_name_path) != Path(DEFAULTS["model"]["class_name_path"])
-    if index.has_names or not (is_chosen or root.name == cfg.dataset.name):
+    is_chosen = Path(settings.model.class_name_path) != Path(ModelSettings.class_name_path)
+    if index.has_names or not (is_chosen or root.name == settings.dataset.name):
         return index.names
-    names = read_class_file(cfg).names
+    names = read_class_file(settings).names
     return [*names, *index.names[len(names) :]]

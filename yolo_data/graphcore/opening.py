@@ -6,26 +6,28 @@ import os
 from typing import Any
 
 import numpy as np
-from yacs.config import CfgNode
 
-from yolo_data.config.schema import DEFAULTS
+from yolo_data.config import (
+    DatasetSettings,
+    Settings,
+)
 from yolo_data.errors import DataError
 from yolo_data.index.opening import open_for_mode
 from yolo_data.index.record import Index
 
 
-def open_as_graphcore_does(root: Any, cfg: CfgNode, is_training: bool) -> Index:
+def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> Index:
     """Prefer the very list file that Graphcore's would read to any other account of the dataset."""
-    dataset, split = cfg.dataset, "train" if is_training else "test"
-    name = dataset[split].file
+    dataset, split = settings.dataset, "train" if is_training else "test"
+    name = dataset.split(is_training).file
     lists = (f"{root}{dataset.name}/{name}", f"{root}/{dataset.name}/{name}", f"{root}/{name}")
-    is_chosen = name not in ("", DEFAULTS["dataset"][split]["file"])
+    is_chosen = name not in ("", DatasetSettings().split(is_training).file)
     candidates = lists[: 2 + is_chosen] if dataset.format in ("auto", "yolo") else ()
-    index = open_for_mode(next(filter(os.path.isfile, candidates), root), cfg, is_training)
+    index = open_for_mode(next(filter(os.path.isfile, candidates), root), settings, is_training)
     if is_chosen and os.path.basename(name) not in index.origin:
         raise DataError(f"dataset.{split}.file is {name!r}, but there is no {lists[1]}.")
     if not index.has_names:  # Then the scan had no count of classes to check against.
-        _check_classes(index, cfg.model.n_classes)
+        _check_classes(index, settings.model.n_classes)
     return index
 
 

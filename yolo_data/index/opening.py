@@ -7,9 +7,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Sequence
 
-from yacs.config import CfgNode
-
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    DatasetSettings,
+    Settings,
+    loader_settings,
+)
 from yolo_data.errors import DataError
 from yolo_data.index.cache import cached_scan
 from yolo_data.index.formats.recognition import find_source
@@ -23,21 +26,21 @@ from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.textfiles import StrPath
 
 
-def open_index(data: StrPath, split: str = "train", cfg: CfgNode | None = None) -> Index:
+def open_index(data: StrPath, split: str = "train", cfg: Config | None = None) -> Index:
     """Read one split of a YOLO, COCO or Pascal VOC dataset.
 
     `data` is a folder, a `data.yaml`, a list of images, an annotation file, or an archive's path
     or URL. The Index has `len()`, `names`, `boxes(i)` and `path(i)`. Bad input raises DataError.
     """
-    settings = loader_config(cfg).dataset
-    index = read_unchecked(locate(data, split, settings), split, settings)
+    dataset = loader_settings(cfg).dataset
+    index = read_unchecked(locate(data, split, dataset), split, dataset)
     if not len(index):
         lost = [note for note in index.notes if note.kind.loss is Loss.AN_IMAGE]
         raise DataError(f"No usable image in {index.origin}. {_commonest(lost)}")
     lost = [note for note in index.notes if note.kind.loss is Loss.A_BOX]
     if lost and not len(index.box_rows):
         raise DataError(f"No usable box in {index.origin}. {_commonest(lost)}")
-    if settings.strict and index.notes:
+    if dataset.strict and index.notes:
         raise DataError(
             f"{index.notes[0]}. {index.notes[0].kind.remedy} dataset.strict refuses every note, "
             f"and there are {len(index.notes)}. yolo-data check lists them."
@@ -45,9 +48,9 @@ def open_index(data: StrPath, split: str = "train", cfg: CfgNode | None = None) 
     return index
 
 
-def open_for_mode(data: StrPath, cfg: CfgNode, is_training: bool) -> Index:
+def open_for_mode(data: StrPath, settings: Settings, is_training: bool) -> Index:
     """Read the split of train mode, which needs boxes, or that of test mode."""
-    index = open_index(data, "train" if is_training else "val", cfg)
+    index = open_index(data, "train" if is_training else "val", settings)
     if is_training and not len(index.box_rows):
         raise DataError(
             f"There are no boxes to train on in {index.origin}. Labels were looked for in "
@@ -56,24 +59,24 @@ def open_for_mode(data: StrPath, cfg: CfgNode, is_training: bool) -> Index:
     return index
 
 
-def locate(data: StrPath, split: str, settings: CfgNode) -> Source:
-    """Find a split, given the `dataset` section of a config."""
+def locate(data: StrPath, split: str, dataset: DatasetSettings) -> Source:
+    """Find a split's files, without reading them."""
     if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
         raise DataError(f"data must be the path of a dataset, not {data!r}.")
     if not isinstance(split, str) or not split:
         raise DataError(f"split must be a name such as 'train' or 'val', not {split!r}.")
     path = os.path.expanduser(data)
     if is_archive(path):
-        path = _innermost(unpacked(path, _cache_folder(split, settings)))
-    return find_source(os.path.abspath(path), split, settings)
+        path = _innermost(unpacked(path, _cache_folder(split, dataset)))
+    return find_source(os.path.abspath(path), split, dataset)
 
 
-def locate_splits(data: StrPath, settings: CfgNode) -> tuple[dict[str, Source], list[str]]:
+def locate_splits(data: StrPath, dataset: DatasetSettings) -> tuple[dict[str, Source], list[str]]:
     """Find `train` and `val`. One may be missing, and then the reason is returned too."""
     sources, absences = {}, []
     for split in ("train", "val"):
         try:
-            sources[split] = locate(data, split, settings)
+            sources[split] = locate(data, split, dataset)
         except MissingSplitError as error:
             absences.append(str(error))
     if not sources:
@@ -81,9 +84,9 @@ def locate_splits(data: StrPath, settings: CfgNode) -> tuple[dict[str, Source], 
     return sources, absences
 
 
-def read_unchecked(source: Source, split: str, settings: CfgNode) -> Index:
+def read_unchecked(source: Source, split: str, dataset: DatasetSettings) -> Index:
     """Read a split even if nothing in it can be used, so that its notes can be shown."""
-    return cached_scan(source, _cache_folder(split, settings), settings.trust_cache)
+    return cached_scan(source, _cache_folder(split, dataset), dataset.trust_cache)
 
 
 def _innermost(folder: str) -> str:
@@ -96,10 +99,8 @@ def _innermost(folder: str) -> str:
     return folder
 
 
-def _cache_folder(split: str, settings: CfgNode) -> Path:
-    return cache_folder(
-        (settings.train if split_of(split) == "train" else settings.test).cache_path
-    )
+def _cache_folder(split: str, dataset: DatasetSettings) -> Path:
+    return cache_folder(dataset.split(split_of(split) == "train").cache_path)
 
 
 def _commonest(notes: Sequence[Note]) -> str:

@@ -9,10 +9,12 @@ from typing import Any, Callable, Generator, Sequence
 
 import numpy as np
 import torch
-from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    loader_settings,
+)
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.ipu.child_dataset import ChildDataset
@@ -138,7 +140,7 @@ class IpuLoader(WrappedLoader):
     def __init__(
         self,
         data: StrPath,
-        cfg: CfgNode | None = None,
+        cfg: Config | None = None,
         *,
         mode: str = "train",
         options: Any = None,
@@ -148,12 +150,12 @@ class IpuLoader(WrappedLoader):
         image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
         asynchronous: bool = True,
     ) -> None:
-        checked = loader_config(cfg)
-        is_half = not checked.model.uint_io and checked.model.precision != "single"
+        settings = loader_settings(cfg)
+        is_half = settings.model.image_dtype(for_accelerator=True) == torch.float16
         make_loader = partial(
             Loader,
             data,
-            checked,
+            settings,
             mode=mode,
             device="cpu",
             num_workers=num_workers,
@@ -164,7 +166,7 @@ class IpuLoader(WrappedLoader):
         if options is None:
             options = options_from_config(cfg, mode)
         if micro_batch_size is None:
-            micro_batch_size = checked.model.micro_batch_size
+            micro_batch_size = settings.model.micro_batch_size
         super().__init__(make_loader, options, micro_batch_size, asynchronous)
 
     @property

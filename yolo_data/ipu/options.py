@@ -5,22 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from yacs.config import CfgNode
 
-from yolo_data.config.loading import load_config, loader_config
+from yolo_data.config import (
+    Config,
+    load_config,
+    loader_settings,
+    settings_of,
+)
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.support.arguments import whole_number
 
 
-def options_from_config(cfg: CfgNode | None, mode: str | None = None) -> Any:
+def options_from_config(cfg: Config | None, mode: str | None = None) -> Any:
     """Return the `poptorch.Options` that Graphcore's YOLOv4 app makes from this config.
 
     `mode` is `"train"`, `"test"` or `"test_inference"`, and defaults to `model.mode`. The result
     can still be changed, until a loader or a model takes it.
     """
     cfg = load_config() if cfg is None else cfg
-    checked = loader_config(cfg)
+    checked, settings = loader_settings(cfg), settings_of(cfg)
     model, num_ipus = checked.model, checked.system.num_ipus
     mode = model.mode if mode is None else mode
     if mode not in ("train", "test", "test_inference"):
@@ -34,20 +38,20 @@ def options_from_config(cfg: CfgNode | None, mode: str | None = None) -> Any:
 
     poptorch = import_poptorch()
     options = poptorch.Options()
-    options.deviceIterations(cfg.ipuopts.device_iterations)
+    options.deviceIterations(settings.ipuopts.device_iterations)
     options.replicationFactor(num_ipus // stages)
     options.autoRoundNumIPUs(True)
-    if cfg.training.exec_cache_path:
-        options.enableExecutableCaching(cfg.training.exec_cache_path)
-    if cfg.ipuopts.available_memory_proportion:
-        proportions = _by_ipu(cfg.ipuopts.available_memory_proportion, num_ipus, stages)
+    if settings.training.exec_cache_path:
+        options.enableExecutableCaching(settings.training.exec_cache_path)
+    if settings.ipuopts.available_memory_proportion:
+        proportions = _by_ipu(settings.ipuopts.available_memory_proportion, num_ipus, stages)
         options.setAvailableMemoryProportion(proportions)
     if model.precision != "single":
         options.Precision.setPartialsType(torch.float16)
     if mode == "train":
-        options.Training.gradientAccumulation(cfg.ipuopts.gradient_accumulation)
-        options.Training.setAutomaticLossScaling(cfg.training.auto_loss_scaling)
-        options.Precision.enableStochasticRounding(cfg.training.stochastic_rounding)
+        options.Training.gradientAccumulation(settings.ipuopts.gradient_accumulation)
+        options.Training.setAutomaticLossScaling(settings.training.auto_loss_scaling)
+        options.Precision.enableStochasticRounding(settings.training.stochastic_rounding)
         options.outputMode(poptorch.OutputMode.Sum)
         options.setExecutionStrategy(
             poptorch.ShardedExecution()
@@ -78,9 +82,9 @@ def share_of(options: Any, micro_batch_size: int) -> dict[str, int]:
     }
 
 
-def _by_ipu(proportion: float | list[float], num_ipus: int, stages: int) -> dict[str, float]:
-    if not isinstance(proportion, (list, tuple)):
-        proportion = [proportion] * num_ipus
+def _by_ipu(proportion: float | tuple[float, ...], num_ipus: int, stages: int) -> dict[str, float]:
+    if not isinstance(proportion, tuple):
+        proportion = (proportion,) * num_ipus
     elif len(proportion) != stages:
         raise DataError(
             "ipuopts.available_memory_proportion must be one number, or one for each of the "

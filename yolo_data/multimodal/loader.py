@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader
 
 from yolo_data.errors import DataError
 from yolo_data.order.epochs import EpochLoader
-from yolo_data.plan import EpochShare
+from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.plan.draws import Draws, Stream
-from yolo_data.support.arguments import chosen_shard, whole_number
+from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import MissingExtraError
 
 _Task = Tuple[int, np.ndarray]  # An epoch, and the indices of one batch.

@@ -9,8 +9,13 @@ from typing import Any, Callable, Tuple
 
 import numpy as np
 from torch.utils.data import Dataset
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    Config,
+    ModelSettings,
+    settings_of,
+)
+from yolo_data.config.multimodal_keys import MultimodalSettings
 from yolo_data.errors import DataError
 from yolo_data.multimodal import synthetic
 from yolo_data.multimodal.captions.collate import vlp_collate
@@ -31,31 +36,32 @@ from yolo_data.support.textfiles import StrPath
 Pipeline = Tuple[Any, Callable[..., Any]]
 
 
-def open_pipeline(cfg: CfgNode, data: StrPath | None = None, *, seed: int = 0) -> Pipeline:
+def open_pipeline(cfg: Config, data: StrPath | None = None, *, seed: int = 0) -> Pipeline:
     """Return the dataset and the collate that `multimodal.pipeline` names, for a `BatchLoader`.
 
     Without `data`, it generates synthetic data in the cache folder. `seed` decides the masks.
     """
-    name = cfg.multimodal.pipeline
+    settings = settings_of(cfg)
+    name = settings.multimodal.pipeline
     if name not in PIPELINES:
         raise DataError(f"multimodal.pipeline must be one of {', '.join(PIPELINES)}, not {name!r}.")
     path = None if data is None else Path(data).expanduser()
     if path is not None and not path.exists():
         raise DataError(f"{path} does not exist.")
     rng = np.random.default_rng(whole_number("seed", seed, 0))
-    return PIPELINES[name](_Request(cfg, cfg.multimodal, path, rng))
+    return PIPELINES[name](_Request(settings.model, settings.multimodal, path, rng))
 
 
 @dataclass(frozen=True)
 class _Request:
-    cfg: CfgNode
-    keys: CfgNode  # The section `multimodal`.
+    model: ModelSettings
+    keys: MultimodalSettings
     data: Path | None
     rng: np.random.Generator
 
     @property
     def trains(self) -> bool:
-        return bool(self.cfg.model.mode == "train")
+        return self.model.mode == "train"
 
     def path(self, write: Callable[..., None], synthetic_name: str) -> Path:
         return self.data or synthetic.generated(write) / synthetic_name
@@ -113,11 +119,11 @@ def _captions(request: _Request) -> Pipeline:
     if not arrows:
         raise DataError(f"There are no .arrow files in {path}. write_caption_arrow makes one.")
     dicts = read_caption_dicts(arrows, per_caption=request.trains)
-    size = {"INPUT": {"IMAGE_SIZE": request.cfg.model.image_size}}
+    size = {"INPUT": {"IMAGE_SIZE": request.model.image_size}}
     mapper = VLPreDatasetMapper(
         request.trains,
         tfm_gens=build_transform_gen(size, request.trains),
-        image_format="L" if request.cfg.model.input_channels == 1 else "RGB",
+        image_format="L" if request.model.input_channels == 1 else "RGB",
         tokenizer=request.tokenizer(),
         max_token_num=keys.max_tokens,
         arrows=arrows,
@@ -154,8 +160,8 @@ def _detections(folder: Path) -> Any:
     return DetectFeatLmdb(folder, compress=any(folder.glob("*_compressed")))
 
 
-def _region_limits(keys: CfgNode) -> dict[str, Any]:
-    return {name: keys[name] for name in ("max_regions", "max_masked", "overflow")}
+def _region_limits(keys: MultimodalSettings) -> dict[str, Any]:
+    return {name: getattr(keys, name) for name in ("max_regions", "max_masked", "overflow")}
 
 
 PIPELINES: dict[str, Callable[[_Request], Pipeline]] = {

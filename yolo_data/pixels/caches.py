@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from yacs.config import CfgNode
 
+from yolo_data.config import (
+    DatasetSettings,
+)
 from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.errors import warn
 from yolo_data.pixels.budget import disk_budget, memory_budget
@@ -42,8 +44,10 @@ class Caches:
                 cache.close()
 
 
-def open_caches(dataset: CfgNode, is_training: bool, decoder: HostDecoder, lane: Lane) -> Caches:
-    split = dataset.train if is_training else dataset.test
+def open_caches(
+    dataset: DatasetSettings, is_training: bool, decoder: HostDecoder, lane: Lane
+) -> Caches:
+    split = dataset.split(is_training)
     kind = "ram" if split.cache_data is True else split.cache_data
     sizes, budget = decoder.stored_bytes, dataset.cache_budget_gb * _GB
     nothing = MemoryCache(sizes, 0, lane)

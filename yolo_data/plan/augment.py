@@ -83,9 +83,9 @@ def _gains(count: int, recipe: Recipe, draws: Draws) -> np.ndarray:
 
 
 def _patches(count: int, recipe: Recipe, draws: Draws) -> np.ndarray:
-    cutout = recipe.cutout
-    if not cutout:
+    strengths, scales = recipe.augmentation, recipe.patch_scales
+    if not (strengths and scales):
         return np.zeros((count, 0, 7), np.int64)
-    is_chosen = draws.uniform(Stream.CUTOUT, count, 1, 1) < cutout.chance
-    uniform = draws.uniform(Stream.PATCHES, count, len(cutout.scales), DRAWS_PER_PATCH)
-    return patches_from(uniform, cutout.scales, recipe.size) * is_chosen
+    is_chosen = draws.uniform(Stream.CUTOUT, count, 1, 1) < strengths.cutout
+    uniform = draws.uniform(Stream.PATCHES, count, len(scales), DRAWS_PER_PATCH)
+    return patches_from(uniform, scales, recipe.size) * is_chosen

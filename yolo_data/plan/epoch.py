@@ -1,4 +1,4 @@
-"""The order of an epoch: its blocks, each rank's share of them, and the batches in that share."""
+"""The samples of an epoch: its blocks, and the batches that a rank takes from them."""
 
 from __future__ import annotations
 
@@ -10,28 +10,12 @@ from typing import Iterator
 
 import numpy as np
 
+from yolo_data.order.share import EpochShare
 from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import Samples
 from yolo_data.plan.weights import drawn_images
-
-
-@dataclass(frozen=True)
-class EpochShare:
-    """One rank's contiguous range of positions. All ranks take the same number of steps."""
-
-    image_count: int
-    batch_size: int
-    rank: int = 0
-    world_size: int = 1
-
-    @property
-    def steps(self) -> int:
-        return -(-self.image_count // (self.batch_size * self.world_size))
-
-    def position(self, step: int) -> int:
-        return (self.rank * self.steps + step) * self.batch_size
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,13 @@ import numpy as np
 
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.batching.padding import Padded, pad_rows
+from yolo_data.config import (
+    TrainSettings,
+)
 from yolo_data.index import Index
 from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.cutout import is_hidden
-from yolo_data.plan.recipe import Cutout, Recipe
+from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import NO_IMAGE, Samples
 
 _NO_FILTER = (0.0, np.inf, 0.0)
@@ -37,16 +40,20 @@ def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Padded:
         counts,
     )
     rows = rows[: counts.sum()]
-    if recipe.cutout:
-        rows, counts = _not_hidden(rows, counts, samples.patches, recipe.cutout, recipe.size)
+    if chosen and chosen.cutout:
+        rows, counts = _not_hidden(rows, counts, samples.patches, chosen, recipe.size)
     rows[:, 0] += recipe.first_class
     return pad_rows(rows, counts, recipe.max_bbox, priority=rows[:, 3] * rows[:, 4])
 
 
 def _not_hidden(
-    rows: np.ndarray, counts: np.ndarray, patches: np.ndarray, cutout: Cutout, size: OutputSize
+    rows: np.ndarray,
+    counts: np.ndarray,
+    patches: np.ndarray,
+    train: TrainSettings,
+    size: OutputSize,
 ) -> tuple[np.ndarray, np.ndarray]:
     owners = np.repeat(np.arange(len(counts)), counts)
-    large = patches[:, np.greater(cutout.scales, cutout.least_scale)]
-    stays = ~is_hidden(rows, large[owners], size, cutout.obscured_share)
+    large = patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
+    stays = ~is_hidden(rows, large[owners], size, train.cutout_obscured_pct)
     return rows[stays], np.bincount(owners[stays], minlength=len(counts))

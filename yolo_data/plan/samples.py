@@ -43,7 +43,6 @@ class Samples:
     @classmethod
     def fillers(cls, count: int, recipe: Recipe) -> Samples:
         tile_count, layer_count = recipe.tile_count, recipe.layer_count
-        patch_count = len(recipe.cutout.scales) if recipe.cutout else 0
         placed = np.tile([0.0, 0.0, 1.0, 1.0], (count, tile_count, 1))
         return cls(
             image_ids=np.full((count, tile_count), NO_IMAGE, np.int64),
@@ -53,7 +52,7 @@ class Samples:
             zoom=np.ones((count, layer_count)),
             mix=np.zeros(count),
             gains=np.ones((count, 3)),
-            patches=np.zeros((count, patch_count, 7), np.int64),
+            patches=np.zeros((count, len(recipe.patch_scales), 7), np.int64),
         )
 
     def without(self, is_lost: np.ndarray) -> Samples:

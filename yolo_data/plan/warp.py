@@ -7,12 +7,12 @@ from typing import Any, Sequence
 
 import numpy as np
 
+from yolo_data.config import TrainSettings
 from yolo_data.plan.draws import Draws, Stream
-from yolo_data.plan.recipe import Augmentation
 
 
 def random_warps(
-    canvas_wh: np.ndarray, output_wh: tuple[int, int], strengths: Augmentation, draws: Draws
+    canvas_wh: np.ndarray, output_wh: tuple[int, int], strengths: TrainSettings, draws: Draws
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a warp followed by flips for each of (n, 2) canvases, and the zoom in each."""
     count, (width, height) = len(canvas_wh), output_wh

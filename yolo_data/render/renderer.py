@@ -7,9 +7,10 @@ from typing import Callable, Protocol, Sequence
 
 import numpy as np
 import torch
-from yacs.config import CfgNode
 
-from yolo_data.batching.letterbox import OutputSize
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.devices.lanes import Lane
 from yolo_data.render.scene import Scene
 
@@ -25,12 +26,12 @@ class ImageFormat:
     dtype: torch.dtype
 
     @classmethod
-    def from_config(cls, cfg: CfgNode, batch_size: int, device: torch.device) -> ImageFormat:
-        model = cfg.model
-        is_half = model.precision != "single" and device.type != "cpu"
-        dtype = torch.uint8 if model.uint_io else torch.float16 if is_half else torch.float32
-        width, height = OutputSize.from_config(cfg)
-        return cls(batch_size, model.input_channels, height, width, dtype)
+    def from_settings(
+        cls, settings: Settings, batch_size: int, device: torch.device
+    ) -> ImageFormat:
+        model = settings.model
+        dtype = model.image_dtype(for_accelerator=device.type != "cpu")
+        return cls(batch_size, model.input_channels, model.size.height, model.size.width, dtype)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:

@@ -7,19 +7,13 @@ import threading
 from dataclasses import dataclass
 
 from yolo_data.errors import DataError
+from yolo_data.order.share import EpochShare
 from yolo_data.pixels.budget import memory_budget
-from yolo_data.plan import EpochShare
 from yolo_data.service.client_stream import ClientStream
 from yolo_data.service.columns import Columns
-from yolo_data.service.protocol import (
-    Description,
-    SampleOptions,
-    Ticket,
-    UnavailableError,
-    positive_number,
-)
+from yolo_data.service.protocol import Description, SampleOptions, Ticket, UnavailableError
 from yolo_data.service.served_data import ServedData
-from yolo_data.support.arguments import whole_number
+from yolo_data.support.arguments import positive_number, whole_number
 from yolo_data.support.wording import counted
 
 _GB = 1e9

@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from yolo_data.plan import EpochShare
+from yolo_data.order.share import EpochShare
 from yolo_data.plan.epoch import block_edges
 
 _SAMPLES_PER_CALL = 32  # Enough to hide the cost of a call.

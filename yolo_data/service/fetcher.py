@@ -9,7 +9,7 @@ from contextlib import closing
 
 from yolo_data.engine.stages import Delivery
 from yolo_data.errors import DataError
-from yolo_data.plan import EpochShare
+from yolo_data.order.share import EpochShare
 from yolo_data.service.connection import Connection
 from yolo_data.service.dispatch import Claim, Dispatch
 from yolo_data.service.protocol import Ticket, UnavailableError

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
-from numbers import Real
 from typing import Any
 
 from yolo_data.errors import DataError
@@ -143,12 +142,6 @@ def request_in(kind: Any, data: Any) -> Any:
     if len(data) > REQUEST_BYTES:
         raise DataError(f"The request has {len(data)} bytes, and may have {REQUEST_BYTES}.")
     return decoded(kind, bytes(data), "client")
-
-
-def positive_number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
-        raise DataError(f"{name} must be a number above 0, not {value!r}.")
-    return float(value)
 
 
 def _check_range(name: str, value: Any, lowest: int, highest: int) -> None:

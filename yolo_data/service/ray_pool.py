@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from yacs.config import CfgNode
-
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    Settings,
+    loader_settings,
+)
 from yolo_data.errors import DataError
 from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Endpoint, Token
 from yolo_data.service.clients import ServerLimits
@@ -43,7 +45,7 @@ class RayPool:
     def __init__(
         self,
         data: StrPath,
-        cfg: CfgNode | None = None,
+        cfg: Config | None = None,
         *,
         servers: int = 2,
         num_cpus: int = 1,
@@ -66,7 +68,7 @@ class RayPool:
         )
         port = whole_number("port", port, 0)
         endpoints = [replace(endpoint, port=port and port + number) for number in range(servers)]
-        arguments = (_absolute(data), loader_config(cfg), "cuda" if num_gpus else "cpu")
+        arguments = (_absolute(data), loader_settings(cfg), "cuda" if num_gpus else "cpu")
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
         options = {"num_cpus": num_cpus, "num_gpus": num_gpus}
@@ -112,9 +114,9 @@ class RayPool:
 
 class _ServerActor:
     def __init__(
-        self, data: str, cfg: CfgNode, device: str, endpoint: Endpoint, limits: ServerLimits
+        self, data: str, settings: Settings, device: str, endpoint: Endpoint, limits: ServerLimits
     ) -> None:
-        self._open_data = partial(ServedData, data, cfg, device, limits.num_workers)
+        self._open_data = partial(ServedData, data, settings, device, limits.num_workers)
         self._endpoint, self._limits = endpoint, limits
         self._server: Any = None
         self.whereabouts()

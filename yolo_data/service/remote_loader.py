@@ -11,18 +11,21 @@ from typing import Any, Callable, Generator, Iterable
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config.schema import DEFAULT_BLOCK_SIZE
+from yolo_data.config import (
+    TrainSettings,
+)
+from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.errors import DataError
 from yolo_data.order.epochs import EpochLoader
-from yolo_data.plan import EpochShare
+from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.service.access import Credentials, checked_address
 from yolo_data.service.fetcher import Fetcher
-from yolo_data.service.protocol import SampleOptions, positive_number
+from yolo_data.service.protocol import SampleOptions
 from yolo_data.service.receiver import Receiver
 from yolo_data.service.server_group import Locator, ServerGroup
-from yolo_data.support.arguments import chosen_device, chosen_shard, whole_number
+from yolo_data.support.arguments import positive_number, whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import counted
@@ -85,7 +88,7 @@ class RemoteLoader(EpochLoader[Batch]):
         self._share = EpochShare(description.image_count, description.image_shape[0], *shard)
         self._receiver = Receiver(description, device)
         self._incidents = Incidents(self._receiver.files, description.max_bbox)
-        block_size = description.run.get("block_size", DEFAULT_BLOCK_SIZE)
+        block_size = description.run.get("block_size", TrainSettings.block_size)
         fetcher_at = partial(
             Fetcher, self._servers, self._receiver, self._share, block_size, buffer_bytes
         )

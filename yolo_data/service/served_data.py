@@ -5,31 +5,32 @@ from __future__ import annotations
 import sys
 
 import torch
-from yacs.config import CfgNode
 
-from yolo_data.config.loading import loader_config
+from yolo_data.config import (
+    Config,
+    loader_settings,
+)
+from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, sibling
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, warn
 from yolo_data.index import open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
-from yolo_data.plan import EpochShare
+from yolo_data.order.share import EpochShare
 from yolo_data.render import ImageFormat
 from yolo_data.service.protocol import Description, SampleOptions
-from yolo_data.support.arguments import chosen_device, thread_count
+from yolo_data.support.arguments import thread_count
 from yolo_data.support.textfiles import StrPath
 
 
 class ServedData:
     def __init__(
-        self, data: StrPath, cfg: CfgNode | None, device: str | torch.device, threads: int | None
+        self, data: StrPath, cfg: Config | None, device: str | torch.device, threads: int | None
     ) -> None:
         self.device = _drawing_device(chosen_device(device))
-        self.cfg = loader_config(cfg)
-        self.threads = thread_count(threads, self.cfg)  # For each client.
-        self._drawing_cfg = self.cfg.clone()
-        self._drawing_cfg.model.uint_io = True  # Clients make floats, which saves the network.
+        self.settings = loader_settings(cfg)
+        self.threads = thread_count(threads, self.settings.system.num_workers)  # For each client.
         self._stages: dict[str, Stages] = {}
         self._refusals: dict[str, DataError] = {}
         for mode in ("train", "test"):
@@ -54,7 +55,9 @@ class ServedData:
     def describe(self, options: SampleOptions) -> Description:
         stages = self.stages_for(options)
         formats = {
-            kind: ImageFormat.from_config(self.cfg, stages.share.batch_size, torch.device(kind))
+            kind: ImageFormat.from_settings(
+                self.settings, stages.share.batch_size, torch.device(kind)
+            )
             for kind in ("cpu", "cuda")
         }
         return Description(
@@ -67,7 +70,7 @@ class ServedData:
         )
 
     def share(self, options: SampleOptions) -> EpochShare:
-        batch_size = options.batch_size or self.cfg.model.micro_batch_size
+        batch_size = options.batch_size or self.settings.model.micro_batch_size
         image_count = len(self._stages_of(options.mode).index)
         return EpochShare(image_count, batch_size, options.rank, options.world_size)
 
@@ -88,11 +91,13 @@ class ServedData:
         return self._stages[mode]
 
     def _opened(self, data: StrPath, mode: str) -> Stages:
-        index = open_for_mode(data, self.cfg, mode == "train")
+        index = open_for_mode(data, self.settings, mode == "train")
         print(f"yolo_data: {mode} mode: {summarise(index)}", file=sys.stderr)
         share = EpochShare(len(index), 1)
         is_training = mode == "train"
-        return assemble(index, self._drawing_cfg, is_training, share, 0, self.device, self.threads)
+        # Clients make any floats, which saves the network.
+        settings = self.settings.changed({"model.uint_io": True})
+        return assemble(index, settings, is_training, share, 0, self.device, self.threads)
 
 
 def _drawing_device(device: torch.device) -> torch.device:

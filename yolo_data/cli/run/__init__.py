@@ -7,8 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Sequence
 
-from yacs.config import CfgNode
-
 from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
@@ -21,6 +19,7 @@ from yolo_data.cli.run.batch_sources import (
 )
 from yolo_data.cli.run.report import report_pass
 from yolo_data.cli.run.target import Target, chosen_target
+from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.index import locate
 from yolo_data.storage.synthetic import synthetic_dataset
@@ -35,7 +34,8 @@ add_arguments = flags.add_arguments
 
 def execute(arguments: argparse.Namespace) -> None:
     cfg = flags.config_from(arguments)
-    mode, data = cfg.model.mode, arguments.data
+    settings = settings_of(cfg)
+    mode, data = settings.model.mode, arguments.data
     if arguments.results is not None and (arguments.weights is None or mode != "test"):
         raise DataError("--results needs --weights, and mode test.")
     if arguments.show_config:
@@ -45,19 +45,19 @@ def execute(arguments: argparse.Namespace) -> None:
         paths = [] if data is None else [data]
         print("Mode test_inference repeats one image, and reads no dataset.")
     else:
-        data = _configured_data(cfg) if data is None else data
-        paths = [data, Path(locate(data, options.SPLITS[mode], cfg.dataset).root)]
-    target = chosen_target(arguments, cfg, paths)
+        data = _configured_data(settings) if data is None else data
+        paths = [data, Path(locate(data, options.SPLITS[mode], settings.dataset).root)]
+    target = chosen_target(arguments, settings, paths)
     print(f"Device: {target.name}")
     source: BatchSource = (
-        RepeatedBatches(arguments, cfg, target)
+        RepeatedBatches(arguments, settings, target)
         if mode == "test_inference"
-        else SplitBatches(arguments, cfg, target, data, root=paths[1])
+        else SplitBatches(arguments, settings, target, data, root=paths[1])
     )
     with closing(source):
-        figures = _run(arguments, cfg, target, source, paths)
+        figures = _run(arguments, settings, target, source, paths)
     if wandb_init and figures:
-        folder = output.default_picture(cfg, "wandb", paths)  # It adds that name itself.
+        folder = output.default_picture(settings, "wandb", paths)  # It adds that name itself.
         with output.writing(folder):
             run = wandb_init(project="yolo_data", config=cfg, dir=str(folder.parent))
         run.log(figures)
@@ -66,39 +66,39 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _run(
     arguments: argparse.Namespace,
-    cfg: CfgNode,
+    settings: Settings,
     target: Target,
     source: BatchSource,
     paths: Sequence[StrPath],
 ) -> dict[str, float]:
     from yolo_data.cli.run.model import Inference, built_model
 
-    mode, inference = cfg.model.mode, Inference(arguments, cfg, target, source, paths)
+    mode, inference = settings.model.mode, Inference(arguments, settings, target, source, paths)
     if arguments.compile_only:
-        model = built_model(arguments, cfg)
+        model = built_model(arguments, settings)
         if mode != "train":
             inference.compile(model)
         print("The model and the loader are built.")
         return {}
     if arguments.weights is not None and mode != "train":
-        timed, figures = inference.run(built_model(arguments, cfg))
+        timed, figures = inference.run(built_model(arguments, settings))
         figures.update(report_pass(timed, mode, ", with the model"))
-        _draw(timed, cfg, source, paths)
+        _draw(timed, settings, source, paths)
         return figures
 
     if mode == "train" and (arguments.weights is not None or arguments.print_summary):
-        built_model(arguments, cfg)
+        built_model(arguments, settings)
     is_cut = arguments.benchmark or mode == "test_inference"
     timed = TimedPass(source, target.device, BENCHMARK_STEPS if is_cut else None)
     for _ in timed:
         pass
     figures = report_pass(timed, mode)
-    _draw(timed, cfg, source, paths)
+    _draw(timed, settings, source, paths)
     if mode == "train":
         print("Train mode times the pipeline alone, and trains nothing. examples/ has such loops.")
         return figures
     try:
-        figures.update(inference.run(built_model(arguments, cfg))[1])
+        figures.update(inference.run(built_model(arguments, settings))[1])
     except DataError as error:  # The pipeline takes settings that this one model does not.
         if arguments.benchmark:
             raise
@@ -106,14 +106,16 @@ def _run(
     return figures
 
 
-def _draw(timed: TimedPass, cfg: CfgNode, source: BatchSource, paths: Sequence[StrPath]) -> None:
-    file = output.default_picture(cfg, "batch.png", paths)
+def _draw(
+    timed: TimedPass, settings: Settings, source: BatchSource, paths: Sequence[StrPath]
+) -> None:
+    file = output.default_picture(settings, "batch.png", paths)
     output.save_picture(draw_sheet([timed.first], source.names), file)
     print(f"Picture: {file}")
 
 
-def _configured_data(cfg: CfgNode) -> Path:
-    name = cfg.dataset.name
+def _configured_data(settings: Settings) -> Path:
+    name = settings.dataset.name
     places = list(dict.fromkeys(Path(root, name).absolute() for root in _DATASET_ROOTS if name))
     found = next(filter(Path.exists, places), None)
     if found is None:

@@ -12,13 +12,14 @@ from typing import Generator, Iterator, Sequence, Union
 import torch
 from PIL import Image
 from tqdm import tqdm
-from yacs.config import CfgNode
 
 from yolo_data import ipu
 from yolo_data.batch import Batch
-from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import options
 from yolo_data.cli.run.target import Target
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
 from yolo_data.graphcore.class_names import class_names
@@ -31,19 +32,26 @@ BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
 class SplitBatches:
     def __init__(
-        self, arguments: argparse.Namespace, cfg: CfgNode, target: Target, data: StrPath, root: Path
+        self,
+        arguments: argparse.Namespace,
+        settings: Settings,
+        target: Target,
+        data: StrPath,
+        root: Path,
     ) -> None:
-        mode, size = cfg.model.mode, micro_batch_size(arguments, cfg)
+        mode, size = settings.model.mode, micro_batch_size(arguments, settings)
         common = {"mode": mode, "num_workers": arguments.num_workers, "seed": arguments.seed}
         self._loader = (
-            ipu.IpuLoader(data, cfg, options=target.ipu_options, micro_batch_size=size, **common)
+            ipu.IpuLoader(
+                data, settings, options=target.ipu_options, micro_batch_size=size, **common
+            )
             if target.is_ipu
-            else options.loader_from(arguments, cfg, data, target.device)
+            else options.loader_from(arguments, settings, data, target.device)
         )
         self.data, self.has_names = data, self._loader.index.has_names
-        self._size = OutputSize.from_config(cfg)
-        self.names = class_names(self._loader.index, root, cfg)
-        self.image_count = options.images_in_epoch(self._loader, cfg)
+        self._size = settings.model.size
+        self.names = class_names(self._loader.index, root, settings)
+        self.image_count = options.images_in_epoch(self._loader, settings)
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -71,9 +79,9 @@ class RepeatedBatches:
     has_names = False
     names: Sequence[str] = ()
 
-    def __init__(self, arguments: argparse.Namespace, cfg: CfgNode, target: Target) -> None:
-        self._dataset, self._device = Dataset(None, cfg, "test_inference"), target.device
-        self._size = micro_batch_size(arguments, cfg)
+    def __init__(self, arguments: argparse.Namespace, settings: Settings, target: Target) -> None:
+        self._dataset, self._device = Dataset(None, settings, "test_inference"), target.device
+        self._size = micro_batch_size(arguments, settings)
         if target.is_ipu:
             self._size = ipu.combined_batch_size(target.ipu_options, self._size)
         self.image_count = len(self) * self._size
@@ -129,6 +137,6 @@ class TimedPass:
                 self.seconds = time.perf_counter() - start
 
 
-def micro_batch_size(arguments: argparse.Namespace, cfg: CfgNode) -> int:
-    size = cfg.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
+def micro_batch_size(arguments: argparse.Namespace, settings: Settings) -> int:
+    size = settings.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
     return whole_number("batch_size", size, 1)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Sequence
 
 from torch import Tensor
-from yacs.config import CfgNode
 
 from yolo_data.batch import Batch
 from yolo_data.cli.run.batch_sources import (
@@ -20,6 +19,9 @@ from yolo_data.cli.run.batch_sources import (
 from yolo_data.cli.run.outputs import Outputs
 from yolo_data.cli.run.report import Timings, report_model
 from yolo_data.cli.run.target import Target
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.detect import Yolov4P5, load_model
 from yolo_data.detect.model import check_sides
 from yolo_data.detect.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner
@@ -33,11 +35,12 @@ _ALWAYS_TIMED_PIXELS = 1024 * 1024  # On a busy machine, a crop makes the CPU lo
 _IPU_WARM_UP_CALLS = 100  # Before a benchmark, as in Graphcore's app.
 
 
-def built_model(arguments: argparse.Namespace, cfg: CfgNode) -> Yolov4P5:
+def built_model(arguments: argparse.Namespace, settings: Settings) -> Yolov4P5:
     weights = arguments.weights
-    model = Yolov4P5(cfg) if weights is None else load_model(cfg, weights)
+    model = Yolov4P5(settings) if weights is None else load_model(settings, weights)
     source = "random weights" if weights is None else f"the weights in {printable(weights)}"
-    print(f"Model: YOLOv4-P5 ({cfg.model.activation}, {cfg.model.normalization} norm), {source}")
+    keys = settings.model
+    print(f"Model: YOLOv4-P5 ({keys.activation}, {keys.normalization} norm), {source}")
     if arguments.print_summary:
         print(f"{model}\nParameters: {sum(tensor.numel() for tensor in model.parameters()):,}")
     return model
@@ -46,7 +49,7 @@ def built_model(arguments: argparse.Namespace, cfg: CfgNode) -> Yolov4P5:
 @dataclass(frozen=True)
 class Inference:
     arguments: argparse.Namespace
-    cfg: CfgNode
+    settings: Settings
     target: Target
     source: BatchSource
     dataset_paths: Sequence[StrPath]
@@ -61,7 +64,7 @@ class Inference:
         is_brief = arguments.weights is None and not arguments.benchmark
         limit = BENCHMARK_STEPS if arguments.benchmark else _RANDOM_STEPS if is_brief else None
         timed, images = TimedPass(self.source, target.device, limit), self._peek()
-        outputs = Outputs(arguments, self.cfg, self.source, self.dataset_paths)
+        outputs = Outputs(arguments, self.settings, self.source, self.dataset_paths)
         seconds, latencies = [], []
         with closing(self._runner(model, images)) as runner:
             for _ in range(_IPU_WARM_UP_CALLS if arguments.benchmark and target.is_ipu else 0):
@@ -76,8 +79,8 @@ class Inference:
                 outputs.add(number, batch, step.detections)
                 if is_brief and sum(seconds) + step.seconds > _RANDOM_SECONDS:
                     break
-        micro_size = min(micro_batch_size(arguments, self.cfg), len(images))
-        iterations = self.cfg.ipuopts.device_iterations if target.is_ipu else 1
+        micro_size = min(micro_batch_size(arguments, self.settings), len(images))
+        iterations = self.settings.ipuopts.device_iterations if target.is_ipu else 1
         timings = Timings(images.shape, micro_size, iterations, seconds, latencies, timed.waits)
         figures = {**report_model(timings), **outputs.report()}
         if reason := self._why_no_accuracy():
@@ -91,7 +94,7 @@ class Inference:
         return images
 
     def _runner(self, model: Yolov4P5, images: Tensor) -> Runner:
-        model, precision = model.optimize_for_inference(), self.cfg.model.precision
+        model, precision = model.optimize_for_inference(), self.settings.model.precision
         runner: Runner = (
             IpuRunner(model, precision, self.target.ipu_options)
             if self.target.is_ipu
@@ -103,9 +106,9 @@ class Inference:
     def _why_no_accuracy(self) -> str | None:
         if self.arguments.weights is None:
             return "the weights are random. Name a checkpoint with --weights"
-        if self.cfg.model.mode == "test_inference":
+        if self.settings.model.mode == "test_inference":
             return "the repeated image has no labels"
-        return None if self.cfg.inference.nms else "inference.nms is false"
+        return None if self.settings.inference.nms else "inference.nms is false"
 
 
 def _affordable_count(runner: Runner, images: Tensor) -> int:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 from typing import Sequence
 
-from yacs.config import CfgNode
-
 from yolo_data.batch import Batch
 from yolo_data.cli import output
 from yolo_data.cli.run.batch_sources import BatchSource, SplitBatches
+from yolo_data.config import (
+    Settings,
+)
 from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn
@@ -24,24 +25,28 @@ class Outputs:
     def __init__(
         self,
         arguments: argparse.Namespace,
-        cfg: CfgNode,
+        settings: Settings,
         source: BatchSource,
         dataset_paths: Sequence[StrPath],
     ) -> None:
-        self._cfg, self._source, self._dataset_paths = cfg, source, dataset_paths
+        self._settings, self._source, self._dataset_paths = settings, source, dataset_paths
         self._is_benchmark = arguments.benchmark
         self._plot_count = 0
         self._evaluator: Evaluator | None = None
-        if cfg.inference.plot_output:
-            whole_number("inference.plot_step", cfg.inference.plot_step, 1)
-        if arguments.weights is not None or cfg.inference.plot_output:
-            self._names, is_reordered = _detector_names(cfg, source)
-        if arguments.weights is not None and isinstance(source, SplitBatches) and cfg.inference.nms:
+        if settings.inference.plot_output:
+            whole_number("inference.plot_step", settings.inference.plot_step, 1)
+        if arguments.weights is not None or settings.inference.plot_output:
+            self._names, is_reordered = _detector_names(settings, source)
+        if (
+            arguments.weights is not None
+            and isinstance(source, SplitBatches)
+            and settings.inference.nms
+        ):
             self._evaluator = Evaluator(
-                source.data, cfg, names=self._names if is_reordered else None
+                source.data, settings, names=self._names if is_reordered else None
             )
             self._results = (
-                output.default_picture(cfg, "detections.json", dataset_paths)
+                output.default_picture(settings, "detections.json", dataset_paths)
                 if arguments.results is None
                 else output.chosen_file(arguments.results, dataset_paths)
             )
@@ -49,7 +54,7 @@ class Outputs:
                 self._results.open("a").close()
 
     def add(self, step: int, batch: Batch, detections: Detections | None) -> None:
-        keys = self._cfg.inference
+        keys = self._settings.inference
         if detections is None:
             return
         if self._evaluator:
@@ -59,7 +64,7 @@ class Outputs:
                 batch, detections, self._source.original, self._names, keys.plot_threshold
             ):
                 name = f"detection_{image}.png"
-                self._plot = output.default_picture(self._cfg, name, self._dataset_paths)
+                self._plot = output.default_picture(self._settings, name, self._dataset_paths)
                 output.save_picture(picture, self._plot)
                 self._plot_count += 1
 
@@ -71,10 +76,10 @@ class Outputs:
         with output.writing(self._results):
             self._evaluator.save_results(self._results)
         print(f"Results: {self._results}")
-        if not self._cfg.eval.metrics:
+        if not self._settings.eval.metrics:
             return {}
         try:
-            print(self._evaluator.table(by_class=self._cfg.eval.verbose))
+            print(self._evaluator.table(by_class=self._settings.eval.verbose))
             if self._is_benchmark:
                 return {}
             scores = self._evaluator.coco_scores()
@@ -85,9 +90,9 @@ class Outputs:
         return {"map": scores.map, "map50": scores.map50}
 
 
-def _detector_names(cfg: CfgNode, source: BatchSource) -> tuple[Sequence[str], bool]:
+def _detector_names(settings: Settings, source: BatchSource) -> tuple[Sequence[str], bool]:
     """Name the model's classes, and say whether the dataset numbers them otherwise."""
-    count, listed, own = cfg.model.n_classes, read_class_file(cfg).names, source.names
+    count, listed, own = settings.model.n_classes, read_class_file(settings).names, source.names
     if len(listed) != count:  # The file speaks of another model.
         listed = ()
     if not source.has_names:
@@ -96,7 +101,7 @@ def _detector_names(cfg: CfgNode, source: BatchSource) -> tuple[Sequence[str], b
     in_place = {a.casefold() for a, b in zip(listed, own) if a.casefold() == b.casefold()}
     # With as many classes and none moved, names that differ are only spelt differently.
     if shared and (len(own) != count or in_place != shared):
-        print(f"The model's classes, from {cfg.model.class_name_path}, are matched by name.")
+        print(f"The model's classes, from {settings.model.class_name_path}, are matched by name.")
         return listed, True
     if len(own) == count:
         return own, False

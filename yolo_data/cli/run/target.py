@@ -6,14 +6,16 @@ import argparse
 from typing import Any, NamedTuple, Sequence
 
 import torch
-from yacs.config import CfgNode
 
 from yolo_data import ipu
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
+from yolo_data.config import (
+    Settings,
+)
+from yolo_data.devices.choice import chosen_device
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch, is_simulated
-from yolo_data.support.arguments import chosen_device
 from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import counted
 
@@ -29,7 +31,7 @@ class Target(NamedTuple):
 
 
 def chosen_target(
-    arguments: argparse.Namespace, cfg: CfgNode, dataset_paths: Sequence[StrPath]
+    arguments: argparse.Namespace, settings: Settings, dataset_paths: Sequence[StrPath]
 ) -> Target:
     asked = arguments.device
     if flags.asks_for_cpu(arguments):
@@ -37,12 +39,16 @@ def chosen_target(
             raise DataError(f"--cpu contradicts --device {asked}. Give one of them.")
         asked = "cpu"
     obstacle = None
-    if asked == "ipu" or (asked == "auto" and cfg.model.ipu):
-        obstacle = _ipu_obstacle(cfg.system.num_ipus, needs_hardware=not arguments.compile_only)
+    if asked == "ipu" or (asked == "auto" and settings.model.ipu):
+        obstacle = _ipu_obstacle(
+            settings.system.num_ipus, needs_hardware=not arguments.compile_only
+        )
         if obstacle is None:
             kind = "simulated IPU" if is_simulated() else "IPU"
-            name = f"ipu ({counted(cfg.system.num_ipus, kind)})"
-            return Target(torch.device("cpu"), name, _ipu_options(arguments, cfg, dataset_paths))
+            name = f"ipu ({counted(settings.system.num_ipus, kind)})"
+            return Target(
+                torch.device("cpu"), name, _ipu_options(arguments, settings, dataset_paths)
+            )
         if asked == "ipu":
             import_poptorch()  # If that is the obstacle, its own error gives the remedy.
             raise DataError(f"Cannot use the device 'ipu', since {obstacle}.")
@@ -66,12 +72,14 @@ def _ipu_obstacle(num_ipus: int, needs_hardware: bool) -> str | None:
 
 
 def _ipu_options(
-    arguments: argparse.Namespace, cfg: CfgNode, dataset_paths: Sequence[StrPath]
+    arguments: argparse.Namespace, settings: Settings, dataset_paths: Sequence[StrPath]
 ) -> Any:
-    ipu_options = ipu.options_from_config(cfg, cfg.model.mode)
+    ipu_options = ipu.options_from_config(settings, settings.model.mode)
     ipu_options.Distributed.disable()  # Under mpirun, each copy is a whole run of its own.
-    if cfg.training.exec_cache_path:
-        folder = output.default_place(cfg.training.exec_cache_path, "exec_cache", dataset_paths)
+    if settings.training.exec_cache_path:
+        folder = output.default_place(
+            settings.training.exec_cache_path, "exec_cache", dataset_paths
+        )
         ipu_options.enableExecutableCaching(str(folder))
     if arguments.compile_only and not is_simulated():  # The simulator refuses an offline target.
         ipu_options.useOfflineIpuTarget()

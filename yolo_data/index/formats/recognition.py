@@ -7,8 +7,9 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import NamedTuple
 
-from yacs.config import CfgNode
-
+from yolo_data.config import (
+    DatasetSettings,
+)
 from yolo_data.errors import DataError
 from yolo_data.index.formats import coco, voc, yolo
 from yolo_data.index.layout.folders import is_image_name, names_in, split_listing
@@ -26,8 +27,8 @@ class _FolderContents(NamedTuple):
     image_folders: list[str]
 
 
-def find_source(data: str, split: str, dataset: CfgNode) -> Source:
-    """Interpret the absolute path `data`, given the `dataset` section of a config."""
+def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
+    """Interpret the absolute path `data`."""
     if os.path.isdir(data):
         return _in_folder(data, split, dataset, dataset.name)
     if not os.path.isfile(data):
@@ -41,7 +42,7 @@ def find_source(data: str, split: str, dataset: CfgNode) -> Source:
     return yolo.in_file(data, split)
 
 
-def _in_folder(folder: str, split: str, dataset: CfgNode, inner_name: str) -> Source:
+def _in_folder(folder: str, split: str, dataset: DatasetSettings, inner_name: str) -> Source:
     list_name = {"train": dataset.train.file, "val": dataset.test.file}.get(
         split_of(split) or "", ""
     )

@@ -1,0 +1,220 @@
+"""The keys under `dataset`: which files are read, and how they are cached and augmented."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from yolo_data.config.keys import (
+    FRACTION,
+    IF_AUGMENTING,
+    IF_CHANGED,
+    Range,
+    Saved,
+    at_least,
+    below,
+    between,
+    key,
+    one_of,
+)
+from yolo_data.config.values import SWITCH_OR_WORD
+
+_CACHE_KINDS = one_of(False, True, "ram", "disk", "device")
+_CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
+_CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
+# Graphcore's app never reads the keys that have this range, so its files may hold any value there.
+_FRACTION_WITH_CUTOUT = FRACTION._replace(only_when_saved=True)
+_IF_CUTOUT = Saved(
+    "with cutout",
+    lambda use: use.value if use.augments and use.settings.dataset.train.cutout else None,
+)
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    file: str = key("train2017.txt", "A [list of the training images](datasets.md#what-to-name).")
+    cache_data: bool | str = key(False, _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
+    cache_path: str = key("", _CACHE_PATH)
+    balance_classes: bool = key(
+        False,
+        "Draw images of rare classes [more often](loader.md#weighted-sampling).",
+        saved=Saved("in train mode, if on", lambda use: (use.is_training and use.value) or None),
+    )
+    block_size: int = key(
+        512,
+        "How many decoded images are held at a time. The images of a mosaic come from one block, "
+        "so a smaller block takes less memory and gives other samples.",
+        at_least(4),
+        IF_CHANGED,
+    )
+    data_aug: bool = key(False, "Augment in train mode. All the keys below need it.")
+
+    mosaic_probability: float = key(
+        1.0,
+        "The fraction of samples that are mosaics, with `dataset.mosaic`. The others show one "
+        "image.",
+        FRACTION,
+        Saved(
+            "with mosaic, if between 0 and 1",
+            lambda use: (
+                use.value
+                if use.augments and use.settings.dataset.mosaic and 0 < use.value < 1
+                else None
+            ),
+        ),
+    )
+    mosaic_jitter: float = key(
+        0.0,
+        "Move the mosaic's centre by up to this fraction of the output.",
+        FRACTION,
+        IF_AUGMENTING,
+    )
+    close_mosaic: int = key(
+        0,
+        "Turn mosaic and mixup off for this many last epochs of `training.epochs`, and for any "
+        "later one. It goes by the loader's epoch, so it holds after a resume.",
+        at_least(0),
+        Saved(
+            IF_CHANGED.wording,
+            lambda use: use.settings.closing_epoch if use.augments else None,
+            "training.epochs - close_mosaic",
+        ),
+    )
+    perspective: float = key(
+        0.0,
+        "Tilt the picture. This bounds two entries in the bottom row of the warp's matrix, and "
+        "0.001 is already strong.",
+        between(0, 0.01),
+        IF_AUGMENTING,
+    )
+    degrees: float = key(
+        0.0, "Rotate by up to this many degrees, either way.", between(0, 360), IF_AUGMENTING
+    )
+    # A scale of 1 or a shear of 45 degrees can flatten the picture to a point or a line.
+    scale: float = key(0.5, "Zoom by a factor of 1 ± this.", below(1), IF_AUGMENTING)
+    shear: float = key(0.0, "Shear each axis by up to this many degrees.", below(45), IF_AUGMENTING)
+    translate: float = key(
+        0.5, "Shift each axis by up to this fraction of the output.", FRACTION, IF_AUGMENTING
+    )
+    flipud: float = key(0.0, "The probability of a vertical flip.", FRACTION, IF_AUGMENTING)
+    fliplr: float = key(0.5, "The probability of a horizontal flip.", FRACTION, IF_AUGMENTING)
+    mixup: float = key(
+        0.0,
+        "The probability of blending in a second picture, which has its own images and its own "
+        "warp. Its weight is drawn from Beta(32, 32). The boxes of both stay, so leave room in "
+        "`dataset.max_bbox_per_scale`.",
+        FRACTION,
+        IF_CHANGED,
+    )
+    hsv_h_gain: float = key(
+        0.5, "Multiply the hue by 1 ± this. Hue wraps round.", FRACTION, IF_AUGMENTING
+    )
+    hsv_s_gain: float = key(0.5, "Multiply the saturation by 1 ± this.", FRACTION, IF_AUGMENTING)
+    hsv_v_gain: float = key(
+        0.5,
+        "Multiply the brightness by 1 ± this. A grey image takes only this gain.",
+        FRACTION,
+        IF_AUGMENTING,
+    )
+
+    cutout: float = key(
+        0.0, "The probability of [painting patches](#cutout) over a sample.", FRACTION, IF_CHANGED
+    )
+    cutout_scales: tuple[float, ...] = key(
+        (0.5, *[0.25] * 2, *[0.125] * 4, *[0.0625] * 8, *[0.03125] * 16),
+        "Each number gives one patch, whose sides are below that fraction of the output's.",
+        Range(
+            lambda scales: len(scales) > 0 and all(0 < scale <= 1 for scale in scales),
+            "one or more numbers above 0 and at most 1",
+        ),
+        _IF_CUTOUT,
+    )
+    cutout_obscured_pct: float = key(
+        0.6,
+        "Drop a box if one patch covers this fraction of it or more.",
+        _FRACTION_WITH_CUTOUT,
+        _IF_CUTOUT,
+    )
+    cutout_scaled_treshold: float = key(
+        0.3,
+        "Only a patch with a scale above this can drop a box. The spelling is Graphcore's.",
+        _FRACTION_WITH_CUTOUT,
+        _IF_CUTOUT,
+    )
+
+    min_box_side: float = key(
+        2.0,
+        "Drop a box unless both its sides are longer than this many output pixels.",
+        at_least(0),
+        IF_AUGMENTING,
+    )
+    max_box_aspect: float = key(
+        20.0,
+        "Drop a box if its long side is this many times its short side, or more.",
+        Range(lambda value: value > 1, "above 1"),
+        IF_AUGMENTING,
+    )
+    min_box_visible: float = key(
+        0.2,
+        "Drop a box unless more than this fraction of its area on the canvas is still in the "
+        "picture.",
+        below(1),
+        IF_AUGMENTING,
+    )
+
+
+@dataclass(frozen=True)
+class TestSettings:
+    file: str = key("val2017.txt", "A [list of the validation images](datasets.md#what-to-name).")
+    annotation: str = key("instances_val2017.json", "The COCO annotation file of the split `val`.")
+    image: str = key(
+        "", "The path or URL of the image that `test_inference` repeats. Empty generates one."
+    )
+    cache_data: bool | str = key(False, _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
+    cache_path: str = key("", _CACHE_PATH)
+    data_aug: bool = key(False, "Augment in test mode, with the strengths in `dataset.train`.")
+
+
+@dataclass(frozen=True)
+class DatasetSettings:
+    name: str = key("coco", "The [subfolder](datasets.md#what-to-name) that holds the dataset.")
+    format: str = key(
+        "auto",
+        "The format of the labels, for a folder that holds several.",
+        one_of("auto", "yolo", "coco", "voc"),
+    )
+    strict: bool = key(False, "Refuse a dataset that has any [note](datasets.md).")
+    max_bbox_per_scale: int = key(
+        90,
+        "The rows of labels in a sample. Of more boxes, the largest stay.",
+        at_least(1),
+        Saved("always", lambda use: use.value, "max_bbox"),
+    )
+    mosaic: bool = key(
+        False,
+        "Join four images in each sample. It needs `data_aug`.",
+        saved=Saved(
+            "always",
+            lambda use: (
+                use.augments and use.value and use.settings.dataset.train.mosaic_probability > 0
+            ),
+        ),
+    )
+    color: bool = key(
+        False,
+        "Change hue, saturation and brightness. It needs `data_aug`.",
+        saved=Saved("always", lambda use: use.augments and use.value),
+    )
+    gpu_decode: bool = key(
+        True, "Decode JPEGs [on the GPU](gpu.md), if the `gpu` extra is installed."
+    )
+    trust_cache: bool = key(
+        False, "Use the [label cache](caches.md) without checking whether files have changed."
+    )
+    cache_budget_gb: float = key(
+        0.0, "The largest size of each pixel cache. 0 takes 40% of what is free.", at_least(0)
+    )
+    train: TrainSettings = TrainSettings()
+    test: TestSettings = TestSettings()
+
+    def split(self, is_training: bool) -> TrainSettings | TestSettings:
+        return self.train if is_training else self.test

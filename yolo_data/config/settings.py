@@ -1,0 +1,69 @@
+"""A whole config as one frozen record, and the part of it that a loader's state holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any, Mapping
+
+from yolo_data.config.app_keys import EvalSettings, InferenceSettings, IpuSettings, TrainingSettings
+from yolo_data.config.dataset_keys import DatasetSettings
+from yolo_data.config.keys import Use, keys_of
+from yolo_data.config.model_keys import ModelSettings, SystemSettings
+from yolo_data.config.multimodal_keys import MultimodalSettings
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each attribute's path is its key, as in `settings.dataset.train.degrees`."""
+
+    system: SystemSettings = SystemSettings()
+    model: ModelSettings = ModelSettings()
+    dataset: DatasetSettings = DatasetSettings()
+    inference: InferenceSettings = InferenceSettings()
+    eval: EvalSettings = EvalSettings()
+    training: TrainingSettings = TrainingSettings()
+    ipuopts: IpuSettings = IpuSettings()
+    multimodal: MultimodalSettings = MultimodalSettings()
+
+    @property
+    def closing_epoch(self) -> int | None:
+        """The first epoch without mosaic and mixup, if there is one."""
+        last_epochs = self.dataset.train.close_mosaic
+        return self.training.epochs - last_epochs if last_epochs else None
+
+    def changed(self, values: Mapping[str, Any]) -> Settings:
+        """Return a copy with other values for some dotted keys. The values are not checked."""
+        settings = self
+        for name, value in values.items():
+            frozen = tuple(value) if isinstance(value, list) else value
+            settings = _replaced(settings, name.split("."), frozen)
+        return settings
+
+    def saved(self, is_training: bool) -> dict[str, Any]:
+        """Return the settings that decide a mode's samples, in the form that a state holds.
+
+        Raises DataError if one of them is out of its range.
+        """
+        augments = self.dataset.split(is_training).data_aug
+        saved = {"mode": "train" if is_training else "test"}
+        for name, key in keys_of(self):
+            use = Use(attrgetter(name)(self), key.default, self, is_training, augments)
+            if key.saved and (value := key.saved.value(use)) is not None:
+                key.check_range(name, use.value)
+                saved[key.saved.name or name.rpartition(".")[2]] = unfrozen(value)
+        return saved
+
+
+KEYS = dict(keys_of(Settings))
+
+
+def unfrozen(value: Any) -> Any:
+    """Return a setting as YAML and JSON hold it."""
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _replaced(section: Any, path: list[str], value: Any) -> Any:
+    name, *rest = path
+    new = _replaced(getattr(section, name), rest, value) if rest else value
+    return replace(section, **{name: new})
