@@ -65,8 +65,8 @@ def microseconds_per_image(loader, seconds):
 def without_cuda():
     """Return a context in which a CPU loader does all the host's work of the GPU path."""
 
-    def renderer_for(lane, image_format, recipe):
-        renderer = TritonRenderer(image_format, lane)
+    def renderer_for(lane, spec, recipe):
+        renderer = TritonRenderer(spec, lane)
         renderer.launch, renderer.new_images = lambda *_: None, lambda: torch.empty(0)
         return renderer, None
 

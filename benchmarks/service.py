@@ -48,9 +48,9 @@ def replay_batches():
             made.append(make(stream, ticket, number, is_wanted))
         else:
             stream._prefetcher.stop()
-        laps, step = divmod(ticket.step + number, stream._stages.share.steps)
+        epoch, step = ticket.position.advanced(stream._stages.share.steps, by=number)
         old = made[step % len(made)]
-        return old._replace(metadata=replace(old.metadata, epoch=ticket.epoch + laps, step=step))
+        return old._replace(metadata=replace(old.metadata, epoch=epoch, step=step))
 
     ClientStream.batch = batch
 

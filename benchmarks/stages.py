@@ -19,7 +19,6 @@ from gil_time import without_cuda
 
 from yolo_data import Loader, load_config
 from yolo_data.devices.lanes import wait_for
-from yolo_data.loader import stages_of
 from yolo_data.render import TritonRenderer
 
 TRIALS = 3
@@ -128,7 +127,7 @@ def four_cores(trial, scratch):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:4])  # The threads that start from now on inherit it.
     with Loader(trial["data"], device=trial["device"]) as loader:
-        figures, share = rates(loader, trial["seconds"]), stages_of(loader).clock.gpu_decoded_share
+        figures, share = rates(loader, trial["seconds"]), loader.diagnostics().gpu_decoded_share
     print(f"From JPEG on {min(len(cores), 4)} cores: {figures}. The GPU decoded {share:.1%}.")
     os.sched_setaffinity(0, cores)
 

@@ -115,8 +115,8 @@ def interpret_triton(monkeypatch):
 
     monkeypatch.setattr(gpu, "PIXELS_PER_PROGRAM", 8192)  # Each program is slow to interpret.
 
-    def with_triton(lane, image_format, recipe):
-        return TritonRenderer(image_format, lane), None
+    def with_triton(lane, spec, recipe):
+        return TritonRenderer(spec, lane), None
 
     return lambda: monkeypatch.setattr(assembly, "choose_renderer", with_triton)
 

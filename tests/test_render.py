@@ -8,8 +8,7 @@ import torch
 from tests import oracle
 from tests.helpers import config, one_epoch, texture, write, write_dataset
 from yolo_data import open_index
-from yolo_data.config import loader_settings
-from yolo_data.render import ImageFormat
+from yolo_data.config import ModelSettings, loader_settings
 
 RECIPES = {
     "default": {},
@@ -128,18 +127,14 @@ def test_the_kernel_writes_half_floats(tmp_path, interpret_triton, monkeypatch):
     data = write_dataset(tmp_path, 4)
     interpret_triton()
     levels = one_epoch(data, config(40)).images
-    half = ImageFormat(batch_size=4, channels=3, height=40, width=40, dtype=torch.float16)
-    monkeypatch.setattr(ImageFormat, "from_settings", lambda *arguments: half)
+    monkeypatch.setattr(ModelSettings, "image_dtype", lambda *arguments: torch.float16)
     torch.testing.assert_close(one_epoch(data, config(40)).images, (levels / 255).half())
 
 
 def test_half_floats_are_for_a_gpu_alone():
-    cfg = config(keys={"model.uint_io": False})
-    dtypes = [
-        ImageFormat.from_settings(loader_settings(cfg), 1, torch.device(name)).dtype
-        for name in ("cpu", "cuda")
-    ]
-    assert dtypes == [torch.float32, torch.float16]
+    model = loader_settings(config(keys={"model.uint_io": False})).model
+    assert model.image_dtype(for_accelerator=False) == torch.float32
+    assert model.image_dtype(for_accelerator=True) == torch.float16
 
 
 @pytest.mark.parametrize("other", ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])

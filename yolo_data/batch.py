@@ -1,13 +1,17 @@
-"""What the loader hands out."""
+"""What the loaders hand out, and the shapes and dtypes that it has."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 
 from yolo_data.batching import adapters
-from yolo_data.batching.letterbox import centred_xy, fitted_wh
+from yolo_data.batching.letterbox import OutputSize, centred_xy, fitted_wh
+from yolo_data.config import Settings
 
 if TYPE_CHECKING:
     from yolo_data.index import Index
@@ -87,3 +91,68 @@ class TrainBatch(Batch):
     @property
     def first_class(self) -> int:
         return 1
+
+
+class Field(NamedTuple):
+    """One tensor of a batch."""
+
+    shape: tuple[int, ...]  # The batch size comes first.
+    dtype: torch.dtype
+    may_be_borrowed: bool = False  # It is too large to copy out of an IPU's ring.
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        return np.dtype(str(self.dtype).partition(".")[2])
+
+    @property
+    def sample_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.numpy_dtype.itemsize
+
+
+@dataclass(frozen=True)
+class BatchSpec:
+    """All that makes, sends or receives batches takes their fields from here."""
+
+    batch_size: int
+    channels: int
+    size: OutputSize
+    image_dtype: torch.dtype
+    max_bbox: int
+    is_training: bool
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        count, (width, height) = self.batch_size, self.size
+        pixels = (count, self.channels, height, width)
+        return {
+            "images": Field(pixels, self.image_dtype, may_be_borrowed=True),
+            "labels": Field((count, self.max_bbox, 5), torch.float32),
+            "sizes": Field((count, 2), torch.int64),
+            "indices": Field((count,), torch.int64),
+        }
+
+    @classmethod
+    def from_settings(
+        cls, settings: Settings, is_training: bool, batch_size: int, for_accelerator: bool
+    ) -> BatchSpec:
+        model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
+        dtype = model.image_dtype(for_accelerator)
+        return cls(batch_size, model.input_channels, model.size, dtype, max_bbox, is_training)
+
+    @classmethod
+    def of(cls, batch: Batch) -> BatchSpec:
+        images, max_bbox = batch.images, batch.labels.shape[1]
+        size, is_training = OutputSize(*images.shape[:-3:-1]), isinstance(batch, TrainBatch)
+        return cls(len(images), images.shape[1], size, images.dtype, max_bbox, is_training)
+
+    @property
+    def images(self) -> Field:
+        return self.fields["images"]
+
+    @property
+    def batch_bytes(self) -> int:
+        return self.batch_size * sum(field.sample_bytes for field in self.fields.values())
+
+    def batch(self, **tensors: torch.Tensor) -> Batch:
+        """Make a batch from a tensor for each field."""
+        return (TrainBatch if self.is_training else Batch)(**tensors)

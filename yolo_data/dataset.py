@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import sys
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Sequence, SupportsIndex, Tuple
@@ -14,9 +13,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from yolo_data.batch import BatchSpec
 from yolo_data.config import (
     Config,
-    ModelSettings,
     Settings,
     load_config,
     loader_settings,
@@ -35,7 +34,7 @@ from yolo_data.plan.draws import Draws
 from yolo_data.plan.recipe import warn_of_idle_keys
 from yolo_data.support.textfiles import StrPath
 
-Item = Tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]
+Item = Tuple[torch.Tensor, ...]
 _MODES = ("train", "test", "test_inference")
 
 
@@ -73,11 +72,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
             self._decoder = HostDecoder(index, recipe.size, channels)
         _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
-        self._maker = OnDemand(
-            self._decoder,
-            recipe,
-            _image_dtype(settings.model, getattr(self.cfg.model, "half", None)),
-        )
+        spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None))
+        self._maker = OnDemand(self._decoder, recipe, spec)
         self._incidents = Incidents(self._index, recipe.max_bbox)
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
@@ -97,8 +93,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
         draws = Draws(torch.initial_seed(), *self._ranks, worker, place, self._calls)
         delivery = self._maker.sample(place % len(self._index), draws)
         self._incidents.report(delivery)
-        images, labels, sizes, _ = delivery.batch
-        return images[0], labels[0], sizes[0], torch.tensor(place)
+        batch = delivery.batch._replace(indices=torch.tensor([place]))
+        return tuple(tensor[0] for tensor in batch)
 
     def get_image(self, index: SupportsIndex) -> Image.Image:
         """Return the original, upright and in RGB."""
@@ -173,11 +169,11 @@ def _warn_of_idle_keys(settings: Settings, is_training: bool) -> None:
         warn_of_idle_keys(settings)
 
 
-def _image_dtype(model: ModelSettings, half: bool | None) -> torch.dtype:
+def _item_spec(settings: Settings, is_training: bool, half: bool | None) -> BatchSpec:
     """Graphcore's programs add `model.half` to the node, where it overrides `model.precision`."""
     if half is not None:
-        model = replace(model, precision="half" if half else "single")
-    return model.image_dtype(for_accelerator=model.ipu)
+        settings = settings.changed({"model.precision": "half" if half else "single"})
+    return BatchSpec.from_settings(settings, is_training, 1, for_accelerator=settings.model.ipu)
 
 
 def _described(index: Index) -> tuple[list[str], list[Any], list[Any]]:

@@ -17,6 +17,7 @@ from yolo_data.config import (
 )
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
+from yolo_data.engine.diagnostics import Diagnostics
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
@@ -115,6 +116,10 @@ class Loader(EpochLoader[Batch]):
         """The number of batches in a whole epoch, which is the same on every rank."""
         return self._stages.share.steps
 
+    def diagnostics(self) -> Diagnostics:
+        """Say which decoder and renderer are in use, and how long each stage has taken so far."""
+        return Diagnostics.of(self._stages, self._threads)
+
     def close(self) -> None:
         """Stop the threads and free their memory. Batches already handed out stay valid."""
         self._finalizer()
@@ -124,11 +129,6 @@ class Loader(EpochLoader[Batch]):
 
     def _run(self) -> dict[str, Any]:
         return self._stages.run
-
-
-def stages_of(loader: Loader) -> Stages:
-    """Open a loader's insides to the package's own commands and benchmarks."""
-    return loader._stages
 
 
 def _shut_down(lookahead: Lookahead, stages: Stages) -> None:

@@ -17,12 +17,11 @@ from yolo_data.config import (
     Settings,
 )
 from yolo_data.devices.lanes import wait_for
-from yolo_data.engine.schedule import decoding_lead
-from yolo_data.loader import Loader, stages_of
+from yolo_data.loader import Loader
 from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.storage.synthetic import synthetic_dataset
-from yolo_data.support.arguments import thread_count, whole_number
+from yolo_data.support.arguments import whole_number
 from yolo_data.support.cores import usable_cores
 
 _SYNTHETIC_IMAGES = 1024
@@ -113,16 +112,14 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | No
         first_batch_seconds = time.perf_counter() - start
         for _ in warm_up:
             pass
-        stages = stages_of(loader)
-        before = dict(stages.clock.seconds)
-        lead = decoding_lead(
-            stages, thread_count(arguments.num_workers, settings.system.num_workers)
-        ) / len(loader)
+        before = loader.diagnostics()
+        lead = before.batches_ahead / len(loader)
         epochs, seconds = _time_epochs(loader, epochs, lead)
-        spent = {stage: now - before[stage] for stage, now in stages.clock.seconds.items()}
+        after = loader.diagnostics()
 
+    spent = {stage: now - before.stage_seconds[stage] for stage, now in after.stage_seconds.items()}
     is_gpu, size = loader.device.type == "cuda", settings.model.size
-    gpu_share = stages.clock.gpu_decoded_share
+    gpu_share = after.gpu_decoded_share
     images = epochs * options.images_in_epoch(loader, settings)
     return BenchResult(
         version=1,
@@ -141,7 +138,7 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | No
         startup_seconds=startup_seconds,
         first_batch_seconds=first_batch_seconds,
         head_start_share=min(lead / epochs, 1.0),
-        renderer=stages.renderer.name,
+        renderer=after.renderer,
         decoder=GpuDecoder.name if gpu_share > 0.5 else HostDecoder.name,
         gpu_decoded_share=gpu_share,
         limiting_stage=max(spent, key=spent.__getitem__),

@@ -21,7 +21,7 @@ from yolo_data.config import (
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
 from yolo_data.errors import DataWarning
-from yolo_data.loader import Loader, stages_of
+from yolo_data.loader import Loader
 from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import printable
@@ -85,13 +85,13 @@ def _diagnose(data: StrPath, settings: Settings, device: torch.device) -> Diagno
     with Loader(
         data, settings, mode=settings.model.mode, device=device, rank=0, world_size=1
     ) as loader:
-        stages = stages_of(loader)
-        render_obstacle = gpu_obstacle() if device.type == "cpu" else stages.render_obstacle
-        decode_obstacle = stages.decode_obstacle
-        if render_obstacle:
-            decode_obstacle = Obstacle("the GPU decodes only for the Triton renderer")
-        renderer = _choice(stages.renderer.name, render_obstacle)
-        decoder = _choice((stages.gpu_decoder or stages.decoder).name, decode_obstacle)
+        found = loader.diagnostics()
+    render_obstacle = gpu_obstacle() if device.type == "cpu" else found.renderer_obstacle
+    decode_obstacle = found.decoder_obstacle
+    if render_obstacle:
+        decode_obstacle = Obstacle("the GPU decodes only for the Triton renderer")
+    renderer = _choice(found.renderer, render_obstacle)
+    decoder = _choice(found.decoder, decode_obstacle)
     comparisons = []
     if device.type != "cpu":
         comparisons = compare_with_cpu(data, settings, device, decodes_on_gpu=decoder.is_fastest)

@@ -11,7 +11,7 @@ from yolo_data.batch import Batch
 from yolo_data.config import (
     Settings,
 )
-from yolo_data.loader import Loader, stages_of
+from yolo_data.loader import Loader
 from yolo_data.support.textfiles import StrPath
 
 _BATCHES, _BATCH_SIZE = 4, 8
@@ -70,7 +70,7 @@ def _first_batches(data: StrPath, settings: Settings, device: torch.device) -> t
         batches = [batch.to("cpu") for batch in itertools.islice(loader, _BATCHES)]
     images, *rest = map(torch.cat, zip(*batches))
     levels = images.float().mul(255).round() if images.is_floating_point() else images
-    return Batch(levels.short(), *rest), stages_of(loader).clock.gpu_decoded_share
+    return Batch(levels.short(), *rest), loader.diagnostics().gpu_decoded_share
 
 
 def _compared(part: str, actual: Batch, gpu_share: float, expected: Batch) -> Comparison:

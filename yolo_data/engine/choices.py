@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from yolo_data.batch import BatchSpec
 from yolo_data.config import (
     DatasetSettings,
 )
@@ -12,20 +13,20 @@ from yolo_data.errors import DataError, warn
 from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.pixels.gpu_decoder import suits_gpu
 from yolo_data.plan import Recipe
-from yolo_data.render import CpuRenderer, ImageFormat, Renderer, TritonRenderer, UploadingRenderer
+from yolo_data.render import CpuRenderer, Renderer, TritonRenderer, UploadingRenderer
 
 
 def choose_renderer(
-    lane: Lane, image_format: ImageFormat, recipe: Recipe
+    lane: Lane, spec: BatchSpec, recipe: Recipe
 ) -> tuple[Renderer, Obstacle | None]:
     """Return a renderer for the lane's device and, if the CPU draws for a GPU, the reason."""
     if lane.device.type == "cpu":
-        return CpuRenderer(image_format), None
+        return CpuRenderer(spec), None
     obstacle = kernel_obstacle(lane.device)
     if obstacle is None:
         try:
-            with allocating("a sample", image_format.sample_bytes, lane.device, "Free some first."):
-                renderer = TritonRenderer(image_format, lane)
+            with allocating("a sample", spec.images.sample_bytes, lane.device, "Free some first."):
+                renderer = TritonRenderer(spec, lane)
                 renderer.compile_for(recipe)
             return renderer, None
         except DataError:
@@ -37,8 +38,8 @@ def choose_renderer(
             )
     warn(obstacle.explained(f"Batches are drawn on the CPU and copied to {lane.device}"))
     if lane.device.type == "cuda":
-        return UploadingRenderer(image_format, lane), obstacle
-    return CpuRenderer(image_format), obstacle
+        return UploadingRenderer(spec, lane), obstacle
+    return CpuRenderer(spec), obstacle
 
 
 def choose_gpu_decoder(

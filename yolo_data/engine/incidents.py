@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from yolo_data.engine.stages import Delivery
+from yolo_data.engine.builder import Delivery
 from yolo_data.errors import DataError, warn
 
 _TOLERATED_FILES = 10

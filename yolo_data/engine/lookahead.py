@@ -5,17 +5,18 @@ from __future__ import annotations
 from typing import Callable, Generator, Protocol
 
 from yolo_data.batch import Batch
+from yolo_data.engine.builder import Delivery
 from yolo_data.engine.incidents import Incidents
-from yolo_data.engine.stages import Delivery
 from yolo_data.errors import DataError
+from yolo_data.order.position import Position
 
 
 class Producer(Protocol):
     """Makes batches ahead of the caller, from one position onwards and through every epoch."""
 
     @property
-    def position(self) -> tuple[int, int]:
-        """The epoch and step of the batch that `take` returns next."""
+    def position(self) -> Position:
+        """That of the batch that `take` returns next."""
 
     def start(self) -> None: ...
 
@@ -34,7 +35,7 @@ class Lookahead:
     """It must not refer to its loader, whose finalizer closes it."""
 
     def __init__(
-        self, producer_at: Callable[[int, int], Producer], steps: int, incidents: Incidents
+        self, producer_at: Callable[[Position], Producer], steps: int, incidents: Incidents
     ) -> None:
         self._new_producer, self._steps, self._incidents = producer_at, steps, incidents
         self._idle: Producer | None = None  # Already at work on the epoch after the last pass.
@@ -43,7 +44,7 @@ class Lookahead:
 
     def batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
         self._check_open()
-        producer = self._producer_at(epoch, step)
+        producer = self._producer_at(Position(epoch, step))
         try:
             for _ in range(step + 1, self._steps):
                 yield self._take(producer)
@@ -71,12 +72,12 @@ class Lookahead:
         self._incidents.report(delivery)
         return delivery.batch
 
-    def _producer_at(self, epoch: int, step: int) -> Producer:
+    def _producer_at(self, position: Position) -> Producer:
         idle, self._idle = self._idle, None
-        if idle and idle.position == (epoch, step) and idle.resume():
+        if idle and idle.position == position and idle.resume():
             return idle
         self._stop(idle)
-        producer = self._new_producer(epoch, step)
+        producer = self._new_producer(position)
         self._producers.add(producer)
         producer.start()
         return producer

@@ -10,9 +10,11 @@ from collections import deque
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from yolo_data.engine.builder import Delivery
 from yolo_data.engine.schedule import Schedule
-from yolo_data.engine.stages import Delivery, Stages
+from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError
+from yolo_data.order.position import Position
 
 _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
 _REST_SECONDS = 10.0  # Between passes. After that long, starting afresh costs 1% of the time.
@@ -26,9 +28,9 @@ class Prefetcher:
     """
 
     def __init__(
-        self, stages: Stages, epoch: int, step: int, thread_count: int, stop: int | None = None
+        self, stages: Stages, position: Position, thread_count: int, stop: int | None = None
     ) -> None:
-        self.position = (epoch, step)  # Of the batch that `take` returns next.
+        self.position = position  # Of the batch that `take` returns next.
         self._stages = stages
         self._schedule_lock = threading.Lock()
         self._results: SimpleQueue[Delivery | BaseException] = SimpleQueue()
@@ -37,7 +39,7 @@ class Prefetcher:
         # While it rests, when it gives up. Whoever pops that decides, the caller or a thread.
         self._rests_until: deque[float] = deque()
         self._schedule: Schedule | None = Schedule(
-            stages, stages.plan(epoch, step, stop), thread_count, self._results.put
+            stages, stages.plan(*position, stop), thread_count, self._results.put
         )
         self._taken = 0
         self._is_stopped = self._is_joined = False
@@ -60,8 +62,7 @@ class Prefetcher:
             raise result
         self._taken += 1
         self._wake_one()
-        epoch, step = self.position
-        self.position = (epoch, step + 1) if step + 1 < self._stages.share.steps else (epoch + 1, 0)
+        self.position = self.position.advanced(self._stages.share.steps)
         return result._replace(batch=self._stages.lane.hand_over(result.batch, result.mark))
 
     def rest(self) -> None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Callable, Iterator
 
+from yolo_data.engine.builder import Delivery, Prepared
 from yolo_data.engine.decode_queue import DecodeQueue
-from yolo_data.engine.stages import Delivery, Prepared, Stages
+from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
 from yolo_data.pixels import ImagePool, Lease
 from yolo_data.plan import PlannedBatches, Samples
@@ -44,7 +45,9 @@ class Schedule:
         slot_count = _slot_count(stages, self._drawing_lead * batch_size)
         self._decoding_lead = decoding_lead(stages, threads)
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
-        self._pool = ImagePool(image_bytes, slot_count, cache, stages.pool_lane)
+        self._pool = ImagePool(
+            image_bytes, slot_count, cache, stages.pool_lane, stages.allocate_pool
+        )
         self._decodes = DecodeQueue(stages, self._pool, threads)
         self._plans = plans
         self._next_plan = next(plans, None)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
 
-from yolo_data.batch import Batch, TrainBatch
-from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.devices.obstacles import Obstacle
+from yolo_data.engine.builder import BatchBuilder, Prepared
 from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
 from yolo_data.index import Index
@@ -22,22 +21,7 @@ from yolo_data.pixels import EmptySlots, GpuDecoder, HostDecoder, ImagePool, Lea
 from yolo_data.pixels.caches import Caches
 from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.staging import Staging
-from yolo_data.plan import PlannedBatches, Planner, Recipe, Samples, labels_for
-from yolo_data.render import Renderer, scene_for
-
-
-class Delivery(NamedTuple):
-    """A batch, and what the caller should be told about it."""
-
-    batch: Batch
-    boxes_cut: int
-    failures: dict[int, str]  # Why each image that could not be decoded was left out.
-    mark: Any = None  # The lane's token for the moment at which the batch is complete.
-
-
-class Prepared(NamedTuple):
-    deliveries: list[Delivery]  # Whole but for their pixels.
-    drawings: list[Callable[[], None]]
+from yolo_data.plan import PlannedBatches, Planner, Recipe, Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +33,9 @@ class Stages:
     decoder: HostDecoder
     gpu_decoder: GpuDecoder | None
     caches: Caches
-    renderer: Renderer
-    lane: Lane  # Of the batches.
-    pool_lane: Lane  # Of the decoded images. It is another only where the CPU draws for a GPU.
+    builder: BatchBuilder
+    pool_lane: Lane  # Of the decoded images. It is not `lane` only where the CPU draws for a GPU.
+    allocate_pool: Callable[[int], torch.Tensor]  # Gives that many bytes in the pool's lane.
     render_obstacle: Obstacle | None  # Why the CPU draws for a GPU.
     decode_obstacle: Obstacle | None  # Why the host decodes for a pool on a GPU.
     clock: StageClock = field(default_factory=StageClock)
@@ -61,10 +45,15 @@ class Stages:
         return self.planner.recipe
 
     @property
+    def lane(self) -> Lane:
+        """Where the batches lie."""
+        return self.builder.lane
+
+    @property
     def batches_per_job(self) -> int:
         # With nothing left to decode, the fixed cost of a job is all that limits a GPU.
         factor = 4 if self.caches.resident.count == len(self.index) else 1
-        return max(factor * self.renderer.samples_per_job // self.share.batch_size, 1)
+        return max(factor * self.builder.renderer.samples_per_job // self.share.batch_size, 1)
 
     @property
     def run(self) -> dict[str, Any]:
@@ -131,26 +120,7 @@ class Stages:
     def prepare(self, samples: Samples, lease: Lease, failures: dict[int, str]) -> Prepared:
         """Make labels and tables, now that it is known which images decoded."""
         with self.clock.running("plan"):
-            image_ids, batch_size = samples.image_ids, self.share.batch_size
-            indices = image_ids[:, 0].copy()
-            sizes = self.index.image_wh[indices] * (indices >= 0)[:, None]
-            if failures:
-                samples = samples.without(np.isin(image_ids, list(failures)))
-            labels = labels_for(samples, self.index, self.recipe)
-            scene = scene_for(samples, self.decoder.stored_wh[image_ids], lease.addresses)
-            tensors = [self.lane.upload(array) for array in (labels.rows, sizes, indices)]
-            is_lone = len(samples) == batch_size
-
-            batch_class = TrainBatch if self.recipe.is_training else Batch
-            deliveries = []
-            for start in range(0, len(samples), batch_size):
-                rows = slice(start, start + batch_size)
-                own_tensors = tensors if is_lone else [tensor[rows] for tensor in tensors]
-                batch = batch_class(self._new_images(), *own_tensors)
-                own = {image: why for image, why in failures.items() if image in image_ids[rows]}
-                deliveries.append(Delivery(batch, int(labels.cut[rows].sum()), own))
-            images = [delivery.batch.images for delivery in deliveries]
-            return Prepared(deliveries, self.renderer.drawings(scene, images))
+            return self.builder.prepare(samples, lease.addresses, failures)
 
     def draw(self, drawing: Callable[[], None]) -> None:
         with self.clock.running("render"):
@@ -159,15 +129,9 @@ class Stages:
     def free_memory(self) -> None:
         self.reader.free_memory()
         self.caches.free_memory()
-        self.renderer.free_memory()
+        self.builder.renderer.free_memory()
         if self.gpu_decoder:
             self.gpu_decoder.close()
-
-    def _new_images(self) -> torch.Tensor:
-        batch_bytes = self.share.batch_size * self.renderer.image_format.sample_bytes
-        remedy = "Lower the batch size, model.image_size or dataset.train.block_size."
-        with allocating("another batch", batch_bytes, self.lane.device, remedy):
-            return self.renderer.new_images()
 
     def _loaded(self, image_id: int, place: int, pool: ImagePool) -> bool:
         store = self.caches.store

@@ -28,12 +28,16 @@ class ChildDataset(torch.utils.data.IterableDataset):
     """
 
     def __init__(
-        self, make_loader: Callable[..., Any], share: dict[str, int], run: dict[str, Any]
+        self,
+        make_loader: Callable[..., Any],
+        share: dict[str, int],
+        run: dict[str, Any],
+        borrowed: tuple[Any, ...],
     ) -> None:
         # The child starts later, but must make the loader that these would make now.
         self._pickled_maker = _pickled_maker(make_loader)
         self._folder, self._environment = os.getcwd(), dict(os.environ)
-        self._share, self._run = share, run
+        self._share, self._run, self._borrowed = share, run, borrowed
         self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
         # The rest changes only in the child.
         self._runner: EpochRunner | None = None
@@ -51,10 +55,10 @@ class ChildDataset(torch.utils.data.IterableDataset):
             with contextlib.closing(self._stream(epoch, step)) as stream:
                 while True:
                     with self._recording_warnings():
-                        batch, tensors, boxes_cut = next(stream)
+                        batch, tensors, boxes_cut, borrowed = next(stream)
                     news, sent = self._warnings_from(sent), len(self._warnings)
                     message = ChildMessage(os.getpid(), news, batch, boxes_cut)
-                    yield from self._writer.slots(message, tensors)
+                    yield from self._writer.slots(message, tensors, borrowed)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             failure, trace = _portable(error, RuntimeError), traceback.format_exc()
         message = ChildMessage(
@@ -78,7 +82,7 @@ class ChildDataset(torch.utils.data.IterableDataset):
         with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             loader = pickle.loads(self._pickled_maker)(**self._share)
-        runner = EpochRunner(loader, self._share["batch_size"])
+        runner = EpochRunner(loader, self._share["batch_size"], self._borrowed)
         multiprocessing.util.Finalize(None, runner.close, exitpriority=0)  # atexit does not run.
         return runner
 

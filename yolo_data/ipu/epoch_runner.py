@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from itertools import islice
-from typing import Any, Generator, Iterator, Mapping, NamedTuple
+from typing import Any, Collection, Generator, Iterator, Mapping, NamedTuple
 
 import torch
 
+from yolo_data.batch import Batch, BatchSpec
 from yolo_data.errors import DataError
 from yolo_data.order.state import saved_state
 
@@ -16,13 +17,15 @@ class CheckedBatch(NamedTuple):
     batch: Any
     tensors: list[torch.Tensor]  # Those in the batch, always in the same order.
     boxes_cut: int
+    borrowed: list[torch.Tensor]  # Those of them that need not outlast the next batch.
 
 
 class EpochRunner:
     """It runs wherever the batches are made: in the caller's process, or in PopTorch's child."""
 
-    def __init__(self, loader: Any, batch_size: int) -> None:
-        self._loader, self._batch_size = loader, batch_size
+    def __init__(self, loader: Any, batch_size: int, borrowed: Collection[Any]) -> None:
+        """`borrowed` is as for `wrap`."""
+        self._loader, self._batch_size, self._borrowed = loader, batch_size, borrowed
         self._first_forms: dict[str, str] = {}
         if not hasattr(loader, "__len__"):
             raise DataError(f"The loader must have a length, and {type(loader).__name__} has none.")
@@ -47,7 +50,9 @@ class EpochRunner:
             if count > self.steps:
                 break
             before, cut = cut, self._boxes_cut()
-            yield CheckedBatch(batch, self._tensors_of(batch), cut - before)
+            yield CheckedBatch(
+                batch, self._tensors_of(batch), cut - before, self._borrowed_in(batch)
+            )
         if count != self.steps:
             found = count if count < self.steps else "more"
             raise DataError(f"The loader's length is {self.steps}, but it gave {found} batches.")
@@ -75,6 +80,15 @@ class EpochRunner:
                 )
         return [tensors[name] for name in self._first_forms]
 
+    def _borrowed_in(self, batch: Any) -> list[torch.Tensor]:
+        keys, parts = [*self._borrowed], {key: part for key, _, part in _parts(batch)}
+        if isinstance(batch, Batch):
+            fields = BatchSpec.of(batch).fields
+            keys += [name for name, field in fields.items() if field.may_be_borrowed]
+        for key in [key for key in keys if key not in parts][:1]:
+            raise DataError(f"borrowed names {key!r}, but a batch has only {[*parts]}.")
+        return [tensor for key in keys for _, tensor in _named_tensors(parts[key], "")]
+
     def _check_first(self, tensors: dict[str, torch.Tensor]) -> None:
         for name, tensor in tensors.items():
             if tensor.device.type != "cpu":
@@ -89,15 +103,17 @@ class EpochRunner:
 def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
         yield name, value
-    elif isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from _named_tensors(part, f"{name}[{key!r}]")
-    elif isinstance(value, tuple) and hasattr(value, "_fields"):
-        for key, part in zip(value._fields, value):
-            yield from _named_tensors(part, f"{name}.{key}")
-    elif isinstance(value, (list, tuple)):
-        for place, part in enumerate(value):
-            yield from _named_tensors(part, f"{name}[{place}]")
-    elif dataclasses.is_dataclass(type(value)):
-        for field in dataclasses.fields(value):
-            yield from _named_tensors(getattr(value, field.name), f"{name}.{field.name}")
+    for _, suffix, part in _parts(value):
+        yield from _named_tensors(part, name + suffix)
+
+
+def _parts(value: Any) -> list[tuple[Any, str, Any]]:
+    """List what a container holds: each part's key, how Python writes that key, and the part."""
+    if isinstance(value, Mapping):
+        return [(key, f"[{key!r}]", part) for key, part in value.items()]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return [(key, f".{key}", part) for key, part in zip(value._fields, value)]
+    if isinstance(value, (list, tuple)):
+        return [(place, f"[{place}]", part) for place, part in enumerate(value)]
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(type(value)) else ()
+    return [(field.name, f".{field.name}", getattr(value, field.name)) for field in fields]

@@ -23,6 +23,7 @@ from yolo_data.ipu.options import options_from_config, share_of
 from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
 from yolo_data.order.epochs import EpochLoader
+from yolo_data.order.position import Position
 from yolo_data.support.textfiles import StrPath
 
 
@@ -35,6 +36,7 @@ class WrappedLoader(EpochLoader[Any]):
         options: Any,
         micro_batch_size: int,
         asynchronous: bool,
+        borrowed: tuple[Any, ...] = (),
     ) -> None:
         if not callable(make_loader):
             raise DataError(
@@ -46,7 +48,7 @@ class WrappedLoader(EpochLoader[Any]):
         self._boxes_cut = 0
         # Even when a child will make its own, so that bad input is reported here and now.
         self._source = make_loader(**self._share)
-        self._runner = EpochRunner(self._source, self.batch_size)
+        self._runner = EpochRunner(self._source, self.batch_size, borrowed)
         state = self._runner.state
         self._identity = dict(state["run"]) if state else self._outline()
         super().__init__(is_training=self._identity.get("mode") == "train")
@@ -56,7 +58,7 @@ class WrappedLoader(EpochLoader[Any]):
         if asynchronous:
             self._runner.close()
             self._ring = Ring(
-                options, ChildDataset(make_loader, self._share, self._identity), len(self)
+                options, ChildDataset(make_loader, self._share, self._identity, borrowed), len(self)
             )
         self._finalizer = weakref.finalize(
             self, self._ring.stop if self._ring else self._runner.close
@@ -103,7 +105,7 @@ class WrappedLoader(EpochLoader[Any]):
             return
         for step in range(first_step, len(self)):
             self._check_open()
-            yield self._ring.take(epoch, step)
+            yield self._ring.take(Position(epoch, step))
 
     def _run(self) -> dict[str, Any]:
         return dict(self._identity)
@@ -181,6 +183,7 @@ def wrap(
     *,
     micro_batch_size: int = 1,
     asynchronous: bool = True,
+    borrowed: Sequence[str | int] = (),
 ) -> WrappedLoader:
     """Feed an IPU from any loader whose tensors have fixed shapes.
 
@@ -190,10 +193,14 @@ def wrap(
             so it must pickle.
         options: The `poptorch.Options` that decide those keywords.
         micro_batch_size: The samples that the model's own code sees at a time.
-        asynchronous: Make batches in PopTorch's child process. Tensors of four or more dimensions
-            then last only until the next batch is taken.
+        asynchronous: Make batches in PopTorch's child process.
+        borrowed: The keys, field names or places of a batch's parts that are too large to copy out
+            of that process's memory. They last only until the next batch is taken. The `images`
+            of a `Batch` are always among them.
     """
-    return WrappedLoader(make_loader, options, micro_batch_size, asynchronous)
+    if not isinstance(borrowed, (list, tuple)):
+        raise DataError(f"borrowed must be a list of keys, not {borrowed!r}.")
+    return WrappedLoader(make_loader, options, micro_batch_size, asynchronous, tuple(borrowed))
 
 
 def _with_half_images(batch: Batch) -> Batch:

@@ -12,6 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.ipu.slots import ChildMessage, read_message
+from yolo_data.order.position import Position
 
 
 class ChildError(Exception):
@@ -25,19 +26,19 @@ class Ring:
         self._options, self._dataset, self._steps = options, dataset, steps
         self._loader: Any = None  # Made on first use, since it starts to load at once.
         self._slots: Iterator[Any] = iter(())
-        self._position: tuple[int, int] | None = None  # Of the next batch in the ring.
+        self._position: Position | None = None  # Of the next batch in the ring.
         self._child_id = 0
         self._warnings_seen = 0
 
-    def take(self, epoch: int, step: int) -> ChildMessage:
+    def take(self, position: Position) -> ChildMessage:
         try:
-            if self._position != (epoch, step):
-                self._seek(epoch, step)
+            if self._position != position:
+                self._seek(position)
             message = self._read()
         except BaseException:  # Also Ctrl-C, after which the ring's state is unknown.
             self.stop()
             raise
-        self._position = (epoch, step + 1) if step + 1 < self._steps else (epoch + 1, 0)
+        self._position = position.advanced(self._steps)
         self._child_id = message.process_id
         self._warnings_seen += len(message.warnings)
         if message.error is not None:
@@ -55,10 +56,10 @@ class Ring:
         if loader is not None:
             loader.terminate()
 
-    def _seek(self, epoch: int, step: int) -> None:
+    def _seek(self, position: Position) -> None:
         if self._loader is not None and not _is_running(self._child_id):
             self.stop()  # PopTorch would fail, or wait for ever, for a dead child's answer.
-        self._dataset.request(epoch, step, self._warnings_seen)
+        self._dataset.request(*position, self._warnings_seen)
         if self._loader is None:
             self._loader = self._start()
         self._slots = iter(self._loader)

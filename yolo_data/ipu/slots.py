@@ -16,9 +16,9 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
+Tensors = Sequence[torch.Tensor]
 _HEADER = struct.Struct("q")  # The bytes of the message that are in this slot or still to come.
 _SMALLEST_ENVELOPE = 1 << 16
-_IMAGE_DIMENSIONS = 4
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,13 @@ class SlotWriter:
 
     def __init__(self) -> None:
         self._room = 0
-        self._tensors: Sequence[torch.Tensor] = ()
+        self._tensors: Tensors = ()
 
     def slots(
-        self, message: ChildMessage, tensors: Sequence[torch.Tensor] = ()
+        self, message: ChildMessage, tensors: Tensors = (), borrowed: Tensors = ()
     ) -> Iterator[list[Any]]:
-        pickled = memoryview(_pickled(message, tensors))
+        """The reader gets views of the ring for the `borrowed` ones, and copies of the rest."""
+        pickled = memoryview(_pickled(message, tensors, borrowed))
         self._room = self._room or max(_SMALLEST_ENVELOPE, 2 * len(pickled))
         self._tensors = tensors or self._tensors  # An error must fill a whole slot too.
         for start in range(0, len(pickled), self._room):
@@ -53,8 +54,8 @@ class SlotWriter:
             yield [torch.from_numpy(envelope), *self._tensors]
 
 
-def read_message(slots: Iterator[Sequence[torch.Tensor]]) -> ChildMessage:
-    """Take the next message. Its images are views of the ring, and all else is the caller's."""
+def read_message(slots: Iterator[Tensors]) -> ChildMessage:
+    """Take the next message."""
     pickled = io.BytesIO()
     is_whole = False
     while not is_whole:
@@ -66,26 +67,29 @@ def read_message(slots: Iterator[Sequence[torch.Tensor]]) -> ChildMessage:
     return _Unpickler(pickled, tensors).load()
 
 
-def _pickled(message: ChildMessage, tensors: Sequence[torch.Tensor]) -> bytes:
+def _pickled(message: ChildMessage, tensors: Tensors, borrowed: Tensors) -> bytes:
     pickled = io.BytesIO()
-    _Pickler(pickled, tensors).dump(message)
+    _Pickler(pickled, tensors, borrowed).dump(message)
     return pickled.getvalue()
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(self, file: io.BytesIO, tensors: Tensors, borrowed: Tensors) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._places = {id(tensor): place for place, tensor in enumerate(tensors)}
+        lent = set(map(id, borrowed))
+        self._references = {
+            id(each): (place, id(each) in lent) for place, each in enumerate(tensors)
+        }
 
-    def persistent_id(self, value: Any) -> int | None:
-        return self._places.get(id(value))
+    def persistent_id(self, value: Any) -> tuple[int, bool] | None:
+        return self._references.get(id(value))
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, tensors: Sequence[torch.Tensor]) -> None:
+    def __init__(self, file: io.BytesIO, tensors: Tensors) -> None:
         super().__init__(file)
         self._tensors = tensors
 
-    def persistent_load(self, place: int) -> torch.Tensor:
-        tensor = self._tensors[place]
-        return tensor if tensor.ndim >= _IMAGE_DIMENSIONS else tensor.clone()
+    def persistent_load(self, reference: tuple[int, bool]) -> torch.Tensor:
+        place, is_borrowed = reference
+        return self._tensors[place] if is_borrowed else self._tensors[place].clone()

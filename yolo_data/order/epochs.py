@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
 from yolo_data.errors import DataError, warn
+from yolo_data.order.position import Position
 from yolo_data.order.state import position_in, saved_state
 from yolo_data.support.arguments import whole_number
 
@@ -88,15 +89,16 @@ class EpochLoader(ABC, Generic[Item]):
         epoch, self._step = self._epoch, self._first_step
         states_loaded = self._states_loaded
         with closing(self._batches(epoch, self._first_step)) as batches:
-            for step, batch in enumerate(batches, self._first_step + 1):
+            for step, batch in enumerate(batches, self._first_step):
                 if self._transform is not None:
                     batch = self._transform(batch)
                 # A position that was set during this pass is for the next one.
-                is_current = (self._epoch, self._states_loaded) == (epoch, states_loaded)
-                if is_current and step < len(self):
-                    self._step = step
-                elif is_current:
-                    self._move_to(epoch + 1, 0)
+                if (self._epoch, self._states_loaded) == (epoch, states_loaded):
+                    following = Position(epoch, step).advanced(len(self))
+                    if following.epoch == epoch:
+                        self._step = following.step
+                    else:
+                        self._move_to(*following)
                 yield batch
 
     def _move_to(self, epoch: int, step: int) -> None:

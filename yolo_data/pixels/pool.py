@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ContextManager
+from typing import Callable, ContextManager
 
 import numpy as np
+import torch
 
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
@@ -57,15 +58,21 @@ class ImagePool:
     """
 
     def __init__(
-        self, image_bytes: np.ndarray, slot_count: int, cache: MemoryCache, lane: Lane
+        self,
+        image_bytes: np.ndarray,
+        slot_count: int,
+        cache: MemoryCache,
+        lane: Lane,
+        allocate: Callable[[int], torch.Tensor],
     ) -> None:
+        """`allocate` gives the slots' memory, which must lie in the lane."""
         cached = self._cached_count = cache.count
         slot_count *= cached < len(image_bytes)
         slot_bytes = -(-(int(image_bytes.max()) + READ_PAST_END) // _ALIGNMENT) * _ALIGNMENT
         self._image_bytes, self._is_filled = image_bytes, cache.is_filled
         purpose = f"a pool of {slot_count} decoded images"
         with allocating(purpose, slot_count * slot_bytes, lane.device, _REMEDY):
-            self._allocations = (cache.memory, lane.allocate(slot_count * slot_bytes))
+            self._allocations = (cache.memory, allocate(slot_count * slot_bytes))
         self._writers = [lane.part_writer(memory) for memory in self._allocations]
         starts = (cache.offsets[:cached], np.arange(slot_count) * slot_bytes)
         self._starts = np.concatenate(starts)

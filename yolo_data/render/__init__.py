@@ -2,12 +2,11 @@
 
 from yolo_data.render.cpu import CpuRenderer, UploadingRenderer
 from yolo_data.render.gpu import TritonRenderer
-from yolo_data.render.renderer import ImageFormat, Renderer
+from yolo_data.render.renderer import Renderer
 from yolo_data.render.scene import Scene, scene_for
 
 __all__ = [
     "CpuRenderer",
-    "ImageFormat",
     "Renderer",
     "Scene",
     "TritonRenderer",

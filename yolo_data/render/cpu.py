@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, Sequence
@@ -9,12 +10,13 @@ from typing import Any, Callable, Sequence
 import numpy as np
 import torch
 
+from yolo_data.batch import BatchSpec
 from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.plan import Recipe, Samples
 from yolo_data.render.cpu_kernel import draw_samples
-from yolo_data.render.renderer import ImageFormat, to_fractions
+from yolo_data.render.renderer import to_fractions
 from yolo_data.render.scene import Scene, scene_for
 
 _SPARE_BUFFERS = 4
@@ -26,19 +28,18 @@ class CpuRenderer:
     source_lane: Lane = HostLane()
     samples_per_job = 1
 
-    def __init__(self, image_format: ImageFormat) -> None:
-        self.image_format = image_format
-        self._samples_per_call = -(-_PIXELS_PER_CALL // image_format.pixel_count)
-        self._channels = tuple(range(image_format.channels))
-        dtype = torch.empty(0, dtype=image_format.dtype, device="cpu").numpy().dtype
-        self._spares = SpareBuffers(image_format.shape, dtype, _SPARE_BUFFERS)
+    def __init__(self, spec: BatchSpec) -> None:
+        self.spec = spec
+        self._samples_per_call = -(-_PIXELS_PER_CALL // math.prod(spec.size))
+        self._channels = tuple(range(spec.channels))
+        self._spares = SpareBuffers(spec.images.shape, spec.images.numpy_dtype, _SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
         blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
         nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))
-        self._draw_levels(nothing, np.empty((1, image_format.channels, 1, 1), np.uint8))
+        self._draw_levels(nothing, np.empty((1, spec.channels, 1, 1), np.uint8))
 
     def with_batch_size(self, batch_size: int) -> CpuRenderer:
-        return CpuRenderer(replace(self.image_format, batch_size=batch_size))
+        return CpuRenderer(replace(self.spec, batch_size=batch_size))
 
     def new_images(self) -> torch.Tensor:
         return self._spares.tensor()
@@ -48,7 +49,7 @@ class CpuRenderer:
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
         calls: list[Callable[[], None]] = []
-        size = self.image_format.batch_size
+        size = self.spec.batch_size
         for number, images in enumerate(batches):
             parts = self._sliceable(images)
             for start in range(0, size, self._samples_per_call):
@@ -73,15 +74,15 @@ class CpuRenderer:
 class UploadingRenderer(CpuRenderer):
     """Draws into pinned memory. Only bytes cross the bus, and the GPU makes any floats."""
 
-    def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
-        super().__init__(image_format)
+    def __init__(self, spec: BatchSpec, lane: Lane) -> None:
+        super().__init__(spec)
         self._lane = lane
 
     def with_batch_size(self, batch_size: int) -> UploadingRenderer:
-        return UploadingRenderer(replace(self.image_format, batch_size=batch_size), self._lane)
+        return UploadingRenderer(replace(self.spec, batch_size=batch_size), self._lane)
 
     def new_images(self) -> torch.Tensor:
-        wanted = self.image_format
+        wanted = self.spec.images
         return torch.empty(wanted.shape, dtype=wanted.dtype, device=self._lane.device)
 
     def _sliceable(self, images: torch.Tensor) -> torch.Tensor:

@@ -9,10 +9,10 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 import torch
 
+from yolo_data.batch import BatchSpec
 from yolo_data.batching.letterbox import FILL
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.plan import Recipe, Samples
-from yolo_data.render.renderer import ImageFormat
 from yolo_data.render.scene import Scene, scene_for
 
 PIXELS_PER_PROGRAM = 512
@@ -33,13 +33,14 @@ class SceneTables(NamedTuple):
 class TritonRenderer:
     name = "Triton"
 
-    def __init__(self, image_format: ImageFormat, lane: Lane) -> None:
+    def __init__(self, spec: BatchSpec, lane: Lane) -> None:
         from yolo_data.render.gpu_kernel import (
             draw_samples,  # Triton is optional, and slow to load.
         )
 
-        self.image_format, self.source_lane, self._kernel = image_format, lane, draw_samples
-        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // image_format.sample_bytes)
+        self.spec, self.source_lane, self._kernel = spec, lane, draw_samples
+        self._images = spec.images
+        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // self._images.sample_bytes)
 
     def compile_for(self, recipe: Recipe) -> None:
         """Draw a blank sample in each form that `recipe` has, so that any failure shows now."""
@@ -54,10 +55,10 @@ class TritonRenderer:
             self.source_lane.wait()
 
     def with_batch_size(self, batch_size: int) -> TritonRenderer:
-        return TritonRenderer(replace(self.image_format, batch_size=batch_size), self.source_lane)
+        return TritonRenderer(replace(self.spec, batch_size=batch_size), self.source_lane)
 
     def new_images(self) -> torch.Tensor:
-        wanted = self.image_format
+        wanted = self._images
         return torch.empty(wanted.shape, dtype=wanted.dtype, device=self.source_lane.device)
 
     def free_memory(self) -> None:
@@ -68,7 +69,7 @@ class TritonRenderer:
 
     def launch(self, tables: SceneTables, batches: Sequence[torch.Tensor]) -> None:
         """The tables hold only the addresses of `batches`, so the call keeps those alive."""
-        _, channels, height, width = self.image_format.shape
+        _, channels, height, width = self._images.shape
         kernel = self._kernel[(len(tables.addresses) * -(-width * height // PIXELS_PER_PROGRAM),)]
         constants = (width, height, channels, *tables.counts, PIXELS_PER_PROGRAM)
         with LAUNCH_LOCK:
@@ -86,7 +87,7 @@ class TritonRenderer:
         # The blank tiles' image travels at the end of the table.
         table = self.source_lane.upload(np.append(floats.astype(np.float32), _BLANK_IMAGE))
 
-        within = np.arange(self.image_format.batch_size) * self.image_format.sample_bytes
+        within = np.arange(self.spec.batch_size) * self._images.sample_bytes
         targets = np.add.outer([images.data_ptr() for images in batches], within)
         blank = np.full((count, layer_count, 1), table.data_ptr() + 4 * floats.size)
         sources = np.concatenate([blank, scene.addresses.reshape(by_layer)], axis=-1)

@@ -2,53 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Callable, Protocol, Sequence
 
 import numpy as np
 import torch
 
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.batch import BatchSpec
 from yolo_data.devices.lanes import Lane
 from yolo_data.render.scene import Scene
-
-_ITEM_BYTES = {torch.uint8: 1, torch.float16: 2, torch.float32: 4}
-
-
-@dataclass(frozen=True)
-class ImageFormat:
-    batch_size: int
-    channels: int
-    height: int
-    width: int
-    dtype: torch.dtype
-
-    @classmethod
-    def from_settings(
-        cls, settings: Settings, batch_size: int, device: torch.device
-    ) -> ImageFormat:
-        model = settings.model
-        dtype = model.image_dtype(for_accelerator=device.type != "cpu")
-        return cls(batch_size, model.input_channels, model.size.height, model.size.width, dtype)
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return (self.batch_size, self.channels, self.height, self.width)
-
-    @property
-    def pixel_count(self) -> int:
-        return self.height * self.width
-
-    @property
-    def sample_bytes(self) -> int:
-        return self.channels * self.pixel_count * _ITEM_BYTES[self.dtype]
 
 
 class Renderer(Protocol):
     name: str
-    image_format: ImageFormat
+    spec: BatchSpec
     source_lane: Lane  # Where the images that it reads must lie.
     samples_per_job: int  # Small batches are prepared together, to spread the fixed cost.
 

@@ -69,7 +69,9 @@ class Clients:
         with self._admission:
             self.drop(ticket.client)
             stages = self._served.stages_for(ticket)
-            stream = ClientStream(ticket, stages, Columns(description), self._served.threads)
+            stream = ClientStream(
+                ticket, stages, Columns(stages.builder.spec), self._served.threads
+            )
             try:
                 self._make_room(stream.byte_count)
             except BaseException:

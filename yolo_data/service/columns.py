@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
+import torch
 
-from yolo_data.service.protocol import Description, UnavailableError
+from yolo_data.batch import BatchSpec
+from yolo_data.service.protocol import UnavailableError
 from yolo_data.support.extras import import_extra
 
 # The receiver joins each message's pieces in a new buffer. One this small stays in the processor's
@@ -18,27 +21,16 @@ _MESSAGE_BYTES = 1_500_000
 class Columns:
     """Pixels always travel as uint8, since renderers round floats to the same 256 levels."""
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, spec: BatchSpec) -> None:
         self._arrow = arrow = import_extra("pyarrow", "service")
-        self._batch_size, *pixels = description.image_shape
-        self._layout: dict[str, tuple[Any, Sequence[int]]] = {
-            "images": (np.uint8, pixels),
-            "labels": (np.float32, (description.max_bbox, 5)),
-            "sizes": (np.int64, (2,)),
-            "indices": (np.int64, ()),
-        }
+        sent = replace(spec, image_dtype=torch.uint8)
+        self.fields, self.batch_bytes = sent.fields, sent.batch_bytes
         self.schema = arrow.schema(
-            (name, arrow.list_(arrow.from_numpy_dtype(dtype), math.prod(shape)))
-            for name, (dtype, shape) in self._layout.items()
+            (name, arrow.list_(arrow.from_numpy_dtype(each.numpy_dtype), math.prod(each.shape[1:])))
+            for name, each in self.fields.items()
         )
-        self.batch_bytes = self._batch_size * sum(
-            np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in self._layout.values()
-        )
+        self._batch_size = spec.batch_size
         self._rows_per_message = max(_MESSAGE_BYTES * self._batch_size // self.batch_bytes, 1)
-
-    def empty(self, name: str) -> np.ndarray:
-        dtype, shape = self._layout[name]
-        return np.empty((self._batch_size, *shape), dtype)
 
     def messages(self, arrays: Sequence[np.ndarray]) -> Iterator[Any]:
         """Cut a batch into record batches. They share its memory, and keep that alive."""
@@ -50,7 +42,7 @@ class Columns:
         for start in range(0, self._batch_size, self._rows_per_message):
             yield whole.slice(start, self._rows_per_message)
 
-    def fill(self, arrays: Sequence[np.ndarray], messages: Iterator[Any]) -> None:
+    def fill(self, arrays: Mapping[str, np.ndarray], messages: Iterator[Any]) -> None:
         """Copy the next batch out of Arrow's buffers, which may not be written to."""
         start = 0
         while start < self._batch_size:
@@ -61,6 +53,6 @@ class Columns:
             stop = start + message.num_rows
             if message.schema != self.schema or stop > self._batch_size:
                 raise UnavailableError("it sent a batch of the wrong shape")
-            for array, column in zip(arrays, message.columns):
-                array[start:stop].reshape(-1)[:] = column.values.to_numpy()
+            for name, column in zip(self.fields, message.columns):
+                arrays[name][start:stop].reshape(-1)[:] = column.values.to_numpy()
             start = stop

@@ -7,8 +7,9 @@ import threading
 import time
 from contextlib import closing
 
-from yolo_data.engine.stages import Delivery
+from yolo_data.engine.builder import Delivery
 from yolo_data.errors import DataError
+from yolo_data.order.position import Position
 from yolo_data.order.share import EpochShare
 from yolo_data.service.connection import Connection
 from yolo_data.service.dispatch import Claim, Dispatch
@@ -34,13 +35,12 @@ class Fetcher:
         share: EpochShare,
         block_size: int,
         buffer_bytes: int,
-        epoch: int,
-        step: int,
+        position: Position,
     ) -> None:
         servers.check_process()
         self._servers, self._receiver, self._steps = servers, receiver, share.steps
-        self._wanted = epoch * share.steps + step
-        most_held = buffer_bytes // receiver.batch_bytes
+        self._wanted = position.batch_number(share.steps)
+        most_held = buffer_bytes // receiver.spec.batch_bytes
         self._dispatch = Dispatch(share, block_size, self._wanted, len(servers), most_held)
         self._arrivals: dict[int, Delivery] = {}
         self._spares = receiver.new_spares(self._dispatch.window)
@@ -56,9 +56,9 @@ class Fetcher:
         ]
 
     @property
-    def position(self) -> tuple[int, int]:
-        """The epoch and step of the batch that `take` returns next."""
-        return divmod(self._wanted, self._steps)
+    def position(self) -> Position:
+        """That of the batch that `take` returns next."""
+        return Position.of_batch(self._wanted, self._steps)
 
     def start(self) -> None:
         for thread in self._threads:
@@ -155,14 +155,14 @@ class Fetcher:
         return None
 
     def _ticket(self, client: str, digest: str, claim: Claim) -> Ticket:
-        epoch, step = divmod(claim.first, self._steps)
+        epoch, step = Position.of_batch(claim.first, self._steps)
         return Ticket(
             **vars(self._servers.options),
             client=client,
             digest=digest,
             epoch=epoch,
             step=step,
-            stop=claim.stop and claim.stop - epoch * self._steps,
+            stop=claim.stop and step + claim.stop - claim.first,
             count=claim.size,
         )
 
@@ -171,7 +171,9 @@ class Fetcher:
             for number in range(claim.first, claim.first + claim.size):
                 if self._stopped.is_set():
                     return
-                delivery = self._receiver.receive(chunks, divmod(number, self._steps), self._spares)
+                delivery = self._receiver.receive(
+                    chunks, Position.of_batch(number, self._steps), self._spares
+                )
                 with self._changed:
                     self._arrivals[number] = delivery
                     self._dispatch.arrived(server)

@@ -5,15 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, Mapping
 
+import torch
+
+from yolo_data.batch import BatchSpec
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
+from yolo_data.index import Index
+from yolo_data.order.position import Position
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.textfiles import parse_json
 
 VERSION = 1  # Raise it when a message changes, or the samples that a request stands for.
 REQUEST_BYTES = 4096
 BATCHES_PER_TICKET = 1024
+_IMAGE_DTYPES = {"uint8": torch.uint8, "float16": torch.float16, "float32": torch.float32}
 _LARGEST_COUNT = 2**48  # Far past any real epoch or rank, and still exact as a double.
 
 
@@ -63,6 +70,10 @@ class Ticket(SampleOptions):
             whole_number("stop", self.stop, self.step + max(self.count, 1))
 
     @property
+    def position(self) -> Position:
+        return Position(self.epoch, self.step)
+
+    @property
     def options(self) -> SampleOptions:
         return SampleOptions(self.mode, self.batch_size, self.seed, self.rank, self.world_size)
 
@@ -92,6 +103,19 @@ class Description:
     def digest(self) -> str:
         return hashlib.sha256(encoded(self)).hexdigest()
 
+    @classmethod
+    def of(cls, specs: Mapping[str, BatchSpec], run: dict[str, Any], index: Index) -> Description:
+        """`specs` are those of a client's batches on "cpu" and on "cuda"."""
+        dtypes = {kind: spec.images.numpy_dtype.name for kind, spec in specs.items()}
+        shape, max_bbox = list(specs["cpu"].images.shape), specs["cpu"].max_bbox
+        return cls(run, len(index), list(index.names), shape, max_bbox, dtypes)
+
+    def spec_on(self, device: torch.device) -> BatchSpec:
+        batch_size, channels, height, width = self.image_shape
+        dtype = _IMAGE_DTYPES[self.dtypes["cpu" if device.type == "cpu" else "cuda"]]
+        size, is_training = OutputSize(width, height), self.run["mode"] == "train"
+        return BatchSpec(batch_size, channels, size, dtype, self.max_bbox, is_training)
+
     def differences(self, other: Description) -> list[str]:
         ours, theirs = self._facts(), other._facts()
         return [
@@ -113,6 +137,10 @@ class BatchMetadata:
     step: int
     boxes_cut: int
     failures: list[list[Any]]  # The index, path and reason of each image that was left out.
+
+    @property
+    def position(self) -> Position:
+        return Position(self.epoch, self.step)
 
 
 def encoded(message: Any) -> bytes:

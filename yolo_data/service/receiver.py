@@ -9,10 +9,10 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
-from yolo_data.batch import Batch, TrainBatch
 from yolo_data.devices.lanes import lane_for
 from yolo_data.devices.spare_buffers import SpareBuffers
-from yolo_data.engine.stages import Delivery
+from yolo_data.engine.builder import Delivery
+from yolo_data.order.position import Position
 from yolo_data.render.renderer import to_fractions
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Description, UnavailableError, decoded
@@ -39,12 +39,8 @@ class Receiver:
     def __init__(self, description: Description, device: torch.device) -> None:
         self.lane = lane_for(device)
         self.files = RemoteFiles(description.image_count)
-        self._columns, self._shape = Columns(description), description.image_shape
-        dtype = description.dtypes["cpu" if device.type == "cpu" else "cuda"]
-        self._dtype = {"uint8": torch.uint8, "float16": torch.half, "float32": torch.float}[dtype]
-        self._batch_class = TrainBatch if description.run["mode"] == "train" else Batch
-        pixel_bytes = np.dtype(dtype).itemsize
-        self.batch_bytes = self._columns.batch_bytes + (pixel_bytes - 1) * math.prod(self._shape)
+        self.spec = description.spec_on(device)
+        self._columns, self._shape = Columns(self.spec), self.spec.images.shape
         # glibc returns freed memory to the system until it has seen a larger block freed. Each of
         # gRPC's messages would then land on new pages, which costs more than all our copying.
         np.empty(_MALLOC_HINT_BYTES, np.uint8)
@@ -52,22 +48,25 @@ class Receiver:
     def new_spares(self, most_kept: int) -> SpareBuffers:
         return SpareBuffers(self._shape, np.uint8, most_kept)
 
-    def receive(
-        self, chunks: Iterator[Any], position: tuple[int, int], spares: SpareBuffers
-    ) -> Delivery:
-        """Read the batch at an epoch and step. The calling thread must have adopted the lane."""
+    def receive(self, chunks: Iterator[Any], position: Position, spares: SpareBuffers) -> Delivery:
+        """Read the batch at a position. The calling thread must have adopted the lane."""
         first = next(chunks, None)
         if first is None or first.app_metadata is None:
             raise UnavailableError("it ended a reply early")
         metadata = decoded(BatchMetadata, first.app_metadata.to_pybytes(), "server")
-        if (metadata.epoch, metadata.step) != position:
+        if metadata.position != position:
             raise UnavailableError("it sent another batch than the one asked for")
         levels = self._new_levels(spares)
-        others = [self._columns.empty(name) for name in Batch._fields[1:]]
+        arrays = {
+            name: np.empty(field.shape, field.numpy_dtype)
+            for name, field in self._columns.fields.items()
+            if name != "images"
+        }
         with self.lane.writing(levels) as pixels:
             messages = (chunk.data for chunk in itertools.chain([first], chunks))
-            self._columns.fill([pixels, *others], messages)
-        batch = self._batch_class(self._images(levels), *map(self.lane.upload, others))
+            self._columns.fill({"images": pixels, **arrays}, messages)
+        tensors = {name: self.lane.upload(array) for name, array in arrays.items()}
+        batch = self.spec.batch(images=self._images(levels), **tensors)
         self.files.paths.update((image, printable(path)) for image, path, _ in metadata.failures)
         failures = {image: printable(reason) for image, _, reason in metadata.failures}
         return Delivery(batch, metadata.boxes_cut, failures, self.lane.mark())
@@ -78,8 +77,8 @@ class Receiver:
         return spares.tensor()
 
     def _images(self, levels: torch.Tensor) -> torch.Tensor:
-        if self._dtype == torch.uint8:
+        if self.spec.image_dtype == torch.uint8:
             return levels
-        images = torch.empty_like(levels, dtype=self._dtype)
+        images = torch.empty_like(levels, dtype=self.spec.image_dtype)
         to_fractions(levels, images)
         return images

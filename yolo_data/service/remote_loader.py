@@ -85,8 +85,8 @@ class RemoteLoader(EpochLoader[Batch]):
             contents = {"image": description.image_count, "class": len(description.names)}
             counts = ", ".join(counted(count, noun) for noun, count in contents.items())
             print(f"yolo_data: {counts}, from {self._servers.summary}.", file=sys.stderr)
-        self._share = EpochShare(description.image_count, description.image_shape[0], *shard)
         self._receiver = Receiver(description, device)
+        self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
         self._incidents = Incidents(self._receiver.files, description.max_bbox)
         block_size = description.run.get("block_size", TrainSettings.block_size)
         fetcher_at = partial(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 import torch
 
+from yolo_data.batch import BatchSpec
 from yolo_data.config import (
     Config,
     loader_settings,
@@ -18,7 +20,6 @@ from yolo_data.errors import DataError, warn
 from yolo_data.index import open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
-from yolo_data.render import ImageFormat
 from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import thread_count
 from yolo_data.support.textfiles import StrPath
@@ -54,20 +55,11 @@ class ServedData:
 
     def describe(self, options: SampleOptions) -> Description:
         stages = self.stages_for(options)
-        formats = {
-            kind: ImageFormat.from_settings(
-                self.settings, stages.share.batch_size, torch.device(kind)
-            )
-            for kind in ("cpu", "cuda")
-        }
-        return Description(
-            run=stages.run,
-            image_count=len(stages.index),
-            names=list(stages.index.names),
-            image_shape=list(formats["cpu"].shape),
-            max_bbox=stages.recipe.max_bbox,
-            dtypes={kind: str(form.dtype).partition(".")[2] for kind, form in formats.items()},
+        spec_for = partial(
+            BatchSpec.from_settings, self.settings, options.mode == "train", stages.share.batch_size
         )
+        specs = {"cpu": spec_for(for_accelerator=False), "cuda": spec_for(for_accelerator=True)}
+        return Description.of(specs, stages.run, stages.index)
 
     def share(self, options: SampleOptions) -> EpochShare:
         batch_size = options.batch_size or self.settings.model.micro_batch_size

@@ -7,10 +7,12 @@ because a program may be in the middle of importing the product when it gets the
 
 import numpy as np
 import torch
+from yolo_data.batch import BatchSpec
+from yolo_data.batching.letterbox import OutputSize
 
 
 def draw_samples(memory, table, addresses, like_output, *constants):
-    from yolo_data.render import CpuRenderer, ImageFormat
+    from yolo_data.render import CpuRenderer
 
     width, height, channels, layer_count, tile_count, patch_count, _block = constants
     floats, places = (memory.load_tensor(part).numpy() for part in (table, addresses))
@@ -23,7 +25,8 @@ def draw_samples(memory, table, addresses, like_output, *constants):
     for address, wh in zip(sources[sources != 0], scene.source_wh[sources != 0]):
         memory.load(address, (wh.prod() + 1) * channels)
 
-    renderer = CpuRenderer(ImageFormat(len(targets), channels, height, width, torch.uint8))
+    size = OutputSize(width, height)
+    renderer = CpuRenderer(BatchSpec(len(targets), channels, size, torch.uint8, 1, False))
     levels = renderer.new_images()
     for drawing in renderer.drawings(scene, [levels]):
         drawing()

@@ -94,8 +94,8 @@ class RepeatedBatches:
             items = (
                 self._dataset[n % len(self._dataset)] for n in range(start, start + self._size)
             )
-            images, labels, sizes, indices = map(torch.stack, zip(*items))
-            yield Batch(images, torch.zeros_like(labels), sizes, indices).to(self._device)
+            batch = Batch(*map(torch.stack, zip(*items)))
+            yield batch._replace(labels=torch.zeros_like(batch.labels)).to(self._device)
 
     def original(self, image: int) -> Image.Image | None:
         return self._dataset.get_image(image)

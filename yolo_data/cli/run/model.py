@@ -9,7 +9,6 @@ from typing import Sequence
 
 from torch import Tensor
 
-from yolo_data.batch import Batch
 from yolo_data.cli.run.batch_sources import (
     BENCHMARK_STEPS,
     BatchSource,
@@ -72,7 +71,7 @@ class Inference:
             if is_brief and not target.is_ipu and target.device.type == "cpu":
                 images = images[: _affordable_count(runner, images)]
             for number, whole in enumerate(timed):
-                batch = Batch(*(field[: len(images)] for field in whole))
+                batch = whole._make(field[: len(images)] for field in whole)
                 step = runner(batch.images)
                 seconds.append(step.seconds)
                 latencies.append(step.latencies)

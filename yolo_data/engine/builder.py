@@ -1,0 +1,87 @@
+"""Turning planned samples, whose images have been decoded, into batches."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+import torch
+
+from yolo_data.batch import Batch
+from yolo_data.batching.padding import Padded
+from yolo_data.devices.allocation import allocating
+from yolo_data.devices.lanes import Lane
+from yolo_data.pixels import HostDecoder
+from yolo_data.plan import Recipe, Samples, labels_for
+from yolo_data.render import Renderer, scene_for
+
+_REMEDY = "Lower the batch size, model.image_size or dataset.train.block_size."
+
+
+class Delivery(NamedTuple):
+    """A batch, and what the caller should be told about it."""
+
+    batch: Batch
+    boxes_cut: int
+    failures: dict[int, str]  # Why each image that could not be decoded was left out.
+    mark: Any = None  # The lane's token for the moment at which the batch is complete.
+
+
+class Prepared(NamedTuple):
+    deliveries: list[Delivery]  # Whole but for their pixels.
+    drawings: list[Callable[[], None]]
+
+
+class BatchBuilder:
+    """Every batch is put together here, for the Loader, a server or a Dataset."""
+
+    def __init__(
+        self, decoder: HostDecoder, recipe: Recipe, renderer: Renderer, lane: Lane
+    ) -> None:
+        self.renderer, self.lane, self.spec = renderer, lane, renderer.spec
+        self._decoder, self._index, self._recipe = decoder, decoder.index, recipe
+        self._image_bytes = self.spec.batch_size * self.spec.images.sample_bytes
+        # Compile now, and not later on a thread or in each forked worker.
+        labels_for(Samples.fillers(1, recipe), self._index, recipe)
+
+    def with_batch_size(self, batch_size: int) -> BatchBuilder:
+        renderer = self.renderer.with_batch_size(batch_size)
+        return BatchBuilder(self._decoder, self._recipe, renderer, self.lane)
+
+    def prepare(
+        self, samples: Samples, addresses: np.ndarray, failures: dict[int, str]
+    ) -> Prepared:
+        """Make whole batches, given the (B, T) addresses of the tiles' images.
+
+        A tile is blank, and has no boxes, if its address is 0 or its image is among `failures`.
+        """
+        image_ids, batch_size = samples.image_ids, self.spec.batch_size
+        is_blank = addresses == 0
+        if failures:
+            is_blank |= np.isin(image_ids, list(failures))
+        shown = samples.without(is_blank)
+        labels = labels_for(shown, self._index, self._recipe)
+        arrays = self._arrays(samples, labels)
+        tensors = {name: self.lane.upload(array) for name, array in arrays.items()}
+
+        deliveries = []
+        for start in range(0, len(samples), batch_size):
+            rows, own = slice(start, start + batch_size), tensors
+            if len(samples) > batch_size:  # Torch lets go of the GIL for each slice.
+                own = {name: tensor[rows] for name, tensor in tensors.items()}
+            batch = self.spec.batch(images=self._new_images(), **own)
+            failed = {image: why for image, why in failures.items() if image in image_ids[rows]}
+            deliveries.append(Delivery(batch, int(labels.cut[rows].sum()), failed))
+        scene = scene_for(shown, self._decoder.stored_wh[image_ids], addresses)
+        images = [delivery.batch.images for delivery in deliveries]
+        return Prepared(deliveries, self.renderer.drawings(scene, images))
+
+    def _arrays(self, samples: Samples, labels: Padded) -> dict[str, np.ndarray]:
+        """Compute every field of the BatchSpec but the images."""
+        leaders = samples.image_ids[:, 0].copy()
+        sizes = self._index.image_wh[leaders] * (leaders >= 0)[:, None]
+        return {"labels": labels.rows, "sizes": sizes, "indices": leaders}
+
+    def _new_images(self) -> torch.Tensor:
+        with allocating("another batch", self._image_bytes, self.lane.device, _REMEDY):
+            return self.renderer.new_images()
