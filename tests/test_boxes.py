@@ -101,7 +101,7 @@ def test_a_box_that_crosses_the_horizon_is_not_mirrored_back(tmp_path):
     labels = labels_for(samples, open_index(tmp_path), recipe)
     # The near corner, at (10, 10), has a depth of 0.8. The far edge runs off to the bottom right.
     np.testing.assert_allclose(labels.rows[0, 0], [0, 0.5625, 0.5625, 0.875, 0.875], rtol=1e-6)
-    assert labels.lengths.tolist() == [1]
+    assert labels.kept.counts.tolist() == [1]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -33,15 +33,20 @@ def pad_rows(
     lengths = np.minimum(counts, limit)
     cut = counts - lengths
     if cut.any():
-        kept = _places_in_runs(counts) < limit
-        if priority is not None:
-            by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
-            kept = np.sort(by_priority[kept])
-        rows = rows[kept]
+        rows = rows[rows_that_fit(counts, limit, priority)]
     padded = _filled((len(counts), limit, *rows.shape[1:]), fill, rows.dtype)
     places = np.repeat(np.arange(len(counts)) * limit, lengths) + _places_in_runs(lengths)
     padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
     return Padded(padded, lengths, cut)
+
+
+def rows_that_fit(counts: np.ndarray, limit: int, priority: np.ndarray | None) -> np.ndarray:
+    """Return the sorted places of the rows that `pad_rows` keeps."""
+    fits = _places_in_runs(counts) < limit
+    if priority is None:
+        return np.flatnonzero(fits)
+    by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
+    return np.sort(by_priority[fits])
 
 
 def pad_arrays(

@@ -57,7 +57,7 @@ def _simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
     counts = []
     for plan in itertools.islice(plans, epochs * -(-len(index) // 4096)):
         labels = labels_for(plan.samples, index, replace(recipe, max_bbox=1))
-        counts.append(labels.lengths + labels.cut)
+        counts.append(labels.kept.counts + labels.cut)
     return np.concatenate(counts)
 
 

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.batching.padding import Padded
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.pixels import HostDecoder
-from yolo_data.plan import Recipe, Samples, labels_for
+from yolo_data.plan import Labels, Recipe, Samples, labels_for
 from yolo_data.render import Renderer, scene_for
 
 _REMEDY = "Lower the batch size, model.image_size or dataset.train.block_size."
@@ -76,7 +75,7 @@ class BatchBuilder:
         images = [delivery.batch.images for delivery in deliveries]
         return Prepared(deliveries, self.renderer.drawings(scene, images))
 
-    def _arrays(self, samples: Samples, labels: Padded) -> dict[str, np.ndarray]:
+    def _arrays(self, samples: Samples, labels: Labels) -> dict[str, np.ndarray]:
         """Compute every field of the BatchSpec but the images."""
         leaders = samples.image_ids[:, 0].copy()
         sizes = self._index.image_wh[leaders] * (leaders >= 0)[:, None]

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
 from yolo_data.plan.cutout import DRAWS_PER_PATCH, patches_from
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
-from yolo_data.plan.samples import NO_IMAGE, Samples
+from yolo_data.plan.samples import NO_IMAGE, Placement, Samples
 from yolo_data.plan.warp import random_warps
 
 # Top left, top right, bottom left, bottom right: whether a tile lies before the centre, in x and y.
-_IS_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
+IS_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
 _MIXUP_BETA = 32  # Both parameters of the shares' beta distribution: 0.5, give or take 0.06.
-
-
-class _Layer(NamedTuple):
-    """The first fields of Samples, for one layer."""
-
-    image_ids: np.ndarray
-    placed: np.ndarray
-    windows: np.ndarray
-    output_from_canvas: np.ndarray
-    zoom: np.ndarray
 
 
 def plan_samples(
@@ -40,11 +28,11 @@ def plan_samples(
     mix = _mix(count, recipe.mixup, draws)
     for layer in layers[1:]:
         layer.image_ids[mix == 0] = NO_IMAGE
-    whole = _Layer(*(np.concatenate(parts, axis=1) for parts in zip(*layers)))
+    whole = Placement(*(np.concatenate(parts, axis=1) for parts in zip(*layers)))
     return Samples(*whole, mix, _gains(count, recipe, draws), _patches(count, recipe, draws))
 
 
-def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: Draws) -> _Layer:
+def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: Draws) -> Placement:
     count, size, strengths = len(image_ids), np.array(recipe.size), recipe.augmentation
     tile_wh = fitted_wh(image_wh[image_ids], recipe.size).astype(np.float64)
     corners, canvas_wh = centred_xy(tile_wh, size), np.tile(size, (count, 1))
@@ -52,9 +40,7 @@ def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: D
     if strengths and recipe.mosaic:
         is_mosaic = draws.uniform(Stream.MOSAIC, count) < recipe.mosaic
         jitter = draws.symmetric(Stream.MOSAIC_CENTRE, count, 1, 2) * strengths.mosaic_jitter
-        corners[is_mosaic] = (np.round(size * (1 + jitter)) - tile_wh * _IS_BEFORE_CENTRE)[
-            is_mosaic
-        ]
+        corners[is_mosaic] = (np.round(size * (1 + jitter)) - tile_wh * IS_BEFORE_CENTRE)[is_mosaic]
         canvas_wh[is_mosaic] *= 2
         image_ids[~is_mosaic, 1:] = NO_IMAGE
     placed = np.concatenate([corners, corners + tile_wh], axis=-1)
@@ -63,7 +49,7 @@ def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: D
         matrices, zoom = random_warps(canvas_wh, recipe.size, strengths, draws)
     else:
         matrices, zoom = np.tile(np.eye(3), (count, 1, 1)), np.ones(count)
-    return _Layer(image_ids, placed, windows, matrices[:, None], zoom[:, None])
+    return Placement(image_ids, placed, windows, matrices[:, None], zoom[:, None])
 
 
 def _mix(count: int, chance: float, draws: Draws) -> np.ndarray:

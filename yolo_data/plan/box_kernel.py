@@ -2,16 +2,65 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from yolo_data.devices import jit
+from yolo_data.plan.samples import NO_IMAGE, Placement
 
 _HORIZON = 1e-6  # A point with less depth than this lies at infinity, or behind the viewer.
 _SMALLEST_SIDE = 1e-20  # So that a real row's width is above 0 as a float32 too.
 
 
-@jit.compiled
+class KeptBoxes(NamedTuple):
+    """The M boxes that B samples keep, sample by sample, and where each came from."""
+
+    boxes: np.ndarray  # (M, 4) cx, cy, w, h, as fractions of the output
+    source_rows: np.ndarray  # (M,) int64, each one's place among the labels that were given
+    tiles: np.ndarray  # (M,) int64, the tile of its sample in which it lies
+    counts: np.ndarray  # (B,) int64
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The (M,) sample that each box belongs to."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def only(self, chosen: np.ndarray) -> KeptBoxes:
+        """Keep the boxes of an (M,) mask, or of sorted places."""
+        counts = np.bincount(self.owners[chosen], minlength=len(self.counts))
+        return KeptBoxes(self.boxes[chosen], self.source_rows[chosen], self.tiles[chosen], counts)
+
+
+def pixel_corners(boxes: np.ndarray, image_wh: tuple[int, int]) -> np.ndarray:
+    """Turn (n, 4) centres and sizes, as fractions of the image, into corners in pixels."""
+    centres, halves = boxes[:, :2] * image_wh, boxes[:, 2:] * image_wh / 2
+    return np.concatenate([centres - halves, centres + halves], axis=-1)
+
+
 def carry_boxes(
+    placement: Placement,
+    box_rows: np.ndarray,
+    box_offsets: np.ndarray,
+    output_wh: tuple[int, int],
+    limits: tuple[float, float, float] = (0.0, np.inf, 0.0),
+) -> KeptBoxes:
+    """Carry labels, which are laid out as in an Index, to the output. They keep their dtype.
+
+    `limits` are the filter's shortest side, largest aspect and least visible share.
+    """
+    images = placement.image_ids[placement.image_ids != NO_IMAGE]
+    room = (box_offsets[images + 1] - box_offsets[images]).sum()
+    boxes, sources = np.empty((room, 4), box_rows.dtype), np.empty((room, 2), np.int64)
+    counts, (width, height) = np.empty(len(placement.image_ids), np.int64), output_wh
+    kept = _carry(
+        *placement, box_rows, box_offsets, (width, height), limits, boxes, sources, counts
+    )
+    return KeptBoxes(boxes[:kept], sources[:kept, 0], sources[:kept, 1], counts)
+
+
+@jit.compiled
+def _carry(
     image_ids: np.ndarray,
     placed: np.ndarray,
     windows: np.ndarray,
@@ -21,14 +70,10 @@ def carry_boxes(
     box_offsets: np.ndarray,
     output_wh: tuple[int, int],
     limits: tuple[float, float, float],
-    out: np.ndarray,
+    boxes: np.ndarray,
+    sources: np.ndarray,
     counts: np.ndarray,
-) -> None:
-    """Write the boxes of Samples to (M, 5) `out`, and how many each sample kept to (B,) `counts`.
-
-    A row is class, cx, cy, w, h, as fractions of the output. `limits` are the filter's shortest
-    side, largest aspect and least visible share.
-    """
+) -> int:
     min_side, max_aspect, min_visible = limits
     output_width, output_height = output_wh
     tiles_per_layer = image_ids.shape[1] // zoom.shape[1]
@@ -55,12 +100,13 @@ def carry_boxes(
                     and long < max_aspect * short
                     and width * height > min_visible * whole_area
                 ):
-                    out[kept, 0] = box_rows[row, 0]
-                    out[kept, 1] = (left + width / 2) / output_width
-                    out[kept, 2] = (top + height / 2) / output_height
-                    out[kept, 3], out[kept, 4] = width / output_width, height / output_height
+                    boxes[kept, 0] = (left + width / 2) / output_width
+                    boxes[kept, 1] = (top + height / 2) / output_height
+                    boxes[kept, 2], boxes[kept, 3] = width / output_width, height / output_height
+                    sources[kept, 0], sources[kept, 1] = row, tile
                     kept += 1
         counts[sample] = kept - kept_before
+    return kept
 
 
 @jit.inlined

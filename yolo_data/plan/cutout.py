@@ -6,6 +6,8 @@ from typing import Sequence
 
 import numpy as np
 
+from yolo_data.plan.box_kernel import pixel_corners
+
 DRAWS_PER_PATCH = 7
 _DARKEST, _LIGHTEST = 64, 190
 
@@ -36,10 +38,9 @@ def covered_shares(boxes_xyxy: np.ndarray, patches_xyxy: np.ndarray) -> np.ndarr
 
 
 def is_hidden(
-    labels: np.ndarray, patches: np.ndarray, image_wh: tuple[int, int], obscured_share: float
+    boxes: np.ndarray, patches: np.ndarray, image_wh: tuple[int, int], obscured_share: float
 ) -> np.ndarray:
-    """Say which (n, 5) labels have that share under one of their (n, P, 7) or (P, 7) patches."""
-    centres, halves = labels[:, None, 1:3] * image_wh, labels[:, None, 3:5] * image_wh / 2
-    corners = np.concatenate([centres - halves, centres + halves], axis=-1)
+    """Say which (n, 4) boxes have that share under one of their (n, P, 7) or (P, 7) patches."""
+    corners = pixel_corners(boxes, image_wh)[:, None]
     is_obscured = covered_shares(corners, patches[..., :4]) >= obscured_share
     return np.asarray((is_obscured & (patches[..., 2] > 0)).any(axis=1))

@@ -2,58 +2,45 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from yolo_data.batching.letterbox import OutputSize
-from yolo_data.batching.padding import Padded, pad_rows
-from yolo_data.config import (
-    TrainSettings,
-)
+from yolo_data.batching.padding import pad_rows, rows_that_fit
 from yolo_data.index import Index
-from yolo_data.plan.box_kernel import carry_boxes
+from yolo_data.plan.box_kernel import KeptBoxes, carry_boxes
 from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.recipe import Recipe
-from yolo_data.plan.samples import NO_IMAGE, Samples
-
-_NO_FILTER = (0.0, np.inf, 0.0)
+from yolo_data.plan.samples import Samples
 
 
-def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Padded:
-    """Return (B, max_bbox, 5) float32 rows of class, cx, cy, w, h, as fractions of the output."""
-    images = samples.image_ids[samples.image_ids != NO_IMAGE]
-    room = (index.box_offsets[images + 1] - index.box_offsets[images]).sum()
-    rows, counts = np.empty((room, 5), np.float32), np.empty(len(samples), np.int64)
-    chosen = recipe.augmentation
-    carry_boxes(
-        samples.image_ids,
-        samples.placed,
-        samples.windows,
-        samples.output_from_canvas,
-        samples.zoom,
-        index.box_rows,
-        index.box_offsets,
-        (recipe.size.width, recipe.size.height),
-        (chosen.min_box_side, chosen.max_box_aspect, chosen.min_box_visible)
-        if chosen
-        else _NO_FILTER,
-        rows,
-        counts,
+class Labels(NamedTuple):
+    rows: np.ndarray  # (B, max_bbox, 5) float32: class, cx, cy, w, h, as fractions of the output
+    kept: KeptBoxes  # The real ones among those rows, in their order, with their rows of the Index
+    cut: np.ndarray  # (B,) int64, the boxes that did not fit
+
+
+def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
+    kept = _visible_boxes(samples, index, recipe)
+    cut = np.maximum(kept.counts - recipe.max_bbox, 0)
+    if cut.any():
+        areas = kept.boxes[:, 2] * kept.boxes[:, 3]
+        kept = kept.only(rows_that_fit(kept.counts, recipe.max_bbox, priority=areas))
+    classes = index.box_rows[kept.source_rows, :1] + recipe.first_class
+    padded = pad_rows(np.concatenate([classes, kept.boxes], axis=1), kept.counts, recipe.max_bbox)
+    return Labels(padded.rows, kept, cut)
+
+
+def _visible_boxes(samples: Samples, index: Index, recipe: Recipe) -> KeptBoxes:
+    train = recipe.augmentation
+    arguments = (samples.placement, index.box_rows, index.box_offsets, recipe.size)
+    if not train:
+        return carry_boxes(*arguments)
+    kept = carry_boxes(
+        *arguments, (train.min_box_side, train.max_box_aspect, train.min_box_visible)
     )
-    rows = rows[: counts.sum()]
-    if chosen and chosen.cutout:
-        rows, counts = _not_hidden(rows, counts, samples.patches, chosen, recipe.size)
-    rows[:, 0] += recipe.first_class
-    return pad_rows(rows, counts, recipe.max_bbox, priority=rows[:, 3] * rows[:, 4])
-
-
-def _not_hidden(
-    rows: np.ndarray,
-    counts: np.ndarray,
-    patches: np.ndarray,
-    train: TrainSettings,
-    size: OutputSize,
-) -> tuple[np.ndarray, np.ndarray]:
-    owners = np.repeat(np.arange(len(counts)), counts)
-    large = patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
-    stays = ~is_hidden(rows, large[owners], size, train.cutout_obscured_pct)
-    return rows[stays], np.bincount(owners[stays], minlength=len(counts))
+    if not train.cutout:
+        return kept
+    large = samples.patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
+    hidden = is_hidden(kept.boxes, large[kept.owners], recipe.size, train.cutout_obscured_pct)
+    return kept.only(~hidden)

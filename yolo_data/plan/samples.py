@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.plan.recipe import Recipe
 
 NO_IMAGE = -1
+
+
+class Placement(NamedTuple):
+    """The first fields of Samples, which say where each image lands in the output."""
+
+    image_ids: np.ndarray
+    placed: np.ndarray
+    windows: np.ndarray
+    output_from_canvas: np.ndarray
+    zoom: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +38,10 @@ class Samples:
     mix: np.ndarray  # (B,) float64, the second layer's share of each pixel
     gains: np.ndarray  # (B, 3) float64, factors for hue, saturation and value
     patches: np.ndarray  # (B, P, 7) int64: a rectangle of the output, then red, green and blue
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(*(getattr(self, name) for name in Placement._fields))
 
     def __len__(self) -> int:
         return len(self.image_ids)

@@ -80,7 +80,7 @@ class Cutout:
         for x0, y0, x1, y1, *colour in patches:
             pixels[y0:y1, x0:x1] = colour[: pixels.shape[2]]
         large = patches[np.greater(self.patch_scales, self.scaled_threshold)]
-        return pixels, labels[~is_hidden(labels, large, wh_of(pixels), self.obscured_pct)]
+        return pixels, labels[~is_hidden(labels[:, 1:], large, wh_of(pixels), self.obscured_pct)]
 
 
 def _recoloured(

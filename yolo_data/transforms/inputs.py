@@ -49,12 +49,6 @@ def wh_of(pixels: np.ndarray) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 
 
-def corners_of(labels: np.ndarray, image_wh: tuple[int, int]) -> np.ndarray:
-    """Return (n, 4) x0, y0, x1, y1 in pixels, clipped to the image."""
-    centres, halves = labels[:, 1:3], labels[:, 3:5] / 2
-    return np.hstack([centres - halves, centres + halves]).clip(0, 1) * np.tile(image_wh, 2)
-
-
 def check_strength(name: str, value: Any, below: float = math.inf) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < below:
         limit = f" and below {below}" if below < math.inf else ""

@@ -10,18 +10,17 @@ import numpy as np
 
 from yolo_data.batching.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.errors import DataError
+from yolo_data.plan.augment import IS_BEFORE_CENTRE
 from yolo_data.support.arguments import whole_number
+from yolo_data.transforms.boxes import carried_labels
 from yolo_data.transforms.inputs import (
     ArrayPair,
     Pair,
     PilPair,
     bytes_and_labels,
-    corners_of,
     pil_image,
     wh_of,
 )
-
-_ENDS_AT_CENTRE = ((1, 1), (0, 1), (1, 0), (0, 0))  # Along x and y, for each tile in turn.
 
 
 @dataclass(eq=False)
@@ -74,21 +73,20 @@ class Mosaic:
             raise DataError(f"input_channels must be 1 or 3, not {self.input_channels!r}.")
 
     def __call__(self, pairs: Sequence[Pair]) -> PilPair:
-        if not isinstance(pairs, (tuple, list)) or len(pairs) != len(_ENDS_AT_CENTRE):
+        if not isinstance(pairs, (tuple, list)) or len(pairs) != len(IS_BEFORE_CENTRE):
             raise DataError("Mosaic takes one tuple of four (image, labels) pairs.")
         side = 2 * self.input_image_size
         canvas = np.full((side, side, self.input_channels), FILL, np.uint8)
         rows = []
-        for pair, ends_at_centre in zip(pairs, _ENDS_AT_CENTRE):
+        for pair, is_before_centre in zip(pairs, IS_BEFORE_CENTRE):
             pixels, labels = bytes_and_labels(pair)
             if pixels.shape[2] > self.input_channels:
                 pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
-            origin = self.input_image_size - np.multiply(ends_at_centre, wh_of(pixels))
+            origin = self.input_image_size - np.multiply(is_before_centre, wh_of(pixels))
             _paste(pixels, origin, canvas)
-            corners = (corners_of(labels, wh_of(pixels)) + np.tile(origin, 2)).clip(0, side) / side
-            near, far = corners[:, :2], corners[:, 2:]
-            labels[:, 1:3], labels[:, 3:5] = (near + far) / 2, far - near
-            rows.append(labels[(far > near).all(axis=1)])
+            placed = np.hstack([origin, origin + wh_of(pixels)])
+            carried, _ = carried_labels(labels, placed, (side, side), np.eye(3), (side, side))
+            rows.append(carried.astype(labels.dtype))
         # An empty list reads as float64, and must not widen the others.
         return pil_image(canvas), np.concatenate([part for part in rows if len(part)] or rows)
 

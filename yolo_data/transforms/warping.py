@@ -10,15 +10,15 @@ import numpy as np
 
 from yolo_data.batching.letterbox import FILL
 from yolo_data.errors import DataError
-from yolo_data.plan.box_kernel import carry_boxes
+from yolo_data.plan.box_kernel import pixel_corners
 from yolo_data.plan.warp import warp_matrices
 from yolo_data.support.arguments import whole_number
+from yolo_data.transforms.boxes import carried_labels
 from yolo_data.transforms.inputs import (
     Pair,
     PilPair,
     bytes_and_labels,
     check_strength,
-    corners_of,
     pil_image,
     wh_of,
 )
@@ -90,10 +90,10 @@ class RandomPerspective:
             shear=self.shear,
             perspective=self.perspective,
         )
-        before, after = _visible_boxes(labels, image_wh, matrix, output_wh)
-        stays = self.box_candidates(
-            corners_of(before, image_wh).T * zoom, corners_of(after, output_wh).T
-        )
+        whole = np.array([0, 0, width, height])
+        after, places = carried_labels(labels, whole, image_wh, matrix, output_wh)
+        before = pixel_corners(labels[places, 1:], image_wh).clip(0, np.tile(image_wh, 2))
+        stays = self.box_candidates(before.T * zoom, pixel_corners(after[:, 1:], output_wh).T)
         return pil_image(_warped(pixels, matrix, output_wh)), after[stays].astype(labels.dtype)
 
     def box_candidates(
@@ -112,33 +112,6 @@ class RandomPerspective:
             & (long < aspect_ratio_threshold * short)
             & (short * long > area_threshold * old_sides.prod(axis=0))
         )
-
-
-def _visible_boxes(
-    labels: np.ndarray, image_wh: tuple[int, int], matrix: np.ndarray, output_wh: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels of which anything is left in the output, before the warp and after it."""
-    # The planner's loop, on a sample of one tile. Each row's number rides in place of its class.
-    numbered = np.column_stack([np.arange(len(labels), dtype=np.float64), labels[:, 1:]])
-    whole = np.array([[[0, 0, *image_wh]]], np.float64)
-    carried, counts = np.empty_like(numbered), np.empty(1, np.int64)
-    carry_boxes(
-        image_ids=np.zeros((1, 1), np.int64),
-        placed=whole,
-        windows=whole,
-        output_from_canvas=matrix[None, None],
-        zoom=np.ones((1, 1)),
-        box_rows=numbered,
-        box_offsets=np.array([0, len(labels)]),
-        output_wh=output_wh,
-        limits=(0.0, np.inf, 0.0),
-        out=carried,
-        counts=counts,
-    )
-    after = carried[: counts[0]]
-    before = labels[after[:, 0].astype(np.int64)]
-    after[:, 0] = before[:, 0]
-    return before, after
 
 
 def _warped(pixels: np.ndarray, matrix: np.ndarray, output_wh: tuple[int, int]) -> np.ndarray:
