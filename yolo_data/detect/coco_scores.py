@@ -22,7 +22,13 @@ class CocoScores(NamedTuple):
 def coco_scores(truth: Truth, found: Mapping[int, np.ndarray]) -> CocoScores:
     """Score (n, 6) rows of x, y, w, h, score and class, by the place of their image."""
     cocoeval = import_extra("pycocotools.cocoeval", "eval")
-    columns = (truth.images, truth.classes, truth.xywh, truth.areas, truth.is_crowd)
+    columns = (
+        truth.boxes.images,
+        truth.boxes.classes,
+        truth.boxes.xywh,
+        truth.boxes.areas,
+        truth.boxes.is_crowd,
+    )
     true_boxes = (
         {"image_id": image, "category_id": class_id, "bbox": xywh, "area": area, "iscrowd": crowd}
         for image, class_id, xywh, area, crowd in zip(*(column.tolist() for column in columns))
@@ -32,7 +38,7 @@ def coco_scores(truth: Truth, found: Mapping[int, np.ndarray]) -> CocoScores:
         for image, rows in found.items()
         for x, y, w, h, s, c in rows.tolist()
     )
-    images, classes = sorted(found), np.unique(truth.classes).tolist()
+    images, classes = sorted(found), np.unique(truth.boxes.classes).tolist()
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = cocoeval.COCOeval(
             _coco(images, classes, true_boxes), _coco(images, classes, found_boxes), "bbox"

@@ -121,7 +121,9 @@ class Evaluator:
     def _check_scorable(self) -> None:
         if not self._found:
             raise DataError("There is nothing to score, since no batch has been added.")
-        if not np.isin(self._truth.images[~self._truth.is_crowd], list(self._found)).any():
+        if not np.isin(
+            self._truth.boxes.images[~self._truth.boxes.is_crowd], list(self._found)
+        ).any():
             raise DataError(f"There is no accuracy, since {self.origin} gives these images no box.")
 
 

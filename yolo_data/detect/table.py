@@ -17,18 +17,18 @@ _TITLES = ("Images", "Targets", "P", "R", "mAP@.5", "mAP@.5:.95")
 
 def evaluation_table(truth: Truth, found: Mapping[int, np.ndarray], by_class: bool) -> str:
     """Score (n, 6) rows of x, y, w, h, score and class, sorted by falling score in each image."""
-    counted = np.flatnonzero(np.isin(truth.images, list(found)) & ~truth.is_crowd)
-    counted = counted[np.argsort(truth.images[counted], kind="stable")]
+    counted = np.flatnonzero(np.isin(truth.boxes.images, list(found)) & ~truth.boxes.is_crowd)
+    counted = counted[np.argsort(truth.boxes.images[counted], kind="stable")]
     images = sorted(found)
-    own_boxes = np.split(counted, np.searchsorted(truth.images[counted], images[1:]))
+    own_boxes = np.split(counted, np.searchsorted(truth.boxes.images[counted], images[1:]))
     overlaps = np.concatenate(
         [
-            _matched_overlaps(found[image], truth.xywh[own], truth.classes[own])
+            _matched_overlaps(found[image], truth.boxes.xywh[own], truth.boxes.classes[own])
             for image, own in zip(images, own_boxes)
         ]
     )
     scores, classes = np.concatenate([found[image][:, 4:] for image in images]).T
-    present, targets = np.unique(truth.classes[counted], return_counts=True)
+    present, targets = np.unique(truth.boxes.classes[counted], return_counts=True)
     figures = [
         _figures(scores[classes == class_id], overlaps[classes == class_id], count)
         for class_id, count in zip(present, targets)

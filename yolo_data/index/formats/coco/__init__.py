@@ -1,5 +1,15 @@
 """COCO's format: one JSON file for each split."""
 
+from yolo_data.index.formats.coco.document import Document, read_document
+from yolo_data.index.formats.coco.ground_truth import TrueBoxes, true_boxes
 from yolo_data.index.formats.coco.source import annotation_files, in_file, in_folder
 
-__all__ = ["annotation_files", "in_file", "in_folder"]
+__all__ = [
+    "Document",
+    "TrueBoxes",
+    "annotation_files",
+    "in_file",
+    "in_folder",
+    "read_document",
+    "true_boxes",
+]

@@ -6,6 +6,8 @@ import math
 from array import array
 from typing import Any
 
+import numpy as np
+
 from yolo_data.index.boxes import numbers
 
 PLAIN, CROWD, ROTATED = range(3)  # CVAT keeps an angle beside the box.
@@ -45,6 +47,12 @@ class Annotations:
         self.values.fromlist(row)
         self.ids.append(item.get("id"))
         return Row(len(self.ids) - 1)
+
+    def columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Return the image codes, category codes, sorts and (n, 4) boxes of some rows."""
+        table = np.array(self.values).reshape(-1, 7)[rows]
+        images, categories, sorts = table[:, :3].astype(np.int64).T
+        return images, categories, sorts, table[:, 3:]
 
 
 def key_of(identifier: Any) -> str:

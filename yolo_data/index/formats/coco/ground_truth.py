@@ -1,0 +1,55 @@
+"""An annotation file's boxes as evaluation needs them: uncleaned, with crowds and areas."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable, NamedTuple, Sequence
+
+import numpy as np
+
+from yolo_data.index.boxes import numbers
+from yolo_data.index.formats.coco.annotations import CROWD, key_of
+from yolo_data.index.formats.coco.document import Document
+from yolo_data.index.reader import CocoIds
+from yolo_data.support import limits
+from yolo_data.support.textfiles import parse_json, read_text
+
+
+class TrueBoxes(NamedTuple):
+    images: np.ndarray  # (M,) int64, each box's place in the index
+    classes: np.ndarray  # (M,) int64, from 0
+    xywh: np.ndarray  # (M, 4) float64, top left corner and size in original pixels
+    areas: np.ndarray  # (M,) float64. An annotation file gives the mask's, which COCO sorts by.
+    is_crowd: np.ndarray  # (M,) bool
+
+
+def true_boxes(document: Document, ids: CocoIds) -> TrueBoxes:
+    """Return the annotations of the images and categories in `ids`, numbered as they are there."""
+    annotations = document.annotations
+    image_codes, category_codes, sorts, xywh = annotations.columns(document.rows)
+    file_names = {key: image["file_name"] for key, image in document.images.items()}
+    class_names = {key: category.name for key, category in document.categories.items()}
+    images = _places(annotations.image_codes, ids.image_ids, file_names)[image_codes]
+    classes = _places(annotations.category_codes, ids.category_ids, class_names)[category_codes]
+    stated = _stated_areas(document.path)
+    areas = np.where(np.nan_to_num(stated) > 0, stated, np.abs(xywh[:, 2] * xywh[:, 3]))
+    is_used = (images >= 0) & (classes >= 0) & ~np.isnan(xywh[:, 0])
+    return TrueBoxes(
+        *(column[is_used] for column in (images, classes, xywh, areas, sorts == CROWD))
+    )
+
+
+def _places(keys: Iterable[str], ids: Sequence[Any], name_of_key: dict[str, str]) -> np.ndarray:
+    """Find each key in `ids`, or give -1. As in the index, keys of one name share a place."""
+    by_key = {key_of(item): place for place, item in enumerate(ids) if item is not None}
+    by_name = {name_of_key[key]: place for key, place in by_key.items() if key in name_of_key}
+    found = {**{key: by_name.get(name, -1) for key, name in name_of_key.items()}, **by_key}
+    return np.array([found.get(key, -1) for key in keys], np.int64)
+
+
+def _stated_areas(path: str) -> np.ndarray:
+    def area_of(item: dict[str, Any]) -> Any:
+        is_annotation = "image_id" in item and "file_name" not in item
+        return (numbers([item.get("area")]) or [0.0])[0] if is_annotation else item
+
+    content = parse_json(read_text(path, limits.JSON_BYTES), path, area_of)
+    return np.array(content.get("annotations") or [], np.float64)
