@@ -55,6 +55,7 @@ setup(
         "dev": [
             *sorted({package for packages in EXTRAS.values() for package in packages}),
             "cryptography",
+            "import-linter>=2.6",
             "lightning",
             "mypy",
             NVIMGCODEC.format(cuda=13),  # Without a GPU, tests use its CPU backend.

@@ -5,13 +5,15 @@ from __future__ import annotations
 import colorsys
 import itertools
 import math
-from typing import Iterator, Sequence
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from yolo_data.batch import Batch
 from yolo_data.support.wording import printable
+
+if TYPE_CHECKING:
+    from yolo_data.batch import Batch
 
 _MAX_NAME = 60
 _GAP = 6
