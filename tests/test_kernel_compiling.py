@@ -51,7 +51,8 @@ for dtype, channels, keys, strengths in [
     (torch.float16, 3, {"dataset.mosaic": False}, {"mixup": 0.5, "cutout": 0.5}),
     (torch.float32, 1, {}, {"mixup": 0.5, "cutout": 0.5}),
 ]:
-    renderer = TritonRenderer(BatchSpec(2, channels, OutputSize(640, 640), dtype, 1, True), HostLane())
+    spec = BatchSpec(2, channels, OutputSize(640, 640), dtype, 1, True)
+    renderer = TritonRenderer(spec, HostLane())
     renderer.compile_for(recipe_of(config(640, keys, **strengths), is_training=True))
 for channels in (3, 1):
     host = SimpleNamespace(channels=channels)

@@ -22,16 +22,9 @@ class CocoScores(NamedTuple):
 def coco_scores(truth: Truth, found: Mapping[int, np.ndarray]) -> CocoScores:
     """Score (n, 6) rows of x, y, w, h, score and class, by the place of their image."""
     cocoeval = import_extra("pycocotools.cocoeval", "eval")
-    columns = (
-        truth.boxes.images,
-        truth.boxes.classes,
-        truth.boxes.xywh,
-        truth.boxes.areas,
-        truth.boxes.is_crowd,
-    )
     true_boxes = (
         {"image_id": image, "category_id": class_id, "bbox": xywh, "area": area, "iscrowd": crowd}
-        for image, class_id, xywh, area, crowd in zip(*(column.tolist() for column in columns))
+        for image, class_id, xywh, area, crowd in zip(*(column.tolist() for column in truth.boxes))
     )
     found_boxes = (
         {"image_id": image, "category_id": int(c), "bbox": [x, y, w, h], "area": w * h, "score": s}

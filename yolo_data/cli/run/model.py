@@ -71,7 +71,7 @@ class Inference:
             if is_brief and not target.is_ipu and target.device.type == "cpu":
                 images = images[: _affordable_count(runner, images)]
             for number, whole in enumerate(timed):
-                batch = whole._make(field[: len(images)] for field in whole)
+                batch = type(whole)(*(field[: len(images)] for field in whole))
                 step = runner(batch.images)
                 seconds.append(step.seconds)
                 latencies.append(step.latencies)
