@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Sequence, SupportsIndex, Tuple
@@ -32,6 +31,7 @@ from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.recipe import warn_of_idle_keys
+from yolo_data.support.log import inform, verbosity
 from yolo_data.support.textfiles import StrPath
 
 Item = Tuple[torch.Tensor, ...]
@@ -49,9 +49,12 @@ class Dataset(torch.utils.data.Dataset[Item]):
         cfg: From `load_config`, or Graphcore's own.
         mode: `"train"`, `"test"`, or `"test_inference"`, which ignores `path` and repeats the
             image `dataset.test.image`, or a generated one.
+        verbose: As for Loader.
     """
 
-    def __init__(self, path: StrPath | None, cfg: Config, mode: str) -> None:
+    def __init__(
+        self, path: StrPath | None, cfg: Config, mode: str, *, verbose: bool = True
+    ) -> None:
         if mode not in _MODES:
             raise DataError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
         settings, is_training = loader_settings(cfg), mode == "train"
@@ -64,12 +67,13 @@ class Dataset(torch.utils.data.Dataset[Item]):
             Recipe.from_settings(settings, is_training),
             settings.model.input_channels,
         )
-        if self._repeats:
-            source = settings.dataset.test.image
-            self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
-        else:
-            index = open_as_graphcore_does(path, settings, is_training)
-            self._decoder = HostDecoder(index, recipe.size, channels)
+        with verbosity(verbose):
+            if self._repeats:
+                source = settings.dataset.test.image
+                self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
+            else:
+                index = open_as_graphcore_does(path, settings, is_training)
+                self._decoder = HostDecoder(index, recipe.size, channels)
         _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None))
@@ -78,8 +82,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
         self._calls = 0
-        if not self._repeats and not any(self._ranks):
-            print(f"yolo_data: {summarise(self._index)}", file=sys.stderr)
+        if verbose and not self._repeats and not any(self._ranks):
+            inform(summarise(self._index))
         self.img_data = self.get_image(0) if self._repeats else None
 
     def __len__(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from functools import partial
 from typing import Any, Callable, Generator, Sequence
@@ -27,6 +26,7 @@ from yolo_data.index import Index, open_for_mode, summarise
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.support.arguments import thread_count, whole_number
+from yolo_data.support.log import inform, verbosity
 from yolo_data.support.textfiles import StrPath
 
 
@@ -47,6 +47,7 @@ class Loader(EpochLoader[Batch]):
         image_weights: For train mode, a number for each image of `open_index(data)`. An epoch
             keeps its length, and draws images in proportion.
         transform: Takes each Batch, on the caller's thread. Its result is what is handed out.
+        verbose: Log a summary of the dataset, and show progress bars while it is read.
 
     Raises:
         DataError: For bad input of any kind.
@@ -66,6 +67,7 @@ class Loader(EpochLoader[Batch]):
         world_size: int | None = None,
         image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
         transform: Callable[[Batch], Any] | None = None,
+        verbose: bool = True,
     ) -> None:
         if mode not in ("train", "test"):
             raise DataError(f"mode must be 'train' or 'test', not {mode!r}.")
@@ -79,9 +81,10 @@ class Loader(EpochLoader[Batch]):
         rank, world_size = chosen_shard(rank, world_size, is_training)
         device = chosen_device(device)
 
-        index = open_for_mode(data, settings, is_training)
-        if rank == 0:
-            print(f"yolo_data: {summarise(index)}", file=sys.stderr)
+        with verbosity(verbose):
+            index = open_for_mode(data, settings, is_training)
+            if rank == 0:
+                inform(summarise(index))
         share = EpochShare(len(index), batch_size, rank, world_size)
         self._stages = assemble(
             index, settings, is_training, share, seed, device, self._threads, image_weights

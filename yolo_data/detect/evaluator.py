@@ -30,13 +30,18 @@ class Evaluator:
     the images that were added are scored.
 
     Args:
-        data, cfg: As for the Loader.
+        data, cfg, verbose: As for the Loader.
         names: The detector's class names, if it numbers classes otherwise than the dataset. They
             are matched by name, and detections of any other class are left out.
     """
 
     def __init__(
-        self, data: StrPath, cfg: Config | None = None, *, names: Sequence[str] | None = None
+        self,
+        data: StrPath,
+        cfg: Config | None = None,
+        *,
+        names: Sequence[str] | None = None,
+        verbose: bool = True,
     ) -> None:
         settings = loader_settings(cfg)
         if settings.dataset.test.data_aug:
@@ -44,7 +49,7 @@ class Evaluator:
                 "Detections on augmented images cannot be mapped back to the originals. "
                 "Set dataset.test.data_aug to false."
             )
-        index = open_index(data, "val", settings)
+        index = open_index(data, "val", settings, verbose=verbose)
         self._image_wh = index.image_wh
         self._truth = read_truth(index, Path(locate(data, "val", settings.dataset).root), settings)
         self._class_of = None if names is None else _matched(names, self._truth.names)

@@ -23,17 +23,22 @@ from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
 from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.support.log import verbosity
 from yolo_data.support.textfiles import StrPath
 
 
-def open_index(data: StrPath, split: str = "train", cfg: Config | None = None) -> Index:
+def open_index(
+    data: StrPath, split: str = "train", cfg: Config | None = None, *, verbose: bool = True
+) -> Index:
     """Read one split of a YOLO, COCO or Pascal VOC dataset.
 
     `data` is a folder, a `data.yaml`, a list of images, an annotation file, or an archive's path
     or URL. The Index has `len()`, `names`, `boxes(i)` and `path(i)`. Bad input raises DataError.
+    Without `verbose`, there are no progress bars.
     """
     dataset = loader_settings(cfg).dataset
-    index = read_unchecked(locate(data, split, dataset), split, dataset)
+    with verbosity(verbose):
+        index = read_unchecked(locate(data, split, dataset), split, dataset)
     if not len(index):
         lost = [note for note in index.notes if note.kind.loss is Loss.AN_IMAGE]
         raise DataError(f"No usable image in {index.origin}. {_commonest(lost)}")

@@ -18,6 +18,7 @@ import torch
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
 from yolo_data.ipu.slots import ChildMessage, SlotWriter
+from yolo_data.support.log import verbosity
 
 
 class ChildDataset(torch.utils.data.IterableDataset):
@@ -79,7 +80,7 @@ class ChildDataset(torch.utils.data.IterableDataset):
         os.environ.clear()
         os.environ.update(self._environment)
         # The parent has made this loader once, and shown what it says as it starts.
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+        with warnings.catch_warnings(), verbosity(False), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             loader = pickle.loads(self._pickled_maker)(**self._share)
         runner = EpochRunner(loader, self._share["batch_size"], self._borrowed)

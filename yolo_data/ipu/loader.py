@@ -128,7 +128,7 @@ class IpuLoader(WrappedLoader):
     """A `Loader` of combined batches, run by PopTorch's asynchronous `DataLoader`.
 
     Args:
-        data, cfg, mode, num_workers, seed, image_weights: As for `Loader`.
+        data, cfg, mode, num_workers, seed, image_weights, verbose: As for `Loader`.
         options: They decide the batch size, the rank and the world size. The default is
             `options_from_config(cfg, mode)`.
         micro_batch_size: The default is `model.micro_batch_size`.
@@ -151,6 +151,7 @@ class IpuLoader(WrappedLoader):
         seed: int = 0,
         image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
         asynchronous: bool = True,
+        verbose: bool = True,
     ) -> None:
         settings = loader_settings(cfg)
         is_half = settings.model.image_dtype(for_accelerator=True) == torch.float16
@@ -164,6 +165,7 @@ class IpuLoader(WrappedLoader):
             seed=seed,
             image_weights=image_weights,
             transform=_with_half_images if is_half else None,
+            verbose=verbose,
         )
         if options is None:
             options = options_from_config(cfg, mode)

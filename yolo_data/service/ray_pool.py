@@ -22,6 +22,7 @@ from yolo_data.service.served_data import ServedData
 from yolo_data.service.server_group import Locator
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import import_extra
+from yolo_data.support.log import verbosity
 from yolo_data.support.textfiles import StrPath
 
 
@@ -40,6 +41,7 @@ class RayPool:
         token_file: The default is the variable `YOLO_DATA_TOKEN`, in this process.
         tls_cert, tls_key: PEM files, read here. The certificate must name the nodes' addresses.
         max_batch_size, max_clients, max_memory_gb: Each server's limits.
+        verbose: As for a Loader. It holds for the servers, and is the default of `loader`.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class RayPool:
         max_batch_size: int = ServerLimits.max_batch_size,
         max_clients: int = ServerLimits.max_clients,
         max_memory_gb: float | None = None,
+        verbose: bool = True,
     ) -> None:
         self._ray = ray = import_extra("ray", "ray")
         import_extra("pyarrow.flight", "ray")
@@ -68,7 +71,7 @@ class RayPool:
         )
         port = whole_number("port", port, 0)
         endpoints = [replace(endpoint, port=port and port + number) for number in range(servers)]
-        arguments = (_absolute(data), loader_settings(cfg), "cuda" if num_gpus else "cpu")
+        arguments = (_absolute(data), loader_settings(cfg), "cuda" if num_gpus else "cpu", verbose)
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
         options = {"num_cpus": num_cpus, "num_gpus": num_gpus}
@@ -76,7 +79,7 @@ class RayPool:
         if not endpoint.token:
             options["scheduling_strategy"] = _only_node(ray)
         actor_class = ray.remote(_ServerActor).options(**options)
-        self._token_file = token_file
+        self._loader_defaults: dict[str, Any] = {"token_file": token_file, "verbose": verbose}
         self._locators = [
             _ActorLocator(f"Ray actor {number}", actor_class.remote(*arguments, endpoint, limits))
             for number, endpoint in enumerate(endpoints)
@@ -85,7 +88,7 @@ class RayPool:
     def loader(self, **arguments: Any) -> RemoteLoader:
         """Return a RemoteLoader with these keywords. It follows a server that Ray moves."""
         locators: Any = self._open_locators()
-        return RemoteLoader(locators, **{"token_file": self._token_file, **arguments})
+        return RemoteLoader(locators, **{**self._loader_defaults, **arguments})
 
     def addresses(self, timeout: float = 60.0) -> list[str]:
         """Wait for every server, and return where each is now. A restart may move it."""
@@ -114,10 +117,16 @@ class RayPool:
 
 class _ServerActor:
     def __init__(
-        self, data: str, settings: Settings, device: str, endpoint: Endpoint, limits: ServerLimits
+        self,
+        data: str,
+        settings: Settings,
+        device: str,
+        verbose: bool,
+        endpoint: Endpoint,
+        limits: ServerLimits,
     ) -> None:
         self._open_data = partial(ServedData, data, settings, device, limits.num_workers)
-        self._endpoint, self._limits = endpoint, limits
+        self._verbose, self._endpoint, self._limits = verbose, endpoint, limits
         self._server: Any = None
         self.whereabouts()
 
@@ -138,7 +147,8 @@ class _ServerActor:
         endpoint = self._endpoint
         if endpoint.token:
             endpoint = replace(endpoint, host=import_extra("ray.util", "ray").get_node_ip_address())
-        return Server(self._open_data(), endpoint, self._limits)
+        with verbosity(self._verbose):
+            return Server(self._open_data(), endpoint, self._limits)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from yolo_data.service.receiver import Receiver
 from yolo_data.service.server_group import Locator, ServerGroup
 from yolo_data.support.arguments import positive_number, whole_number
 from yolo_data.support.extras import import_extra
+from yolo_data.support.log import inform
 from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import counted
 
@@ -39,7 +40,7 @@ class RemoteLoader(EpochLoader[Batch]):
 
     Args:
         addresses: One address or several, such as `"grpc://127.0.0.1:8815"`. TLS is `grpc+tls://`.
-        mode, seed, rank, world_size, transform: As for a Loader.
+        mode, seed, rank, world_size, transform, verbose: As for a Loader.
         batch_size: The default is the servers' `model.micro_batch_size`.
         device: Where the batches are copied to. `"auto"` is the current CUDA device, if any.
         timeout: Seconds to wait for a first answer, and then for each batch. A server that
@@ -67,6 +68,7 @@ class RemoteLoader(EpochLoader[Batch]):
         buffer_gb: float = 2.0,
         token_file: StrPath | None = None,
         tls_roots: StrPath | None = None,
+        verbose: bool = True,
     ) -> None:
         import_extra("pyarrow.flight", "service")
         super().__init__(mode == "train", transform)
@@ -81,10 +83,10 @@ class RemoteLoader(EpochLoader[Batch]):
 
         self._servers = ServerGroup(_locators(addresses), credentials, options, timeout)
         self._description = description = self._servers.agreed_description()
-        if options.rank == 0:
+        if verbose and options.rank == 0:
             contents = {"image": description.image_count, "class": len(description.names)}
             counts = ", ".join(counted(count, noun) for noun, count in contents.items())
-            print(f"yolo_data: {counts}, from {self._servers.summary}.", file=sys.stderr)
+            inform(f"{counts}, from {self._servers.summary}.")
         self._receiver = Receiver(description, device)
         self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
         self._incidents = Incidents(self._receiver.files, description.max_bbox)

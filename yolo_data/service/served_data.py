@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from functools import partial
 
 import torch
@@ -22,6 +21,7 @@ from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
 from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import thread_count
+from yolo_data.support.log import inform
 from yolo_data.support.textfiles import StrPath
 
 
@@ -84,7 +84,7 @@ class ServedData:
 
     def _opened(self, data: StrPath, mode: str) -> Stages:
         index = open_for_mode(data, self.settings, mode == "train")
-        print(f"yolo_data: {mode} mode: {summarise(index)}", file=sys.stderr)
+        inform(f"{mode} mode: {summarise(index)}")
         share = EpochShare(len(index), 1)
         is_training = mode == "train"
         # Clients make any floats, which saves the network.

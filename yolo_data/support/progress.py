@@ -10,6 +10,7 @@ from typing import Any, Callable, Iterator, Sequence, TypeVar
 from tqdm import tqdm
 
 from yolo_data.support.cores import usable_cores
+from yolo_data.support.log import is_verbose
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,7 +29,13 @@ _Bar.set_lock(threading.RLock())  # tqdm's own is a process lock, which needs /d
 def progress_bar(title: str, total: int | None, unit: str = " images") -> Any:
     """Return a bar that appears only once the work has taken a while."""
     return _Bar(
-        total=total, desc=title, unit=unit, unit_scale=unit == "B", delay=0.5, mininterval=0.5
+        total=total,
+        desc=title,
+        unit=unit,
+        unit_scale=unit == "B",
+        delay=0.5,
+        mininterval=0.5,
+        disable=not is_verbose(),
     )
 
 

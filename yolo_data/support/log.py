@@ -1,0 +1,44 @@
+"""The package's logger, whose messages show by default, and how one call is made quiet."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Iterator
+
+logger = logging.getLogger("yolo_data")
+_is_silenced = ContextVar("is_silenced", default=False)
+
+
+@contextmanager
+def verbosity(verbose: bool) -> Iterator[None]:
+    """Without `verbose`, hide this thread's summaries and progress bars. Warnings still show."""
+    token = _is_silenced.set(_is_silenced.get() or not verbose)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
+def is_verbose() -> bool:
+    return not _is_silenced.get() and logger.isEnabledFor(logging.INFO)
+
+
+def inform(message: str) -> None:
+    if is_verbose():
+        logger.info("%s", message)
+
+
+class _DefaultHandler(logging.Handler):
+    """Writes to stderr, unless the program's own handler would show the message a second time."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        streams = [getattr(handler, "stream", None) for handler in logging.root.handlers]
+        if sys.stderr not in streams and sys.stdout not in streams:
+            print(f"{record.name}: {record.getMessage()}", file=sys.stderr)
+
+
+logger.addHandler(_DefaultHandler())
+logger.setLevel(logger.level or logging.INFO)  # The program may have set one before the import.
