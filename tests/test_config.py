@@ -1,9 +1,13 @@
+from dataclasses import FrozenInstanceError
+from operator import attrgetter
+
 import pytest
 from yacs.config import CfgNode
 
-from tests.helpers import ROOT, write
+from tests.helpers import ROOT, recipe_of, write
 from yolo_data import DataError, load_config
-from yolo_data.config import loader_settings
+from yolo_data.config import KEYS, loader_settings, settings_of
+from yolo_data.config.settings import unfrozen
 
 
 def test_the_default_is_the_640_recipe_from_any_folder(tmp_path, monkeypatch):
@@ -76,3 +80,27 @@ def test_the_loader_checks_a_config_that_was_edited_and_completes_a_foreign_one(
         loader_settings(cfg)
     foreign = CfgNode({"model": {"image_size": 32, "half": True}, "my_trainer": {"rate": 1}})
     assert loader_settings(foreign).dataset.train.min_box_side == 2
+
+
+def test_settings_are_frozen_and_hold_every_value_of_the_node():
+    cfg = load_config("training-yolov4p5.yaml", ["ipuopts.available_memory_proportion", [0.2, 0.3]])
+    settings = settings_of(cfg)
+    assert hash(settings) == hash(settings_of(cfg.clone()))
+    for name in KEYS:
+        assert unfrozen(attrgetter(name)(settings)) == attrgetter(name)(cfg)
+    with pytest.raises(FrozenInstanceError):
+        settings.model.image_size = 1
+
+
+def test_keys_of_a_program_are_left_alone_outside_the_loaders_sections():
+    cfg = load_config()
+    cfg.training.my_schedule, cfg.inference.iou_threshold = "cosine", 7.0
+    assert loader_settings(cfg).model.image_size == 640
+    assert settings_of(cfg).inference.iou_threshold == 7
+
+
+def test_cutouts_rule_is_checked_only_when_cutout_is_on():
+    overrides = ["dataset.train.cutout_obscured_pct", 60]
+    assert "cutout_obscured_pct" not in recipe_of(load_config(None, overrides)).saved
+    with pytest.raises(DataError, match=r"cutout_obscured_pct must be from 0 to 1, not 60\.0"):
+        recipe_of(load_config(None, [*overrides, "dataset.train.cutout", 0.5]))

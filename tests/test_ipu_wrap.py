@@ -177,3 +177,22 @@ def test_ctrl_c_before_the_first_batch_leaves_no_child_for_python_to_wait_for(po
             assert not multiprocessing.active_children()
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("borrowed", [[], ["pixels"]])
+def test_only_the_parts_that_are_named_stay_in_the_ring(poptorch, borrowed):
+    with wrap(Nested, poptorch.Options(), micro_batch_size=2, borrowed=borrowed) as loader:
+        batches = list(loader)
+    assert all(batch["pixels"][0].is_shared() == bool(borrowed) for batch in batches)
+    for step, batch in enumerate(batches):
+        assert torch.equal(batch["text"].ids, nested(0, step, 2)["text"].ids)
+
+
+@both_ways
+def test_a_borrowed_key_that_a_batch_lacks_is_named(poptorch, asynchronous):
+    options = {"micro_batch_size": 2, "asynchronous": asynchronous}
+    with pytest.raises(DataError, match="borrowed must be a list"):
+        wrap(Nested, poptorch.Options(), borrowed="pixels", **options)
+    loader = wrap(Nested, poptorch.Options(), borrowed=["image"], **options)
+    with loader, pytest.raises(DataError, match=r"borrowed names 'image', .* \['pixels', 'text'"):
+        list(loader)

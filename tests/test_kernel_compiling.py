@@ -14,12 +14,13 @@ import json, re, subprocess, sys, tempfile
 from types import SimpleNamespace
 import numpy as np, torch, triton
 from triton.backends.compiler import GPUTarget
-from tests.helpers import config
+from tests.helpers import config, recipe_of
+from yolo_data.batch import BatchSpec
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import GpuDecoder
 from yolo_data.pixels.gpu_kernel import place_images
-from yolo_data.plan import Recipe
-from yolo_data.render import ImageFormat, TritonRenderer, gpu
+from yolo_data.render import TritonRenderer, gpu
 
 capability = int(sys.argv[1])
 triton.runtime.driver.set_active(SimpleNamespace(

@@ -183,3 +183,13 @@ def test_coco128(samples, capsys):
     summary = capsys.readouterr().err
     assert "2 x no label file" in summary and "2 x label file without an image" in summary
     assert "80 classes" in summary and summary.count("\n") == 1
+
+
+def test_diagnostics_name_the_path_and_count_each_stage(tmp_path):
+    with Loader(write_dataset(tmp_path, 8), config(32), device="cpu") as loader:
+        before = loader.diagnostics()
+        list(loader)
+        after = loader.diagnostics()
+    assert (after.renderer, after.renderer_obstacle, after.gpu_decoded_share) == ("CPU", None, 0)
+    assert before.stage_seconds == dict.fromkeys(["plan", "read", "decode", "render"], 0)
+    assert all(after.stage_seconds.values())

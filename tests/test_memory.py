@@ -150,9 +150,12 @@ def test_a_cache_whose_budget_is_too_large_names_the_budget(data, cuda_double):
 
 def test_a_full_host_names_the_block_size_too(data, monkeypatch):
     def refuse(lane, byte_count):
-        raise MemoryError
+        if byte_count > 1000:
+            raise MemoryError
+        return allocate(lane, byte_count)
 
-    with Loader(data, config(32), device="cpu") as loader:
-        monkeypatch.setattr(HostLane, "allocate", refuse)
+    allocate = HostLane.allocate
+    monkeypatch.setattr(HostLane, "allocate", refuse)
+    with Loader(data, config(32), device="cpu") as loader:  # noqa: SIM117
         with pytest.raises(MemoryError, match=r"no room on cpu .*dataset\.train\.block_size"):
             consume(loader)

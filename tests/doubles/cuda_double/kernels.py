@@ -7,11 +7,11 @@ because a program may be in the middle of importing the product when it gets the
 
 import numpy as np
 import torch
-from yolo_data.batch import BatchSpec
-from yolo_data.batching.letterbox import OutputSize
 
 
 def draw_samples(memory, table, addresses, like_output, *constants):
+    from yolo_data.batch import BatchSpec
+    from yolo_data.batching.letterbox import OutputSize
     from yolo_data.render import CpuRenderer
 
     width, height, channels, layer_count, tile_count, patch_count, _block = constants
