@@ -46,7 +46,7 @@ class TrainSettings:
         at_least(4),
         IF_CHANGED,
     )
-    data_aug: bool = key(False, "Augment in train mode. All the keys below need it.")
+    data_aug: bool = key(False, "Augment in train mode. The keys below need it.")
 
     mosaic_probability: float = key(
         1.0,
@@ -117,7 +117,7 @@ class TrainSettings:
     )
 
     cutout: float = key(
-        0.0, "The probability of [painting patches](#cutout) over a sample.", FRACTION, IF_CHANGED
+        0.0, "The probability of [painting patches](config.md#cutout).", FRACTION, IF_CHANGED
     )
     cutout_scales: tuple[float, ...] = key(
         (0.5, *[0.25] * 2, *[0.125] * 4, *[0.0625] * 8, *[0.03125] * 16),

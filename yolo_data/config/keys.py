@@ -8,7 +8,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 from yolo_data.config.values import TYPE_BY_DEFAULT, ValueType
 from yolo_data.errors import DataError
 
-UNUSED = "It is accepted so that Graphcore's files load, and has no effect."
+UNUSED = "These keys have no effect. They are accepted so that Graphcore's files load."
 
 
 class Range(NamedTuple):

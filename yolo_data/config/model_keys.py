@@ -21,7 +21,10 @@ class SystemSettings:
 
 @dataclass(frozen=True)
 class AnchorSettings:
-    p3width: tuple[float, ...] = key((13, 31, 24, 61), "The anchor widths at stride 8.")
+    p3width: tuple[float, ...] = key(
+        (13, 31, 24, 61),
+        "The anchor widths at stride 8, in pixels. Anchors do not scale with the image.",
+    )
     p3height: tuple[float, ...] = key((17, 25, 51, 45), "The anchor heights at stride 8.")
     p4width: tuple[float, ...] = key((48, 119, 97, 217), "The anchor widths at stride 16.")
     p4height: tuple[float, ...] = key((102, 96, 189, 184), "The anchor heights at stride 16.")
