@@ -1,5 +1,6 @@
 from dataclasses import FrozenInstanceError
 from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 from yacs.config import CfgNode
@@ -104,3 +105,9 @@ def test_cutouts_rule_is_checked_only_when_cutout_is_on():
     assert "cutout_obscured_pct" not in recipe_of(load_config(None, overrides)).saved
     with pytest.raises(DataError, match=r"cutout_obscured_pct must be from 0 to 1, not 60\.0"):
         recipe_of(load_config(None, [*overrides, "dataset.train.cutout", 0.5]))
+
+
+def test_a_model_takes_any_object_that_has_the_keys_as_attributes():
+    assert settings_of(SimpleNamespace(model=SimpleNamespace(n_classes=3))).model.n_classes == 3
+    with pytest.raises(DataError, match="cfg must be a config"):
+        settings_of({"model": {"n_classes": 3}})

@@ -2,19 +2,13 @@
 
 import json
 import shutil
-from collections import namedtuple
 
-import numpy as np
 import pytest
-import torch
 
-from tests.helpers import ROOT, config, finish, python, write_dataset
-from tests.serving import serving
-from yolo_data import Batch, Dataset, Loader
-from yolo_data.batch import BatchSpec, Field
+from tests.helpers import ROOT, config, finish, python, write, write_dataset
+from yolo_data import Loader
+from yolo_data.batch import BatchSpec
 from yolo_data.config import loader_settings
-from yolo_data.engine.builder import BatchBuilder
-from yolo_data.service import RemoteLoader
 
 NEW_KEY = '    blur: float = key(0.0, "The probability of blurring.", FRACTION, IF_CHANGED)\n'
 USE_OF_KEY = """
@@ -32,48 +26,58 @@ except DataError as error:
     blurred = recipe("dataset.train.blur", "0.25")
     print(json.dumps([str(error), blurred.augmentation.blur, blurred.saved, recipe().saved]))
 """
+NEW_FIELD = (
+    '            "counts": Field((count,), torch.int64, lambda it: it.labels.kept.counts),\n'
+)
+USE_OF_FIELD = """
+import pickle, sys
+sys.path.append(sys.argv[2])  # The double of PopTorch.
+from tests.helpers import config
+from tests.serving import serving
+from yolo_data import Dataset, Loader
+from yolo_data.ipu import IpuLoader
+from yolo_data.service import RemoteLoader
+
+if __name__ == "__main__":
+    data, cfg = sys.argv[1], config(32)
+    with Loader(data, cfg, device="cpu") as local, IpuLoader(data, cfg) as ring:
+        batches = [*local, *ring]
+    with serving(data, cfg) as address, RemoteLoader(address, device="cpu") as remote:
+        batches += remote
+    batches.append(pickle.loads(pickle.dumps(batches[0].to("cpu"))))
+    for batch in batches:
+        assert batch.first_class == 1 and batch.counts.tolist() == batch.mask().sum(1).tolist()
+    _, labels, _, _, count = Dataset(data, cfg, "train")[0]
+    assert count == (labels[:, 3] > 0).sum()
+    print(len(batches), sum(int(batch.counts.sum()) for batch in batches) > 0)
+"""
+
+
+def output_with_one_more_line(folder, file, after, line, program, *arguments):
+    """Run a program on a copy of the package, in which `file` has gained `line`."""
+    for name in ("yolo_data", "configs"):
+        shutil.copytree(ROOT / name, folder / name)
+    source = folder / "yolo_data" / file
+    source.write_text(source.read_text("utf-8").replace(after, after + line), "utf-8")
+    status, output, errors = finish(python(write(folder / "main.py", program), *arguments))
+    assert status == 0, errors
+    return output
 
 
 def test_one_line_gives_a_key_its_type_range_and_part_in_a_state(tmp_path):
-    for folder in ("yolo_data", "configs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    file, heading = tmp_path / "yolo_data/config/dataset_keys.py", "class TrainSettings:\n"
-    file.write_text(file.read_text("utf-8").replace(heading, heading + NEW_KEY), "utf-8")
-    status, output, errors = finish(python("-c", USE_OF_KEY, cwd=tmp_path))
-    assert status == 0, errors
+    place = ("config/dataset_keys.py", "class TrainSettings:\n")
+    output = output_with_one_more_line(tmp_path, *place, NEW_KEY, USE_OF_KEY)
     error, value, blurred, plain = json.loads(output)
     assert (error, value) == ("dataset.train.blur must be from 0 to 1, not 2.0.", 0.25)
     assert "blur" not in plain and blurred == {**plain, "blur": 0.25}
 
 
-@pytest.fixture
-def with_box_counts(monkeypatch):
-    """Give batches a fifth field."""
-    wider = namedtuple("Wider", [*Batch._fields, "counts"])
-    fields, arrays = BatchSpec.fields.fget, BatchBuilder._arrays
-
-    def more_fields(spec):
-        return {**fields(spec), "counts": Field((spec.batch_size,), torch.int16)}
-
-    def more_arrays(builder, samples, labels):
-        return {**arrays(builder, samples, labels), "counts": labels.kept.counts.astype(np.int16)}
-
-    monkeypatch.setattr(BatchSpec, "fields", property(more_fields))
-    monkeypatch.setattr(BatchSpec, "batch", lambda spec, **tensors: wider(**tensors))
-    monkeypatch.setattr(BatchBuilder, "_arrays", more_arrays)
-
-
-def test_a_new_field_reaches_the_loader_the_dataset_and_a_client(tmp_path, with_box_counts):
+def test_one_line_takes_a_field_through_every_loader(tmp_path):
     pytest.importorskip("pyarrow.flight")
-    data, cfg = write_dataset(tmp_path, 8), config(32)
-    with Loader(data, cfg, device="cpu") as loader:
-        batches = list(loader)
-    with serving(data, cfg) as address, RemoteLoader(address, device="cpu") as remote:
-        batches += remote
-    item = Dataset(data, cfg, "train")[0]
-    for _, labels, _, _, counts in [*batches, item]:
-        assert counts.dtype == torch.int16 and counts.any()
-        assert counts.tolist() == (labels[..., 3] > 0).sum(-1).tolist()
+    place = ("batch.py", "lambda it: it.leaders),\n")
+    arguments = (write_dataset(tmp_path / "data", 8), ROOT / "tests/doubles")
+    output = output_with_one_more_line(tmp_path, *place, NEW_FIELD, USE_OF_FIELD, *arguments)
+    assert output.split() == ["7", "True"]
 
 
 @pytest.mark.parametrize("mode", ["train", "test"])
@@ -83,6 +87,6 @@ def test_the_spec_describes_real_batches(tmp_path, mode, keys):
     with Loader(write_dataset(tmp_path, 3), cfg, mode=mode, device="cpu") as loader:
         (batch,) = loader
     spec = BatchSpec.from_settings(loader_settings(cfg), mode == "train", 4, for_accelerator=False)
-    assert BatchSpec.of(batch) == spec and tuple(spec.fields) == batch._fields
+    assert tuple(spec.fields) == batch._fields
     assert [field[:2] for field in spec.fields.values()] == [(t.shape, t.dtype) for t in batch]
     assert spec.batch_bytes == sum(tensor.numpy().nbytes for tensor in batch)

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 import torch
 
-from yolo_data import DataError
+from tests.helpers import config, write_dataset
+from yolo_data import DataError, Loader
 from yolo_data.ipu import wrap
 
 both_ways = pytest.mark.parametrize("asynchronous", [True, False], ids=["async", "sync"])
@@ -196,3 +197,15 @@ def test_a_borrowed_key_that_a_batch_lacks_is_named(poptorch, asynchronous):
     loader = wrap(Nested, poptorch.Options(), borrowed=["image"], **options)
     with loader, pytest.raises(DataError, match=r"borrowed names 'image', .* \['pixels', 'text'"):
         list(loader)
+
+
+def with_labels_for_two_scales(batch):
+    return batch._replace(labels=(batch.labels, batch.labels / 2))
+
+
+def test_a_transform_may_change_the_parts_of_a_batch(poptorch, tmp_path):
+    options = {"device": "cpu", "transform": with_labels_for_two_scales}
+    make_loader = partial(Loader, write_dataset(tmp_path, 2), config(32), **options)
+    with wrap(make_loader, poptorch.Options(), micro_batch_size=2) as loader:
+        (batch,) = loader
+        assert batch.images.is_shared() and torch.equal(batch.labels[0] / 2, batch.labels[1])

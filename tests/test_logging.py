@@ -71,3 +71,11 @@ def test_a_programs_console_handler_shows_the_summary_once(tmp_path, capsys, mon
     Loader(write_dataset(tmp_path / "100%s", 2), CFG, device="cpu").close()
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("2 images") and "100%s" in line
+
+
+def test_a_handler_on_our_logger_takes_the_place_of_stderr(tmp_path, capsys, monkeypatch):
+    logger = logging.getLogger("yolo_data")
+    monkeypatch.setattr(logger, "handlers", [*logger.handlers, logging.StreamHandler(sys.stdout)])
+    Loader(write_dataset(tmp_path, 2), CFG, device="cpu").close()
+    output, errors = capsys.readouterr()
+    assert output.startswith("2 images") and not errors

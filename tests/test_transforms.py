@@ -303,3 +303,8 @@ def test_graphcores_module_gives_every_class():
     names = runpy.run_path(str(ROOT / "utils/preprocessing.py"))
     assert all(names[type(transform).__name__] is type(transform) for transform, _ in KINDS)
     assert len(transforms.__all__) == len(KINDS)
+
+
+def test_mosaic_drops_a_box_whose_sides_are_negative():
+    pair = (np.zeros((20, 20, 3), np.uint8), [[1, 0.5, 0.5, -0.2, -0.2], [2, 0.5, 0.5, 0.2, 0.2]])
+    assert Mosaic(20, 3)([pair] * 4)[1][:, 0].tolist() == [2] * 4

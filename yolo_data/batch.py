@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import namedtuple
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from yolo_data.batching.letterbox import OutputSize, centred_xy, fitted_wh
 from yolo_data.config import Settings
 
 if TYPE_CHECKING:
+    from yolo_data.engine.builder import Planned
     from yolo_data.index import Index
 
 
@@ -98,7 +101,7 @@ class Field(NamedTuple):
 
     shape: tuple[int, ...]  # The batch size comes first.
     dtype: torch.dtype
-    may_be_borrowed: bool = False  # It is too large to copy out of an IPU's ring.
+    values: Callable[[Planned], np.ndarray] | None  # None for the images, which a renderer draws.
 
     @property
     def numpy_dtype(self) -> np.dtype:
@@ -120,15 +123,16 @@ class BatchSpec:
     max_bbox: int
     is_training: bool
 
+    BORROWED = ("images",)  # The fields that are too large to copy out of an IPU's ring.
+
     @property
     def fields(self) -> dict[str, Field]:
         count, (width, height) = self.batch_size, self.size
-        pixels = (count, self.channels, height, width)
         return {
-            "images": Field(pixels, self.image_dtype, may_be_borrowed=True),
-            "labels": Field((count, self.max_bbox, 5), torch.float32),
-            "sizes": Field((count, 2), torch.int64),
-            "indices": Field((count,), torch.int64),
+            "images": Field((count, self.channels, height, width), self.image_dtype, None),
+            "labels": Field((count, self.max_bbox, 5), torch.float32, lambda it: it.labels.rows),
+            "sizes": Field((count, 2), torch.int64, lambda it: it.leader_wh),
+            "indices": Field((count,), torch.int64, lambda it: it.leaders),
         }
 
     @classmethod
@@ -138,12 +142,6 @@ class BatchSpec:
         model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
         dtype = model.image_dtype(for_accelerator)
         return cls(batch_size, model.input_channels, model.size, dtype, max_bbox, is_training)
-
-    @classmethod
-    def of(cls, batch: Batch) -> BatchSpec:
-        images, max_bbox = batch.images, batch.labels.shape[1]
-        size, is_training = OutputSize(*images.shape[:-3:-1]), isinstance(batch, TrainBatch)
-        return cls(len(images), images.shape[1], size, images.dtype, max_bbox, is_training)
 
     @property
     def images(self) -> Field:
@@ -155,4 +153,22 @@ class BatchSpec:
 
     def batch(self, **tensors: torch.Tensor) -> Batch:
         """Make a batch from a tensor for each field."""
-        return (TrainBatch if self.is_training else Batch)(**tensors)
+        return _batch_of(tuple(self.fields), self.is_training, tensors)
+
+
+def _batch_of(names: tuple[str, ...], is_training: bool, tensors: dict[str, Any]) -> Batch:
+    return _batch_class(names, is_training)(**tensors)
+
+
+@functools.lru_cache(maxsize=None)
+def _batch_class(names: tuple[str, ...], is_training: bool) -> type[Batch]:
+    """Further fields give a wider named tuple, which has all that a Batch has."""
+    usual = TrainBatch if is_training else Batch
+    if names == usual._fields:
+        return usual
+
+    def reduce(batch: Batch) -> tuple[Any, ...]:
+        return _batch_of, (names, is_training, batch._asdict())
+
+    bases = (namedtuple(usual.__name__, names), usual)
+    return type(usual.__name__, bases, {"__slots__": (), "__reduce__": reduce})

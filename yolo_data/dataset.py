@@ -13,12 +13,7 @@ import torch
 from PIL import Image
 
 from yolo_data.batch import BatchSpec
-from yolo_data.config import (
-    Config,
-    Settings,
-    load_config,
-    loader_settings,
-)
+from yolo_data.config import Config, Settings, load_config, loader_settings
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn

@@ -10,10 +10,7 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import (
-    Config,
-    loader_settings,
-)
+from yolo_data.config import Config, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.diagnostics import Diagnostics

@@ -11,9 +11,7 @@ import numpy as np
 
 from yolo_data.check.files import shared_images, undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.index import Index, read_unchecked
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reader import Source

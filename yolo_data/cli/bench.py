@@ -12,10 +12,7 @@ import torch
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import bench_pipeline, options
 from yolo_data.cli.bench_memory import peak_memory_mb
-from yolo_data.config import (
-    DEFAULT_CONFIG,
-    Settings,
-)
+from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import wait_for
 from yolo_data.loader import Loader
 from yolo_data.multimodal.pipelines import PIPELINES

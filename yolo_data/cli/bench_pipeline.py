@@ -8,9 +8,7 @@ import time
 from dataclasses import dataclass
 
 from yolo_data.cli.bench_memory import peak_memory_mb
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.multimodal import BatchLoader, open_pipeline
 from yolo_data.support.cores import usable_cores

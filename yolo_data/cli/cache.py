@@ -11,10 +11,7 @@ from typing import Iterator, NamedTuple
 import numpy as np
 
 from yolo_data.cli import options
-from yolo_data.config import (
-    DEFAULT_CONFIG,
-    Settings,
-)
+from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Index, locate, locate_splits, open_index

@@ -14,10 +14,7 @@ import torch
 from yolo_data import __version__
 from yolo_data.cli import options
 from yolo_data.cli.doctor_comparison import Comparison, compare_with_cpu
-from yolo_data.config import (
-    DEFAULT_CONFIG,
-    Settings,
-)
+from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
 from yolo_data.errors import DataWarning

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.loader import Loader
 from yolo_data.support.textfiles import StrPath
 

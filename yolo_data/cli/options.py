@@ -8,11 +8,7 @@ from typing import Sequence
 
 import torch
 
-from yolo_data.config import (
-    Settings,
-    load_config,
-    settings_of,
-)
+from yolo_data.config import Settings, load_config, settings_of
 from yolo_data.errors import DataError
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader

@@ -9,9 +9,7 @@ from typing import Iterable, Iterator
 
 from PIL import Image
 
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.textfiles import StrPath

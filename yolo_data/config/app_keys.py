@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from yolo_data.config.keys import FRACTION, UNUSED, at_least, key
+from yolo_data.config.keys import AS_CLOSING_EPOCH, FRACTION, UNUSED, at_least, key
 from yolo_data.config.values import PROPORTIONS
 
 
@@ -42,13 +42,15 @@ class InferenceSettings:
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    epochs: int = key(300, "The length of the training, for `dataset.train.close_mosaic`.")
+    epochs: int = key(
+        300, "The length of the training, for `dataset.train.close_mosaic`.", saved=AS_CLOSING_EPOCH
+    )
     initial_lr: float = key(0.01, "The learning rate in the examples.")
-    momentum: float = key(0.937, "The optimiser's momentum in the examples.")
     exec_cache_path: str = key("./exec_cache", "Where PopTorch keeps compiled models.")
     auto_loss_scaling: bool = key(False, "Train on IPUs with automatic loss scaling.")
     stochastic_rounding: bool = key(False, "Train on IPUs with stochastic rounding.")
 
+    momentum: float = key(0.937, UNUSED)
     weight_decay: float = key(0.0005, UNUSED)
     loss_scaling: float = key(4096.0, UNUSED)
     logging_interval: int = key(200, UNUSED)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from yolo_data.config.keys import (
+    AS_CLOSING_EPOCH,
     FRACTION,
     IF_AUGMENTING,
     IF_CHANGED,
@@ -73,11 +74,7 @@ class TrainSettings:
         "Turn mosaic and mixup off for this many last epochs of `training.epochs`, and for any "
         "later one. It goes by the loader's epoch, so it holds after a resume.",
         at_least(0),
-        Saved(
-            IF_CHANGED.wording,
-            lambda use: use.settings.closing_epoch if use.augments else None,
-            "training.epochs - close_mosaic",
-        ),
+        AS_CLOSING_EPOCH,
     )
     perspective: float = key(
         0.0,

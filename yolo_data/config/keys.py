@@ -61,6 +61,11 @@ IF_CHANGED = Saved(
     lambda use: use.value if use.augments and use.value != use.default else None,
 )
 IF_AUGMENTING = Saved("with `data_aug`", lambda use: use.value if use.augments else None)
+AS_CLOSING_EPOCH = Saved(
+    "with `data_aug` and `close_mosaic`",
+    lambda use: use.settings.closing_epoch if use.augments else None,
+    "training.epochs - close_mosaic",
+)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence, Union
 
@@ -43,8 +45,10 @@ def loader_settings(cfg: Config | None) -> Settings:
 
     The node may have been edited since it was loaded, or be Graphcore's own, without our keys.
     """
+    if cfg is None or isinstance(cfg, Settings):
+        return cfg or settings_of(load_config())
     if not isinstance(cfg, Mapping):
-        return settings_of(load_config() if cfg is None else cfg)
+        raise _not_a_config(cfg)
     given = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
     given.pop("model.half", None)  # Graphcore's programs add it by assignment.
     values = _checked(given)
@@ -55,11 +59,13 @@ def loader_settings(cfg: Config | None) -> Settings:
 
 def settings_of(cfg: Config) -> Settings:
     """Take every key that we know as it stands, without a check. Other keys are the user's own."""
-    if isinstance(cfg, Settings):
-        return cfg
-    if not isinstance(cfg, Mapping):
-        raise DataError(f"cfg must be a config from load_config(), not {cfg!r}.")
-    return Settings().changed({name: value for name, value in _leaves(cfg) if name in KEYS})
+    values = {}
+    for name in KEYS:
+        with suppress(AttributeError):
+            values[name] = attrgetter(name)(cfg)
+    if not values:
+        raise _not_a_config(cfg)
+    return Settings().changed(values)
 
 
 def find_config_file(path: StrPath) -> Path:
@@ -73,6 +79,10 @@ def find_config_file(path: StrPath) -> Path:
             if (root / "configs" / file.name).is_file():
                 return root / "configs" / file.name
     raise DataError(f"The config file {path} does not exist.")
+
+
+def _not_a_config(cfg: Any) -> DataError:
+    return DataError(f"cfg must be a config from load_config(), not {cfg!r}.")
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ _AS_SIZE = Saved("always", lambda use: use.settings.model.size.label, "image_siz
 
 @dataclass(frozen=True)
 class SystemSettings:
-    num_workers: int = key(20, "The most threads that a loader starts.", at_least(0))
+    num_workers: int = key(20, "The most threads, unless a loader is given a number.", at_least(0))
     num_ipus: int = key(1, "The [IPUs](ipu.md) that the model and its replicas take.", at_least(1))
 
 
@@ -46,7 +46,10 @@ class ModelSettings:
         "the model in it, and `mixed` keeps the heads in float32.",
         one_of("half", "mixed", "single"),
     )
-    mode: str = key("test", "The mode of the commands: `train`, `test` or `test_inference`.")
+    mode: str = key(
+        "test",
+        "`train`, `test` or `test_inference`, for commands, multimodal pipelines and IPU options.",
+    )
     ipu: bool = key(
         True, "`run` uses an IPU if there is one. Without it, `Dataset` never gives float16."
     )
@@ -55,7 +58,10 @@ class ModelSettings:
         "A file with the model's class names, which also serve a dataset that has none.",
     )
 
-    n_classes: int = key(80, "The classes that YOLOv4-P5 predicts.")
+    n_classes: int = key(
+        80,
+        "The classes that YOLOv4-P5 predicts. Without class names, `Dataset` refuses more.",
+    )
     activation: str = key("relu", "The model's activation: `mish` or `relu`.")
     normalization: str = key("group", "The model's normalisation: `batch` or `group`.")
     strides: tuple[int, ...] = key((8, 16, 32), "The heads' strides. YOLOv4-P5 takes only these.")

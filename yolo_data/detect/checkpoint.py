@@ -11,11 +11,7 @@ from typing import Any, Mapping
 import torch
 from torch import Tensor
 
-from yolo_data.config import (
-    Config,
-    Settings,
-    settings_of,
-)
+from yolo_data.config import Config, Settings, settings_of
 from yolo_data.detect.model import Yolov4P5
 from yolo_data.errors import DataError, warn
 from yolo_data.support.textfiles import StrPath

@@ -11,10 +11,7 @@ import torch
 from torch import Tensor
 
 from yolo_data.batch import Batch
-from yolo_data.config import (
-    Config,
-    loader_settings,
-)
+from yolo_data.config import Config, loader_settings
 from yolo_data.detect.coco_scores import CocoScores, coco_scores
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth

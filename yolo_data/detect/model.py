@@ -7,10 +7,7 @@ from typing import Any, Sequence
 import torch
 from torch import Tensor, nn
 
-from yolo_data.config import (
-    Config,
-    settings_of,
-)
+from yolo_data.config import Config, settings_of
 from yolo_data.config.model_keys import AnchorSettings
 from yolo_data.detect.backbone import Backbone, CrossStage
 from yolo_data.detect.layers import Style, Unit

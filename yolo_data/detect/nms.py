@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.support.arguments import whole_number
 
 _GROWTH = 4

@@ -9,9 +9,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index

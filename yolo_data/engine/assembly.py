@@ -8,9 +8,7 @@ from typing import Any
 import torch
 
 from yolo_data.batch import BatchSpec
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.devices.lanes import lane_for
 from yolo_data.engine.builder import BatchBuilder
 from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer

@@ -10,6 +10,7 @@ import torch
 from yolo_data.batch import Batch
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
+from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
 from yolo_data.plan import Labels, Recipe, Samples, labels_for
 from yolo_data.render import Renderer, scene_for
@@ -29,6 +30,24 @@ class Delivery(NamedTuple):
 class Prepared(NamedTuple):
     deliveries: list[Delivery]  # Whole but for their pixels.
     drawings: list[Callable[[], None]]
+
+
+class Planned(NamedTuple):
+    """What the fields of a BatchSpec take their values from, for B samples."""
+
+    samples: Samples
+    labels: Labels
+    source: Index
+
+    @property
+    def leaders(self) -> np.ndarray:
+        """The (B,) image that leads each sample, or -1 for a filler."""
+        return self.samples.image_ids[:, 0].copy()
+
+    @property
+    def leader_wh(self) -> np.ndarray:
+        leaders = self.leaders
+        return self.source.image_wh[leaders] * (leaders >= 0)[:, None]
 
 
 class BatchBuilder:
@@ -60,8 +79,7 @@ class BatchBuilder:
             is_blank |= np.isin(image_ids, list(failures))
         shown = samples.without(is_blank)
         labels = labels_for(shown, self._index, self._recipe)
-        arrays = self._arrays(samples, labels)
-        tensors = {name: self.lane.upload(array) for name, array in arrays.items()}
+        tensors = self._uploaded(Planned(samples, labels, self._index))
 
         deliveries = []
         for start in range(0, len(samples), batch_size):
@@ -75,11 +93,10 @@ class BatchBuilder:
         images = [delivery.batch.images for delivery in deliveries]
         return Prepared(deliveries, self.renderer.drawings(scene, images))
 
-    def _arrays(self, samples: Samples, labels: Labels) -> dict[str, np.ndarray]:
-        """Compute every field of the BatchSpec but the images."""
-        leaders = samples.image_ids[:, 0].copy()
-        sizes = self._index.image_wh[leaders] * (leaders >= 0)[:, None]
-        return {"labels": labels.rows, "sizes": sizes, "indices": leaders}
+    def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:
+        fields = self.spec.fields.items()
+        arrays = {name: field.values(planned) for name, field in fields if field.values}
+        return {name: self.lane.upload(array) for name, array in arrays.items()}
 
     def _new_images(self) -> torch.Tensor:
         with allocating("another batch", self._image_bytes, self.lane.device, _REMEDY):

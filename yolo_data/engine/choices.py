@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from yolo_data.batch import BatchSpec
-from yolo_data.config import (
-    DatasetSettings,
-)
+from yolo_data.config import DatasetSettings
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.devices.obstacles import Obstacle, codec_remedy, gist_of, kernel_obstacle

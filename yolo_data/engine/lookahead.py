@@ -16,7 +16,7 @@ class Producer(Protocol):
 
     @property
     def position(self) -> Position:
-        """That of the batch that `take` returns next."""
+        """The epoch and step of the batch that `take` returns next."""
 
     def start(self) -> None: ...
 

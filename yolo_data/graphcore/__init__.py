@@ -1,1 +1,1 @@
-"""What exists only to match Graphcore's YOLOv4 app, for `Dataset` and `yolo-data run`."""
+"""The rules and flags that exist only to match Graphcore's YOLOv4 app."""

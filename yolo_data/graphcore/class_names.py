@@ -5,11 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from yolo_data.config import (
-    ModelSettings,
-    Settings,
-    find_config_file,
-)
+from yolo_data.config import ModelSettings, Settings, find_config_file
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.support.textfiles import read_yaml

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from yolo_data.config import (
-    DatasetSettings,
-    Settings,
-)
+from yolo_data.config import DatasetSettings, Settings
 from yolo_data.errors import DataError
 from yolo_data.index.opening import open_for_mode
 from yolo_data.index.record import Index

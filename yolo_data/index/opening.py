@@ -7,12 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Sequence
 
-from yolo_data.config import (
-    Config,
-    DatasetSettings,
-    Settings,
-    loader_settings,
-)
+from yolo_data.config import Config, DatasetSettings, Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.index.cache import cached_scan
 from yolo_data.index.formats.recognition import find_source
@@ -65,7 +60,7 @@ def open_for_mode(data: StrPath, settings: Settings, is_training: bool) -> Index
 
 
 def locate(data: StrPath, split: str, dataset: DatasetSettings) -> Source:
-    """Find a split's files, without reading them."""
+    """Find a split's files, after unpacking the archive if `data` is one."""
     if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
         raise DataError(f"data must be the path of a dataset, not {data!r}.")
     if not isinstance(split, str) or not split:

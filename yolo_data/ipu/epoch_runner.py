@@ -83,8 +83,7 @@ class EpochRunner:
     def _borrowed_in(self, batch: Any) -> list[torch.Tensor]:
         keys, parts = [*self._borrowed], {key: part for key, _, part in _parts(batch)}
         if isinstance(batch, Batch):
-            fields = BatchSpec.of(batch).fields
-            keys += [name for name, field in fields.items() if field.may_be_borrowed]
+            keys += BatchSpec.BORROWED
         for key in [key for key in keys if key not in parts][:1]:
             raise DataError(f"borrowed names {key!r}, but a batch has only {[*parts]}.")
         return [tensor for key in keys for _, tensor in _named_tensors(parts[key], "")]

@@ -11,10 +11,7 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import (
-    Config,
-    loader_settings,
-)
+from yolo_data.config import Config, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.ipu.child_dataset import ChildDataset
@@ -196,9 +193,9 @@ def wrap(
         options: The `poptorch.Options` that decide those keywords.
         micro_batch_size: The samples that the model's own code sees at a time.
         asynchronous: Make batches in PopTorch's child process.
-        borrowed: The keys, field names or places of a batch's parts that are too large to copy out
-            of that process's memory. They last only until the next batch is taken. The `images`
-            of a `Batch` are always among them.
+        borrowed: The parts of a batch that are too large to copy out of that process's memory: keys
+            of a dict, names of fields, or places in a list. They last only until the next batch
+            is taken. The `images` of a `Batch` are always among them.
     """
     if not isinstance(borrowed, (list, tuple)):
         raise DataError(f"borrowed must be a list of keys, not {borrowed!r}.")

@@ -6,12 +6,7 @@ from typing import Any
 
 import torch
 
-from yolo_data.config import (
-    Config,
-    load_config,
-    loader_settings,
-    settings_of,
-)
+from yolo_data.config import Config, load_config, loader_settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.support.arguments import whole_number

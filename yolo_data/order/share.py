@@ -14,7 +14,7 @@ from yolo_data.support.arguments import whole_number
 
 @dataclass(frozen=True)
 class EpochShare:
-    """One rank's contiguous range of positions. All ranks take the same number of steps."""
+    """One rank's contiguous range of samples. All ranks take the same number of steps."""
 
     image_count: int
     batch_size: int
@@ -25,7 +25,8 @@ class EpochShare:
     def steps(self) -> int:
         return -(-self.image_count // (self.batch_size * self.world_size))
 
-    def position(self, step: int) -> int:
+    def first_sample(self, step: int) -> int:
+        """Return the place in the whole epoch at which this rank's batch `step` begins."""
         return (self.rank * self.steps + step) * self.batch_size
 
 

@@ -7,9 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from yolo_data.config import (
-    DatasetSettings,
-)
+from yolo_data.config import DatasetSettings
 from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.errors import warn
 from yolo_data.pixels.budget import disk_budget, memory_budget

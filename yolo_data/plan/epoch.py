@@ -44,7 +44,9 @@ class Planner:
     ) -> Iterator[PlannedBatches]:
         """Yield a rank's batches from `step` of `epoch`: up to step `stop`, or for ever."""
         while True:
-            runs = self._runs(epoch, share.position(step), share.position(stop or share.steps))
+            runs = self._runs(
+                epoch, share.first_sample(step), share.first_sample(stop or share.steps)
+            )
             yield from _cut(runs, at_a_time * share.batch_size)
             if stop:
                 return

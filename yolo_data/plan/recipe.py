@@ -6,10 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Mapping
 
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.config import (
-    Settings,
-    TrainSettings,
-)
+from yolo_data.config import Settings, TrainSettings
 from yolo_data.errors import warn
 
 

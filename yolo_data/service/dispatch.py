@@ -114,5 +114,5 @@ class Dispatch:
 def block_cuts(share: EpochShare, block_size: int) -> list[int]:
     """Return the steps that lie nearest to the edges of blocks, and then the number of steps."""
     edges = block_edges(share.image_count, block_size)[1:-1].tolist()
-    steps = {round((edge - share.position(0)) / share.batch_size) for edge in edges}
+    steps = {round((edge - share.first_sample(0)) / share.batch_size) for edge in edges}
     return [*sorted(step for step in steps if 0 < step < share.steps), share.steps]

@@ -57,7 +57,7 @@ class Fetcher:
 
     @property
     def position(self) -> Position:
-        """That of the batch that `take` returns next."""
+        """The epoch and step of the batch that `take` returns next."""
         return Position.of_batch(self._wanted, self._steps)
 
     def start(self) -> None:

@@ -90,7 +90,7 @@ class Release:
 
 @dataclass(frozen=True)
 class Description:
-    """What a client's options get. Servers that give the same one are interchangeable."""
+    """The batches that a client would get. Servers that agree on it are interchangeable."""
 
     run: dict[str, Any]  # As in a loader's state.
     image_count: int

@@ -8,11 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from yolo_data.config import (
-    Config,
-    Settings,
-    loader_settings,
-)
+from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Endpoint, Token
 from yolo_data.service.clients import ServerLimits

@@ -11,9 +11,7 @@ from typing import Any, Callable, Generator, Iterable
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import (
-    TrainSettings,
-)
+from yolo_data.config import TrainSettings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead

@@ -7,10 +7,7 @@ from functools import partial
 import torch
 
 from yolo_data.batch import BatchSpec
-from yolo_data.config import (
-    Config,
-    loader_settings,
-)
+from yolo_data.config import Config, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, sibling

@@ -23,7 +23,7 @@ def verbosity(verbose: bool) -> Iterator[None]:
 
 
 def is_verbose() -> bool:
-    return not _is_silenced.get() and logger.isEnabledFor(logging.INFO)
+    return not _is_silenced.get() and logger.getEffectiveLevel() <= logging.INFO
 
 
 def inform(message: str) -> None:
@@ -32,11 +32,11 @@ def inform(message: str) -> None:
 
 
 class _DefaultHandler(logging.Handler):
-    """Writes to stderr, unless the program's own handler would show the message a second time."""
+    """Writes to stderr, unless the program has a handler of its own for that."""
 
     def emit(self, record: logging.LogRecord) -> None:
         streams = [getattr(handler, "stream", None) for handler in logging.root.handlers]
-        if sys.stderr not in streams and sys.stdout not in streams:
+        if logger.handlers == [self] and sys.stderr not in streams and sys.stdout not in streams:
             print(f"{record.name}: {record.getMessage()}", file=sys.stderr)
 
 

@@ -13,14 +13,7 @@ from yolo_data.errors import DataError
 from yolo_data.plan.augment import IS_BEFORE_CENTRE
 from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.boxes import carried_labels
-from yolo_data.transforms.inputs import (
-    ArrayPair,
-    Pair,
-    PilPair,
-    bytes_and_labels,
-    pil_image,
-    wh_of,
-)
+from yolo_data.transforms.inputs import ArrayPair, Pair, PilPair, bytes_and_labels, pil_image, wh_of
 
 
 @dataclass(eq=False)
@@ -85,6 +78,7 @@ class Mosaic:
             origin = self.input_image_size - np.multiply(is_before_centre, wh_of(pixels))
             _paste(pixels, origin, canvas)
             placed = np.hstack([origin, origin + wh_of(pixels)])
+            labels = labels[(labels[:, 3:] > 0).all(axis=1)]
             carried, _ = carried_labels(labels, placed, (side, side), np.eye(3), (side, side))
             rows.append(carried.astype(labels.dtype))
         # An empty list reads as float64, and must not widen the others.

@@ -17,9 +17,7 @@ from yolo_data import ipu
 from yolo_data.batch import Batch
 from yolo_data.cli import options
 from yolo_data.cli.run.target import Target
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
 from yolo_data.graphcore.class_names import class_names

@@ -6,9 +6,7 @@ import argparse
 from typing import Any
 
 from yolo_data.cli import options
-from yolo_data.config import (
-    load_config,
-)
+from yolo_data.config import load_config
 from yolo_data.errors import DataError
 from yolo_data.graphcore.flags import KEY_BY_FLAG, SETTING_BY_SWITCH
 

@@ -18,9 +18,7 @@ from yolo_data.cli.run.batch_sources import (
 from yolo_data.cli.run.outputs import Outputs
 from yolo_data.cli.run.report import Timings, report_model
 from yolo_data.cli.run.target import Target
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.detect import Yolov4P5, load_model
 from yolo_data.detect.model import check_sides
 from yolo_data.detect.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner
@@ -58,7 +56,7 @@ class Inference:
             self._runner(model, self._peek()).close()
 
     def run(self, model: Yolov4P5) -> tuple[TimedPass, dict[str, float]]:
-        """Go through all of the source with real weights, or a little of it with random ones."""
+        """Go through all batches with real weights, or through a few with random ones."""
         arguments, target = self.arguments, self.target
         is_brief = arguments.weights is None and not arguments.benchmark
         limit = BENCHMARK_STEPS if arguments.benchmark else _RANDOM_STEPS if is_brief else None

@@ -8,9 +8,7 @@ from typing import Sequence
 from yolo_data.batch import Batch
 from yolo_data.cli import output
 from yolo_data.cli.run.batch_sources import BatchSource, SplitBatches
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn

@@ -10,9 +10,7 @@ import torch
 from yolo_data import ipu
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
-from yolo_data.config import (
-    Settings,
-)
+from yolo_data.config import Settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch, is_simulated

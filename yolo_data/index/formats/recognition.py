@@ -7,9 +7,7 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import NamedTuple
 
-from yolo_data.config import (
-    DatasetSettings,
-)
+from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError
 from yolo_data.index.formats import coco, voc, yolo
 from yolo_data.index.layout.folders import is_image_name, names_in, split_listing

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset
 from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.captions import images
-from yolo_data.multimodal.captions.tables import CaptionTables, check_captions
+from yolo_data.multimodal.captions.tables import Tables, check_captions
 from yolo_data.multimodal.tensors import stack_padded, tensor_from
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.support.arguments import whole_number
@@ -58,7 +58,7 @@ class VLPreDatasetMapper:
         self.max_token_num = whole_number("max_token_num", max_token_num, 1)
         self._max_captions = checks.optional_limit("max_captions", max_captions)
         self._truncates = checks.truncates(overflow)
-        self._tables = CaptionTables(arrows, dataset_name)
+        self._tables = Tables(arrows, dataset_name)
 
     @classmethod
     def from_config(

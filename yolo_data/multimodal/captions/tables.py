@@ -14,7 +14,7 @@ from yolo_data.support.extras import import_extra
 _NUMBER_IN_NAME = re.compile(r"(?:.*_)?([0-9]+)(?:\.[^_]*)?")
 
 
-class CaptionTables:
+class Tables:  # Pickled datasets hold this name.
     """Tables, or files that each process maps into memory when it first reads them."""
 
     def __init__(self, arrows: Any, dataset_name: str | None = None) -> None:
@@ -30,7 +30,7 @@ class CaptionTables:
         self._opened: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CaptionTables, (self._sources, self._dataset_name)
+        return Tables, (self._sources, self._dataset_name)
 
     def __len__(self) -> int:
         return len(self._sources)
@@ -59,7 +59,7 @@ class CaptionTables:
 
 def read_caption_dicts(arrows: Any, *, per_caption: bool) -> list[dict[str, Any]]:
     """List the dicts that the mapper takes: one for each caption to train, else for each image."""
-    tables, dicts = CaptionTables(arrows), []
+    tables, dicts = Tables(arrows), []
     for number in range(len(tables)):
         ids, texts = (tables.column(number, name).to_pylist() for name in ("image_id", "caption"))
         for row, (image_id, captions) in enumerate(zip(ids, texts)):
