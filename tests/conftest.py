@@ -12,7 +12,7 @@ if not torch.cuda.is_available():
 
 from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
 from yolo_data.devices.obstacles import has_triton
-from yolo_data.engine import assembly
+from yolo_data.engine import assembly, prefetcher
 from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")
@@ -114,6 +114,8 @@ def interpret_triton(monkeypatch):
         pytest.skip("Triton's interpreter stands in only where there is Triton 3 and no GPU")
 
     monkeypatch.setattr(gpu, "PIXELS_PER_PROGRAM", 8192)  # Each program is slow to interpret.
+    # A thread that a closed loader gave up on would go on to launch kernels in the next test.
+    monkeypatch.setattr(prefetcher, "_STOP_SECONDS", 300)
 
     def with_triton(lane, spec, recipe):
         return TritonRenderer(spec, lane), None
