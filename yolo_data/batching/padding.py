@@ -16,6 +16,7 @@ class Padded:
     rows: np.ndarray  # (samples, limit, ...), in the dtype of the input
     lengths: np.ndarray  # (samples,) int64, real rows in each sample
     cut: np.ndarray  # (samples,) int64, rows that did not fit
+    kept: np.ndarray | None = None  # If any were cut, the sorted places of the input's other rows
 
 
 def pad_rows(
@@ -31,22 +32,17 @@ def pad_rows(
     earlier of equals. The rows that stay keep their order.
     """
     lengths = np.minimum(counts, limit)
-    cut = counts - lengths
+    cut, kept = counts - lengths, None
     if cut.any():
-        rows = rows[rows_that_fit(counts, limit, priority)]
+        kept = np.flatnonzero(_places_in_runs(counts) < limit)
+        if priority is not None:
+            by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
+            kept = np.sort(by_priority[kept])
+        rows = rows[kept]
     padded = _filled((len(counts), limit, *rows.shape[1:]), fill, rows.dtype)
     places = np.repeat(np.arange(len(counts)) * limit, lengths) + _places_in_runs(lengths)
     padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
-    return Padded(padded, lengths, cut)
-
-
-def rows_that_fit(counts: np.ndarray, limit: int, priority: np.ndarray | None) -> np.ndarray:
-    """Return the sorted places of the rows that `pad_rows` keeps."""
-    fits = _places_in_runs(counts) < limit
-    if priority is None:
-        return np.flatnonzero(fits)
-    by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
-    return np.sort(by_priority[fits])
+    return Padded(padded, lengths, cut, kept)
 
 
 def pad_arrays(

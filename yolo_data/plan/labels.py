@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.padding import pad_rows, rows_that_fit
+from yolo_data.batching.padding import pad_rows
 from yolo_data.index import Index
 from yolo_data.plan.box_kernel import KeptBoxes, carry_boxes
 from yolo_data.plan.cutout import is_hidden
@@ -21,14 +21,12 @@ class Labels(NamedTuple):
 
 
 def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
-    kept = _visible_boxes(samples, index, recipe)
-    cut = np.maximum(kept.counts - recipe.max_bbox, 0)
-    if cut.any():
-        areas = kept.boxes[:, 2] * kept.boxes[:, 3]
-        kept = kept.only(rows_that_fit(kept.counts, recipe.max_bbox, priority=areas))
-    classes = index.box_rows[kept.source_rows, :1] + recipe.first_class
-    padded = pad_rows(np.concatenate([classes, kept.boxes], axis=1), kept.counts, recipe.max_bbox)
-    return Labels(padded.rows, kept, cut)
+    visible = _visible_boxes(samples, index, recipe)
+    classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
+    rows = np.concatenate([classes, visible.boxes], axis=1)
+    padded = pad_rows(rows, visible.counts, recipe.max_bbox, priority=rows[:, 3] * rows[:, 4])
+    kept = visible if padded.kept is None else visible.only(padded.kept)
+    return Labels(padded.rows, kept, padded.cut)
 
 
 def _visible_boxes(samples: Samples, index: Index, recipe: Recipe) -> KeptBoxes:
