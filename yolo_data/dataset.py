@@ -52,8 +52,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
     ) -> None:
         if mode not in _MODES:
             raise DataError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
-        settings, is_training = loader_settings(cfg), mode == "train"
         self.cfg, self.mode = load_config() if cfg is None else cfg, mode
+        settings, is_training = loader_settings(self.cfg), mode == "train"
         self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         self.maximum_synthetic_data = 10_000
         self._repeats = mode == "test_inference"

@@ -46,7 +46,7 @@ def loader_settings(cfg: Config | None) -> Settings:
     The node may have been edited since it was loaded, or be Graphcore's own, without our keys.
     """
     if cfg is None or isinstance(cfg, Settings):
-        return cfg or settings_of(load_config())
+        return settings_of(cfg or load_config())
     if not isinstance(cfg, Mapping):
         raise _not_a_config(cfg)
     given = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
@@ -59,6 +59,8 @@ def loader_settings(cfg: Config | None) -> Settings:
 
 def settings_of(cfg: Config) -> Settings:
     """Take every key that we know as it stands, without a check. Other keys are the user's own."""
+    if isinstance(cfg, Settings):
+        return cfg
     values = {}
     for name in KEYS:
         with suppress(AttributeError):

@@ -47,7 +47,7 @@ class Settings:
         """
         augments = self.dataset.split(is_training).data_aug
         saved = {"mode": "train" if is_training else "test"}
-        for name, key in keys_of(self):
+        for name, key in KEYS.items():
             use = Use(attrgetter(name)(self), key.default, self, is_training, augments)
             if key.saved and (value := key.saved.value(use)) is not None:
                 key.check_range(name, use.value)

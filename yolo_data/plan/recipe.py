@@ -24,7 +24,6 @@ class Recipe:
     mosaic: float = 0.0  # A chance, as is the next.
     mixup: float = 0.0
     closing_epoch: int | None = None  # The first without those two.
-    patch_scales: tuple[float, ...] = ()  # Of cutout.
     saved: Mapping[str, Any] = field(default_factory=dict, compare=False)  # As in a state.
 
     @classmethod
@@ -47,7 +46,6 @@ class Recipe:
             mosaic=train.mosaic_probability if dataset.mosaic else 0.0,
             mixup=train.mixup,
             closing_epoch=settings.closing_epoch,
-            patch_scales=train.cutout_scales if train.cutout else (),
         )
 
     def in_epoch(self, epoch: int) -> Recipe:
@@ -58,6 +56,12 @@ class Recipe:
     def first_class(self) -> int:
         """Graphcore's loss takes class 0 for padding."""
         return 1 if self.is_training else 0
+
+    @property
+    def patch_scales(self) -> tuple[float, ...]:
+        """One for each patch of cutout, and none if that is off."""
+        train = self.augmentation
+        return train.cutout_scales if train and train.cutout else ()
 
     @property
     def layer_count(self) -> int:
