@@ -13,7 +13,7 @@ from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
-from yolo_data.index.formats.coco import Document, TrueBoxes, read_document, true_boxes
+from yolo_data.index.formats.coco import Document, TrueBoxes, key_of, read_document, true_boxes
 from yolo_data.index.reader import CocoIds
 
 
@@ -70,13 +70,13 @@ def _images_in(document: Document, index: Index) -> list[Any]:
     by_stem = {_stem(image["file_name"]): image for image in document.images.values()}
     paths = [index.path(number) for number in range(len(index))]
     found = [
-        by_stem.get(stem) or document.image_with_id(_number_or_text(stem))
+        by_stem.get(stem) or document.images.get(key_of(_number_or_text(stem)))
         for stem in map(_stem, paths)
     ]
     if None in found:
         raise DataError(f"{document.path} does not list {paths[found.index(None)]}.")
     ids = [image["id"] for image in filter(None, found)]
-    if len(set(map(repr, ids))) < len(ids):
+    if len(set(map(key_of, ids))) < len(ids):
         raise DataError(f"Images that share a name cannot be told apart in {document.path}.")
     return ids
 

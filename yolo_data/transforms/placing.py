@@ -78,6 +78,7 @@ class Mosaic:
             origin = self.input_image_size - np.multiply(is_before_centre, wh_of(pixels))
             _paste(pixels, origin, canvas)
             placed = np.hstack([origin, origin + wh_of(pixels)])
+            # The kernel trusts its rows, and would take two negative sides for an area.
             labels = labels[(labels[:, 3:] > 0).all(axis=1)]
             carried, _ = carried_labels(labels, placed, (side, side), np.eye(3), (side, side))
             rows.append(carried.astype(labels.dtype))

@@ -48,9 +48,13 @@ class Annotations:
         self.ids.append(item.get("id"))
         return Row(len(self.ids) - 1)
 
+    def table(self) -> np.ndarray:
+        """Return a copy of `values`, with a row for each annotation."""
+        return np.array(self.values).reshape(-1, 7)
+
     def columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the image codes, category codes, sorts and (n, 4) boxes of some rows."""
-        table = np.array(self.values).reshape(-1, 7)[rows]
+        table = self.table()[rows]
         images, categories, sorts = table[:, :3].astype(np.int64).T
         return images, categories, sorts, table[:, 3:]
 

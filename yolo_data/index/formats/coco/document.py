@@ -31,9 +31,6 @@ class Document:
     rows: np.ndarray  # (M,) int64, the places in `annotations` of those that the file lists
     categories: dict[str, Category]  # By key, in the order of their ids.
 
-    def image_with_id(self, identifier: Any) -> dict[str, Any] | None:
-        return self.images.get(key_of(identifier))
-
 
 def read_document(path: str) -> Document:
     content, annotations = _parsed(path)

@@ -37,7 +37,7 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
     entry_of_path = dict(zip(reversed(paths), reversed(document.images.values())))
 
     annotations, category_keys = document.annotations, list(document.annotations.category_codes)
-    table = np.array(annotations.values).reshape(-1, 7)
+    table = annotations.table()
     rows, edges, strays = _grouped(document, table, path_of_key, images)
 
     def labels_of(number: int, header: Header) -> ImageLabels:
