@@ -68,7 +68,7 @@ def test_run_writes_nothing_into_the_dataset_that_it_is_run_from(tmp_path, cache
         (["--config", "nothing.yaml"], "nothing.yaml does not exist"),
         (["model.imag_size", "3"], "Did you mean 'model.image_size'"),
         (["dataset.train.scale", "-1"], "scale must be at least 0"),
-        (["model.mode", "val"], "model.mode must be"),
+        (["model.mode", "eval"], "mode must be"),
         (["--batch", "3"], "Unknown option --batch"),
         (["my/data"], "my/data does not exist"),
         (["model.image_size"], "KEY VALUE pairs"),

@@ -2,6 +2,7 @@ from dataclasses import FrozenInstanceError
 from operator import attrgetter
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from yacs.config import CfgNode
 
@@ -111,3 +112,40 @@ def test_a_model_takes_any_object_that_has_the_keys_as_attributes():
     assert settings_of(SimpleNamespace(model=SimpleNamespace(n_classes=3))).model.n_classes == 3
     with pytest.raises(DataError, match="cfg must be a config"):
         settings_of({"model": {"n_classes": 3}})
+
+
+def test_cfg_may_be_dotted_keys_a_recipe_or_a_file(tmp_path):
+    default = loader_settings(None)
+    assert loader_settings({"model.image_size": 64}) == default.changed({"model.image_size": 64})
+    assert loader_settings("training-640") == loader_settings({}) == default
+    file = write(tmp_path / "mine.yaml", "model: {image_size: 64}")
+    for cfg in (file, str(file), {"model": {"image_size": 64}}):
+        settings = loader_settings(cfg)
+        assert settings.model.image_size == 64 and not settings.dataset.train.data_aug
+
+
+@pytest.mark.parametrize(
+    ("cfg", "message"),
+    [
+        ({"imgsz": 64}, "Unknown config key 'imgsz'"),
+        ({"model": {"image_size": 64}, "dataset.mosaic": False}, "both the section"),
+        ("no-such-recipe", "does not exist"),
+        ([np.zeros((40, 40))] * 50, "cfg must be"),
+        ({"dataset.fraction": [np.zeros((40, 40))] * 50}, "must be a number"),
+    ],
+)
+def test_any_other_cfg_is_refused_briefly(cfg, message):
+    with pytest.raises(DataError, match=message) as caught:
+        loader_settings(cfg)
+    assert len(str(caught.value)) < 400
+
+
+def test_a_file_starts_from_its_base(tmp_path):
+    write(tmp_path / "team.yaml", "base: training-640\nmodel: {image_size: 320}")
+    mine = write(tmp_path / "mine.yaml", "base: team.yaml\ndataset: {mosaic: false}")
+    assert load_config(mine) == load_config(
+        None, ["model.image_size", 320, "dataset.mosaic", False]
+    )
+    write(tmp_path / "team.yaml", "base: mine.yaml")
+    with pytest.raises(DataError, match="not itself based on this one"):
+        load_config(mine)

@@ -189,8 +189,8 @@ def test_too_many_boxes_and_a_broken_image_are_reported(root):
 
 
 def test_bad_arguments_and_idle_keys_are_named(root):
-    with pytest.raises(DataError, match="'val'"):
-        Dataset(root, config(), "val")
+    with pytest.raises(DataError, match="not 'eval'"):
+        Dataset(root, config(), "eval")
     with pytest.raises(DataError, match="None"):
         Dataset(None, config(), "test")
     with pytest.warns(DataWarning, match="cache_data and dataset.train.close_mosaic"):

@@ -164,7 +164,7 @@ def test_the_child_survives_ctrl_c_is_replaced_when_killed_and_ends_with_the_loa
 def test_bad_input_is_refused_before_any_child_starts(data, tmp_path, poptorch):
     for arguments, message in [
         ({"data": tmp_path / "absent"}, "absent"),
-        ({"mode": "val"}, "mode must be"),
+        ({"mode": "eval"}, "mode must be"),
         ({"micro_batch_size": 0}, "micro_batch_size must be"),
         ({"options": config()}, "must be a poptorch.Options, not a CfgNode"),
         ({"options": poptorch.Options(), "cfg": "a.yaml"}, "cfg must be"),

@@ -48,7 +48,7 @@ def test_precision_sharding_and_memory_follow_their_keys(poptorch):
     [
         (["system.num_ipus", 2], "over 4 IPUs, but system.num_ipus is 2"),
         (["ipuopts.available_memory_proportion", [0.1, 0.2]], "4 pipeline stages, not 2"),
-        (["model.mode", "val"], "mode must be"),
+        (["model.mode", "eval"], "mode must be"),
     ],
 )
 def test_impossible_settings_are_named(poptorch, overrides, message):

@@ -89,7 +89,7 @@ def test_a_later_edit_to_the_config_changes_nothing(data):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"mode": "val"}, "mode must be 'train' or 'test'"),
+        ({"mode": "eval"}, "mode must be 'train', 'test' or 'val'"),
         ({"batch_size": 0}, "batch_size must be a whole number of at least 1"),
         ({"batch_size": 2.5}, "batch_size"),
         ({"num_workers": -1}, "num_workers"),
@@ -97,7 +97,7 @@ def test_a_later_edit_to_the_config_changes_nothing(data):
         ({"rank": 2, "world_size": 2}, "rank must be below world_size"),
         ({"device": "tpu"}, "device must be"),
         ({"device": "cuda:99"}, "Cannot use the device 'cuda:99'"),
-        ({"cfg": "configs/training-640.yaml"}, "load_config"),
+        ({"cfg": 5}, "load_config"),
     ],
 )
 def test_a_bad_argument_is_named(data, arguments, message):

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from yolo_data.batch import BatchSpec
-from yolo_data.config import Config, Settings, load_config, loader_settings
+from yolo_data.config import Config, Settings, expanded_config, loader_settings
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn
@@ -26,11 +26,11 @@ from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.recipe import warn_of_idle_keys
+from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
 from yolo_data.support.textfiles import StrPath
 
 Item = Tuple[torch.Tensor, ...]
-_MODES = ("train", "test", "test_inference")
 
 
 class Dataset(torch.utils.data.Dataset[Item]):
@@ -41,7 +41,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
 
     Args:
         path: A root that holds the folder `dataset.name`, or anything that Loader takes.
-        cfg: From `load_config`, or Graphcore's own.
+        cfg: As for Loader, or Graphcore's own.
         mode: `"train"`, `"test"`, or `"test_inference"`, which ignores `path` and repeats the
             image `dataset.test.image`, or a generated one.
         verbose: As for Loader.
@@ -50,9 +50,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
     def __init__(
         self, path: StrPath | None, cfg: Config, mode: str, *, verbose: bool = True
     ) -> None:
-        if mode not in _MODES:
-            raise DataError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
-        self.cfg, self.mode = load_config() if cfg is None else cfg, mode
+        mode = checked_mode(mode, "test_inference")
+        self.cfg, self.mode = expanded_config(cfg), mode
         settings, is_training = loader_settings(self.cfg), mode == "train"
         self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         self.maximum_synthetic_data = 10_000

@@ -18,11 +18,10 @@ from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
-from yolo_data.errors import DataError
 from yolo_data.index import Index, open_for_mode, summarise
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.share import EpochShare, chosen_shard
-from yolo_data.support.arguments import thread_count, whole_number
+from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
 from yolo_data.support.textfiles import StrPath
 
@@ -32,8 +31,9 @@ class Loader(EpochLoader[Batch]):
 
     Args:
         data: A folder, a `data.yaml`, a list of images, an annotation file or an archive.
-        cfg: From `load_config`. The default is `training-640.yaml`.
-        mode: `"train"` shuffles the split `train`. `"test"` reads `val` in order.
+        cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of dotted keys that
+            change the default recipe, `training-640.yaml`.
+        mode: `"train"` shuffles the split `train`. `"test"` or `"val"` reads `val` in order.
         batch_size: Samples a batch on this rank. The default is `model.micro_batch_size`.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
             if there is one.
@@ -66,9 +66,7 @@ class Loader(EpochLoader[Batch]):
         transform: Callable[[Batch], Any] | None = None,
         verbose: bool = True,
     ) -> None:
-        if mode not in ("train", "test"):
-            raise DataError(f"mode must be 'train' or 'test', not {mode!r}.")
-        is_training = mode == "train"
+        is_training = checked_mode(mode) == "train"
         super().__init__(is_training, transform)
         settings = loader_settings(cfg)
         if batch_size is None:

@@ -21,6 +21,7 @@ from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
 from yolo_data.storage import archives
 from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.support.arguments import checked_mode
 from yolo_data.support.progress import map_with_progress
 
 _OTHER_KINDS = {
@@ -74,12 +75,16 @@ def _origins(arguments: argparse.Namespace, settings: Settings) -> dict[str, str
     """Name the dataset's splits, by mode. Unless one was asked for, either may be missing."""
     if arguments.mode:
         return {
-            arguments.mode: locate(
+            checked_mode(arguments.mode): locate(
                 arguments.data, options.SPLITS[arguments.mode], settings.dataset
             ).origin
         }
     found, _ = locate_splits(arguments.data, settings.dataset)
-    return {mode: found[split].origin for mode, split in options.SPLITS.items() if split in found}
+    return {
+        mode: found[split].origin
+        for mode, split in (("train", "train"), ("test", "val"))
+        if split in found
+    }
 
 
 def _build(index: Index, settings: Settings, mode: str) -> None:

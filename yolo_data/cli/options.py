@@ -12,9 +12,10 @@ from yolo_data.config import Settings, load_config, settings_of
 from yolo_data.errors import DataError
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
+from yolo_data.support.arguments import checked_mode
 from yolo_data.support.textfiles import StrPath
 
-SPLITS = {"train": "train", "test": "val"}  # The split that each mode reads.
+SPLITS = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
 DEVICES = "cpu, cuda, cuda:N or mps"
 
 
@@ -45,9 +46,7 @@ def add_loader_options(
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
     settings = settings_of(load_config(arguments.config, arguments.overrides))
-    mode = getattr(arguments, "mode", None) or settings.model.mode
-    if mode not in ("train", "test", "test_inference"):
-        raise DataError(f"model.mode must be train or test, not {mode!r}.")
+    mode = checked_mode(getattr(arguments, "mode", None) or settings.model.mode, "test_inference")
     return settings.changed({"model.mode": "train" if mode == "train" else "test"})
 
 

@@ -7,6 +7,7 @@ from yolo_data.config.dataset_keys import DatasetSettings, TrainSettings
 from yolo_data.config.loading import (
     DEFAULT_CONFIG,
     Config,
+    expanded_config,
     find_config_file,
     load_config,
     loader_settings,
@@ -23,6 +24,7 @@ __all__ = [
     "ModelSettings",
     "Settings",
     "TrainSettings",
+    "expanded_config",
     "find_config_file",
     "load_config",
     "loader_settings",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
@@ -17,7 +19,7 @@ from yolo_data.config.keys import (
     key,
     one_of,
 )
-from yolo_data.config.values import SWITCH_OR_WORD
+from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD
 
 _CACHE_KINDS = one_of(False, True, "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
@@ -177,7 +179,25 @@ class DatasetSettings:
     format: str = key(
         "auto",
         "The format of the labels, for a folder that holds several.",
-        one_of("auto", "yolo", "coco", "voc"),
+        one_of("auto", "yolo", "coco", "voc", "lvis", "labelme", "cvat", "dota", "huggingface"),
+    )
+    box_format: str = key(
+        "xywh",
+        "What the four numbers of a box in `metadata.jsonl` are: a corner and a size, or corners.",
+        one_of("xywh", "xyxy"),
+    )
+    classes: tuple[Any, ...] = key(
+        (),
+        "[Keep only these classes](choosing.md), in this order. A mapping renames or merges them.",
+        value_type=CLASS_CHOICE,
+    )
+    fraction: float = key(
+        1.0,
+        "Use this fraction of the images of every split.",
+        Range(lambda value: 0 < value <= 1, "above 0 and at most 1"),
+    )
+    val_fraction: float = key(
+        0.0, "Take this fraction of `train` as `val`, in place of the dataset's own.", below(1)
     )
     strict: bool = key(False, "Refuse a dataset that has any [note](datasets.md).")
     max_bbox_per_scale: int = key(
@@ -215,3 +235,8 @@ class DatasetSettings:
 
     def split(self, is_training: bool) -> TrainSettings | TestSettings:
         return self.train if is_training else self.test
+
+    def given(self, name: str) -> Any:
+        """Return the value of a key such as `train.file`, or None if it is the default or empty."""
+        value, default = (attrgetter(name)(section) for section in (self, DatasetSettings()))
+        return value if value and value != default else None

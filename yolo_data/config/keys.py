@@ -7,6 +7,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 from yolo_data.config.values import TYPE_BY_DEFAULT, ValueType
 from yolo_data.errors import DataError
+from yolo_data.support.wording import quoted
 
 UNUSED = "These keys have no effect. They are accepted so that Graphcore's files load."
 
@@ -81,14 +82,16 @@ class Key:
         try:
             converted = self.value_type.convert(value)
         except (KeyError, TypeError, ValueError):
-            raise DataError(f"{name} must be {self.value_type.wording}, not {value!r}.") from None
+            raise DataError(
+                f"{name} must be {self.value_type.wording}, not {quoted(value)}."
+            ) from None
         if self.allowed and not self.allowed.only_when_saved:
             self.check_range(name, converted)
         return converted
 
     def check_range(self, name: str, value: Any) -> None:
         if self.allowed and not self.allowed.holds(value):
-            raise DataError(f"{name} must be {self.allowed.wording}, not {value!r}.")
+            raise DataError(f"{name} must be {self.allowed.wording}, not {quoted(value)}.")
 
 
 def key(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -13,8 +14,10 @@ from yacs.config import CfgNode
 from yolo_data.config.settings import KEYS, Settings, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.support.textfiles import YAML_NULLS, StrPath, read_yaml
+from yolo_data.support.wording import quoted
 
-Config = Union[CfgNode, Settings]  # Users pass the first, and the package passes on the second.
+# Users pass one of the first three, and the package passes on the last.
+Config = Union[CfgNode, Mapping[str, Any], StrPath, Settings]
 DEFAULT_CONFIG = "configs/training-640.yaml"
 _LOADER_SECTIONS = ("system", "model", "dataset")
 
@@ -22,22 +25,35 @@ _LOADER_SECTIONS = ("system", "model", "dataset")
 def load_config(path: StrPath | None = None, overrides: Sequence[Any] | None = None) -> CfgNode:
     """Merge a YAML file, then `[key, value, key, value, ...]`, over Graphcore's defaults.
 
-    Without a path, the file is `training-640.yaml`. Raises DataError for an unknown key, or for
-    a value of the wrong type or out of range.
+    Without a path, the file is `training-640.yaml`. A file's key `base` names another file to
+    start from. Raises DataError for an unknown key, or a value of the wrong type or out of range.
     """
-    file = find_config_file(DEFAULT_CONFIG if path is None else path)
-    content = read_yaml(file)
     values = {name: unfrozen(key.default) for name, key in KEYS.items()}
-    try:
-        values.update(_checked(content))
-    except DataError as error:
-        raise DataError(f"{file}: {error}") from None
+    values.update(_values_in(find_config_file(DEFAULT_CONFIG if path is None else path)))
     overrides = overrides or ()
     if not isinstance(overrides, (list, tuple)) or len(overrides) % 2:
-        raise DataError(f"Overrides are a list of KEY VALUE pairs, not {overrides!r}.")
+        raise DataError(f"Overrides are a list of KEY VALUE pairs, not {quoted(overrides)}.")
     for name, value in zip(overrides[::2], overrides[1::2]):
         values.update(_checked({name: value}))
     return _node(values)
+
+
+def expanded_config(cfg: Config | None) -> Any:
+    """Load the short forms of `cfg`: None, a file, a shipped recipe, or a dict of dotted keys."""
+    if cfg is None or isinstance(cfg, (str, os.PathLike)):
+        return load_config(cfg)
+    if not isinstance(cfg, Mapping):
+        return cfg
+    sections = [name for name in _LOADER_SECTIONS if isinstance(cfg.get(name), Mapping)]
+    if not sections:
+        return load_config(None, [word for pair in cfg.items() for word in pair])
+    for name in [name for name in cfg if "." in str(name)][:1]:
+        raise DataError(
+            f"cfg has both the section {sections[0]!r} and the dotted key {quoted(name)}. Use "
+            "dotted keys alone, which change the default recipe, or sections alone, which change "
+            "Graphcore's defaults."
+        )
+    return cfg
 
 
 def loader_settings(cfg: Config | None) -> Settings:
@@ -45,15 +61,16 @@ def loader_settings(cfg: Config | None) -> Settings:
 
     The node may have been edited since it was loaded, or be Graphcore's own, without our keys.
     """
-    if cfg is None or isinstance(cfg, Settings):
-        return settings_of(cfg or load_config())
-    if not isinstance(cfg, Mapping):
+    if isinstance(cfg, Settings):
+        return cfg
+    node = expanded_config(cfg)
+    if not isinstance(node, Mapping):
         raise _not_a_config(cfg)
-    given = dict(_leaves({section: cfg[section] for section in _LOADER_SECTIONS if section in cfg}))
+    given = dict(_leaves({name: node[name] for name in _LOADER_SECTIONS if name in node}))
     given.pop("model.half", None)  # Graphcore's programs add it by assignment.
     values = _checked(given)
-    if values.get("dataset.train.close_mosaic") and "epochs" in cfg.get("training", {}):
-        values.update(_checked({"training.epochs": cfg["training"]["epochs"]}))
+    if values.get("dataset.train.close_mosaic") and "epochs" in node.get("training", {}):
+        values.update(_checked({"training.epochs": node["training"]["epochs"]}))
     return Settings().changed(values)
 
 
@@ -61,10 +78,10 @@ def settings_of(cfg: Config) -> Settings:
     """Take every key that we know as it stands, without a check. Other keys are the user's own."""
     if isinstance(cfg, Settings):
         return cfg
-    values = {}
+    node, values = None if cfg is None else expanded_config(cfg), {}
     for name in KEYS:
         with suppress(AttributeError):
-            values[name] = attrgetter(name)(cfg)
+            values[name] = attrgetter(name)(node)
     if not values:
         raise _not_a_config(cfg)
     return Settings().changed(values)
@@ -73,23 +90,57 @@ def settings_of(cfg: Config) -> Settings:
 def find_config_file(path: StrPath) -> Path:
     """Return `path`, or else the file of that name which ships with the package."""
     file = Path(path).expanduser()
-    if file.exists():
-        return file
-    if file.parent in (Path(), Path("configs")):
-        package = Path(__file__).parent.parent
-        for root in (package, package.parent):  # A wheel, then a checkout.
-            if (root / "configs" / file.name).is_file():
-                return root / "configs" / file.name
-    raise DataError(f"The config file {path} does not exist.")
+    found = file if file.exists() and not file.is_dir() else _shipped(file)
+    if found is None:
+        raise DataError(f"The config file {path} does not exist.")
+    return found
+
+
+def _shipped(file: Path) -> Path | None:
+    package = Path(__file__).parent.parent
+    roots = (package, package.parent)  # A wheel, then a checkout.
+    files = (
+        root / "configs" / f"{file.name}{suffix}" for root in roots for suffix in ("", ".yaml")
+    )
+    return next(filter(Path.is_file, files), None) if str(file.parent) in (".", "configs") else None
+
+
+def _values_in(file: Path, derived: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Return the keys that a file sets, itself or through its `base`."""
+    content = read_yaml(file)
+    base = content.pop("base", "")
+    try:
+        values = _checked(content)
+        if base in YAML_NULLS:
+            return values
+        derived = (*derived, file.resolve())
+        return {**_values_in(_base_file(base, file.parent, derived), derived), **values}
+    except DataError as error:
+        raise DataError(f"{file}: {error}") from None
+
+
+def _base_file(base: Any, folder: Path, derived: tuple[Path, ...]) -> Path:
+    """Look in `folder`, then among the shipped recipes. A file is never its own base."""
+    if isinstance(base, str):
+        for file in (folder / os.path.expanduser(base), _shipped(Path(base))):
+            if file and os.path.isfile(file) and file.resolve() not in derived:
+                return file
+    raise DataError(
+        "base must name a shipped recipe, or a file that is not itself based on this one, "
+        f"not {quoted(base)}."
+    )
 
 
 def _not_a_config(cfg: Any) -> DataError:
-    return DataError(f"cfg must be a config from load_config(), not {cfg!r}.")
+    return DataError(
+        "cfg must be a config from load_config(), a file's path, a recipe's name or a dict of "
+        f"dotted keys, not {quoted(cfg)}."
+    )
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and f"{prefix}{name}" not in KEYS:
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
@@ -102,9 +153,11 @@ def _checked(tree: Mapping[str, Any]) -> dict[str, Any]:
         if name in KEYS:
             values[name] = KEYS[name].checked(name, value)
         elif not any(known.startswith(f"{name}.") for known in KEYS):
-            raise DataError(f"Unknown config key {name!r}. Did you mean {_nearest_key(name)!r}?")
+            raise DataError(
+                f"Unknown config key {quoted(name)}. Did you mean {_nearest_key(name)!r}?"
+            )
         elif value not in YAML_NULLS:  # A section whose keys are all commented out is harmless.
-            raise DataError(f"{name} is a section of keys, and cannot be set to {value!r}.")
+            raise DataError(f"{name} is a section of keys, and cannot be set to {quoted(value)}.")
     return values
 
 

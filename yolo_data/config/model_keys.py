@@ -48,7 +48,8 @@ class ModelSettings:
     )
     mode: str = key(
         "test",
-        "`train`, `test` or `test_inference`, for commands, multimodal pipelines and IPU options.",
+        "`train`, `test` (or `val`) or `test_inference`, for commands, multimodal pipelines and "
+        "IPU options.",
     )
     ipu: bool = key(
         True, "`run` uses an IPU if there is one. Without it, `Dataset` never gives float16."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple
 
 from yolo_data.support.textfiles import YAML_NULLS
 
@@ -73,6 +73,19 @@ def _proportions(value: Any) -> float | list[float] | None:
         return [_number(item) for item in _items(value)]
 
 
+def _class_choice(value: Any) -> list[str | tuple[str, ...]]:
+    """Return names, or pairs of an old name and a new one. yacs would take a dict for a section."""
+    if value is None or value in YAML_NULLS:
+        return []
+    if isinstance(value, str) and value.startswith("{"):  # On a command line.
+        pairs = [item.split(":") for item in _items(value.strip("{}"))]
+        value = {old.strip(" '\""): new.strip(" '\"") for old, new in pairs}
+    items = list(value.items()) if isinstance(value, Mapping) else _items(value)
+    if all(isinstance(item, (list, tuple)) for item in items):
+        return [(_text(old), _text(new)) for old, new in items]
+    return [_text(item) for item in items]
+
+
 TYPE_BY_DEFAULT = {
     bool: ValueType(_switch, "true or false"),
     int: ValueType(_whole_number, "a whole number"),
@@ -83,4 +96,5 @@ TYPE_BY_DEFAULT = {
 # For keys whose default does not show all that they take.
 SWITCH_OR_WORD = ValueType(_switch_or_word, "text")
 PROPORTIONS = ValueType(_proportions, "a number or a list of numbers")
+CLASS_CHOICE = ValueType(_class_choice, "a list of names, or a mapping from old names to new ones")
 LAYER_NAMES = ValueType(_texts, "a list of layer names")

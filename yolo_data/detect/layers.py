@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import mish, softplus
 
 from yolo_data.errors import DataError
+from yolo_data.support.wording import quoted
 
 _EPS = 1e-3
 _DEVICES_WITH_MISH = ("cpu", "cuda")  # PopTorch lists its parts as supported, but not the whole.
@@ -33,10 +34,12 @@ class Style:
 
     def __post_init__(self) -> None:
         if self.activation not in _ACTIVATIONS:
-            raise DataError(f"model.activation must be mish or relu, not {self.activation!r}.")
+            raise DataError(
+                f"model.activation must be mish or relu, not {quoted(self.activation)}."
+            )
         if self.normalization not in ("batch", "group"):
             raise DataError(
-                f"model.normalization must be batch or group, not {self.normalization!r}."
+                f"model.normalization must be batch or group, not {quoted(self.normalization)}."
             )
 
     def act(self) -> nn.Module:

@@ -6,7 +6,7 @@ import torch
 
 from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import DataError, warn
-from yolo_data.support.wording import counted
+from yolo_data.support.wording import counted, quoted
 
 
 def chosen_device(device: str | torch.device) -> torch.device:
@@ -18,7 +18,9 @@ def chosen_device(device: str | torch.device) -> torch.device:
     except (RuntimeError, TypeError):
         parsed = None
     if parsed is None or parsed.type not in ("cpu", "cuda", "mps"):
-        raise DataError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps', not {device!r}.")
+        raise DataError(
+            f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps', not {quoted(device)}."
+        )
     if parsed.type == "cpu":
         return torch.device("cpu")
     if parsed.type == "mps":

@@ -20,6 +20,7 @@ from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.log import verbosity
 from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import quoted
 
 
 def open_index(
@@ -62,9 +63,9 @@ def open_for_mode(data: StrPath, settings: Settings, is_training: bool) -> Index
 def locate(data: StrPath, split: str, dataset: DatasetSettings) -> Source:
     """Find a split's files, after unpacking the archive if `data` is one."""
     if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
-        raise DataError(f"data must be the path of a dataset, not {data!r}.")
+        raise DataError(f"data must be the path of a dataset, not {quoted(data)}.")
     if not isinstance(split, str) or not split:
-        raise DataError(f"split must be a name such as 'train' or 'val', not {split!r}.")
+        raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
     path = os.path.expanduser(data)
     if is_archive(path):
         path = _innermost(unpacked(path, _cache_folder(split, dataset)))

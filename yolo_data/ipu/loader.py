@@ -22,6 +22,7 @@ from yolo_data.loader import Loader
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.position import Position
 from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import quoted
 
 
 class WrappedLoader(EpochLoader[Any]):
@@ -37,7 +38,7 @@ class WrappedLoader(EpochLoader[Any]):
     ) -> None:
         if not callable(make_loader):
             raise DataError(
-                f"make_loader must be a function that makes a loader, not {make_loader!r}. "
+                f"make_loader must be a function that makes a loader, not {quoted(make_loader)}. "
                 "Use functools.partial."
             )
         self._options, self._micro_batch_size = options, micro_batch_size
@@ -198,7 +199,7 @@ def wrap(
             is taken. The `images` of a `Batch` are always among them.
     """
     if not isinstance(borrowed, (list, tuple)):
-        raise DataError(f"borrowed must be a list of keys, not {borrowed!r}.")
+        raise DataError(f"borrowed must be a list of keys, not {quoted(borrowed)}.")
     return WrappedLoader(make_loader, options, micro_batch_size, asynchronous, tuple(borrowed))
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from yolo_data.config import Config, load_config, loader_settings, settings_of
+from yolo_data.config import Config, expanded_config, loader_settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
-from yolo_data.support.arguments import whole_number
+from yolo_data.support.arguments import checked_mode, whole_number
 
 
 def options_from_config(cfg: Config | None, mode: str | None = None) -> Any:
@@ -18,12 +18,10 @@ def options_from_config(cfg: Config | None, mode: str | None = None) -> Any:
     `mode` is `"train"`, `"test"` or `"test_inference"`, and defaults to `model.mode`. The result
     can still be changed, until a loader or a model takes it.
     """
-    cfg = load_config() if cfg is None else cfg
+    cfg = expanded_config(cfg)
     checked, settings = loader_settings(cfg), settings_of(cfg)
     model, num_ipus = checked.model, checked.system.num_ipus
-    mode = model.mode if mode is None else mode
-    if mode not in ("train", "test", "test_inference"):
-        raise DataError(f"mode must be 'train', 'test' or 'test_inference', not {mode!r}.")
+    mode = checked_mode(model.mode if mode is None else mode, "test_inference")
     stages = len(model.pipeline_splits) + 1
     if num_ipus < stages:
         raise DataError(

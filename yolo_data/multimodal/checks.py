@@ -8,6 +8,7 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 
 class MissingKeyError(DataError, KeyError):
@@ -22,7 +23,7 @@ def probability(name: str, value: Any) -> float:
             return float(value)
     except TypeError:
         pass
-    raise DataError(f"{name} must be a probability from 0 to 1, not {value!r}.")
+    raise DataError(f"{name} must be a probability from 0 to 1, not {quoted(value)}.")
 
 
 def optional_limit(name: str, value: Any) -> int | None:
@@ -31,7 +32,7 @@ def optional_limit(name: str, value: Any) -> int | None:
 
 def truncates(overflow: str) -> bool:
     if overflow not in ("error", "truncate"):
-        raise DataError(f"overflow must be 'error' or 'truncate', not {overflow!r}.")
+        raise DataError(f"overflow must be 'error' or 'truncate', not {quoted(overflow)}.")
     return overflow == "truncate"
 
 

@@ -12,6 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.tensors import checked_fill, stack_padded, tensor_from
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 
 class VarLengthCollate:
@@ -116,7 +117,9 @@ class MetaCollate:
             return self.collate(batch, **options)
         for number, item in enumerate(batch):
             if not isinstance(item, Mapping) or self.meta_name not in item:
-                raise checks.MissingKeyError(f"Sample {number} has no key {self.meta_name!r}.")
+                raise checks.MissingKeyError(
+                    f"Sample {number} has no key {quoted(self.meta_name)}."
+                )
         rest = [{key: item[key] for key in item if key != self.meta_name} for item in batch]
         meta = [item[self.meta_name] for item in batch]
         return {**self.collate(rest, **options), self.meta_name: meta}
@@ -126,7 +129,9 @@ def _checked_limits(limits: Any) -> Any:
     if isinstance(limits, Mapping):
         return {key: _checked_limits(inner) for key, inner in limits.items()}
     if not isinstance(limits, (tuple, list)):
-        raise DataError(f"max_shape takes tuples, such as (32,), or dicts of them, not {limits!r}.")
+        raise DataError(
+            f"max_shape takes tuples, such as (32,), or dicts of them, not {quoted(limits)}."
+        )
     return tuple(whole_number("A limit in max_shape", limit, 0) for limit in limits)
 
 
@@ -169,5 +174,5 @@ def _valid(sizes: np.ndarray, limits: tuple[int, ...], slots: int) -> torch.Tens
 
 def _add(collated: dict[Any, Any], key: str, value: torch.Tensor, item: Mapping[Any, Any]) -> None:
     if key in item or key in collated:
-        raise DataError(f"The collate adds the key {key!r}, which is taken. Rename yours.")
+        raise DataError(f"The collate adds the key {quoted(key)}, which is taken. Rename yours.")
     collated[key] = value

@@ -28,6 +28,7 @@ from yolo_data.multimodal.stores.texts import TxtTokLmdb
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import quoted
 
 Pipeline = Tuple[Any, Callable[..., Any]]
 
@@ -40,7 +41,9 @@ def open_pipeline(cfg: Config, data: StrPath | None = None, *, seed: int = 0) ->
     settings = settings_of(cfg)
     name = settings.multimodal.pipeline
     if name not in PIPELINES:
-        raise DataError(f"multimodal.pipeline must be one of {', '.join(PIPELINES)}, not {name!r}.")
+        raise DataError(
+            f"multimodal.pipeline must be one of {', '.join(PIPELINES)}, not {quoted(name)}."
+        )
     path = None if data is None else Path(data).expanduser()
     if path is not None and not path.exists():
         raise DataError(f"{path} does not exist.")

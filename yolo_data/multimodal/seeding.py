@@ -9,13 +9,14 @@ from torch.utils.data import Dataset
 
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 
 def generator(rng: np.random.Generator | None) -> np.random.Generator:
     if rng is None:
         return np.random.default_rng()
     if not isinstance(rng, np.random.Generator):
-        raise DataError(f"rng must be None or numpy.random.default_rng(seed), not {rng!r}.")
+        raise DataError(f"rng must be None or numpy.random.default_rng(seed), not {quoted(rng)}.")
     return rng
 
 

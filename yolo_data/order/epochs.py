@@ -10,6 +10,7 @@ from yolo_data.errors import DataError, warn
 from yolo_data.order.position import Position
 from yolo_data.order.state import position_in, saved_state
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")
@@ -21,7 +22,7 @@ class EpochLoader(ABC, Generic[Item]):
 
     def __init__(self, is_training: bool, transform: Callable[[Item], Any] | None = None) -> None:
         if transform is not None and not callable(transform):
-            raise DataError(f"transform must be a function of one batch, not {transform!r}.")
+            raise DataError(f"transform must be a function of one batch, not {quoted(transform)}.")
         self._transform = transform
         self._warns_of_restarts = is_training
         self._states_loaded = 0

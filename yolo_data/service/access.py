@@ -13,6 +13,7 @@ from typing import Any
 
 from yolo_data.errors import DataError, warn
 from yolo_data.support.textfiles import StrPath, read_bytes, read_text
+from yolo_data.support.wording import quoted
 
 TOKEN_VARIABLE = "YOLO_DATA_TOKEN"
 LOOPBACK = "127.0.0.1"
@@ -95,7 +96,7 @@ class Endpoint:
         if not 0 <= self.port <= _LAST_PORT:
             raise DataError(f"The port must be from 0 to {_LAST_PORT}, not {self.port}.")
         if not re.fullmatch(_HOST, self._written_host):
-            raise DataError(f"The host must be a name or an IP address, not {self.host!r}.")
+            raise DataError(f"The host must be a name or an IP address, not {quoted(self.host)}.")
         if is_loopback(self.host):
             return
         if not self.token:
@@ -147,6 +148,6 @@ def checked_address(address: Any) -> str:
     match = re.fullmatch(pattern, address.strip(), re.ASCII) if isinstance(address, str) else None
     if not match or not 0 < int(match[2]) <= _LAST_PORT:
         may_hold_token = re.search("[@?]", repr(address))
-        fault = "with no token in it" if may_hold_token else f"not {address!r}"
+        fault = "with no token in it" if may_hold_token else f"not {quoted(address)}"
         raise DataError(f"An address is grpc://HOST:PORT or grpc+tls://HOST:PORT, {fault}.")
     return match[1]

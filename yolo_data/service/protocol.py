@@ -16,6 +16,7 @@ from yolo_data.index import Index
 from yolo_data.order.position import Position
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.textfiles import parse_json
+from yolo_data.support.wording import quoted
 
 VERSION = 1  # Raise it when a message changes, or the samples that a request stands for.
 REQUEST_BYTES = 4096
@@ -40,7 +41,7 @@ class SampleOptions:
 
     def __post_init__(self) -> None:
         if self.mode not in ("train", "test"):
-            raise DataError(f"mode must be 'train' or 'test', not {self.mode!r}.")
+            raise DataError(f"mode must be 'train' or 'test', not {quoted(self.mode)}.")
         if self.batch_size is not None:
             whole_number("batch_size", self.batch_size, 1)
         whole_number("seed", self.seed, 0)
@@ -179,4 +180,4 @@ def _check_range(name: str, value: Any, lowest: int, highest: int) -> None:
 
 def _check_text(name: str, value: Any) -> None:
     if not isinstance(value, str):
-        raise DataError(f"{name} must be a string, not {value!r}.")
+        raise DataError(f"{name} must be a string, not {quoted(value)}.")

@@ -20,6 +20,7 @@ from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.log import verbosity
 from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import quoted
 
 
 class RayPool:
@@ -184,6 +185,6 @@ def _only_node(ray: Any) -> Any:
 def _absolute(data: StrPath) -> str:
     """An actor has a working folder of its own."""
     if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
-        raise DataError(f"data must be the path of a dataset, not {data!r}.")
+        raise DataError(f"data must be the path of a dataset, not {quoted(data)}.")
     path = os.path.expanduser(data)
     return path if "://" in path else os.path.abspath(path)

@@ -23,7 +23,7 @@ from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.protocol import SampleOptions
 from yolo_data.service.receiver import Receiver
 from yolo_data.service.server_group import Locator, ServerGroup
-from yolo_data.support.arguments import positive_number, whole_number
+from yolo_data.support.arguments import checked_mode, positive_number, whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.log import inform
 from yolo_data.support.textfiles import StrPath
@@ -69,6 +69,7 @@ class RemoteLoader(EpochLoader[Batch]):
         verbose: bool = True,
     ) -> None:
         import_extra("pyarrow.flight", "service")
+        mode = checked_mode(mode)
         super().__init__(mode == "train", transform)
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)

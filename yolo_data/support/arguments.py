@@ -8,6 +8,7 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.support.cores import usable_cores
+from yolo_data.support.wording import quoted
 
 
 def whole_number(name: str, value: Any, lowest: int) -> int:
@@ -16,12 +17,12 @@ def whole_number(name: str, value: Any, lowest: int) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise DataError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+    raise DataError(f"{name} must be a whole number of at least {lowest}, not {quoted(value)}.")
 
 
 def positive_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
-        raise DataError(f"{name} must be a number above 0, not {value!r}.")
+        raise DataError(f"{name} must be a number above 0, not {quoted(value)}.")
     return float(value)
 
 
@@ -29,3 +30,12 @@ def thread_count(num_workers: int | None, most_by_default: int) -> int:
     if num_workers is None:
         num_workers = min(most_by_default, usable_cores())
     return max(whole_number("num_workers", num_workers, 0), 1)
+
+
+def checked_mode(mode: Any, *others: str) -> str:
+    """Return `train`, `test` or one of `others`. `val` is another name for `test`."""
+    choices = ("train", "test", "val", *others)
+    if not isinstance(mode, str) or mode not in choices:
+        *first, last = map(repr, choices)
+        raise DataError(f"mode must be {', '.join(first)} or {last}, not {quoted(mode)}.")
+    return "test" if mode == "val" else mode

@@ -14,6 +14,7 @@ from defusedxml.ElementTree import iterparse
 
 from yolo_data.errors import DataError
 from yolo_data.support import limits
+from yolo_data.support.wording import quoted
 
 StrPath = Union[str, "os.PathLike[str]"]
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
@@ -103,7 +104,7 @@ class _TextLoader(yaml.SafeLoader):
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
                 if key.value in seen:
-                    raise _yaml_error(f"the key {key.value!r} appears twice", key)
+                    raise _yaml_error(f"the key {quoted(key.value)} appears twice", key)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 

@@ -2,6 +2,24 @@
 
 from __future__ import annotations
 
+import reprlib
+from typing import Any, Sequence
+
+_QUOTE_LENGTH = 200
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = _QUOTE_LENGTH
+
+
+def quoted(value: Any) -> str:
+    """Return a value's `repr` on one short line, however large the value is."""
+    text = " ".join(line.strip() for line in _BRIEF.repr(value).splitlines())
+    return text if len(text) <= _QUOTE_LENGTH else f"{text[:_QUOTE_LENGTH]}..."
+
+
+def listed(items: Sequence[str], most: int = 5) -> str:
+    """Join the first items of a list, and count the rest."""
+    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+
 
 def printable(text: str) -> str:
     """Escape what would break a line or steer a terminal, since names come from users' files."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.plan.cutout import DRAWS_PER_PATCH, is_hidden, patches_from
+from yolo_data.support.wording import quoted
 from yolo_data.transforms.inputs import (
     ArrayPair,
     Pair,
@@ -64,7 +65,9 @@ class Cutout:
 
     def __post_init__(self) -> None:
         if np.ndim(self.patch_scales) != 1:
-            raise DataError(f"patch_scales must be a list of numbers, not {self.patch_scales!r}.")
+            raise DataError(
+                f"patch_scales must be a list of numbers, not {quoted(self.patch_scales)}."
+            )
         for scale in self.patch_scales:
             check_strength("Each of patch_scales", scale)
         check_strength("obscured_pct", self.obscured_pct)

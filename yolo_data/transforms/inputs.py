@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from yolo_data.errors import DataError
+from yolo_data.support.wording import quoted
 
 AnyImage = Union[Image.Image, np.ndarray]
 Pair = Tuple[AnyImage, Any]
@@ -52,7 +53,7 @@ def wh_of(pixels: np.ndarray) -> tuple[int, int]:
 def check_strength(name: str, value: Any, below: float = math.inf) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < below:
         limit = f" and below {below}" if below < math.inf else ""
-        raise DataError(f"{name} must be a number of at least 0{limit}, not {value!r}.")
+        raise DataError(f"{name} must be a number of at least 0{limit}, not {quoted(value)}.")
 
 
 def _array(image: AnyImage) -> np.ndarray:

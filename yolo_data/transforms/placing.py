@@ -12,6 +12,7 @@ from yolo_data.batching.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.errors import DataError
 from yolo_data.plan.augment import IS_BEFORE_CENTRE
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 from yolo_data.transforms.boxes import carried_labels
 from yolo_data.transforms.inputs import ArrayPair, Pair, PilPair, bytes_and_labels, pil_image, wh_of
 
@@ -63,7 +64,7 @@ class Mosaic:
     def __post_init__(self) -> None:
         self.input_image_size = whole_number("input_image_size", self.input_image_size, 1)
         if self.input_channels not in (1, 3):
-            raise DataError(f"input_channels must be 1 or 3, not {self.input_channels!r}.")
+            raise DataError(f"input_channels must be 1 or 3, not {quoted(self.input_channels)}.")
 
     def __call__(self, pairs: Sequence[Pair]) -> PilPair:
         if not isinstance(pairs, (tuple, list)) or len(pairs) != len(IS_BEFORE_CENTRE):

@@ -13,6 +13,7 @@ from yolo_data.errors import DataError
 from yolo_data.plan.box_kernel import pixel_corners
 from yolo_data.plan.warp import warp_matrices
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 from yolo_data.transforms.boxes import carried_labels
 from yolo_data.transforms.inputs import (
     Pair,
@@ -68,7 +69,7 @@ class RandomPerspective:
         check_strength("shear", self.shear, below=45)
         border = self.border_to_remove
         if np.shape(border) != (2,):
-            raise DataError(f"border_to_remove must be a (height, width), not {border!r}.")
+            raise DataError(f"border_to_remove must be a (height, width), not {quoted(border)}.")
         self.border_to_remove = tuple(whole_number("border_to_remove", side, 0) for side in border)
 
     def __call__(self, pair: Pair) -> PilPair:

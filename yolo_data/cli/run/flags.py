@@ -7,10 +7,10 @@ from typing import Any
 
 from yolo_data.cli import options
 from yolo_data.config import load_config
-from yolo_data.errors import DataError
 from yolo_data.graphcore.flags import KEY_BY_FLAG, SETTING_BY_SWITCH
+from yolo_data.support.arguments import checked_mode
 
-_MODES = ("train", "test", "test_inference")
+_MODES = ("train", "test", "val", "test_inference")
 _KEYS = (*KEY_BY_FLAG.values(), *(key for key, _ in SETTING_BY_SWITCH.values()))
 
 
@@ -39,10 +39,7 @@ def config_from(arguments: argparse.Namespace) -> Any:
     given["model.mode"], given["system.num_workers"] = arguments.mode, arguments.num_workers
     flags = [word for pair in given.items() if pair[1] is not None for word in pair]
     cfg = load_config(arguments.config, [*arguments.overrides, *flags])
-    if cfg.model.mode not in _MODES:
-        raise DataError(
-            f"model.mode must be train, test or test_inference, not {cfg.model.mode!r}."
-        )
+    cfg.model.mode = checked_mode(cfg.model.mode, "test_inference")
     return cfg
 
 

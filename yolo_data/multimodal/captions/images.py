@@ -13,6 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from yolo_data.errors import DataError
 from yolo_data.multimodal.tensors import tensor_from
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 Transform = Callable[[np.ndarray], np.ndarray]  # From (H, W, C) to (H, W, C).
 _YUV = "YUV-BT.601"
@@ -42,7 +43,8 @@ def get_image(inp: bytes) -> Image.Image:
 def checked_format(image_format: str | None) -> str | None:
     if image_format not in (None, "BGR", _YUV, *Image.MODES):
         raise DataError(
-            f"image_format must be a Pillow mode, 'BGR', {_YUV!r} or None, not {image_format!r}."
+            f"image_format must be a Pillow mode, 'BGR', {_YUV!r} or None, "
+            f"not {quoted(image_format)}."
         )
     return image_format
 

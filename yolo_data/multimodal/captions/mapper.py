@@ -17,6 +17,7 @@ from yolo_data.multimodal.captions.tables import Tables, check_captions
 from yolo_data.multimodal.tensors import stack_padded, tensor_from
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 
 class VLPreDatasetMapper:
@@ -51,7 +52,7 @@ class VLPreDatasetMapper:
         overflow: str = "error",
     ) -> None:
         if not callable(tokenizer):
-            raise DataError(f"tokenizer must be a Hugging Face tokenizer, not {tokenizer!r}.")
+            raise DataError(f"tokenizer must be a Hugging Face tokenizer, not {quoted(tokenizer)}.")
         self.is_train, self.dataset_name, self.device = is_train, dataset_name, device
         self.tfm_gens, self.image_format = list(tfm_gens), images.checked_format(image_format)
         self.tokenizer = tokenizer

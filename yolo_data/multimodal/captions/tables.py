@@ -10,6 +10,7 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.support.extras import import_extra
+from yolo_data.support.wording import quoted
 
 _NUMBER_IN_NAME = re.compile(r"(?:.*_)?([0-9]+)(?:\.[^_]*)?")
 
@@ -76,7 +77,7 @@ def read_caption_dicts(arrows: Any, *, per_caption: bool) -> list[dict[str, Any]
 def check_captions(captions: Any, place: str) -> None:
     is_list = isinstance(captions, (list, tuple))
     if not is_list or not captions or not all(isinstance(text, str) for text in captions):
-        raise DataError(f"{place} needs a list of one or more captions, not {captions!r}.")
+        raise DataError(f"{place} needs a list of one or more captions, not {quoted(captions)}.")
 
 
 def _opened(source: Any) -> Any:

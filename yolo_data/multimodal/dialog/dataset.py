@@ -19,6 +19,7 @@ from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequ
 from yolo_data.multimodal.seeding import SeededDataset
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import quoted
 
 _IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")
 
@@ -59,7 +60,7 @@ class VisDialDataset(SeededDataset):
     ) -> None:
         super().__init__(rng)
         if mode not in ("train", "test"):
-            raise DataError(f"mode must be 'train' or 'test', not {mode!r}.")
+            raise DataError(f"mode must be 'train' or 'test', not {quoted(mode)}.")
         if dense is not None and mode == "train":
             raise DataError("Dense annotations score every option, so they need mode='test'.")
         self._trains, self._path = mode == "train", path

@@ -10,6 +10,7 @@ from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.progress import progress_bar
 from yolo_data.support.textfiles import StrPath
+from yolo_data.support.wording import quoted
 
 Tokenize = Callable[[str], Sequence[int]]
 _ABSENT = -1
@@ -158,7 +159,7 @@ class _TextRows:
         try:
             return self._texts.add(iter(ids))
         except TypeError:
-            raise DataError(f"tokenize must return a list of ids, not {ids!r}") from None
+            raise DataError(f"tokenize must return a list of ids, not {quoted(ids)}") from None
 
 
 def read_relevance(path: StrPath) -> dict[tuple[int, int], list[float]]:

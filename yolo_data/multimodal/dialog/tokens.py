@@ -11,6 +11,7 @@ from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.seeding import generator
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
 
 Utterances = Sequence[Sequence[int]]
 
@@ -44,7 +45,7 @@ class TokenEncoder:
         self, utterances: Utterances, start_segment: int, rng: np.random.Generator, name: str
     ) -> Encoded:
         if start_segment not in (0, 1):
-            raise DataError(f"start_segment must be 0 or 1, not {start_segment!r}.")
+            raise DataError(f"start_segment must be 0 or 1, not {quoted(start_segment)}.")
         first = self._first_that_fits(utterances, name)
         ids, seps = [self._cls], []
         for utterance in utterances[first:]:

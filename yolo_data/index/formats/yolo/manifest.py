@@ -13,6 +13,7 @@ from yolo_data.index.layout.splits import MissingSplitError, choose_split, split
 from yolo_data.index.layout.written_paths import normalised, tails_of
 from yolo_data.support import limits
 from yolo_data.support.textfiles import YAML_NULLS, read_text, read_yaml
+from yolo_data.support.wording import quoted
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Manifest:
 
     def _as_path(self, key: str, value: Any) -> str:
         if not isinstance(value, str) or not value or "\0" in value:
-            raise DataError(f"{self.path}: '{key}' should be a path, not {value!r}.")
+            raise DataError(f"{self.path}: '{key}' should be a path, not {quoted(value)}.")
         return normalised(value)
 
     def _names(self, from_file: bool) -> tuple[str, ...] | None:
@@ -118,6 +119,7 @@ class Manifest:
     def _count(self, what: str, text: Any) -> int:
         if not (isinstance(text, str) and text.isdecimal() and float(text) < limits.CLASSES):
             raise DataError(
-                f"{self.path}: {what} must be a whole number below {limits.CLASSES}, not {text!r}."
+                f"{self.path}: {what} must be a whole number below {limits.CLASSES}, "
+                f"not {quoted(text)}."
             )
         return int(float(text))
