@@ -11,6 +11,7 @@ NVIMGCODEC = (
 OLD_LMDB = "lmdb<2; python_version < '3.9'"  # Later ones install there, but do not import.
 EXTRAS = {
     "eval": ["pycocotools>=2.0.7"],
+    "heic": ["pillow-heif>=0.16"],
     "multimodal": [
         "lmdb>=1.4",
         OLD_LMDB,

@@ -120,7 +120,8 @@ def test_synthetic_data_is_written_whole_and_once_and_again_when_damaged(tmp_pat
 
 def test_synthetic_boxes_are_tight_round_their_shapes():
     index = open_index(synthetic_dataset(8))
-    assert len(index) == 8 and not index.notes and len({*map(tuple, index.image_wh)}) > 4
+    assert len(index) == 8 and len({*map(tuple, index.image_wh)}) > 4
+    assert [note.kind.name for note in index.notes] == ["SHARED_IMAGES"]  # It serves both modes.
     for number in range(8):
         image = np.array(Image.open(index.path(number))).astype(int)
         is_vivid = np.ptp(image, axis=2) > 150

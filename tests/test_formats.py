@@ -148,13 +148,6 @@ def test_images_that_turn_up_later_are_found(tmp_path):
     assert_holds(open_index(tmp_path, "val"), SPLITS["val"])
 
 
-def test_a_rotated_box_is_noted(tmp_path):
-    formats.coco(tmp_path)
-    file = tmp_path / "annotations/instances_val2017.json"
-    edit(file, lambda content: content["annotations"][0].update(attributes={"rotation": 30.0}))
-    assert [note.kind for note in open_index(file).notes] == [Kind.ROTATED]
-
-
 def test_label_studio_exports(tmp_path):
     for item in SPLITS["train"]:
         item.save(tmp_path / "coco/images"), item.save(tmp_path / "yolo/images")
@@ -192,7 +185,11 @@ def parent_category(content):
         (first_box(), Kind.REPEATED_BOX),
         (first_box(image_id=5), Kind.UNKNOWN_IMAGE),
         (first_box(category_id=5), Kind.BAD_CLASS),
-        (first_box(bbox=[1, 2, 3]), Kind.NOT_NUMBERS),
+        (first_box(bbox=[1, 2, 3]), Kind.BBOX_COUNT),
+        (first_box(bbox=[1, 2, 3, "x"]), Kind.NOT_NUMBERS),
+        (first_box(bbox=[9, 9, -3, 4]), Kind.SWAPPED_CORNERS),
+        (first_box(bbox=[1, 2, 3, 4], ignore=1), Kind.IGNORED_REGION),
+        (first_box(bbox=[1, 2, 3, 4], bbox_mode=2), Kind.BBOX_MODE),
         (first_box(bbox=[1, 2, 0, 4]), Kind.NO_AREA),
         (first_box(bbox=[0.1, 0.2, 0.3, 0.4]), Kind.FRACTION_VALUES),
         (lambda c: c["images"].append({"id": 1, "file_name": "gone.jpg"}), Kind.MISSING_IMAGE),
@@ -298,6 +295,17 @@ def test_a_name_in_one_voc_split_renumbers_the_cached_classes_of_the_other(tmp_p
         ("coco-json", "val", 20, 215, 80),
         ("bccd", "train", 13, 236, 3),
         ("bccd", "val", 5, 86, 3),
+        ("bccd-full", "train", 205, 2804, 3),
+        ("bccd-full", "val", 87, 1137, 3),
+        ("bccd-full", "test", 72, 945, 3),
+        ("coco-instances", "train", 13, 73, 80),
+        ("coco-instances", "val", 20, 109, 80),
+        ("exports/dota8", "train", 4, 125, 15),
+        ("exports/dota8", "val", 4, 8, 15),
+        ("exports/dota", "train", 2, 65, 3),  # Of 68 rows, three lie outside their image.
+        ("exports/labelme", "train", 3, 12, 6),  # Of 18 polygons, two are ignored and six are two.
+        ("exports/cvat", "train", 8, 17, 20),
+        ("exports/huggingface", "train", 8, 12, 2),
     ],
 )
 def test_public_samples(samples, folder, split, images, boxes, classes):

@@ -124,7 +124,7 @@ def test_jpeg_headers_match_pillows_and_damaged_ones_never_crash(seed):
     tables = jpeg.rindex(b"\xff\xdb\x00")
     for content in (jpeg, jpeg[:tables] + b"junk\xff\xff" + jpeg[tables:]):
         upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-        assert read_header(io.BytesIO(content)) == (*upright.size, exif[274])
+        assert read_header(io.BytesIO(content))[:3] == (*upright.size, exif[274])
     for _ in range(300):
         damaged = bytearray(jpeg[: rng.integers(100, len(jpeg))])
         damaged[rng.integers(2, 100)] = rng.integers(256)

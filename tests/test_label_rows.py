@@ -49,7 +49,7 @@ def test_a_row_is_read_however_it_is_spelt(text):
         ("1 320 240 64 48", Kind.PIXEL_VALUES),
         ("1,0,5,0,5,0,3,0,3", Kind.PIXEL_VALUES),
         ("1 0.5 0.5 0 0.1", Kind.NO_AREA),
-        ("1 0.5 0.5 -0.1 0.1", Kind.NO_AREA),
+        ("1 0.5 0.5 -0.1 0.1", Kind.SWAPPED_CORNERS),
         ("1 1.5 0.5 0.1 0.1", Kind.NO_AREA),
         ("1 0.50 0.25 0.3 0.125", Kind.REPEATED_BOX),
     ],
@@ -83,7 +83,7 @@ def test_track_id_1_is_not_taken_for_a_triangle_beside_higher_ids():
 
 def test_kpt_shape_tells_a_pose_from_a_polygon():
     row = "1 0.5 0.25 0.3 0.125 0.4 0.2 0.6 0.3"
-    assert parse_labels(row, "", LabelRules(pose_length=9)).boxes == {BOX: None}
+    assert parse_labels(row, "", LabelRules(pose_length=9)).boxes == [BOX]
     assert parse_labels(row, "", LabelRules()).polygon_count == 1
 
 

@@ -25,7 +25,8 @@ def write_splits(root, images="images/{}", labels="labels/{}", val="val"):
 def assert_reads_splits(data):
     for split, stem, class_id in (("train", "t", 0), ("val", "v", 1)):
         index = open_index(data, split)
-        assert stems(index) == [stem] and not index.notes
+        assert stems(index) == [stem]
+        assert {note.kind for note in index.notes} <= {Kind.UNUSED_MANIFEST}
         assert index.boxes(0).tolist() == [[class_id, 0.5, 0.5, 0.25, 0.5]]
 
 
@@ -86,11 +87,11 @@ def test_image_lists(tmp_path, line):
     assert "used whole" in summarise(index)
 
 
-def test_the_configured_list_comes_before_split_folders_and_data_yaml_before_both(tmp_path):
+def test_the_configured_list_comes_before_split_folders_and_data_yaml(tmp_path):
     write(write_splits(tmp_path) / "mine.txt", "./images/val/v.jpg")
     assert stems(open_index(tmp_path, cfg=config(file="mine.txt"))) == ["v"]
     write(tmp_path / "data.yaml", "train: images")
-    assert stems(open_index(tmp_path, cfg=config(file="mine.txt"))) == ["t", "v"]
+    assert stems(open_index(tmp_path, cfg=config(file="mine.txt"))) == ["v"]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,8 @@ def test_the_configured_list_comes_before_split_folders_and_data_yaml_before_bot
 def test_names(tmp_path, file, content, names):
     write(write_splits(tmp_path) / file, content)
     for index in (open_index(tmp_path, "val"), open_index(tmp_path / "images/val")):
-        assert index.names == names and not index.notes
+        assert index.names == names
+        assert [note.kind for note in index.notes] == [Kind.UNNAMED_CLASS] * ("é" in names)
 
 
 def test_file_names_litter_and_unpaired_files(tmp_path):
@@ -251,7 +253,8 @@ def test_splits_of_any_year_and_a_class_folder_called_train(tmp_path):
         tmp_path, "a/images/train2014/t", "a/images/val2014/v", "b/images/train/t", "b/images/bus/u"
     )
     assert stems(open_index(tmp_path / "a", "val")) == ["v"]
-    assert [note.kind for note in open_index(tmp_path / "b").notes] == [Kind.UNUSED_FOLDER]
+    kinds = [note.kind for note in open_index(tmp_path / "b").notes]
+    assert kinds == [Kind.UNUSED_FOLDER, Kind.UNUSED_LABELS]
 
 
 def test_accents_match_whether_or_not_they_are_composed(tmp_path):
@@ -278,4 +281,5 @@ def test_an_image_called_test_is_not_a_split_and_dataset_yaml_may_name_splits(tm
 def test_images_and_labels_that_no_split_reads_are_noted(tmp_path):
     write_images(tmp_path, "images/train/day/a", "images/val/a", "images/train_2/a")
     write(tmp_path / "labels/train/night/b.txt", ROW)
-    assert [note.kind for note in open_index(tmp_path).notes] == [Kind.UNUSED_FOLDER, Kind.NO_IMAGE]
+    kinds = [note.kind for note in open_index(tmp_path).notes]
+    assert kinds == [Kind.NO_IMAGE, Kind.UNUSED_FOLDER, Kind.UNUSED_LABELS]

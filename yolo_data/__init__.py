@@ -4,8 +4,18 @@ from yolo_data.batch import Batch
 from yolo_data.config import load_config
 from yolo_data.dataset import Dataset
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.index import open_index
+from yolo_data.index import Index, mix, open_index
 from yolo_data.loader import Loader
 
-__all__ = ["Batch", "DataError", "DataWarning", "Dataset", "Loader", "load_config", "open_index"]
+__all__ = [
+    "Batch",
+    "DataError",
+    "DataWarning",
+    "Dataset",
+    "Index",
+    "Loader",
+    "load_config",
+    "mix",
+    "open_index",
+]
 __version__ = "0.2.0"

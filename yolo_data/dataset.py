@@ -13,13 +13,14 @@ import torch
 from PIL import Image
 
 from yolo_data.batch import BatchSpec
-from yolo_data.config import Config, Settings, expanded_config, loader_settings
+from yolo_data.config import Config, DatasetSettings, Settings, expanded_config, loader_settings
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.lone_image import LoneImageDecoder
 from yolo_data.graphcore.opening import open_as_graphcore_does
-from yolo_data.index import Index, index_of_images, open_index, summarise
+from yolo_data.index import Data, Index, index_of_images, open_index, summarise
+from yolo_data.index.formats import yolo
 from yolo_data.index.layout.pairing import label_paths
 from yolo_data.order.share import chosen_shard
 from yolo_data.pixels import HostDecoder, UndecodableError
@@ -31,6 +32,7 @@ from yolo_data.support.log import inform, verbosity
 from yolo_data.support.textfiles import StrPath
 
 Item = Tuple[torch.Tensor, ...]
+_CHOOSING_KEYS = ("train.file", "test.file", "test.annotation", "fraction", "val_fraction")
 
 
 class Dataset(torch.utils.data.Dataset[Item]):
@@ -47,9 +49,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         verbose: As for Loader.
     """
 
-    def __init__(
-        self, path: StrPath | None, cfg: Config, mode: str, *, verbose: bool = True
-    ) -> None:
+    def __init__(self, path: Data | None, cfg: Config, mode: str, *, verbose: bool = True) -> None:
         mode = checked_mode(mode, "test_inference")
         self.cfg, self.mode = expanded_config(cfg), mode
         settings, is_training = loader_settings(self.cfg), mode == "train"
@@ -77,7 +77,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
         self._calls = 0
         if verbose and not self._repeats and not any(self._ranks):
-            inform(summarise(self._index))
+            inform(summarise(self._index, settings.dataset.train if is_training else None))
         self.img_data = self.get_image(0) if self._repeats else None
 
     def __len__(self) -> int:
@@ -106,7 +106,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
     # These lists are made on demand. Items never read them, so workers hold no copy of them.
     @cached_property
     def images_path(self) -> list[str] | None:
-        return None if self._repeats else _paths(self._index)
+        return None if self._repeats else self._index.paths()
 
     @cached_property
     def labels_path(self) -> list[str] | None:
@@ -136,11 +136,18 @@ class Dataset(torch.utils.data.Dataset[Item]):
 
     def get_labels_names(self) -> list[str]:
         """Return where each image's YOLO label file is, or would be."""
-        return label_paths(self.images_path or [])
+        return label_paths(self.images_path or [], yolo.LABEL_FILES, self._index.parts[0].root)
 
     def get_image_names_shapes(self, path: StrPath) -> tuple[list[str], list[Any], list[Any]]:
         """Return the paths, [width, height] and ids of the usable images in a list file."""
-        return _described(open_index(path, "train" if self.mode == "train" else "val", self.cfg))
+        # The keys that choose this dataset's own images have no say over another list.
+        own = loader_settings(self.cfg)
+        keys = {
+            f"dataset.{key}": operator.attrgetter(key)(DatasetSettings()) for key in _CHOOSING_KEYS
+        }
+        return _described(
+            open_index(path, "train" if self.mode == "train" else "val", own.changed(keys))
+        )
 
     def verify_images(
         self, images_path: Sequence[StrPath]
@@ -175,16 +182,12 @@ def _item_spec(settings: Settings, is_training: bool, half: bool | None) -> Batc
 
 
 def _described(index: Index) -> tuple[list[str], list[Any], list[Any]]:
-    return _paths(index), index.image_wh.tolist(), _ids(index)
-
-
-def _paths(index: Index) -> list[str]:
-    return [index.path(image_id) for image_id in range(len(index))]
+    return index.paths(), index.image_wh.tolist(), _ids(index)
 
 
 def _ids(index: Index) -> list[Any]:
     """Take COCO's ids, else each file's stem: as a number where it is one."""
-    if index.coco_ids:
-        return list(index.coco_ids.image_ids)
-    stems = (Path(path).stem for path in _paths(index))
+    if ids := index.coco_ids:
+        return list(ids.image_ids)
+    stems = (Path(path).stem for path in index.paths())
     return [int(stem) if stem.isdecimal() else stem for stem in stems]

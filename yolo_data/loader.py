@@ -18,12 +18,11 @@ from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
-from yolo_data.index import Index, open_for_mode, summarise
+from yolo_data.index import Data, Index, open_for_mode, summarise
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
-from yolo_data.support.textfiles import StrPath
 
 
 class Loader(EpochLoader[Batch]):
@@ -31,6 +30,7 @@ class Loader(EpochLoader[Batch]):
 
     Args:
         data: A folder, a `data.yaml`, a list of images, an annotation file or an archive.
+            Or a list of these, which are mixed, or an `Index`, which is used as it is.
         cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of dotted keys that
             change the default recipe, `training-640.yaml`.
         mode: `"train"` shuffles the split `train`. `"test"` or `"val"` reads `val` in order.
@@ -41,7 +41,7 @@ class Loader(EpochLoader[Batch]):
         seed: With the epoch, it decides every sample. Give all ranks the same one.
         rank, world_size: Train mode finds missing ones in `torch.distributed`, else in the
             environment. Test mode shards only when both are given.
-        image_weights: For train mode, a number for each image of `open_index(data)`. An epoch
+        image_weights: For train mode, a number for each image of the index. An epoch
             keeps its length, and draws images in proportion.
         transform: Takes each Batch, on the caller's thread. Its result is what is handed out.
         verbose: Log a summary of the dataset, and show progress bars while it is read.
@@ -52,7 +52,7 @@ class Loader(EpochLoader[Batch]):
 
     def __init__(
         self,
-        data: StrPath,
+        data: Data,
         cfg: Config | None = None,
         *,
         mode: str = "train",
@@ -79,7 +79,7 @@ class Loader(EpochLoader[Batch]):
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
             if rank == 0:
-                inform(summarise(index))
+                inform(summarise(index, settings.dataset.train if is_training else None))
         share = EpochShare(len(index), batch_size, rank, world_size)
         self._stages = assemble(
             index, settings, is_training, share, seed, device, self._threads, image_weights

@@ -40,7 +40,8 @@ def _split(split: SplitReport) -> dict[str, Any]:
             "samples_planned": len(statistics.boxes_per_sample),
         },
         "filtered_boxes": [
-            dict(zip(("image", "class", "reason"), box)) for box in split.filtered_boxes()
+            {"image": box.image, "class": box.class_name, "reason": box.reason}
+            for box in split.filtered_boxes()
         ],
         "notes": [
             {

@@ -1,154 +1,104 @@
-"""A report as one HTML page that loads nothing and runs nothing.
-
-It is built as a tree and serialised once, so that no name or path can become markup.
-"""
+"""A report as one HTML page: the verdict, each split and its problems, and then the classes."""
 
 from __future__ import annotations
 
-import base64
-import io
-from typing import Iterable, Iterator, Sequence
-from xml.etree.ElementTree import Element, tostring
+from typing import Iterator, NamedTuple, Sequence
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from PIL import Image
 
-from yolo_data.batching.drawing import draw_box
-from yolo_data.batching.letterbox import OutputSize
+from yolo_data.check.class_sections import class_sections
+from yolo_data.check.markup import bar, image, page, tag
+from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.text import figures, verdict
-from yolo_data.pixels import HostDecoder, UndecodableError
-from yolo_data.support.wording import printable
 
-_THUMBNAIL_SIZE = 240
 _MAX_THUMBNAILS = 12  # For each kind of problem.
-_MAX_ROWS = 500  # The text and JSON reports list everything.
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1d2330; background: #fff;
-       max-width: 1100px; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h2 { border-bottom: 1px solid #ccd; margin-top: 2.5rem }
-th, td { text-align: left; vertical-align: top; padding: 1px 12px 1px 0 }
-th { font-weight: 600 } .figures th { white-space: nowrap }
-.error { color: #b3261e } .warning { color: #7a5200 }
-.row { display: flex; flex-wrap: wrap; gap: 8px 24px; align-items: flex-start }
-.plot { flex: 1 1 300px; max-height: 420px; overflow-y: auto; font-size: 13px }
-.plot table { width: 100% } .plot th { font-weight: 400; width: 35% }
-.plot td:last-child { width: 50%; vertical-align: middle } .plot td { white-space: nowrap }
-.bar { background: #3d6fd1; height: 11px }
-figure { margin: 0; width: 240px } figcaption { font-size: 12px }
-"""
+_MAX_ROWS = 500  # The JSON report lists everything.
+
+
+class _Finding(NamedTuple):
+    place: str
+    detail: str
+    image: str
+    box: Sequence[float] = ()
 
 
 def as_html(report: DatasetReport) -> str:
-    style = Element("style")
-    style.text = _STYLE
-    head = _tag(
-        "head",
-        Element("meta", charset="utf-8"),
-        Element("meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY}),
-        Element("meta", name="viewport", content="width=device-width"),
-        _tag("title", "Dataset check"),
-        style,
-    )
-    findings = [_tag("li", f"Error: {error}", css="error") for error in report.errors]
-    findings += [_tag("li", f"Warning: {warning}", css="warning") for warning in report.warnings]
-    body = _tag(
-        "body", _tag("h1", "Dataset check"), _tag("p", verdict(report)), _tag("ul", *findings)
-    )
+    findings = [tag("li", f"Error: {error}", css="error") for error in report.errors]
+    findings += [tag("li", f"Warning: {warning}", css="warning") for warning in report.warnings]
+    content = [
+        tag("p", verdict(report), css="verdict error" if report.errors else "verdict"),
+        tag("ul", *findings),
+    ]
     for split in report.splits:
-        body.extend(list(_split_section(split)))
+        content += _split_section(split)
     if report.shared:
-        body.append(_tag("h2", "In both train and val"))
-        images = [val for _, val in report.shared]
-        body.extend(
-            list(_problem(report.splits[-1], "Remove each from one split.", report.shared, images))
-        )
-    page = _tag("html", head, body)
-    page.set("lang", "en")
-    return "<!doctype html>\n" + tostring(page, encoding="unicode", method="html")
+        val = next(split for split in report.splits if split.name == "val")
+        shared = [_Finding(own, f"= {twin}" * (twin != own), own) for twin, own in report.shared]
+        content += [tag("h2", "In both train and val")]
+        content += _problem(val, "Remove each from one split.", shared)
+    return page("Dataset check", *content, *class_sections(report.splits))
 
 
 def _split_section(split: SplitReport) -> Iterator[Element]:
     statistics = split.statistics
-    yield _tag("h2", split.name)
-    rows = (
-        _tag("tr", _tag("th", title), _tag("td", text)) for title, text in figures(split).items()
-    )
-    yield _tag("table", *rows, css="figures")
-    commonest = np.argsort(-statistics.class_counts, kind="stable")[:_MAX_ROWS]
-    yield _tag(
+    yield tag("h2", split.name)
+    rows = (tag("tr", tag("th", title), tag("td", text)) for title, text in figures(split).items())
+    yield tag("table", *rows, css="figures")
+    yield tag(
         "div",
-        _plot(
-            "Boxes of each class",
-            [(split.index.names[i], statistics.class_counts[i]) for i in commonest],
-        ),
-        _plot("Boxes by size in pixels", _doubling_bins(statistics.box_sizes)),
-        _plot("Images by their boxes", _doubling_bins(statistics.boxes_per_image)),
+        _plot("Boxes by size in pixels", statistics.box_sizes, split.name),
+        _plot("Images by their number of boxes", statistics.boxes_per_image, split.name),
         css="row",
     )
     for kind, notes in split.notes.items():
-        yield _tag("h3", f"{len(notes)} x {kind.reason}")
-        places = [(note.place, note.detail) for note in notes]
-        yield from _problem(split, kind.remedy, places, [note.image for note in notes])
+        yield tag("h3", f"{len(notes)} x {kind.reason}")
+        findings = [_Finding(note.place, note.detail, note.image, note.box) for note in notes]
+        yield from _problem(split, kind.remedy, findings)
     if filtered := split.filtered_boxes():
-        yield _tag("h3", f"{len(filtered)} x box that the filter always drops")
-        yield from _problem(split, "", filtered, [image for image, _, _ in filtered])
+        yield tag("h3", f"{len(filtered)} x box that the filter always drops")
+        findings = [
+            _Finding(b.image, f"{b.class_name}, {b.reason}", b.image, b.box) for b in filtered
+        ]
+        yield from _problem(split, "Raise model.image_size, or loosen the filter.", findings)
 
 
-def _problem(
-    split: SplitReport, remedy: str, rows: Sequence[Sequence[str]], images: Iterable[str]
-) -> Iterator[Element]:
-    yield _tag("p", remedy)
-    yield _tag("div", *_thumbnails(split, images), css="row")
-    cells = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows[:_MAX_ROWS])
-    title = "Where" if len(rows) <= _MAX_ROWS else f"The first {_MAX_ROWS} of {len(rows)}"
-    details = _tag("details", _tag("summary", title), _tag("table", *cells))
-    if len(rows) <= _MAX_THUMBNAILS:
+def _problem(split: SplitReport, remedy: str, findings: Sequence[_Finding]) -> Iterator[Element]:
+    yield tag("p", remedy)
+    yield tag("div", *_thumbnails(split, findings), css="row")
+    rows = (tag("tr", tag("td", f.place), tag("td", f.detail)) for f in findings[:_MAX_ROWS])
+    count = len(findings)
+    title = "Where" if count <= _MAX_ROWS else f"The first {_MAX_ROWS} of {count}"
+    details = tag("details", tag("summary", title), tag("table", *rows))
+    if count <= _MAX_THUMBNAILS:
         details.set("open", "")
     yield details
 
 
-def _thumbnails(split: SplitReport, images: Iterable[str]) -> Iterator[Element]:
-    """Draw images as the loader decodes them, with the boxes that it kept."""
-    index, wanted = split.index, list(dict.fromkeys(filter(None, images)))[:_MAX_THUMBNAILS]
-    decoder = HostDecoder(index, OutputSize(_THUMBNAIL_SIZE, _THUMBNAIL_SIZE), channels=3)
-    for image_id in sorted(split.image_ids[path] for path in wanted if path in split.image_ids):
-        width, height = decoder.stored_wh[image_id].tolist()
-        pixels = np.empty((height, width, 3), np.uint8)
-        try:
-            decoder.decode(image_id, decoder.read(image_id), pixels.reshape(-1))
-        except UndecodableError:
-            continue
-        picture, jpeg = Image.fromarray(pixels[..., ::-1].copy()), io.BytesIO()
-        for class_id, cx, cy, w, h in index.boxes(image_id) * [1, width, height, width, height]:
-            corners = (cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2)
-            draw_box(picture, corners, index.names[int(class_id)], int(class_id))
-        picture.save(jpeg, "JPEG", quality=85)
-        name = printable(index.path(image_id).rpartition("/")[2])
-        source = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
-        yield _tag("figure", Element("img", src=source, alt=name), _tag("figcaption", name))
+def _thumbnails(split: SplitReport, findings: Sequence[_Finding]) -> Iterator[Element]:
+    shown = {(f.image, *f.box): f for f in findings[:_MAX_ROWS] if f.image in split.image_ids}
+    pictures = Pictures(split.index)
+    for finding in list(shown.values())[:_MAX_THUMBNAILS]:
+        if picture := pictures.thumbnail(split.image_ids[finding.image], finding.box):
+            name = finding.image.rpartition("/")[2]
+            detail = [tag("div", finding.detail, css="error")] if finding.box else []
+            caption = tag("figcaption", tag("div", name), *detail)
+            yield tag("figure", image(picture, finding.image), caption)
 
 
-def _doubling_bins(values: np.ndarray) -> list[tuple[str, int]]:
+def _plot(title: str, values: np.ndarray, css: str) -> Element:
     """Count values in 0, 1, 2 to 3, 4 to 7, and so on."""
     counts = np.bincount(np.frexp(np.floor(values))[1])
-    titles = ["0", "1", *(f"{2 ** (n - 1)} to {2**n - 1}" for n in range(2, len(counts)))]
-    return list(zip(titles, counts.tolist()))
-
-
-def _plot(title: str, counts: Sequence[tuple[str, int]]) -> Element:
-    most = max([1, *(count for _, count in counts)])
-    rows = []
-    for name, count in counts:
-        bar = Element("div", {"class": "bar", "style": f"width: {100 * count / most:.1f}%"})
-        rows.append(_tag("tr", _tag("th", name), _tag("td", str(count)), _tag("td", bar)))
-    return _tag("div", _tag("h3", title), _tag("table", *rows), css="plot")
-
-
-def _tag(name: str, *children: Element | str, css: str = "") -> Element:
-    """Make an element that holds either text or other elements."""
-    element = Element(name, {"class": css} if css else {})
-    element.text = printable("".join(child for child in children if isinstance(child, str)))
-    element.extend([child for child in children if not isinstance(child, str)])
-    return element
+    bins = ["0", "1", *(f"{2 ** (n - 1)} to {2**n - 1}" for n in range(2, len(counts)))]
+    rows = [
+        tag(
+            "tr",
+            tag("th", name),
+            tag("td", f"{count:,}", css="number"),
+            bar(count / max(counts), css),
+        )
+        for name, count, is_reached in zip(bins, counts, counts.cumsum())
+        if is_reached
+    ]
+    return tag("div", tag("h3", title), tag("table", *rows), css="plot")

@@ -5,18 +5,25 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Mapping
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.check.files import shared_images, undecodable_images
+from yolo_data.check.files import undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
-from yolo_data.index import Index, read_unchecked
+from yolo_data.index import WHOLE, Data, Index, read_splits
+from yolo_data.index.identical import shared_images
 from yolo_data.index.notes import Kind, Loss, Note
-from yolo_data.index.reader import Source
 from yolo_data.plan import Recipe
 from yolo_data.support.wording import counted
+
+
+class FilteredBox(NamedTuple):
+    image: str
+    class_name: str
+    reason: str
+    box: Sequence[float]  # cx, cy, w, h, as fractions
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +37,21 @@ class SplitReport:
     @cached_property
     def image_ids(self) -> dict[str, int]:
         """Each image's place in the index, by its path."""
-        return {self.index.path(image_id): image_id for image_id in range(len(self.index))}
+        return {path: image_id for image_id, path in enumerate(self.index.paths())}
 
     @property
     def max_bbox_needed(self) -> int:
         return int(self.statistics.boxes_per_sample.max(initial=0))
 
-    def filtered_boxes(self) -> list[tuple[str, str, str]]:
-        """Return the image, the class name and the reason for each box that the filter drops."""
+    def filtered_boxes(self) -> list[FilteredBox]:
         groups = {"too small": self.statistics.too_small, "too thin": self.statistics.too_thin}
         index = self.index
         return [
-            (index.path(image), index.names[int(index.box_rows[row, 0])], reason)
+            FilteredBox(index.path(image), index.names[int(class_id)], reason, box)
             for reason, rows in groups.items()
-            for row, image in zip(rows, np.searchsorted(index.box_offsets, rows, "right") - 1)
+            for (class_id, *box), image in zip(
+                index.box_rows[rows].tolist(), np.searchsorted(index.box_offsets, rows, "right") - 1
+            )
         ]
 
 
@@ -56,36 +64,66 @@ class DatasetReport:
     warnings: list[str]
 
 
-def check_dataset(
-    sources: Mapping[str, Source], absences: list[str], settings: Settings, is_deep: bool
-) -> DatasetReport:
-    # A dataset without splits serves both modes, and is checked once.
-    is_whole = all(source.is_whole for source in sources.values())
-    chosen = {"train": sources["train"]} if is_whole else sources
-    splits = [_check_split(name, source, settings, is_deep) for name, source in chosen.items()]
-    shared = shared_images(*(split.index for split in splits)) if len(splits) == 2 else []
+def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetReport:
+    indexes, warnings = read_splits(data, settings.dataset)
+    if WHOLE in indexes:  # It serves both modes, and is checked once.
+        indexes = {"train": indexes[WHOLE]}
+        if len(indexes["train"].box_rows) and indexes["train"].parts[0].role == "train":
+            warnings.append(
+                "The dataset has no splits, so train and val share all its images. Set "
+                "dataset.val_fraction to make a val of its own."
+            )
+    splits = [
+        _check_split(name, indexes[name], notes, settings, is_deep)
+        for name, notes in _notes_by_split(indexes).items()
+    ]
     errors: list[str] = []
-    warnings = list(absences)
     for split in splits:
         _judge(split, errors, warnings, settings.dataset.strict)
-    if shared:
-        errors.append(
-            f"val shares {counted(len(shared), 'image')} with train, which inflates its scores."
-        )
-    return DatasetReport(splits, shared, is_deep, errors, warnings)
+    shared = {
+        name: shared_images(indexes["train"], index)
+        for name, index in indexes.items()
+        if name != "train" and "train" in indexes
+    }
+    for name, pairs in shared.items():
+        if pairs:
+            (errors if name == "val" else warnings).append(
+                f"{name} shares {counted(len(pairs), 'image')} with train, which inflates its "
+                "scores." + f" The first is {pairs[0][1]}." * (name != "val")
+            )
+    return DatasetReport(splits, shared.get("val", []), is_deep, errors, warnings)
 
 
-def _check_split(name: str, source: Source, settings: Settings, is_deep: bool) -> SplitReport:
-    index, recipe = (
-        read_unchecked(source, name, settings.dataset),
-        Recipe.from_settings(settings, name == "train"),
-    )
-    notes = list(index.notes)
+def _notes_by_split(indexes: dict[str, Index]) -> dict[str, list[Note]]:
+    """Give a note on an image to the splits that hold it, and any other to the first that has it.
+
+    Shared images have a section of their own.
+    """
+    seen: set[Note] = set()
+    notes = {}
+    for name, index in indexes.items():
+        paths = set(index.paths())
+        notes[name] = [
+            note
+            for note in index.notes
+            if (note.image in paths if note.image else note not in seen)
+            and note.kind is not Kind.SHARED_IMAGES
+        ]
+        seen.update(index.notes)
+    return notes
+
+
+def _check_split(
+    name: str, index: Index, notes: list[Note], settings: Settings, is_deep: bool
+) -> SplitReport:
     if is_deep:
-        notes += undecodable_images(index, settings.model.size, settings.model.input_channels)
+        notes = notes + undecodable_images(
+            index, settings.model.size, settings.model.input_channels
+        )
     by_kind = defaultdict(list)
     for note in sorted(notes, key=lambda note: -note.kind.loss.value):
         by_kind[note.kind].append(note)
+    recipe = Recipe.from_settings(settings, name == "train")
     return SplitReport(name, index, recipe, box_statistics(index, recipe), dict(by_kind))
 
 

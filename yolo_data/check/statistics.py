@@ -34,7 +34,9 @@ def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
     too_small, too_thin = _always_filtered(sides, recipe)
     # An image meets itself only in a dataset of fewer images than tiles, or if it is drawn twice.
     ranked = np.sort(per_image)[::-1]
-    busiest = np.resize(ranked[:1] if recipe.balance_classes else ranked, recipe.tile_count)
+    busiest = np.resize(
+        ranked[:1] if recipe.balance_classes or index.shares else ranked, recipe.tile_count
+    )
     return BoxStatistics(
         class_counts=np.bincount(index.box_rows[:, 0].astype(int), minlength=len(index.names)),
         boxes_per_image=per_image,

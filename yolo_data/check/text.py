@@ -11,14 +11,16 @@ from yolo_data.check.statistics import spread_of
 from yolo_data.index.summary import contents
 from yolo_data.support.wording import counted, printable
 
+_MOST_LINES = 10
+_MOST_CLASSES = 100
+
 
 def as_text(report: DatasetReport) -> str:
     lines = [line for split in report.splits for line in _split_lines(split)]
     if report.shared:
-        lines += [f"In both train and val ({len(report.shared)}). Remove each from one split."]
-        lines += [f"  {val}" + f" = {train}" * (train != val) for train, val in report.shared] + [
-            ""
-        ]
+        shared = [val + f" = {train}" * (train != val) for train, val in report.shared]
+        lines.append(f"In both train and val ({len(shared)}). Remove each from one split.")
+        lines += [*_cut(shared, "  "), ""]
     lines += [f"warning: {warning}" for warning in report.warnings]
     lines += [f"error: {error}" for error in report.errors]
     return "\n".join(map(printable, [*lines, verdict(report)]))
@@ -36,28 +38,47 @@ def figures(split: SplitReport) -> dict[str, str]:
     return {
         "Source": index.origin,
         "Holds": contents(index),
-        "Boxes an image": _spread(statistics.boxes_per_image),
+        "Boxes per image": _spread(statistics.boxes_per_image),
         f"Box size at {split.recipe.size.label} px": _spread(statistics.box_sizes),
-        "max_bbox": f"is {split.recipe.max_bbox}; {len(statistics.boxes_per_sample)} planned "
-        f"samples needed {split.max_bbox_needed}, and none can exceed {statistics.most_possible}",
+        "Boxes per sample": _on_the_limit(split),
     }
+
+
+def _on_the_limit(split: SplitReport) -> str:
+    needed, limit = split.max_bbox_needed, split.recipe.max_bbox
+    count = len(split.statistics.boxes_per_sample)
+    kind = "simulated sample" if split.recipe.augmentation else "sample"
+    return (
+        f"The busiest of {counted(count, kind)} had {counted(needed, 'box')}, so the limit of "
+        f"{limit} is {'enough' if needed <= limit else 'too low'}. None can have more than "
+        f"{split.statistics.most_possible}."
+    )
 
 
 def _split_lines(split: SplitReport) -> Iterator[str]:
     yield split.name
     for title, text in figures(split).items():
         yield f"  {title + ':':<22}{text}"
-    counts = zip(split.index.names, split.statistics.class_counts)
+    counts = zip(split.index.names[:_MOST_CLASSES], split.statistics.class_counts)
     cells = [f"{count:>7} {name:<17}" for name, count in counts]
     yield "  Boxes of each class:"
     yield from ("".join(cells[start : start + 4]).rstrip() for start in range(0, len(cells), 4))
+    yield from _rest(len(split.index.names) - _MOST_CLASSES, "    ")
     for kind, notes in split.notes.items():
         yield from ("", f"  {len(notes)} x {kind.reason}. {kind.remedy}")
-        yield from (f"    {note.place}" + f": {note.detail}" * bool(note.detail) for note in notes)
+        yield from _cut([note.place + f": {note.detail}" * bool(note.detail) for note in notes])
     if filtered := split.filtered_boxes():
         yield from ("", f"  {len(filtered)} x box that the filter always drops.")
-        yield from (f"    {image}: {name}, {reason}" for image, name, reason in filtered)
+        yield from _cut([f"{box.image}: {box.class_name}, {box.reason}" for box in filtered])
     yield ""
+
+
+def _cut(lines: list[str], indent: str = "    ") -> list[str]:
+    return [indent + line for line in lines[:_MOST_LINES]] + _rest(len(lines) - _MOST_LINES, indent)
+
+
+def _rest(count: int, indent: str) -> list[str]:
+    return [f"{indent}... and {count} more, which --json lists."] * (count > 0)
 
 
 def _spread(values: np.ndarray) -> str:

@@ -9,7 +9,7 @@ import warnings
 from typing import Any, Sequence
 
 from yolo_data import __version__
-from yolo_data.cli import bench, cache, check, doctor, preview, run, serve
+from yolo_data.cli import bench, cache, check, doctor, export, preview, run, serve
 from yolo_data.config import KEYS
 from yolo_data.errors import DataError
 from yolo_data.support.extras import MissingExtraError
@@ -20,6 +20,7 @@ _COMMANDS: dict[str, Any] = {
     "bench": bench,
     "check": check,
     "preview": preview,
+    "export": export,
     "cache": cache,
     "serve": serve,
     "doctor": doctor,
@@ -64,7 +65,7 @@ def _take_words(arguments: argparse.Namespace, words: list[str]) -> None:
     if unknown:
         raise DataError(f"Unknown option {unknown}. See: yolo-data {arguments.command} --help")
     if len(words) % 2 and arguments.data is None and words[0] not in KEYS:
-        arguments.data, *words = words
+        arguments.data, words = words[:1], words[1:]
     if len(words) % 2:
         raise DataError(f"Expected KEY VALUE pairs, not {' '.join(words)!r}.")
     arguments.overrides = words

@@ -17,7 +17,6 @@ from yolo_data.devices.lanes import wait_for
 from yolo_data.loader import Loader
 from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.pixels import GpuDecoder, HostDecoder
-from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.cores import usable_cores
 
@@ -98,7 +97,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | None) -> BenchResult:
     memory_of_imports = peak_memory_mb()
-    data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
+    data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES)
 
     start = time.perf_counter()
     with options.loader_from(arguments, settings, data) as loader:
@@ -120,7 +119,7 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | No
     images = epochs * options.images_in_epoch(loader, settings)
     return BenchResult(
         version=1,
-        data=str(data),
+        data=" + ".join(data),
         synthetic=arguments.data is None,
         mode=settings.model.mode,
         device=options.device_name(loader.device),

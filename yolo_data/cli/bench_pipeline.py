@@ -47,11 +47,14 @@ def measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> P
 def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> PipelineResult:
     memory_of_imports, workers = peak_memory_mb(), arguments.num_workers or 0
     size = settings.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
-    if arguments.data is None:
+    data, *others = arguments.data or [None]
+    if others:
+        raise DataError("A multimodal pipeline reads one dataset. Give --data once.")
+    if data is None:
         open_pipeline(settings)  # Generating the data is no part of the start-up.
 
     start = time.perf_counter()
-    dataset, collate = open_pipeline(settings, arguments.data, seed=arguments.seed)
+    dataset, collate = open_pipeline(settings, data, seed=arguments.seed)
     with BatchLoader(
         dataset,
         collate,
@@ -74,8 +77,8 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> 
     return PipelineResult(
         version=1,
         pipeline=settings.multimodal.pipeline,
-        data=arguments.data,
-        synthetic=arguments.data is None,
+        data=data,
+        synthetic=data is None,
         mode=settings.model.mode,
         cores=usable_cores(),
         workers=workers,

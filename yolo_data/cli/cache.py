@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import shutil
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Index, locate, locate_splits, open_index
-from yolo_data.index import cache as label_cache
+from yolo_data.index import Data, Index, open_index, paths_in
+from yolo_data.index import cache_file as label_cache
+from yolo_data.index.layout.splits import SPLITS, MissingSplitError
+from yolo_data.index.locating import found_sources, innermost
 from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
 from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
 from yolo_data.storage import archives
 from yolo_data.storage.cache_folder import cache_folder
-from yolo_data.support.arguments import checked_mode
 from yolo_data.support.progress import map_with_progress
 
 _OTHER_KINDS = {
@@ -37,6 +38,7 @@ class _Entry(NamedTuple):
     kind: str
     origin: str = ""
     remark: str = ""
+    sources: Sequence[str] = ()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,19 +49,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     settings = options.settings_from(arguments)
-    origins = None if arguments.data is None else _origins(arguments, settings)
+    modes = [settings.model.mode] if arguments.mode else ["train", "test"]
     if arguments.action == "build":
-        data = options.required_data(arguments)
-        for mode in origins or ():
-            _build(open_index(data, options.SPLITS[mode], settings), settings, mode)
+        _build_modes(options.required_data(arguments), settings, modes)
     splits = settings.dataset.train, settings.dataset.test
-    folders = dict.fromkeys(cache_folder(split.cache_path) for split in splits)
-    entries = [
-        entry
-        for folder in folders
-        for entry in _entries(folder)
-        if origins is None or entry.origin in origins.values()
-    ]
+    folders = list(dict.fromkeys(cache_folder(split.cache_path) for split in splits))
+    entries = [entry for folder in folders for entry in _entries(folder)]
+    if arguments.data:
+        wanted = [options.SPLITS[modes[0]]] if arguments.mode else SPLITS
+        owned = [
+            entry
+            for path in paths_in(arguments.data)
+            for entry in _entries_of(path, wanted, entries, folders, settings)
+        ]
+        entries = [entry for entry in entries if entry in owned]
     total = 0
     for entry in entries:
         size = sum(map(disk_bytes, entry.path.rglob("*") if entry.path.is_dir() else [entry.path]))
@@ -71,20 +74,35 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"{verb} {len(entries)} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 
 
-def _origins(arguments: argparse.Namespace, settings: Settings) -> dict[str, str]:
-    """Name the dataset's splits, by mode. Unless one was asked for, either may be missing."""
-    if arguments.mode:
-        return {
-            checked_mode(arguments.mode): locate(
-                arguments.data, options.SPLITS[arguments.mode], settings.dataset
-            ).origin
-        }
-    found, _ = locate_splits(arguments.data, settings.dataset)
-    return {
-        mode: found[split].origin
-        for mode, split in (("train", "train"), ("test", "val"))
-        if split in found
-    }
+def _entries_of(
+    path: str, splits: Sequence[str], entries: list[_Entry], folders: list[Path], settings: Settings
+) -> Iterator[_Entry]:
+    """Pick a dataset's caches. An archive is neither downloaded nor unpacked to find them."""
+    places = [path]
+    if archives.is_archive(path):
+        unpacked = [archives.folder_for(path, folder) for folder in folders]
+        places = [innermost(str(folder)) for folder in unpacked if folder.is_dir()]
+        if len(splits) > 1:
+            yield from (entry for entry in entries if entry.path in unpacked)
+    if settings.dataset.val_fraction and "val" in splits:
+        splits = [*splits, "train"]
+    for place in places:
+        sources = found_sources(place, splits[0], settings.dataset)
+        origins = [source.origin for split, source in sources.items() if split in splits]
+        digests = set(map(disk_cache.source_digest, origins))
+        yield from (e for e in entries if e.origin in origins or digests.intersection(e.sources))
+
+
+def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
+    """Unless one mode was asked for, either split may be missing."""
+    absences = []
+    for mode in modes:
+        try:
+            _build(open_index(data, options.SPLITS[mode], settings), settings, mode)
+        except MissingSplitError as error:
+            absences.append(error)
+    if len(absences) == len(modes):
+        raise absences[0]
 
 
 def _build(index: Index, settings: Settings, mode: str) -> None:
@@ -120,8 +138,9 @@ def _entries(folder: Path) -> Iterator[_Entry]:
     for file in sorted(folder.glob(disk_cache.PATTERN)):
         entry = _Entry(file, "pixels", remark="unreadable")
         with contextlib.suppress(*_UNREADABLE):
-            origin, size, held, images = disk_cache.contents_of(file)
-            entry = _Entry(file, "pixels", origin, f": {held} of {images} images at {size} px")
+            origin, size, held, images, sources = disk_cache.contents_of(file)
+            remark = f": {held} of {images} images at {size} px"
+            entry = _Entry(file, "pixels", origin, remark, sources)
         yield entry
     for kind, pattern in _OTHER_KINDS.items():
         for path in sorted(folder.glob(pattern)):

@@ -8,7 +8,7 @@ import json
 from yolo_data.check import as_html, as_json, as_text, check_dataset
 from yolo_data.cli import options, output
 from yolo_data.config import DEFAULT_CONFIG
-from yolo_data.index import locate_splits
+from yolo_data.index import roots_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +24,10 @@ def execute(arguments: argparse.Namespace) -> int:
     settings = options.settings_from(arguments)
     if arguments.strict:
         settings = settings.changed({"dataset.strict": True})
-    sources, absences = locate_splits(options.required_data(arguments), settings.dataset)
-    roots = [arguments.data, *(source.root for source in sources.values())]
+    data = options.required_data(arguments)
+    roots = roots_of(data, "train", settings.dataset)
     page = None if arguments.html is None else output.chosen_file(arguments.html, roots)
-    report = check_dataset(sources, absences, settings, arguments.deep)
+    report = check_dataset(data, settings, arguments.deep)
     if page:
         with output.writing(page):
             page.write_text(as_html(report), encoding="utf-8")

@@ -18,9 +18,8 @@ from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
 from yolo_data.errors import DataWarning
+from yolo_data.index import Data
 from yolo_data.loader import Loader
-from yolo_data.storage.synthetic import synthetic_dataset
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import printable
 
 _SYNTHETIC_IMAGES = 32
@@ -68,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     no_caches = {"dataset.train.cache_data": False, "dataset.test.cache_data": False}
     settings = options.settings_from(arguments).changed(no_caches)  # A cache would skip decoding.
-    data = synthetic_dataset(_SYNTHETIC_IMAGES) if arguments.data is None else arguments.data
+    data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES)
     device = chosen_device(arguments.device)
     with warnings.catch_warnings():
         for reported_below in ("Batches are drawn on the CPU", "Images are decoded on the host"):
@@ -78,7 +77,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0 if diagnosis.ok else 1
 
 
-def _diagnose(data: StrPath, settings: Settings, device: torch.device) -> Diagnosis:
+def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis:
     with Loader(
         data, settings, mode=settings.model.mode, device=device, rank=0, world_size=1
     ) as loader:

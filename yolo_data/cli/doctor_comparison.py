@@ -9,8 +9,8 @@ import torch
 
 from yolo_data.batch import Batch
 from yolo_data.config import Settings
+from yolo_data.index import Data
 from yolo_data.loader import Loader
-from yolo_data.support.textfiles import StrPath
 
 _BATCHES, _BATCH_SIZE = 4, 8
 # For each part: the levels by which a pixel may differ, and the share that may differ by more.
@@ -43,7 +43,7 @@ class Comparison:
 
 
 def compare_with_cpu(
-    data: StrPath, settings: Settings, device: torch.device, decodes_on_gpu: bool
+    data: Data, settings: Settings, device: torch.device, decodes_on_gpu: bool
 ) -> list[Comparison]:
     """Compare the renderer on the host's decoding first, so that a failure names its part."""
     on_host, on_gpu = (settings.changed({"dataset.gpu_decode": each}) for each in (False, True))
@@ -54,7 +54,7 @@ def compare_with_cpu(
     return comparisons
 
 
-def _first_batches(data: StrPath, settings: Settings, device: torch.device) -> tuple[Batch, float]:
+def _first_batches(data: Data, settings: Settings, device: torch.device) -> tuple[Batch, float]:
     """Return them as one, and the share of the images that the GPU decoded."""
     with Loader(
         data,

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import platform
+import warnings
 from typing import Sequence
 
 import torch
 
 from yolo_data.config import Settings, load_config, settings_of
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, DataWarning
+from yolo_data.index import Data
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
+from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import checked_mode
-from yolo_data.support.textfiles import StrPath
 
 SPLITS = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
 DEVICES = "cpu, cuda, cuda:N or mps"
@@ -24,8 +26,9 @@ def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> No
     add("--config", default=default_config, metavar="FILE", help="default: %(default)s")
     add(
         "--data",
+        action="append",
         metavar="PATH",
-        help="a folder, data.yaml, image list, annotation file, archive or URL",
+        help="a folder, data.yaml, image list, annotation file, archive or URL; repeat it to mix",
     )
 
 
@@ -50,16 +53,22 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
     return settings.changed({"model.mode": "train" if mode == "train" else "test"})
 
 
-def required_data(arguments: argparse.Namespace) -> str:
+def required_data(arguments: argparse.Namespace) -> list[str]:
     if arguments.data is None:
         raise DataError(f"Name a dataset, as in: yolo-data {arguments.command} --data path/to/data")
-    return str(arguments.data)
+    return list(arguments.data)
+
+
+def synthetic_data(image_count: int) -> list[str]:
+    """Its images serve both modes by design. `main` restores the filters of warnings."""
+    warnings.filterwarnings("ignore", "Train and val", DataWarning)
+    return [str(synthetic_dataset(image_count))]
 
 
 def loader_from(
     arguments: argparse.Namespace,
     settings: Settings,
-    data: StrPath,
+    data: Data,
     device: torch.device | None = None,
 ) -> Loader:
     return Loader(

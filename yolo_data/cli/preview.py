@@ -1,17 +1,26 @@
-"""Draw samples exactly as a model gets them, with their boxes and class names."""
+"""Draw samples exactly as a model gets them, with their boxes, classes and files."""
 
 from __future__ import annotations
 
 import argparse
 import itertools
-from pathlib import Path
+from typing import Iterator
 
-from yolo_data.batching.drawing import draw_sheet
+import numpy as np
+
+from yolo_data.batching.drawing import Tile, draw_sheet
 from yolo_data.cli import options, output
-from yolo_data.config import DEFAULT_CONFIG
+from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
-from yolo_data.index import locate
+from yolo_data.index import roots_of
+from yolo_data.loader import Loader
+from yolo_data.order.share import EpochShare
+from yolo_data.plan import Planner, Recipe
+from yolo_data.plan.box_kernel import carry_boxes
+from yolo_data.plan.samples import NO_IMAGE
+from yolo_data.plan.weights import sampling_weights
+from yolo_data.support.wording import printable
 
 _MAX_COUNT = 256
 
@@ -31,12 +40,32 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     if not 1 <= count <= _MAX_COUNT:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
-    root = Path(locate(data, options.SPLITS[settings.model.mode], settings.dataset).root)
+    roots = roots_of(data, options.SPLITS[settings.model.mode], settings.dataset)
     if arguments.out is None:
-        file = output.default_picture(settings, "preview.png", [data, root])
+        file = output.default_picture(settings, "preview.png", roots)
     else:
-        file = output.chosen_file(arguments.out, [data, root])
+        file = output.chosen_file(arguments.out, roots)
     with options.loader_from(arguments, settings, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
-    output.save_picture(draw_sheet(batches, class_names(loader.index, root, settings), count), file)
+    samples = list(itertools.islice(_tiles(loader, settings, arguments.seed, len(batches)), count))
+    names = class_names(loader.index, settings)
+    output.save_picture(draw_sheet(batches, names, count, samples), file)
+    for number, tiles in enumerate(samples, 1):
+        print(f"Sample {number}:")
+        for place, tile in enumerate(tiles, 1):
+            print(printable(f"  {place}. {tile.path}"))
     print(f"Picture: {file}")
+
+
+def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[Tile]]:
+    """Plan the first batches again, and carry a box around each whole image to the output."""
+    index, recipe = loader.index, Recipe.from_settings(settings, settings.model.mode == "train")
+    planner = Planner(index.image_wh, recipe, seed, sampling_weights(index, recipe, None))
+    wholes = np.tile(np.array([0, 0.5, 0.5, 1, 1], np.float32), (len(index), 1))
+    for plan in planner.batches(EpochShare(len(index), loader.batch_size), 0, 0, steps, steps):
+        shown = carry_boxes(plan.samples.placement, wholes, np.arange(len(index) + 1), recipe.size)
+        tiles = zip(shown.source_rows.tolist(), shown.boxes.tolist())
+        for leader, count in zip(plan.samples.image_ids[:, 0], shown.counts):
+            own = [Tile(index.path(i), *box[:2]) for i, box in itertools.islice(tiles, count)]
+            if leader != NO_IMAGE:
+                yield own

@@ -16,7 +16,7 @@ from yolo_data.detect.coco_scores import CocoScores, coco_scores
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
-from yolo_data.index import locate, open_index
+from yolo_data.index import Data, open_index
 from yolo_data.support.textfiles import StrPath
 
 
@@ -34,7 +34,7 @@ class Evaluator:
 
     def __init__(
         self,
-        data: StrPath,
+        data: Data,
         cfg: Config | None = None,
         *,
         names: Sequence[str] | None = None,
@@ -48,7 +48,7 @@ class Evaluator:
             )
         index = open_index(data, "val", settings, verbose=verbose)
         self._image_wh = index.image_wh
-        self._truth = read_truth(index, Path(locate(data, "val", settings.dataset).root), settings)
+        self._truth = read_truth(index, settings)
         self._class_of = None if names is None else _matched(names, self._truth.names)
         self._found: dict[int, np.ndarray] = {}  # (n, 6): x, y, w, h, score, class; best first
 

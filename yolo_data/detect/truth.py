@@ -14,6 +14,8 @@ from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
 from yolo_data.index.formats.coco import Document, TrueBoxes, key_of, read_document, true_boxes
+from yolo_data.index.headers import Header
+from yolo_data.index.parts import NO_CLASS, Part
 from yolo_data.index.reader import CocoIds
 
 
@@ -26,49 +28,81 @@ class Truth:
     boxes: TrueBoxes
 
 
-def read_truth(index: Index, root: Path, settings: Settings) -> Truth:
-    names = class_names(index, root, settings)
-    if index.coco_ids:
-        return _from_document(read_document(index.coco_ids.annotation_file), index.coco_ids, names)
-    file = root / "annotations" / settings.dataset.test.annotation  # Graphcore's layout.
-    if file.is_file():
-        try:
-            document = read_document(str(file))
-            ids = CocoIds(
-                document.path,
-                _categories_in(document, index, names, settings),
-                _images_in(document, index),
-            )
-            return _from_document(document, ids, names)
-        except DataError as error:
-            warn(f"{error} The split's own labels are the truth instead.")
-    return _from_index(index, names, settings)
+def read_truth(index: Index, settings: Settings) -> Truth:
+    names, paths = class_names(index, settings), index.paths()
+    documented, boxes = [], []
+    for number, part in enumerate(index.parts):
+        images = np.flatnonzero(index.part_ids == number)
+        found = _document_of(part, index, images, names, settings) if len(images) else None
+        documented.append(found)
+        boxes.append(
+            _in_document(*found, part, index, images) if found else _in_index(index, images)
+        )
+    joined = TrueBoxes(*map(np.concatenate, zip(*boxes)))
+    if len(documented) == 1 and documented[0]:
+        _, ids = documented[0]
+        category_ids = ids.category_ids
+        if not index.parts[0].has_classes_of(index.names):
+            category_ids = index.parts[0].ids_by_class(category_ids, len(names))
+        return Truth(ids.annotation_file, names, ids.image_ids, category_ids, joined)
+    return Truth(index.origin, names, _ids_from_paths(paths), _usual_ids(names, settings), joined)
 
 
-def _from_index(index: Index, names: Sequence[str], settings: Settings) -> Truth:
-    images = np.repeat(np.arange(len(index)), np.diff(index.box_offsets))
-    boxes = index.box_rows[:, 1:].astype(np.float64) * np.tile(index.image_wh[images], 2)
-    boxes[:, :2] -= boxes[:, 2:] / 2
-    classes = index.box_rows[:, 0].astype(np.int64)
+def _document_of(
+    part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
+) -> tuple[Document, CocoIds] | None:
+    """Return a part's annotation file, with the ids of `images` and of its classes as read."""
+    if ids := part.coco_ids:
+        image_ids = [ids.image_ids[row] for row in index.part_rows[images]]
+        return read_document(ids.annotation_file), ids._replace(image_ids=image_ids)
+    file = Path(part.root, "annotations", settings.dataset.test.annotation)  # Graphcore's layout.
+    if not file.is_file() or settings.dataset.val_fraction:
+        return None
+    try:
+        document, is_as_read = read_document(str(file)), part.has_classes_of(index.names)
+        used = np.flatnonzero(np.isin(part.class_of, _in_index(index, images).classes)).tolist()
+        categories = _categories_in(document, used, names if is_as_read else part.names, settings)
+        image_ids = _images_in(document, [index.path(image) for image in images])
+    except DataError as error:
+        warn(f"{error} The split's own labels are the truth instead.")
+        return None
+    return document, CocoIds(document.path, categories, image_ids)
+
+
+def _in_document(
+    document: Document, ids: CocoIds, part: Part, index: Index, images: np.ndarray
+) -> TrueBoxes:
+    headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
+    turned = {place: Header(*header) for place, header in enumerate(headers) if header[2] != 1}
+    boxes = true_boxes(document, ids, turned)
+    boxes = boxes._replace(images=images[boxes.images])
+    if part.has_classes_of(index.names):
+        return boxes  # The file may know of more classes than the labels do.
+    class_of = np.array([*part.class_of, *[NO_CLASS] * len(ids.category_ids)])
+    boxes = boxes._replace(classes=class_of[boxes.classes])
+    return TrueBoxes(*(column[boxes.classes != NO_CLASS] for column in boxes))
+
+
+def _in_index(index: Index, images: np.ndarray) -> TrueBoxes:
+    owners = np.repeat(np.arange(len(index)), np.diff(index.box_offsets))
+    is_own = np.isin(owners, images)
+    rows, owners = index.box_rows[is_own].astype(np.float64), owners[is_own]
+    xywh = rows[:, 1:] * np.tile(index.image_wh[owners], 2)
+    xywh[:, :2] -= xywh[:, 2:] / 2
+    classes, areas = rows[:, 0].astype(np.int64), xywh[:, 2] * xywh[:, 3]
+    return TrueBoxes(owners, classes, xywh, areas, np.zeros(len(rows), bool))
+
+
+def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:
+    """Give COCO's classes their category ids, so that a results file can be submitted."""
     class_file = read_class_file(settings)
     has_ids = class_file.names == tuple(names) and 0 < len(names) == len(class_file.category_ids)
-    return Truth(
-        index.origin,
-        names,
-        _ids_from_paths([index.path(number) for number in range(len(index))]),
-        list(map(_number_or_text, class_file.category_ids)) if has_ids else None,
-        TrueBoxes(images, classes, boxes, boxes[:, 2] * boxes[:, 3], np.zeros(len(boxes), bool)),
-    )
+    return list(map(_number_or_text, class_file.category_ids)) if has_ids else None
 
 
-def _from_document(document: Document, ids: CocoIds, names: Sequence[str]) -> Truth:
-    return Truth(document.path, names, ids.image_ids, ids.category_ids, true_boxes(document, ids))
-
-
-def _images_in(document: Document, index: Index) -> list[Any]:
+def _images_in(document: Document, paths: list[str]) -> list[Any]:
     """Find each image by its file's name, or else by that name as a number."""
     by_stem = {_stem(image["file_name"]): image for image in document.images.values()}
-    paths = [index.path(number) for number in range(len(index))]
     found = [
         by_stem.get(stem) or document.images.get(key_of(_number_or_text(stem)))
         for stem in map(_stem, paths)
@@ -82,14 +116,13 @@ def _images_in(document: Document, index: Index) -> list[Any]:
 
 
 def _categories_in(
-    document: Document, index: Index, names: Sequence[str], settings: Settings
+    document: Document, used: list[int], names: Sequence[str], settings: Settings
 ) -> list[Any]:
     """Find each class by its name, or else by `coco_91_class`."""
     by_name = {category.name: category.id for category in document.categories.values()}
     if names and all(name in by_name for name in names):
         return [by_name[name] for name in names]
     keys = read_class_file(settings).category_ids
-    used = np.unique(index.box_rows[:, 0]).astype(int).tolist()
     for class_id in used or [0]:
         if class_id >= len(keys) or keys[class_id] not in document.categories:
             raise DataError(
@@ -105,6 +138,8 @@ def _ids_from_paths(paths: list[str]) -> Sequence[Any]:
     ids = list(map(int, stems)) if all(map(str.isdecimal, stems)) else stems
     if len(set(ids)) == len(paths):
         return ids
+    if len(set(paths)) < len(paths):  # A mix may hold an image twice.
+        return range(len(paths))
     top = os.path.commonpath(paths)
     return [os.path.relpath(path, top) for path in paths]
 

@@ -25,10 +25,11 @@ def read_class_file(settings: Settings) -> ClassFile:
     return ClassFile(tuple(map(str, names)), tuple(map(str, ids)) if isinstance(ids, list) else ())
 
 
-def class_names(index: Index, root: Path, settings: Settings) -> Sequence[str]:
+def class_names(index: Index, settings: Settings) -> Sequence[str]:
     """Prefer the dataset's names. COCO's, the default, would mislabel any other dataset."""
     is_chosen = Path(settings.model.class_name_path) != Path(ModelSettings.class_name_path)
-    if index.has_names or not (is_chosen or root.name == settings.dataset.name):
+    is_graphcores = all(Path(part.root).name == settings.dataset.name for part in index.parts)
+    if index.has_names or not (is_chosen or is_graphcores):
         return index.names
     names = read_class_file(settings).names
     return [*names, *index.names[len(names) :]]

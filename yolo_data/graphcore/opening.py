@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from yolo_data.config import DatasetSettings, Settings
+from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.index.opening import open_for_mode
 from yolo_data.index.record import Index
@@ -15,14 +16,21 @@ from yolo_data.index.record import Index
 
 def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> Index:
     """Prefer the very list file that Graphcore's would read to any other account of the dataset."""
-    dataset, split = settings.dataset, "train" if is_training else "test"
-    name = dataset.split(is_training).file
-    lists = (f"{root}{dataset.name}/{name}", f"{root}/{dataset.name}/{name}", f"{root}/{name}")
-    is_chosen = name not in ("", DatasetSettings().split(is_training).file)
-    candidates = lists[: 2 + is_chosen] if dataset.format in ("auto", "yolo") else ()
-    index = open_for_mode(next(filter(os.path.isfile, candidates), root), settings, is_training)
-    if is_chosen and os.path.basename(name) not in index.origin:
-        raise DataError(f"dataset.{split}.file is {name!r}, but there is no {lists[1]}.")
+    dataset, data = settings.dataset, root
+    key = "train.file" if is_training or dataset.val_fraction else "test.file"
+    if isinstance(root, (str, os.PathLike)) and dataset.format in ("auto", "yolo"):
+        name = attrgetter(key)(dataset)
+        for folder in (f"{root}{dataset.name}", f"{root}/{dataset.name}"):
+            if os.path.isfile(f"{folder}/{name}"):
+                # A list that was given is found from its folder, and so is the other split's.
+                data = folder if dataset.given(key) else f"{folder}/{name}"
+                break
+    index = open_for_mode(data, settings, is_training)
+    if is_training and index.shares:
+        raise DataError(
+            "Dataset cannot follow the weights of a mix, since its sampler chooses the images. Use "
+            "Loader, or mix without weights."
+        )
     if not index.has_names:  # Then the scan had no count of classes to check against.
         _check_classes(index, settings.model.n_classes)
     return index

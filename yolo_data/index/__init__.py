@@ -1,17 +1,23 @@
-"""Stage 1: a dataset's paths, sizes, boxes and class names, as flat arrays. It decodes nothing."""
+"""Stage 1: a dataset's paths, sizes, boxes and class names, as flat arrays."""
 
-from yolo_data.index.opening import locate, locate_splits, open_for_mode, open_index, read_unchecked
+from yolo_data.index.locating import Data, paths_in, roots_of
+from yolo_data.index.mixing import mix
+from yolo_data.index.opening import open_for_mode, open_index
+from yolo_data.index.reading import WHOLE, read_splits
 from yolo_data.index.record import Index
 from yolo_data.index.scan import index_of_images
 from yolo_data.index.summary import summarise
 
 __all__ = [
+    "WHOLE",
+    "Data",
     "Index",
     "index_of_images",
-    "locate",
-    "locate_splits",
+    "mix",
     "open_for_mode",
     "open_index",
-    "read_unchecked",
+    "paths_in",
+    "read_splits",
+    "roots_of",
     "summarise",
 ]

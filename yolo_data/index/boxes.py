@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Sequence, Tuple
 
-from yolo_data.index.headers import Header
+from yolo_data.index.headers import TURNS, Header
 from yolo_data.index.notes import Kind, Note
 
 _ROUNDING = 1e-3  # Three decimals in a centre and a size can put a corner this far outside.
@@ -13,6 +13,7 @@ _SMALLEST_SIDE = 1e-9  # A side must still be above 0 as a float32.
 _QUOTED_LENGTH = 80
 
 Box = Tuple[float, float, float, float, float]  # Class, then cx, cy, w, h as fractions.
+Outline = Sequence[float]  # x, y, x, y and so on. It is empty for a plain box.
 
 
 class ImageLabels:
@@ -20,14 +21,29 @@ class ImageLabels:
 
     def __init__(self, path: str) -> None:
         self.path = path  # Of the file that notes refer to.
-        self.boxes: dict[Box, None] = {}  # An ordered set.
+        self.boxes: list[Box] = []
         self.notes: list[Note] = []
         self.polygon_count = 0
+        self._first_outlines: dict[Box, Outline] = {}
+        self._shapes: dict[Box, set[frozenset[Any]]] = {}  # Of the boxes that came again.
+        self._is_stored_frame = False  # Whether boxes in pixels must still be turned upright.
 
-    def note(self, kind: Kind, line: int = 0, detail: Any = "") -> None:
-        self.notes.append(Note(kind, self.path, line, str(detail).strip()[:_QUOTED_LENGTH]))
+    def note(self, kind: Kind, line: int = 0, detail: Any = "", box: Sequence[float] = ()) -> None:
+        text = str(detail).strip()[:_QUOTED_LENGTH]
+        self.notes.append(Note(kind, self.path, line, text, box=tuple(box)))
 
-    def add(self, class_id: float, cxcywh: Sequence[float], line: int, detail: Any) -> bool:
+    def note_last(self, kind: Kind, line: int, detail: Any) -> None:
+        """Remark on the box that was just kept."""
+        self.note(kind, line, detail, self.boxes[-1][1:])
+
+    def add(
+        self,
+        class_id: float,
+        cxcywh: Sequence[float],
+        line: int,
+        detail: Any,
+        outline: Outline = (),
+    ) -> bool:
         """Clip a box and keep it, or note why not."""
         cx, cy, w, h = cxcywh
         overhang = 0.0
@@ -35,30 +51,89 @@ class ImageLabels:
             overhang = max(abs(cx - 0.5) + w / 2, abs(cy - 0.5) + h / 2) - 0.5
             (cx, w), (cy, h) = _clipped(cx, w), _clipped(cy, h)
         box = (class_id, cx, cy, w, h)
-        has_area = w > _SMALLEST_SIDE and h > _SMALLEST_SIDE
-        if not has_area or box in self.boxes:
-            self.note(Kind.REPEATED_BOX if has_area else Kind.NO_AREA, line, detail)
+        if not (w > _SMALLEST_SIDE and h > _SMALLEST_SIDE):
+            is_swapped = min(cxcywh[2:]) < 0
+            self.note(Kind.SWAPPED_CORNERS if is_swapped else Kind.NO_AREA, line, detail, cxcywh)
+            return False
+        if box not in self._first_outlines:
+            self._first_outlines[box] = outline
+        elif not self._is_new_shape(box, outline):
+            self.note(Kind.REPEATED_BOX, line, detail, cxcywh)
             return False
         if overhang > _ROUNDING:
-            self.note(Kind.CLIPPED, line, detail)
-        self.boxes[box] = None
+            self.note(Kind.CLIPPED, line, detail, cxcywh)
+        self.boxes.append(box)
         return True
 
-    def add_pixels(self, class_id: int, xywh: Sequence[float], image: Header, detail: Any) -> None:
+    def add_pixels(
+        self,
+        class_id: int,
+        xywh: Sequence[float],
+        image: Header,
+        detail: Any,
+        line: int = 0,
+        outline: Outline = (),
+    ) -> bool:
         """Do the same for a top left corner and a size, in pixels."""
         x, y, w, h = xywh
         if 0 < w <= 1 and 0 < h <= 1 and max(x, y) <= 1 and min(w, h) < 1:
-            self.note(Kind.FRACTION_VALUES, 0, detail)
-            return
+            self.note(Kind.FRACTION_VALUES, line, detail, (x + w / 2, y + h / 2, w, h))
+            return False
+        if self._is_stored_frame:
+            x, y, w, h = upright_xywh(xywh, image)
         width, height = image.width, image.height
-        self.add(
-            class_id, ((x + w / 2) / width, (y + h / 2) / height, w / width, h / height), 0, detail
-        )
+        cxcywh = ((x + w / 2) / width, (y + h / 2) / height, w / width, h / height)
+        return self.add(class_id, cxcywh, line, detail, outline)
 
-    def check_size(self, stated: Sequence[Any], image: Header, what: str) -> None:
+    def take_stated_size(self, stated: Sequence[Any], image: Header, what: str) -> None:
+        """Call it before adding boxes, since the size tells which way up they were drawn."""
         if any(side is not None for side in stated) and numbers(stated) != [*image[:2]]:
+            is_stored = self._is_stored_frame = is_stored_size(stated, image)
             sizes = f"{stated[0]}x{stated[1]}, not {image.width}x{image.height}"
-            self.note(Kind.STATED_SIZE, 0, f"{sizes}, for {what}")
+            self.note(
+                Kind.STORED_FRAME if is_stored else Kind.STATED_SIZE, 0, f"{sizes}, for {what}"
+            )
+
+    def _is_new_shape(self, box: Box, outline: Outline) -> bool:
+        """Two crossed ships have one enclosing box, and are still two objects."""
+        first = self._first_outlines[box]
+        if not (outline and first):
+            return False
+        if box not in self._shapes:
+            self._shapes[box] = {_points(first)}
+        is_new = _points(outline) not in self._shapes[box]
+        self._shapes[box].add(_points(outline))
+        return is_new
+
+
+def is_stored_size(stated: Sequence[Any], image: Header) -> bool:
+    """Tell whether a tool saw an image as its file holds it, before EXIF turns it on its side."""
+    is_turned = TURNS[image.orientation][0] and image.width != image.height
+    return is_turned and numbers(stated) == [image.height, image.width]
+
+
+def upright_xywh(xywh: Sequence[float], image: Header) -> tuple[float, float, float, float]:
+    """Turn a box that was drawn on the stored image, whose rows are the upright one's columns."""
+    (x, y, w, h), (_, step_y, step_x) = xywh, TURNS[image.orientation]
+    left = y if step_y > 0 else image.width - y - h
+    top = x if step_x > 0 else image.height - x - w
+    return left, top, h, w
+
+
+def enclosing_xywh(outline: Outline) -> tuple[float, float, float, float]:
+    xs, ys = outline[::2], outline[1::2]
+    left, top = min(xs), min(ys)
+    return left, top, max(xs) - left, max(ys) - top
+
+
+def rotated_outline(xywh: Sequence[float], degrees: float) -> list[float]:
+    """Return the corners of a box that is turned clockwise about its centre, as in CVAT."""
+    x, y, w, h = xywh
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    outline = []
+    for dx, dy in ((-w / 2, -h / 2), (w / 2, -h / 2), (w / 2, h / 2), (-w / 2, h / 2)):
+        outline += [x + w / 2 + dx * cos - dy * sin, y + h / 2 + dx * sin + dy * cos]
+    return outline
 
 
 def numbers(fields: Sequence[Any]) -> list[float] | None:
@@ -73,3 +148,7 @@ def numbers(fields: Sequence[Any]) -> list[float] | None:
 def _clipped(centre: float, side: float) -> tuple[float, float]:
     near, far = max(centre - side / 2, 0.0), min(centre + side / 2, 1.0)
     return (near + far) / 2, far - near
+
+
+def _points(outline: Outline) -> frozenset[tuple[float, float]]:
+    return frozenset(zip(outline[::2], outline[1::2]))

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import struct
 import zlib
 from typing import IO, NamedTuple
 
 from PIL import Image
-from PIL.BmpImagePlugin import BmpImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
-from PIL.WebPImagePlugin import WebPImageFile
 
-# Image.open would also try formats that the decoder cannot read, and refuses large aerial images
-# unless a limit is lifted for the whole process.
-_FORMATS = (PngImageFile, BmpImageFile, TiffImageFile, WebPImageFile)
-_PARSE_ERRORS = (
-    SyntaxError,
-    OSError,
-    ValueError,
-    EOFError,
-    struct.error,
-    TypeError,
-    OverflowError,
-    Image.DecompressionBombError,
-)
+from yolo_data.index.pillow_formats import PARSE_ERRORS, opened
+
+# For each EXIF orientation: whether the file's rows are columns, then the steps along y and x.
+TURNS = {
+    1: (False, 1, 1),
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, -1, 1),
+    7: (True, -1, -1),
+    8: (True, 1, -1),
+}
+_PNG_DEPTH_BYTE = 24
 _WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
 _BARE_MARKERS = bytes([0x00, 0x01, *range(0xD0, 0xDA)])  # JPEG markers that have no segment.
 _FRAME_MARKERS = bytes(code for code in range(0xC0, 0xD0) if code not in (0xC4, 0xC8, 0xCC))
@@ -38,17 +36,19 @@ class Header(NamedTuple):
     width: int  # Of the upright image.
     height: int
     orientation: int  # The EXIF orientation that the decoder leaves for us to apply.
+    is_deep: bool = False  # Whether it has more than 8 bits to a sample.
+    has_more_pages: bool = False
 
 
 def read_header(file: IO[bytes]) -> Header | None:
-    """Return None if `file` is not an image in one of the supported formats."""
+    """Return None if `file` is not an image of a supported format. See MissingPluginError too."""
     if file.read(2) == b"\xff\xd8":
         return _jpeg_header(file)
-    for image_class in _FORMATS:
-        file.seek(0)
-        with contextlib.suppress(*_PARSE_ERRORS):
-            return _header_of(image_class(file), file)
-    return None
+    image = opened(file)
+    try:
+        return None if image is None else _header_of(image, file)
+    except PARSE_ERRORS:
+        return None
 
 
 def _jpeg_header(file: IO[bytes]) -> Header | None:
@@ -79,16 +79,22 @@ def _jpeg_header(file: IO[bytes]) -> Header | None:
 
 
 def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
+    has_more_pages = getattr(image, "is_animated", False)
     if isinstance(image, TiffImageFile):
         # OpenCV always turns a TIFF upright, and Pillow's `size` does in some versions.
         tags = image.tag_v2
         size = _upright(
             int(tags[_WIDTH_TAG]), int(tags[_HEIGHT_TAG]), tags.get(_ORIENTATION_TAG, 1)
         )
-        return Header(*size, orientation=1) if max(tags.get(_BITS_TAG, (1,))) <= 16 else None
-    exif = image.info.get("exif") or (isinstance(image, PngImageFile) and _trailing_exif(file))
+        bits = max(tags.get(_BITS_TAG, (1,)))
+        return Header(*size, 1, bits > 8, has_more_pages) if bits <= 16 else None
+    exif, is_deep = image.info.get("exif"), image.mode.startswith("I;16")
+    if isinstance(image, PngImageFile):  # Pillow calls 16-bit colour plain RGB.
+        file.seek(_PNG_DEPTH_BYTE)
+        is_deep = file.read(1) == b"\x10"
+        exif = exif or _trailing_exif(file)
     orientation = _exif_orientation(exif) if exif else 1
-    return Header(*_upright(*image.size, orientation), orientation)
+    return Header(*_upright(*image.size, orientation), orientation, is_deep, has_more_pages)
 
 
 def _trailing_exif(png: IO[bytes]) -> bytes:
@@ -105,7 +111,7 @@ def _exif_orientation(data: bytes) -> int:
     try:
         exif.load(data)
         orientation = exif.get(_ORIENTATION_TAG, 1)
-    except _PARSE_ERRORS:
+    except PARSE_ERRORS:
         return 1
     return int(orientation) if orientation in range(1, 9) else 1
 

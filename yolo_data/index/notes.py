@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 
 class Loss(Enum):
@@ -21,8 +21,56 @@ class Kind(Enum):
     MISSING_IMAGE = (Loss.AN_IMAGE, "listed image not found, left out", "Restore or unlist it.")
     UNREADABLE_IMAGE = (Loss.AN_IMAGE, "not a readable image, left out", "Replace or remove it.")
     TINY_IMAGE = (Loss.AN_IMAGE, "image of 10 px or less on a side, left out", "Remove it.")
+    MISSING_PACKAGE = (
+        Loss.AN_IMAGE,
+        "image whose format needs another package, left out",
+        "HEIC needs pillow-heif: pip install 'yolo_data[heic]'. AVIF needs Pillow 11.3 or later.",
+    )
     UNDECODABLE_IMAGE = (Loss.AN_IMAGE, "image cannot be decoded", "Replace or remove it.")
     REPEATED_IMAGE = (Loss.NOTHING, "image listed again, used once", "List it once.")
+    FURTHER_PAGES = (
+        Loss.NOTHING,
+        "image of several pages or frames, of which only the first is read",
+        "Save each page as an image of its own, or the bands as the channels of one page.",
+    )
+    FLATTENED = (
+        Loss.NOTHING,
+        "16-bit image that loses nearly all its contrast in 8 bits",
+        "Stretch its values over the whole 16-bit range.",
+    )
+    SHARED_IMAGES = (
+        Loss.NOTHING,
+        "image that is in both train and val",
+        "Remove each from one split, or set dataset.val_fraction to make a new val from train.",
+    )
+    UNKNOWN_IMAGE_FORMAT = (
+        Loss.NOTHING,
+        "image of a format that is not supported, not read",
+        "Convert it to PNG or JPEG.",
+    )
+    UNUSED_IMAGE = (
+        Loss.NOTHING,
+        "image that is in no split, not read",
+        "Add it to a split's folder, list or annotation file, or move it out of the dataset.",
+    )
+    UNUSED_LABELS = (
+        Loss.NOTHING,
+        "labels that no split uses, not read",
+        "To read these instead, name the file as the dataset, or set dataset.format.",
+    )
+    UNUSED_MANIFEST = (
+        Loss.NOTHING,
+        "list of images or classes that no split uses, not read",
+        "To read it, name it as the dataset, or in dataset.train.file or dataset.test.file.",
+    )
+    UNREAD_LABELS = (
+        Loss.A_BOX,
+        "labels that were found but not understood",
+        "The formats that can be read are YOLO, COCO, LVIS, Pascal VOC, LabelMe, CVAT for images, "
+        "DOTA and metadata.jsonl. Convert the labels to one, and put them beside their images or "
+        "in a folder called labels.",
+    )
+    UNREADABLE_FOLDER = (Loss.NOTHING, "folder that cannot be listed", "Make it readable.")
     UNUSED_FOLDER = (
         Loss.NOTHING,
         "folder of images that is in no split, not read",
@@ -40,6 +88,22 @@ class Kind(Enum):
         "stated size is not the image's, which is used",
         "Look at the boxes. They are off if the image was resized or turned after labelling.",
     )
+    STORED_FRAME = (
+        Loss.NOTHING,
+        "stated size is the one before EXIF turns the image, so the boxes were turned with it",
+        "Look at the boxes. If they are off, swap the stated width and height.",
+    )
+    OTHER_NAMES = (
+        Loss.NOTHING,
+        "class names that differ from those in use, not read",
+        "Make sure that the labels follow the names in use, and remove or correct this file.",
+    )
+    SIMILAR_NAMES = (
+        Loss.NOTHING,
+        "class names that differ only in case or punctuation, kept apart",
+        "If they are one class, merge them with select(classes={old: new, ...}).",
+    )
+    UNNAMED_CLASS = (Loss.NOTHING, "class without a name, box kept", "Add it to the names.")
     PARENT_CATEGORY = (Loss.NOTHING, "unused parent category, not a class", "None is needed.")
     NEW_CATEGORY = (
         Loss.A_BOX,
@@ -55,6 +119,37 @@ class Kind(Enum):
     )
     BAD_CLASS = (Loss.A_BOX, "invalid class, box dropped", "Correct it, or add it to the names.")
     VALUE_COUNT = (Loss.A_BOX, "wrong number of values, row dropped", "Write class cx cy w h.")
+    NOT_A_ROW = (
+        Loss.A_BOX,
+        "row that is not eight numbers and a class name, dropped",
+        "Write x1 y1 x2 y2 x3 y3 x4 y4 name, as DOTA does.",
+    )
+    BBOX_COUNT = (Loss.A_BOX, "bbox that is not four values, dropped", "Write x, y, w and h.")
+    BBOX_MODE = (
+        Loss.A_BOX,
+        "unknown bbox_mode, box dropped",
+        "Write x, y, w and h in pixels, and remove bbox_mode.",
+    )
+    SWAPPED_CORNERS = (
+        Loss.A_BOX,
+        "box with swapped corners or a negative size, dropped",
+        "Write the top left corner first.",
+    )
+    NO_BOX = (
+        Loss.NOTHING,
+        "label that is not a region, such as a point or a line, not a box",
+        "Draw a box or a polygon if it is an object to detect.",
+    )
+    IGNORED_REGION = (
+        Loss.NOTHING,
+        "region that is marked to be ignored, not a box",
+        "Remove the mark if it is an object to detect.",
+    )
+    GUESSED_POSES = (
+        Loss.NOTHING,
+        "rows that look like poses, read as a box and keypoints",
+        "Confirm it with kpt_shape in data.yaml. If they are polygons, add 'task: segment' there.",
+    )
     PIXEL_VALUES = (
         Loss.A_BOX,
         "pixel values in place of fractions of the image, row dropped",
@@ -67,17 +162,24 @@ class Kind(Enum):
     )
     NO_AREA = (Loss.A_BOX, "box without area in the image, dropped", "Correct or remove it.")
     REPEATED_BOX = (Loss.NOTHING, "repeated box, used once", "Remove the repeat.")
-    EXTRA_COLUMNS = (Loss.NOTHING, "confidence or track id ignored", "Keep only five values.")
-    ROTATED = (Loss.NOTHING, "rotation of a box ignored", "Export oriented boxes as YOLO polygons.")
+    EXTRA_COLUMNS = (Loss.NOTHING, "confidence or track id ignored", "Remove the extra values.")
+    ROTATED = (Loss.NOTHING, "rotated box, read as its enclosing box", "None is needed.")
     CLIPPED = (Loss.NOTHING, "box past the image's edge, clipped", "Make sure that it is right.")
 
 
 class Note(NamedTuple):
+    """It prints as a sentence, and its `remedy` says what to do."""
+
     kind: Kind
     path: str
     line: int = 0  # From 1, or 0 where the file has no lines to speak of.
     detail: str = ""
     image: str = ""  # The indexed image that it is about, if any.
+    box: Sequence[float] = ()  # The box that it is about: cx, cy, w, h, as fractions.
+
+    @property
+    def remedy(self) -> str:
+        return self.kind.remedy
 
     @property
     def place(self) -> str:

@@ -1,107 +1,96 @@
-"""From what the user named to a checked Index."""
+"""Opening a split for use: refusing what cannot be used, and warning of what would mislead."""
 
 from __future__ import annotations
 
-import os
+import contextlib
 from collections import Counter
-from pathlib import Path
 from typing import Sequence
 
-from yolo_data.config import Config, DatasetSettings, Settings, loader_settings
-from yolo_data.errors import DataError
-from yolo_data.index.cache import cached_scan
-from yolo_data.index.formats.recognition import find_source
-from yolo_data.index.layout.folders import names_in
-from yolo_data.index.layout.splits import MissingSplitError, split_of
-from yolo_data.index.notes import Loss, Note
-from yolo_data.index.reader import Source
+from yolo_data.config import Config, Settings, loader_settings
+from yolo_data.errors import DataError, warn
+from yolo_data.index.identical import shared_images
+from yolo_data.index.locating import Data
+from yolo_data.index.notes import Kind, Loss, Note
+from yolo_data.index.reading import read_split
 from yolo_data.index.record import Index
-from yolo_data.storage.archives import is_archive, unpacked
-from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.log import verbosity
-from yolo_data.support.textfiles import StrPath
-from yolo_data.support.wording import quoted
+from yolo_data.support.wording import counted, listed
 
 
 def open_index(
-    data: StrPath, split: str = "train", cfg: Config | None = None, *, verbose: bool = True
+    data: Data, split: str = "train", cfg: Config | None = None, *, verbose: bool = True
 ) -> Index:
-    """Read one split of a YOLO, COCO or Pascal VOC dataset.
+    """Read the split `"train"`, `"val"` or `"test"` of a dataset.
 
     `data` is a folder, a `data.yaml`, a list of images, an annotation file, or an archive's path
-    or URL. The Index has `len()`, `names`, `boxes(i)` and `path(i)`. Bad input raises DataError.
-    Without `verbose`, there are no progress bars.
+    or URL. A list of these is mixed. `cfg` is as for Loader, and its keys `dataset.classes`,
+    `dataset.fraction` and `dataset.val_fraction` apply. Bad input raises DataError. Without
+    `verbose`, there are no progress bars.
     """
     dataset = loader_settings(cfg).dataset
     with verbosity(verbose):
-        index = read_unchecked(locate(data, split, dataset), split, dataset)
+        index = read_split(data, split, dataset, inspect=refuse_if_unusable)
+    if dataset.strict:
+        refuse_any_note(index)
+    return index
+
+
+def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
+    """Read the split of train mode, which needs boxes, or that of test mode."""
+    index = open_index(data, "train" if is_training else "val", settings)
+    if is_training and not len(index.box_rows):
+        unused = [note for note in index.notes if note.kind is Kind.UNUSED_LABELS]
+        advice = _commonest(unused) if unused else "Use mode 'test' for unlabelled images."
+        raise DataError(
+            f"There are no boxes to train on in {index.origin}. Labels were looked for in "
+            f"{', '.join(index.label_places[:4])}. {advice}"
+        )
+    for note in [note for note in index.notes if note.kind is Kind.FLATTENED][:1]:
+        warn(f"{note}. {note.remedy}")
+    if len(index.box_rows):
+        _warn_of_shared_images(index, data, settings, is_training)
+    return index
+
+
+def refuse_if_unusable(index: Index) -> None:
     if not len(index):
         lost = [note for note in index.notes if note.kind.loss is Loss.AN_IMAGE]
         raise DataError(f"No usable image in {index.origin}. {_commonest(lost)}")
     lost = [note for note in index.notes if note.kind.loss is Loss.A_BOX]
     if lost and not len(index.box_rows):
         raise DataError(f"No usable box in {index.origin}. {_commonest(lost)}")
-    if dataset.strict and index.notes:
+
+
+def refuse_any_note(index: Index) -> None:
+    for note in index.notes[:1]:
         raise DataError(
-            f"{index.notes[0]}. {index.notes[0].kind.remedy} dataset.strict refuses every note, "
-            f"and there are {len(index.notes)}. yolo-data check lists them."
+            f"{note}. {note.remedy} dataset.strict refuses every note, and there are "
+            f"{len(index.notes)}. yolo-data check lists them."
         )
-    return index
 
 
-def open_for_mode(data: StrPath, settings: Settings, is_training: bool) -> Index:
-    """Read the split of train mode, which needs boxes, or that of test mode."""
-    index = open_index(data, "train" if is_training else "val", settings)
-    if is_training and not len(index.box_rows):
-        raise DataError(
-            f"There are no boxes to train on in {index.origin}. Labels were looked for in "
-            f"{', '.join(index.label_places[:4])}. Use mode 'test' for unlabelled images."
+def _warn_of_shared_images(index: Index, data: Data, settings: Settings, is_training: bool) -> None:
+    """Every such warning starts with "Train and val", so that one filter can silence them."""
+    notes = [note for note in (*index.notes, *index.copies) if note.kind is Kind.SHARED_IMAGES]
+    misused = [
+        part.origin for part in index.parts if part.role == ("val" if is_training else "train")
+    ]
+    if notes:
+        warn(f"Train and val share images: {notes[0].path} ({notes[0].detail}). {notes[0].remedy}")
+    elif misused:
+        problem = "training reads validation" if is_training else "test mode reads training"
+        warn(
+            f"Train and val may share images: {problem} data, {listed(misused)}. For a val of "
+            "its own, set dataset.val_fraction, or call index.split()."
         )
-    return index
-
-
-def locate(data: StrPath, split: str, dataset: DatasetSettings) -> Source:
-    """Find a split's files, after unpacking the archive if `data` is one."""
-    if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
-        raise DataError(f"data must be the path of a dataset, not {quoted(data)}.")
-    if not isinstance(split, str) or not split:
-        raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
-    path = os.path.expanduser(data)
-    if is_archive(path):
-        path = _innermost(unpacked(path, _cache_folder(split, dataset)))
-    return find_source(os.path.abspath(path), split, dataset)
-
-
-def locate_splits(data: StrPath, dataset: DatasetSettings) -> tuple[dict[str, Source], list[str]]:
-    """Find `train` and `val`. One may be missing, and then the reason is returned too."""
-    sources, absences = {}, []
-    for split in ("train", "val"):
-        try:
-            sources[split] = locate(data, split, dataset)
-        except MissingSplitError as error:
-            absences.append(str(error))
-    if not sources:
-        raise DataError(absences[0])
-    return sources, absences
-
-
-def read_unchecked(source: Source, split: str, dataset: DatasetSettings) -> Index:
-    """Read a split even if nothing in it can be used, so that its notes can be shown."""
-    return cached_scan(source, _cache_folder(split, dataset), dataset.trust_cache)
-
-
-def _innermost(folder: str) -> str:
-    """Step into the folders of an archive that only wrap its dataset."""
-    names = names_in(folder)
-    inner = os.path.join(folder, *names[:1])
-    is_wrapper = len(names) == 1 and os.path.isdir(inner) and not os.path.islink(inner)
-    if is_wrapper and not split_of(names[0]) and names[0].lower() != "images":
-        return _innermost(inner)
-    return folder
-
-
-def _cache_folder(split: str, dataset: DatasetSettings) -> Path:
-    return cache_folder(dataset.split(split_of(split) == "train").cache_path)
+    elif len(index.parts) > 1 and not isinstance(data, Index) and not is_training:
+        with contextlib.suppress(DataError):  # One dataset's val may be in another's train.
+            shared = shared_images(read_split(data, "train", settings.dataset), index)
+            for train, val in shared[:1]:
+                warn(
+                    f"Train and val share {counted(len(shared), 'image')}, such as {train} and "
+                    f"{val}. {Kind.SHARED_IMAGES.remedy}"
+                )
 
 
 def _commonest(notes: Sequence[Note]) -> str:

@@ -8,6 +8,10 @@ from typing import Any, Callable, NamedTuple, Protocol, Sequence
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header
 from yolo_data.index.notes import Kind, Note
+from yolo_data.support.remembering import remembered
+from yolo_data.support.wording import listed
+
+_MOST_PLACES = 20  # A manifest may name every image.
 
 
 class CocoIds(NamedTuple):
@@ -27,6 +31,9 @@ class Listing:
     notes: list[Note] = field(default_factory=list)
     class_count: int = 0  # Where it is stated without any names.
     coco_ids: CocoIds | None = None
+    label_files: Sequence[str] = ()  # Those that its boxes come from.
+    manifests: Sequence[str] = ()  # The other files that it follows, such as lists and names.
+    count_classes: Callable[[], int] | None = None  # Where only the labels can tell.
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ class Source(Protocol):
         """The dataset's own folder, which nothing may be written into."""
 
     @property
+    def places(self) -> tuple[str, ...]:
+        """The folders, lists or annotation files that name its images."""
+
+    @property
+    def format(self) -> str:
+        """The value of `dataset.format` that it satisfies."""
+
+    @property
     def origin(self) -> str:
         """What is read, for messages."""
 
@@ -56,8 +71,18 @@ class Source(Protocol):
     def scan_inputs(self) -> ScanInputs: ...
 
 
+@remembered
+def inputs_of(source: Source) -> ScanInputs:
+    return source.scan_inputs()
+
+
+@remembered
+def listing_of(source: Source) -> Listing:
+    return inputs_of(source).listing()
+
+
 def described(places: Sequence[str], is_whole: bool) -> str:
-    return ", ".join(places) + (" (no splits, so used whole)" if is_whole else "")
+    return listed(places, _MOST_PLACES) + (" (no splits, so used whole)" if is_whole else "")
 
 
 def unlabelled(image: str) -> ImageLabels:

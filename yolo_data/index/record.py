@@ -6,34 +6,44 @@ import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
+from yolo_data.index.choosing import classes as class_choice
+from yolo_data.index.choosing import subsets
 from yolo_data.index.notes import Note
+from yolo_data.index.parts import Part
 from yolo_data.index.reader import CocoIds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Index:
-    """A dataset's images, sorted by path, with their sizes and boxes.
+    """A dataset's images, with their sizes and boxes. `open_index` makes one, sorted by path.
 
-    `len()`, `names`, `boxes(i)` and `path(i)` are public. The arrays are private, and flat, so
-    that a million images make a handful of Python objects.
+    `len()`, `names`, `notes`, `boxes(i)`, `path(i)`, `select` and `split` are public. The arrays
+    are private, and flat, so that a million images make a handful of Python objects.
     """
 
     path_bytes: np.ndarray  # (bytes,) uint8, every absolute path in turn
     path_offsets: np.ndarray  # (N + 1,) int64 into path_bytes
     image_wh: np.ndarray  # (N, 2) int64, of the upright image
     orientations: np.ndarray  # (N,) uint8, the EXIF orientation still to apply after decoding
+    content_keys: np.ndarray  # (N,) int64, which identical files share, and few others do
     box_rows: np.ndarray  # (M, 5) float32: class from 0, then cx, cy, w, h as fractions
     box_offsets: np.ndarray  # (N + 1,) int64 into box_rows
+    part_ids: np.ndarray  # (N,) int64, each image's place in `parts`
+    part_rows: np.ndarray  # (N,) int64, each image's place in its part, as that was read
+    parts: tuple[Part, ...]
     names: tuple[str, ...]
     notes: tuple[Note, ...]
     polygon_count: int  # Rows that were read as their enclosing box.
-    origin: str  # What was read, for messages.
+    origin: str  # What was read, for messages. Pixel caches are named after it.
     label_places: tuple[str, ...]  # Where labels were looked for.
     has_names: bool  # False if `names` are only numbers, for want of any others.
-    coco_ids: CocoIds | None
+    copies: tuple[Note, ...] = ()  # A loader warns of these. Each split by itself is in order.
+    shares: tuple[float, ...] | None = None  # Of an epoch, for each group of parts.
+    applied_keys: frozenset[tuple[str, Any]] = frozenset()  # So that none is applied twice.
 
     def __len__(self) -> int:
         return len(self.image_wh)
@@ -49,6 +59,34 @@ class Index:
         """Return image `i`'s absolute path."""
         return os.fsdecode(self.path_bytes[self._run(self.path_offsets, i)].tobytes())
 
+    def select(
+        self,
+        classes: Sequence[str] | Mapping[str, str] | None = None,
+        fraction: float | None = None,
+        images: Any = None,
+        seed: int = 0,
+    ) -> Index:
+        """Return an index of some of the classes, or some of the images.
+
+        Args:
+            classes: The names to keep, in their new order, or a mapping from old names to new
+                ones, which may merge them. Images that are left without boxes stay.
+            fraction: Keep this share of the images. A smaller one keeps a subset of a larger one's.
+            images: Positions, which keep their order, or a mask. `fraction` applies to these.
+            seed: With each image's path in its dataset, it decides which `fraction` keeps.
+        """
+        index = self if images is None else subsets.with_images(self, images)
+        index = index if fraction is None else subsets.with_fraction(index, fraction, seed)
+        return index if classes is None else class_choice.with_classes(index, classes)
+
+    def split(self, val_fraction: float, seed: int = 0) -> tuple[Index, Index]:
+        """Return a train and a val index with no image in common.
+
+        An image's side depends on the seed and on its path within its dataset, so it stays there
+        as the dataset grows or is moved. Identical files go with the first of their names.
+        """
+        return subsets.train_and_val(self, val_fraction, seed)
+
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the sizes and boxes, but not the paths, so that a dataset may be moved."""
@@ -56,6 +94,24 @@ class Index:
         for array in (self.image_wh, self.box_offsets, self.box_rows):
             digest.update(array.tobytes())
         return digest.hexdigest()[:16]
+
+    @property
+    def coco_ids(self) -> CocoIds | None:
+        """The ids of its own classes and images, if they all come from one COCO file."""
+        part, *others = self.parts
+        if others or not (ids := part.coco_ids):
+            return None
+        category_ids = part.ids_by_class(ids.category_ids, len(self.names))
+        image_ids = [ids.image_ids[row] for row in self.part_rows.tolist()]
+        return CocoIds(ids.annotation_file, category_ids, image_ids)
+
+    def paths(self) -> list[str]:
+        content, offsets = self.path_bytes.tobytes(), self.path_offsets.tolist()
+        return [os.fsdecode(content[start:stop]) for start, stop in zip(offsets, offsets[1:])]
+
+    def groups(self) -> np.ndarray:
+        """Return each image's place in `shares`."""
+        return np.array([part.group for part in self.parts])[self.part_ids]
 
     def _run(self, offsets: np.ndarray, i: int) -> slice:
         if not -len(self) <= i < len(self):

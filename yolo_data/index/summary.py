@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 
+from yolo_data.config import TrainSettings
 from yolo_data.index.record import Index
 from yolo_data.support.wording import counted, printable
 
 
-def summarise(index: Index) -> str:
+def summarise(index: Index, training: TrainSettings | None = None) -> str:
+    """`training` is the recipe that the index will be trained with, if any."""
     line = f"{contents(index)}, in {index.origin}."
+    if training and not training.data_aug:
+        line += (
+            " Training has no augmentation, since dataset.train.data_aug is off. To start from the"
+            " default recipe, put 'base: training-640' in your config file."
+        )
     if index.polygon_count:
         line += (
             f" {counted(index.polygon_count, 'polygon row')} read as boxes;"

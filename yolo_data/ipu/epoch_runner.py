@@ -10,7 +10,7 @@ import torch
 
 from yolo_data.batch import Batch, BatchSpec
 from yolo_data.errors import DataError
-from yolo_data.order.state import saved_state
+from yolo_data.order.state import STATE_KEYS, saved_state
 
 
 class CheckedBatch(NamedTuple):
@@ -33,7 +33,7 @@ class EpochRunner:
         if not self.steps:
             raise DataError(f"The loader has no batches of {batch_size} samples.")
         state = loader.state_dict() if hasattr(loader, "state_dict") else None
-        is_ours = isinstance(state, Mapping) and state.keys() >= saved_state({}, 0, 0).keys()
+        is_ours = isinstance(state, Mapping) and state.keys() >= STATE_KEYS
         self.state: Mapping[str, Any] | None = state if is_ours else None
 
     def batches(

@@ -13,7 +13,7 @@ import torch
 from yolo_data.batch import Batch
 from yolo_data.config import Config, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import Index
+from yolo_data.index import Data, Index
 from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.epoch_runner import EpochRunner
 from yolo_data.ipu.options import options_from_config, share_of
@@ -21,7 +21,6 @@ from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.position import Position
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
 
@@ -139,7 +138,7 @@ class IpuLoader(WrappedLoader):
 
     def __init__(
         self,
-        data: StrPath,
+        data: Data,
         cfg: Config | None = None,
         *,
         mode: str = "train",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from typing import Union
 
 import cv2
@@ -10,6 +11,13 @@ import simplejpeg
 
 from yolo_data.batching.letterbox import OutputSize, fitted_wh
 from yolo_data.index import Index
+from yolo_data.index.headers import TURNS
+from yolo_data.index.pillow_formats import (
+    PARSE_ERRORS,
+    MissingPluginError,
+    is_decoded_by_pillow,
+    opened,
+)
 from yolo_data.pixels.shrink import shrink
 
 Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
@@ -30,17 +38,6 @@ _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is
 }
 _COLOURS = {1: "GRAY", 3: "BGR"}
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
-# For each EXIF orientation: whether the file's rows are columns, then the steps along y and x.
-TURNS = {
-    1: (False, 1, 1),
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, -1, 1),
-    7: (True, -1, -1),
-    8: (True, 1, -1),
-}
 
 
 class UndecodableError(Exception):
@@ -119,6 +116,8 @@ def _decoded(
             image = simplejpeg.decode_jpeg(data, _COLOURS[channels], buffer=out, **least)
         except ValueError:  # It refuses every flaw, also those that cost no pixel.
             image = _flawed_jpeg(bytes(data), flags)
+    elif is_decoded_by_pillow(bytes(data[:8])):
+        image = _by_pillow(bytes(data), channels)
     else:
         image = _by_opencv(data, flags)
     if image is None:
@@ -138,6 +137,18 @@ def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:
     closed, padded = (_by_opencv(data + extra + JPEG_END, flags) for extra in (b"", b"Z" * 16))
     is_whole = closed is not None and padded is not None and np.array_equal(closed, padded)
     return closed if is_whole else None
+
+
+def _by_pillow(data: bytes, channels: int) -> np.ndarray | None:
+    try:
+        image = opened(io.BytesIO(data))
+        rgba = None if image is None else np.asarray(image.convert("RGBA"))
+    except MissingPluginError as error:
+        raise UndecodableError(str(error)) from None
+    except PARSE_ERRORS:
+        return None
+    conversion = cv2.COLOR_RGBA2GRAY if channels == 1 else cv2.COLOR_RGBA2BGR
+    return None if rgba is None else cv2.cvtColor(rgba, conversion)
 
 
 def _by_opencv(data: Encoded, flags: int) -> np.ndarray | None:

@@ -26,6 +26,7 @@ from yolo_data.pixels.decoder import HostDecoder
 FORMAT_VERSION = 1  # Raise it when the layout, or the pixels that a file decodes to, change.
 PATTERN = "pixels/*.v*.pixels"
 _HEADER_BYTES = 4096
+_MOST_SOURCES = 24  # So that the header fits.
 _RECORD = struct.Struct("<qqqq")  # Size, modification time, change time, checksum.
 
 
@@ -34,6 +35,11 @@ class Contents(NamedTuple):
     image_size: int | str
     held: int  # Images that have been written.
     images: int
+    sources: list[str]  # For a subset or a mix, the `source_digest` of what it was made from.
+
+
+def source_digest(origin: str) -> str:
+    return hashlib.sha256(ascii(origin).encode()).hexdigest()[:8]
 
 
 def cache_file(folder: Path, decoder: HostDecoder) -> Path:
@@ -53,7 +59,8 @@ def contents_of(file: Path) -> Contents:
         header = json.loads(stream.read(_HEADER_BYTES))
         records = _RECORD.iter_unpack(stream.read(header["images"] * _RECORD.size))
         held = sum(size > 0 for size, *_ in records)
-    return Contents(header["origin"], header["image_size"], held, header["images"])
+    sources = header.get("sources", [])
+    return Contents(header["origin"], header["image_size"], held, header["images"], sources)
 
 
 class DiskCache:
@@ -81,6 +88,9 @@ class DiskCache:
             "channels": decoder.channels,
             "images": image_count,
         }
+        origins = [part.origin for part in decoder.index.parts]
+        if origins != [header["origin"]]:
+            header["sources"] = list(map(source_digest, dict.fromkeys(origins)))[:_MOST_SOURCES]
         # Every process writes the same header, so they may all do it at once.
         self._write(json.dumps(header).encode().ljust(_HEADER_BYTES), 0)
 

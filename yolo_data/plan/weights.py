@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,17 @@ from yolo_data.plan.recipe import Recipe
 
 def sampling_weights(index: Index, recipe: Recipe, image_weights: Any) -> np.ndarray | None:
     """Return (N,) float64 weights of at most 1, or None to take each image once."""
-    if image_weights is None:
-        return _class_balanced(index) if recipe.balance_classes else None
-    if not recipe.is_training:
+    if image_weights is not None and not recipe.is_training:
         raise DataError("image_weights is for train mode. Test mode sees each image once.")
-    weights = _checked(image_weights, index)
-    return weights * _class_balanced(index) if recipe.balance_classes else weights
+    factors = [] if image_weights is None else [_checked(image_weights, index)]
+    if index.shares and recipe.is_training:
+        factors.append(_shared_out(index))
+    if recipe.balance_classes:
+        factors.append(_class_balanced(index))
+    weights = reduce(np.multiply, factors) if factors else None
+    if weights is not None and not weights.any():
+        raise DataError("The weights of the mix and image_weights leave no image to draw.")
+    return weights
 
 
 def drawn_images(weights: np.ndarray, draws: Draws) -> np.ndarray:
@@ -45,7 +51,7 @@ def _checked(image_weights: Any, index: Index) -> np.ndarray:
     if weights.shape != (len(index),):
         raise DataError(
             f"image_weights has shape {weights.shape}, but there are {len(index)} images. Give one "
-            "number for each image of open_index(data), in its order."
+            "number for each image of the index, in its order."
         )
     for image_id in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
         raise DataError(
@@ -55,6 +61,13 @@ def _checked(image_weights: Any, index: Index) -> np.ndarray:
     if not weights.any():
         raise DataError("image_weights are all 0, so there is no image to draw.")
     return weights / weights.max()
+
+
+def _shared_out(index: Index) -> np.ndarray:
+    """Divide each dataset's share of an epoch among its images."""
+    groups = index.groups()
+    weights = np.array(index.shares)[groups] / np.bincount(groups)[groups]
+    return weights / (weights.max() or 1)
 
 
 def _class_balanced(index: Index) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
+from yolo_data.index import Data, Index, paths_in
 from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Endpoint, Token
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.protocol import UnavailableError
@@ -20,7 +21,6 @@ from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.log import verbosity
 from yolo_data.support.textfiles import StrPath
-from yolo_data.support.wording import quoted
 
 
 class RayPool:
@@ -43,7 +43,7 @@ class RayPool:
 
     def __init__(
         self,
-        data: StrPath,
+        data: Data,
         cfg: Config | None = None,
         *,
         servers: int = 2,
@@ -182,9 +182,8 @@ def _only_node(ray: Any) -> Any:
     return strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
 
 
-def _absolute(data: StrPath) -> str:
+def _absolute(data: Data) -> Data:
     """An actor has a working folder of its own."""
-    if not isinstance(data, (str, os.PathLike)) or not os.fspath(data):
-        raise DataError(f"data must be the path of a dataset, not {quoted(data)}.")
-    path = os.path.expanduser(data)
-    return path if "://" in path else os.path.abspath(path)
+    if isinstance(data, Index):
+        return data
+    return [path if "://" in path else os.path.abspath(path) for path in paths_in(data)]

@@ -13,18 +13,17 @@ from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, sibling
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, warn
-from yolo_data.index import open_for_mode, summarise
+from yolo_data.index import Data, open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
 from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import thread_count
 from yolo_data.support.log import inform
-from yolo_data.support.textfiles import StrPath
 
 
 class ServedData:
     def __init__(
-        self, data: StrPath, cfg: Config | None, device: str | torch.device, threads: int | None
+        self, data: Data, cfg: Config | None, device: str | torch.device, threads: int | None
     ) -> None:
         self.device = _drawing_device(chosen_device(device))
         self.settings = loader_settings(cfg)
@@ -79,11 +78,12 @@ class ServedData:
             raise DataError(f"Mode {mode!r} is not served. {self._refusals[mode]}")
         return self._stages[mode]
 
-    def _opened(self, data: StrPath, mode: str) -> Stages:
-        index = open_for_mode(data, self.settings, mode == "train")
-        inform(f"{mode} mode: {summarise(index)}")
-        share = EpochShare(len(index), 1)
+    def _opened(self, data: Data, mode: str) -> Stages:
         is_training = mode == "train"
+        index = open_for_mode(data, self.settings, is_training)
+        training = self.settings.dataset.train if is_training else None
+        inform(f"{mode} mode: {summarise(index, training)}")
+        share = EpochShare(len(index), 1)
         # Clients make any floats, which saves the network.
         settings = self.settings.changed({"model.uint_io": True})
         return assemble(index, settings, is_training, share, 0, self.device, self.threads)

@@ -2,10 +2,11 @@
 
 IMAGE_PIXELS = 2**30  # OpenCV decodes no more.
 CLASSES = 100_000  # Without names, one stray number would otherwise make billions of them.
-LABEL_FILE_BYTES = 32_000_000  # A YOLO or VOC file, for one image.
+LABEL_FILE_BYTES = 32_000_000  # For one image.
 LABEL_FILE_LINES = 1_000_000
 LIST_BYTES = 1_000_000_000
 JSON_BYTES = 2_000_000_000
+XML_BYTES = 500_000_000  # A CVAT file, for many images.
 YAML_BYTES = 1_000_000
 YAML_VALUES = 500_000  # Counting every use of an alias.
 NESTING = 64  # In YAML and XML. JSON's is Python's recursion limit.

@@ -42,7 +42,22 @@ def read_text(path: StrPath, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json(text: str, path: StrPath, object_hook: Callable[[dict[str, Any]], Any]) -> Any:
+def head_of(path: StrPath, count: int) -> str:
+    """Return the start of any file, to tell its kind by. One that cannot be read is empty."""
+    try:
+        with open(path, "rb", opener=_without_waiting) as file:
+            return (file.read(count) or b"").decode("utf-8-sig", "replace")
+    except OSError:
+        return ""
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # A named pipe would block for ever.
+
+
+def parse_json(
+    text: str, path: StrPath, object_hook: Callable[[dict[str, Any]], Any] | None = None
+) -> Any:
     try:
         return json.loads(text, object_hook=object_hook)
     except RecursionError:
@@ -51,9 +66,9 @@ def parse_json(text: str, path: StrPath, object_hook: Callable[[dict[str, Any]],
         raise DataError(f"{path}: not valid JSON: {error}.") from None
 
 
-def read_xml(path: StrPath) -> Element:
+def read_xml(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> Element:
     """Return the root of an XML file, with no namespace on any tag."""
-    depth, source = 0, io.BytesIO(read_bytes(path, limits.LABEL_FILE_BYTES).lstrip())
+    depth, source = 0, io.BytesIO(read_bytes(path, limit).lstrip())
     try:
         for event, element in iterparse(source, ("start", "end")):
             element.tag = element.tag.rpartition("}")[2]

@@ -32,4 +32,4 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     ending = "es" if noun.endswith(("s", "x", "ch")) else "s"
-    return f"{count} {noun}{ending * (count != 1)}"
+    return f"{count} {noun}{ending if count != 1 else ''}"

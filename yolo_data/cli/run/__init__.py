@@ -21,8 +21,7 @@ from yolo_data.cli.run.report import report_pass
 from yolo_data.cli.run.target import Target, chosen_target
 from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
-from yolo_data.index import locate
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.index import roots_of
 from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import printable
 
@@ -42,17 +41,17 @@ def execute(arguments: argparse.Namespace) -> None:
         print(cfg.dump())
     wandb_init = _wandb_init() if arguments.wandb else None
     if mode == "test_inference":
-        paths = [] if data is None else [data]
+        paths = data or []
         print("Mode test_inference repeats one image, and reads no dataset.")
     else:
-        data = _configured_data(settings) if data is None else data
-        paths = [data, Path(locate(data, options.SPLITS[mode], settings.dataset).root)]
+        data = data or _configured_data(settings)
+        paths = roots_of(data, options.SPLITS[mode], settings.dataset)
     target = chosen_target(arguments, settings, paths)
     print(f"Device: {target.name}")
     source: BatchSource = (
         RepeatedBatches(arguments, settings, target)
         if mode == "test_inference"
-        else SplitBatches(arguments, settings, target, data, root=paths[1])
+        else SplitBatches(arguments, settings, target, data)
     )
     with closing(source):
         figures = _run(arguments, settings, target, source, paths)
@@ -114,7 +113,7 @@ def _draw(
     print(f"Picture: {file}")
 
 
-def _configured_data(settings: Settings) -> Path:
+def _configured_data(settings: Settings) -> list[str]:
     name = settings.dataset.name
     places = list(dict.fromkeys(Path(root, name).absolute() for root in _DATASET_ROOTS if name))
     found = next(filter(Path.exists, places), None)
@@ -123,7 +122,7 @@ def _configured_data(settings: Settings) -> Path:
             f"No --data was given, and the dataset {name!r} is not at "
             f"{' or '.join(map(str, places))}. Using synthetic data."
         )
-    return found or synthetic_dataset(_SYNTHETIC_IMAGES)
+    return [str(found)] if found else options.synthetic_data(_SYNTHETIC_IMAGES)
 
 
 def _wandb_init() -> Any:

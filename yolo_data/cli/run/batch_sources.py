@@ -6,7 +6,6 @@ import argparse
 import time
 from contextlib import closing
 from functools import cached_property
-from pathlib import Path
 from typing import Generator, Iterator, Sequence, Union
 
 import torch
@@ -21,9 +20,9 @@ from yolo_data.config import Settings
 from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
 from yolo_data.graphcore.class_names import class_names
+from yolo_data.index import Data
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.textfiles import StrPath
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
@@ -34,8 +33,7 @@ class SplitBatches:
         arguments: argparse.Namespace,
         settings: Settings,
         target: Target,
-        data: StrPath,
-        root: Path,
+        data: Data,
     ) -> None:
         mode, size = settings.model.mode, micro_batch_size(arguments, settings)
         common = {"mode": mode, "num_workers": arguments.num_workers, "seed": arguments.seed}
@@ -48,7 +46,7 @@ class SplitBatches:
         )
         self.data, self.has_names = data, self._loader.index.has_names
         self._size = settings.model.size
-        self.names = class_names(self._loader.index, root, settings)
+        self.names = class_names(self._loader.index, settings)
         self.image_count = options.images_in_epoch(self._loader, settings)
 
     def __len__(self) -> int:

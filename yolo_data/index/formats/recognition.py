@@ -1,92 +1,127 @@
-"""Working out, from what the user named, which format it has and where a split is."""
+"""Working out which format a folder or a file has, and where a split is."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections import defaultdict, deque
-from pathlib import Path
-from typing import NamedTuple
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError
-from yolo_data.index.formats import coco, voc, yolo
-from yolo_data.index.layout.folders import is_image_name, names_in, split_listing
-from yolo_data.index.layout.splits import dataset_root, split_of, split_places
+from yolo_data.index.formats import coco, per_image, per_split, yolo
+from yolo_data.index.formats.folder_contents import FolderContents, folder_contents
+from yolo_data.index.formats.listed import ListedSource
+from yolo_data.index.formats.per_image import PerImageSource
+from yolo_data.index.formats.signatures import (
+    COCO,
+    CVAT,
+    HUGGING_FACE,
+    LABELME,
+    LVIS,
+    VOC,
+    YOLO,
+    Format,
+    format_of,
+    not_understood,
+)
+from yolo_data.index.layout.folders import is_image_name, is_under, names_in, split_listing
+from yolo_data.index.layout.image_lists import first_listed_image, is_image_list
+from yolo_data.index.layout.image_sets import folder_of_set, is_image_set
+from yolo_data.index.layout.pairing import pair_labels
+from yolo_data.index.layout.splits import (
+    SPLITS,
+    dataset_around,
+    dataset_root,
+    split_of,
+    split_places,
+)
 from yolo_data.index.reader import Source
 
-_MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well within these.
-_TITLES = {"coco": "COCO JSON", "voc": "Pascal VOC", "yolo": "YOLO labels"}
+_FIRST_FORMATS = (COCO, VOC, YOLO)  # They win over any other in the same folder.
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".data")
 
 
-class _FolderContents(NamedTuple):
-    examples: dict[str, str]  # A file of each format that was seen.
-    coco_files: list[str]
-    folders: list[str]
-    image_folders: list[str]
+def in_file(path: str, split: str, dataset: DatasetSettings) -> Source:
+    if is_image_name(path):
+        raise DataError(f"{path} is one image. Name its folder, or a list of images.")
+    name, found = path.lower(), format_of(path)
+    if name.endswith(MANIFEST_SUFFIXES):
+        return yolo.in_manifest(yolo.Manifest.read(path), split)
+    if is_image_set(path):
+        return PerImageSource(VOC.key, (path,), dataset_root(folder_of_set(path)), is_whole=True)
+    if found == CVAT or (name.endswith(".jsonl") and found == HUGGING_FACE):
+        return per_split.in_file(found.key, path, dataset.box_format)
+    if found == LABELME or name.endswith(".xml"):
+        key = LABELME.key if found == LABELME else VOC.key
+        return PerImageSource(key, (path,), dataset_root(os.path.dirname(path)), is_whole=True)
+    if name.endswith(".json"):
+        return coco.in_file(path)
+    if name.endswith(".jsonl"):
+        raise not_understood(found or Format("", "JSON lines without boxes"), [path])
+    if found and not is_image_list(path):
+        if found.key:
+            raise DataError(f"{path} holds one image's {found.title}. Name the dataset's folder.")
+        raise not_understood(found, [path])
+    return in_list(path, dataset_root(os.path.dirname(path)), dataset, is_whole=True)
 
 
-def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
-    """Interpret the absolute path `data`."""
-    if os.path.isdir(data):
-        return _in_folder(data, split, dataset, dataset.name)
-    if not os.path.isfile(data):
-        raise DataError(f"The dataset {data} does not exist.")
-    if is_image_name(data):
-        raise DataError(f"{data} is one image. Name its folder, or a list of images.")
-    if data.lower().endswith(".json"):
-        return coco.in_file(data)
-    if data.lower().endswith(".xml") or voc.is_image_set(data):
-        return voc.in_file(data)
-    return yolo.in_file(data, split)
+def in_list(list_file: str, root: str, dataset: DatasetSettings, is_whole: bool) -> Source:
+    """Read a list of images with the labels of the dataset that they lie in, wherever it is."""
+    image = first_listed_image(list_file, root)
+    if image is None:
+        return yolo.YoloSource((list_file,), root, is_whole)
+    home = dataset_around(os.path.dirname(image))
+    root = root if is_under(image, root) else home
+    is_yolo = dataset.format in ("auto", YOLO.key)
+    if is_yolo and pair_labels([image], yolo.LABEL_FILES, root).label_files[0]:
+        return yolo.YoloSource((list_file,), root, is_whole)
+    # With nothing to mark the dataset's folder, the labels may lie in the one above the images.
+    home = root if is_under(home, root) and not folder_contents(home).label_files else home
+    contents = folder_contents(home)
+    found = YOLO if is_yolo and YOLO in contents.label_files else _chosen(home, contents, dataset)
+    if found.key in per_image.READERS:
+        return PerImageSource(found.key, (list_file,), home, is_whole)
+    splits: dict[Source, None] = {}
+    for split in SPLITS if found != YOLO else ():
+        with contextlib.suppress(DataError):
+            splits[_of_format(found, home, contents, split, dataset)] = None
+    if not splits:
+        return yolo.YoloSource((list_file,), root, is_whole)
+    return ListedSource((list_file,), tuple(splits), home, is_whole)
 
 
-def _in_folder(folder: str, split: str, dataset: DatasetSettings, inner_name: str) -> Source:
-    list_name = {"train": dataset.train.file, "val": dataset.test.file}.get(
-        split_of(split) or "", ""
-    )
-    chosen = dataset.format
-    if chosen in ("auto", "yolo") and (named := yolo.named_by_a_file(folder, split, list_name)):
-        return named
-    inner = os.path.join(folder, inner_name)
-    if inner_name and os.path.isdir(inner) and not _is_a_dataset(folder):
-        return _in_folder(inner, split, dataset, "")
-
-    contents = _folder_contents(folder)
-    if not contents.coco_files and (wrapped := _wrapped_dataset(folder, contents)):
-        return _in_folder(wrapped, split, dataset, "")
-    if chosen == "auto" and len(contents.examples) > 1:
-        found = " and ".join(
-            f"{_TITLES[name]} ({file})" for name, file in contents.examples.items()
-        )
-        raise DataError(
-            f"{folder} holds {found}. Choose with the config key dataset.format "
-            f"({' or '.join(contents.examples)}), or name an annotation file or a data.yaml."
-        )
-    chosen = next(iter(contents.examples), "yolo") if chosen == "auto" else chosen
-    if chosen == "coco":
-        return coco.in_folder(folder, contents.coco_files, split, dataset.test.annotation)
-    if chosen == "voc":
-        return voc.in_folder(folder, contents.folders, split, list_name)
-    return yolo.in_folder(folder, split)
+def in_folder(folder: str, split: str, dataset: DatasetSettings) -> Source:
+    if dataset.format in ("auto", YOLO.key) and (manifest := yolo.first_manifest(folder)):
+        return yolo.in_manifest(manifest, split)
+    if usual_list := _usual_list(folder, split, dataset):
+        return in_list(usual_list, dataset_root(folder), dataset, is_whole=False)
+    if wrapped := wrapped_dataset(folder):
+        return in_folder(wrapped, split, dataset)
+    contents = folder_contents(folder)
+    return _of_format(_chosen(folder, contents, dataset), folder, contents, split, dataset)
 
 
-def _is_a_dataset(folder: str) -> bool:
+def is_a_dataset(folder: str) -> bool:
     return bool(split_places(folder)) or "images" in map(str.lower, names_in(folder))
 
 
-def _wrapped_dataset(folder: str, contents: _FolderContents) -> str | None:
+def wrapped_dataset(folder: str) -> str | None:
     """Find the dataset in a folder that only wraps it, whose splits would otherwise be merged."""
-    if _is_a_dataset(folder):
+    if is_a_dataset(folder) or _names_splits(folder):
         return None
-    files, folders = split_listing(folder)
+    contents, (files, folders) = folder_contents(folder), split_listing(folder)
+    seen = contents.label_files.keys()
+    if seen & {COCO, LVIS} or (seen & {CVAT, HUGGING_FACE} and not seen & {VOC, YOLO}):
+        return None  # Such files name their images and splits themselves.
     if len(folders) == 1 and all(name.lower().startswith(("readme", "license")) for name in files):
         only = os.path.join(folder, folders[0])
         return None if os.path.islink(only) else only  # A link may lead round in a circle.
     roots = {dataset_root(path) for path in contents.folders if split_of(os.path.basename(path))}
-    roots.update(filter(yolo.has_manifest, contents.folders))
+    roots.update(
+        path for path in contents.folders if os.access(path, os.R_OK) and yolo.manifests_in(path)
+    )
     inner = sorted(root for root in roots if root.startswith(folder + os.sep))
     owners = {
-        next((root for root in inner if f"{images}{os.sep}".startswith(root + os.sep)), "")
+        next((root for root in inner if is_under(images, root)), "")
         for images in contents.image_folders
     }
     if "" in owners or not owners:
@@ -96,34 +131,53 @@ def _wrapped_dataset(folder: str, contents: _FolderContents) -> str | None:
     return owners.pop()
 
 
-def _folder_contents(top: str) -> _FolderContents:
-    """Look through the upper folders. A label file is one that has the name of an image."""
-    files: dict[str, dict[str, str]] = defaultdict(dict)  # The folder of each stem, by suffix.
-    json_files, image_folders = [], []
-    folders: list[str] = []
-    waiting = deque([(top, 0)])
-    while waiting and len(folders) < _MAX_FOLDERS:
-        folder, depth = waiting.popleft()
-        folders.append(folder)
-        names, inner = split_listing(folder)
-        image_folders += [folder] * any(map(is_image_name, names))
-        for name in names:
-            stem, _, suffix = name.rpartition(".")
-            files[suffix][stem] = folder
-            if suffix in ("json", "JSON"):
-                json_files.append(os.path.join(folder, name))
-        waiting += [
-            (os.path.join(folder, name), depth + 1) for name in sorted(inner) if depth < _MAX_DEPTH
-        ]
+def _names_splits(folder: str) -> bool:
+    return any(map(yolo.Manifest.has_splits, yolo.manifests_in(folder)))
 
-    image_stems = {
-        stem for suffix in files if is_image_name(f".{suffix}") for stem in files[suffix]
-    }
-    coco_files = coco.annotation_files(
-        path for path in json_files if Path(path).stem not in image_stems
-    )
-    examples = {"coco": coco_files[0]} if coco_files else {}
-    for name, suffix in (("voc", "xml"), ("voc", "XML"), ("yolo", "txt"), ("yolo", "TXT")):
-        if stem := min(image_stems.intersection(files[suffix]), default=""):
-            examples[name] = os.path.join(files[suffix][stem], f"{stem}.{suffix}")
-    return _FolderContents(examples, coco_files, folders, image_folders)
+
+def _usual_list(folder: str, split: str, dataset: DatasetSettings) -> str | None:
+    """Find Graphcore's `train2017.txt` or `val2017.txt`."""
+    if split_of(split) not in ("train", "val") or dataset.format not in ("auto", YOLO.key):
+        return None
+    path = os.path.join(folder, dataset.split(split_of(split) == "train").file)
+    return path if os.path.isfile(path) else None
+
+
+def _chosen(folder: str, contents: FolderContents, dataset: DatasetSettings) -> Format:
+    seen = {found: files for found, files in contents.label_files.items() if found.key}
+    if dataset.format == "auto":
+        chosen = [found for found in _FIRST_FORMATS if found in seen] or list(seen)
+    else:
+        chosen = [found for found in seen if found.key == dataset.format]
+    holds = " and ".join(f"{found.title} ({seen[found][0]})" for found in chosen or seen)
+    if len(chosen) > 1:
+        raise DataError(
+            f"{folder} holds {holds}. Choose with the config key dataset.format "
+            f"({' or '.join(found.key for found in chosen)}), or name an annotation file or a "
+            "data.yaml."
+        )
+    if chosen:
+        return chosen[0]
+    if dataset.format not in ("auto", YOLO.key) and (
+        seen or dataset.format not in per_image.READERS
+    ):
+        raise DataError(
+            f"dataset.format is {dataset.format!r}, but {folder} holds {holds or 'no such labels'}."
+        )
+    if contents.label_files and not contents.image_folders:  # They may lie inside those files.
+        raise not_understood(*next(iter(contents.label_files.items())))
+    return YOLO if dataset.format == "auto" else Format(dataset.format, "")
+
+
+def _of_format(
+    found: Format, folder: str, contents: FolderContents, split: str, dataset: DatasetSettings
+) -> Source:
+    files = contents.label_files.get(found, [])
+    if found in (COCO, LVIS):
+        preferred = dataset.test.annotation if split_of(split) == "val" else ""
+        return coco.in_folder(folder, files, split, preferred)
+    if found in (CVAT, HUGGING_FACE):
+        return per_split.in_folder(found.key, folder, files, split, dataset.box_format)
+    if found.key in per_image.READERS:
+        return per_image.in_folder(found.key, folder, contents.folders, split)
+    return yolo.in_folder(folder, split)

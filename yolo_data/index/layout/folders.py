@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
-from contextlib import contextmanager
+import unicodedata
 from typing import Iterator
+from urllib.parse import unquote
 
 from yolo_data.errors import DataError
+from yolo_data.support.remembering import remembered
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff"),
+    *(".avif", ".jp2", ".j2k", ".gif", ".heic", ".heif"),
+)
 
 
 def is_image_name(name: str) -> bool:
@@ -22,38 +27,66 @@ def is_litter(name: str) -> bool:
 
 def names_in(folder: str) -> list[str]:
     """List a folder without its litter. One that does not exist is empty."""
-    names = []
-    with _listing(folder):
-        names = os.listdir(folder)
-    return [name for name in names if not is_litter(name)]
+    files, folders = split_listing(folder)
+    return files + folders
 
 
+@remembered
 def split_listing(folder: str) -> tuple[list[str], list[str]]:
     """Do the same, but return the names of files and of folders apart."""
     files: list[str] = []
     folders: list[str] = []
-    with _listing(folder):
+    try:
         for entry in os.scandir(folder):
             if not is_litter(entry.name):
-                (folders if entry.is_dir() else files).append(entry.name)
-    return files, folders
-
-
-def files_under(folder: str, _ancestors: tuple[str, ...] = ()) -> Iterator[str]:
-    """Walk a folder, through symbolic links but not round a loop of them."""
-    real_path, prefix = os.path.realpath(folder), os.path.join(folder, "")
-    if real_path not in _ancestors:
-        files, folders = split_listing(folder)
-        yield from (prefix + name for name in files)
-        for name in folders:
-            yield from files_under(prefix + name, (*_ancestors, real_path))
-
-
-@contextmanager
-def _listing(folder: str) -> Iterator[None]:
-    try:
-        yield
+                (folders if _is_folder(entry) else files).append(entry.name)
     except (FileNotFoundError, NotADirectoryError):
         pass
     except OSError as error:
         raise DataError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return files, folders
+
+
+def walk(
+    folder: str, unreadable: list[str] | None = None, _ancestors: tuple[str, ...] = ()
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder and its files' names, through symbolic links but not round a loop.
+
+    A folder that cannot be listed is an error, unless there is a list to add it to.
+    """
+    real_path = os.path.realpath(folder)
+    if real_path in _ancestors:
+        return
+    try:
+        files, folders = split_listing(folder)
+    except DataError:
+        if unreadable is None:
+            raise
+        unreadable.append(folder)
+        return
+    yield folder, files
+    for name in sorted(folders):
+        yield from walk(os.path.join(folder, name), unreadable, (*_ancestors, real_path))
+
+
+def files_under(top: str) -> Iterator[str]:
+    for folder, names in walk(top):
+        prefix = os.path.join(folder, "")
+        yield from (prefix + name for name in names)
+
+
+def is_under(path: str, folder: str) -> bool:
+    """Tell whether an absolute path is `folder`, or lies in it."""
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+
+
+def plain_name(name: str) -> str:
+    """Undo percent-encoding, and compose the accents that macOS takes apart."""
+    return unicodedata.normalize("NFC", unquote(name))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads nowhere we may look.
+        return False

@@ -8,16 +8,21 @@ from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.layout.folders import IMAGE_SUFFIXES, files_under, is_image_name, is_litter
+from yolo_data.index.layout.splits import dataset_root, split_word_in
 from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.notes import Kind, Note
 from yolo_data.support import limits
-from yolo_data.support.textfiles import read_text
+from yolo_data.support.remembering import remembered
+from yolo_data.support.textfiles import head_of, read_text
+from yolo_data.support.wording import listed
+
+_HEAD_BYTES = 8192
 
 
 def images_at(places: Sequence[str], root: str) -> tuple[list[str], list[Note]]:
     """Return sorted absolute paths, each once, and a note for each that came again."""
     found = (image for place in places for image in _images_at(place, root))
-    return distinct_images(found, ", ".join(places))
+    return distinct_images(found, listed(places))
 
 
 def distinct_images(found: Iterable[str], where: str) -> tuple[list[str], list[Note]]:
@@ -29,14 +34,41 @@ def distinct_images(found: Iterable[str], where: str) -> tuple[list[str], list[N
 
 
 def lines_of(list_file: str) -> list[str]:
+    return _entries(read_text(list_file, limits.LIST_BYTES))
+
+
+def is_image_list(path: str) -> bool:
+    return bool(_first_images(path))
+
+
+def first_listed_image(list_file: str, root: str) -> str | None:
+    """Find one of the first images of a list, without reading all of it."""
+    return next(filter(os.path.isfile, _located(_first_images(list_file), list_file, root)), None)
+
+
+def _first_images(list_file: str) -> list[str]:
+    entries = _entries(head_of(list_file, _HEAD_BYTES))
+    return [entry for entry in entries if is_image_name(entry) and "\0" not in entry]
+
+
+def _entries(text: str) -> list[str]:
     """Return a list's entries, without the quotes and padding that a spreadsheet adds."""
-    lines = read_text(list_file, limits.LIST_BYTES).split("\n")
+    lines = text.replace("\r", "\n").split("\n")
     entries = (line.lstrip("\ufeff").strip().rstrip(",;").strip('"') for line in lines)
     return [entry for entry in entries if entry and (entry[0] != "#" or is_image_name(entry))]
 
 
-def _images_at(place: str, root: str) -> Iterable[str]:
+@remembered
+def _images_at(place: str, root: str) -> list[str]:
     if os.path.isdir(place):
-        return filter(is_image_name, files_under(place))
-    images = located_images(lines_of(place), [os.path.dirname(place), root])
-    return (image for image in images if not is_litter(os.path.basename(image)))
+        return list(filter(is_image_name, files_under(place)))
+    if is_image_name(place):
+        return [place]
+    images = _located(lines_of(place), place, root)
+    return [image for image in images if not is_litter(os.path.basename(image))]
+
+
+def _located(entries: list[str], list_file: str, root: str) -> list[str]:
+    beside, name = os.path.split(list_file)
+    homes = list(dict.fromkeys([beside, root, dataset_root(beside)]))
+    return located_images(entries, homes, root, split_word_in(name))

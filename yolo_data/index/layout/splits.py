@@ -7,10 +7,13 @@ import re
 from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
-from yolo_data.index.layout.folders import files_under, is_image_name, names_in, split_listing
-from yolo_data.index.notes import Kind, Note
+from yolo_data.index.layout.folders import is_image_name, names_in
 
 Place = TypeVar("Place")
+SPLITS = ("train", "val", "test")
+_IMAGE_FOLDER_NAMES = ("images", "jpegimages")
+_LOOSE_WORDS = {"eval": "val", "trainset": "train", "valset": "val", "testset": "test"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # Digits, punctuation and camelCase part them.
 _SPLIT_NAME = re.compile(
     r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test|testing))(?:\d{4})?"
 )
@@ -20,6 +23,21 @@ def split_of(name: str) -> str | None:
     """Return `train`, `val` or `test` for a name such as `Valid` or `train2017`."""
     match = _SPLIT_NAME.fullmatch(name.lower())
     return match.lastgroup if match else None
+
+
+def words_of(name: str) -> list[str]:
+    return _WORD.findall(name)
+
+
+def split_word_in(name: str) -> str | None:
+    """Return the split that a name such as `Orchard-DET-val` mentions, if it mentions only one."""
+    splits = {_LOOSE_WORDS.get(word.lower()) or split_of(word) for word in words_of(name)} - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_on_way(relative_path: str) -> str | None:
+    """Return the split that is mentioned by the last folder of a path that mentions any."""
+    return next(filter(None, map(split_word_in, reversed(relative_path.split("/")))), None)
 
 
 class MissingSplitError(DataError):
@@ -68,34 +86,31 @@ def whole_place(folder: str) -> str:
     return (*_image_folders(folder), folder)[0] if has_labels else folder
 
 
-def unused_folders(folder: str, places: Mapping[str, str]) -> tuple[Note, ...]:
-    """Note images in a folder such as `train_2`, or beside a lone `train` that may be a class."""
-    others = (
-        os.path.join(parent, name)
-        for parent in (*_image_folders(folder), folder)
-        if any(os.path.isdir(os.path.join(parent, split)) for split in places)
-        for name in sorted(split_listing(parent)[1])
-        if not split_of(name) and (len(places) == 1 or name.lower().startswith(("train", "val")))
-    )
-    return tuple(
-        Note(Kind.UNUSED_FOLDER, other)
-        for other in others
-        if other not in _image_folders(folder) and any(map(is_image_name, files_under(other)))
-    )
-
-
 def dataset_root(folder: str) -> str:
     """Climb out of folders such as `images/train`, but not out of a dataset called `training`."""
     parent, name = os.path.split(folder)
     if os.path.isfile(os.path.join(folder, "data.yaml")):
         return folder
-    if name.lower() in ("images", "jpegimages", "annotations"):
+    if name.lower() in (*_IMAGE_FOLDER_NAMES, "annotations"):
         return dataset_root(parent)
     if split_of(name):
         has_siblings = sum(bool(split_of(other)) for other in names_in(parent)) > 1
         if has_siblings or os.path.basename(parent).lower() == "images":
             return dataset_root(parent)
     return folder
+
+
+def dataset_around(image_folder: str) -> str:
+    """Guess the folder of the dataset that holds some images, which may lie a few levels down."""
+    folder = image_folder
+    for _ in range(3):
+        parent, name = os.path.split(folder)
+        if name.lower() in _IMAGE_FOLDER_NAMES or dataset_root(folder) != folder:
+            return dataset_root(folder)
+        if split_of(name) and os.path.isdir(os.path.join(parent, "annotations")):
+            return parent
+        folder = parent
+    return image_folder
 
 
 def _image_folders(folder: str) -> list[str]:

@@ -6,12 +6,16 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from typing import Iterator, Sequence
+from typing import Iterator, Sequence, Tuple
+from urllib.parse import quote
 
-from yolo_data.index.layout.splits import split_of
+from yolo_data.index.layout.folders import is_image_name, names_in, plain_name, walk
+from yolo_data.index.layout.splits import split_of, split_on_way
+from yolo_data.support.remembering import remembered
 
 _FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|https?:")
 _PROBES = 20
+_Place = Tuple[str, str]  # A folder as it is written, and a name.
 
 
 def normalised(written: str) -> str:
@@ -32,17 +36,38 @@ def tails_of(written: str, home: str) -> Iterator[str]:
             yield "/".join(parts[count:])
 
 
-def located_images(written_paths: Sequence[str], homes: Sequence[str]) -> list[str]:
+def located_images(
+    written_paths: Sequence[str], homes: Sequence[str], root: str, split: str | None
+) -> list[str]:
     """Return an absolute path for each written one, which is relative to one of `homes`.
 
     All files of a written folder go to one real folder. So a missing file is never replaced by
     another of the same name, and no two written folders are merged by dropping their prefixes.
+    Only where a path has no folder, or one that leads nowhere, is its name sought under `root`.
     """
     places = [os.path.split(normalised(path)) for path in written_paths]
+    found, unplaced = _real_folders(places, homes)
+    paths = {place: os.path.join(found[place[0]], place[1]) for place in places}
+    held = {folder: _names_held(folder) for folder in set(found.values())}
+    missing = [place for place in paths if place[1] not in held[found[place[0]]]]
+    for folder, name in missing:
+        paths[folder, name] = _as_stored(found[folder], name)
+    lost = [
+        place
+        for place in missing
+        if (not place[0] or place[0] in unplaced) and not os.path.exists(paths[place])
+    ]
+    if lost:
+        paths.update(_namesakes(lost, root, split, set(paths.values())))
+    return [paths[place] for place in places]
+
+
+def _real_folders(places: list[_Place], homes: Sequence[str]) -> tuple[dict[str, str], set[str]]:
+    """Return the real folder of each written one, and the written ones that were not found."""
     names_by_folder = defaultdict(list)
     for folder, name in places:
         names_by_folder[folder].append(name)
-    direct, found = {}, {}
+    direct, found, unplaced = {}, {}, set()
     for folder, names in names_by_folder.items():
         direct[folder] = [os.path.abspath(os.path.join(home, folder)) for home in homes]
         stripped = [os.path.join(home, tail) for home in homes for tail in tails_of(folder, home)]
@@ -50,18 +75,57 @@ def located_images(written_paths: Sequence[str], homes: Sequence[str]) -> list[s
         guesses = [*direct[folder], *map(os.path.abspath, [*stripped, *filter(None, [folder])])]
         probes = names[:: -(-len(names) // _PROBES)]
         hits = (g for g in guesses if any(os.path.exists(_as_stored(g, name)) for name in probes))
-        found[folder] = next(hits, guesses[0])
+        hit = next(hits, None)
+        found[folder] = hit or guesses[0]
+        if not hit:
+            unplaced.add(folder)
     claims = Counter((found[folder], name) for folder, name in set(places))
     for folder, name in places:
         if claims[found[folder], name] > 1 and found[folder] not in direct[folder]:
             found[folder] = direct[folder][0]
-    return [_as_stored(found[folder], name) for folder, name in places]
+    return found, unplaced
+
+
+def _namesakes(
+    lost: list[_Place], root: str, split: str | None, taken: set[str]
+) -> dict[_Place, str]:
+    """Find each name that only one path wants, and that only one file of the split has."""
+    files = _images_by_name(root)
+    has_splits = any(own for namesakes in files.values() for own, _ in namesakes)
+    wanted = Counter(plain_name(name) for _, name in lost)
+    found = {}
+    for folder, name in lost:
+        own = split_on_way(folder) or split
+        paths = [
+            path
+            for file_split, path in files.get(plain_name(name), ())
+            if file_split == own or not (own and has_splits)
+        ]
+        if len(paths) == wanted[plain_name(name)] == 1 and paths[0] not in taken:
+            found[folder, name] = paths[0]
+    return found
+
+
+@remembered
+def _images_by_name(root: str) -> dict[str, list[tuple[str | None, str]]]:
+    """Return the split and the path of every image under `root`."""
+    files = defaultdict(list)
+    for folder, names in walk(root, []):
+        split = split_on_way(folder[len(root) :])
+        for name in filter(is_image_name, names):
+            files[plain_name(name)].append((split, os.path.join(folder, name)))
+    return files
+
+
+def _names_held(folder: str) -> set[str]:
+    return set(names_in(folder)) if os.access(folder, os.R_OK) else set()
 
 
 def _as_stored(folder: str, name: str) -> str:
-    """Allow for accents that macOS has taken apart, in the name on disk or in the written one."""
-    path = os.path.join(folder, name)
-    if name.isascii():
+    """Allow for percent-encoding, and for accents that macOS has taken apart, on either side."""
+    path, plain = os.path.join(folder, name), os.path.join(folder, plain_name(name))
+    encoded = os.path.join(folder, quote(name, errors="replace"))
+    if path == plain == encoded:
         return path
-    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+    spellings = (path, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")), encoded)
     return next(filter(os.path.exists, spellings), path)

@@ -23,12 +23,7 @@ def is_archive(data: str) -> bool:
 
 def unpacked(archive: str, cache: Path) -> str:
     """Return the folder of an archive's files, first downloading and unpacking it if need be."""
-    identity: tuple[object, ...] = (archive,)
-    if not is_url(archive):
-        stat = os.stat(archive)
-        identity = (os.path.abspath(archive), stat.st_size, stat.st_mtime_ns)
-    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
-    folder = cache / "archives" / f"{name}.v{FORMAT_VERSION}"
+    folder = folder_for(archive, cache)
     try:
         if not folder.is_dir():
             _fill(folder, archive)
@@ -36,6 +31,16 @@ def unpacked(archive: str, cache: Path) -> str:
         problem = error.strerror or error
         raise DataError(f"Cannot unpack {public_part(archive)} into {cache}: {problem}.") from None
     return str(folder)
+
+
+def folder_for(archive: str, cache: Path) -> Path:
+    """Return where an archive's files are kept, whether or not they are there yet."""
+    identity: tuple[object, ...] = (archive,)
+    if not is_url(archive):
+        stat = os.stat(archive)
+        identity = (os.path.abspath(archive), stat.st_size, stat.st_mtime_ns)
+    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
+    return cache / "archives" / f"{name}.v{FORMAT_VERSION}"
 
 
 def _fill(folder: Path, archive: str) -> None:

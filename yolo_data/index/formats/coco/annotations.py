@@ -8,9 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from yolo_data.index.boxes import numbers
+from yolo_data.index.boxes import enclosing_xywh, numbers, rotated_outline
+from yolo_data.index.formats.coco.masks import enclosing_box
 
-PLAIN, CROWD, ROTATED = range(3)  # CVAT keeps an angle beside the box.
+PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # An annotation's sort.
+_RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode"])
+# Detectron2's, by number or by name.
+_MODES = {"0": "XYXY_ABS", "1": "XYWH_ABS", "4": "XYWHA_ABS"}
 _TRUE_VALUES = (1, "1", "true", "True")
 _NO_BOX = [math.nan] * 4
 
@@ -24,39 +28,46 @@ class Row(int):
 class Annotations:
     def __init__(self) -> None:
         self.ids: list[Any] = []
-        self.values = array("d")  # Seven to a row: image, category, sort, then x, y, w, h or NaNs.
+        # Eight to a row: image, category, sort, the shape's digest or 0, then x, y, w, h or NaNs.
+        self.values = array("d")
         self.image_codes: dict[str, int] = {}  # By key, numbered as they are met.
         self.category_codes: dict[str, int] = {}
         self.lacks_a_bbox = False
 
     def absorb(self, item: dict[str, Any]) -> Any:
         """Take each JSON object as it is parsed, and keep what is needed if it is an annotation."""
-        if "image_id" not in item or "file_name" in item:
+        if "image_id" not in item or "file_name" in item or "segments_info" in item:
             return item
-        bbox, attributes = item.get("bbox"), item.get("attributes")
+        bbox, shape, sort = item.get("bbox"), item.get("segmentation") or 0, PLAIN
         if not bbox:
-            self.lacks_a_bbox, bbox = True, _enclosing(item)
-        sort = ROTATED if type(attributes) is dict and attributes.get("rotation") else PLAIN
+            self.lacks_a_bbox = True
+            xywh = numbers(enclosing_box(shape) or _NO_BOX)
+        else:
+            xywh = numbers(bbox) if type(bbox) is list else None
+        if xywh and (len(xywh) != 4 or not _RARE_KEYS.isdisjoint(item)):
+            sort, xywh, shape = _as_its_flags_say(item, xywh, shape)
         images, categories = self.image_codes, self.category_codes
-        row = [
-            images.setdefault(key_of(item["image_id"]), len(images)),
-            categories.setdefault(key_of(item.get("category_id")), len(categories)),
-            CROWD if item.get("iscrowd", 0) in _TRUE_VALUES else sort,
-            *((type(bbox) is list and len(bbox) == 4 and numbers(bbox)) or _NO_BOX),
-        ]
-        self.values.fromlist(row)
+        self.values.fromlist(
+            [
+                images.setdefault(key_of(item["image_id"]), len(images)),
+                categories.setdefault(key_of(item.get("category_id")), len(categories)),
+                CROWD if item.get("iscrowd", 0) in _TRUE_VALUES else sort,
+                hash(shape if type(shape) is int else repr(shape)),
+                *(xywh or _NO_BOX),
+            ]
+        )
         self.ids.append(item.get("id"))
         return Row(len(self.ids) - 1)
 
     def table(self) -> np.ndarray:
         """Return a copy of `values`, with a row for each annotation."""
-        return np.array(self.values).reshape(-1, 7)
+        return np.array(self.values).reshape(-1, 8)
 
     def columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the image codes, category codes, sorts and (n, 4) boxes of some rows."""
         table = self.table()[rows]
         images, categories, sorts = table[:, :3].astype(np.int64).T
-        return images, categories, sorts, table[:, 3:]
+        return images, categories, sorts, table[:, 4:]
 
 
 def key_of(identifier: Any) -> str:
@@ -66,10 +77,25 @@ def key_of(identifier: Any) -> str:
     return str(identifier)
 
 
-def _enclosing(item: dict[str, Any]) -> list[float] | None:
-    """Give a box to an annotation that has only polygons."""
-    try:
-        xs, ys = ([v for ring in item["segmentation"] for v in ring[axis::2]] for axis in (0, 1))
-        return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return None
+def _as_its_flags_say(
+    item: dict[str, Any], values: list[float], shape: Any
+) -> tuple[int, list[float] | None, Any]:
+    """Return the sort, the box and the shape of an annotation that is not plain COCO."""
+    mode = key_of(item.get("bbox_mode", 1) if item.get("bbox") else 1).rpartition(".")[2]
+    mode, attributes = _MODES.get(mode, mode), item.get("attributes")
+    if mode not in _MODES.values():
+        return UNKNOWN_MODE, None, shape
+    if len(values) != 4 + (mode == "XYWHA_ABS"):
+        return MISCOUNTED, None, shape
+    x, y, w, h = values[:4]
+    rotation = attributes.get("rotation") if type(attributes) is dict else 0  # CVAT's.
+    (degrees,) = numbers([rotation]) or [0.0]
+    if mode == "XYXY_ABS":
+        w, h = w - x, h - y
+    elif mode == "XYWHA_ABS":  # A centre, a size, and an angle anticlockwise.
+        x, y, degrees = x - w / 2, y - h / 2, -values[4]
+    sort = IGNORED if item.get("ignore", 0) in _TRUE_VALUES else PLAIN
+    if not degrees or min(w, h) <= 0:
+        return sort, [x, y, w, h], shape
+    outline = rotated_outline((x, y, w, h), degrees)
+    return sort or ROTATED, list(enclosing_xywh(outline)), outline

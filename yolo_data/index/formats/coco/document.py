@@ -11,7 +11,9 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.index.formats.coco.annotations import Annotations, Row, key_of
+from yolo_data.index.formats.signatures import PANOPTIC, not_understood
 from yolo_data.support import limits
+from yolo_data.support.remembering import remembered
 from yolo_data.support.textfiles import parse_json, read_text
 
 _POLYGONS = re.compile(r'"segmentation"\s*:\s*\[\s*\[[^]]*\](?:\s*,\s*\[[^]]*\])*\s*\]')
@@ -32,13 +34,21 @@ class Document:
     categories: dict[str, Category]  # By key, in the order of their ids.
 
 
+@remembered
 def read_document(path: str) -> Document:
     content, annotations = _parsed(path)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DataError(f"{path} is not a COCO annotation file: it has no list of 'images'.")
     rows = content.get("annotations") or []
+    if isinstance(rows, list) and any(
+        type(row) is dict and "segments_info" in row for row in rows[:1]
+    ):
+        raise not_understood(PANOPTIC, [path])
     if not isinstance(rows, list) or set(map(type, rows)) - {Row}:
         raise DataError(f"{path}: 'annotations' should be a list of objects with an image_id.")
+    for image in content["images"]:
+        if isinstance(image, dict) and "file_name" not in image:
+            image["file_name"] = _path_in_url(image)
     images = _by_key(path, content, "images", "file_name")
     categories = _categories(path, content, uses_zero="0" in annotations.category_codes)
     return Document(path, images, annotations, np.array(rows, np.int64), categories)
@@ -48,11 +58,22 @@ def _parsed(path: str) -> tuple[Any, Annotations]:
     """Polygons hold nine in ten of the numbers, so parse them only if a box depends on one."""
     text, found = read_text(path, limits.JSON_BYTES), Annotations()
     with contextlib.suppress(DataError):
-        content = parse_json(_POLYGONS.sub('"segmentation":0', text), path, found.absorb)
+        content = parse_json(_POLYGONS.sub(_digest, text), path, found.absorb)
         if not found.lacks_a_bbox:
             return content, found
     found = Annotations()
     return parse_json(text, path, found.absorb), found  # This also gives an error its true place.
+
+
+def _digest(polygons: re.Match[str]) -> str:
+    """Keep enough to tell two shapes apart that have one box."""
+    return f'"segmentation":{hash(polygons[0])}'
+
+
+def _path_in_url(image: dict[str, Any]) -> str | None:
+    """LVIS names its images only by their URLs. These are matched to files, and never fetched."""
+    url = next((image[key] for key in ("coco_url", "url", "flickr_url") if image.get(key)), None)
+    return url.partition("?")[0] if isinstance(url, str) else None
 
 
 def _by_key(path: str, content: dict[str, Any], section: str, text_field: str) -> dict[str, Any]:

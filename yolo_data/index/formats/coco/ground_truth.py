@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, NamedTuple, Sequence
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.index.boxes import numbers
-from yolo_data.index.formats.coco.annotations import CROWD, key_of
+from yolo_data.index.boxes import is_stored_size, numbers, upright_xywh
+from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, key_of
 from yolo_data.index.formats.coco.document import Document
+from yolo_data.index.headers import Header
 from yolo_data.index.reader import CocoIds
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text
@@ -22,20 +23,29 @@ class TrueBoxes(NamedTuple):
     is_crowd: np.ndarray  # (M,) bool
 
 
-def true_boxes(document: Document, ids: CocoIds) -> TrueBoxes:
-    """Return the annotations of the images and categories in `ids`, numbered as they are there."""
+def true_boxes(document: Document, ids: CocoIds, turned: Mapping[int, Header]) -> TrueBoxes:
+    """Return the annotations of the images and categories in `ids`, numbered as they are there.
+
+    `turned` has the headers of the images that EXIF turns, by those numbers.
+    """
     annotations = document.annotations
     image_codes, category_codes, sorts, xywh = annotations.columns(document.rows)
     file_names = {key: image["file_name"] for key, image in document.images.items()}
     class_names = {key: category.name for key, category in document.categories.items()}
     images = _places(annotations.image_codes, ids.image_ids, file_names)[image_codes]
     classes = _places(annotations.category_codes, ids.category_ids, class_names)[category_codes]
+    for row in np.flatnonzero(np.isin(images, list(turned))):
+        header, entry = (
+            turned[images[row]],
+            document.images.get(key_of(ids.image_ids[images[row]]), {}),
+        )
+        if is_stored_size((entry.get("width"), entry.get("height")), header):
+            xywh[row] = upright_xywh(xywh[row], header)
     stated = _stated_areas(document.path)
     areas = np.where(np.nan_to_num(stated) > 0, stated, np.abs(xywh[:, 2] * xywh[:, 3]))
     is_used = (images >= 0) & (classes >= 0) & ~np.isnan(xywh[:, 0])
-    return TrueBoxes(
-        *(column[is_used] for column in (images, classes, xywh, areas, sorts == CROWD))
-    )
+    is_crowd = np.isin(sorts, (CROWD, IGNORED))
+    return TrueBoxes(*(column[is_used] for column in (images, classes, xywh, areas, is_crowd)))
 
 
 def _places(keys: Iterable[str], ids: Sequence[Any], name_of_key: dict[str, str]) -> np.ndarray:

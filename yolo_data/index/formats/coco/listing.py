@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from yolo_data.index.boxes import ImageLabels
-from yolo_data.index.formats.coco.annotations import CROWD, ROTATED
+from yolo_data.index.formats.coco.annotations import (
+    CROWD,
+    IGNORED,
+    MISCOUNTED,
+    ROTATED,
+    UNKNOWN_MODE,
+)
 from yolo_data.index.formats.coco.document import Category, Document
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import distinct_images
-from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import CocoIds, Listing
+
+_FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
 
 
 class _Detail:
@@ -27,11 +34,13 @@ class _Detail:
         return f"annotation {self._ids[self._row]}, bbox {self._xywh}"
 
 
-def listing_of(document: Document, train: dict[str, Category], homes: Sequence[str]) -> Listing:
-    """List a split, with the classes of the `train` categories and images under one of `homes`."""
+def listed_split(
+    document: Document, train: dict[str, Category], locate: Callable[[list[str]], list[str]]
+) -> Listing:
+    """List a split, with `train`'s categories as its classes. `locate` finds its images."""
     classes = {key: category for key, category in train.items() if not category.is_parent}
     class_of_key, notes = _matched_classes(document, classes)
-    paths = located_images([image["file_name"] for image in document.images.values()], homes)
+    paths = locate([image["file_name"] for image in document.images.values()])
     images, repeats = distinct_images(paths, document.path)
     path_of_key = dict(zip(document.images, paths))
     entry_of_path = dict(zip(reversed(paths), reversed(document.images.values())))
@@ -42,9 +51,11 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
 
     def labels_of(number: int, header: Header) -> ImageLabels:
         labels, entry = ImageLabels(document.path), entry_of_path[images[number]]
-        labels.check_size((entry.get("width"), entry.get("height")), header, entry["file_name"])
+        labels.take_stated_size(
+            (entry.get("width"), entry.get("height")), header, entry["file_name"]
+        )
         own = rows[edges[number] : edges[number + 1]]
-        for row, (_, category, sort, *xywh) in zip(own.tolist(), table[own].tolist()):
+        for row, (_, category, sort, shape, *xywh) in zip(own.tolist(), table[own].tolist()):
             key, detail = category_keys[int(category)], _Detail(annotations.ids, row, xywh)
             if key not in document.categories:
                 labels.note(
@@ -53,11 +64,15 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
             elif sort == CROWD or key not in class_of_key:
                 continue
             elif math.isnan(xywh[0]):
-                labels.note(Kind.NOT_NUMBERS, 0, f"annotation {annotations.ids[row]}")
+                fault = _FAULTS.get(sort, Kind.NOT_NUMBERS)
+                labels.note(fault, 0, f"annotation {annotations.ids[row]}")
+            elif sort == IGNORED:
+                labels.note(Kind.IGNORED_REGION, 0, detail)
             else:
-                labels.add_pixels(class_of_key[key], xywh, header, detail)
-                if sort == ROTATED:
-                    labels.note(Kind.ROTATED, 0, detail)
+                outline = (shape, shape) if shape else ()  # The digest stands in for its points.
+                is_kept = labels.add_pixels(class_of_key[key], xywh, header, detail, 0, outline)
+                if is_kept and sort == ROTATED:
+                    labels.note_last(Kind.ROTATED, 0, detail)
         return labels
 
     category_ids: list[Any] = [None] * len(classes)
@@ -65,9 +80,8 @@ def listing_of(document: Document, train: dict[str, Category], homes: Sequence[s
         category_ids[class_id] = document.categories[key].id
     ids = CocoIds(document.path, category_ids, [entry_of_path[image]["id"] for image in images])
     names = tuple(category.name for category in classes.values())
-    return Listing(
-        images, labels_of, names, (document.path,), notes + strays + repeats, coco_ids=ids
-    )
+    files, notes = (document.path,), notes + strays + repeats
+    return Listing(images, labels_of, names, files, notes, coco_ids=ids, label_files=files)
 
 
 def _grouped(

@@ -5,15 +5,24 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.formats.coco.document import read_document
-from yolo_data.index.formats.coco.listing import listing_of
-from yolo_data.index.layout.splits import choose_split, dataset_root, split_of, split_places
+from yolo_data.index.formats.coco.listing import listed_split
+from yolo_data.index.formats.signatures import COCO, LVIS, Format
+from yolo_data.index.layout.splits import (
+    choose_split,
+    dataset_root,
+    split_of,
+    split_on_way,
+    split_places,
+)
+from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.reader import Listing, ScanInputs, described
 
-_NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic", "image_info")
+_NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic")
 _COCO_LIST = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _HEAD_BYTES = 1_000_000  # Enough to get past `info`, `licenses` and `categories`.
 
@@ -26,6 +35,14 @@ class CocoSource:
     is_whole: bool
 
     @property
+    def places(self) -> tuple[str, ...]:
+        return (self.file,)
+
+    @property
+    def format(self) -> str:
+        return format_of_file(self.file).key
+
+    @property
     def origin(self) -> str:
         return described([self.file], self.is_whole)
 
@@ -36,7 +53,9 @@ class CocoSource:
             is_train = self.file == self.train_file
             train = None if is_train else read_document(self.train_file).categories
             document = read_document(self.file)
-            return listing_of(document, document.categories if train is None else train, homes)
+            split = split_of(_split_name(self.file) or "")
+            locate = partial(located_images, homes=homes, root=self.root, split=split)
+            return listed_split(document, document.categories if train is None else train, locate)
 
         return ScanInputs([self.file, self.train_file], homes, listing)
 
@@ -77,6 +96,11 @@ def annotation_files(paths: Iterable[str]) -> list[str]:
     return sorted([file for file in files if not _is_side_file(file)] or files)
 
 
+def format_of_file(path: str) -> Format:
+    """LVIS has COCO's structure, and often lies beside COCO's own files."""
+    return LVIS if os.path.basename(path).lower().startswith("lvis") else COCO
+
+
 def in_file(path: str) -> CocoSource:
     """Take the classes from a train split that is kept in the same way, if there is one."""
     beside = os.path.dirname(path)
@@ -90,31 +114,41 @@ def in_file(path: str) -> CocoSource:
     return CocoSource(path, train_file, root, is_whole=True)
 
 
-def in_folder(folder: str, files: Sequence[str], split: str, val_name: str) -> CocoSource:
-    """Choose among a folder's annotation files. `val_name` is `dataset.test.annotation`."""
-    if not files:
-        raise DataError(f"There is no COCO annotation file in {folder}.")
+def in_folder(folder: str, files: Sequence[str], split: str, preferred: str) -> CocoSource:
+    """Choose among a folder's annotation files. One whose path ends in `preferred` comes first."""
     by_split: dict[str, list[str]] = {}
-    for file in files:
-        by_split.setdefault(_split_name(os.path.relpath(file, folder)) or "", []).append(file)
+    ways = {file: os.path.relpath(file, folder) for file in files}
+    # One folder that only mentions a split, such as `test_track`, is no evidence of one.
+    is_loose = len(set(map(split_on_way, ways.values())) - {None}) > 1
+    for file, way in ways.items():
+        name = _split_name(way) or (is_loose and split_on_way(way)) or ""
+        by_split.setdefault(name, []).append(file)
     unnamed = by_split.pop("", [])
-    chosen = [f for f in files if split == "val" and os.path.basename(f) == val_name]
-    chosen = chosen or (choose_split(split, by_split, folder) if by_split else unnamed)
+    chosen = [file for file in files if file.endswith(os.sep + preferred)]
+    chosen = chosen or _of_boxes(choose_split(split, by_split, folder) if by_split else unnamed)
     if len(chosen) > 1:
         raise DataError(
             f"Several files could be the {split!r} split: {', '.join(chosen)}. Name one."
         )
-    trains = [file for name in by_split if split_of(name) == "train" for file in by_split[name]]
+    trains = _of_boxes(
+        [f for name in by_split if split_of(name) == "train" for f in by_split[name]]
+    )
     alone = in_file(chosen[0])
     train_file = trains[0] if len(trains) == 1 else alone.train_file
     return CocoSource(alone.file, train_file, alone.root, is_whole=not by_split)
+
+
+def _of_boxes(files: list[str]) -> list[str]:
+    """An export may have a file for each task, of which `instances` is that of detection."""
+    return [file for file in files if os.path.basename(file).startswith("instances")] or files
 
 
 def _split_name(path: str) -> str | None:
     """Find a split in a file's name, else in the names of the two folders above it."""
     *folders, name = path.split(os.sep)
     above = [folder for folder in folders[-2:] if folder.lower() != "annotations"][-1:]
-    return next(filter(split_of, [*reversed(re.split(r"[\W_]+", name)), *above]), None)
+    exact = filter(split_of, [*reversed(re.split(r"[\W_]+", name)), *above])
+    return next(exact, None)
 
 
 def _year(split_name: str) -> str:
@@ -123,7 +157,8 @@ def _year(split_name: str) -> str:
 
 def _is_side_file(path: str) -> bool:
     folder, name = os.path.split(path)
-    return name.startswith(_NOT_BOXES) or os.path.basename(folder) == "raw"  # FiftyOne's originals.
+    is_original = os.path.basename(folder) == "raw"  # FiftyOne keeps them.
+    return name.startswith(_NOT_BOXES) or "image_info" in name or is_original
 
 
 def _is_coco(path: str) -> bool:

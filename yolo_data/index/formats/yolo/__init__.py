@@ -1,5 +1,21 @@
 """YOLO's format: a text file of boxes for each image."""
 
-from yolo_data.index.formats.yolo.source import has_manifest, in_file, in_folder, named_by_a_file
+from yolo_data.index.formats.yolo.manifest import Manifest
+from yolo_data.index.formats.yolo.manifests_near import manifests_in
+from yolo_data.index.formats.yolo.source import (
+    LABEL_FILES,
+    YoloSource,
+    first_manifest,
+    in_folder,
+    in_manifest,
+)
 
-__all__ = ["has_manifest", "in_file", "in_folder", "named_by_a_file"]
+__all__ = [
+    "LABEL_FILES",
+    "Manifest",
+    "YoloSource",
+    "first_manifest",
+    "in_folder",
+    "in_manifest",
+    "manifests_in",
+]

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
+from typing import Sequence
 
-from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels, numbers
+from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
+from yolo_data.index.formats.yolo.poses import has_visibility_flags
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 
 _LARGEST_FRACTION = 2.0
-_SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
-_SEPARATOR_BESIDE_DECIMAL_COMMAS = re.compile(r"\s*;\s*|\s+")
 
 
 @dataclass(frozen=True)
@@ -20,42 +19,34 @@ class LabelRules:
     names: tuple[str, ...] | None = None
     class_count: int = limits.CLASSES  # Where it is stated without any names.
     pose_length: int | None = None  # Values in a pose row, if the dataset has poses.
+    unnamed: frozenset[int] = frozenset()  # The ids that a mapping of names skips.
+    task: str = ""  # As a manifest states it.
 
 
 def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
     """Read every row that can be read, and give a note for each of the others."""
-    if text.count("\n") > limits.LABEL_FILE_LINES:
-        raise DataError(f"{path} has more than {limits.LABEL_FILE_LINES} lines.")
-    lines = ((number, line, _fields(line)) for number, line in enumerate(text.split("\n"), 1))
+    lines = ((number, line, fields_of(line)) for number, line in lines_of_labels(text, path))
     rows = [(number, line, fields, numbers(fields)) for number, line, fields in lines if fields]
+    longer = [values for *_, values in rows if values and len(values) > 5]
     # Seven values are a triangle, or a box with a confidence and a track id. An id above 1 tells.
-    has_tracks = any(v and len(v) == 7 and v[6] > 1 and v[6].is_integer() for *_, v in rows)
+    has_tracks = any(len(v) == 7 and v[6] > 1 and v[6].is_integer() for v in longer)
+    has_ids_first = bool(longer) and _have_ids_first(longer)
     labels = ImageLabels(path)
     for number, line, fields, values in rows:
         if values is None:
             is_named = len(fields) >= 5 and fields[0][:1].isalpha() and numbers(fields[-4:])
             labels.note(Kind.NAMED_CLASS if is_named else Kind.NOT_NUMBERS, number, line)
-        else:
-            is_track = has_tracks and len(values) == 7 and values[6].is_integer()
-            _add_row(labels, values, is_track, rules, number, line)
+            continue
+        if has_ids_first and len(values) == 6:
+            values.append(values.pop(1))
+        is_track = has_tracks and len(values) == 7 and values[6].is_integer()
+        _add_row(labels, values, is_track, rules, number, line)
     return labels
 
 
-def _fields(line: str) -> list[str]:
-    line = line.lstrip("\ufeff")  # Files that were joined keep each one's byte order mark.
-    if line[:1] == '"' and line.count('"') == 2:  # A spreadsheet took the whole row for one cell.
-        line = line.replace('"', "")
-    if "," not in line and ";" not in line:
-        return line.split()
-    line = line.strip().rstrip(",; \t")  # Spreadsheets pad short and empty rows.
-    if not line:
-        return []
-    # A comma is a decimal one only if it lies inside a value, and the row is whole without it.
-    fields = _SEPARATOR_BESIDE_DECIMAL_COMMAS.split(line)
-    is_inside = all(field.count(",") < 2 and field == field.strip(",") for field in fields)
-    if len(fields) >= 5 and is_inside and "." not in line:
-        return [field.replace(",", ".") for field in fields]
-    return _SEPARATOR.split(line)
+def _have_ids_first(rows: Sequence[Sequence[float]]) -> bool:
+    """Tell `class id cx cy w h`. A centre is all but never a whole number, and a track id is."""
+    return all(row[1].is_integer() and 0 < row[5] <= 1 for row in rows if len(row) == 6)
 
 
 def _add_row(
@@ -69,20 +60,27 @@ def _add_row(
     count, class_id = len(values), values[0]
     is_plain = count in (5, rules.pose_length)
     is_box = is_plain or count == 6 or is_track
-    coordinates = values[1:5] if is_box else values[1:]
+    has_extra = not is_plain and (is_box or count % 2 == 0)
+    coordinates = values[1:5] if is_box else values[1 : count - has_extra]
     class_count = len(rules.names) if rules.names else rules.class_count
-    if not is_box and (count < 7 or count % 2 == 0 or rules.pose_length):
+    if not is_box and (
+        count < 7 or rules.pose_length or (has_extra and has_visibility_flags(values))
+    ):
         advice = "; a pose needs a matching kpt_shape in data.yaml" if count > 6 else ""
         labels.note(Kind.VALUE_COUNT, number, f"{count} values{advice}")
     elif not (class_id.is_integer() and 0 <= class_id < class_count):
         problem = f"{class_id:g} is not a whole number from 0 to {class_count - 1}"
-        labels.note(Kind.BAD_CLASS, number, problem)
+        labels.note(Kind.BAD_CLASS, number, problem, coordinates if is_box else ())
     elif max(coordinates) > _LARGEST_FRACTION:
         labels.note(Kind.PIXEL_VALUES, number, line)
-    elif not is_box:
-        labels.polygon_count += labels.add(abs(class_id), _enclosing_box(coordinates), number, line)
-    elif labels.add(abs(class_id), coordinates, number, line) and not is_plain:
-        labels.note(Kind.EXTRA_COLUMNS, number, line)
+    else:
+        box, outline = (coordinates, []) if is_box else (_enclosing_box(coordinates), coordinates)
+        if labels.add(abs(class_id), box, number, line, outline):
+            labels.polygon_count += not is_box
+            if has_extra:
+                labels.note_last(Kind.EXTRA_COLUMNS, number, line)
+            if class_id in rules.unnamed:
+                labels.note_last(Kind.UNNAMED_CLASS, number, f"class {class_id:g}")
 
 
 def _enclosing_box(points: list[float]) -> list[float]:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.formats.yolo.names import read_names
+from yolo_data.index.layout.folders import is_image_name
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, split_of
 from yolo_data.index.layout.written_paths import normalised, tails_of
 from yolo_data.support import limits
+from yolo_data.support.remembering import remembered
 from yolo_data.support.textfiles import YAML_NULLS, read_text, read_yaml
 from yolo_data.support.wording import quoted
 
@@ -22,6 +24,7 @@ class Manifest:
     content: dict[str, Any]
 
     @classmethod
+    @remembered
     def read(cls, path: str) -> Manifest:
         if path.lower().endswith(".data"):
             lines = (line.partition("=") for line in read_text(path, limits.YAML_BYTES).split("\n"))
@@ -39,20 +42,33 @@ class Manifest:
     def has_splits(self) -> bool:
         return any(map(split_of, self.content))
 
+    def names_a_train(self) -> bool:
+        """A trainer's own settings may have a section of that name."""
+        return isinstance(self.content.get("train"), (str, list))
+
     def label_rules(self) -> LabelRules:
         key = "classes" if self.path.lower().endswith(".data") else "nc"
         names = self._names(from_file=key == "classes")
         stated = self._count(f"'{key}'", self.content[key]) if key in self.content else None
         if names and stated not in (None, len(names)):
             raise DataError(f"{self.path}: '{key}' is {stated}, but there are {len(names)} names.")
-        return LabelRules(names, stated or limits.CLASSES, self._pose_length())
+        unnamed = frozenset(range(len(names or ()))) - self._named_ids(len(names or ()))
+        task = str(self.content.get("task", ""))
+        return LabelRules(names, stated or limits.CLASSES, self._pose_length(), unnamed, task)
+
+    def files(self) -> tuple[str, ...]:
+        """Return its own path, and that of the list of names that Darknet keeps apart."""
+        if not self.path.lower().endswith(".data") or not self.content.get("names"):
+            return (self.path,)
+        return self.path, self._locate("names", self._as_path("names", self.content["names"]), ())
 
     def image_places(self, split: str) -> list[str]:
         """Return the folders and list files that make up `split`."""
         keys = {key: key for key in self.content if split_of(key) or key == split}
         key = choose_split(split, keys, self.path)
-        others = {entry for other in keys for entry in self._entries(other)}
-        return [self._locate(key, entry, others - {entry}) for entry in self._entries(key)]
+        entries = {entry for other in keys for entry in self._entries(other)}
+        folders = [entry for entry in entries if not is_image_name(entry)]
+        return [self._locate(key, entry, folders) for entry in self._entries(key)]
 
     def _entries(self, key: str) -> list[str]:
         value = self.content[key]
@@ -60,13 +76,18 @@ class Manifest:
             self._as_path(key, item) for item in (value if isinstance(value, list) else [value])
         ]
 
-    def _locate(self, key: str, entry: str, others: set[str]) -> str:
+    def _locate(self, key: str, entry: str, entries: Sequence[str]) -> str:
         """Never let a guess stand in for one entry if it holds the images of another."""
-        guesses, taken = self._guesses(entry), [self._guesses(other) for other in others]
+        guesses = self._guesses(entry)
+        if os.path.exists(guesses[0]):
+            return guesses[0]
+        taken = [self._guesses(other) for other in entries if other != entry]
         taken_places = [next(filter(os.path.exists, group), "") + os.sep for group in taken]
         for guess in filter(os.path.exists, guesses):
-            if guess == guesses[0] or not any(p.startswith(guess + os.sep) for p in taken_places):
+            if not any(place.startswith(guess + os.sep) for place in taken_places):
                 return guess
+        if is_image_name(entry):  # The scan notes that it is missing, as it does for a list's.
+            return guesses[0]
         tried = ", ".join(guess for guess in guesses if not os.path.exists(guess))
         error = MissingSplitError if split_of(key) else DataError
         raise error(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
@@ -98,7 +119,7 @@ class Manifest:
         if not names:
             return None
         if from_file:
-            return read_names(self._locate("names", self._as_path("names", names), set())) or None
+            return read_names(self.files()[1]) or None
         if isinstance(names, dict):
             by_id = {self._count("a key of names", key): name for key, name in names.items()}
             names = [by_id.get(class_id, str(class_id)) for class_id in range(max(by_id) + 1)]
@@ -107,6 +128,12 @@ class Manifest:
                 f"{self.path}: 'names' should be a list, as in [cat, dog], or a mapping."
             )
         return tuple(names)
+
+    def _named_ids(self, count: int) -> set[int]:
+        names = self.content.get("names")
+        if not isinstance(names, dict):
+            return set(range(count))
+        return {self._count("a key of names", key) for key in names}
 
     def _pose_length(self) -> int | None:
         shape = self.content.get("kpt_shape")

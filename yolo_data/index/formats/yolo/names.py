@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Sequence
+from typing import Mapping, Sequence, Tuple
 
 from yolo_data.errors import DataError
-from yolo_data.index.layout.folders import names_in
-from yolo_data.index.layout.splits import split_of
+from yolo_data.index.formats.signatures import NAME_FILES
+from yolo_data.index.layout.folders import split_listing
+from yolo_data.index.layout.splits import split_word_in
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_text
 
-_FILE_NAMES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
+Names = Tuple[str, ...]
 
 
-def read_names(path: str) -> tuple[str, ...]:
+def read_names(path: str) -> Names:
     text = read_text(path, limits.LABEL_FILE_BYTES).rstrip()
     names = tuple(line.strip() for line in text.split("\n")) if text else ()
     if "" in names:
@@ -26,24 +27,38 @@ def read_names(path: str) -> tuple[str, ...]:
     return names
 
 
-def names_near(label_folders: Sequence[str], root: str) -> tuple[str, ...] | None:
-    """Read the names in the label folders and above them, as far as `root`. They must agree."""
+def name_files_near(label_folders: Sequence[str], root: str) -> list[str]:
+    """Find the lists of names in the label folders and above them, as far as `root`."""
     folders = dict.fromkeys(map(Path, (*label_folders, root)))
     for folder in list(folders):
         folders.update(dict.fromkeys(up for up in folder.parents if Path(root) in up.parents))
     # Each split may have a list of its own, and the same id must mean the same class in all.
     for parent in (Path(root), Path(root, "labels")):
-        for split in filter(split_of, names_in(str(parent))):
+        for split in filter(split_word_in, split_listing(str(parent))[1]):
             folders.update(dict.fromkeys([parent / split, parent / split / "labels"]))
-    paths = (os.path.join(folder, name) for folder in folders for name in _FILE_NAMES)
-    lists = {path: read_names(path) for path in paths if os.path.isfile(path)}
+    paths = (os.path.join(folder, name) for folder in folders for name in NAME_FILES)
+    return list(filter(os.path.isfile, paths))
+
+
+def agreed_names(name_files: Sequence[str]) -> Names | None:
+    return longest_of(
+        {path: read_names(path) for path in name_files}, "state the names in a data.yaml"
+    )
+
+
+def longest_of(lists: Mapping[str, Names], remedy: str) -> Names | None:
+    """Return the longest of some files' lists, which must agree."""
     if not any(lists.values()):
         return None
     longest = max(lists, key=lambda path: len(lists[path]))
     for path, names in lists.items():
-        if names != lists[longest][: len(names)]:  # labelImg adds names to a list as it goes.
+        if not agree(names, lists[longest]):
             raise DataError(
                 f"{longest} and {path} give different names to the same class ids. Make the "
-                "labels agree, or state the names in a data.yaml."
+                f"labels agree, or {remedy}."
             )
     return lists[longest]
+
+
+def agree(names: Names, others: Names) -> bool:
+    return names[: len(others)] == others[: len(names)]  # labelImg adds names to a list as it goes.

@@ -2,40 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Sequence
 
 from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.formats.signatures import YOLO, format_of_most
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.index.formats.yolo.manifest import Manifest
-from yolo_data.index.formats.yolo.names import names_near
+from yolo_data.index.formats.yolo.manifests_near import FIRST_MANIFESTS, agreed_rules, manifests_in
+from yolo_data.index.formats.yolo.overview import (
+    class_count_in,
+    pose_length_in,
+    refuse_other_formats,
+)
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import images_at
-from yolo_data.index.layout.pairing import YOLO_FOLDER_NAMES, pair_labels
-from yolo_data.index.layout.splits import (
-    choose_split,
-    dataset_root,
-    split_places,
-    unused_folders,
-    whole_place,
-)
-from yolo_data.index.notes import Note
+from yolo_data.index.layout.loose_splits import places_by_split
+from yolo_data.index.layout.pairing import LabelFiles, pair_labels
+from yolo_data.index.layout.splits import MissingSplitError, choose_split, dataset_root, whole_place
+from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_text
 
-_MANIFESTS = ("data.yaml", "obj.data")
-_OTHER_MANIFESTS = ("data.yml", "dataset.yaml", "dataset.yml")  # These yield to split folders.
+LABEL_FILES = LabelFiles(".txt", ("labels", "Labels"), lambda files: format_of_most(files) == YOLO)
 
 
 @dataclass(frozen=True)
 class YoloSource:
-    places: tuple[str, ...]  # Folders and list files.
+    places: tuple[str, ...]  # Folders, list files and images.
     root: str
     is_whole: bool = False
     rules: LabelRules | None = None  # From the manifest that named the places.
-    notes: tuple[Note, ...] = ()
+    manifests: tuple[str, ...] = ()  # That manifest's files.
+    format = YOLO.key
 
     @property
     def origin(self) -> str:
@@ -43,71 +46,71 @@ class YoloSource:
 
     def scan_inputs(self) -> ScanInputs:
         images, repeats = images_at(self.places, self.root)
-        pairing = pair_labels(images, ".txt", YOLO_FOLDER_NAMES, self.places)
-        stated = self.rules or _rules_in(self.root)
-        rules = replace(stated, names=stated.names or names_near(pairing.folders, self.root))
-        notes = [*self.notes, *repeats, *pairing.notes]
-
-        def labels_of(number: int, header: Header) -> ImageLabels:
-            file = pairing.label_files[number]
-            if file is None:
-                return unlabelled(images[number])
-            return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules)
-
-        class_count = 0 if rules.class_count == limits.CLASSES else rules.class_count
-        listing = Listing(images, labels_of, rules.names, pairing.folders, notes, class_count)
+        pairing = pair_labels(images, LABEL_FILES, self.root, self.places)
+        image_folders = dict.fromkeys(image.rpartition(os.sep)[0] for image in images)
+        agreed = agreed_rules(self.rules, image_folders, pairing.folders, self.root)
+        notes = [*repeats, *pairing.notes, *agreed.notes]
         label_files = list(filter(None, pairing.label_files))
-        return ScanInputs(label_files, (rules, notes, "\n".join(images)), lambda: listing)
+
+        def listing() -> Listing:
+            refuse_other_formats(label_files)
+            rules, guesses = _with_guessed_poses(agreed.rules, label_files)
+
+            def labels_of(number: int, header: Header) -> ImageLabels:
+                file = pairing.label_files[number]
+                if file is None:
+                    return unlabelled(images[number])
+                return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules)
+
+            class_count = 0 if rules.class_count == limits.CLASSES else rules.class_count
+            is_counted = rules.names or class_count
+            return Listing(
+                images,
+                labels_of,
+                rules.names,
+                pairing.folders,
+                notes + guesses,
+                class_count,
+                label_files=label_files,
+                manifests=[*self.manifests, *agreed.files],
+                count_classes=None if is_counted else partial(class_count_in, label_files, rules),
+            )
+
+        return ScanInputs(label_files, (agreed.rules, notes, "\n".join(images)), listing)
 
 
-def in_file(path: str, split: str) -> YoloSource:
-    """Read a manifest, or else a list of images."""
-    if path.lower().endswith((".yaml", ".yml", ".data")):
-        return _in_manifest(Manifest.read(path), split)
-    return YoloSource((path,), dataset_root(os.path.dirname(path)), is_whole=True)
-
-
-def has_manifest(folder: str) -> bool:
-    return bool(_manifest_files(folder, (*_MANIFESTS, *_OTHER_MANIFESTS)))
-
-
-def named_by_a_file(folder: str, split: str, list_name: str) -> YoloSource | None:
-    """Return the split if a manifest in `folder`, or the list that the config names, gives it."""
-    if source := _by_manifest(folder, _MANIFESTS, split):
-        return source
-    list_file = os.path.join(folder, list_name)
-    return YoloSource((list_file,), dataset_root(folder)) if os.path.isfile(list_file) else None
-
-
-def in_folder(folder: str, split: str) -> YoloSource:
-    places, root = split_places(folder), dataset_root(folder)
-    if not places:
-        whole = YoloSource((whole_place(folder),), root, is_whole=True)
-        return _by_manifest(folder, _OTHER_MANIFESTS, split) or whole
-    return YoloSource(
-        (choose_split(split, places, folder),), root, notes=unused_folders(folder, places)
-    )
-
-
-def _in_manifest(manifest: Manifest, split: str) -> YoloSource:
+def in_manifest(manifest: Manifest, split: str) -> YoloSource:
     places = tuple(manifest.image_places(split))
     # A manifest may be kept far from its data, among a project's configs.
     is_inside = all(place.startswith(manifest.home + os.sep) for place in places)
     first = places[0] if os.path.isdir(places[0]) else os.path.dirname(places[0])
     root = manifest.home if is_inside else dataset_root(first)
-    return YoloSource(places, root, rules=manifest.label_rules())
+    return YoloSource(places, root, rules=manifest.label_rules(), manifests=manifest.files())
 
 
-def _by_manifest(folder: str, names: Sequence[str], split: str) -> YoloSource | None:
-    manifests = map(Manifest.read, _manifest_files(folder, names))
-    manifest = next(filter(Manifest.has_splits, manifests), None)
-    return _in_manifest(manifest, split) if manifest else None
+def first_manifest(folder: str) -> Manifest | None:
+    """Return the `data.yaml` or `obj.data` of a folder, if it names splits."""
+    paths = filter(os.path.isfile, (os.path.join(folder, name) for name in FIRST_MANIFESTS))
+    return next(filter(Manifest.has_splits, map(Manifest.read, paths)), None)
 
 
-def _rules_in(root: str) -> LabelRules:
-    paths = _manifest_files(root, (*_MANIFESTS, *_OTHER_MANIFESTS))
-    return Manifest.read(paths[0]).label_rules() if paths else LabelRules()
+def in_folder(folder: str, split: str) -> YoloSource:
+    """Follow a manifest of any other name, unless it is stale or one of several, else folders."""
+    manifests = list(filter(Manifest.has_splits, manifests_in(folder)))
+    places = places_by_split(folder, split)
+    if manifests and not places:
+        return in_manifest(manifests[0], split)
+    if len(manifests) == 1:
+        with contextlib.suppress(MissingSplitError):
+            return in_manifest(manifests[0], split)
+    chosen = choose_split(split, places, folder) if places else (whole_place(folder),)
+    return YoloSource(chosen, dataset_root(folder), is_whole=not places)
 
 
-def _manifest_files(folder: str, names: Sequence[str]) -> list[str]:
-    return list(filter(os.path.isfile, (os.path.join(folder, name) for name in names)))
+def _with_guessed_poses(rules: LabelRules, files: Sequence[str]) -> tuple[LabelRules, list[Note]]:
+    is_settled = rules.pose_length or rules.task in ("segment", "obb")
+    length = None if is_settled else pose_length_in(files)
+    if length is None:
+        return rules, []
+    note = Note(Kind.GUESSED_POSES, os.path.dirname(files[0]), detail=f"{length} values in each")
+    return replace(rules, pose_length=length), [note]

@@ -1,0 +1,84 @@
+"""Small pictures of images and of boxes, decoded as the loader decodes them."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from yolo_data.batching.drawing import colour_of, draw_box
+from yolo_data.batching.letterbox import OutputSize
+from yolo_data.index import Index
+from yolo_data.pixels import HostDecoder, UndecodableError
+
+_DECODED_SIDE = 1280  # Enough for a crop of a small object.
+_THUMBNAIL_SIDE, _MARGIN = 232, 12  # The margin shows a box that leaves its image.
+_CROP_SIDE, _CONTEXT = 100, 1.35
+_MARK, _BACKGROUND = (255, 0, 0), (232, 234, 240)
+_SMALLEST_MARK = 12
+
+
+class Pictures:
+    """Its methods give None for an image that cannot be decoded."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._decoder = HostDecoder(index, OutputSize(_DECODED_SIDE, _DECODED_SIDE), channels=3)
+
+    def thumbnail(self, image_id: int, faulty: Sequence[float] = ()) -> Image.Image | None:
+        """Draw the boxes that were kept, and mark a `faulty` one: cx, cy, w, h, as fractions."""
+        if (whole := self._whole(image_id)) is None:
+            return None
+        scale = _THUMBNAIL_SIDE / max(whole.size)
+        size = (max(round(whole.width * scale), 1), max(round(whole.height * scale), 1))
+        picture = ImageOps.expand(whole.resize(size), _MARGIN, _BACKGROUND)
+        for class_id, *box in self._index.boxes(image_id).tolist():
+            corners = (_corners(box, size) + _MARGIN).tolist()
+            if faulty:  # Names would hide the mark.
+                ImageDraw.Draw(picture).rectangle(corners, None, "white")
+            else:
+                draw_box(picture, corners, self._index.names[int(class_id)], int(class_id))
+        if faulty:
+            _mark(picture, _corners(faulty, size) + _MARGIN)
+        return picture
+
+    def crop(self, image_id: int, row: int) -> Image.Image | None:
+        """Cut a square around a row of the index's boxes."""
+        if (whole := self._whole(image_id)) is None:
+            return None
+        class_id, *box = self._index.box_rows[row].tolist()
+        corners = _corners(box, whole.size).reshape(2, 2)
+        side = max(round(_CONTEXT * (corners[1] - corners[0]).max()), 24)
+        left, top = (corners.mean(axis=0) - side / 2).round().astype(int).tolist()
+        square = Image.new("RGB", (side, side), _BACKGROUND)
+        square.paste(whole, (-left, -top))
+        picture = square.resize((_CROP_SIDE, _CROP_SIDE))
+        outline = ((corners - (left, top)) * _CROP_SIDE / side).ravel().tolist()
+        ImageDraw.Draw(picture).rectangle(outline, None, colour_of(int(class_id)), 2)
+        return picture
+
+    def _whole(self, image_id: int) -> Image.Image | None:
+        width, height = self._decoder.stored_wh[image_id].tolist()
+        pixels = np.empty((height, width, 3), np.uint8)
+        try:
+            self._decoder.decode(image_id, self._decoder.read(image_id), pixels.reshape(-1))
+        except UndecodableError:
+            return None
+        return Image.fromarray(pixels[..., ::-1].copy())
+
+
+def _corners(cxcywh: Sequence[float], size: tuple[int, int]) -> np.ndarray:
+    box = np.nan_to_num(np.array(cxcywh, np.float64)).clip(-1e6, 1e6)
+    centre, half = box[:2] * size, np.abs(box[2:]) * size / 2
+    return np.concatenate([centre - half, centre + half])
+
+
+def _mark(picture: Image.Image, corners: np.ndarray) -> None:
+    """Outline a box within the picture. One too small to see gets a ring around it."""
+    near, far = corners.reshape(2, 2).clip(3, np.subtract(picture.size, 4))
+    is_small = (far - near).max() < _SMALLEST_MARK
+    canvas = ImageDraw.Draw(picture)
+    draw, reach = (canvas.ellipse, _SMALLEST_MARK) if is_small else (canvas.rectangle, 1)
+    for colour, grown, width in (("white", reach + 1, 5), (_MARK, reach, 3)):
+        draw([*(near - grown), *(far + grown)], None, colour, width)

@@ -1,0 +1,93 @@
+"""Writing labels in YOLO's format or in COCO's."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+import yaml
+
+from yolo_data.index import WHOLE, Index
+
+FORMAT_VERSION = 1
+_NUDGE = 1e-11  # Too little to show in a float32.
+
+
+@dataclass(frozen=True)
+class ExportedSplit:
+    name: str
+    index: Index
+    file_names: Sequence[str]  # Of its images, in `images/<name>`.
+
+
+def write_yolo(splits: Sequence[ExportedSplit], folder: Path) -> None:
+    for split in splits:
+        labels = folder / "labels" / split.name
+        labels.mkdir(parents=True)
+        for image, name in enumerate(split.file_names):
+            rows = _distinct(split.index.boxes(image), decimals=9)
+            text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+            (labels / f"{name.rpartition('.')[0]}.txt").write_text(text)
+    names = splits[0].index.names
+    has_names = any(split.index.has_names for split in splits)
+    manifest = {
+        **{split.name: f"images/{split.name}" for split in splits if split.name != WHOLE},
+        **({"names": dict(enumerate(names))} if has_names else {"nc": len(names)}),
+        "yolo_data_export": FORMAT_VERSION,
+    }
+    text = yaml.safe_dump(manifest, allow_unicode=True, sort_keys=False)
+    (folder / "data.yaml").write_text(text, encoding="utf-8")
+
+
+def write_coco(splits: Sequence[ExportedSplit], folder: Path) -> None:
+    """Every id counts from 1, since pycocotools takes 0 for no match."""
+    (folder / "annotations").mkdir()
+    for split in splits:
+        sizes = zip(split.file_names, split.index.image_wh.tolist())
+        content = {
+            "info": {"description": "Exported by yolo_data", "version": str(FORMAT_VERSION)},
+            "licenses": [],
+            "images": [
+                {"id": number, "file_name": name, "width": width, "height": height}
+                for number, (name, (width, height)) in enumerate(sizes, 1)
+            ],
+            "annotations": [
+                {"id": number, **item} for number, item in enumerate(_annotations(split.index), 1)
+            ],
+            "categories": [
+                {"id": number, "name": name} for number, name in enumerate(split.index.names, 1)
+            ],
+        }
+        stem = "instances" if split.name == WHOLE else f"instances_{split.name}"
+        (folder / "annotations" / f"{stem}.json").write_text(json.dumps(content))
+
+
+WRITERS = {"yolo": write_yolo, "coco": write_coco}
+
+
+def _annotations(index: Index) -> Iterator[dict[str, Any]]:
+    for image in range(len(index)):
+        rows = index.boxes(image).astype(np.float64)
+        rows[:, 1:] *= np.tile(index.image_wh[image], 2)
+        rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
+        for class_id, x, y, w, h in _distinct(rows, decimals=4):
+            yield {
+                "image_id": image + 1,
+                "category_id": class_id + 1,
+                "bbox": [x, y, w, h],
+                "area": round(w * h, 4),
+                "iscrowd": 0,
+            }
+
+
+def _distinct(rows: np.ndarray, decimals: int) -> Iterator[tuple[int, float, float, float, float]]:
+    """Two objects may have one box. Nudge the second, or a reader would drop it as a repeat."""
+    seen: Counter[tuple[float, ...]] = Counter()
+    for row in map(tuple, rows.astype(np.float64).round(decimals).tolist()):
+        class_id, x, y, w, h = row
+        yield int(class_id), x, y, w - seen[row] * _NUDGE, h
+        seen[row] += 1

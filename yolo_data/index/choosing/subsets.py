@@ -1,0 +1,132 @@
+"""Keeping some of the images: chosen ones, a fraction, or one side of a split."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.index.choosing.path_draws import path_draws
+from yolo_data.index.identical import first_copies
+from yolo_data.index.notes import Kind
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import counted, quoted
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
+
+_FOR_FRACTION, _FOR_SPLIT = 0, 1  # With one stream, a small fraction would fall wholly in val.
+
+
+def with_images(index: Index, images: Any) -> Index:
+    positions = _positions(images, len(index))
+    choice = f"{len(positions)} chosen images, {zlib.crc32(positions.tobytes()):08x}"
+    return _with_role(taken(index, positions, choice), "")
+
+
+def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
+    if not _is_number(fraction) or not 0 < fraction <= 1:
+        raise DataError(f"fraction must be above 0 and at most 1, not {quoted(fraction)}.")
+    seed = whole_number("seed", seed, 0)
+    if fraction == 1:
+        return index
+    order = np.argsort(path_draws(index, seed, _FOR_FRACTION), kind="stable")
+    groups, is_kept = index.groups()[order], np.zeros(len(index), bool)
+    for group in np.unique(groups):  # So that no dataset with a share of the epoch is left out.
+        members = order[groups == group]
+        is_kept[members[: max(round(fraction * len(members)), 1)]] = True
+    return taken(index, np.flatnonzero(is_kept), f"fraction {fraction:g}, seed {seed}")
+
+
+def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, Index]:
+    if not _is_number(val_fraction) or not 0 < val_fraction < 1:
+        raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
+    seed = whole_number("seed", seed, 0)
+    is_val = path_draws(index, seed, _FOR_SPLIT)[first_copies(index)] < val_fraction
+    if is_val.all() or not is_val.any():
+        raise DataError(
+            f"With val_fraction {val_fraction:g} and seed {seed}, none of the "
+            f"{counted(len(index), 'image')} falls in {'train' if is_val.any() else 'val'}. "
+            "Change either one."
+        )
+    # What the dataset's own train and val shared has no bearing on these two.
+    notes = tuple(note for note in index.notes if note.kind is not Kind.SHARED_IMAGES)
+    train, val = (
+        _with_role(
+            taken(
+                replace(index, notes=notes, copies=()),
+                np.flatnonzero(is_val == (role == "val")),
+                f"{role} side of val_fraction {val_fraction:g}, seed {seed}",
+            ),
+            role,
+        )
+        for role in ("train", "val")
+    )
+    return train, val
+
+
+def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
+    """`choice` tells the subset from any other, so that each has a pixel cache of its own."""
+    path_bytes, path_offsets = _taken_runs(index.path_bytes, index.path_offsets, positions)
+    box_rows, box_offsets = _taken_runs(index.box_rows, index.box_offsets, positions)
+    columns = ("image_wh", "orientations", "content_keys", "part_ids", "part_rows")
+    return replace(
+        index,
+        **{name: getattr(index, name).take(positions, axis=0) for name in columns},
+        path_bytes=path_bytes,
+        path_offsets=path_offsets,
+        box_rows=box_rows,
+        box_offsets=box_offsets,
+        origin=f"{index.origin} ({choice})",
+    )
+
+
+def _taken_runs(
+    values: np.ndarray, offsets: np.ndarray, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gather each position's run of `values`, copying neighbours as one piece."""
+    starts, stops = offsets[positions], offsets[positions + 1]
+    is_break = starts[1:] != stops[:-1]
+    row_bytes = values.itemsize * int(np.prod(values.shape[1:]))
+    firsts = (starts[np.append(True, is_break)] * row_bytes).tolist()
+    lasts = (stops[np.append(is_break, True)] * row_bytes).tolist()
+    content = values.tobytes()
+    pieces = bytearray().join([content[first:last] for first, last in zip(firsts, lasts)])
+    gathered = np.frombuffer(pieces, values.dtype).reshape(-1, *values.shape[1:])
+    return gathered, np.append(0, np.cumsum(stops - starts))
+
+
+def _positions(images: Any, count: int) -> np.ndarray:
+    try:
+        chosen = np.asarray(images)
+    except (TypeError, ValueError):
+        chosen = np.asarray(None)
+    if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "biu"):
+        raise DataError(f"images must be a list of positions or a mask, not {quoted(images)}.")
+    if chosen.dtype == bool:
+        if len(chosen) != count:
+            raise DataError(f"The mask has {len(chosen)} values, but there are {count} images.")
+        chosen = np.flatnonzero(chosen)
+    if not len(chosen):
+        raise DataError("images chooses no image.")
+    for position in chosen[(chosen >= count) | (chosen < -count)][:1]:
+        raise DataError(f"Image {position} is outside an index of {count} images.")
+    positions = chosen.astype(np.int64) % count
+    for position in np.flatnonzero(np.bincount(positions) > 1)[:1]:
+        raise DataError(
+            f"images names {position} more than once. To draw an image more often, give the "
+            "loader image_weights."
+        )
+    return positions
+
+
+def _with_role(index: Index, role: str) -> Index:
+    return replace(index, parts=tuple(replace(part, role=role) for part in index.parts))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

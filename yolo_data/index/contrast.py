@@ -1,0 +1,29 @@
+"""Finding 16-bit images that look flat once they are reduced to 8 bits."""
+
+from __future__ import annotations
+
+from typing import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from yolo_data.index.notes import Kind, Note
+
+_PROBES = 16  # A scan decodes nothing else, and a sensor's images are alike.
+_FEWEST_LEVELS = 32
+
+
+def flattened_images(deep_images: Sequence[str]) -> Iterator[Note]:
+    for path in deep_images[:: -(-len(deep_images) // _PROBES) or 1]:
+        try:
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        except (OSError, cv2.error):
+            continue
+        if pixels is None or pixels.dtype != np.uint16:
+            continue
+        # Percentiles, since one hot pixel spans the range.
+        low, high = map(int, np.percentile(np.atleast_3d(pixels)[..., :3], [0.1, 99.9]))
+        levels = high // 256 - low // 256 + 1
+        if levels <= _FEWEST_LEVELS and high - low > levels:
+            detail = f"its values from {low} to {high} become {levels} of 256 levels"
+            yield Note(Kind.FLATTENED, path, detail=detail, image=path)

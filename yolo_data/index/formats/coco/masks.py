@@ -1,0 +1,49 @@
+"""The box that encloses a COCO annotation's polygons, or its run-length mask."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from yolo_data.index.boxes import enclosing_xywh
+
+
+def enclosing_box(segmentation: Any) -> Sequence[float] | None:
+    try:
+        if isinstance(segmentation, dict):
+            return _around_runs(segmentation["counts"], int(segmentation["size"][0]))
+        points = (point for ring in segmentation for point in zip(ring[::2], ring[1::2]))
+        return enclosing_xywh([value for point in points for value in point])
+    except (LookupError, TypeError, ValueError, ArithmeticError):
+        return None
+
+
+def _around_runs(counts: str | list[int], height: int) -> list[float]:
+    """The runs go down each column in turn, and every second one is the object's."""
+    lengths = np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64)
+    is_drawn = (np.arange(len(lengths)) % 2 == 1) & (lengths > 0)
+    ends = np.cumsum(lengths)[is_drawn]
+    first_x, first_y = np.divmod(ends - lengths[is_drawn], max(height, 1))
+    last_x, last_y = np.divmod(ends - 1, max(height, 1))
+    wraps = (first_x != last_x).any()
+    top, bottom = (0, height) if wraps else (first_y.min(), last_y.max() + 1)
+    return [first_x.min(), top, last_x.max() + 1 - first_x.min(), bottom - top]
+
+
+def _unpacked(text: str) -> list[int]:
+    """Each character holds five bits of a signed number, and a sixth that says whether more follow.
+
+    From the fourth on, a number is the difference from the run two before it.
+    """
+    runs: list[int] = []
+    value = shift = 0
+    for code in (ord(character) - 48 for character in text):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if shift > 64:
+            raise ValueError("No run is so long.")
+        if not code & 32:
+            value -= (code >> 4 & 1) << shift
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs

@@ -1,0 +1,68 @@
+"""CVAT's format "for images": one XML file for many images."""
+
+from __future__ import annotations
+
+import math
+import re
+from xml.etree.ElementTree import Element
+
+from yolo_data.errors import DataError
+from yolo_data.index.formats.shapes import (
+    Entry,
+    ImageShapes,
+    Shape,
+    ShapeFile,
+    box_shape,
+    decimals,
+    polygon_shape,
+)
+from yolo_data.index.notes import Kind
+from yolo_data.support import limits
+from yolo_data.support.textfiles import read_xml
+
+SPLIT_HINT = re.compile(rb"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
+
+
+def read_file(path: str) -> ShapeFile:
+    root = read_xml(path, limits.XML_BYTES)
+    if root.tag != "annotations":
+        raise DataError(f"{path} is not a CVAT file: its root is not <annotations>.")
+    if root.find("track") is not None:
+        raise DataError(f"{path} holds the tracks of a video. Export it as 'CVAT for images'.")
+    names = [
+        (label.findtext("name") or "").strip()
+        for label in root.iterfind("meta//labels/label")
+        if label.findtext("type") != "tag" and not label.findtext("parent")  # A skeleton's joint.
+    ]
+    return ShapeFile([_entry(image, path) for image in root.iterfind("image")], names)
+
+
+def _entry(image: Element, path: str) -> Entry:
+    if not (name := image.get("name")):
+        raise DataError(f"{path}: an <image> has no 'name'.")
+    size = (image.get("width"), image.get("height"))
+    return Entry(name, image.get("subset", ""), ImageShapes(size, list(map(_shape, image))))
+
+
+def _shape(element: Element) -> Shape:
+    def values(*keys: str) -> list[str]:
+        return [element.get(key, "?") for key in keys]
+
+    name, rotation = element.get("label", "").strip(), element.get("rotation", "0")
+    if element.tag == "box":
+        return box_shape(name, values("xtl", "ytl", "xbr", "ybr"), rotation)
+    if element.tag == "polygon":
+        return polygon_shape(name, re.split(r"[,;]", element.get("points", "")))
+    detail = f"{element.tag} of {name}"
+    if element.tag == "mask":
+        return Shape(name, detail, decimals(values("left", "top", "width", "height")))
+    if element.tag == "ellipse":
+        ellipse = decimals([*values("cx", "cy", "rx", "ry"), rotation])
+        return Shape(name, detail, ellipse and _around_ellipse(*ellipse), ellipse or ())
+    return Shape(name, detail, remark=Kind.NO_BOX)
+
+
+def _around_ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float) -> list[float]:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    half_w, half_h = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
+    return [cx - half_w, cy - half_h, 2 * half_w, 2 * half_h]

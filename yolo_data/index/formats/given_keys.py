@@ -1,0 +1,122 @@
+"""Finding a split as the keys under `dataset` say. Each that was given is obeyed or refused."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from yolo_data.config import DatasetSettings
+from yolo_data.errors import DataError
+from yolo_data.index.formats import coco, recognition, yolo
+from yolo_data.index.formats.folder_contents import folder_contents
+from yolo_data.index.formats.per_image import READERS, PerImageSource
+from yolo_data.index.formats.signatures import COCO, HUGGING_FACE, LVIS, VOC
+from yolo_data.index.layout.image_sets import SET_FOLDERS, folder_of_set, is_image_set
+from yolo_data.index.layout.splits import dataset_root, split_of
+from yolo_data.index.layout.written_paths import normalised
+from yolo_data.index.reader import Source
+from yolo_data.support.wording import listed
+
+_FILE_KEYS = {"train": "train.file", "val": "test.file"}
+_JSON = {COCO.key, LVIS.key}  # One reader serves both.
+
+
+def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
+    """Interpret the absolute path `data`."""
+    if not os.path.isdir(data) and not os.path.isfile(data):
+        raise DataError(f"The dataset {data} does not exist.")
+    data, key = named_folder(data, dataset), _FILE_KEYS.get(split_of(split) or "")
+    if key and dataset.given(key):
+        source = _in_given_file(data, split, dataset, key)
+    elif os.path.isdir(data):
+        source = recognition.in_folder(data, split, dataset)
+    else:
+        source = recognition.in_file(data, split, dataset)
+    if split_of(split) == "val" and (annotation := dataset.given("test.annotation")):
+        source = _with_annotation(source, data, normalised(annotation))
+    if dataset.format not in ("auto", source.format) and {dataset.format, source.format} != _JSON:
+        raise DataError(
+            f"dataset.format is {dataset.format!r}, but {source.origin} is read as {source.format}."
+        )
+    if dataset.given("box_format") and source.format != HUGGING_FACE.key:
+        raise DataError(
+            f"dataset.box_format is for metadata.jsonl, but {source.origin} is read as "
+            f"{source.format}, which has its own convention."
+        )
+    return source
+
+
+def named_folder(data: str, dataset: DatasetSettings) -> str:
+    """Step into the subfolder `dataset.name`, as Graphcore's root of many datasets needs."""
+    inner, name = os.path.join(data, dataset.name), dataset.given("name")
+    if not dataset.name or not os.path.isdir(data):
+        return data
+    if os.path.isdir(inner):
+        is_part = split_of(dataset.name) or dataset.name.lower() == "images"
+        is_own = recognition.is_a_dataset(data) or yolo.first_manifest(data)
+        return data if is_own and (is_part or not name) else os.path.normpath(inner)
+    # Elsewhere the name is only a label for the dataset that was named.
+    wrapped = name and name not in data and recognition.wrapped_dataset(data)
+    if wrapped and name not in wrapped:
+        raise DataError(f"dataset.name is {name!r}, but there is no {inner}.")
+    return data
+
+
+def _in_given_file(data: str, split: str, dataset: DatasetSettings, key: str) -> Source:
+    name = normalised(dataset.given(key))
+    is_manifest = os.path.isfile(data) and data.lower().endswith(recognition.MANIFEST_SUFFIXES)
+    if os.path.isfile(data) and not is_manifest:
+        if not data.endswith(os.sep + os.path.basename(name)):
+            raise DataError(
+                f"dataset.{key} is {name!r}, but the dataset is the file {data}. Name its folder, "
+                "or leave the key out."
+            )
+        return recognition.in_file(data, split, dataset)
+
+    folder = os.path.dirname(data) if is_manifest else data
+    files = _files_called(name, folder, key)
+    if is_image_set(files[0]):
+        found = dataset.format if dataset.format in READERS else VOC.key
+        root = folder if files[0].startswith(folder) else folder_of_set(files[0])
+        return PerImageSource(found, files, dataset_root(root), is_whole=False)
+    if files[0].lower().endswith((".json", ".jsonl", ".xml")):
+        return replace(recognition.in_file(files[0], split, dataset), is_whole=False)  # type: ignore[type-var]
+    source = recognition.in_list(files[0], dataset_root(folder), dataset, is_whole=False)
+    if is_manifest and isinstance(source, yolo.YoloSource):
+        manifest = yolo.Manifest.read(data)
+        return replace(source, rules=manifest.label_rules(), manifests=manifest.files())
+    return source
+
+
+def _files_called(name: str, folder: str, key: str) -> tuple[str, ...]:
+    """Look in the dataset, then among VOC's lists of every year, then in the working folder."""
+    direct = os.path.abspath(os.path.join(folder, name))
+    if os.path.isfile(direct):
+        return (direct,)
+    folders = folder_contents(folder).folders
+    sets = [path for path in folders if path.endswith(SET_FOLDERS)]
+    years = [path.rpartition("/ImageSets")[0] for path in sets]
+    for homes in (sets, years, [recognition.wrapped_dataset(folder) or folder], [os.curdir]):
+        paths = dict.fromkeys(os.path.abspath(os.path.join(home, name)) for home in homes)
+        if found := tuple(filter(os.path.isfile, paths)):
+            return found
+    others = f", nor such a file in {listed(sets)}" * bool(sets)
+    raise DataError(f"dataset.{key} is {name!r}, but there is no {direct}{others}.")
+
+
+def _with_annotation(source: Source, data: str, name: str) -> Source:
+    """`dataset.test.annotation` is COCO's val, or else the truth that the evaluator reads."""
+    is_coco = isinstance(source, coco.CocoSource)
+    if is_coco and source.places[0].endswith(os.path.join(os.sep, name)):
+        return source
+    homes = [os.path.join(source.root, "annotations"), *[source.root, data, os.curdir] * is_coco]
+    paths = [os.path.abspath(os.path.join(home, name)) for home in homes]
+    found = next(filter(os.path.isfile, paths), None)
+    if found is None:
+        raise DataError(f"dataset.test.annotation is {name!r}, but there is no {paths[0]}.")
+    if is_coco and os.path.isfile(data):
+        raise DataError(
+            f"dataset.test.annotation is {name!r}, but the dataset is the file {data}. Name its "
+            "folder, or leave the key out."
+        )
+    return replace(coco.in_file(found), is_whole=False) if is_coco else source

@@ -1,0 +1,65 @@
+"""Hugging Face's image folders: a `metadata.jsonl` with a line for each image."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from yolo_data.errors import DataError
+from yolo_data.index.boxes import numbers
+from yolo_data.index.formats.shapes import Entry, ImageShapes, Shape, ShapeFile
+from yolo_data.index.notes import Kind
+from yolo_data.support import limits
+from yolo_data.support.textfiles import parse_json, read_text
+
+SPLIT_HINT = re.compile(rb'"file_name"\s*:\s*"([^"]*[/\\])')
+_CLASS_KEYS = ("category", "categories", "category_id", "label", "labels")
+
+
+def read_file(path: str, box_format: str) -> ShapeFile:
+    entries = []
+    class_types: set[type] = set()
+    for number, line in enumerate(read_text(path, limits.JSON_BYTES).split("\n"), 1):
+        if not (line := line.lstrip("\ufeff").strip()):
+            continue
+        place = f"{path}:{number}"
+        row = parse_json(line, place)
+        name = row.get("file_name") if isinstance(row, dict) else None
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise DataError(f"{place}: each line must be an object with a 'file_name'.")
+        objects = _objects(row, place)
+        class_types.update(type(category) for category, _ in objects)
+        shapes = [_shape(category, bbox, box_format, number) for category, bbox in objects]
+        entries.append(Entry(name, "", ImageShapes((row.get("width"), row.get("height")), shapes)))
+    return ShapeFile(entries, has_class_ids=str not in class_types)
+
+
+def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
+    """Pair classes with boxes, from two lists or from a list of objects."""
+    objects = row.get("objects", row)
+    if isinstance(objects, list) and all(isinstance(item, dict) for item in objects):
+        return [(_class_in(item), item.get("bbox")) for item in objects]
+    if objects is None:
+        return []
+    if isinstance(objects, dict) and (objects is row or "bbox" in objects or not objects):
+        boxes, classes = objects.get("bbox") or [], _class_in(objects) or []
+        if isinstance(boxes, list) and isinstance(classes, list) and len(boxes) == len(classes):
+            return list(zip(classes, boxes))
+    raise DataError(f"{place}: 'objects' must hold the lists 'bbox' and 'category', of one length.")
+
+
+def _class_in(item: dict[str, Any]) -> Any:
+    return next((item[key] for key in _CLASS_KEYS if key in item), None)
+
+
+def _shape(category: Any, bbox: Any, box_format: str, line: int) -> Shape:
+    if isinstance(category, float) and category.is_integer():
+        category = int(category)
+    name = str(category).strip() if type(category) in (str, int) else ""
+    detail = f"{name} at {bbox}"
+    if not isinstance(bbox, list) or (values := numbers(bbox)) is None:
+        return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
+    if len(values) != 4:
+        return Shape(name, detail, remark=Kind.BBOX_COUNT, line=line)
+    x, y, w, h = values
+    return Shape(name, detail, (x, y, w - x, h - y) if box_format == "xyxy" else values, line=line)

@@ -1,0 +1,57 @@
+"""LabelMe's format: a JSON file of shapes for each image."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from yolo_data.index.boxes import enclosing_xywh
+from yolo_data.index.formats.shapes import ImageShapes, Shape, polygon_shape
+from yolo_data.index.notes import Kind
+from yolo_data.support import limits
+from yolo_data.support.textfiles import parse_json, read_text
+
+_NOT_CLASSES = ("__ignore__", "_background_")
+_NOT_REGIONS = ("point", "points", "line", "linestrip")
+
+
+def read_shapes(path: str) -> ImageShapes | None:
+    content = parse_json(read_text(path, limits.LABEL_FILE_BYTES), path)
+    items = content.get("shapes") if isinstance(content, dict) else None
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        return None
+    # Shapes of one label and one group are the visible pieces of one object.
+    objects: dict[Any, list[Shape]] = {}
+    for place, item in enumerate(items):
+        shape, group = _shape(item), item.get("group_id")
+        is_piece = group is not None and shape.xywh is not None
+        objects.setdefault((shape.name, str(group)) if is_piece else place, []).append(shape)
+    size = (content.get("imageWidth"), content.get("imageHeight"))
+    return ImageShapes(size, list(map(_joined, objects.values())))
+
+
+def _shape(item: dict[str, Any]) -> Shape:
+    label, kind, points = item.get("label"), item.get("shape_type"), item.get("points")
+    name = str(label).strip() if isinstance(label, (str, int)) else ""
+    if name in _NOT_CLASSES:
+        return Shape(name, name, remark=Kind.IGNORED_REGION)
+    if kind in _NOT_REGIONS:
+        return Shape(name, f"{kind} of {name}", remark=Kind.NO_BOX)
+    if not (isinstance(points, list) and all(type(p) is list and len(p) == 2 for p in points)):
+        points = []
+    # A rectangle's two corners come in the order in which they were drawn.
+    shape = polygon_shape(name, [value for point in points for value in point])
+    if kind == "circle" and len(shape.outline) == 4:  # Its centre, and a point on its edge.
+        x, y, edge_x, edge_y = shape.outline
+        radius = math.hypot(edge_x - x, edge_y - y)
+        return shape._replace(xywh=(x - radius, y - radius, 2 * radius, 2 * radius))
+    return shape
+
+
+def _joined(pieces: list[Shape]) -> Shape:
+    if len(pieces) == 1:
+        return pieces[0]
+    boxes = filter(None, (piece.xywh for piece in pieces))
+    corners = [value for x, y, w, h in boxes for value in (x, y, x + w, y + h)]
+    outline = [value for piece in pieces for value in piece.outline]
+    return pieces[0]._replace(xywh=enclosing_xywh(corners), outline=outline)

@@ -1,0 +1,84 @@
+"""Named shapes in pixels, which is what most labelling tools write."""
+
+from __future__ import annotations
+
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+
+from yolo_data.index.boxes import ImageLabels, Outline, enclosing_xywh, numbers, rotated_outline
+from yolo_data.index.headers import Header
+from yolo_data.index.notes import Kind
+
+_NOT_OBJECTS = (Kind.NO_BOX, Kind.IGNORED_REGION, Kind.NOT_A_ROW)  # Their names are not classes.
+
+
+class Shape(NamedTuple):
+    name: str
+    detail: str  # How a note describes it.
+    xywh: Sequence[float] | None = None  # Its enclosing box, if it has one.
+    outline: Outline = ()
+    remark: Kind | None = None  # What to note. Without a box, it is the reason why.
+    line: int = 0
+
+
+class ImageShapes(NamedTuple):
+    size: Sequence[Any]  # The width and height that the file states, or None for each.
+    shapes: Sequence[Shape]
+
+
+class Entry(NamedTuple):
+    """One image of a file that describes many."""
+
+    written_path: str
+    subset: str  # The tool's own name for its split, if any.
+    drawn: ImageShapes
+
+
+class ShapeFile(NamedTuple):
+    entries: Sequence[Entry]
+    names: Sequence[str] = ()  # The classes that it declares, in their order.
+    has_class_ids: bool = False  # Whether the shapes' names are numbers that count from 0.
+
+
+def box_shape(name: str, corners: Sequence[Any], rotation: Any = 0) -> Shape:
+    """Take x0, y0, x1, y1 as they are written, and CVAT's angle in degrees."""
+    detail, values = f"{name} at {' '.join(map(str, corners))}", decimals([*corners, rotation])
+    if values is None:
+        return Shape(name, detail, remark=Kind.NOT_NUMBERS)
+    x0, y0, x1, y1, degrees = values
+    xywh = (x0, y0, x1 - x0, y1 - y0)
+    if not degrees or min(xywh[2:]) <= 0:
+        return Shape(name, detail, xywh)
+    outline = rotated_outline(xywh, degrees)
+    return Shape(name, detail, enclosing_xywh(outline), outline, Kind.ROTATED)
+
+
+def polygon_shape(name: str, coordinates: Sequence[Any], line: int = 0) -> Shape:
+    detail, outline = f"{name} at {' '.join(map(str, coordinates[:8]))}", decimals(coordinates)
+    if not outline or len(outline) % 2:
+        return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
+    return Shape(name, detail, enclosing_xywh(outline), outline, line=line)
+
+
+def decimals(fields: Sequence[Any]) -> list[float] | None:
+    return numbers(fields) or numbers([str(field).replace(",", ".") for field in fields])
+
+
+def names_of(images: Iterable[ImageShapes]) -> set[str]:
+    shapes = (shape for image in images for shape in image.shapes)
+    return {shape.name for shape in shapes if shape.remark not in _NOT_OBJECTS} - {""}
+
+
+def labels_from(
+    path: str, drawn: ImageShapes, class_ids: Mapping[str, int], header: Header, what: str
+) -> ImageLabels:
+    """`path` is the file that holds the shapes, and `what` is how it calls the image."""
+    labels = ImageLabels(path)
+    labels.take_stated_size(drawn.size, header, what)
+    for name, detail, xywh, outline, remark, line in drawn.shapes:
+        if name not in class_ids and remark not in _NOT_OBJECTS:
+            labels.note(Kind.BAD_CLASS, line, detail if name else f"no name{detail}")
+        elif xywh is None:
+            labels.note(remark or Kind.NOT_NUMBERS, line, detail)
+        elif labels.add_pixels(class_ids[name], xywh, header, detail, line, outline) and remark:
+            labels.note_last(remark, line, detail)
+    return labels

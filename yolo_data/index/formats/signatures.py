@@ -1,0 +1,102 @@
+"""Telling what a text or table file holds from its name and its first bytes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple, Sequence
+
+from yolo_data.errors import DataError
+from yolo_data.index.layout.image_lists import is_image_list
+from yolo_data.index.layout.image_sets import is_image_set
+from yolo_data.support.textfiles import head_of
+from yolo_data.support.wording import listed
+
+
+class Format(NamedTuple):
+    key: str  # Its value of `dataset.format`, or empty if it cannot be read.
+    title: str
+
+
+YOLO = Format("yolo", "YOLO labels")
+COCO = Format("coco", "COCO JSON")
+VOC = Format("voc", "Pascal VOC")
+LVIS = Format("lvis", "LVIS JSON")
+LABELME = Format("labelme", "LabelMe JSON")
+CVAT = Format("cvat", "CVAT XML")
+DOTA = Format("dota", "DOTA labels")
+HUGGING_FACE = Format("huggingface", "Hugging Face metadata")
+PANOPTIC = Format("", "COCO panoptic JSON")
+
+NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_CONTAINERS = {".parquet": "Parquet", ".tfrecord": "TFRecord", ".record": "TFRecord"}
+_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_ROWS = (
+    (Format("", "VisDrone or MOT labels"), r"(?:-?\d+,){7}(?:-?\d+,-?\d+,)?-?\d+,?"),
+    (Format("", "KITTI labels"), rf"[A-Za-z]\S*(?:\s+{_NUMBER}){{14,15}}"),
+    (DOTA, rf"(?:{_NUMBER}[\s,;]+){{8}}[^\W\d_].*|imagesource:.*"),
+    (YOLO, rf"{_NUMBER}(?:[\s,;]+{_NUMBER}){{4}}.*"),
+)
+_BOX_WORD = r"(?i:bbox|bndbox|box2d|bounding_?box|rectangle|polygon|region|x_?min)"
+_CONTENTS = {
+    ".json": (
+        (PANOPTIC, r'"segments_info"'),
+        (COCO, r'\A(?=.*"(?:images|annotations)"\s*:\s*\[)(?=.*"(?:image_id|file_name)")'),
+        (LABELME, r'"shapes"\s*:\s*\[|"imageData"'),
+        (Format("", "JSON of an unknown format"), _BOX_WORD),
+    ),
+    ".jsonl": (
+        (HUGGING_FACE, r'\A(?=.*"file_name")(?=.*"bbox")'),
+        (Format("", "JSON lines of an unknown format"), _BOX_WORD),
+    ),
+    ".xml": (
+        (CVAT, r"<annotations[\s>]"),
+        (VOC, r"<annotation[\s>]"),
+        (Format("", "XML of an unknown format"), _BOX_WORD),
+    ),
+    ".csv": ((Format("", "a table of boxes, as in Open Images"), rf"\A[^\n]*(?:{_BOX_WORD}|x1)"),),
+}
+LABEL_SUFFIXES = (".txt", *_CONTENTS, *_CONTAINERS)
+LIST_SUFFIXES = (".txt", ".list", ".yaml", ".yml", ".data", ".names", ".labels")
+_MANIFEST_KEY = re.compile(r"""^["']?(?:names|train)["']?\s*[:=](?!\s*(?i:true|false)\b)""", re.M)
+_HEAD_BYTES, _ROW_BYTES = 65_536, 400
+_PROBES, _VOTES = 50, 5
+
+
+def format_of(path: str) -> Format | None:
+    """Return None for a file that shows no sign of labels."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _CONTAINERS:
+        return Format("", _CONTAINERS[suffix])
+    if suffix == ".txt":
+        first = next(iter(head_of(path, _ROW_BYTES).strip().splitlines()), "").strip()
+        return next((found for found, row in _ROWS if re.fullmatch(row, first)), None)
+    signs = _CONTENTS.get(suffix, ())
+    head = head_of(path, _HEAD_BYTES) if signs else ""
+    return next((found for found, sign in signs if re.search(sign, head, re.S)), None)
+
+
+def format_of_most(paths: Sequence[str]) -> Format | None:
+    """Ask a few of a folder's files, since some are empty and some are damaged."""
+    probes = paths[:: -(-len(paths) // _PROBES) or 1]
+    votes = Counter(islice(filter(None, map(format_of, probes)), _VOTES))
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def is_manifest(path: str) -> bool:
+    """Tell a list of images or of classes, or a file that names a dataset's splits."""
+    name = os.path.basename(path).lower()
+    if name.endswith((".yaml", ".yml", ".data")):
+        return bool(_MANIFEST_KEY.search(head_of(path, _HEAD_BYTES)))
+    if is_image_set(path):  # Those of a class or of another task repeat the splits' own.
+        return not re.search(r"(?:\A|_)(?:train|val|trainval|test)\.txt", name)
+    return name in NAME_FILES or name.endswith(".names") or is_image_list(path)
+
+
+def not_understood(found: Format, files: Sequence[str]) -> DataError:
+    return DataError(
+        f"{listed(files)} {'hold' if len(files) > 1 else 'holds'} {found.title}, which cannot be "
+        "read. Convert the labels to YOLO, COCO or another supported format."
+    )

@@ -1,0 +1,96 @@
+"""What only a whole dataset can tell: the files that no split uses, and the images that two do."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from itertools import chain, islice
+from typing import Iterator, Mapping, NamedTuple, Sequence
+
+from yolo_data.errors import DataError
+from yolo_data.index.identical import copies_among
+from yolo_data.index.layout.folders import is_under
+from yolo_data.index.layout.splits import dataset_around
+from yolo_data.index.notes import Kind, Note
+from yolo_data.index.reader import Listing, Source, listing_of
+from yolo_data.index.record import Index
+from yolo_data.index.unused_files import unused_files
+from yolo_data.support.wording import counted
+
+_MOST_COPIES = 20  # Enough for a warning. `check` finds them all.
+
+
+class DatasetSplits(NamedTuple):
+    sources: Mapping[str, Source]  # Those that could be found.
+    folder: str | None  # The one that the user named.
+    has_manifest: bool  # Whether the user named a manifest. A list or an annotation file is all.
+
+
+class Inventory(NamedTuple):
+    notes: tuple[Note, ...]
+    copies: tuple[Note, ...]  # On files of train and val that have the same bytes.
+    class_count: int  # The most that another split needs, where the classes have no names.
+    watched: list[str]  # The folders and files whose change would outdate it.
+
+
+def take_inventory(index: Index, own: Source, dataset: DatasetSplits, cache: str) -> Inventory:
+    """`index` is the scan of `own`. Nothing in the folder `cache` is part of the dataset."""
+    listings, class_count = {own: listing_of(own)}, 0
+    watched: list[str] = []
+    for source in dict.fromkeys(dataset.sources.values()).keys() - {own}:
+        watched += source.places
+        with contextlib.suppress(DataError):  # Opening it will say why. Until then, it is unused.
+            listings[source] = listing = listing_of(source)
+            watched += [*listing.manifests, *_folders_of(listing.images)]
+            if listing.count_classes and not index.has_names:
+                watched += [*listing.label_files, *listing.label_places]
+                class_count = max(class_count, listing.count_classes())
+
+    used = chain.from_iterable(_files_of(source, listing) for source, listing in listings.items())
+    has_labels = any(listing.label_files for listing in listings.values())
+    notes, folders = unused_files(_scopes(dataset, listings), used, has_labels, cache)
+    train, val = dataset.sources.get("train"), dataset.sources.get("val")
+    shared, copies = [], []
+    if train in listings and val in listings and own in (train, val) and not own.is_whole:
+        others = listings[val if own == train else train].images
+        shared = _same_files(index, others)
+        copies = [] if shared else _copies(index, others)
+    return Inventory((*notes, *shared), tuple(copies), class_count, sorted({*watched, *folders}))
+
+
+def _files_of(source: Source, listing: Listing) -> Iterator[str]:
+    noted = (note.path for note in listing.notes)
+    return chain(source.places, listing.images, listing.label_files, listing.manifests, noted)
+
+
+def _scopes(dataset: DatasetSplits, listings: Mapping[Source, Listing]) -> list[str]:
+    """Return the folders that make up the dataset. A manifest's own may hold a whole project."""
+    if dataset.folder:
+        return [dataset.folder]
+    if not dataset.has_manifest:
+        return []
+    folders = {folder for listing in listings.values() for folder in _folders_of(listing.images)}
+    scopes: list[str] = []
+    for folder in sorted(set(map(dataset_around, folders)), key=lambda path: path.split(os.sep)):
+        if not (scopes and is_under(folder, scopes[-1])):
+            scopes.append(folder)
+    return scopes
+
+
+def _same_files(index: Index, others: Sequence[str]) -> list[Note]:
+    same = sorted(set(others).intersection(index.paths()))
+    detail = f"{counted(len(same), 'image')} in all"
+    return [Note(Kind.SHARED_IMAGES, path, detail=detail) for path in same[:1]]
+
+
+def _copies(index: Index, others: Sequence[str]) -> list[Note]:
+    copies = list(islice(copies_among(index, others), _MOST_COPIES))
+    count = "at least " * (len(copies) == _MOST_COPIES) + counted(len(copies), "image")
+    return [
+        Note(Kind.SHARED_IMAGES, own, detail=f"the same bytes as {copy}; {count} in all")
+        for own, copy in copies[:1]
+    ]
+
+
+def _folders_of(files: Sequence[str]) -> set[str]:
+    return {file.rpartition(os.sep)[0] for file in files}

@@ -1,0 +1,111 @@
+"""Joining datasets into one Index."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+
+from yolo_data.errors import DataError, warn
+from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index.notes import Kind, Note
+from yolo_data.index.parts import Part
+from yolo_data.index.record import Index
+from yolo_data.support.wording import listed, quoted
+
+_JOINED = ("path_bytes", "image_wh", "orientations", "content_keys", "box_rows", "part_rows")
+
+
+def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Index:
+    """Join datasets, in the order given. Classes are joined by name, in order of first appearance.
+
+    Without `weights`, each image leads one sample of an epoch. With them, they are each dataset's
+    share of an epoch in train mode. They multiply `image_weights`, and survive `select` and
+    `split`.
+    """
+    is_list = isinstance(indexes, (list, tuple))
+    if not is_list or not indexes or not all(isinstance(index, Index) for index in indexes):
+        raise DataError(f"mix takes a list of indexes from open_index(), not {quoted(indexes)}.")
+    totals = _checked(weights, indexes)
+    _warn_of_numbers_beside_names(indexes)
+    alike = with_joined_classes(indexes)
+    names = alike[0].names
+    parts, shares = _with_shares(alike, totals)
+    first_parts = np.cumsum([0, *(len(index.parts) for index in alike)])
+    origin = f"a mix of {' + '.join(index.origin for index in alike)}"
+    notes = [note for index in alike for note in index.notes]
+    return Index(
+        **{name: np.concatenate([getattr(index, name) for index in alike]) for name in _JOINED},
+        path_offsets=_joined_offsets([index.path_offsets for index in alike]),
+        box_offsets=_joined_offsets([index.box_offsets for index in alike]),
+        part_ids=np.concatenate([index.part_ids + n for index, n in zip(alike, first_parts)]),
+        parts=parts,
+        names=names,
+        notes=(*notes, *_similar_names(names, indexes)),
+        polygon_count=sum(index.polygon_count for index in alike),
+        origin=origin,
+        label_places=tuple(place for index in alike for place in index.label_places),
+        has_names=any(index.has_names for index in alike),
+        copies=tuple(note for index in alike for note in index.copies),
+        shares=shares,
+        applied_keys=frozenset.intersection(*(index.applied_keys for index in alike)),
+    )
+
+
+def _checked(weights: Any, indexes: Sequence[Index]) -> list[float] | None:
+    """Return each dataset's share of an epoch, or None if every image counts alike."""
+    if weights is None:  # The shares within an earlier mix still hold.
+        has_shares = any(index.shares for index in indexes)
+        return [float(len(index)) for index in indexes] if has_shares else None
+    try:
+        totals = np.asarray(weights, np.float64)
+    except (TypeError, ValueError):
+        totals = np.empty(0)
+    is_valid = totals.shape == (len(indexes),) and np.isfinite(totals).all() and totals.min() >= 0
+    if not is_valid or not totals.any():
+        raise DataError(
+            f"weights must be {len(indexes)} numbers, one for each index, that are at least 0 and "
+            f"not all 0. They are {quoted(weights)}."
+        )
+    return list(totals / totals.max())
+
+
+def _with_shares(
+    indexes: Sequence[Index], totals: list[float] | None
+) -> tuple[tuple[Part, ...], tuple[float, ...] | None]:
+    if totals is None:
+        return tuple(part for index in indexes for part in index.parts), None
+    parts: list[Part] = []
+    shares: list[float] = []
+    for index, total in zip(indexes, totals):
+        own = np.array(index.shares or [1.0])
+        own *= np.bincount(index.groups(), minlength=len(own)) > 0  # A subset may lack a group.
+        parts += [replace(part, group=part.group + len(shares)) for part in index.parts]
+        shares += (total * own / (own.sum() or 1)).tolist()
+    return tuple(parts), tuple(shares)
+
+
+def _joined_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
+    return np.append(0, np.cumsum(np.concatenate(list(map(np.diff, offsets)))))
+
+
+def _warn_of_numbers_beside_names(indexes: Sequence[Index]) -> None:
+    nameless = [index.origin for index in indexes if index.names and not index.has_names]
+    if nameless and any(index.has_names for index in indexes):
+        warn(
+            f"The classes of {listed(nameless)} have no names, so none of them joins a class of "
+            "another dataset. Name them first, as in select(classes={'0': 'car'})."
+        )
+
+
+def _similar_names(names: Sequence[str], indexes: Sequence[Index]) -> Iterator[Note]:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[re.sub(r"[\s_-]+", "", name.casefold())].append(name)
+    for group in (group for group in spellings.values() if len(group) > 1):
+        if not any(set(group) <= set(index.names) for index in indexes):
+            owner = next(index for index in indexes if group[-1] in index.names)
+            yield Note(Kind.SIMILAR_NAMES, owner.parts[0].root, detail=listed(group))

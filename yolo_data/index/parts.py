@@ -1,0 +1,44 @@
+"""Where the images of an Index come from. A mix has several parts, and any other index has one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Sequence
+
+from yolo_data.index.reader import CocoIds
+
+NO_CLASS = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One split of one dataset, as it was read."""
+
+    root: str
+    origin: str
+    role: str  # The split that its images belong to, or empty once the user has picked among them.
+    names: tuple[str, ...]
+    coco_ids: CocoIds | None
+    class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
+    group: int = 0  # Its place in `Index.shares`.
+
+    @classmethod
+    def as_read(
+        cls, root: str, origin: str, names: tuple[str, ...], coco_ids: CocoIds | None
+    ) -> Part:
+        return cls(root, origin, "", names, coco_ids, tuple(range(len(names))))
+
+    def has_classes_of(self, names: tuple[str, ...]) -> bool:
+        """Tell whether an index with these names still has the classes that were read."""
+        return names == self.names and self.class_of == tuple(range(len(names)))
+
+    def renumbered(self, new_classes: Sequence[int]) -> Part:
+        """Follow the index, whose class `c` becomes `new_classes[c]`."""
+        class_of = (NO_CLASS if old == NO_CLASS else new_classes[old] for old in self.class_of)
+        return replace(self, class_of=tuple(class_of))
+
+    def ids_by_class(self, category_ids: Sequence[Any], class_count: int) -> list[Any]:
+        """Reorder ids that follow `names`. Classes that were merged take their first one's id."""
+        pairs = [pair for pair in zip(self.class_of, category_ids) if pair[1] is not None]
+        first_ids = dict(reversed(pairs))
+        return [first_ids.get(class_id) for class_id in range(class_count)]

@@ -1,0 +1,135 @@
+"""Reading a split of one dataset or several, as the config chooses from it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Callable
+
+from yolo_data.config import DatasetSettings
+from yolo_data.errors import DataError, warn
+from yolo_data.index.cache import cached_scan
+from yolo_data.index.layout.splits import SPLITS, MissingSplitError, split_of, split_word_in
+from yolo_data.index.locating import Data, cache_folder_of, dataset_splits, locate, paths_in
+from yolo_data.index.mixing import mix
+from yolo_data.index.reader import Source
+from yolo_data.index.record import Index
+from yolo_data.support.remembering import remembering
+
+WHOLE = ""
+
+
+def read_split(
+    data: Data,
+    split: str,
+    dataset: DatasetSettings,
+    inspect: Callable[[Index], None] = lambda index: None,
+) -> Index:
+    """Read a split even if nothing in it can be used, so that its notes can be shown.
+
+    `inspect` sees each dataset as it was read, before it is mixed or cut down, and may refuse it.
+    """
+    side = split_of(split) if isinstance(split, str) and dataset.val_fraction else None
+    for key in ("test.file", "test.annotation") if side == "val" else ():
+        if dataset.given(key):
+            raise DataError(
+                f"dataset.val_fraction and dataset.{key} both say what val is. Keep one."
+            )
+    if isinstance(data, Index):
+        index = data
+        # An index of val or test is already what the key would make.
+        side = side if all(part.role in ("train", "") for part in index.parts) else None
+    else:
+        indexes = _read_all(paths_in(data), "train" if side == "val" else split, dataset)
+        for index in indexes:
+            inspect(index)
+        index = mix(indexes) if len(indexes) > 1 else indexes[0]
+    return _chosen(index, side, dataset) if len(index) else index
+
+
+def read_splits(
+    data: Data, dataset: DatasetSettings, inspect: Callable[[Index], None] = lambda index: None
+) -> tuple[dict[str, Index], list[str]]:
+    """Read every split that there is, and say why any of train and val is missing.
+
+    A dataset without splits is read once, under the name WHOLE.
+    """
+    splits: dict[str, Index] = {}
+    absences = []
+    for name in SPLITS:
+        try:
+            index = read_split(data, name, dataset, inspect)
+        except MissingSplitError as error:
+            absences += [str(error)] * (name != "test")
+            continue
+        if name == "val" and "train" in splits and _is_same(index, splits["train"]):
+            return {WHOLE: index}, []
+        if name != "test" or any(part.role == "test" for part in index.parts):
+            splits[name] = index
+    if not splits:
+        raise DataError(absences[0])
+    return splits, absences
+
+
+def _is_same(index: Index, other: Index) -> bool:
+    """A manifest that names one folder twice still has two splits, whose roles differ."""
+    roles, other_roles = ([part.role for part in own.parts] for own in (index, other))
+    return index.origin == other.origin and roles == other_roles
+
+
+def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[Index]:
+    """Leave out a dataset that lacks the split, unless they all do."""
+    indexes, absences = [], []
+    for path in paths:
+        try:
+            indexes.append(_read(path, split, dataset))
+        except MissingSplitError as error:
+            absences.append(error)
+    if not indexes:
+        raise absences[0]
+    for absence in absences if split_of(split) != "test" else ():
+        warn(f"{absence} It is left out of the mix's {split!r} split.")
+    return indexes
+
+
+def _read(path: str, split: str, dataset: DatasetSettings) -> Index:
+    with remembering():  # The splits of a dataset share most of their listing and parsing.
+        source, find_dataset = (
+            locate(path, split, dataset),
+            partial(dataset_splits, path, split, dataset),
+        )
+        index = cached_scan(
+            source, find_dataset, cache_folder_of(split, dataset), dataset.trust_cache
+        )
+    return replace(index, parts=(replace(index.parts[0], role=_role(source, split)),))
+
+
+def _role(source: Source, split: str) -> str:
+    """A dataset without splits is taken for training data, unless its name says otherwise."""
+    if not source.is_whole:
+        return split_of(split) or ""
+    place = source.places[0]
+    way = os.path.relpath(place, os.path.dirname(source.root)).split(os.sep)
+    named = [split_word_in(way[-1])] if os.path.isfile(place) else []
+    return next(filter(None, [*named, *map(split_of, reversed(way))]), "train")
+
+
+def _chosen(index: Index, side: str | None, dataset: DatasetSettings) -> Index:
+    """Apply the keys that were not applied when the index was opened."""
+    keys = {name: dataset.given(name) for name in ("classes", "fraction", "val_fraction")}
+    keys["val_fraction"] = keys["val_fraction"] if side in ("train", "val") else None
+    due = {name: value for name, value in keys.items() if value}
+    due = {name: value for name, value in due.items() if (name, value) not in index.applied_keys}
+    if not due:
+        return index
+    try:
+        classes = due.get("classes")
+        if classes and not isinstance(classes[0], str):
+            classes = dict(classes)
+        index = index.select(classes, due.get("fraction"))
+        if "val_fraction" in due:
+            index = index.split(due["val_fraction"])[side == "val"]
+    except DataError as error:
+        raise DataError(f"Cannot apply dataset.{' and dataset.'.join(due)}: {error}") from None
+    return replace(index, applied_keys=index.applied_keys | frozenset(due.items()))
