@@ -45,6 +45,11 @@ def copied_dataset(source, folder: Path, count: int, photo_wh=None) -> dict:
     return {"data": str(folder), "classes": len(index.names)}
 
 
+def distinct_jpeg(jpeg: bytes, number: int) -> bytes:
+    """Put a number in a comment, so that copies of one picture are different files."""
+    return jpeg[:2] + b"\xff\xfe\x00\x0a" + number.to_bytes(8, "big") + jpeg[2:]
+
+
 def released_source(scratch: Path) -> str | None:
     """Unpack the last release from git's history, which a copy of the files may lack."""
     command = ["git", "-C", Path(__file__).parent.parent, "archive", _RELEASE_COMMIT]

@@ -1,4 +1,4 @@
-"""Time the reading of datasets: beside Ultralytics, at COCO's size, and past each limit.
+"""Time the reading of datasets: beside Ultralytics and the release, at scale, and past limits.
 
 Every run is a new process with no label cache. The files are in the page cache.
 """
@@ -20,12 +20,12 @@ import time
 import zipfile
 from pathlib import Path
 
-from common import copied_dataset, hardware, linked
+from common import RELEASE, copied_dataset, distinct_jpeg, hardware, linked, released_source, spread
 
 from yolo_data import DataError, open_index
 from yolo_data.support import limits
 
-TRIALS = 3
+TRIALS, RELEASE_TRIALS = 3, 5
 MEMORY_CAP = 500_000_000  # Beyond the imports, for input past a limit.
 
 
@@ -34,7 +34,7 @@ def status_bytes(field):
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def read_once(reader, data):
+def read_once(reader, data, splits):
     """Read a dataset in this process, and print what that took."""
     if reader == "ultralytics":
         from ultralytics.data import YOLODataset
@@ -48,17 +48,18 @@ def read_once(reader, data):
             names = {"names": dict(enumerate(map(str, range(80)))), "channels": 3}
             outcome = len(YOLODataset(img_path=f"{data}/images", data=names, augment=False))
         else:
-            outcome = len(open_index(data).box_rows)
+            outcome = sum(len(open_index(data, split).box_rows) for split in splits)
     except DataError as error:
         outcome = str(error).replace(str(data), "")
     print(json.dumps([time.perf_counter() - start, status_bytes("VmHWM") / 1e9, outcome]))
 
 
-def timed(reader, data):
+def timed(reader, data, splits=("train",), source=None):
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "YOLO_DATA_CACHE": cache, "YOLO_CONFIG_DIR": cache}
         environment.update(YOLO_OFFLINE="true", YOLO_VERBOSE="false")
-        command = [sys.executable, __file__, str(data), "--reader", reader]
+        environment.update({"PYTHONPATH": source} if source else {})
+        command = [sys.executable, __file__, str(data), "--reader", reader, "--splits", *splits]
         output = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
@@ -71,6 +72,63 @@ def scans(data, scratch):
     tenfold = linked(data, scratch / "tenfold", 100_000)
     seconds = statistics.median(timed("yolo_data", tenfold)[0] for _ in range(TRIALS))
     print(f"A scan of 100,000 files: {seconds:.2f} s")
+
+
+def split_copies(data, scratch):
+    """Lay the dataset out in each released format, with a fifth of it as val."""
+    index, folders = open_index(data), {name: scratch / name for name in ("yolo", "coco", "voc")}
+    documents = {split: {"images": [], "annotations": []} for split in ("train", "val")}
+    for number in range(len(index)):
+        split, name = "train" if number % 5 else "val", f"{number:07}"
+        for folder in folders.values():
+            for kind in ("images", "labels"):
+                (folder / kind / split).mkdir(parents=True, exist_ok=True)
+        images = [folder / f"images/{split}/{name}.jpg" for folder in folders.values()]
+        images[0].write_bytes(distinct_jpeg(Path(index.path(number)).read_bytes(), number))
+        for image in images[1:]:
+            os.link(images[0], image)
+        os.link(data / f"labels/{name}.txt", folders["yolo"] / f"labels/{split}/{name}.txt")
+        documents[split]["images"].append({"id": number, "file_name": f"{name}.jpg"})
+        objects = ""
+        for class_id, cx, cy, w, h in index.boxes(number) * [
+            1,
+            *index.image_wh[number].tolist() * 2,
+        ]:
+            x, y = cx - w / 2, cy - h / 2
+            annotation = {"image_id": number, "category_id": int(class_id), "bbox": [x, y, w, h]}
+            outline = [round(value, 2) for value in (x, y, x + w, y, x + w, y + h) * 8]
+            documents[split]["annotations"].append({**annotation, "segmentation": [outline]})
+            corners = zip(("xmin", "ymin", "xmax", "ymax"), (x, y, x + w, y + h))
+            box = "".join(f"<{tag}>{value:.0f}</{tag}>" for tag, value in corners)
+            objects += f"<object><name>{class_id:.0f}</name><bndbox>{box}</bndbox></object>"
+        (folders["voc"] / f"labels/{split}/{name}.xml").write_text(
+            f"<annotation>{objects}</annotation>"
+        )
+    categories = [{"id": number, "name": name} for number, name in enumerate(index.names)]
+    for split, document in documents.items():
+        text = json.dumps({**document, "categories": categories})
+        (folders["coco"] / f"instances_{split}.json").write_text(text)
+    manifest = f"train: images/train\nval: images/val\nnames: {list(index.names)}"
+    (folders["yolo"] / "data.yaml").write_text(manifest)
+    return folders
+
+
+def beside_release(data, scratch):
+    release, folders = released_source(scratch), split_copies(data, scratch)
+    cases = [("yolo without splits or names", data, ["train"])]
+    cases += [(name, folder, ["train"]) for name, folder in folders.items()]
+    cases += [(name, folder, ["train", "val"]) for name, folder in folders.items()]
+    cases += [("yolo", folders["yolo"], ["val"])]
+    for name, folder, splits in cases if release else ():
+        rounds = [
+            [timed("yolo_data", folder, splits, source)[0] for source in (None, release)]
+            for _ in range(RELEASE_TRIALS)
+        ]
+        ours, theirs = map(min, zip(*rounds))
+        print(
+            f"{name}, {' and '.join(splits)}: {ours:.2f} s, {RELEASE} {theirs:.2f} s at best, "
+            f"ratio {ours / theirs:.2f}; of each pair {spread([a / b for a, b in rounds], '.2f')}"
+        )
 
 
 def large_json(data, scratch):
@@ -135,14 +193,15 @@ def past_limits(data, scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (scans, large_json, past_limits)}
+    parts = {part.__name__: part for part in (scans, beside_release, large_json, past_limits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a dataset of real photographs, with at most 80 classes")
     parser.add_argument("--only", nargs="+", choices=list(parts))
     parser.add_argument("--reader", help=argparse.SUPPRESS)
+    parser.add_argument("--splits", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.reader:
-        read_once(arguments.reader, arguments.data)
+        read_once(arguments.reader, arguments.data, arguments.splits)
         return
     print(hardware("cpu", "ultralytics"))
     with tempfile.TemporaryDirectory() as folder:

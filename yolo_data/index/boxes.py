@@ -65,6 +65,17 @@ class ImageLabels:
         self.boxes.append(box)
         return True
 
+    def add_if_clean(self, boxes: list[Box]) -> bool:
+        """Take all of an image's boxes in one step, if there are any and none needs a note."""
+        for _, cx, cy, w, h in boxes:
+            if not (
+                w > _SMALLEST_SIDE < h and w / 2 <= cx <= 1 - w / 2 and h / 2 <= cy <= 1 - h / 2
+            ):
+                return False
+        if boxes and len(set(boxes)) == len(boxes):
+            self.boxes = boxes
+        return bool(self.boxes)
+
     def add_pixels(
         self,
         class_id: int,

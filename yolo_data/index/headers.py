@@ -26,9 +26,9 @@ TURNS = {
 }
 _PNG_DEPTH_BYTE = 24
 _WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
-_BARE_MARKERS = bytes([0x00, 0x01, *range(0xD0, 0xDA)])  # JPEG markers that have no segment.
-_FRAME_MARKERS = bytes(code for code in range(0xC0, 0xD0) if code not in (0xC4, 0xC8, 0xCC))
-_SCAN_MARKER, _APP1_MARKER = b"\xda", b"\xe1"
+_BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have no segment.
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SCAN_MARKER, _APP1_MARKER = 0xDA, 0xE1
 _PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
 
 
@@ -54,16 +54,14 @@ def read_header(file: IO[bytes]) -> Header | None:
 def _jpeg_header(file: IO[bytes]) -> Header | None:
     """Hop from segment to segment. Pillow also unpacks every table, which takes most of a scan."""
     frame = exif = b""
-    while byte := file.read(1):
-        if byte != b"\xff":  # Decoders pass over stray bytes too.
-            continue
-        while (marker := file.read(1)) == b"\xff":
-            pass
-        if marker in _BARE_MARKERS:  # This includes the end of the file.
+    while len(start := file.read(4)) == 4:
+        lead, marker, high, low = start
+        if lead != 0xFF or marker in _BARE_MARKERS:  # Decoders pass over stray bytes too.
+            file.seek(-3, os.SEEK_CUR)
             continue
         if marker == _SCAN_MARKER:
             break
-        length = max(int.from_bytes(file.read(2), "big") - 2, 0)
+        length = max(256 * high + low - 2, 0)
         if marker in _FRAME_MARKERS and not frame:
             frame = file.read(length)
         elif marker == _APP1_MARKER and not exif:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import zlib
@@ -53,30 +54,30 @@ def shared_images(train: Index, val: Index) -> list[tuple[str, str]]:
 
 def copies_among(index: Index, paths: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield an image of the index and its copy, for each copy among files that were not scanned."""
-    order = np.argsort(index.content_keys)
-    keys = index.content_keys[order]
-    sizes = set((keys >> 32).tolist())
+    keys = set(index.content_keys.tolist())
+    sizes = {key >> 32 for key in keys}
     owners: dict[int, dict[bytes | str, str]] = {}  # By key, and then by digest.
     for path in paths:
         key = _key_of(path, sizes)
-        if key is None:
+        if key is None or key not in keys:
             continue
         if key not in owners:
-            alike = order[np.searchsorted(keys, key) : np.searchsorted(keys, key, "right")]
-            owners[key] = {_digest(own): own for own in map(index.path, alike)}
-        if owners[key] and (own := owners[key].get(_digest(path))):
+            alike = map(index.path, np.flatnonzero(index.content_keys == key).tolist())
+            owners[key] = {_digest(own): own for own in alike}
+        if own := owners[key].get(_digest(path)):
             yield own, path
 
 
 def _key_of(path: str, sizes: set[int]) -> int | None:
     """Read a file only if it has one of some sizes."""
-    try:
-        if (size := os.stat(path).st_size) % 2**31 not in sizes:
-            return None
-        with open(path, "rb", buffering=0) as file:
-            return content_key(size, file.read(KEY_BYTES))
-    except OSError:
-        return None
+    with contextlib.suppress(OSError):
+        if (size := os.stat(path).st_size) % 2**31 in sizes:
+            number = os.open(path, os.O_RDONLY)  # A file object would take twice as long.
+            try:
+                return content_key(size, os.read(number, KEY_BYTES))
+            finally:
+                os.close(number)
+    return None
 
 
 def _inner_path(path: str, root: str) -> str:

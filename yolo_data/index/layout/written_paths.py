@@ -47,7 +47,8 @@ def located_images(
     """
     places = [os.path.split(normalised(path)) for path in written_paths]
     found, unplaced = _real_folders(places, homes)
-    paths = {place: os.path.join(found[place[0]], place[1]) for place in places}
+    prefixes = {folder: os.path.join(real, "") for folder, real in found.items()}
+    paths = {place: prefixes[place[0]] + place[1] for place in places}
     held = {folder: _names_held(folder) for folder in set(found.values())}
     missing = [place for place in paths if place[1] not in held[found[place[0]]]]
     for folder, name in missing:

@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 import numpy as np
 
 from yolo_data.index.boxes import ImageLabels
-from yolo_data.index.formats.coco.annotations import (
-    CROWD,
-    IGNORED,
-    MISCOUNTED,
-    ROTATED,
-    UNKNOWN_MODE,
-)
 from yolo_data.index.formats.coco.document import Category, Document
+from yolo_data.index.formats.coco.labels import AnnotationReader
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import distinct_images
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import CocoIds, Listing
-
-_FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
-
-
-class _Detail:
-    """Names an annotation in a note. Few are noted, so the text is not made before it is needed."""
-
-    def __init__(self, ids: Sequence[Any], row: int, xywh: Sequence[float]) -> None:
-        self._ids, self._row, self._xywh = ids, row, xywh
-
-    def __str__(self) -> str:
-        return f"annotation {self._ids[self._row]}, bbox {self._xywh}"
 
 
 def listed_split(
@@ -45,35 +26,13 @@ def listed_split(
     path_of_key = dict(zip(document.images, paths))
     entry_of_path = dict(zip(reversed(paths), reversed(document.images.values())))
 
-    annotations, category_keys = document.annotations, list(document.annotations.category_codes)
-    table = annotations.table()
+    table = document.annotations.table()
     rows, edges, strays = _grouped(document, table, path_of_key, images)
+    reader = AnnotationReader(document, table, class_of_key)
 
     def labels_of(number: int, header: Header) -> ImageLabels:
-        labels, entry = ImageLabels(document.path), entry_of_path[images[number]]
-        labels.take_stated_size(
-            (entry.get("width"), entry.get("height")), header, entry["file_name"]
-        )
         own = rows[edges[number] : edges[number + 1]]
-        for row, (_, category, sort, shape, *xywh) in zip(own.tolist(), table[own].tolist()):
-            key, detail = category_keys[int(category)], _Detail(annotations.ids, row, xywh)
-            if key not in document.categories:
-                labels.note(
-                    Kind.BAD_CLASS, 0, f"annotation {annotations.ids[row]}, category_id {key}"
-                )
-            elif sort == CROWD or key not in class_of_key:
-                continue
-            elif math.isnan(xywh[0]):
-                fault = _FAULTS.get(sort, Kind.NOT_NUMBERS)
-                labels.note(fault, 0, f"annotation {annotations.ids[row]}")
-            elif sort == IGNORED:
-                labels.note(Kind.IGNORED_REGION, 0, detail)
-            else:
-                outline = (shape, shape) if shape else ()  # The digest stands in for its points.
-                is_kept = labels.add_pixels(class_of_key[key], xywh, header, detail, 0, outline)
-                if is_kept and sort == ROTATED:
-                    labels.note_last(Kind.ROTATED, 0, detail)
-        return labels
+        return reader.labels(entry_of_path[images[number]], own, header)
 
     category_ids: list[Any] = [None] * len(classes)
     for key, class_id in class_of_key.items():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Sequence
 
-from yolo_data.index.boxes import ImageLabels, numbers
+from yolo_data.index.boxes import Box, ImageLabels, numbers
 from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.index.formats.yolo.poses import has_visibility_flags
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 
 _LARGEST_FRACTION = 2.0
+_PLAIN_FILE = re.compile(r"(?:[0-9]+ [0-9.e-]+ [0-9.e-]+ [0-9.e-]+ [0-9.e-]+(?:\n|\Z))+")
+_USUAL_LENGTH = 100_000
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,15 @@ class LabelRules:
 
 def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
     """Read every row that can be read, and give a note for each of the others."""
+    labels = ImageLabels(path)
+    if labels.add_if_clean(_plain_rows(text, rules)):
+        return labels
     lines = ((number, line, fields_of(line)) for number, line in lines_of_labels(text, path))
     rows = [(number, line, fields, numbers(fields)) for number, line, fields in lines if fields]
     longer = [values for *_, values in rows if values and len(values) > 5]
     # Seven values are a triangle, or a box with a confidence and a track id. An id above 1 tells.
     has_tracks = any(len(v) == 7 and v[6] > 1 and v[6].is_integer() for v in longer)
     has_ids_first = bool(longer) and _have_ids_first(longer)
-    labels = ImageLabels(path)
     for number, line, fields, values in rows:
         if values is None:
             is_named = len(fields) >= 5 and fields[0][:1].isalpha() and numbers(fields[-4:])
@@ -42,6 +47,19 @@ def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
         is_track = has_tracks and len(values) == 7 and values[6].is_integer()
         _add_row(labels, values, is_track, rules, number, line)
     return labels
+
+
+def _plain_rows(text: str, rules: LabelRules) -> list[Box]:
+    """Convert a usual file all at once. Any other gives no rows, and is read line by line."""
+    if rules.unnamed or len(text) > _USUAL_LENGTH or not _PLAIN_FILE.fullmatch(text):
+        return []
+    try:
+        values = list(map(float, text.split()))
+    except ValueError:
+        return []
+    if max(values[::5]) >= (len(rules.names) if rules.names else rules.class_count):
+        return []
+    return list(zip(*[iter(values)] * 5))
 
 
 def _have_ids_first(rows: Sequence[Sequence[float]]) -> bool:

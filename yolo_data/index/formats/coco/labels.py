@@ -1,0 +1,79 @@
+"""Turning the annotations of one image into its labels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+
+from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.formats.coco.annotations import (
+    CROWD,
+    IGNORED,
+    MISCOUNTED,
+    PLAIN,
+    ROTATED,
+    UNKNOWN_MODE,
+)
+from yolo_data.index.formats.coco.document import Document
+from yolo_data.index.headers import Header
+from yolo_data.index.notes import Kind
+
+_FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
+
+
+class _Detail:
+    """Names an annotation in a note. Few are noted, so the text is not made before it is needed."""
+
+    def __init__(self, ids: Sequence[Any], row: int, xywh: Sequence[float]) -> None:
+        self._ids, self._row, self._xywh = ids, row, xywh
+
+    def __str__(self) -> str:
+        return f"annotation {self._ids[self._row]}, bbox {self._xywh}"
+
+
+class AnnotationReader:
+    def __init__(
+        self, document: Document, table: np.ndarray, class_of_key: Mapping[str, int]
+    ) -> None:
+        self._document, self._table, self._class_of_key = document, table, class_of_key
+        self._category_keys = list(document.annotations.category_codes)
+        class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], float)
+        classes = class_of_code[table[:, 1].astype(int)]
+        # A row that needs a closer look gets NaNs, which are never clean.
+        is_plain = (classes >= 0) & (table[:, 2] == PLAIN) & (table[:, 6:].max(axis=1) > 1)
+        self._plain = np.where(is_plain[:, None], np.column_stack([classes, table[:, 4:]]), np.nan)
+
+    def labels(self, entry: Mapping[str, Any], rows: np.ndarray, header: Header) -> ImageLabels:
+        """`entry` is the image's, and `rows` are the places of its annotations in the table."""
+        labels, (width, height) = ImageLabels(self._document.path), header[:2]
+        labels.take_stated_size(
+            (entry.get("width"), entry.get("height")), header, entry["file_name"]
+        )
+        boxes = [
+            (class_id, (x + w / 2) / width, (y + h / 2) / height, w / width, h / height)
+            for class_id, x, y, w, h in self._plain.take(rows, axis=0).tolist()
+        ]
+        if labels.notes or not labels.add_if_clean(boxes):
+            for row, values in zip(rows.tolist(), self._table[rows].tolist()):
+                self._add(labels, row, values, header)
+        return labels
+
+    def _add(self, labels: ImageLabels, row: int, values: list[Any], header: Header) -> None:
+        _, category, sort, shape, *xywh = values
+        key, ids = self._category_keys[int(category)], self._document.annotations.ids
+        detail = _Detail(ids, row, xywh)
+        if key not in self._document.categories:
+            labels.note(Kind.BAD_CLASS, 0, f"annotation {ids[row]}, category_id {key}")
+        elif sort == CROWD or key not in self._class_of_key:
+            return
+        elif math.isnan(xywh[0]):
+            labels.note(_FAULTS.get(sort, Kind.NOT_NUMBERS), 0, f"annotation {ids[row]}")
+        elif sort == IGNORED:
+            labels.note(Kind.IGNORED_REGION, 0, detail)
+        else:
+            outline = (shape, shape) if shape else ()  # The digest stands in for its points.
+            is_kept = labels.add_pixels(self._class_of_key[key], xywh, header, detail, 0, outline)
+            if is_kept and sort == ROTATED:
+                labels.note_last(Kind.ROTATED, 0, detail)
