@@ -2,7 +2,8 @@
 
 import json
 from typing import NamedTuple
-from xml.sax.saxutils import escape
+from urllib.parse import quote
+from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 
@@ -172,8 +173,137 @@ def split_voc(root):
     write_files(root, "{}/images", "{}/annotations/{}.xml", voc_text)
 
 
+def labelme_text(item):
+    """Every second box is a rectangle that was drawn backwards, and the others are polygons."""
+    shapes = [
+        {"label": NAMES[c], "shape_type": "rectangle", "points": [[x1, y1], [x0, y0]]}
+        if place % 2
+        else {"label": NAMES[c], "group_id": None, "points": [[x0, y0], [x1, y0], [x0 + 1, y1]]}
+        for place, (c, x0, y0, x1, y1) in enumerate(item.boxes)
+    ]
+    sizes = {"imageWidth": item.width, "imageHeight": item.height}
+    return json.dumps({"shapes": shapes, "imagePath": "..\\old.jpg", **sizes}, indent=1)
+
+
+def dota_text(item):
+    rows = (
+        f"{x0} {y0 + 1} {x1 - 1} {y0} {x1} {y1 - 1} {x0 + 1} {y1} {NAMES[c]} {place % 2}\n"
+        for place, (c, x0, y0, x1, y1) in enumerate(item.boxes)
+    )
+    return "imagesource:GoogleEarth\ngsd:null\n" + "".join(rows)
+
+
+def cvat_text(items_by_subset):
+    labels = "".join(f"<label><name>{escape(name)}</name></label>\n" for name in NAMES)
+    images = "".join(
+        f'<image name="{item.name}.jpg" subset="{subset}" width="{item.width}" '
+        f'height="{item.height}">\n'
+        + "".join(
+            f'<box label={quoteattr(NAMES[c])} xtl="{x0}" ytl="{y0}" xbr="{x1}" ybr="{y1}"/>\n'
+            for c, x0, y0, x1, y1 in item.boxes
+        )
+        + "</image>\n"
+        for subset, items in items_by_subset.items()
+        for item in items
+    )
+    return f"<annotations><meta><task><labels>{labels}</labels></task></meta>{images}</annotations>"
+
+
+def metadata_text(items, prefix="", classes=NAMES):
+    rows = (
+        {
+            "file_name": f"{prefix}{item.name}.jpg",
+            "objects": {
+                "bbox": [[x0, y0, x1 - x0, y1 - y0] for _, x0, y0, x1, y1 in item.boxes],
+                "category": [classes[box[0]] for box in item.boxes],
+            },
+        }
+        for item in items
+    )
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def labelme(root):
+    write_files(root, "{}", "{}/{}.json", labelme_text)
+
+
+def labelme_apart(root):
+    write_files(root, "images/{}", "annotations/{}/{}.json", labelme_text)
+
+
+def dota(root):
+    write_files(root, "{}/images", "{}/labelTxt/{}.txt", dota_text)
+
+
+def cvat_project(root):
+    write_files(root, "images/{}", val="Validation")
+    write(root / "annotations.xml", cvat_text(dict(zip(("train", "Validation"), SPLITS.values()))))
+
+
+def cvat_tasks(root):
+    write_files(root, "{}/images")
+    for split, items in SPLITS.items():
+        write(root / split / "annotations.xml", cvat_text({"default": items}))
+
+
+def hugging_face(root):
+    write_files(root, "{}", val="validation")
+    for split, items in zip(("train", "validation"), SPLITS.values()):
+        write(root / split / "metadata.jsonl", metadata_text(items))
+
+
+def hugging_face_with_ids(root):
+    write_files(root, "data/{}")
+    texts = (metadata_text(items, f"data/{split}/", range(3)) for split, items in SPLITS.items())
+    write(root / "metadata.jsonl", "".join(texts))
+    write(root / "classes.txt", "\n".join(NAMES))
+
+
+def lvis(root):
+    write_files(root, "{}2017")
+    for split, items in SPLITS.items():
+        content = coco_content(items, f"http://images.example.org/{split}2017/")
+        for image in content["images"]:
+            image["coco_url"] = quote(image.pop("file_name"), ":/")
+        write(root / f"lvis_v1_{split}.json", json.dumps(content))
+
+
+def prefixed_yolo(root):
+    write_files(root, "Pets-DET-{}/images", "Pets-DET-{}/labels/{}.txt", yolo_text, val="eval")
+    write(root / "classes.txt", "\n".join(NAMES))
+
+
+def nested_yolo(root):
+    write_files(root, "images/day/{}", "Annotations/day/{}/{}.txt", yolo_text)
+    write(root / "pets.yml", f"names: {json.dumps(NAMES)}")
+
+
+def autosplit(root):
+    write_files(root, "images", "labels/{1}.txt", yolo_text)
+    write(root / "classes.txt", "\n".join(NAMES))
+    for split, items in SPLITS.items():
+        lines = "".join(f"./images/{item.name}.jpg\n" for item in items)
+        write(root / f"autosplit_{split}.txt", lines)
+
+
+def voc_by_class(root):
+    write_files(root, "JPEGImages", "Annotations/{1}.xml", voc_text)
+    for split, items in SPLITS.items():
+        for name in ("cat", "dog"):
+            lines = "".join(f"{item.name} -1\n" for item in items)
+            write(root / f"ImageSets/Main/{name}_{split}.txt", lines)
+
+
+def patches_coco(root):
+    write_coco(root, "{}/patch 3", "pets_{}.json")
+
+
 WRITERS = [ultralytics, darknet, labelimg_yolo, coco, cvat_coco, roboflow_coco, windows_coco]
 WRITERS += [voc, labelimg_voc, split_voc, folder_coco, cvat_tasks_coco, fiftyone_voc, listed_voc]
+WRITERS += [labelme, labelme_apart, dota, cvat_project, cvat_tasks, lvis]
+WRITERS += [hugging_face, hugging_face_with_ids]
+WRITERS += [prefixed_yolo, nested_yolo, autosplit, voc_by_class, patches_coco]
+ONE_OF_EACH = [ultralytics, darknet, coco, voc, labelme, dota, cvat_project, hugging_face]
 
 
 def assert_holds(index, items):

@@ -1,6 +1,9 @@
 """`yolo-data check` and `yolo-data preview`."""
 
+import base64
+import io
 import json
+import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -10,7 +13,7 @@ import pytest
 from PIL import Image
 
 from tests import formats
-from tests.helpers import config, joined, one_epoch, write, write_dataset
+from tests.helpers import ROW, config, joined, one_epoch, write, write_dataset
 from yolo_data import Loader
 from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import main
@@ -150,26 +153,73 @@ def test_in_a_browser_names_stay_text_and_thumbnails_show(data, tmp_path):
     append(data / "labels/train/t 0.v1.txt", "</td><script>document.write(1)</script>\n")
     assert main(["check", str(data), "--html", "page.html"]) == 1
     browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile"]
-    browser += ["--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1200,1500"]
+    browser += ["--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1200,3000"]
     browser += ["--screenshot=page.png", "--dump-dom", (tmp_path / "page.html").as_uri()]
     page = Page(subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout)
     assert {"<script>", f"{name}.jpg", "</td><script>document.write(1)</script>"} <= set(page.texts)
     assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
     sources = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
-    assert len(sources) == 3 and all(source.startswith("data:image/jpeg") for source in sources)
+    # Three images with a problem, and the ten boxes of the gallery.
+    assert len(sources) == 3 + 10 and all(
+        source.startswith("data:image/jpeg") for source in sources
+    )
     shot = np.array(Image.open("page.png").convert("RGB")).astype(int)
     is_green = shot[..., 1] > shot[..., [0, 2]].max(axis=2) + 40  # Only thumbnails have green.
     assert is_green.sum() > 100 and (shot == [0x3D, 0x6F, 0xD1]).all(axis=2).sum() > 1000
 
 
+def test_the_page_has_every_split_their_class_shares_and_the_faulty_box_marked(data, tmp_path):
+    write(data / "images/test/grey.png", np.full((100, 200, 3), 128, np.uint8))
+    write(data / "labels/test/grey.txt", "1 .25 .5 .2 .4\n1 .9 .5 .3 .4\n2 .25 .5 .1 .1\n")
+    append(data / "data.yaml", "\ntest: images/test")
+    assert main(["check", str(data), "--html", "page.html"]) == 0
+    page = Page((tmp_path / "page.html").read_text())
+    start = page.texts.index("big cat")
+    assert page.texts[start + 1 : start + 7] == ["2", "28.6%", "1", "33.3%", "2", "66.7%"]
+    source = next(attributes["src"] for tag, attributes in page.tags if tag == "img")
+    thumbnail = np.array(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))))
+    ys, xs = np.nonzero((thumbnail[..., 0] > 200) & (thumbnail[..., 1] < 60))
+    corners = (np.array([xs.min(), ys.min(), xs.max(), ys.max()]) - 12) / [232, 116, 232, 116]
+    assert corners == pytest.approx([0.75, 0.3, 1.04, 0.7], abs=0.02)
+
+
+def test_long_lists_are_cut_in_the_terminal_alone(data, capsys):
+    append(data / "labels/train/t 0.v1.txt", "".join(f"junk {n}\n" for n in range(25)))
+    assert len(checked(capsys, data)["splits"]["train"]["notes"]) == 25
+    main(["check", str(data)])
+    text = capsys.readouterr().out
+    assert text.count("junk") == 10 and "and 15 more" in text
+
+
 @pytest.mark.parametrize("mode", ["train", "test"])
 def test_a_preview_shows_the_loaders_own_samples(data, mode):
     arguments = ["--mode", mode, "--seed", "3", "--count", "2", "--batch-size", "1"]
-    assert main(["preview", str(data), *arguments, "model.image_size", "64"]) == 0
-    with Loader(data, config(), mode=mode, seed=3) as loader:
-        expected = draw_sheet([joined(loader)], formats.NAMES, 2)
-    assert expected.size == (134, 64)
-    assert np.array_equal(Image.open("plots/preview.png"), expected)
+    assert main(["preview", str(data), *arguments, "model.image_size", "256"]) == 0
+    with Loader(data, config(256), mode=mode, seed=3) as loader:
+        expected = np.array(draw_sheet([joined(loader)], formats.NAMES, 2))
+    picture = np.array(Image.open("plots/preview.png"))
+    differing = (picture[:256] != expected).any(axis=2).mean()
+    assert differing <= (0.02 if mode == "train" else 0)  # A mosaic's tiles are numbered.
+    assert (picture[256:] < 100).any()
+
+
+def test_a_preview_names_the_files_that_each_sample_shows(tmp_path, capsys):
+    for level in range(10, 100, 10):
+        write(tmp_path / f"data/{level}.png", np.full((40, 50, 3), level, np.uint8))
+        write(tmp_path / f"data/{level}.txt", ROW)
+    keys = {f"dataset.train.hsv_{letter}_gain": 0 for letter in "hsv"}
+    words = ["--mode", "train", "--count", 9, "--batch-size", 4, "--out", tmp_path / "a.png"]
+    words += [word for pair in {**keys, "model.image_size": 64}.items() for word in pair]
+    assert main(["preview", *map(str, [tmp_path / "data", *words])]) == 0
+    samples = capsys.readouterr().out.split("Sample")[1:]
+    assert len(samples) == 9
+    for text, image in zip(samples, one_epoch(tmp_path / "data", config(64, keys)).images):
+        named = set(map(int, re.findall(r"data/(\d+)\.png", text)))
+        counts = np.bincount(image[0].flatten(), minlength=100)
+        assert {level for level in range(10, 100, 10) if counts[level] > 128} <= named
+        assert (
+            sum(counts[level] == 0 for level in named) <= 2
+        )  # A sliver blends with its neighbour.
 
 
 @pytest.mark.parametrize("writer", [formats.ultralytics, formats.coco, formats.voc])

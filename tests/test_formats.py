@@ -12,7 +12,7 @@ from tests.helpers import config, write
 from yolo_data import DataError, open_index
 from yolo_data.index.notes import Kind
 
-TEXT_SUFFIXES = (".txt", ".yaml", ".json", ".xml", ".data", ".names", ".list")
+TEXT_SUFFIXES = (".txt", ".yaml", ".json", ".jsonl", ".xml", ".data", ".names", ".list")
 SAVES = {
     "clean": lambda text: text.encode(),
     "windows": lambda text: (
@@ -41,9 +41,7 @@ def test_one_dataset_in_every_format(tmp_path, writer, save):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize(
-    "writer", [formats.ultralytics, formats.darknet, formats.coco, formats.voc]
-)
+@pytest.mark.parametrize("writer", formats.ONE_OF_EACH)
 def test_another_encoding_is_read_alike_or_refused_with_the_remedy(tmp_path, writer, encoding):
     writer(tmp_path)
     for file in text_files(tmp_path):
@@ -56,9 +54,7 @@ def test_another_encoding_is_read_alike_or_refused_with_the_remedy(tmp_path, wri
         write(file, clean)
 
 
-@pytest.mark.parametrize(
-    "writer", [formats.ultralytics, formats.darknet, formats.coco, formats.voc]
-)
+@pytest.mark.parametrize("writer", formats.ONE_OF_EACH)
 def test_a_damaged_file_is_read_or_reported_and_never_crashes(tmp_path, writer):
     writer(tmp_path)
     rng, outcomes = random.Random(0), set()

@@ -1,6 +1,7 @@
 """Image files of every kind, and those that break."""
 
 import io
+import sys
 import warnings
 
 import cv2
@@ -204,3 +205,58 @@ def test_the_loader_raises_once_more_than_ten_images_have_failed(tmp_path):
         with pytest.raises(DataError, match=r"0010\.png.*11 of 20 images"):
             for _ in range(5):  # What was made ahead still has the image.
                 list(loader)
+
+
+def save_as(file, image, **options):
+    """Skip the test if no library here writes the format."""
+    if file.suffix == ".heic":
+        pytest.importorskip("pillow_heif").register_heif_opener()
+    if file.suffix not in Image.registered_extensions():
+        pytest.skip(f"Pillow cannot write {file.suffix}")
+    image.save(file, **options)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("suffix", [".avif", ".jp2", ".gif", ".heic"])
+def test_further_formats_are_decoded_as_pillow_shows_them(tmp_path, suffix, orientation, channels):
+    exif = Image.Exif()
+    exif[274] = orientation
+    save_as(tmp_path / f"a{suffix}", Image.fromarray(texture(64, 48)), exif=exif.tobytes())
+    shown = ImageOps.exif_transpose(Image.open(tmp_path / f"a{suffix}")).convert("RGB")
+    expected = np.atleast_3d(np.array(shown if channels == 3 else shown.convert("L")))
+    index = open_index(write(tmp_path / "a.txt", "").parent)
+    decoder = HostDecoder(index, OutputSize(64, 64), channels)
+    pixels = np.empty(expected.shape, np.uint8)
+    decoder.decode(0, np.frombuffer(decoder.read(0), np.uint8), pixels.reshape(-1))
+    assert index.image_wh.tolist() == [list(shown.size)] and not index.notes
+    assert np.abs(pixels[..., ::-1].astype(int) - expected).max() <= 1
+
+
+def test_heic_names_its_package_and_is_read_once_that_is_installed(tmp_path, monkeypatch):
+    save_as(tmp_path / "a.heic", Image.fromarray(texture(64, 48)))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pillow_heif", None)
+        with pytest.raises(DataError, match=r"a\.heic.*pillow-heif"):
+            open_index(tmp_path)
+    assert len(open_index(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".gif", ".png", ".webp"])
+def test_further_pages_are_noted(tmp_path, suffix):
+    first, second = (Image.fromarray(texture(20, 20, seed)) for seed in range(2))
+    first.save(tmp_path / f"a{suffix}", save_all=True, append_images=[second])
+    write(tmp_path / "a.txt", "")
+    assert [note.kind for note in open_index(tmp_path).notes] == [Kind.FURTHER_PAGES]
+
+
+@pytest.mark.parametrize("shape", [(30, 40), (30, 40, 3)])
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_a_loader_warns_when_eight_bits_flatten_an_image(tmp_path, suffix, shape):
+    pixels = np.random.default_rng(0).integers(8000, 8300, shape).astype(np.uint16)
+    cv2.imwrite(str(tmp_path / f"a{suffix}"), pixels)
+    with pytest.warns(DataWarning, match="become 2 of 256 levels"):
+        Loader(tmp_path, config(), mode="test").close()
+    cv2.imwrite(str(tmp_path / f"a{suffix}"), (pixels - 8000) * 200)
+    write(tmp_path / "a.txt", "")
+    assert not open_index(tmp_path).notes

@@ -21,6 +21,7 @@ class Part:
     coco_ids: CocoIds | None
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
     group: int = 0  # Its place in `Index.shares`.
+    drawn: tuple[tuple[int, int], ...] = ()  # The seed and stream of each draw that has thinned it.
 
     @classmethod
     def as_read(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.choosing.path_draws import path_draws
+from yolo_data.index.choosing.path_draws import after_draw, path_draws
 from yolo_data.index.identical import first_copies
 from yolo_data.index.notes import Kind
 from yolo_data.support.arguments import whole_number
@@ -39,6 +39,7 @@ def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
     for group in np.unique(groups):  # So that no dataset with a share of the epoch is left out.
         members = order[groups == group]
         is_kept[members[: max(round(fraction * len(members)), 1)]] = True
+    index = after_draw(index, seed, _FOR_FRACTION)
     return taken(index, np.flatnonzero(is_kept), f"fraction {fraction:g}, seed {seed}")
 
 
@@ -55,18 +56,13 @@ def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, In
         )
     # What the dataset's own train and val shared has no bearing on these two.
     notes = tuple(note for note in index.notes if note.kind is not Kind.SHARED_IMAGES)
-    train, val = (
-        _with_role(
-            taken(
-                replace(index, notes=notes, copies=()),
-                np.flatnonzero(is_val == (role == "val")),
-                f"{role} side of val_fraction {val_fraction:g}, seed {seed}",
-            ),
-            role,
-        )
-        for role in ("train", "val")
-    )
-    return train, val
+    index = replace(after_draw(index, seed, _FOR_SPLIT), notes=notes, copies=())
+
+    def side(role: str, is_kept: np.ndarray) -> Index:
+        choice = f"{role} side of val_fraction {val_fraction:g}, seed {seed}"
+        return _with_role(taken(index, np.flatnonzero(is_kept), choice), role)
+
+    return side("train", ~is_val), side("val", is_val)
 
 
 def taken(index: Index, positions: np.ndarray, choice: str) -> Index:

@@ -20,7 +20,7 @@ from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 from yolo_data.support.textfiles import read_xml
 
-SPLIT_HINT = re.compile(rb"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
+SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
 
 
 def read_file(path: str) -> ShapeFile:

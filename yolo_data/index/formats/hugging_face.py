@@ -12,7 +12,7 @@ from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text
 
-SPLIT_HINT = re.compile(rb'"file_name"\s*:\s*"([^"]*[/\\])')
+SPLIT_HINT = re.compile(r'"file_name"\s*:\s*"([^"]*[/\\])')
 _CLASS_KEYS = ("category", "categories", "category_id", "label", "labels")
 
 

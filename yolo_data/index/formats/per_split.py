@@ -25,7 +25,7 @@ from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.reader import Listing, ScanInputs, described
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
-from yolo_data.support.textfiles import read_bytes
+from yolo_data.support.textfiles import read_text
 from yolo_data.support.wording import listed
 
 
@@ -149,11 +149,11 @@ def _split_of_entry(subset: str, written_path: str) -> str | None:
 def _splits_within(key: str, path: str) -> list[str]:
     """Search the text, which is far quicker than parsing it when the label cache still holds."""
     if key == CVAT.key:
-        hints = cvat.SPLIT_HINT.findall(read_bytes(path, limits.XML_BYTES))
+        hints = cvat.SPLIT_HINT.findall(read_text(path, limits.XML_BYTES))
     else:
-        folders = hugging_face.SPLIT_HINT.findall(read_bytes(path, limits.JSON_BYTES))
-        hints = [(b"", folder) for folder in folders]
-    splits = {_split_of_entry(*map(os.fsdecode, hint)) for hint in set(hints)}
+        folders = hugging_face.SPLIT_HINT.findall(read_text(path, limits.JSON_BYTES))
+        hints = [("", folder) for folder in folders]
+    splits = {_split_of_entry(*hint) for hint in set(hints)}
     return sorted(filter(None, splits))
 
 

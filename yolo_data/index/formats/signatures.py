@@ -74,7 +74,8 @@ def format_of(path: str) -> Format | None:
         first = next(iter(head_of(path, _ROW_BYTES).strip().splitlines()), "").strip()
         return next((found for found, row in _ROWS if re.fullmatch(row, first)), None)
     signs = _CONTENTS.get(suffix, ())
-    head = head_of(path, _HEAD_BYTES) if signs else ""
+    # Without its zeros, UTF-16 shows its format too, and reading it then says what is wrong.
+    head = head_of(path, _HEAD_BYTES).replace("\0", "") if signs else ""
     return next((found for found, sign in signs if re.search(sign, head, re.S)), None)
 
 

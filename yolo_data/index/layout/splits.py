@@ -12,6 +12,7 @@ from yolo_data.index.layout.folders import is_image_name, names_in
 Place = TypeVar("Place")
 SPLITS = ("train", "val", "test")
 _IMAGE_FOLDER_NAMES = ("images", "jpegimages")
+_MARKS_OF_A_DATASET = ("data.yaml", "obj.data", "obj.names", "classes.txt")
 _LOOSE_WORDS = {"eval": "val", "trainset": "train", "valset": "val", "testset": "test"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # Digits, punctuation and camelCase part them.
 _SPLIT_NAME = re.compile(
@@ -109,6 +110,8 @@ def dataset_around(image_folder: str) -> str:
             return dataset_root(folder)
         if split_of(name) and os.path.isdir(os.path.join(parent, "annotations")):
             return parent
+        if any(os.path.isfile(os.path.join(folder, mark)) for mark in _MARKS_OF_A_DATASET):
+            return folder
         folder = parent
     return image_folder
 
