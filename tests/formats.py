@@ -294,6 +294,25 @@ def voc_by_class(root):
             write(root / f"ImageSets/Main/{name}_{split}.txt", lines)
 
 
+def paddle_voc(root):
+    write_files(root, "images", "annotations/{1}.xml", voc_text)
+    for split, items in SPLITS.items():
+        write(
+            root / f"{split}.txt",
+            "".join(f"images/{i.name}.jpg annotations/a.xml\n" for i in items),
+        )
+
+
+def voc_of_ids(root):
+    write_files(root, "JPEGImages", "Annotations/{1}.xml", voc_text)
+    for split, items in SPLITS.items():
+        write(root / f"{split}.txt", "".join(f"{item.name}\n" for item in items))
+
+
+def dota_as_downloaded(root):
+    write_files(root, "{}/images", "{}/labelTxt-v1.0/labelTxt/{}.txt", dota_text)
+
+
 def patches_coco(root):
     write_coco(root, "{}/patch 3", "pets_{}.json")
 
@@ -303,6 +322,7 @@ WRITERS += [voc, labelimg_voc, split_voc, folder_coco, cvat_tasks_coco, fiftyone
 WRITERS += [labelme, labelme_apart, dota, cvat_project, cvat_tasks, lvis]
 WRITERS += [hugging_face, hugging_face_with_ids]
 WRITERS += [prefixed_yolo, nested_yolo, autosplit, voc_by_class, patches_coco]
+WRITERS += [paddle_voc, voc_of_ids, dota_as_downloaded]
 ONE_OF_EACH = [ultralytics, darknet, coco, voc, labelme, dota, cvat_project, hugging_face]
 
 

@@ -133,6 +133,44 @@ def test_a_manifest_of_any_name_is_obeyed_and_two_that_differ_are_refused(tmp_pa
         open_index(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["path: ../other\ntrain: train\nnames: [x]", "train: 0.8", "train: train.py", "train: gone"],
+)
+def test_a_yaml_of_another_dataset_or_program_is_only_noted(tmp_path, text):
+    formats.labelimg_yolo(tmp_path / "pets"), formats.labelimg_yolo(tmp_path / "other")
+    write(tmp_path / "pets/train.py", "import torch")
+    file = write(tmp_path / "pets/params.yaml", text)
+    index = open_index(tmp_path / "pets")
+    assert_holds(index, SPLITS["train"])
+    assert "/pets/" in index.path(0) and [note.path for note in index.notes] == [str(file)]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [("train_station", "crash_test"), ("test_drive", "eval_rig"), (".", "runs/train", "runs/val")],
+)
+def test_folders_that_merely_mention_a_split_are_not_splits(tmp_path, folders):
+    for folder in folders:
+        write_pair(tmp_path / folder / "a.jpg", tmp_path / folder / "a.txt")
+    assert len(open_index(tmp_path)) == len(folders)
+
+
+def test_an_original_beside_its_jpeg_is_noted_and_not_read(tmp_path):
+    formats.voc(tmp_path)
+    original = write(tmp_path / f"VOCdevkit/VOC2012/JPEGImages/{ITEM.name}.gif", texture(20, 20))
+    index = open_index(tmp_path)
+    assert_holds(index, SPLITS["train"])
+    assert [note.path for note in index.notes] == [str(original)]
+
+
+def test_two_files_that_describe_one_image_are_refused(tmp_path):
+    formats.cvat_project(tmp_path)
+    shutil.copy(tmp_path / "annotations.xml", tmp_path / "annotations_old.xml")
+    with pytest.raises(DataError, match="both describe"):
+        open_index(tmp_path)
+
+
 def test_datasets_that_a_manifest_joins_must_number_their_classes_alike(tmp_path):
     for name, names in (("a", "[cat]"), ("b", "[car]")):
         write_pair(tmp_path / name / "images/1.jpg", tmp_path / name / "labels/1.txt")
@@ -200,7 +238,16 @@ def test_one_datasets_val_in_anothers_train_is_warned_of(tmp_path):
     write(tmp_path / "b/train/1.txt", ROW)
     shutil.copy(tmp_path / "a/images/val/v 3.v1.jpg", tmp_path / "b/train/1.jpg")
     write(tmp_path / "b/classes.txt", "cat")
-    assert "share 1 image" in sharing_warnings([tmp_path / "a", tmp_path / "b"])[1]
+    assert all(
+        "share 1 image" in text for text in sharing_warnings([tmp_path / "a", tmp_path / "b"])
+    )
+
+
+def test_a_list_is_judged_by_its_images_and_not_by_its_name(tmp_path):
+    formats.ultralytics(tmp_path)
+    for name, split, is_warned in (("my_val.txt", "train", True), ("mine.txt", "val", False)):
+        file = write(tmp_path / name, "\n".join(open_index(tmp_path, split).paths()))
+        assert bool(sharing_warnings(file)[1]) == is_warned
 
 
 @pytest.mark.parametrize("name", ["train.txt", "ImageSets/Main/train.txt"])

@@ -218,6 +218,22 @@ def test_the_keys_do_what_the_calls_do_and_only_once(folders, a, b):
                 assert spelt_out(loader.index) == spelt_out(side)
 
 
+def test_a_key_that_was_applied_to_only_a_part_of_a_mix_is_refused(folders, b):
+    cfg = {"dataset.classes": {"cat": "pet"}}
+    with pytest.raises(DataError, match="applied to some datasets"):
+        Loader(mix([open_index(folders[0], "train", cfg), b]), cfg)
+
+
+def test_all_splits_of_several_datasets_have_the_same_classes(tmp_path, folders):
+    write_named(tmp_path / "a/train", ["bus", "é"], 2, 3), formats.ultralytics(tmp_path / "b")
+    write_named(tmp_path / "c/test", ["cow"], 2, 4)
+    paths = [tmp_path / name for name in "abc"] + [folders[1]]
+    with pytest.warns(DataWarning, match="left out"):
+        train, val, test = (open_index(paths, split) for split in ("train", "val", "test"))
+    assert train.names == val.names == test.names and train.names[:2] == ("bus", "é")
+    assert (len(train), len(val), len(test)) == (25, 22, 2)  # One without splits is not in test.
+
+
 def test_commands_take_several_datasets_and_the_keys(folders, a, b, capsys):
     words = ["--data", folders[0], "--data", folders[1], "dataset.classes", "[cat, bus]"]
     assert main(["check", *map(str, words), "dataset.val_fraction", "0.3", "--json"]) == 0

@@ -109,10 +109,11 @@ CASES = {
         (cvat(f'{CVAT_BOX}<box label="pear" xtl="1"/>'), [BOX], [Kind.NOT_NUMBERS]),
     ],
     "a.json": [
+        (labelme(*[("a", "rectangle", [b[:2], b[2:]], 0) for b in (BOX, OTHER)]), [BOX, OTHER], []),
         (labelme(("a", "circle", [[50, 50], [53, 54]])), [[45, 45, 55, 55]], []),
         (
             labelme(
-                ("a", "rectangle", [BOX[:2], BOX[2:]], 0), ("a", "mask", [OTHER[:2], OTHER[2:]], 0)
+                ("a", "polygon", [BOX[:2], BOX[2:]], 0), ("a", "mask", [OTHER[:2], OTHER[2:]], 0)
             ),
             [[20, 10, 140, 40]],
             [],
@@ -131,6 +132,7 @@ CASES = {
         ("20 10 60 10 60 40 20 40 ship 0\n1 2 3 4 ship 0", [BOX], [Kind.NOT_A_ROW]),
     ],
     "metadata.jsonl": [
+        ({"file_name": "a.jpg", "faces": {"bbox": [[20, 10, 40, 30]], "label": [0]}}, [BOX], []),
         ({"file_name": "a.jpg", "objects": [{"bbox": [20, 10, 40, 30], "label": "a"}]}, [BOX], []),
         (
             {
@@ -227,6 +229,8 @@ PANOPTIC = {**coco(), "annotations": [{"image_id": 1, "file_name": "a.png", "seg
         ("a.txt", KITTI, "KITTI"),
         ("annotations/a.txt", "684,8,273,116,1,4,0,0\n", "VisDrone"),
         ("boxes.csv", "ImageID,LabelName,XMin,XMax,YMin,YMax\na,/m/01,0,1,0,1", "Open Images"),
+        ("boxes.csv", "image,class,x,y,w,h\na.jpg,pear,1,2,3,4", "table of boxes"),
+        ("_annotations.csv", "a.jpg,1,2,3,4,pear\n", "table of boxes"),
         ("panoptic.json", json.dumps(PANOPTIC), "panoptic"),
         ("data/train-00000-of-00001.parquet", b"PAR1\0\xff", "Parquet"),
         ("via.json", '{"a.jpg": {"regions": []}}', "unknown format"),

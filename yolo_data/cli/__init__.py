@@ -68,6 +68,8 @@ def _take_words(arguments: argparse.Namespace, words: list[str]) -> None:
         arguments.data, words = words[:1], words[1:]
     if len(words) % 2:
         raise DataError(f"Expected KEY VALUE pairs, not {' '.join(words)!r}.")
+    for word in [word for word in words[::2] if word not in KEYS and os.path.exists(word)][:1]:
+        raise DataError(f"{word} is not a config key. Put --data before each of several datasets.")
     arguments.overrides = words
 
 

@@ -35,6 +35,8 @@ def execute(arguments: argparse.Namespace) -> None:
             refuse_any_note(index)
         print(f"{name or 'dataset'}: {summarise(index)}")
     export(splits, folder, arguments.format, copy=arguments.copy)
+    if any(part.coco_ids for index in splits.values() for part in index.parts):
+        print("Only boxes are exported: no crowds or masks, and the ids are new.")
     if WHOLE in splits:
         print("The export has no splits either. To make them, add: dataset.val_fraction 0.2")
     images = "copies" if arguments.copy else "links to the originals, which --copy would copy"

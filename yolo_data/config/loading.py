@@ -44,6 +44,8 @@ def expanded_config(cfg: Config | None) -> Any:
         return load_config(cfg)
     if not isinstance(cfg, Mapping):
         return cfg
+    if isinstance(base := cfg.get("base"), str) and _shipped(Path(base)):
+        raise DataError(f"base is a key of config files. Here, pass load_config({base!r}, [...]).")
     sections = [name for name in _LOADER_SECTIONS if isinstance(cfg.get(name), Mapping)]
     if not sections:
         return load_config(None, [word for pair in cfg.items() for word in pair])

@@ -14,11 +14,12 @@ from yolo_data.errors import DataError, warn
 from yolo_data.export.labels import WRITERS, ExportedSplit
 from yolo_data.index import WHOLE, Index
 from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index.identical import shared_images
 from yolo_data.index.layout.folders import is_image_name, is_under
 from yolo_data.index.layout.splits import SPLITS
 from yolo_data.support.progress import map_with_progress
 from yolo_data.support.textfiles import StrPath
-from yolo_data.support.wording import quoted
+from yolo_data.support.wording import counted, quoted
 
 
 def export(
@@ -38,6 +39,9 @@ def export(
     folder = new_folder(out, [part.root for index in indexes.values() for part in index.parts])
     if any(index.shares for index in indexes.values()):
         warn("The weights of a mix are not exported. Each image is written once.")
+    for name in sorted(indexes.keys() - {"train"}) if "train" in indexes else ():
+        if shared := shared_images(indexes["train"], indexes[name]):
+            warn(f"Train and {name} share {counted(len(shared), 'image')}, such as {shared[0][1]}.")
     exported = [ExportedSplit(name, index, _file_names(index)) for name, index in indexes.items()]
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ def paths_in(data: Any) -> list[str]:
     if not paths or not all(isinstance(p, (str, os.PathLike)) and os.fspath(p) for p in paths):
         raise DataError(
             "data must be the path of a dataset, a list of such paths, or an Index, "
-            f"not {quoted(data)}."
+            f"not {quoted(data)}. Several indexes are joined with mix()."
         )
     return [os.path.expanduser(path) for path in paths]
 

@@ -51,7 +51,6 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
         has_names=any(index.has_names for index in alike),
         copies=tuple(note for index in alike for note in index.copies),
         shares=shares,
-        applied_keys=frozenset.intersection(*(index.applied_keys for index in alike)),
     )
 
 

@@ -56,7 +56,8 @@ class Kind(Enum):
     UNUSED_LABELS = (
         Loss.NOTHING,
         "labels that no split uses, not read",
-        "To read these instead, name the file as the dataset, or set dataset.format.",
+        "To read them, put them beside their images or in the one folder called labels. For "
+        "another format or annotation file, set dataset.format or name that file as the dataset.",
     )
     UNUSED_MANIFEST = (
         Loss.NOTHING,

@@ -41,6 +41,8 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     if is_training and not len(index.box_rows):
         unused = [note for note in index.notes if note.kind is Kind.UNUSED_LABELS]
         advice = _commonest(unused) if unused else "Use mode 'test' for unlabelled images."
+        if not all(part.has_classes_of(index.names) for part in index.parts):
+            advice = f"The classes that were chosen are {listed(index.names)}."
         raise DataError(
             f"There are no boxes to train on in {index.origin}. Labels were looked for in "
             f"{', '.join(index.label_places[:4])}. {advice}"
@@ -83,9 +85,10 @@ def _warn_of_shared_images(index: Index, data: Data, settings: Settings, is_trai
             f"Train and val may share images: {problem} data, {listed(misused)}. For a val of "
             "its own, set dataset.val_fraction, or call index.split()."
         )
-    elif len(index.parts) > 1 and not isinstance(data, Index) and not is_training:
+    elif len(index.parts) > 1 and not isinstance(data, Index):
         with contextlib.suppress(DataError):  # One dataset's val may be in another's train.
-            shared = shared_images(read_split(data, "train", settings.dataset), index)
+            other = read_split(data, "val" if is_training else "train", settings.dataset)
+            shared = shared_images(index, other) if is_training else shared_images(other, index)
             for train, val in shared[:1]:
                 warn(
                     f"Train and val share {counted(len(shared), 'image')}, such as {train} and "

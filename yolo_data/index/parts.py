@@ -22,6 +22,7 @@ class Part:
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
     group: int = 0  # Its place in `Index.shares`.
     drawn: tuple[tuple[int, int], ...] = ()  # The seed and stream of each draw that has thinned it.
+    applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
 
     @classmethod
     def as_read(

@@ -10,14 +10,24 @@ from typing import Callable
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError, warn
 from yolo_data.index.cache import cached_scan
+from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import SPLITS, MissingSplitError, split_of, split_word_in
-from yolo_data.index.locating import Data, cache_folder_of, dataset_splits, locate, paths_in
+from yolo_data.index.locating import (
+    Data,
+    cache_folder_of,
+    dataset_splits,
+    found_sources,
+    locate,
+    paths_in,
+)
 from yolo_data.index.mixing import mix
 from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
 from yolo_data.support.remembering import remembering
 
 WHOLE = ""
+_PROBES = 100
 
 
 def read_split(
@@ -79,21 +89,25 @@ def _is_same(index: Index, other: Index) -> bool:
 
 
 def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[Index]:
-    """Leave out a dataset that lacks the split, unless they all do."""
-    indexes, absences = [], []
-    for path in paths:
+    """Leave out a dataset that lacks the split, but keep its classes, so that all splits agree."""
+    indexes, absences = [], {}
+    for place, path in enumerate(paths):
         try:
-            indexes.append(_read(path, split, dataset))
+            indexes.append(_read(path, split, dataset, is_alone=len(paths) == 1))
         except MissingSplitError as error:
-            absences.append(error)
-    if not indexes:
+            others = found_sources(path, split, dataset) if len(paths) > 1 else {}
+            absences[place] = error
+            indexes += [_read(path, other, dataset, is_alone=True) for other in list(others)[:1]]
+    if len(absences) == len(paths):
         raise absences[0]
-    for absence in absences if split_of(split) != "test" else ():
+    for absence in absences.values() if split_of(split) != "test" else ():
         warn(f"{absence} It is left out of the mix's {split!r} split.")
-    return indexes
+    if absences:
+        indexes = with_joined_classes(indexes)
+    return [index for place, index in enumerate(indexes) if place not in absences]
 
 
-def _read(path: str, split: str, dataset: DatasetSettings) -> Index:
+def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> Index:
     with remembering():  # The splits of a dataset share most of their listing and parsing.
         source, find_dataset = (
             locate(path, split, dataset),
@@ -102,25 +116,44 @@ def _read(path: str, split: str, dataset: DatasetSettings) -> Index:
         index = cached_scan(
             source, find_dataset, cache_folder_of(split, dataset), dataset.trust_cache
         )
-    return replace(index, parts=(replace(index.parts[0], role=_role(source, split)),))
+    role = _role(source, index) if source.is_whole else split_of(split) or ""
+    # Alone, a dataset without splits serves any. In a mix or beside val_fraction, it is in use.
+    if split_of(split) == "test" != role and (dataset.val_fraction or not is_alone):
+        raise MissingSplitError(f"{path} has no 'test' split.")
+    return replace(index, parts=(replace(index.parts[0], role=role),))
 
 
-def _role(source: Source, split: str) -> str:
-    """A dataset without splits is taken for training data, unless its name says otherwise."""
-    if not source.is_whole:
-        return split_of(split) or ""
-    place = source.places[0]
-    way = os.path.relpath(place, os.path.dirname(source.root)).split(os.sep)
-    named = [split_word_in(way[-1])] if os.path.isfile(place) else []
-    return next(filter(None, [*named, *map(split_of, reversed(way))]), "train")
+def _role(source: Source, index: Index) -> str:
+    """Judge a dataset without splits by its images' folders or its name. The default is train."""
+    above, place = os.path.dirname(source.root), source.places[0]
+
+    def split_of_folder(folder: str) -> str | None:
+        way = os.path.relpath(folder, above).split(os.sep) if is_under(folder, above) else []
+        return next(filter(None, map(split_of, reversed(way))), None)
+
+    probes = range(0, len(index), len(index) // _PROBES + 1)
+    roles = {split_of_folder(os.path.dirname(index.path(image_id))) for image_id in probes}
+    named = split_word_in(os.path.basename(place)) if os.path.isfile(place) else None
+    # An annotation file says by itself which split it is. A list may name any split's images.
+    if len(roles) == 1 and place not in index.label_places:
+        named = roles.pop() or named
+    return named or split_of_folder(place) or "train"
 
 
 def _chosen(index: Index, side: str | None, dataset: DatasetSettings) -> Index:
     """Apply the keys that were not applied when the index was opened."""
     keys = {name: dataset.given(name) for name in ("classes", "fraction", "val_fraction")}
     keys["val_fraction"] = keys["val_fraction"] if side in ("train", "val") else None
-    due = {name: value for name, value in keys.items() if value}
-    due = {name: value for name, value in due.items() if (name, value) not in index.applied_keys}
+    due = {}
+    for name, value in keys.items():
+        applied = {(name, value) in part.applied_keys for part in index.parts}
+        if len(applied) > 1:
+            raise DataError(
+                f"dataset.{name} was applied to some datasets of the mix when they were opened, "
+                "and not to the others. Open all of them with it, or none."
+            )
+        if value and not applied.pop():
+            due[name] = value
     if not due:
         return index
     try:
@@ -132,4 +165,5 @@ def _chosen(index: Index, side: str | None, dataset: DatasetSettings) -> Index:
             index = index.split(due["val_fraction"])[side == "val"]
     except DataError as error:
         raise DataError(f"Cannot apply dataset.{' and dataset.'.join(due)}: {error}") from None
-    return replace(index, applied_keys=index.applied_keys | frozenset(due.items()))
+    parts = (replace(p, applied_keys=(*p.applied_keys, *due.items())) for p in index.parts)
+    return replace(index, parts=tuple(parts))

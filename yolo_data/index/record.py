@@ -43,7 +43,6 @@ class Index:
     has_names: bool  # False if `names` are only numbers, for want of any others.
     copies: tuple[Note, ...] = ()  # A loader warns of these. Each split by itself is in order.
     shares: tuple[float, ...] | None = None  # Of an epoch, for each group of parts.
-    applied_keys: frozenset[tuple[str, Any]] = frozenset()  # So that none is applied twice.
 
     def __len__(self) -> int:
         return len(self.image_wh)

@@ -63,6 +63,8 @@ def folder_contents(top: str) -> FolderContents:
         documents = sorted({prefix + stem + suffix for stem in stems}.difference(paired))
         if suffix_kind == ".json":
             json_files += documents
+            if not image_folders and format_of_most(documents) == LABELME:
+                label_files[Format("", "LabelMe JSON without the image files")] += documents
         elif suffix_kind != ".txt" and len(documents) <= _MOST_DOCUMENTS:
             for path in documents:
                 if (found := format_of(path)) and (found in (CVAT, HUGGING_FACE) or not found.key):

@@ -93,6 +93,10 @@ def _files_called(name: str, folder: str, key: str) -> tuple[str, ...]:
     direct = os.path.abspath(os.path.join(folder, name))
     if os.path.isfile(direct):
         return (direct,)
+    if os.path.isdir(direct):
+        raise DataError(
+            f"dataset.{key} must name a file, but {direct} is a folder. Open it by itself."
+        )
     folders = folder_contents(folder).folders
     sets = [path for path in folders if path.endswith(SET_FOLDERS)]
     years = [path.rpartition("/ImageSets")[0] for path in sets]

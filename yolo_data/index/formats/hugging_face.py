@@ -12,7 +12,7 @@ from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text
 
-SPLIT_HINT = re.compile(r'"file_name"\s*:\s*"([^"]*[/\\])')
+SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')
 _CLASS_KEYS = ("category", "categories", "category_id", "label", "labels")
 
 
@@ -30,13 +30,15 @@ def read_file(path: str, box_format: str) -> ShapeFile:
         objects = _objects(row, place)
         class_types.update(type(category) for category, _ in objects)
         shapes = [_shape(category, bbox, box_format, number) for category, bbox in objects]
-        entries.append(Entry(name, "", ImageShapes((row.get("width"), row.get("height")), shapes)))
+        drawn = ImageShapes((row.get("width"), row.get("height")), shapes)
+        entries.append(Entry(name, str(row.get("split", "")), drawn))
     return ShapeFile(entries, has_class_ids=str not in class_types)
 
 
 def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
     """Pair classes with boxes, from two lists or from a list of objects."""
-    objects = row.get("objects", row)
+    holders = (value for value in row.values() if _holds_boxes(value))
+    objects = row["objects"] if "objects" in row else next(holders, row)
     if isinstance(objects, list) and all(isinstance(item, dict) for item in objects):
         return [(_class_in(item), item.get("bbox")) for item in objects]
     if objects is None:
@@ -48,8 +50,16 @@ def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
     raise DataError(f"{place}: 'objects' must hold the lists 'bbox' and 'category', of one length.")
 
 
+def _holds_boxes(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and "bbox" in first
+
+
 def _class_in(item: dict[str, Any]) -> Any:
-    return next((item[key] for key in _CLASS_KEYS if key in item), None)
+    """Prefer names to ids, where an item has both."""
+    found = [item[key] for key in _CLASS_KEYS if key in item]
+    firsts = ((value, value[0] if isinstance(value, list) and value else value) for value in found)
+    return next((value for value, first in firsts if isinstance(first, str)), [*found, None][0])
 
 
 def _shape(category: Any, bbox: Any, box_format: str, line: int) -> Shape:

@@ -20,11 +20,11 @@ def read_shapes(path: str) -> ImageShapes | None:
     items = content.get("shapes") if isinstance(content, dict) else None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         return None
-    # Shapes of one label and one group are the visible pieces of one object.
+    # Shapes of one label and group are the visible pieces of one object. A rectangle is whole.
     objects: dict[Any, list[Shape]] = {}
     for place, item in enumerate(items):
         shape, group = _shape(item), item.get("group_id")
-        is_piece = group is not None and shape.xywh is not None
+        is_piece = group is not None and shape.xywh and item.get("shape_type") != "rectangle"
         objects.setdefault((shape.name, str(group)) if is_piece else place, []).append(shape)
     size = (content.get("imageWidth"), content.get("imageHeight"))
     return ImageShapes(size, list(map(_joined, objects.values())))

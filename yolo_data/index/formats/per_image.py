@@ -13,7 +13,7 @@ from yolo_data.index.formats.shapes import ImageShapes, labels_from, names_of
 from yolo_data.index.formats.signatures import DOTA, LABELME, VOC, Format, format_of_most
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.folders import is_image_name, walk
-from yolo_data.index.layout.image_lists import distinct_images, images_at
+from yolo_data.index.layout.image_lists import distinct_images, images_at, is_list_of_paths
 from yolo_data.index.layout.image_sets import images_in_sets, is_image_set, sets_by_split
 from yolo_data.index.layout.loose_splits import places_by_split
 from yolo_data.index.layout.pairing import LabelFiles, pair_labels
@@ -88,7 +88,7 @@ class PerImageSource:
 
     def _images(self) -> Iterable[str]:
         first = self.places[0]
-        if is_image_set(first):
+        if is_image_set(first) or (first.endswith(".txt") and not is_list_of_paths(first)):
             return images_in_sets(self.places)
         if self.format != DOTA.key and first.lower().endswith(READERS[self.format].kept.suffix):
             pairs = _all_pairs(self.format, self.root)

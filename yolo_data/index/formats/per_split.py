@@ -7,10 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Sequence
 
+from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.formats import cvat, hugging_face
 from yolo_data.index.formats.shapes import Entry, ShapeFile, labels_from, names_of
 from yolo_data.index.formats.signatures import CVAT
+from yolo_data.index.formats.yolo import manifests_in
 from yolo_data.index.formats.yolo.names import agreed_names, name_files_near
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.folders import names_in
@@ -18,8 +20,10 @@ from yolo_data.index.layout.image_lists import distinct_images
 from yolo_data.index.layout.splits import (
     choose_split,
     dataset_root,
+    split_of,
     split_on_way,
     split_word_in,
+    splits_of_ways,
 )
 from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.reader import Listing, ScanInputs, described
@@ -45,7 +49,11 @@ class PerSplitSource:
 
     def scan_inputs(self) -> ScanInputs:
         name_files = name_files_near([os.path.dirname(file) for file in self.all_files], self.root)
-        return ScanInputs([*self.all_files, *name_files], (), lambda: self._listing(name_files))
+        files = [*self.all_files, *name_files, *self._manifests()]
+        return ScanInputs(files, (), lambda: self._listing(name_files))
+
+    def _manifests(self) -> list[str]:
+        return [manifest.path for manifest in manifests_in(self.root)[:1]]
 
     def _listing(self, name_files: Sequence[str]) -> Listing:
         files = {path: _read(self.format, path, self.box_format) for path in self.all_files}
@@ -56,13 +64,18 @@ class PerSplitSource:
         ]
         images, repeats = distinct_images((image for image, _ in found), listed(self.places))
         entries = defaultdict(list)
-        for image, entry in found:
-            entries[image].append(entry)
+        for image, (path, entry) in found:
+            entries[image].append((path, entry))
+            if path != entries[image][0][0]:
+                raise DataError(
+                    f"{entries[image][0][0]} and {path} both describe {image}. Name one."
+                )
 
         used = names_of(entry.drawn for file in files.values() for entry in file.entries)
         has_ids = all(file.has_class_ids for file in files.values())
         if has_ids:
-            names = agreed_names(name_files)
+            stated = next((m.label_rules().names for m in manifests_in(self.root)), None)
+            names = stated or agreed_names(name_files)
             ids = (int(name) for name in used if name.isdecimal() and len(name) < 10)
             count = len(names or ()) or max((n for n in ids if n < limits.CLASSES), default=-1) + 1
             class_ids = {str(number): number for number in range(count)}
@@ -85,7 +98,7 @@ class PerSplitSource:
             repeats,
             len(class_ids),
             label_files=self.places,
-            manifests=name_files if has_ids else (),
+            manifests=[*name_files, *self._manifests()] if has_ids else (),
         )
 
     def _located(self, path: str, entries: Sequence[Entry]) -> list[tuple[str, Entry]]:
@@ -119,9 +132,8 @@ def in_folder(
     """A file's split is in its name or its folder's. Failing that, its entries may name splits."""
     root, all_files = dataset_root(folder), _train_first(set(files), folder)
     places: dict[str, tuple[str, ...]] = defaultdict(tuple)
-    for file in all_files:
-        if own := _split_of_file(file, folder):
-            places[own] += (file,)
+    for file, own in splits_of_ways({file: file[len(folder) :] for file in all_files}).items():
+        places[own] += (file,)
     are_mixed = not places
     for file in all_files if are_mixed else ():
         for own in _splits_within(key, file):
@@ -142,18 +154,19 @@ def _split_of_file(path: str, top: str) -> str | None:
 
 
 def _split_of_entry(subset: str, written_path: str) -> str | None:
-    return split_word_in(subset) or split_on_way(os.path.dirname(normalised(written_path)))
+    folders = reversed(normalised(written_path).split("/")[:-1])
+    return split_word_in(subset) or next(filter(None, map(split_of, folders)), None)
 
 
 @remembered
 def _splits_within(key: str, path: str) -> list[str]:
     """Search the text, which is far quicker than parsing it when the label cache still holds."""
-    if key == CVAT.key:
-        hints = cvat.SPLIT_HINT.findall(read_text(path, limits.XML_BYTES))
-    else:
-        folders = hugging_face.SPLIT_HINT.findall(read_text(path, limits.JSON_BYTES))
-        hints = [("", folder) for folder in folders]
-    splits = {_split_of_entry(*hint) for hint in set(hints)}
+    hint, limit = (
+        (cvat.SPLIT_HINT, limits.XML_BYTES)
+        if key == CVAT.key
+        else (hugging_face.SPLIT_HINT, limits.JSON_BYTES)
+    )
+    splits = {_split_of_entry(*found) for found in set(hint.findall(read_text(path, limit)))}
     return sorted(filter(None, splits))
 
 

@@ -21,6 +21,7 @@ from yolo_data.index.formats.signatures import (
     YOLO,
     Format,
     format_of,
+    format_of_most,
     not_understood,
 )
 from yolo_data.index.layout.folders import is_image_name, is_under, names_in, split_listing
@@ -67,12 +68,10 @@ def in_file(path: str, split: str, dataset: DatasetSettings) -> Source:
 def in_list(list_file: str, root: str, dataset: DatasetSettings, is_whole: bool) -> Source:
     """Read a list of images with the labels of the dataset that they lie in, wherever it is."""
     image = first_listed_image(list_file, root)
-    if image is None:
-        return yolo.YoloSource((list_file,), root, is_whole)
-    home = dataset_around(os.path.dirname(image))
-    root = root if is_under(image, root) else home
+    home = dataset_around(os.path.dirname(image)) if image else root  # It may list ids.
+    root = home if image and not is_under(image, root) else root
     is_yolo = dataset.format in ("auto", YOLO.key)
-    if is_yolo and pair_labels([image], yolo.LABEL_FILES, root).label_files[0]:
+    if is_yolo and image and pair_labels([image], yolo.LABEL_FILES, root).label_files[0]:
         return yolo.YoloSource((list_file,), root, is_whole)
     # With nothing to mark the dataset's folder, the labels may lie in the one above the images.
     home = root if is_under(home, root) and not folder_contents(home).label_files else home
@@ -146,6 +145,8 @@ def _usual_list(folder: str, split: str, dataset: DatasetSettings) -> str | None
 def _chosen(folder: str, contents: FolderContents, dataset: DatasetSettings) -> Format:
     seen = {found: files for found, files in contents.label_files.items() if found.key}
     if dataset.format == "auto":
+        if YOLO in seen and seen.keys() - _FIRST_FORMATS and not format_of_most(seen[YOLO]):
+            del seen[YOLO]  # Text files without a single row are no match for real labels.
         chosen = [found for found in _FIRST_FORMATS if found in seen] or list(seen)
     else:
         chosen = [found for found in seen if found.key == dataset.format]

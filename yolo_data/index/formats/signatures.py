@@ -39,10 +39,12 @@ _ROWS = (
     (DOTA, rf"(?:{_NUMBER}[\s,;]+){{8}}[^\W\d_].*|imagesource:.*"),
     (YOLO, rf"{_NUMBER}(?:[\s,;]+{_NUMBER}){{4}}.*"),
 )
-_BOX_WORD = r"(?i:bbox|bndbox|box2d|bounding_?box|rectangle|polygon|region|x_?min)"
+_BOX_WORD = r"(?i:bbox|bndbox|box2d|bounding_?box|rectangle|polygon|regions|x_?min)"
+_TABLE = Format("", "a table of boxes, as in Open Images")
 _CONTENTS = {
     ".json": (
         (PANOPTIC, r'"segments_info"'),
+        (LVIS, r'"not_exhaustive_category_ids"|lvisdataset\.org'),
         (COCO, r'\A(?=.*"(?:images|annotations)"\s*:\s*\[)(?=.*"(?:image_id|file_name)")'),
         (LABELME, r'"shapes"\s*:\s*\[|"imageData"'),
         (Format("", "JSON of an unknown format"), _BOX_WORD),
@@ -56,7 +58,11 @@ _CONTENTS = {
         (VOC, r"<annotation[\s>]"),
         (Format("", "XML of an unknown format"), _BOX_WORD),
     ),
-    ".csv": ((Format("", "a table of boxes, as in Open Images"), rf"\A[^\n]*(?:{_BOX_WORD}|x1)"),),
+    ".csv": (
+        (_TABLE, rf"\A[^\n]*\n?[^\n]*{_BOX_WORD}"),
+        (_TABLE, r"(?i)\A[^\n]*\b(?:x1\W+y1|x\W+y\W+w|left\W+top)"),
+        (_TABLE, r"\A[^\n,]+\.[A-Za-z]+(?:,\d+){4},[^\n,]+(?:\n|\Z)"),  # RetinaNet's has no header.
+    ),
 }
 LABEL_SUFFIXES = (".txt", *_CONTENTS, *_CONTAINERS)
 LIST_SUFFIXES = (".txt", ".list", ".yaml", ".yml", ".data", ".names", ".labels")
@@ -91,8 +97,11 @@ def is_manifest(path: str) -> bool:
     name = os.path.basename(path).lower()
     if name.endswith((".yaml", ".yml", ".data")):
         return bool(_MANIFEST_KEY.search(head_of(path, _HEAD_BYTES)))
-    if is_image_set(path):  # Those of a class or of another task repeat the splits' own.
+    if is_image_set(path):  # Those of a class repeat the splits' own.
         return not re.search(r"(?:\A|_)(?:train|val|trainval|test)\.txt", name)
+    sets = os.path.dirname(os.path.dirname(path))
+    if os.path.basename(sets) == "ImageSets":
+        return not os.path.isdir(os.path.join(sets, "Main"))
     return name in NAME_FILES or name.endswith(".names") or is_image_list(path)
 
 

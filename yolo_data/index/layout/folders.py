@@ -10,10 +10,9 @@ from urllib.parse import unquote
 from yolo_data.errors import DataError
 from yolo_data.support.remembering import remembered
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff"),
-    *(".avif", ".jp2", ".j2k", ".gif", ".heic", ".heif"),
-)
+_USUAL_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff")
+_RARE_SUFFIXES = (".avif", ".jp2", ".j2k", ".gif", ".heic", ".heif")
+IMAGE_SUFFIXES = _USUAL_SUFFIXES + _RARE_SUFFIXES
 
 
 def is_image_name(name: str) -> bool:
@@ -73,6 +72,17 @@ def files_under(top: str) -> Iterator[str]:
     for folder, names in walk(top):
         prefix = os.path.join(folder, "")
         yield from (prefix + name for name in names)
+
+
+def images_under(top: str) -> Iterator[str]:
+    """Pass over an original, such as a HEIC, beside the JPEG that it was converted to."""
+    for folder, names in walk(top):
+        prefix = os.path.join(folder, "")
+        usual = [name for name in names if name.lower().endswith(_USUAL_SUFFIXES)]
+        yield from (prefix + name for name in usual)
+        if rare := [name for name in names if name.lower().endswith(_RARE_SUFFIXES)]:
+            stems = {name.rpartition(".")[0] for name in usual}
+            yield from (prefix + name for name in rare if name.rpartition(".")[0] not in stems)
 
 
 def is_under(path: str, folder: str) -> bool:

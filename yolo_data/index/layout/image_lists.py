@@ -7,9 +7,9 @@ from collections import Counter
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.layout.folders import IMAGE_SUFFIXES, files_under, is_image_name, is_litter
+from yolo_data.index.layout.folders import IMAGE_SUFFIXES, images_under, is_image_name, is_litter
 from yolo_data.index.layout.splits import dataset_root, split_word_in
-from yolo_data.index.layout.written_paths import located_images
+from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.notes import Kind, Note
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -41,6 +41,11 @@ def is_image_list(path: str) -> bool:
     return bool(_first_images(path))
 
 
+def is_list_of_paths(path: str) -> bool:
+    """Tell a list whose images have folders from one of ids, or of bare names."""
+    return any("/" in normalised(entry) for entry in _first_images(path))
+
+
 def first_listed_image(list_file: str, root: str) -> str | None:
     """Find one of the first images of a list, without reading all of it."""
     return next(filter(os.path.isfile, _located(_first_images(list_file), list_file, root)), None)
@@ -61,7 +66,7 @@ def _entries(text: str) -> list[str]:
 @remembered
 def _images_at(place: str, root: str) -> list[str]:
     if os.path.isdir(place):
-        return list(filter(is_image_name, files_under(place)))
+        return list(images_under(place))
     if is_image_name(place):
         return [place]
     images = _located(lines_of(place), place, root)

@@ -1,11 +1,11 @@
-"""Pascal VOC's lists of image ids, in `ImageSets/Main`."""
+"""Pascal VOC's lists of image ids, in `ImageSets/Main` or in the dataset's own folder."""
 
 from __future__ import annotations
 
 import os
 from typing import Iterator, Sequence
 
-from yolo_data.index.layout.folders import files_under, is_image_name, names_in
+from yolo_data.index.layout.folders import images_under, names_in
 from yolo_data.index.layout.image_lists import lines_of
 from yolo_data.index.layout.pairing import stem_of
 from yolo_data.index.layout.splits import split_of, whole_place
@@ -19,7 +19,8 @@ def is_image_set(path: str) -> bool:
 
 
 def folder_of_set(path: str) -> str:
-    return os.path.dirname(path).rpartition("/ImageSets")[0]
+    folder = os.path.dirname(path)
+    return folder.rpartition("/ImageSets")[0] if is_image_set(path) else folder
 
 
 def sets_by_split(folders: Sequence[str], split: str) -> dict[str, tuple[str, ...]]:
@@ -63,5 +64,4 @@ def _images_in_set(path: str) -> Iterator[str]:
 
 @remembered
 def _images_by_id(folder: str) -> dict[str, str]:
-    images = filter(is_image_name, files_under(folder))
-    return {stem_of(image[len(folder) + 1 :]): image for image in images}
+    return {stem_of(image[len(folder) + 1 :]): image for image in images_under(folder)}

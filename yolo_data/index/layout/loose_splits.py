@@ -8,7 +8,13 @@ from collections import Counter, defaultdict
 from yolo_data.errors import DataError
 from yolo_data.index.layout.folders import is_image_name, split_listing, walk
 from yolo_data.index.layout.image_lists import is_image_list
-from yolo_data.index.layout.splits import split_of, split_places, split_word_in, whole_place
+from yolo_data.index.layout.splits import (
+    are_split_names,
+    split_of,
+    split_places,
+    split_word_in,
+    whole_place,
+)
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed
 
@@ -16,10 +22,7 @@ _MOST_LISTS = 100
 
 
 def places_by_split(folder: str, split: str) -> dict[str, tuple[str, ...]]:
-    """Return the folders or lists of each split. Exact names come first.
-
-    One loose name alone, such as `train_station`, is no evidence of a split.
-    """
+    """Return the folders or lists of each split. Exact names come first."""
     exact: dict[str, tuple[str, ...]] = {
         name: (place,) for name, place in split_places(folder).items()
     }
@@ -28,7 +31,9 @@ def places_by_split(folder: str, split: str) -> dict[str, tuple[str, ...]]:
         return exact
     for search in (_lists, _folders):
         loose = {name: places for name, places in search(folder).items() if name not in found}
-        if loose and len(found) + len(loose) > 1:
+        ways = [place[len(folder) :] for places in loose.values() for place in places]
+        names = [part for way in ways for part in way.split(os.sep)]
+        if loose and (found or are_split_names(names)):
             own = loose.get(split_of(split) or split, ())
             if search is _lists and len(own) > 1:  # They may be folds, or subsets of each other.
                 raise DataError(
@@ -58,12 +63,14 @@ def _lists(top: str) -> dict[str, tuple[str, ...]]:
 
 @remembered
 def _folders(top: str) -> dict[str, tuple[str, ...]]:
-    """Take the uppermost folders that mention a split, if most of the images lie in them."""
+    """Take the uppermost folders that mention a split, if the dataset's images lie in them."""
     start = whole_place(top)
     counts: Counter[tuple[str, str]] = Counter()
     for folder, names in walk(start, []):
         parts = folder[len(start) :].split(os.sep)
         depth = next((depth for depth, part in enumerate(parts) if split_word_in(part)), 0)
+        if not depth and _has_labelled_images(names):  # The others may be a trainer's plots.
+            return {}
         place = start + os.sep.join(parts[: depth + 1])
         counts[split_word_in(parts[depth]) or "", place] += sum(map(is_image_name, names))
     places: dict[str, tuple[str, ...]] = defaultdict(tuple)
@@ -71,3 +78,8 @@ def _folders(top: str) -> dict[str, tuple[str, ...]]:
         for split, place in +counts:
             places[split] += (whole_place(place),)
     return dict(places)
+
+
+def _has_labelled_images(names: list[str]) -> bool:
+    stems = {name.rpartition(".")[0] for name in names if name.endswith((".txt", ".xml", ".json"))}
+    return any(name.rpartition(".")[0] in stems for name in filter(is_image_name, names))

@@ -24,7 +24,7 @@ from yolo_data.support.remembering import remembered
 _IMAGE_FOLDER_NAMES = ("images", "jpegimages")
 _NOT_LABELS = ("classes", "readme", "license")
 _LABEL_WORD = re.compile(
-    r"(label|labeltxt|annotation|annot|ann|bbox|boxe|gt|txt|xml|json)s?|yolo|voc"
+    r"(label|labeltxt|annotation|annot|ann|bbox|boxe|gt|txt|xml|json)s?|yolo|voc|v"
 )
 
 
@@ -101,7 +101,7 @@ def label_paths(images: list[str], kept: LabelFiles, root: str) -> list[str]:
 
 def is_label_folder_name(name: str) -> bool:
     words = [word.lower() for word in words_of(name) if not split_word_in(word)]
-    return bool(words) and all(map(_LABEL_WORD.fullmatch, words))
+    return words not in ([], ["v"]) and all(map(_LABEL_WORD.fullmatch, words))
 
 
 def stem_of(name: str) -> str:
@@ -139,6 +139,8 @@ def _other_label_folders(image_folder: str, root: str) -> Iterator[str]:
         way, name = os.path.split(way)
         for sibling in _label_folder_names(way, split_word_in(name)):
             yield os.path.normpath(os.path.join(way, sibling, rest))
+            for inner in _label_folder_names(os.path.join(way, sibling), None):  # From an archive.
+                yield os.path.normpath(os.path.join(way, sibling, inner, rest))
         rest = os.path.join(name, rest)
         if split_word_in(name):  # As with `train` and `labels/train`.
             for sibling in _label_folder_names(way, None):

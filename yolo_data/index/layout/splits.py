@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
@@ -13,7 +14,13 @@ Place = TypeVar("Place")
 SPLITS = ("train", "val", "test")
 _IMAGE_FOLDER_NAMES = ("images", "jpegimages")
 _MARKS_OF_A_DATASET = ("data.yaml", "obj.data", "obj.names", "classes.txt")
-_LOOSE_WORDS = {"eval": "val", "trainset": "train", "valset": "val", "testset": "test"}
+_LOOSE_WORDS = {
+    "eval": "val",
+    "trainval": "train",
+    "trainset": "train",
+    "valset": "val",
+    "testset": "test",
+}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # Digits, punctuation and camelCase part them.
 _SPLIT_NAME = re.compile(
     r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test|testing))(?:\d{4})?"
@@ -39,6 +46,30 @@ def split_word_in(name: str) -> str | None:
 def split_on_way(relative_path: str) -> str | None:
     """Return the split that is mentioned by the last folder of a path that mentions any."""
     return next(filter(None, map(split_word_in, reversed(relative_path.split("/")))), None)
+
+
+def are_split_names(names: Iterable[str]) -> bool:
+    """Tell `DET-train` and `DET-test` from `train_station` and `crash_test`.
+
+    They must include a train and a val, or differ in nothing but their splits.
+    """
+    splits_by_rest = defaultdict(set)
+    for name in filter(split_word_in, names):
+        rest = tuple(word.lower() for word in words_of(name) if not split_word_in(word))
+        splits_by_rest[rest].add(split_word_in(name))
+    groups = splits_by_rest.values()
+    return any(len(splits) > 1 for splits in groups) or {"train", "val"} <= set().union(*groups)
+
+
+def splits_of_ways(ways: Mapping[str, str]) -> dict[str, str]:
+    """Give some files their splits, by their paths within the dataset. Others are left out."""
+    parts = {file: os.path.splitext(way)[0].split(os.sep)[::-1] for file, way in ways.items()}
+    is_loose = are_split_names(part for own in parts.values() for part in own)
+    splits = {
+        file: next(filter(None, map(split_word_in if is_loose else split_of, own)), "")
+        for file, own in parts.items()
+    }
+    return {file: split for file, split in splits.items() if split}
 
 
 class MissingSplitError(DataError):

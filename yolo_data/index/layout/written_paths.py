@@ -114,7 +114,9 @@ def _images_by_name(root: str) -> dict[str, list[tuple[str | None, str]]]:
     for folder, names in walk(root, []):
         split = split_on_way(folder[len(root) :])
         for name in filter(is_image_name, names):
-            files[plain_name(name)].append((split, os.path.join(folder, name)))
+            # CVAT names the frames of a video without their suffix.
+            for written in (name, name.rpartition(".")[0]):
+                files[plain_name(written)].append((split, os.path.join(folder, name)))
     return files
 
 

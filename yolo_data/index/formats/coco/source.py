@@ -16,8 +16,8 @@ from yolo_data.index.layout.splits import (
     choose_split,
     dataset_root,
     split_of,
-    split_on_way,
     split_places,
+    splits_of_ways,
 )
 from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.reader import Listing, ScanInputs, described
@@ -118,11 +118,9 @@ def in_folder(folder: str, files: Sequence[str], split: str, preferred: str) -> 
     """Choose among a folder's annotation files. One whose path ends in `preferred` comes first."""
     by_split: dict[str, list[str]] = {}
     ways = {file: os.path.relpath(file, folder) for file in files}
-    # One folder that only mentions a split, such as `test_track`, is no evidence of one.
-    is_loose = len(set(map(split_on_way, ways.values())) - {None}) > 1
+    loose = splits_of_ways(ways)
     for file, way in ways.items():
-        name = _split_name(way) or (is_loose and split_on_way(way)) or ""
-        by_split.setdefault(name, []).append(file)
+        by_split.setdefault(_split_name(way) or loose.get(file, ""), []).append(file)
     unnamed = by_split.pop("", [])
     chosen = [file for file in files if file.endswith(os.sep + preferred)]
     chosen = chosen or _of_boxes(choose_split(split, by_split, folder) if by_split else unnamed)

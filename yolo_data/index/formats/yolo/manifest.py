@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass
 from typing import Any, Sequence
@@ -9,7 +10,8 @@ from typing import Any, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.formats.yolo.names import read_names
-from yolo_data.index.layout.folders import is_image_name
+from yolo_data.index.layout.folders import is_image_name, is_under
+from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, split_of
 from yolo_data.index.layout.written_paths import normalised, tails_of
 from yolo_data.support import limits
@@ -42,9 +44,15 @@ class Manifest:
     def has_splits(self) -> bool:
         return any(map(split_of, self.content))
 
-    def names_a_train(self) -> bool:
-        """A trainer's own settings may have a section of that name."""
-        return isinstance(self.content.get("train"), (str, list))
+    def leads_into_its_folder(self) -> bool:
+        """Tell the manifest of the dataset that it lies in from a trainer's, or another's."""
+        for split in filter(split_of, self.content):
+            with contextlib.suppress(DataError):
+                place = self.image_places(split)[0]
+                holds_images = os.path.isdir(place) or is_image_name(place) or is_image_list(place)
+                if holds_images and is_under(place, self.home):
+                    return True
+        return False
 
     def label_rules(self) -> LabelRules:
         key = "classes" if self.path.lower().endswith(".data") else "nc"

@@ -38,7 +38,7 @@ class AgreedRules(NamedTuple):
 
 @remembered
 def manifests_in(folder: str) -> list[Manifest]:
-    """Return the manifests of a usual name, or else those of any name that can be read."""
+    """Return the manifests of a usual name, or else those of any name that are its own."""
     names = split_listing(folder)[0]
     usual = [os.path.join(folder, name) for name in _USUAL_MANIFESTS if name in names]
     if usual:
@@ -47,7 +47,9 @@ def manifests_in(folder: str) -> list[Manifest]:
     manifests = []
     for path in filter(is_manifest, sorted(paths)):
         with contextlib.suppress(DataError):  # It may be another program's. It is then noted.
-            if (manifest := Manifest.read(path)).label_rules().names or manifest.names_a_train():
+            manifest = Manifest.read(path)
+            has_names = manifest.label_rules().names
+            if manifest.leads_into_its_folder() if manifest.has_splits() else has_names:
                 manifests.append(manifest)
     lists = {manifest.path: manifest.label_rules().names or () for manifest in manifests}
     longest_of(lists, "name one of these files as the dataset")

@@ -100,7 +100,7 @@ def in_folder(folder: str, split: str) -> YoloSource:
     places = places_by_split(folder, split)
     if manifests and not places:
         return in_manifest(manifests[0], split)
-    if len(manifests) == 1:
+    if len(manifests) == 1 and manifests[0].leads_into_its_folder():
         with contextlib.suppress(MissingSplitError):
             return in_manifest(manifests[0], split)
     chosen = choose_split(split, places, folder) if places else (whole_place(folder),)
