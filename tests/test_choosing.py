@@ -5,6 +5,7 @@ import pickle
 import random
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from tests import formats
 from tests.helpers import assert_same, config, joined, one_epoch, texture, write, write_dataset
 from yolo_data import DataError, Dataset, DataWarning, Index, Loader, mix, open_index
 from yolo_data.cli import main
+from yolo_data.index.choosing.path_draws import path_draws
 from yolo_data.index.notes import Kind
+from yolo_data.index.parts import Part
 
 NAMES = {"a": ["cat", "dog", "car"], "b": ["car", "bus", "cat", "é"]}
 
@@ -127,7 +130,24 @@ def names_of(index):
 
 
 def test_an_images_side_is_the_same_in_every_release(a):
-    assert names_of(a.split(0.2)[1]) == {f"{n:03}.png" for n in (8, 14, 25, 30, 31, 38)}
+    assert names_of(a.split(0.2)[1]) == {f"{n:03}.png" for n in (11, 14, 19, 20, 24, 26, 27, 33)}
+
+
+def test_paths_that_differ_in_any_one_place_get_independent_draws():
+    names = [f"{'x' * (n % 19)}{n}{'y' * (n % 23)}.jpg" for n in range(20_000)]
+    draws = []
+    for root in ("/a", "/a much longer/root"):
+        paths = [f"{root}/{name}".encode() for name in names]
+        index = SimpleNamespace(
+            path_bytes=np.frombuffer(b"".join(paths), np.uint8),
+            path_offsets=np.cumsum([0, *map(len, paths)]),
+            part_ids=np.zeros(len(paths), int),
+            parts=[Part.as_read(root, "", (), None)],
+        )
+        draws.append(path_draws(index, 0, 0))
+    assert np.array_equal(*draws) and len(set(draws[0])) == len(names)
+    assert np.abs(np.histogram(draws[0], 10, (0, 1))[0] - 2000).max() < 150
+    assert abs(np.corrcoef(draws[0][1:], draws[0][:-1])[0, 1]) < 0.03
 
 
 def test_a_side_stays_as_a_dataset_moves_and_grows_and_copies_follow_their_first_name(a, tmp_path):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
 _FOR_FRACTION, _FOR_SPLIT = 0, 1  # With one stream, a small fraction would fall wholly in val.
+_CHUNK = 256
 
 
 def with_images(index: Index, images: Any) -> Index:
@@ -84,16 +85,19 @@ def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
 def _taken_runs(
     values: np.ndarray, offsets: np.ndarray, positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gather each position's run of `values`, copying neighbours as one piece."""
-    starts, stops = offsets[positions], offsets[positions + 1]
-    is_break = starts[1:] != stops[:-1]
-    row_bytes = values.itemsize * int(np.prod(values.shape[1:]))
-    firsts = (starts[np.append(True, is_break)] * row_bytes).tolist()
-    lasts = (stops[np.append(is_break, True)] * row_bytes).tolist()
-    content = values.tobytes()
-    pieces = bytearray().join([content[first:last] for first, last in zip(firsts, lasts)])
-    gathered = np.frombuffer(pieces, values.dtype).reshape(-1, *values.shape[1:])
-    return gathered, np.append(0, np.cumsum(stops - starts))
+    """Gather each position's run of `values`, in chunks whose indices fit the processor's cache."""
+    starts = offsets[positions]
+    lengths = offsets[positions + 1] - starts
+    new_offsets = np.append(0, np.cumsum(lengths))
+    shifts = starts - new_offsets[:-1]
+    gathered = np.empty((new_offsets[-1], *values.shape[1:]), values.dtype)
+    for first in range(0, len(positions), _CHUNK):
+        last = min(first + _CHUNK, len(positions))
+        start, stop = new_offsets[first], new_offsets[last]
+        sources = shifts[first:last].repeat(lengths[first:last])
+        sources += np.arange(start, stop)
+        values.take(sources, axis=0, out=gathered[start:stop], mode="clip")  # "raise" would buffer.
+    return gathered, new_offsets
 
 
 def _positions(images: Any, count: int) -> np.ndarray:
