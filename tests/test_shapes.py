@@ -255,3 +255,20 @@ def test_a_format_of_the_first_release_wins_and_the_other_is_noted(tmp_path):
         formats.assert_holds(index, formats.SPLITS["val"])
         noted = [note.path for note in index.notes if note.kind is Kind.UNUSED_LABELS]
         assert len(noted) == 5 and all(path.endswith(unused) for path in noted)
+
+
+@pytest.mark.parametrize(
+    "writer", [formats.labelme, formats.dota, formats.cvat_tasks, formats.hugging_face]
+)
+def test_names_that_only_look_the_same_in_one_split_are_the_same(tmp_path, writer):
+    writer(tmp_path)
+    for file in (path for path in (tmp_path / "train").rglob("*.*") if path.suffix != ".jpg"):
+        text = file.read_text().replace("\\u00e9", "é").replace("é", "e\u0301")
+        write(file, text.replace("big cat", "big\xa0cat").replace('"t 0', '" t\xa00'))
+    formats.assert_holds(open_index(tmp_path), formats.SPLITS["train"])
+
+
+@pytest.mark.parametrize("name", ["annotations.xml", "metadata.jsonl"])
+def test_an_empty_annotation_file_is_refused(tmp_path, name):
+    with pytest.raises(DataError, match=name):
+        read(tmp_path, name, "")

@@ -13,6 +13,7 @@ from yolo_data.index.formats.shapes import (
     Shape,
     ShapeFile,
     box_shape,
+    class_name,
     decimals,
     polygon_shape,
 )
@@ -30,7 +31,7 @@ def read_file(path: str) -> ShapeFile:
     if root.find("track") is not None:
         raise DataError(f"{path} holds the tracks of a video. Export it as 'CVAT for images'.")
     names = [
-        (label.findtext("name") or "").strip()
+        class_name(label.findtext("name") or "")
         for label in root.iterfind("meta//labels/label")
         if label.findtext("type") != "tag" and not label.findtext("parent")  # A skeleton's joint.
     ]
@@ -48,7 +49,7 @@ def _shape(element: Element) -> Shape:
     def values(*keys: str) -> list[str]:
         return [element.get(key, "?") for key in keys]
 
-    name, rotation = element.get("label", "").strip(), element.get("rotation", "0")
+    name, rotation = class_name(element.get("label", "")), element.get("rotation", "0")
     if element.tag == "box":
         return box_shape(name, values("xtl", "ytl", "xbr", "ybr"), rotation)
     if element.tag == "polygon":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from yolo_data.index.formats.shapes import ImageShapes, Shape, polygon_shape
+from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
 from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
@@ -22,7 +22,7 @@ def read_shapes(path: str) -> ImageShapes:
         coordinates, words = fields[:8], fields[8:]
         if len(words) > 1 and words[-1].isdecimal():  # As in VOC, a difficult object is ordinary.
             words.pop()
-        shape = polygon_shape(" ".join(words), coordinates, number)
+        shape = polygon_shape(class_name(" ".join(words)), coordinates, number)
         # The words of a row that is not numbers are not a class.
         is_row = words and shape.xywh
         shapes.append(shape if is_row else Shape("", line, remark=Kind.NOT_A_ROW, line=number))

@@ -7,7 +7,7 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import numbers
-from yolo_data.index.formats.shapes import Entry, ImageShapes, Shape, ShapeFile
+from yolo_data.index.formats.shapes import Entry, ImageShapes, Shape, ShapeFile, class_name
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text
@@ -65,7 +65,7 @@ def _class_in(item: dict[str, Any]) -> Any:
 def _shape(category: Any, bbox: Any, box_format: str, line: int) -> Shape:
     if isinstance(category, float) and category.is_integer():
         category = int(category)
-    name = str(category).strip() if type(category) in (str, int) else ""
+    name = class_name(str(category)) if type(category) in (str, int) else ""
     detail = f"{name} at {bbox}"
     if not isinstance(bbox, list) or (values := numbers(bbox)) is None:
         return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)

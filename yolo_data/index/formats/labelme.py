@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from yolo_data.index.boxes import enclosing_xywh
-from yolo_data.index.formats.shapes import ImageShapes, Shape, polygon_shape
+from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 from yolo_data.support.textfiles import parse_json, read_text
@@ -32,7 +32,7 @@ def read_shapes(path: str) -> ImageShapes | None:
 
 def _shape(item: dict[str, Any]) -> Shape:
     label, kind, points = item.get("label"), item.get("shape_type"), item.get("points")
-    name = str(label).strip() if isinstance(label, (str, int)) else ""
+    name = class_name(str(label)) if isinstance(label, (str, int)) else ""
     if name in _NOT_CLASSES:
         return Shape(name, name, remark=Kind.IGNORED_REGION)
     if kind in _NOT_REGIONS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from yolo_data.index.boxes import ImageLabels, Outline, enclosing_xywh, numbers, rotated_outline
@@ -57,6 +58,11 @@ def polygon_shape(name: str, coordinates: Sequence[Any], line: int = 0) -> Shape
     if not outline or len(outline) % 2:
         return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
     return Shape(name, detail, enclosing_xywh(outline), outline, line=line)
+
+
+def class_name(text: str) -> str:
+    """Make names that look the same one class, however their spaces and accents are encoded."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def decimals(fields: Sequence[Any]) -> list[float] | None:

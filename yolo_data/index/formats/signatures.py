@@ -40,6 +40,7 @@ _ROWS = (
     (YOLO, rf"{_NUMBER}(?:[\s,;]+{_NUMBER}){{4}}.*"),
 )
 _BOX_WORD = r"(?i:bbox|bndbox|box2d|bounding_?box|rectangle|polygon|regions|x_?min)"
+_USUAL_NAMES = {"annotations.xml": CVAT, "metadata.jsonl": HUGGING_FACE}
 _TABLE = Format("", "a table of boxes, as in Open Images")
 _CONTENTS = {
     ".json": (
@@ -82,6 +83,8 @@ def format_of(path: str) -> Format | None:
     signs = _CONTENTS.get(suffix, ())
     # Without its zeros, UTF-16 shows its format too, and reading it then says what is wrong.
     head = head_of(path, _HEAD_BYTES).replace("\0", "") if signs else ""
+    if signs and not head.strip():  # What a failed export leaves must not pass for "no labels".
+        return _USUAL_NAMES.get(os.path.basename(path))
     return next((found for found, sign in signs if re.search(sign, head, re.S)), None)
 
 

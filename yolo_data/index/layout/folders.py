@@ -91,8 +91,8 @@ def is_under(path: str, folder: str) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """Undo percent-encoding, and compose the accents that macOS takes apart."""
-    return unicodedata.normalize("NFC", unquote(name))
+    """Undo percent-encoding and stray spaces, and compose the accents that macOS takes apart."""
+    return unicodedata.normalize("NFC", unquote(name)).replace("\xa0", " ").strip()
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
