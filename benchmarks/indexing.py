@@ -124,11 +124,9 @@ def beside_release(data, scratch):
             [timed("yolo_data", folder, splits, source)[0] for source in (None, release)]
             for _ in range(RELEASE_TRIALS)
         ]
-        ours, theirs = map(min, zip(*rounds))
-        print(
-            f"{name}, {' and '.join(splits)}: {ours:.2f} s, {RELEASE} {theirs:.2f} s at best, "
-            f"ratio {ours / theirs:.2f}; of each pair {spread([a / b for a, b in rounds], '.2f')}"
-        )
+        ours, theirs = map(statistics.median, zip(*rounds))
+        ratios = spread([a / b for a, b in rounds], ".2f")
+        print(f"{name}, {' and '.join(splits)}: {ours:.2f} s, {RELEASE} {theirs:.2f} s; {ratios}")
 
 
 def large_json(data, scratch):

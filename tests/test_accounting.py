@@ -107,11 +107,12 @@ def test_files_that_are_not_data_are_not_noted(tmp_path):
     assert not open_index(tmp_path).notes
 
 
-def test_a_warm_open_reads_no_other_split(tmp_path, monkeypatch):
+def test_one_inventory_serves_later_runs_and_the_other_split(tmp_path, monkeypatch):
     formats.coco(tmp_path)
-    open_index(tmp_path, "val")
+    write(tmp_path / "more/a.jpg", texture(20, 20))
+    (note,) = open_index(tmp_path, "train").notes
     monkeypatch.setattr("yolo_data.index.cache.take_inventory", None)
-    assert_holds(open_index(tmp_path, "val"), SPLITS["val"])
+    assert [open_index(tmp_path, split).notes for split in SPLITS] == [(note,)] * 2
 
 
 def test_nameless_splits_have_one_count_of_classes(tmp_path):

@@ -24,23 +24,37 @@ from yolo_data.index.stamps import Stamps
 def cached_scan(
     source: Source, find_dataset: Callable[[], DatasetSplits], folder: Path, trust_cache: bool
 ) -> Index:
-    name = hashlib.sha256(ascii(source).encode()).hexdigest()[:24]
-    file = folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
-    stored, began = cache_file.load(file), time.time()
+    file = _file_of(source, folder)
+    stored = cache_file.load(file)
     if stored and trust_cache:
         return _completed(stored.scanned.index, stored.inventory)
-    scanned, dataset = _scanned(source, stored.scanned if stored else None), find_dataset()
-    if stored and stored.scanned is scanned:
-        key = _inventory_key(dataset, Stamps(stored.inventory.watched))
-        if key == stored.inventory_key:
-            return _completed(scanned.index, stored.inventory)
-    inventory = take_inventory(scanned.index, source, dataset, str(folder))
-    # Only the walk tells what to watch, so these stamps come late, and must be older than it.
-    stamps = Stamps(inventory.watched)
-    key = _inventory_key(dataset, stamps) if stamps.last_change <= began else ""
+    began, earlier = time.time(), stored.scanned if stored else None
+    scanned, dataset = _scanned(source, earlier), find_dataset()
+    if stored and scanned is earlier and _still_holds(stored, dataset):
+        return _completed(scanned.index, stored.inventory)
+
+    # Train and val have one inventory, unless it must count the other's classes.
+    partner = dataset.partner_of(source) if scanned.index.has_names and not stored else None
+    other = cache_file.load(_file_of(partner, folder)) if partner else None
+    if other and _still_holds(other, dataset):
+        stored = other._replace(scanned=scanned)
+    else:
+        inventory = take_inventory(scanned.index, source, dataset, str(folder))
+        # Only the walk tells what to watch, so these stamps come late, and must be older than it.
+        stamps = Stamps(inventory.watched)
+        key = _digest(dataset, stamps.digest) if stamps.last_change <= began else ""
+        stored = Stored(scanned, inventory, key)
     if not _has_unplaced_images(scanned.index):
-        cache_file.save(file, Stored(scanned, inventory, key))
-    return _completed(scanned.index, inventory)
+        cache_file.save(file, stored)
+    return _completed(scanned.index, stored.inventory)
+
+
+def _file_of(source: Source, folder: Path) -> Path:
+    return folder / "index" / f"{_digest(source)[:24]}.v{FORMAT_VERSION}.npy"
+
+
+def _still_holds(stored: Stored, dataset: DatasetSplits) -> bool:
+    return stored.inventory_key == _digest(dataset, Stamps(stored.inventory.watched).digest)
 
 
 def _scanned(source: Source, earlier: Scanned | None) -> Scanned:
@@ -70,10 +84,6 @@ def _has_unplaced_images(index: Index) -> bool:
     """Tell whether a whole folder is missing. No key can watch all the places it may turn up in."""
     lost = {os.path.dirname(note.path) for note in index.notes if note.kind is Kind.MISSING_IMAGE}
     return bool(lost and lost - set(map(os.path.dirname, index.paths())))
-
-
-def _inventory_key(dataset: DatasetSplits, stamps: Stamps) -> str:
-    return _digest(dataset, stamps.digest)
 
 
 def _digest(*facts: object) -> str:

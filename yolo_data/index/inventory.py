@@ -25,6 +25,13 @@ class DatasetSplits(NamedTuple):
     folder: str | None  # The one that the user named.
     has_manifest: bool  # Whether the user named a manifest. A list or an annotation file is all.
 
+    def partner_of(self, source: Source) -> Source | None:
+        """Return val for train, and train for val."""
+        train, val = self.sources.get("train"), self.sources.get("val")
+        if source.is_whole or source not in (train, val):
+            return None
+        return val if source == train else train
+
 
 class Inventory(NamedTuple):
     notes: tuple[Note, ...]
@@ -36,23 +43,22 @@ class Inventory(NamedTuple):
 def take_inventory(index: Index, own: Source, dataset: DatasetSplits, cache: str) -> Inventory:
     """`index` is the scan of `own`. Nothing in the folder `cache` is part of the dataset."""
     listings, class_count = {own: listing_of(own)}, 0
-    watched: list[str] = []
+    watched = [place for source in dataset.sources.values() for place in source.places]
     for source in dict.fromkeys(dataset.sources.values()).keys() - {own}:
-        watched += source.places
         with contextlib.suppress(DataError):  # Opening it will say why. Until then, it is unused.
             listings[source] = listing = listing_of(source)
-            watched += [*listing.manifests, *_folders_of(listing.images)]
             if listing.count_classes and not index.has_names:
                 watched += [*listing.label_files, *listing.label_places]
                 class_count = max(class_count, listing.count_classes())
+    for listing in listings.values():
+        watched += [*listing.manifests, *_folders_of(listing.images)]
 
     used = chain.from_iterable(_files_of(source, listing) for source, listing in listings.items())
     has_labels = any(listing.label_files for listing in listings.values())
     notes, folders = unused_files(_scopes(dataset, listings), used, has_labels, cache)
-    train, val = dataset.sources.get("train"), dataset.sources.get("val")
     shared, copies = [], []
-    if train in listings and val in listings and own in (train, val) and not own.is_whole:
-        others = listings[val if own == train else train].images
+    if (partner := dataset.partner_of(own)) in listings:
+        others = listings[partner].images
         shared = _same_files(index, others)
         copies = [] if shared else _copies(index, others)
     return Inventory((*notes, *shared), tuple(copies), class_count, sorted({*watched, *folders}))

@@ -109,13 +109,9 @@ def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[In
 
 def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> Index:
     with remembering():  # The splits of a dataset share most of their listing and parsing.
-        source, find_dataset = (
-            locate(path, split, dataset),
-            partial(dataset_splits, path, split, dataset),
-        )
-        index = cached_scan(
-            source, find_dataset, cache_folder_of(split, dataset), dataset.trust_cache
-        )
+        source, folder = locate(path, split, dataset), cache_folder_of(split, dataset)
+        find_dataset = partial(dataset_splits, path, split, dataset)
+        index = cached_scan(source, find_dataset, folder, dataset.trust_cache)
     role = _role(source, index) if source.is_whole else split_of(split) or ""
     # Alone, a dataset without splits serves any. In a mix or beside val_fraction, it is in use.
     if split_of(split) == "test" != role and (dataset.val_fraction or not is_alone):

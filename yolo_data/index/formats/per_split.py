@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
@@ -31,6 +31,11 @@ from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 from yolo_data.support.textfiles import read_text
 from yolo_data.support.wording import listed
+
+
+class _Classes(NamedTuple):
+    names: tuple[str, ...] | None
+    written: Sequence[str]  # How the shapes refer to each.
 
 
 @dataclass(frozen=True)
@@ -71,18 +76,12 @@ class PerSplitSource:
                     f"{entries[image][0][0]} and {path} both describe {image}. Name one."
                 )
 
-        used = names_of(entry.drawn for file in files.values() for entry in file.entries)
         has_ids = all(file.has_class_ids for file in files.values())
-        if has_ids:
-            stated = next((m.label_rules().names for m in manifests_in(self.root)), None)
-            names = stated or agreed_names(name_files)
-            ids = (int(name) for name in used if name.isdecimal() and len(name) < 10)
-            count = len(names or ()) or max((n for n in ids if n < limits.CLASSES), default=-1) + 1
-            class_ids = {str(number): number for number in range(count)}
-        else:
-            declared = [name for file in files.values() for name in file.names if name]
-            names = tuple(dict.fromkeys([*declared, *sorted(used)]))
-            class_ids = {name: number for number, name in enumerate(names)}
+        used = names_of(entry.drawn for file in files.values() for entry in file.entries)
+        names, written = (
+            self._numbered_classes(used, name_files) if has_ids else _named_classes(used, files)
+        )
+        class_ids = {name: number for number, name in enumerate(written)}
 
         def labels_of(number: int, header: Header) -> ImageLabels:
             path, first = entries[images[number]][0]
@@ -100,6 +99,12 @@ class PerSplitSource:
             label_files=self.places,
             manifests=[*name_files, *self._manifests()] if has_ids else (),
         )
+
+    def _numbered_classes(self, used: set[str], name_files: Sequence[str]) -> _Classes:
+        stated = next((each.label_rules().names for each in manifests_in(self.root)), None)
+        names = stated or agreed_names(name_files)
+        ids = (int(name) for name in used if name.isdecimal() and float(name) < limits.CLASSES)
+        return _Classes(names, list(map(str, range(len(names or ()) or max(ids, default=-1) + 1))))
 
     def _located(self, path: str, entries: Sequence[Entry]) -> list[tuple[str, Entry]]:
         beside, by_subset = os.path.dirname(path), defaultdict(list)
@@ -143,6 +148,12 @@ def in_folder(
     name = choose_split(split, {name: name for name in places}, folder)
     subset = name if are_mixed else None
     return PerSplitSource(key, places[name], all_files, root, False, box_format, subset)
+
+
+def _named_classes(used: set[str], files: Mapping[str, ShapeFile]) -> _Classes:
+    declared = [name for file in files.values() for name in file.names if name]
+    names = tuple(dict.fromkeys([*declared, *sorted(used)]))
+    return _Classes(names, names)
 
 
 def _train_first(files: set[str], top: str) -> tuple[str, ...]:
