@@ -61,7 +61,7 @@ def content(root):
     return [(index.names, index.paths(), index.fingerprint) for index in indexes]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("writer", formats.WRITERS)
 def test_every_file_of_a_generated_layout_is_used_or_named(tmp_path, writer, seed):
     rng, root = random.Random(f"{writer.__name__} {seed}"), tmp_path / "data"

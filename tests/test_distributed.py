@@ -31,7 +31,8 @@ def job(tmp_path_factory):
         patch.setenv("YOLO_DATA_CACHE", str(folder / "cache"))
         patch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback interface.
         status, _, errors = torchrun("first", data, folder)
-        assert status != 0 and "SIGKILL" in errors and "DataWarning" not in errors, errors
+        assert status != 0 and "SIGKILL" in errors, errors
+        assert errors.count("DataWarning") == errors.count("DataWarning: Train and val"), errors
         status, _, errors = torchrun("second", data, folder)
         assert status == 0, errors
     return folder

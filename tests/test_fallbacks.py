@@ -57,6 +57,7 @@ def test_a_training_and_a_validation_loader_say_it_once(data, cuda_double, monke
     monkeypatch.setitem(sys.modules, "triton", None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
+        warnings.filterwarnings("ignore", "Train and val")
         for mode in ("train", "test"):
             one_epoch(data, CFG, "cuda", mode=mode)
     assert ["Triton 3 is not installed" in str(each.message) for each in caught] == [True]

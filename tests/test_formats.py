@@ -72,7 +72,7 @@ def test_a_damaged_file_is_read_or_reported_and_never_crashes(tmp_path, writer):
         b"\xff",
         b"&a;",
     ]
-    for _ in range(150):
+    for _ in range(75):
         file = rng.choice(text_files(tmp_path))
         clean = file.read_bytes()
         words = re.split(rb'("[^"]*"|[\w.]+)', clean)

@@ -167,7 +167,7 @@ def test_bad_input_is_refused_before_any_child_starts(data, tmp_path, poptorch):
         ({"mode": "eval"}, "mode must be"),
         ({"micro_batch_size": 0}, "micro_batch_size must be"),
         ({"options": config()}, "must be a poptorch.Options, not a CfgNode"),
-        ({"options": poptorch.Options(), "cfg": "a.yaml"}, "cfg must be"),
+        ({"options": poptorch.Options(), "cfg": 5}, "cfg must be"),
     ]:
         with pytest.raises(DataError, match=message):
             IpuLoader(**{"data": data, "cfg": config(32), **arguments})

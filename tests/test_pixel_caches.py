@@ -123,7 +123,7 @@ def test_ranks_and_later_runs_share_one_file(data, cache, decoded):
         rank.close()
     decoded.clear()
     assert_same(one_epoch(data, cfg), first)
-    assert not decoded and disk_cache.contents_of(pixel_file(cache))[2:] == (12, 12)
+    assert not decoded and disk_cache.contents_of(pixel_file(cache))[2:4] == (12, 12)
 
 
 def test_an_image_that_is_turned_during_a_run_is_not_cached_wrongly(data):
