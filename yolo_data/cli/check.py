@@ -24,9 +24,9 @@ def execute(arguments: argparse.Namespace) -> int:
     settings = options.settings_from(arguments)
     if arguments.strict:
         settings = settings.changed({"dataset.strict": True})
-    data = options.required_data(arguments)
-    roots = roots_of(data, "train", settings.dataset)
-    page = None if arguments.html is None else output.chosen_file(arguments.html, roots)
+    data, page = options.required_data(arguments), None
+    if arguments.html is not None:
+        page = output.chosen_file(arguments.html, roots_of(data, "train", settings.dataset))
     report = check_dataset(data, settings, arguments.deep)
     if page:
         with output.writing(page):

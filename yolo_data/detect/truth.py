@@ -29,7 +29,7 @@ class Truth:
 
 
 def read_truth(index: Index, settings: Settings) -> Truth:
-    names, paths = class_names(index, settings), index.paths()
+    names = class_names(index, settings)
     documented, boxes = [], []
     for number, part in enumerate(index.parts):
         images = np.flatnonzero(index.part_ids == number)
@@ -45,7 +45,8 @@ def read_truth(index: Index, settings: Settings) -> Truth:
         if not index.parts[0].has_classes_of(index.names):
             category_ids = index.parts[0].ids_by_class(category_ids, len(names))
         return Truth(ids.annotation_file, names, ids.image_ids, category_ids, joined)
-    return Truth(index.origin, names, _ids_from_paths(paths), _usual_ids(names, settings), joined)
+    image_ids = _ids_from_paths(index.paths())
+    return Truth(index.origin, names, image_ids, _usual_ids(names, settings), joined)
 
 
 def _document_of(

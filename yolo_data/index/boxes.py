@@ -112,8 +112,9 @@ class ImageLabels:
             return False
         if box not in self._shapes:
             self._shapes[box] = {_points(first)}
-        is_new = _points(outline) not in self._shapes[box]
-        self._shapes[box].add(_points(outline))
+        points = _points(outline)
+        is_new = points not in self._shapes[box]
+        self._shapes[box].add(points)
         return is_new
 
 

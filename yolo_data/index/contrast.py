@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 
 from yolo_data.index.notes import Kind, Note
+from yolo_data.support.probing import evenly_spaced
 
 _PROBES = 16  # A scan decodes nothing else, and a sensor's images are alike.
 _FEWEST_LEVELS = 32
 
 
 def flattened_images(deep_images: Sequence[str]) -> Iterator[Note]:
-    for path in deep_images[:: -(-len(deep_images) // _PROBES) or 1]:
+    for path in evenly_spaced(deep_images, _PROBES):
         try:
             pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
         except (OSError, cv2.error):

@@ -10,7 +10,7 @@ from typing import Any, Mapping, Sequence, Union
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError
 from yolo_data.index.formats.given_keys import find_source, named_folder
-from yolo_data.index.formats.recognition import MANIFEST_SUFFIXES
+from yolo_data.index.formats.signatures import MANIFEST_SUFFIXES
 from yolo_data.index.inventory import DatasetSplits
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import SPLITS, split_of

@@ -20,8 +20,12 @@ def whole_number(name: str, value: Any, lowest: int) -> int:
     raise DataError(f"{name} must be a whole number of at least {lowest}, not {quoted(value)}.")
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 def positive_number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+    if not is_number(value) or not float(value) > 0:
         raise DataError(f"{name} must be a number above 0, not {quoted(value)}.")
     return float(value)
 

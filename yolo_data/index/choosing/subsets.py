@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.choosing.path_draws import after_draw, path_draws
 from yolo_data.index.identical import first_copies
 from yolo_data.index.notes import Kind
-from yolo_data.support.arguments import whole_number
+from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.wording import counted, quoted
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def with_images(index: Index, images: Any) -> Index:
 
 
 def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
-    if not _is_number(fraction) or not 0 < fraction <= 1:
+    if not is_number(fraction) or not 0 < fraction <= 1:
         raise DataError(f"fraction must be above 0 and at most 1, not {quoted(fraction)}.")
     seed = whole_number("seed", seed, 0)
     if fraction == 1:
@@ -45,7 +44,7 @@ def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
 
 
 def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, Index]:
-    if not _is_number(val_fraction) or not 0 < val_fraction < 1:
+    if not is_number(val_fraction) or not 0 < val_fraction < 1:
         raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
     seed = whole_number("seed", seed, 0)
     is_val = path_draws(index, seed, _FOR_SPLIT)[first_copies(index)] < val_fraction
@@ -126,7 +125,3 @@ def _positions(images: Any, count: int) -> np.ndarray:
 
 def _with_role(index: Index, role: str) -> Index:
     return replace(index, parts=tuple(replace(part, role=role) for part in index.parts))
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)

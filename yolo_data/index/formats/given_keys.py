@@ -10,7 +10,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.formats import coco, recognition, yolo
 from yolo_data.index.formats.folder_contents import folder_contents
 from yolo_data.index.formats.per_image import READERS, PerImageSource
-from yolo_data.index.formats.signatures import COCO, HUGGING_FACE, LVIS, VOC
+from yolo_data.index.formats.signatures import COCO, HUGGING_FACE, LVIS, MANIFEST_SUFFIXES, VOC
 from yolo_data.index.layout.image_sets import SET_FOLDERS, folder_of_set, is_image_set
 from yolo_data.index.layout.splits import dataset_root, split_of
 from yolo_data.index.layout.written_paths import normalised
@@ -64,7 +64,7 @@ def named_folder(data: str, dataset: DatasetSettings) -> str:
 
 def _in_given_file(data: str, split: str, dataset: DatasetSettings, key: str) -> Source:
     name = normalised(dataset.given(key))
-    is_manifest = os.path.isfile(data) and data.lower().endswith(recognition.MANIFEST_SUFFIXES)
+    is_manifest = os.path.isfile(data) and data.lower().endswith(MANIFEST_SUFFIXES)
     if os.path.isfile(data) and not is_manifest:
         if not data.endswith(os.sep + os.path.basename(name)):
             raise DataError(

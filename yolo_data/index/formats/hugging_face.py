@@ -51,15 +51,19 @@ def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
 
 
 def _holds_boxes(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else value
+    first = _first_of(value)
     return isinstance(first, dict) and "bbox" in first
 
 
 def _class_in(item: dict[str, Any]) -> Any:
     """Prefer names to ids, where an item has both."""
     found = [item[key] for key in _CLASS_KEYS if key in item]
-    firsts = ((value, value[0] if isinstance(value, list) and value else value) for value in found)
-    return next((value for value, first in firsts if isinstance(first, str)), [*found, None][0])
+    names = [value for value in found if isinstance(_first_of(value), str)]
+    return next(iter(names or found), None)
+
+
+def _first_of(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else value
 
 
 def _shape(category: Any, bbox: Any, box_format: str, line: int) -> Shape:

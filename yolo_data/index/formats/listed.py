@@ -7,7 +7,15 @@ from dataclasses import dataclass
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import images_at
-from yolo_data.index.reader import Listing, ScanInputs, Source, described, unlabelled
+from yolo_data.index.reader import (
+    Listing,
+    ScanInputs,
+    Source,
+    described,
+    inputs_of,
+    listing_of,
+    unlabelled,
+)
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,10 @@ class ListedSource:
 
     def scan_inputs(self) -> ScanInputs:
         images, repeats = images_at(self.places, self.root)
-        inputs = [split.scan_inputs() for split in self.splits]
+        inputs = list(map(inputs_of, self.splits))
 
         def listing() -> Listing:
-            listings = [split.listing() for split in inputs]
+            listings = list(map(listing_of, self.splits))
             known = {
                 image: (split, number)
                 for split in reversed(range(len(listings)))

@@ -17,6 +17,7 @@ from yolo_data.index.formats.signatures import (
     HUGGING_FACE,
     LABELME,
     LVIS,
+    MANIFEST_SUFFIXES,
     VOC,
     YOLO,
     Format,
@@ -38,7 +39,6 @@ from yolo_data.index.layout.splits import (
 from yolo_data.index.reader import Source
 
 _FIRST_FORMATS = (COCO, VOC, YOLO)  # They win over any other in the same folder.
-MANIFEST_SUFFIXES = (".yaml", ".yml", ".data")
 
 
 def in_file(path: str, split: str, dataset: DatasetSettings) -> Source:
@@ -49,7 +49,7 @@ def in_file(path: str, split: str, dataset: DatasetSettings) -> Source:
         return yolo.in_manifest(yolo.Manifest.read(path), split)
     if is_image_set(path):
         return PerImageSource(VOC.key, (path,), dataset_root(folder_of_set(path)), is_whole=True)
-    if found == CVAT or (name.endswith(".jsonl") and found == HUGGING_FACE):
+    if found and found in (CVAT, HUGGING_FACE):
         return per_split.in_file(found.key, path, dataset.box_format)
     if found == LABELME or name.endswith(".xml"):
         key = LABELME.key if found == LABELME else VOC.key

@@ -11,6 +11,7 @@ from typing import NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.image_sets import is_image_set
+from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.textfiles import head_of
 from yolo_data.support.wording import listed
 
@@ -66,7 +67,8 @@ _CONTENTS = {
     ),
 }
 LABEL_SUFFIXES = (".txt", *_CONTENTS, *_CONTAINERS)
-LIST_SUFFIXES = (".txt", ".list", ".yaml", ".yml", ".data", ".names", ".labels")
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".data")
+LIST_SUFFIXES = (".txt", ".list", *MANIFEST_SUFFIXES, ".names", ".labels")
 _MANIFEST_KEY = re.compile(r"""^["']?(?:names|train)["']?\s*[:=](?!\s*(?i:true|false)\b)""", re.M)
 _HEAD_BYTES, _ROW_BYTES = 65_536, 400
 _PROBES, _VOTES = 50, 5
@@ -90,7 +92,7 @@ def format_of(path: str) -> Format | None:
 
 def format_of_most(paths: Sequence[str]) -> Format | None:
     """Ask a few of a folder's files, since some are empty and some are damaged."""
-    probes = paths[:: -(-len(paths) // _PROBES) or 1]
+    probes = evenly_spaced(paths, _PROBES)
     votes = Counter(islice(filter(None, map(format_of, probes)), _VOTES))
     return votes.most_common(1)[0][0] if votes else None
 
@@ -98,7 +100,7 @@ def format_of_most(paths: Sequence[str]) -> Format | None:
 def is_manifest(path: str) -> bool:
     """Tell a list of images or of classes, or a file that names a dataset's splits."""
     name = os.path.basename(path).lower()
-    if name.endswith((".yaml", ".yml", ".data")):
+    if name.endswith(MANIFEST_SUFFIXES):
         return bool(_MANIFEST_KEY.search(head_of(path, _HEAD_BYTES)))
     if is_image_set(path):  # Those of a class repeat the splits' own.
         return not re.search(r"(?:\A|_)(?:train|val|trainval|test)\.txt", name)

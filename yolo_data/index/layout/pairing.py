@@ -17,11 +17,10 @@ from yolo_data.index.layout.folders import (
     plain_name,
     split_listing,
 )
-from yolo_data.index.layout.splits import split_of, split_word_in, words_of
+from yolo_data.index.layout.splits import IMAGE_FOLDER_NAMES, split_of, split_word_in, words_of
 from yolo_data.index.notes import Kind, Note
 from yolo_data.support.remembering import remembered
 
-_IMAGE_FOLDER_NAMES = ("images", "jpegimages")
 _NOT_LABELS = ("classes", "readme", "license")
 _LABEL_WORD = re.compile(
     r"(label|labeltxt|annotation|annot|ann|bbox|boxe|gt|txt|xml|json)s?|yolo|voc|v"
@@ -177,7 +176,7 @@ def _label_folders(image_folder: str, folder_names: Sequence[str]) -> Iterator[s
     parts = image_folder.split(os.sep)
     for place in reversed(range(len(parts))):
         is_fiftyones = parts[place:] == ["data"]
-        if is_fiftyones or parts[place].lower() in _IMAGE_FOLDER_NAMES:
+        if is_fiftyones or parts[place].lower() in IMAGE_FOLDER_NAMES:
             for name in folder_names:
                 yield os.sep.join([*parts[:place], name, *parts[place + 1 :]])
     yield image_folder or os.sep

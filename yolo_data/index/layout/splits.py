@@ -12,7 +12,7 @@ from yolo_data.index.layout.folders import is_image_name, names_in
 
 Place = TypeVar("Place")
 SPLITS = ("train", "val", "test")
-_IMAGE_FOLDER_NAMES = ("images", "jpegimages")
+IMAGE_FOLDER_NAMES = ("images", "jpegimages")
 _MARKS_OF_A_DATASET = ("data.yaml", "obj.data", "obj.names", "classes.txt")
 _LOOSE_WORDS = {
     "eval": "val",
@@ -123,7 +123,7 @@ def dataset_root(folder: str) -> str:
     parent, name = os.path.split(folder)
     if os.path.isfile(os.path.join(folder, "data.yaml")):
         return folder
-    if name.lower() in (*_IMAGE_FOLDER_NAMES, "annotations"):
+    if name.lower() in (*IMAGE_FOLDER_NAMES, "annotations"):
         return dataset_root(parent)
     if split_of(name):
         has_siblings = sum(bool(split_of(other)) for other in names_in(parent)) > 1
@@ -137,7 +137,7 @@ def dataset_around(image_folder: str) -> str:
     folder = image_folder
     for _ in range(3):
         parent, name = os.path.split(folder)
-        if name.lower() in _IMAGE_FOLDER_NAMES or dataset_root(folder) != folder:
+        if name.lower() in IMAGE_FOLDER_NAMES or dataset_root(folder) != folder:
             return dataset_root(folder)
         if split_of(name) and os.path.isdir(os.path.join(parent, "annotations")):
             return parent

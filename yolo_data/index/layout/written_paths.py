@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from yolo_data.index.layout.folders import is_image_name, names_in, plain_name, walk
 from yolo_data.index.layout.splits import split_of, split_on_way
+from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.remembering import remembered
 
 _FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|https?:")
@@ -74,7 +75,7 @@ def _real_folders(places: list[_Place], homes: Sequence[str]) -> tuple[dict[str,
         stripped = [os.path.join(home, tail) for home in homes for tail in tails_of(folder, home)]
         # Darknet's lists are relative to the working folder.
         guesses = [*direct[folder], *map(os.path.abspath, [*stripped, *filter(None, [folder])])]
-        probes = names[:: -(-len(names) // _PROBES)]
+        probes = evenly_spaced(names, _PROBES)
         hits = (g for g in guesses if any(os.path.exists(_as_stored(g, name)) for name in probes))
         hit = next(hits, None)
         found[folder] = hit or guesses[0]

@@ -12,6 +12,7 @@ from yolo_data.index.formats.text_rows import fields_of
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.index.formats.yolo.poses import guessed_pose_length
 from yolo_data.support import limits
+from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.textfiles import head_of, read_text
 from yolo_data.support.wording import listed
 
@@ -32,7 +33,7 @@ def refuse_other_formats(files: Sequence[str]) -> None:
 
 def pose_length_in(files: Sequence[str]) -> int | None:
     rows: list[list[float]] = []
-    for file in files[:: -(-len(files) // _PROBES) or 1]:
+    for file in evenly_spaced(files, _PROBES):
         head = head_of(file, _PROBE_BYTES)
         lines = head.splitlines()[: -1 if len(head) > _PROBE_BYTES - 8 else None]
         rows += filter(None, (numbers(fields_of(line)) for line in lines))
