@@ -27,9 +27,9 @@ from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.recipe import warn_of_idle_keys
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
-from yolo_data.support.textfiles import StrPath
 
 Item = Tuple[torch.Tensor, ...]
 _CHOOSING_KEYS = ("train.file", "test.file", "test.annotation", "fraction", "val_fraction")

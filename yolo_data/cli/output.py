@@ -12,7 +12,7 @@ from PIL import Image
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.storage.cache_folder import cache_folder
-from yolo_data.support.textfiles import StrPath
+from yolo_data.storage.textfiles import StrPath
 
 
 def default_picture(settings: Settings, name: str, dataset_paths: Iterable[StrPath]) -> Path:

@@ -13,7 +13,7 @@ from yacs.config import CfgNode
 
 from yolo_data.config.settings import KEYS, Settings, unfrozen
 from yolo_data.errors import DataError
-from yolo_data.support.textfiles import YAML_NULLS, StrPath, read_yaml
+from yolo_data.storage.textfiles import YAML_NULLS, StrPath, read_yaml
 from yolo_data.support.wording import quoted
 
 # Users pass one of the first three, and the package passes on the last.

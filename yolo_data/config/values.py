@@ -6,7 +6,7 @@ import math
 import os
 from typing import Any, Callable, Mapping, NamedTuple
 
-from yolo_data.support.textfiles import YAML_NULLS
+from yolo_data.storage.textfiles import YAML_NULLS
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from yolo_data.config import Config, Settings, settings_of
 from yolo_data.detect.model import Yolov4P5
 from yolo_data.errors import DataError, warn
-from yolo_data.support.textfiles import StrPath
+from yolo_data.storage.textfiles import StrPath
 
 _NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}
 

@@ -17,7 +17,7 @@ from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Data, open_index
-from yolo_data.support.textfiles import StrPath
+from yolo_data.storage.textfiles import StrPath
 
 
 class Evaluator:

@@ -17,8 +17,8 @@ from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.identical import shared_images
 from yolo_data.index.layout.folders import is_image_name, is_under
 from yolo_data.index.layout.splits import SPLITS
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.progress import map_with_progress
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import counted, quoted
 
 

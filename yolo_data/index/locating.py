@@ -18,8 +18,8 @@ from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
 from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.remembering import remembering
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
 Data = Union[StrPath, Index, Sequence[StrPath]]  # Several datasets are mixed.

@@ -26,8 +26,8 @@ from yolo_data.multimodal.stores.detections import DetectFeatLmdb, DetectFeatNpz
 from yolo_data.multimodal.stores.dialog_features import VisDialFeatures
 from yolo_data.multimodal.stores.texts import TxtTokLmdb
 from yolo_data.multimodal.tokenizers import load_tokenizer
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
 Pipeline = Tuple[Any, Callable[..., Any]]

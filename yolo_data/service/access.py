@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from yolo_data.errors import DataError, warn
-from yolo_data.support.textfiles import StrPath, read_bytes, read_text
+from yolo_data.storage.textfiles import StrPath, read_bytes, read_text
 from yolo_data.support.wording import quoted
 
 TOKEN_VARIABLE = "YOLO_DATA_TOKEN"

@@ -14,8 +14,8 @@ from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.order.position import Position
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.textfiles import parse_json
 from yolo_data.support.wording import quoted
 
 VERSION = 1  # Raise it when a message changes, or the samples that a request stands for.

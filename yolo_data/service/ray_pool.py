@@ -17,10 +17,10 @@ from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.remote_loader import RemoteLoader
 from yolo_data.service.served_data import ServedData
 from yolo_data.service.server_group import Locator
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import import_extra
 from yolo_data.support.log import verbosity
-from yolo_data.support.textfiles import StrPath
 
 
 class RayPool:

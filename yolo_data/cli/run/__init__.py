@@ -22,7 +22,7 @@ from yolo_data.cli.run.target import Target, chosen_target
 from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.index import roots_of
-from yolo_data.support.textfiles import StrPath
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import printable
 
 _DATASET_ROOTS = ("/localdata/datasets", ".")  # Graphcore's default, then the working folder.

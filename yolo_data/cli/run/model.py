@@ -23,7 +23,7 @@ from yolo_data.detect import Yolov4P5, load_model
 from yolo_data.detect.model import check_sides
 from yolo_data.detect.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner
 from yolo_data.errors import DataError
-from yolo_data.support.textfiles import StrPath
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import printable
 
 # Random weights show only a speed, which these limits are enough for.

@@ -13,9 +13,9 @@ from yolo_data.detect import Detections, Evaluator
 from yolo_data.detect.plots import detection_pictures
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import read_class_file
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import MissingExtraError
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import counted, printable
 
 

@@ -18,8 +18,8 @@ from yolo_data.index.formats.shapes import (
     polygon_shape,
 )
 from yolo_data.index.notes import Kind
+from yolo_data.storage.textfiles import read_xml
 from yolo_data.support import limits
-from yolo_data.support.textfiles import read_xml
 
 SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
 

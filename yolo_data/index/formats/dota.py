@@ -7,8 +7,8 @@ import re
 from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
 from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.index.notes import Kind
+from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
-from yolo_data.support.textfiles import read_text
 
 _HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)
 

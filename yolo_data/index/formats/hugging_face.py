@@ -9,8 +9,8 @@ from yolo_data.errors import DataError
 from yolo_data.index.boxes import numbers
 from yolo_data.index.formats.shapes import Entry, ImageShapes, Shape, ShapeFile, class_name
 from yolo_data.index.notes import Kind
+from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
-from yolo_data.support.textfiles import parse_json, read_text
 
 SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')
 _CLASS_KEYS = ("category", "categories", "category_id", "label", "labels")

@@ -8,8 +8,8 @@ from typing import Any
 from yolo_data.index.boxes import enclosing_xywh
 from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
 from yolo_data.index.notes import Kind
+from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
-from yolo_data.support.textfiles import parse_json, read_text
 
 _NOT_CLASSES = ("__ignore__", "_background_")
 _NOT_REGIONS = ("point", "points", "line", "linestrip")

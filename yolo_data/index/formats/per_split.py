@@ -27,9 +27,9 @@ from yolo_data.index.layout.splits import (
 )
 from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.reader import Listing, ScanInputs, described
+from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
-from yolo_data.support.textfiles import read_text
 from yolo_data.support.wording import listed
 
 

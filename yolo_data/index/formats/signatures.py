@@ -11,8 +11,8 @@ from typing import NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.image_sets import is_image_set
+from yolo_data.storage.textfiles import head_of
 from yolo_data.support.probing import evenly_spaced
-from yolo_data.support.textfiles import head_of
 from yolo_data.support.wording import listed
 
 

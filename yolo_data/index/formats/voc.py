@@ -6,7 +6,7 @@ from typing import Iterator
 from xml.etree.ElementTree import Element
 
 from yolo_data.index.formats.shapes import ImageShapes, Shape, box_shape, polygon_shape
-from yolo_data.support.textfiles import read_xml
+from yolo_data.storage.textfiles import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 

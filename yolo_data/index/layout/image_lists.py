@@ -11,9 +11,9 @@ from yolo_data.index.layout.folders import IMAGE_SUFFIXES, images_under, is_imag
 from yolo_data.index.layout.splits import dataset_root, split_word_in
 from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.notes import Kind, Note
+from yolo_data.storage.textfiles import head_of, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
-from yolo_data.support.textfiles import head_of, read_text
 from yolo_data.support.wording import listed
 
 _HEAD_BYTES = 8192

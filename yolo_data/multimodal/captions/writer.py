@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.multimodal.captions.images import get_image
 from yolo_data.multimodal.stores.formats import read_json
+from yolo_data.storage.textfiles import StrPath, read_bytes
 from yolo_data.support.extras import import_extra
 from yolo_data.support.progress import progress_bar
-from yolo_data.support.textfiles import StrPath, read_bytes
 
 _VERSION = {"yolo_data.captions.version": "1"}
 _ROWS_AT_A_TIME = 256  # Bounds the memory that writing takes.

@@ -17,8 +17,8 @@ from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_rel
 from yolo_data.multimodal.dialog.stored_graphs import VisDialGraphs
 from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequence_length
 from yolo_data.multimodal.seeding import SeededDataset
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
 _IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")

@@ -7,9 +7,9 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.stores.formats import read_json
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.progress import progress_bar
-from yolo_data.support.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
 Tokenize = Callable[[str], Sequence[int]]

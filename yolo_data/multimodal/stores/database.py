@@ -10,8 +10,8 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import MissingKeyError
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.extras import import_extra
-from yolo_data.support.textfiles import StrPath
 
 _META_PAGES = 2
 

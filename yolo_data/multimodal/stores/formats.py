@@ -10,9 +10,9 @@ from typing import IO, Any, Collection
 import numpy as np
 
 from yolo_data.errors import DataError
+from yolo_data.storage.textfiles import StrPath, parse_json, read_text
 from yolo_data.support import limits
 from yolo_data.support.extras import import_extra
-from yolo_data.support.textfiles import StrPath, parse_json, read_text
 
 
 def read_json(path: StrPath, kind: type = dict) -> Any:

@@ -12,9 +12,9 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.formats.coco.annotations import Annotations, Row, key_of
 from yolo_data.index.formats.signatures import PANOPTIC, not_understood
+from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
-from yolo_data.support.textfiles import parse_json, read_text
 
 _POLYGONS = re.compile(r'"segmentation"\s*:\s*\[\s*\[[^]]*\](?:\s*,\s*\[[^]]*\])*\s*\]')
 

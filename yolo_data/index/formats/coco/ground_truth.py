@@ -11,8 +11,8 @@ from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, key_of
 from yolo_data.index.formats.coco.document import Document
 from yolo_data.index.headers import Header
 from yolo_data.index.reader import CocoIds
+from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
-from yolo_data.support.textfiles import parse_json, read_text
 
 
 class TrueBoxes(NamedTuple):

@@ -14,9 +14,9 @@ from yolo_data.index.layout.folders import is_image_name, is_under
 from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, split_of
 from yolo_data.index.layout.written_paths import normalised, tails_of
+from yolo_data.storage.textfiles import YAML_NULLS, read_text, read_yaml
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
-from yolo_data.support.textfiles import YAML_NULLS, read_text, read_yaml
 from yolo_data.support.wording import quoted
 
 

@@ -10,8 +10,8 @@ from yolo_data.errors import DataError
 from yolo_data.index.formats.signatures import NAME_FILES
 from yolo_data.index.layout.folders import split_listing
 from yolo_data.index.layout.splits import split_word_in
+from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
-from yolo_data.support.textfiles import read_text
 
 Names = Tuple[str, ...]
 

@@ -11,9 +11,9 @@ from yolo_data.index.formats.signatures import YOLO, format_of_most, not_underst
 from yolo_data.index.formats.text_rows import fields_of
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.index.formats.yolo.poses import guessed_pose_length
+from yolo_data.storage.textfiles import head_of, read_text
 from yolo_data.support import limits
 from yolo_data.support.probing import evenly_spaced
-from yolo_data.support.textfiles import head_of, read_text
 from yolo_data.support.wording import listed
 
 _PROBES, _PROBE_BYTES = 100, 8192

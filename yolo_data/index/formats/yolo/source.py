@@ -25,8 +25,8 @@ from yolo_data.index.layout.pairing import LabelFiles, pair_labels
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, dataset_root, whole_place
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
+from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
-from yolo_data.support.textfiles import read_text
 
 LABEL_FILES = LabelFiles(".txt", ("labels", "Labels"), lambda files: format_of_most(files) == YOLO)
 
