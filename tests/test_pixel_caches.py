@@ -22,7 +22,7 @@ from tests.helpers import (
 from yolo_data import DataWarning, Loader
 from yolo_data.cli import main
 from yolo_data.devices.lanes import HostLane
-from yolo_data.pixels import HostDecoder, budget, disk_cache
+from yolo_data.pixels import HostDecoder, disk_cache
 from yolo_data.pixels.memory_cache import MemoryCache
 
 SIZE = 32
@@ -77,14 +77,6 @@ def test_a_cache_that_does_not_fit_holds_what_fits_and_says_so(data, device, dec
     with loader:
         assert_same(joined([*loader, *loader]), expected)
     assert [decoded.count(image) > 1 for image in range(12)] == [False] * 4 + [True] * 8
-
-
-def test_the_default_budget_is_shared_among_local_ranks_within_the_container(tmp_path, monkeypatch):
-    limits = [write(tmp_path / "v2", "max\n"), write(tmp_path / "v1", "1300000\n")]
-    write(tmp_path / "memory.stat", "anon 200000\nfile 900000\nshmem 100000\n")
-    monkeypatch.setattr(budget, "_CONTAINER_LIMITS", limits)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert budget.memory_budget(HostLane.device) == 100_000
 
 
 def test_a_host_cache_serves_a_renderer_elsewhere():

@@ -1,39 +1,48 @@
-"""How many bytes a pixel cache may take when the config does not say."""
+"""How many bytes a pixel cache may take."""
 
 from __future__ import annotations
 
-import math
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
+import numpy as np
 import torch
 
+from yolo_data.pixels.host_room import host_room
+
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.
-_CONTAINER_LIMITS = (  # For cgroup versions 2 and 1.
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
-)
-_UNRECLAIMABLE = ("anon", "shmem", "rss")  # Keys of memory.stat, in either version.
+
+
+@dataclass(frozen=True)
+class Budget:
+    byte_count: float
+    is_cut: bool = False  # Whether the host's room has made it less than was asked for.
+
+    def fitting(self, image_bytes: np.ndarray) -> int:
+        """Count the first images that fit."""
+        return int(np.searchsorted(np.cumsum(image_bytes), self.byte_count, side="right"))
+
+
+def ram_budget(asked: float, room: float, is_shared: bool) -> Budget:
+    """Bound a cache on a host that has `room` bytes. `asked` is 0 if the config does not say."""
+    if asked:
+        return Budget(min(asked, room), is_cut=asked > room)
+    return Budget(_SHARE * room / (1 if is_shared else _local_ranks()))
 
 
 def memory_budget(device: torch.device) -> float:
+    """Return the default bound for memory that one process keeps to itself."""
     if device.type == "cuda":
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return _SHARE * (torch.cuda.mem_get_info(device)[0] + spare)
-    # A container is killed at its own limit, however much the machine has free.
-    rooms = (_room_in_container(file) for file in _CONTAINER_LIMITS if file.is_file())
-    free = min([psutil.virtual_memory().available, *rooms])
-    local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")  # Each keeps a cache of its own.
-    return _SHARE * free / max(int(local_ranks) if local_ranks.isdecimal() else 1, 1)
+    return ram_budget(0, host_room(), is_shared=False).byte_count
 
 
-def _room_in_container(limit_file: Path) -> float:
-    limit, stat_file = limit_file.read_text().strip(), limit_file.with_name("memory.stat")
-    rows = map(str.split, stat_file.read_text().splitlines() if stat_file.is_file() else [])
-    used = sum(int(row[1]) for row in rows if row[0] in _UNRECLAIMABLE)
-    return max(int(limit) - used, 0) if limit.isdecimal() else math.inf
+def _local_ranks() -> int:
+    text = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(int(text) if text.isdecimal() else 1, 1)
 
 
 def disk_budget(file: Path) -> float:

@@ -8,15 +8,20 @@ from typing import Protocol
 import numpy as np
 
 from yolo_data.config import DatasetSettings
-from yolo_data.devices.lanes import HostLane, Lane
+from yolo_data.devices.lanes import Lane
 from yolo_data.errors import warn
-from yolo_data.pixels.budget import disk_budget, memory_budget
+from yolo_data.pixels.budget import Budget, disk_budget, memory_budget
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache, cache_file
 from yolo_data.pixels.memory_cache import MemoryCache
+from yolo_data.pixels.ram_cache import open_ram_cache
 from yolo_data.storage.cache_folder import cache_folder
 
 _GB = 1e9
+_CUT = (
+    "The budget is cut to the memory that the host, its cgroup limits and other caches leave "
+    "free, so a higher dataset.cache_budget_gb has no effect."
+)
 
 
 class Store(Protocol):
@@ -47,31 +52,34 @@ def open_caches(
 ) -> Caches:
     split = dataset.split(is_training)
     kind = "ram" if split.cache_data is True else split.cache_data
-    sizes, budget = decoder.stored_bytes, dataset.cache_budget_gb * _GB
-    nothing = MemoryCache(sizes, 0, lane)
+    sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * _GB
+    nothing, folder = MemoryCache(sizes, 0, lane), cache_folder(split.cache_path)
     if kind == "disk":
-        file = cache_file(cache_folder(split.cache_path), decoder)
+        file = cache_file(folder, decoder)
         try:
-            count = _fitting(kind, sizes, budget or disk_budget(file))
+            budget = Budget(asked or disk_budget(file))
+            count = budget.fitting(sizes)
+            _warn_if_partial(kind, sizes, count, budget)
             return Caches(nothing, DiskCache(file, decoder, count))
         except OSError as error:
             warn(f"Cannot use the pixel cache {file} ({error.strerror}), so there is none.")
+    elif kind == "device" and lane.device.type != "cpu":
+        budget = Budget(asked or memory_budget(lane.device))
+        count = budget.fitting(sizes)
+        _warn_if_partial(kind, sizes, count, budget)
+        return Caches(MemoryCache(sizes, count, lane))
     elif kind:
-        is_resident = kind == "device" or lane.device.type == "cpu"
-        home = lane if is_resident else HostLane()
-        cache = MemoryCache(
-            sizes, _fitting(kind, sizes, budget or memory_budget(home.device)), home
-        )
-        return Caches(cache) if is_resident else Caches(nothing, cache)
+        cache, budget = open_ram_cache(decoder, asked, folder)
+        _warn_if_partial(kind, sizes, cache.count, budget)
+        return Caches(cache) if lane.device.type == "cpu" else Caches(nothing, cache)
     return Caches(nothing)
 
 
-def _fitting(kind: str, image_bytes: np.ndarray, budget: float) -> int:
-    count = int(np.searchsorted(np.cumsum(image_bytes), budget, side="right"))
+def _warn_if_partial(kind: str, image_bytes: np.ndarray, count: int, budget: Budget) -> None:
     if count < len(image_bytes):
+        cause = _CUT if budget.is_cut else "dataset.cache_budget_gb sets the budget."
         warn(
             f"The {kind} cache holds {count} of {len(image_bytes)} images: all would take "
-            f"{image_bytes.sum() / _GB:.3g} GB, and its budget is {budget / _GB:.3g} GB. The rest "
-            "are decoded every epoch. dataset.cache_budget_gb sets the budget."
+            f"{image_bytes.sum() / _GB:.3g} GB, and its budget is {budget.byte_count / _GB:.3g} "
+            f"GB. The rest are decoded every epoch. {cause}"
         )
-    return count

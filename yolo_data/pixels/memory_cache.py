@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 
@@ -12,15 +14,28 @@ READ_PAST_END = 64  # Renderers may load this many bytes after an image.
 _REMEDY = "Lower dataset.cache_budget_gb, or turn cache_data off."
 
 
+@dataclass(frozen=True, eq=False)
+class SharedArrays:
+    """Memory that other loaders also fill. It stays mapped while any view of it is in use."""
+
+    is_filled: np.ndarray  # (count,) bool. A flag is set after its pixels, and is never cleared.
+    pixels: np.ndarray  # (bytes,) uint8, with READ_PAST_END to spare
+
+
 class MemoryCache:
     """Room for the first `count` images, end to end, which the first epoch fills.
 
     A renderer in the same lane reads it in place. For one in another lane, it is a Store.
     """
 
-    def __init__(self, image_bytes: np.ndarray, count: int, lane: Lane) -> None:
-        self.count = count
+    def __init__(
+        self, image_bytes: np.ndarray, count: int, lane: Lane, shared: SharedArrays | None = None
+    ) -> None:
+        self.count, self.is_shared = count, shared is not None
         self.offsets = np.concatenate([[0], np.cumsum(image_bytes[:count])])
+        if shared:
+            self.memory, self.is_filled = torch.from_numpy(shared.pixels), shared.is_filled
+            return
         byte_count = int(self.offsets[-1]) + READ_PAST_END
         with allocating("the pixel cache", byte_count, lane.device, _REMEDY):
             self.memory = lane.allocate(byte_count)
@@ -33,12 +48,14 @@ class MemoryCache:
         return is_hit
 
     def save(self, image_id: int, image: np.ndarray) -> None:
-        if image_id < self.count:
+        if image_id < self.count and not self.is_filled[image_id]:
             self._place_of(image_id)[:] = image
             self.is_filled[image_id] = True
 
     def close(self) -> None:
-        self.count, self.memory = 0, torch.empty(0, dtype=torch.uint8, device="cpu")
+        """Only let go of the memory, since a thread that is still at work may hold a view."""
+        self.count, self.is_filled = 0, np.zeros(0, bool)
+        self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
 
     def _place_of(self, image_id: int) -> np.ndarray:
         return self.memory.numpy()[self.offsets[image_id] : self.offsets[image_id + 1]]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Callable, ContextManager
+from typing import Callable, ContextManager, Iterator
 
 import numpy as np
 import torch
@@ -70,6 +71,7 @@ class ImagePool:
         slot_count *= cached < len(image_bytes)
         slot_bytes = -(-(int(image_bytes.max()) + READ_PAST_END) // _ALIGNMENT) * _ALIGNMENT
         self._image_bytes, self._is_filled = image_bytes, cache.is_filled
+        self._is_shared = cache.is_shared
         purpose = f"a pool of {slot_count} decoded images"
         with allocating(purpose, slot_count * slot_bytes, lane.device, _REMEDY):
             self._allocations = (cache.memory, allocate(slot_count * slot_bytes))
@@ -93,9 +95,15 @@ class ImagePool:
         return self._cached_count == len(self._image_bytes) and bool(self._is_filled.all())
 
     def writing(self, image_id: int, place: int) -> ContextManager[np.ndarray]:
-        """Give a flat host array, whose content ends up at an image's place. It needs no lock."""
-        writer, start = self._writers[place >= self._cached_count], self._starts.item(place)
-        return writer(slice(start, start + self._image_bytes.item(image_id)))
+        """Give a flat host array, whose content ends up at an image's place. It needs no lock.
+
+        A decode that fails must leave the context by its exception.
+        """
+        is_slot, start = place >= self._cached_count, self._starts.item(place)
+        part = slice(start, start + self._image_bytes.item(image_id))
+        if self._is_shared and not is_slot:
+            return self._writing_shared(place, part)
+        return self._writers[is_slot](part)
 
     def lease(
         self, image_ids: np.ndarray, is_last_use: np.ndarray
@@ -136,11 +144,27 @@ class ImagePool:
     def failures(self, lease: Lease) -> dict[int, str]:
         """Return the reason for each image of a settled lease that could not be decoded."""
         places = self._failures.keys() & lease.places.tolist() if self._failures else ()
-        return dict(self._failures[place] for place in places)
+        return dict(self._failures[place] for place in places if not self._is_cached(place))
 
     def release(self, lease: Lease) -> None:
         self._holds[lease.slots] -= 1
         self._free += lease.slots[self._holds[lease.slots] == 0].tolist()
+
+    @contextmanager
+    def _writing_shared(self, place: int, part: slice) -> Iterator[np.ndarray]:
+        """Another loader may fill the place and draw from it, so only a whole image goes there.
+
+        Two that copy at once write the same bytes, and so need no lock.
+        """
+        image = np.empty(part.stop - part.start, np.uint8)
+        yield image
+        if not self._is_filled[place]:
+            with self._writers[0](part) as out:
+                out[:] = image
+
+    def _is_cached(self, place: int) -> bool:
+        """Another loader may have decoded an image that failed here."""
+        return place < self._cached_count and bool(self._is_filled[place])
 
     def _unfilled(self, cached: np.ndarray) -> np.ndarray:
         unfilled = cached[~(self._is_filled[cached] | self._is_awaited[cached])]
