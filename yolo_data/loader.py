@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, Generator, Sequence
 
@@ -10,7 +12,7 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import Config, loader_settings
+from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.diagnostics import Diagnostics
@@ -18,14 +20,28 @@ from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
+from yolo_data.errors import DataWarning
 from yolo_data.index import Data, Index, open_for_mode, summarise
-from yolo_data.order.epochs import EpochLoader
+from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
 
 
-class Loader(EpochLoader[Batch]):
+@dataclass(frozen=True, eq=False)
+class _Arguments(Unchanging):
+    """A loader's arguments, with nothing left to read or to look up."""
+
+    index: Index
+    settings: Settings
+    is_training: bool
+    share: EpochShare
+    seed: int
+    device: torch.device
+    image_weights: np.ndarray | None = None  # (N,) float64
+
+
+class Loader(CopyableLoader[Batch]):
     """Iterates over one epoch of fixed-shape batches at a time, made ahead on threads.
 
     Args:
@@ -49,6 +65,8 @@ class Loader(EpochLoader[Batch]):
     Raises:
         DataError: For bad input of any kind.
     """
+
+    _WORKING_PARTS = ("_stages", "_incidents", "_lookahead", "_finalizer")
 
     def __init__(
         self,
@@ -81,16 +99,9 @@ class Loader(EpochLoader[Batch]):
             if rank == 0:
                 inform(summarise(index, settings.dataset.train if is_training else None))
         share = EpochShare(len(index), batch_size, rank, world_size)
-        self._stages = assemble(
-            index, settings, is_training, share, seed, device, self._threads, image_weights
-        )
-        self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale)
-        # Training follows a validation, and needs the GPU's memory more than the next one does.
-        is_brief = not is_training and self._stages.pool_lane.device.type != "cpu"
-        stop = share.steps if is_brief else None
-        prefetcher_at = partial(Prefetcher, self._stages, thread_count=self._threads, stop=stop)
-        self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)
-        self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
+        arguments = _Arguments(index, settings, is_training, share, seed, device)
+        self._make_working_parts(arguments, image_weights)
+        self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
 
     @property
     def index(self) -> Index:
@@ -127,6 +138,35 @@ class Loader(EpochLoader[Batch]):
 
     def _run(self) -> dict[str, Any]:
         return self._stages.run
+
+    def _make_working_parts(self, arguments: _Arguments, image_weights: Any) -> None:
+        index, settings, share = arguments.index, arguments.settings, arguments.share
+        is_training, seed, device = arguments.is_training, arguments.seed, arguments.device
+        self._stages = assemble(
+            index, settings, is_training, share, seed, device, self._threads, image_weights
+        )
+        self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale)
+        # Training follows a validation, and needs the GPU's memory more than the next one does.
+        is_brief = not is_training and self._stages.pool_lane.device.type != "cpu"
+        stop = share.steps if is_brief else None
+        prefetcher_at = partial(Prefetcher, self._stages, thread_count=self._threads, stop=stop)
+        self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)
+        self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
+
+    def _remake_working_parts(self, boxes_cut: int) -> None:
+        arguments = self._loader_arguments
+        chosen_device(arguments.device)  # A pickle may be loaded on a host without that GPU.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)
+            self._make_working_parts(arguments, arguments.image_weights)
+        self._incidents.boxes_cut = boxes_cut
+
+
+def _copied(image_weights: Any) -> np.ndarray | None:
+    """The caller may write to its own weights later. They have been checked by now."""
+    if isinstance(image_weights, torch.Tensor):
+        image_weights = image_weights.detach().cpu().double().numpy()
+    return None if image_weights is None else np.array(image_weights, np.float64)
 
 
 def _shut_down(lookahead: Lookahead, stages: Stages) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import os
 import sys
 import weakref
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable, Generator, Iterable
 
@@ -16,9 +18,9 @@ from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.errors import DataError
-from yolo_data.order.epochs import EpochLoader
+from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.share import EpochShare, chosen_shard
-from yolo_data.service.access import Credentials, checked_address
+from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.protocol import SampleOptions
 from yolo_data.service.receiver import Receiver
@@ -33,7 +35,40 @@ _GB = 1e9
 _LONGEST_TIMEOUT = 1e6
 
 
-class RemoteLoader(EpochLoader[Batch]):
+@dataclass(frozen=True)
+class _Access:
+    """Credentials, and where their token came from. A pickle holds the place, not the token."""
+
+    credentials: Credentials
+    token_file: str | None  # An absolute path. None stands for the environment.
+
+    @classmethod
+    def read(cls, token_file: StrPath | None, tls_roots: StrPath | None) -> _Access:
+        credentials = Credentials.read(token_file, tls_roots)
+        path = None if token_file is None else os.path.abspath(os.path.expanduser(token_file))
+        return cls(credentials, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _access_with_token, (self.token_file, self.credentials.tls_roots)
+
+
+def _access_with_token(token_file: str | None, tls_roots: bytes | None) -> _Access:
+    return _Access(Credentials(Token.find(token_file), tls_roots), token_file)
+
+
+@dataclass(frozen=True, eq=False)
+class _Arguments(Unchanging):
+    """A remote loader's arguments, once they have been checked."""
+
+    locators: list[Locator]
+    access: _Access
+    options: SampleOptions
+    device: torch.device
+    timeout: float  # In seconds.
+    buffer_bytes: int
+
+
+class RemoteLoader(CopyableLoader[Batch]):
     """Gives the batches of a Loader, made by one or more `yolo-data serve` processes.
 
     Args:
@@ -50,6 +85,8 @@ class RemoteLoader(EpochLoader[Batch]):
     Raises:
         DataError: For bad input, a refusal, servers that differ, or no batch within `timeout`.
     """
+
+    _WORKING_PARTS = ("_servers", "_receiver", "_incidents", "_lookahead", "_finalizer")
 
     def __init__(
         self,
@@ -78,23 +115,18 @@ class RemoteLoader(EpochLoader[Batch]):
         device = chosen_device(device)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
-        credentials = Credentials.read(token_file, tls_roots)
+        access = _Access.read(token_file, tls_roots)
+        self._loader_arguments = _Arguments(
+            _locators(addresses), access, options, device, timeout, buffer_bytes
+        )
 
-        self._servers = ServerGroup(_locators(addresses), credentials, options, timeout)
+        self._servers = self._new_server_group()
         self._description = description = self._servers.agreed_description()
         if verbose and options.rank == 0:
             contents = {"image": description.image_count, "class": len(description.names)}
             counts = ", ".join(counted(count, noun) for noun, count in contents.items())
             inform(f"{counts}, from {self._servers.summary}.")
-        self._receiver = Receiver(description, device)
-        self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
-        self._incidents = Incidents(self._receiver.files, description.max_bbox)
-        block_size = description.run.get("block_size", TrainSettings.block_size)
-        fetcher_at = partial(
-            Fetcher, self._servers, self._receiver, self._share, block_size, buffer_bytes
-        )
-        self._lookahead = Lookahead(fetcher_at, len(self), self._incidents)
-        self._finalizer = weakref.finalize(self, self._lookahead.close)
+        self._make_working_parts()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -127,6 +159,34 @@ class RemoteLoader(EpochLoader[Batch]):
 
     def _run(self) -> dict[str, Any]:
         return copy.deepcopy(self._description.run)
+
+    def _new_server_group(self) -> ServerGroup:
+        given = self._loader_arguments
+        return ServerGroup(given.locators, given.access.credentials, given.options, given.timeout)
+
+    def _make_working_parts(self) -> None:
+        given, description = self._loader_arguments, self._description
+        self._receiver = Receiver(description, given.device)
+        shard = given.options.rank, given.options.world_size
+        self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
+        self._incidents = Incidents(self._receiver.files, description.max_bbox)
+        block_size = description.run.get("block_size", TrainSettings.block_size)
+        fetcher_at = partial(
+            Fetcher, self._servers, self._receiver, self._share, block_size, given.buffer_bytes
+        )
+        self._lookahead = Lookahead(fetcher_at, self._share.steps, self._incidents)
+        self._finalizer = weakref.finalize(self, self._lookahead.close)
+
+    def _remake_working_parts(self, boxes_cut: int) -> None:
+        chosen_device(self._loader_arguments.device)  # A pickle may be loaded on another host.
+        self._servers = self._new_server_group()
+        if differences := self._description.differences(self._servers.agreed_description()):
+            raise DataError(
+                "The servers no longer serve the batches of the loader that was copied: "
+                f"{'; '.join(differences)}. Make a new RemoteLoader."
+            )
+        self._make_working_parts()
+        self._incidents.boxes_cut = boxes_cut
 
 
 def _locators(addresses: Any) -> list[Locator]:
