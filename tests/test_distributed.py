@@ -76,6 +76,12 @@ def test_ranks_validate_each_image_once_between_them_or_all_alone(job):
     assert images(first["alone"]) == images(second["alone"]) == list(range(IMAGES))
 
 
+def test_the_later_of_two_ranks_whose_indexes_differ_is_told(job):
+    warned = "".join((job / f"warned.{rank}").read_text() for rank in RANKS)
+    assert warned.count("Ranks have read the dataset differently") == 1
+    assert "rank 0 has 10" in warned and "rank 1 has 11" in warned
+
+
 def test_ranks_leave_caches_that_spare_any_rank_its_scan_and_decodes(job, monkeypatch):
     def files():
         paths = (job / "cache").rglob("*.*")

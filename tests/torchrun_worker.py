@@ -5,13 +5,15 @@ import json
 import os
 import signal
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import torch.distributed as dist
 
 from tests.helpers import config
 from tests.training import example, tiny_detector
-from yolo_data import Loader
+from yolo_data import Loader, open_index
 
 KILLED_AT = 8  # Epoch 1, batch 3. The last checkpoint is then that of step 6.
 OVERRIDES = {
@@ -57,6 +59,19 @@ def validate(data, folder):
     (folder / f"validated.{dist.get_rank()}").write_text(json.dumps(seen))
 
 
+def disagree(data, folder):
+    """Let rank 0 run a loader alone, and then give the ranks 10 and 11 images of one dataset."""
+    index, rank = open_index(data), dist.get_rank()
+    if rank == 0:
+        list(Loader(index.select(fraction=0.5), config()))
+    own = replace(index.select(images=list(range(10 + rank))), origin="the dataset")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        list(Loader(own, config()))
+    (folder / f"warned.{rank}").write_text("".join(f"{each.message}\n" for each in caught))
+    dist.barrier()
+
+
 if __name__ == "__main__":
     stage, data, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
     dist.init_process_group("gloo")
@@ -66,4 +81,5 @@ if __name__ == "__main__":
         run(data, folder, "killed", "broken.pt", KILLED_AT)
     else:
         run(data, folder, "resumed", "broken.pt")
+        disagree(data, folder)
     dist.destroy_process_group()

@@ -22,6 +22,7 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataWarning
 from yolo_data.index import Data, Index, open_for_mode, summarise
+from yolo_data.order.agreement import warn_if_ranks_differ
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
@@ -102,6 +103,7 @@ class Loader(CopyableLoader[Batch]):
         arguments = _Arguments(index, settings, is_training, share, seed, device)
         self._make_working_parts(arguments, image_weights)
         self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
+        self._has_compared_ranks = False
 
     @property
     def index(self) -> Index:
@@ -134,6 +136,9 @@ class Loader(CopyableLoader[Batch]):
         self._finalizer()
 
     def _batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
+        if not self._has_compared_ranks:
+            self._has_compared_ranks = True
+            warn_if_ranks_differ(self._stages.index, self._stages.share.world_size)
         return self._lookahead.batches(epoch, step)
 
     def _run(self) -> dict[str, Any]:
