@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any, Callable, Iterator, NamedTuple
 
 from yolo_data.errors import DataError
+from yolo_data.storage.tars import whole_members
 from yolo_data.support import limits
 from yolo_data.support.progress import progress_bar
 
@@ -23,6 +24,8 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAErro
 _DAMAGE_OR_UNSUPPORTED = (*_DAMAGE, EOFError, RuntimeError)
 _LINK_BYTES = 4096
 _UTF8_FLAG = 0x800
+# A tar starts with its first member's name, so "PK" alone proves nothing.
+_ZIP_STARTS = (b"PK\3\4", b"PK\5\6", b"PK\7\x08", b"PK00PK\3\4")
 
 
 class _Member(NamedTuple):
@@ -68,7 +71,7 @@ def unpack(archive: Path, folder: Path, title: str) -> None:
 
 def _members(stream: IO[bytes], room: int, title: str) -> Iterator[_Member]:
     too_large = DataError(f"{title} is refused: it would unpack to more than {room} bytes.")
-    is_zip = stream.read(2) == b"PK"
+    is_zip = stream.read(8).startswith(_ZIP_STARTS)
     stream.seek(0)
     if is_zip:
         with zipfile.ZipFile(stream) as zipped:
@@ -85,7 +88,7 @@ def _members(stream: IO[bytes], room: int, title: str) -> Iterator[_Member]:
                     yield _Member(name, None if is_folder else partial(zipped.open, info))
         return
     with tarfile.open(fileobj=stream) as tar:
-        for entry in tar:
+        for entry in whole_members(tar):
             room -= entry.size
             if room < 0:
                 raise too_large
@@ -99,9 +102,6 @@ def _members(stream: IO[bytes], room: int, title: str) -> Iterator[_Member]:
                 yield _Member(entry.name, partial(tar.extractfile, entry))
             elif entry.isdir():
                 yield _Member(entry.name)
-        # tarfile takes a cut between two members for the end, but a whole archive ends in zeros.
-        if not tar.fileobj.read(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError("it is cut short")
 
 
 def _inner_path(name: str, title: str) -> PurePosixPath:
