@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Callable
 
 import requests
 
@@ -12,8 +15,13 @@ from yolo_data.errors import DataError
 from yolo_data.support.progress import progress_bar
 
 _TIMEOUT_SECONDS = 30  # For connecting, and for each silence.
-_PAUSES = (1.0, 4.0)  # Before the second attempt, and the third.
+_PAUSES = (1.0, 4.0)  # Before the second attempt, and the third. Progress starts the count again.
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
+_PARTIAL_CONTENT, _BAD_RANGE = 206, 416
+_CHUNK_BYTES = 2**16  # A cut loses the chunk that it falls in.
+_FINGERPRINT_BYTES = 2**20
+# An @ in a query that directly follows the host does not end a password.
+_SECRETS = re.compile(r"(?<=//)(?![^/@:]*(?::\d+)?[?#])[^/]*@|[?#].*")
 
 
 def is_url(text: str) -> bool:
@@ -22,14 +30,23 @@ def is_url(text: str) -> bool:
 
 def public_part(url: str) -> str:
     """Drop the password and the query, which may hold a key, so that a message can show a URL."""
-    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url) if is_url(url) else url
+    return _SECRETS.sub("", url) if is_url(url) else url
 
 
-def download(url: str, file: Path) -> None:
-    for pause in (*_PAUSES, None):
+def download(
+    url: str, file: Path, is_known: Callable[[str], object] = lambda fingerprint: False
+) -> str | None:
+    """Fetch a file, but stop early if `is_known` accepts its fingerprint.
+
+    Return the fingerprint, which is the same however the URL is signed. It is None if the server
+    says too little to tell one file from another.
+    """
+    transfer = _Transfer(url, file, is_known)
+    pauses, furthest = list(_PAUSES), 0
+    while True:
         try:
-            _attempt(url, file)
-            return
+            transfer.attempt()
+            return transfer.fingerprint
         except requests.HTTPError as error:
             problem = f"the server answered {error.response.status_code} {error.response.reason}"
             may_pass = error.response.status_code in _BUSY_STATUSES
@@ -38,19 +55,96 @@ def download(url: str, file: Path) -> None:
         except requests.RequestException as error:  # Its text would repeat the whole URL.
             problem = f"the request failed ({type(error).__name__})"
             may_pass = isinstance(error, (requests.ConnectionError, requests.Timeout))
-        if pause is None or not may_pass:
+        if transfer.resumes_at > furthest:
+            pauses, furthest = list(_PAUSES), transfer.resumes_at
+        if not pauses or not may_pass:
             raise DataError(f"Cannot download {public_part(url)}: {problem}. Nothing was kept.")
-        time.sleep(pause)
+        time.sleep(pauses.pop(0))
 
 
-def _attempt(url: str, file: Path) -> None:
-    headers = {"Accept-Encoding": "identity"}
-    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-        response.raise_for_status()
-        stated = response.headers.get("Content-Length", "")
-        length = int(stated) if stated.isdecimal() else None
-        with open(file, "wb") as stream, progress_bar("Downloading", length, "B") as bar:
-            for chunk in response.iter_content(2**20):
-                bar.update(stream.write(chunk))
-        if length is not None and response.raw.tell() < length:  # urllib3 1 does not check.
+@dataclass
+class _Transfer:
+    """What has arrived of one version of the file."""
+
+    url: str
+    file: Path
+    is_known: Callable[[str], object]
+    received: int = 0
+    length: int | None = None
+    version: str | None = None
+    fingerprint: str | None = None
+
+    @property
+    def resumes_at(self) -> int:
+        """Without a version, the rest could belong to another file."""
+        return self.received if self.version else 0
+
+    def attempt(self) -> None:
+        start, headers = self.resumes_at, {"Accept-Encoding": "identity"}
+        if start:
+            headers.update({"Range": f"bytes={start}-", "If-Range": str(self.version)})
+        with requests.get(
+            self.url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
+        ) as response:
+            if not start or response.status_code not in (_PARTIAL_CONTENT, _BAD_RANGE):
+                response.raise_for_status()
+                self.received, self.fingerprint = 0, None
+                self.length, self.version = _length_of(response), _version_of(response)
+                return self._receive(response)
+            if length := self._length_if_continued_by(response):
+                self.length = length
+                return self._receive(response)
+        self.version = None
+        return self.attempt()  # From the start.
+
+    def _length_if_continued_by(self, response: requests.Response) -> int | None:
+        """Check a partial reply, since some servers obey Range and ignore If-Range."""
+        stated = response.headers.get("Content-Range", "")
+        match = re.fullmatch(rf"bytes {self.received}-\d+/(\d+)", stated)
+        if not match or _is_encoded(response) or _version_of(response) not in (None, self.version):
+            return None
+        return int(match[1]) if self.length in (None, int(match[1])) else None
+
+    def _receive(self, response: requests.Response) -> None:
+        start = self.received
+        with open(self.file, "ab" if start else "wb") as stream, progress_bar(
+            "Downloading", self.length and self.length - start, "B"
+        ) as bar:
+            for chunk in response.iter_content(_CHUNK_BYTES):
+                self.received += stream.write(chunk)
+                bar.update(len(chunk))
+                if self.received - len(chunk) < _FINGERPRINT_BYTES <= self.received:
+                    stream.flush()
+                    self.fingerprint = self._fingerprint()
+                    if self.fingerprint and self.is_known(self.fingerprint):
+                        return
+        arrived = response.raw.tell() if _is_encoded(response) else self.received
+        if self.length is not None and arrived < self.length:  # urllib3 1 does not check.
             raise requests.exceptions.ChunkedEncodingError
+        self.fingerprint = self.fingerprint or self._fingerprint()
+
+    def _fingerprint(self) -> str | None:
+        # Many files share a date, so a date counts only together with a length.
+        if not self.version or not (self.length or self.version.startswith('"')):
+            return None
+        facts = ascii((public_part(self.url), self.length, self.version)).encode()
+        with open(self.file, "rb") as stream:
+            return hashlib.sha256(facts + stream.read(_FINGERPRINT_BYTES)).hexdigest()
+
+
+def _length_of(response: requests.Response) -> int | None:
+    """HTTP says to ignore the stated length of a chunked reply."""
+    stated = response.headers.get("Content-Length", "")
+    return int(stated) if stated.isdecimal() and not response.raw.chunked else None
+
+
+def _version_of(response: requests.Response) -> str | None:
+    """Return the ETag, or else the date. A weak ETag does not vouch for the bytes."""
+    if _is_encoded(response):  # A range would count other bytes than those in our file.
+        return None
+    tag = response.headers.get("ETag")
+    return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
+
+
+def _is_encoded(response: requests.Response) -> bool:
+    return response.headers.get("Content-Encoding", "identity").lower() != "identity"

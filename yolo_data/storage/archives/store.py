@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 from yolo_data.errors import DataError
+from yolo_data.storage.archives.aliases import add_alias, folder_known_as, forget_aliases
 from yolo_data.storage.archives.download import download, is_url, public_part
 from yolo_data.storage.archives.unpack import unpack
 
@@ -25,16 +26,21 @@ def unpacked(archive: str, cache: Path) -> str:
     """Return the folder of an archive's files, first downloading and unpacking it if need be."""
     folder = folder_for(archive, cache)
     try:
-        if not folder.is_dir():
-            _fill(folder, archive)
+        return str(folder if folder.is_dir() else _filled(archive, cache))
     except OSError as error:
         problem = error.strerror or error
         raise DataError(f"Cannot unpack {public_part(archive)} into {cache}: {problem}.") from None
-    return str(folder)
 
 
 def folder_for(archive: str, cache: Path) -> Path:
     """Return where an archive's files are kept, whether or not they are there yet."""
+    folder = _own_folder(archive, cache)
+    if is_url(archive) and not folder.is_dir():
+        return folder_known_as(folder.stem, like=folder) or folder
+    return folder
+
+
+def _own_folder(archive: str, cache: Path) -> Path:
     identity: tuple[object, ...] = (archive,)
     if not is_url(archive):
         stat = os.stat(archive)
@@ -43,20 +49,37 @@ def folder_for(archive: str, cache: Path) -> Path:
     return cache / "archives" / f"{name}.v{FORMAT_VERSION}"
 
 
-def _fill(folder: Path, archive: str) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    partial = folder.with_name(f"{folder.name}.partial")
-    with open(folder.with_suffix(".lock"), "w") as lock:
+def _filled(archive: str, cache: Path) -> Path:
+    common = _own_folder(public_part(archive), cache)  # Each rank may sign the URL for itself.
+    common.parent.mkdir(parents=True, exist_ok=True)
+    partial = common.with_name(f"{common.name}.partial")
+    with open(common.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # So that one rank does it, while the others wait.
+        folder = folder_for(archive, cache)
         if folder.is_dir():
-            return
+            return folder
         shutil.rmtree(partial, ignore_errors=True)  # What a kill left.
         try:
             (partial / "files").mkdir(parents=True)
-            if is_url(archive):
-                download(archive, partial / "archive")
             file = partial / "archive" if is_url(archive) else Path(archive)
+            if is_url(archive) and (same := _download_unless_kept(archive, file, folder)):
+                return same
             unpack(file, partial / "files", public_part(archive))
             (partial / "files").rename(folder)
+            return folder
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def _download_unless_kept(url: str, file: Path, folder: Path) -> Path | None:
+    """Return the folder that holds the same archive from another URL, if there is one."""
+    forget_aliases(folder)  # They name what it held before the cache was cleared.
+    fingerprint = download(url, file, lambda found: folder_known_as(found, like=folder))
+    if fingerprint is None:
+        return None
+    same = folder_known_as(fingerprint, like=folder)
+    if same:
+        add_alias(same, folder.stem)
+    else:
+        add_alias(folder, fingerprint)
+    return same
