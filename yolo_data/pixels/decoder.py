@@ -18,10 +18,10 @@ from yolo_data.index.pillow_formats import (
     is_decoded_by_pillow,
     opened,
 )
+from yolo_data.pixels.flawed_jpegs import JPEG_END, JPEG_START, has_every_pixel
 from yolo_data.pixels.shrink import shrink
 
 Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
-JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
     1: {
         8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
@@ -129,14 +129,8 @@ def _decoded(
 
 def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:
     """Decode a JPEG with stray bytes or no end marker, as some cameras write, if it is whole."""
-    if data.endswith(JPEG_END):
-        return _by_opencv(data, flags)
-    # A half-written file may end in zeros, which decode as if they were pixels. A whole one ends
-    # in a zero or two at most. Without the others, no pixel is missing if extra bytes change none.
-    data = data[: len(data.rstrip(b"\0")) + 2]
-    closed, padded = (_by_opencv(data + extra + JPEG_END, flags) for extra in (b"", b"Z" * 16))
-    is_whole = closed is not None and padded is not None and np.array_equal(closed, padded)
-    return closed if is_whole else None
+    is_whole = has_every_pixel(data, lambda trial: _by_opencv(trial, cv2.IMREAD_COLOR))
+    return _by_opencv(data + JPEG_END, flags) if is_whole else None
 
 
 def _by_pillow(data: bytes, channels: int) -> np.ndarray | None:

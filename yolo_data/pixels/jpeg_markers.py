@@ -1,7 +1,7 @@
 """Picking out the files that the GPU's decoders may be given.
 
-They make a picture of a JPEG that is cut short, and report nothing. And they write whatever size a
-file claims, which need not be the size that the scan found.
+They make a picture of a JPEG that is cut short or partly zeroed, and report nothing. And they write
+whatever size a file claims, which need not be the size that the scan found.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.devices import jit
+from yolo_data.pixels.flawed_jpegs import HOLE_ZEROS, SUSPECT_ZEROS
 
 _START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN = 0xD8, 0xD9, 0xDA
 
@@ -21,7 +22,8 @@ def whole_jpegs(content: np.ndarray, offsets: np.ndarray, file_wh: np.ndarray) -
         file = content[offsets[number] : offsets[number + 1]]
         width, height, first_scan = _header(file)
         is_right_size = width == file_wh[number, 0] and height == file_wh[number, 1]
-        is_whole[number] = is_right_size and _last_scan_ends(file, first_scan)
+        end = _end_marker(file, first_scan) if is_right_size else 0
+        is_whole[number] = end > 0 and not _may_be_zeroed(file, first_scan, end)
     return is_whole
 
 
@@ -42,11 +44,29 @@ def _header(file: np.ndarray) -> tuple[int, int, int]:
 
 
 @jit.inlined
-def _last_scan_ends(file: np.ndarray, first_scan: int) -> bool:
+def _end_marker(file: np.ndarray, first_scan: int) -> int:
+    """Return the place of the marker that ends the last scan, or 0."""
     for at in range(len(file) - 2, first_scan, -1):
         if file[at] == 0xFF and _END_OF_IMAGE <= file[at + 1] <= _START_OF_SCAN:
-            return bool(file[at + 1] == _END_OF_IMAGE)
-    return False
+            return at if file[at + 1] == _END_OF_IMAGE else 0
+    return 0
+
+
+@jit.inlined
+def _may_be_zeroed(file: np.ndarray, first_scan: int, end: int) -> bool:
+    """Look for runs of zeros. Only the host can tell those of a flat area from damage."""
+    step = HOLE_ZEROS // 2  # So that every hole covers a whole step.
+    for at in range(first_scan, end - step, step):
+        if _is_zero(file, at, at + step):
+            return True
+    return _is_zero(file, max(end - SUSPECT_ZEROS, first_scan), end)
+
+
+@jit.inlined
+def _is_zero(file: np.ndarray, start: int, stop: int) -> bool:
+    while start < stop and file[start] == 0:
+        start += 1
+    return start == stop
 
 
 @jit.inlined
