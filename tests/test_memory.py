@@ -1,6 +1,9 @@
 """The memory that a loader holds: its bound, giving it back, and the error when there is none."""
 
+import gc
 import pickle
+import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from tests.helpers import (
 from tests.serving import assert_same_batches, eventually, local_batches, serving
 from yolo_data import DataError, Loader
 from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.engine import prefetcher
 from yolo_data.pixels.files import FileReader
 from yolo_data.service import RemoteLoader
@@ -159,3 +163,31 @@ def test_a_full_host_names_the_block_size_too(data, monkeypatch):
     with Loader(data, config(32), device="cpu") as loader:  # noqa: SIM117
         with pytest.raises(MemoryError, match=r"no room on cpu .*dataset\.train\.block_size"):
             consume(loader)
+
+
+def test_no_python_code_runs_when_a_batch_dies():
+    """Python swallows a Ctrl-C that lands in a finalizer."""
+    spares, events = SpareBuffers((4,), np.uint8, 2), []
+    tensor = spares.tensor()
+    address, view = tensor.data_ptr(), tensor[1:]
+    del tensor
+    other = spares.tensor()
+    gc.collect()  # So that no other object's finalizer is seen.
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    del view
+    sys.setprofile(None)
+    assert "call" not in events
+    assert spares.tensor().data_ptr() == address != other.data_ptr()
+
+
+def test_buffers_that_come_back_after_the_memory_is_freed_are_dropped(monkeypatch):
+    spares, buffers = SpareBuffers((4,), np.uint8, 3), [np.zeros(4, np.uint8) for _ in range(3)]
+    alive = [weakref.ref(buffer) for buffer in buffers]
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "empty", lambda *arguments: buffers.pop(0))
+        tensors = [spares.tensor() for _ in range(3)]
+    del tensors[0]
+    assert alive[0]() is not None
+    spares.free_memory()
+    del tensors[0]
+    assert [buffer() is not None for buffer in alive] == [False, False, True]

@@ -13,29 +13,33 @@ import torch
 class SpareBuffers:
     def __init__(self, shape: Sequence[int], dtype: Any, most_kept: int) -> None:
         self._shape, self._dtype = shape, dtype
-        self._buffers: deque[np.ndarray] = deque(maxlen=most_kept)
+        self._returned: deque[_BufferReference] = deque(maxlen=most_kept)
 
     def tensor(self) -> torch.Tensor:
         """Return memory that nothing else refers to."""
         try:
-            buffer = self._buffers.pop()
+            buffer = self._returned.pop().buffer
         except IndexError:
             buffer = np.empty(self._shape, self._dtype)
-        return torch.from_numpy(np.asarray(_BufferInUse(buffer, self._buffers)))
+        return torch.from_numpy(np.asarray(_BufferInUse(buffer, self._returned)))
 
     def free_memory(self) -> None:
         """Drop what is kept, and what comes back from the tensors given so far."""
-        self._buffers = deque(maxlen=self._buffers.maxlen)  # Those in use know only the old one.
+        old, self._returned = self._returned, deque(maxlen=self._returned.maxlen)
+        deque.__init__(old, maxlen=0)  # Those in use still append to it, and it now keeps nothing.
+
+
+class _BufferReference(weakref.ref):  # type: ignore[type-arg]
+    """A weak reference to a `_BufferInUse`, which carries the buffer past that one's death."""
+
+    buffer: np.ndarray
 
 
 class _BufferInUse:
     """Lives until the last tensor or array that shares a buffer dies, and then returns it."""
 
-    def __init__(self, buffer: np.ndarray, spares: deque[np.ndarray]) -> None:
+    def __init__(self, buffer: np.ndarray, returned: deque[_BufferReference]) -> None:
         self.__array_interface__ = buffer.__array_interface__
-        self._buffer, self._spares = buffer, weakref.ref(spares)
-
-    def __del__(self) -> None:
-        spares = self._spares()
-        if spares is not None:
-            spares.append(self._buffer)
+        # The callback is C code. In Python code, such as `__del__`, a Ctrl-C would be swallowed.
+        self._reference = _BufferReference(self, returned.append)
+        self._reference.buffer = buffer
