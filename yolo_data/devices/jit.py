@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import inspect
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, TypeVar, cast
 
 import numba
+
+from yolo_data.devices.jit_cache import TolerantCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Without Python's check for division by zero, a loop has no branch for each division.
@@ -21,14 +24,15 @@ def compiled(function: Function) -> Function:
     here = Path(__file__)
     files = [
         here,
+        here.with_name("jit_cache.py"),  # It decides the form of the saved files.
         *sorted(here.with_name("simd").glob("*.py")),
         *sorted(Path(inspect.getfile(function)).parent.glob("*.py")),
     ]
     function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # Numba found no folder to write to, as in a read-only container.
+        dispatcher._cache = TolerantCache(function)  # Where `cache=True` puts Numba's own.
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:

@@ -1,0 +1,66 @@
+"""Numba's cache only saves time, so no fault in it may stop a run."""
+
+import errno
+import os
+
+import numba
+import pytest
+from numba.core.caching import IndexDataCacheFile
+
+from yolo_data.devices import jit
+
+DAMAGES = {
+    "emptied": lambda data: b"",
+    "cut": lambda data: data[: len(data) // 2],
+    "one byte": lambda data: data.replace(b"ELF", b"ELK").replace(b"numba", b"numbo", 1),
+}
+
+
+@pytest.fixture(autouse=True)
+def numba_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+
+def is_loaded_from_cache(value=3):
+    """Compile and call a function, as a new process does."""
+
+    @jit.compiled
+    def doubled(number):
+        return 2 * number
+
+    assert doubled(value) == 2 * value
+    return bool(doubled.stats.cache_hits)
+
+
+def fill_disk(*arguments):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_file_is_replaced(tmp_path, pattern, damage):
+    assert not is_loaded_from_cache()
+    (file,) = tmp_path.rglob(pattern)
+    file.write_bytes(DAMAGES[damage](file.read_bytes()))
+    assert not is_loaded_from_cache()
+    assert is_loaded_from_cache()
+
+
+def test_a_full_disk_costs_only_time(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(IndexDataCacheFile, "_open_for_write", fill_disk)
+        assert not is_loaded_from_cache()
+    assert not is_loaded_from_cache()
+    next(tmp_path.rglob("*.nbi")).write_bytes(b"")
+    monkeypatch.setattr(IndexDataCacheFile, "_open_for_write", fill_disk)
+    assert not is_loaded_from_cache()
+
+
+def test_code_for_other_types_is_never_loaded(tmp_path, monkeypatch):
+    assert not is_loaded_from_cache(3)
+    next(tmp_path.rglob("*.nbi")).write_bytes(b"")
+    with monkeypatch.context() as patch:  # The new index now leads to the old file.
+        patch.setattr(IndexDataCacheFile, "_save_data", fill_disk)
+        assert not is_loaded_from_cache(0.25)
+    assert not is_loaded_from_cache(0.25)
+    assert is_loaded_from_cache(0.25)
