@@ -217,6 +217,7 @@ def test_a_server_of_another_protocol_version_is_refused():
         remote(f"grpc://127.0.0.1:{server.port}")
 
 
+@pytest.mark.filterwarnings("ignore:.*turned a client away")
 @pytest.mark.parametrize("flag", ["max-clients", "max-memory-gb"])
 def test_a_full_server_makes_a_client_wait_until_another_is_idle(data, monkeypatch, flag):
     with serving(data, CFG) as address, remote(address) as loader:
@@ -288,6 +289,7 @@ def test_work_leaves_a_server_that_answers_but_cannot_make_batches(data, monkeyp
     assert_same_batches(batches, local_batches(data, cfg, 8))
 
 
+@pytest.mark.filterwarnings("ignore:.*turned a client away")
 def test_calls_that_are_left_open_are_limited_for_each_client_and_in_all(data):
     with serving(data, config(256), max_clients=2) as address, connect(address) as client:
 

@@ -11,6 +11,7 @@ from yolo_data.order.share import EpochShare
 from yolo_data.pixels.budget import memory_budget
 from yolo_data.service.client_stream import ClientStream
 from yolo_data.service.columns import Columns
+from yolo_data.service.full_servers import FULL
 from yolo_data.service.protocol import Description, SampleOptions, Ticket, UnavailableError
 from yolo_data.service.served_data import ServedData
 from yolo_data.support.arguments import positive_number, whole_number
@@ -113,7 +114,7 @@ class Clients:
         idle = self._idle_clients(_YIELD_SECONDS)
         while obstacle := self._obstacle(byte_count):
             if not idle:
-                raise UnavailableError(f"it is full, with {counted(len(self), 'client')}{obstacle}")
+                raise UnavailableError(f"{FULL}, with {counted(len(self), 'client')}{obstacle}")
             self.drop(idle.pop())
 
     def _obstacle(self, byte_count: int) -> str | None:

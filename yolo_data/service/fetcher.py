@@ -79,6 +79,7 @@ class Fetcher:
             delivery = self._arrivals.pop(self._wanted)
             self._wanted += 1
             self._changed.notify_all()
+        self._servers.warn_of_full_servers()
         self._servers.warn_of_lasting_failures()
         return delivery._replace(batch=self._receiver.lane.hand_over(delivery.batch, delivery.mark))
 

@@ -162,13 +162,29 @@ class _ActorLocator(Locator):
         except ray.exceptions.GetTimeoutError:
             raise UnavailableError("it is starting, or waits for free CPUs or GPUs") from None
         except ray.exceptions.RayError as error:
-            raise UnavailableError(" ".join(str(error).split())[-300:]) from None
+            reason = " ".join(str(error).split())[-300:].rstrip(".")
+            if _is_final(error, ray.exceptions):
+                raise DataError(
+                    f"{self.name} has ended, and Ray will not restart it ({reason}). "
+                    "Check that every node has yolo_data installed, and start a new pool."
+                ) from None
+            raise UnavailableError(reason) from None
         if problem and self.has_served.is_set():  # So the settings are sound.
             raise UnavailableError(problem)
         if problem:
             raise DataError(f"{self.name} cannot serve. {problem}")
         self.has_served.set()
         return str(address)
+
+
+def _is_final(error: Exception, exceptions: Any) -> bool:
+    """A call waits through every restart, so it reports a death only if none will follow.
+
+    Ray 2.10 raises RayActorError itself. Later ones raise its subclass ActorDiedError, and have
+    another subclass for an outage that may pass.
+    """
+    is_gone = isinstance(error, (exceptions.RayActorError, exceptions.ActorUnschedulableError))
+    return is_gone and not isinstance(error, getattr(exceptions, "ActorUnavailableError", ()))
 
 
 def _only_node(ray: Any) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-import weakref
 from collections import Counter
 from contextlib import contextmanager
 from typing import Any, Iterator
@@ -14,8 +13,10 @@ import psutil
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
 from yolo_data.service.access import Endpoint, Token
+from yolo_data.service.calls import Calls
 from yolo_data.service.client_stream import ClientStream
 from yolo_data.service.clients import Clients, ServerLimits
+from yolo_data.service.full_servers import FULL, FullServerWarnings
 from yolo_data.service.protocol import (
     Release,
     SampleOptions,
@@ -37,7 +38,6 @@ _ACTIONS = {
     "release": "Free the work done ahead for a client",
 }
 _REASON_BYTES = 1000  # An error travels in a header, and gRPC drops large ones.
-_CALLS_PER_CLIENT = 4  # Beyond the one in use, a client may have left some that are yet to end.
 _SHUTDOWN_SECONDS = 5.0
 
 
@@ -46,9 +46,7 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
 
     def __init__(self, served: ServedData, endpoint: Endpoint, limits: ServerLimits) -> None:
         self._served, self._clients = served, Clients(served, limits)
-        self._most_calls = _CALLS_PER_CLIENT * limits.max_clients
-        self._client_of_call: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-        self._calls_lock = threading.Lock()
+        self._calls, self._full_warnings = Calls(limits.max_clients), FullServerWarnings()
         self._counts = Counter(batches=0, samples=0, bytes=0, refusals=0)
         self._counts_lock = threading.Lock()
         self._started_at = time.monotonic()
@@ -88,20 +86,10 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
     def do_get(self, context: Any, request: Any) -> Any:
         with self._answering():
             ticket = request_in(Ticket, request.ticket)
-            self._check_room_for_call(ticket.client)
+            self._calls.check_room(ticket.client)
             stream = self._clients.stream_for(ticket)
-            messages = self._messages(context, ticket, stream)
-            with self._calls_lock:
-                self._client_of_call[messages] = ticket.client
+            messages = self._calls.counted(ticket.client, self._messages(context, ticket, stream))
             return flight.GeneratorStream(stream.columns.schema, messages)
-
-    def _check_room_for_call(self, client: str) -> None:
-        with self._calls_lock:
-            callers = list(self._client_of_call.values())
-        if callers.count(client) >= _CALLS_PER_CLIENT:
-            raise UnavailableError(f"this client has {_CALLS_PER_CLIENT} calls in progress")
-        if len(callers) >= self._most_calls:
-            raise UnavailableError(f"it is full, with {self._most_calls} calls in progress")
 
     def _answer(self, kind: str, body: Any) -> Any:
         if kind == "health":
@@ -132,6 +120,8 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
         try:
             yield
         except UnavailableError as error:
+            if str(error).startswith(FULL):
+                self._full_warnings.warn_once("The server", str(error))
             raise _with_reason(flight.FlightUnavailableError, str(error)) from None
         except Exception as error:
             if isinstance(error, DataError) and client is None:

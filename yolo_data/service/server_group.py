@@ -12,6 +12,7 @@ from typing import NamedTuple, Sequence
 from yolo_data.errors import DataError, warn
 from yolo_data.service.access import Credentials
 from yolo_data.service.connection import Connection
+from yolo_data.service.full_servers import FULL, FullServerWarnings
 from yolo_data.service.protocol import Description, SampleOptions, UnavailableError
 
 RETRY_SECONDS = 0.25
@@ -44,6 +45,8 @@ class ServerGroup:
     _failures: dict[int, _Failure] = field(default_factory=dict)  # By server.
     _connected: set[int] = field(default_factory=set)
     _warned_of: set[int] = field(default_factory=set)
+    _full_reasons: dict[int, str] = field(default_factory=dict)  # By server, until warned of.
+    _full_warnings: FullServerWarnings = field(default_factory=FullServerWarnings)
     _first_answer: tuple[str, Description] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _process_id: int = field(default_factory=os.getpid)
@@ -110,9 +113,18 @@ class ServerGroup:
         earlier = self._failures.get(server)
         since = earlier.since if earlier else time.monotonic()
         self._failures[server] = _Failure(str(error).rstrip("."), since)
+        if str(error).startswith(FULL):
+            self._full_reasons[server] = str(error)
 
     def clear_failure(self, server: int) -> None:
         self._failures.pop(server, None)
+
+    def warn_of_full_servers(self) -> None:
+        """A client that takes turns gets its batches in the end, so no failure lasts."""
+        for server in self._full_reasons.copy():
+            self._full_warnings.warn_once(
+                self.locators[server].name, self._full_reasons.pop(server)
+            )
 
     def warn_of_lasting_failures(self) -> None:
         """Name each server once, since a run that has lost one is only slower."""
