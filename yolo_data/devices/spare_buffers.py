@@ -29,7 +29,7 @@ class SpareBuffers:
         deque.__init__(old, maxlen=0)  # Those in use still append to it, and it now keeps nothing.
 
 
-class _BufferReference(weakref.ref):  # type: ignore[type-arg]
+class _BufferReference(weakref.ref):
     """A weak reference to a `_BufferInUse`, which carries the buffer past that one's death."""
 
     buffer: np.ndarray
