@@ -20,6 +20,8 @@ EXTRAS = {
         "pyarrow>=14.0.1",
         "transformers>=4.30",
     ],
+    "parquet": ["pyarrow>=14.0.1"],
+    "s3": ["s3fs>=2023.12"],
     "service": ["pyarrow>=14.0.1"],  # Older ones can run code from what they read.
     "ray": ["pyarrow>=14.0.1", "ray>=2.10"],
 }
@@ -36,6 +38,7 @@ setup(
     package_data={"yolo_data": ["py.typed"], "yolo_data.configs": ["*.yaml"]},
     install_requires=[
         "defusedxml>=0.7",
+        "fsspec>=2023.1",
         "numba>=0.56.4",
         "numpy>=1.19.5",
         "opencv-python-headless>=4.11",  # Older ones decode a JPEG that is cut short, unnoticed.
@@ -47,6 +50,7 @@ setup(
         "torch>=2.0.1",
         "torchvision>=0.15.2",
         "tqdm>=4.60",
+        "urllib3>=1.26",
         "yacs>=0.1.8",
     ],
     extras_require={

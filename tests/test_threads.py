@@ -108,7 +108,10 @@ def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     delivered = []
     loader = Loader(data, config(keys={"dataset.mosaic": mosaic}), device="cpu")
     schedule = Schedule(
-        loader._stages, loader._stages.plan(0, 0), threads=2, deliver=delivered.append
+        loader._stages,
+        loader._stages.planner.blocks(loader._stages.share, 0, 0, None),
+        threads=2,
+        deliver=delivered.append,
     )
     for taken in range(12):
         while task := schedule.next_task(taken):

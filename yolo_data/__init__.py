@@ -4,7 +4,7 @@ from yolo_data.batch import Batch
 from yolo_data.config import load_config
 from yolo_data.dataset import Dataset
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.index import Index, mix, open_index
+from yolo_data.index import Index, from_records, mix, open_index
 from yolo_data.loader import Loader
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Dataset",
     "Index",
     "Loader",
+    "from_records",
     "load_config",
     "mix",
     "open_index",

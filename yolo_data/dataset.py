@@ -67,7 +67,9 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
-                self._decoder = HostDecoder(index, recipe.size, channels)
+                self._decoder = HostDecoder(
+                    index, recipe.size, channels, settings.dataset.storage_timeout
+                )
         _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None))

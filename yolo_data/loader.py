@@ -46,8 +46,8 @@ class Loader(CopyableLoader[Batch]):
     """Iterates over one epoch of fixed-shape batches at a time, made ahead on threads.
 
     Args:
-        data: A folder, a `data.yaml`, a list of images, an annotation file or an archive.
-            Or a list of these, which are mixed, or an `Index`, which is used as it is.
+        data: The path or URL of a folder, a `data.yaml`, a list of images, an annotation file or
+            an archive. Or a list of these, which are mixed, or an `Index`.
         cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of dotted keys that
             change the default recipe, `training-640.yaml`.
         mode: `"train"` shuffles the split `train`. `"test"` or `"val"` reads `val` in order.

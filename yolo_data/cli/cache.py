@@ -14,7 +14,7 @@ from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Data, Index, open_index, paths_in
+from yolo_data.index import Data, Index, fast_start, open_index, paths_in
 from yolo_data.index import cache_file as label_cache
 from yolo_data.index.layout.splits import SPLITS, MissingSplitError
 from yolo_data.index.locating import found_sources, innermost
@@ -79,7 +79,7 @@ def _entries_of(
 ) -> Iterator[_Entry]:
     """Pick a dataset's caches. An archive is neither downloaded nor unpacked to find them."""
     places = [path]
-    if archives.is_archive(path):
+    if archives.is_archive(path, *folders):
         unpacked = [archives.folder_for(path, folder) for folder in folders]
         places = [innermost(str(folder)) for folder in unpacked if folder.is_dir()]
         if len(splits) > 1:
@@ -107,7 +107,8 @@ def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
 
 def _build(index: Index, settings: Settings, mode: str) -> None:
     settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
-    decoder = HostDecoder(index, settings.model.size, settings.model.input_channels)
+    model = settings.model
+    decoder = HostDecoder(index, model.size, model.input_channels, settings.dataset.storage_timeout)
     store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
     if store is None:
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
@@ -130,11 +131,12 @@ def _build(index: Index, settings: Settings, mode: str) -> None:
 
 def _entries(folder: Path) -> Iterator[_Entry]:
     """Match only our own names, since `cache_path` may be a folder that holds other files."""
-    for file in sorted(folder.glob(label_cache.PATTERN)):
-        entry = _Entry(file, "labels", remark="unreadable")
-        with contextlib.suppress(*_UNREADABLE):
-            entry = _Entry(file, "labels", label_cache.origin_of(file))
-        yield entry
+    for kind, pattern in (("labels", label_cache.PATTERN), ("journal", fast_start.PATTERN)):
+        for file in sorted(folder.glob(pattern)):
+            entry = _Entry(file, kind, remark="unreadable")
+            with contextlib.suppress(*_UNREADABLE):
+                entry = _Entry(file, kind, label_cache.origin_of(file))
+            yield entry
     for file in sorted(folder.glob(disk_cache.PATTERN)):
         entry = _Entry(file, "pixels", remark="unreadable")
         with contextlib.suppress(*_UNREADABLE):

@@ -1,4 +1,4 @@
-"""Write a dataset, with cleaned labels, as YOLO or COCO into a new folder."""
+"""Write a dataset, with cleaned labels, as YOLO, COCO or tar shards into a new folder."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.errors import DataError, warn
 from yolo_data.export import export
-from yolo_data.export.folder import new_folder
-from yolo_data.export.labels import WRITERS
+from yolo_data.export.folder import FORMATS, checked_max_side, new_folder
 from yolo_data.index import WHOLE, read_splits, roots_of, summarise
 from yolo_data.index.opening import refuse_any_note, refuse_if_unusable
 
@@ -18,14 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data_options(parser, DEFAULT_CONFIG)
     add = parser.add_argument
     add("--out", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
-    add("--format", choices=tuple(WRITERS), default="yolo", help="default: %(default)s")
+    add("--format", choices=FORMATS, default="yolo", help="default: %(default)s")
     add("--copy", action="store_true", help="copy the images, in place of linking to them")
+    add("--max-side", type=int, metavar="N", help="for shards, shrink larger images to this size")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     dataset, data = options.settings_from(arguments).dataset, options.required_data(arguments)
     if arguments.out is None:
         raise DataError("Name a new folder, as in: yolo-data export path/to/data --out exported")
+    checked_max_side(arguments.max_side, arguments.format)
     folder = new_folder(arguments.out, roots_of(data, "train", dataset))
     splits, absences = read_splits(data, dataset, refuse_if_unusable)
     for absence in absences:
@@ -34,10 +35,11 @@ def execute(arguments: argparse.Namespace) -> None:
         if dataset.strict:
             refuse_any_note(index)
         print(f"{name or 'dataset'}: {summarise(index)}")
-    export(splits, folder, arguments.format, copy=arguments.copy)
+    export(splits, folder, arguments.format, copy=arguments.copy, max_side=arguments.max_side)
     if any(part.coco_ids for index in splits.values() for part in index.parts):
         print("Only boxes are exported: no crowds or masks, and the ids are new.")
     if WHOLE in splits:
         print("The export has no splits either. To make them, add: dataset.val_fraction 0.2")
-    images = "copies" if arguments.copy else "links to the originals, which --copy would copy"
+    has_links = any(path.is_symlink() for path in folder.glob("images/**/*"))
+    images = "copies" if not has_links else "links to the originals, which --copy would copy"
     print(f"Exported to {folder}. Its images are {images}.")

@@ -28,7 +28,8 @@ def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> No
         "--data",
         action="append",
         metavar="PATH",
-        help="a folder, data.yaml, image list, annotation file, archive or URL; repeat it to mix",
+        help="the path or URL of a folder, data.yaml, list, annotation file or archive; "
+        "repeat it to mix",
     )
 
 

@@ -20,6 +20,7 @@ from yolo_data.config.keys import (
     one_of,
 )
 from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD
+from yolo_data.storage.patience import DEFAULT_SECONDS
 
 _CACHE_KINDS = one_of(False, True, "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
@@ -48,6 +49,16 @@ class TrainSettings:
         "so a smaller block takes less memory and gives other samples.",
         at_least(4),
         IF_CHANGED,
+    )
+    shuffle: str = key(
+        "images",
+        "`images` shuffles the whole dataset. `shards` [reads a few shards at a time]"
+        "(storage.md#the-shard-aware-order).",
+        one_of("images", "shards"),
+        Saved(
+            "in train mode, if changed",
+            lambda use: use.value if use.is_training and use.value != use.default else None,
+        ),
     )
     data_aug: bool = key(False, "Augment in train mode. The keys below need it.")
 
@@ -179,11 +190,15 @@ class DatasetSettings:
     format: str = key(
         "auto",
         "The format of the labels, for a folder that holds several.",
-        one_of("auto", "yolo", "coco", "voc", "lvis", "labelme", "cvat", "dota", "huggingface"),
+        one_of(
+            *("auto", "yolo", "coco", "voc", "lvis", "labelme", "cvat", "dota", "huggingface"),
+            *("shards", "parquet"),
+        ),
     )
     box_format: str = key(
         "xywh",
-        "What the four numbers of a box in `metadata.jsonl` are: a corner and a size, or corners.",
+        "What the four numbers of a `bbox` are in `metadata.jsonl`, Parquet or a shard's JSON: "
+        "a corner and a size, or two corners.",
         one_of("xywh", "xyxy"),
     )
     classes: tuple[Any, ...] = key(
@@ -226,6 +241,11 @@ class DatasetSettings:
     )
     trust_cache: bool = key(
         False, "Use the [label cache](caches.md) without checking whether files have changed."
+    )
+    storage_timeout: float = key(
+        DEFAULT_SECONDS,
+        "For how many seconds a read that fails or hangs is [tried again](storage.md#failures).",
+        Range(lambda value: value > 0, "above 0"),
     )
     cache_budget_gb: float = key(
         0.0, "The largest size of each pixel cache. 0 takes 40% of what is free.", at_least(0)

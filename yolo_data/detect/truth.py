@@ -10,13 +10,14 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.config import Settings
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
 from yolo_data.index.formats.coco import Document, TrueBoxes, key_of, read_document, true_boxes
 from yolo_data.index.headers import Header
 from yolo_data.index.parts import NO_CLASS, Part
 from yolo_data.index.reader import CocoIds
+from yolo_data.storage.files import is_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +57,17 @@ def _document_of(
     if ids := part.coco_ids:
         image_ids = [ids.image_ids[row] for row in index.part_rows[images]]
         return read_document(ids.annotation_file), ids._replace(image_ids=image_ids)
-    file = Path(part.root, "annotations", settings.dataset.test.annotation)  # Graphcore's layout.
-    if not file.is_file() or settings.dataset.val_fraction:
+    # Graphcore's layout.
+    file = os.path.join(part.root, "annotations", settings.dataset.test.annotation)
+    if not (part.root and is_file(file)) or settings.dataset.val_fraction:
         return None
     try:
-        document, is_as_read = read_document(str(file)), part.has_classes_of(index.names)
+        document, is_as_read = read_document(file), part.has_classes_of(index.names)
         used = np.flatnonzero(np.isin(part.class_of, _in_index(index, images).classes)).tolist()
         categories = _categories_in(document, used, names if is_as_read else part.names, settings)
         image_ids = _images_in(document, [index.path(image) for image in images])
+    except StorageError:
+        raise
     except DataError as error:
         warn(f"{error} The split's own labels are the truth instead.")
         return None
@@ -141,8 +145,8 @@ def _ids_from_paths(paths: list[str]) -> Sequence[Any]:
         return ids
     if len(set(paths)) < len(paths):  # A mix may hold an image twice.
         return range(len(paths))
-    top = os.path.commonpath(paths)
-    return [os.path.relpath(path, top) for path in paths]
+    top = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071  They may be URLs.
+    return [path[top:] for path in paths]
 
 
 def _stem(path: str) -> str:

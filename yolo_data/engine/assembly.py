@@ -20,6 +20,7 @@ from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.files import FileReader
 from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.recipe import warn_of_idle_keys
+from yolo_data.plan.shard_order import shard_runs
 from yolo_data.plan.weights import sampling_weights
 
 
@@ -36,7 +37,8 @@ def assemble(
     recipe = Recipe.from_settings(settings, is_training)
     if is_training:
         warn_of_idle_keys(settings)
-    planner = Planner(index.image_wh, recipe, seed, sampling_weights(index, recipe, image_weights))
+    weights = sampling_weights(index, recipe, image_weights)
+    planner = Planner(index.image_wh, recipe, seed, weights, shard_runs(index, recipe))
     spec = BatchSpec.from_settings(settings, is_training, share.batch_size, device.type != "cpu")
     lane = lane_for(device)
     renderer, render_obstacle = choose_renderer(lane, spec, recipe)
@@ -56,6 +58,7 @@ def assemble(
         allocate_pool=pool_lane.allocate,
         render_obstacle=render_obstacle,
         decode_obstacle=decode_obstacle,
+        storage_timeout=settings.dataset.storage_timeout,
     )
 
 

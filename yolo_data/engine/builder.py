@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ class Delivery(NamedTuple):
     boxes_cut: int
     failures: dict[int, str]  # Why each image that could not be decoded was left out.
     mark: Any = None  # The lane's token for the moment at which the batch is complete.
+    shown: Iterable[int] = ()  # Images that it is known to show, and that are therefore sound.
 
 
 class Prepared(NamedTuple):
@@ -88,7 +89,11 @@ class BatchBuilder:
                 own = {name: tensor[rows] for name, tensor in tensors.items()}
             batch = self.spec.batch(images=self._new_images(), **own)
             failed = {image: why for image, why in failures.items() if image in image_ids[rows]}
-            deliveries.append(Delivery(batch, int(labels.cut[rows].sum()), failed))
+            deliveries.append(
+                Delivery(
+                    batch, int(labels.cut[rows].sum()), failed, shown=shown.image_ids[rows].ravel()
+                )
+            )
         scene = scene_for(shown, self._decoder.stored_wh[image_ids], addresses)
         images = [delivery.batch.images for delivery in deliveries]
         return Prepared(deliveries, self.renderer.drawings(scene, images))

@@ -9,13 +9,15 @@ import numpy as np
 from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
 from yolo_data.pixels import EmptySlots, ImagePool
+from yolo_data.pixels.read_ahead import ReadAhead
 
 _HOST_GROUP = 8  # The files of a group are read in one call, which needs the GIL only once.
 _HOST_GROUP_PIXELS = 3_500_000  # So that a thread holds large files one at a time.
 
 
 class DecodeQueue:
-    def __init__(self, stages: Stages, pool: ImagePool, threads: int) -> None:
+    def __init__(self, stages: Stages, pool: ImagePool, reads: ReadAhead, threads: int) -> None:
+        self._reads = reads
         self._stages, self._pool, self._threads = stages, pool, threads
         self._for_host = self._for_gpu = EmptySlots.none()
         self._groups_running = 0
@@ -45,7 +47,9 @@ class DecodeQueue:
             return None
         group, self._for_gpu = waiting[:length], waiting[length:]
         self._groups_running += 1
-        decode = partial(self._stages.decode_on_gpu, decoder, self._pool, group, stagings)
+        decode = partial(
+            self._stages.decode_on_gpu, decoder, self._pool, self._reads, group, stagings
+        )
         return Task(decode, partial(self._decoded_on_gpu, group))
 
     def _host_task(self, can_grow: bool) -> Task | None:
@@ -57,7 +61,7 @@ class DecodeQueue:
         pixels = np.cumsum(self._stages.index.image_wh[waiting.image_ids[:length]].prod(axis=1))
         length = max(int((pixels <= _HOST_GROUP_PIXELS).sum()), 1)
         group, self._for_host = waiting[:length], waiting[length:]
-        decode = partial(self._stages.decode_on_host, self._pool, group)
+        decode = partial(self._stages.decode_on_host, self._pool, self._reads, group)
         return Task(decode, partial(self._pool.settle, group))
 
     def _decoded_on_gpu(self, group: EmptySlots, is_filled: np.ndarray) -> None:

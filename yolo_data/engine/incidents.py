@@ -36,6 +36,8 @@ class Incidents:
                 f"most {self._max_bbox}. Raise dataset.max_bbox_per_scale to keep them. "
                 "This is said once. A loader's boxes_cut counts further losses."
             )
+        if self._failed_images:  # A file that is back no longer counts.
+            self._failed_images.difference_update(map(int, delivery.shown))
         for image_id, reason in sorted(delivery.failures.items()):
             problem = f"{self._index.path(image_id)} cannot be decoded: {reason}."
             is_new = image_id not in self._failed_images

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import chain
 from queue import Empty, SimpleQueue
 
 from yolo_data.engine.builder import Delivery
@@ -15,6 +16,7 @@ from yolo_data.engine.schedule import Schedule
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError
 from yolo_data.order.position import Position
+from yolo_data.storage.patience import POLL_SECONDS
 
 _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
 _REST_SECONDS = 10.0  # Between passes. After that long, starting afresh costs 1% of the time.
@@ -38,9 +40,8 @@ class Prefetcher:
         self._has_end = stop is not None
         # While it rests, when it gives up. Whoever pops that decides, the caller or a thread.
         self._rests_until: deque[float] = deque()
-        self._schedule: Schedule | None = Schedule(
-            stages, stages.plan(*position, stop), thread_count, self._results.put
-        )
+        blocks = stages.planner.blocks(stages.share, *position, stop)
+        self._schedule: Schedule | None = Schedule(stages, blocks, thread_count, self._results.put)
         self._taken = 0
         self._is_stopped = self._is_joined = False
         self._process_id = os.getpid()
@@ -57,7 +58,7 @@ class Prefetcher:
         """Wait for the next batch, or raise what a thread raised."""
         if self._process_id != os.getpid():
             raise DataError("A pass over a Loader cannot go on after a fork. Start a new pass.")
-        result = self._results.get()
+        result = self._next_result()
         if isinstance(result, BaseException):
             raise result
         self._taken += 1
@@ -84,16 +85,29 @@ class Prefetcher:
             return
         self._is_stopped = True
         self._wake_ups.put(None)
-        if threading.current_thread() not in self._threads:
+        readers = []
+        if schedule := self._schedule:
+            schedule.reads.stop()
+            readers = schedule.reads.threads
+        if threading.current_thread() not in (*self._threads, *readers):
             self._is_joined = True
             deadline = time.monotonic() + _STOP_SECONDS
-            for thread in filter(threading.Thread.is_alive, self._threads):
+            for thread in filter(threading.Thread.is_alive, chain(self._threads, readers)):
                 thread.join(max(deadline - time.monotonic(), 0))
         self._schedule = None  # A thread that is still at work has its own hold on the pool.
         with suppress(Empty):
             while True:
                 self._results.get_nowait()
         self._results.put(DataError("The loader has been closed."))
+
+    def _next_result(self) -> Delivery | BaseException:
+        """A thread that is stuck in a read can say nothing, so the caller watches the time."""
+        while True:
+            with suppress(Empty):
+                return self._results.get(timeout=POLL_SECONDS)
+            schedule = self._schedule
+            if schedule and (stuck := schedule.reads.patience.look_in()):
+                return stuck
 
     def _work(self) -> None:
         try:

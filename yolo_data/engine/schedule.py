@@ -1,4 +1,4 @@
-"""Deciding which piece of work comes next. It starts no thread and takes no lock."""
+"""Deciding which piece of work comes next. The caller runs it, and holds the lock."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Callable, Iterator
 
+from yolo_data.engine.announcing import announced
 from yolo_data.engine.builder import Delivery, Prepared
 from yolo_data.engine.decode_queue import DecodeQueue
 from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
 from yolo_data.pixels import ImagePool, Lease
+from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.plan import PlannedBatches, Samples
+from yolo_data.plan.epoch import Block, batches_of
 
 
 @dataclass(eq=False)
@@ -22,6 +25,7 @@ class _Job:
     first_batch: int  # Counted from the start of this schedule.
     samples: Samples
     lease: Lease
+    first_block: int
     deliveries: list[Delivery] = field(default_factory=list)
     drawings_left: int = 1
 
@@ -36,7 +40,7 @@ class Schedule:
     def __init__(
         self,
         stages: Stages,
-        plans: Iterator[PlannedBatches],
+        blocks: Iterator[Block],
         threads: int,
         deliver: Callable[[Delivery], None],
     ) -> None:
@@ -48,9 +52,11 @@ class Schedule:
         self._pool = ImagePool(
             image_bytes, slot_count, cache, stages.pool_lane, stages.allocate_pool
         )
-        self._decodes = DecodeQueue(stages, self._pool, threads)
-        self._plans = plans
-        self._next_plan = next(plans, None)
+        self.reads = ReadAhead(stages.reader, stages.is_cached, threads, stages.storage_timeout)
+        self._decodes = DecodeQueue(stages, self._pool, self.reads, threads)
+        blocks = announced(blocks, self.reads, cache)
+        self._plans = batches_of(blocks, stages.batches_per_job * batch_size)
+        self._next_plan = next(self._plans, None)
         self._is_pool_full = False
         self._batches_admitted = 0
         self._awaiting_images: deque[_Job] = deque()
@@ -77,6 +83,7 @@ class Schedule:
         if not self._pool.is_settled(job.lease):
             return None
         self._in_progress.append(self._awaiting_images.popleft())
+        self.reads.drop_before(job.first_block)
         prepare = partial(
             self._stages.prepare, job.samples, job.lease, self._pool.failures(job.lease)
         )
@@ -90,7 +97,9 @@ class Schedule:
                 self._is_pool_full = True
                 return
             lease, empty_slots = granted
-            self._awaiting_images.append(_Job(self._batches_admitted, samples, lease))
+            self._awaiting_images.append(
+                _Job(self._batches_admitted, samples, lease, plan.first_block)
+            )
             self._decodes.extend(empty_slots)
             self._batches_admitted += len(samples) // self._stages.share.batch_size
             self._next_plan = next(self._plans, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -20,8 +20,9 @@ from yolo_data.order.share import EpochShare
 from yolo_data.pixels import EmptySlots, GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError
 from yolo_data.pixels.caches import Caches
 from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.pixels.staging import Staging
-from yolo_data.plan import PlannedBatches, Planner, Recipe, Samples
+from yolo_data.plan import Planner, Recipe, Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Stages:
     allocate_pool: Callable[[int], torch.Tensor]  # Gives that many bytes in the pool's lane.
     render_obstacle: Obstacle | None  # Why the CPU draws for a GPU.
     decode_obstacle: Obstacle | None  # Why the host decodes for a pool on a GPU.
+    storage_timeout: float
     clock: StageClock = field(default_factory=StageClock)
 
     @property
@@ -67,10 +69,14 @@ class Stages:
         }
         if self.planner.weights is not None:
             run["image_weights"] = self.planner.weights_digest
+        if self.planner.shard_runs is not None:
+            run["layout of the shards"] = self.planner.runs_digest
         return run
 
-    def plan(self, epoch: int, step: int, stop: int | None = None) -> Iterator[PlannedBatches]:
-        return self.planner.batches(self.share, epoch, step, self.batches_per_job, stop)
+    def is_cached(self, image_id: int) -> bool:
+        return any(
+            cache and cache.holds(image_id) for cache in (self.caches.resident, self.caches.store)
+        )
 
     def decodes_on_gpu(self, image_ids: np.ndarray) -> np.ndarray:
         if self.gpu_decoder is None:
@@ -78,20 +84,22 @@ class Stages:
         stored = self.caches.store.count if self.caches.store else 0  # The host fills a store.
         return np.asarray(self.gpu_decoder.suits[image_ids] & (image_ids >= stored))
 
-    def decode_on_host(self, pool: ImagePool, group: EmptySlots) -> dict[int, str]:
+    def decode_on_host(
+        self, pool: ImagePool, reads: ReadAhead, group: EmptySlots
+    ) -> dict[int, str]:
         """Fill places, and return the reason for each image whose file cannot be decoded."""
         pairs = list(zip(group.image_ids.tolist(), group.places.tolist()))
         with self.clock.running("read"):
             wanted = [(i, place) for i, place in pairs if not self._loaded(i, place, pool)]
-            files = self.reader.read(np.array([image_id for image_id, _ in wanted], np.int64))
-        failures = {}
+            image_ids = np.array([image_id for image_id, _ in wanted], np.int64)
+            files, failures = reads.read(image_ids, self.reader)
         with self.clock.running("decode"):
             for (image_id, place), data in zip(wanted, files.each()):
                 try:
                     with pool.writing(image_id, place) as out:
                         self._decode(image_id, data, out)
                 except UndecodableError as error:
-                    failures[image_id] = str(error)
+                    failures.setdefault(image_id, str(error))
                 except Exception as error:
                     path = self.index.path(image_id)
                     raise DataError(f"Decoding {path} failed: {error!r}") from error
@@ -103,12 +111,13 @@ class Stages:
         self,
         decoder: GpuDecoder,
         pool: ImagePool,
+        reads: ReadAhead,
         group: EmptySlots,
         stagings: SimpleQueue[Staging],
     ) -> np.ndarray:
         """Fill places, and return a mask of those that were filled."""
         with self.clock.running("read"):
-            files = decoder.reader.read(group.image_ids)
+            files, _ = reads.read(group.image_ids, decoder.reader)  # The host reports a failure.
         with self.clock.running("decode"):
             is_filled = decoder.decode(
                 group.image_ids, files, pool.addresses[group.places], stagings
@@ -141,7 +150,6 @@ class Stages:
             return store.load(image_id, out)
 
     def _decode(self, image_id: int, data: np.ndarray, out: np.ndarray) -> None:
-        # Python's own reading says why a file gave no bytes.
-        self.decoder.decode(image_id, data if len(data) else self.decoder.read(image_id), out)
+        self.decoder.decode(image_id, data, out)
         if self.caches.store:
             self.caches.store.save(image_id, out)

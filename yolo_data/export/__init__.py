@@ -1,4 +1,4 @@
-"""Writing indexes out as a new YOLO or COCO dataset."""
+"""Writing indexes out as a new dataset: YOLO, COCO or tar shards."""
 
 from yolo_data.export.folder import export
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 import unicodedata
 from collections import Counter
@@ -12,44 +11,64 @@ from typing import Mapping
 
 from yolo_data.errors import DataError, warn
 from yolo_data.export.labels import WRITERS, ExportedSplit
+from yolo_data.export.shards import write_shards
 from yolo_data.index import WHOLE, Index
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.identical import shared_images
+from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.layout.folders import is_image_name, is_under
 from yolo_data.index.layout.splits import SPLITS
+from yolo_data.storage.paths import is_url
 from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.arguments import whole_number
 from yolo_data.support.progress import map_with_progress
 from yolo_data.support.wording import counted, quoted
 
+FORMATS = (*WRITERS, "shards")
+_LEAST_SIDE = 32
+
 
 def export(
-    splits: Index | Mapping[str, Index], out: StrPath, format: str = "yolo", *, copy: bool = False
+    splits: Index | Mapping[str, Index],
+    out: StrPath,
+    format: str = "yolo",
+    *,
+    copy: bool = False,
+    max_side: int | None = None,
 ) -> Path:
-    """Write the cleaned labels of some splits into the new folder `out`, and return its path.
+    """Write some splits, with their cleaned labels, into the new folder `out`, and return its path.
 
     Args:
         splits: Indexes under the names `"train"`, `"val"` and `"test"`, whose classes are joined
             by name. One Index alone makes a dataset without splits.
-        format: `"yolo"` or `"coco"`.
-        copy: Copy the images, in place of making symbolic links to them.
+        format: `"yolo"`, `"coco"`, or `"shards"` for tar shards with an index.
+        copy: Copy the images, in place of making symbolic links to them. An image that is not a
+            local file is always copied.
+        max_side: For shards, shrink any image whose longer side has more pixels than this.
     """
     indexes = _with_same_names(_checked(splits))
-    if not isinstance(format, str) or format not in WRITERS:
-        raise DataError(f"format must be 'yolo' or 'coco', not {quoted(format)}.")
+    if not isinstance(format, str) or format not in FORMATS:
+        raise DataError(f"format must be 'yolo', 'coco' or 'shards', not {quoted(format)}.")
+    is_packed, max_side = format == "shards", checked_max_side(max_side, format)
     folder = new_folder(out, [part.root for index in indexes.values() for part in index.parts])
     if any(index.shares for index in indexes.values()):
         warn("The weights of a mix are not exported. Each image is written once.")
     for name in sorted(indexes.keys() - {"train"}) if "train" in indexes else ():
         if shared := shared_images(indexes["train"], indexes[name]):
             warn(f"Train and {name} share {counted(len(shared), 'image')}, such as {shared[0][1]}.")
-    exported = [ExportedSplit(name, index, _file_names(index)) for name, index in indexes.items()]
+    exported = [
+        ExportedSplit(name, index, _file_names(index, is_packed)) for name, index in indexes.items()
+    ]
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as scratch:
             partial = Path(scratch, "data")
-            for split in exported:
-                _place_images(split, partial / "images" / split.name, copy)
-            WRITERS[format](exported, partial)
+            if is_packed:
+                write_shards(exported, partial, max_side)
+            else:
+                for split in exported:
+                    _place_images(split, partial / "images" / split.name, copy)
+                WRITERS[format](exported, partial)
             partial.rename(folder)  # It fails if another program has filled `folder` meanwhile.
     except OSError as error:
         cause = f"{error.strerror} ({error.filename})" if error.filename else error
@@ -57,12 +76,20 @@ def export(
     return folder
 
 
+def checked_max_side(max_side: int | None, format: str) -> int | None:
+    if max_side is not None and format != "shards":
+        raise DataError("Only the format 'shards' can shrink images to a max_side.")
+    return None if max_side is None else whole_number("max_side", max_side, _LEAST_SIDE)
+
+
 def new_folder(out: StrPath, roots: list[str]) -> Path:
     """Refuse a place that holds anything, or lies in one of some datasets."""
     if not isinstance(out, (str, os.PathLike)) or not os.fspath(out):
         raise DataError(f"out must be the path of a new folder, not {quoted(out)}.")
+    if is_url(os.fspath(out)):
+        raise DataError("out must be a local folder. Export there, and then upload that folder.")
     folder = os.path.realpath(os.path.expanduser(out))
-    for root in roots:
+    for root in (root for root in roots if root and not is_url(root)):
         if is_under(folder, os.path.realpath(root)):
             raise DataError(f"{folder} is inside the dataset {root}. Name a folder outside it.")
     if os.path.exists(folder) and (not os.path.isdir(folder) or any(Path(folder).glob("*"))):
@@ -90,14 +117,14 @@ def _with_same_names(indexes: Mapping[str, Index]) -> dict[str, Index]:
     return dict(zip(indexes, with_joined_classes(list(indexes.values()))))
 
 
-def _file_names(index: Index) -> list[str]:
+def _file_names(index: Index, is_packed: bool) -> list[str]:
     """Keep each image's name, but number those whose label files would have one name."""
     names, taken = [], {"classes"}  # A label file of that name would be taken for a list of names.
     repeats: Counter[str] = Counter()
     for path in index.paths():
         name = os.path.basename(path).replace("\\", "_").lstrip(".~")
         stem, _, suffix = (name if is_image_name(name) else f"{name}.jpg").rpartition(".")
-        unique = stem
+        unique = stem = stem.replace(".", "_") if is_packed else stem  # A key ends at a dot.
         while _as_compared(unique) in taken:
             repeats[stem] += 1
             unique = f"{stem}_{repeats[stem] + 1}"
@@ -111,16 +138,19 @@ def _as_compared(stem: str) -> str:
 
 
 def _place_images(split: ExportedSplit, folder: Path, copy: bool) -> None:
-    def place(pair: tuple[str, str]) -> None:
-        source, target = pair[0], folder / pair[1]
-        if copy:
-            shutil.copyfile(source, target)
+    def place(image_id: int) -> None:
+        source, target = split.index.path(image_id), folder / split.file_names[image_id]
+        if copy or is_url(source) or images.container_of(image_id):
+            try:
+                content = images.read(image_id)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, source) from None
+            target.write_bytes(content)
         else:
             os.stat(source)  # A link to a file that is gone would be made without complaint.
             os.symlink(source, target)
 
+    images = ImageBytes(split.index)
     folder.mkdir(parents=True)
-    for _ in map_with_progress(
-        place, list(zip(split.index.paths(), split.file_names)), "Exporting"
-    ):
+    for _ in map_with_progress(place, range(len(split.index)), "Exporting"):
         pass

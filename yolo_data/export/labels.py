@@ -29,13 +29,24 @@ def write_yolo(splits: Sequence[ExportedSplit], folder: Path) -> None:
         labels = folder / "labels" / split.name
         labels.mkdir(parents=True)
         for image, name in enumerate(split.file_names):
-            rows = _distinct(split.index.boxes(image), decimals=9)
-            text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
-            (labels / f"{name.rpartition('.')[0]}.txt").write_text(text)
+            (labels / f"{name.rpartition('.')[0]}.txt").write_text(yolo_rows(split.index, image))
+    places = {split.name: f"images/{split.name}" for split in splits if split.name != WHOLE}
+    write_yolo_manifest(splits, folder, places)
+
+
+def yolo_rows(index: Index, image: int) -> str:
+    return "".join(
+        " ".join(map(str, row)) + "\n" for row in _distinct(index.boxes(image), decimals=9)
+    )
+
+
+def write_yolo_manifest(
+    splits: Sequence[ExportedSplit], folder: Path, places: dict[str, str]
+) -> None:
     names = splits[0].index.names
     has_names = any(split.index.has_names for split in splits)
     manifest = {
-        **{split.name: f"images/{split.name}" for split in splits if split.name != WHOLE},
+        **places,
         **({"names": dict(enumerate(names))} if has_names else {"nc": len(names)}),
         "yolo_data_export": FORMAT_VERSION,
     }

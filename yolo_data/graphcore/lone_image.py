@@ -12,7 +12,8 @@ from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
 from yolo_data.index import index_of_images
 from yolo_data.pixels import HostDecoder
-from yolo_data.storage.archives.download import download, is_url, public_part
+from yolo_data.storage.archives.download import download
+from yolo_data.storage.paths import is_http, public_part
 from yolo_data.storage.synthetic import synthetic_jpeg
 
 
@@ -23,7 +24,7 @@ class LoneImageDecoder(HostDecoder):
         """`source` is a path, a URL, or empty for a generated image."""
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "image")
-            if is_url(source):
+            if is_http(source):
                 download(source, file)
             elif source:
                 file = Path(source).expanduser()

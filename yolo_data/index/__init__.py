@@ -5,6 +5,7 @@ from yolo_data.index.mixing import mix
 from yolo_data.index.opening import open_for_mode, open_index
 from yolo_data.index.reading import WHOLE, read_splits
 from yolo_data.index.record import Index
+from yolo_data.index.records import from_records
 from yolo_data.index.scan import index_of_images
 from yolo_data.index.summary import summarise
 
@@ -12,6 +13,7 @@ __all__ = [
     "WHOLE",
     "Data",
     "Index",
+    "from_records",
     "index_of_images",
     "mix",
     "open_for_mode",

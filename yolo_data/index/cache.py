@@ -2,36 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from yolo_data.index import cache_file
 from yolo_data.index.cache_file import FORMAT_VERSION, Scanned, Stored
-from yolo_data.index.inventory import DatasetSplits, Inventory, take_inventory
+from yolo_data.index.inventory import DatasetSplits, take_inventory
 from yolo_data.index.notes import Kind
-from yolo_data.index.parts import Part
 from yolo_data.index.pillow_formats import installed_plugins
 from yolo_data.index.reader import Source, inputs_of, listing_of
 from yolo_data.index.record import Index
 from yolo_data.index.scan import scan
-from yolo_data.index.stamps import Stamps
+from yolo_data.index.stamps import Stamps, packed
+from yolo_data.storage import files
+from yolo_data.storage.journal import recording
+from yolo_data.support.probing import evenly_spaced
+
+_REFUSALS = (Kind.UNREADABLE_IMAGE, Kind.MISSING_IMAGE)  # With a detail, the system's reason.
+_MOST_RETRIED = 100
+
+
+class Cached(NamedTuple):
+    stored: Stored
+    file: Path | None  # Where it is kept, if it has been checked and saved.
 
 
 def cached_scan(
     source: Source, find_dataset: Callable[[], DatasetSplits], folder: Path, trust_cache: bool
-) -> Index:
+) -> Cached:
     file = _file_of(source, folder)
-    stored = cache_file.load(file)
+    stored = load_unless_outdated(file)
     if stored and trust_cache:
-        return _completed(stored.scanned.index, stored.inventory)
+        return Cached(stored, None)
     began, earlier = time.time(), stored.scanned if stored else None
     scanned, dataset = _scanned(source, earlier), find_dataset()
     if stored and scanned is earlier and _still_holds(stored, dataset):
-        return _completed(scanned.index, stored.inventory)
+        return Cached(stored, file)
 
     # Train and val have one inventory, unless it must count the other's classes.
     partner = dataset.partner_of(source) if scanned.index.has_names and not stored else None
@@ -41,43 +52,58 @@ def cached_scan(
     else:
         inventory = take_inventory(scanned.index, source, dataset, str(folder))
         # Only the walk tells what to watch, so these stamps come late, and must be older than it.
-        stamps = Stamps(inventory.watched)
-        key = _digest(dataset, stamps.digest) if stamps.last_change <= began else ""
+        stamps = Stamps(packed(inventory.watched))
+        key = digest(dataset, stamps.digest) if stamps.last_change <= began else ""
         stored = Stored(scanned, inventory, key)
-    if not _has_unplaced_images(scanned.index):
-        cache_file.save(file, stored)
-    return _completed(scanned.index, stored.inventory)
+    is_saved = not _has_unplaced_images(scanned.index) and cache_file.save(file, stored)
+    return Cached(stored, file if is_saved and stored.inventory_key else None)
+
+
+def load_unless_outdated(file: Path) -> Stored | None:
+    """Try again the images that the system refused, in case that was only for a while."""
+    stored = cache_file.load(file)
+    notes = stored.scanned.index.notes if stored else ()
+    refused = [note.path for note in notes if note.kind in _REFUSALS and note.detail]
+    for path in evenly_spaced(refused, _MOST_RETRIED):
+        with contextlib.suppress(OSError):
+            files.read(path, 0, 1)
+            return None
+    return stored
+
+
+def completed(stored: Stored, role: str) -> Index:
+    """Add what only the whole dataset can tell."""
+    index, inventory = stored.scanned.index, stored.inventory
+    (part,), names = index.parts, index.names
+    if not index.has_names:
+        names = tuple(map(str, range(max(len(names), inventory.class_count))))
+    part = replace(part, role=role, names=names, class_of=tuple(range(len(names))))
+    notes = (*index.notes, *inventory.notes)
+    return replace(index, names=names, parts=(part,), notes=notes, copies=inventory.copies)
 
 
 def _file_of(source: Source, folder: Path) -> Path:
-    return folder / "index" / f"{_digest(source)[:24]}.v{FORMAT_VERSION}.npy"
+    return folder / "index" / f"{digest(source)[:24]}.v{FORMAT_VERSION}.npy"
 
 
 def _still_holds(stored: Stored, dataset: DatasetSplits) -> bool:
-    return stored.inventory_key == _digest(dataset, Stamps(stored.inventory.watched).digest)
+    return stored.inventory_key == digest(dataset, Stamps(packed(stored.inventory.watched)).digest)
 
 
 def _scanned(source: Source, earlier: Scanned | None) -> Scanned:
     inputs = inputs_of(source)
-    files = "\n".join(inputs.files), Stamps(inputs.files).digest
-    label_key = _digest(inputs.facts, files, installed_plugins())
+    label_files = "\n".join(inputs.files), Stamps(packed(inputs.files)).digest
+    label_key = digest(inputs.facts, label_files, installed_plugins())
     is_same = earlier and earlier.label_key == label_key
     if earlier and is_same and earlier.image_key == Stamps(earlier.images).digest:
         return earlier
     listing = listing_of(source)
-    stamps = Stamps(listing.images)
-    index = scan(listing, source.origin, source.root, stamps.sizes)
-    return Scanned(index, label_key, stamps.digest, listing.images)
-
-
-def _completed(index: Index, inventory: Inventory) -> Index:
-    """Add what only the whole dataset can tell."""
-    (part,), names = index.parts, index.names
-    if not index.has_names:
-        names = tuple(map(str, range(max(len(names), inventory.class_count))))
-    part = Part.as_read(part.root, part.origin, names, part.coco_ids)
-    notes = (*index.notes, *inventory.notes)
-    return replace(index, names=names, parts=(part,), notes=notes, copies=inventory.copies)
+    images = packed(listing.images)
+    stamps = Stamps(images)
+    with recording(None):  # All that a scan reads has a stamp by now.
+        own = listing.read_containers
+        index = own() if own else scan(listing, source.origin, source.root, stamps)
+    return Scanned(index, label_key, stamps.digest, images)
 
 
 def _has_unplaced_images(index: Index) -> bool:
@@ -86,5 +112,5 @@ def _has_unplaced_images(index: Index) -> bool:
     return bool(lost and lost - set(map(os.path.dirname, index.paths())))
 
 
-def _digest(*facts: object) -> str:
+def digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

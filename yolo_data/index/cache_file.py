@@ -1,16 +1,8 @@
-"""The label cache's file: one for each split, of `.npy` arrays laid end to end.
-
-The first array is the UTF-8 of a JSON header, which holds the format version, the keys and all
-that is not an array. One file can be replaced atomically, where a folder of them cannot.
-"""
+"""What the label cache keeps of a split, and its form as a header and arrays."""
 
 from __future__ import annotations
 
-import contextlib
-import json
-import os
-import uuid
-import zlib
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
@@ -20,26 +12,26 @@ import numpy as np
 from yolo_data.errors import warn
 from yolo_data.index.inventory import Inventory
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import Part
+from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.reader import CocoIds
 from yolo_data.index.record import Index
+from yolo_data.storage import array_files
+from yolo_data.storage.containers import ByteRanges, RowGroup
 
 FORMAT_VERSION = 2  # Raise it when the layout or any rule for reading a dataset changes.
 PATTERN = "index/*.v*.npy"
 PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
-_ARRAYS = (
-    *("path_bytes", "path_offsets", "image_wh", "orientations", "content_keys"),
-    *("box_rows", "box_offsets"),
-)
+_ARRAYS = ("path_bytes", "path_offsets", "box_rows", "box_offsets", *IMAGE_COLUMNS)
 _PLAIN_FIELDS = ("polygon_count", "origin", "has_names")
+_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (ByteRanges, RowGroup)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scanned:
     index: Index
     label_key: str
     image_key: str
-    images: list[str]  # Those that were left out too.
+    images: np.ndarray  # The `packed` paths of its image files, with those that were left out.
 
 
 class Stored(NamedTuple):
@@ -47,22 +39,23 @@ class Stored(NamedTuple):
     inventory: Inventory
     inventory_key: str
 
+    @property
+    def keys(self) -> list[str]:
+        return [self.scanned.label_key, self.scanned.image_key, self.inventory_key]
+
 
 def origin_of(file: Path) -> str:
-    """Name a cache file's dataset. If it is damaged, numpy's or json's error passes through."""
-    return str(json.loads(np.load(file, allow_pickle=False).tobytes())["origin"])
+    return str(array_files.header_of(file)["origin"])
 
 
 def load(file: Path) -> Stored | None:
     try:
-        with open(file, "rb") as stream:
-            *parts, checksums = (
-                np.load(stream, allow_pickle=False) for _ in range(len(_ARRAYS) + 2)
-            )
-        header = json.loads(parts[0].tobytes())
-        if header["version"] != FORMAT_VERSION or checksums.tolist() != _checksums(parts):
+        header, (images, *arrays) = array_files.load(file)
+        if header["version"] != FORMAT_VERSION:
             return None
-        scanned = Scanned(_index_in(header, dict(zip(_ARRAYS, parts[1:]))), *header["scanned"])
+        scanned = Scanned(
+            _index_in(header, dict(zip(_ARRAYS, arrays))), images=images, **header["keys"]
+        )
         notes, copies, *rest = header["inventory"]
         inventory = Inventory(_notes_in(notes), _notes_in(copies), *rest)
         return Stored(scanned, inventory, header["inventory_key"])
@@ -70,47 +63,41 @@ def load(file: Path) -> Stored | None:
         return None
 
 
-def save(file: Path, stored: Stored) -> None:
+def save(file: Path, stored: Stored) -> bool:
     scanned = stored.scanned
     index, (part,) = scanned.index, scanned.index.parts
+    containers: Any = part.containers
     header = {
         "version": FORMAT_VERSION,
         **{name: getattr(index, name) for name in (*_PLAIN_FIELDS, "names", "label_places")},
         "root": part.root,
         "coco_ids": part.coco_ids,
+        "containers": [(type(each).__name__, *dataclasses.astuple(each)) for each in containers],
         "notes": _plain(index.notes),
-        "scanned": (scanned.label_key, scanned.image_key, scanned.images),
+        "keys": {"label_key": scanned.label_key, "image_key": scanned.image_key},
         "inventory": (*map(_plain, stored.inventory[:2]), *stored.inventory[2:]),
         "inventory_key": stored.inventory_key,
     }
-    parts = [np.frombuffer(json.dumps(header).encode(), np.uint8)]
-    parts += [getattr(index, name) for name in _ARRAYS]
-    partial = file.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb") as stream:
-            for array in (*parts, np.array(_checksums(parts))):
-                np.save(stream, array, allow_pickle=False)
-        os.replace(partial, file)
+        array_files.save(
+            file, header, [scanned.images, *(getattr(index, name) for name in _ARRAYS)]
+        )
     except OSError as error:
         warn(
-            f"Cannot write the label cache in {file.parent} ({error.strerror}), so every run will "
-            "scan the dataset. Set YOLO_DATA_CACHE to a folder that can be written."
+            f"Cannot write the label cache in {file.parent} ({error.strerror or error}), so every "
+            "run will scan the dataset. Set YOLO_DATA_CACHE to a folder that can be written."
         )
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        return False
+    return True
 
 
 def _index_in(header: dict[str, Any], arrays: dict[str, Any]) -> Index:
-    names, count = tuple(header["names"]), len(arrays["image_wh"])
-    ids = header["coco_ids"] and CocoIds(*header["coco_ids"])
+    names, ids = tuple(header["names"]), header["coco_ids"] and CocoIds(*header["coco_ids"])
+    containers = [_CONTAINERS[kind](*fields) for kind, *fields in header["containers"]]
     return Index(
         **arrays,
         **{name: header[name] for name in _PLAIN_FIELDS},
-        part_ids=np.zeros(count, np.int64),
-        part_rows=np.arange(count),
-        parts=(Part.as_read(header["root"], header["origin"], names, ids),),
+        parts=(Part.as_read(header["root"], header["origin"], names, ids, containers),),
         names=names,
         notes=_notes_in(header["notes"]),
         label_places=tuple(header["label_places"]),
@@ -126,7 +113,3 @@ def _notes_in(rows: list[Any]) -> tuple[Note, ...]:
         Note(Kind[kind], path, line, detail, image, tuple(box))
         for kind, path, line, detail, image, box in rows
     )
-
-
-def _checksums(parts: Sequence[np.ndarray]) -> list[int]:
-    return [zlib.crc32(part.tobytes(), zlib.crc32(repr(part.shape).encode())) for part in parts]

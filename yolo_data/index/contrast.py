@@ -7,17 +7,22 @@ from typing import Iterator, Sequence
 import cv2
 import numpy as np
 
+from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.record import Index
 from yolo_data.support.probing import evenly_spaced
 
 _PROBES = 16  # A scan decodes nothing else, and a sensor's images are alike.
 _FEWEST_LEVELS = 32
 
 
-def flattened_images(deep_images: Sequence[str]) -> Iterator[Note]:
-    for path in evenly_spaced(deep_images, _PROBES):
+def flattened_images(index: Index, deep_images: Sequence[int]) -> Iterator[Note]:
+    images = ImageBytes(index)
+    for image_id in evenly_spaced(deep_images, _PROBES):
+        path = index.path(image_id)
         try:
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+            content = np.frombuffer(images.read(image_id), np.uint8)
+            pixels = cv2.imdecode(content, cv2.IMREAD_UNCHANGED)
         except (OSError, cv2.error):
             continue
         if pixels is None or pixels.dtype != np.uint16:

@@ -7,6 +7,7 @@ import struct
 import zlib
 from typing import IO, NamedTuple
 
+import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
@@ -30,6 +31,7 @@ _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have 
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER, _APP1_MARKER = 0xDA, 0xE1
 _PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
+_SUFFIXES = {b"\xff\xd8": ".jpg", b"\x89PNG": ".png", b"BM": ".bmp", b"RIFF": ".webp"}
 
 
 class Header(NamedTuple):
@@ -116,3 +118,16 @@ def _exif_orientation(data: bytes) -> int:
 
 def _upright(width: int, height: int, orientation: int) -> tuple[int, int]:
     return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+
+
+def usual_suffix(content: bytes) -> str:
+    """Name the format of an image that has no name. Decoders go by its bytes in any case."""
+    return next(
+        (suffix for start, suffix in _SUFFIXES.items() if content.startswith(start)), ".img"
+    )
+
+
+def turned_upright(image: np.ndarray, orientation: int) -> np.ndarray:
+    swaps, step_y, step_x = TURNS[orientation]
+    image = image[::step_y, ::step_x]
+    return image.transpose(1, 0, 2) if swaps else image

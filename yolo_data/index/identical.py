@@ -5,23 +5,17 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import zlib
-from typing import TYPE_CHECKING, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
 import numpy as np
 
+from yolo_data.index.image_bytes import KEY_BYTES, ImageBytes, content_key
+from yolo_data.storage import files
 from yolo_data.support.progress import map_with_progress
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index
-
-KEY_BYTES = 4096  # The scan has read these anyway, for the header.
-_CHUNK_BYTES = 2**20
-
-
-def content_key(size: int, start: bytes) -> int:
-    """Join a file's size and a checksum of its first KEY_BYTES."""
-    return (size % 2**31) << 32 | zlib.crc32(start[:KEY_BYTES])
 
 
 def first_copies(index: Index) -> np.ndarray:
@@ -32,7 +26,7 @@ def first_copies(index: Index) -> np.ndarray:
     paths = {position: index.path(position) for position in suspects}
     roots = [part.root for part in index.parts]
     suspects.sort(key=lambda i: _inner_path(paths[i], roots[index.part_ids[i]]))
-    digests, firsts = _digests(list(paths.values())), np.arange(len(index))
+    digests, firsts = _digests(index, sorted(suspects)), np.arange(len(index))
     first_of: dict[bytes | str, int] = {}
     for position in suspects:
         firsts[position] = first_of.setdefault(digests[paths[position]], position)
@@ -41,12 +35,15 @@ def first_copies(index: Index) -> np.ndarray:
 
 def shared_images(train: Index, val: Index) -> list[tuple[str, str]]:
     """Pair each image of `val` with an image of `train` that has the same bytes, if any has."""
-    trains, vals = (
-        list(map(own.path, np.flatnonzero(np.isin(own.content_keys, other.content_keys)).tolist()))
+    train_ids, val_ids = (
+        np.flatnonzero(np.isin(own.content_keys, other.content_keys)).tolist()
         for own, other in ((train, val), (val, train))
     )
+    trains, vals = list(map(train.path, train_ids)), list(map(val.path, val_ids))
     same = set(trains).intersection(vals)
-    digests = {} if same.issuperset(vals) else _digests(trains + vals)
+    digests = (
+        {} if same.issuperset(vals) else {**_digests(train, train_ids), **_digests(val, val_ids)}
+    )
     twins = {digests[path]: path for path in reversed(trains) if digests}
     pairs = ((path if path in same else twins.get(digests[path]), path) for path in vals)
     return [(twin, path) for twin, path in pairs if twin]
@@ -57,26 +54,22 @@ def copies_among(index: Index, paths: Sequence[str]) -> Iterator[tuple[str, str]
     keys = set(index.content_keys.tolist())
     sizes = {key >> 32 for key in keys}
     owners: dict[int, dict[bytes | str, str]] = {}  # By key, and then by digest.
-    for path in paths:
-        key = _key_of(path, sizes)
+    found = map_with_progress(partial(_key_of, sizes=sizes), paths, "Comparing", holds_gil=True)
+    for path, key in zip(paths, found):
         if key is None or key not in keys:
             continue
         if key not in owners:
-            alike = map(index.path, np.flatnonzero(index.content_keys == key).tolist())
-            owners[key] = {_digest(own): own for own in alike}
-        if own := owners[key].get(_digest(path)):
+            alike = _digests(index, np.flatnonzero(index.content_keys == key).tolist())
+            owners[key] = {digest: own for own, digest in alike.items()}
+        if own := owners[key].get(_digest(partial(files.read, path), path)):
             yield own, path
 
 
 def _key_of(path: str, sizes: set[int]) -> int | None:
     """Read a file only if it has one of some sizes."""
     with contextlib.suppress(OSError):
-        if (size := os.stat(path).st_size) % 2**31 in sizes:
-            number = os.open(path, os.O_RDONLY)  # A file object would take twice as long.
-            try:
-                return content_key(size, os.read(number, KEY_BYTES))
-            finally:
-                os.close(number)
+        if (size := files.stamp_of(path)[0]) % 2**31 in sizes:
+            return content_key(size, files.read(path, 0, KEY_BYTES))
     return None
 
 
@@ -84,17 +77,19 @@ def _inner_path(path: str, root: str) -> str:
     return path[len(root) :] if path.startswith(root + os.sep) else path
 
 
-def _digests(paths: Sequence[str]) -> dict[str, bytes | str]:
-    distinct = list(dict.fromkeys(paths))
-    return dict(zip(distinct, map_with_progress(_digest, distinct, "Comparing")))
+def _digests(index: Index, image_ids: Sequence[int]) -> dict[str, bytes | str]:
+    """Return the digests of some images, by their paths."""
+
+    def digest_of(image_id: int) -> tuple[str, bytes | str]:
+        path = index.path(image_id)
+        return path, _digest(partial(images.read, image_id), path)
+
+    images = ImageBytes(index)
+    return dict(map_with_progress(digest_of, image_ids, "Comparing"))
 
 
-def _digest(path: str) -> bytes | str:
-    digest = hashlib.sha256()
+def _digest(read: Callable[[], bytes], path: str) -> bytes | str:
     try:
-        with open(path, "rb", buffering=0) as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                digest.update(chunk)
+        return hashlib.sha256(read()).digest()
     except OSError:
         return path  # It then matches only itself.
-    return digest.digest()

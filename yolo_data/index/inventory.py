@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from itertools import chain, islice
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from yolo_data.errors import DataError
+from yolo_data.errors import ignoring_bad_input
 from yolo_data.index.identical import copies_among
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import dataset_around
@@ -15,6 +14,7 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import Listing, Source, listing_of
 from yolo_data.index.record import Index
 from yolo_data.index.unused_files import unused_files
+from yolo_data.storage.journal import recording
 from yolo_data.support.wording import counted
 
 _MOST_COPIES = 20  # Enough for a warning. `check` finds them all.
@@ -45,7 +45,7 @@ def take_inventory(index: Index, own: Source, dataset: DatasetSplits, cache: str
     listings, class_count = {own: listing_of(own)}, 0
     watched = [place for source in dataset.sources.values() for place in source.places]
     for source in dict.fromkeys(dataset.sources.values()).keys() - {own}:
-        with contextlib.suppress(DataError):  # Opening it will say why. Until then, it is unused.
+        with ignoring_bad_input():  # Opening it will say why. Until then, it is unused.
             listings[source] = listing = listing_of(source)
             if listing.count_classes and not index.has_names:
                 watched += [*listing.label_files, *listing.label_places]
@@ -57,7 +57,7 @@ def take_inventory(index: Index, own: Source, dataset: DatasetSplits, cache: str
     has_labels = any(listing.label_files for listing in listings.values())
     notes, folders = unused_files(_scopes(dataset, listings), used, has_labels, cache)
     shared, copies = [], []
-    if (partner := dataset.partner_of(own)) in listings:
+    if (partner := dataset.partner_of(own)) in listings and listings[partner].images:
         others = listings[partner].images
         shared = _same_files(index, others)
         copies = [] if shared else _copies(index, others)
@@ -90,7 +90,8 @@ def _same_files(index: Index, others: Sequence[str]) -> list[Note]:
 
 
 def _copies(index: Index, others: Sequence[str]) -> list[Note]:
-    copies = list(islice(copies_among(index, others), _MOST_COPIES))
+    with recording(None):  # A later start need not look at the other split's images again.
+        copies = list(islice(copies_among(index, others), _MOST_COPIES))
     count = "at least " * (len(copies) == _MOST_COPIES) + counted(len(copies), "image")
     return [
         Note(Kind.SHARED_IMAGES, own, detail=f"the same bytes as {copy}; {count} in all")

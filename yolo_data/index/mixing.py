@@ -12,11 +12,11 @@ import numpy as np
 from yolo_data.errors import DataError, warn
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import Part
+from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.record import Index
 from yolo_data.support.wording import listed, quoted
 
-_JOINED = ("path_bytes", "image_wh", "orientations", "content_keys", "box_rows", "part_rows")
+_JOINED = {"path_bytes", "box_rows", *IMAGE_COLUMNS} - {"part_ids"}
 
 
 def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Index:

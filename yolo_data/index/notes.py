@@ -68,8 +68,8 @@ class Kind(Enum):
         Loss.A_BOX,
         "labels that were found but not understood",
         "The formats that can be read are YOLO, COCO, LVIS, Pascal VOC, LabelMe, CVAT for images, "
-        "DOTA and metadata.jsonl. Convert the labels to one, and put them beside their images or "
-        "in a folder called labels.",
+        "DOTA, metadata.jsonl, tar shards and Parquet. Convert the labels to one, and put them "
+        "beside their images or in a folder called labels. from_records() takes any other.",
     )
     UNREADABLE_FOLDER = (Loss.NOTHING, "folder that cannot be listed", "Make it readable.")
     UNUSED_FOLDER = (

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from typing import Sequence
 
 from yolo_data.config import Config, Settings, loader_settings
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError, ignoring_bad_input, warn
 from yolo_data.index.identical import shared_images
 from yolo_data.index.locating import Data
 from yolo_data.index.notes import Kind, Loss, Note
@@ -22,8 +21,8 @@ def open_index(
 ) -> Index:
     """Read the split `"train"`, `"val"` or `"test"` of a dataset.
 
-    `data` is a folder, a `data.yaml`, a list of images, an annotation file, or an archive's path
-    or URL. A list of these is mixed. `cfg` is as for Loader, and its keys `dataset.classes`,
+    `data` is the path or URL of a folder, a `data.yaml`, a list of images, an annotation file or an
+    archive. A list of these is mixed. `cfg` is as for Loader, and its keys `dataset.classes`,
     `dataset.fraction` and `dataset.val_fraction` apply. Bad input raises DataError. Without
     `verbose`, there are no progress bars.
     """
@@ -86,7 +85,7 @@ def _warn_of_shared_images(index: Index, data: Data, settings: Settings, is_trai
             "its own, set dataset.val_fraction, or call index.split()."
         )
     elif len(index.parts) > 1 and not isinstance(data, Index):
-        with contextlib.suppress(DataError):  # One dataset's val may be in another's train.
+        with ignoring_bad_input():  # One dataset's val may be in another's train.
             other = read_split(data, "val" if is_training else "train", settings.dataset)
             shared = shared_images(index, other) if is_training else shared_images(other, index)
             for train, val in shared[:1]:

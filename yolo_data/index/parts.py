@@ -6,29 +6,42 @@ from dataclasses import dataclass, replace
 from typing import Any, Sequence
 
 from yolo_data.index.reader import CocoIds
+from yolo_data.storage.containers import Container
 
+# The arrays of an Index that have one row for each image.
+IMAGE_COLUMNS = (
+    *("image_wh", "orientations", "content_keys", "spans", "versions"),
+    *("part_ids", "part_rows"),
+)
 NO_CLASS = -1
+OWN_FILE = -1  # In place of a container, for an image that is a file by itself.
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     """One split of one dataset, as it was read."""
 
-    root: str
+    root: str  # Empty for records, which have no folder.
     origin: str
     role: str  # The split that its images belong to, or empty once the user has picked among them.
     names: tuple[str, ...]
     coco_ids: CocoIds | None
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
+    containers: tuple[Container, ...] = ()
     group: int = 0  # Its place in `Index.shares`.
     drawn: tuple[tuple[int, int], ...] = ()  # The seed and stream of each draw that has thinned it.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
 
     @classmethod
     def as_read(
-        cls, root: str, origin: str, names: tuple[str, ...], coco_ids: CocoIds | None
+        cls,
+        root: str,
+        origin: str,
+        names: tuple[str, ...],
+        coco_ids: CocoIds | None,
+        containers: Sequence[Container] = (),
     ) -> Part:
-        return cls(root, origin, "", names, coco_ids, tuple(range(len(names))))
+        return cls(root, origin, "", names, coco_ids, tuple(range(len(names))), tuple(containers))
 
     def has_classes_of(self, names: tuple[str, ...]) -> bool:
         """Tell whether an index with these names still has the classes that were read."""

@@ -34,6 +34,7 @@ class Listing:
     label_files: Sequence[str] = ()  # Those that its boxes come from.
     manifests: Sequence[str] = ()  # The other files that it follows, such as lists and names.
     count_classes: Callable[[], int] | None = None  # Where only the labels can tell.
+    read_containers: Callable[[], Any] | None = None  # Gives the Index, if `images` lie in these.
 
 
 @dataclass(frozen=True)

@@ -5,26 +5,33 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Callable
 
 from yolo_data.config import DatasetSettings
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.index.cache import cached_scan
 from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index.fast_start import Opened, opened_split
+from yolo_data.index.formats.given_keys import LOCATING_KEYS, find_source
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import SPLITS, MissingSplitError, split_of, split_word_in
 from yolo_data.index.locating import (
     Data,
     cache_folder_of,
     dataset_splits,
+    discovering,
     found_sources,
-    locate,
     paths_in,
+    place_of,
 )
 from yolo_data.index.mixing import mix
 from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
-from yolo_data.support.remembering import remembering
+from yolo_data.storage.files import (
+    is_file,
+)
+from yolo_data.support.wording import quoted
 
 WHOLE = ""
 _PROBES = 100
@@ -108,15 +115,25 @@ def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[In
 
 
 def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> Index:
-    with remembering():  # The splits of a dataset share most of their listing and parsing.
-        source, folder = locate(path, split, dataset), cache_folder_of(split, dataset)
-        find_dataset = partial(dataset_splits, path, split, dataset)
-        index = cached_scan(source, find_dataset, folder, dataset.trust_cache)
-    role = _role(source, index) if source.is_whole else split_of(split) or ""
+    if not isinstance(split, str) or not split:
+        raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
+    folder = cache_folder_of(split, dataset)
+
+    def usual_route() -> Opened:
+        source = find_source(place, split, dataset)
+        find_dataset = partial(dataset_splits, place, dataset)
+        cached = cached_scan(source, find_dataset, folder, dataset.trust_cache)
+        role = _role(source, cached.stored.scanned.index) if source.is_whole else split_of(split)
+        return Opened(cached, role or "")
+
+    with discovering(dataset):
+        place = place_of(path, split, dataset)
+        request = (place, split, attrgetter(*LOCATING_KEYS)(dataset))
+        index = opened_split(request, folder, dataset.trust_cache, usual_route)
     # Alone, a dataset without splits serves any. In a mix or beside val_fraction, it is in use.
-    if split_of(split) == "test" != role and (dataset.val_fraction or not is_alone):
+    if split_of(split) == "test" != index.parts[0].role and (dataset.val_fraction or not is_alone):
         raise MissingSplitError(f"{path} has no 'test' split.")
-    return replace(index, parts=(replace(index.parts[0], role=role),))
+    return index
 
 
 def _role(source: Source, index: Index) -> str:
@@ -124,12 +141,12 @@ def _role(source: Source, index: Index) -> str:
     above, place = os.path.dirname(source.root), source.places[0]
 
     def split_of_folder(folder: str) -> str | None:
-        way = os.path.relpath(folder, above).split(os.sep) if is_under(folder, above) else []
+        way = folder[len(above) :].split(os.sep) if is_under(folder, above) else []
         return next(filter(None, map(split_of, reversed(way))), None)
 
     probes = range(0, len(index), len(index) // _PROBES + 1)
     roles = {split_of_folder(os.path.dirname(index.path(image_id))) for image_id in probes}
-    named = split_word_in(os.path.basename(place)) if os.path.isfile(place) else None
+    named = split_word_in(os.path.basename(place)) if is_file(place) else None
     # An annotation file says by itself which split it is. A list may name any split's images.
     if len(roles) == 1 and place not in index.label_places:
         named = roles.pop() or named
@@ -159,6 +176,8 @@ def _chosen(index: Index, side: str | None, dataset: DatasetSettings) -> Index:
         index = index.select(classes, due.get("fraction"))
         if "val_fraction" in due:
             index = index.split(due["val_fraction"])[side == "val"]
+    except StorageError:
+        raise
     except DataError as error:
         raise DataError(f"Cannot apply dataset.{' and dataset.'.join(due)}: {error}") from None
     parts = (replace(p, applied_keys=(*p.applied_keys, *due.items())) for p in index.parts)

@@ -30,6 +30,8 @@ class Index:
     image_wh: np.ndarray  # (N, 2) int64, of the upright image
     orientations: np.ndarray  # (N,) uint8, the EXIF orientation still to apply after decoding
     content_keys: np.ndarray  # (N,) int64, which identical files share, and few others do
+    spans: np.ndarray  # (N, 3) int64: a container of its part or OWN_FILE, an offset and a length
+    versions: np.ndarray  # (N, 2) int64, which change when the image does, or zeros if unknown
     box_rows: np.ndarray  # (M, 5) float32: class from 0, then cx, cy, w, h as fractions
     box_offsets: np.ndarray  # (N + 1,) int64 into box_rows
     part_ids: np.ndarray  # (N,) int64, each image's place in `parts`
@@ -55,7 +57,7 @@ class Index:
         return self.box_rows[self._run(self.box_offsets, i)].copy()
 
     def path(self, i: int) -> str:
-        """Return image `i`'s absolute path."""
+        """Return image `i`'s absolute path or URL. In a shard it follows the shard's own."""
         return os.fsdecode(self.path_bytes[self._run(self.path_offsets, i)].tobytes())
 
     def select(
@@ -91,8 +93,13 @@ class Index:
         """A digest of the sizes and boxes, but not the paths, so that a dataset may be moved."""
         digest = hashlib.sha256()
         for array in (self.image_wh, self.box_offsets, self.box_rows):
-            digest.update(array.tobytes())
+            digest.update(array.ravel().data)
         return digest.hexdigest()[:16]
+
+    @property
+    def has_versions(self) -> bool:
+        """Whether a cache can tell that an image has changed. Not so for a record never read."""
+        return all(part.root for part in self.parts) or bool(self.versions.any(axis=1).all())
 
     @property
     def coco_ids(self) -> CocoIds | None:

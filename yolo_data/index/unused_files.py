@@ -17,6 +17,10 @@ from yolo_data.index.formats.signatures import (
 from yolo_data.index.layout.folders import is_image_name, is_under, walk
 from yolo_data.index.layout.pairing import is_label_folder_name
 from yolo_data.index.notes import Kind, Note
+from yolo_data.storage.files import (
+    real_path,
+)
+from yolo_data.storage.paths import parents
 from yolo_data.support.wording import listed
 
 _OTHER_IMAGES = (
@@ -44,9 +48,9 @@ def unused_files(
     }
     unused, in_use = {}, set(scopes)
     for folder, names in listings.items():
-        own = used_names.get(os.path.realpath(folder), set())
+        own = used_names.get(real_path(folder), set())
         if not own.isdisjoint(names):
-            in_use.update([folder, *map(str, Path(folder).parents)])
+            in_use.update([folder, *parents(folder)])
         if left := sorted(set(names) - own):
             unused[folder] = left
 
@@ -71,7 +75,7 @@ def _names_by_real_folder(paths: Iterable[str]) -> dict[str, set[str]]:
         folder, _, name = path.rpartition(os.sep)
         names[folder].append(name)
     for folder in names:
-        real_names[os.path.realpath(folder or os.sep)].update(names[folder])
+        real_names[real_path(folder or os.sep)].update(names[folder])
     return real_names
 
 

@@ -13,6 +13,7 @@ import torch
 from yolo_data.pixels.host_room import host_room
 
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.
+_LARGEST_SHARE = 0.9  # Whatever is asked for, the pool and the model need some too.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Budget:
 def ram_budget(asked: float, room: float, is_shared: bool) -> Budget:
     """Bound a cache on a host that has `room` bytes. `asked` is 0 if the config does not say."""
     if asked:
-        return Budget(min(asked, room), is_cut=asked > room)
+        most = _LARGEST_SHARE * room
+        return Budget(min(asked, most), is_cut=asked > most)
     return Budget(_SHARE * room / (1 if is_shared else _local_ranks()))
 
 

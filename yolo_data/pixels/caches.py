@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_data.config import DatasetSettings
 from yolo_data.devices.lanes import Lane
-from yolo_data.errors import warn
+from yolo_data.errors import DataError, warn
 from yolo_data.pixels.budget import Budget, disk_budget, memory_budget
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache, cache_file
@@ -28,6 +28,9 @@ class Store(Protocol):
     """A cache that renderers cannot read in place, so that its images are copied into slots."""
 
     count: int  # It takes the images with a lower id.
+
+    def holds(self, image_id: int) -> bool:
+        """Say, without reading it, whether `load` is likely to give an image."""
 
     def load(self, image_id: int, out: np.ndarray) -> bool:
         """Fill flat `out` and return True, if the image is held."""
@@ -55,6 +58,11 @@ def open_caches(
     sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * _GB
     nothing, folder = MemoryCache(sizes, 0, lane), cache_folder(split.cache_path)
     if kind == "disk":
+        if not decoder.index.has_versions:
+            raise DataError(
+                "The disk cache cannot tell whether the image of a record has changed, if its "
+                "size is given and it has not been read. Leave out 'size', or use the ram cache."
+            )
         file = cache_file(folder, decoder)
         try:
             budget = Budget(asked or disk_budget(file))

@@ -11,7 +11,8 @@ import simplejpeg
 
 from yolo_data.batching.letterbox import OutputSize, fitted_wh
 from yolo_data.index import Index
-from yolo_data.index.headers import TURNS
+from yolo_data.index.headers import TURNS, turned_upright
+from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.pillow_formats import (
     PARSE_ERRORS,
     MissingPluginError,
@@ -20,6 +21,7 @@ from yolo_data.index.pillow_formats import (
 )
 from yolo_data.pixels.flawed_jpegs import JPEG_END, JPEG_START, has_every_pixel
 from yolo_data.pixels.shrink import shrink
+from yolo_data.storage.patience import DEFAULT_SECONDS, Patience, using
 
 Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
 _FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
@@ -47,8 +49,12 @@ class UndecodableError(Exception):
 class HostDecoder:
     name = "simplejpeg and OpenCV"  # The second takes all that is not a clean JPEG.
 
-    def __init__(self, index: Index, size: OutputSize, channels: int) -> None:
+    def __init__(
+        self, index: Index, size: OutputSize, channels: int, seconds: float = DEFAULT_SECONDS
+    ) -> None:
+        """`read` tries for so many `seconds`."""
         self.index, self.size, self.channels = index, size, channels
+        self._images, self._patience = ImageBytes(index), Patience(seconds)
         # (N, 2). A small image stays as it is, since the warp enlarges it at no cost.
         fitted = fitted_wh(index.image_wh, size)
         self.stored_wh = np.minimum(index.image_wh, fitted)
@@ -74,26 +80,20 @@ class HostDecoder:
             if image.shape[:2] != (height, width):
                 source, image = image, np.empty((height, width, self.channels), np.uint8)
                 shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
-        out.reshape(*stored_wh[::-1], self.channels)[...] = _turned(image, orientation)
+        out.reshape(*stored_wh[::-1], self.channels)[...] = turned_upright(image, orientation)
 
     def whole_rgb(self, image_id: int) -> np.ndarray:
         """Return the upright (H, W, 3) image at its own size, or raise UndecodableError."""
         orientation = self.index.orientations.item(image_id)
         file_wh = self.index.image_wh[image_id].tolist()[:: -1 if TURNS[orientation][0] else 1]
-        return _turned(_decoded(self.read(image_id), 3, file_wh), orientation)[..., ::-1]
+        return turned_upright(_decoded(self.read(image_id), 3, file_wh), orientation)[..., ::-1]
 
     def read(self, image_id: int) -> bytes:
         try:
-            with open(self.index.path(image_id), "rb", buffering=0) as file:
-                return file.read()
+            with using(self._patience):
+                return self._images.read(image_id)
         except OSError as error:
             raise UndecodableError(error.strerror) from None
-
-
-def _turned(image: np.ndarray, orientation: int) -> np.ndarray:
-    swaps, step_y, step_x = TURNS[orientation]
-    image = image[::step_y, ::step_x]
-    return image.transpose(1, 0, 2) if swaps else image
 
 
 def _is_jpeg(data: Encoded) -> bool:

@@ -27,7 +27,9 @@ FORMAT_VERSION = 1  # Raise it when the layout, or the pixels that a file decode
 PATTERN = "pixels/*.v*.pixels"
 _HEADER_BYTES = 4096
 _MOST_SOURCES = 24  # So that the header fits.
-_RECORD = struct.Struct("<qqqq")  # Size, modification time, change time, checksum.
+_RECORD = struct.Struct(
+    "<qqqq"
+)  # The file's size and version, which is its two times, and a checksum.
 
 
 class Contents(NamedTuple):
@@ -72,7 +74,6 @@ class DiskCache:
         image_count = len(decoder.index)
         self._offsets = np.cumsum(np.append(_record_offset(image_count), decoder.stored_bytes))
         self._checksums = np.full(image_count, -1)  # So that pixels are checked once in a run.
-        self._stamps: dict[int, tuple[int, int, int]] = {}  # Taken at a miss, before the decoding.
 
         file.parent.mkdir(parents=True, exist_ok=True)
         for outdated in file.parent.glob(f"{file.name.split('-')[0]}-*.v{FORMAT_VERSION}.pixels"):
@@ -98,38 +99,44 @@ class DiskCache:
         with contextlib.suppress(AttributeError):
             self._stream.close()
 
+    def holds(self, image_id: int) -> bool:
+        return self._checksum_of(image_id) is not None
+
     def load(self, image_id: int, out: np.ndarray) -> bool:
+        if (expected := self._checksum_of(image_id)) is None:
+            return False
         try:
-            stat = os.stat(self._index.path(image_id))
-            stamp = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            is_hit = self._read(image_id, stamp, out)
+            if os.preadv(self._stream.fileno(), [out.data], self._offsets[image_id]) < len(out):
+                return False
         except OSError:
             return False
-        if not is_hit and image_id < self.count:
-            self._stamps[image_id] = stamp
-        return is_hit
+        if self._checksums[image_id] != expected:
+            self._checksums[image_id] = zlib.crc32(out.data)
+        return bool(self._checksums[image_id] == expected)
 
     def save(self, image_id: int, image: np.ndarray) -> None:
-        stamp = self._stamps.pop(image_id, None)
-        if stamp is None or image_id >= self.count:
+        if image_id >= self.count:
             return
         try:
             self._write(image.data, int(self._offsets[image_id]))
-            self._write(_RECORD.pack(*stamp, zlib.crc32(image.data)), _record_offset(image_id))
+            record = _RECORD.pack(*self._stamp(image_id), zlib.crc32(image.data))
+            self._write(record, _record_offset(image_id))
         except OSError as error:
             was_writing, self.count = self.count > 0, 0
             if was_writing:
                 warn(f"Cannot add to {self.file} ({error.strerror}). It keeps what it holds.")
 
-    def _read(self, image_id: int, stamp: tuple[int, int, int], out: np.ndarray) -> bool:
-        number = self._stream.fileno()
-        packed = os.pread(number, _RECORD.size, _record_offset(image_id))
-        record = _RECORD.unpack(packed.ljust(_RECORD.size, b"\0"))
-        if record[:3] != stamp or os.preadv(number, [out.data], self._offsets[image_id]) < len(out):
-            return False
-        if self._checksums[image_id] != record[3]:
-            self._checksums[image_id] = zlib.crc32(out.data)
-        return bool(self._checksums[image_id] == record[3])
+    def _stamp(self, image_id: int) -> list[int]:
+        """It comes from the index, so that a hit costs no request to the dataset's storage."""
+        return [self._index.spans.item(image_id, 2), *self._index.versions[image_id].tolist()]
+
+    def _checksum_of(self, image_id: int) -> int | None:
+        try:
+            packed = os.pread(self._stream.fileno(), _RECORD.size, _record_offset(image_id))
+        except OSError:
+            return None
+        *stamp, checksum = _RECORD.unpack(packed.ljust(_RECORD.size, b"\0"))
+        return checksum if stamp == self._stamp(image_id) else None
 
     def _write(self, data: bytes | memoryview, offset: int) -> None:
         rest = memoryview(data)

@@ -41,9 +41,11 @@ class MemoryCache:
             self.memory = lane.allocate(byte_count)
         self.is_filled = np.zeros(count, bool)
 
+    def holds(self, image_id: int) -> bool:
+        return bool(self.is_filled[image_id : image_id + 1].any())
+
     def load(self, image_id: int, out: np.ndarray) -> bool:
-        is_hit = image_id < self.count and bool(self.is_filled[image_id])
-        if is_hit:
+        if is_hit := self.holds(image_id):
             out[:] = self._place_of(image_id)
         return is_hit
 

@@ -43,7 +43,7 @@ def open_ram_cache(decoder: HostDecoder, asked: float, folder: Path) -> tuple[Me
 
 def images_identity(index: Index) -> str | None:
     """Name the images of an index, or return None if no other loader may share their pixels."""
-    return _digest(index.path_bytes, index.content_keys)
+    return _digest(index.path_bytes, index.versions) if index.has_versions else None
 
 
 def _key(decoder: HostDecoder, asked: float) -> str | None:

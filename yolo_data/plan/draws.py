@@ -21,6 +21,8 @@ class Stream(IntEnum):
     CUTOUT = 8
     PATCHES = 9
     WEIGHTS = 10
+    RUNS = 11
+    IN_BLOCK = 12
 
 
 class Draws:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Iterator
+from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import Samples
+from yolo_data.plan.shard_order import in_runs
 from yolo_data.plan.weights import drawn_images
 
 
@@ -24,6 +26,15 @@ class PlannedBatches:
 
     samples: Samples
     is_last_use: np.ndarray  # (B, T) bool: no later tile of the same block needs this image
+    first_block: int  # The `number` of the block that the first sample belongs to.
+
+
+class Block(NamedTuple):
+    """A rank's part of one block."""
+
+    number: int  # Counted from the first that was asked for.
+    epoch: int
+    samples: Samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,25 +45,36 @@ class Planner:
     recipe: Recipe
     seed: int
     weights: np.ndarray | None = None  # (N,) float64
+    shard_runs: np.ndarray | None = None  # (N,) int64, for the shard-aware order
+    # The last orders, by seed, epoch and lap. A server starts afresh at every block.
+    _orders: deque[tuple[Any, np.ndarray]] = field(default_factory=lambda: deque(maxlen=3))
 
     @cached_property
     def weights_digest(self) -> str | None:
         return None if self.weights is None else hashlib.sha256(self.weights.data).hexdigest()[:16]
 
+    @cached_property
+    def runs_digest(self) -> str | None:
+        runs = self.shard_runs
+        return None if runs is None else hashlib.sha256(runs.data).hexdigest()[:16]
+
     def batches(
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
     ) -> Iterator[PlannedBatches]:
-        """Yield a rank's batches from `step` of `epoch`: up to step `stop`, or for ever."""
+        return batches_of(self.blocks(share, epoch, step, stop), at_a_time * share.batch_size)
+
+    def blocks(self, share: EpochShare, epoch: int, step: int, stop: int | None) -> Iterator[Block]:
+        """Yield a rank's samples from `step` of `epoch`: up to step `stop`, or for ever."""
+        numbers = itertools.count()
         while True:
-            runs = self._runs(
-                epoch, share.first_sample(step), share.first_sample(stop or share.steps)
-            )
-            yield from _cut(runs, at_a_time * share.batch_size)
+            first, last = share.first_sample(step), share.first_sample(stop or share.steps)
+            for samples in self._block_samples(epoch, first, last):
+                yield Block(next(numbers), epoch, samples)
             if stop:
                 return
             epoch, step = epoch + 1, 0
 
-    def _runs(self, epoch: int, start: int, stop: int) -> Iterator[Samples]:
+    def _block_samples(self, epoch: int, start: int, stop: int) -> Iterator[Samples]:
         """Yield the samples at positions `start` to `stop`, block by block.
 
         Past the last image, training goes on into a further lap of the dataset, in a new order.
@@ -67,18 +89,34 @@ class Planner:
             if lap and not recipe.is_training:
                 yield Samples.fillers(last - first, recipe)
                 return
-            order = self._order(Draws(self.seed, epoch, lap))
+            order = self._order(epoch, lap)
             for block in np.flatnonzero((edges[1:] > first) & (edges[:-1] < last)).tolist():
                 draws = Draws(self.seed, epoch, lap * block_count + block)
                 image_ids = _with_partners(order[edges[block] : edges[block + 1]], recipe, draws)
                 samples = plan_samples(image_ids, self.image_wh, recipe, draws)
                 yield samples[max(first - edges[block], 0) : last - edges[block]]
 
-    def _order(self, draws: Draws) -> np.ndarray:
+    def _order(self, epoch: int, lap: int) -> np.ndarray:
+        image_count, key = len(self.image_wh), (self.seed, epoch, lap)
         if not self.recipe.is_training:
-            return np.arange(len(self.image_wh))
-        order = draws.permutation(Stream.ORDER, len(self.image_wh))
-        return order if self.weights is None else drawn_images(self.weights, draws)[order]
+            return np.arange(image_count)
+        order = dict(self._orders.copy()).get(key)
+        if order is None:
+            draws = Draws(*key)
+            order = draws.permutation(Stream.ORDER, image_count)
+            if self.weights is not None:
+                order = drawn_images(self.weights, draws)[order]
+            if self.shard_runs is not None:
+                edges = block_edges(image_count, self.recipe.block_size)
+                order = in_runs(order, self.shard_runs, edges, draws)
+            self._orders.append((key, order))
+        return order
+
+
+def batches_of(blocks: Iterator[Block], length: int) -> Iterator[PlannedBatches]:
+    """Cut blocks into jobs of `length` samples. The last of an epoch may be shorter."""
+    for _, own in itertools.groupby(blocks, lambda block: block.epoch):
+        yield from _cut(own, length)
 
 
 def block_edges(image_count: int, block_size: int) -> np.ndarray:
@@ -97,23 +135,24 @@ def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndar
     return leaders[places % len(leaders)]
 
 
-def _cut(runs: Iterator[Samples], length: int) -> Iterator[PlannedBatches]:
+def _cut(blocks: Iterator[Block], length: int) -> Iterator[PlannedBatches]:
     parts: list[Samples] = []
     flags: list[np.ndarray] = []
-    room = length
-    for run in runs:
+    room, first_block = length, 0
+    for number, _, run in blocks:
         is_last_use = _last_uses(run.image_ids)
         start = 0
         while start < len(run):
             rows = slice(start, start + room)
+            first_block = first_block if parts else number
             parts.append(run[rows])
             flags.append(is_last_use[rows])
             start, room = rows.stop, room - len(parts[-1])
             if not room:
-                yield PlannedBatches(Samples.joined(parts), np.concatenate(flags))
+                yield PlannedBatches(Samples.joined(parts), np.concatenate(flags), first_block)
                 parts, flags, room = [], [], length
     if parts:
-        yield PlannedBatches(Samples.joined(parts), np.concatenate(flags))
+        yield PlannedBatches(Samples.joined(parts), np.concatenate(flags), first_block)
 
 
 def _last_uses(image_ids: np.ndarray) -> np.ndarray:

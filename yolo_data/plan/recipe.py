@@ -19,6 +19,7 @@ class Recipe:
     max_bbox: int
     balance_classes: bool = False
     block_size: int = TrainSettings.block_size  # It bounds the images that are held.
+    shuffles_shards: bool = False
     augmentation: TrainSettings | None = None  # The strengths. All below is off without them.
     color: bool = False
     mosaic: float = 0.0  # A chance, as is the next.
@@ -35,6 +36,7 @@ class Recipe:
             dataset.max_bbox_per_scale,
             balance_classes=is_training and train.balance_classes,
             block_size=train.block_size,
+            shuffles_shards=train.shuffle == "shards",
             saved=settings.saved(is_training),
         )
         if not dataset.split(is_training).data_aug:

@@ -65,11 +65,14 @@ class Receiver:
         with self.lane.writing(levels) as pixels:
             messages = (chunk.data for chunk in itertools.chain([first], chunks))
             self._columns.fill({"images": pixels, **arrays}, messages)
+        leaders = set(arrays["indices"].tolist())
         tensors = {name: self.lane.upload(array) for name, array in arrays.items()}
         batch = self.spec.batch(images=self._images(levels), **tensors)
         self.files.paths.update((image, printable(path)) for image, path, _ in metadata.failures)
         failures = {image: printable(reason) for image, _, reason in metadata.failures}
-        return Delivery(batch, metadata.boxes_cut, failures, self.lane.mark())
+        return Delivery(
+            batch, metadata.boxes_cut, failures, self.lane.mark(), leaders - {*failures}
+        )
 
     def _new_levels(self, spares: SpareBuffers) -> torch.Tensor:
         if self.lane.device.type == "cuda":

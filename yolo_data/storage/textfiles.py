@@ -13,6 +13,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from yolo_data.errors import DataError
+from yolo_data.storage import files
 from yolo_data.support import limits
 from yolo_data.support.wording import quoted
 
@@ -23,18 +24,18 @@ _MERGE_TAG, _TEXT_TAG = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise DataError(f"{path} has {size} bytes, and such a file may have {limit}.")
-            return file.read()
+        return files.read_whole(os.fspath(path), limit)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def read_text(path: StrPath, limit: int) -> str:
+    return decoded_text(read_bytes(path, limit), path)
+
+
+def decoded_text(content: bytes, path: StrPath) -> str:
     try:
-        text = read_bytes(path, limit).decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
@@ -45,14 +46,9 @@ def read_text(path: StrPath, limit: int) -> str:
 def head_of(path: StrPath, count: int) -> str:
     """Return the start of any file, to tell its kind by. One that cannot be read is empty."""
     try:
-        with open(path, "rb", opener=_without_waiting) as file:
-            return (file.read(count) or b"").decode("utf-8-sig", "replace")
+        return files.read(os.fspath(path), 0, count).decode("utf-8-sig", "replace")
     except OSError:
         return ""
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)  # A named pipe would block for ever.
 
 
 def parse_json(

@@ -6,6 +6,7 @@ LABEL_FILE_BYTES = 32_000_000  # For one image.
 LABEL_FILE_LINES = 1_000_000
 LIST_BYTES = 1_000_000_000
 JSON_BYTES = 2_000_000_000
+INDEX_BYTES = 16_000_000_000  # Of exported shards, for about 50 million images.
 XML_BYTES = 500_000_000  # A CVAT file, for many images.
 YAML_BYTES = 1_000_000
 YAML_VALUES = 500_000  # Counting every use of an alias.

@@ -27,7 +27,10 @@ def path_draws(index: Index, seed: int, stream: int) -> np.ndarray:
     salts = [
         np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64) for key in keys
     ]
-    bits = _mixed(_inner_path_hashes(index) + np.concatenate(salts)[index.part_ids])
+    are_records = np.array([not part.root for part in index.parts])[index.part_ids]
+    positions = index.spans[:, 1].astype(np.uint64)  # A record goes by its place among the others.
+    hashes = np.where(are_records, _mixed(positions), _inner_path_hashes(index))
+    bits = _mixed(hashes + np.concatenate(salts)[index.part_ids])
     return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
 
 

@@ -12,6 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.choosing.path_draws import after_draw, path_draws
 from yolo_data.index.identical import first_copies
 from yolo_data.index.notes import Kind
+from yolo_data.index.parts import IMAGE_COLUMNS
 from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.wording import counted, quoted
 
@@ -69,10 +70,9 @@ def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
     """`choice` tells the subset from any other, so that each has a pixel cache of its own."""
     path_bytes, path_offsets = _taken_runs(index.path_bytes, index.path_offsets, positions)
     box_rows, box_offsets = _taken_runs(index.box_rows, index.box_offsets, positions)
-    columns = ("image_wh", "orientations", "content_keys", "part_ids", "part_rows")
     return replace(
         index,
-        **{name: getattr(index, name).take(positions, axis=0) for name in columns},
+        **{name: getattr(index, name).take(positions, axis=0) for name in IMAGE_COLUMNS},
         path_bytes=path_bytes,
         path_offsets=path_offsets,
         box_rows=box_rows,

@@ -12,6 +12,8 @@ from yolo_data.index.formats.signatures import (
     HUGGING_FACE,
     LABEL_SUFFIXES,
     LABELME,
+    PARQUET,
+    SHARDS,
     VOC,
     YOLO,
     Format,
@@ -19,9 +21,13 @@ from yolo_data.index.formats.signatures import (
     format_of_most,
 )
 from yolo_data.index.layout.folders import is_image_name, plain_name, split_listing
+from yolo_data.storage.files import (
+    can_list,
+)
 from yolo_data.support.remembering import remembered
 
 _MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well within these.
+_CONTAINERS = {".tar": SHARDS, ".parquet": PARQUET}
 _MOST_DOCUMENTS = 100  # A folder with more files of one suffix has one for each image.
 
 
@@ -29,6 +35,7 @@ class FolderContents(NamedTuple):
     label_files: dict[Format, list[str]]  # Of a format with one for each image, those of a folder.
     folders: list[str]
     image_folders: list[str]
+    containers: dict[Format, list[str]]  # Files that may hold both images and labels.
 
 
 @remembered
@@ -37,7 +44,7 @@ def folder_contents(top: str) -> FolderContents:
     others: dict[tuple[str, str], list[str]] = defaultdict(list)  # Stems, by folder and suffix.
     for folder in folders:
         by_suffix = defaultdict(list)
-        for name in split_listing(folder)[0] if os.access(folder, os.R_OK) else ():
+        for name in split_listing(folder)[0] if can_list(folder) else ():
             stem, dot, suffix = name.rpartition(".")
             by_suffix[dot + suffix].append(stem)
         image_folders += [folder] * any(map(is_image_name, by_suffix))
@@ -48,9 +55,13 @@ def folder_contents(top: str) -> FolderContents:
                 others[folder, suffix] = sorted(stems)
 
     label_files: dict[Format, list[str]] = defaultdict(list)
+    containers: dict[Format, list[str]] = defaultdict(list)
     json_files = []
     for (folder, suffix), stems in others.items():
         prefix, suffix_kind = folder + os.sep, suffix.lower()
+        if suffix_kind in _CONTAINERS:
+            containers[_CONTAINERS[suffix_kind]] += [prefix + stem + suffix for stem in stems]
+            continue
         paired = [
             prefix + stem + suffix
             for stem in stems
@@ -71,7 +82,7 @@ def folder_contents(top: str) -> FolderContents:
                     label_files[found].append(path)
     for path in coco.annotation_files(json_files):
         label_files[coco.format_of_file(path)].append(path)
-    return FolderContents(dict(label_files), folders, image_folders)
+    return FolderContents(dict(label_files), folders, image_folders, dict(containers))
 
 
 def _upper_folders(top: str) -> list[str]:
@@ -80,7 +91,7 @@ def _upper_folders(top: str) -> list[str]:
     while waiting and len(folders) < _MAX_FOLDERS:
         folder, depth = waiting.popleft()
         folders.append(folder)
-        if depth < _MAX_DEPTH and (folder == top or os.access(folder, os.R_OK)):
+        if depth < _MAX_DEPTH and (folder == top or can_list(folder)):
             inner = sorted(split_listing(folder)[1])
             waiting += [(os.path.join(folder, name), depth + 1) for name in inner]
     return folders

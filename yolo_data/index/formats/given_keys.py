@@ -8,40 +8,59 @@ from dataclasses import replace
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError
 from yolo_data.index.formats import coco, recognition, yolo
+from yolo_data.index.formats.containers import packs
 from yolo_data.index.formats.folder_contents import folder_contents
 from yolo_data.index.formats.per_image import READERS, PerImageSource
-from yolo_data.index.formats.signatures import COCO, HUGGING_FACE, LVIS, MANIFEST_SUFFIXES, VOC
+from yolo_data.index.formats.signatures import (
+    COCO,
+    HUGGING_FACE,
+    LVIS,
+    MANIFEST_SUFFIXES,
+    PARQUET,
+    SHARDS,
+    VOC,
+)
 from yolo_data.index.layout.image_sets import SET_FOLDERS, folder_of_set, is_image_set
 from yolo_data.index.layout.splits import dataset_root, split_of
 from yolo_data.index.layout.written_paths import normalised
 from yolo_data.index.reader import Source
+from yolo_data.storage.files import (
+    in_working_folder,
+    is_file,
+    is_folder,
+)
+from yolo_data.storage.paths import is_http, normal, resolved
 from yolo_data.support.wording import listed
 
+# All that `find_source` goes by. An open that differs in none of them may take the fast start.
+LOCATING_KEYS = ("name", "format", "box_format", "train.file", "test.file", "test.annotation")
 _FILE_KEYS = {"train": "train.file", "val": "test.file"}
+_WITH_BOX_FORMAT = (HUGGING_FACE.key, PARQUET.key, SHARDS.key)
 _JSON = {COCO.key, LVIS.key}  # One reader serves both.
 
 
 def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
     """Interpret the absolute path `data`."""
-    if not os.path.isdir(data) and not os.path.isfile(data):
-        raise DataError(f"The dataset {data} does not exist.")
+    if not (is_folder(data) or is_file(data) or packs.is_pack(data)):
+        hint = " The server must list its files, unless they are exported shards." * is_http(data)
+        raise DataError(f"The dataset {data} does not exist.{hint}")
     data, key = named_folder(data, dataset), _FILE_KEYS.get(split_of(split) or "")
     if key and dataset.given(key):
         source = _in_given_file(data, split, dataset, key)
-    elif os.path.isdir(data):
-        source = recognition.in_folder(data, split, dataset)
-    else:
+    elif is_file(data):
         source = recognition.in_file(data, split, dataset)
+    else:
+        source = recognition.in_folder(data, split, dataset)
     if split_of(split) == "val" and (annotation := dataset.given("test.annotation")):
         source = _with_annotation(source, data, normalised(annotation))
     if dataset.format not in ("auto", source.format) and {dataset.format, source.format} != _JSON:
         raise DataError(
             f"dataset.format is {dataset.format!r}, but {source.origin} is read as {source.format}."
         )
-    if dataset.given("box_format") and source.format != HUGGING_FACE.key:
+    if dataset.given("box_format") and source.format not in _WITH_BOX_FORMAT:
         raise DataError(
-            f"dataset.box_format is for metadata.jsonl, but {source.origin} is read as "
-            f"{source.format}, which has its own convention."
+            f"dataset.box_format is for metadata.jsonl, Parquet and shards, but {source.origin} "
+            f"is read as {source.format}, which has its own convention."
         )
     return source
 
@@ -49,12 +68,12 @@ def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
 def named_folder(data: str, dataset: DatasetSettings) -> str:
     """Step into the subfolder `dataset.name`, as Graphcore's root of many datasets needs."""
     inner, name = os.path.join(data, dataset.name), dataset.given("name")
-    if not dataset.name or not os.path.isdir(data):
+    if not dataset.name or not is_folder(data):
         return data
-    if os.path.isdir(inner):
+    if is_folder(inner):
         is_part = split_of(dataset.name) or dataset.name.lower() == "images"
         is_own = recognition.is_a_dataset(data) or yolo.first_manifest(data)
-        return data if is_own and (is_part or not name) else os.path.normpath(inner)
+        return data if is_own and (is_part or not name) else normal(inner)
     # Elsewhere the name is only a label for the dataset that was named.
     wrapped = name and name not in data and recognition.wrapped_dataset(data)
     if wrapped and name not in wrapped:
@@ -64,8 +83,8 @@ def named_folder(data: str, dataset: DatasetSettings) -> str:
 
 def _in_given_file(data: str, split: str, dataset: DatasetSettings, key: str) -> Source:
     name = normalised(dataset.given(key))
-    is_manifest = os.path.isfile(data) and data.lower().endswith(MANIFEST_SUFFIXES)
-    if os.path.isfile(data) and not is_manifest:
+    is_manifest = is_file(data) and data.lower().endswith(MANIFEST_SUFFIXES)
+    if is_file(data) and not is_manifest:
         if not data.endswith(os.sep + os.path.basename(name)):
             raise DataError(
                 f"dataset.{key} is {name!r}, but the dataset is the file {data}. Name its folder, "
@@ -90,19 +109,20 @@ def _in_given_file(data: str, split: str, dataset: DatasetSettings, key: str) ->
 
 def _files_called(name: str, folder: str, key: str) -> tuple[str, ...]:
     """Look in the dataset, then among VOC's lists of every year, then in the working folder."""
-    direct = os.path.abspath(os.path.join(folder, name))
-    if os.path.isfile(direct):
+    direct = resolved(folder, name)
+    if is_file(direct):
         return (direct,)
-    if os.path.isdir(direct):
+    if is_folder(direct):
         raise DataError(
             f"dataset.{key} must name a file, but {direct} is a folder. Open it by itself."
         )
     folders = folder_contents(folder).folders
     sets = [path for path in folders if path.endswith(SET_FOLDERS)]
     years = [path.rpartition("/ImageSets")[0] for path in sets]
-    for homes in (sets, years, [recognition.wrapped_dataset(folder) or folder], [os.curdir]):
-        paths = dict.fromkeys(os.path.abspath(os.path.join(home, name)) for home in homes)
-        if found := tuple(filter(os.path.isfile, paths)):
+    inner = [recognition.wrapped_dataset(folder) or folder]
+    guesses = [[resolved(home, name) for home in homes] for homes in (sets, years, inner)]
+    for paths in (*guesses, in_working_folder(name, folder)):
+        if found := tuple(filter(is_file, dict.fromkeys(paths))):
             return found
     others = f", nor such a file in {listed(sets)}" * bool(sets)
     raise DataError(f"dataset.{key} is {name!r}, but there is no {direct}{others}.")
@@ -113,12 +133,12 @@ def _with_annotation(source: Source, data: str, name: str) -> Source:
     is_coco = isinstance(source, coco.CocoSource)
     if is_coco and source.places[0].endswith(os.path.join(os.sep, name)):
         return source
-    homes = [os.path.join(source.root, "annotations"), *[source.root, data, os.curdir] * is_coco]
-    paths = [os.path.abspath(os.path.join(home, name)) for home in homes]
-    found = next(filter(os.path.isfile, paths), None)
+    homes = [os.path.join(source.root, "annotations"), *[source.root, data] * is_coco]
+    paths = [resolved(home, name) for home in homes] + in_working_folder(name, data) * is_coco
+    found = next(filter(is_file, paths), None)
     if found is None:
         raise DataError(f"dataset.test.annotation is {name!r}, but there is no {paths[0]}.")
-    if is_coco and os.path.isfile(data):
+    if is_coco and is_file(data):
         raise DataError(
             f"dataset.test.annotation is {name!r}, but the dataset is the file {data}. Name its "
             "folder, or leave the key out."

@@ -1,4 +1,7 @@
-"""Hugging Face's image folders: a `metadata.jsonl` with a line for each image."""
+"""Hugging Face's image folders: a `metadata.jsonl` with a line for each image.
+
+A row of Parquet, and the JSON in a shard, have the form of such a line.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,9 @@ from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 
 SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')
-_CLASS_KEYS = ("category", "categories", "category_id", "label", "labels")
+CLASS_KEYS = ("category", "categories", "category_id", "label", "labels", "classes")
+_BOX_KEYS = ("bbox", "bboxes")
+_HOLDER_KEYS = ("objects", "annotations")  # Of a list that may be empty.
 
 
 def read_file(path: str, box_format: str) -> ShapeFile:
@@ -29,10 +34,28 @@ def read_file(path: str, box_format: str) -> ShapeFile:
             raise DataError(f"{place}: each line must be an object with a 'file_name'.")
         objects = _objects(row, place)
         class_types.update(type(category) for category, _ in objects)
-        shapes = [_shape(category, bbox, box_format, number) for category, bbox in objects]
-        drawn = ImageShapes((row.get("width"), row.get("height")), shapes)
+        drawn = _drawn(row, objects, box_format, number)
         entries.append(Entry(name, str(row.get("split", "")), drawn))
     return ShapeFile(entries, has_class_ids=str not in class_types)
+
+
+def has_objects(row: dict[str, Any]) -> bool:
+    """Tell a row with boxes, or with an empty list of them, from one that has other metadata."""
+    return any(key in row for key in _HOLDER_KEYS) or any(map(_holds_boxes, [row, *row.values()]))
+
+
+def shapes_in(row: dict[str, Any], place: str, box_format: str) -> ImageShapes:
+    """Read such a row from Parquet, or from the JSON in a shard."""
+    return _drawn(row, _objects(row, place), box_format, 0)
+
+
+def box_key_in(item: dict[str, Any]) -> str:
+    return next((key for key in _BOX_KEYS if key in item), "")
+
+
+def _drawn(row: dict[str, Any], objects: list[Any], box_format: str, line: int) -> ImageShapes:
+    shapes = [_shape(category, bbox, box_format, line) for category, bbox in objects]
+    return ImageShapes((row.get("width"), row.get("height")), shapes)
 
 
 def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
@@ -40,11 +63,11 @@ def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
     holders = (value for value in row.values() if _holds_boxes(value))
     objects = row["objects"] if "objects" in row else next(holders, row)
     if isinstance(objects, list) and all(isinstance(item, dict) for item in objects):
-        return [(_class_in(item), item.get("bbox")) for item in objects]
+        return [(_class_in(item), item.get(box_key_in(item))) for item in objects]
     if objects is None:
         return []
-    if isinstance(objects, dict) and (objects is row or "bbox" in objects or not objects):
-        boxes, classes = objects.get("bbox") or [], _class_in(objects) or []
+    if isinstance(objects, dict) and (objects is row or box_key_in(objects) or not objects):
+        boxes, classes = objects.get(box_key_in(objects)) or [], _class_in(objects) or []
         if isinstance(boxes, list) and isinstance(classes, list) and len(boxes) == len(classes):
             return list(zip(classes, boxes))
     raise DataError(f"{place}: 'objects' must hold the lists 'bbox' and 'category', of one length.")
@@ -52,12 +75,12 @@ def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
 
 def _holds_boxes(value: Any) -> bool:
     first = _first_of(value)
-    return isinstance(first, dict) and "bbox" in first
+    return isinstance(first, dict) and bool(box_key_in(first))
 
 
 def _class_in(item: dict[str, Any]) -> Any:
     """Prefer names to ids, where an item has both."""
-    found = [item[key] for key in _CLASS_KEYS if key in item]
+    found = [item[key] for key in CLASS_KEYS if key in item]
     names = [value for value in found if isinstance(_first_of(value), str)]
     return next(iter(names or found), None)
 

@@ -16,7 +16,10 @@ _NOT_REGIONS = ("point", "points", "line", "linestrip")
 
 
 def read_shapes(path: str) -> ImageShapes | None:
-    content = parse_json(read_text(path, limits.LABEL_FILE_BYTES), path)
+    return shapes_in(parse_json(read_text(path, limits.LABEL_FILE_BYTES), path))
+
+
+def shapes_in(content: Any) -> ImageShapes | None:
     items = content.get("shapes") if isinstance(content, dict) else None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         return None

@@ -27,6 +27,9 @@ from yolo_data.index.layout.splits import (
 )
 from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.reader import Listing, ScanInputs, described
+from yolo_data.storage.files import (
+    is_file,
+)
 from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -126,7 +129,7 @@ def in_file(key: str, path: str, box_format: str) -> PerSplitSource:
     beside, name = os.path.split(path)
     root = dataset_root(beside)
     siblings = sorted(filter(split_word_in, names_in(root))) if root != beside else []
-    twins = filter(os.path.isfile, (os.path.join(root, folder, name) for folder in siblings))
+    twins = filter(is_file, (os.path.join(root, folder, name) for folder in siblings))
     all_files = _train_first({path, *twins}, root)
     return PerSplitSource(key, (path,), all_files, root, True, box_format)
 

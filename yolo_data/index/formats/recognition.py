@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
 from yolo_data.config import DatasetSettings
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats import coco, per_image, per_split, yolo
+from yolo_data.index.formats.containers import packs
+from yolo_data.index.formats.containers import source as containers
 from yolo_data.index.formats.folder_contents import FolderContents, folder_contents
 from yolo_data.index.formats.listed import ListedSource
 from yolo_data.index.formats.per_image import PerImageSource
@@ -18,11 +19,14 @@ from yolo_data.index.formats.signatures import (
     LABELME,
     LVIS,
     MANIFEST_SUFFIXES,
+    PARQUET,
+    SHARDS,
     VOC,
     YOLO,
     Format,
     format_of,
     format_of_most,
+    is_numbered,
     not_understood,
 )
 from yolo_data.index.layout.folders import is_image_name, is_under, names_in, split_listing
@@ -37,6 +41,10 @@ from yolo_data.index.layout.splits import (
     split_places,
 )
 from yolo_data.index.reader import Source
+from yolo_data.storage.files import (
+    can_list,
+    is_file,
+)
 
 _FIRST_FORMATS = (COCO, VOC, YOLO)  # They win over any other in the same folder.
 
@@ -51,6 +59,8 @@ def in_file(path: str, split: str, dataset: DatasetSettings) -> Source:
         return PerImageSource(VOC.key, (path,), dataset_root(folder_of_set(path)), is_whole=True)
     if found and found in (CVAT, HUGGING_FACE):
         return per_split.in_file(found.key, path, dataset.box_format)
+    if found == PARQUET:
+        return containers.in_file(found.key, path, dataset.box_format)
     if found == LABELME or name.endswith(".xml"):
         key = LABELME.key if found == LABELME else VOC.key
         return PerImageSource(key, (path,), dataset_root(os.path.dirname(path)), is_whole=True)
@@ -80,8 +90,8 @@ def in_list(list_file: str, root: str, dataset: DatasetSettings, is_whole: bool)
     if found.key in per_image.READERS:
         return PerImageSource(found.key, (list_file,), home, is_whole)
     splits: dict[Source, None] = {}
-    for split in SPLITS if found != YOLO else ():
-        with contextlib.suppress(DataError):
+    for split in SPLITS if found not in (YOLO, SHARDS, PARQUET) else ():
+        with ignoring_bad_input():
             splits[_of_format(found, home, contents, split, dataset)] = None
     if not splits:
         return yolo.YoloSource((list_file,), root, is_whole)
@@ -89,6 +99,8 @@ def in_list(list_file: str, root: str, dataset: DatasetSettings, is_whole: bool)
 
 
 def in_folder(folder: str, split: str, dataset: DatasetSettings) -> Source:
+    if dataset.format in ("auto", SHARDS.key) and packs.is_pack(folder):
+        return packs.in_folder(folder, split)
     if dataset.format in ("auto", YOLO.key) and (manifest := yolo.first_manifest(folder)):
         return yolo.in_manifest(manifest, split)
     if usual_list := _usual_list(folder, split, dataset):
@@ -115,9 +127,7 @@ def wrapped_dataset(folder: str) -> str | None:
         only = os.path.join(folder, folders[0])
         return None if os.path.islink(only) else only  # A link may lead round in a circle.
     roots = {dataset_root(path) for path in contents.folders if split_of(os.path.basename(path))}
-    roots.update(
-        path for path in contents.folders if os.access(path, os.R_OK) and yolo.manifests_in(path)
-    )
+    roots.update(path for path in contents.folders if can_list(path) and yolo.manifests_in(path))
     inner = sorted(root for root in roots if root.startswith(folder + os.sep))
     owners = {
         next((root for root in inner if is_under(images, root)), "")
@@ -139,11 +149,13 @@ def _usual_list(folder: str, split: str, dataset: DatasetSettings) -> str | None
     if split_of(split) not in ("train", "val") or dataset.format not in ("auto", YOLO.key):
         return None
     path = os.path.join(folder, dataset.split(split_of(split) == "train").file)
-    return path if os.path.isfile(path) else None
+    return path if is_file(path) else None
 
 
 def _chosen(folder: str, contents: FolderContents, dataset: DatasetSettings) -> Format:
     seen = {found: files for found, files in contents.label_files.items() if found.key}
+    if not seen or dataset.format != "auto":
+        seen.update(_containers_in(contents, dataset))
     if dataset.format == "auto":
         if YOLO in seen and seen.keys() - _FIRST_FORMATS and not format_of_most(seen[YOLO]):
             del seen[YOLO]  # Text files without a single row are no match for real labels.
@@ -170,9 +182,38 @@ def _chosen(folder: str, contents: FolderContents, dataset: DatasetSettings) -> 
     return YOLO if dataset.format == "auto" else Format(dataset.format, "")
 
 
+def _containers_in(contents: FolderContents, dataset: DatasetSettings) -> dict[Format, list[str]]:
+    """Beside loose images, only files that are numbered as shards are taken for the dataset."""
+    if dataset.format != "auto":
+        return {
+            found: own for found, own in contents.containers.items() if found.key == dataset.format
+        }
+    numbered = {
+        found: own for found, own in contents.containers.items() if any(map(is_numbered, own))
+    }
+    if not (contents.image_folders or contents.containers):
+        names = (
+            os.path.join(f, name)
+            for f in filter(can_list, contents.folders)
+            for name in names_in(f)
+        )
+        for path in sorted(filter(is_numbered, names))[:1]:
+            raise DataError(
+                f"{path} is compressed, and shards are read in place. Run gunzip on them."
+            )
+    if numbered.keys() == {SHARDS, PARQUET}:  # img2dataset puts a table beside each shard.
+        tars = {path.rpartition(".")[0] for path in numbered[SHARDS]}
+        if tars >= {path.rpartition(".")[0] for path in numbered[PARQUET]}:
+            del numbered[PARQUET]
+    return numbered if numbered or contents.image_folders else contents.containers
+
+
 def _of_format(
     found: Format, folder: str, contents: FolderContents, split: str, dataset: DatasetSettings
 ) -> Source:
+    if found in (SHARDS, PARQUET):
+        own = contents.containers[found]
+        return containers.in_folder(found.key, folder, own, split, dataset.box_format)
     files = contents.label_files.get(found, [])
     if found in (COCO, LVIS):
         preferred = dataset.test.annotation if split_of(split) == "val" else ""

@@ -11,6 +11,9 @@ from typing import NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.image_sets import is_image_set
+from yolo_data.storage.files import (
+    is_folder,
+)
 from yolo_data.storage.textfiles import head_of
 from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.wording import listed
@@ -29,10 +32,14 @@ LABELME = Format("labelme", "LabelMe JSON")
 CVAT = Format("cvat", "CVAT XML")
 DOTA = Format("dota", "DOTA labels")
 HUGGING_FACE = Format("huggingface", "Hugging Face metadata")
+SHARDS = Format("shards", "tar shards")
+PARQUET = Format("parquet", "Parquet")
 PANOPTIC = Format("", "COCO panoptic JSON")
 
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
-_CONTAINERS = {".parquet": "Parquet", ".tfrecord": "TFRecord", ".record": "TFRecord"}
+_TFRECORD = Format("", "TFRecord")
+_CONTAINERS = {".parquet": PARQUET, ".tar": SHARDS, ".tfrecord": _TFRECORD, ".record": _TFRECORD}
+_NUMBERED = re.compile(r"(?:\A|[-_])0{3}\d*(?:-of-\d+[-\w]*)?\.(?:parquet|tar|tar\.gz|tgz)\Z")
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _ROWS = (
     (Format("", "VisDrone or MOT labels"), r"(?:-?\d+,){7}(?:-?\d+,-?\d+,)?-?\d+,?"),
@@ -78,7 +85,7 @@ def format_of(path: str) -> Format | None:
     """Return None for a file that shows no sign of labels."""
     suffix = os.path.splitext(path)[1].lower()
     if suffix in _CONTAINERS:
-        return Format("", _CONTAINERS[suffix])
+        return _CONTAINERS[suffix] if suffix != ".tar" or is_numbered(path) else None
     if suffix == ".txt":
         first = next(iter(head_of(path, _ROW_BYTES).strip().splitlines()), "").strip()
         return next((found for found, row in _ROWS if re.fullmatch(row, first)), None)
@@ -88,6 +95,11 @@ def format_of(path: str) -> Format | None:
     if signs and not head.strip():  # What a failed export leaves must not pass for "no labels".
         return _USUAL_NAMES.get(os.path.basename(path))
     return next((found for found, sign in signs if re.search(sign, head, re.S)), None)
+
+
+def is_numbered(path: str) -> bool:
+    """Tell a shard, such as `train-000000.tar`, from a backup that lies beside a dataset."""
+    return bool(_NUMBERED.search(os.path.basename(path)))
 
 
 def format_of_most(paths: Sequence[str]) -> Format | None:
@@ -106,7 +118,7 @@ def is_manifest(path: str) -> bool:
         return not re.search(r"(?:\A|_)(?:train|val|trainval|test)\.txt", name)
     sets = os.path.dirname(os.path.dirname(path))
     if os.path.basename(sets) == "ImageSets":
-        return not os.path.isdir(os.path.join(sets, "Main"))
+        return not is_folder(os.path.join(sets, "Main"))
     return name in NAME_FILES or name.endswith(".names") or is_image_list(path)
 
 

@@ -7,7 +7,11 @@ import unicodedata
 from typing import Iterator
 from urllib.parse import unquote
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, StorageError
+from yolo_data.storage.files import (
+    listing,
+    real_path,
+)
 from yolo_data.support.remembering import remembered
 
 _USUAL_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff")
@@ -19,11 +23,6 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def is_litter(name: str) -> bool:
-    """Tell the files and folders that operating systems, editors and archivers leave behind."""
-    return name[:1] == "." or name == "__MACOSX"
-
-
 def names_in(folder: str) -> list[str]:
     """List a folder without its litter. One that does not exist is empty."""
     files, folders = split_listing(folder)
@@ -33,17 +32,10 @@ def names_in(folder: str) -> list[str]:
 @remembered
 def split_listing(folder: str) -> tuple[list[str], list[str]]:
     """Do the same, but return the names of files and of folders apart."""
-    files: list[str] = []
-    folders: list[str] = []
     try:
-        for entry in os.scandir(folder):
-            if not is_litter(entry.name):
-                (folders if _is_folder(entry) else files).append(entry.name)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
+        return listing(folder)
     except OSError as error:
         raise DataError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    return files, folders
 
 
 def walk(
@@ -53,19 +45,19 @@ def walk(
 
     A folder that cannot be listed is an error, unless there is a list to add it to.
     """
-    real_path = os.path.realpath(folder)
-    if real_path in _ancestors:
+    real = real_path(folder)
+    if real in _ancestors:
         return
     try:
         files, folders = split_listing(folder)
-    except DataError:
-        if unreadable is None:
+    except DataError as error:
+        if unreadable is None or isinstance(error, StorageError):
             raise
         unreadable.append(folder)
         return
     yield folder, files
     for name in sorted(folders):
-        yield from walk(os.path.join(folder, name), unreadable, (*_ancestors, real_path))
+        yield from walk(os.path.join(folder, name), unreadable, (*_ancestors, real))
 
 
 def files_under(top: str) -> Iterator[str]:
@@ -93,10 +85,3 @@ def is_under(path: str, folder: str) -> bool:
 def plain_name(name: str) -> str:
     """Undo percent-encoding and stray spaces, and compose the accents that macOS takes apart."""
     return unicodedata.normalize("NFC", unquote(name)).replace("\xa0", " ").strip()
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # A link that leads nowhere we may look.
-        return False

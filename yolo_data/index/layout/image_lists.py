@@ -7,10 +7,15 @@ from collections import Counter
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.layout.folders import IMAGE_SUFFIXES, images_under, is_image_name, is_litter
+from yolo_data.index.layout.folders import IMAGE_SUFFIXES, images_under, is_image_name
 from yolo_data.index.layout.splits import dataset_root, split_word_in
 from yolo_data.index.layout.written_paths import located_images, normalised
 from yolo_data.index.notes import Kind, Note
+from yolo_data.storage.files import (
+    is_file,
+    is_folder,
+    is_litter,
+)
 from yolo_data.storage.textfiles import head_of, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -48,7 +53,7 @@ def is_list_of_paths(path: str) -> bool:
 
 def first_listed_image(list_file: str, root: str) -> str | None:
     """Find one of the first images of a list, without reading all of it."""
-    return next(filter(os.path.isfile, _located(_first_images(list_file), list_file, root)), None)
+    return next(filter(is_file, _located(_first_images(list_file), list_file, root)), None)
 
 
 def _first_images(list_file: str) -> list[str]:
@@ -65,7 +70,7 @@ def _entries(text: str) -> list[str]:
 
 @remembered
 def _images_at(place: str, root: str) -> list[str]:
-    if os.path.isdir(place):
+    if is_folder(place):
         return list(images_under(place))
     if is_image_name(place):
         return [place]

@@ -15,6 +15,9 @@ from yolo_data.index.layout.splits import (
     split_word_in,
     whole_place,
 )
+from yolo_data.storage.files import (
+    can_list,
+)
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed
 
@@ -48,7 +51,7 @@ def places_by_split(folder: str, split: str) -> dict[str, tuple[str, ...]]:
 def _lists(top: str) -> dict[str, tuple[str, ...]]:
     lists: dict[str, tuple[str, ...]] = defaultdict(tuple)
     inner = (os.path.join(top, name) for name in sorted(split_listing(top)[1]))
-    for folder in filter(lambda path: os.access(path, os.R_OK), (top, *inner)):
+    for folder in filter(can_list, (top, *inner)):
         files = split_listing(folder)[0]
         names = [name for name in files if name.endswith((".txt", ".list"))]
         if len(names) > _MOST_LISTS:  # Most are labels, which have their images' names.

@@ -19,6 +19,7 @@ from yolo_data.index.layout.folders import (
 )
 from yolo_data.index.layout.splits import IMAGE_FOLDER_NAMES, split_of, split_word_in, words_of
 from yolo_data.index.notes import Kind, Note
+from yolo_data.storage.paths import normal, split_path
 from yolo_data.support.remembering import remembered
 
 _NOT_LABELS = ("classes", "readme", "license")
@@ -134,16 +135,16 @@ def _other_label_folders(image_folder: str, root: str) -> Iterator[str]:
     """Swap one folder of the path for a sibling such as `Annotations` or `train_labels`."""
     way, rest = image_folder, ""
     yield from (os.path.join(way, name) for name in _label_folder_names(way, None))
-    while way != root and is_under(way, root):
-        way, name = os.path.split(way)
+    while root and way != root and is_under(way, root):
+        way, name = split_path(way)
         for sibling in _label_folder_names(way, split_word_in(name)):
-            yield os.path.normpath(os.path.join(way, sibling, rest))
+            yield normal(os.path.join(way, sibling, rest))
             for inner in _label_folder_names(os.path.join(way, sibling), None):  # From an archive.
-                yield os.path.normpath(os.path.join(way, sibling, inner, rest))
+                yield normal(os.path.join(way, sibling, inner, rest))
         rest = os.path.join(name, rest)
         if split_word_in(name):  # As with `train` and `labels/train`.
             for sibling in _label_folder_names(way, None):
-                yield os.path.normpath(os.path.join(way, sibling, rest))
+                yield normal(os.path.join(way, sibling, rest))
 
 
 @remembered

@@ -9,6 +9,11 @@ from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
 from yolo_data.index.layout.folders import is_image_name, names_in
+from yolo_data.storage.files import (
+    is_file,
+    is_folder,
+)
+from yolo_data.storage.paths import split_path
 
 Place = TypeVar("Place")
 SPLITS = ("train", "val", "test")
@@ -96,7 +101,7 @@ def split_places(folder: str) -> dict[str, str]:
     for parent in (*_image_folders(folder), folder):
         for name in sorted(filter(split_of, names_in(parent))):
             path = os.path.join(parent, name)
-            if os.path.isdir(path):
+            if is_folder(path):
                 places.setdefault(
                     name, (*_image_folders(path), path)[0] if parent == folder else path
                 )
@@ -120,8 +125,8 @@ def whole_place(folder: str) -> str:
 
 def dataset_root(folder: str) -> str:
     """Climb out of folders such as `images/train`, but not out of a dataset called `training`."""
-    parent, name = os.path.split(folder)
-    if os.path.isfile(os.path.join(folder, "data.yaml")):
+    parent, name = split_path(folder)
+    if is_file(os.path.join(folder, "data.yaml")):
         return folder
     if name.lower() in (*IMAGE_FOLDER_NAMES, "annotations"):
         return dataset_root(parent)
@@ -136,12 +141,12 @@ def dataset_around(image_folder: str) -> str:
     """Guess the folder of the dataset that holds some images, which may lie a few levels down."""
     folder = image_folder
     for _ in range(3):
-        parent, name = os.path.split(folder)
+        parent, name = split_path(folder)
         if name.lower() in IMAGE_FOLDER_NAMES or dataset_root(folder) != folder:
             return dataset_root(folder)
-        if split_of(name) and os.path.isdir(os.path.join(parent, "annotations")):
+        if split_of(name) and is_folder(os.path.join(parent, "annotations")):
             return parent
-        if any(os.path.isfile(os.path.join(folder, mark)) for mark in _MARKS_OF_A_DATASET):
+        if any(is_file(os.path.join(folder, mark)) for mark in _MARKS_OF_A_DATASET):
             return folder
         folder = parent
     return image_folder
@@ -149,7 +154,7 @@ def dataset_around(image_folder: str) -> str:
 
 def _image_folders(folder: str) -> list[str]:
     paths = (os.path.join(folder, name) for name in ("images", "Images", "JPEGImages"))
-    return list(filter(os.path.isdir, paths))[:1]
+    return list(filter(is_folder, paths))[:1]
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -11,10 +11,16 @@ from urllib.parse import quote
 
 from yolo_data.index.layout.folders import is_image_name, names_in, plain_name, walk
 from yolo_data.index.layout.splits import split_of, split_on_way
+from yolo_data.storage.files import (
+    can_list,
+    exists,
+    in_working_folder,
+)
+from yolo_data.storage.paths import resolved
 from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.remembering import remembered
 
-_FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|https?:")
+_FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|[A-Za-z][\w+.-]+:/")
 _PROBES = 20
 _Place = Tuple[str, str]  # A folder as it is written, and a name.
 
@@ -57,7 +63,7 @@ def located_images(
     lost = [
         place
         for place in missing
-        if (not place[0] or place[0] in unplaced) and not os.path.exists(paths[place])
+        if (not place[0] or place[0] in unplaced) and not exists(paths[place])
     ]
     if lost:
         paths.update(_namesakes(lost, root, split, set(paths.values())))
@@ -71,12 +77,16 @@ def _real_folders(places: list[_Place], homes: Sequence[str]) -> tuple[dict[str,
         names_by_folder[folder].append(name)
     direct, found, unplaced = {}, {}, set()
     for folder, names in names_by_folder.items():
-        direct[folder] = [os.path.abspath(os.path.join(home, folder)) for home in homes]
-        stripped = [os.path.join(home, tail) for home in homes for tail in tails_of(folder, home)]
+        direct[folder] = [resolved(home, folder) for home in homes]
+        stripped = [resolved(home, tail) for home in homes for tail in tails_of(folder, home)]
         # Darknet's lists are relative to the working folder.
-        guesses = [*direct[folder], *map(os.path.abspath, [*stripped, *filter(None, [folder])])]
+        guesses = [
+            *direct[folder],
+            *stripped,
+            *(in_working_folder(folder, homes[0]) if folder else ()),
+        ]
         probes = evenly_spaced(names, _PROBES)
-        hits = (g for g in guesses if any(os.path.exists(_as_stored(g, name)) for name in probes))
+        hits = (g for g in guesses if any(exists(_as_stored(g, name)) for name in probes))
         hit = next(hits, None)
         found[folder] = hit or guesses[0]
         if not hit:
@@ -122,7 +132,7 @@ def _images_by_name(root: str) -> dict[str, list[tuple[str | None, str]]]:
 
 
 def _names_held(folder: str) -> set[str]:
-    return set(names_in(folder)) if os.access(folder, os.R_OK) else set()
+    return set(names_in(folder)) if can_list(folder) else set()
 
 
 def _as_stored(folder: str, name: str) -> str:
@@ -132,4 +142,4 @@ def _as_stored(folder: str, name: str) -> str:
     if path == plain == encoded:
         return path
     spellings = (path, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")), encoded)
-    return next(filter(os.path.exists, spellings), path)
+    return next(filter(exists, spellings), path)

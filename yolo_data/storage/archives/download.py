@@ -12,6 +12,7 @@ from typing import Callable
 import requests
 
 from yolo_data.errors import DataError
+from yolo_data.storage.paths import public_part
 from yolo_data.support.progress import progress_bar
 
 _TIMEOUT_SECONDS = 30  # For connecting, and for each silence.
@@ -20,17 +21,6 @@ _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 _PARTIAL_CONTENT, _BAD_RANGE = 206, 416
 _CHUNK_BYTES = 2**16  # A cut loses the chunk that it falls in.
 _FINGERPRINT_BYTES = 2**20
-# An @ in a query that directly follows the host does not end a password.
-_SECRETS = re.compile(r"(?<=//)(?![^/@:]*(?::\d+)?[?#])[^/]*@|[?#].*")
-
-
-def is_url(text: str) -> bool:
-    return text.lower().startswith(("http://", "https://"))
-
-
-def public_part(url: str) -> str:
-    """Drop the password and the query, which may hold a key, so that a message can show a URL."""
-    return _SECRETS.sub("", url) if is_url(url) else url
 
 
 def download(

@@ -4,22 +4,39 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
-import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from yolo_data.errors import DataError
+from yolo_data.storage import files, remote
 from yolo_data.storage.archives.aliases import add_alias, folder_known_as, forget_aliases
-from yolo_data.storage.archives.download import download, is_url, public_part
+from yolo_data.storage.archives.download import download
 from yolo_data.storage.archives.unpack import unpack
+from yolo_data.storage.paths import Link, dataset_path, is_http, is_url, public_part
+from yolo_data.storage.patience import patiently
+from yolo_data.storage.range_file import RangeFile
+from yolo_data.storage.stores import store_of
 
 FORMAT_VERSION = 1
 PATTERN = "archives/*.v[0-9]*"
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_SIGNATURES = (b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")  # A tar has none, but has zeros.
+_HEAD_BYTES = 512
 
 
-def is_archive(data: str) -> bool:
-    return is_url(data) or (data.lower().endswith(_SUFFIXES) and os.path.isfile(data))
+def is_archive(data: str, *caches: Path) -> bool:
+    """A web address need not have a suffix. Unless it is in a cache, its first bytes then tell."""
+    has_suffix = data.lower().endswith(_SUFFIXES)
+    if not is_http(data):
+        return has_suffix and files.is_file(_reached(data))
+    if has_suffix or "?" in data or any(folder_for(data, cache).is_dir() for cache in caches):
+        return True
+    with suppress(OSError):
+        head = patiently(Link(data), store_of(data).read, Link(data), 0, _HEAD_BYTES)
+        return head.startswith(_SIGNATURES) or (b"\0" in head and not head.startswith(b"PAR1"))
+    return False
 
 
 def unpacked(archive: str, cache: Path) -> str:
@@ -35,16 +52,35 @@ def unpacked(archive: str, cache: Path) -> str:
 def folder_for(archive: str, cache: Path) -> Path:
     """Return where an archive's files are kept, whether or not they are there yet."""
     folder = _own_folder(archive, cache)
-    if is_url(archive) and not folder.is_dir():
+    if is_http(archive) and not folder.is_dir():
         return folder_known_as(folder.stem, like=folder) or folder
     return folder
 
 
+def _reached(path: str) -> str:
+    place = dataset_path(path)
+    if is_url(place):
+        remote.reach(place)
+    return place
+
+
+def _local_copy(archive: str, spare: Path) -> Path:
+    place = dataset_path(archive)
+    if not is_url(place):
+        return Path(place)
+    source: Any
+    with RangeFile(place, files.stamp_of(place)[0], files.PIECE_BYTES) as source, open(
+        spare, "wb"
+    ) as copy:
+        shutil.copyfileobj(source, copy, files.PIECE_BYTES)
+    return spare
+
+
 def _own_folder(archive: str, cache: Path) -> Path:
     identity: tuple[object, ...] = (archive,)
-    if not is_url(archive):
-        stat = os.stat(archive)
-        identity = (os.path.abspath(archive), stat.st_size, stat.st_mtime_ns)
+    if not is_http(archive):
+        place = dataset_path(archive)
+        identity = (place, *files.stamp_of(place)[:2])
     name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
     return cache / "archives" / f"{name}.v{FORMAT_VERSION}"
 
@@ -61,8 +97,12 @@ def _filled(archive: str, cache: Path) -> Path:
         shutil.rmtree(partial, ignore_errors=True)  # What a kill left.
         try:
             (partial / "files").mkdir(parents=True)
-            file = partial / "archive" if is_url(archive) else Path(archive)
-            if is_url(archive) and (same := _download_unless_kept(archive, file, folder)):
+            file = (
+                partial / "archive"
+                if is_http(archive)
+                else _local_copy(archive, partial / "archive")
+            )
+            if is_http(archive) and (same := _download_unless_kept(archive, file, folder)):
                 return same
             unpack(file, partial / "files", public_part(archive))
             (partial / "files").rename(folder)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats.coco.annotations import Annotations, Row, key_of
 from yolo_data.index.formats.signatures import PANOPTIC, not_understood
 from yolo_data.storage.textfiles import parse_json, read_text
@@ -57,7 +56,7 @@ def read_document(path: str) -> Document:
 def _parsed(path: str) -> tuple[Any, Annotations]:
     """Polygons hold nine in ten of the numbers, so parse them only if a box depends on one."""
     text, found = read_text(path, limits.JSON_BYTES), Annotations()
-    with contextlib.suppress(DataError):
+    with ignoring_bad_input():
         content = parse_json(_POLYGONS.sub(_digest, text), path, found.absorb)
         if not found.lacks_a_bbox:
             return content, found

@@ -21,9 +21,15 @@ from yolo_data.index.layout.splits import (
 )
 from yolo_data.index.layout.written_paths import located_images
 from yolo_data.index.reader import Listing, ScanInputs, described
+from yolo_data.storage.files import (
+    is_file,
+    is_folder,
+)
+from yolo_data.storage.paths import normal
+from yolo_data.storage.textfiles import head_of
 
 _NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic")
-_COCO_LIST = re.compile(rb'"(images|annotations)"\s*:\s*\[')
+_COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[')
 _HEAD_BYTES = 1_000_000  # Enough to get past `info`, `licenses` and `categories`.
 
 
@@ -83,11 +89,9 @@ class CocoSource:
             "JPEGImages",
         ]
         homes += [
-            os.path.normpath(os.path.join(top, way))
-            for top in (beside, above, self.root)
-            for way in ways
+            normal(os.path.join(top, way)) for top in (beside, above, self.root) for way in ways
         ]
-        return list(filter(os.path.isdir, dict.fromkeys(homes)))
+        return list(filter(is_folder, dict.fromkeys(homes)))
 
 
 def annotation_files(paths: Iterable[str]) -> list[str]:
@@ -110,7 +114,7 @@ def in_file(path: str) -> CocoSource:
         word = re.compile(rf"(?<![^\W_]){re.escape(own)}(?![^\W_])")
         trains = (train + _year(own) for train in ("train", "Train", "training"))
         twins = (root + word.sub(train, path[len(root) :]) for train in trains)
-        train_file = next(filter(os.path.isfile, twins), path)
+        train_file = next(filter(is_file, twins), path)
     return CocoSource(path, train_file, root, is_whole=True)
 
 
@@ -162,8 +166,4 @@ def _is_side_file(path: str) -> bool:
 def _is_coco(path: str) -> bool:
     if os.path.basename(path).startswith(("instances_", "_annotations.coco")):
         return True  # Even if it is damaged, so that reading it says what is wrong.
-    try:
-        with open(path, "rb") as file:
-            return bool(_COCO_LIST.search(file.read(_HEAD_BYTES)))
-    except OSError:
-        return False
+    return bool(_COCO_LIST.search(head_of(path, _HEAD_BYTES)))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from dataclasses import dataclass
 from typing import Any, Sequence
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.formats.yolo.names import read_names
 from yolo_data.index.layout.folders import is_image_name, is_under
 from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, split_of
 from yolo_data.index.layout.written_paths import normalised, tails_of
+from yolo_data.storage.files import (
+    exists,
+    in_working_folder,
+    is_folder,
+)
+from yolo_data.storage.paths import resolved
 from yolo_data.storage.textfiles import YAML_NULLS, read_text, read_yaml
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -47,9 +52,9 @@ class Manifest:
     def leads_into_its_folder(self) -> bool:
         """Tell the manifest of the dataset that it lies in from a trainer's, or another's."""
         for split in filter(split_of, self.content):
-            with contextlib.suppress(DataError):
+            with ignoring_bad_input():
                 place = self.image_places(split)[0]
-                holds_images = os.path.isdir(place) or is_image_name(place) or is_image_list(place)
+                holds_images = is_folder(place) or is_image_name(place) or is_image_list(place)
                 if holds_images and is_under(place, self.home):
                     return True
         return False
@@ -87,35 +92,33 @@ class Manifest:
     def _locate(self, key: str, entry: str, entries: Sequence[str]) -> str:
         """Never let a guess stand in for one entry if it holds the images of another."""
         guesses = self._guesses(entry)
-        if os.path.exists(guesses[0]):
+        if exists(guesses[0]):
             return guesses[0]
         taken = [self._guesses(other) for other in entries if other != entry]
-        taken_places = [next(filter(os.path.exists, group), "") + os.sep for group in taken]
-        for guess in filter(os.path.exists, guesses):
+        taken_places = [next(filter(exists, group), "") + os.sep for group in taken]
+        for guess in filter(exists, guesses):
             if not any(place.startswith(guess + os.sep) for place in taken_places):
                 return guess
         if is_image_name(entry):  # The scan notes that it is missing, as it does for a list's.
             return guesses[0]
-        tried = ", ".join(guess for guess in guesses if not os.path.exists(guess))
+        tried = ", ".join(guess for guess in guesses if not exists(guess))
         error = MissingSplitError if split_of(key) else DataError
         raise error(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
 
     def _guesses(self, entry: str) -> list[str]:
         home, root = self.home, self._as_path("path", self.content.get("path", "."))
-        as_written = os.path.join(root, entry)
-        beside = [os.path.join(home, as_written)]
-        moved = [os.path.join(home, tail, entry) for tail in (*tails_of(root, home), "")]
-        stripped = [os.path.join(home, tail) for tail in tails_of(entry, home) if tail]
+        beside = [resolved(home, root, entry)]
+        as_written = in_working_folder(os.path.join(root, entry), home)
+        moved = [resolved(home, tail, entry) for tail in (*tails_of(root, home), "")]
+        stripped = [resolved(home, tail) for tail in tails_of(entry, home) if tail]
         if "roboflow" in self.content:  # Its prefix is always stray, even where it leads somewhere.
-            guesses = [
-                *(os.path.join(home, tail) for tail in tails_of(f"/{entry}", home) if tail),
-                *beside,
-            ]
+            tails = filter(None, tails_of(f"/{entry}", home))
+            guesses = [*(resolved(home, tail) for tail in tails), *beside]
         elif root.strip("./"):
-            guesses = [*beside, as_written, *moved, *stripped]
+            guesses = [*beside, *as_written, *moved, *stripped]
         else:  # The working folder comes last, since it may hold another dataset.
-            guesses = [*beside, *moved, *stripped, as_written]
-        return list(dict.fromkeys(map(os.path.abspath, guesses)))
+            guesses = [*beside, *moved, *stripped, *as_written]
+        return list(dict.fromkeys(guesses))
 
     def _as_path(self, key: str, value: Any) -> str:
         if not isinstance(value, str) or not value or "\0" in value:

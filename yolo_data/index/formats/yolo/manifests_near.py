@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from dataclasses import replace
 from typing import Iterable, NamedTuple, Sequence
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats.signatures import is_manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.formats.yolo.manifest import Manifest
@@ -46,7 +45,7 @@ def manifests_in(folder: str) -> list[Manifest]:
     paths = (os.path.join(folder, name) for name in names if name.endswith((".yaml", ".yml")))
     manifests = []
     for path in filter(is_manifest, sorted(paths)):
-        with contextlib.suppress(DataError):  # It may be another program's. It is then noted.
+        with ignoring_bad_input():  # It may be another program's. It is then noted.
             manifest = Manifest.read(path)
             has_names = manifest.label_rules().names
             if manifest.leads_into_its_folder() if manifest.has_splits() else has_names:
@@ -77,7 +76,7 @@ def agreed_rules(
                 f"names are {listed(rules.names)}. Make the labels agree, or {_JOIN_REMEDY}."
             )
     for path in name_files:
-        with contextlib.suppress(DataError):  # The manifest's names make it needless.
+        with ignoring_bad_input():  # The manifest's names make it needless.
             lists[path] = read_names(path)
     differing = [path for path, names in lists.items() if not agree(names, rules.names)]
     notes = [Note(Kind.OTHER_NAMES, path, detail=listed(lists[path])) for path in differing]

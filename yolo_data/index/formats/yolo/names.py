@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Mapping, Sequence, Tuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.formats.signatures import NAME_FILES
-from yolo_data.index.layout.folders import split_listing
+from yolo_data.index.layout.folders import is_under, split_listing
 from yolo_data.index.layout.splits import split_word_in
+from yolo_data.storage.files import (
+    is_file,
+)
+from yolo_data.storage.paths import normal, parents
 from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 
@@ -29,15 +32,16 @@ def read_names(path: str) -> Names:
 
 def name_files_near(label_folders: Sequence[str], root: str) -> list[str]:
     """Find the lists of names in the label folders and above them, as far as `root`."""
-    folders = dict.fromkeys(map(Path, (*label_folders, root)))
+    folders = dict.fromkeys(map(normal, (*label_folders, root)))
     for folder in list(folders):
-        folders.update(dict.fromkeys(up for up in folder.parents if Path(root) in up.parents))
+        folders.update(dict.fromkeys(up for up in parents(folder) if is_under(up, root)))
     # Each split may have a list of its own, and the same id must mean the same class in all.
-    for parent in (Path(root), Path(root, "labels")):
-        for split in filter(split_word_in, split_listing(str(parent))[1]):
-            folders.update(dict.fromkeys([parent / split, parent / split / "labels"]))
+    for parent in (root, os.path.join(root, "labels")):
+        for split in filter(split_word_in, split_listing(parent)[1]):
+            inner = os.path.join(parent, split)
+            folders.update(dict.fromkeys([inner, os.path.join(inner, "labels")]))
     paths = (os.path.join(folder, name) for folder in folders for name in NAME_FILES)
-    return list(filter(os.path.isfile, paths))
+    return list(filter(is_file, paths))
 
 
 def agreed_names(name_files: Sequence[str]) -> Names | None:

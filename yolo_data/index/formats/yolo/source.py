@@ -25,6 +25,10 @@ from yolo_data.index.layout.pairing import LabelFiles, pair_labels
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, dataset_root, whole_place
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
+from yolo_data.storage.files import (
+    is_file,
+    is_folder,
+)
 from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 
@@ -83,14 +87,14 @@ def in_manifest(manifest: Manifest, split: str) -> YoloSource:
     places = tuple(manifest.image_places(split))
     # A manifest may be kept far from its data, among a project's configs.
     is_inside = all(place.startswith(manifest.home + os.sep) for place in places)
-    first = places[0] if os.path.isdir(places[0]) else os.path.dirname(places[0])
+    first = places[0] if is_folder(places[0]) else os.path.dirname(places[0])
     root = manifest.home if is_inside else dataset_root(first)
     return YoloSource(places, root, rules=manifest.label_rules(), manifests=manifest.files())
 
 
 def first_manifest(folder: str) -> Manifest | None:
     """Return the `data.yaml` or `obj.data` of a folder, if it names splits."""
-    paths = filter(os.path.isfile, (os.path.join(folder, name) for name in FIRST_MANIFESTS))
+    paths = filter(is_file, (os.path.join(folder, name) for name in FIRST_MANIFESTS))
     return next(filter(Manifest.has_splits, map(Manifest.read, paths)), None)
 
 

@@ -1,0 +1,125 @@
+"""Collecting images one by one into the flat arrays of an Index."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from dataclasses import replace
+from itertools import chain
+from typing import IO, NamedTuple, Sequence
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.contrast import flattened_images
+from yolo_data.index.headers import Header, read_header
+from yolo_data.index.image_bytes import KEY_BYTES, content_key
+from yolo_data.index.notes import Kind, Note
+from yolo_data.index.parts import Part
+from yolo_data.index.pillow_formats import MissingPluginError
+from yolo_data.index.reader import CocoIds
+from yolo_data.index.record import Index
+from yolo_data.storage.containers import Container
+from yolo_data.support import limits
+
+_MIN_SIDE = 11
+
+
+class Inspected(NamedTuple):
+    header: Header
+    content_key: int
+
+
+def inspected(file: IO[bytes], size: int, path: str) -> Inspected | Note:
+    """Read the start of an open image, and say why if it cannot be used."""
+    key = content_key(size, file.read(KEY_BYTES))
+    file.seek(0)
+    try:
+        header = read_header(file)
+    except MissingPluginError as error:
+        return Note(Kind.MISSING_PACKAGE, path, detail=str(error))
+    if header is None:
+        return Note(Kind.UNREADABLE_IMAGE, path)
+    return note_on_size(header, path) or Inspected(header, key)
+
+
+def note_on_size(header: Header, path: str) -> Note | None:
+    width, height = header[:2]
+    if width * height > limits.IMAGE_PIXELS:
+        raise DataError(
+            f"{path} is {width}x{height}, past {limits.IMAGE_PIXELS} pixels. Cut it into tiles."
+        )
+    is_tiny = min(width, height) < _MIN_SIDE
+    return Note(Kind.TINY_IMAGE, path, detail=f"{width}x{height}") if is_tiny else None
+
+
+class IndexBuilder:
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        self._paths: list[str] = []
+        self._rows = array("q")  # For each image: its header, key, span, version and box count.
+        self._box_values = array("f")
+        self._polygon_count = 0
+
+    def add(
+        self,
+        path: str,
+        image: Inspected,
+        span: Sequence[int],
+        version: Sequence[int],
+        labels: ImageLabels,
+    ) -> None:
+        self._paths.append(path)
+        self._rows.extend((*image.header, image.content_key, *span, *version, len(labels.boxes)))
+        self._box_values.fromlist([*chain.from_iterable(labels.boxes)])
+        self.notes += [note._replace(image=path) for note in labels.notes]
+        self._polygon_count += labels.polygon_count
+
+    def index(
+        self,
+        root: str,
+        origin: str,
+        names: tuple[str, ...] | None,
+        *,
+        class_count: int = 0,
+        label_places: tuple[str, ...] = (),
+        last_notes: Sequence[Note] = (),
+        coco_ids: CocoIds | None = None,
+        containers: Sequence[Container] = (),
+    ) -> Index:
+        """Without `names`, the classes are numbers up to `class_count`, or to the largest seen."""
+        columns = np.frombuffer(self._rows, np.int64).reshape(-1, 12).T
+        width, height, orientations, is_deep, is_paged, keys = columns[:6]
+        paths = list(map(os.fsencode, self._paths))
+        box_rows = np.array(self._box_values, np.float32).reshape(-1, 5)
+        class_count = class_count or int(box_rows[:, 0].max(initial=-1)) + 1
+        classes = names or tuple(map(str, range(class_count)))
+        index = Index(
+            path_bytes=np.frombuffer(bytearray().join(paths), np.uint8),
+            path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),
+            image_wh=np.column_stack([width, height]),
+            orientations=orientations.astype(np.uint8),
+            content_keys=keys.copy(),
+            spans=columns[6:9].T.copy(),
+            versions=columns[9:11].T.copy(),
+            box_rows=box_rows,
+            box_offsets=np.append(0, np.cumsum(columns[11])),
+            part_ids=np.zeros(len(paths), np.int64),
+            part_rows=np.arange(len(paths)),
+            parts=(Part.as_read(root, origin, classes, coco_ids, containers),),
+            names=classes,
+            notes=(),
+            polygon_count=self._polygon_count,
+            origin=origin,
+            label_places=label_places,
+            has_names=bool(names),
+        )
+        paged = (self._paths[row] for row in np.flatnonzero(is_paged))
+        notes = (
+            *self.notes,
+            *flattened_images(index, np.flatnonzero(is_deep).tolist()),
+            *(Note(Kind.FURTHER_PAGES, path, image=path) for path in paged),
+            *last_notes,
+        )
+        return replace(index, notes=notes)

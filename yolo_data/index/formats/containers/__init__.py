@@ -1,0 +1,1 @@
+"""Formats whose images lie inside a few large files: tar shards and Parquet."""

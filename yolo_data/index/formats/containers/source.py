@@ -1,0 +1,161 @@
+"""Finding and reading a split of tar shards or Parquet files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Callable, Iterator, Sequence
+
+from yolo_data.errors import DataError
+from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.builder import IndexBuilder
+from yolo_data.index.formats.containers import parquet_files, tar_shards
+from yolo_data.index.formats.containers.classes import Classes, classes_of, stated_rules
+from yolo_data.index.formats.containers.contents import Contents, Member
+from yolo_data.index.formats.shapes import labels_from
+from yolo_data.index.formats.signatures import PARQUET, SHARDS
+from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
+from yolo_data.index.layout.splits import choose_split, dataset_root, split_on_way, split_word_in
+from yolo_data.index.reader import Listing, ScanInputs, unlabelled
+from yolo_data.index.record import Index
+from yolo_data.storage import files
+from yolo_data.storage.containers import Container
+from yolo_data.support.progress import map_with_progress
+from yolo_data.support.wording import listed
+
+_READERS = {SHARDS.key: tar_shards.read_shard, PARQUET.key: parquet_files.read_file}
+
+
+@dataclass(frozen=True)
+class ContainerSource:
+    format: str
+    places: tuple[str, ...]  # The files of this split, in their order.
+    all_files: tuple[str, ...]  # Those of every split, which share one list of names.
+    root: str
+    is_whole: bool
+    box_format: str
+
+    @property
+    def origin(self) -> str:
+        return described_shards(self.places, self.is_whole)
+
+    def scan_inputs(self) -> ScanInputs:
+        rules, name_files = stated_rules(self.all_files, self.root)
+        listing = listing_of_containers(self.places, name_files, partial(self._index, rules))
+        return ScanInputs([*self.all_files, *name_files], rules, lambda: listing)
+
+    def _index(self, rules: LabelRules) -> Index:
+        stamps = _each(files.stamp_of, self.places)
+        contents = _each(partial(_contents, self.format, self.box_format), self.places)
+        labels = [member.labels for own in contents for member in own.members]
+        declared = {path: own.names for path, own in zip(self.places, contents)}
+        if not (
+            rules.names or any(declared.values())
+        ):  # Then only all splits can tell the classes.
+            others = [path for path in self.all_files if path not in declared]
+            labels += [each for own in _each(self._labels_in, others) for each in own]
+        classes = classes_of(rules, declared, labels)
+
+        builder = IndexBuilder()
+        containers: list[Container] = []
+        for stamp, own in zip(stamps, contents):
+            for member in own.members:
+                number, offset, length = member.span
+                span = (len(containers) + number, offset, length)
+                version = (stamp[1] ^ stamp[2] << 1, offset)
+                builder.add(member.path, member.image, span, version, _labels(member, classes))
+            builder.notes += own.notes
+            containers += own.containers
+        return builder.index(
+            self.root,
+            self.origin,
+            classes.rules.names,
+            class_count=len(classes.ids),
+            label_places=self.places,
+            containers=containers,
+        )
+
+    def _labels_in(self, path: str) -> Sequence[Any]:
+        if self.format == SHARDS.key:
+            return [each.labels for each in _contents(self.format, self.box_format, path).members]
+        with _reading(path) as size:
+            return parquet_files.read_labels(path, size, self.box_format)
+
+
+def in_file(key: str, path: str, box_format: str) -> ContainerSource:
+    return ContainerSource(key, (path,), (path,), os.path.dirname(path), True, box_format)
+
+
+def in_folder(
+    key: str, folder: str, found: Sequence[str], split: str, box_format: str
+) -> ContainerSource:
+    """A file's split is in its name, or in its folder's."""
+    all_files = tuple(sorted(found, key=_by_number))
+    places: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for file in all_files:
+        if own := split_on_way(file[len(folder) :]):
+            places[own] += (file,)
+    chosen = choose_split(split, places, folder) if places else all_files
+    subsets = sorted({_above_split(file, folder) for file in chosen}) if places else []
+    if len(subsets) > 1:  # They may be versions of one another, as on Hugging Face's hub.
+        raise DataError(f"{folder} holds several datasets: {listed(subsets)}. Name one.")
+    in_use = tuple(file for own in places.values() for file in own) or all_files
+    return ContainerSource(key, chosen, in_use, dataset_root(folder), not places, box_format)
+
+
+def described_shards(places: Sequence[str], is_whole: bool) -> str:
+    return listed(places, 1) + " (no splits, so used whole)" * is_whole
+
+
+def listing_of_containers(
+    places: tuple[str, ...], manifests: Sequence[str], read: Callable[[], Index]
+) -> Listing:
+    """Its images are unknown until it is read, so another split's inventory reads nothing."""
+    no_labels: Any = None
+    return Listing(
+        [], no_labels, None, places, label_files=places, manifests=manifests, read_containers=read
+    )
+
+
+def _each(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
+    return list(map_with_progress(function, paths, "Scanning", True, unit=" files", are_large=True))
+
+
+def _contents(key: str, box_format: str, path: str) -> Contents:
+    with _reading(path) as size:
+        return _READERS[key](path, size, box_format)
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[int]:
+    """Give a file's size. Any fault is an error, since a whole shard is too much to leave out."""
+    try:
+        if (size := files.stamp_of(path)[0]) < 0:
+            files.read(path, 0, 1)  # This says why.
+        yield size
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from None
+
+
+def _labels(member: Member, classes: Classes) -> ImageLabels:
+    if member.labels is None:
+        return unlabelled(member.path)
+    if isinstance(member.labels, str):
+        return parse_labels(member.labels, member.label_path, classes.rules)
+    header = member.image.header
+    return labels_from(member.label_path, member.labels, classes.ids, header, "its image")
+
+
+def _by_number(path: str) -> list[Any]:
+    """Put `shard-2.tar` before `shard-10.tar`."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _above_split(file: str, folder: str) -> str:
+    parts = file[len(folder) :].split(os.sep)
+    depth = next(depth for depth, part in enumerate(parts) if split_word_in(part))
+    return folder + os.sep.join(parts[:depth])

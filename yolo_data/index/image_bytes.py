@@ -1,0 +1,124 @@
+"""The bytes of an index's images, wherever they lie."""
+
+from __future__ import annotations
+
+import zlib
+from typing import TYPE_CHECKING, Any, NamedTuple, Sequence, Union
+
+import numpy as np
+
+from yolo_data.index.parts import OWN_FILE
+from yolo_data.storage import files
+from yolo_data.storage.containers import ByteRanges, Container, RowGroup
+from yolo_data.storage.patience import damage
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
+
+KEY_BYTES = 4096  # The scan has read these anyway, for the header.
+Outcome = Union[bytes, OSError]  # An image, or the lasting reason why it cannot be had.
+_WIDEST_GAP = 2**16  # Between neighbours in a shard. It costs less than another request.
+_KEPT_GROUPS = 2
+
+
+def content_key(size: int, start: Any) -> int:
+    """Join a file's size and a checksum of its first KEY_BYTES."""
+    return (size % 2**31) << 32 | zlib.crc32(start[:KEY_BYTES])
+
+
+class Request(NamedTuple):
+    """Images that one read gives."""
+
+    image_ids: list[int]
+    byte_count: int
+
+
+class ImageBytes:
+    """Any thread may use it. A failure that may pass is a StorageError, as in `storage.files`."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self.containers = [each for part in index.parts for each in part.containers]
+        self._firsts = np.cumsum([0, *(len(part.containers) for part in index.parts)])
+        self._groups: tuple[tuple[RowGroup, Any], ...] = ()  # The last that `read` has needed.
+
+    def container_ids(self, image_ids: Any) -> np.ndarray:
+        """Return places in `containers`, or OWN_FILE."""
+        own, part_ids = self._index.spans[image_ids, 0], self._index.part_ids[image_ids]
+        return np.where(own == OWN_FILE, OWN_FILE, own + self._firsts[part_ids])
+
+    def container_of(self, image_id: int) -> Container | None:
+        number, part = self._index.spans.item(image_id, 0), self._index.part_ids.item(image_id)
+        return None if number == OWN_FILE else self._index.parts[part].containers[number]
+
+    def read(self, image_id: int) -> bytes:
+        """Return one image, or raise the lasting OSError."""
+        container = self.container_of(image_id)
+        if not isinstance(container, RowGroup):
+            (outcome,) = self.fetch([image_id])
+        else:  # The next image is likely to be its neighbour.
+            whole = dict(self._groups).get(container)
+            if whole is None:
+                whole = container.whole()
+                self._groups = (*self._groups, (container, whole))[-_KEPT_GROUPS:]
+            (image,) = container.images_in(whole, [self._index.spans.item(image_id, 1)])
+            outcome = self._checked(image_id, image)
+        if isinstance(outcome, OSError):
+            raise outcome
+        return outcome
+
+    def requests(self, image_ids: np.ndarray) -> list[Request]:
+        """Gather distinct images into few requests, in the order in which each is first needed."""
+        containers, (offsets, lengths) = (
+            self.container_ids(image_ids),
+            self._index.spans[image_ids, 1:].T,
+        )
+        rows = sorted(
+            zip(
+                *(a.tolist() for a in (containers, offsets, lengths, image_ids)),
+                range(len(offsets)),
+            )
+        )
+        groups: list[list[Any]] = []
+        for row in rows:
+            if groups and self._is_beside(groups[-1], *row[:3]):
+                groups[-1].append(row)
+            else:
+                groups.append([row])
+        groups.sort(key=lambda group: min(row[-1] for row in group))
+        return [Request([row[3] for row in group], self._cost(group)) for group in groups]
+
+    def fetch(self, image_ids: Sequence[int]) -> list[Outcome]:
+        """Read the images of one request, or any of them in the same order."""
+        container = self.container_of(image_ids[0])
+        try:
+            if container is None:
+                return [files.read(self._index.path(image_ids[0]), is_known=True)]
+            images = container.read(*self._index.spans[image_ids, 1:].T.tolist())
+        except OSError as error:
+            return [error] * len(image_ids)
+        return list(map(self._checked, image_ids, images))
+
+    def is_as_scanned(self, image_id: int, image: Any) -> bool:
+        return bool(content_key(len(image), image) == self._index.content_keys.item(image_id))
+
+    def _checked(self, image_id: int, image: bytes) -> Outcome:
+        """In a shard that was replaced, the same offset may hold another image."""
+        is_in_file = isinstance(self.container_of(image_id), (ByteRanges, RowGroup))
+        if is_in_file and not self.is_as_scanned(image_id, image):
+            return damage("its shard has changed since the index was made")
+        return image
+
+    def _is_beside(self, group: list[Any], number: int, offset: int, length: int) -> bool:
+        (own, first, *_), (_, last, last_length, *_) = group[0], group[-1]
+        container = self.containers[number] if own == number != OWN_FILE else None
+        if isinstance(container, ByteRanges):
+            is_near = offset - last - last_length <= _WIDEST_GAP
+            return bool(is_near and offset + length - first <= files.PIECE_BYTES)
+        return isinstance(container, RowGroup)
+
+    def _cost(self, group: list[Any]) -> int:
+        container = None if group[0][0] == OWN_FILE else self.containers[group[0][0]]
+        if isinstance(container, RowGroup):
+            return container.byte_count
+        return sum(row[2] for row in group)

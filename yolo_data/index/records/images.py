@@ -1,0 +1,118 @@
+"""Turning whatever a record calls its image into the bytes of an image file."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+
+from yolo_data.errors import DataError
+from yolo_data.index.headers import read_header, turned_upright
+from yolo_data.storage import files
+from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
+from yolo_data.storage.patience import damage, patiently
+from yolo_data.support.wording import quoted
+
+_TO_OPENCV = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGR}
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """A Container, in which an image's offset is its record's position."""
+
+    images: Sequence[Any]  # As `plain` gives them.
+    stated_sizes: Mapping[int, tuple[int, int]]  # Of the images that have never been read.
+
+    def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        return list(map(self._read, offsets))
+
+    def _read(self, position: int) -> bytes:
+        content = encoded(self.images[position], position)
+        stated = self.stated_sizes.get(position)
+        header = read_header(io.BytesIO(content)) if stated else None
+        if not stated or not header:
+            return content
+        if header[:2] != stated:
+            sizes = f"{header.width}x{header.height}, and its record says {stated[0]}x{stated[1]}"
+            raise damage(f"it is {sizes}")
+        if header.orientation == 1:
+            return content
+        # The index could not know that EXIF turns it, so that is done here.
+        flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+        return b"" if pixels is None else _as_bitmap(turned_upright(pixels, header.orientation))
+
+
+def plain(image: Any) -> Any:
+    """Make a path absolute, and unwrap an image that Hugging Face's `datasets` has not decoded."""
+    if isinstance(image, Mapping) and image.keys() & {"bytes", "path"}:
+        image = image.get("bytes") or image.get("path")
+    if not isinstance(image, (str, os.PathLike)):
+        return image
+    path = os.fsdecode(image)
+    if is_url(path) and not path.startswith("file:"):
+        return Link(path) if is_http(path) else path
+    return dataset_path(os.path.expanduser(path))
+
+
+def encoded(image: Any, position: int, *, is_known: bool = True) -> bytes:
+    """Raises a lasting OSError for a file that cannot be had, and DataError for a wrong value."""
+    if callable(image):
+        image = plain(patiently(f"the image of record {position}", called, image, position))
+    if isinstance(image, str):
+        return files.read(image, is_known=is_known)
+    if isinstance(image, (bytes, bytearray, memoryview)):
+        return bytes(image)
+    pixels = _pixels_of(image)
+    if pixels is None:
+        found = (
+            f"{image.dtype} of shape {tuple(image.shape)}"
+            if hasattr(image, "dtype")
+            else quoted(image)
+        )
+        raise DataError(
+            f"The image of record {position} is {found}. It must be a path, a URL, bytes, a PIL "
+            "image, a uint8 array of (H, W) or (H, W, 3) in RGB, a uint8 tensor of (C, H, W), or "
+            "a function that returns one of these."
+        )
+    channels = pixels.shape[2]
+    return _as_bitmap(cv2.cvtColor(pixels, _TO_OPENCV[channels]) if channels > 1 else pixels)
+
+
+def called(function: Callable[[], Any], position: int) -> Any:
+    """Call the user's code. Only an error of the network or the drive is worth trying again."""
+    try:
+        return function()
+    except (ConnectionError, TimeoutError) as error:
+        raise OSError(errno.EIO, type(error).__name__) from error
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        # Its text may hold a password, so only the traceback has that.
+        raise DataError(f"Getting record {position} raised {type(error).__name__}.") from error
+
+
+def _pixels_of(image: Any) -> np.ndarray | None:
+    """Return (H, W, C) uint8, or None if `image` is not such a picture."""
+    if isinstance(image, Image.Image):
+        is_deep = image.mode[0] in "IF"  # Pillow would clip it.
+        image = np.asarray(image if is_deep or image.mode == "L" else image.convert("RGB"))
+    elif isinstance(image, torch.Tensor) and image.dtype == torch.uint8:
+        image = image.cpu().numpy()
+        image = image.transpose(1, 2, 0) if image.ndim == 3 and len(image) <= 4 else image
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim in (2, 3)):
+        return None
+    pixels = np.ascontiguousarray(np.atleast_3d(image))
+    return pixels if pixels.size and pixels.shape[2] in (1, 3, 4) else None
+
+
+def _as_bitmap(pixels: np.ndarray) -> bytes:
+    """A bitmap costs one copy each way, and spares every later stage a second kind of image."""
+    return bytes(cv2.imencode(".bmp", np.ascontiguousarray(pixels))[1])

@@ -1,0 +1,197 @@
+"""Reading the sizes and boxes of records."""
+
+from __future__ import annotations
+
+import io
+import operator
+import zlib
+from functools import partial
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
+
+import numpy as np
+import torch
+
+from yolo_data.errors import DataError
+from yolo_data.index.boxes import ImageLabels, numbers
+from yolo_data.index.builder import IndexBuilder, Inspected, inspected, note_on_size
+from yolo_data.index.headers import Header, usual_suffix
+from yolo_data.index.notes import Kind, Note
+from yolo_data.index.opening import refuse_if_unusable
+from yolo_data.index.record import Index
+from yolo_data.index.records.images import Records, called, encoded, plain
+from yolo_data.index.scan import inspected_file
+from yolo_data.storage import files
+from yolo_data.storage.paths import is_url, public_part
+from yolo_data.storage.patience import DEFAULT_SECONDS, patiently, watching
+from yolo_data.support.log import verbosity
+from yolo_data.support.progress import map_with_progress
+from yolo_data.support.wording import counted, listed, quoted
+
+_UNREAD = (0, 0)  # In place of a version.
+
+
+class _Image(NamedTuple):
+    source: Any
+    inspected: Inspected
+    length: int
+    version: Sequence[int]
+    suffix: str = ""
+
+
+def from_records(
+    records: Iterable[Mapping[str, Any]],
+    names: Sequence[str] | Mapping[int, str],
+    *,
+    verbose: bool = True,
+) -> Index:
+    """Return an Index of your own source, in the order of its records.
+
+    Args:
+        records: Any iterable or map-style dataset of mappings. `image` is a path, a URL, the bytes
+            of a file, RGB pixels, or a function that returns one of these. `boxes` holds x0, y0,
+            x1, y1 in pixels, and `classes` counts from 0. With `size`, the width and the height, a
+            path, a URL or a function is not used before its pixels are needed.
+        names: The names of the classes, in order.
+        verbose: Show a progress bar.
+
+    Raises:
+        DataError: For a record of the wrong form. A bad box or image gets a note, as in a file.
+    """
+    names, rows = _checked_names(names), _by_position(records)
+    with verbosity(verbose), watching(DEFAULT_SECONDS):
+        read = partial(_read, rows, len(names))
+        found = list(map_with_progress(read, range(len(rows)), "Reading", True, unit=" records"))
+    kept = {n: each for n, each in enumerate(found) if not isinstance(each, Note)}
+    contents = [(image.inspected, labels.boxes) for image, labels in kept.values()]
+    folder = f"records-{zlib.crc32(ascii(contents).encode()):08x}"  # It tells two sources apart.
+
+    builder, sources, stated_sizes = IndexBuilder(), [None] * len(rows), {}
+    builder.notes += [each for each in found if isinstance(each, Note)]
+    for position, (image, labels) in kept.items():
+        is_named = isinstance(image.source, str)
+        path = public_part(image.source) if is_named else f"{folder}/{position}{image.suffix}"
+        builder.add(path, image.inspected, (0, position, image.length), image.version, labels)
+        sources[position] = image.source
+        if image.version == _UNREAD:
+            stated_sizes[position] = image.inspected.header[:2]
+    origin = f"{counted(len(rows), 'record')} ({folder})"
+    container = Records(sources, stated_sizes)
+    index = builder.index("", origin, names, label_places=(origin,), containers=[container])
+    refuse_if_unusable(index)
+    return index
+
+
+def _checked_names(names: Any) -> tuple[str, ...]:
+    given = names
+    if isinstance(names, Mapping):
+        names = [names.get(class_id) for class_id in range(len(names))]
+    is_list = isinstance(names, (list, tuple, np.ndarray)) and len(names)
+    if not is_list or not all(isinstance(name, str) for name in names):
+        raise DataError(f"names must be a list of class names, not {quoted(given)}.")
+    return tuple(map(str, names))
+
+
+def _by_position(records: Any) -> Any:
+    """A dataset that loads its items is kept as it is, so that its images need not be."""
+    is_indexed = hasattr(records, "__getitem__") and hasattr(records, "__len__")
+    is_table = hasattr(records, "to_dict") and hasattr(records, "columns")
+    if (
+        is_table
+        or isinstance(records, (str, bytes, Mapping))
+        or not (is_indexed or isinstance(records, Iterable))
+    ):
+        raise DataError(f"records must give one mapping for each image, not {quoted(records)}.")
+    is_stream = isinstance(records, torch.utils.data.IterableDataset)
+    rows = records if is_indexed and not is_stream else list(records)
+    if not len(rows):
+        raise DataError("records is empty.")
+    return rows
+
+
+def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabels] | Note:
+    place = f"record {position}"
+    try:
+        record = patiently(place, called, partial(operator.getitem, rows, position), position)
+        _check_keys(record, position)
+        size = _size_in(record, position)
+        image = _image_of(plain(record["image"]), size, position)
+    except OSError as error:
+        kind = Kind.MISSING_IMAGE if isinstance(error, FileNotFoundError) else Kind.UNREADABLE_IMAGE
+        return Note(kind, place, detail=error.strerror or "")
+    if isinstance(image, Note):
+        return image
+    if not (isinstance(rows, (list, tuple)) or isinstance(image.source, str)):
+        image = image._replace(source=partial(_image_at, rows, position))
+    labels, header = ImageLabels(place), image.inspected.header
+    labels.take_stated_size(size or (), header, "its image")
+    for class_id, corners in _objects_in(record, position):
+        detail, values = f"class {class_id} at {corners}", numbers(corners)
+        if class_id not in range(class_count):
+            labels.note(Kind.BAD_CLASS, 0, detail)
+        elif values is None:
+            labels.note(Kind.NOT_NUMBERS, 0, detail)
+        else:
+            x0, y0, x1, y1 = values
+            labels.add_pixels(int(class_id), (x0, y0, x1 - x0, y1 - y0), header, detail)
+    return image, labels
+
+
+def _image_at(rows: Any, position: int) -> Any:
+    image = rows[position]["image"]
+    return image() if callable(image) else image
+
+
+def _check_keys(record: Any, position: int) -> None:
+    keys = list(map(str, record.keys())) if hasattr(record, "keys") else []
+    if not {"image", "boxes", "classes"}.issubset(keys):
+        found = f"has {listed(keys, 10)}" if keys else f"is {quoted(record)}"
+        raise DataError(
+            f"A record needs 'image', 'boxes' and 'classes', and record {position} {found}."
+        )
+
+
+def _size_in(record: Any, position: int) -> tuple[int, int] | None:
+    size = dict(record).get("size")
+    if size is None:
+        return None
+    sides = numbers(size)
+    if not sides or len(sides) != 2 or not all(side.is_integer() and side > 0 for side in sides):
+        raise DataError(
+            f"The size of record {position} must be (width, height), not {quoted(size)}."
+        )
+    return int(sides[0]), int(sides[1])
+
+
+def _image_of(source: Any, size: tuple[int, int] | None, position: int) -> _Image | Note:
+    name = public_part(source) if isinstance(source, str) else f"record {position}"
+    if size and (isinstance(source, str) or callable(source)):
+        header = Header(*size, orientation=1)
+        unread = Inspected(header, -1 - position)  # No other file has a key below 0.
+        guessed_length = size[0] * size[1] * (3 if callable(source) else 1)
+        return note_on_size(header, name) or _Image(source, unread, guessed_length, _UNREAD)
+    if isinstance(source, str) and not is_url(source):
+        length, *version = files.stamp_of(source)
+        image, suffix = inspected_file(source, length), ""
+    else:
+        content = encoded(source, position, is_known=False)
+        length, version, suffix = len(content), [zlib.crc32(content), 1], usual_suffix(content)
+        image = inspected(io.BytesIO(content), length, name)
+    return image if isinstance(image, Note) else _Image(source, image, length, version, suffix)
+
+
+def _objects_in(record: Any, position: int) -> list[tuple[Any, list[Any]]]:
+    boxes, classes = (_as_list(record[key]) for key in ("boxes", "classes"))
+    if isinstance(boxes, list) and isinstance(classes, list) and len(boxes) == len(classes):
+        boxes, classes = list(map(_as_list, boxes)), list(map(_as_list, classes))
+        if all(isinstance(box, list) and len(box) == 4 for box in boxes):
+            return list(zip(classes, boxes))
+    raise DataError(
+        f"Record {position} needs four numbers and one class for each box. Its boxes are "
+        f"{quoted(boxes)}, and its classes are {quoted(classes)}."
+    )
+
+
+def _as_list(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value or ()) if isinstance(value, (tuple, type(None))) else value

@@ -1,0 +1,219 @@
+"""All that the package asks of a drive or a store.
+
+A passing error is tried again, and then raised as StorageError. It never looks like a missing file.
+An OSError from here is therefore a lasting fact about one file.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from yolo_data.errors import DataError
+from yolo_data.storage import journal, paths, remote
+from yolo_data.storage.paths import is_url
+from yolo_data.storage.patience import patiently
+from yolo_data.storage.stores import Stamp, store_of
+from yolo_data.support.progress import map_with_progress
+
+MISSING, FILE, FOLDER, LOCKED_FOLDER, OTHER = "missing", "file", "folder", "locked", "other"
+NO_STAMP = (-1, 0, 0)
+PIECE_BYTES = 2**23  # So that a slow link is not taken for a stuck one, and a retry is cheap.
+_FLAGS = os.O_RDONLY | os.O_CLOEXEC
+
+
+def kind_of(path: str) -> str:
+    if is_url(path):
+        found = remote.entry(path)
+        kind = MISSING if found is None else FOLDER if found.is_folder else FILE
+    else:
+        try:
+            kind = patiently(path, _local_kind, path)
+        except (OSError, ValueError):
+            kind = MISSING
+    if record := journal.current():
+        record.kinds[path] = kind
+    return kind
+
+
+def exists(path: str) -> bool:
+    return kind_of(path) != MISSING
+
+
+def is_file(path: str) -> bool:
+    return kind_of(path) == FILE
+
+
+def is_folder(path: str) -> bool:
+    return kind_of(path) in (FOLDER, LOCKED_FOLDER)
+
+
+def can_list(folder: str) -> bool:
+    return kind_of(folder) == FOLDER
+
+
+def real_path(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
+def in_working_folder(written: str, home: str) -> list[str]:
+    """Return the guess that a path is relative to the working folder, for a local dataset."""
+    guesses = [] if is_url(home) else [os.path.abspath(written)]
+    if (record := journal.current()) and not os.path.isabs(written):
+        record.in_working_folder.update(guesses)
+    return guesses
+
+
+def listing(folder: str) -> tuple[list[str], list[str]]:
+    """Return the names of files and of folders, without litter. A missing folder has none."""
+    names: tuple[list[str], list[str]] = ([], [])
+    try:
+        if is_url(folder):
+            for name, entry in remote.entries(folder).items():
+                if not is_litter(name):
+                    names[entry.is_folder].append(name)
+        else:
+            names = _local_listing(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except PermissionError:
+        if not is_url(folder):  # A store's policy often hides all but the dataset's own prefix.
+            kind_of(folder)
+            raise
+    if record := journal.current():
+        record.listings[folder] = journal.summary_of(*names)
+    return names
+
+
+def is_litter(name: str) -> bool:
+    """Tell the files and folders that operating systems, editors and archivers leave behind."""
+    return name[:1] == "." or name == "__MACOSX"
+
+
+def stamp_of(path: str) -> Stamp:
+    """On a drive it holds the change time too, which catches a copy that keeps its times."""
+    if is_url(path):
+        return remote.stamp(path) or NO_STAMP
+    try:
+        found = patiently(path, os.stat, path)
+    except (OSError, ValueError):
+        return NO_STAMP
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def read(path: str, start: int = 0, length: int | None = None, *, is_known: bool = False) -> bytes:
+    """Return some bytes of a file, fewer if it ends, or all if `length` is None.
+
+    If a file `is_known` to have been there, and is gone with its whole folder, that is an outage.
+    """
+    if record := journal.current():
+        record.files_read.add(path)
+    if length == 0:
+        return b""
+    try:
+        return patiently(path, _read_known if is_known else _read, path, start, length)
+    except PermissionError as error:
+        if is_url(path):  # Credentials expire, and must not cost a run its images.
+            raise remote.refusal(path, error) from None
+        raise
+
+
+def read_whole(path: str, limit: int) -> bytes:
+    """Read a file of at most `limit` bytes. A large one comes from a store piece by piece."""
+    if record := journal.current():
+        record.files_read.add(path)
+    if not is_url(path):
+        return patiently(path, _read_local_file, path, limit)
+    pieces = [read(path, 0, PIECE_BYTES)]
+    if len(pieces[0]) > limit or len(pieces[0]) == PIECE_BYTES:
+        size = _within(limit, stamp_of(path)[0], path)
+        if paths.is_http(path):  # It may send only whole files.
+            return read(path)
+        pieces += [
+            read(path, start, PIECE_BYTES) for start in range(PIECE_BYTES, size, PIECE_BYTES)
+        ]
+    return b"".join(pieces)
+
+
+def _read_local_file(path: str, limit: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        _within(limit, os.fstat(file.fileno()).st_size, path)
+        return file.read()
+
+
+def _within(limit: int, size: int, path: str) -> int:
+    if size > limit:
+        raise DataError(f"{path} has {size} bytes, and such a file may have {limit}.")
+    return size
+
+
+def _read_known(path: str, start: int, length: int | None) -> bytes:
+    try:
+        return _read(path, start, length)
+    except FileNotFoundError:
+        folder = paths.split_path(path)[0]
+        try:
+            store_of(path).entry(folder) if is_url(path) else os.stat(folder)
+        except FileNotFoundError:
+            if not paths.is_http(path):  # A web server need not show its folders.
+                raise OSError(errno.EIO, "its whole folder is missing") from None
+        return _read(path, start, length)  # The folder may have come back just now.
+
+
+def _read(path: str, start: int, length: int | None) -> bytes:
+    if is_url(path):
+        return store_of(path).read(path, start, length)
+    if length is None:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    number = os.open(path, _FLAGS | os.O_NONBLOCK)  # A named pipe would block for ever.
+    try:
+        content = os.pread(number, length, start)
+        while len(content) < length and (
+            more := os.pread(number, length - len(content), start + len(content))
+        ):
+            content += more
+        return content
+    finally:
+        os.close(number)
+
+
+def _local_kind(path: str) -> str:
+    mode = os.stat(path).st_mode
+    if not stat.S_ISDIR(mode):
+        return FILE if stat.S_ISREG(mode) else OTHER
+    if os.access(path, os.R_OK):
+        return FOLDER
+    try:  # `access` also says no when the drive fails.
+        os.close(os.open(path, _FLAGS))
+    except PermissionError:
+        return LOCKED_FOLDER
+    return FOLDER
+
+
+def _local_listing(folder: str) -> tuple[list[str], list[str]]:
+    def attempt() -> tuple[list[str], list[str], list[str]]:
+        files: list[str] = []
+        folders: list[str] = []
+        links: list[str] = []
+        for entry in os.scandir(folder):
+            name = entry.name
+            if name[0] == "." or name == "__MACOSX":  # A call of `is_litter` adds a third.
+                continue
+            if entry.is_file(follow_symlinks=False):
+                files.append(name)
+            else:
+                (folders if entry.is_dir(follow_symlinks=False) else links).append(name)
+        return files, folders, links
+
+    def leads_to_folder(name: str) -> bool:
+        try:
+            return stat.S_ISDIR(patiently(folder, os.stat, f"{folder}/{name}").st_mode)
+        except OSError:
+            return False
+
+    files, folders, links = patiently(folder, attempt)
+    for name, leads in zip(links, map_with_progress(leads_to_folder, links, "Listing", True)):
+        (folders if leads else files).append(name)
+    return files, folders

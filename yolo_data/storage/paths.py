@@ -1,0 +1,92 @@
+"""Arithmetic on paths that may be URLs. `os.path` would merge the two slashes of `s3://`."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from typing import Iterator
+from urllib.parse import unquote
+
+from yolo_data.errors import DataError
+
+_TOP = re.compile(r"[A-Za-z][\w+.-]+://[^/]*")
+_CHAINED = re.compile(r"(?:\w+::)+\w+://|\w+://.*::\w+://")
+# A password may hold a slash, so only a port tells it from a path that has an @.
+_PASSWORD = re.compile(r"(?<=://)[^/@:?#\s\[]*:(?!\d+(?:[/?#]|\Z))\S*@")
+# An @ in a query that directly follows the host does not end a password.
+_USER_OR_QUERY = re.compile(r"(?<=//)(?![^/@:]*(?::\d+)?[?#])[^/]*@|[?#].*", re.S)
+
+
+class Link(str):
+    """A web address that is used as it is. Any other URL here is a plain path, not yet encoded."""
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _TOP.match(path) is not None
+
+
+def is_http(path: str) -> bool:
+    return path[:8].lower().startswith(("http://", "https://"))
+
+
+def top_of(url: str) -> str:
+    """Return a URL's scheme, and its bucket or host."""
+    return _TOP.findall(url)[0]
+
+
+def without_password(url: str) -> str:
+    return _PASSWORD.sub("", url)
+
+
+def public_part(path: str) -> str:
+    """Drop whatever may be a credential, so that a URL can be shown or stored."""
+    if "://" not in path:
+        return path
+    path = without_password(path)
+    return _USER_OR_QUERY.sub("", path) if is_http(path) else path.partition("?")[0]
+
+
+def dataset_path(given: str) -> str:
+    """Return the absolute form of what a user has named. Every path of an index starts with it."""
+    if given.startswith("file://"):
+        return os.path.abspath(unquote(given[len("file://") :]))
+    if _CHAINED.match(given):
+        raise DataError("URLs that are chained with '::' are not read. Name the store's own URL.")
+    if not is_url(given):
+        return os.path.abspath(given)
+    if public_part(given) != given:
+        raise DataError(
+            f"The URL of {public_part(given)} has a password or a query, which would end up in "
+            "caches and messages. Put credentials in the environment, or in ~/.netrc for HTTP."
+        )
+    scheme, _, rest = given.partition("://")
+    return normal(f"{scheme.lower()}://{unquote(rest) if is_http(given) else rest}")
+
+
+def normal(path: str) -> str:
+    if not is_url(path):
+        return os.path.normpath(path)
+    top = top_of(path)
+    return top + posixpath.normpath("/" + path[len(top) :].lstrip("/")).rstrip("/")
+
+
+def resolved(home: str, *written: str) -> str:
+    """Follow a path that a dataset's own file gives. It cannot lead out of the store of `home`."""
+    if not is_url(home):
+        return os.path.abspath(os.path.join(home, *written))
+    top = top_of(home)
+    return normal(top + os.path.join(home[len(top) :] or "/", *written))
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """Do as `os.path.split`. The top of a store is its own parent, as the root folder is."""
+    if not is_url(path):
+        return os.path.split(path)
+    parent, _, name = path.rpartition("/")
+    return (path, "") if path == top_of(path) else (parent, name)
+
+
+def parents(path: str) -> Iterator[str]:
+    while (parent := split_path(path)[0]) != path:
+        yield (path := parent)

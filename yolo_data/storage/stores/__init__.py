@@ -1,0 +1,43 @@
+"""Object stores and web servers, behind one small protocol."""
+
+from __future__ import annotations
+
+import os
+
+from yolo_data.storage.paths import is_http, top_of
+from yolo_data.storage.stores.protocol import Entry, Stamp, Store
+
+__all__ = ["Entry", "Stamp", "Store", "forget", "renew_if_reconfigured", "store_of"]
+
+# Each with the environment that it was made in. A forked child must not use its parent's sockets.
+_stores: dict[tuple[str, int], tuple[Store, dict[str, str]]] = {}
+
+
+def store_of(url: str) -> Store:
+    key = _key_of(url)
+    if (known := _stores.get(key)) is None:
+        known = _stores.setdefault(key, (_new_store(key[0]), dict(os.environ)))
+    return known[0]
+
+
+def renew_if_reconfigured(url: str) -> None:
+    """A driver reads its credentials once, and a notebook may have corrected them since."""
+    known = _stores.get(_key_of(url))
+    if known and known[1] != os.environ:
+        forget(url)
+
+
+def forget(url: str) -> None:
+    _stores.pop(_key_of(url), None)
+
+
+def _key_of(url: str) -> tuple[str, int]:
+    return top_of(url), os.getpid()
+
+
+def _new_store(top: str) -> Store:
+    from yolo_data.storage.stores import drivers, s3, web  # A local dataset loads none of them.
+
+    if is_http(top):
+        return web.WebStore(top)
+    return (s3.S3Store if top.startswith(("s3:", "s3a:")) else drivers.DriverStore)(top)

@@ -1,0 +1,53 @@
+"""What a store must do, and how it reports a failure."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import re
+from typing import NamedTuple, Protocol, Tuple
+
+from yolo_data.storage.paths import public_part
+
+Stamp = Tuple[int, int, int]  # A size, and two numbers that change with the content.
+_SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASS|CREDENTIAL|CONNECTION_STRING", re.I)
+_SHORTEST_SECRET, _REASON_LENGTH = 6, 200
+_BUSY_STATUSES = (408, 425, 429)
+
+
+class Entry(NamedTuple):
+    is_folder: bool
+    stamp: Stamp | None = None  # A listing may not tell it.
+
+
+class Store(Protocol):
+    """One bucket or host. Any thread may use it. It makes one attempt, and raises only OSError."""
+
+    def entries(self, folder: str) -> dict[str, Entry]:
+        """List a folder by name."""
+
+    def entry(self, url: str) -> Entry: ...
+
+    def read(self, url: str, start: int, length: int | None) -> bytes:
+        """Return some bytes, fewer if the file ends, or all if `length` is None."""
+
+
+def stamp_of(size: int, version: object) -> Stamp:
+    digest = hashlib.sha256(ascii(version).encode()).digest()
+    return size, int.from_bytes(digest[:7], "little"), 0
+
+
+def failure_of_status(status: int, reason: str) -> OSError:
+    if status >= 500 or status in _BUSY_STATUSES:
+        return failure(errno.EIO, reason)
+    return failure(errno.ENOENT if status in (404, 410) else errno.EACCES, reason)
+
+
+def failure(number: int, reason: str) -> OSError:
+    """Make the error for a library's message, which may quote a signed URL or a key."""
+    text = re.sub(r"\w+://\S+", lambda url: public_part(url[0]), " ".join(reason.split()))
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
+            text = text.replace(value, f"${name}")
+    return OSError(number, text[:_REASON_LENGTH].rstrip("."))
