@@ -120,3 +120,16 @@ def spy_on_reads(monkeypatch, on_read):
         return read(self, image_ids)
 
     monkeypatch.setattr(FileReader, "read", spied)
+
+
+def write_exact_dataset(folder, count):
+    """Write JPEGs whose boxes are the same float32 as fractions and after a trip through pixels."""
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        width, height = rng.integers(40, 130, 2).tolist()
+        write(folder / f"images/train/{number:04}.jpg", texture(width, height, number))
+        boxes = rng.integers([24, 24, 8, 8], [40, 40, 40, 40], (1 + number % 3, 4)) / 64
+        rows = (f"{number % 3} {' '.join(map(str, box))}\n" for box in boxes)
+        write(folder / f"labels/train/{number:04}.txt", "".join(rows))
+    write(folder / "classes.txt", "ant\nbee\ncat")
+    return folder

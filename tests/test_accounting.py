@@ -304,5 +304,5 @@ def test_clearing_an_archives_caches_unpacks_nothing(tmp_path, cache):
     for data in (archive, tmp_path / "pets"):
         assert main(["cache", "build", str(data), "model.image_size", "32"]) == 0
     assert main(["cache", "clear", archive]) == 0
-    left = [path.suffix for path in cache.glob("*/*") if path.suffix != ".lock"]
-    assert sorted(left) == [".npy", ".npy", ".pixels", ".pixels"]
+    left = [path.parent.name for path in cache.glob("*/*") if path.suffix != ".lock"]
+    assert sorted(left) == sorted(["index", "journals", "pixels"] * 2)

@@ -141,6 +141,7 @@ def test_paths_that_differ_in_any_one_place_get_independent_draws():
         index = SimpleNamespace(
             path_bytes=np.frombuffer(b"".join(paths), np.uint8),
             path_offsets=np.cumsum([0, *map(len, paths)]),
+            spans=np.zeros((len(paths), 3), int),
             part_ids=np.zeros(len(paths), int),
             parts=[Part.as_read(root, "", (), None)],
         )

@@ -84,7 +84,7 @@ def test_the_later_of_two_ranks_whose_indexes_differ_is_told(job):
 
 def test_ranks_leave_caches_that_spare_any_rank_its_scan_and_decodes(job, monkeypatch):
     def files():
-        paths = (job / "cache").rglob("*.*")
+        paths = (job / "cache").rglob("*.v[0-9].*")
         return {path: (path.stat().st_ino, path.read_bytes()) for path in paths}
 
     def decode(*arguments):

@@ -27,7 +27,7 @@ def test_a_second_run_scans_nothing_and_reports_the_same(data, cache, monkeypatc
     first = open_index(data)
     monkeypatch.setattr(label_cache, "scan", None)
     assert content(open_index(data)) == content(first) and first.notes
-    (file,) = (path for path in cache.rglob("*") if path.is_file())
+    (file,) = cache.glob("index/*")
     assert file.suffix == ".npy" and b'"version": 2' in np.load(file, allow_pickle=False).tobytes()
     assert sorted(data.rglob("*")) == files_before
 
@@ -66,7 +66,7 @@ def test_any_change_is_noticed_unless_the_cache_is_trusted(data, tmp_path, chang
 )
 def test_a_damaged_cache_is_rebuilt(data, cache, damage):
     expected = content(open_index(data))
-    (file,) = cache.rglob("*.npy")
+    (file,) = cache.glob("index/*")
     whole = file.read_bytes()
     write(file, damage(whole))
     assert content(open_index(data)) == expected and file.read_bytes() == whole

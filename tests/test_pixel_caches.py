@@ -193,6 +193,7 @@ def dying(number, content, offset):
     return pwrite(number, content, offset)
 
 os.pwrite = dying
+sys.modules["yolo_data.support.progress"].usable_cores = lambda: 1  # So the order is fixed.
 main(["cache", "build", "--data", *sys.argv[1:]])
 """
 
@@ -222,9 +223,9 @@ def test_the_command_builds_lists_and_clears(data, tmp_path, cache, decoded, cap
     write(cache / "pixels/0-0.v1.pixels", "junk")
     capsys.readouterr()
     assert main(["cache", "clear", "--data", str(other)]) == main(["cache", "list"]) == 0
-    removed, found = capsys.readouterr().out.split("Removed 2 caches")
+    removed, found = capsys.readouterr().out.split("Removed 4 caches")
     assert "2 of 2 images" in removed and "12 of 12 images at 32 px" in found
-    assert "unreadable" in found and "Found 3 caches" in found
+    assert "unreadable" in found and "Found 5 caches" in found
     assert main(["cache", "clear"]) == 0
     assert sorted(filter(os.path.isfile, cache.rglob("*"))) == sorted(mine)
     assert main(["cache", "build"]) == 1

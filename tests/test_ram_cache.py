@@ -162,7 +162,7 @@ def test_only_loaders_with_the_same_pixels_and_budget_share(squares, cache):
         opened(index, cache, asked=1e7),
         opened(index.select(images=list(range(10))[::-1]), cache),
         opened(replace(index, orientations=index.orientations + 2), cache),
-        opened(replace(index, content_keys=index.content_keys + 1), cache),
+        opened(replace(index, versions=index.versions + 1), cache),
     ]
     assert cache_count() == len(caches)
     caches.append(opened(index.select(classes=index.names[:2]), cache, size=400))
@@ -236,7 +236,7 @@ def test_room_that_another_cache_has_yet_to_fill_is_not_free(squares, cache, set
 
 
 def test_a_budget_beyond_the_room_is_cut_and_every_rank_says_why(squares, new, set_room):
-    set_room(7.5)
+    set_room(7.5 / 0.9)
     cfg = config(200, {"dataset.cache_budget_gb": 100}, cache_data="ram")
     for _ in range(2):
         with pytest.warns(DataWarning, match=r"holds 7 of 10 .* 0\.0009 GB.* cut to the memory"):

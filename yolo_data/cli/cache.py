@@ -21,7 +21,7 @@ from yolo_data.index.locating import found_sources, innermost
 from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
 from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
-from yolo_data.storage import archives
+from yolo_data.storage import archives, host_lock
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.progress import map_with_progress
 
@@ -70,6 +70,9 @@ def execute(arguments: argparse.Namespace) -> None:
         total += size
         if arguments.action == "clear":
             _remove(entry.path)
+    if arguments.action == "clear" and not arguments.data:
+        for lock in (lock for folder in folders for lock in folder.glob(host_lock.PATTERN)):
+            _remove(lock)
     verb = "Removed" if arguments.action == "clear" else "Found"
     print(f"{verb} {len(entries)} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 

@@ -15,6 +15,9 @@ class SpareBuffers:
         self._shape, self._dtype = shape, dtype
         self._returned: deque[_BufferReference] = deque(maxlen=most_kept)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._shape, self._dtype, self._returned.maxlen)  # A copy has none.
+
     def tensor(self) -> torch.Tensor:
         """Return memory that nothing else refers to."""
         try:

@@ -153,6 +153,9 @@ class _ActorLocator(Locator):
     actor: Any
     has_served: threading.Event = field(default_factory=threading.Event)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.actor)  # An event cannot be copied.
+
     def address(self, seconds: float) -> str:
         ray = import_extra("ray", "ray")
         if not ray.is_initialized():  # A call would start a new cluster.

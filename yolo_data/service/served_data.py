@@ -12,7 +12,7 @@ from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, sibling
 from yolo_data.engine.stages import Stages
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.index import Data, open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
@@ -33,6 +33,8 @@ class ServedData:
         for mode in ("train", "test"):
             try:
                 self._stages[mode] = self._opened(data, mode)
+            except StorageError:
+                raise
             except DataError as error:
                 self._refusals[mode] = error
         faults = {

@@ -29,8 +29,8 @@ def kind_of(path: str) -> str:
         kind = MISSING if found is None else FOLDER if found.is_folder else FILE
     else:
         try:
-            kind = patiently(path, _local_kind, path)
-        except (OSError, ValueError):
+            kind = MISSING if "\0" in path else patiently(path, _local_kind, path)
+        except (OSError, UnicodeError):
             kind = MISSING
     if record := journal.current():
         record.kinds[path] = kind
@@ -97,7 +97,7 @@ def stamp_of(path: str) -> Stamp:
         return remote.stamp(path) or NO_STAMP
     try:
         found = patiently(path, os.stat, path)
-    except (OSError, ValueError):
+    except (OSError, UnicodeError):
         return NO_STAMP
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 

@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Iterator
 
+PATTERN = "locks/*.????????.lock"
+
 
 @contextmanager
 def host_lock(cache: Path, name: str) -> Iterator[IO[bytes] | None]:

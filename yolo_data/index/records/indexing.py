@@ -69,7 +69,7 @@ def from_records(
     builder.notes += [each for each in found if isinstance(each, Note)]
     for position, (image, labels) in kept.items():
         is_named = isinstance(image.source, str)
-        path = public_part(image.source) if is_named else f"{folder}/{position}{image.suffix}"
+        path = public_part(image.source) if is_named else f"{folder}/{position:08}{image.suffix}"
         builder.add(path, image.inspected, (0, position, image.length), image.version, labels)
         sources[position] = image.source
         if image.version == _UNREAD:

@@ -37,7 +37,7 @@ def read_file(path: str, size: int, box_format: str) -> Contents:
                     RowGroup(path, size, group, column, parquet.byte_count(group, column))
                 )
             for number, (row, content) in enumerate(zip(rows, images)):
-                place, stem = f"{path}/{first_row + number}", str(first_row + number)
+                place, stem = f"{path}/{first_row + number}", f"{first_row + number:06}"
                 name = f"{place}/{_name_of(row, column) or stem + usual_suffix(content)}"
                 image = inspected(io.BytesIO(content), len(content), name)
                 if isinstance(image, Note):
