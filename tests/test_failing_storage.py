@@ -8,6 +8,7 @@ import os
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -263,6 +264,24 @@ def test_any_order_of_announcing_reading_and_dropping_gives_the_right_bytes(
     for thread in reads.threads:
         thread.join()
     assert not reads._byte_count and not reads._by_image
+
+
+def test_dropping_a_block_spares_a_request_that_a_thread_waits_for(data, tmp_path, driver):
+    folder = write_shards(open_index(data), tmp_path / "shards")
+    reader = drive_reader.FileReader(open_index(f"driver://local{folder}"))
+    reads = read_ahead.ReadAhead(reader, lambda image_id: False, 1, 10)
+    start_threads, reads._start_threads = reads._start_threads, lambda: None
+    reads.expect(np.arange(3), 0)
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(reads.read, np.arange(1), reader)
+        while 0 in reads._by_image:
+            time.sleep(0.001)
+        reads.drop_before(1), start_threads(), reads._wake_ups.put(None)
+        try:
+            assert result.result(10)[0].each()[0].tobytes() == reader.images.read(0)
+        finally:
+            reads.stop()
+    reads.threads[0].join()
 
 
 def test_only_a_slow_drive_gets_threads_for_reading(data, monkeypatch):

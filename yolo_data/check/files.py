@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.batching.letterbox import OutputSize
+from yolo_data.config import Settings
 from yolo_data.index import Index
 from yolo_data.index.notes import Kind, Note
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.support.progress import map_with_progress
 
 
-def undecodable_images(index: Index, size: OutputSize, channels: int) -> list[Note]:
-    decoder = HostDecoder(index, size, channels)
+def undecodable_images(index: Index, settings: Settings) -> list[Note]:
+    model = settings.model
+    decoder = HostDecoder(index, model.size, model.input_channels, settings.dataset.storage_timeout)
 
     def attempt(image_id: int) -> Note | None:
         try:

@@ -117,9 +117,7 @@ def _check_split(
     name: str, index: Index, notes: list[Note], settings: Settings, is_deep: bool
 ) -> SplitReport:
     if is_deep:
-        notes = notes + undecodable_images(
-            index, settings.model.size, settings.model.input_channels
-        )
+        notes = notes + undecodable_images(index, settings)
     by_kind = defaultdict(list)
     for note in sorted(notes, key=lambda note: -note.kind.loss.value):
         by_kind[note.kind].append(note)

@@ -30,11 +30,15 @@ class _Fetch:
     request: Request
     block: int
     unclaimed: set[int]  # The images that nobody has asked for yet.
+    dropped: set[int] = field(default_factory=set)  # Those that nobody ever will ask for.
     is_started: bool = False
-    is_dropped: bool = False
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     error: BaseException | None = None
     done: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def is_due(self) -> bool:
+        return not self.is_started and len(self.dropped) < len(self.request.image_ids)
 
 
 class ReadAhead:
@@ -80,7 +84,7 @@ class ReadAhead:
                 for image_id in list(fetch.unclaimed):
                     self._claim(image_id)
                     self._pop_outcome(fetch, image_id)
-                    fetch.is_dropped = True
+                    fetch.dropped.add(image_id)
             self._wake()
 
     def read(
@@ -92,7 +96,7 @@ class ReadAhead:
         if not self.is_needed and not any(map(self._by_image.__contains__, ids)):
             with using(self.patience):
                 files = reader.read(image_ids)
-            self._reader.is_slow |= reader.is_slow and reader is not self._reader
+            self._reader.is_slow = reader.is_slow  # The GPU's decoder has a reader of its own.
             if (files.offsets[1:] > files.offsets[:-1]).all():
                 return files, {}
             found = {i: image for i, image in zip(ids, files.each()) if len(image)}
@@ -158,7 +162,7 @@ class ReadAhead:
     def _next_queue(self) -> deque[_Fetch] | None:
         """Return the queue whose first fetch may start now. One that is too large goes alone."""
         for queue, limit in ((self._urgent, _MOST_BYTES), (self._waiting, _BYTES_AHEAD)):
-            while queue and (queue[0].is_started or queue[0].is_dropped):
+            while queue and not queue[0].is_due:
                 queue.popleft()
             if queue:
                 is_idle = not self._running and (queue is self._urgent or not self._byte_count)
@@ -189,7 +193,7 @@ class ReadAhead:
         except BaseException as error:
             fetch.error = error
         with self._lock:
-            fetch.outcomes = {} if fetch.is_dropped else outcomes
+            fetch.outcomes = {i: outcomes[i] for i in outcomes.keys() - fetch.dropped}
             self._running -= 1
             self._byte_count += _bytes_in(fetch.outcomes.values()) - fetch.request.byte_count
             fetch.done.set()
