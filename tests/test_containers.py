@@ -139,6 +139,113 @@ def test_splits_agree_on_classes_that_nothing_declares(tmp_path, first, second, 
         }
 
 
+def shard_of(path, *documents):
+    members = {}
+    for key, document in enumerate(documents):
+        members.update({f"{key}.jpg": JPEG, f"{key}.json": json.dumps(document)})
+    return write_tar(path, members).parent
+
+
+def classes_in(index):
+    return [index.names[int(class_id)] for class_id in index.box_rows[:, 0]]
+
+
+def test_a_class_has_one_id_in_every_split(tmp_path):
+    for split, categories in (("train", ["cow", "ant"]), ("val", ["bee", "ant"])):
+        folder = shard_of(
+            tmp_path / f"a/{split}-0000.tar", *(row(category=c)["objects"] for c in categories)
+        )
+        write_table(tmp_path / f"b/{split}-00000-of-00001.parquet", [row()], categories)
+    write(folder / "classes.txt", "ant")
+    for split in ("train", "val"):
+        index = open_index(folder, split)
+        assert index.names == ("ant",) and [n.kind for n in index.notes] == [Kind.BAD_CLASS]
+    with pytest.raises(DataError, match="different names to the same class ids"):
+        open_index(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("stated", "categories", "ids"),
+    [("", [10, 2, "car"], [10, 2, 11]), ("1\n2\nstop", [1, "1", "stop"], [1, 0, 2])],
+)
+def test_ids_and_names_are_not_taken_for_each_other(tmp_path, stated, categories, ids):
+    shard_of(tmp_path / "0000.tar", *(row(category=each)["objects"] for each in categories))
+    write(tmp_path / "classes.txt", stated)
+    assert open_index(tmp_path).box_rows[:, 0].tolist() == ids
+
+
+def test_crowds_and_the_categories_of_coco_are_honoured(tmp_path):
+    objects = [{"bbox": [4, 2, 9, n], "category_id": n, "iscrowd": n % 2} for n in (2, 3)]
+    categories = [{"id": 2, "name": "ant"}, {"id": 3, "name": "bee"}]
+    shard_of(tmp_path / "a/0000.tar", {"annotations": objects, "categories": categories})
+    lists = {key: [each[key] for each in objects] for key in objects[0]}
+    write_table(tmp_path / "b/a.parquet", [{**row(), "objects": lists}], ["x", "y", "ant", "bee"])
+    for index in map(open_index, (tmp_path / "a", tmp_path / "b")):
+        assert classes_in(index) == ["ant"]
+        assert [note.kind for note in index.notes] == [Kind.IGNORED_REGION]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [{"annotations": "by a tool"}, {"objects": []}, [], ["outdoor"], {"annotations": [{"a": 1}]}],
+)
+def test_json_without_boxes_does_not_hide_yolo_rows(tmp_path, document):
+    members = {"a.jpg": JPEG, "a.json": json.dumps(document), "a.txt": ROW}
+    members.update({"b.jpg": JPEG, "b.json": "[]", "b.txt": "A caption."})
+    members.update({"c.jpg": JPEG, "c.json": '{"annotations": [{"box": [1, 1, 5, 5]}]}'})
+    index = open_index(write_tar(tmp_path / "0000.tar", members).parent)
+    assert np.diff(index.box_offsets).tolist() == [1, 0, 0]
+    assert [note.path[-6:] for note in index.notes] == ["c.json"]
+
+
+@pytest.mark.parametrize("names", [("k.png", "k.jpg"), ("k.mask.png", "k.image.png")])
+def test_a_key_has_one_image(tmp_path, names):
+    members = {**dict.fromkeys(names, JPEG), "k.txt": ROW}
+    index = open_index(shard := write_tar(tmp_path / "0000.tar", members).parent)
+    assert index.paths() == [f"{shard}/0000.tar/{names[1]}"] and len(index.box_rows) == 1
+    assert [note.kind for note in index.notes] == [Kind.UNUSED_IMAGE]
+
+
+def test_missing_stale_and_compressed_files_of_a_series_are_reported(tmp_path):
+    for name in ("train-00000-of-00003", "train-00002-of-00003", "trainval-00000-of-00001"):
+        write_table(tmp_path / f"a/{name}.parquet", [row()])
+    index = open_index(tmp_path / "a")
+    assert len(index) == 2 and not open_index(index.label_places[0]).notes
+    assert {note.kind for note in index.notes} == {Kind.MISSING_SHARD, Kind.UNUSED_LABELS}
+    write_table(tmp_path / "a/train-00000-of-00001.parquet", [row()])
+    with pytest.raises(DataError, match="different versions"):
+        open_index(tmp_path / "a")
+    folder = shard_of(tmp_path / "b/train-0000.tar", row()["objects"])
+    write(folder / "train-0000.tar.gz", b"")
+    assert not open_index(folder).notes
+    write(folder / "train-0001.tar.gz", b"")
+    assert [note.kind for note in open_index(folder).notes] == [Kind.COMPRESSED_SHARD]
+
+
+@pytest.mark.parametrize(
+    ("entry", "count"), [("", 2), ("images/train", 2), ("train", 2), ("[train/0001.tar]", 1)]
+)
+def test_a_data_yaml_may_lie_beside_shards(tmp_path, entry, count):
+    for number in range(2):
+        shard_of(tmp_path / f"train/000{number}.tar", row()["objects"])
+    manifest = write(tmp_path / "data.yaml", f"train: {entry}\nnames: [ant]")
+    for data in (tmp_path, manifest):
+        assert classes_in(open_index(data)) == ["ant"] * count
+
+
+@pytest.mark.parametrize(
+    ("image", "tar", "is_loose"),
+    [
+        ("images/train/a.jpg", "train-0001.tar", True),
+        ("a.jpg", "backup_0001.tar", True),
+        ("assets/a.jpg", "train-0001.tar", False),
+    ],
+)
+def test_unlabelled_images_win_unless_they_only_illustrate_shards(tmp_path, image, tar, is_loose):
+    write(tmp_path / image, JPEG), shard_of(tmp_path / tar, row()["objects"])
+    assert (open_index(tmp_path).paths() == [str(tmp_path / image)]) == is_loose
+
+
 def test_parquet_takes_corners_and_notes_bad_rows(tmp_path):
     rows = [row((4, 2, 24, 12)), row(image=None), row(image=b"text"), row(category=7)]
     rows[1]["image"]["path"] = str(write(tmp_path / "elsewhere/a.jpg", JPEG))
@@ -357,6 +464,16 @@ def test_the_shard_order_reads_a_few_groups_for_each_block(grouped, monkeypatch)
         assert sorted(order) == list(range(120))
         assert [len(set(block)) for block in groups.reshape(-1, 24)] == [4] * 5
         assert (np.diff(groups) != 0).mean() > 0.6  # The groups of a block are mingled.
+
+
+def test_a_group_that_spans_many_blocks_is_not_read_for_each(index, tmp_path, monkeypatch):
+    folder, reads, whole = write_parquet(index, tmp_path / "p", 15), [], RowGroup.whole
+    images = ImageBytes(open_index(folder))
+    monkeypatch.setattr(RowGroup, "whole", lambda group: reads.append(group) or whole(group))
+    for block in np.arange(30).reshape(-1, 2):
+        for request in images.requests(block):
+            images.fetch(request.image_ids)
+    assert len(reads) == 2
 
 
 def test_the_shard_order_resumes_and_is_shared_out_among_ranks(grouped, tmp_path):

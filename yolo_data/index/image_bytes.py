@@ -40,7 +40,7 @@ class ImageBytes:
         self._index = index
         self.containers = [each for part in index.parts for each in part.containers]
         self._firsts = np.cumsum([0, *(len(part.containers) for part in index.parts)])
-        self._groups: tuple[tuple[RowGroup, Any], ...] = ()  # The last that `read` has needed.
+        self._groups: tuple[tuple[RowGroup, Any], ...] = ()  # Those that were used last.
 
     def container_ids(self, image_ids: Any) -> np.ndarray:
         """Return places in `containers`, or OWN_FILE."""
@@ -53,16 +53,7 @@ class ImageBytes:
 
     def read(self, image_id: int) -> bytes:
         """Return one image, or raise the lasting OSError."""
-        container = self.container_of(image_id)
-        if not isinstance(container, RowGroup):
-            (outcome,) = self.fetch([image_id])
-        else:  # The next image is likely to be its neighbour.
-            whole = dict(self._groups).get(container)
-            if whole is None:
-                whole = container.whole()
-                self._groups = (*self._groups, (container, whole))[-_KEPT_GROUPS:]
-            (image,) = container.images_in(whole, [self._index.spans.item(image_id, 1)])
-            outcome = self._checked(image_id, image)
+        (outcome,) = self.fetch([image_id])
         if isinstance(outcome, OSError):
             raise outcome
         return outcome
@@ -94,13 +85,29 @@ class ImageBytes:
         try:
             if container is None:
                 return [files.read(self._index.path(image_ids[0]), is_known=True)]
-            images = container.read(*self._index.spans[image_ids, 1:].T.tolist())
+            offsets, lengths = self._index.spans[image_ids, 1:].T.tolist()
+            if isinstance(container, RowGroup):
+                images = container.images_in(self._whole(container, len(offsets)), offsets)
+            else:
+                images = container.read(offsets, lengths)
         except OSError as error:
             return [error] * len(image_ids)
         return list(map(self._checked, image_ids, images))
 
     def is_as_scanned(self, image_id: int, image: Any) -> bool:
         return bool(content_key(len(image), image) == self._index.content_keys.item(image_id))
+
+    def free_memory(self) -> None:
+        self._groups = ()
+
+    def _whole(self, group: RowGroup, wanted: int) -> Any:
+        """Keep a group of which only a part is wanted, since the next request may want the rest."""
+        whole = dict(self._groups).get(group)
+        whole = group.whole() if whole is None else whole
+        if wanted < len(whole):
+            others = [each for each in self._groups if each[0] != group]
+            self._groups = (*others, (group, whole))[-_KEPT_GROUPS:]
+        return whole
 
     def _checked(self, image_id: int, image: bytes) -> Outcome:
         """In a shard that was replaced, the same offset may hold another image."""

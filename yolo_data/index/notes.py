@@ -27,6 +27,12 @@ class Kind(Enum):
         "HEIC needs pillow-heif: pip install 'yolo_data[heic]'. AVIF needs Pillow 11.3 or later.",
     )
     UNDECODABLE_IMAGE = (Loss.AN_IMAGE, "image cannot be decoded", "Replace or remove it.")
+    MISSING_SHARD = (
+        Loss.AN_IMAGE,
+        "one of a numbered series of files, of which some are missing",
+        "Download the others, unless you want only these.",
+    )
+    COMPRESSED_SHARD = (Loss.AN_IMAGE, "compressed shard, not read", "Run gunzip on it.")
     REPEATED_IMAGE = (Loss.NOTHING, "image listed again, used once", "List it once.")
     FURTHER_PAGES = (
         Loss.NOTHING,

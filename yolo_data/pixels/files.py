@@ -98,6 +98,7 @@ class FileReader:
 
     def free_memory(self) -> None:
         self._buffers.clear()
+        self.images.free_memory()
 
     def _buffer(self) -> np.ndarray:
         try:

@@ -6,7 +6,8 @@ A row of Parquet, and the JSON in a shard, have the form of such a line.
 from __future__ import annotations
 
 import re
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import numbers
@@ -19,11 +20,17 @@ SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])
 CLASS_KEYS = ("category", "categories", "category_id", "label", "labels", "classes")
 _BOX_KEYS = ("bbox", "bboxes")
 _HOLDER_KEYS = ("objects", "annotations")  # Of a list that may be empty.
+_CROWD_KEYS = ("iscrowd", "is_crowd")
+
+
+class _Object(NamedTuple):
+    category: Any
+    bbox: Any
+    is_crowd: Any
 
 
 def read_file(path: str, box_format: str) -> ShapeFile:
     entries = []
-    class_types: set[type] = set()
     for number, line in enumerate(read_text(path, limits.JSON_BYTES).split("\n"), 1):
         if not (line := line.lstrip("\ufeff").strip()):
             continue
@@ -32,45 +39,64 @@ def read_file(path: str, box_format: str) -> ShapeFile:
         name = row.get("file_name") if isinstance(row, dict) else None
         if not isinstance(name, str) or not name or "\0" in name:
             raise DataError(f"{place}: each line must be an object with a 'file_name'.")
-        objects = _objects(row, place)
-        class_types.update(type(category) for category, _ in objects)
-        drawn = _drawn(row, objects, box_format, number)
+        drawn = shapes_in(row, place, box_format, number)
         entries.append(Entry(name, str(row.get("split", "")), drawn))
-    return ShapeFile(entries, has_class_ids=str not in class_types)
+    return ShapeFile(entries)
 
 
 def has_objects(row: dict[str, Any]) -> bool:
     """Tell a row with boxes, or with an empty list of them, from one that has other metadata."""
-    return any(key in row for key in _HOLDER_KEYS) or any(map(_holds_boxes, [row, *row.values()]))
+    lists = (row[key] for key in _HOLDER_KEYS if key in row)
+    return any(value in (None, {}) or _is_list_of_dicts(value) for value in lists) or any(
+        map(_holds_boxes, [row, *row.values()])
+    )
 
 
-def shapes_in(row: dict[str, Any], place: str, box_format: str) -> ImageShapes:
-    """Read such a row from Parquet, or from the JSON in a shard."""
-    return _drawn(row, _objects(row, place), box_format, 0)
+def shapes_in(row: dict[str, Any], place: str, box_format: str, line: int = 0) -> ImageShapes:
+    objects, categories = _objects(row, place), row.get("categories")
+    if categories and _is_list_of_dicts(categories):  # As in COCO, where ids need not start at 0.
+        names = {str(each.get("id")): each.get("name") for each in categories}
+        objects = [
+            each._replace(category=names.get(str(each.category)))
+            if not isinstance(each.category, str)
+            else each
+            for each in objects
+        ]
+    return ImageShapes(
+        (row.get("width"), row.get("height")),
+        [_shape(each, box_format, line) for each in objects],
+        has_class_ids=not any(isinstance(each.category, str) for each in objects),
+    )
 
 
 def box_key_in(item: dict[str, Any]) -> str:
     return next((key for key in _BOX_KEYS if key in item), "")
 
 
-def _drawn(row: dict[str, Any], objects: list[Any], box_format: str, line: int) -> ImageShapes:
-    shapes = [_shape(category, bbox, box_format, line) for category, bbox in objects]
-    return ImageShapes((row.get("width"), row.get("height")), shapes)
-
-
-def _objects(row: dict[str, Any], place: str) -> list[tuple[Any, Any]]:
-    """Pair classes with boxes, from two lists or from a list of objects."""
-    holders = (value for value in row.values() if _holds_boxes(value))
-    objects = row["objects"] if "objects" in row else next(holders, row)
-    if isinstance(objects, list) and all(isinstance(item, dict) for item in objects):
-        return [(_class_in(item), item.get(box_key_in(item))) for item in objects]
+def _objects(row: dict[str, Any], place: str) -> list[_Object]:
+    """Read parallel lists, or a list of objects."""
+    holders = [value for value in [*row.values(), row] if _holds_boxes(value)]
+    holders += filter(_is_list_of_dicts, [row.get("annotations")])
+    objects: Any = row["objects"] if "objects" in row else next(iter(holders), row)
+    if _is_list_of_dicts(objects):
+        return list(map(_fields_of, objects))
     if objects is None:
         return []
     if isinstance(objects, dict) and (objects is row or box_key_in(objects) or not objects):
-        boxes, classes = objects.get(box_key_in(objects)) or [], _class_in(objects) or []
+        classes, boxes, crowds = (value or [] for value in _fields_of(objects))
         if isinstance(boxes, list) and isinstance(classes, list) and len(boxes) == len(classes):
-            return list(zip(classes, boxes))
+            has_crowds = isinstance(crowds, list) and len(crowds) == len(boxes)
+            return list(map(_Object, classes, boxes, crowds if has_crowds else repeat(False)))
     raise DataError(f"{place}: 'objects' must hold the lists 'bbox' and 'category', of one length.")
+
+
+def _fields_of(item: dict[str, Any]) -> _Object:
+    is_crowd = next((item[key] for key in _CROWD_KEYS if key in item), False)
+    return _Object(_class_in(item), item.get(box_key_in(item)), is_crowd)
+
+
+def _is_list_of_dicts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _holds_boxes(value: Any) -> bool:
@@ -80,7 +106,7 @@ def _holds_boxes(value: Any) -> bool:
 
 def _class_in(item: dict[str, Any]) -> Any:
     """Prefer names to ids, where an item has both."""
-    found = [item[key] for key in CLASS_KEYS if key in item]
+    found = [item[k] for k in CLASS_KEYS if k in item and not isinstance(_first_of(item[k]), dict)]
     names = [value for value in found if isinstance(_first_of(value), str)]
     return next(iter(names or found), None)
 
@@ -89,11 +115,14 @@ def _first_of(value: Any) -> Any:
     return value[0] if isinstance(value, list) and value else value
 
 
-def _shape(category: Any, bbox: Any, box_format: str, line: int) -> Shape:
+def _shape(item: _Object, box_format: str, line: int) -> Shape:
+    category, bbox, is_crowd = item
     if isinstance(category, float) and category.is_integer():
         category = int(category)
     name = class_name(str(category)) if type(category) in (str, int) else ""
     detail = f"{name} at {bbox}"
+    if is_crowd in (1, "1"):
+        return Shape(name, f"a crowd of {detail}", remark=Kind.IGNORED_REGION, line=line)
     if not isinstance(bbox, list) or (values := numbers(bbox)) is None:
         return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
     if len(values) != 4:

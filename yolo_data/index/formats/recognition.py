@@ -35,9 +35,11 @@ from yolo_data.index.layout.image_sets import folder_of_set, is_image_set
 from yolo_data.index.layout.pairing import pair_labels
 from yolo_data.index.layout.splits import (
     SPLITS,
+    MissingSplitError,
     dataset_around,
     dataset_root,
     split_of,
+    split_on_way,
     split_places,
 )
 from yolo_data.index.reader import Source
@@ -54,7 +56,7 @@ def in_file(path: str, split: str, dataset: DatasetSettings) -> Source:
         raise DataError(f"{path} is one image. Name its folder, or a list of images.")
     name, found = path.lower(), format_of(path)
     if name.endswith(MANIFEST_SUFFIXES):
-        return yolo.in_manifest(yolo.Manifest.read(path), split)
+        return _in_manifest(yolo.Manifest.read(path), split, dataset)
     if is_image_set(path):
         return PerImageSource(VOC.key, (path,), dataset_root(folder_of_set(path)), is_whole=True)
     if found and found in (CVAT, HUGGING_FACE):
@@ -102,7 +104,7 @@ def in_folder(folder: str, split: str, dataset: DatasetSettings) -> Source:
     if dataset.format in ("auto", SHARDS.key) and packs.is_pack(folder):
         return packs.in_folder(folder, split)
     if dataset.format in ("auto", YOLO.key) and (manifest := yolo.first_manifest(folder)):
-        return yolo.in_manifest(manifest, split)
+        return _in_manifest(manifest, split, dataset)
     if usual_list := _usual_list(folder, split, dataset):
         return in_list(usual_list, dataset_root(folder), dataset, is_whole=False)
     if wrapped := wrapped_dataset(folder):
@@ -138,6 +140,23 @@ def wrapped_dataset(folder: str) -> str | None:
     if len(owners) > 1:
         raise DataError(f"{folder} holds several datasets: {', '.join(sorted(owners))}. Name one.")
     return owners.pop()
+
+
+def _in_manifest(manifest: yolo.Manifest, split: str, dataset: DatasetSettings) -> Source:
+    """Beside shards, it may name them, or nothing, or the folders that they were packed from."""
+    folder = manifest.home
+    try:
+        named = containers.in_manifest(manifest, split, dataset.box_format)
+    except MissingSplitError:
+        if manifest.leads_anywhere():
+            raise
+        if packs.is_pack(folder):
+            return packs.in_folder(folder, split)
+        found = _containers_in(contents := folder_contents(folder), dataset)
+        if len(found) != 1 or contents.image_folders:
+            raise
+        return _of_format(next(iter(found)), folder, contents, split, dataset)
+    return named or yolo.in_manifest(manifest, split)
 
 
 def _names_splits(folder: str) -> bool:
@@ -183,7 +202,7 @@ def _chosen(folder: str, contents: FolderContents, dataset: DatasetSettings) -> 
 
 
 def _containers_in(contents: FolderContents, dataset: DatasetSettings) -> dict[Format, list[str]]:
-    """Beside loose images, only files that are numbered as shards are taken for the dataset."""
+    """Loose images come first, unless they only illustrate shards that name the splits."""
     if dataset.format != "auto":
         return {
             found: own for found, own in contents.containers.items() if found.key == dataset.format
@@ -205,7 +224,14 @@ def _containers_in(contents: FolderContents, dataset: DatasetSettings) -> dict[F
         tars = {path.rpartition(".")[0] for path in numbered[SHARDS]}
         if tars >= {path.rpartition(".")[0] for path in numbered[PARQUET]}:
             del numbered[PARQUET]
-    return numbered if numbered or contents.image_folders else contents.containers
+    if not contents.image_folders:
+        return numbered or contents.containers
+
+    def name_splits(paths: list[str]) -> bool:
+        return any(split_on_way(path[len(contents.folders[0]) :]) for path in paths)
+
+    with_splits = {found: own for found, own in numbered.items() if name_splits(own)}
+    return {} if name_splits(contents.image_folders) else with_splits
 
 
 def _of_format(

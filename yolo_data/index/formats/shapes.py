@@ -24,6 +24,7 @@ class Shape(NamedTuple):
 class ImageShapes(NamedTuple):
     size: Sequence[Any]  # The width and height that the file states, or None for each.
     shapes: Sequence[Shape]
+    has_class_ids: bool = False  # Whether the shapes' names are numbers that count from 0.
 
 
 class Entry(NamedTuple):
@@ -37,7 +38,10 @@ class Entry(NamedTuple):
 class ShapeFile(NamedTuple):
     entries: Sequence[Entry]
     names: Sequence[str] = ()  # The classes that it declares, in their order.
-    has_class_ids: bool = False  # Whether the shapes' names are numbers that count from 0.
+
+    @property
+    def has_class_ids(self) -> bool:
+        return all(entry.drawn.has_class_ids for entry in self.entries)
 
 
 def box_shape(name: str, corners: Sequence[Any], rotation: Any = 0) -> Shape:

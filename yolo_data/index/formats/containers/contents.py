@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+from typing import NamedTuple
 
 from yolo_data.index.builder import Inspected
 from yolo_data.index.formats.shapes import ImageShapes
@@ -22,4 +22,3 @@ class Contents(NamedTuple):
     members: list[Member]
     containers: list[Container]
     notes: list[Note]
-    names: Sequence[str] = ()  # The classes that the file declares.

@@ -47,7 +47,7 @@ def read_file(path: str, size: int, box_format: str) -> Contents:
                 drawn = _shapes_of(row, place, box_format)
                 members.append(Member(name, image, (*where, len(content)), place, drawn))
             first_row += len(rows)
-        return Contents(members, containers, notes, _declared_names(parquet, path))
+        return Contents(members, containers, notes)
 
 
 def read_labels(path: str, size: int, box_format: str) -> list[ImageShapes | None]:
@@ -58,7 +58,8 @@ def read_labels(path: str, size: int, box_format: str) -> list[ImageShapes | Non
 
 
 def _shapes_of(row: dict[str, Any], place: str, box_format: str) -> ImageShapes | None:
-    return hugging_face.shapes_in(row, place, box_format) if hugging_face.has_objects(row) else None
+    is_labelled = "objects" in row or hugging_face.has_objects(row)
+    return hugging_face.shapes_in(row, place, box_format) if is_labelled else None
 
 
 def _image_column(parquet: Parquet, path: str) -> str:
@@ -85,9 +86,10 @@ def _name_of(row: dict[str, Any], column: str) -> str:
     return name if is_image_name(name) and name.isprintable() else ""
 
 
-def _declared_names(parquet: Parquet, path: str) -> list[str]:
+def declared_names(path: str, size: int) -> list[str]:
     """Find the ClassLabel beside `bbox` among the features that the library `datasets` stores."""
-    text = parquet.metadata.get(b"huggingface", b"{}").decode(errors="replace")
+    with opened_parquet(path, size) as parquet:
+        text = parquet.metadata.get(b"huggingface", b"{}").decode(errors="replace")
     for holder in _dicts_in(parse_json(text, f"The metadata of {path}")):
         for key in hugging_face.CLASS_KEYS if hugging_face.box_key_in(holder) else ():
             for feature in _dicts_in(holder.get(key)):

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
-from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable, Iterator, Sequence
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.builder import IndexBuilder
-from yolo_data.index.formats.containers import parquet_files, tar_shards
+from yolo_data.index.formats.containers import parquet_files, series, tar_shards
 from yolo_data.index.formats.containers.classes import Classes, classes_of, stated_rules
 from yolo_data.index.formats.containers.contents import Contents, Member
 from yolo_data.index.formats.shapes import labels_from
 from yolo_data.index.formats.signatures import PARQUET, SHARDS
+from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
-from yolo_data.index.layout.splits import choose_split, dataset_root, split_on_way, split_word_in
+from yolo_data.index.layout.folders import is_under
+from yolo_data.index.layout.splits import (
+    choose_split,
+    dataset_root,
+    split_of,
+)
+from yolo_data.index.notes import Note
 from yolo_data.index.reader import Listing, ScanInputs, unlabelled
 from yolo_data.index.record import Index
 from yolo_data.storage import files
@@ -38,28 +43,30 @@ class ContainerSource:
     root: str
     is_whole: bool
     box_format: str
+    is_found: bool = False  # In a folder. Files that were named are all that the user wants.
+    manifest: str = ""  # The one that named the files.
 
     @property
     def origin(self) -> str:
         return described_shards(self.places, self.is_whole)
 
     def scan_inputs(self) -> ScanInputs:
-        rules, name_files = stated_rules(self.all_files, self.root)
-        listing = listing_of_containers(self.places, name_files, partial(self._index, rules))
-        return ScanInputs([*self.all_files, *name_files], rules, lambda: listing)
+        rules, name_files = stated_rules(self.all_files, self.root, self.manifest)
+        gaps = series.gaps_in(self.places) if self.is_found else []
+        listing = listing_of_containers(self.places, name_files, partial(self._index, rules, gaps))
+        return ScanInputs([*self.all_files, *name_files], (rules, gaps), lambda: listing)
 
-    def _index(self, rules: LabelRules) -> Index:
+    def _index(self, rules: LabelRules, gaps: list[Note]) -> Index:
         stamps = _each(files.stamp_of, self.places)
         contents = _each(partial(_contents, self.format, self.box_format), self.places)
-        labels = [member.labels for own in contents for member in own.members]
-        declared = {path: own.names for path, own in zip(self.places, contents)}
-        if not (
-            rules.names or any(declared.values())
-        ):  # Then only all splits can tell the classes.
-            others = [path for path in self.all_files if path not in declared]
-            labels += [each for own in _each(self._labels_in, others) for each in own]
-        classes = classes_of(rules, declared, labels)
 
+        def all_labels() -> list[Any]:
+            others = _each(self._labels_in, [p for p in self.all_files if p not in self.places])
+            labels = [member.labels for own in contents for member in own.members]
+            return labels + [each for own in others for each in own]
+
+        tables = self.all_files if self.format == PARQUET.key else ()
+        classes = classes_of(rules, dict(zip(tables, _each(_declared_names, tables))), all_labels)
         builder = IndexBuilder()
         containers: list[Container] = []
         for stamp, own in zip(stamps, contents):
@@ -74,7 +81,8 @@ class ContainerSource:
             self.root,
             self.origin,
             classes.rules.names,
-            class_count=len(classes.ids),
+            class_count=len(classes.by_id),
+            last_notes=gaps,
             label_places=self.places,
             containers=containers,
         )
@@ -93,18 +101,26 @@ def in_file(key: str, path: str, box_format: str) -> ContainerSource:
 def in_folder(
     key: str, folder: str, found: Sequence[str], split: str, box_format: str
 ) -> ContainerSource:
-    """A file's split is in its name, or in its folder's."""
-    all_files = tuple(sorted(found, key=_by_number))
-    places: dict[str, tuple[str, ...]] = defaultdict(tuple)
-    for file in all_files:
-        if own := split_on_way(file[len(folder) :]):
-            places[own] += (file,)
-    chosen = choose_split(split, places, folder) if places else all_files
-    subsets = sorted({_above_split(file, folder) for file in chosen}) if places else []
-    if len(subsets) > 1:  # They may be versions of one another, as on Hugging Face's hub.
-        raise DataError(f"{folder} holds several datasets: {listed(subsets)}. Name one.")
-    in_use = tuple(file for own in places.values() for file in own) or all_files
-    return ContainerSource(key, chosen, in_use, dataset_root(folder), not places, box_format)
+    places = series.by_split(folder, found)
+    chosen = choose_split(split, places, folder) if places else series.in_order(found)
+    if places:
+        series.refuse_several(folder, chosen)
+    in_use = tuple(file for own in places.values() for file in own) or chosen
+    return ContainerSource(key, chosen, in_use, dataset_root(folder), not places, box_format, True)
+
+
+def in_manifest(manifest: Manifest, split: str, box_format: str) -> ContainerSource | None:
+    """Return None unless the split's entries name shards or Parquet files, or folders of them."""
+    if not (places := series.files_at(manifest.image_places(split))):
+        return None
+    all_files: list[str] = []
+    for other in filter(split_of, manifest.content):
+        with ignoring_bad_input():
+            all_files += series.files_at(manifest.image_places(other))
+    key = SHARDS.key if places[0].lower().endswith(".tar") else PARQUET.key
+    root = manifest.home if is_under(places[0], manifest.home) else os.path.dirname(places[0])
+    in_use = tuple(dict.fromkeys([*all_files, *places]))
+    return ContainerSource(key, places, in_use, root, False, box_format, manifest=manifest.path)
 
 
 def described_shards(places: Sequence[str], is_whole: bool) -> str:
@@ -130,6 +146,11 @@ def _contents(key: str, box_format: str, path: str) -> Contents:
         return _READERS[key](path, size, box_format)
 
 
+def _declared_names(path: str) -> list[str]:
+    with _reading(path) as size:
+        return parquet_files.declared_names(path, size)
+
+
 @contextmanager
 def _reading(path: str) -> Iterator[int]:
     """Give a file's size. Any fault is an error, since a whole shard is too much to leave out."""
@@ -147,15 +168,5 @@ def _labels(member: Member, classes: Classes) -> ImageLabels:
     if isinstance(member.labels, str):
         return parse_labels(member.labels, member.label_path, classes.rules)
     header = member.image.header
-    return labels_from(member.label_path, member.labels, classes.ids, header, "its image")
-
-
-def _by_number(path: str) -> list[Any]:
-    """Put `shard-2.tar` before `shard-10.tar`."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path))]
-
-
-def _above_split(file: str, folder: str) -> str:
-    parts = file[len(folder) :].split(os.sep)
-    depth = next(depth for depth, part in enumerate(parts) if split_word_in(part))
-    return folder + os.sep.join(parts[:depth])
+    class_ids = classes.by_id if member.labels.has_class_ids else classes.by_name
+    return labels_from(member.label_path, member.labels, class_ids, header, "its image")

@@ -49,6 +49,12 @@ class Manifest:
     def has_splits(self) -> bool:
         return any(map(split_of, self.content))
 
+    def leads_anywhere(self) -> bool:
+        for split in filter(split_of, self.content):
+            with ignoring_bad_input():
+                return bool(self.image_places(split))
+        return False
+
     def leads_into_its_folder(self) -> bool:
         """Tell the manifest of the dataset that it lies in from a trainer's, or another's."""
         for split in filter(split_of, self.content):
