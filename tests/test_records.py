@@ -3,10 +3,12 @@
 import re
 from functools import partial
 from pathlib import Path
+from urllib.error import URLError
 
 import cv2
 import numpy as np
 import pytest
+import requests
 import torch
 from PIL import Image
 
@@ -102,6 +104,29 @@ def test_with_a_size_nothing_is_read_early_and_exif_still_holds(tmp_path):
         one_epoch(lazy, CFG)
 
 
+def test_a_stream_may_reuse_and_close_what_it_yields(index):
+    def stream():
+        record, frame = {}, np.empty(2**20, np.uint8)
+        for number, own in enumerate(records_of(index, str)):
+            pixels = rgb(own["image"])
+            view = frame[: pixels.size].reshape(pixels.shape)
+            view[:] = pixels
+            with Image.open(own["image"]) as opened:
+                record.update(own, image=opened if number % 2 else view)
+                yield record
+
+    assert_same(one_epoch(from_records(stream(), index.names), CFG), one_epoch(index, CFG))
+
+
+def test_a_pil_image_is_turned_as_its_file_is(tmp_path):
+    file, exif = tmp_path / "a.png", Image.Exif()
+    exif[274] = 6
+    Image.fromarray(texture(20, 40)).save(file, exif=exif)
+    with Image.open(file) as opened:
+        both = [from_records([{**RECORD, "image": image}], ["ant"]) for image in (opened, file)]
+        assert_same(*(one_epoch(each, CFG) for each in both))
+
+
 def test_the_disk_cache_notices_a_changed_array():
     images, cfg = [texture(40, 60), texture(40, 60)], config(48, cache_data="disk")
     images[1][:5] = 0  # A bitmap starts with the last rows.
@@ -110,12 +135,15 @@ def test_the_disk_cache_notices_a_changed_array():
         assert_same(one_epoch(index, cfg), one_epoch(index, config(48)))
 
 
-def test_a_function_is_called_again_after_a_network_error_but_not_after_a_bug():
+@pytest.mark.parametrize(
+    "error", [ConnectionResetError(), requests.ReadTimeout(), URLError(ConnectionRefusedError())]
+)
+def test_a_function_is_called_again_after_a_network_error_but_not_after_a_bug(error):
     def image():
         fail()
         return RECORD["image"]
 
-    fail = failing(0.6, ConnectionResetError())
+    fail = failing(0.6, error)
     index = from_records([{**RECORD, "image": image}] * 4, ["ant"])
     assert_same(one_epoch(index, CFG), one_epoch(from_records([RECORD] * 4, ["ant"]), CFG))
     assert fail.count

@@ -178,6 +178,30 @@ def test_a_web_server_takes_its_login_from_netrc(data, tmp_path, web, monkeypatc
     assert len(open_index(f"{web.url}/data/")) == 30
 
 
+def test_a_refused_label_folder_is_not_taken_for_an_empty_one(data, tmp_path, web):
+    write(data / "private/a.txt", "")
+    web.fault = lambda path: 403 if "private" in path else None
+    assert [note.kind.name for note in open_index(f"{web.url}/data").notes] == ["UNREADABLE_FOLDER"]
+    web.fault = lambda path: 403 if path.endswith("labels/train/") else None
+    with pytest.raises(DataError, match="labels/train: the server answered 403"):
+        open_index(f"{web.url}/data")
+
+
+def test_an_address_that_cannot_work_is_refused_at_once(s3, web):
+    causes = {"s3://no bucket/a": "Invalid bucket", web.url.replace("p:", "ps:"): "plain HTTP"}
+    for url, cause in causes.items():
+        with pytest.raises(DataError, match=f"{cause}.*Check the URL"):
+            open_index(url, cfg={"dataset.storage_timeout": 5})
+
+
+def test_records_take_corrected_credentials(data, s3, monkeypatch):
+    records = [{"image": f"{s3.upload(data)}/images/train/0000.jpg", "boxes": [], "classes": []}]
+    with monkeypatch.context() as patch, pytest.raises(DataError, match="credentials"):
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        from_records(records, ["ant"])
+    assert len(from_records(records, ["ant"])) == 1
+
+
 def test_a_server_without_listings_serves_exported_shards(data, tmp_path, web):
     web.lists = False
     export({"train": open_index(data)}, tmp_path / "packed", "shards")

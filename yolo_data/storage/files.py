@@ -50,7 +50,7 @@ def is_folder(path: str) -> bool:
 
 
 def can_list(folder: str) -> bool:
-    return kind_of(folder) == FOLDER
+    return kind_of(folder) == FOLDER and not (is_url(folder) and remote.is_refused(folder))
 
 
 def real_path(path: str) -> str:
@@ -78,7 +78,7 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
     except (FileNotFoundError, NotADirectoryError):
         pass
     except PermissionError:
-        if not is_url(folder):  # A store's policy often hides all but the dataset's own prefix.
+        if not is_url(folder) or remote.may_be_in_dataset(folder):
             kind_of(folder)
             raise
     if record := journal.current():

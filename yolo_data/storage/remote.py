@@ -13,19 +13,22 @@ from yolo_data.support.remembering import remembered
 
 def reach(url: str) -> None:
     """Make sure that a store lets us in, so that a refusal is not taken for an empty dataset."""
-    stores.renew_if_reconfigured(url)
+    stores.renew_if_reconfigured()
+    _homes().add(url)
     try:
         if patiently(url, lambda: stores.store_of(url).entry(url)).is_folder:
             entries(url)
+        else:
+            _homes().add(paths.split_path(url)[0])
     except FileNotFoundError:
         pass
     except PermissionError as error:
         if "403" not in str(error) or not paths.is_http(url):  # It may only forbid listing.
-            stores.forget(url)
             raise refusal(url, error) from None
 
 
 def refusal(url: str, error: OSError) -> StorageError:
+    stores.forget(url)  # Its credentials may be corrected in a file.
     return StorageError(
         f"Cannot read {paths.public_part(url)}: {error.strerror}. Check the URL, and the "
         "credentials in the environment."
@@ -39,6 +42,21 @@ def entries(folder: str) -> dict[str, Entry]:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
         listings[folder] = patiently(folder, lambda: stores.store_of(folder).entries(folder))
     return listings[folder]
+
+
+def is_refused(folder: str) -> bool:
+    try:
+        entries(folder)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def may_be_in_dataset(url: str) -> bool:
+    """Outside a dataset a refusal means nothing, since a policy often hides all other prefixes."""
+    return url not in _homes() and (
+        _is_below_a_listing(url) or not _homes().isdisjoint(paths.parents(url))
+    )
 
 
 def entry(url: str) -> Entry | None:
@@ -74,3 +92,9 @@ def _entry(url: str) -> Entry:
 @remembered
 def _listings() -> dict[str, dict[str, Entry]]:
     return {}
+
+
+@remembered
+def _homes() -> set[str]:
+    """The datasets that are being opened."""
+    return set()

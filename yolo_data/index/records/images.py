@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import io
 import os
@@ -11,7 +12,7 @@ from typing import Any, Callable, Mapping, Sequence
 import cv2
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from yolo_data.errors import DataError
 from yolo_data.index.headers import read_header, turned_upright
@@ -21,6 +22,7 @@ from yolo_data.storage.patience import damage, patiently
 from yolo_data.support.wording import quoted
 
 _TO_OPENCV = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGR}
+_NETWORK_WORDS = ("connectionerror", "connecterror", "timeout", "gaierror")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,14 @@ def plain(image: Any) -> Any:
     return dataset_path(os.path.expanduser(path))
 
 
+def snapshot(image: Any, position: int) -> Any:
+    """A stream may reuse or close what it has yielded, so pixels are copied before it goes on."""
+    if isinstance(image, (np.ndarray, torch.Tensor, bytearray, memoryview, Image.Image)):
+        with contextlib.suppress(OSError):  # Reading the record then notes the damage.
+            return encoded(image, position)
+    return image
+
+
 def encoded(image: Any, position: int, *, is_known: bool = True) -> bytes:
     """Raises a lasting OSError for a file that cannot be had, and DataError for a wrong value."""
     if callable(image):
@@ -90,18 +100,26 @@ def called(function: Callable[[], Any], position: int) -> Any:
     """Call the user's code. Only an error of the network or the drive is worth trying again."""
     try:
         return function()
-    except (ConnectionError, TimeoutError) as error:
-        raise OSError(errno.EIO, type(error).__name__) from error
     except Exception as error:
+        if _is_from_the_network(error):
+            raise OSError(errno.EIO, type(error).__name__) from error
         if isinstance(error, OSError) and error.errno:
             raise
         # Its text may hold a password, so only the traceback has that.
         raise DataError(f"Getting record {position} raised {type(error).__name__}.") from error
 
 
+def _is_from_the_network(error: BaseException) -> bool:
+    """Clients have errors of their own, which have a telling name or wrap the socket's."""
+    causes = (error, error.__cause__, getattr(error, "reason", None))
+    names = " ".join(kind.__name__.lower() for cause in causes for kind in type(cause).__mro__)
+    return any(word in names for word in _NETWORK_WORDS)
+
+
 def _pixels_of(image: Any) -> np.ndarray | None:
     """Return (H, W, C) uint8, or None if `image` is not such a picture."""
     if isinstance(image, Image.Image):
+        image = ImageOps.exif_transpose(image)  # As for the file that it was opened from.
         is_deep = image.mode[0] in "IF"  # Pillow would clip it.
         image = np.asarray(image if is_deep or image.mode == "L" else image.convert("RGB"))
     elif isinstance(image, torch.Tensor) and image.dtype == torch.uint8:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import operator
 import zlib
 from functools import partial
+from itertools import starmap
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
@@ -18,9 +20,9 @@ from yolo_data.index.headers import Header, usual_suffix
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.opening import refuse_if_unusable
 from yolo_data.index.record import Index
-from yolo_data.index.records.images import Records, called, encoded, plain
+from yolo_data.index.records.images import Records, called, encoded, plain, snapshot
 from yolo_data.index.scan import inspected_file
-from yolo_data.storage import files
+from yolo_data.storage import files, stores
 from yolo_data.storage.paths import is_url, public_part
 from yolo_data.storage.patience import DEFAULT_SECONDS, patiently, watching
 from yolo_data.support.log import verbosity
@@ -58,6 +60,7 @@ def from_records(
         DataError: For a record of the wrong form. A bad box or image gets a note, as in a file.
     """
     names, rows = _checked_names(names), _by_position(records)
+    stores.renew_if_reconfigured()
     with verbosity(verbose), watching(DEFAULT_SECONDS):
         read = partial(_read, rows, len(names))
         found = list(map_with_progress(read, range(len(rows)), "Reading", True, unit=" records"))
@@ -102,10 +105,16 @@ def _by_position(records: Any) -> Any:
     ):
         raise DataError(f"records must give one mapping for each image, not {quoted(records)}.")
     is_stream = isinstance(records, torch.utils.data.IterableDataset)
-    rows = records if is_indexed and not is_stream else list(records)
+    rows = records if is_indexed and not is_stream else list(starmap(_kept, enumerate(records)))
     if not len(rows):
         raise DataError("records is empty.")
     return rows
+
+
+def _kept(position: int, record: Any) -> dict[str, Any]:
+    _check_keys(record, position)
+    values = {key: copy.deepcopy(dict(record).get(key)) for key in ("boxes", "classes", "size")}
+    return {"image": snapshot(record["image"], position), **values}
 
 
 def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabels] | Note:

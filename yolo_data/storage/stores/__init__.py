@@ -20,11 +20,11 @@ def store_of(url: str) -> Store:
     return known[0]
 
 
-def renew_if_reconfigured(url: str) -> None:
+def renew_if_reconfigured() -> None:
     """A driver reads its credentials once, and a notebook may have corrected them since."""
-    known = _stores.get(_key_of(url))
-    if known and known[1] != os.environ:
-        forget(url)
+    for key, (_, environment) in _stores.copy().items():
+        if environment != os.environ:
+            _stores.pop(key, None)
 
 
 def forget(url: str) -> None:

@@ -9,7 +9,13 @@ from typing import Any, Iterator
 import fsspec
 
 from yolo_data.errors import StorageError
-from yolo_data.storage.stores.protocol import Entry, failure, failure_of_status, stamp_of
+from yolo_data.storage.stores.protocol import (
+    Entry,
+    failure,
+    failure_of_status,
+    failure_of_tls,
+    stamp_of,
+)
 
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
 # Each driver has its own word for a file's version. A checksum is better than a time.
@@ -18,7 +24,10 @@ _VERSION_KEYS = (
     *("mtime", "LastModified", "last_modified", "modify", "updated", "created"),
 )
 # Drivers share no classes of errors. These words mark the ones that waiting does not cure.
-_REFUSALS = ("credential", "authenticat", "permission", "forbidden", "tokenretrieval", "notfound")
+_REFUSALS = (
+    *("credential", "authenticat", "permission", "forbidden"),
+    *("tokenretrieval", "notfound", "paramvalidation"),
+)
 
 
 class DriverStore:
@@ -92,6 +101,8 @@ def _translating() -> Iterator[None]:
         raise failure(errno.ENOENT, "No such file or directory") from None
     except Exception as error:
         reason = str(error) or type(error).__name__
+        if lasting := failure_of_tls(reason):
+            raise lasting from None
         reply = getattr(error, "response", None)
         statuses = (getattr(o, n, 0) for o in (error, reply) for n in ("status_code", "code"))
         for status in (each for each in statuses if each in range(400, 600)):

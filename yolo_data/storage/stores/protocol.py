@@ -44,6 +44,15 @@ def failure_of_status(status: int, reason: str) -> OSError:
     return failure(errno.ENOENT if status in (404, 410) else errno.EACCES, reason)
 
 
+def failure_of_tls(message: str) -> OSError | None:
+    """Pick out the faults of a secure connection that waiting does not cure."""
+    if "CERTIFICATE_VERIFY_FAILED" in message:
+        return failure(errno.EACCES, "the server's certificate is not trusted")
+    if "WRONG_VERSION_NUMBER" in message:
+        return failure(errno.EACCES, "the server speaks plain HTTP, not HTTPS")
+    return None
+
+
 def failure(number: int, reason: str) -> OSError:
     """Make the error for a library's message, which may quote a signed URL or a key."""
     text = re.sub(r"\w+://\S+", lambda url: public_part(url[0]), " ".join(reason.split()))

@@ -17,7 +17,13 @@ import requests.utils
 import urllib3
 
 from yolo_data.storage.paths import Link, top_of
-from yolo_data.storage.stores.protocol import Entry, failure, failure_of_status, stamp_of
+from yolo_data.storage.stores.protocol import (
+    Entry,
+    failure,
+    failure_of_status,
+    failure_of_tls,
+    stamp_of,
+)
 
 CONNECTIONS = 128
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)  # The second is for each silence.
@@ -102,8 +108,8 @@ class WebStore:
                 reply.close()  # A reply that was read to its end has given its connection back.
                 reply.release_conn()
         except urllib3.exceptions.HTTPError as error:  # Its text would repeat the whole address.
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise failure(errno.EACCES, "the server's certificate is not trusted") from None
+            if lasting := failure_of_tls(str(error)):
+                raise lasting from None
             kind = type(getattr(error, "reason", None) or error).__name__
             number = errno.EACCES if isinstance(error, ValueError) else errno.EIO
             raise failure(number, f"the request failed ({kind})") from None
