@@ -20,15 +20,20 @@ import cv2
 import psutil
 import torch
 
-from yolo_data import open_index
+from yolo_data import mix, open_index
+from yolo_data.export.labels import yolo_rows
+from yolo_data.export.shapes import manifest_keys
 
 RELEASE, _RELEASE_COMMIT = "0.2.0", "c0cb2b7"
 _MEMORY_POLL_SECONDS = 1.0  # Reading a process's memory map costs it time, so do it seldom.
 
 
-def copied_dataset(source, folder: Path, count: int, photo_wh=None) -> dict:
+def copied_dataset(source, folder: Path, count: int, photo_wh=None, task="detect") -> dict:
     """Copy a dataset's images to `count` files, first resizing them if `photo_wh` is given."""
-    index = open_index(source)
+    if task == "detect":
+        index = open_index(source)
+    else:  # Samples with shapes are few, so take both splits.
+        index = mix([open_index(source, name, {"dataset.task": task}) for name in ("train", "val")])
     (folder / "images").mkdir(parents=True)
     (folder / "labels").mkdir()
     originals = [index.path(number) for number in range(min(len(index), count))]
@@ -41,8 +46,11 @@ def copied_dataset(source, folder: Path, count: int, photo_wh=None) -> dict:
         else:
             shutil.copyfile(originals[original], target)
         rows = (" ".join(f"{value:g}" for value in box) + "\n" for box in index.boxes(original))
-        (folder / "labels" / f"{number:07}.txt").write_text("".join(rows))
-    return {"data": str(folder), "classes": len(index.names)}
+        text = yolo_rows(index, original) if index.geometry else "".join(rows)
+        (folder / "labels" / f"{number:07}.txt").write_text(text)
+    if keys := manifest_keys(index.geometry):
+        (folder / "data.yaml").write_text(json.dumps({"nc": len(index.names), **keys}))
+    return {"data": str(folder), "classes": len(index.names), "manifest": keys}
 
 
 def distinct_jpeg(jpeg: bytes, number: int) -> bytes:

@@ -17,6 +17,8 @@ def ours(trial):
     def build():
         split = "train" if trial["mode"] == "train" else "test"
         keys = [f"dataset.{split}.cache_data", trial["cache"]]
+        if trial.get("task", "detect") != "detect":
+            keys += ["dataset.task", trial["task"], "dataset.train.copy_paste", trial["copy_paste"]]
         cfg = load_config(None, [*keys, "dataset.train.mixup", trial.get("mixup", 0)])
         loader = Loader(
             trial["data"],
@@ -38,7 +40,9 @@ def ultralytics(trial):
     def build():
         # Its default augmentation is the recipe of training-640.yaml. It has no cache on a GPU.
         cache = {"false": False, "device": "ram"}.get(trial["cache"], trial["cache"])
-        cfg = get_cfg(overrides={"imgsz": 640, "cache": cache, "mixup": trial.get("mixup", 0.0)})
+        recipe = {key: trial[key] for key in ("mixup", "task", "copy_paste") if key in trial}
+        cfg = get_cfg(overrides={"imgsz": 640, "cache": cache, **recipe})
+        names = dict(enumerate(map(str, range(trial["classes"]))))
         is_training, device = trial["mode"] == "train", torch.device(trial["device"])
         if device.type == "cuda":  # As its trainer does, or its loader pins memory through GPU 0.
             torch.cuda.set_device(device.index or 0)
@@ -46,7 +50,7 @@ def ultralytics(trial):
             cfg,
             str(Path(trial["data"], "images")),
             trial["batch_size"],
-            {"names": dict(enumerate(map(str, range(trial["classes"])))), "channels": 3},
+            {"names": names, "channels": 3, **trial.get("manifest", {})},
             mode="train" if is_training else "val",
             rect=not is_training,  # As its validator does, which gives it fewer pixels to fill.
         )

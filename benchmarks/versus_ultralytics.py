@@ -28,6 +28,8 @@ def parse_arguments():
     add("--mode", default="train", choices=("train", "test"))
     add("--cache", default="false", choices=("false", "ram", "disk", "device"))
     add("--mixup", type=float, default=0.0, help="the share of samples that both loaders mix")
+    add("--task", default="detect", choices=("detect", "segment", "pose", "obb"))
+    add("--copy-paste", type=float, default=0.0, help="its probability, with --task")
     add("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
     add("--photo-size", type=int, nargs=2, metavar=("W", "H"), help="resize the copies first")
     add("--batch-size", type=int, default=16)
@@ -54,13 +56,16 @@ def main():
     file_count = arguments.files or (1024 if arguments.device == "cpu" else 12800)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        dataset = copied_dataset(arguments.data, scratch / "data", file_count, arguments.photo_size)
+        dataset = copied_dataset(
+            arguments.data, scratch / "data", file_count, arguments.photo_size, arguments.task
+        )
         ours = {**vars(arguments), **dataset, "contender": "yolo_data", "workers": None}
         peer = {**ours, "contender": "ultralytics"}
         # These first runs also fill the label caches, so that start-up is a second run's.
         peer["workers"] = arguments.peer_workers or best_worker_count(peer, scratch)
         contenders = {"yolo_data": ours, f"Ultralytics, {peer['workers']} workers": peer}
-        if not arguments.no_release and (source := released_source(scratch)):
+        has_release = arguments.task == "detect" and not arguments.no_release
+        if has_release and (source := released_source(scratch)):
             contenders[f"Release {RELEASE}"] = {**ours, "source": source}
         for trial in contenders.values():
             if trial is not peer:
@@ -71,7 +76,8 @@ def main():
         ]
 
     print(hardware(arguments.device, "ultralytics"))
-    work = f"{arguments.mode} mode, cache {arguments.cache}, mixup {arguments.mixup}"
+    work = f"{arguments.task}, {arguments.mode} mode, cache {arguments.cache}"
+    work += f", mixup {arguments.mixup}, copy-paste {arguments.copy_paste}"
     print(f"{file_count} files, {work}. Median (range):\n")
     print_table(dict(zip(contenders, zip(*rounds))))
 

@@ -41,6 +41,7 @@ def drawn(image, matrix, output_wh):
         source_from_canvas=np.array([[[1, 1, -0.5, -0.5]]]),
         source_wh=np.array([[[width, height]]]),
         addresses=np.array([[image.ctypes.data]]),
+        stencils=np.zeros((1, 0, 1, 2), np.uint8),
     )
     out = np.empty((1, channels, *output_wh[::-1]), np.uint8)
     draw_samples(*scene, tuple(range(channels)), 114, out)

@@ -51,6 +51,7 @@ for dtype, channels, keys, strengths in [
     (torch.uint8, 3, {}, {}),
     (torch.float16, 3, {"dataset.mosaic": False}, {"mixup": 0.5, "cutout": 0.5}),
     (torch.float32, 1, {}, {"mixup": 0.5, "cutout": 0.5}),
+    (torch.uint8, 3, {}, {"copy_paste": 0.5, "cutmix": 0.5}),
 ]:
     spec = BatchSpec(2, channels, OutputSize(640, 640), dtype, 1, True)
     renderer = TritonRenderer(spec, HostLane())
@@ -70,7 +71,7 @@ def test_the_kernels_compile_with_no_barrier(tmp_path, monkeypatch, capability):
     status, output, errors = finish(python("-c", PROGRAM, capability))
     assert status == 0, errors
     kernels = list(map(json.loads, output.splitlines()))
-    assert len(kernels) == 5
+    assert len(kernels) == 6
     assert all(kernel["is_for_target"] and kernel["has_hints"] for kernel in kernels)
-    assert [kernel["barriers"] for kernel in kernels] == [0] * 5
+    assert [kernel["barriers"] for kernel in kernels] == [0] * 6
     assert 100 < kernels[0]["instructions"] < 230  # For a pixel of the default recipe.

@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from ultralytics.utils.ops import scale_boxes, xywh2xyxy
+from ultralytics.cfg import get_cfg
+from ultralytics.nn import tasks
+from ultralytics.utils.ops import scale_boxes, xywh2xyxy, xywhr2xyxyxyxy
 
-from tests.helpers import config, write
+from tests.helpers import config, one_epoch, write
+from tests.painted import painted_records, task_config, write_coco
 from tests.training import example
 from yolo_data import Loader
 
@@ -70,7 +73,35 @@ def check_the_example_trainer(data, folder):
         trainer.get_dataloader(trainer.data["train"])
 
 
+def check_that_its_losses_take_every_task(folder):
+    data = write_coco(folder / "shapes", painted_records(4), ["train"])
+    cases = [
+        ("seg", "segment", {}),
+        ("seg", "segment", {"dataset.mask_layout": "planes"}),
+        ("pose", "pose", {}),
+        ("obb", "obb", {}),
+    ]
+    losses = []
+    for suffix, task, keys in cases:
+        torch.manual_seed(0)
+        cfg = task_config(task, 64, {"dataset.mask_ratio": 4, **keys}, degrees=90)
+        ours = one_epoch(data, cfg)
+        batch, more = ours.to_ultralytics(), {"data_kpt_shape": (3, 3)} if task == "pose" else {}
+        kind = {"seg": tasks.SegmentationModel, "pose": tasks.PoseModel, "obb": tasks.OBBModel}[
+            suffix
+        ]
+        model = kind(f"yolo11n-{suffix}.yaml", nc=8, verbose=False, **more)
+        model.args = get_cfg(overrides={"overlap_mask": not keys})
+        losses.append(model.loss({**batch, "img": batch["img"] / 255})[0])
+        assert losses[-1].isfinite().all() and losses[-1][1] > 0
+    torch.testing.assert_close(losses[0], losses[1])
+    corners = xywhr2xyxyxyxy(batch["bboxes"] * torch.tensor([64, 64, 64, 64, 1]))
+    gaps = torch.cdist(corners, ours.oriented_corners()[ours.mask()]).amin(-1)
+    assert gaps.max() < 0.01
+
+
 if __name__ == "__main__":
     data, folder = map(Path, sys.argv[1:])
     check_that_boxes_map_back_to_the_original_images(data)
+    check_that_its_losses_take_every_task(folder)
     check_the_example_trainer(data, folder)

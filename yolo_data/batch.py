@@ -6,14 +6,18 @@ import functools
 import math
 from collections import namedtuple
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 import numpy as np
 import torch
 
 from yolo_data.batching import adapters
-from yolo_data.batching.letterbox import OutputSize, centred_xy, fitted_wh
+from yolo_data.batching.letterbox import OutputSize
+from yolo_data.batching.padding import Scattered
+from yolo_data.batching.task_methods import METHODS, letterboxes
 from yolo_data.config import Settings
+from yolo_data.errors import DataError
 
 if TYPE_CHECKING:
     from yolo_data.engine.builder import Planned
@@ -58,12 +62,10 @@ class Batch(NamedTuple):
         corners = self.corners() if corners is None else corners
         if corners.ndim != 3 or corners.shape[::2] != (len(self.sizes), 4):
             raise ValueError(f"corners must be ({len(self.sizes)}, n, 4), not {[*corners.shape]}.")
-        height, width = self.images.shape[-2:]
-        original = self.sizes.to(corners.device)[:, None]
-        fitted = fitted_wh(original.clamp(min=1), (width, height))  # A filler's size is 0.
-        left, top = centred_xy(fitted[..., 0], width), centred_xy(fitted[..., 1], height)
-        shares = (corners.float() - torch.stack([left, top] * 2, -1)) / fitted.repeat(1, 1, 2)
-        return shares.clamp(0, 1) * original.repeat(1, 1, 2)
+        near, fitted, original = (
+            pair.repeat(1, 1, 2) for pair in letterboxes(self, corners.device)
+        )
+        return ((corners.float() - near) / fitted).clamp(0, 1) * original
 
     def to(self, device: Any, non_blocking: bool = False) -> Batch:
         """Return the batch on another device."""
@@ -74,7 +76,8 @@ class Batch(NamedTuple):
         """Return the images and targets that torchvision's detectors take, without fillers.
 
         Images are float32 from 0 to 1. A target holds `boxes` (corners in pixels), `labels` (from
-        1 in either mode, since 0 is the background) and `image_id` (the place in the index).
+        1 in either mode, since 0 is the background) and `image_id` (the place in the index). For
+        `segment` it also holds `masks` at the images' size, and for `pose`, `keypoints` in pixels.
         """
         return adapters.for_torchvision(self)
 
@@ -101,7 +104,8 @@ class Field(NamedTuple):
 
     shape: tuple[int, ...]  # The batch size comes first.
     dtype: torch.dtype
-    values: Callable[[Planned], np.ndarray] | None  # None for the images, which a renderer draws.
+    # None for the images, which a renderer draws.
+    values: Callable[[Planned], np.ndarray | Scattered] | None
 
     @property
     def numpy_dtype(self) -> np.dtype:
@@ -110,6 +114,43 @@ class Field(NamedTuple):
     @property
     def sample_bytes(self) -> int:
         return math.prod(self.shape[1:]) * self.numpy_dtype.itemsize
+
+
+class TaskSpec(NamedTuple):
+    """What decides a task's field. The names are those that a loader's state has for them."""
+
+    task: str = "detect"
+    mask_ratio: int = 1
+    mask_layout: str = ""
+    keypoints: int = 0
+
+    @classmethod
+    def from_settings(cls, settings: Settings, index: Index | None) -> TaskSpec:
+        dataset, (width, height) = settings.dataset, settings.model.size
+        if dataset.task != "segment":
+            geometry = index.geometry if index and dataset.task == "pose" else None
+            return cls(dataset.task, keypoints=len(geometry.skeleton.names) if geometry else 0)
+        if width % dataset.mask_ratio or height % dataset.mask_ratio:
+            raise DataError(
+                f"dataset.mask_ratio is {dataset.mask_ratio}, and must divide both sides of the "
+                f"output, {width}x{height}."
+            )
+        if dataset.mask_layout == "overlap" and dataset.max_bbox_per_scale >= 2**15:
+            raise DataError("Masks can number 32767 objects. Lower dataset.max_bbox_per_scale.")
+        return cls(dataset.task, dataset.mask_ratio, dataset.mask_layout)
+
+    def fields(self, count: int, max_bbox: int, size: OutputSize) -> dict[str, Field]:
+        values, sides = attrgetter("target"), [side // self.mask_ratio for side in size[::-1]]
+        if self.task == "pose":
+            return {"keypoints": Field((count, max_bbox, self.keypoints, 3), torch.float32, values)}
+        if self.task == "obb":
+            return {"oriented": Field((count, max_bbox, 5), torch.float32, values)}
+        if self.mask_layout == "planes":
+            return {"masks": Field((count, max_bbox, *sides), torch.uint8, values)}
+        return {"masks": Field((count, *sides), torch.int16, values)} if self.mask_layout else {}
+
+
+DETECT = TaskSpec()
 
 
 @dataclass(frozen=True)
@@ -122,6 +163,7 @@ class BatchSpec:
     image_dtype: torch.dtype
     max_bbox: int
     is_training: bool
+    task: TaskSpec = DETECT
 
     BORROWED = ("images",)  # The fields that are too large to copy out of an IPU's ring.
 
@@ -133,15 +175,21 @@ class BatchSpec:
             "labels": Field((count, self.max_bbox, 5), torch.float32, lambda it: it.labels.rows),
             "sizes": Field((count, 2), torch.int64, lambda it: it.leader_wh),
             "indices": Field((count,), torch.int64, lambda it: it.leaders),
+            **self.task.fields(count, self.max_bbox, self.size),
         }
 
     @classmethod
     def from_settings(
-        cls, settings: Settings, is_training: bool, batch_size: int, for_accelerator: bool
+        cls,
+        settings: Settings,
+        is_training: bool,
+        batch_size: int,
+        for_accelerator: bool,
+        index: Index | None = None,
     ) -> BatchSpec:
         model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
-        dtype = model.image_dtype(for_accelerator)
-        return cls(batch_size, model.input_channels, model.size, dtype, max_bbox, is_training)
+        dtype, task = model.image_dtype(for_accelerator), TaskSpec.from_settings(settings, index)
+        return cls(batch_size, model.input_channels, model.size, dtype, max_bbox, is_training, task)
 
     @property
     def images(self) -> Field:
@@ -170,5 +218,5 @@ def _batch_class(names: tuple[str, ...], is_training: bool) -> type[Batch]:
     def reduce(batch: Batch) -> tuple[Any, ...]:
         return _batch_of, (names, is_training, batch._asdict())
 
-    bases = (namedtuple(usual.__name__, names), usual)
+    bases = (namedtuple(usual.__name__, names), *filter(None, map(METHODS.get, names)), usual)
     return type(usual.__name__, bases, {"__slots__": (), "__reduce__": reduce})

@@ -38,6 +38,8 @@ _CHOOSING_KEYS = ("train.file", "test.file", "test.annotation", "fraction", "val
 class Dataset(torch.utils.data.Dataset[Item]):
     """Items of image (C, H, W), labels (max_bbox, 5), original (width, height) and index.
 
+    A `dataset.task` other than `detect` adds its field as a fifth.
+
     Classes start at 1 in train mode, and at 0 in the others. Every call draws afresh, from
     `torch.initial_seed()`, the rank and a count of calls.
 
@@ -72,7 +74,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 )
         _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
-        spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None))
+        spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
         self._maker = OnDemand(self._decoder, recipe, spec)
         self._incidents = Incidents(self._index, recipe.max_bbox)
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
@@ -176,11 +178,11 @@ def _warn_of_idle_keys(settings: Settings, is_training: bool) -> None:
         warn_of_idle_keys(settings)
 
 
-def _item_spec(settings: Settings, is_training: bool, half: bool | None) -> BatchSpec:
+def _item_spec(settings: Settings, is_training: bool, half: bool | None, index: Index) -> BatchSpec:
     """Graphcore's programs add `model.half` to the node, where it overrides `model.precision`."""
     if half is not None:
         settings = settings.changed({"model.precision": "half" if half else "single"})
-    return BatchSpec.from_settings(settings, is_training, 1, for_accelerator=settings.model.ipu)
+    return BatchSpec.from_settings(settings, is_training, 1, settings.model.ipu, index)
 
 
 def _described(index: Index) -> tuple[list[str], list[Any], list[Any]]:

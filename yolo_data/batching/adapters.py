@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn.functional import pad
 
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
+from yolo_data.batching.task_methods import keypoints_in_pixels, real_masks
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch
@@ -24,10 +26,19 @@ def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, to
     counts = kept.sum(1).tolist()
     boxes = corners[kept].split(counts)
     labels = (batch.classes()[kept] + 1).split(counts)  # Their class 0 is the background.
-    return list(images), [
+    targets = [
         {"boxes": boxes[place], "labels": labels[place], "image_id": batch.indices[place].clone()}
         for place in range(len(counts))
     ]
+    if "masks" in batch._fields:
+        for target, masks, own in zip(targets, real_masks(batch), kept):
+            ratio = images.shape[-1] // masks.shape[-1]
+            masks = masks[own[: len(masks)]].to(torch.uint8)
+            target["masks"] = masks.repeat_interleave(ratio, 1).repeat_interleave(ratio, 2)
+    if "keypoints" in batch._fields:
+        for target, keypoints in zip(targets, keypoints_in_pixels(batch)[kept].split(counts)):
+            target["keypoints"] = keypoints
+    return list(images), targets
 
 
 def for_ultralytics(batch: Batch, index: Index | None) -> dict[str, Any]:
@@ -49,7 +60,33 @@ def for_ultralytics(batch: Batch, index: Index | None) -> dict[str, Any]:
         "im_file": [str(i) if index is None else index.path(i) for i in batch.indices.tolist()],
         "ori_shape": [(height, width) for width, height in original.tolist()],
         "ratio_pad": [(tuple(gain), tuple(xy)) for gain, xy in zip(gains_hw, offsets_xy)],
+        **_task_for_ultralytics(batch, samples, rows),
     }
+
+
+def _task_for_ultralytics(
+    batch: Any, samples: torch.Tensor, rows: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    if "keypoints" in batch._fields:
+        return {"keypoints": batch.keypoints[samples, rows]}
+    if "oriented" in batch._fields:
+        (height, width), boxes = batch.images.shape[-2:], batch.oriented[samples, rows]
+        return {"bboxes": boxes / boxes.new_tensor([width, height, width, height, 1])}
+    if "masks" not in batch._fields:
+        return {}
+    maps = batch.masks.long() if batch.masks.ndim == 3 else _smallest_on_top(batch)
+    classes = pad(batch.classes().clamp(min=0), (1, 0)).gather(1, maps.flatten(1)).view_as(maps)
+    masks = batch.masks if batch.masks.ndim == 3 else batch.masks[samples, rows]
+    return {"masks": masks, "sem_masks": classes.float()}
+
+
+def _smallest_on_top(batch: Any) -> torch.Tensor:
+    """Turn planes into the layout `overlap`."""
+    maps = torch.zeros_like(batch.masks[:, 0], dtype=torch.int64)
+    for own, planes in zip(maps, real_masks(batch)):
+        for row in planes.sum((1, 2)).argsort(descending=True).tolist():
+            own.masked_fill_(planes[row], row + 1)
+    return maps
 
 
 def _without_fillers(batch: Batch) -> Batch:

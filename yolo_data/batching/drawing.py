@@ -1,15 +1,17 @@
-"""A picture of a batch, with its boxes and class names."""
+"""A picture of a batch, with its boxes, shapes and class names."""
 
 from __future__ import annotations
 
 import colorsys
 import itertools
 import math
-from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
+from yolo_data.batching.task_methods import keypoints_in_pixels, real_masks
 from yolo_data.support.wording import printable
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 _MAX_NAME = 60
 _GAP = 6
+_IF_FULL = [0] * 255 + [150]  # How much of the picture shows through a mask, of 255.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Steps of this keep the hues of nearby classes far apart.
 
 
@@ -52,14 +55,44 @@ def draw_sheet(
     return sheet
 
 
-def _pictures(batch: Batch, names: Sequence[str]) -> Iterator[Image.Image]:
+def _pictures(batch: Any, names: Sequence[str]) -> Iterator[Image.Image]:
     mask, classes, corners = batch.mask(), batch.classes(), batch.corners()
+    masks = real_masks(batch) if "masks" in batch._fields else None
     for row in torch.nonzero(batch.indices >= 0).flatten().tolist():
-        picture = _as_picture(batch.images[row])
-        boxes = zip(classes[row, mask[row]].tolist(), corners[row, mask[row]].tolist())
-        for class_id, box in boxes:
-            draw_box(picture, box, names[class_id], class_id)
+        picture, own = _as_picture(batch.images[row]), classes[row, mask[row]].tolist()
+        for class_id, pixels in zip(own, () if masks is None else masks[row]):
+            _tint(picture, Image.fromarray(pixels.byte().numpy() * 255), colour_of(class_id))
+        if "oriented" in batch._fields:
+            for class_id, points in zip(own, batch.oriented_corners()[row].tolist()):
+                draw_polygon(picture, points, colour_of(class_id))
+                x, y = min(points, key=itemgetter(1))
+                _write_name(picture, x, y, names[class_id], class_id)
+        else:
+            for class_id, box in zip(own, corners[row].tolist()):
+                draw_box(picture, box, names[class_id], class_id)
+        for keypoints in keypoints_in_pixels(batch)[row] if "keypoints" in batch._fields else ():
+            draw_keypoints(picture, keypoints.tolist())
         yield picture
+
+
+def _tint(picture: Image.Image, mask: Image.Image, colour: tuple[int, ...]) -> None:
+    """Its edge is solid, so that touching objects of one class can be told apart."""
+    mask = mask.resize(picture.size, Image.Resampling.NEAREST)
+    inner = ImageChops.multiply(mask, mask.filter(ImageFilter.BoxBlur(1)).point(_IF_FULL))
+    picture.paste(colour, mask=ImageChops.subtract(mask, inner))
+
+
+def draw_polygon(picture: Image.Image, points: Any, colour: Any, width: int = 2) -> None:
+    ImageDraw.Draw(picture).line([*map(tuple, points), tuple(points[0])], colour, width)
+
+
+def draw_keypoints(picture: Image.Image, keypoints: Sequence[Sequence[float]]) -> None:
+    """Each number has its colour, so that a wrong flip_idx shows."""
+    canvas, radius = ImageDraw.Draw(picture), max(max(picture.size) // 180, 2)
+    for number, (x, y, visibility) in enumerate(keypoints):
+        if visibility:
+            disc = (x - radius, y - radius, x + radius, y + radius)
+            canvas.ellipse(disc, colour_of(number), "black")
 
 
 def _captioned(picture: Image.Image, tiles: Sequence[Tile], line_count: int) -> Image.Image:
@@ -95,10 +128,15 @@ def colour_of(class_id: int) -> tuple[int, ...]:
 
 def draw_box(picture: Image.Image, box: Sequence[float], name: str, class_id: int) -> None:
     """Draw x0, y0, x1, y1 in the class's colour, with its name above."""
-    canvas, colour, name = ImageDraw.Draw(picture), colour_of(class_id), printable(name)[:_MAX_NAME]
     left, top, right, bottom = map(round, box)
     # Pillow's rectangle includes its last row and column.
-    canvas.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), None, colour, 2)
+    corners = (left, top, max(right - 1, left), max(bottom - 1, top))
+    ImageDraw.Draw(picture).rectangle(corners, None, colour_of(class_id), 2)
+    _write_name(picture, left, top, name, class_id)
+
+
+def _write_name(picture: Image.Image, left: float, top: float, name: str, class_id: int) -> None:
+    canvas, colour, name = ImageDraw.Draw(picture), colour_of(class_id), printable(name)[:_MAX_NAME]
     font = ImageFont.load_default(max(max(picture.size) // 48, 10))
     _, _, width, height = canvas.textbbox((0, 0), f" {name} ", font)
     x, y = max(min(left, picture.width - width), 0), max(top - height - 2, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
@@ -17,6 +17,14 @@ class Padded:
     lengths: np.ndarray  # (samples,) int64, real rows in each sample
     cut: np.ndarray  # (samples,) int64, rows that did not fit
     kept: np.ndarray | None = None  # If any were cut, the sorted places of the input's other rows
+
+
+class Scattered(NamedTuple):
+    """The real rows of a padded array that is too large to copy, since nearly all of it is 0."""
+
+    rows: np.ndarray
+    places: np.ndarray  # Of each, as `sample * limit + row`.
+    room: tuple[int, int]  # The number of samples, and the limit.
 
 
 def pad_rows(
@@ -34,13 +42,13 @@ def pad_rows(
     lengths = np.minimum(counts, limit)
     cut, kept = counts - lengths, None
     if cut.any():
-        kept = np.flatnonzero(_places_in_runs(counts) < limit)
+        kept = np.flatnonzero(places_in_samples(counts) < limit)
         if priority is not None:
             by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
             kept = np.sort(by_priority[kept])
         rows = rows[kept]
     padded = _filled((len(counts), limit, *rows.shape[1:]), fill, rows.dtype)
-    places = np.repeat(np.arange(len(counts)) * limit, lengths) + _places_in_runs(lengths)
+    places = np.repeat(np.arange(len(counts)) * limit, lengths) + places_in_samples(lengths)
     padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
     return Padded(padded, lengths, cut, kept)
 
@@ -89,6 +97,6 @@ def _filled(shape: Sequence[int], fill: Any, dtype: Any) -> np.ndarray:
     return np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
 
 
-def _places_in_runs(counts: np.ndarray) -> np.ndarray:
+def places_in_samples(counts: np.ndarray) -> np.ndarray:
     """Number the members of consecutive runs from 0: [2, 0, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from yolo_data.batching.drawing import colour_of, draw_box
+from yolo_data.batching.drawing import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder, UndecodableError
@@ -33,7 +33,9 @@ class Pictures:
         scale = _THUMBNAIL_SIDE / max(whole.size)
         size = (max(round(whole.width * scale), 1), max(round(whole.height * scale), 1))
         picture = ImageOps.expand(whole.resize(size), _MARGIN, _BACKGROUND)
-        for class_id, *box in self._index.boxes(image_id).tolist():
+        for row in range(*self._index.box_offsets[image_id : image_id + 2]):
+            class_id, *box = self._index.box_rows[row].tolist()
+            self._draw_shapes(picture, row, size, _MARGIN)
             corners = (_corners(box, size) + _MARGIN).tolist()
             if faulty:  # Names would hide the mark.
                 ImageDraw.Draw(picture).rectangle(corners, None, "white")
@@ -56,7 +58,19 @@ class Pictures:
         picture = square.resize((_CROP_SIDE, _CROP_SIDE))
         outline = ((corners - (left, top)) * _CROP_SIDE / side).ravel().tolist()
         ImageDraw.Draw(picture).rectangle(outline, None, colour_of(int(class_id)), 2)
+        zoom = _CROP_SIDE / side
+        self._draw_shapes(picture, row, np.multiply(whole.size, zoom), (-left * zoom, -top * zoom))
         return picture
+
+    def _draw_shapes(self, picture: Image.Image, row: int, scale: Any, shift: Any) -> None:
+        def placed(points: np.ndarray) -> np.ndarray:
+            return np.asarray(points.clip(-1, 2) * scale + shift)
+
+        if geometry := self._index.geometry:
+            for polygon in geometry.polygons(row):
+                draw_polygon(picture, placed(polygon).tolist(), "white", 1)
+            points, visibility = np.hsplit(geometry.keypoints[row], [2])
+            draw_keypoints(picture, np.hstack([placed(points), visibility]).tolist())
 
     def _whole(self, image_id: int) -> Image.Image | None:
         width, height = self._decoder.stored_wh[image_id].tolist()

@@ -134,7 +134,7 @@ def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict
         (errors if name == "train" else warnings).append(f"{name}: there are no boxes.")
     elif absent := int((statistics.class_counts == 0).sum()):
         warnings.append(f"{name}: no box for {counted(absent, 'class')}.")
-    if split.index.polygon_count:
+    if split.index.polygon_count and not split.index.geometry:
         warnings.append(
             f"{name}: {split.index.polygon_count} polygon rows were read as boxes. If they are "
             "poses, set kpt_shape in data.yaml."

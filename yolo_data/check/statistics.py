@@ -55,9 +55,10 @@ def _simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
     epochs = min(-(-_SIMULATED_SAMPLES // len(index)), 300)
     weights = sampling_weights(index, recipe, None)
     planner = Planner(index.image_wh, replace(recipe.in_epoch(0), closing_epoch=None), 0, weights)
-    plans = planner.batches(EpochShare(len(index), 1), epoch=0, step=0, at_a_time=4096)
+    chunk = 256 if recipe.uses_shapes or recipe.paste_count else 4096  # Stencils are large.
+    plans = planner.batches(EpochShare(len(index), 1), epoch=0, step=0, at_a_time=chunk)
     counts = []
-    for plan in itertools.islice(plans, epochs * -(-len(index) // 4096)):
+    for plan in itertools.islice(plans, epochs * -(-len(index) // chunk)):
         labels = labels_for(plan.samples, index, replace(recipe, max_bbox=1))
         counts.append(labels.kept.counts + labels.cut)
     return np.concatenate(counts)

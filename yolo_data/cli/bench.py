@@ -97,7 +97,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | None) -> BenchResult:
     memory_of_imports = peak_memory_mb()
-    data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES)
+    data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES, settings)
 
     start = time.perf_counter()
     with options.loader_from(arguments, settings, data) as loader:

@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     no_caches = {"dataset.train.cache_data": False, "dataset.test.cache_data": False}
     settings = options.settings_from(arguments).changed(no_caches)  # A cache would skip decoding.
-    data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES)
+    data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES, settings)
     device = chosen_device(arguments.device)
     with warnings.catch_warnings():
         for reported_below in ("Batches are drawn on the CPU", "Images are decoded on the host"):

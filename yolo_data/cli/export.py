@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 
 from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG
@@ -28,6 +29,8 @@ def execute(arguments: argparse.Namespace) -> None:
         raise DataError("Name a new folder, as in: yolo-data export path/to/data --out exported")
     checked_max_side(arguments.max_side, arguments.format)
     folder = new_folder(arguments.out, roots_of(data, "train", dataset))
+    # Copy-paste would have the outlines of train alone read.
+    dataset = replace(dataset, train=replace(dataset.train, copy_paste=0.0))
     splits, absences = read_splits(data, dataset, refuse_if_unusable)
     for absence in absences:
         warn(absence)
@@ -37,7 +40,9 @@ def execute(arguments: argparse.Namespace) -> None:
         print(f"{name or 'dataset'}: {summarise(index)}")
     export(splits, folder, arguments.format, copy=arguments.copy, max_side=arguments.max_side)
     if any(part.coco_ids for index in splits.values() for part in index.parts):
-        print("Only boxes are exported: no crowds or masks, and the ids are new.")
+        print("Crowds are not exported, and the ids are new.")
+    if dataset.task == "detect":
+        print("Only boxes are exported. For polygons or keypoints, set dataset.task.")
     if WHOLE in splits:
         print("The export has no splits either. To make them, add: dataset.val_fraction 0.2")
     has_links = any(path.is_symlink() for path in folder.glob("images/**/*"))

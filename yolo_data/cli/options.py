@@ -60,10 +60,10 @@ def required_data(arguments: argparse.Namespace) -> list[str]:
     return list(arguments.data)
 
 
-def synthetic_data(image_count: int) -> list[str]:
+def synthetic_data(image_count: int, settings: Settings) -> list[str]:
     """Its images serve both modes by design. `main` restores the filters of warnings."""
     warnings.filterwarnings("ignore", "Train and val", DataWarning)
-    return [str(synthetic_dataset(image_count))]
+    return [str(synthetic_dataset(image_count, settings.dataset.shapes_for(True)))]
 
 
 def loader_from(

@@ -31,6 +31,9 @@ _IF_CUTOUT = Saved(
     "with cutout",
     lambda use: use.value if use.augments and use.settings.dataset.train.cutout else None,
 )
+_IF_SEGMENT = Saved(
+    "for `segment`", lambda use: use.value if use.settings.dataset.task == "segment" else None
+)
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,9 @@ class TrainSettings:
     )
     close_mosaic: int = key(
         0,
-        "Turn mosaic and mixup off for this many last epochs of `training.epochs`, and for any "
-        "later one. It goes by the loader's epoch, so it holds after a resume.",
+        "Turn mosaic, mixup, copy-paste and cutmix off for this many last epochs of "
+        "`training.epochs`, and for any later one. "
+        "It goes by the loader's epoch, so it holds after a resume.",
         at_least(0),
         AS_CLOSING_EPOCH,
     )
@@ -114,6 +118,15 @@ class TrainSettings:
         "`dataset.max_bbox_per_scale`.",
         FRACTION,
         IF_CHANGED,
+    )
+    copy_paste: float = key(
+        0.0,
+        "The probability of [pasting objects](tasks.md#copy-paste-and-cutmix) from another image.",
+        FRACTION,
+        IF_CHANGED,
+    )
+    cutmix: float = key(
+        0.0, "The probability of pasting a rectangle of another image.", FRACTION, IF_CHANGED
     )
     hsv_h_gain: float = key(
         0.5, "Multiply the hue by 1 ± this. Hue wraps round.", FRACTION, IF_AUGMENTING
@@ -201,6 +214,27 @@ class DatasetSettings:
         "a corner and a size, or two corners.",
         one_of("xywh", "xyxy"),
     )
+    task: str = key(
+        "detect",
+        "What a batch holds [beside the boxes](tasks.md): nothing, masks, keypoints or oriented "
+        "boxes.",
+        one_of("detect", "segment", "pose", "obb"),
+        Saved("if changed", lambda use: use.value if use.value != use.default else None),
+    )
+    mask_ratio: int = key(
+        4, "The images are this many times as wide and high as the masks.", at_least(1), _IF_SEGMENT
+    )
+    mask_layout: str = key(
+        "overlap",
+        "`overlap` gives a sample one map of its objects' numbers. `planes` gives each object a "
+        "mask of its own.",
+        one_of("overlap", "planes"),
+        _IF_SEGMENT,
+    )
+    flip_idx: tuple[float, ...] = key(
+        (),
+        "The keypoint that each one becomes in a mirror image, in place of the dataset's own list.",
+    )
     classes: tuple[Any, ...] = key(
         (),
         "[Keep only these classes](choosing.md), in this order. A mapping renames or merges them.",
@@ -255,6 +289,12 @@ class DatasetSettings:
 
     def split(self, is_training: bool) -> TrainSettings | TestSettings:
         return self.train if is_training else self.test
+
+    def shapes_for(self, is_training: bool) -> str:
+        """Name what a split's shapes are read for, or nothing if its boxes are enough."""
+        if self.task != "detect":
+            return self.task
+        return "copy_paste" if self.train.copy_paste and self.split(is_training).data_aug else ""
 
     def given(self, name: str) -> Any:
         """Return the value of a key such as `train.file`, or None if it is the default or empty."""

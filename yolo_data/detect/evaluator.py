@@ -10,14 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_data.batch import Batch
+from yolo_data.batch import Batch, TaskSpec
 from yolo_data.config import Config, loader_settings
-from yolo_data.detect.coco_scores import CocoScores, coco_scores
+from yolo_data.detect.coco_scores import CocoScores, coco_scores, usual_sigmas
+from yolo_data.detect.coco_shapes import found_shapes
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Data, open_index
 from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.wording import quoted
+
+_TASKS = {"segm": "segment", "keypoints": "pose"}
+_NO_SHAPES: dict[str, Any] = {}  # One for all plain detections, of which there may be millions.
 
 
 class Evaluator:
@@ -51,14 +56,28 @@ class Evaluator:
         self._truth = read_truth(index, settings)
         self._class_of = None if names is None else _matched(names, self._truth.names)
         self._found: dict[int, np.ndarray] = {}  # (n, 6): x, y, w, h, score, class; best first
+        self._shapes: dict[int, list[dict[str, Any]]] = {}  # For the same rows, with COCO's keys.
+        self._task = TaskSpec.from_settings(settings, index)
 
     @property
     def origin(self) -> str:
         """Where the truth was read from."""
         return self._truth.origin
 
-    def add(self, batch: Batch, detections: tuple[Tensor, Tensor]) -> None:
-        """Take a batch's `Detections`. Fillers are skipped, and a repeat replaces the earlier."""
+    def add(
+        self,
+        batch: Batch,
+        detections: tuple[Tensor, Tensor],
+        *,
+        masks: Tensor | Sequence[Tensor] | None = None,
+        keypoints: Tensor | None = None,
+    ) -> None:
+        """Take a batch's `Detections`. Fillers are skipped, and a repeat replaces the earlier.
+
+        Args:
+            masks: For each sample, (n, h, w) booleans or probabilities that span its whole image.
+            keypoints: (B, n, K, 2 or 3), in pixels of the batch's images.
+        """
         rows, counts = (tensor.detach().cpu() for tensor in detections)
         size = len(batch.indices)
         if rows.ndim != 3 or rows.shape[::2] != (size, 6) or counts.shape != (size,):
@@ -68,18 +87,35 @@ class Evaluator:
             )
         corners = batch.to_original(rows[..., :4]).double()
         columns = [corners[..., :2], corners[..., 2:] - corners[..., :2], rows[..., 4:].double()]
-        images = zip(batch.indices.tolist(), batch.sizes.tolist(), counts.tolist())
-        for own, (image, wh, count) in zip(torch.cat(columns, -1).numpy(), images):
+        lengths = counts.clamp(0, rows.shape[1]).long().tolist()
+        shapes = found_shapes(batch, lengths, masks, keypoints)
+        images = zip(batch.indices.tolist(), batch.sizes.tolist(), shapes)
+        for own, (image, wh, own_shapes) in zip(torch.cat(columns, -1).numpy(), images):
             if image < 0:
                 continue
             if batch.first_class or self._image_wh[image : image + 1].tolist() != [wh]:
                 raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
-            self._found[image] = self._in_dataset_classes(own[: max(count, 0)])
+            self._found[image], places = self._in_dataset_classes(own[: len(own_shapes)])
+            self._shapes[image] = [own_shapes[place] or _NO_SHAPES for place in places]
 
-    def coco_scores(self) -> CocoScores:
-        """Return mAP as pycocotools computes it. It needs the `eval` extra."""
+    def coco_scores(self, kind: str = "bbox", sigmas: Sequence[float] | None = None) -> CocoScores:
+        """Return mAP as pycocotools computes it. It needs the `eval` extra.
+
+        Args:
+            kind: `"bbox"`, `"segm"` or `"keypoints"`.
+            sigmas: Each keypoint's tolerance. The default is COCO's for 17, and else 1 / K.
+        """
+        if kind not in ("bbox", *_TASKS):
+            raise DataError(f"kind must be 'bbox', 'segm' or 'keypoints', not {quoted(kind)}.")
+        if _TASKS.get(kind, self._task.task) != self._task.task:
+            raise DataError(f"To score {kind!r}, give Evaluator dataset.task: {_TASKS[kind]}.")
         self._check_scorable()
-        return coco_scores(self._truth, self._found)
+        tolerances, count = None, self._task.keypoints
+        if kind == "keypoints":
+            tolerances = usual_sigmas(count) if sigmas is None else np.asarray(sigmas, float)
+            if tolerances.shape != (count,) or not (tolerances > 0).all():
+                raise DataError(f"sigmas must be {count} numbers above 0, not {quoted(sigmas)}.")
+        return coco_scores(self._truth, self._found, self._shapes, kind, tolerances)
 
     def table(self, by_class: bool = False) -> str:
         """Return Graphcore's table of precision, recall and mAP."""
@@ -90,7 +126,8 @@ class Evaluator:
         """Write the detections as a COCO results file."""
         Path(path).write_text(json.dumps(list(self._records())), encoding="utf-8")
 
-    def _in_dataset_classes(self, rows: np.ndarray) -> np.ndarray:
+    def _in_dataset_classes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows that count, with the best first, and their earlier places."""
         classes = rows[:, 5]
         limit = np.inf if self._class_of is None else len(self._class_of)
         if (
@@ -101,16 +138,17 @@ class Evaluator:
                 "A detection must be six finite numbers: x0, y0, x1, y1, a score, and then "
                 "one of the detector's classes, from 0."
             )
-        rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+        places = np.argsort(-rows[:, 4], kind="stable")
+        rows = rows[places]
         if self._class_of is not None:
             rows[:, 5] = self._class_of[rows[:, 5].astype(np.int64)]
-        return rows[rows[:, 5] >= 0]
+        return rows[rows[:, 5] >= 0], places[rows[:, 5] >= 0]
 
     def _records(self) -> Iterator[dict[str, Any]]:
         ids = self._truth.category_ids
         id_of_class = None if ids is None else dict(enumerate(ids))
         for image, rows in sorted(self._found.items()):
-            for *xywh, score, class_id in rows.tolist():
+            for (*xywh, score, class_id), shapes in zip(rows.tolist(), self._shapes[image]):
                 category = int(class_id) if id_of_class is None else id_of_class.get(class_id)
                 if category is not None:
                     yield {
@@ -118,6 +156,7 @@ class Evaluator:
                         "category_id": category,
                         "bbox": [round(value, 3) for value in xywh],
                         "score": round(score, 6),
+                        **shapes,
                     }
 
     def _check_scorable(self) -> None:

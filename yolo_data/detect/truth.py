@@ -27,6 +27,7 @@ class Truth:
     image_ids: Sequence[Any]  # What a results file calls each image of the index.
     category_ids: Sequence[Any] | None  # And each class. Without them, a class is its number.
     boxes: TrueBoxes
+    image_wh: np.ndarray
 
 
 def read_truth(index: Index, settings: Settings) -> Truth:
@@ -45,9 +46,13 @@ def read_truth(index: Index, settings: Settings) -> Truth:
         category_ids = ids.category_ids
         if not index.parts[0].has_classes_of(index.names):
             category_ids = index.parts[0].ids_by_class(category_ids, len(names))
-        return Truth(ids.annotation_file, names, ids.image_ids, category_ids, joined)
+        return Truth(
+            ids.annotation_file, names, ids.image_ids, category_ids, joined, index.image_wh
+        )
     image_ids = _ids_from_paths(index.paths())
-    return Truth(index.origin, names, image_ids, _usual_ids(names, settings), joined)
+    return Truth(
+        index.origin, names, image_ids, _usual_ids(names, settings), joined, index.image_wh
+    )
 
 
 def _document_of(
@@ -60,6 +65,8 @@ def _document_of(
     # Graphcore's layout.
     file = os.path.join(part.root, "annotations", settings.dataset.test.annotation)
     if not (part.root and is_file(file)) or settings.dataset.val_fraction:
+        return None
+    if settings.dataset.task == "pose" and not settings.dataset.given("test.annotation"):
         return None
     try:
         document, is_as_read = read_document(file), part.has_classes_of(index.names)
@@ -79,7 +86,7 @@ def _in_document(
 ) -> TrueBoxes:
     headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
     turned = {place: Header(*header) for place, header in enumerate(headers) if header[2] != 1}
-    boxes = true_boxes(document, ids, turned)
+    boxes = true_boxes(document, ids, turned, with_shapes=bool(index.geometry))
     boxes = boxes._replace(images=images[boxes.images])
     if part.has_classes_of(index.names):
         return boxes  # The file may know of more classes than the labels do.
@@ -95,7 +102,17 @@ def _in_index(index: Index, images: np.ndarray) -> TrueBoxes:
     xywh = rows[:, 1:] * np.tile(index.image_wh[owners], 2)
     xywh[:, :2] -= xywh[:, 2:] / 2
     classes, areas = rows[:, 0].astype(np.int64), xywh[:, 2] * xywh[:, 3]
-    return TrueBoxes(owners, classes, xywh, areas, np.zeros(len(rows), bool))
+    shapes = np.full(len(rows), None)
+    if geometry := index.geometry:
+        for place, (row, wh) in enumerate(
+            zip(np.flatnonzero(is_own).tolist(), index.image_wh[owners])
+        ):
+            shapes[place] = {
+                "segmentation": [(each * wh).ravel().tolist() for each in geometry.polygons(row)],
+                "keypoints": (geometry.keypoints[row] * [*wh, 1]).ravel().tolist(),
+                "lacks_area": True,
+            }
+    return TrueBoxes(owners, classes, xywh, areas, np.zeros(len(rows), bool), shapes)
 
 
 def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:

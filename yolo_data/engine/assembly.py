@@ -39,7 +39,8 @@ def assemble(
         warn_of_idle_keys(settings)
     weights = sampling_weights(index, recipe, image_weights)
     planner = Planner(index.image_wh, recipe, seed, weights, shard_runs(index, recipe))
-    spec = BatchSpec.from_settings(settings, is_training, share.batch_size, device.type != "cpu")
+    is_accelerated = device.type != "cpu"
+    spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_accelerated, index)
     lane = lane_for(device)
     renderer, render_obstacle = choose_renderer(lane, spec, recipe)
     pool_lane = renderer.source_lane

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any, Callable, Iterable, NamedTuple
 
 import numpy as np
 import torch
 
 from yolo_data.batch import Batch
+from yolo_data.batching.padding import Scattered
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
 from yolo_data.plan import Labels, Recipe, Samples, labels_for
+from yolo_data.plan.shapes.keypoints import flip_idx_for
+from yolo_data.plan.targets import target_for
 from yolo_data.render import Renderer, scene_for
 
 _REMEDY = "Lower the batch size, model.image_size or dataset.train.block_size."
+_MASK_REMEDY = "Raise dataset.mask_ratio, or lower dataset.max_bbox_per_scale."
 
 
 class Delivery(NamedTuple):
@@ -39,6 +45,12 @@ class Planned(NamedTuple):
     samples: Samples
     labels: Labels
     source: Index
+    recipe: Recipe
+
+    @property
+    def target(self) -> np.ndarray | Scattered:
+        """The masks, keypoints or oriented boxes."""
+        return target_for(self.samples, self.labels, self.source, self.recipe)
 
     @property
     def leaders(self) -> np.ndarray:
@@ -58,14 +70,18 @@ class BatchBuilder:
         self, decoder: HostDecoder, recipe: Recipe, renderer: Renderer, lane: Lane
     ) -> None:
         self.renderer, self.lane, self.spec = renderer, lane, renderer.spec
-        self._decoder, self._index, self._recipe = decoder, decoder.index, recipe
+        self._decoder, self._index = decoder, decoder.index
+        self.recipe = replace(recipe, flip_idx=flip_idx_for(self._index, recipe))
         self._image_bytes = self.spec.batch_size * self.spec.images.sample_bytes
         # Compile now, and not later on a thread or in each forked worker.
-        labels_for(Samples.fillers(1, recipe), self._index, recipe)
+        blank = Samples.fillers(1, recipe)
+        labels = labels_for(blank, self._index, recipe)
+        if recipe.task != "detect":
+            target_for(blank, labels, self._index, self.recipe)
 
     def with_batch_size(self, batch_size: int) -> BatchBuilder:
         renderer = self.renderer.with_batch_size(batch_size)
-        return BatchBuilder(self._decoder, self._recipe, renderer, self.lane)
+        return BatchBuilder(self._decoder, self.recipe, renderer, self.lane)
 
     def prepare(
         self, samples: Samples, addresses: np.ndarray, failures: dict[int, str]
@@ -79,8 +95,8 @@ class BatchBuilder:
         if failures:
             is_blank |= np.isin(image_ids, list(failures))
         shown = samples.without(is_blank)
-        labels = labels_for(shown, self._index, self._recipe)
-        tensors = self._uploaded(Planned(samples, labels, self._index))
+        labels = labels_for(shown, self._index, self.recipe)
+        tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
 
         deliveries = []
         for start in range(0, len(samples), batch_size):
@@ -94,14 +110,30 @@ class BatchBuilder:
                     batch, int(labels.cut[rows].sum()), failed, shown=shown.image_ids[rows].ravel()
                 )
             )
-        scene = scene_for(shown, self._decoder.stored_wh[image_ids], addresses)
+        scene = scene_for(shown, self._decoder.stored_wh[image_ids], addresses, labels.stencils)
         images = [delivery.batch.images for delivery in deliveries]
         return Prepared(deliveries, self.renderer.drawings(scene, images))
 
     def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:
         fields = self.spec.fields.items()
         arrays = {name: field.values(planned) for name, field in fields if field.values}
-        return {name: self.lane.upload(array) for name, array in arrays.items()}
+        return {
+            name: self._padded(own) if isinstance(own, Scattered) else self.lane.upload(own)
+            for name, own in arrays.items()
+        }
+
+    def _padded(self, scattered: Scattered) -> torch.Tensor:
+        rows, places, room = scattered
+        flat, whole = (math.prod(room), *rows.shape[1:]), (*room, *rows.shape[1:])
+        with allocating("masks", math.prod(flat), self.lane.device, _MASK_REMEDY):
+            if self.lane.device.type != "cuda":
+                padded = np.zeros(flat, rows.dtype)
+                padded[places] = rows
+                return self.lane.upload(padded.reshape(whole))
+            tensor = self.lane.allocate(math.prod(flat)).view(flat).zero_()
+            if len(rows):
+                tensor.index_copy_(0, self.lane.upload(places), self.lane.upload(rows))
+            return tensor.view(whole)
 
     def _new_images(self) -> torch.Tensor:
         with allocating("another batch", self._image_bytes, self.lane.device, _REMEDY):

@@ -71,6 +71,11 @@ class Stages:
             run["image_weights"] = self.planner.weights_digest
         if self.planner.shard_runs is not None:
             run["layout of the shards"] = self.planner.runs_digest
+        if self.recipe.uses_shapes and self.index.geometry:
+            run["shapes"] = self.index.geometry.fingerprint
+        if self.recipe.task == "pose":
+            run["keypoints"] = self.builder.spec.task.keypoints
+            run["flip_idx"] = list(self.builder.recipe.flip_idx)
         return run
 
     def is_cached(self, image_id: int) -> bool:

@@ -11,6 +11,7 @@ from typing import Mapping
 
 from yolo_data.errors import DataError, warn
 from yolo_data.export.labels import WRITERS, ExportedSplit
+from yolo_data.export.shapes import manifest_keys
 from yolo_data.export.shards import write_shards
 from yolo_data.index import WHOLE, Index
 from yolo_data.index.choosing.classes import with_joined_classes
@@ -40,7 +41,8 @@ def export(
 
     Args:
         splits: Indexes under the names `"train"`, `"val"` and `"test"`, whose classes are joined
-            by name. One Index alone makes a dataset without splits.
+            by name. One Index alone makes a dataset without splits. An index that was opened for a
+            `dataset.task` is written with its shapes.
         format: `"yolo"`, `"coco"`, or `"shards"` for tar shards with an index.
         copy: Copy the images, in place of making symbolic links to them. An image that is not a
             local file is always copied.
@@ -51,6 +53,7 @@ def export(
         raise DataError(f"format must be 'yolo', 'coco' or 'shards', not {quoted(format)}.")
     is_packed, max_side = format == "shards", checked_max_side(max_side, format)
     folder = new_folder(out, [part.root for index in indexes.values() for part in index.parts])
+    _check_tasks(list(indexes.values()), format)
     if any(index.shares for index in indexes.values()):
         warn("The weights of a mix are not exported. Each image is written once.")
     for name in sorted(indexes.keys() - {"train"}) if "train" in indexes else ():
@@ -109,6 +112,15 @@ def _checked(splits: object) -> dict[str, Index]:
             f"not {quoted(splits)}."
         )
     return dict(indexes)
+
+
+def _check_tasks(indexes: list[Index], format: str) -> None:
+    first, *others = (manifest_keys(index.geometry) for index in indexes)
+    if any(keys != first for keys in others):
+        raise DataError("The splits have different kinds of shapes. Open all with one config.")
+    geometry = indexes[0].geometry
+    if format == "coco" and "flip_idx" in first and geometry and not geometry.skeleton.has_names:
+        warn(f"COCO has no place for flip_idx. Set dataset.flip_idx to {first['flip_idx']}.")
 
 
 def _with_same_names(indexes: Mapping[str, Index]) -> dict[str, Index]:

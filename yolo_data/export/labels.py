@@ -11,6 +11,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import yaml
 
+from yolo_data.export.shapes import coco_keys, manifest_keys, yolo_values
 from yolo_data.index import WHOLE, Index
 
 FORMAT_VERSION = 1
@@ -35,9 +36,9 @@ def write_yolo(splits: Sequence[ExportedSplit], folder: Path) -> None:
 
 
 def yolo_rows(index: Index, image: int) -> str:
-    return "".join(
-        " ".join(map(str, row)) + "\n" for row in _distinct(index.boxes(image), decimals=9)
-    )
+    boxes = enumerate(_distinct(index.boxes(image), decimals=9), index.box_offsets[image])
+    rows = ([class_id, *yolo_values(index, image, row, box)] for row, (class_id, *box) in boxes)
+    return "".join(" ".join(map(str, row)) + "\n" for row in rows)
 
 
 def write_yolo_manifest(
@@ -48,6 +49,7 @@ def write_yolo_manifest(
     manifest = {
         **places,
         **({"names": dict(enumerate(names))} if has_names else {"nc": len(names)}),
+        **manifest_keys(splits[0].index.geometry),
         "yolo_data_export": FORMAT_VERSION,
     }
     text = yaml.safe_dump(manifest, allow_unicode=True, sort_keys=False)
@@ -59,6 +61,8 @@ def write_coco(splits: Sequence[ExportedSplit], folder: Path) -> None:
     (folder / "annotations").mkdir()
     for split in splits:
         sizes = zip(split.file_names, split.index.image_wh.tolist())
+        joints = split.index.geometry.skeleton.names if split.index.geometry else ()
+        skeleton = {"keypoints": joints} if joints else {}
         content = {
             "info": {"description": "Exported by yolo_data", "version": str(FORMAT_VERSION)},
             "licenses": [],
@@ -70,7 +74,8 @@ def write_coco(splits: Sequence[ExportedSplit], folder: Path) -> None:
                 {"id": number, **item} for number, item in enumerate(_annotations(split.index), 1)
             ],
             "categories": [
-                {"id": number, "name": name} for number, name in enumerate(split.index.names, 1)
+                {"id": number, "name": name, **skeleton}
+                for number, name in enumerate(split.index.names, 1)
             ],
         }
         stem = "instances" if split.name == WHOLE else f"instances_{split.name}"
@@ -85,13 +90,15 @@ def _annotations(index: Index) -> Iterator[dict[str, Any]]:
         rows = index.boxes(image).astype(np.float64)
         rows[:, 1:] *= np.tile(index.image_wh[image], 2)
         rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
-        for class_id, x, y, w, h in _distinct(rows, decimals=4):
+        boxes = enumerate(_distinct(rows, decimals=4), index.box_offsets[image])
+        for row, (class_id, x, y, w, h) in boxes:
             yield {
                 "image_id": image + 1,
                 "category_id": class_id + 1,
                 "bbox": [x, y, w, h],
                 "area": round(w * h, 4),
                 "iscrowd": 0,
+                **coco_keys(index, image, row),
             }
 
 

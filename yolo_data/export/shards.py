@@ -68,6 +68,8 @@ def _write_split(split: ExportedSplit, stem: str, folder: Path, max_side: int | 
         "box_rows": index.box_rows,
     }
     packs.write_index(folder, stem, arrays)
+    if index.geometry:
+        packs.write_shapes(folder, stem, index.geometry)
     return shards
 
 

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence, Tuple
+from typing import Any, NamedTuple, Sequence, Tuple
 
+import numpy as np
+
+from yolo_data.index.geometry.drawn import Drawn
 from yolo_data.index.headers import TURNS, Header
-from yolo_data.index.notes import Kind, Note
+from yolo_data.index.notes import Kind, Note, excerpt
 
 _ROUNDING = 1e-3  # Three decimals in a centre and a size can put a corner this far outside.
 _SMALLEST_SIDE = 1e-9  # A side must still be above 0 as a float32.
-_QUOTED_LENGTH = 80
 
 Box = Tuple[float, float, float, float, float]  # Class, then cx, cy, w, h as fractions.
 Outline = Sequence[float]  # x, y, x, y and so on. It is empty for a plain box.
+
+
+class Marked(NamedTuple):
+    """An object's shapes, and its place in its file."""
+
+    drawn: Drawn
+    line: int
+    detail: Any
 
 
 class ImageLabels:
@@ -24,17 +34,30 @@ class ImageLabels:
         self.boxes: list[Box] = []
         self.notes: list[Note] = []
         self.polygon_count = 0
+        self.marked: dict[int, Marked] = {}  # By place in `boxes`, if a task needs shapes.
+        self._image: Header | None = None  # Only if the labels are in pixels.
         self._first_outlines: dict[Box, Outline] = {}
         self._shapes: dict[Box, set[frozenset[Any]]] = {}  # Of the boxes that came again.
         self._is_stored_frame = False  # Whether boxes in pixels must still be turned upright.
 
     def note(self, kind: Kind, line: int = 0, detail: Any = "", box: Sequence[float] = ()) -> None:
-        text = str(detail).strip()[:_QUOTED_LENGTH]
-        self.notes.append(Note(kind, self.path, line, text, box=tuple(box)))
+        self.notes.append(Note(kind, self.path, line, excerpt(detail), box=tuple(box)))
 
     def note_last(self, kind: Kind, line: int, detail: Any) -> None:
         """Remark on the box that was just kept."""
         self.note(kind, line, detail, self.boxes[-1][1:])
+
+    def mark_last(self, drawn: Drawn, line: int, detail: Any) -> None:
+        """Give the box that was just kept its shapes."""
+        self.marked[len(self.boxes) - 1] = Marked(drawn, line, detail)
+
+    def as_fractions(self, points: np.ndarray) -> np.ndarray:
+        """Convert (n, 2) points that have the unit and the frame of the boxes that were added."""
+        if self._image is None:
+            return points
+        if self._is_stored_frame:
+            points = upright_points(points, self._image)
+        return points / self._image[:2]
 
     def add(
         self,
@@ -98,6 +121,7 @@ class ImageLabels:
 
     def take_stated_size(self, stated: Sequence[Any], image: Header, what: str) -> None:
         """Call it before adding boxes, since the size tells which way up they were drawn."""
+        self._image = image
         if any(side is not None for side in stated) and numbers(stated) != [*image[:2]]:
             is_stored = self._is_stored_frame = is_stored_size(stated, image)
             sizes = f"{stated[0]}x{stated[1]}, not {image.width}x{image.height}"
@@ -130,6 +154,10 @@ def upright_xywh(xywh: Sequence[float], image: Header) -> tuple[float, float, fl
     left = y if step_y > 0 else image.width - y - h
     top = x if step_x > 0 else image.height - x - w
     return left, top, h, w
+
+
+def upright_points(points: np.ndarray, image: Header) -> np.ndarray:
+    return np.column_stack(upright_xywh((*points.T, 0, 0), image)[:2])
 
 
 def enclosing_xywh(outline: Outline) -> tuple[float, float, float, float]:

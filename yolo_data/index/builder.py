@@ -13,6 +13,9 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.contrast import flattened_images
+from yolo_data.index.geometry.collector import GeometryCollector
+from yolo_data.index.geometry.drawn import task_in_reading
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header, read_header
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.notes import Kind, Note
@@ -56,6 +59,7 @@ def note_on_size(header: Header, path: str) -> Note | None:
 
 class IndexBuilder:
     def __init__(self) -> None:
+        self._shapes = GeometryCollector(task) if (task := task_in_reading()) else None
         self.notes: list[Note] = []
         self._paths: list[str] = []
         self._rows = array("q")  # For each image: its header, key, span, version and box count.
@@ -75,6 +79,8 @@ class IndexBuilder:
         self._box_values.fromlist([*chain.from_iterable(labels.boxes)])
         self.notes += [note._replace(image=path) for note in labels.notes]
         self._polygon_count += labels.polygon_count
+        if self._shapes:
+            self._shapes.add(path, labels)
 
     def index(
         self,
@@ -87,6 +93,7 @@ class IndexBuilder:
         last_notes: Sequence[Note] = (),
         coco_ids: CocoIds | None = None,
         containers: Sequence[Container] = (),
+        skeleton: Skeleton | None = None,
     ) -> Index:
         """Without `names`, the classes are numbers up to `class_count`, or to the largest seen."""
         columns = np.frombuffer(self._rows, np.int64).reshape(-1, 12).T
@@ -95,6 +102,7 @@ class IndexBuilder:
         box_rows = np.array(self._box_values, np.float32).reshape(-1, 5)
         class_count = class_count or int(box_rows[:, 0].max(initial=-1)) + 1
         classes = names or tuple(map(str, range(class_count)))
+        geometry, on_shapes = self._shapes.geometry(skeleton) if self._shapes else (None, [])
         index = Index(
             path_bytes=np.frombuffer(bytearray().join(paths), np.uint8),
             path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),
@@ -114,10 +122,12 @@ class IndexBuilder:
             origin=origin,
             label_places=label_places,
             has_names=bool(names),
+            geometry=geometry,
         )
         paged = (self._paths[row] for row in np.flatnonzero(is_paged))
         notes = (
             *self.notes,
+            *on_shapes,
             *flattened_images(index, np.flatnonzero(is_deep).tolist()),
             *(Note(Kind.FURTHER_PAGES, path, image=path) for path in paged),
             *last_notes,

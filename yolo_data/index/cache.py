@@ -12,6 +12,7 @@ from typing import Callable, NamedTuple
 
 from yolo_data.index import cache_file
 from yolo_data.index.cache_file import FORMAT_VERSION, Scanned, Stored
+from yolo_data.index.geometry.drawn import task_in_reading
 from yolo_data.index.inventory import DatasetSplits, take_inventory
 from yolo_data.index.notes import Kind
 from yolo_data.index.pillow_formats import installed_plugins
@@ -83,7 +84,8 @@ def completed(stored: Stored, role: str) -> Index:
 
 
 def _file_of(source: Source, folder: Path) -> Path:
-    return folder / "index" / f"{digest(source)[:24]}.v{FORMAT_VERSION}.npy"
+    name = digest(source, task_in_reading())[:24]
+    return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
 def _still_holds(stored: Stored, dataset: DatasetSplits) -> bool:

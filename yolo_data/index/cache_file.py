@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.errors import warn
+from yolo_data.index.geometry.record import ARRAYS as GEOMETRY_ARRAYS
+from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.inventory import Inventory
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
@@ -53,9 +55,7 @@ def load(file: Path) -> Stored | None:
         header, (images, *arrays) = array_files.load(file)
         if header["version"] != FORMAT_VERSION:
             return None
-        scanned = Scanned(
-            _index_in(header, dict(zip(_ARRAYS, arrays))), images=images, **header["keys"]
-        )
+        scanned = Scanned(_index_in(header, arrays), images=images, **header["keys"])
         notes, copies, *rest = header["inventory"]
         inventory = Inventory(_notes_in(notes), _notes_in(copies), *rest)
         return Stored(scanned, inventory, header["inventory_key"])
@@ -78,10 +78,12 @@ def save(file: Path, stored: Stored) -> bool:
         "inventory": (*map(_plain, stored.inventory[:2]), *stored.inventory[2:]),
         "inventory_key": stored.inventory_key,
     }
+    arrays = [scanned.images, *(getattr(index, name) for name in _ARRAYS)]
+    if geometry := index.geometry:
+        header["geometry"] = (geometry.task, *geometry.skeleton)
+        arrays += (getattr(geometry, name) for name in GEOMETRY_ARRAYS)
     try:
-        array_files.save(
-            file, header, [scanned.images, *(getattr(index, name) for name in _ARRAYS)]
-        )
+        array_files.save(file, header, arrays)
     except OSError as error:
         warn(
             f"Cannot write the label cache in {file.parent} ({error.strerror or error}), so every "
@@ -91,11 +93,16 @@ def save(file: Path, stored: Stored) -> bool:
     return True
 
 
-def _index_in(header: dict[str, Any], arrays: dict[str, Any]) -> Index:
+def _index_in(header: dict[str, Any], arrays: list[Any]) -> Index:
     names, ids = tuple(header["names"]), header["coco_ids"] and CocoIds(*header["coco_ids"])
     containers = [_CONTAINERS[kind](*fields) for kind, *fields in header["containers"]]
+    geometry = None
+    if "geometry" in header:
+        (task, *skeleton), (points, offsets, keypoints) = header["geometry"], arrays[len(_ARRAYS) :]
+        geometry = Geometry(task, points, offsets, keypoints, Skeleton(*map(tuple, skeleton)))
     return Index(
-        **arrays,
+        **dict(zip(_ARRAYS, arrays)),
+        geometry=geometry,
         **{name: header[name] for name in _PLAIN_FIELDS},
         parts=(Part.as_read(header["root"], header["origin"], names, ids, containers),),
         names=names,

@@ -11,9 +11,11 @@ import numpy as np
 
 from yolo_data.errors import DataError, warn
 from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.record import Index
+from yolo_data.index.runs import joined_offsets
 from yolo_data.support.wording import listed, quoted
 
 _JOINED = {"path_bytes", "box_rows", *IMAGE_COLUMNS} - {"part_ids"}
@@ -39,8 +41,8 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
     notes = [note for index in alike for note in index.notes]
     return Index(
         **{name: np.concatenate([getattr(index, name) for index in alike]) for name in _JOINED},
-        path_offsets=_joined_offsets([index.path_offsets for index in alike]),
-        box_offsets=_joined_offsets([index.box_offsets for index in alike]),
+        path_offsets=joined_offsets([index.path_offsets for index in alike]),
+        box_offsets=joined_offsets([index.box_offsets for index in alike]),
         part_ids=np.concatenate([index.part_ids + n for index, n in zip(alike, first_parts)]),
         parts=parts,
         names=names,
@@ -51,6 +53,7 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
         has_names=any(index.has_names for index in alike),
         copies=tuple(note for index in alike for note in index.copies),
         shares=shares,
+        geometry=_joined_geometry(alike),
     )
 
 
@@ -87,8 +90,10 @@ def _with_shares(
     return tuple(parts), tuple(shares)
 
 
-def _joined_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
-    return np.append(0, np.cumsum(np.concatenate(list(map(np.diff, offsets)))))
+def _joined_geometry(indexes: Sequence[Index]) -> Geometry | None:
+    if not any(index.geometry for index in indexes):
+        return None
+    return Geometry.joined([i.geometry or Geometry.empty(len(i.box_rows)) for i in indexes])
 
 
 def _warn_of_numbers_beside_names(indexes: Sequence[Index]) -> None:

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
+
+from yolo_data.support import limits
+
+_QUOTED_LENGTH = 80
 
 
 class Loss(Enum):
@@ -171,6 +175,35 @@ class Kind(Enum):
     REPEATED_BOX = (Loss.NOTHING, "repeated box, used once", "Remove the repeat.")
     EXTRA_COLUMNS = (Loss.NOTHING, "confidence or track id ignored", "Remove the extra values.")
     ROTATED = (Loss.NOTHING, "rotated box, read as its enclosing box", "None is needed.")
+    NO_SHAPES = (
+        Loss.A_BOX,
+        "dataset without the labels that dataset.task needs",
+        "Choose a task that it has labels for, or name another annotation file.",
+    )
+    NO_OUTLINE = (
+        Loss.A_BOX,
+        "object without a polygon or a mask, left out of segmentation",
+        "Draw its outline, or remove it.",
+    )
+    NO_ORIENTATION = (
+        Loss.NOTHING,
+        "object without an oriented box, used upright",
+        "Write its four corners.",
+    )
+    NO_KEYPOINTS = (Loss.NOTHING, "object without keypoints, only its box used", "Label them.")
+    BAD_KEYPOINTS = (
+        Loss.NOTHING,
+        "wrong number of keypoints, or one that is not numbers, so only the box is used",
+        "Write x, y and a visibility for every keypoint, with zeros for one that is not labelled.",
+    )
+    SHORT_POLYGON = (Loss.NOTHING, "polygon of under three points, ignored", "Redraw or remove it.")
+    BAD_OUTLINE = (Loss.NOTHING, "polygon or mask that cannot be read, ignored", "Correct it.")
+    LARGE_OUTLINE = (
+        Loss.NOTHING,
+        f"outline of over {limits.OUTLINE_POINTS} points or mask of over {limits.MASK_PIXELS} "
+        "pixels, ignored",
+        "Simplify it, or cut its image into tiles.",
+    )
     CLIPPED = (Loss.NOTHING, "box past the image's edge, clipped", "Make sure that it is right.")
 
 
@@ -194,3 +227,7 @@ class Note(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.kind.reason}" + (f" ({self.detail})" if self.detail else "")
+
+
+def excerpt(detail: Any) -> str:
+    return str(detail).strip()[:_QUOTED_LENGTH]

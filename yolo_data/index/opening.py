@@ -8,10 +8,12 @@ from typing import Sequence
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError, ignoring_bad_input, warn
 from yolo_data.index.identical import shared_images
+from yolo_data.index.layout.splits import split_of
 from yolo_data.index.locating import Data
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reading import read_split
 from yolo_data.index.record import Index
+from yolo_data.index.rereading import with_geometry
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import counted, listed
 
@@ -29,6 +31,8 @@ def open_index(
     dataset = loader_settings(cfg).dataset
     with verbosity(verbose):
         index = read_split(data, split, dataset, inspect=refuse_if_unusable)
+        index = with_geometry(index, dataset.shapes_for(split_of(split) == "train"))
+    _refuse_without_shapes(index)
     if dataset.strict:
         refuse_any_note(index)
     return index
@@ -60,6 +64,13 @@ def refuse_if_unusable(index: Index) -> None:
     lost = [note for note in index.notes if note.kind.loss is Loss.A_BOX]
     if lost and not len(index.box_rows):
         raise DataError(f"No usable box in {index.origin}. {_commonest(lost)}")
+    _refuse_without_shapes(index)
+
+
+def _refuse_without_shapes(index: Index) -> None:
+    for note in index.notes:
+        if note.kind is Kind.NO_SHAPES:
+            raise DataError(f"{note}. {note.remedy}")
 
 
 def refuse_any_note(index: Index) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
+from yolo_data.config import DatasetSettings
 from yolo_data.index.reader import CocoIds
 from yolo_data.storage.containers import Container
 
@@ -15,6 +16,15 @@ IMAGE_COLUMNS = (
 )
 NO_CLASS = -1
 OWN_FILE = -1  # In place of a container, for an image that is a file by itself.
+
+
+class Request(NamedTuple):
+    """How a part was asked for, so that its shapes can be read later."""
+
+    place: str
+    split: str
+    dataset: DatasetSettings
+    task: str  # Empty if only its boxes were read.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +41,7 @@ class Part:
     group: int = 0  # Its place in `Index.shares`.
     drawn: tuple[tuple[int, int], ...] = ()  # The seed and stream of each draw that has thinned it.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
+    request: Request | None = None  # Records have none.
 
     @classmethod
     def as_read(

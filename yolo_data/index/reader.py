@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, NamedTuple, Protocol, Sequence
 
 from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.notes import Kind, Note
 from yolo_data.support.remembering import remembered
@@ -35,6 +36,7 @@ class Listing:
     manifests: Sequence[str] = ()  # The other files that it follows, such as lists and names.
     count_classes: Callable[[], int] | None = None  # Where only the labels can tell.
     read_containers: Callable[[], Any] | None = None  # Gives the Index, if `images` lie in these.
+    skeleton: Skeleton | None = None
 
 
 @dataclass(frozen=True)

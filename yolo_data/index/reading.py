@@ -14,6 +14,8 @@ from yolo_data.index.cache import cached_scan
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.fast_start import Opened, opened_split
 from yolo_data.index.formats.given_keys import LOCATING_KEYS, find_source
+from yolo_data.index.geometry.drawn import reading_for
+from yolo_data.index.geometry.lack import notes_on_lack
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import SPLITS, MissingSplitError, split_of, split_word_in
 from yolo_data.index.locating import (
@@ -26,6 +28,7 @@ from yolo_data.index.locating import (
     place_of,
 )
 from yolo_data.index.mixing import mix
+from yolo_data.index.parts import Request
 from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
 from yolo_data.storage.files import (
@@ -114,9 +117,8 @@ def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[In
     return [index for place, index in enumerate(indexes) if place not in absences]
 
 
-def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> Index:
-    if not isinstance(split, str) or not split:
-        raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
+def read_part(request: Request) -> Index:
+    place, split, dataset, task = request
     folder = cache_folder_of(split, dataset)
 
     def usual_route() -> Opened:
@@ -126,10 +128,19 @@ def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> In
         role = _role(source, cached.stored.scanned.index) if source.is_whole else split_of(split)
         return Opened(cached, role or "")
 
+    with discovering(dataset), reading_for(task):
+        asked = (place, split, task, attrgetter(*LOCATING_KEYS)(dataset))
+        index = opened_split(asked, folder, dataset.trust_cache, usual_route)
+    notes = (*index.notes, *notes_on_lack(index.geometry, task, index.origin))
+    return replace(index, parts=(replace(index.parts[0], request=request),), notes=notes)
+
+
+def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> Index:
+    if not isinstance(split, str) or not split:
+        raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
     with discovering(dataset):
-        place = place_of(path, split, dataset)
-        request = (place, split, attrgetter(*LOCATING_KEYS)(dataset))
-        index = opened_split(request, folder, dataset.trust_cache, usual_route)
+        place, task = place_of(path, split, dataset), dataset.shapes_for(split_of(split) == "train")
+        index = read_part(Request(place, split, dataset, task))
     # Alone, a dataset without splits serves any. In a mix or beside val_fraction, it is in use.
     if split_of(split) == "test" != index.parts[0].role and (dataset.val_fraction or not is_alone):
         raise MissingSplitError(f"{path} has no 'test' split.")

@@ -12,6 +12,7 @@ import numpy as np
 
 from yolo_data.index.choosing import classes as class_choice
 from yolo_data.index.choosing import subsets
+from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import Part
 from yolo_data.index.reader import CocoIds
@@ -45,6 +46,7 @@ class Index:
     has_names: bool  # False if `names` are only numbers, for want of any others.
     copies: tuple[Note, ...] = ()  # A loader warns of these. Each split by itself is in order.
     shares: tuple[float, ...] | None = None  # Of an epoch, for each group of parts.
+    geometry: Geometry | None = None  # Only if it was read for a task that needs it.
 
     def __len__(self) -> int:
         return len(self.image_wh)

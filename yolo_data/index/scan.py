@@ -50,6 +50,7 @@ def scan(listing: Listing, origin: str, root: str, stamps: Stamps) -> Index:
         label_places=listing.label_places,
         last_notes=listing.notes,
         coco_ids=ids,
+        skeleton=listing.skeleton,
     )
 
 

@@ -17,7 +17,7 @@ def summarise(index: Index, training: TrainSettings | None = None) -> str:
             " Training has no augmentation, since dataset.train.data_aug is off. To start from the"
             " default recipe, put 'base: training-640' in your config file."
         )
-    if index.polygon_count:
+    if index.polygon_count and not index.geometry:
         line += (
             f" {counted(index.polygon_count, 'polygon row')} read as boxes;"
             " if they are poses, set kpt_shape in data.yaml."
@@ -30,4 +30,10 @@ def summarise(index: Index, training: TrainSettings | None = None) -> str:
 
 def contents(index: Index) -> str:
     counts = {"image": len(index), "box": len(index.box_rows), "class": len(index.names)}
-    return ", ".join(counted(count, noun) for noun, count in counts.items())
+    line = ", ".join(counted(count, noun) for noun, count in counts.items())
+    if geometry := index.geometry:
+        if geometry.task == "pose":
+            size = counted(len(geometry.skeleton.names), "keypoint")
+            return f"{line}, {counted(int(geometry.has_keypoints.sum()), 'pose')} of {size}"
+        return f"{line}, {counted(int(geometry.has_outline.sum()), 'outline')}"
+    return line

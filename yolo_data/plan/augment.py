@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
 from yolo_data.plan.cutout import DRAWS_PER_PATCH, patches_from
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
-from yolo_data.plan.samples import NO_IMAGE, Placement, Samples
+from yolo_data.plan.samples import CHOICE_BITS, NO_IMAGE, Placement, Samples
 from yolo_data.plan.warp import random_warps
 
 # Top left, top right, bottom left, bottom right: whether a tile lies before the centre, in x and y.
 IS_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
+_CUTMIX_LAYER, _COPY_PASTE_LAYER = 2, 3  # For their draws, which no other layer may change.
 _MIXUP_BETA = 32  # Both parameters of the shares' beta distribution: 0.5, give or take 0.06.
 
 
@@ -20,16 +23,31 @@ def plan_samples(
     image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: Draws
 ) -> Samples:
     """Plan one sample for each row of (B, T) `image_ids`, given all images' (N, 2) sizes."""
-    count = len(image_ids)
+    count, first_paste = len(image_ids), recipe.tile_count - recipe.paste_count
     layers = [
         _layer(own_ids, image_wh, recipe, draws.of_layer(number))
-        for number, own_ids in enumerate(np.hsplit(image_ids, recipe.layer_count))
+        for number, own_ids in enumerate(np.hsplit(image_ids[:, :first_paste], recipe.layer_count))
     ]
     mix = _mix(count, recipe.mixup, draws)
     for layer in layers[1:]:
         layer.image_ids[mix == 0] = NO_IMAGE
+    pastes = np.empty((count, recipe.paste_count, 5))
+    chances = {_CUTMIX_LAYER: recipe.cutmix, _COPY_PASTE_LAYER: recipe.copy_paste}
+    for paste, number in enumerate(filter(chances.get, chances)):
+        own_draws, donors = draws.of_layer(number), image_ids[:, [first_paste + paste]]
+        uniform = own_draws.uniform(Stream.PASTE, count, 5)
+        layers.append(_layer(donors, image_wh, replace(recipe, mosaic=0), own_draws))
+        layers[-1].image_ids[uniform[:, 0] >= chances[number]] = NO_IMAGE
+        pastes[:, paste] = _paste(uniform[:, 1:])
     whole = Placement(*(np.concatenate(parts, axis=1) for parts in zip(*layers)))
-    return Samples(*whole, mix, _gains(count, recipe, draws), _patches(count, recipe, draws))
+    gains, patches = _gains(count, recipe, draws), _patches(count, recipe, draws)
+    return Samples(*whole, mix, gains, patches, pastes)
+
+
+def _paste(uniform: np.ndarray) -> np.ndarray:
+    """As in the paper on CutMix, the rectangle's centre and its share of the area are uniform."""
+    centres, half = uniform[:, :2], np.sqrt(uniform[:, 2:3]) / 2
+    return np.hstack([centres - half, centres + half, uniform[:, 3:] * 2**CHOICE_BITS])
 
 
 def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: Draws) -> Placement:

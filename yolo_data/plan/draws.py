@@ -23,6 +23,7 @@ class Stream(IntEnum):
     WEIGHTS = 10
     RUNS = 11
     IN_BLOCK = 12
+    PASTE = 13
 
 
 class Draws:
@@ -31,7 +32,7 @@ class Draws:
         self._seed, self._place = seed, place
 
     def of_layer(self, number: int) -> Draws:
-        """Mixup's second layer draws apart, and so leaves the first as it is without mixup."""
+        """Each further layer draws apart, and so leaves the first as it is without them."""
         return Draws(self._seed, *self._place, number) if number else self
 
     def uniform(self, stream: Stream, *shape: int) -> np.ndarray:

@@ -8,37 +8,39 @@ import numpy as np
 
 from yolo_data.batching.padding import pad_rows
 from yolo_data.index import Index
-from yolo_data.plan.box_kernel import KeptBoxes, carry_boxes
+from yolo_data.plan.box_kernel import KeptBoxes
 from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import Samples
+from yolo_data.plan.shapes.objects import Objects, visible_objects
+from yolo_data.plan.shapes.outlines import Outlines
+from yolo_data.plan.shapes.stencils import blank_stencils
 
 
 class Labels(NamedTuple):
     rows: np.ndarray  # (B, max_bbox, 5) float32: class, cx, cy, w, h, as fractions of the output
     kept: KeptBoxes  # The real ones among those rows, in their order, with their rows of the Index
+    outlines: Outlines | None  # Of the same, where the task or a paste needed them.
     cut: np.ndarray  # (B,) int64, the boxes that did not fit
+    stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel in which a paste shows
 
 
 def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
-    visible = _visible_boxes(samples, index, recipe)
+    stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
+    objects = visible_objects(samples, index, recipe, stencils)
+    objects = _not_hidden(objects, samples, recipe)
+    visible = objects.kept
     classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
     rows = np.concatenate([classes, visible.boxes], axis=1)
     padded = pad_rows(rows, visible.counts, recipe.max_bbox, priority=rows[:, 3] * rows[:, 4])
-    kept = visible if padded.kept is None else visible.only(padded.kept)
-    return Labels(padded.rows, kept, padded.cut)
+    kept, outlines = objects if padded.kept is None else objects.only(padded.kept)
+    return Labels(padded.rows, kept, outlines, padded.cut, stencils)
 
 
-def _visible_boxes(samples: Samples, index: Index, recipe: Recipe) -> KeptBoxes:
-    train = recipe.augmentation
-    arguments = (samples.placement, index.box_rows, index.box_offsets, recipe.size)
-    if not train:
-        return carry_boxes(*arguments)
-    kept = carry_boxes(
-        *arguments, (train.min_box_side, train.max_box_aspect, train.min_box_visible)
-    )
-    if not train.cutout:
-        return kept
+def _not_hidden(objects: Objects, samples: Samples, recipe: Recipe) -> Objects:
+    train, kept = recipe.augmentation, objects.kept
+    if not (train and train.cutout):
+        return objects
     large = samples.patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
     hidden = is_hidden(kept.boxes, large[kept.owners], recipe.size, train.cutout_obscured_pct)
-    return kept.only(~hidden)
+    return objects.only(~hidden)

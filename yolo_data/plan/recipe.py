@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Mapping
 
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.config import Settings, TrainSettings
+from yolo_data.config import DatasetSettings, Settings, TrainSettings
 from yolo_data.errors import warn
 
 
@@ -22,9 +23,16 @@ class Recipe:
     shuffles_shards: bool = False
     augmentation: TrainSettings | None = None  # The strengths. All below is off without them.
     color: bool = False
-    mosaic: float = 0.0  # A chance, as is the next.
+    mosaic: float = 0.0  # A chance, as are the next three.
     mixup: float = 0.0
-    closing_epoch: int | None = None  # The first without those two.
+    cutmix: float = 0.0
+    copy_paste: float = 0.0
+    closing_epoch: int | None = None  # The first without those four.
+    task: str = "detect"
+    uses_shapes: bool = False  # Whether the index's outlines and keypoints count.
+    mask_ratio: int = DatasetSettings.mask_ratio
+    mask_layout: str = DatasetSettings.mask_layout
+    flip_idx: tuple[float, ...] = ()
     saved: Mapping[str, Any] = field(default_factory=dict, compare=False)  # As in a state.
 
     @classmethod
@@ -37,6 +45,11 @@ class Recipe:
             balance_classes=is_training and train.balance_classes,
             block_size=train.block_size,
             shuffles_shards=train.shuffle == "shards",
+            task=dataset.task,
+            uses_shapes=bool(dataset.shapes_for(is_training)),
+            mask_ratio=dataset.mask_ratio,
+            mask_layout=dataset.mask_layout,
+            flip_idx=dataset.flip_idx,
             saved=settings.saved(is_training),
         )
         if not dataset.split(is_training).data_aug:
@@ -47,12 +60,14 @@ class Recipe:
             color=dataset.color,
             mosaic=train.mosaic_probability if dataset.mosaic else 0.0,
             mixup=train.mixup,
+            cutmix=train.cutmix,
+            copy_paste=train.copy_paste,
             closing_epoch=settings.closing_epoch,
         )
 
     def in_epoch(self, epoch: int) -> Recipe:
         is_closed = self.closing_epoch is not None and epoch >= self.closing_epoch
-        return replace(self, mosaic=0.0, mixup=0.0) if is_closed else self
+        return replace(self, mosaic=0, mixup=0, cutmix=0, copy_paste=0) if is_closed else self
 
     @property
     def first_class(self) -> int:
@@ -66,13 +81,25 @@ class Recipe:
         return train.cutout_scales if train and train.cutout else ()
 
     @property
+    def box_limits(self) -> tuple[float, float, float]:
+        """The filter's shortest side, largest aspect and least visible share."""
+        if train := self.augmentation:
+            return train.min_box_side, train.max_box_aspect, train.min_box_visible
+        return 0.0, math.inf, 0.0
+
+    @property
     def layer_count(self) -> int:
+        """Layers that are mixed, under any pastes."""
         return 2 if self.mixup else 1
 
     @property
+    def paste_count(self) -> int:
+        return bool(self.cutmix) + bool(self.copy_paste)
+
+    @property
     def tile_count(self) -> int:
-        """Tiles in a sample, over all its layers."""
-        return self.layer_count * (4 if self.mosaic else 1)
+        """Tiles in a sample, over all its layers and pastes."""
+        return self.layer_count * (4 if self.mosaic else 1) + self.paste_count
 
 
 def warn_of_idle_keys(settings: Settings) -> None:
@@ -83,6 +110,8 @@ def warn_of_idle_keys(settings: Settings) -> None:
         "color": dataset.color,
         "train.mixup": train.mixup,
         "train.cutout": train.cutout,
+        "train.cutmix": train.cutmix,
+        "train.copy_paste": train.copy_paste,
     }
     idle = " and ".join(f"dataset.{key}" for key, value in asked.items() if value)
     if idle and not train.data_aug:

@@ -10,6 +10,7 @@ import numpy as np
 from yolo_data.plan.recipe import Recipe
 
 NO_IMAGE = -1
+CHOICE_BITS = 53  # Of one draw. Each is the coin that decides on one of a donor's objects.
 
 
 class Placement(NamedTuple):
@@ -26,6 +27,9 @@ class Placement(NamedTuple):
 class Samples:
     """B samples of L layers each: one, or two for mixup. The layers share out T tiles, in order.
 
+    K further layers, of one tile each, are pasted over those: that of cutmix, and then that of
+    copy-paste. T and L count them too.
+
     A layer's tiles lie on a canvas, which is never drawn. Coordinates are continuous: pixel `i`
     covers `[i, i + 1)`. A rectangle is x0, y0, x1, y1.
     """
@@ -38,10 +42,26 @@ class Samples:
     mix: np.ndarray  # (B,) float64, the second layer's share of each pixel
     gains: np.ndarray  # (B, 3) float64, factors for hue, saturation and value
     patches: np.ndarray  # (B, P, 7) int64: a rectangle of the output, then red, green and blue
+    pastes: np.ndarray  # (B, K, 5) float64: cutmix's rectangle of its image, and copy-paste's coins
+
+    @property
+    def paste_count(self) -> int:
+        return int(self.pastes.shape[1])
 
     @property
     def placement(self) -> Placement:
-        return Placement(*(getattr(self, name) for name in Placement._fields))
+        """All of its layers have as many tiles. So with pastes, each tile is a layer."""
+        whole = Placement(*(getattr(self, name) for name in Placement._fields))
+        if not (pastes := self.paste_count):
+            return whole
+        tiles, layers = self.image_ids.shape[1] - pastes, self.zoom.shape[1] - pastes
+        repeats = [tiles // layers] * layers + [1] * pastes
+        warps, zoom = (table.repeat(repeats, axis=1) for table in whole[-2:])
+        return whole._replace(output_from_canvas=warps, zoom=zoom)
+
+    def pasted_layers(self, tiles: np.ndarray) -> np.ndarray:
+        """Return 0 for each tile that lies under the pastes, and k + 1 for paste k."""
+        return np.asarray(np.maximum(tiles - (self.image_ids.shape[1] - self.paste_count - 1), 0))
 
     def __len__(self) -> int:
         return len(self.image_ids)
@@ -56,7 +76,7 @@ class Samples:
 
     @classmethod
     def fillers(cls, count: int, recipe: Recipe) -> Samples:
-        tile_count, layer_count = recipe.tile_count, recipe.layer_count
+        tile_count, layer_count = recipe.tile_count, recipe.layer_count + recipe.paste_count
         placed = np.tile([0.0, 0.0, 1.0, 1.0], (count, tile_count, 1))
         return cls(
             image_ids=np.full((count, tile_count), NO_IMAGE, np.int64),
@@ -67,6 +87,7 @@ class Samples:
             mix=np.zeros(count),
             gains=np.ones((count, 3)),
             patches=np.zeros((count, len(recipe.patch_scales), 7), np.int64),
+            pastes=np.zeros((count, recipe.paste_count, 5)),
         )
 
     def without(self, is_lost: np.ndarray) -> Samples:
@@ -75,8 +96,8 @@ class Samples:
 
     def is_out_of_view(self, output_wh: tuple[int, int]) -> np.ndarray:
         """Return a (B, T) mask of the tiles that lie wholly past one edge of the output."""
-        tiles_per_layer = self.image_ids.shape[1] // self.zoom.shape[1]
-        matrices = self.output_from_canvas.repeat(tiles_per_layer, axis=1)[:, :, None]
+        warps = self.placement.output_from_canvas
+        matrices = warps.repeat(self.image_ids.shape[1] // warps.shape[1], axis=1)[:, :, None]
         corners = self.windows[..., [[0, 1], [2, 1], [0, 3], [2, 3]]]  # (B, T, 4, 2)
         warped = (matrices[..., :2] * corners[..., None, :]).sum(axis=-1) + matrices[..., 2]
         # Before the division by depth, so that it holds for corners behind the viewer too.

@@ -14,10 +14,10 @@ from yolo_data.batch import BatchSpec
 from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.devices.spare_buffers import SpareBuffers
-from yolo_data.plan import Recipe, Samples
+from yolo_data.plan import Recipe
 from yolo_data.render.cpu_kernel import draw_samples
 from yolo_data.render.renderer import to_fractions
-from yolo_data.render.scene import Scene, scene_for
+from yolo_data.render.scene import Scene, blank_scene
 
 _SPARE_BUFFERS = 4
 _PIXELS_PER_CALL = 3_000_000  # A few milliseconds: far more than handing over the GIL takes.
@@ -34,8 +34,7 @@ class CpuRenderer:
         self._channels = tuple(range(spec.channels))
         self._spares = SpareBuffers(spec.images.shape, spec.images.numpy_dtype, _SPARE_BUFFERS)
         # Compile now, where Ctrl-C can interrupt it, and not later on a thread.
-        blank = Samples.fillers(1, Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
-        nothing = scene_for(blank, np.ones((1, 1, 2), int), np.zeros((1, 1), int))
+        nothing = blank_scene(Recipe(is_training=False, size=OutputSize(1, 1), max_bbox=1))
         self._draw_levels(nothing, np.empty((1, spec.channels, 1, 1), np.uint8))
 
     def with_batch_size(self, batch_size: int) -> CpuRenderer:

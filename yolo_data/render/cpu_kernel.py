@@ -1,4 +1,4 @@
-"""The CPU's fused pixel loop: locate, sample, mix, recolour and store, a row at a time.
+"""The CPU's fused pixel loop: locate, sample, mix, paste, recolour and store, row by row.
 
 A row's intermediate values stay in the L1 cache, and each output byte is written to memory once.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from yolo_data.devices import jit
 from yolo_data.devices.simd import LANES, full, load, store, store_bytes, to_bytes
 from yolo_data.render.cpu_colour import Gains, is_neutral, store_span
+from yolo_data.render.cpu_pasting import find_pasted_spans, paste_span
 from yolo_data.render.cpu_sampling import Places, SourceImage, sample_warped
 from yolo_data.render.cpu_upright import (
     LONGEST_STEP,
@@ -30,6 +31,7 @@ class _Tiles(NamedTuple):
     spans: np.ndarray  # (T, H, 2) int64, the columns that each covers in each row
     source_wh: np.ndarray
     addresses: np.ndarray
+    stencils: np.ndarray  # (K, H, pitch) uint8, for the last K tiles
     per_layer: int
     channels: tuple[int, ...]
 
@@ -58,6 +60,7 @@ def draw_samples(
     source_from_canvas: np.ndarray,
     source_wh: np.ndarray,
     addresses: np.ndarray,
+    stencils: np.ndarray,
     channels: tuple[int, ...],
     fill: int,
     out: np.ndarray,
@@ -81,14 +84,32 @@ def draw_samples(
         group_starts=np.empty((count, pitch), np.uint32),
         neighbours=np.empty((count, 2 * pitch), np.uint8),
     )
-    per_layer = count // canvas_from_pixel.shape[1]
+    first_paste, mixed_layers = (
+        count - stencils.shape[1],
+        canvas_from_pixel.shape[1] - stencils.shape[1],
+    )
+    per_layer = first_paste // mixed_layers
     matrices, spans = np.empty((count, 3, 3)), np.empty((count, height, 2), np.int64)
     for sample in range(len(out)):
         for tile in range(count):
-            matrix = canvas_from_pixel[sample, tile // per_layer]
+            paste = tile - first_paste
+            matrix = canvas_from_pixel[
+                sample, tile // per_layer if paste < 0 else mixed_layers + paste
+            ]
             _compose(source_from_canvas[sample, tile], matrix, matrices[tile])
-            _find_spans(matrix, windows[sample, tile], width, spans[tile])
-        tiles = _Tiles(matrices, spans, source_wh[sample], addresses[sample], per_layer, channels)
+            if paste < 0:
+                _find_spans(matrix, windows[sample, tile], width, spans[tile])
+            else:
+                find_pasted_spans(stencils[sample, paste], width, spans[tile])
+        tiles = _Tiles(
+            matrices,
+            spans,
+            source_wh[sample],
+            addresses[sample],
+            stencils[sample],
+            per_layer,
+            channels,
+        )
         own_gains = (gains[sample, 0], gains[sample, 1], gains[sample, 2])
         if count == 1 and is_neutral(own_gains) and is_whole_shift(matrices[0]):
             _copy_sample(tiles, fill, out[sample])
@@ -111,6 +132,7 @@ def _draw_sample(
     tiles: _Tiles, mix: float, gains: Gains, fill: int, scratch: _Scratch, out: np.ndarray
 ) -> None:
     layer_count, first, second = 2 if mix > 0 else 1, scratch.rows[0], scratch.rows[1]
+    pastes = range(len(tiles.spans) - len(tiles.stencils), len(tiles.spans))
     for y in range(out.shape[1]):
         # Only the part of a row from its first image to its last is worked on.
         start, stop, covered = out.shape[2], 0, 0
@@ -118,6 +140,10 @@ def _draw_sample(
             left, right = tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]
             if left < right:
                 start, stop, covered = min(start, left), max(stop, right), covered + right - left
+        for tile in pastes:
+            left, right = tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]
+            if left < right:
+                start, stop = min(start, left), max(stop, right)
         span = (start, max(start, stop))
         for layer in range(layer_count):
             if layer_count == 2 or covered < stop - start:
@@ -129,6 +155,12 @@ def _draw_sample(
         if layer_count == 2:
             for x in range(0, len(first), LANES):
                 store(first, x, load(first, x) + (load(second, x) - load(first, x)) * mix)
+        for tile in pastes:
+            pasted = (tiles.spans[tile, y, 0], tiles.spans[tile, y, 1])
+            if pasted[0] < pasted[1]:
+                source, places = _source(tiles, tile), _places(scratch, tile)
+                sample_warped(source, tiles.source_from_pixel[tile], y, pasted, places, second)
+                paste_span(tiles.stencils[tile - pastes.start, y], pasted, len(out), second, first)
         store_span(first, span, gains, out, y)
         _fill_beside(span, fill * gains[2], out, y)  # Grey has no hue or saturation.
 
@@ -137,7 +169,7 @@ def _draw_sample(
 def _sample_tile(tiles: _Tiles, tile: int, y: int, scratch: _Scratch, row: np.ndarray) -> None:
     source, matrix = _source(tiles, tile), tiles.source_from_pixel[tile]
     span, pitch = (tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]), scratch.pixels.shape[1]
-    places = Places(scratch.pixels[tile], scratch.across[tile], scratch.down[tile])
+    places = _places(scratch, tile)
     # Sampling writes whole vectors. Putting back what follows the span is cheaper than masking.
     last = (len(tiles.channels) - 1) * pitch
     kept = load(row, span[1]), load(row, span[1] + last // 2), load(row, span[1] + last)
@@ -154,6 +186,11 @@ def _sample_tile(tiles: _Tiles, tile: int, y: int, scratch: _Scratch, row: np.nd
         sample_warped(source, matrix, y, span, places, row)
     for channel in range(len(tiles.channels)):
         store(row, span[1] + channel * pitch, kept[channel])
+
+
+@jit.inlined
+def _places(scratch: _Scratch, tile: int) -> Places:
+    return Places(scratch.pixels[tile], scratch.across[tile], scratch.down[tile])
 
 
 @jit.inlined

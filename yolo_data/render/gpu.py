@@ -12,13 +12,14 @@ import torch
 from yolo_data.batch import BatchSpec
 from yolo_data.batching.letterbox import FILL
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
-from yolo_data.plan import Recipe, Samples
-from yolo_data.render.scene import Scene, scene_for
+from yolo_data.plan import Recipe
+from yolo_data.render.scene import Scene, blank_scene
 
 PIXELS_PER_PROGRAM = 512
 _SAMPLES_PER_JOB = 96  # With fewer, the host's work for each job limits a fast GPU.
 _BYTES_PER_JOB = 120_000_000
 _BLANK_TILE = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
+_EVERYWHERE = (-1e30, -1e30, 1e30, 1e30)  # The window of a paste, whose stencil alone decides.
 _BLANK_IMAGE = np.full(8, FILL, np.uint8).view(np.float32)  # With that pixel's right neighbour.
 
 
@@ -27,7 +28,8 @@ class SceneTables(NamedTuple):
 
     floats: torch.Tensor
     addresses: torch.Tensor
-    counts: tuple[int, int, int]  # Layers, tiles in a layer, and patches.
+    counts: tuple[int, int, int, int]  # Layers, tiles in a layer, patches and pastes.
+    stencils: torch.Tensor | None  # `addresses` point into them.
 
 
 class TritonRenderer:
@@ -40,17 +42,15 @@ class TritonRenderer:
 
         self.spec, self.source_lane, self._kernel = spec, lane, draw_samples
         self._images = spec.images
-        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // self._images.sample_bytes)
+        sample_bytes = spec.batch_bytes // spec.batch_size
+        self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
 
     def compile_for(self, recipe: Recipe) -> None:
         """Draw a blank sample in each form that `recipe` has, so that any failure shows now."""
         lone = self.with_batch_size(1)
         with self.source_lane.visiting():
             for form in {recipe, recipe.in_epoch(recipe.closing_epoch or 0)}:
-                blank = Samples.fillers(1, form)
-                nowhere = np.zeros_like(blank.image_ids)
-                scene = scene_for(blank, np.ones((*nowhere.shape, 2), int), nowhere)
-                for drawing in lone.drawings(scene, [lone.new_images()]):
+                for drawing in lone.drawings(blank_scene(form), [lone.new_images()]):
                     drawing()
             self.source_lane.wait()
 
@@ -76,24 +76,45 @@ class TritonRenderer:
             kernel(tables.floats, tables.addresses, batches[0], *constants)
 
     def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> SceneTables:
-        count, layer_count = scene.canvas_from_pixel.shape[:2]
-        by_layer = (count, layer_count, -1)
+        (count, pastes), tile_count = scene.stencils.shape[:2], scene.addresses.shape[1]
+        layers, first_paste = scene.canvas_from_pixel.shape[1] - pastes, tile_count - pastes
         tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
-        blanks = np.broadcast_to(_BLANK_TILE, (count, layer_count, len(_BLANK_TILE)))
-        layers = (scene.canvas_from_pixel.reshape(by_layer), blanks, tiles.reshape(by_layer))
-        has_patches = scene.patches.any(axis=(1, 2))
-        columns = (scene.gains, scene.mix, has_patches, np.dstack(layers), scene.patches)
+        mixed = _layers(scene.canvas_from_pixel[:, :layers], tiles[:, :first_paste])
+        columns = [scene.gains, scene.mix, scene.patches.any(axis=(1, 2)), mixed, scene.patches]
+        if pastes:
+            tiles[:, first_paste:, :4] = _EVERYWHERE
+            columns.append(_layers(scene.canvas_from_pixel[:, layers:], tiles[:, first_paste:]))
         floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
         # The blank tiles' image travels at the end of the table.
         table = self.source_lane.upload(np.append(floats.astype(np.float32), _BLANK_IMAGE))
 
         within = np.arange(self.spec.batch_size) * self._images.sample_bytes
         targets = np.add.outer([images.data_ptr() for images in batches], within)
-        blank = np.full((count, layer_count, 1), table.data_ptr() + 4 * floats.size)
-        sources = np.concatenate([blank, scene.addresses.reshape(by_layer)], axis=-1)
-        addresses = np.hstack([targets.reshape(count, 1), sources.reshape(count, -1)])
-        return SceneTables(
-            table,
-            self.source_lane.upload(addresses),
-            (layer_count, tiles.shape[1] // layer_count, scene.patches.shape[1]),
-        )
+        blank = np.full((count, layers + pastes), table.data_ptr() + 4 * floats.size)
+        sources = scene.addresses[:, :first_paste].reshape(count, layers, -1)
+        columns, stencils = [targets, np.dstack([blank[:, :layers], sources])], None
+        if pastes:
+            donors = scene.addresses[:, first_paste:]
+            stencils, places = self._uploaded_stencils(scene.stencils, donors != 0)
+            columns.append(np.dstack([blank[:, layers:], donors, places]))
+        addresses = np.hstack([column.reshape(count, -1) for column in columns])
+        counts = (layers, first_paste // layers, scene.patches.shape[1], pastes)
+        return SceneTables(table, self.source_lane.upload(addresses), counts, stencils)
+
+    def _uploaded_stencils(
+        self, stencils: np.ndarray, is_used: np.ndarray
+    ) -> tuple[torch.Tensor | None, np.ndarray]:
+        """Send those of a (B, K) mask, and return the address of each, or 0."""
+        addresses = np.zeros(is_used.shape, np.int64)
+        if not is_used.any():
+            return None, addresses
+        used = self.source_lane.upload(stencils[is_used])
+        addresses[is_used] = used.data_ptr() + np.arange(len(used)) * stencils[0, 0].nbytes
+        return used, addresses
+
+
+def _layers(matrices: np.ndarray, tiles: np.ndarray) -> np.ndarray:
+    """Give each of (B, L) layers its matrix, a blank tile, and its share of the (B, T) tiles."""
+    by_layer = (*matrices.shape[:2], -1)
+    blanks = np.broadcast_to(_BLANK_TILE, (*matrices.shape[:2], len(_BLANK_TILE)))
+    return np.dstack([matrices.reshape(by_layer), blanks, tiles.reshape(by_layer)])

@@ -1,4 +1,4 @@
-"""The GPU's fused kernel. For each output pixel: find the tile, sample, mix, recolour and store."""
+"""The GPU's fused kernel. For each output pixel: locate, sample, mix, paste, recolour, store."""
 
 # mypy: ignore-errors
 # Triton compiles these functions from their source, and gives annotations a meaning of its own.
@@ -11,9 +11,12 @@ import triton.language as tl
 def draw_samples(
     # (B, ...) float32. A row is 3 gains, the mix, and whether it has patches. Then for each layer
     # a matrix, and each tile's window, scale, shift and size. Then the patches. Before its TILES,
-    # a layer has a blank one, for the pixels that no other covers.
+    # a layer has a blank one, for the pixels that no other covers. Last come the pastes, which
+    # are each a layer of one tile.
     table,
-    addresses,  # (B, ...) int64: of the sample's (C, H, W) output, and then of each tile's image
+    # (B, ...) int64: of the sample's (C, H, W) output, and then of each tile's image. A paste has a
+    # third, of its stencil, which is 0 if the sample does not have that paste.
+    addresses,
     like_output,  # Only its dtype is used.
     WIDTH: tl.constexpr,
     HEIGHT: tl.constexpr,
@@ -21,6 +24,7 @@ def draw_samples(
     LAYERS: tl.constexpr,
     TILES: tl.constexpr,
     PATCHES: tl.constexpr,
+    PASTES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
     programs_per_sample = (WIDTH * HEIGHT + BLOCK - 1) // BLOCK
@@ -28,8 +32,10 @@ def draw_samples(
     pixel = tl.program_id(0) % programs_per_sample * BLOCK + tl.arange(0, BLOCK)
     x, y = (pixel % WIDTH).to(tl.float32), (pixel // WIDTH).to(tl.float32)
     layer_length = 9 + 10 * (1 + TILES)
-    row = table + sample * (5 + LAYERS * layer_length + 7 * PATCHES)
-    own_addresses = addresses + sample * (1 + LAYERS * (1 + TILES))
+    first_paste, first_address = 5 + LAYERS * layer_length + 7 * PATCHES, 1 + LAYERS * (1 + TILES)
+    row = table + sample * (first_paste + 29 * PASTES)
+    own_addresses = addresses + sample * (first_address + 3 * PASTES)
+    exists = pixel < WIDTH * HEIGHT
 
     red, green, blue = _layer(row + 5, own_addresses + 1, x, y, CHANNELS, TILES, BLOCK)
     if LAYERS == 2:
@@ -38,6 +44,16 @@ def draw_samples(
             second = row + 5 + layer_length
             r, g, b = _layer(second, own_addresses + 2 + TILES, x, y, CHANNELS, TILES, BLOCK)
             red, green, blue = _mixed(red, r, mix), _mixed(green, g, mix), _mixed(blue, b, mix)
+    for paste in tl.static_range(PASTES):
+        images = own_addresses + first_address + 3 * paste
+        stencil = tl.load(images + 2)
+        if stencil != 0:
+            bit = pixel // WIDTH * ((WIDTH + 15) // 16 * 16) + pixel % WIDTH
+            bits = tl.load(stencil.to(tl.pointer_type(tl.uint8)) + bit // 8, exists, 0)
+            shows = (bits.to(tl.int32) >> bit % 8 & 1) != 0
+            over = _layer(row + first_paste + 29 * paste, images, x, y, CHANNELS, 1, BLOCK)
+            red, green = tl.where(shows, over[0], red), tl.where(shows, over[1], green)
+            blue = tl.where(shows, over[2], blue)
     if CHANNELS == 1:
         red = tl.minimum(red * tl.load(row + 2), 255.0) + 0.5
     else:
@@ -54,7 +70,6 @@ def draw_samples(
     # Triton knows no alignment for an address from a table. If it did, it would widen the stores,
     # and pass every value through shared memory, between barriers, to line the pixels up for them.
     target = tl.load(own_addresses).to(tl.pointer_type(like_output.dtype.element_ty)) + pixel
-    exists = pixel < WIDTH * HEIGHT
     _store(target, red, exists)
     if CHANNELS == 3:
         _store(target + WIDTH * HEIGHT, green, exists)

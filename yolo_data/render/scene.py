@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.plan import Samples
+from yolo_data.plan import Recipe, Samples
+from yolo_data.plan.shapes.stencils import blank_stencils
 
 # The plan's coordinates are continuous, but a renderer numbers pixels, which puts their centres on
 # whole numbers. This file alone converts between the two.
@@ -16,7 +17,8 @@ _OUTPUT_FROM_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 class Scene(NamedTuple):
     """B samples of L layers, which share out T tiles in order.
 
-    A layer's pixel shows the tile whose window holds its canvas point. The layers are mixed, the
+    A layer's pixel shows the tile whose window holds its canvas point. The layers are mixed, but
+    for the last K, which have one tile each and replace the pixels that their stencils mark. The
     result is recoloured, and the patches are painted over it in order.
     """
 
@@ -28,12 +30,15 @@ class Scene(NamedTuple):
     source_from_canvas: np.ndarray  # (B, T, 4) float64: scale x, scale y, shift x, shift y
     source_wh: np.ndarray  # (B, T, 2) int64, of the decoded image
     addresses: np.ndarray  # (B, T) int64, of its first byte. It is (H, W, C), and BGR or grey.
+    stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel, with the lowest bit first
 
     def part(self, rows: slice) -> Scene:
         return Scene(*(table[rows] for table in self))
 
 
-def scene_for(samples: Samples, source_wh: np.ndarray, addresses: np.ndarray) -> Scene:
+def scene_for(
+    samples: Samples, source_wh: np.ndarray, addresses: np.ndarray, stencils: np.ndarray
+) -> Scene:
     origin = samples.placed[..., :2]
     scale = source_wh / (samples.placed[..., 2:] - origin)
     return Scene(
@@ -45,7 +50,15 @@ def scene_for(samples: Samples, source_wh: np.ndarray, addresses: np.ndarray) ->
         source_from_canvas=np.concatenate([scale, -origin * scale - 0.5], axis=-1),
         source_wh=source_wh,
         addresses=addresses,
+        stencils=stencils,
     )
+
+
+def blank_scene(recipe: Recipe) -> Scene:
+    """Return one sample without any image, on which a renderer can be compiled."""
+    blank, stencils = Samples.fillers(1, recipe), blank_stencils(1, recipe.paste_count, recipe.size)
+    nowhere = np.zeros_like(blank.image_ids)
+    return scene_for(blank, np.ones((*nowhere.shape, 2), int), nowhere, stencils)
 
 
 def _inverse(matrices: np.ndarray) -> np.ndarray:

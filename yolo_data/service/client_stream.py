@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import replace
+from operator import attrgetter
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class HostBatch(NamedTuple):
 class ClientStream:
     def __init__(self, ticket: Ticket, stages: Stages, columns: Columns, threads: int) -> None:
         """Plan the ticket's range. No thread starts, and no page is touched, before it is used."""
-        self.options, self.digest, self.columns = ticket.options, ticket.digest, columns
+        self._ticket, self.columns = ticket, columns
         self._pool_memory = _ReusedMemory(stages.allocate_pool)
         self._stages = replace(stages, allocate_pool=self._pool_memory.allocate)
         self._thread_count = threads
@@ -49,7 +50,12 @@ class ClientStream:
         """The most memory that it takes: for decoding, for decoded images, and for batches."""
         batches = drawing_lead(self._stages, self._thread_count) + _BATCHES_IN_HAND
         staging = self._stages.gpu_decoder.staging_bytes if self._stages.gpu_decoder else 0
-        return staging + self._pool_memory.byte_count + batches * self.columns.batch_bytes
+        batch_bytes = self._stages.builder.spec.batch_bytes
+        return staging + self._pool_memory.byte_count + batches * batch_bytes
+
+    def serves(self, ticket: Ticket) -> bool:
+        terms = attrgetter("options", "digest", "wants_task")
+        return bool(terms(ticket) == terms(self._ticket))
 
     @property
     def idle_seconds(self) -> float:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from yolo_data.batch import DETECT
 from yolo_data.errors import DataError
 from yolo_data.order.share import EpochShare
 from yolo_data.pixels.budget import memory_budget
@@ -62,7 +63,7 @@ class Clients:
         if (ticket.stop or ticket.step + 1) > steps:
             raise DataError(f"The range is outside an epoch of {counted(steps, 'step')}.")
         stream = self._by_client.get(ticket.client)
-        if stream and (stream.options, stream.digest) == (ticket.options, ticket.digest):
+        if stream and stream.serves(ticket):
             return stream
         description = self.describe(ticket)
         if description.digest != ticket.digest:
@@ -70,9 +71,9 @@ class Clients:
         with self._admission:
             self.drop(ticket.client)
             stages = self._served.stages_for(ticket)
-            stream = ClientStream(
-                ticket, stages, Columns(stages.builder.spec), self._served.threads
-            )
+            spec = stages.builder.spec
+            columns = Columns(spec if ticket.wants_task else replace(spec, task=DETECT))
+            stream = ClientStream(ticket, stages, columns, self._served.threads)
             try:
                 self._make_room(stream.byte_count)
             except BaseException:

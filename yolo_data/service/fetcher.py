@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import closing
 
+from yolo_data.batch import DETECT
 from yolo_data.engine.builder import Delivery
 from yolo_data.errors import DataError
 from yolo_data.order.position import Position
@@ -165,6 +166,7 @@ class Fetcher:
             step=step,
             stop=claim.stop and step + claim.stop - claim.first,
             count=claim.size,
+            wants_task=self._receiver.spec.task != DETECT,
         )
 
     def _fetch(self, server: int, connection: Connection, client: str, claim: Claim) -> None:

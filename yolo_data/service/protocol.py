@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Mapping
 
 import torch
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch import BatchSpec, TaskSpec
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
 from yolo_data.index import Index
@@ -59,6 +59,8 @@ class Ticket(SampleOptions):
     step: int
     stop: int | None  # The step at which the range ends. None goes on through every epoch.
     count: int
+    # Clients of release 0.2.0 know only four fields, and so does a ticket without this key.
+    wants_task: bool = field(default=False, metadata={"optional": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,7 +117,8 @@ class Description:
         batch_size, channels, height, width = self.image_shape
         dtype = _IMAGE_DTYPES[self.dtypes["cpu" if device.type == "cpu" else "cuda"]]
         size, is_training = OutputSize(width, height), self.run["mode"] == "train"
-        return BatchSpec(batch_size, channels, size, dtype, self.max_bbox, is_training)
+        task = TaskSpec(**{key: self.run[key] for key in TaskSpec._fields if key in self.run})
+        return BatchSpec(batch_size, channels, size, dtype, self.max_bbox, is_training, task)
 
     def differences(self, other: Description) -> list[str]:
         ours, theirs = self._facts(), other._facts()
@@ -145,7 +148,10 @@ class BatchMetadata:
 
 
 def encoded(message: Any) -> bytes:
-    content = message if isinstance(message, dict) else vars(message)
+    content = message
+    if not isinstance(message, dict):
+        unused = [name for name in _optional_keys(message) if not getattr(message, name)]
+        content = {name: value for name, value in vars(message).items() if name not in unused}
     return json.dumps({"version": VERSION, **content}, sort_keys=True).encode()
 
 
@@ -160,8 +166,8 @@ def decoded(kind: Any, data: bytes, sender: str) -> Any:
             f"The {sender} speaks protocol version {version!r:.20}, and not {VERSION}. "
             "Install the same release of yolo_data on both sides."
         )
-    keys = [field.name for field in fields(kind)]
-    if set(content) != set(keys):
+    keys = [each.name for each in fields(kind) if each.name not in _optional_keys(kind)]
+    if content.keys() - _optional_keys(kind) != set(keys):
         raise DataError(f"The {sender}'s message must have the keys version, {', '.join(keys)}.")
     return kind(**content)
 
@@ -171,6 +177,10 @@ def request_in(kind: Any, data: Any) -> Any:
     if len(data) > REQUEST_BYTES:
         raise DataError(f"The request has {len(data)} bytes, and may have {REQUEST_BYTES}.")
     return decoded(kind, bytes(data), "client")
+
+
+def _optional_keys(message: Any) -> set[str]:
+    return {each.name for each in fields(message) if each.metadata.get("optional")}
 
 
 def _check_range(name: str, value: Any, lowest: int, highest: int) -> None:

@@ -56,7 +56,7 @@ class ServedData:
         spec_for = partial(
             BatchSpec.from_settings, self.settings, options.mode == "train", stages.share.batch_size
         )
-        specs = {"cpu": spec_for(for_accelerator=False), "cuda": spec_for(for_accelerator=True)}
+        specs = {kind: spec_for(kind != "cpu", stages.index) for kind in ("cpu", "cuda")}
         return Description.of(specs, stages.run, stages.index)
 
     def share(self, options: SampleOptions) -> EpochShare:

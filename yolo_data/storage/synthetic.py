@@ -23,13 +23,24 @@ _OUTLINES = {  # Each touches all four sides of the unit square, so that its box
     "triangle": np.array([[0.5, 0], [1, 1], [0, 1]]),
     "diamond": np.array([[0.5, 0], [1, 0.5], [0.5, 1], [0, 0.5]]),
 }
+_MANIFEST_KEYS = {
+    "": "",
+    "segment": "task: segment\n",
+    "pose": "kpt_shape: [3, 3]\nflip_idx: [1, 0, 2]\n",
+}
 _LONG_SIDES = (333, 500, 640, 640, 640, 640, 640, 801)
 
 
-def synthetic_dataset(image_count: int) -> Path:
-    """Return the dataset's folder, in the cache. The first call writes it."""
-    name = f"{image_count}.v{_VERSION}"
-    return written_once(name, lambda folder: _write_dataset(folder, image_count), "data.yaml")
+def synthetic_dataset(image_count: int, task: str = "") -> Path:
+    """Return the dataset's folder, in the cache. The first call writes it.
+
+    It has keypoints for the task `pose`, polygons for any other, and only boxes for none.
+    """
+    shapes = "pose" if task == "pose" else "segment" if task else ""
+    name = f"{image_count}{shapes and '-'}{shapes}.v{_VERSION}"
+    return written_once(
+        name, lambda folder: _write_dataset(folder, image_count, shapes), "data.yaml"
+    )
 
 
 def written_once(name: str, write: Callable[[Path], None], needed_file: str = "") -> Path:
@@ -66,9 +77,9 @@ def _encoded(image: np.ndarray) -> bytes:
     return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
 
 
-def _write_dataset(folder: Path, image_count: int) -> None:
+def _write_dataset(folder: Path, image_count: int, shapes: str) -> None:
     def write(number: int) -> None:
-        image, rows = _picture(np.random.default_rng(number))
+        image, rows = _picture(np.random.default_rng(number), shapes)
         (folder / "images" / f"{number:06}.jpg").write_bytes(_encoded(image))
         (folder / "labels" / f"{number:06}.txt").write_text("".join(rows))
 
@@ -76,10 +87,12 @@ def _write_dataset(folder: Path, image_count: int) -> None:
     (folder / "labels").mkdir()
     list(map_with_progress(write, range(image_count), "Generating"))
     names = ", ".join(_OUTLINES)
-    (folder / "data.yaml").write_text(f"train: images\nval: images\nnames: [{names}]\n")
+    (folder / "data.yaml").write_text(
+        f"train: images\nval: images\nnames: [{names}]\n" + _MANIFEST_KEYS[shapes]
+    )
 
 
-def _picture(rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+def _picture(rng: np.random.Generator, shapes: str = "") -> tuple[np.ndarray, list[str]]:
     long_side = rng.choice(_LONG_SIDES)
     image_wh = np.array([long_side, int(long_side * rng.uniform(0.55, 1))])
     width, height = (image_wh if rng.random() < 0.7 else image_wh[::-1]).tolist()
@@ -96,6 +109,12 @@ def _picture(rng: np.random.Generator) -> tuple[np.ndarray, list[str]]:
         colour = rng.permutation(rng.integers([0, 0, 200], [40, 225, 225])).tolist()
         cv2.fillPoly(image, [outline.round().astype(np.int32)], colour)
         fractions = np.hstack([corner + wh / 2, wh]) / (width, height, width, height)
+        points = (outline.round() + 0.5) / (width, height)
+        if shapes == "segment":
+            fractions = points.ravel()
+        elif shapes == "pose":  # The leftmost point, the rightmost one, and the centre.
+            left, right = (points[(points @ (side, 1e-3)).argmax()] for side in (-1, 1))
+            fractions = np.hstack([fractions, left, 2, right, 2, fractions[:2], 2])
         rows.append(f"{class_id} {' '.join(f'{value:.6f}' for value in fractions)}\n")
     # Grain makes the picture as costly to decode as a photograph.
     grain = rng.integers(0, 30, (height, width, 1), np.uint8)

@@ -2,6 +2,9 @@
 
 IMAGE_PIXELS = 2**30  # OpenCV decodes no more.
 CLASSES = 100_000  # Without names, one stray number would otherwise make billions of them.
+OUTLINE_POINTS = 100_000  # For one object, as are the next two.
+MASK_PIXELS = 2**26
+KEYPOINTS = 1000
 LABEL_FILE_BYTES = 32_000_000  # For one image.
 LABEL_FILE_LINES = 1_000_000
 LIST_BYTES = 1_000_000_000

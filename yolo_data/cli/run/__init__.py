@@ -122,7 +122,7 @@ def _configured_data(settings: Settings) -> list[str]:
             f"No --data was given, and the dataset {name!r} is not at "
             f"{' or '.join(map(str, places))}. Using synthetic data."
         )
-    return [str(found)] if found else options.synthetic_data(_SYNTHETIC_IMAGES)
+    return [str(found)] if found else options.synthetic_data(_SYNTHETIC_IMAGES, settings)
 
 
 def _wandb_init() -> Any:

@@ -24,19 +24,17 @@ def with_classes(index: Index, classes: Any) -> Index:
     new_classes = [class_of[new_name_of[n]] if n in new_name_of else NO_CLASS for n in index.names]
     # A name such as "7" no longer tells its place, so no other list of names may stand in for it.
     has_names = index.has_names or names != index.names
-    return replace(_renumbered(index, new_classes, names), has_names=has_names)
+    return replace(renumbered(index, new_classes, names), has_names=has_names)
 
 
 def with_joined_classes(indexes: Sequence[Index]) -> list[Index]:
     """Give some indexes the same classes: all of their names, in order of first appearance."""
     names = tuple(dict.fromkeys(name for index in indexes for name in index.names))
     class_of = {name: number for number, name in enumerate(names)}
-    return [
-        _renumbered(index, [class_of[name] for name in index.names], names) for index in indexes
-    ]
+    return [renumbered(index, [class_of[name] for name in index.names], names) for index in indexes]
 
 
-def _renumbered(index: Index, new_classes: Sequence[int], names: tuple[str, ...]) -> Index:
+def renumbered(index: Index, new_classes: Sequence[int], names: tuple[str, ...]) -> Index:
     """Turn each class `c` into `new_classes[c]`, and drop the boxes of NO_CLASS."""
     parts = tuple(part.renumbered(new_classes) for part in index.parts)
     if list(new_classes) == list(range(len(new_classes))):
@@ -46,7 +44,10 @@ def _renumbered(index: Index, new_classes: Sequence[int], names: tuple[str, ...]
     rows = index.box_rows.take(kept, axis=0)
     rows[:, 0] = classes[kept]
     offsets = np.searchsorted(kept, index.box_offsets)
-    return replace(index, names=names, parts=parts, box_rows=rows, box_offsets=offsets)
+    geometry = index.geometry and index.geometry.taken(kept)
+    return replace(
+        index, names=names, parts=parts, box_rows=rows, box_offsets=offsets, geometry=geometry
+    )
 
 
 def _checked(classes: Any, names: Sequence[str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from yolo_data.index.choosing.path_draws import after_draw, path_draws
 from yolo_data.index.identical import first_copies
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import IMAGE_COLUMNS
+from yolo_data.index.runs import places_in_runs, taken_runs
 from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.wording import counted, quoted
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
 _FOR_FRACTION, _FOR_SPLIT = 0, 1  # With one stream, a small fraction would fall wholly in val.
-_CHUNK = 256
 
 
 def with_images(index: Index, images: Any) -> Index:
@@ -68,8 +68,9 @@ def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, In
 
 def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
     """`choice` tells the subset from any other, so that each has a pixel cache of its own."""
-    path_bytes, path_offsets = _taken_runs(index.path_bytes, index.path_offsets, positions)
-    box_rows, box_offsets = _taken_runs(index.box_rows, index.box_offsets, positions)
+    path_bytes, path_offsets = taken_runs(index.path_bytes, index.path_offsets, positions)
+    box_rows, box_offsets = taken_runs(index.box_rows, index.box_offsets, positions)
+    geometry = index.geometry
     return replace(
         index,
         **{name: getattr(index, name).take(positions, axis=0) for name in IMAGE_COLUMNS},
@@ -77,26 +78,9 @@ def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
         path_offsets=path_offsets,
         box_rows=box_rows,
         box_offsets=box_offsets,
+        geometry=geometry and geometry.taken(places_in_runs(index.box_offsets, positions)),
         origin=f"{index.origin} ({choice})",
     )
-
-
-def _taken_runs(
-    values: np.ndarray, offsets: np.ndarray, positions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Gather each position's run of `values`, in chunks whose indices fit the processor's cache."""
-    starts = offsets[positions]
-    lengths = offsets[positions + 1] - starts
-    new_offsets = np.append(0, np.cumsum(lengths))
-    shifts = starts - new_offsets[:-1]
-    gathered = np.empty((new_offsets[-1], *values.shape[1:]), values.dtype)
-    for first in range(0, len(positions), _CHUNK):
-        last = min(first + _CHUNK, len(positions))
-        start, stop = new_offsets[first], new_offsets[last]
-        sources = shifts[first:last].repeat(lengths[first:last])
-        sources += np.arange(start, stop)
-        values.take(sources, axis=0, out=gathered[start:stop], mode="clip")  # "raise" would buffer.
-    return gathered, new_offsets
 
 
 def _positions(images: Any, count: int) -> np.ndarray:

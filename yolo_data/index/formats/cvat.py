@@ -7,6 +7,7 @@ import re
 from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError
+from yolo_data.index.boxes import enclosing_xywh, numbers
 from yolo_data.index.formats.shapes import (
     Entry,
     ImageShapes,
@@ -16,7 +17,10 @@ from yolo_data.index.formats.shapes import (
     class_name,
     decimals,
     polygon_shape,
+    with_poses,
 )
+from yolo_data.index.geometry import tracing
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, task_in_reading
 from yolo_data.index.notes import Kind
 from yolo_data.storage.textfiles import read_xml
 from yolo_data.support import limits
@@ -42,7 +46,13 @@ def _entry(image: Element, path: str) -> Entry:
     if not (name := image.get("name")):
         raise DataError(f"{path}: an <image> has no 'name'.")
     size = (image.get("width"), image.get("height"))
-    return Entry(name, image.get("subset", ""), ImageShapes(size, list(map(_shape, image))))
+    shapes = list(map(_shape, image))
+    if task_in_reading():
+        shapes = list(map(_with_drawing, shapes, image))
+    if task_in_reading() == "pose":
+        shapes = with_poses(shapes, [element.get("group_id") for element in image])
+        shapes = list(map(_around_its_keypoints, shapes))
+    return Entry(name, image.get("subset", ""), ImageShapes(size, shapes))
 
 
 def _shape(element: Element) -> Shape:
@@ -61,6 +71,38 @@ def _shape(element: Element) -> Shape:
         ellipse = decimals([*values("cx", "cy", "rx", "ry"), rotation])
         return Shape(name, detail, ellipse and _around_ellipse(*ellipse), ellipse or ())
     return Shape(name, detail, remark=Kind.NO_BOX)
+
+
+def _with_drawing(shape: Shape, element: Element) -> Shape:
+    if element.tag == "ellipse" and shape.xywh:
+        return shape._replace(drawn=tracing.ellipse(*shape.outline))
+    if element.tag == "mask" and shape.xywh:
+        runs, (x, y, width, _) = element.get("rle", "").replace(",", " ").split(), shape.xywh
+        if not all(run.isdecimal() and len(run) < 12 for run in runs) or width > limits.MASK_PIXELS:
+            return shape._replace(drawn=Drawn(faults=(Kind.BAD_OUTLINE,)))
+        return shape._replace(drawn=tracing.from_runs([*map(int, runs)], int(width), False, (x, y)))
+    if element.tag == "points":
+        points = [pair.split(",") for pair in element.get("points", "").split(";")]
+        return shape._replace(drawn=NOTHING.with_keypoints([(*xy, 2) for xy in points]))
+    if element.tag == "skeleton":
+        joints = element.findall("points")
+        points = [[*joint.get("points", "").split(","), _visibility(joint)] for joint in joints]
+        names = [class_name(joint.get("label", "")) for joint in joints]
+        return shape._replace(drawn=NOTHING.with_keypoints(points, names))
+    return shape
+
+
+def _visibility(joint: Element) -> str:
+    return "0" if joint.get("outside") == "1" else "1" if joint.get("occluded") == "1" else "2"
+
+
+def _around_its_keypoints(shape: Shape) -> Shape:
+    """A skeleton has no box of its own."""
+    points = zip(*[iter(shape.drawn.keypoints)] * 3)
+    outline = numbers([value for x, y, visibility in points if visibility for value in (x, y)])
+    if shape.xywh or not (outline and shape.drawn.keypoint_names):
+        return shape
+    return shape._replace(xywh=enclosing_xywh(outline), outline=outline, remark=None)
 
 
 def _around_ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float) -> list[float]:

@@ -33,7 +33,10 @@ from yolo_data.storage.paths import is_http, normal, resolved
 from yolo_data.support.wording import listed
 
 # All that `find_source` goes by. An open that differs in none of them may take the fast start.
-LOCATING_KEYS = ("name", "format", "box_format", "train.file", "test.file", "test.annotation")
+LOCATING_KEYS = (
+    *("name", "format", "box_format", "task"),
+    *("train.file", "test.file", "test.annotation"),
+)
 _FILE_KEYS = {"train": "train.file", "val": "test.file"}
 _WITH_BOX_FORMAT = (HUGGING_FACE.key, PARQUET.key, SHARDS.key)
 _JSON = {COCO.key, LVIS.key}  # One reader serves both.
@@ -51,6 +54,8 @@ def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
         source = recognition.in_file(data, split, dataset)
     else:
         source = recognition.in_folder(data, split, dataset)
+        if isinstance(source, coco.CocoSource) and dataset.task == "pose":
+            source = coco.with_keypoints(source)
     if split_of(split) == "val" and (annotation := dataset.given("test.annotation")):
         source = _with_annotation(source, data, normalised(annotation))
     if dataset.format not in ("auto", source.format) and {dataset.format, source.format} != _JSON:

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import numbers
+from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.formats.shapes import Entry, ImageShapes, Shape, ShapeFile, class_name
+from yolo_data.index.geometry.drawn import NOTHING, task_in_reading
 from yolo_data.index.notes import Kind
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
@@ -27,6 +29,8 @@ class _Object(NamedTuple):
     category: Any
     bbox: Any
     is_crowd: Any
+    segmentation: Any
+    keypoints: Any
 
 
 def read_file(path: str, box_format: str) -> ShapeFile:
@@ -83,16 +87,20 @@ def _objects(row: dict[str, Any], place: str) -> list[_Object]:
     if objects is None:
         return []
     if isinstance(objects, dict) and (objects is row or box_key_in(objects) or not objects):
-        classes, boxes, crowds = (value or [] for value in _fields_of(objects))
+        classes, boxes, *others = (value or [] for value in _fields_of(objects))
         if isinstance(boxes, list) and isinstance(classes, list) and len(boxes) == len(classes):
-            has_crowds = isinstance(crowds, list) and len(crowds) == len(boxes)
-            return list(map(_Object, classes, boxes, crowds if has_crowds else repeat(False)))
+            lists = (
+                own if isinstance(own, list) and len(own) == len(boxes) else repeat(None)
+                for own in others
+            )
+            return list(map(_Object, classes, boxes, *lists))
     raise DataError(f"{place}: 'objects' must hold the lists 'bbox' and 'category', of one length.")
 
 
 def _fields_of(item: dict[str, Any]) -> _Object:
     is_crowd = next((item[key] for key in _CROWD_KEYS if key in item), False)
-    return _Object(_class_in(item), item.get(box_key_in(item)), is_crowd)
+    shapes = item.get("segmentation") or item.get("polygons"), item.get("keypoints")
+    return _Object(_class_in(item), item.get(box_key_in(item)), is_crowd, *shapes)
 
 
 def _is_list_of_dicts(value: Any) -> bool:
@@ -116,7 +124,7 @@ def _first_of(value: Any) -> Any:
 
 
 def _shape(item: _Object, box_format: str, line: int) -> Shape:
-    category, bbox, is_crowd = item
+    category, bbox, is_crowd, segmentation, keypoints = item
     if isinstance(category, float) and category.is_integer():
         category = int(category)
     name = class_name(str(category)) if type(category) in (str, int) else ""
@@ -128,4 +136,6 @@ def _shape(item: _Object, box_format: str, line: int) -> Shape:
     if len(values) != 4:
         return Shape(name, detail, remark=Kind.BBOX_COUNT, line=line)
     x, y, w, h = values
-    return Shape(name, detail, (x, y, w - x, h - y) if box_format == "xyxy" else values, line=line)
+    xywh = (x, y, w - x, h - y) if box_format == "xyxy" else values
+    drawn = outline_of(segmentation).with_keypoints(keypoints) if task_in_reading() else NOTHING
+    return Shape(name, detail, xywh, line=line, drawn=drawn)

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import math
 from typing import Any
 
-from yolo_data.index.boxes import enclosing_xywh
-from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
+import numpy as np
+from PIL import Image
+
+from yolo_data.index.boxes import enclosing_xywh, rotated_outline
+from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape, with_poses
+from yolo_data.index.geometry import tracing
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
 from yolo_data.index.notes import Kind
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
@@ -25,12 +32,20 @@ def shapes_in(content: Any) -> ImageShapes | None:
         return None
     # Shapes of one label and group are the visible pieces of one object. A rectangle is whole.
     objects: dict[Any, list[Shape]] = {}
+    groups: dict[Any, str | None] = {}
     for place, item in enumerate(items):
         shape, group = _shape(item), item.get("group_id")
         is_piece = group is not None and shape.xywh and item.get("shape_type") != "rectangle"
-        objects.setdefault((shape.name, str(group)) if is_piece else place, []).append(shape)
+        key = (shape.name, str(group)) if is_piece else place
+        if task_in_reading():
+            shape = shape._replace(drawn=_drawn(shape, item))
+            groups[key] = None if group is None else str(group)
+        objects.setdefault(key, []).append(shape)
+    shapes = list(map(_joined, objects.values()))
+    if task_in_reading() == "pose":
+        shapes = with_poses(shapes, list(groups.values()))
     size = (content.get("imageWidth"), content.get("imageHeight"))
-    return ImageShapes(size, list(map(_joined, objects.values())))
+    return ImageShapes(size, shapes)
 
 
 def _shape(item: dict[str, Any]) -> Shape:
@@ -51,10 +66,37 @@ def _shape(item: dict[str, Any]) -> Shape:
     return shape
 
 
+def _drawn(shape: Shape, item: dict[str, Any]) -> Drawn:
+    kind, points = item.get("shape_type"), item.get("points")
+    if kind == "point" and shape.remark is Kind.NO_BOX and isinstance(points, list):
+        labelled = [[*point, 2] for point in points if isinstance(point, list)]
+        return NOTHING.with_keypoints(labelled, [shape.name])
+    if not shape.xywh or len(shape.outline) != 4:
+        return shape.drawn
+    x, y, width, height = shape.xywh
+    if kind == "circle":
+        return tracing.ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
+    if kind == "mask":
+        return _in_png(item.get("mask"), (int(x), int(y)))
+    return outlined([rotated_outline(shape.xywh, 0)]) if kind == "rectangle" else shape.drawn
+
+
+def _in_png(text: Any, corner: tuple[int, int]) -> Drawn:
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as mask:
+            if mask.width * mask.height > limits.MASK_PIXELS:
+                return Drawn(faults=(Kind.LARGE_OUTLINE,))
+            return tracing.from_mask(np.asarray(mask.convert("L")), corner)
+    except Exception:  # Pillow has many errors for damage.
+        return Drawn(faults=(Kind.BAD_OUTLINE,))
+
+
 def _joined(pieces: list[Shape]) -> Shape:
     if len(pieces) == 1:
         return pieces[0]
     boxes = filter(None, (piece.xywh for piece in pieces))
     corners = [value for x, y, w, h in boxes for value in (x, y, x + w, y + h)]
     outline = [value for piece in pieces for value in piece.outline]
-    return pieces[0]._replace(xywh=enclosing_xywh(corners), outline=outline)
+    faults = tuple(fault for piece in pieces for fault in piece.drawn.faults)
+    drawn = Drawn(b"".join(piece.drawn.outline for piece in pieces), faults=faults)
+    return pieces[0]._replace(xywh=enclosing_xywh(corners), outline=outline, drawn=drawn)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header
@@ -58,7 +58,8 @@ class ListedSource:
             files = tuple(file for split in used for file in split.label_files)
             notes = [*repeats, *(note for split in used for note in split.notes)]
             names, class_count = used[0].names, used[0].class_count
-            return Listing(images, labels_of, names, files, notes, class_count, ids, files)
+            own = Listing(images, labels_of, names, files, notes, class_count, ids, files)
+            return replace(own, skeleton=used[0].skeleton)
 
         files = [file for split in inputs for file in split.files]
         return ScanInputs(files, ([split.facts for split in inputs], "\n".join(images)), listing)

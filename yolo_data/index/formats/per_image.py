@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Callable, Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.formats import dota, labelme, voc
-from yolo_data.index.formats.shapes import ImageShapes, labels_from, names_of
+from yolo_data.index.formats.shapes import ImageShapes, labels_from, names_of, skeleton_of
 from yolo_data.index.formats.signatures import DOTA, LABELME, VOC, Format, format_of_most
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.folders import is_image_name, walk
 from yolo_data.index.layout.image_lists import distinct_images, images_at, is_list_of_paths
@@ -82,7 +84,13 @@ class PerImageSource:
                     raise DataError(f"{path} {reader.mismatch}.")
                 return labels_from(path, drawn, class_ids, header, "its image")
 
-            return Listing(images, labels_of, names, pairing.folders, notes, label_files=own)
+            skeleton = skeleton_of(filter(None, parsed.values()))
+            # LabelMe's points come in the order in which they were drawn.
+            skeleton = skeleton and Skeleton.of_lists([sorted(skeleton.names, key=_by_number)])
+            folders = pairing.folders
+            return Listing(
+                images, labels_of, names, folders, notes, label_files=own, skeleton=skeleton
+            )
 
         return ScanInputs(files, (notes, "\n".join(images), pairing.label_files), listing)
 
@@ -100,6 +108,10 @@ def in_folder(key: str, folder: str, subfolders: Sequence[str], split: str) -> P
     places = sets_by_split(subfolders, split) or places_by_split(folder, split)
     chosen = choose_split(split, places, folder) if places else (whole_place(folder),)
     return PerImageSource(key, chosen, dataset_root(folder), is_whole=not places)
+
+
+def _by_number(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
 
 
 @remembered

@@ -10,7 +10,7 @@ from typing import Mapping, NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.formats import cvat, hugging_face
-from yolo_data.index.formats.shapes import Entry, ShapeFile, labels_from, names_of
+from yolo_data.index.formats.shapes import Entry, ShapeFile, labels_from, names_of, skeleton_of
 from yolo_data.index.formats.signatures import CVAT
 from yolo_data.index.formats.yolo import manifests_in
 from yolo_data.index.formats.yolo.names import agreed_names, name_files_near
@@ -101,6 +101,7 @@ class PerSplitSource:
             len(class_ids),
             label_files=self.places,
             manifests=[*name_files, *self._manifests()] if has_ids else (),
+            skeleton=skeleton_of(entry.drawn for file in files.values() for entry in file.entries),
         )
 
     def _numbered_classes(self, used: set[str], name_files: Sequence[str]) -> _Classes:

@@ -6,10 +6,13 @@ import unicodedata
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from yolo_data.index.boxes import ImageLabels, Outline, enclosing_xywh, numbers, rotated_outline
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.notes import Kind
 
 _NOT_OBJECTS = (Kind.NO_BOX, Kind.IGNORED_REGION, Kind.NOT_A_ROW)  # Their names are not classes.
+_UPRIGHT = Drawn(is_oriented=True)
 
 
 class Shape(NamedTuple):
@@ -19,6 +22,7 @@ class Shape(NamedTuple):
     outline: Outline = ()
     remark: Kind | None = None  # What to note. Without a box, it is the reason why.
     line: int = 0
+    drawn: Drawn = NOTHING  # Only if a task needs it.
 
 
 class ImageShapes(NamedTuple):
@@ -52,8 +56,10 @@ def box_shape(name: str, corners: Sequence[Any], rotation: Any = 0) -> Shape:
     x0, y0, x1, y1, degrees = values
     xywh = (x0, y0, x1 - x0, y1 - y0)
     if not degrees or min(xywh[2:]) <= 0:
-        return Shape(name, detail, xywh)
+        return Shape(name, detail, xywh, drawn=_UPRIGHT)
     outline = rotated_outline(xywh, degrees)
+    if task_in_reading():
+        return Shape(name, detail, enclosing_xywh(outline), outline, drawn=outlined([outline]))
     return Shape(name, detail, enclosing_xywh(outline), outline, Kind.ROTATED)
 
 
@@ -61,7 +67,34 @@ def polygon_shape(name: str, coordinates: Sequence[Any], line: int = 0) -> Shape
     detail, outline = f"{name} at {' '.join(map(str, coordinates[:8]))}", decimals(coordinates)
     if not outline or len(outline) % 2:
         return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
-    return Shape(name, detail, enclosing_xywh(outline), outline, line=line)
+    drawn = outlined([outline]) if task_in_reading() else NOTHING
+    return Shape(name, detail, enclosing_xywh(outline), outline, line=line, drawn=drawn)
+
+
+def with_poses(shapes: Sequence[Shape], groups: Sequence[Any]) -> list[Shape]:
+    """Give loose keypoints to the object of their group, or to the only object that there is."""
+    objects = [place for place, shape in enumerate(shapes) if shape.xywh]
+    owner_of = {groups[place]: place for place in objects if groups[place] is not None}
+    if len(objects) == 1:
+        owner_of[None] = objects[0]
+    result = dict(enumerate(shapes))
+    for place, shape in enumerate(shapes):
+        owner = owner_of.get(groups[place])
+        if shape.drawn.keypoints and not shape.xywh and owner is not None:
+            own, more = result[owner].drawn, shape.drawn
+            if set(own.keypoint_names).isdisjoint(more.keypoint_names):
+                names = (*own.keypoint_names, *more.keypoint_names)
+                drawn = own.with_keypoints([*own.keypoints, *more.keypoints], names)
+                result[owner] = result[owner]._replace(drawn=drawn)
+                del result[place]
+    return list(result.values())
+
+
+def skeleton_of(images: Iterable[ImageShapes]) -> Skeleton | None:
+    if not task_in_reading():
+        return None
+    lists = {tuple(s.drawn.keypoint_names) for image in images for s in image.shapes if s.xywh}
+    return Skeleton.of_lists(sorted(lists, key=lambda names: (-len(names), names)))
 
 
 def class_name(text: str) -> str:
@@ -84,11 +117,14 @@ def labels_from(
     """`path` is the file that holds the shapes, and `what` is how it calls the image."""
     labels = ImageLabels(path)
     labels.take_stated_size(drawn.size, header, what)
-    for name, detail, xywh, outline, remark, line in drawn.shapes:
+    for name, detail, xywh, outline, remark, line, own in drawn.shapes:
         if name not in class_ids and remark not in _NOT_OBJECTS:
             labels.note(Kind.BAD_CLASS, line, detail if name else f"no name{detail}")
         elif xywh is None:
             labels.note(remark or Kind.NOT_NUMBERS, line, detail)
-        elif labels.add_pixels(class_ids[name], xywh, header, detail, line, outline) and remark:
-            labels.note_last(remark, line, detail)
+        elif labels.add_pixels(class_ids[name], xywh, header, detail, line, outline):
+            if remark:
+                labels.note_last(remark, line, detail)
+            if task_in_reading():
+                labels.mark_last(own, line, detail)
     return labels

@@ -6,6 +6,7 @@ from typing import Iterator
 from xml.etree.ElementTree import Element
 
 from yolo_data.index.formats.shapes import ImageShapes, Shape, box_shape, polygon_shape
+from yolo_data.index.geometry.drawn import outlined, task_in_reading
 from yolo_data.storage.textfiles import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -38,7 +39,10 @@ def _shapes_of(element: Element) -> list[Shape]:
         [(box.findtext(tag) or box.get(tag) or "?").strip() for tag in _CORNERS]
         for box in boxes or [element]
     )
-    return [box_shape(name, values, rotation) for values in corners]
+    shapes = [box_shape(name, values, rotation) for values in corners]
+    if task_in_reading() and len(shapes) == 1 and (polygons := element.findall("polygon")):
+        return [shapes[0]._replace(drawn=outlined(map(_coordinates, polygons)))]
+    return shapes
 
 
 def _coordinates(polygon: Element) -> list[str]:

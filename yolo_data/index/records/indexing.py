@@ -7,7 +7,7 @@ import io
 import operator
 import zlib
 from functools import partial
-from itertools import starmap
+from itertools import repeat, starmap
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
@@ -16,6 +16,8 @@ import torch
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels, numbers
 from yolo_data.index.builder import IndexBuilder, Inspected, inspected, note_on_size
+from yolo_data.index.formats.coco.masks import outline_of
+from yolo_data.index.geometry.drawn import Drawn, reading_for
 from yolo_data.index.headers import Header, usual_suffix
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.opening import refuse_if_unusable
@@ -29,6 +31,7 @@ from yolo_data.support.log import verbosity
 from yolo_data.support.progress import map_with_progress
 from yolo_data.support.wording import counted, listed, quoted
 
+_LABEL_KEYS = ("boxes", "classes", "size", "polygons", "keypoints")
 _UNREAD = (0, 0)  # In place of a version.
 
 
@@ -52,7 +55,9 @@ def from_records(
         records: Any iterable or map-style dataset of mappings. `image` is a path, a URL, the bytes
             of a file, RGB pixels, or a function that returns one of these. `boxes` holds x0, y0,
             x1, y1 in pixels, and `classes` counts from 0. With `size`, the width and the height, a
-            path, a URL or a function is not used before its pixels are needed.
+            path, a URL or a function is not used before its pixels are needed. `polygons` has
+            for each box one (n, 2) polygon or a list of them, and `keypoints` has (K, 3) rows of x,
+            y and visibility. Both are in pixels.
         names: The names of the classes, in order.
         verbose: Show a progress bar.
 
@@ -68,7 +73,8 @@ def from_records(
     contents = [(image.inspected, labels.boxes) for image, labels in kept.values()]
     folder = f"records-{zlib.crc32(ascii(contents).encode()):08x}"  # It tells two sources apart.
 
-    builder, sources, stated_sizes = IndexBuilder(), [None] * len(rows), {}
+    with reading_for(_task_of(labels for _, labels in kept.values())):
+        builder, sources, stated_sizes = IndexBuilder(), [None] * len(rows), {}
     builder.notes += [each for each in found if isinstance(each, Note)]
     for position, (image, labels) in kept.items():
         is_named = isinstance(image.source, str)
@@ -82,6 +88,11 @@ def from_records(
     index = builder.index("", origin, names, label_places=(origin,), containers=[container])
     refuse_if_unusable(index)
     return index
+
+
+def _task_of(images: Iterable[ImageLabels]) -> str:
+    given = [marked.drawn for labels in images for marked in labels.marked.values()]
+    return "pose" if any(drawn.keypoints for drawn in given) else "segment" if given else ""
 
 
 def _checked_names(names: Any) -> tuple[str, ...]:
@@ -113,7 +124,7 @@ def _by_position(records: Any) -> Any:
 
 def _kept(position: int, record: Any) -> dict[str, Any]:
     _check_keys(record, position)
-    values = {key: copy.deepcopy(dict(record).get(key)) for key in ("boxes", "classes", "size")}
+    values = {key: copy.deepcopy(dict(record).get(key)) for key in _LABEL_KEYS}
     return {"image": snapshot(record["image"], position), **values}
 
 
@@ -133,7 +144,8 @@ def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabe
         image = image._replace(source=partial(_image_at, rows, position))
     labels, header = ImageLabels(place), image.inspected.header
     labels.take_stated_size(size or (), header, "its image")
-    for class_id, corners in _objects_in(record, position):
+    objects = _objects_in(record, position)
+    for (class_id, corners), drawn in zip(objects, _shapes_in(record, len(objects), position)):
         detail, values = f"class {class_id} at {corners}", numbers(corners)
         if class_id not in range(class_count):
             labels.note(Kind.BAD_CLASS, 0, detail)
@@ -141,7 +153,9 @@ def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabe
             labels.note(Kind.NOT_NUMBERS, 0, detail)
         else:
             x0, y0, x1, y1 = values
-            labels.add_pixels(int(class_id), (x0, y0, x1 - x0, y1 - y0), header, detail)
+            xywh, digest = (x0, y0, x1 - x0, y1 - y0), [hash(drawn.outline)] * 2 if drawn else []
+            if labels.add_pixels(int(class_id), xywh, header, detail, 0, digest) and drawn:
+                labels.mark_last(drawn, 0, detail)
     return image, labels
 
 
@@ -198,6 +212,25 @@ def _objects_in(record: Any, position: int) -> list[tuple[Any, list[Any]]]:
         f"Record {position} needs four numbers and one class for each box. Its boxes are "
         f"{quoted(boxes)}, and its classes are {quoted(classes)}."
     )
+
+
+def _shapes_in(record: Any, count: int, position: int) -> Iterable[Drawn | None]:
+    polygons, keypoints = (_nested_lists(dict(record).get(key)) for key in _LABEL_KEYS[-2:])
+    if polygons is None and keypoints is None:
+        return repeat(None)
+    for key, values in (("polygons", polygons), ("keypoints", keypoints)):
+        if values is not None and not (isinstance(values, list) and len(values) == count):
+            raise DataError(
+                f"Record {position} has {counted(count, 'box')}, and its {key!r} need one entry "
+                f"for each. They are {quoted(values)}."
+            )
+    outlines = map(outline_of, polygons or repeat(None))
+    return map(Drawn.with_keypoints, outlines, keypoints or repeat(None))
+
+
+def _nested_lists(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_nested_lists, value)) if isinstance(value, (list, tuple)) else value
 
 
 def _as_list(value: Any) -> Any:

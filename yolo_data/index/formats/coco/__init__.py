@@ -9,6 +9,7 @@ from yolo_data.index.formats.coco.source import (
     format_of_file,
     in_file,
     in_folder,
+    with_keypoints,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "key_of",
     "read_document",
     "true_boxes",
+    "with_keypoints",
 ]

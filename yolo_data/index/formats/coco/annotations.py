@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from yolo_data.index.boxes import enclosing_xywh, numbers, rotated_outline
-from yolo_data.index.formats.coco.masks import enclosing_box
+from yolo_data.index.formats.coco.masks import enclosing_box, outline_of
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined
 
 PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # An annotation's sort.
 _RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode"])
@@ -36,7 +37,7 @@ class Annotations:
 
     def absorb(self, item: dict[str, Any]) -> Any:
         """Take each JSON object as it is parsed, and keep what is needed if it is an annotation."""
-        if "image_id" not in item or "file_name" in item or "segments_info" in item:
+        if not is_annotation(item):
             return item
         bbox, shape, sort = item.get("bbox"), item.get("segmentation") or 0, PLAIN
         if not bbox:
@@ -68,6 +69,22 @@ class Annotations:
         table = self.table()[rows]
         images, categories, sorts = table[:, :3].astype(np.int64).T
         return images, categories, sorts, table[:, 4:]
+
+
+def is_annotation(item: dict[str, Any]) -> bool:
+    return "image_id" in item and "file_name" not in item and "segments_info" not in item
+
+
+def drawn_in(item: dict[str, Any]) -> Drawn:
+    """Return an annotation's shapes. A rotated box serves for an outline where it has none."""
+    if item.get("iscrowd", 0) in _TRUE_VALUES:
+        return NOTHING
+    drawn, bbox = outline_of(item.get("segmentation")), item.get("bbox")
+    if not (drawn.outline or _RARE_KEYS.isdisjoint(item)) and type(bbox) is list:
+        _, _, corners = _as_its_flags_say(item, numbers(bbox) or [], None)
+        may_turn = len(bbox) == 5 or "rotation" in str(item.get("attributes"))
+        drawn = outlined([corners]) if corners else drawn._replace(is_oriented=may_turn)
+    return drawn.with_keypoints(item["keypoints"]) if "keypoints" in item else drawn
 
 
 def key_of(identifier: Any) -> str:

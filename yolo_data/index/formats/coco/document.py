@@ -9,8 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index.formats.coco.annotations import Annotations, Row, key_of
+from yolo_data.index.formats.coco.annotations import (
+    Annotations,
+    Row,
+    drawn_in,
+    is_annotation,
+    key_of,
+)
 from yolo_data.index.formats.signatures import PANOPTIC, not_understood
+from yolo_data.index.geometry.drawn import Drawn
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -22,6 +29,7 @@ class Category(NamedTuple):
     id: Any
     name: str
     is_parent: bool  # Roboflow's: it only stands above the others.
+    keypoints: tuple[str, ...]  # Their names.
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,21 @@ def read_document(path: str) -> Document:
     images = _by_key(path, content, "images", "file_name")
     categories = _categories(path, content, uses_zero="0" in annotations.category_codes)
     return Document(path, images, annotations, np.array(rows, np.int64), categories)
+
+
+@remembered
+def read_shapes(path: str) -> list[Drawn]:
+    """Parse the file again, for the shapes of each row of `Annotations`."""
+    shapes = []
+
+    def absorb(item: dict[str, Any]) -> Any:
+        if not is_annotation(item):
+            return item
+        shapes.append(drawn_in(item))
+        return None
+
+    parse_json(read_text(path, limits.JSON_BYTES), path, absorb)
+    return shapes
 
 
 def _parsed(path: str) -> tuple[Any, Annotations]:
@@ -100,6 +123,11 @@ def _categories(path: str, content: dict[str, Any], uses_zero: bool) -> dict[str
     # In COCO itself `person` is its own supercategory, and may be a class with the id 0.
     has_parent = has_parent and items["0"].get("supercategory") != items["0"]["name"]
     return {
-        key: Category(items[key]["id"], items[key]["name"].strip(), has_parent and key == "0")
+        key: _category(items[key], is_parent=has_parent and key == "0")
         for key in (sorted(items, key=float) if are_numbers else sorted(items))
     }
+
+
+def _category(item: dict[str, Any], is_parent: bool) -> Category:
+    names = item["keypoints"] if isinstance(item.get("keypoints"), list) else ()
+    return Category(item["id"], item["name"].strip(), is_parent, tuple(map(str, names)))

@@ -6,13 +6,17 @@ from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.index.boxes import is_stored_size, numbers, upright_xywh
-from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, key_of
+from yolo_data.index.boxes import is_stored_size, numbers, upright_points, upright_xywh
+from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.index.formats.coco.document import Document
+from yolo_data.index.formats.coco.masks import outline_of
+from yolo_data.index.geometry.record import polygons_in
 from yolo_data.index.headers import Header
 from yolo_data.index.reader import CocoIds
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
+
+_SHAPE_KEYS = ("segmentation", "keypoints")
 
 
 class TrueBoxes(NamedTuple):
@@ -21,9 +25,12 @@ class TrueBoxes(NamedTuple):
     xywh: np.ndarray  # (M, 4) float64, top left corner and size in original pixels
     areas: np.ndarray  # (M,) float64. An annotation file gives the mask's, which COCO sorts by.
     is_crowd: np.ndarray  # (M,) bool
+    shapes: np.ndarray  # (M,) objects: None, or a dict of COCO's `segmentation` and `keypoints`
 
 
-def true_boxes(document: Document, ids: CocoIds, turned: Mapping[int, Header]) -> TrueBoxes:
+def true_boxes(
+    document: Document, ids: CocoIds, turned: Mapping[int, Header], with_shapes: bool
+) -> TrueBoxes:
     """Return the annotations of the images and categories in `ids`, numbered as they are there.
 
     `turned` has the headers of the images that EXIF turns, by those numbers.
@@ -34,6 +41,7 @@ def true_boxes(document: Document, ids: CocoIds, turned: Mapping[int, Header]) -
     class_names = {key: category.name for key, category in document.categories.items()}
     images = _places(annotations.image_codes, ids.image_ids, file_names)[image_codes]
     classes = _places(annotations.category_codes, ids.category_ids, class_names)[category_codes]
+    stated, shapes = _areas_and_shapes(document.path, with_shapes)
     for row in np.flatnonzero(np.isin(images, list(turned))):
         header, entry = (
             turned[images[row]],
@@ -41,11 +49,13 @@ def true_boxes(document: Document, ids: CocoIds, turned: Mapping[int, Header]) -
         )
         if is_stored_size((entry.get("width"), entry.get("height")), header):
             xywh[row] = upright_xywh(xywh[row], header)
-    stated = _stated_areas(document.path)
+            shapes[row] = shapes[row] and _upright(shapes[row], header)
     areas = np.where(np.nan_to_num(stated) > 0, stated, np.abs(xywh[:, 2] * xywh[:, 3]))
     is_used = (images >= 0) & (classes >= 0) & ~np.isnan(xywh[:, 0])
     is_crowd = np.isin(sorts, (CROWD, IGNORED))
-    return TrueBoxes(*(column[is_used] for column in (images, classes, xywh, areas, is_crowd)))
+    return TrueBoxes(
+        *(column[is_used] for column in (images, classes, xywh, areas, is_crowd, shapes))
+    )
 
 
 def _places(keys: Iterable[str], ids: Sequence[Any], name_of_key: dict[str, str]) -> np.ndarray:
@@ -56,10 +66,21 @@ def _places(keys: Iterable[str], ids: Sequence[Any], name_of_key: dict[str, str]
     return np.array([found.get(key, -1) for key in keys], np.int64)
 
 
-def _stated_areas(path: str) -> np.ndarray:
-    def area_of(item: dict[str, Any]) -> Any:
-        is_annotation = "image_id" in item and "file_name" not in item
-        return (numbers([item.get("area")]) or [0.0])[0] if is_annotation else item
+def _areas_and_shapes(path: str, with_shapes: bool) -> tuple[np.ndarray, np.ndarray]:
+    def reduced(item: dict[str, Any]) -> Any:
+        if not is_annotation(item):
+            return item
+        shapes = {key: item.get(key) for key in _SHAPE_KEYS} if with_shapes else None
+        return (numbers([item.get("area")]) or [0.0])[0], shapes
 
-    content = parse_json(read_text(path, limits.JSON_BYTES), path, area_of)
-    return np.array(content.get("annotations") or [], np.float64)
+    rows = parse_json(read_text(path, limits.JSON_BYTES), path, reduced).get("annotations") or []
+    return np.array([row[0] for row in rows], float), np.array([row[1] for row in rows], object)
+
+
+def _upright(shapes: dict[str, Any], image: Header) -> dict[str, Any]:
+    drawn = outline_of(shapes["segmentation"]).with_keypoints(shapes["keypoints"])
+    keypoints = np.reshape(drawn.keypoints, (-1, 3))
+    keypoints[:, :2] = upright_points(keypoints[:, :2], image)
+    points = upright_points(np.frombuffer(drawn.outline, np.float32).reshape(-1, 2), image)
+    polygons = [polygon.ravel().tolist() for polygon in polygons_in(points)]
+    return {"segmentation": polygons, "keypoints": keypoints.ravel().tolist()}

@@ -7,7 +7,7 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.boxes import ImageLabels, Marked
 from yolo_data.index.formats.coco.annotations import (
     CROWD,
     IGNORED,
@@ -16,7 +16,9 @@ from yolo_data.index.formats.coco.annotations import (
     ROTATED,
     UNKNOWN_MODE,
 )
-from yolo_data.index.formats.coco.document import Document
+from yolo_data.index.formats.coco.document import Document, read_shapes
+from yolo_data.index.geometry.drawn import task_in_reading
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.notes import Kind
 
@@ -35,8 +37,14 @@ class _Detail:
 
 class AnnotationReader:
     def __init__(
-        self, document: Document, table: np.ndarray, class_of_key: Mapping[str, int]
+        self,
+        document: Document,
+        table: np.ndarray,
+        class_of_key: Mapping[str, int],
+        skeleton: Skeleton,
     ) -> None:
+        self._skeleton = skeleton
+        self._shapes = read_shapes(document.path) if task_in_reading() else []
         self._document, self._table, self._class_of_key = document, table, class_of_key
         self._category_keys = list(document.annotations.category_codes)
         class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], float)
@@ -58,7 +66,17 @@ class AnnotationReader:
         if labels.notes or not labels.add_if_clean(boxes):
             for row, values in zip(rows.tolist(), self._table[rows].tolist()):
                 self._add(labels, row, values, header)
+        elif self._shapes:
+            labels.marked = dict(enumerate(map(self._marked, rows.tolist())))
         return labels
+
+    def _marked(self, row: int) -> Marked:
+        drawn = self._shapes[row]
+        if drawn.keypoints:  # Each category has a list of its own.
+            key = self._category_keys[int(self._table.item(row, 1))]
+            if (names := self._document.categories[key].keypoints) != self._skeleton.names:
+                drawn = drawn._replace(keypoints=()).with_keypoints(drawn.keypoints, names)
+        return Marked(drawn, 0, f"annotation {self._document.annotations.ids[row]}")
 
     def _add(self, labels: ImageLabels, row: int, values: list[Any], header: Header) -> None:
         _, category, sort, shape, *xywh = values
@@ -75,5 +93,7 @@ class AnnotationReader:
         else:
             outline = (shape, shape) if shape else ()  # The digest stands in for its points.
             is_kept = labels.add_pixels(self._class_of_key[key], xywh, header, detail, 0, outline)
-            if is_kept and sort == ROTATED:
+            if is_kept and self._shapes:
+                labels.mark_last(*self._marked(row))
+            elif is_kept and sort == ROTATED:
                 labels.note_last(Kind.ROTATED, 0, detail)

@@ -9,6 +9,7 @@ import numpy as np
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.formats.coco.document import Category, Document
 from yolo_data.index.formats.coco.labels import AnnotationReader
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import distinct_images
 from yolo_data.index.notes import Kind, Note
@@ -28,7 +29,8 @@ def listed_split(
 
     table = document.annotations.table()
     rows, edges, strays = _grouped(document, table, path_of_key, images)
-    reader = AnnotationReader(document, table, class_of_key)
+    skeleton = Skeleton.of_lists(category.keypoints for category in classes.values())
+    reader = AnnotationReader(document, table, class_of_key, skeleton)
 
     def labels_of(number: int, header: Header) -> ImageLabels:
         own = rows[edges[number] : edges[number + 1]]
@@ -40,7 +42,9 @@ def listed_split(
     ids = CocoIds(document.path, category_ids, [entry_of_path[image]["id"] for image in images])
     names = tuple(category.name for category in classes.values())
     files, notes = (document.path,), notes + strays + repeats
-    return Listing(images, labels_of, names, files, notes, coco_ids=ids, label_files=files)
+    return Listing(
+        images, labels_of, names, files, notes, coco_ids=ids, label_files=files, skeleton=skeleton
+    )
 
 
 def _grouped(

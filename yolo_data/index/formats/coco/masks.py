@@ -1,4 +1,4 @@
-"""The box that encloses a COCO annotation's polygons, or its run-length mask."""
+"""COCO's `segmentation`, which is polygons or a run-length mask."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.index.boxes import enclosing_xywh
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined
+from yolo_data.index.geometry.tracing import from_runs
+from yolo_data.index.notes import Kind
 
 
 def enclosing_box(segmentation: Any) -> Sequence[float] | None:
@@ -19,9 +22,37 @@ def enclosing_box(segmentation: Any) -> Sequence[float] | None:
         return None
 
 
+def outline_of(segmentation: Any) -> Drawn:
+    """Also take one bare polygon, and polygons that are lists of pairs."""
+    if not segmentation:
+        return NOTHING
+    try:
+        if isinstance(segmentation, dict):
+            counts, height = segmentation["counts"], int(segmentation["size"][0])
+            return from_runs(_lengths(counts), height, are_columns=True)
+        first = segmentation[0]
+        if not isinstance(first, list):
+            return outlined([segmentation])
+        if first and isinstance(first[0], list):
+            return outlined(map(_flat, segmentation))
+        is_pairs = len(first) == 2 and set(map(len, segmentation)) == {2}
+        return outlined([_flat(segmentation)] if is_pairs else segmentation)
+    except (LookupError, TypeError, ValueError, ArithmeticError):
+        return Drawn(faults=(Kind.BAD_OUTLINE,))
+
+
+def _flat(points: list[Any]) -> list[Any]:
+    return [value for x, y in points for value in (x, y)]
+
+
+def _lengths(counts: str | bytes | list[int]) -> list[int]:
+    counts = counts.decode() if isinstance(counts, bytes) else counts
+    return _unpacked(counts) if isinstance(counts, str) else counts
+
+
 def _around_runs(counts: str | list[int], height: int) -> list[float]:
     """The runs go down each column in turn, and every second one is the object's."""
-    lengths = np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64)
+    lengths = np.array(_lengths(counts), np.int64)
     is_drawn = (np.arange(len(lengths)) % 2 == 1) & (lengths > 0)
     ends = np.cumsum(lengths)[is_drawn]
     first_x, first_y = np.divmod(ends - lengths[is_drawn], max(height, 1))

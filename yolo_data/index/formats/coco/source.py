@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Iterable, Sequence
 
@@ -68,7 +68,8 @@ class CocoSource:
     def _image_homes(self) -> list[str]:
         """List where file names may start from, this split's own folders first."""
         beside, name = os.path.split(self.file)
-        subset, own = os.path.splitext(name)[0].rpartition("instances_")[2], _split_name(self.file)
+        subset = re.split("instances_|person_keypoints_", os.path.splitext(name)[0])[-1]
+        own = _split_name(self.file)
         places = split_places(self.root)
         # Another name for the split will do, but not another year.
         alike = [name for name in places if own and split_of(name) == split_of(own)]
@@ -138,6 +139,15 @@ def in_folder(folder: str, files: Sequence[str], split: str, preferred: str) -> 
     alone = in_file(chosen[0])
     train_file = trains[0] if len(trains) == 1 else alone.train_file
     return CocoSource(alone.file, train_file, alone.root, is_whole=not by_split)
+
+
+def with_keypoints(source: CocoSource) -> CocoSource:
+    """Take `person_keypoints_*.json` in place of `instances_*.json`, where it lies beside that."""
+    pairs = map(os.path.split, (source.file, source.train_file))
+    file, train = (os.path.join(a, b.replace("instances", "person_keypoints", 1)) for a, b in pairs)
+    if not is_file(file):
+        return source
+    return replace(source, file=file, train_file=train if is_file(train) else file)
 
 
 def _of_boxes(files: list[str]) -> list[str]:

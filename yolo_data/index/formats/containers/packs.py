@@ -1,6 +1,7 @@
 """Shards that `export` has packed together with their index, so that opening them needs no scan.
 
 `shards.json` lists each split's shards with their sizes, and names its index, an `.npz` file.
+Any outlines and keypoints lie in a second one, which detection never reads.
 """
 
 from __future__ import annotations
@@ -8,10 +9,10 @@ from __future__ import annotations
 import io
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from yolo_data.index.formats.containers.source import described_shards, listing_
 from yolo_data.index.formats.signatures import SHARDS
 from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules
+from yolo_data.index.geometry.drawn import task_in_reading
+from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
+from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import choose_split
 from yolo_data.index.parts import Part
@@ -52,6 +56,11 @@ def write_index(folder: Path, stem: str, arrays: Mapping[str, Any]) -> None:
         for name, (dtype, row) in _ARRAYS.items()
     }
     np.savez(folder / f"{stem}.index.npz", **typed)
+
+
+def write_shapes(folder: Path, stem: str, geometry: Geometry) -> None:
+    arrays: Any = {name: getattr(geometry, name) for name in _SHAPE_ARRAYS}
+    np.savez(folder / f"{stem}.shapes.npz", **arrays)
 
 
 def write_manifest(folder: Path, shards: Mapping[str, Sequence[Path]]) -> None:
@@ -91,9 +100,14 @@ class PackSource:
     def origin(self) -> str:
         return described_shards(self.places, self.is_whole)
 
+    @property
+    def _shape_file(self) -> str:
+        return os.path.join(self.root, f"{self.stem}.shapes.npz")
+
     def scan_inputs(self) -> ScanInputs:
         names = (f"{self.stem}.index.npz", "data.yaml", _MANIFEST)
         own = [os.path.join(self.root, name) for name in names]
+        own += [self._shape_file] * bool(task_in_reading())
         rules = Manifest.read(own[1]).label_rules() if is_file(own[1]) else LabelRules()
         listing = listing_of_containers(self.places, own, partial(self._index, own[0], rules))
         return ScanInputs([*self.places, *own], rules, lambda: listing)
@@ -107,7 +121,7 @@ class PackSource:
                     f"{path} {found}. Copy it again. If you changed it on purpose, remove "
                     f"{_MANIFEST}, and the shards are scanned."
                 )
-        arrays = _arrays_in(file, self.sizes)
+        arrays = _arrays_in(file, _ARRAYS, partial(_are_sound, sizes=np.array(self.sizes)))
         member_names, box_counts = arrays.pop("member_names"), arrays.pop("box_counts")
         used = int(arrays["box_rows"][:, 0].max(initial=-1)) + 1
         count = used if rules.class_count == limits.CLASSES else rules.class_count
@@ -133,7 +147,16 @@ class PackSource:
             origin=self.origin,
             label_places=self.places,
             has_names=bool(rules.names),
+            geometry=self._geometry(len(arrays["box_rows"]), rules) if task_in_reading() else None,
         )
+
+    def _geometry(self, box_count: int, rules: LabelRules) -> Geometry:
+        if not is_file(self._shape_file):
+            return replace(Geometry.empty(box_count), task=task_in_reading())
+        are_sound = partial(_are_sound_shapes, box_count=box_count)
+        arrays = _arrays_in(self._shape_file, _SHAPE_ARRAYS, are_sound)
+        skeleton = Skeleton.numbered(arrays["keypoints"].shape[1], rules.flip_idx)
+        return Geometry(task_in_reading(), **arrays, skeleton=skeleton)
 
 
 def _splits_in(folder: str) -> dict[str, dict[str, int]]:
@@ -162,13 +185,13 @@ def _is_shard(item: tuple[str, Any]) -> bool:
     return "/" not in name and name.isprintable() and type(size) is int and 0 <= size < 2**62
 
 
-def _arrays_in(file: str, sizes: Sequence[int]) -> dict[str, Any]:
+def _arrays_in(file: str, names: Iterable[str], are_sound: Callable[[Any], bool]) -> dict[str, Any]:
     content = io.BytesIO(read_bytes(file, limits.INDEX_BYTES))
     try:
         with np.load(content, allow_pickle=False) as stored:
             if sum(info.file_size for info in stored.zip.infolist()) <= len(content.getbuffer()):
-                arrays = {name: np.ascontiguousarray(stored[name]) for name in _ARRAYS}
-                if _are_sound(arrays, np.array(sizes)):
+                arrays = {name: np.ascontiguousarray(stored[name]) for name in names}
+                if are_sound(arrays):
                     return arrays
     except Exception:  # zipfile and numpy have many errors for damage.
         pass
@@ -193,6 +216,24 @@ def _are_sound(arrays: Mapping[str, np.ndarray], sizes: np.ndarray) -> bool:
         and 0 <= boxes.min(initial=0) <= boxes.max(initial=0) < limits.CLASSES
         and boxes[:, 1:].max(initial=0) <= 1
         and (boxes[:, 0] % 1 == 0).all()
+    )
+
+
+def _are_sound_shapes(arrays: Mapping[str, np.ndarray], box_count: int) -> bool:
+    points, offsets, keypoints = arrays.values()
+    lengths, ends = np.diff(offsets), np.flatnonzero(np.isnan(points[:, 0]))
+    return bool(
+        points.dtype == keypoints.dtype == np.float32
+        and offsets.dtype == np.int64
+        and (points.shape, offsets.shape) == ((offsets[-1], 2), (box_count + 1,))
+        and keypoints.shape == (box_count, min(keypoints.shape[1], limits.KEYPOINTS), 3)
+        and offsets.min() == offsets[0] == 0 <= lengths.min(initial=0)
+        and lengths.max(initial=0) <= limits.OUTLINE_POINTS
+        and np.isnan(points[offsets[1:][lengths > 0] - 1, 0]).all()
+        and np.isnan(points[ends, 1]).all()
+        and np.diff(ends, prepend=-1).min(initial=4) >= 4
+        and np.count_nonzero(np.isfinite(points)) == 2 * (len(points) - len(ends))
+        and np.isfinite(keypoints).all()
     )
 
 

@@ -14,10 +14,11 @@ from yolo_data.index.builder import IndexBuilder
 from yolo_data.index.formats.containers import parquet_files, series, tar_shards
 from yolo_data.index.formats.containers.classes import Classes, classes_of, stated_rules
 from yolo_data.index.formats.containers.contents import Contents, Member
-from yolo_data.index.formats.shapes import labels_from
+from yolo_data.index.formats.shapes import ImageShapes, labels_from, skeleton_of
 from yolo_data.index.formats.signatures import PARQUET, SHARDS
 from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import (
     choose_split,
@@ -85,6 +86,7 @@ class ContainerSource:
             last_notes=gaps,
             label_places=self.places,
             containers=containers,
+            skeleton=rules.skeleton if rules.pose_length else _skeleton_in(contents),
         )
 
     def _labels_in(self, path: str) -> Sequence[Any]:
@@ -160,6 +162,11 @@ def _reading(path: str) -> Iterator[int]:
         yield size
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from None
+
+
+def _skeleton_in(contents: Sequence[Contents]) -> Skeleton | None:
+    labels = (member.labels for own in contents for member in own.members)
+    return skeleton_of(each for each in labels if isinstance(each, ImageShapes))
 
 
 def _labels(member: Member, classes: Classes) -> ImageLabels:

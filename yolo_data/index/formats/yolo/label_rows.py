@@ -9,6 +9,8 @@ from typing import Sequence
 from yolo_data.index.boxes import Box, ImageLabels, numbers
 from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.index.formats.yolo.poses import has_visibility_flags
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 
@@ -24,12 +26,20 @@ class LabelRules:
     pose_length: int | None = None  # Values in a pose row, if the dataset has poses.
     unnamed: frozenset[int] = frozenset()  # The ids that a mapping of names skips.
     task: str = ""  # As a manifest states it.
+    keypoint_length: int = 0  # 2, or 3 with a visibility, if that is stated.
+    flip_idx: tuple[int, ...] = ()
+
+    @property
+    def skeleton(self) -> Skeleton:
+        is_stated = self.pose_length and self.keypoint_length
+        count = ((self.pose_length or 0) - 5) // self.keypoint_length if is_stated else 0
+        return Skeleton.numbered(min(count, limits.CLASSES), self.flip_idx)
 
 
 def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
     """Read every row that can be read, and give a note for each of the others."""
     labels = ImageLabels(path)
-    if labels.add_if_clean(_plain_rows(text, rules)):
+    if not task_in_reading() and labels.add_if_clean(_plain_rows(text, rules)):
         return labels
     lines = ((number, line, fields_of(line)) for number, line in lines_of_labels(text, path))
     rows = [(number, line, fields, numbers(fields)) for number, line, fields in lines if fields]
@@ -95,10 +105,21 @@ def _add_row(
         box, outline = (coordinates, []) if is_box else (_enclosing_box(coordinates), coordinates)
         if labels.add(abs(class_id), box, number, line, outline):
             labels.polygon_count += not is_box
+            if task_in_reading():
+                labels.mark_last(
+                    outlined([outline]) if outline else _pose(values, rules), number, line
+                )
             if has_extra:
                 labels.note_last(Kind.EXTRA_COLUMNS, number, line)
             if class_id in rules.unnamed:
                 labels.note_last(Kind.UNNAMED_CLASS, number, f"class {class_id:g}")
+
+
+def _pose(values: list[float], rules: LabelRules) -> Drawn:
+    if len(values) != rules.pose_length:
+        return NOTHING
+    length = rules.keypoint_length or (3 if has_visibility_flags(values) else 2)
+    return NOTHING.with_keypoints(list(zip(*[iter(values[5:])] * length)))
 
 
 def _enclosing_box(points: list[float]) -> list[float]:

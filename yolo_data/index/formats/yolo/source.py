@@ -78,6 +78,7 @@ class YoloSource:
                 label_files=label_files,
                 manifests=[*self.manifests, *agreed.files],
                 count_classes=None if is_counted else partial(class_count_in, label_files, rules),
+                skeleton=rules.skeleton,
             )
 
         return ScanInputs(label_files, (agreed.rules, notes, "\n".join(images)), listing)

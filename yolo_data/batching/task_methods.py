@@ -1,0 +1,133 @@
+"""The methods that a batch has for the field of its task."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from yolo_data.batching.letterbox import centred_xy, fitted_wh
+
+_CORNER_SIGNS = ((-1, -1), (1, -1), (1, 1), (-1, 1))
+_PIXELS_AT_A_TIME = 2**24
+
+
+def letterboxes(batch: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each leading image's (B, 1, 2) corner in the output, size there, and own size."""
+    height, width = batch.images.shape[-2:]
+    original = batch.sizes.to(device)[:, None]
+    fitted = fitted_wh(original.clamp(min=1), (width, height))  # A filler's size is 0.
+    left, top = centred_xy(fitted[..., 0], width), centred_xy(fitted[..., 1], height)
+    return torch.stack([left, top], -1), fitted, original
+
+
+class WithMasks:
+    __slots__ = ()
+
+    def instance_masks(self: Any) -> Tensor:
+        """Return (B, max_bbox, h, w) booleans, one mask for each row of `labels`."""
+        if self.masks.ndim == 4:
+            return torch.gt(self.masks, 0)
+        numbers = torch.arange(1, self.labels.shape[1] + 1, device=self.masks.device)
+        return torch.eq(self.masks[:, None], numbers.to(self.masks.dtype)[:, None, None])
+
+    def masks_to_original(self: Any, masks: Any = None) -> list[Tensor]:
+        """Return for each sample (n, H, W) booleans at the size of its original image.
+
+        `masks` holds for each sample (n, h, w) booleans or probabilities, which span the whole of
+        `images` at any resolution. The default is the batch's own, without the padding. It undoes
+        the letterbox alone, as `to_original` does.
+        """
+        masks = real_masks(self) if masks is None else masks
+        if len(masks) != len(self.sizes) or any(own.ndim != 3 for own in masks):
+            raise ValueError(f"masks must hold {len(self.sizes)} tensors of the shape (n, h, w).")
+        boxes = (pair[:, 0].tolist() for pair in letterboxes(self, torch.device("cpu")))
+        size = self.images.shape[:-3:-1]
+        return [_resampled(own, size, *box) for own, *box in zip(masks, *boxes)]
+
+
+class WithKeypoints:
+    __slots__ = ()
+
+    def keypoints_to_original(self: Any, keypoints: Tensor | None = None) -> Tensor:
+        """Map (B, n, K, 2 or 3) keypoints from pixels of `images` to pixels of the originals.
+
+        The default is the batch's own, of which those that are not labelled stay zeros.
+        """
+        if keypoints is None:
+            own = keypoints_in_pixels(self)
+            return torch.where(own[..., 2:] > 0, self.keypoints_to_original(own), own)
+        if keypoints.ndim != 4 or len(keypoints) != len(self.sizes) or keypoints.shape[3] < 2:
+            raise ValueError(
+                f"keypoints must be ({len(self.sizes)}, n, K, 2 or 3), not {[*keypoints.shape]}."
+            )
+        near, fitted, original = (pair[:, None] for pair in letterboxes(self, keypoints.device))
+        points = (keypoints[..., :2].float() - near) / fitted * original
+        return torch.cat([points, keypoints[..., 2:].float()], -1)
+
+
+class WithOriented:
+    __slots__ = ()
+
+    def oriented_corners(self: Any, oriented: Tensor | None = None) -> Tensor:
+        """Return the (B, n, 4, 2) corners of (B, n, 5) oriented boxes, by default its own."""
+        cx, cy, w, h, angle = (self.oriented if oriented is None else oriented).unbind(-1)
+        cos, sin = angle.cos() / 2, angle.sin() / 2
+        corners = [
+            torch.stack([cx + i * w * cos - j * h * sin, cy + i * w * sin + j * h * cos], -1)
+            for i, j in _CORNER_SIGNS
+        ]
+        return torch.stack(corners, -2)
+
+    def oriented_to_original(self: Any, oriented: Tensor | None = None) -> Tensor:
+        """Map (B, n, 5) oriented boxes from pixels of `images` to pixels of the originals."""
+        if oriented is None:
+            return torch.mul(self.oriented_to_original(self.oriented), self.mask()[..., None])
+        if oriented.ndim != 3 or oriented.shape[::2] != (len(self.sizes), 5):
+            raise ValueError(
+                f"oriented must be ({len(self.sizes)}, n, 5), not {[*oriented.shape]}."
+            )
+        near, fitted, original = letterboxes(self, oriented.device)
+        centres, sides, angles = oriented.float().split([2, 2, 1], -1)
+        # Rounding the letterbox makes the two axes' scales differ by up to half a pixel.
+        scales, direction = original / fitted, torch.cat([angles.cos(), angles.sin()], -1)
+        gains = [(scales * way).norm(dim=-1) for way in (direction, direction.flip(-1))]
+        return torch.cat([(centres - near) * scales, sides * torch.stack(gains, -1), angles], -1)
+
+
+METHODS = {"masks": WithMasks, "keypoints": WithKeypoints, "oriented": WithOriented}
+
+
+def real_masks(batch: Any) -> list[Tensor]:
+    """Return for each sample (n, h, w) booleans, for the rows that hold a box."""
+    counts = batch.mask().sum(1).tolist()
+    if batch.masks.ndim == 4:
+        return [planes[:count] > 0 for planes, count in zip(batch.masks, counts)]
+    numbers = torch.arange(1, max(counts, default=0) + 1, device=batch.masks.device)
+    numbers = numbers.to(batch.masks.dtype)[:, None, None]
+    return [own == numbers[:count] for own, count in zip(batch.masks, counts)]
+
+
+def keypoints_in_pixels(batch: Any) -> Tensor:
+    (height, width), (x, y, visibility) = batch.images.shape[-2:], batch.keypoints.unbind(-1)
+    return torch.stack([x * width, y * height, visibility], -1)
+
+
+def _resampled(masks: Tensor, size: Any, near: Any, fitted: Any, original: Any) -> Tensor:
+    """Interpolate each mask at the centres of the original's pixels, and cut it at a half."""
+    width, height = original
+    result = torch.zeros((len(masks), height, width), dtype=torch.bool, device=masks.device)
+    if not result.numel():
+        return result
+    xs, ys = (
+        (start + (torch.arange(count, device=masks.device) + 0.5) * (length / count)) * 2 / side - 1
+        for side, start, length, count in zip(size, near, fitted, original)
+    )
+    grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)[None]
+    step = max(_PIXELS_AT_A_TIME // (width * height), 1)
+    for own, out in zip(masks.split(step), result.split(step)):
+        levels = grid_sample(own[None].float(), grid, padding_mode="border", align_corners=False)
+        out.copy_(levels[0] > 0.5)
+    return result

@@ -1,0 +1,84 @@
+"""An object's outline or keypoints, in the forms that YOLO and COCO have for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from yolo_data.index import Index
+from yolo_data.index.geometry.record import Geometry, polygons_in
+from yolo_data.index.geometry.tracing import bridged, traced
+from yolo_data.plan.box_kernel import pixel_corners
+from yolo_data.plan.shapes.clipping import clipped, rings_of
+from yolo_data.plan.shapes.spans import area_of, spans_of
+
+_IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
+
+
+def yolo_values(index: Index, image: int, row: int, box: list[float]) -> list[float]:
+    """Return all that follows the class in a row."""
+    geometry, wh = index.geometry, index.image_wh[image]
+    if not geometry:
+        return box
+    if geometry.task == "pose":
+        keypoints = geometry.keypoints[row]
+        is_inside = (np.abs(keypoints[:, :2] - 0.5) <= 0.5).all(axis=1, keepdims=True)
+        return box + _rounded(keypoints * is_inside, 9)
+    if geometry.task == "obb":
+        return _rounded(_corners(geometry.polygons(row), box, wh), 9)
+    rings = clipped(_rings(geometry, row), _IMAGE_SIDES).clip(0, 1)
+    return _rounded(_one_polygon(rings, wh), 9) if len(rings) else box
+
+
+def coco_keys(index: Index, image: int, row: int) -> dict[str, Any]:
+    geometry, wh = index.geometry, index.image_wh[image]
+    keys: dict[str, Any] = {}
+    if geometry and (polygons := geometry.polygons(row)):
+        keys["segmentation"] = [_rounded(polygon * wh, 3) for polygon in polygons]
+        keys["area"] = round(area_of(_rings(geometry, row) * wh), 1)
+    if geometry and geometry.skeleton.names:
+        keys["keypoints"] = _rounded(geometry.keypoints[row] * [*wh, 1], 3)
+        keys["num_keypoints"] = int(np.count_nonzero(geometry.keypoints[row, :, 2]))
+    return keys
+
+
+def manifest_keys(geometry: Geometry | None) -> dict[str, Any]:
+    if not geometry:
+        return {}
+    if geometry.task != "pose":
+        return {"task": "obb" if geometry.task == "obb" else "segment"}
+    names, flip_idx = geometry.skeleton
+    flips = {"flip_idx": list(flip_idx)} if flip_idx else {}
+    return {"task": "pose", "kpt_shape": [len(names), 3], **flips}
+
+
+def _rings(geometry: Geometry, row: int) -> np.ndarray:
+    return rings_of(geometry.points[geometry.point_offsets[row] : geometry.point_offsets[row + 1]])
+
+
+def _corners(polygons: list[np.ndarray], box: list[float], wh: np.ndarray) -> np.ndarray:
+    if not polygons:
+        return np.asarray(pixel_corners(np.array([box]), (1, 1))[0, [0, 1, 2, 1, 2, 3, 0, 3]])
+    points = np.concatenate(polygons)
+    if len(points) == 4:
+        return points
+    return np.asarray(cv2.boxPoints(cv2.minAreaRect((points * wh).astype(np.float32))) / wh)
+
+
+def _one_polygon(rings: np.ndarray, wh: np.ndarray) -> np.ndarray:
+    """Bridges would make a hole where two parts overlap, so such parts are traced as one mask."""
+    polygons = [ring[:-1] for ring in polygons_in(rings)]
+    if len(polygons) > 1:
+        mask, spans = np.zeros(wh[::-1], bool), spans_of(rings * wh, 1.0, *wh.tolist())
+        for y, x0, x1 in spans.tolist():
+            mask[y, x0:x1] = True
+        if np.count_nonzero(mask) < (spans[:, 2] - spans[:, 1]).sum():
+            polygons = [polygon / wh for polygon in traced(mask)]
+    return bridged(polygons)
+
+
+def _rounded(values: np.ndarray, decimals: int) -> list[float]:
+    numbers = values.astype(np.float64).round(decimals).ravel().tolist()
+    return [int(number) if number.is_integer() else number for number in numbers]

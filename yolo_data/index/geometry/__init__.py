@@ -1,0 +1,1 @@
+"""The outlines and keypoints of objects, which only tasks other than detection need."""

@@ -1,0 +1,89 @@
+"""The outline and keypoints of one object, as its file gives them."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+
+from yolo_data.index.notes import Kind
+from yolo_data.support import limits
+
+_END = array("f", [math.nan] * 2)
+_VISIBLE = 2
+
+# Every parser asks this before it spends anything on shapes. It is empty for plain detection.
+_TASK = ContextVar("task", default="")
+task_in_reading = _TASK.get
+
+
+@contextmanager
+def reading_for(task: str) -> Iterator[None]:
+    token = _TASK.set(task)
+    try:
+        yield
+    finally:
+        _TASK.reset(token)
+
+
+class Drawn(NamedTuple):
+    """Its coordinates have the unit of its box."""
+
+    outline: bytes = b""  # Rows of Geometry's `points`.
+    keypoints: Sequence[float] = ()  # x, y and visibility for each.
+    keypoint_names: Sequence[str] = ()  # Only where they are not the whole skeleton, in order.
+    faults: tuple[Kind, ...] = ()
+    is_oriented: bool = False  # A box that could have been turned is one, even at 0 degrees.
+
+    def with_keypoints(self, values: Any, names: Sequence[str] = ()) -> Drawn:
+        """Take a flat list of x, y and visibility, or a list of pairs or of triples."""
+        try:
+            if values and isinstance(values[0], (list, tuple)):
+                values = [v for p in values for v in (flagged(*p) if len(p) == 2 else _three(*p))]
+            keypoints = array("f", map(float, values or ()))
+        except (TypeError, ValueError, LookupError, OverflowError):
+            keypoints = _END
+        if len(keypoints) % 3 or (keypoints and names and len(keypoints) != 3 * len(names)):
+            return self._replace(faults=(*self.faults, Kind.BAD_KEYPOINTS))
+        return self._replace(keypoints=keypoints, keypoint_names=names)
+
+
+NOTHING = Drawn()
+
+
+def outlined(polygons: Iterable[Sequence[Any]]) -> Drawn:
+    """Take polygons that are each x, y, x, y and so on. Those that are unusable become faults."""
+    points, faults = array("f"), []
+    for polygon in polygons:
+        values = _finite(polygon)
+        if values is None or len(values) % 2:
+            faults.append(Kind.BAD_OUTLINE)
+        elif len(values) < 6:
+            faults.append(Kind.SHORT_POLYGON)
+        else:
+            points += values + _END
+    if len(points) > 2 * limits.OUTLINE_POINTS:
+        return Drawn(faults=(Kind.LARGE_OUTLINE,))
+    return Drawn(points.tobytes(), faults=tuple(faults))
+
+
+def flagged(x: float, y: float) -> tuple[float, float, int]:
+    """Without a flag, tools mark a point that is not labelled as 0, 0 or below 0."""
+    return x, y, 0 if min(x, y) < 0 or x == y == 0 else _VISIBLE
+
+
+def _three(x: Any, y: Any, visibility: Any) -> tuple[Any, Any, Any]:
+    return x, y, visibility
+
+
+def _finite(values: Any) -> array[float] | None:
+    try:
+        try:
+            numbers = array("f", values)
+        except TypeError:
+            numbers = array("f", map(float, values))  # They may be written as text.
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return numbers if math.isfinite(sum(numbers)) else None

@@ -1,0 +1,22 @@
+"""Telling that a dataset has none of the shapes that a task needs, and what it has instead."""
+
+from __future__ import annotations
+
+from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.notes import Kind, Note
+from yolo_data.support.wording import counted
+
+_NEEDED = {"segment": "polygons or masks", "obb": "oriented boxes or polygons", "pose": "keypoints"}
+
+
+def notes_on_lack(geometry: Geometry | None, task: str, origin: str) -> list[Note]:
+    if not geometry or task not in _NEEDED or not len(geometry.keypoints):
+        return []
+    outlines, poses = geometry.has_outline.sum(), geometry.has_keypoints.sum()
+    if poses if task == "pose" else outlines:
+        return []
+    found = counted(len(geometry.keypoints), "box")
+    found += (
+        f", {outlines} with polygons" if outlines else f", {poses} with keypoints" * bool(poses)
+    )
+    return [Note(Kind.NO_SHAPES, origin, detail=f"{task} needs {_NEEDED[task]}; found {found}")]

@@ -1,0 +1,121 @@
+"""What an index holds of each object beyond its box."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Iterable, NamedTuple, Sequence
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.index.runs import joined_offsets, taken_runs
+from yolo_data.support.wording import listed
+
+ARRAYS = ("points", "point_offsets", "keypoints")
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+
+
+class Skeleton(NamedTuple):
+    names: tuple[str, ...] = ()  # Of the keypoints. They are numbers where a format has none.
+    flip_idx: tuple[int, ...] = ()  # Each one's mirror image, if that is known. It is unchecked.
+
+    @classmethod
+    def numbered(cls, count: int, flip_idx: tuple[int, ...] = ()) -> Skeleton:
+        return cls(tuple(map(str, range(count))), flip_idx)
+
+    @classmethod
+    def of_lists(cls, lists: Iterable[Sequence[str]]) -> Skeleton:
+        """Join the names of several classes, and pair those that differ only in their side."""
+        first, *others = [own for own in dict.fromkeys(map(tuple, lists)) if own] or [()]
+        names = tuple(dict.fromkeys(chain(first, *others))) if others else first
+        places = {name.lower(): place for place, name in enumerate(names)}
+        mirrored = (_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name.lower()) for name in names)
+        partners = tuple(places.get(name, place) for place, name in enumerate(mirrored))
+        return cls(names, () if partners == tuple(range(len(names))) else partners)
+
+    @property
+    def has_names(self) -> bool:
+        return not all(map(str.isdecimal, self.names))
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """It has an entry for each of an index's M boxes. Coordinates are fractions of the image.
+
+    An outline is any number of polygons, and covers their union. A polygon is one ring, filled by
+    the even-odd rule. It reaches a hole by a bridge, which is an edge that it walks both ways.
+    """
+
+    task: str  # What it was read for.
+    points: np.ndarray  # (P, 2) float32. A row of NaNs ends each polygon.
+    point_offsets: np.ndarray  # (M + 1,) int64 into points
+    keypoints: np.ndarray  # (M, K, 3) float32: x, y and COCO's visibility, or zeros
+    skeleton: Skeleton
+
+    @classmethod
+    def empty(cls, box_count: int) -> Geometry:
+        points, keypoints = np.empty((0, 2), np.float32), np.empty((box_count, 0, 3), np.float32)
+        return cls("", points, np.zeros(box_count + 1, np.int64), keypoints, Skeleton())
+
+    @classmethod
+    def joined(cls, parts: Sequence[Geometry]) -> Geometry:
+        task = next((part.task for part in parts if part.task), "")
+        skeleton = _shared_skeleton([part.skeleton for part in parts], is_needed=task == "pose")
+        row = (len(skeleton.names), 3)
+        keypoints = [
+            own if own.shape[1:] == row else np.zeros((len(own), *row), np.float32)
+            for own in (part.keypoints for part in parts)
+        ]
+        points = np.concatenate([part.points for part in parts])
+        offsets = joined_offsets([part.point_offsets for part in parts])
+        return cls(task, points, offsets, np.concatenate(keypoints), skeleton)
+
+    @property
+    def has_outline(self) -> np.ndarray:
+        """(M,) booleans."""
+        return np.asarray(np.diff(self.point_offsets) > 0)
+
+    @property
+    def has_keypoints(self) -> np.ndarray:
+        """(M,) booleans."""
+        return np.asarray(self.keypoints[..., 2].any(axis=1))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name in ARRAYS:
+            digest.update(getattr(self, name).ravel().data)
+        return digest.hexdigest()[:16]
+
+    def taken(self, rows: np.ndarray) -> Geometry:
+        points, offsets = taken_runs(self.points, self.point_offsets, rows)
+        return replace(self, points=points, point_offsets=offsets, keypoints=self.keypoints[rows])
+
+    def polygons(self, row: int) -> list[np.ndarray]:
+        """Return the (n, 2) float64 polygons of one object."""
+        return polygons_in(self.points[self.point_offsets[row] : self.point_offsets[row + 1]])
+
+
+def polygons_in(points: np.ndarray) -> list[np.ndarray]:
+    ends = np.flatnonzero(np.isnan(points[:, 0])).tolist()
+    return [points[start + 1 : stop].astype(float) for start, stop in zip([-1, *ends], ends)]
+
+
+def _shared_skeleton(skeletons: Sequence[Skeleton], is_needed: bool) -> Skeleton:
+    own = [each for each in skeletons if each.names]
+    names = {each.names for each in own if each.has_names}
+    flips = {each.flip_idx for each in own if each.flip_idx}
+    if max(len(names), len(flips), len({len(each.names) for each in own})) == 1:
+        return Skeleton(next(iter(names), own[0].names), next(iter(flips), ()))
+    if own and is_needed:
+        found = (f"{len(each.names)} ({listed(each.names)})" for each in dict.fromkeys(own))
+        raise DataError(
+            "The datasets of a mix need the same keypoints, in the same order and with the same "
+            f"flip_idx. These have {' and '.join(found)}."
+        )
+    return Skeleton()

@@ -1,0 +1,60 @@
+"""Giving an index the shapes that a task needs, whichever task it was opened for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.index.choosing.classes import renumbered
+from yolo_data.index.choosing.subsets import taken
+from yolo_data.index.geometry.lack import notes_on_lack
+from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.notes import Kind
+from yolo_data.index.parts import Request
+from yolo_data.index.reading import read_part
+from yolo_data.index.record import Index
+from yolo_data.index.runs import places_in_runs
+
+
+def with_geometry(index: Index, task: str) -> Index:
+    if not task or all(part.request and part.request.task == task for part in index.parts):
+        return index
+    known = index.geometry or Geometry.empty(len(index.box_rows))
+    notes = [note for note in index.notes if note.kind is not Kind.NO_SHAPES]
+    parts, pieces, places = [], [], []
+    for number, part in enumerate(index.parts):
+        images = np.flatnonzero(index.part_ids == number)
+        places.append(places_in_runs(index.box_offsets, images))
+        if part.request:
+            request = part.request._replace(task=task)
+            own = _read_again(index, images, number, request)
+            if not own.geometry or not np.array_equal(own.box_rows, index.box_rows[places[-1]]):
+                raise _mismatch(part.origin, task)
+            parts.append(replace(part, request=request))
+            pieces.append(own.geometry)
+            notes += own.notes
+        else:
+            parts.append(part)
+            pieces.append(known.taken(places[-1]))
+            notes += notes_on_lack(pieces[-1], task, part.origin)
+    joined = Geometry.joined([replace(piece, task=task) for piece in pieces])
+    geometry = joined.taken(np.argsort(np.concatenate(places)))
+    return replace(index, geometry=geometry, parts=tuple(parts), notes=tuple(dict.fromkeys(notes)))
+
+
+def _read_again(index: Index, images: np.ndarray, number: int, request: Request) -> Index:
+    """Choose the same images and classes from a part as `index` has."""
+    part, whole, rows = index.parts[number], read_part(request), index.part_rows[images]
+    if whole.names != part.names or rows.max(initial=-1) >= len(whole):
+        raise _mismatch(part.origin, request.task)
+    return renumbered(taken(whole, rows, ""), part.class_of, index.names)
+
+
+def _mismatch(origin: str, task: str) -> DataError:
+    return DataError(
+        f"The index of {origin} was opened without the shapes for {task}, and those belong to "
+        "other objects than it has. Give open_index() the loader's config, as in "
+        "open_index(data, 'train', cfg)."
+    )

@@ -1,0 +1,195 @@
+"""Cutting outlines exactly, by half-planes.
+
+It all happens in the image's own unit square, before the division by depth. So a point behind the
+viewer is simply outside, and needs no case of its own.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from yolo_data.devices import jit
+
+TILE_SIDES = 4  # The first half-planes. The others are the output's.
+_TOLERANCE = 1e-9
+
+
+@jit.compiled
+def view_of(
+    placed: np.ndarray, window: np.ndarray, output_from_canvas: np.ndarray, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a tile's matrix from its image to the output, and the (8, 3) half-planes in view."""
+    matrix, planes = np.empty((3, 3)), np.zeros((2 * TILE_SIDES, 3))
+    for row in range(3):
+        across, down, shift = output_from_canvas[row]
+        matrix[row, 0] = across * (placed[2] - placed[0])
+        matrix[row, 1] = down * (placed[3] - placed[1])
+        matrix[row, 2] = across * placed[0] + down * placed[1] + shift
+    for axis in range(2):
+        extent = placed[axis + 2] - placed[axis]
+        planes[axis, axis], planes[axis, 2] = 1, (placed[axis] - window[axis]) / extent
+        planes[axis + 2, axis], planes[axis + 2, 2] = -1, (window[axis + 2] - placed[axis]) / extent
+        for column in range(3):
+            planes[axis + 4, column] = matrix[axis, column]
+            planes[axis + 6, column] = size[axis] * matrix[2, column] - matrix[axis, column]
+    return matrix, planes
+
+
+@jit.compiled
+def rings_of(points: np.ndarray) -> np.ndarray:
+    """Close the polygons of an outline as Geometry keeps it."""
+    rings, count, first = np.empty((len(points) + len(points) // 4, 2)), 0, 0
+    for i in range(len(points)):
+        if np.isnan(points[i, 0]):
+            count = first = _closed(rings, first, count)
+        else:
+            count = _put(rings, count, points[i, 0], points[i, 1])
+    return rings[:count]
+
+
+@jit.compiled
+def rectangle(x0: float, y0: float, x1: float, y1: float) -> np.ndarray:
+    rings = np.empty((6, 2))
+    for i, (x, y) in enumerate(((x0, y0), (x1, y0), (x1, y1), (x0, y1))):
+        _put(rings, i, x, y)
+    _closed(rings, 0, 4)
+    return rings
+
+
+@jit.compiled
+def is_cut(rings: np.ndarray, planes: np.ndarray) -> bool:
+    for number in range(len(planes)):
+        for i in range(len(rings)):
+            if _inset(planes[number], rings[i, 0], rings[i, 1]) < 0:
+                return True
+    return False
+
+
+@jit.compiled
+def clipped(rings: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """Clip as Sutherland and Hodgman do. Parts that fall apart stay joined along the cut."""
+    for number in range(len(planes)):
+        if not is_cut(rings, planes[number : number + 1]):
+            continue
+        plane, kept, count, first = planes[number], np.empty((2 * len(rings), 2)), 0, 0
+        for i in range(len(rings) - 1):
+            x, y, next_x, next_y = rings[i, 0], rings[i, 1], rings[i + 1, 0], rings[i + 1, 1]
+            if np.isnan(next_x):
+                count = first = _closed(kept, first, count) if count > first else count
+            elif not np.isnan(x):
+                own, other = _inset(plane, x, y), _inset(plane, next_x, next_y)
+                if own >= 0:
+                    count = _put(kept, count, x, y)
+                if (own >= 0) != (other >= 0):
+                    # This gives one point either way round, so that a bridge keeps no width.
+                    inside, outside = (i, i + 1) if own >= 0 else (i + 1, i)
+                    share = max(own, other) / abs(own - other)
+                    count = _put_between(kept, count, rings, inside, outside, share)
+        rings = kept[:count]
+    return rings
+
+
+@jit.compiled
+def visible_points(rings: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """Return points whose hull is that of the part in view.
+
+    The points of `clipped` will not do, since its edges along a cut may enclose nothing.
+    """
+    corners = clipped(rectangle(0.0, 0.0, 1.0, 1.0), planes)
+    points, count = np.empty((2 * len(rings) + len(corners), 2)), 0
+    for i in range(len(rings) - 1):
+        enters, leaves = _part_in_view(rings, i, planes)
+        if enters < leaves and (leaves - enters == 1 or not _is_bridge(rings, i)):
+            count = _put_between(points, count, rings, i, i + 1, enters)
+            count = _put_between(points, count, rings, i, i + 1, leaves)
+    for i in range(len(corners) - 2):
+        if _holds(rings, corners[i, 0], corners[i, 1]):
+            count = _put(points, count, corners[i, 0], corners[i, 1])
+    return points[:count]
+
+
+@jit.compiled
+def projected(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Map points to the output. One that lies behind the viewer becomes infinite."""
+    result = np.empty((len(points), 2))
+    for i in range(len(points)):
+        x, y = points[i, 0], points[i, 1]
+        depth = _dot(matrix[2], x, y)
+        for axis in range(2):
+            result[i, axis] = np.inf if depth <= 0 else _dot(matrix[axis], x, y) / depth
+    return result
+
+
+@jit.inlined
+def _part_in_view(rings: np.ndarray, i: int, planes: np.ndarray) -> tuple[float, float]:
+    """Return where an edge enters and leaves the view, as shares of its length."""
+    enters, leaves = 0.0, 0.0 if np.isnan(rings[i, 0] + rings[i + 1, 0]) else 1.0
+    for number in range(len(planes)):
+        own = _inset(planes[number], rings[i, 0], rings[i, 1])
+        other = _inset(planes[number], rings[i + 1, 0], rings[i + 1, 1])
+        if own < 0 and other < 0:
+            return 0.0, 0.0
+        if own < 0:
+            enters = max(enters, own / (own - other))
+        elif other < 0:
+            leaves = min(leaves, own / (own - other))
+    return enters, leaves
+
+
+@jit.inlined
+def _is_bridge(rings: np.ndarray, edge: int) -> bool:
+    """Tell whether the edge's own polygon also walks it the other way."""
+    i = edge
+    while i and not np.isnan(rings[i - 1, 0]):
+        i -= 1
+    while not np.isnan(rings[i + 1, 0]):
+        if _is_same(rings, i, edge + 1) and _is_same(rings, i + 1, edge):
+            return True
+        i += 1
+    return False
+
+
+@jit.inlined
+def _holds(rings: np.ndarray, x: float, y: float) -> bool:
+    is_inside = False
+    for i in range(len(rings) - 1):
+        x0, y0, x1, y1 = rings[i, 0], rings[i, 1], rings[i + 1, 0], rings[i + 1, 1]
+        if np.isnan(x1) and is_inside:
+            return True
+        if (y0 <= y < y1 or y1 <= y < y0) and x < x0 + (y - y0) * (x1 - x0) / (y1 - y0):
+            is_inside = not is_inside
+    return False
+
+
+@jit.inlined
+def _is_same(points: np.ndarray, i: int, j: int) -> bool:
+    return bool(points[i, 0] == points[j, 0] and points[i, 1] == points[j, 1])
+
+
+@jit.inlined
+def _dot(row: np.ndarray, x: float, y: float) -> float:
+    return float(row[0] * x + row[1] * y + row[2])
+
+
+@jit.inlined
+def _inset(plane: np.ndarray, x: float, y: float) -> float:
+    return _dot(plane, x, y) + _TOLERANCE
+
+
+@jit.inlined
+def _put(points: np.ndarray, count: int, x: float, y: float) -> int:
+    points[count, 0], points[count, 1] = x, y
+    return count + 1
+
+
+@jit.inlined
+def _put_between(
+    points: np.ndarray, count: int, rings: np.ndarray, start: int, end: int, share: float
+) -> int:
+    x, y = rings[start, 0], rings[start, 1]
+    return _put(points, count, x + (rings[end, 0] - x) * share, y + (rings[end, 1] - y) * share)
+
+
+@jit.inlined
+def _closed(rings: np.ndarray, first: int, count: int) -> int:
+    return _put(rings, _put(rings, count, rings[first, 0], rings[first, 1]), np.nan, np.nan)

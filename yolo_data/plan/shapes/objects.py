@@ -1,0 +1,114 @@
+"""Which objects a sample shows, where their outlines or pastes have a say in that."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_data.index import Index
+from yolo_data.index.runs import places_in_runs
+from yolo_data.plan.box_kernel import KeptBoxes, carry_boxes, pixel_corners
+from yolo_data.plan.recipe import Recipe
+from yolo_data.plan.samples import CHOICE_BITS, NO_IMAGE, Samples
+from yolo_data.plan.shapes.frames import sides_of
+from yolo_data.plan.shapes.outlines import Outlines, Sources, carry_outlines
+from yolo_data.plan.shapes.stencils import cover, draw_stencils
+
+_TOUCHING = 1e-4  # In pixels. An outline that only touches the view has no more in it.
+_NO_POINTS = np.empty((0, 2), np.float32)
+
+
+class Objects(NamedTuple):
+    kept: KeptBoxes
+    outlines: Outlines | None = None  # For the same rows.
+
+    def only(self, chosen: np.ndarray) -> Objects:
+        return Objects(self.kept.only(chosen), self.outlines and self.outlines.only(chosen))
+
+
+def visible_objects(
+    samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray
+) -> Objects:
+    """Return the objects that pass the filter, and draw the pastes into blank `stencils`."""
+    if recipe.task in ("segment", "obb"):
+        kept, outlines = _from_outlines(samples, index, recipe)
+    else:
+        arguments = (index.box_rows, index.box_offsets, recipe.size, recipe.box_limits)
+        kept = carry_boxes(samples.placement, *arguments)
+        if not samples.paste_count:
+            return Objects(kept)
+        outlines = _outlines_of(kept, samples, index, recipe)
+        outlines.bounds[:, 0] = pixel_corners(kept.boxes.astype(np.float64), recipe.size)
+    if not samples.paste_count:
+        return Objects(kept, outlines)
+
+    owners, layers = kept.owners, samples.pasted_layers(kept.tiles)
+    if recipe.cutmix:
+        _draw_rectangles(samples, recipe, stencils)
+    if recipe.copy_paste:
+        chosen = _chosen(kept, layers == samples.paste_count, samples, index)
+        paste = samples.paste_count - 1
+        draw_stencils(outlines.only(chosen), owners[chosen], paste, recipe.size.width, stencils)
+    left = cover(outlines, owners, layers, recipe.size.width, stencils)
+    outlines.shares[:] *= left
+    is_whole = left == 1
+    kept.boxes[~is_whole] = _as_boxes(outlines.bounds[~is_whole, 0], recipe)
+    is_kept = is_whole | _passes(outlines, recipe)
+    return Objects(kept, outlines).only(is_kept)
+
+
+def _from_outlines(samples: Samples, index: Index, recipe: Recipe) -> tuple[KeptBoxes, Outlines]:
+    owners, tiles = np.nonzero(samples.image_ids != NO_IMAGE)
+    images = samples.image_ids[owners, tiles]
+    rows = places_in_runs(index.box_offsets, images)
+    counts = index.box_offsets[images + 1] - index.box_offsets[images]
+    per_sample = np.bincount(owners.repeat(counts), minlength=len(samples))
+    every = KeptBoxes(index.box_rows[rows, 1:], rows, tiles.repeat(counts), per_sample)
+    outlines = _outlines_of(every, samples, index, recipe)
+    is_kept = _passes(outlines, recipe)
+    if recipe.task == "segment" and (geometry := index.geometry):
+        is_kept &= geometry.point_offsets[rows] < geometry.point_offsets[rows + 1]
+    outlines = outlines.only(is_kept)
+    return every.only(is_kept)._replace(boxes=_as_boxes(outlines.bounds[:, 0], recipe)), outlines
+
+
+def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe) -> Outlines:
+    rows, geometry = kept.source_rows, index.geometry
+    rectangles = pixel_corners(index.box_rows[rows, 1:].astype(np.float64), (1, 1))
+    runs, points = np.zeros((len(rows), 2), np.int64), _NO_POINTS
+    if geometry and recipe.uses_shapes:
+        runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
+    sources = Sources(kept.owners, np.ascontiguousarray(kept.tiles), rectangles, runs, points)
+    return carry_outlines(samples.placement, sources, recipe.size, recipe.task == "obb")
+
+
+def _draw_rectangles(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> None:
+    tile = samples.image_ids.shape[1] - samples.paste_count
+    owners = np.flatnonzero(samples.image_ids[:, tile] != NO_IMAGE)
+    corners, runs = samples.pastes[owners, 0, :4], np.zeros((len(owners), 2), np.int64)
+    sources = Sources(owners, np.full(len(owners), tile), corners.copy(), runs, _NO_POINTS)
+    outlines = carry_outlines(samples.placement, sources, recipe.size)
+    draw_stencils(outlines, owners, 0, recipe.size.width, stencils)
+
+
+def _chosen(kept: KeptBoxes, is_offered: np.ndarray, samples: Samples, index: Index) -> np.ndarray:
+    """Choose each of a donor's objects by the toss of a coin, or all if that chooses none."""
+    owners = kept.owners
+    numbers = kept.source_rows - index.box_offsets[samples.image_ids[owners, -1]]
+    coins = samples.pastes[owners, -1, 4].astype(np.int64) >> numbers % CHOICE_BITS & 1
+    is_chosen = is_offered & (coins == 1)
+    has_none = np.bincount(owners[is_chosen], minlength=len(samples)) == 0
+    return np.asarray(is_chosen | (is_offered & has_none[owners]))
+
+
+def _passes(outlines: Outlines, recipe: Recipe) -> np.ndarray:
+    min_side, max_aspect, min_visible = recipe.box_limits
+    short, long = np.sort(sides_of(outlines.bounds[:, 0]), axis=1).T
+    is_large = short > max(min_side, _TOUCHING)
+    return np.asarray(is_large & (long / max_aspect < short) & (outlines.shares > min_visible))
+
+
+def _as_boxes(corners: np.ndarray, recipe: Recipe) -> np.ndarray:
+    near, far = np.hsplit((corners / np.tile(recipe.size, 2)).clip(0, 1), 2)
+    return np.hstack([(near + far) / 2, far - near]).astype(np.float32)

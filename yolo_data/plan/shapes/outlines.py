@@ -1,0 +1,112 @@
+"""Carrying outlines from their images to the output, by the matrix that carries the pixels."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from yolo_data.devices import jit
+from yolo_data.plan.samples import Placement
+from yolo_data.plan.shapes.clipping import (
+    TILE_SIDES,
+    clipped,
+    is_cut,
+    projected,
+    rectangle,
+    rings_of,
+    view_of,
+    visible_points,
+)
+from yolo_data.plan.shapes.frames import extents, tightest_angle
+from yolo_data.plan.shapes.spans import area_of
+
+
+class Sources(NamedTuple):
+    """M objects in their images. One without points is its rectangle."""
+
+    owners: np.ndarray  # (M,) int64, each one's sample, in ascending order
+    tiles: np.ndarray  # (M,) int64
+    rectangles: np.ndarray  # (M, 4) float64 corners, as fractions of the image
+    runs: np.ndarray  # (M, 2) int64, the range of each one's `points`
+    points: np.ndarray  # As in Geometry.
+
+
+class Outlines(NamedTuple):
+    """What is in view of M objects, in pixels of the output."""
+
+    angles: np.ndarray  # (M, D) float64: 0, and then each one's own direction if that was wanted
+    bounds: np.ndarray  # (M, D, 4) float64, its extents in those directions
+    shares: np.ndarray  # (M,) float64, of its area on the canvas
+    runs: np.ndarray  # (M, 2) int64, the range of its `rings`
+    rings: np.ndarray
+
+    def only(self, chosen: np.ndarray) -> Outlines:
+        angles, bounds, shares, runs = (column[chosen] for column in self[:-1])
+        return Outlines(angles, bounds, shares, runs, self.rings)
+
+
+def carry_outlines(
+    placement: Placement, sources: Sources, size: tuple[int, int], are_oriented: bool = False
+) -> Outlines:
+    count, directions = len(sources.owners), 1 + are_oriented
+    angles, bounds = np.zeros((count, directions)), np.zeros((count, directions, 4))
+    columns = (angles, bounds, np.zeros(count), np.zeros((count, 2), np.int64))
+    tiles = (placement.placed, placement.windows, placement.output_from_canvas)
+    return Outlines(*columns, _carry(*tiles, *sources, (size[0], size[1]), *columns))
+
+
+@jit.compiled
+def _carry(
+    placed: np.ndarray,
+    windows: np.ndarray,
+    output_from_canvas: np.ndarray,
+    owners: np.ndarray,
+    tiles: np.ndarray,
+    rectangles: np.ndarray,
+    point_runs: np.ndarray,
+    points: np.ndarray,
+    size: tuple[int, int],
+    angles: np.ndarray,
+    bounds: np.ndarray,
+    shares: np.ndarray,
+    runs: np.ndarray,
+) -> np.ndarray:
+    tiles_per_layer = placed.shape[1] // output_from_canvas.shape[1]
+    pieces, total = [], 0
+    for row in range(len(owners)):
+        sample, tile, (start, stop) = owners[row], tiles[row], point_runs[row]
+        warp = output_from_canvas[sample, tile // tiles_per_layer]
+        matrix, planes = view_of(placed[sample, tile], windows[sample, tile], warp, size)
+        x0, y0, x1, y1 = rectangles[row]
+        whole = rings_of(points[start:stop]) if start < stop else rectangle(x0, y0, x1, y1)
+        on_canvas = clipped(whole, planes[:TILE_SIDES])
+        in_view = clipped(on_canvas, planes[TILE_SIDES:])
+        if not len(in_view):
+            continue
+        shares[row] = 1
+        if is_cut(on_canvas, planes[TILE_SIDES:]):
+            shares[row] = area_of(in_view) / max(area_of(on_canvas), 1e-300)
+        rings = projected(in_view, matrix)
+        hull = projected(visible_points(whole, planes), matrix) if is_cut(whole, planes) else rings
+        if not len(hull):
+            continue
+        if angles.shape[1] > 1:  # The whole outline gives it, so that a cut cannot turn it.
+            uncut = projected(whole, matrix)
+            angles[row, 1] = tightest_angle(uncut if extents(uncut, 0.5)[2] < np.inf else hull)
+        for direction in range(angles.shape[1]):
+            for side, extent in enumerate(extents(hull, angles[row, direction])):
+                bounds[row, direction, side] = extent
+        pieces.append(rings)
+        runs[row, 0], runs[row, 1], total = total, total + len(rings), total + len(rings)
+    return _joined(pieces, total)
+
+
+@jit.compiled
+def _joined(pieces: list[np.ndarray], total: int) -> np.ndarray:
+    rings, count = np.empty((total, 2)), 0
+    for piece in pieces:
+        for i in range(len(piece)):
+            rings[count, 0], rings[count, 1] = piece[i, 0], piece[i, 1]
+            count += 1
+    return rings
