@@ -53,6 +53,11 @@ def copied_dataset(source, folder: Path, count: int, photo_wh=None, task="detect
     return {"data": str(folder), "classes": len(index.names), "manifest": keys}
 
 
+def add_task_options(parser):
+    parser.add_argument("--task", default="detect", choices=("detect", "segment", "pose", "obb"))
+    parser.add_argument("--copy-paste", type=float, default=0.0, help="its probability")
+
+
 def distinct_jpeg(jpeg: bytes, number: int) -> bytes:
     """Put a number in a comment, so that copies of one picture are different files."""
     return jpeg[:2] + b"\xff\xfe\x00\x0a" + number.to_bytes(8, "big") + jpeg[2:]

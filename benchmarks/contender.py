@@ -11,14 +11,20 @@ import psutil
 import torch
 
 
+def task_keys(trial):
+    """Give none for plain detection, since release 0.2.0 knows none."""
+    if (trial.get("task", "detect"), trial.get("copy_paste", 0)) == ("detect", 0):
+        return []
+    return ["dataset.task", trial["task"], "dataset.train.copy_paste", trial["copy_paste"]]
+
+
 def ours(trial):
     from yolo_data import Loader, load_config
 
     def build():
         split = "train" if trial["mode"] == "train" else "test"
         keys = [f"dataset.{split}.cache_data", trial["cache"]]
-        if trial.get("task", "detect") != "detect":
-            keys += ["dataset.task", trial["task"], "dataset.train.copy_paste", trial["copy_paste"]]
+        keys += task_keys(trial)
         cfg = load_config(None, [*keys, "dataset.train.mixup", trial.get("mixup", 0)])
         loader = Loader(
             trial["data"],

@@ -42,20 +42,21 @@ def read_once(reader, data, splits):
         Path(data, "labels.cache").unlink(missing_ok=True)
     if reader == "capped":
         resource.setrlimit(resource.RLIMIT_AS, (status_bytes("VmSize") + MEMORY_CAP,) * 2)
-    start = time.perf_counter()
+    cfg, start = [{"dataset.task": reader}] * (reader == "segment"), time.perf_counter()
     try:
         if reader == "ultralytics":
             names = {"names": dict(enumerate(map(str, range(80)))), "channels": 3}
             outcome = len(YOLODataset(img_path=f"{data}/images", data=names, augment=False))
         else:
-            outcome = sum(len(open_index(data, split).box_rows) for split in splits)
+            outcome = sum(len(open_index(data, split, *cfg).box_rows) for split in splits)
     except DataError as error:
         outcome = str(error).replace(str(data), "")
     print(json.dumps([time.perf_counter() - start, status_bytes("VmHWM") / 1e9, outcome]))
 
 
-def timed(reader, data, splits=("train",), source=None):
-    with tempfile.TemporaryDirectory() as cache:
+def timed(reader, data, splits=("train",), source=None, cache=None):
+    with tempfile.TemporaryDirectory() as empty:
+        cache = cache or empty
         environment = {**os.environ, "YOLO_DATA_CACHE": cache, "YOLO_CONFIG_DIR": cache}
         environment.update(YOLO_OFFLINE="true", YOLO_VERBOSE="false")
         environment.update({"PYTHONPATH": source} if source else {})
@@ -156,6 +157,10 @@ def large_json(data, scratch):
     )
     megabytes = file.stat().st_size / 1e6
     print(f"A COCO file of {megabytes:.0f} MB and {boxes} boxes: {seconds:.1f} s, {memory:.2f} GB")
+    caches = [str(scratch / f"cache{number}") for number in range(TRIALS)]
+    for state in ("with no cache", "from its cache"):
+        seconds, memory, _ = zip(*(timed("segment", file, cache=cache) for cache in caches))
+        print(f"  For segment, {state}: {spread(seconds, '.1f')} s, {max(memory):.2f} GB")
 
 
 def past_limits(data, scratch):

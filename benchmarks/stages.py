@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -14,7 +15,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from common import copied_dataset, hardware, linked, run_trial, spread
+from common import add_task_options, copied_dataset, hardware, linked, run_trial, spread
+from contender import task_keys
 from gil_time import without_cuda
 
 from yolo_data import Loader, load_config
@@ -53,9 +55,10 @@ def cached_loader(trial, scratch, batch_size):
     folder = scratch / "cached"
     if not folder.exists():
         linked(Path(trial["data"]), folder, min(trial["files"], CACHED_FILES))
-    return Loader(
-        folder, load_config(None, ON_DEVICE), device=trial["device"], batch_size=batch_size
-    )
+        for manifest in Path(trial["data"]).glob("data.yaml"):
+            shutil.copy(manifest, folder)
+    cfg = load_config(None, [*ON_DEVICE, *task_keys(trial)])
+    return Loader(folder, cfg, device=trial["device"], batch_size=batch_size)
 
 
 def scaling(trial, scratch):
@@ -126,7 +129,9 @@ def kernel_alone(trial, scratch):
 def four_cores(trial, scratch):
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:4])  # The threads that start from now on inherit it.
-    with Loader(trial["data"], device=trial["device"]) as loader:
+    with Loader(
+        trial["data"], load_config(None, task_keys(trial)), device=trial["device"]
+    ) as loader:
         figures, share = rates(loader, trial["seconds"]), loader.diagnostics().gpu_decoded_share
     print(f"From JPEG on {min(len(cores), 4)} cores: {figures}. The GPU decoded {share:.1%}.")
     os.sched_setaffinity(0, cores)
@@ -144,6 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a dataset of real photographs")
     parser.add_argument("--device", default="cpu")
+    add_task_options(parser)
     parser.add_argument("--only", nargs="+", choices=[*parts, *gpu_parts])
     parser.add_argument("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
     parser.add_argument("--seconds", type=float, default=2.0, help="the least for one timing")
@@ -156,8 +162,10 @@ def main():
         os.environ["YOLO_DATA_CACHE"] = str(scratch / "cache")
         trial = {"contender": "yolo_data", "mode": "train", "cache": "false", "batch_size": 16}
         trial.update(device=arguments.device, workers=None, epochs=1, files=files)
-        trial.update(seconds=arguments.seconds)
-        trial.update(copied_dataset(arguments.data, scratch / "data", files))
+        trial.update(
+            seconds=arguments.seconds, task=arguments.task, copy_paste=arguments.copy_paste
+        )
+        trial.update(copied_dataset(arguments.data, scratch / "data", files, task=arguments.task))
         for name in arguments.only or [*parts, *(gpu_parts if is_gpu else ())]:
             {**parts, **gpu_parts}[name](trial, scratch)
 

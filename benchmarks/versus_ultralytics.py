@@ -8,7 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import RELEASE, copied_dataset, hardware, released_source, run_trial, spread
+from common import (
+    RELEASE,
+    add_task_options,
+    copied_dataset,
+    hardware,
+    released_source,
+    run_trial,
+    spread,
+)
+from contender import task_keys
 
 COLUMNS = {
     "images_per_second": ("images/s", ".0f"),
@@ -28,8 +37,7 @@ def parse_arguments():
     add("--mode", default="train", choices=("train", "test"))
     add("--cache", default="false", choices=("false", "ram", "disk", "device"))
     add("--mixup", type=float, default=0.0, help="the share of samples that both loaders mix")
-    add("--task", default="detect", choices=("detect", "segment", "pose", "obb"))
-    add("--copy-paste", type=float, default=0.0, help="its probability, with --task")
+    add_task_options(parser)
     add("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
     add("--photo-size", type=int, nargs=2, metavar=("W", "H"), help="resize the copies first")
     add("--batch-size", type=int, default=16)
@@ -64,7 +72,7 @@ def main():
         # These first runs also fill the label caches, so that start-up is a second run's.
         peer["workers"] = arguments.peer_workers or best_worker_count(peer, scratch)
         contenders = {"yolo_data": ours, f"Ultralytics, {peer['workers']} workers": peer}
-        has_release = arguments.task == "detect" and not arguments.no_release
+        has_release = not (arguments.no_release or task_keys(ours))
         if has_release and (source := released_source(scratch)):
             contenders[f"Release {RELEASE}"] = {**ours, "source": source}
         for trial in contenders.values():

@@ -3,6 +3,7 @@
 import json
 import pickle
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ from tests.helpers import assert_same, joined, one_epoch
 from tests.painted import centres, inside, iou, names_of, painted_records, task_config, write_coco
 from tests.serving import assert_same_batches, connect, local_batches, serving, ticket
 from yolo_data import DataError, Dataset, Loader, from_records, mix, open_index
+from yolo_data.batching.letterbox import fitted_wh
 from yolo_data.cli import main
 from yolo_data.detect import Evaluator
 from yolo_data.ipu import IpuLoader
@@ -200,6 +202,7 @@ def test_scores_on_coco_are_those_of_pycocotools(samples, tmp_path, task, kind, 
     assert evaluator.coco_scores(kind)[:2] == pytest.approx(theirs.stats[:2])
 
 
+@pytest.mark.filterwarnings("ignore:__array__")
 def test_masks_of_coco_are_those_of_pycocotools(samples):
     data = samples / "coco-instances"
     truth = pytest.importorskip("pycocotools.coco").COCO(
@@ -207,16 +210,25 @@ def test_masks_of_coco_are_those_of_pycocotools(samples):
     )
     index, cfg = open_index(data, "val"), task_config("segment", 640, PLANES)
     cfg.dataset.max_bbox_per_scale = 32
-    scores = []
-    for image_id, masks in zip(
-        index.coco_ids.image_ids, one_epoch(data, cfg, mode="test").masks_to_original()
-    ):
+    batch, scores = one_epoch(data, cfg, mode="test"), []
+    for image_id, masks in zip(index.coco_ids.image_ids, batch.masks_to_original()):
         objects = [each for each in truth.imgToAnns[image_id] if not each["iscrowd"]]
         assert len(objects) == len(masks)
         scores += [iou(m.numpy(), truth.annToMask(each) > 0) for m, each in zip(masks, objects)]
-    print(np.sort(scores)[:20], np.mean(scores))
-    assert np.mean(scores) > 0.99 and min(scores) > 0.9
-    assert scored(data, "segment", 640).coco_scores("segm").map == pytest.approx(1)
+    # pycocotools moves each point to a fifth of a pixel, which tells on the smallest objects.
+    assert np.mean(scores) > 0.99 and min(scores) > 0.94
+    assert scored(data, "segment", 640).coco_scores("segm").map > 0.995
+
+    evaluator = Evaluator(data, cfg)
+    masks = []
+    for image_id, (width, height) in zip(index.coco_ids.image_ids, index.image_wh.tolist()):
+        objects = [each for each in truth.imgToAnns[image_id] if not each["iscrowd"]]
+        own, (w, h) = torch.zeros(len(objects), 640, 640), fitted_wh(np.array([width, height]), 640)
+        for mask, each in zip(own[:, (640 - h) // 2 :, (640 - w) // 2 :], objects):
+            mask[:h, :w] = torch.from_numpy(cv2.resize(np.float32(truth.annToMask(each)), (w, h)))
+        masks.append(own)
+    evaluator.add(batch, truth_as_detections(batch), masks=masks)
+    assert evaluator.coco_scores("segm").map == pytest.approx(1)
 
 
 @pytest.mark.parametrize("task", ["segment", "pose", "obb"])
