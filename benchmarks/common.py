@@ -20,9 +20,7 @@ import cv2
 import psutil
 import torch
 
-from yolo_data import mix, open_index
-from yolo_data.export.labels import yolo_rows
-from yolo_data.export.shapes import manifest_keys
+from yolo_data import open_index
 
 RELEASE, _RELEASE_COMMIT = "0.2.0", "c0cb2b7"
 _MEMORY_POLL_SECONDS = 1.0  # Reading a process's memory map costs it time, so do it seldom.
@@ -30,6 +28,11 @@ _MEMORY_POLL_SECONDS = 1.0  # Reading a process's memory map costs it time, so d
 
 def copied_dataset(source, folder: Path, count: int, photo_wh=None, task="detect") -> dict:
     """Copy a dataset's images to `count` files, first resizing them if `photo_wh` is given."""
+    # The last release imports this file too, and has none of these.
+    from yolo_data import mix
+    from yolo_data.export.labels import yolo_rows
+    from yolo_data.export.shapes import manifest_keys
+
     if task == "detect":
         index = open_index(source)
     else:  # Samples with shapes are few, so take both splits.

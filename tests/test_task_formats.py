@@ -377,3 +377,20 @@ def test_damaged_shapes_in_shards_are_refused_and_leave_detection_alone(tmp_path
     with pytest.raises(DataError, match=r"data\.shapes\.npz is damaged"):
         opened(out, "segment")
     assert_same(batch_of(out, "detect"), batch_of(data, "detect"))
+
+
+def test_records_and_shards_note_an_object_that_segmentation_leaves_out(tmp_path):
+    boxes = {"boxes": [[44, 20, 60, 36], [1, 1, 9, 9]], "classes": [0, 0]}
+    shapes = {"polygons": [SQUARE, None], "keypoints": [None, POSE]}
+    index = from_records([{"image": texture(64, 48), **boxes, **shapes}], ["thing"])
+    assert notes_of(index, "pose") == [(Kind.NO_KEYPOINTS, 0)]
+    for data in (index, export(opened(index, "segment"), tmp_path / "out", "shards")):
+        assert notes_of(data, "segment") == [(Kind.NO_OUTLINE, 0)] and len(masks_of(data)) == 1
+
+
+def test_cocos_poses_are_read_from_their_own_file(samples):
+    data = samples / "coco-instances"
+    index = opened(data, "pose")
+    assert index.names == ("person",) and index.geometry.skeleton.flip_idx[:5] == (0, 2, 1, 4, 3)
+    with pytest.raises(DataError, match=r"Give open_index\(\) the loader's config"):
+        opened(open_index(data), "pose")

@@ -31,7 +31,7 @@ def open_index(
     dataset = loader_settings(cfg).dataset
     with verbosity(verbose):
         index = read_split(data, split, dataset, inspect=refuse_if_unusable)
-        index = with_geometry(index, dataset.shapes_for(split_of(split) == "train"))
+        index = with_geometry(index, dataset.shapes_for(split_of(str(split)) == "train"))
     _refuse_without_shapes(index)
     if dataset.strict:
         refuse_any_note(index)

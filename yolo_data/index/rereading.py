@@ -9,7 +9,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.choosing.classes import renumbered
 from yolo_data.index.choosing.subsets import taken
-from yolo_data.index.geometry.lack import notes_on_lack
+from yolo_data.index.geometry.lack import notes_on_lack, notes_on_left_out
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import Request
@@ -17,18 +17,22 @@ from yolo_data.index.reading import read_part
 from yolo_data.index.record import Index
 from yolo_data.index.runs import places_in_runs
 
+_OF_A_TASK = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEYPOINTS)
+
 
 def with_geometry(index: Index, task: str) -> Index:
     if not task or all(part.request and part.request.task == task for part in index.parts):
         return index
     known = index.geometry or Geometry.empty(len(index.box_rows))
-    notes = [note for note in index.notes if note.kind is not Kind.NO_SHAPES]
+    notes = [note for note in index.notes if known.task == task or note.kind not in _OF_A_TASK]
     parts, pieces, places = [], [], []
     for number, part in enumerate(index.parts):
         images = np.flatnonzero(index.part_ids == number)
         places.append(places_in_runs(index.box_offsets, images))
         if part.request:
-            request = part.request._replace(task=task)
+            dataset = part.request.dataset  # For poses, COCO has another file.
+            dataset = replace(dataset, task=task) if task == "pose" else dataset
+            request = part.request._replace(dataset=dataset, task=task)
             own = _read_again(index, images, number, request)
             if not own.geometry or not np.array_equal(own.box_rows, index.box_rows[places[-1]]):
                 raise _mismatch(part.origin, task)
@@ -39,6 +43,8 @@ def with_geometry(index: Index, task: str) -> Index:
             parts.append(part)
             pieces.append(known.taken(places[-1]))
             notes += notes_on_lack(pieces[-1], task, part.origin)
+            if task == "segment" != known.task:
+                notes += notes_on_left_out(index, places[-1])
     joined = Geometry.joined([replace(piece, task=task) for piece in pieces])
     geometry = joined.taken(np.argsort(np.concatenate(places)))
     return replace(index, geometry=geometry, parts=tuple(parts), notes=tuple(dict.fromkeys(notes)))

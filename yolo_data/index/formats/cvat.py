@@ -50,7 +50,8 @@ def _entry(image: Element, path: str) -> Entry:
     if task_in_reading():
         shapes = list(map(_with_drawing, shapes, image))
     if task_in_reading() == "pose":
-        shapes = with_poses(shapes, [element.get("group_id") for element in image])
+        groups = [element.get("group_id") or element for element in image]
+        shapes = with_poses(shapes, groups)
         shapes = list(map(_around_its_keypoints, shapes))
     return Entry(name, image.get("subset", ""), ImageShapes(size, shapes))
 

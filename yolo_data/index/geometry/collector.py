@@ -10,12 +10,11 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels, Marked
-from yolo_data.index.geometry.drawn import NOTHING
+from yolo_data.index.geometry.drawn import NOTHING, POINT_BYTES
 from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.notes import Kind, Note, excerpt
 from yolo_data.support import limits
 
-_POINT_BYTES = 8
 _OUTLINE_FAULTS = (Kind.SHORT_POLYGON, Kind.BAD_OUTLINE, Kind.LARGE_OUTLINE)
 _LACKS = {"segment": Kind.NO_OUTLINE, "obb": Kind.NO_ORIENTATION, "pose": Kind.NO_KEYPOINTS}
 _UNMARKED = Marked(NOTHING, 0, "")
@@ -61,7 +60,7 @@ class GeometryCollector:
                 values = np.array(keypoints, np.float32).reshape(-1, 3)
                 values[:, :2] = labels.as_fractions(values[:, :2])
                 self._posed.append((own, values))
-        self._point_counts.extend(len(outline) // _POINT_BYTES for outline in outlines)
+        self._point_counts.extend(len(outline) // POINT_BYTES for outline in outlines)
         if content := b"".join(outlines):
             points = labels.as_fractions(np.frombuffer(content, np.float32).reshape(-1, 2))
             self._points += points.astype(np.float32).tobytes()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from array import array
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,8 @@ from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 
-_END = array("f", [math.nan] * 2)
+POINT_BYTES = 8
+_END = struct.pack("=2f", math.nan, math.nan)
 _VISIBLE = 2
 
 # Every parser asks this before it spends anything on shapes. It is empty for plain detection.
@@ -44,8 +46,9 @@ class Drawn(NamedTuple):
                 values = [v for p in values for v in (flagged(*p) if len(p) == 2 else _three(*p))]
             keypoints = array("f", map(float, values or ()))
         except (TypeError, ValueError, LookupError, OverflowError):
-            keypoints = _END
-        if len(keypoints) % 3 or (keypoints and names and len(keypoints) != 3 * len(names)):
+            keypoints = None
+        count = len(keypoints or ())
+        if keypoints is None or count % 3 or (count and names and count != 3 * len(names)):
             return self._replace(faults=(*self.faults, Kind.BAD_KEYPOINTS))
         return self._replace(keypoints=keypoints, keypoint_names=names)
 
@@ -55,18 +58,20 @@ NOTHING = Drawn()
 
 def outlined(polygons: Iterable[Sequence[Any]]) -> Drawn:
     """Take polygons that are each x, y, x, y and so on. Those that are unusable become faults."""
-    points, faults = array("f"), []
+    points: list[bytes] = []
+    faults = []
     for polygon in polygons:
-        values = _finite(polygon)
-        if values is None or len(values) % 2:
+        packed = _packed(polygon)
+        if packed is None or len(packed) % POINT_BYTES:
             faults.append(Kind.BAD_OUTLINE)
-        elif len(values) < 6:
+        elif len(packed) < 3 * POINT_BYTES:
             faults.append(Kind.SHORT_POLYGON)
         else:
-            points += values + _END
-    if len(points) > 2 * limits.OUTLINE_POINTS:
+            points += packed, _END
+    outline = b"".join(points)
+    if len(outline) > POINT_BYTES * limits.OUTLINE_POINTS:
         return Drawn(faults=(Kind.LARGE_OUTLINE,))
-    return Drawn(points.tobytes(), faults=tuple(faults))
+    return Drawn(outline, faults=tuple(faults))
 
 
 def flagged(x: float, y: float) -> tuple[float, float, int]:
@@ -78,12 +83,10 @@ def _three(x: Any, y: Any, visibility: Any) -> tuple[Any, Any, Any]:
     return x, y, visibility
 
 
-def _finite(values: Any) -> array[float] | None:
+def _packed(values: Any) -> bytes | None:
     try:
-        try:
-            numbers = array("f", values)
-        except TypeError:
-            numbers = array("f", map(float, values))  # They may be written as text.
-    except (TypeError, ValueError, OverflowError):
+        if values and type(values[0]) is str:
+            values = list(map(float, values))
+        return struct.pack(f"={len(values)}f", *values) if math.isfinite(sum(values)) else None
+    except (TypeError, ValueError, LookupError, OverflowError):
         return None
-    return numbers if math.isfinite(sum(numbers)) else None

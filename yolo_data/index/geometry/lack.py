@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.record import Index
 from yolo_data.support.wording import counted
 
 _NEEDED = {"segment": "polygons or masks", "obb": "oriented boxes or polygons", "pose": "keypoints"}
@@ -20,3 +23,14 @@ def notes_on_lack(geometry: Geometry | None, task: str, origin: str) -> list[Not
         f", {outlines} with polygons" if outlines else f", {poses} with keypoints" * bool(poses)
     )
     return [Note(Kind.NO_SHAPES, origin, detail=f"{task} needs {_NEEDED[task]}; found {found}")]
+
+
+def notes_on_left_out(index: Index, rows: np.ndarray) -> list[Note]:
+    """Note the rows that segmentation leaves out, where no label file is at hand to point to."""
+    has_outline = index.geometry.has_outline[rows] if index.geometry else np.zeros(len(rows), bool)
+    lacking = rows[~has_outline] if has_outline.any() else rows[:0]
+    paths = map(index.path, np.searchsorted(index.box_offsets, lacking, "right") - 1)
+    return [
+        Note(Kind.NO_OUTLINE, path, 0, index.names[int(class_id)], path, tuple(box))
+        for path, (class_id, *box) in zip(paths, index.box_rows[lacking].tolist())
+    ]

@@ -61,15 +61,18 @@ def read_document(path: str) -> Document:
     return Document(path, images, annotations, np.array(rows, np.int64), categories)
 
 
-@remembered
-def read_shapes(path: str) -> list[Drawn]:
-    """Parse the file again, for the shapes of each row of `Annotations`."""
-    shapes = []
+def read_shapes(path: str) -> list[Drawn | bytes]:
+    """Parse the file again, for the shapes of each row of `Annotations`.
+
+    A plain outline is kept bare, since Python's collector would walk a million tuples many times.
+    """
+    shapes: list[Drawn | bytes] = []
 
     def absorb(item: dict[str, Any]) -> Any:
         if not is_annotation(item):
             return item
-        shapes.append(drawn_in(item))
+        drawn = drawn_in(item)
+        shapes.append(drawn if any(drawn[1:]) else drawn.outline)
         return None
 
     parse_json(read_text(path, limits.JSON_BYTES), path, absorb)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from yolo_data.index.formats.coco.annotations import (
     UNKNOWN_MODE,
 )
 from yolo_data.index.formats.coco.document import Document, read_shapes
-from yolo_data.index.geometry.drawn import task_in_reading
+from yolo_data.index.geometry.drawn import Drawn, task_in_reading
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.notes import Kind
@@ -44,7 +45,8 @@ class AnnotationReader:
         skeleton: Skeleton,
     ) -> None:
         self._skeleton = skeleton
-        self._shapes = read_shapes(document.path) if task_in_reading() else []
+        self._shapes: list[Drawn | bytes] = []
+        self._lock = threading.Lock()
         self._document, self._table, self._class_of_key = document, table, class_of_key
         self._category_keys = list(document.annotations.category_codes)
         class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], float)
@@ -66,13 +68,18 @@ class AnnotationReader:
         if labels.notes or not labels.add_if_clean(boxes):
             for row, values in zip(rows.tolist(), self._table[rows].tolist()):
                 self._add(labels, row, values, header)
-        elif self._shapes:
+        elif task_in_reading():
             labels.marked = dict(enumerate(map(self._marked, rows.tolist())))
         return labels
 
     def _marked(self, row: int) -> Marked:
+        if not self._shapes:  # Not before now, since other splits are listed and never read.
+            with self._lock:
+                self._shapes = self._shapes or read_shapes(self._document.path)
         drawn = self._shapes[row]
-        if drawn.keypoints:  # Each category has a list of its own.
+        if isinstance(drawn, bytes):
+            drawn = Drawn(drawn)
+        elif drawn.keypoints:  # Each category has a list of its own.
             key = self._category_keys[int(self._table.item(row, 1))]
             if (names := self._document.categories[key].keypoints) != self._skeleton.names:
                 drawn = drawn._replace(keypoints=()).with_keypoints(drawn.keypoints, names)
@@ -93,7 +100,7 @@ class AnnotationReader:
         else:
             outline = (shape, shape) if shape else ()  # The digest stands in for its points.
             is_kept = labels.add_pixels(self._class_of_key[key], xywh, header, detail, 0, outline)
-            if is_kept and self._shapes:
+            if is_kept and task_in_reading():
                 labels.mark_last(*self._marked(row))
             elif is_kept and sort == ROTATED:
                 labels.note_last(Kind.ROTATED, 0, detail)

@@ -22,6 +22,7 @@ from yolo_data.index.formats.signatures import SHARDS
 from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.geometry.drawn import task_in_reading
+from yolo_data.index.geometry.lack import notes_on_left_out
 from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.layout.folders import names_in
@@ -131,7 +132,7 @@ class PackSource:
                 f"{self.root}/data.yaml has {len(names)} classes, but the shards use {used}."
             )
         shard_ids, (_, modified, changed) = arrays["spans"][:, 0], stamps.values.T
-        return Index(
+        index = Index(
             **arrays,
             **_paths(member_names, shard_ids, self.places),
             versions=np.column_stack([(modified ^ changed << 1)[shard_ids], arrays["spans"][:, 1]]),
@@ -149,6 +150,9 @@ class PackSource:
             has_names=bool(rules.names),
             geometry=self._geometry(len(arrays["box_rows"]), rules) if task_in_reading() else None,
         )
+        if task_in_reading() != "segment":
+            return index
+        return replace(index, notes=(*notes_on_left_out(index, np.arange(len(index.box_rows))),))
 
     def _geometry(self, box_count: int, rules: LabelRules) -> Geometry:
         if not is_file(self._shape_file):
