@@ -42,20 +42,23 @@ class Outcome(NamedTuple):
 def steps_for(data, device, is_brief):
     """A brief run is too small for its figures to mean anything. It shows that every step works."""
 
-    def benchmark(name, options, if_brief=""):
+    def benchmark(name, options, if_brief="", source=data):
         words = f"{options} {if_brief if is_brief else ''}".split()
-        return [f"benchmarks/{name}.py", data, "--device", device, *words]
+        return [f"benchmarks/{name}.py", source, "--device", device, *words]
 
     cores = len(os.sched_getaffinity(0))
     tests = ["tests/test_cuda.py", "-k", "auto"] if is_brief else ["-n", min(cores, 4)]
     parts = "--only kernel_alone four_cores device_cache"
     training = "--files 6400 --batch-size 32 --epochs 2"
     versus = f"--trials 1 --epochs 1 --no-release --peer-workers {max(cores - 2, 1)}"
+    masks = "--only four_cores --task segment --copy-paste 0.5"
+    shapes = str(synthetic_dataset(128, "segment"))  # The given data may have only boxes.
     few = "--files 32 --seconds 0.1"
     return [
         Step("Tests", 140, ["-m", "pytest", "-m", "gpu", "-p", "no:cacheprovider", *tests]),
         Step("Doctor", 25, ["-m", "yolo_data", "doctor", data, "--device", device]),
         Step("The loader alone", 65, benchmark("stages", parts, few)),
+        Step("Masks and copy-paste", 45, benchmark("stages", masks, few, shapes)),
         Step("The GIL", 30, benchmark("gil_time", "--trials 3 --seconds 1.5", few)),
         Step(
             "A training epoch",

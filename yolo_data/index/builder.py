@@ -13,9 +13,9 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.contrast import flattened_images
-from yolo_data.index.geometry.collector import GeometryCollector
 from yolo_data.index.geometry.drawn import task_in_reading
 from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry_builder import GeometryBuilder
 from yolo_data.index.headers import Header, read_header
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.notes import Kind, Note
@@ -59,7 +59,7 @@ def note_on_size(header: Header, path: str) -> Note | None:
 
 class IndexBuilder:
     def __init__(self) -> None:
-        self._shapes = GeometryCollector(task) if (task := task_in_reading()) else None
+        self._shapes = GeometryBuilder(task) if (task := task_in_reading()) else None
         self.notes: list[Note] = []
         self._paths: list[str] = []
         self._rows = array("q")  # For each image: its header, key, span, version and box count.

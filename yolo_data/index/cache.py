@@ -12,7 +12,7 @@ from typing import Callable, NamedTuple
 
 from yolo_data.index import cache_file
 from yolo_data.index.cache_file import FORMAT_VERSION, Scanned, Stored
-from yolo_data.index.geometry.drawn import task_in_reading
+from yolo_data.index.geometry.drawn import reading_for, task_in_reading
 from yolo_data.index.inventory import DatasetSplits, take_inventory
 from yolo_data.index.notes import Kind
 from yolo_data.index.pillow_formats import installed_plugins
@@ -51,7 +51,8 @@ def cached_scan(
     if other and _still_holds(other, dataset):
         stored = other._replace(scanned=scanned)
     else:
-        inventory = take_inventory(scanned.index, source, dataset, str(folder))
+        with reading_for(""):  # It lists the other splits, and needs none of their shapes.
+            inventory = take_inventory(scanned.index, source, dataset, str(folder))
         # Only the walk tells what to watch, so these stamps come late, and must be older than it.
         stamps = Stamps(packed(inventory.watched))
         key = digest(dataset, stamps.digest) if stamps.last_change <= began else ""

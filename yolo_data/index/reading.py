@@ -15,7 +15,7 @@ from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.fast_start import Opened, opened_split
 from yolo_data.index.formats.given_keys import LOCATING_KEYS, find_source
 from yolo_data.index.geometry.drawn import reading_for
-from yolo_data.index.geometry.lack import notes_on_lack
+from yolo_data.index.lacking_shapes import notes_on_lack
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import SPLITS, MissingSplitError, split_of, split_word_in
 from yolo_data.index.locating import (

@@ -9,8 +9,8 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.choosing.classes import renumbered
 from yolo_data.index.choosing.subsets import taken
-from yolo_data.index.geometry.lack import notes_on_lack, notes_on_left_out
 from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.lacking_shapes import notes_on_lack, notes_on_left_out
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import Request
 from yolo_data.index.reading import read_part

@@ -34,6 +34,16 @@ class Annotations:
         self.image_codes: dict[str, int] = {}  # By key, numbered as they are met.
         self.category_codes: dict[str, int] = {}
         self.lacks_a_bbox = False
+        # A plain outline is kept bare, since Python's collector would walk a million tuples often.
+        self.shapes: list[Drawn | bytes] = []
+
+    def absorb_with_shapes(self, item: dict[str, Any]) -> Any:
+        if is_annotation(item):
+            drawn = _drawn_in(item)
+            self.shapes.append(drawn if any(drawn[1:]) else drawn.outline)
+            if item.get("bbox") and item.get("segmentation") and drawn.outline:
+                item["segmentation"] = hash(drawn.outline)  # Quicker to tell apart than a list.
+        return self.absorb(item)
 
     def absorb(self, item: dict[str, Any]) -> Any:
         """Take each JSON object as it is parsed, and keep what is needed if it is an annotation."""
@@ -75,7 +85,7 @@ def is_annotation(item: dict[str, Any]) -> bool:
     return "image_id" in item and "file_name" not in item and "segments_info" not in item
 
 
-def drawn_in(item: dict[str, Any]) -> Drawn:
+def _drawn_in(item: dict[str, Any]) -> Drawn:
     """Return an annotation's shapes. A rotated box serves for an outline where it has none."""
     if item.get("iscrowd", 0) in _TRUE_VALUES:
         return NOTHING

@@ -12,12 +12,10 @@ from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats.coco.annotations import (
     Annotations,
     Row,
-    drawn_in,
-    is_annotation,
     key_of,
 )
 from yolo_data.index.formats.signatures import PANOPTIC, not_understood
-from yolo_data.index.geometry.drawn import Drawn
+from yolo_data.index.geometry.drawn import task_in_reading
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -41,9 +39,17 @@ class Document:
     categories: dict[str, Category]  # By key, in the order of their ids.
 
 
-@remembered
 def read_document(path: str) -> Document:
-    content, annotations = _parsed(path)
+    return _read(path, bool(task_in_reading()))
+
+
+def read_categories(path: str) -> dict[str, Category]:
+    return _read(path, False).categories
+
+
+@remembered
+def _read(path: str, with_shapes: bool) -> Document:
+    content, annotations = _parsed(path, with_shapes)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DataError(f"{path} is not a COCO annotation file: it has no list of 'images'.")
     rows = content.get("annotations") or []
@@ -61,27 +67,11 @@ def read_document(path: str) -> Document:
     return Document(path, images, annotations, np.array(rows, np.int64), categories)
 
 
-def read_shapes(path: str) -> list[Drawn | bytes]:
-    """Parse the file again, for the shapes of each row of `Annotations`.
-
-    A plain outline is kept bare, since Python's collector would walk a million tuples many times.
-    """
-    shapes: list[Drawn | bytes] = []
-
-    def absorb(item: dict[str, Any]) -> Any:
-        if not is_annotation(item):
-            return item
-        drawn = drawn_in(item)
-        shapes.append(drawn if any(drawn[1:]) else drawn.outline)
-        return None
-
-    parse_json(read_text(path, limits.JSON_BYTES), path, absorb)
-    return shapes
-
-
-def _parsed(path: str) -> tuple[Any, Annotations]:
-    """Polygons hold nine in ten of the numbers, so parse them only if a box depends on one."""
+def _parsed(path: str, with_shapes: bool) -> tuple[Any, Annotations]:
+    """Polygons hold nine in ten of the numbers, so parse them only where they are needed."""
     text, found = read_text(path, limits.JSON_BYTES), Annotations()
+    if with_shapes:
+        return parse_json(text, path, found.absorb_with_shapes), found
     with ignoring_bad_input():
         content = parse_json(_POLYGONS.sub(_digest, text), path, found.absorb)
         if not found.lacks_a_bbox:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -17,7 +16,7 @@ from yolo_data.index.formats.coco.annotations import (
     ROTATED,
     UNKNOWN_MODE,
 )
-from yolo_data.index.formats.coco.document import Document, read_shapes
+from yolo_data.index.formats.coco.document import Document
 from yolo_data.index.geometry.drawn import Drawn, task_in_reading
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
@@ -45,8 +44,6 @@ class AnnotationReader:
         skeleton: Skeleton,
     ) -> None:
         self._skeleton = skeleton
-        self._shapes: list[Drawn | bytes] = []
-        self._lock = threading.Lock()
         self._document, self._table, self._class_of_key = document, table, class_of_key
         self._category_keys = list(document.annotations.category_codes)
         class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], float)
@@ -73,10 +70,7 @@ class AnnotationReader:
         return labels
 
     def _marked(self, row: int) -> Marked:
-        if not self._shapes:  # Not before now, since other splits are listed and never read.
-            with self._lock:
-                self._shapes = self._shapes or read_shapes(self._document.path)
-        drawn = self._shapes[row]
+        drawn = self._document.annotations.shapes[row]
         if isinstance(drawn, bytes):
             drawn = Drawn(drawn)
         elif drawn.keypoints:  # Each category has a list of its own.

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.formats.coco.document import read_document
+from yolo_data.index.formats.coco.document import read_categories, read_document
 from yolo_data.index.formats.coco.listing import listed_split
 from yolo_data.index.formats.signatures import COCO, LVIS, Format
 from yolo_data.index.layout.splits import (
@@ -57,7 +57,7 @@ class CocoSource:
 
         def listing() -> Listing:
             is_train = self.file == self.train_file
-            train = None if is_train else read_document(self.train_file).categories
+            train = None if is_train else read_categories(self.train_file)
             document = read_document(self.file)
             split = split_of(_split_name(self.file) or "")
             locate = partial(located_images, homes=homes, root=self.root, split=split)

@@ -22,9 +22,9 @@ from yolo_data.index.formats.signatures import SHARDS
 from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.geometry.drawn import task_in_reading
-from yolo_data.index.geometry.lack import notes_on_left_out
 from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry.record import Geometry, Skeleton
+from yolo_data.index.lacking_shapes import notes_on_left_out
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import choose_split
 from yolo_data.index.parts import Part

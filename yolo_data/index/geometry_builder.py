@@ -32,7 +32,7 @@ class _Object(NamedTuple):
         return Note(kind, self.path, self.marked.line, detail, self.image, tuple(self.box[1:]))
 
 
-class GeometryCollector:
+class GeometryBuilder:
     def __init__(self, task: str) -> None:
         self._task = task
         self._points, self._point_counts = bytearray(), array("q")
