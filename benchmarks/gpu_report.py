@@ -55,14 +55,14 @@ def steps_for(data, device, is_brief):
     shapes = str(synthetic_dataset(128, "segment"))  # The given data may have only boxes.
     few = "--files 32 --seconds 0.1"
     return [
-        Step("Tests", 140, ["-m", "pytest", "-m", "gpu", "-p", "no:cacheprovider", *tests]),
+        Step("Tests", 135, ["-m", "pytest", "-m", "gpu", "-p", "no:cacheprovider", *tests]),
         Step("Doctor", 25, ["-m", "yolo_data", "doctor", data, "--device", device]),
-        Step("The loader alone", 65, benchmark("stages", parts, few)),
-        Step("Masks and copy-paste", 45, benchmark("stages", masks, few, shapes)),
+        Step("The loader alone", 55, benchmark("stages", parts, few)),
+        Step("Masks and copy-paste", 30, benchmark("stages", masks, few, shapes)),
         Step("The GIL", 30, benchmark("gil_time", "--trials 3 --seconds 1.5", few)),
         Step(
             "A training epoch",
-            115,
+            105,
             benchmark("training_epoch", training, "--files 8 --batch-size 4 --image-size 64"),
         ),
         Step("Beside Ultralytics", 85, benchmark("versus_ultralytics", versus, few)),
