@@ -394,3 +394,9 @@ def test_cocos_poses_are_read_from_their_own_file(samples):
     assert index.names == ("person",) and index.geometry.skeleton.flip_idx[:5] == (0, 2, 1, 4, 3)
     with pytest.raises(DataError, match=r"Give open_index\(\) the loader's config"):
         opened(open_index(data), "pose")
+
+
+def test_a_manifest_gives_flip_idx_without_kpt_shape(tmp_path):
+    data = beside(tmp_path, "metadata.jsonl", line_of(keypoints=[flat(POSE)]))
+    write(data / "data.yaml", "names: [thing]\nflip_idx: [0, 2, 1]")
+    assert opened(data, "pose").geometry.skeleton.flip_idx == (0, 2, 1)

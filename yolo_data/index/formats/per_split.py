@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Mapping, NamedTuple, Sequence
+from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
@@ -14,6 +14,7 @@ from yolo_data.index.formats.shapes import Entry, ShapeFile, labels_from, names_
 from yolo_data.index.formats.signatures import CVAT
 from yolo_data.index.formats.yolo import manifests_in
 from yolo_data.index.formats.yolo.names import agreed_names, name_files_near
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.image_lists import distinct_images
@@ -101,8 +102,14 @@ class PerSplitSource:
             len(class_ids),
             label_files=self.places,
             manifests=[*name_files, *self._manifests()] if has_ids else (),
-            skeleton=skeleton_of(entry.drawn for file in files.values() for entry in file.entries),
+            skeleton=self._skeleton(files.values()),
         )
+
+    def _skeleton(self, files: Iterable[ShapeFile]) -> Skeleton | None:
+        named = skeleton_of(entry.drawn for file in files for entry in file.entries)
+        if named and not named.names:
+            return next((each.label_rules().skeleton for each in manifests_in(self.root)), None)
+        return named
 
     def _numbered_classes(self, used: set[str], name_files: Sequence[str]) -> _Classes:
         stated = next((each.label_rules().names for each in manifests_in(self.root)), None)

@@ -86,7 +86,7 @@ class ContainerSource:
             last_notes=gaps,
             label_places=self.places,
             containers=containers,
-            skeleton=rules.skeleton if rules.pose_length else _skeleton_in(contents),
+            skeleton=_skeleton_in(contents, rules.skeleton),
         )
 
     def _labels_in(self, path: str) -> Sequence[Any]:
@@ -164,9 +164,10 @@ def _reading(path: str) -> Iterator[int]:
         raise DataError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from None
 
 
-def _skeleton_in(contents: Sequence[Contents]) -> Skeleton | None:
+def _skeleton_in(contents: Sequence[Contents], stated: Skeleton) -> Skeleton:
     labels = (member.labels for own in contents for member in own.members)
-    return skeleton_of(each for each in labels if isinstance(each, ImageShapes))
+    named = skeleton_of(each for each in labels if isinstance(each, ImageShapes))
+    return named if named and named.names else stated
 
 
 def _labels(member: Member, classes: Classes) -> ImageLabels:

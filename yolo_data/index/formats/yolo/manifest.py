@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Sequence
 
 from yolo_data.errors import DataError, ignoring_bad_input
@@ -73,8 +73,10 @@ class Manifest:
             raise DataError(f"{self.path}: '{key}' is {stated}, but there are {len(names)} names.")
         unnamed = frozenset(range(len(names or ()))) - self._named_ids(len(names or ()))
         task = str(self.content.get("task", ""))
-        rules = LabelRules(names, stated or limits.CLASSES, None, unnamed, task)
-        return self._with_poses(rules) if "kpt_shape" in self.content else rules
+        count, length = self._keypoint_shape()
+        pose_length = 5 + count * length if "kpt_shape" in self.content else None
+        class_count, flip_idx = stated or limits.CLASSES, self._flip_idx()
+        return LabelRules(names, class_count, pose_length, unnamed, task, length, flip_idx)
 
     def files(self) -> tuple[str, ...]:
         """Return its own path, and that of the list of names that Darknet keeps apart."""
@@ -153,17 +155,17 @@ class Manifest:
             return set(range(count))
         return {self._count("a key of names", key) for key in names}
 
-    def _with_poses(self, rules: LabelRules) -> LabelRules:
-        shape, flips = self.content["kpt_shape"], self.content.get("flip_idx", [])
+    def _keypoint_shape(self) -> tuple[int, int]:
+        shape = self.content.get("kpt_shape", ["0", "0"])
         if not isinstance(shape, list) or len(shape) != 2:
             raise DataError(f"{self.path}: 'kpt_shape' should be two numbers, as in [17, 3].")
-        count, length = (self._count("kpt_shape", text) for text in shape)
-        # Only a loader that flips poses may object to this list.
+        return self._count("kpt_shape", shape[0]), self._count("kpt_shape", shape[1])
+
+    def _flip_idx(self) -> tuple[int, ...]:
+        """Any fault becomes -1, since only a loader that flips poses may object to it."""
+        flips = self.content.get("flip_idx", [])
         texts = map(str, flips if isinstance(flips, list) else [""])
-        flip_idx = tuple(int(text) if text.isdecimal() and len(text) < 9 else -1 for text in texts)
-        return replace(
-            rules, pose_length=5 + count * length, keypoint_length=length, flip_idx=flip_idx
-        )
+        return tuple(int(text) if text.isdecimal() and len(text) < 9 else -1 for text in texts)
 
     def _count(self, what: str, text: Any) -> int:
         if not (isinstance(text, str) and text.isdecimal() and float(text) < limits.CLASSES):
