@@ -50,7 +50,7 @@ class Layer:
 
     def warped(self, x, y):
         """Carry a canvas point to the output, short of the flips."""
-        x, y = (x, y) - self.canvas_size / 2
+        x, y = x - self.canvas_size[0] / 2, y - self.canvas_size[1] / 2
         depth = 1 + (self.warp[0] * x + self.warp[1] * y) * self.train.perspective
         x, y = self.zoom * x / depth, self.zoom * y / depth
         angle = math.radians(self.warp[2] * self.train.degrees)

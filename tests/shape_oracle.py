@@ -33,7 +33,7 @@ class View:
         self.canvas = cv2.perspectiveTransform(np.dstack(centres(*layer.size)), backwards)
 
     def carried(self, points):
-        warped = np.array([self.layer.warped(x, y) for x, y in points])
+        warped = np.column_stack(self.layer.warped(*points.T))
         return np.where([self.layer.flip_x, self.layer.flip_y], self.layer.size - warped, warped)
 
     def is_in_view(self, points):
@@ -119,10 +119,8 @@ def _chosen(objects, draw):
 
 
 def _keep(shown, is_left):
-    def at(points):
-        x, y = np.minimum(points[:, :2].astype(int), np.subtract(is_left.shape[::-1], 1)).T
-        return is_left[y, x]
-
+    x, y = centres(*is_left.shape[::-1])
     shown.mask = shown.mask & is_left
-    shown.keypoints = shown.keypoints * at(shown.keypoints)[:, None]
+    for point in shown.keypoints:
+        point *= is_left[(abs(x - point[0]) < 1) & (abs(y - point[1]) < 1)].any()
     return shown

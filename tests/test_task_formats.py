@@ -13,6 +13,7 @@ from tests.painted import centres, inside, iou, task_config
 from yolo_data import DataError, from_records, open_index
 from yolo_data.export import export
 from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry.tracing import traced
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 
@@ -44,8 +45,9 @@ def filled(*polygons):
     return inside(map(np.array, polygons), *centres(64, 48))
 
 
-def notes_of(data, task):
-    return [(note.kind, note.line) for note in opened(data, task).notes]
+def notes_of(data, task, but=Kind.STRAY_OUTLINE):
+    """Most boxes here take no account of their outlines."""
+    return [(note.kind, note.line) for note in opened(data, task).notes if note.kind is not but]
 
 
 def yolo(folder, rows, manifest=""):
@@ -61,7 +63,7 @@ def fractions(points):
 
 def coco(folder, *objects, keypoints=(), image=None):
     write(folder / "a.png", texture(64, 48))
-    plain = {"image_id": 1, "category_id": 1, "bbox": [4, 4, 50, 40]}
+    plain = {"image_id": 1, "category_id": 1}
     content = {
         "images": [{"id": 1, "file_name": "a.png", **(image or {})}],
         "categories": [{"id": 1, "name": "thing", "keypoints": list(keypoints)}],
@@ -250,8 +252,10 @@ def test_labelmes_points_go_to_the_object_of_their_group_by_name(tmp_path):
     [
         (["nose", "Left Eye", "Right Eye"], (0, 2, 1)),
         (["leftEar", "tail", "rightEar"], (2, 1, 0)),
-        (["L_paw", "R_paw", "lip", "rip", "hip.l", "hip.r"], (1, 0, 2, 3, 5, 4)),
-        (["top_left", "top_right", "left_only"], (1, 0, 2)),
+        (["lhip", "rhip", "lip", "hip.l", "hip.r", "earL", "earR"], (1, 0, 2, 4, 3, 6, 5)),
+        (["L_F_paw", "R_F_paw", "L_R_paw", "R_R_paw", "LEye", "REye"], (1, 0, 3, 2, 5, 4)),
+        (["top_left", "top_right", "left_only"], ()),
+        (["pt", "pt", "pt"], ()),
         (["1", "2"], ()),
     ],
 )
@@ -287,7 +291,7 @@ def test_an_object_without_its_shape_is_noted_with_its_line(tmp_path):
 )
 def test_a_bad_outline_is_noted_and_the_others_stay(tmp_path, segmentation, kind):
     data = coco(tmp_path, {"segmentation": [flat(SQUARE)]}, {"segmentation": segmentation})
-    notes = opened(data, "segment").notes
+    notes = opened(data, "segment").notes[:2]
     assert [(n.kind, n.detail) for n in notes] == [
         (k, "annotation 1") for k in (kind, Kind.NO_OUTLINE)
     ]
@@ -384,6 +388,9 @@ def test_records_and_shards_note_an_object_that_segmentation_leaves_out(tmp_path
     shapes = {"polygons": [SQUARE, None], "keypoints": [None, POSE]}
     index = from_records([{"image": texture(64, 48), **boxes, **shapes}], ["thing"])
     assert notes_of(index, "pose") == [(Kind.NO_KEYPOINTS, 0)]
+    with pytest.warns(match="leaves out 1 object without an outline"):
+        out = export(opened(index, "segment"), tmp_path / "yolo")
+    assert len(open_index(out).box_rows) == 1
     for data in (index, export(opened(index, "segment"), tmp_path / "out", "shards")):
         assert notes_of(data, "segment") == [(Kind.NO_OUTLINE, 0)] and len(masks_of(data)) == 1
 
@@ -400,3 +407,71 @@ def test_a_manifest_gives_flip_idx_without_kpt_shape(tmp_path):
     data = beside(tmp_path, "metadata.jsonl", line_of(keypoints=[flat(POSE)]))
     write(data / "data.yaml", "names: [thing]\nflip_idx: [0, 2, 1]")
     assert opened(data, "pose").geometry.skeleton.flip_idx == (0, 2, 1)
+
+
+def test_shapes_in_another_unit_than_their_box_are_noted(tmp_path):
+    right = {"bbox": [44, 20, 16, 16], "segmentation": [flat(SQUARE)]}
+    assert not notes_of(coco(tmp_path / "a", right), "segment", but=None)
+    half = {"counts": runs_of(filled(SQUARE)[::2, ::2].T.ravel()), "size": [24, 32]}
+    wrong = ({**right, "segmentation": each} for each in (half, [flat(np.divide(SQUARE, 64))]))
+    (note,) = opened(coco(tmp_path / "b", right, *wrong), "segment").notes
+    assert (note.kind, note.detail) == (Kind.STRAY_OUTLINE, "2 in this file, first in a.png")
+    in_pixels = yolo(tmp_path / "c", "0 .5 .5 .9 .9 16 12 2", "kpt_shape: [1, 3]")
+    assert notes_of(in_pixels, "pose") == [(Kind.STRAY_KEYPOINTS, 1)]
+
+
+def test_a_mask_that_cvat_calls_a_crowd_is_noted(tmp_path):
+    crowd = {"iscrowd": 1, "segmentation": {"counts": [5, 9], "size": [48, 64]}}
+    data = coco(tmp_path, {"segmentation": [flat(SQUARE)]}, crowd, {**crowd, "attributes": {}})
+    assert notes_of(data, "segment") == [(Kind.CROWD_MASK, 0)] and not notes_of(data, "detect")
+
+
+def test_objects_with_one_box_and_other_shapes_are_no_repeats(tmp_path):
+    twice = {"bbox": [[4, 4, 58, 40]] * 3, "category": [0] * 3}
+    line = line_of(**twice, segmentation=[[flat(SQUARE)], [flat(TRIANGLE)], [flat(SQUARE)]])
+    mask = '<mask label="thing" rle="{}" left="1" top="1" width="9" height="9"/>'
+    poses = ({"bbox": [4, 4, 9, 9], "keypoints": [x, 5, 2]} for x in (5, 6, 5))
+    for data, task in (
+        (beside(tmp_path / "a", "metadata.jsonl", line), "segment"),
+        (cvat(tmp_path / "b", "".join(map(mask.format, ("0, 40", "40, 41", "0, 40")))), "segment"),
+        (coco(tmp_path / "c", *poses), "pose"),
+    ):
+        assert len(opened(data, task).box_rows) == len(open_index(data).box_rows) == 2
+
+
+def test_cvats_lone_points_go_by_their_labels(tmp_path):
+    box = '<box label="thing" xtl="{0}" ytl="1" xbr="60" ybr="40" group_id="{0}"/>'
+    point = '<points label="{}" points="{},9" group_id="{}"/>'
+    points = [("nose", 5, 1), ("tail", 6, 1), ("tail", 7, 2), ("nose", 8, 2)]
+    data = cvat(tmp_path, box.format(1) + box.format(2) + "".join(point.format(*p) for p in points))
+    assert keypoints_of(data) == [[[5, 9, 2], [6, 9, 2]], [[8, 9, 2], [7, 9, 2]]]
+
+
+def test_a_pose_without_a_bbox_gets_the_box_around_it(tmp_path):
+    batch = batch_of(coco(tmp_path, {"bbox": None, "keypoints": flat(POSE)}), "pose")
+    assert batch.to_original()[0, 0].tolist() == pytest.approx([16, 12, 32, 24])
+
+
+def test_parquet_may_hold_runs_as_bytes(tmp_path):
+    arrow, tools = pytest.importorskip("pyarrow"), pytest.importorskip("pycocotools.mask")
+    runs = tools.encode(np.asfortranarray(speckles(1), np.uint8))
+    objects = {"bbox": [[0, 0, 64, 48]], "category": [0], "segmentation": [runs]}
+    image = {"bytes": write(tmp_path / "a.png", texture(64, 48)).read_bytes()}
+    table = arrow.Table.from_pylist([{"image": image, "objects": objects}])
+    pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "a.parquet")
+    assert (masks_of(tmp_path / "a.parquet") == [speckles(1)]).all()
+
+
+def test_the_bridges_to_many_holes_are_short():
+    mesh = np.ones((301, 301), bool)
+    mesh[5::10, 5::10] = False
+    (polygon,) = traced(mesh)
+    assert np.abs(np.diff(polygon, axis=0)).sum() < 50 * 900
+
+
+def test_an_export_takes_no_outlines_from_copy_paste_and_warns_of_corners_outside(tmp_path):
+    data = coco(tmp_path / "a", {"segmentation": [[1, 1, 60, 20, 30, 47]]})
+    out = export(open_index(data, "train", {"dataset.train.copy_paste": 0.5}), tmp_path / "boxes")
+    assert "task" not in (out / "data.yaml").read_text()
+    with pytest.warns(match="In 1 image.* has a corner outside"):
+        export(opened(data, "obb"), tmp_path / "obb")

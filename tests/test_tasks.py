@@ -359,3 +359,13 @@ def test_flips_need_a_sound_flip_idx():
 def test_a_mask_ratio_must_divide_the_output(blobs):
     with pytest.raises(DataError, match="mask_ratio is 3, and must divide"):
         Loader(blobs[0], task_config("segment", keys={"dataset.mask_ratio": 3}))
+
+
+def test_a_pasted_object_keeps_the_keypoints_on_its_edge():
+    corners = square(10.3, 20.2, 50.1, 40.4)
+    record = {"image": texture(64, 64), "boxes": [corners[::2].ravel()], "keypoints": [corners]}
+    index = from_records([{**record, "classes": [n]} for n in range(8)], list("abcdefgh"))
+    still = {"scale": 0.2, "translate": 0, "fliplr": 0, "copy_paste": 1}
+    batch = one_epoch(index, task_config("pose", 64, {"dataset.mosaic": False}, **still))
+    is_pasted = batch.mask() & (batch.classes() != batch.indices[:, None])
+    assert is_pasted.sum() == 8 and batch.keypoints[is_pasted][..., 2].all()

@@ -231,6 +231,7 @@ def test_masks_of_coco_are_those_of_pycocotools(samples):
     assert evaluator.coco_scores("segm").map == pytest.approx(1)
 
 
+@pytest.mark.filterwarnings("ignore:.*a corner outside")
 @pytest.mark.parametrize("task", ["segment", "pose", "obb"])
 def test_the_commands_take_a_task(data, task, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("yolo_data.cli.bench._SYNTHETIC_IMAGES", 8)
@@ -246,3 +247,13 @@ def test_the_commands_take_a_task(data, task, tmp_path, capsys, monkeypatch):
     assert f"task: {task}" in (tmp_path / "out/data.yaml").read_text()
     main(["preview", "--data", str(data), "--out", str(tmp_path / "boxes.png"), *keys[2:]])
     assert (tmp_path / "shapes.png").read_bytes() != (tmp_path / "boxes.png").read_bytes()
+
+
+def test_classes_with_keypoints_of_their_own_are_scored_by_name(tmp_path):
+    pytest.importorskip("pycocotools")
+    file = write_coco(tmp_path, RECORDS, ["val"]) / "annotations/instances_val.json"
+    content = json.loads(file.read_text())
+    for category in content["categories"][1::2]:
+        category["keypoints"] = ["head", "tail", "left_hand"]
+    file.write_text(json.dumps(content))
+    assert scored(tmp_path, "pose", 256).coco_scores("keypoints").map == pytest.approx(1)

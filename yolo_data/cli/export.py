@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 
 from yolo_data.cli import options
 from yolo_data.config import DEFAULT_CONFIG
@@ -29,8 +28,6 @@ def execute(arguments: argparse.Namespace) -> None:
         raise DataError("Name a new folder, as in: yolo-data export path/to/data --out exported")
     checked_max_side(arguments.max_side, arguments.format)
     folder = new_folder(arguments.out, roots_of(data, "train", dataset))
-    # Copy-paste would have the outlines of train alone read.
-    dataset = replace(dataset, train=replace(dataset.train, copy_paste=0.0))
     splits, absences = read_splits(data, dataset, refuse_if_unusable)
     for absence in absences:
         warn(absence)

@@ -86,7 +86,7 @@ def _in_document(
 ) -> TrueBoxes:
     headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
     turned = {place: Header(*header) for place, header in enumerate(headers) if header[2] != 1}
-    boxes = true_boxes(document, ids, turned, with_shapes=bool(index.geometry))
+    boxes = true_boxes(document, ids, turned, index.geometry.skeleton if index.geometry else None)
     boxes = boxes._replace(images=images[boxes.images])
     if part.has_classes_of(index.names):
         return boxes  # The file may know of more classes than the labels do.

@@ -6,6 +6,7 @@ import os
 import tempfile
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Mapping
 
@@ -111,7 +112,13 @@ def _checked(splits: object) -> dict[str, Index]:
             "splits must be an Index, or a dict of them under 'train', 'val' and 'test', "
             f"not {quoted(splits)}."
         )
-    return dict(indexes)
+    return {name: _without_donor_shapes(index) for name, index in indexes.items()}
+
+
+def _without_donor_shapes(index: Index) -> Index:
+    """Outlines that were read only for copy-paste do not make a dataset one for segmentation."""
+    is_for_pasting = index.geometry and index.geometry.task == "copy_paste"
+    return replace(index, geometry=None) if is_for_pasting else index
 
 
 def _check_tasks(indexes: list[Index], format: str) -> None:

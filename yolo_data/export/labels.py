@@ -11,7 +11,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import yaml
 
-from yolo_data.export.shapes import coco_keys, manifest_keys, yolo_values
+from yolo_data.export.shapes import coco_keys, manifest_keys, warn_of_yolos_limits, yolo_values
 from yolo_data.index import WHOLE, Index
 
 FORMAT_VERSION = 1
@@ -27,6 +27,7 @@ class ExportedSplit:
 
 def write_yolo(splits: Sequence[ExportedSplit], folder: Path) -> None:
     for split in splits:
+        warn_of_yolos_limits(split.index)
         labels = folder / "labels" / split.name
         labels.mkdir(parents=True)
         for image, name in enumerate(split.file_names):
@@ -38,7 +39,7 @@ def write_yolo(splits: Sequence[ExportedSplit], folder: Path) -> None:
 def yolo_rows(index: Index, image: int) -> str:
     boxes = enumerate(_distinct(index.boxes(image), decimals=9), index.box_offsets[image])
     rows = ([class_id, *yolo_values(index, image, row, box)] for row, (class_id, *box) in boxes)
-    return "".join(" ".join(map(str, row)) + "\n" for row in rows)
+    return "".join(" ".join(map(str, row)) + "\n" for row in rows if len(row) > 1)
 
 
 def write_yolo_manifest(

@@ -7,18 +7,20 @@ from typing import Any
 import cv2
 import numpy as np
 
+from yolo_data.errors import warn
 from yolo_data.index import Index
 from yolo_data.index.geometry.record import Geometry, polygons_in
 from yolo_data.index.geometry.tracing import bridged, traced
 from yolo_data.plan.box_kernel import pixel_corners
 from yolo_data.plan.shapes.clipping import clipped, rings_of
 from yolo_data.plan.shapes.spans import area_of, spans_of
+from yolo_data.support.wording import counted
 
 _IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
 
 
 def yolo_values(index: Index, image: int, row: int, box: list[float]) -> list[float]:
-    """Return all that follows the class in a row."""
+    """Return all that follows the class in a row, or nothing for an object that is left out."""
     geometry, wh = index.geometry, index.image_wh[image]
     if not geometry:
         return box
@@ -29,7 +31,7 @@ def yolo_values(index: Index, image: int, row: int, box: list[float]) -> list[fl
     if geometry.task == "obb":
         return _rounded(_corners(geometry.polygons(row), box, wh), 9)
     rings = clipped(_rings(geometry, row), _IMAGE_SIDES).clip(0, 1)
-    return _rounded(_one_polygon(rings, wh), 9) if len(rings) else box
+    return _rounded(_one_polygon(rings, wh), 9) if len(rings) else []
 
 
 def coco_keys(index: Index, image: int, row: int) -> dict[str, Any]:
@@ -45,13 +47,30 @@ def coco_keys(index: Index, image: int, row: int) -> dict[str, Any]:
 
 
 def manifest_keys(geometry: Geometry | None) -> dict[str, Any]:
-    if not geometry:
-        return {}
-    if geometry.task != "pose":
-        return {"task": "obb" if geometry.task == "obb" else "segment"}
+    if not geometry or geometry.task != "pose":
+        return {"task": geometry.task} if geometry else {}
     names, flip_idx = geometry.skeleton
     flips = {"flip_idx": list(flip_idx)} if flip_idx else {}
     return {"task": "pose", "kpt_shape": [len(names), 3], **flips}
+
+
+def warn_of_yolos_limits(index: Index) -> None:
+    geometry = index.geometry
+    if geometry and geometry.task == "segment" and not geometry.has_outline.all():
+        lacking = counted(int((~geometry.has_outline).sum()), "object")
+        warn(f"The export leaves out {lacking} without an outline, as segmentation does.")
+    if geometry and geometry.task == "obb":
+        owners = np.repeat(np.arange(len(index)), np.diff(index.box_offsets)).tolist()
+        rows = enumerate(zip(owners, index.box_rows[:, 1:].tolist()))
+        corners = {row: yolo_values(index, image, row, box) for row, (image, box) in rows}
+        images = {
+            owners[row] for row, own in corners.items() if min(own) < -0.01 or max(own) > 1.01
+        }
+        if images:
+            warn(
+                f"In {counted(len(images), 'image')}, such as {index.path(min(images))}, an "
+                "oriented box has a corner outside the image. Ultralytics skips such images."
+            )
 
 
 def _rings(geometry: Geometry, row: int) -> np.ndarray:

@@ -128,6 +128,7 @@ class IndexBuilder:
         notes = (
             *self.notes,
             *on_shapes,
+            *(self._shapes.strays(index) if self._shapes else ()),
             *flattened_images(index, np.flatnonzero(is_deep).tolist()),
             *(Note(Kind.FURTHER_PAGES, path, image=path) for path in paged),
             *last_notes,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -13,10 +14,14 @@ from yolo_data.index.boxes import ImageLabels, Marked
 from yolo_data.index.geometry.drawn import NOTHING, POINT_BYTES
 from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.notes import Kind, Note, excerpt
+from yolo_data.index.record import Index
 from yolo_data.support import limits
 
 _OUTLINE_FAULTS = (Kind.SHORT_POLYGON, Kind.BAD_OUTLINE, Kind.LARGE_OUTLINE)
 _LACKS = {"segment": Kind.NO_OUTLINE, "obb": Kind.NO_ORIENTATION, "pose": Kind.NO_KEYPOINTS}
+_FAR_OUTSIDE = 2.0  # As a fraction of the image.
+_LEAST_OVERLAP = 0.3  # The IoU of a box with the box around its outline.
+_ROUNDED_PIXELS = 4  # A box as thin as this may miss its outline through rounding alone.
 _UNMARKED = Marked(NOTHING, 0, "")
 
 
@@ -39,9 +44,11 @@ class GeometryBuilder:
         self._posed: list[tuple[_Object, np.ndarray]] = []
         self._lacking: list[_Object] = []
         self._notes: list[Note] = []
+        self._files: list[tuple[str, str]] = []  # For each image, its label file and itself.
 
     def add(self, image: str, labels: ImageLabels) -> None:
         outlines, is_pose = [], self._task == "pose"
+        self._files.append((labels.path, image))
         for place, box in enumerate(labels.boxes):
             marked = labels.marked.get(place, _UNMARKED)
             outline, keypoints, _, faults, is_oriented = marked.drawn
@@ -90,14 +97,37 @@ class GeometryBuilder:
         notes = [*self._notes, *lacks, *miscounted * (self._task == "pose")]
         return Geometry(self._task, points, offsets, keypoints, skeleton), notes
 
+    def strays(self, index: Index) -> Iterator[Note]:
+        """Find outlines in another unit or scale than their boxes. A file gets one note."""
+        if not (geometry := index.geometry) or not len(geometry.points) or self._task == "pose":
+            return
+        rows = np.flatnonzero(geometry.has_outline)
+        near, far = (
+            extreme.reduceat(geometry.points, geometry.point_offsets[rows]).clip(0, 1)
+            for extreme in (np.fmin, np.fmax)
+        )
+        centres, sides = index.box_rows[rows, 1:3], index.box_rows[rows, 3:]
+        shared = np.minimum(far, centres + sides / 2) - np.maximum(near, centres - sides / 2)
+        overlaps, areas = shared.clip(min=0).prod(axis=1), (far - near).prod(axis=1)
+        images = np.searchsorted(index.box_offsets, rows, "right") - 1
+        is_stray = overlaps < _LEAST_OVERLAP * (areas + sides.prod(axis=1) - overlaps)
+        is_stray &= (sides * index.image_wh[images]).min(axis=1) > _ROUNDED_PIXELS
+        by_file = defaultdict(list)
+        for row, image in zip(rows[is_stray].tolist(), images[is_stray].tolist()):
+            by_file[self._files[image][0]].append((row, self._files[image][1]))
+        for path, found in by_file.items():
+            row, image = found[0]
+            detail = f"{len(found)} in this file, first in {os.path.basename(image)}"
+            box = tuple(index.box_rows[row, 1:].tolist())
+            yield Note(Kind.STRAY_OUTLINE, path, 0, excerpt(detail), image, box)
+
     def _fill(self, keypoints: np.ndarray, skeleton: Skeleton) -> Iterator[Note]:
-        place_of = {name: place for place, name in enumerate(skeleton.names)}
         for own, values in self._posed:
-            names = own.marked.drawn.keypoint_names
-            if names and place_of.keys() >= set(names):
-                keypoints[own.row, [place_of[name] for name in names]] = values
-            elif len(values) == len(skeleton.names):
-                keypoints[own.row] = values
-            else:
+            placed = skeleton.placed(values, own.marked.drawn.keypoint_names)
+            if placed is None:
                 yield own.note(Kind.BAD_KEYPOINTS, f"{len(values)}, not {len(skeleton.names)}, in ")
+                continue
+            keypoints[own.row] = placed
+            if (values[values[:, 2] > 0, :2] > _FAR_OUTSIDE).any():
+                yield own.note(Kind.STRAY_KEYPOINTS)
         keypoints[~(np.isfinite(keypoints).all(axis=-1) & (keypoints[..., 2] > 0))] = 0

@@ -196,6 +196,21 @@ class Kind(Enum):
         "wrong number of keypoints, or one that is not numbers, so only the box is used",
         "Write x, y and a visibility for every keypoint, with zeros for one that is not labelled.",
     )
+    STRAY_KEYPOINTS = (
+        Loss.NOTHING,
+        "keypoint far outside the image, not used",
+        "Write keypoints in the same unit as the box.",
+    )
+    STRAY_OUTLINE = (
+        Loss.NOTHING,
+        "outline that does not fit its box",
+        "Write it in the same unit as the box. A mask must have the size of its image.",
+    )
+    CROWD_MASK = (
+        Loss.A_BOX,
+        "mask that is marked as a crowd, as CVAT marks every mask, left out",
+        "Set its iscrowd to 0 if it is one object, or export as 'CVAT for images'.",
+    )
     SHORT_POLYGON = (Loss.NOTHING, "polygon of under three points, ignored", "Redraw or remove it.")
     BAD_OUTLINE = (Loss.NOTHING, "polygon or mask that cannot be read, ignored", "Correct it.")
     LARGE_OUTLINE = (

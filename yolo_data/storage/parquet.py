@@ -13,6 +13,7 @@ from yolo_data.support.extras import MissingExtraError, import_extra
 _FIRST_SAFE_VERSION = (14, 0, 1)  # Older ones unpickle a type that a file describes.
 _LEAST_READ = 2**16
 _PREFIX_BYTES = 64
+_MASK_RUNS = "counts"  # pycocotools encodes these as bytes.
 
 
 class Parquet:
@@ -32,8 +33,11 @@ class Parquet:
         ]
 
     def rows(self, group: int) -> list[dict[str, Any]]:
-        """Return all of a row group's values but the strings of bytes."""
-        columns = [place for place, leaf in enumerate(self._leaves) if not _is_binary(leaf)]
+        """Return all of a row group's values but the strings of bytes that may be images."""
+        leaves = enumerate(self._leaves)
+        columns = [
+            place for place, leaf in leaves if not _is_binary(leaf) or leaf.name == _MASK_RUNS
+        ]
         table = self._reader.reader.read_row_group(group, columns, use_threads=False)
         table.validate(full=True)
         return table.to_pylist() or [{}] * self._reader.metadata.row_group(group).num_rows

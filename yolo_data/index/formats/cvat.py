@@ -67,7 +67,8 @@ def _shape(element: Element) -> Shape:
         return polygon_shape(name, re.split(r"[,;]", element.get("points", "")))
     detail = f"{element.tag} of {name}"
     if element.tag == "mask":
-        return Shape(name, detail, decimals(values("left", "top", "width", "height")))
+        digest = [hash(element.get("rle"))] * 2  # It tells two masks with one box apart.
+        return Shape(name, detail, decimals(values("left", "top", "width", "height")), digest)
     if element.tag == "ellipse":
         ellipse = decimals([*values("cx", "cy", "rx", "ry"), rotation])
         return Shape(name, detail, ellipse and _around_ellipse(*ellipse), ellipse or ())
@@ -84,7 +85,8 @@ def _with_drawing(shape: Shape, element: Element) -> Shape:
         return shape._replace(drawn=tracing.from_runs([*map(int, runs)], int(width), False, (x, y)))
     if element.tag == "points":
         points = [pair.split(",") for pair in element.get("points", "").split(";")]
-        return shape._replace(drawn=NOTHING.with_keypoints([(*xy, 2) for xy in points]))
+        names = [shape.name] * (len(points) == 1)  # The label of several is their object's.
+        return shape._replace(drawn=NOTHING.with_keypoints([(*xy, 2) for xy in points], names))
     if element.tag == "skeleton":
         joints = element.findall("points")
         points = [[*joint.get("points", "").split(","), _visibility(joint)] for joint in joints]
@@ -99,9 +101,8 @@ def _visibility(joint: Element) -> str:
 
 def _around_its_keypoints(shape: Shape) -> Shape:
     """A skeleton has no box of its own."""
-    points = zip(*[iter(shape.drawn.keypoints)] * 3)
-    outline = numbers([value for x, y, visibility in points if visibility for value in (x, y)])
-    if shape.xywh or not (outline and shape.drawn.keypoint_names):
+    outline = numbers(shape.drawn.labelled_points)
+    if shape.xywh or not outline or len(shape.drawn.keypoint_names) < 2:
         return shape
     return shape._replace(xywh=enclosing_xywh(outline), outline=outline, remark=None)
 

@@ -66,9 +66,13 @@ def shapes_in(row: dict[str, Any], place: str, box_format: str, line: int = 0) -
             else each
             for each in objects
         ]
+    shapes = [_shape(each, box_format, line) for each in objects]
+    if len({shape.detail for shape in shapes}) < len(shapes):  # Two objects may have one box.
+        digests = (hash(repr((each.segmentation, each.keypoints))) for each in objects)
+        shapes = [shape._replace(outline=[own] * 2) for shape, own in zip(shapes, digests)]
     return ImageShapes(
         (row.get("width"), row.get("height")),
-        [_shape(each, box_format, line) for each in objects],
+        shapes,
         has_class_ids=not any(isinstance(each.category, str) for each in objects),
     )
 

@@ -39,6 +39,12 @@ class Drawn(NamedTuple):
     faults: tuple[Kind, ...] = ()
     is_oriented: bool = False  # A box that could have been turned is one, even at 0 degrees.
 
+    @property
+    def labelled_points(self) -> list[float]:
+        """x, y, x, y and so on, of the keypoints that are labelled."""
+        points = zip(*[iter(self.keypoints)] * 3)
+        return [value for x, y, visibility in points if visibility > 0 for value in (x, y)]
+
     def with_keypoints(self, values: Any, names: Sequence[str] = ()) -> Drawn:
         """Take a flat list of x, y and visibility, or a list of pairs or of triples."""
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -12,12 +11,11 @@ from typing import Iterable, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
+from yolo_data.index.geometry.mirror_names import flip_idx_of
 from yolo_data.index.runs import joined_offsets, taken_runs
 from yolo_data.support.wording import listed
 
 ARRAYS = ("points", "point_offsets", "keypoints")
-_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 class Skeleton(NamedTuple):
@@ -33,10 +31,15 @@ class Skeleton(NamedTuple):
         """Join the names of several classes, and pair those that differ only in their side."""
         first, *others = [own for own in dict.fromkeys(map(tuple, lists)) if own] or [()]
         names = tuple(dict.fromkeys(chain(first, *others))) if others else first
-        places = {name.lower(): place for place, name in enumerate(names)}
-        mirrored = (_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name.lower()) for name in names)
-        partners = tuple(places.get(name, place) for place, name in enumerate(mirrored))
-        return cls(names, () if partners == tuple(range(len(names))) else partners)
+        return cls(names, flip_idx_of(names))
+
+    def placed(self, keypoints: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
+        """Put (n, 3) keypoints in order, by their names if they have any. None is a miscount."""
+        if len(names) == len(keypoints) and set(names) <= set(self.names) and names != self.names:
+            placed = np.zeros((len(self.names), 3), keypoints.dtype)
+            placed[list(map(self.names.index, names))] = keypoints
+            return placed if len(names) else None
+        return keypoints if len(keypoints) == len(self.names) else None
 
     @property
     def has_names(self) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from operator import itemgetter
 from typing import Sequence
 
 import cv2
@@ -59,17 +58,23 @@ def traced(mask: np.ndarray) -> list[np.ndarray]:
 
 
 def bridged(rings: Sequence[np.ndarray]) -> np.ndarray:
-    """Join (n, 2) rings into one polygon, by short bridges from the first."""
+    """Join (n, 2) rings into one polygon, by a path that visits each and then retraces its steps.
+
+    The path winds through them band by band, since the cost of filling grows with its length.
+    """
     first, *others = rings
-    joints = []
-    for ring in others:
-        place = _nearest(first, ring[0])
-        joints.append((place, np.roll(ring, -_nearest(ring, first[place]), axis=0)))
-    pieces, last = [], 0
-    for place, ring in sorted(joints, key=itemgetter(0)):
-        pieces += [first[last : place + 1], ring, ring[:1]]
-        last = place
-    return np.concatenate([*pieces, first[last:]])
+    if not others:
+        return first
+    x, y = np.array([ring[0] for ring in others], float).T
+    bands = np.floor((y - y.min()) / (np.ptp(y) or 1) * math.sqrt(len(others) / 2))
+    tour = [others[place] for place in np.lexsort((np.where(bands % 2, -x, x), bands))]
+    pieces, stop, stops = [], tour[0][0], []
+    for ring in (first, *tour):
+        ring = np.roll(ring, -_nearest(ring, stop), axis=0)
+        stop = ring[0]
+        pieces += [ring, ring[:1]]
+        stops.append(ring[:1])
+    return np.concatenate([*pieces, *stops[-2:0:-1]])
 
 
 def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> Drawn:

@@ -153,7 +153,10 @@ def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabe
             labels.note(Kind.NOT_NUMBERS, 0, detail)
         else:
             x0, y0, x1, y1 = values
-            xywh, digest = (x0, y0, x1 - x0, y1 - y0), [hash(drawn.outline)] * 2 if drawn else []
+            xywh, digest = (
+                (x0, y0, x1 - x0, y1 - y0),
+                [hash((drawn.outline, *drawn.keypoints))] * 2 if drawn else [],
+            )
             if labels.add_pixels(int(class_id), xywh, header, detail, 0, digest) and drawn:
                 labels.mark_last(drawn, 0, detail)
     return image, labels

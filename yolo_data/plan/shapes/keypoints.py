@@ -64,11 +64,22 @@ def carry_keypoints(
                 continue
             x, y = projected(point, matrix)[0]
             x, y = min(max(x, 0.0), size[0]), min(max(y, 0.0), size[1])
-            column, line = min(int(x), size[0] - 1), min(int(y), size[1] - 1)
-            if shows(stencils[sample], layers[row], line, column):
+            if _shows_near(stencils[sample], layers[row], x, y, size):
                 own = carried[row, number]
                 own[0], own[1], own[2] = x / size[0], y / size[1], source[2]
     return carried
+
+
+@jit.inlined
+def _shows_near(
+    stencils: np.ndarray, layer: int, x: float, y: float, size: tuple[int, int]
+) -> bool:
+    """Any of the four nearest pixels will do, since a keypoint may lie on its object's edge."""
+    is_shown = False
+    for line in (max(int(y - 0.5), 0), min(int(y + 0.5), size[1] - 1)):
+        for column in (max(int(x - 0.5), 0), min(int(x + 0.5), size[0] - 1)):
+            is_shown |= shows(stencils, layer, line, column)
+    return is_shown
 
 
 @jit.inlined

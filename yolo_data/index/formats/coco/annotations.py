@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from array import array
-from typing import Any
+from typing import Any, Sequence
 
 import numpy as np
 
 from yolo_data.index.boxes import enclosing_xywh, numbers, rotated_outline
 from yolo_data.index.formats.coco.masks import enclosing_box, outline_of
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined
+from yolo_data.index.notes import Kind
 
 PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # An annotation's sort.
 _RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode"])
@@ -49,10 +50,14 @@ class Annotations:
         """Take each JSON object as it is parsed, and keep what is needed if it is an annotation."""
         if not is_annotation(item):
             return item
-        bbox, shape, sort = item.get("bbox"), item.get("segmentation") or 0, PLAIN
+        bbox, shape, sort = (
+            item.get("bbox"),
+            item.get("segmentation") or item.get("keypoints") or 0,
+            PLAIN,
+        )
         if not bbox:
             self.lacks_a_bbox = True
-            xywh = numbers(enclosing_box(shape) or _NO_BOX)
+            xywh = numbers(enclosing_box(item.get("segmentation")) or _around_keypoints(item))
         else:
             xywh = numbers(bbox) if type(bbox) is list else None
         if xywh and (len(xywh) != 4 or not _RARE_KEYS.isdisjoint(item)):
@@ -87,14 +92,19 @@ def is_annotation(item: dict[str, Any]) -> bool:
 
 def _drawn_in(item: dict[str, Any]) -> Drawn:
     """Return an annotation's shapes. A rotated box serves for an outline where it has none."""
-    if item.get("iscrowd", 0) in _TRUE_VALUES:
-        return NOTHING
+    if item.get("iscrowd", 0) in _TRUE_VALUES:  # COCO's own crowds have no attributes.
+        return Drawn(faults=(Kind.CROWD_MASK,)) if "attributes" in item else NOTHING
     drawn, bbox = outline_of(item.get("segmentation")), item.get("bbox")
     if not (drawn.outline or _RARE_KEYS.isdisjoint(item)) and type(bbox) is list:
         _, _, corners = _as_its_flags_say(item, numbers(bbox) or [], None)
         may_turn = len(bbox) == 5 or "rotation" in str(item.get("attributes"))
         drawn = outlined([corners]) if corners else drawn._replace(is_oriented=may_turn)
     return drawn.with_keypoints(item["keypoints"]) if "keypoints" in item else drawn
+
+
+def _around_keypoints(item: dict[str, Any]) -> Sequence[float]:
+    outline = NOTHING.with_keypoints(item.get("keypoints")).labelled_points
+    return enclosing_xywh(outline) if outline else _NO_BOX
 
 
 def key_of(identifier: Any) -> str:

@@ -10,7 +10,8 @@ from yolo_data.index.boxes import is_stored_size, numbers, upright_points, uprig
 from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.index.formats.coco.document import Document
 from yolo_data.index.formats.coco.masks import outline_of
-from yolo_data.index.geometry.record import polygons_in
+from yolo_data.index.geometry.drawn import NOTHING
+from yolo_data.index.geometry.record import Skeleton, polygons_in
 from yolo_data.index.headers import Header
 from yolo_data.index.reader import CocoIds
 from yolo_data.storage.textfiles import parse_json, read_text
@@ -29,11 +30,12 @@ class TrueBoxes(NamedTuple):
 
 
 def true_boxes(
-    document: Document, ids: CocoIds, turned: Mapping[int, Header], with_shapes: bool
+    document: Document, ids: CocoIds, turned: Mapping[int, Header], skeleton: Skeleton | None
 ) -> TrueBoxes:
     """Return the annotations of the images and categories in `ids`, numbered as they are there.
 
-    `turned` has the headers of the images that EXIF turns, by those numbers.
+    `turned` has the headers of the images that EXIF turns, by those numbers. Without a
+    `skeleton`, no shapes are read.
     """
     annotations = document.annotations
     image_codes, category_codes, sorts, xywh = annotations.columns(document.rows)
@@ -41,7 +43,13 @@ def true_boxes(
     class_names = {key: category.name for key, category in document.categories.items()}
     images = _places(annotations.image_codes, ids.image_ids, file_names)[image_codes]
     classes = _places(annotations.category_codes, ids.category_ids, class_names)[category_codes]
-    stated, shapes = _areas_and_shapes(document.path, with_shapes)
+    stated, shapes = _areas_and_shapes(document.path, with_shapes=skeleton is not None)
+    if skeleton and skeleton.names:
+        categories = list(map(document.categories.get, annotations.category_codes))
+        for own, code in zip(shapes, category_codes.tolist()):
+            given = np.reshape(NOTHING.with_keypoints(own["keypoints"]).keypoints, (-1, 3))
+            placed = skeleton.placed(given, getattr(categories[code], "keypoints", ()))
+            own["keypoints"] = [] if placed is None else placed.ravel().tolist()
     for row in np.flatnonzero(np.isin(images, list(turned))):
         header, entry = (
             turned[images[row]],

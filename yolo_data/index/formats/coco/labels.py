@@ -86,7 +86,8 @@ class AnnotationReader:
         if key not in self._document.categories:
             labels.note(Kind.BAD_CLASS, 0, f"annotation {ids[row]}, category_id {key}")
         elif sort == CROWD or key not in self._class_of_key:
-            return
+            if task_in_reading() == "segment" and Kind.CROWD_MASK in self._marked(row).drawn.faults:
+                labels.note(Kind.CROWD_MASK, 0, detail)
         elif math.isnan(xywh[0]):
             labels.note(_FAULTS.get(sort, Kind.NOT_NUMBERS), 0, f"annotation {ids[row]}")
         elif sort == IGNORED:
