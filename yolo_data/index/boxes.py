@@ -35,6 +35,7 @@ class ImageLabels:
         self.notes: list[Note] = []
         self.polygon_count = 0
         self.marked: dict[int, Marked] = {}  # By place in `boxes`, if a task needs shapes.
+        self.outlines: list[bytes] = []  # In place of that, if each box has one and nothing else.
         self._image: Header | None = None  # Only if the labels are in pixels.
         self._first_outlines: dict[Box, Outline] = {}
         self._shapes: dict[Box, set[frozenset[Any]]] = {}  # Of the boxes that came again.

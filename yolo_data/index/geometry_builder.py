@@ -47,8 +47,16 @@ class GeometryBuilder:
         self._files: list[tuple[str, str]] = []  # For each image, its label file and itself.
 
     def add(self, image: str, labels: ImageLabels) -> None:
-        outlines, is_pose = [], self._task == "pose"
         self._files.append((labels.path, image))
+        outlines = labels.outlines or self._examined(image, labels)
+        self._point_counts.extend([len(outline) // POINT_BYTES for outline in outlines])
+        if content := b"".join(outlines):
+            points = labels.as_fractions(np.frombuffer(content, np.float32).reshape(-1, 2))
+            self._points += points.astype(np.float32).tobytes()
+
+    def _examined(self, image: str, labels: ImageLabels) -> list[bytes]:
+        """Return each object's outline, after taking its keypoints and noting its faults."""
+        outlines, is_pose = [], self._task == "pose"
         for place, box in enumerate(labels.boxes):
             marked = labels.marked.get(place, _UNMARKED)
             outline, keypoints, _, faults, is_oriented = marked.drawn
@@ -67,10 +75,7 @@ class GeometryBuilder:
                 values = np.array(keypoints, np.float32).reshape(-1, 3)
                 values[:, :2] = labels.as_fractions(values[:, :2])
                 self._posed.append((own, values))
-        self._point_counts.extend(len(outline) // POINT_BYTES for outline in outlines)
-        if content := b"".join(outlines):
-            points = labels.as_fractions(np.frombuffer(content, np.float32).reshape(-1, 2))
-            self._points += points.astype(np.float32).tobytes()
+        return outlines
 
     def geometry(self, stated: Skeleton | None) -> tuple[Geometry, list[Note]]:
         """Where no skeleton is stated, the commonest number of keypoints is the right one."""

@@ -80,6 +80,13 @@ def outlined(polygons: Iterable[Sequence[Any]]) -> Drawn:
     return Drawn(outline, faults=tuple(faults))
 
 
+def ring_of(polygon: Any) -> bytes:
+    """Return the outline of one sound polygon, and nothing for any other. It is the quick way."""
+    packed = _packed(polygon) or b""
+    count, odd = divmod(len(packed), POINT_BYTES)
+    return packed + _END if 3 <= count < limits.OUTLINE_POINTS and not odd else b""
+
+
 def flagged(x: float, y: float) -> tuple[float, float, int]:
     """Without a flag, tools mark a point that is not labelled as 0, 0 or below 0."""
     return x, y, 0 if min(x, y) < 0 or x == y == 0 else _VISIBLE

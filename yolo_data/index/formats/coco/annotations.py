@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_data.index.boxes import enclosing_xywh, numbers, rotated_outline
 from yolo_data.index.formats.coco.masks import enclosing_box, outline_of
-from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined
+from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, ring_of
 from yolo_data.index.notes import Kind
 
 PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # An annotation's sort.
@@ -39,11 +39,18 @@ class Annotations:
         self.shapes: list[Drawn | bytes] = []
 
     def absorb_with_shapes(self, item: dict[str, Any]) -> Any:
-        if is_annotation(item):
+        if not is_annotation(item):
+            return item
+        polygons: Any = item.get("segmentation")
+        is_usual = type(polygons) is list and len(polygons) == 1 and "keypoints" not in item
+        outline = ring_of(polygons[0]) if is_usual else b""
+        shape: Drawn | bytes = outline
+        if not outline:
             drawn = _drawn_in(item)
-            self.shapes.append(drawn if any(drawn[1:]) else drawn.outline)
-            if item.get("bbox") and item.get("segmentation") and drawn.outline:
-                item["segmentation"] = hash(drawn.outline)  # Quicker to tell apart than a list.
+            outline, shape = drawn.outline, drawn if any(drawn[1:]) else drawn.outline
+        self.shapes.append(shape)
+        if polygons and outline and item.get("bbox"):
+            item["segmentation"] = hash(outline)  # Quicker to tell apart than a list.
         return self.absorb(item)
 
     def absorb(self, item: dict[str, Any]) -> Any:

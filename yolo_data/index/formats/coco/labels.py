@@ -66,7 +66,11 @@ class AnnotationReader:
             for row, values in zip(rows.tolist(), self._table[rows].tolist()):
                 self._add(labels, row, values, header)
         elif task_in_reading():
-            labels.marked = dict(enumerate(map(self._marked, rows.tolist())))
+            shapes: Any = list(map(self._document.annotations.shapes.__getitem__, rows.tolist()))
+            if task_in_reading() != "pose" and set(map(type, shapes)) == {bytes} and all(shapes):
+                labels.outlines = shapes
+            else:
+                labels.marked = dict(enumerate(map(self._marked, rows.tolist())))
         return labels
 
     def _marked(self, row: int) -> Marked:
