@@ -29,15 +29,15 @@ def coco_scores(
 ) -> CocoScores:
     """Score (n, 6) rows of x, y, w, h, score and class, by the place of their image."""
     cocoeval = import_extra("pycocotools.cocoeval", "eval")
-    true_boxes = [
+    true_boxes: Iterable[dict[str, Any]] = (
         {"image_id": image, "category_id": class_id, "bbox": xywh, "area": area, "iscrowd": crowd}
         for image, class_id, xywh, area, crowd, _ in zip(*(each.tolist() for each in truth.boxes))
-    ]
-    found_boxes = [
+    )
+    found_boxes: Iterable[dict[str, Any]] = (
         {"image_id": image, "category_id": int(c), "bbox": [x, y, w, h], "area": w * h, "score": s}
         for image, rows in found.items()
         for x, y, w, h, s, c in rows.tolist()
-    ]
+    )
     sizes = {image: truth.image_wh[image].tolist() for image in sorted(found)}
     if kind != "bbox":
         pairs = zip(found_boxes, (own for image in found for own in shapes[image]))

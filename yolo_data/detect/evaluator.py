@@ -88,15 +88,18 @@ class Evaluator:
         corners = batch.to_original(rows[..., :4]).double()
         columns = [corners[..., :2], corners[..., 2:] - corners[..., :2], rows[..., 4:].double()]
         lengths = counts.clamp(0, rows.shape[1]).long().tolist()
-        shapes = found_shapes(batch, lengths, masks, keypoints)
-        images = zip(batch.indices.tolist(), batch.sizes.tolist(), shapes)
-        for own, (image, wh, own_shapes) in zip(torch.cat(columns, -1).numpy(), images):
+        is_plain = masks is None and keypoints is None
+        shapes = [[]] * size if is_plain else found_shapes(batch, lengths, masks, keypoints)
+        images = zip(batch.indices.tolist(), batch.sizes.tolist(), lengths, shapes)
+        for own, (image, wh, count, own_shapes) in zip(torch.cat(columns, -1).numpy(), images):
             if image < 0:
                 continue
             if batch.first_class or self._image_wh[image : image + 1].tolist() != [wh]:
                 raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
-            self._found[image], places = self._in_dataset_classes(own[: len(own_shapes)])
-            self._shapes[image] = [own_shapes[place] or _NO_SHAPES for place in places]
+            self._found[image], places = self._in_dataset_classes(own[:count])
+            self._shapes[image] = (
+                [_NO_SHAPES] * len(places) if is_plain else [own_shapes[p] for p in places]
+            )
 
     def coco_scores(self, kind: str = "bbox", sigmas: Sequence[float] | None = None) -> CocoScores:
         """Return mAP as pycocotools computes it. It needs the `eval` extra.
