@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Iterator, Sequence
 
+from yolo_data.support.context import holding
+
 
 @dataclass
 class Journal:
@@ -27,11 +29,8 @@ current = _CURRENT.get
 
 @contextmanager
 def recording(journal: Journal | None) -> Iterator[None]:
-    token = _CURRENT.set(journal)
-    try:
+    with holding(_CURRENT, journal):
         yield
-    finally:
-        _CURRENT.reset(token)
 
 
 def summary_of(files: Sequence[str], folders: Sequence[str]) -> tuple[int, str]:

@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterator, TypeVar
 
 from yolo_data.errors import StorageError
 from yolo_data.storage.paths import Link, public_part, without_password
+from yolo_data.support.context import holding
 from yolo_data.support.log import logger
 from yolo_data.support.wording import printable
 
@@ -109,11 +110,8 @@ def patiently(file: object, request: Callable[..., Result], *arguments: Any) -> 
 
 @contextmanager
 def using(patience: Patience) -> Iterator[None]:
-    token = _CURRENT.set(patience)
-    try:
+    with holding(_CURRENT, patience):
         yield
-    finally:
-        _CURRENT.reset(token)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Iterator
 
+from yolo_data.support.context import holding
+
 logger = logging.getLogger("yolo_data")
 _is_silenced = ContextVar("is_silenced", default=False)
 
@@ -15,11 +17,8 @@ _is_silenced = ContextVar("is_silenced", default=False)
 @contextmanager
 def verbosity(verbose: bool) -> Iterator[None]:
     """Without `verbose`, hide this thread's summaries and progress bars. Warnings still show."""
-    token = _is_silenced.set(_is_silenced.get() or not verbose)
-    try:
+    with holding(_is_silenced, _is_silenced.get() or not verbose):
         yield
-    finally:
-        _is_silenced.reset(token)
 
 
 def is_verbose() -> bool:

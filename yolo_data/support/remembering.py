@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Callable, Iterator, TypeVar, cast
 
+from yolo_data.support.context import holding
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 _RESULTS: ContextVar[dict[Any, Any] | None] = ContextVar("results", default=None)
 
@@ -15,11 +17,8 @@ _RESULTS: ContextVar[dict[Any, Any] | None] = ContextVar("results", default=None
 def remembering() -> Iterator[None]:
     """Let `remembered` functions keep their results until the outermost such block ends."""
     outer = _RESULTS.get()
-    token = _RESULTS.set({} if outer is None else outer)
-    try:
+    with holding(_RESULTS, {} if outer is None else outer):
         yield
-    finally:
-        _RESULTS.reset(token)
 
 
 def remembered(function: Function) -> Function:

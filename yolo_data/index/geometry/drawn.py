@@ -11,6 +11,7 @@ from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
+from yolo_data.support.context import holding
 
 POINT_BYTES = 8
 _END = struct.pack("=2f", math.nan, math.nan)
@@ -23,11 +24,8 @@ task_in_reading = _TASK.get
 
 @contextmanager
 def reading_for(task: str) -> Iterator[None]:
-    token = _TASK.set(task)
-    try:
+    with holding(_TASK, task):
         yield
-    finally:
-        _TASK.reset(token)
 
 
 class Drawn(NamedTuple):
