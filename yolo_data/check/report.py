@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Sequence
 
-import numpy as np
-
 from yolo_data.check.files import undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
@@ -49,9 +47,7 @@ class SplitReport:
         return [
             FilteredBox(index.path(image), index.names[int(class_id)], reason, box)
             for reason, rows in groups.items()
-            for (class_id, *box), image in zip(
-                index.box_rows[rows].tolist(), np.searchsorted(index.box_offsets, rows, "right") - 1
-            )
+            for (class_id, *box), image in zip(index.box_rows[rows].tolist(), index.images_of(rows))
         ]
 
 

@@ -10,7 +10,7 @@ import torch
 from yolo_data.errors import DataError
 from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.geometry.drawn import NOTHING
-from yolo_data.index.geometry.record import polygons_in
+from yolo_data.index.geometry.record import points_in, polygons_in
 from yolo_data.support.extras import import_extra
 
 _MASK_SHARE = 0.53  # Of a person's box, on average in COCO. Keypoints are scored by that area.
@@ -77,7 +77,7 @@ def as_true(
 def _runs_of(segmentation: Any, width: int, height: int) -> Any:
     """pycocotools trusts its input, so it gets only what has been read and found sound."""
     tools, outline = _mask_tools(), outline_of(segmentation).outline
-    polygons = polygons_in(np.frombuffer(outline, np.float32).reshape(-1, 2))
+    polygons = polygons_in(points_in(outline))
     if not polygons:
         return None
     reach = 2 * max(width, height)

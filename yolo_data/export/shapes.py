@@ -30,7 +30,7 @@ def yolo_values(index: Index, image: int, row: int, box: list[float]) -> list[fl
         return box + _rounded(keypoints * is_inside, 9)
     if geometry.task == "obb":
         return _rounded(_corners(geometry.polygons(row), box, wh), 9)
-    rings = clipped(_rings(geometry, row), _IMAGE_SIDES).clip(0, 1)
+    rings = clipped(rings_of(geometry.points_of(row)), _IMAGE_SIDES).clip(0, 1)
     return _rounded(_one_polygon(rings, wh), 9) if len(rings) else []
 
 
@@ -39,7 +39,7 @@ def coco_keys(index: Index, image: int, row: int) -> dict[str, Any]:
     keys: dict[str, Any] = {}
     if geometry and (polygons := geometry.polygons(row)):
         keys["segmentation"] = [_rounded(polygon * wh, 3) for polygon in polygons]
-        keys["area"] = round(area_of(_rings(geometry, row) * wh), 1)
+        keys["area"] = round(area_of(rings_of(geometry.points_of(row)) * wh), 1)
     if geometry and geometry.skeleton.names:
         keys["keypoints"] = _rounded(geometry.keypoints[row] * [*wh, 1], 3)
         keys["num_keypoints"] = int(np.count_nonzero(geometry.keypoints[row, :, 2]))
@@ -71,10 +71,6 @@ def warn_of_yolos_limits(index: Index) -> None:
                 f"In {counted(len(images), 'image')}, such as {index.path(min(images))}, an "
                 "oriented box has a corner outside the image. Ultralytics skips such images."
             )
-
-
-def _rings(geometry: Geometry, row: int) -> np.ndarray:
-    return rings_of(geometry.points[geometry.point_offsets[row] : geometry.point_offsets[row + 1]])
 
 
 def _corners(polygons: list[np.ndarray], box: list[float], wh: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels, Marked
 from yolo_data.index.geometry.drawn import NOTHING, POINT_BYTES
-from yolo_data.index.geometry.record import Geometry, Skeleton
+from yolo_data.index.geometry.record import Geometry, Skeleton, points_in
 from yolo_data.index.notes import Kind, Note, excerpt
 from yolo_data.index.record import Index
 from yolo_data.support import limits
@@ -51,7 +51,7 @@ class GeometryBuilder:
         outlines = labels.outlines or self._examined(image, labels)
         self._point_counts.extend([len(outline) // POINT_BYTES for outline in outlines])
         if content := b"".join(outlines):
-            points = labels.as_fractions(np.frombuffer(content, np.float32).reshape(-1, 2))
+            points = labels.as_fractions(points_in(content))
             self._points += points.astype(np.float32).tobytes()
 
     def _examined(self, image: str, labels: ImageLabels) -> list[bytes]:
@@ -94,7 +94,7 @@ class GeometryBuilder:
             skeleton = Skeleton()
         keypoints = np.zeros((len(self._point_counts), len(skeleton.names), 3), np.float32)
         miscounted = list(self._fill(keypoints, skeleton))
-        points = np.frombuffer(self._points, np.float32).reshape(-1, 2)
+        points = points_in(self._points)
         offsets = np.append(0, np.cumsum(self._point_counts, dtype=np.int64))
         # If no object has its shape, one note on the whole dataset will say so.
         is_any = len(self._posed if self._task == "pose" else points)
@@ -114,7 +114,7 @@ class GeometryBuilder:
         centres, sides = index.box_rows[rows, 1:3], index.box_rows[rows, 3:]
         shared = np.minimum(far, centres + sides / 2) - np.maximum(near, centres - sides / 2)
         overlaps, areas = shared.clip(min=0).prod(axis=1), (far - near).prod(axis=1)
-        images = np.searchsorted(index.box_offsets, rows, "right") - 1
+        images = index.images_of(rows)
         is_stray = overlaps < _LEAST_OVERLAP * (areas + sides.prod(axis=1) - overlaps)
         is_stray &= (sides * index.image_wh[images]).min(axis=1) > _ROUNDED_PIXELS
         by_file = defaultdict(list)

@@ -29,7 +29,7 @@ def notes_on_left_out(index: Index, rows: np.ndarray) -> list[Note]:
     """Note the rows that segmentation leaves out, where no label file is at hand to point to."""
     has_outline = index.geometry.has_outline[rows] if index.geometry else np.zeros(len(rows), bool)
     lacking = rows[~has_outline] if has_outline.any() else rows[:0]
-    paths = map(index.path, np.searchsorted(index.box_offsets, lacking, "right") - 1)
+    paths = map(index.path, index.images_of(lacking))
     return [
         Note(Kind.NO_OUTLINE, path, 0, index.names[int(class_id)], path, tuple(box))
         for path, (class_id, *box) in zip(paths, index.box_rows[lacking].tolist())

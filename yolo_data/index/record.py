@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import Part
 from yolo_data.index.reader import CocoIds
+from yolo_data.support.fingerprint import fingerprint_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,10 +93,7 @@ class Index:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the sizes and boxes, but not the paths, so that a dataset may be moved."""
-        digest = hashlib.sha256()
-        for array in (self.image_wh, self.box_offsets, self.box_rows):
-            digest.update(array.ravel().data)
-        return digest.hexdigest()[:16]
+        return fingerprint_of(self.image_wh, self.box_offsets, self.box_rows)
 
     @property
     def has_versions(self) -> bool:
@@ -116,6 +113,10 @@ class Index:
     def paths(self) -> list[str]:
         content, offsets = self.path_bytes.tobytes(), self.path_offsets.tolist()
         return [os.fsdecode(content[start:stop]) for start, stop in zip(offsets, offsets[1:])]
+
+    def images_of(self, rows: np.ndarray) -> np.ndarray:
+        """Return the image that each of some rows of `box_rows` belongs to."""
+        return np.asarray(np.searchsorted(self.box_offsets, rows, "right") - 1)
 
     def groups(self) -> np.ndarray:
         """Return each image's place in `shares`."""

@@ -6,6 +6,8 @@ from typing import Sequence
 
 import numpy as np
 
+from yolo_data.batching.padding import places_in_samples
+
 _CHUNK = 256
 
 
@@ -30,8 +32,7 @@ def taken_runs(
 def places_in_runs(offsets: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return where the values of each position's run lie, one run after another."""
     lengths = offsets[positions + 1] - offsets[positions]
-    shifts = offsets[positions] - (np.cumsum(lengths) - lengths)
-    return np.asarray(shifts.repeat(lengths) + np.arange(lengths.sum()))
+    return np.asarray(offsets[positions].repeat(lengths) + places_in_samples(lengths))
 
 
 def joined_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:

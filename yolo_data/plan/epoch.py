@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections import deque
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import Samples
 from yolo_data.plan.shard_order import in_runs
 from yolo_data.plan.weights import drawn_images
+from yolo_data.support.fingerprint import fingerprint_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +51,12 @@ class Planner:
 
     @cached_property
     def weights_digest(self) -> str | None:
-        return None if self.weights is None else hashlib.sha256(self.weights.data).hexdigest()[:16]
+        return None if self.weights is None else fingerprint_of(self.weights)
 
     @cached_property
     def runs_digest(self) -> str | None:
         runs = self.shard_runs
-        return None if runs is None else hashlib.sha256(runs.data).hexdigest()[:16]
+        return None if runs is None else fingerprint_of(runs)
 
     def batches(
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None

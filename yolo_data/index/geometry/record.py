@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -13,6 +12,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.geometry.mirror_names import flip_idx_of
 from yolo_data.index.runs import joined_offsets, taken_runs
+from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import listed
 
 ARRAYS = ("points", "point_offsets", "keypoints")
@@ -90,18 +90,23 @@ class Geometry:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for name in ARRAYS:
-            digest.update(getattr(self, name).ravel().data)
-        return digest.hexdigest()[:16]
+        return fingerprint_of(self.points, self.point_offsets, self.keypoints)
 
     def taken(self, rows: np.ndarray) -> Geometry:
         points, offsets = taken_runs(self.points, self.point_offsets, rows)
         return replace(self, points=points, point_offsets=offsets, keypoints=self.keypoints[rows])
 
+    def points_of(self, row: int) -> np.ndarray:
+        return self.points[self.point_offsets[row] : self.point_offsets[row + 1]]
+
     def polygons(self, row: int) -> list[np.ndarray]:
         """Return the (n, 2) float64 polygons of one object."""
-        return polygons_in(self.points[self.point_offsets[row] : self.point_offsets[row + 1]])
+        return polygons_in(self.points_of(row))
+
+
+def points_in(outlines: bytes | bytearray) -> np.ndarray:
+    """View the bytes of Drawn's outlines as rows of Geometry's `points`."""
+    return np.frombuffer(outlines, np.float32).reshape(-1, 2)
 
 
 def polygons_in(points: np.ndarray) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, is_annotati
 from yolo_data.index.formats.coco.document import Document
 from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.geometry.drawn import NOTHING
-from yolo_data.index.geometry.record import Skeleton, polygons_in
+from yolo_data.index.geometry.record import Skeleton, points_in, polygons_in
 from yolo_data.index.headers import Header
 from yolo_data.index.reader import CocoIds
 from yolo_data.storage.textfiles import parse_json, read_text
@@ -89,6 +89,6 @@ def _upright(shapes: dict[str, Any], image: Header) -> dict[str, Any]:
     drawn = outline_of(shapes["segmentation"]).with_keypoints(shapes["keypoints"])
     keypoints = np.reshape(drawn.keypoints, (-1, 3))
     keypoints[:, :2] = upright_points(keypoints[:, :2], image)
-    points = upright_points(np.frombuffer(drawn.outline, np.float32).reshape(-1, 2), image)
+    points = upright_points(points_in(drawn.outline), image)
     polygons = [polygon.ravel().tolist() for polygon in polygons_in(points)]
     return {"segmentation": polygons, "keypoints": keypoints.ravel().tolist()}
