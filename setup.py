@@ -10,6 +10,7 @@ NVIMGCODEC = (
 )
 OLD_LMDB = "lmdb<2; python_version < '3.9'"  # Later ones install there, but do not import.
 EXTRAS = {
+    "albumentations": ["albumentations>=2; python_version >= '3.9'"],
     "eval": ["pycocotools>=2.0.7"],
     "heic": ["pillow-heif>=0.16"],
     "multimodal": [
@@ -23,6 +24,7 @@ EXTRAS = {
     "parquet": ["pyarrow>=14.0.1"],
     "s3": ["s3fs>=2023.12"],
     "service": ["pyarrow>=14.0.1"],  # Older ones can run code from what they read.
+    "tiff": ["imagecodecs>=2023.3.16", "tifffile>=2023.7.10"],
     "ray": ["pyarrow>=14.0.1", "ray>=2.10"],
 }
 

@@ -11,7 +11,6 @@ from llvmlite import ir
 from tests.helpers import finish, python, texture
 from yolo_data.devices import simd
 from yolo_data.pixels.memory_cache import READ_PAST_END
-from yolo_data.render import Scene
 from yolo_data.render.cpu_kernel import draw_samples
 
 # Source pixels for each output pixel. Past 2, an upright tile takes the general path.
@@ -32,19 +31,19 @@ def between_guards(image, at_end):
 
 def drawn(image, matrix, output_wh):
     height, width, channels = image.shape
-    scene = Scene(
-        canvas_from_pixel=matrix[None, None],
-        mix=np.zeros(1),
-        gains=np.ones((1, 3)),
-        patches=np.zeros((1, 0, 7), np.int64),
-        windows=np.array([[[0.0, 0, width, height]]]),
-        source_from_canvas=np.array([[[1, 1, -0.5, -0.5]]]),
-        source_wh=np.array([[[width, height]]]),
-        addresses=np.array([[image.ctypes.data]]),
-        stencils=np.zeros((1, 0, 1, 2), np.uint8),
-    )
+    scene = {
+        "canvas_from_pixel": matrix[None, None],
+        "mix": np.zeros(1),
+        "gains": np.ones((1, 3)),
+        "patches": np.zeros((1, 0, 7), np.int64),
+        "windows": np.array([[[0.0, 0, width, height]]]),
+        "source_from_canvas": np.array([[[1, 1, -0.5, -0.5]]]),
+        "source_wh": np.array([[[width, height]]]),
+        "addresses": np.array([[image.ctypes.data]]),
+        "stencils": np.zeros((1, 0, 1, 2), np.uint8),
+    }
     out = np.empty((1, channels, *output_wh[::-1]), np.uint8)
-    draw_samples(*scene, tuple(range(channels)), 114, out)
+    draw_samples(*scene.values(), None, tuple(range(channels)), 114, output_wh[0], out)
     return out[0].transpose(1, 2, 0)[..., ::-1]
 
 

@@ -17,7 +17,15 @@ from tests.helpers import assert_same, config, joined, one_epoch, python, write,
 from yolo_data import DataWarning, Loader, open_index
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.devices.lanes import HostLane
-from yolo_data.pixels import HostDecoder, ImagePool, UndecodableError, budget, host_room, ram_cache
+from yolo_data.pixels import (
+    Holding,
+    HostDecoder,
+    ImagePool,
+    UndecodableError,
+    budget,
+    host_room,
+    ram_cache,
+)
 from yolo_data.pixels.segments import found_segments, new_segment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares the cache")
@@ -75,7 +83,7 @@ def cache_count():
 
 
 def opened(index, folder, size=200, channels=3, asked=0):
-    decoder = HostDecoder(index, OutputSize(size, size), channels)
+    decoder = HostDecoder(index, Holding(OutputSize(size, size), channels))
     return ram_cache.open_ram_cache(decoder, asked, folder)[0]
 
 
@@ -146,7 +154,8 @@ def test_loaders_that_start_at_once_make_one_cache(squares, cache):
 
 def test_sharing_needs_no_lock_file_and_skips_a_cache_that_is_half_made(squares, tmp_path):
     index, unwritable = open_index(squares), write(tmp_path / "file", "")
-    name = f"{ram_cache.PREFIX}v1-{ram_cache._key(HostDecoder(index, OutputSize(200, 200), 3), 0)}"
+    decoder = HostDecoder(index, Holding(OutputSize(200, 200), 3))
+    name = f"{ram_cache.PREFIX}v1-{ram_cache._key(decoder, 0)}"
     with new_segment(name, 4096):
         first, second = opened(index, unwritable), opened(index, unwritable)
     first.is_filled[3] = True

@@ -127,7 +127,7 @@ def test_the_kernel_writes_half_floats(tmp_path, interpret_triton, monkeypatch):
     data = write_dataset(tmp_path, 4)
     interpret_triton()
     levels = one_epoch(data, config(40)).images
-    monkeypatch.setattr(ModelSettings, "image_dtype", lambda *arguments: torch.float16)
+    monkeypatch.setattr(ModelSettings, "image_dtype", lambda self, for_accelerator: torch.float16)
     torch.testing.assert_close(one_epoch(data, config(40)).images, (levels / 255).half())
 
 

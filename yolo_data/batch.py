@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
@@ -14,6 +14,7 @@ import torch
 
 from yolo_data.batching import adapters
 from yolo_data.batching.letterbox import OutputSize
+from yolo_data.batching.levels import USUAL_FORM, USUAL_LEVELS, ImageForm, Levels
 from yolo_data.batching.padding import Scattered
 from yolo_data.batching.task_methods import METHODS, letterboxes
 from yolo_data.config import Settings
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class Batch(NamedTuple):
     """Four tensors of fixed shape. A batch belongs to the caller, and is never overwritten."""
 
-    images: torch.Tensor  # (B, C, H, W), RGB or grey: uint8, or floats from 0 to 1
+    images: torch.Tensor  # (B, C, H, W), RGB, grey or bands: uint8, or floats
     labels: torch.Tensor  # (B, max_bbox, 5) float32: class, cx, cy, w, h; then rows of zeros
     sizes: torch.Tensor  # (B, 2) int64, the original width and height of the leading image
     indices: torch.Tensor  # (B,) int64, that image's place in the index, or -1 for a filler
@@ -36,6 +37,21 @@ class Batch(NamedTuple):
     def first_class(self) -> int:
         """The number of the first class in `labels`: 1 in train mode, 0 in test mode."""
         return 0
+
+    @property
+    def fit(self) -> str:
+        """How the images were brought to their size: `"letterbox"` or `"stretch"`."""
+        return "letterbox"
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        """What was subtracted from float images that went from 0 to 1. It is empty for nothing."""
+        return ()
+
+    @property
+    def std(self) -> tuple[float, ...]:
+        """What they were then divided by, if anything."""
+        return ()
 
     def mask(self) -> torch.Tensor:
         """Return (B, max_bbox) booleans, true for the rows that hold a box."""
@@ -57,7 +73,7 @@ class Batch(NamedTuple):
         """Map (B, n, 4) corners from pixels of `images` to pixels of the original images.
 
         The default is this batch's own boxes. The result is float32 and clipped to each image. It
-        undoes the letterbox alone, so it suits only batches without augmentation.
+        undoes the `fit` alone, so it suits only batches without augmentation.
         """
         corners = self.corners() if corners is None else corners
         if corners.ndim != 3 or corners.shape[::2] != (len(self.sizes), 4):
@@ -164,6 +180,8 @@ class BatchSpec:
     max_bbox: int
     is_training: bool
     task: TaskSpec = DETECT
+    form: ImageForm = USUAL_FORM
+    levels: Levels = USUAL_LEVELS
 
     BORROWED = ("images",)  # The fields that are too large to copy out of an IPU's ring.
 
@@ -189,7 +207,20 @@ class BatchSpec:
     ) -> BatchSpec:
         model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
         dtype, task = model.image_dtype(for_accelerator), TaskSpec.from_settings(settings, index)
-        return cls(batch_size, model.input_channels, model.size, dtype, max_bbox, is_training, task)
+        shapes = (batch_size, model.input_channels, model.size, dtype, max_bbox)
+        return cls(*shapes, is_training, task, settings.image_form, settings.levels)
+
+    @property
+    def needs_form(self) -> bool:
+        """Whether the images would be misread by one who took them for the usual ones."""
+        is_stretched = self.form.fit != USUAL_FORM.fit and not self.is_training
+        return is_stretched or self.form.is_normalised or self.levels.is_deep
+
+    @property
+    def unfinished(self) -> BatchSpec:
+        """The same pixels in their smallest exact form, from which `write_floats` makes these."""
+        dtype = torch.float32 if self.levels.is_deep else torch.uint8
+        return replace(self, image_dtype=dtype, form=ImageForm(self.form.fit))
 
     @property
     def images(self) -> Field:
@@ -201,22 +232,24 @@ class BatchSpec:
 
     def batch(self, **tensors: torch.Tensor) -> Batch:
         """Make a batch from a tensor for each field."""
-        return _batch_of(tuple(self.fields), self.is_training, tensors)
+        return _batch_of(tuple(self.fields), self.is_training, tensors, self.form)
 
 
-def _batch_of(names: tuple[str, ...], is_training: bool, tensors: dict[str, Any]) -> Batch:
-    return _batch_class(names, is_training)(**tensors)
+def _batch_of(
+    names: tuple[str, ...], is_training: bool, tensors: dict[str, Any], form: Any = USUAL_FORM
+) -> Batch:
+    return _batch_class(names, is_training, ImageForm(*form))(**tensors)
 
 
 @functools.lru_cache(maxsize=None)
-def _batch_class(names: tuple[str, ...], is_training: bool) -> type[Batch]:
-    """Further fields give a wider named tuple, which has all that a Batch has."""
+def _batch_class(names: tuple[str, ...], is_training: bool, form: ImageForm) -> type[Batch]:
+    """The class carries the form. Further fields give a wider tuple, with all that a Batch has."""
     usual = TrainBatch if is_training else Batch
-    if names == usual._fields:
+    if names == usual._fields and form == USUAL_FORM:
         return usual
 
     def reduce(batch: Batch) -> tuple[Any, ...]:
-        return _batch_of, (names, is_training, batch._asdict())
+        return _batch_of, (names, is_training, batch._asdict(), tuple(form))
 
     bases = (namedtuple(usual.__name__, names), *filter(None, map(METHODS.get, names)), usual)
-    return type(usual.__name__, bases, {"__slots__": (), "__reduce__": reduce})
+    return type(usual.__name__, bases, {"__slots__": (), "__reduce__": reduce, **form._asdict()})

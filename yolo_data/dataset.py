@@ -26,13 +26,21 @@ from yolo_data.order.share import chosen_shard
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
+from yolo_data.plan.lost_objects import warn_of_lost_objects
 from yolo_data.plan.recipe import warn_of_idle_keys
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
 
 Item = Tuple[torch.Tensor, ...]
-_CHOOSING_KEYS = ("train.file", "test.file", "test.annotation", "fraction", "val_fraction")
+_CHOOSING_KEYS = (
+    "train.file",
+    "test.file",
+    "test.annotation",
+    "fraction",
+    "val_fraction",
+    "tile_size",
+)
 
 
 class Dataset(torch.utils.data.Dataset[Item]):
@@ -59,24 +67,21 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self.maximum_synthetic_data = 10_000
         self._repeats = mode == "test_inference"
 
-        recipe, channels = (
-            Recipe.from_settings(settings, is_training),
-            settings.model.input_channels,
-        )
+        recipe = Recipe.from_settings(settings, is_training)
         with verbosity(verbose):
             if self._repeats:
-                source = settings.dataset.test.image
-                self._decoder: HostDecoder = LoneImageDecoder(source, recipe.size, channels)
+                self._decoder: HostDecoder = LoneImageDecoder(settings)
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
-                self._decoder = HostDecoder(
-                    index, recipe.size, channels, settings.dataset.storage_timeout
-                )
+                self._decoder = HostDecoder.for_mode(index, settings, is_training)
+                warn_of_lost_objects(index, recipe)
+                if index.tiling:
+                    warn("Dataset decodes a whole image for each tile. Loader decodes it once.")
         _warn_of_idle_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
         self._maker = OnDemand(self._decoder, recipe, spec)
-        self._incidents = Incidents(self._index, recipe.max_bbox)
+        self._incidents = Incidents(self._index, recipe.max_bbox, len(self._index.whole))
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
         self._calls = 0

@@ -16,17 +16,19 @@ from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.diagnostics import Diagnostics
+from yolo_data.engine.hook import Hook
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
-from yolo_data.errors import DataWarning
+from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import Data, Index, open_for_mode, summarise
 from yolo_data.order.agreement import warn_if_ranks_differ
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
+from yolo_data.support.wording import quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class _Arguments(Unchanging):
     share: EpochShare
     seed: int
     device: torch.device
+    augment: Hook | None
     image_weights: np.ndarray | None = None  # (N,) float64
 
 
@@ -60,6 +63,9 @@ class Loader(CopyableLoader[Batch]):
             environment. Test mode shards only when both are given.
         image_weights: For train mode, a number for each image of the index. An epoch
             keeps its length, and draws images in proportion.
+        augment: Called as `augment(image, labels, rng)` on the loader's threads, for each finished
+            sample. It takes and returns an (H, W, C) array, and (n, 5) rows of a class from 0 and
+            cx, cy, w, h as fractions. Draw from `rng` alone, and resuming stays exact.
         transform: Takes each Batch, on the caller's thread. Its result is what is handed out.
         verbose: Log a summary of the dataset, and show progress bars while it is read.
 
@@ -82,11 +88,14 @@ class Loader(CopyableLoader[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
         image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
+        augment: Hook | None = None,
         transform: Callable[[Batch], Any] | None = None,
         verbose: bool = True,
     ) -> None:
         is_training = checked_mode(mode) == "train"
         super().__init__(is_training, transform)
+        if augment is not None and not callable(augment):
+            raise DataError(f"augment must be a function, not {quoted(augment)}.")
         settings = loader_settings(cfg)
         if batch_size is None:
             batch_size = settings.model.micro_batch_size
@@ -100,7 +109,7 @@ class Loader(CopyableLoader[Batch]):
             if rank == 0:
                 inform(summarise(index, settings.dataset.train if is_training else None))
         share = EpochShare(len(index), batch_size, rank, world_size)
-        arguments = _Arguments(index, settings, is_training, share, seed, device)
+        arguments = _Arguments(index, settings, is_training, share, seed, device, augment)
         self._make_working_parts(arguments, image_weights)
         self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
         self._has_compared_ranks = False
@@ -148,9 +157,17 @@ class Loader(CopyableLoader[Batch]):
         index, settings, share = arguments.index, arguments.settings, arguments.share
         is_training, seed, device = arguments.is_training, arguments.seed, arguments.device
         self._stages = assemble(
-            index, settings, is_training, share, seed, device, self._threads, image_weights
+            index,
+            settings,
+            is_training,
+            share,
+            seed,
+            device,
+            self._threads,
+            image_weights,
+            arguments.augment,
         )
-        self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale)
+        self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale, len(index.whole))
         # Training follows a validation, and needs the GPU's memory more than the next one does.
         is_brief = not is_training and self._stages.pool_lane.device.type != "cpu"
         stop = share.steps if is_brief else None

@@ -8,6 +8,7 @@ import torch
 from torch.nn.functional import pad
 
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
+from yolo_data.batching.levels import as_fractions, as_levels
 from yolo_data.batching.task_methods import keypoints_in_pixels, real_masks
 
 if TYPE_CHECKING:
@@ -17,9 +18,7 @@ if TYPE_CHECKING:
 
 def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
     batch = _without_fillers(batch)
-    images = batch.images.float()
-    if not batch.images.is_floating_point():
-        images /= 255
+    images = as_fractions(batch)  # The models normalise by themselves.
     corners = batch.corners()
     # The models refuse a box without area, which is what float32 makes of a thin enough one.
     kept = batch.mask() & (corners[..., 2:] > corners[..., :2]).all(-1)
@@ -43,13 +42,11 @@ def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, to
 
 def for_ultralytics(batch: Batch, index: Index | None) -> dict[str, Any]:
     batch = _without_fillers(batch)
-    images = batch.images
-    if images.is_floating_point():  # Its trainer and validator divide by 255, whatever the dtype.
-        images = (images.float() * 255).round().clamp(0, 255).to(torch.uint8)
+    images = as_levels(batch)  # Its trainer and validator divide by 255, whatever the dtype.
     samples, rows = batch.mask().nonzero(as_tuple=True)
     labels = batch.labels[samples, rows]
     original, size = batch.sizes.cpu(), (images.shape[-1], images.shape[-2])
-    fitted = fitted_wh(original, size)
+    fitted = fitted_wh(original, size, batch.fit)
     gains_hw = (fitted.double() / original).flip(-1).tolist()
     offsets_xy = centred_xy(fitted, torch.tensor(size)).tolist()
     return {

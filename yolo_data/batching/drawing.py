@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Iterator, NamedTuple, Sequence
 import torch
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
+from yolo_data.batching.levels import as_levels
 from yolo_data.batching.task_methods import keypoints_in_pixels, real_masks
 from yolo_data.support.wording import printable
 
@@ -57,9 +58,10 @@ def draw_sheet(
 
 def _pictures(batch: Any, names: Sequence[str]) -> Iterator[Image.Image]:
     mask, classes, corners = batch.mask(), batch.classes(), batch.corners()
+    images = as_levels(batch)
     masks = real_masks(batch) if "masks" in batch._fields else None
     for row in torch.nonzero(batch.indices >= 0).flatten().tolist():
-        picture, own = _as_picture(batch.images[row]), classes[row, mask[row]].tolist()
+        picture, own = _as_picture(images[row]), classes[row, mask[row]].tolist()
         for class_id, pixels in zip(own, () if masks is None else masks[row]):
             _tint(picture, Image.fromarray(pixels.byte().numpy() * 255), colour_of(class_id))
         if "oriented" in batch._fields:
@@ -116,9 +118,10 @@ def _captioned(picture: Image.Image, tiles: Sequence[Tile], line_count: int) -> 
     return page
 
 
-def _as_picture(image: torch.Tensor) -> Image.Image:
-    levels = (image.float() * 255).round().byte() if image.is_floating_point() else image
-    return Image.fromarray(levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
+def _as_picture(levels: torch.Tensor) -> Image.Image:
+    """Show the first three bands as red, green and blue."""
+    shown = [min(band, len(levels) - 1) for band in range(3)]
+    return Image.fromarray(levels[shown].permute(1, 2, 0).contiguous().numpy())
 
 
 def colour_of(class_id: int) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-FILL = 114  # The level of every output pixel that no image covers.
+FILL = 114  # The usual level of every output pixel that no image covers.
 
 
 class OutputSize(NamedTuple):
@@ -17,12 +17,16 @@ class OutputSize(NamedTuple):
         return self.width if self.width == self.height else f"{self.width}x{self.height}"
 
 
-def fitted_wh(image_wh: Any, size: int | tuple[int, int]) -> Any:
+def fitted_wh(image_wh: Any, size: int | tuple[int, int], fit: str = "letterbox") -> Any:
     """Scale (..., 2) int64 sizes, numpy or torch, to just fit a square or a (width, height).
 
     It rounds a half to even, as Python does, but in integers, so that every device agrees.
     """
     width, height = size if isinstance(size, tuple) else (size, size)
+    if fit == "stretch":
+        stretched = image_wh * 0 + width
+        stretched[..., 1] = height
+        return stretched
     scaled = image_wh * (width * height)
     divisor = (image_wh[..., :1] * height).clip(min=image_wh[..., 1:] * width)
     whole, rest = scaled // divisor, scaled % divisor

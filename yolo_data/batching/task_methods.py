@@ -18,7 +18,7 @@ def letterboxes(batch: Any, device: torch.device) -> tuple[Tensor, Tensor, Tenso
     """Return each leading image's (B, 1, 2) corner in the output, size there, and own size."""
     height, width = batch.images.shape[-2:]
     original = batch.sizes.to(device)[:, None]
-    fitted = fitted_wh(original.clamp(min=1), (width, height))  # A filler's size is 0.
+    fitted = fitted_wh(original.clamp(min=1), (width, height), batch.fit)  # A filler's size is 0.
     left, top = centred_xy(fitted[..., 0], width), centred_xy(fitted[..., 1], height)
     return torch.stack([left, top], -1), fitted, original
 
@@ -91,10 +91,13 @@ class WithOriented:
             )
         near, fitted, original = letterboxes(self, oriented.device)
         centres, sides, angles = oriented.float().split([2, 2, 1], -1)
-        # Rounding the letterbox makes the two axes' scales differ by up to half a pixel.
-        scales, direction = original / fitted, torch.cat([angles.cos(), angles.sin()], -1)
-        gains = [(scales * way).norm(dim=-1) for way in (direction, direction.flip(-1))]
-        return torch.cat([(centres - near) * scales, sides * torch.stack(gains, -1), angles], -1)
+        # Where the axes' scales differ, the `w` side follows exactly, and `h` keeps the area.
+        scales, cos, sin = original / fitted, angles.cos(), angles.sin()
+        along = scales * torch.cat([cos, sin], -1)
+        (x, y), gain = along.split(1, -1), along.norm(dim=-1, keepdim=True)
+        gains = torch.cat([gain, scales.prod(-1, keepdim=True) / gain.clamp(min=1e-30)], -1)
+        turn = torch.atan2(cos * y - sin * x, cos * x + sin * y)
+        return torch.cat([(centres - near) * scales, sides * gains, angles + turn], -1)
 
 
 METHODS = {"masks": WithMasks, "keypoints": WithKeypoints, "oriented": WithOriented}

@@ -43,7 +43,7 @@ def class_sections(splits: Sequence[SplitReport]) -> Iterator[Element]:
     shown = commonest[counts.sum(axis=0)[commonest] > 0]
     yield tag("h2", "Gallery")
     yield tag("p", "Random boxes of each class. Point at one to see its file.", css="quiet")
-    yield _gallery(indexes, shown[:_MOST_CROPS].tolist(), counts.sum(axis=0))
+    yield _gallery(indexes, splits[0].value_range, shown[:_MOST_CROPS].tolist(), counts.sum(axis=0))
     yield from _remark_on_cut(len(shown), _MOST_CROPS)
 
 
@@ -71,8 +71,10 @@ def _shares(
     return tag("div", tag("table", head, tag("tbody", *rows)), css="shares")
 
 
-def _gallery(indexes: Sequence[Index], classes: list[int], totals: np.ndarray) -> Element:
-    pictures = [Pictures(index) for index in indexes]
+def _gallery(
+    indexes: Sequence[Index], value_range: tuple[float, ...], classes: list[int], totals: np.ndarray
+) -> Element:
+    pictures = [Pictures(index, value_range) for index in indexes]
 
     def drawn(example: _Example) -> Element | None:
         crop = pictures[example.split].crop(example.image_id, example.row)

@@ -39,6 +39,7 @@ def _split(split: SplitReport) -> dict[str, Any]:
             "upper_bound": statistics.most_possible,
             "samples_planned": len(statistics.boxes_per_sample),
         },
+        "suggested_value_range": split.suggested_range,
         "filtered_boxes": [
             {"image": box.image, "class": box.class_name, "reason": box.reason}
             for box in split.filtered_boxes()

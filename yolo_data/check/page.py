@@ -78,7 +78,7 @@ def _problem(split: SplitReport, remedy: str, findings: Sequence[_Finding]) -> I
 
 def _thumbnails(split: SplitReport, findings: Sequence[_Finding]) -> Iterator[Element]:
     shown = {(f.image, *f.box): f for f in findings[:_MAX_ROWS] if f.image in split.image_ids}
-    pictures = Pictures(split.index)
+    pictures = Pictures(split.index.whole, split.value_range)
     for finding in list(shown.values())[:_MAX_THUMBNAILS]:
         if picture := pictures.thumbnail(split.image_ids[finding.image], finding.box):
             name = finding.image.rpartition("/")[2]

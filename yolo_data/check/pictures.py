@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from yolo_data.batching.drawing import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index import Index
-from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.pixels import Holding, HostDecoder, UndecodableError
 
 _DECODED_SIDE = 1280  # Enough for a crop of a small object.
 _THUMBNAIL_SIDE, _MARGIN = 232, 12  # The margin shows a box that leaves its image.
@@ -22,9 +22,10 @@ _SMALLEST_MARK = 12
 class Pictures:
     """Its methods give None for an image that cannot be decoded."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, value_range: tuple[float, ...]) -> None:
         self._index = index
-        self._decoder = HostDecoder(index, OutputSize(_DECODED_SIDE, _DECODED_SIDE), channels=3)
+        size = OutputSize(_DECODED_SIDE, _DECODED_SIDE)
+        self._decoder = HostDecoder(index, Holding.for_show(size, value_range))
 
     def thumbnail(self, image_id: int, faulty: Sequence[float] = ()) -> Image.Image | None:
         """Draw the boxes that were kept, and mark a `faulty` one: cx, cy, w, h, as fractions."""

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Sequence
 
-from yolo_data.check.files import undecodable_images
+import numpy as np
+
+from yolo_data.check.files import suggested_range, undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
 from yolo_data.index import WHOLE, Data, Index, read_splits
+from yolo_data.index.bands import with_notes_for
 from yolo_data.index.identical import shared_images
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.plan import Recipe
+from yolo_data.plan.lost_objects import lost_objects
 from yolo_data.support.wording import counted
 
 
@@ -31,11 +35,13 @@ class SplitReport:
     recipe: Recipe
     statistics: BoxStatistics
     notes: dict[Kind, list[Note]]  # Those that lose data come first.
+    value_range: tuple[float, ...]  # The config's.
+    suggested_range: tuple[float, float] | None
 
     @cached_property
     def image_ids(self) -> dict[str, int]:
-        """Each image's place in the index, by its path."""
-        return {path: image_id for image_id, path in enumerate(self.index.paths())}
+        """Each whole image's place, by its path."""
+        return {path: image_id for image_id, path in enumerate(self.index.whole.paths())}
 
     @property
     def max_bbox_needed(self) -> int:
@@ -45,7 +51,9 @@ class SplitReport:
         groups = {"too small": self.statistics.too_small, "too thin": self.statistics.too_thin}
         index = self.index
         return [
-            FilteredBox(index.path(image), index.names[int(class_id)], reason, box)
+            FilteredBox(
+                index.path(image), index.names[int(class_id)], reason, _in_whole(box, index, image)
+            )
             for reason, rows in groups.items()
             for (class_id, *box), image in zip(index.box_rows[rows].tolist(), index.images_of(rows))
         ]
@@ -60,8 +68,15 @@ class DatasetReport:
     warnings: list[str]
 
 
+def _in_whole(box: Sequence[float], index: Index, tile: int) -> list[float]:
+    parent, (x0, y0, x1, y1) = index.window(tile)
+    pixels = np.multiply(box, [x1 - x0, y1 - y0] * 2) + np.array([x0, y0, 0, 0])
+    return (pixels / np.tile(index.whole.image_wh[parent], 2)).tolist()
+
+
 def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetReport:
     indexes, warnings = read_splits(data, settings.dataset)
+    indexes = {name: with_notes_for(index, settings) for name, index in indexes.items()}
     if WHOLE in indexes:  # It serves both modes, and is checked once.
         indexes = {"train": indexes[WHOLE]}
         if len(indexes["train"].box_rows) and indexes["train"].parts[0].role == "train":
@@ -77,7 +92,7 @@ def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetRepor
     for split in splits:
         _judge(split, errors, warnings, settings.dataset.strict)
     shared = {
-        name: shared_images(indexes["train"], index)
+        name: shared_images(indexes["train"].whole, index.whole)
         for name, index in indexes.items()
         if name != "train" and "train" in indexes
     }
@@ -118,7 +133,11 @@ def _check_split(
     for note in sorted(notes, key=lambda note: -note.kind.loss.value):
         by_kind[note.kind].append(note)
     recipe = Recipe.from_settings(settings, name == "train")
-    return SplitReport(name, index, recipe, box_statistics(index, recipe), dict(by_kind))
+    ranges = (
+        settings.dataset.value_range,
+        suggested_range(index.whole, settings) if is_deep else None,
+    )
+    return SplitReport(name, index, recipe, box_statistics(index, recipe), dict(by_kind), *ranges)
 
 
 def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict: bool) -> None:
@@ -141,6 +160,7 @@ def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict
             f"{name}: {share:.2%} of samples lose boxes. Raise dataset.max_bbox_per_scale from "
             f"{split.recipe.max_bbox} to {split.max_bbox_needed}."
         )
+    warnings += [f"{name}: {message}" for message in lost_objects(split.index, split.recipe)]
     if filtered := len(statistics.too_small) + len(statistics.too_thin):
         warnings.append(
             f"{name}: the box filter always drops {counted(filtered, 'box')}. Raise "

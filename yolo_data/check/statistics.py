@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from yolo_data.batching.letterbox import fitted_wh
+from yolo_data.config.dataset_keys import SMALLEST_CROP
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe, labels_for
+from yolo_data.plan.cropping import SourceBoxes
 from yolo_data.plan.weights import sampling_weights
 
 _SIMULATED_SAMPLES = 20_000
@@ -29,9 +31,13 @@ class BoxStatistics:
 
 def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
     per_image = np.diff(index.box_offsets)
-    fitted = np.repeat(fitted_wh(index.image_wh, recipe.size), per_image, axis=0)
+    fitted = np.repeat(fitted_wh(index.image_wh, recipe.size, recipe.fit), per_image, axis=0)
     sides = index.box_rows[:, 3:] * fitted
     too_small, too_thin = _always_filtered(sides, recipe)
+    if index.tiling:  # A sliver at the edge of a tile is no fault of the dataset.
+        too_small, too_thin = (
+            own & (index.tiling.box_shares > 0.99) for own in (too_small, too_thin)
+        )
     # An image meets itself only in a dataset of fewer images than tiles, or if it is drawn twice.
     ranked = np.sort(per_image)[::-1]
     busiest = np.resize(
@@ -54,7 +60,11 @@ def _simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
         return np.diff(index.box_offsets)
     epochs = min(-(-_SIMULATED_SAMPLES // len(index)), 300)
     weights = sampling_weights(index, recipe, None)
-    planner = Planner(index.image_wh, replace(recipe.in_epoch(0), closing_epoch=None), 0, weights)
+    boxes, first = SourceBoxes(index.box_rows, index.box_offsets), recipe.in_epoch(0)
+    parents = index.tiling.parents if index.tiling else None
+    planner = Planner(
+        index.image_wh, replace(first, closing_epoch=None), 0, weights, parents, boxes
+    )
     chunk = 256 if recipe.uses_shapes or recipe.paste_count else 4096  # Stencils are large.
     plans = planner.batches(EpochShare(len(index), 1), epoch=0, step=0, at_a_time=chunk)
     counts = []
@@ -73,8 +83,10 @@ def _always_filtered(sides: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.
     # A turn or a shear widens a hull by a share of its other side.
     lean = np.sin(np.radians(min(limits.degrees, 90))) + np.tan(np.radians(limits.shear))
     widest = short * (1 + lean) + long * lean
-    is_too_thin = long >= limits.max_box_aspect * short if not lean else never
-    return widest * (1 + limits.scale) <= limits.min_box_side, is_too_thin
+    is_reshaped = lean or (recipe.fit == "stretch" and (limits.iou_crop or limits.rot90))
+    is_too_thin = never if is_reshaped else long >= limits.max_box_aspect * short
+    largest_zoom = limits.zooms[1] / (SMALLEST_CROP if limits.iou_crop else 1)
+    return widest * largest_zoom <= limits.min_box_side, is_too_thin
 
 
 def spread_of(values: np.ndarray) -> dict[str, float]:

@@ -35,13 +35,17 @@ def verdict(report: DatasetReport) -> str:
 
 def figures(split: SplitReport) -> dict[str, str]:
     index, statistics = split.index, split.statistics
-    return {
+    found = {
         "Source": index.origin,
         "Holds": contents(index),
         "Boxes per image": _spread(statistics.boxes_per_image),
         f"Box size at {split.recipe.size.label} px": _spread(statistics.box_sizes),
         "Boxes per sample": _on_the_limit(split),
     }
+    if split.suggested_range:
+        ends = "[{:.10g}, {:.10g}]".format(*split.suggested_range)
+        found["Values"] = f"Nearly all lie in {ends}. To keep them, set dataset.value_range: {ends}"
+    return found
 
 
 def _on_the_limit(split: SplitReport) -> str:

@@ -18,12 +18,12 @@ from yolo_data.index import Data, Index, fast_start, open_index, paths_in
 from yolo_data.index import cache_file as label_cache
 from yolo_data.index.layout.splits import SPLITS, MissingSplitError
 from yolo_data.index.locating import found_sources, innermost
-from yolo_data.pixels import HostDecoder, UndecodableError, disk_cache
+from yolo_data.pixels import HostDecoder, disk_cache
 from yolo_data.pixels.budget import disk_bytes
 from yolo_data.pixels.caches import open_caches
+from yolo_data.pixels.every_image import decode_each
 from yolo_data.storage import archives, host_lock
 from yolo_data.storage.cache_folder import cache_folder
-from yolo_data.support.progress import map_with_progress
 
 _OTHER_KINDS = {
     "partial": label_cache.PARTIAL_PATTERN,
@@ -110,24 +110,18 @@ def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
 
 def _build(index: Index, settings: Settings, mode: str) -> None:
     settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
-    model = settings.model
-    decoder = HostDecoder(index, model.size, model.input_channels, settings.dataset.storage_timeout)
+    decoder = HostDecoder.for_mode(index, settings, mode == "train")
     store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
     if store is None:
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
 
-    def add(image_id: int) -> None:
+    def is_missing(image_id: int) -> bool:
         image = np.empty(decoder.stored_bytes[image_id], np.uint8)
-        try:
-            if image_id < store.count and not store.load(image_id, image):
-                decoder.decode(image_id, decoder.read(image_id), image)
-                store.save(image_id, image)
-        except UndecodableError as error:
-            warn(f"{index.path(image_id)} cannot be decoded: {error}.")
+        return image_id < store.count and not store.load(image_id, image)
 
     planned = store.count
-    for _ in map_with_progress(add, range(planned), "Caching"):
-        pass
+    for image_id, reason in decode_each(decoder, "Caching", is_missing, store.save):
+        warn(f"{index.path(image_id)} cannot be decoded: {reason}.")
     if store.count < planned:
         raise DataError("The cache is not complete. Make room, and build it again to go on.")
 

@@ -19,8 +19,6 @@ from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.samples import NO_IMAGE
-from yolo_data.plan.shard_order import shard_runs
-from yolo_data.plan.weights import sampling_weights
 from yolo_data.support.wording import printable
 
 _MAX_COUNT = 256
@@ -61,8 +59,7 @@ def execute(arguments: argparse.Namespace) -> None:
 def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[Tile]]:
     """Plan the first batches again, and carry a box around each whole image to the output."""
     index, recipe = loader.index, Recipe.from_settings(settings, settings.model.mode == "train")
-    weights = sampling_weights(index, recipe, None)
-    planner = Planner(index.image_wh, recipe, seed, weights, shard_runs(index, recipe))
+    planner = Planner.of(index, recipe, seed)
     wholes = np.tile(np.array([0, 0.5, 0.5, 1, 1], np.float32), (len(index), 1))
     for plan in planner.batches(EpochShare(len(index), loader.batch_size), 0, 0, steps, steps):
         shown = carry_boxes(plan.samples.placement, wholes, np.arange(len(index) + 1), recipe.size)

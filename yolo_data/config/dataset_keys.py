@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, Callable
 
+from yolo_data.batching.letterbox import FILL
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
     FRACTION,
     IF_AUGMENTING,
     IF_CHANGED,
+    ONCE_CHANGED,
     Range,
     Saved,
     at_least,
@@ -21,7 +23,10 @@ from yolo_data.config.keys import (
 )
 from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD
 from yolo_data.storage.patience import DEFAULT_SECONDS
+from yolo_data.support import limits
 
+SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
+MOST_OVERLAP = 0.9  # Each pixel then lies in a hundred tiles.
 _CACHE_KINDS = one_of(False, True, "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
 _CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
@@ -34,6 +39,12 @@ _IF_CUTOUT = Saved(
 _IF_SEGMENT = Saved(
     "for `segment`", lambda use: use.value if use.settings.dataset.task == "segment" else None
 )
+
+
+def _none_or_pair(holds: Callable[[float, float], bool], condition: str) -> Range:
+    return Range(
+        lambda pair: not pair or (len(pair) == 2 and holds(*pair)), f"[low, high] {condition}"
+    )
 
 
 @dataclass(frozen=True)
@@ -87,8 +98,8 @@ class TrainSettings:
     )
     close_mosaic: int = key(
         0,
-        "Turn mosaic, mixup, copy-paste and cutmix off for this many last epochs of "
-        "`training.epochs`, and for any later one. "
+        "Turn the strong steps off for this many last epochs of `training.epochs`, and for any "
+        "later one: mosaic, mixup, copy-paste, cutmix, `photometric`, `zoom_out` and `iou_crop`. "
         "It goes by the loader's epoch, so it holds after a resume.",
         at_least(0),
         AS_CLOSING_EPOCH,
@@ -105,12 +116,34 @@ class TrainSettings:
     )
     # A scale of 1 or a shear of 45 degrees can flatten the picture to a point or a line.
     scale: float = key(0.5, "Zoom by a factor of 1 ± this.", below(1), IF_AUGMENTING)
+    zoom_range: tuple[float, ...] = key(
+        (),
+        "Zoom by a factor from `[low, high]`, in place of 1 ± `scale`.",
+        _none_or_pair(lambda low, high: 0 < low <= high <= 10, "with 0 < low <= high <= 10"),
+        IF_CHANGED,
+    )
+    zoom_out: float = key(
+        0.0,
+        "The probability of [putting an image on a canvas](recipes.md#the-detr-recipe) up to four "
+        "times as wide and high.",
+        FRACTION,
+        IF_CHANGED,
+    )
+    iou_crop: float = key(
+        0.0,
+        "The probability of SSD's [random crop](recipes.md#the-detr-recipe) around the boxes.",
+        FRACTION,
+        IF_CHANGED,
+    )
     shear: float = key(0.0, "Shear each axis by up to this many degrees.", below(45), IF_AUGMENTING)
     translate: float = key(
         0.5, "Shift each axis by up to this fraction of the output.", FRACTION, IF_AUGMENTING
     )
     flipud: float = key(0.0, "The probability of a vertical flip.", FRACTION, IF_AUGMENTING)
     fliplr: float = key(0.5, "The probability of a horizontal flip.", FRACTION, IF_AUGMENTING)
+    rot90: float = key(
+        0.0, "The probability of a turn by 90, 180 or 270 degrees.", FRACTION, IF_CHANGED
+    )
     mixup: float = key(
         0.0,
         "The probability of blending in a second picture, which has its own images and its own "
@@ -134,10 +167,19 @@ class TrainSettings:
     hsv_s_gain: float = key(0.5, "Multiply the saturation by 1 ± this.", FRACTION, IF_AUGMENTING)
     hsv_v_gain: float = key(
         0.5,
-        "Multiply the brightness by 1 ± this. A grey image takes only this gain.",
+        "Multiply the brightness by 1 ± this. An image that is not RGB takes only this gain.",
         FRACTION,
         IF_AUGMENTING,
     )
+    photometric: float = key(
+        0.0,
+        "The probability of each step of SSD's [photometric distortion]"
+        "(recipes.md#the-detr-recipe).",
+        FRACTION,
+        IF_CHANGED,
+    )
+    gray: float = key(0.0, "The probability of turning a sample grey.", FRACTION, IF_CHANGED)
+    bgr: float = key(0.0, "The probability of swapping red and blue.", FRACTION, IF_CHANGED)
 
     cutout: float = key(
         0.0, "The probability of [painting patches](config.md#cutout).", FRACTION, IF_CHANGED
@@ -184,6 +226,16 @@ class TrainSettings:
         IF_AUGMENTING,
     )
 
+    @property
+    def zooms(self) -> tuple[float, ...]:
+        """The least and the largest zoom of the warp."""
+        return self.zoom_range or (1 - self.scale, 1 + self.scale)
+
+    @property
+    def detail(self) -> float:
+        """How many source pixels are kept along each axis for each pixel of the fitted image."""
+        return max((1, *self.zoom_range)) / (SMALLEST_CROP if self.iou_crop else 1)
+
 
 @dataclass(frozen=True)
 class TestSettings:
@@ -219,7 +271,7 @@ class DatasetSettings:
         "What a batch holds [beside the boxes](tasks.md): nothing, masks, keypoints or oriented "
         "boxes.",
         one_of("detect", "segment", "pose", "obb"),
-        Saved("if changed", lambda use: use.value if use.value != use.default else None),
+        ONCE_CHANGED,
     )
     mask_ratio: int = key(
         4, "The images are this many times as wide and high as the masks.", at_least(1), _IF_SEGMENT
@@ -248,12 +300,51 @@ class DatasetSettings:
     val_fraction: float = key(
         0.0, "Take this fraction of `train` as `val`, in place of the dataset's own.", below(1)
     )
+    tile_size: int = key(
+        0,
+        "Cut the images into [tiles](images.md#tiles) of this many pixels on a side. 0 cuts none.",
+        Range(
+            lambda value: value == 0 or value >= limits.SMALLEST_TILE,
+            f"0, or at least {limits.SMALLEST_TILE}",
+        ),
+    )
+    tile_overlap: float = key(
+        0.2, "The fraction of a tile that it shares with its neighbour.", between(0, MOST_OVERLAP)
+    )
+    tile_empty_share: float = key(
+        1.0, "The largest share of the training tiles that may be without a box.", FRACTION
+    )
     strict: bool = key(False, "Refuse a dataset that has any [note](datasets.md).")
     max_bbox_per_scale: int = key(
         90,
         "The rows of labels in a sample. Of more boxes, the largest stay.",
         at_least(1),
         Saved("always", lambda use: use.value, "max_bbox"),
+    )
+    fit: str = key(
+        "letterbox",
+        "`letterbox` keeps an image's proportions and adds a border. `stretch` fills the output.",
+        one_of("letterbox", "stretch"),
+        ONCE_CHANGED,
+    )
+    fill: int = key(FILL, "The grey level of the border.", between(0, 255), ONCE_CHANGED)
+    value_range: tuple[float, ...] = key(
+        (),
+        "The `[low, high]` of the files' [values](images.md#depth) that maps to the output's whole "
+        "range.",
+        _none_or_pair(lambda low, high: low < high, "with low below high"),
+        ONCE_CHANGED,
+    )
+    mean: tuple[float, ...] = key(
+        (),
+        "Subtract this from float images that go from 0 to 1. Give one number, or one per channel.",
+        saved=ONCE_CHANGED,
+    )
+    std: tuple[float, ...] = key(
+        (),
+        "Then divide them by this.",
+        Range(lambda values: all(value > 0 for value in values), "numbers above 0"),
+        ONCE_CHANGED,
     )
     mosaic: bool = key(
         False,

@@ -61,6 +61,7 @@ IF_CHANGED = Saved(
     "with `data_aug`, if changed",
     lambda use: use.value if use.augments and use.value != use.default else None,
 )
+ONCE_CHANGED = Saved("if changed", lambda use: use.value if use.value != use.default else None)
 IF_AUGMENTING = Saved("with `data_aug`", lambda use: use.value if use.augments else None)
 AS_CLOSING_EPOCH = Saved(
     "with `data_aug` and `close_mosaic`",

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.config.keys import UNUSED, Saved, at_least, key, one_of
+from yolo_data.config.keys import UNUSED, Saved, at_least, between, key, one_of
 from yolo_data.config.values import LAYER_NAMES
+from yolo_data.support import limits
 
 _AS_SIZE = Saved("always", lambda use: use.settings.model.size.label, "image_size")
 
@@ -37,7 +38,12 @@ class ModelSettings:
     image_size: int = key(896, "The output's width and height.", at_least(1), _AS_SIZE)
     image_width: int = key(0, "The output's width. 0 takes `image_size`.", at_least(0), _AS_SIZE)
     image_height: int = key(0, "The output's height. 0 takes `image_size`.", at_least(0), _AS_SIZE)
-    input_channels: int = key(3, "3 gives RGB images, and 1 gives grey ones.", one_of(1, 3))
+    input_channels: int = key(
+        3,
+        "3 gives RGB images, and 1 gives grey ones. Any other number keeps a file's own "
+        "[bands](images.md#bands).",
+        between(1, limits.BANDS),
+    )
     micro_batch_size: int = key(1, "The batch size, unless a loader is given one.", at_least(1))
     uint_io: bool = key(True, "Give [images](loader.md#batch) as uint8, and not as floats.")
     precision: str = key(

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, Mapping
 
+from yolo_data.batching.levels import ImageForm, Levels
 from yolo_data.config.app_keys import EvalSettings, InferenceSettings, IpuSettings, TrainingSettings
 from yolo_data.config.dataset_keys import DatasetSettings
 from yolo_data.config.keys import Use, keys_of
 from yolo_data.config.model_keys import ModelSettings, SystemSettings
 from yolo_data.config.multimodal_keys import MultimodalSettings
+from yolo_data.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,28 @@ class Settings:
 
     @property
     def closing_epoch(self) -> int | None:
-        """The first epoch without mosaic and mixup, if there is one."""
+        """The first epoch without the strong augmentations, if there is one."""
         last_epochs = self.dataset.train.close_mosaic
         return self.training.epochs - last_epochs if last_epochs else None
+
+    @property
+    def levels(self) -> Levels:
+        dataset, dtype = self.dataset, self.model.image_dtype(for_accelerator=False)
+        return Levels.of(dataset.value_range, dataset.fill, self.model.input_channels, dtype)
+
+    @property
+    def image_form(self) -> ImageForm:
+        """Raises DataError for a normalisation that does not suit the images."""
+        dataset, channels = self.dataset, self.model.input_channels
+        for name, values in (("mean", dataset.mean), ("std", dataset.std)):
+            if values and self.model.uint_io:
+                raise DataError(f"dataset.{name} needs float images. Set model.uint_io to false.")
+            if len(values) not in (0, 1, channels):
+                raise DataError(
+                    f"dataset.{name} has {len(values)} numbers, and model.input_channels is "
+                    f"{channels}. Give one number, or one for each channel."
+                )
+        return ImageForm(dataset.fit, dataset.mean, dataset.std)
 
     def changed(self, values: Mapping[str, Any]) -> Settings:
         """Return a copy with other values for some dotted keys. The values are not checked."""

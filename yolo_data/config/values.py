@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from numbers import Real
 from typing import Any, Callable, Mapping, NamedTuple
 
 from yolo_data.storage.textfiles import YAML_NULLS
@@ -50,9 +51,8 @@ def _items(value: Any) -> list[Any]:
 
 
 def _numbers(value: Any) -> list[float]:
-    return [
-        int(number) if number.is_integer() else number for number in map(_number, _items(value))
-    ]
+    items = [value] if isinstance(value, Real) else _items(value)
+    return [int(number) if number.is_integer() else number for number in map(_number, items)]
 
 
 def _texts(value: Any) -> list[str]:

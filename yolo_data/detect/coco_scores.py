@@ -26,8 +26,12 @@ def coco_scores(
     shapes: Mapping[int, Sequence[dict[str, Any]]],
     kind: str,
     sigmas: np.ndarray | None,
+    most_tiles: int = 1,
 ) -> CocoScores:
-    """Score (n, 6) rows of x, y, w, h, score and class, by the place of their image."""
+    """Score (n, 6) rows of x, y, w, h, score and class, by the place of their image.
+
+    COCO's limit on the detections in an image holds for each of its tiles.
+    """
     cocoeval = import_extra("pycocotools.cocoeval", "eval")
     true_boxes: Iterable[dict[str, Any]] = (
         {"image_id": image, "category_id": class_id, "bbox": xywh, "area": area, "iscrowd": crowd}
@@ -55,12 +59,18 @@ def coco_scores(
             _coco(sizes, classes, true_boxes), _coco(sizes, classes, found_boxes), kind
         )
         evaluation.params.kpt_oks_sigmas = sigmas
+        *fewer, usual = evaluation.params.maxDets
+        evaluation.params.maxDets = [*fewer, usual * most_tiles]
         evaluation.evaluate()
         evaluation.accumulate()
+    evaluation.params.maxDets = [*fewer, usual]  # The summary looks its figures up by these.
     with contextlib.redirect_stdout(io.StringIO()) as summary:
         evaluation.summarize()
     mean, at_half = map(float, evaluation.stats[:2])
-    return CocoScores(mean, at_half, len(sizes), summary.getvalue().rstrip())
+    text = (
+        summary.getvalue().rstrip().replace(f"maxDets={usual:3}", f"maxDets={usual * most_tiles:3}")
+    )
+    return CocoScores(mean, at_half, len(sizes), text)
 
 
 def usual_sigmas(count: int) -> np.ndarray:

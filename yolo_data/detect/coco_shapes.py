@@ -33,7 +33,7 @@ def found_shapes(
             lone = type(batch)(*(tensor[sample : sample + 1] for tensor in batch))
             (original,) = lone.masks_to_original([masks[sample][: len(own)].detach()])
             for shape, mask in zip(own, original.cpu().numpy()):
-                runs = _mask_tools().encode(np.asfortranarray(mask, np.uint8))
+                runs = mask_tools().encode(np.asfortranarray(mask, np.uint8))
                 shape["segmentation"] = {**runs, "counts": runs["counts"].decode()}
     if keypoints is not None:
         if keypoints.shape[2:3] != batch.keypoints.shape[2:3] or not keypoints.isfinite().all():
@@ -51,7 +51,7 @@ def as_found(box: dict[str, Any], shapes: dict[str, Any], kind: str) -> dict[str
     if key not in shapes:
         raise DataError(f"Give add() the {'masks' if kind == 'segm' else key} of every batch.")
     if kind == "segm":
-        return {**box, **shapes, "area": float(_mask_tools().area(shapes[key]))}
+        return {**box, **shapes, "area": float(mask_tools().area(shapes[key]))}
     return {**box, **shapes, "area": np.ptp(np.reshape(shapes[key], (-1, 3)), axis=0)[:2].prod()}
 
 
@@ -70,13 +70,13 @@ def as_true(
             "area": area,
         }
     elif runs := _runs_of(shapes["segmentation"], *wh):
-        area = float(_mask_tools().area(runs)) if shapes.get("lacks_area") else box["area"]
+        area = float(mask_tools().area(runs)) if shapes.get("lacks_area") else box["area"]
         yield {**box, "segmentation": runs, "area": area}
 
 
 def _runs_of(segmentation: Any, width: int, height: int) -> Any:
     """pycocotools trusts its input, so it gets only what has been read and found sound."""
-    tools, outline = _mask_tools(), outline_of(segmentation).outline
+    tools, outline = mask_tools(), outline_of(segmentation).outline
     polygons = polygons_in(points_in(outline))
     if not polygons:
         return None
@@ -86,5 +86,5 @@ def _runs_of(segmentation: Any, width: int, height: int) -> Any:
     return tools.merge(tools.frPyObjects(flat, height, width))
 
 
-def _mask_tools() -> Any:
+def mask_tools() -> Any:
     return import_extra("pycocotools.mask", "eval")

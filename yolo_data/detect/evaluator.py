@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from yolo_data.batch import Batch, TaskSpec
 from yolo_data.config import Config, loader_settings
 from yolo_data.detect.coco_scores import CocoScores, coco_scores, usual_sigmas
 from yolo_data.detect.coco_shapes import found_shapes
+from yolo_data.detect.stitching import Found, stitched
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
@@ -29,7 +31,8 @@ class Evaluator:
     """Scores detections on the batches of `Loader(data, cfg, mode="test")`.
 
     The truth is the dataset's own, so `dataset.max_bbox_per_scale` cuts nothing from it. Only
-    the images that were added are scored.
+    the images that were added are scored. Detections in tiles are merged, and an image is scored
+    as a whole once all its tiles have been added.
 
     Args:
         data, cfg, verbose: As for the Loader.
@@ -52,11 +55,10 @@ class Evaluator:
                 "Set dataset.test.data_aug to false."
             )
         index = open_index(data, "val", settings, verbose=verbose)
-        self._image_wh = index.image_wh
-        self._truth = read_truth(index, settings)
+        self._image_wh, self._tiling = index.image_wh, index.tiling
+        self._truth = read_truth(index.whole, settings)
         self._class_of = None if names is None else _matched(names, self._truth.names)
-        self._found: dict[int, np.ndarray] = {}  # (n, 6): x, y, w, h, score, class; best first
-        self._shapes: dict[int, list[dict[str, Any]]] = {}  # For the same rows, with COCO's keys.
+        self._added = Found({}, {})
         self._task = TaskSpec.from_settings(settings, index)
 
     @property
@@ -96,10 +98,21 @@ class Evaluator:
                 continue
             if batch.first_class or self._image_wh[image : image + 1].tolist() != [wh]:
                 raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
-            self._found[image], places = self._in_dataset_classes(own[:count])
-            self._shapes[image] = (
+            vars(self).pop("_found", None)
+            self._added.rows[image], places = self._in_dataset_classes(own[:count])
+            self._added.shapes[image] = (
                 [_NO_SHAPES] * len(places) if is_plain else [own_shapes[p] for p in places]
             )
+
+    def detections(self) -> dict[int, np.ndarray]:
+        """Return (n, 6) rows of x0, y0, x1, y1, score and class for each original image.
+
+        An image's key is its position in the index, before that was cut into any tiles.
+        """
+        return {
+            image: np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:4], rows[:, 4:]])
+            for image, rows in sorted(self._found.rows.items())
+        }
 
     def coco_scores(self, kind: str = "bbox", sigmas: Sequence[float] | None = None) -> CocoScores:
         """Return mAP as pycocotools computes it. It needs the `eval` extra.
@@ -118,16 +131,21 @@ class Evaluator:
             tolerances = usual_sigmas(count) if sigmas is None else np.asarray(sigmas, float)
             if tolerances.shape != (count,) or not (tolerances > 0).all():
                 raise DataError(f"sigmas must be {count} numbers above 0, not {quoted(sigmas)}.")
-        return coco_scores(self._truth, self._found, self._shapes, kind, tolerances)
+        most_tiles = int(np.bincount(self._tiling.parents).max()) if self._tiling else 1
+        return coco_scores(self._truth, *self._found, kind, tolerances, most_tiles)
 
     def table(self, by_class: bool = False) -> str:
         """Return Graphcore's table of precision, recall and mAP."""
         self._check_scorable()
-        return evaluation_table(self._truth, self._found, by_class)
+        return evaluation_table(self._truth, self._found.rows, by_class)
 
     def save_results(self, path: StrPath) -> None:
         """Write the detections as a COCO results file."""
         Path(path).write_text(json.dumps(list(self._records())), encoding="utf-8")
+
+    @cached_property
+    def _found(self) -> Found:
+        return stitched(self._added, self._tiling) if self._tiling else self._added
 
     def _in_dataset_classes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that count, with the best first, and their earlier places."""
@@ -150,8 +168,8 @@ class Evaluator:
     def _records(self) -> Iterator[dict[str, Any]]:
         ids = self._truth.category_ids
         id_of_class = None if ids is None else dict(enumerate(ids))
-        for image, rows in sorted(self._found.items()):
-            for (*xywh, score, class_id), shapes in zip(rows.tolist(), self._shapes[image]):
+        for image, rows in sorted(self._found.rows.items()):
+            for (*xywh, score, class_id), shapes in zip(rows.tolist(), self._found.shapes[image]):
                 category = int(class_id) if id_of_class is None else id_of_class.get(class_id)
                 if category is not None:
                     yield {
@@ -163,10 +181,12 @@ class Evaluator:
                     }
 
     def _check_scorable(self) -> None:
-        if not self._found:
+        if not self._added.rows:
             raise DataError("There is nothing to score, since no batch has been added.")
+        if not self._found.rows:
+            raise DataError("There is nothing to score, since every image still lacks some tiles.")
         if not np.isin(
-            self._truth.boxes.images[~self._truth.boxes.is_crowd], list(self._found)
+            self._truth.boxes.images[~self._truth.boxes.is_crowd], list(self._found.rows)
         ).any():
             raise DataError(f"There is no accuracy, since {self.origin} gives these images no box.")
 

@@ -12,16 +12,16 @@ from yolo_data.config import Settings
 from yolo_data.devices.lanes import lane_for
 from yolo_data.engine.builder import BatchBuilder
 from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer
+from yolo_data.engine.hook import Hook
 from yolo_data.engine.stages import Stages
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels import Holding, HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.files import FileReader
 from yolo_data.plan import Planner, Recipe
+from yolo_data.plan.lost_objects import warn_of_lost_objects
 from yolo_data.plan.recipe import warn_of_idle_keys
-from yolo_data.plan.shard_order import shard_runs
-from yolo_data.plan.weights import sampling_weights
 
 
 def assemble(
@@ -33,18 +33,21 @@ def assemble(
     device: torch.device,
     threads: int,
     image_weights: Any = None,
+    augment: Hook | None = None,
+    is_for_clients: bool = False,
 ) -> Stages:
-    recipe = Recipe.from_settings(settings, is_training)
+    recipe = replace(Recipe.from_settings(settings, is_training), has_hook=augment is not None)
     if is_training:
         warn_of_idle_keys(settings)
-    weights = sampling_weights(index, recipe, image_weights)
-    planner = Planner(index.image_wh, recipe, seed, weights, shard_runs(index, recipe))
+    warn_of_lost_objects(index, recipe)
+    planner = Planner.of(index, recipe, seed, image_weights)
     is_accelerated = device.type != "cpu"
     spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_accelerated, index)
+    spec = spec.unfinished if is_for_clients else spec  # They make any floats.
     lane = lane_for(device)
     renderer, render_obstacle = choose_renderer(lane, spec, recipe)
     pool_lane = renderer.source_lane
-    decoder = HostDecoder(index, recipe.size, spec.channels)
+    decoder = HostDecoder(index, Holding.of(settings, is_training))
     gpu_decoder, decode_obstacle = choose_gpu_decoder(decoder, pool_lane, threads, settings.dataset)
     return Stages(
         index=index,
@@ -54,7 +57,7 @@ def assemble(
         decoder=decoder,
         gpu_decoder=gpu_decoder,
         caches=open_caches(settings.dataset, is_training, decoder, pool_lane),
-        builder=BatchBuilder(decoder, recipe, renderer, lane),
+        builder=BatchBuilder(decoder, recipe, renderer, lane, augment),
         pool_lane=pool_lane,
         allocate_pool=pool_lane.allocate,
         render_obstacle=render_obstacle,

@@ -13,12 +13,13 @@ from yolo_data.batch import Batch
 from yolo_data.batching.padding import Scattered
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
+from yolo_data.engine.hook import Hook, HookedDrawing
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
 from yolo_data.plan import Labels, Recipe, Samples, labels_for
 from yolo_data.plan.shapes.keypoints import flip_idx_for
 from yolo_data.plan.targets import target_for
-from yolo_data.render import Renderer, scene_for
+from yolo_data.render import CpuRenderer, Renderer, scene_for
 
 _REMEDY = "Lower the batch size, model.image_size or dataset.train.block_size."
 _MASK_REMEDY = "Raise dataset.mask_ratio, or lower dataset.max_bbox_per_scale."
@@ -37,6 +38,14 @@ class Delivery(NamedTuple):
 class Prepared(NamedTuple):
     deliveries: list[Delivery]  # Whole but for their pixels.
     drawings: list[Callable[[], None]]
+    cut_later: np.ndarray | None = None  # (batches, B): the boxes that a hook added in vain
+
+    def drawn(self) -> list[Delivery]:
+        """Return the deliveries, once every drawing has run."""
+        if self.cut_later is None:
+            return self.deliveries
+        pairs = zip(self.deliveries, self.cut_later.sum(axis=1).tolist())
+        return [each._replace(boxes_cut=each.boxes_cut + cut) for each, cut in pairs]
 
 
 class Planned(NamedTuple):
@@ -67,11 +76,17 @@ class BatchBuilder:
     """Every batch is put together here, for the Loader, a server or a Dataset."""
 
     def __init__(
-        self, decoder: HostDecoder, recipe: Recipe, renderer: Renderer, lane: Lane
+        self,
+        decoder: HostDecoder,
+        recipe: Recipe,
+        renderer: Renderer,
+        lane: Lane,
+        augment: Hook | None = None,
     ) -> None:
         self.renderer, self.lane, self.spec = renderer, lane, renderer.spec
         self._decoder, self._index = decoder, decoder.index
         self.recipe = replace(recipe, flip_idx=flip_idx_for(self._index, recipe))
+        self._augment = augment
         self._image_bytes = self.spec.batch_size * self.spec.images.sample_bytes
         # Compile now, and not later on a thread or in each forked worker.
         blank = Samples.fillers(1, recipe)
@@ -81,7 +96,7 @@ class BatchBuilder:
 
     def with_batch_size(self, batch_size: int) -> BatchBuilder:
         renderer = self.renderer.with_batch_size(batch_size)
-        return BatchBuilder(self._decoder, self.recipe, renderer, self.lane)
+        return BatchBuilder(self._decoder, self.recipe, renderer, self.lane, self._augment)
 
     def prepare(
         self, samples: Samples, addresses: np.ndarray, failures: dict[int, str]
@@ -110,7 +125,13 @@ class BatchBuilder:
                     batch, int(labels.cut[rows].sum()), failed, shown=shown.image_ids[rows].ravel()
                 )
             )
-        scene = scene_for(shown, self._decoder.stored_wh[image_ids], addresses, labels.stencils)
+        sources = (self._decoder.stored_wh[image_ids], addresses * ~is_blank)
+        scene = scene_for(shown, *sources, labels.stencils, self.recipe.smooths)
+        if self._augment is not None:
+            assert isinstance(self.renderer, CpuRenderer)
+            hooked = HookedDrawing(self._augment, self.renderer, self.lane, self._index)
+            batches = [delivery.batch for delivery in deliveries]
+            return Prepared(deliveries, *hooked.drawings(scene, samples, labels.rows, batches))
         images = [delivery.batch.images for delivery in deliveries]
         return Prepared(deliveries, self.renderer.drawings(scene, images))
 

@@ -19,7 +19,9 @@ def choose_renderer(
 ) -> tuple[Renderer, Obstacle | None]:
     """Return a renderer for the lane's device and, if the CPU draws for a GPU, the reason."""
     if lane.device.type == "cpu":
-        return CpuRenderer(spec), None
+        return _on_cpu(lane, spec, recipe), None
+    if recipe.has_hook:  # The caller has asked for it, so it is no cause for a warning.
+        return _on_cpu(lane, spec, recipe), Obstacle("augment needs the pixels on the host")
     obstacle = kernel_obstacle(lane.device)
     if obstacle is None:
         try:
@@ -35,9 +37,7 @@ def choose_renderer(
                 "Install the version of Triton that torch asks for, and a driver that suits both.",
             )
     warn(obstacle.explained(f"Batches are drawn on the CPU and copied to {lane.device}"))
-    if lane.device.type == "cuda":
-        return UploadingRenderer(spec, lane), obstacle
-    return CpuRenderer(spec), obstacle
+    return _on_cpu(lane, spec, recipe), obstacle
 
 
 def choose_gpu_decoder(
@@ -48,6 +48,10 @@ def choose_gpu_decoder(
         return None, None
     if not dataset.gpu_decode:
         return None, Obstacle("dataset.gpu_decode is false")
+    if host.is_cut.all():
+        return None, Obstacle("tiles are cut on the host")
+    if not host.holding.is_for_pictures:
+        return None, Obstacle("dataset.value_range and bands are read on the host")
     if not suits_gpu(host).any():
         return None, Obstacle("the dataset has no JPEG for the GPU")
     try:
@@ -58,6 +62,12 @@ def choose_gpu_decoder(
         obstacle = Obstacle(f"nvImageCodec does not work ({gist_of(error)})", codec_remedy())
         warn(obstacle.explained("Images are decoded on the host"))
         return None, obstacle
+
+
+def _on_cpu(lane: Lane, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:
+    renderer = UploadingRenderer(spec, lane) if lane.device.type == "cuda" else CpuRenderer(spec)
+    renderer.compile_for(recipe)
+    return renderer
 
 
 def _is_on_gpu(lane: Lane) -> bool:

@@ -11,6 +11,7 @@ from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.plan import Recipe
 from yolo_data.plan.augment import plan_samples
+from yolo_data.plan.cropping import SourceBoxes
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.samples import NO_IMAGE
 from yolo_data.render import CpuRenderer
@@ -24,17 +25,20 @@ class OnDemand:
 
     def __init__(self, decoder: HostDecoder, recipe: Recipe, spec: BatchSpec) -> None:
         self._decoder, self._index, self._recipe = decoder, decoder.index, recipe
-        self._builder = BatchBuilder(decoder, recipe, CpuRenderer(spec), HostLane())
+        renderer = CpuRenderer(spec)
+        renderer.compile_for(recipe)
+        self._builder = BatchBuilder(decoder, recipe, renderer, HostLane())
 
     def sample(self, image_id: int, draws: Draws) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""
         partners = draws.uniform(Stream.PARTNERS, self._recipe.tile_count - 1) * len(self._index)
         image_ids = np.array([[image_id, *partners]], np.int64)
-        samples = plan_samples(image_ids, self._index.image_wh, self._recipe, draws)
+        boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
+        samples = plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws)
         in_view = samples.without(samples.is_out_of_view(self._recipe.size)).image_ids
         pixels, failures = self._decoded(in_view)
         addresses = [[pixels[i].ctypes.data if i in pixels else 0 for i in in_view[0]]]
-        (delivery,), drawings = self._builder.prepare(samples, np.array(addresses), failures)
+        (delivery,), drawings, _ = self._builder.prepare(samples, np.array(addresses), failures)
         for drawing in drawings:
             drawing()
         return delivery

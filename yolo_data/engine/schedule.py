@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Callable, Iterator
 
@@ -12,6 +12,7 @@ from yolo_data.engine.builder import Delivery, Prepared
 from yolo_data.engine.decode_queue import DecodeQueue
 from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
+from yolo_data.engine.tile_queue import TileQueue
 from yolo_data.pixels import ImagePool, Lease
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.plan import PlannedBatches, Samples
@@ -26,7 +27,7 @@ class _Job:
     samples: Samples
     lease: Lease
     first_block: int
-    deliveries: list[Delivery] = field(default_factory=list)
+    prepared: Prepared | None = None
     drawings_left: int = 1
 
 
@@ -54,7 +55,10 @@ class Schedule:
         )
         self.reads = ReadAhead(stages.reader, stages.is_cached, threads, stages.storage_timeout)
         self._decodes = DecodeQueue(stages, self._pool, self.reads, threads)
-        blocks = announced(blocks, self.reads, cache)
+        tiling = stages.index.tiling
+        self._tiles = tiling and TileQueue(tiling, stages, self._pool, self.reads)
+        blocks = announced(blocks, self.reads, cache, tiling)
+        blocks = self._tiles.foreseen(blocks) if self._tiles else blocks
         self._plans = batches_of(blocks, stages.batches_per_job * batch_size)
         self._next_plan = next(self._plans, None)
         self._is_pool_full = False
@@ -72,6 +76,8 @@ class Schedule:
             is_due = not self._is_pool_full and self._batches_admitted < taken + self._decoding_lead
             due = self._next_plan if is_due else None
             task = self._preparation(taken) or self._decodes.next_task(can_grow=due is not None)
+            if self._tiles and not task and due is None:  # By then, its groups are large.
+                task = self._tiles.next_task()
             if task or due is None:
                 return task
             self._admit(due)
@@ -100,12 +106,14 @@ class Schedule:
             self._awaiting_images.append(
                 _Job(self._batches_admitted, samples, lease, plan.first_block)
             )
+            if self._tiles:
+                empty_slots = self._tiles.take_tiles(empty_slots, len(samples))
             self._decodes.extend(empty_slots)
             self._batches_admitted += len(samples) // self._stages.share.batch_size
             self._next_plan = next(self._plans, None)
 
     def _prepared(self, job: _Job, prepared: Prepared) -> None:
-        job.deliveries, job.drawings_left = prepared.deliveries, len(prepared.drawings)
+        job.prepared, job.drawings_left = prepared._replace(drawings=[]), len(prepared.drawings)
         self._drawings += [(job, drawing) for drawing in prepared.drawings]
 
     def _drawn(self, job: _Job, _: None) -> None:
@@ -115,7 +123,8 @@ class Schedule:
             self._is_pool_full = False
         while self._in_progress and not self._in_progress[0].drawings_left:
             mark = self._stages.lane.mark()
-            for delivery in self._in_progress.popleft().deliveries:
+            prepared = self._in_progress.popleft().prepared
+            for delivery in prepared.drawn() if prepared else ():
                 self._deliver(delivery._replace(mark=mark))
 
 
@@ -138,7 +147,8 @@ def _slot_count(stages: Stages, window: int) -> int:
     block = min(len(stages.index), stages.recipe.block_size)
     for_groups = stages.gpu_decoder.slots_wanted if stages.gpu_decoder else 0
     tile_count = stages.recipe.tile_count
-    if tile_count == 1 and stages.planner.weights is None:  # No image is needed twice.
+    # Tiles need the lead of a block, since a large image takes long and then gives many at once.
+    if tile_count == 1 and stages.planner.weights is None and not stages.index.tiling:
         return window + max(stages.share.batch_size, for_groups)
     # Inside a block, at most all its images are held. A window that spans blocks holds an image
     # for each of its samples, and the partners of those in the two blocks that it cuts.

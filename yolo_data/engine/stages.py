@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
@@ -19,10 +20,12 @@ from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
 from yolo_data.pixels import EmptySlots, GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError
 from yolo_data.pixels.caches import Caches
+from yolo_data.pixels.decoder import FullSize
 from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.pixels.staging import Staging
 from yolo_data.plan import Planner, Recipe, Samples
+from yolo_data.support.extras import MissingExtraError
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +72,12 @@ class Stages:
         }
         if self.planner.weights is not None:
             run["image_weights"] = self.planner.weights_digest
-        if self.planner.shard_runs is not None:
+        if self.index.tiling:
+            run["tiles"] = self.index.tiling.fingerprint
+        elif self.planner.runs is not None:
             run["layout of the shards"] = self.planner.runs_digest
+        if self.recipe.has_hook:
+            run["augment"] = True
         if self.recipe.uses_shapes and self.index.geometry:
             run["shapes"] = self.index.geometry.fingerprint
         if self.recipe.task == "pose":
@@ -79,9 +86,10 @@ class Stages:
         return run
 
     def is_cached(self, image_id: int) -> bool:
-        return any(
-            cache and cache.holds(image_id) for cache in (self.caches.resident, self.caches.store)
-        )
+        """Say whether an image's file need not be read."""
+        caches, tiling = (self.caches.resident, self.caches.store), self.index.tiling
+        tiles = tiling.tiles_of(tiling.parents[image_id]).tolist() if tiling else [image_id]
+        return all(any(cache and cache.holds(tile) for cache in caches) for tile in tiles)
 
     def decodes_on_gpu(self, image_ids: np.ndarray) -> np.ndarray:
         if self.gpu_decoder is None:
@@ -100,16 +108,46 @@ class Stages:
             files, failures = reads.read(image_ids, self.reader)
         with self.clock.running("decode"):
             for (image_id, place), data in zip(wanted, files.each()):
-                try:
-                    with pool.writing(image_id, place) as out:
-                        self._decode(image_id, data, out)
-                except UndecodableError as error:
-                    failures.setdefault(image_id, str(error))
-                except Exception as error:
-                    path = self.index.path(image_id)
-                    raise DataError(f"Decoding {path} failed: {error!r}") from error
+                with self._decoding(image_id, failures), pool.writing(image_id, place) as out:
+                    self.decoder.decode(image_id, data, out)
+                    self._save(image_id, out)
         self.reader.recycle(files)
         self.clock.decoded["host"] += len(wanted) - len(failures)
+        return failures
+
+    def decode_tiles(
+        self, reads: ReadAhead, tiles: np.ndarray, are_views: bool
+    ) -> dict[int, FullSize | str]:
+        """Return some tiles of one image, or for each the reason why it cannot be decoded."""
+        assert self.index.tiling
+        first = self.index.tiling.first_siblings(tiles[:1])
+        with self.clock.running("read"):
+            files, failures = reads.read(first, self.reader)
+        found: dict[int, FullSize | str] = {}
+        with self.clock.running("decode"), self._decoding(first.item(), failures):
+            whole = self.decoder.whole(first.item(), files.each()[0])
+            for tile in tiles.tolist():
+                view = self.decoder.tile_of(whole, tile)
+                found[tile] = view if are_views else view._replace(pixels=view.pixels.copy())
+        self.reader.recycle(files)
+        return found or dict.fromkeys(tiles.tolist(), failures[first.item()])
+
+    def place_tiles(
+        self, pool: ImagePool, group: EmptySlots, tiles: list[FullSize | str]
+    ) -> dict[int, str]:
+        """Fill places, and return the reason for each tile that there is none of."""
+        failures = {}
+        with self.clock.running("decode"):
+            for image_id, place, tile in zip(
+                group.image_ids.tolist(), group.places.tolist(), tiles
+            ):
+                if isinstance(tile, str):
+                    failures[image_id] = tile
+                    continue
+                with pool.writing(image_id, place) as out:
+                    self.decoder.hold(image_id, tile, out)
+                    self._save(image_id, out)
+        self.clock.decoded["host"] += len(tiles) - len(failures)
         return failures
 
     def decode_on_gpu(
@@ -154,7 +192,17 @@ class Stages:
         with pool.writing(image_id, place) as out:
             return store.load(image_id, out)
 
-    def _decode(self, image_id: int, data: np.ndarray, out: np.ndarray) -> None:
-        self.decoder.decode(image_id, data, out)
+    @contextmanager
+    def _decoding(self, image_id: int, failures: dict[int, str]) -> Iterator[None]:
+        try:
+            yield
+        except UndecodableError as error:
+            failures.setdefault(image_id, str(error))
+        except (DataError, MissingExtraError):
+            raise
+        except Exception as error:
+            raise DataError(f"Decoding {self.index.path(image_id)} failed: {error!r}") from error
+
+    def _save(self, image_id: int, out: np.ndarray) -> None:
         if self.caches.store:
             self.caches.store.save(image_id, out)

@@ -112,6 +112,11 @@ def _checked(splits: object) -> dict[str, Index]:
             "splits must be an Index, or a dict of them under 'train', 'val' and 'test', "
             f"not {quoted(splits)}."
         )
+    if any(index.tiling for index in indexes.values()):
+        raise DataError(
+            "Tiles cannot be exported, since they are cut as they are loaded. Export the whole "
+            "images, without tiles() or dataset.tile_size."
+        )
     return {name: _without_donor_shapes(index) for name, index in indexes.items()}
 
 

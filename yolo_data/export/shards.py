@@ -17,13 +17,15 @@ from yolo_data.errors import DataError
 from yolo_data.export.labels import ExportedSplit, write_yolo_manifest, yolo_rows
 from yolo_data.index.formats.containers import packs
 from yolo_data.index.image_bytes import content_key
-from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.index.tiffs import Layout
+from yolo_data.pixels import Holding, HostDecoder, UndecodableError
 from yolo_data.pixels.flawed_jpegs import JPEG_START
 from yolo_data.support import limits
 from yolo_data.support.progress import map_with_progress
 
 SHARD_BYTES = 256_000_000
 _QUALITY = 95
+_RGB = (3, Layout.PICTURE, False)  # The `bands` of an image that has been shrunk.
 
 
 class _Image(NamedTuple):
@@ -62,6 +64,7 @@ def _write_split(split: ExportedSplit, stem: str, folder: Path, max_side: int | 
         "member_names": np.frombuffer(b"".join(names), np.uint8),
         "image_wh": table[:, :2],
         "orientations": table[:, 2],
+        "bands": np.where((table[:, :2] == index.image_wh).all(1)[:, None], index.bands, _RGB),
         "content_keys": table[:, 3],
         "spans": table[:, 4:],
         "box_counts": np.diff(index.box_offsets),
@@ -83,7 +86,8 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
 
 def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
     index, side = split.index, max_side or limits.IMAGE_PIXELS
-    decoder = HostDecoder(index, OutputSize(side, side), channels=3)
+    decoder = HostDecoder(index, Holding(OutputSize(side, side), channels=3))
+    is_plain = (index.bands[:, 1:] == _RGB[1:]).all(axis=1)
 
     def prepared(image_id: int) -> _Image:
         name, wh = split.file_names[image_id], index.image_wh[image_id].tolist()
@@ -91,6 +95,8 @@ def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
             content = decoder.read(image_id)
             if max(wh) <= side:
                 return _Image(name, content, wh, index.orientations.item(image_id))
+            if not is_plain[image_id]:
+                raise UndecodableError("max_side would reduce it to three bands of 8 bits")
             width, height = decoder.stored_wh[image_id].tolist()
             pixels = np.empty((height, width, 3), np.uint8)
             decoder.decode(image_id, content, pixels.reshape(-1))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from yolo_data.batching.letterbox import OutputSize
+from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.index import index_of_images
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels import Holding, HostDecoder
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.paths import is_http, public_part
 from yolo_data.storage.synthetic import synthetic_jpeg
@@ -20,8 +20,8 @@ from yolo_data.storage.synthetic import synthetic_jpeg
 class LoneImageDecoder(HostDecoder):
     """Keeps its file in memory, and decodes it anew for each sample as a real dataset would."""
 
-    def __init__(self, source: str, size: OutputSize, channels: int) -> None:
-        """`source` is a path, a URL, or empty for a generated image."""
+    def __init__(self, settings: Settings) -> None:
+        source = settings.dataset.test.image
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "image")
             if is_http(source):
@@ -37,7 +37,7 @@ class LoneImageDecoder(HostDecoder):
             self._data = file.read_bytes()
         # Graphcore gives the image one label of ones.
         labelled = replace(index, box_rows=np.ones((1, 5), np.float32), box_offsets=np.arange(2))
-        super().__init__(labelled, size, channels)
+        super().__init__(labelled, Holding.of(settings, is_training=False))
 
     def read(self, image_id: int) -> bytes:
         return self._data

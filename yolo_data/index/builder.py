@@ -51,7 +51,8 @@ def note_on_size(header: Header, path: str) -> Note | None:
     width, height = header[:2]
     if width * height > limits.IMAGE_PIXELS:
         raise DataError(
-            f"{path} is {width}x{height}, past {limits.IMAGE_PIXELS} pixels. Cut it into tiles."
+            f"{path} is {width}x{height}, past {limits.IMAGE_PIXELS} pixels. Split it into "
+            "several files."
         )
     is_tiny = min(width, height) < _MIN_SIDE
     return Note(Kind.TINY_IMAGE, path, detail=f"{width}x{height}") if is_tiny else None
@@ -96,8 +97,8 @@ class IndexBuilder:
         skeleton: Skeleton | None = None,
     ) -> Index:
         """Without `names`, the classes are numbers up to `class_count`, or to the largest seen."""
-        columns = np.frombuffer(self._rows, np.int64).reshape(-1, 12).T
-        width, height, orientations, is_deep, is_paged, keys = columns[:6]
+        columns = np.frombuffer(self._rows, np.int64).reshape(-1, 14).T
+        width, height, orientations, _, _, is_deep, is_paged, keys = columns[:8]
         paths = list(map(os.fsencode, self._paths))
         box_rows = np.array(self._box_values, np.float32).reshape(-1, 5)
         class_count = class_count or int(box_rows[:, 0].max(initial=-1)) + 1
@@ -108,11 +109,12 @@ class IndexBuilder:
             path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),
             image_wh=np.column_stack([width, height]),
             orientations=orientations.astype(np.uint8),
+            bands=columns[3:6].T.clip(max=255).astype(np.uint8, order="C"),
             content_keys=keys.copy(),
-            spans=columns[6:9].T.copy(),
-            versions=columns[9:11].T.copy(),
+            spans=columns[8:11].T.copy(),
+            versions=columns[11:13].T.copy(),
             box_rows=box_rows,
-            box_offsets=np.append(0, np.cumsum(columns[11])),
+            box_offsets=np.append(0, np.cumsum(columns[13])),
             part_ids=np.zeros(len(paths), np.int64),
             part_rows=np.arange(len(paths)),
             parts=(Part.as_read(root, origin, classes, coco_ids, containers),),

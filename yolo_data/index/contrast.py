@@ -1,35 +1,70 @@
-"""Finding 16-bit images that look flat once they are reduced to 8 bits."""
+"""The values that deep images hold, and whether they would look flat without a `value_range`."""
 
 from __future__ import annotations
 
-from typing import Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
-import cv2
 import numpy as np
 
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.pillow_formats import MissingPluginError
+from yolo_data.index.raw_pixels import raw_pixels
 from yolo_data.index.record import Index
+from yolo_data.support.extras import MissingExtraError
 from yolo_data.support.probing import evenly_spaced
 
 _PROBES = 16  # A scan decodes nothing else, and a sensor's images are alike.
+_PROBED_PIXELS = 2**27
+_PIXELS_PER_IMAGE = 2**14
 _FEWEST_LEVELS = 32
+_MOST_CLIPPED = 0.05
 
 
 def flattened_images(index: Index, deep_images: Sequence[int]) -> Iterator[Note]:
-    images = ImageBytes(index)
+    images, budget = ImageBytes(index), _PROBED_PIXELS
     for image_id in evenly_spaced(deep_images, _PROBES):
-        path = index.path(image_id)
+        if budget < 0:
+            return
+        budget -= index.image_wh[image_id].prod()
         try:
-            content = np.frombuffer(images.read(image_id), np.uint8)
-            pixels = cv2.imdecode(content, cv2.IMREAD_UNCHANGED)
-        except (OSError, cv2.error):
+            pixels = raw_pixels(images.read(image_id))
+        except (OSError, MissingExtraError, MissingPluginError):  # The loader reports these.
             continue
-        if pixels is None or pixels.dtype != np.uint16:
+        if pixels is None or not len(values := some_values(pixels)):
             continue
-        # Percentiles, since one hot pixel spans the range.
-        low, high = map(int, np.percentile(np.atleast_3d(pixels)[..., :3], [0.1, 99.9]))
-        levels = high // 256 - low // 256 + 1
-        if levels <= _FEWEST_LEVELS and high - low > levels:
-            detail = f"its values from {low} to {high} become {levels} of 256 levels"
+        (low, high), (floor, ceiling) = usual_range(values), whole_range(pixels.dtype)
+        path, found = index.path(image_id), f"its values from {low:g} to {high:g}"
+        first, last = ((end - floor) * 256 // (ceiling - floor) for end in (low, high))
+        levels = int(last - first) + 1
+        if np.mean((values < floor) | (values > ceiling)) > _MOST_CLIPPED:
+            detail = f"{found} are clipped to the range from {floor:g} to {ceiling:g}"
             yield Note(Kind.FLATTENED, path, detail=detail, image=path)
+        elif levels <= _FEWEST_LEVELS and len(np.unique(values)) > levels + 1:
+            yield Note(
+                Kind.FLATTENED, path, detail=f"{found} become {levels} of 256 levels", image=path
+            )
+
+
+def whole_range(dtype: Any) -> tuple[float, float]:
+    """Return the values that become black and white when no `value_range` says otherwise."""
+    return (0, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
+
+
+def some_values(pixels: np.ndarray) -> np.ndarray:
+    """Return an even sample of an image's values, without alpha or marks of no data."""
+    step = int(np.sqrt(pixels.shape[0] * pixels.shape[1] / _PIXELS_PER_IMAGE)) + 1
+    values = pixels[::step, ::step]
+    if values.shape[2] == 4 and (values[..., 3] == whole_range(values.dtype)[1]).mean() > 0.5:
+        values = values[..., :3]
+    marks = [-9999, np.iinfo(values.dtype).min] if values.dtype.kind == "i" else [-9999]
+    values = values.astype(np.float64).ravel()
+    return values[(np.abs(values) < 1e30) & ~np.isin(values, marks)]  # A NaN fails it too.
+
+
+def usual_range(values: np.ndarray) -> tuple[float, float]:
+    """Take percentiles, since one hot pixel spans the range. The ends are rounded outwards."""
+    low, high = np.percentile(values, [0.1, 99.9]).tolist()
+    digits = 2 - int(np.floor(np.log10(high - low))) if high > low else 0
+    unit = 10.0 ** min(digits, 0 if (values % 1 == 0).all() else digits)
+    return float(np.floor(low * unit) / unit), float(np.ceil(high * unit) / unit)

@@ -10,9 +10,9 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
 
 from yolo_data.index.pillow_formats import PARSE_ERRORS, opened
+from yolo_data.index.tiffs import Layout, is_tiff, read_tiff
 
 # For each EXIF orientation: whether the file's rows are columns, then the steps along y and x.
 TURNS = {
@@ -26,30 +26,43 @@ TURNS = {
     8: (True, 1, -1),
 }
 _PNG_DEPTH_BYTE = 24
-_WIDTH_TAG, _HEIGHT_TAG, _BITS_TAG, _ORIENTATION_TAG = 256, 257, 258, 274
+_PNG_BANDS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By the colour type, which is the next byte.
+_ORIENTATION_TAG = 274
 _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have no segment.
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER, _APP1_MARKER = 0xDA, 0xE1
 _PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
-_SUFFIXES = {b"\xff\xd8": ".jpg", b"\x89PNG": ".png", b"BM": ".bmp", b"RIFF": ".webp"}
+_SUFFIXES = {
+    b"\xff\xd8": ".jpg",
+    b"\x89PNG": ".png",
+    b"BM": ".bmp",
+    b"RIFF": ".webp",
+    b"II": ".tif",
+    b"MM": ".tif",
+}
 
 
 class Header(NamedTuple):
     width: int  # Of the upright image.
     height: int
     orientation: int  # The EXIF orientation that the decoder leaves for us to apply.
+    band_count: int = 0  # With any alpha. 0 is unknown.
+    layout: Layout = Layout.PICTURE
     is_deep: bool = False  # Whether it has more than 8 bits to a sample.
     has_more_pages: bool = False
 
 
 def read_header(file: IO[bytes]) -> Header | None:
     """Return None if `file` is not an image of a supported format. See MissingPluginError too."""
-    if file.read(2) == b"\xff\xd8":
+    start = file.read(2)
+    if start == b"\xff\xd8":
         return _jpeg_header(file)
-    image = opened(file)
     try:
+        if is_tiff(start + file.read(2)):
+            return _tiff_header(file)
+        image = opened(file)
         return None if image is None else _header_of(image, file)
-    except PARSE_ERRORS:
+    except (*PARSE_ERRORS, KeyError):
         return None
 
 
@@ -71,30 +84,40 @@ def _jpeg_header(file: IO[bytes]) -> Header | None:
             exif = segment if segment.startswith(b"Exif\0\0") else b""
         else:
             file.seek(length, os.SEEK_CUR)
-    if len(frame) < 5 or frame[0] != 8:  # OpenCV decodes only 8 bits to a sample.
+    if len(frame) < 6 or frame[0] != 8:  # OpenCV decodes only 8 bits to a sample.
         return None
     height, width = struct.unpack_from(">HH", frame, 1)
     orientation = _exif_orientation(exif) if exif else 1
-    return Header(*_upright(width, height, orientation), orientation)
+    return Header(*_upright(width, height, orientation), orientation, min(frame[5], 3))
+
+
+def _tiff_header(file: IO[bytes]) -> Header | None:
+    """Both decoders turn a TIFF upright by themselves."""
+    if not (tiff := read_tiff(file)):
+        return None
+    size = _upright(tiff.width, tiff.height, tiff.orientation)
+    count = min(tiff.band_count, 3) if tiff.is_indirect else tiff.band_count
+    return Header(*size, 1, count, tiff.layout, tiff.is_deep, tiff.has_more_pages)
 
 
 def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
     has_more_pages = getattr(image, "is_animated", False)
-    if isinstance(image, TiffImageFile):
-        # OpenCV always turns a TIFF upright, and Pillow's `size` does in some versions.
-        tags = image.tag_v2
-        size = _upright(
-            int(tags[_WIDTH_TAG]), int(tags[_HEIGHT_TAG]), tags.get(_ORIENTATION_TAG, 1)
-        )
-        bits = max(tags.get(_BITS_TAG, (1,)))
-        return Header(*size, 1, bits > 8, has_more_pages) if bits <= 16 else None
+    count = 4 if image.mode == "RGBA" else 1 if image.mode[0] in "1LI" else 3
     exif, is_deep = image.info.get("exif"), image.mode.startswith("I;16")
     if isinstance(image, PngImageFile):  # Pillow calls 16-bit colour plain RGB.
         file.seek(_PNG_DEPTH_BYTE)
-        is_deep = file.read(1) == b"\x10"
+        depth, colour_type = file.read(2)
+        is_deep, count = depth == 16, _PNG_BANDS[colour_type]
         exif = exif or _trailing_exif(file)
     orientation = _exif_orientation(exif) if exif else 1
-    return Header(*_upright(*image.size, orientation), orientation, is_deep, has_more_pages)
+    return Header(
+        *_upright(*image.size, orientation),
+        orientation,
+        count,
+        Layout.PICTURE,
+        is_deep,
+        has_more_pages,
+    )
 
 
 def _trailing_exif(png: IO[bytes]) -> bytes:

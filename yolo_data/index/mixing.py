@@ -16,6 +16,7 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.record import Index
 from yolo_data.index.runs import joined_offsets
+from yolo_data.index.tiling.record import Tiling
 from yolo_data.support.wording import listed, quoted
 
 _JOINED = {"path_bytes", "box_rows", *IMAGE_COLUMNS} - {"part_ids"}
@@ -33,20 +34,22 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
         raise DataError(f"mix takes a list of indexes from open_index(), not {quoted(indexes)}.")
     totals = _checked(weights, indexes)
     _warn_of_numbers_beside_names(indexes)
-    alike = with_joined_classes(indexes)
-    names = alike[0].names
+    joined = _joined(with_joined_classes(indexes), totals)
+    return replace(joined, notes=(*joined.notes, *_similar_names(joined.names, indexes)))
+
+
+def _joined(alike: Sequence[Index], totals: list[float] | None) -> Index:
     parts, shares = _with_shares(alike, totals)
     first_parts = np.cumsum([0, *(len(index.parts) for index in alike)])
     origin = f"a mix of {' + '.join(index.origin for index in alike)}"
-    notes = [note for index in alike for note in index.notes]
     return Index(
         **{name: np.concatenate([getattr(index, name) for index in alike]) for name in _JOINED},
         path_offsets=joined_offsets([index.path_offsets for index in alike]),
         box_offsets=joined_offsets([index.box_offsets for index in alike]),
         part_ids=np.concatenate([index.part_ids + n for index, n in zip(alike, first_parts)]),
         parts=parts,
-        names=names,
-        notes=(*notes, *_similar_names(names, indexes)),
+        names=alike[0].names,
+        notes=tuple(note for index in alike for note in index.notes),
         polygon_count=sum(index.polygon_count for index in alike),
         origin=origin,
         label_places=tuple(place for index in alike for place in index.label_places),
@@ -54,6 +57,7 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
         copies=tuple(note for index in alike for note in index.copies),
         shares=shares,
         geometry=_joined_geometry(alike),
+        tiling=_joined_tiling(alike) if any(index.tiling for index in alike) else None,
     )
 
 
@@ -94,6 +98,17 @@ def _joined_geometry(indexes: Sequence[Index]) -> Geometry | None:
     if not any(index.geometry for index in indexes):
         return None
     return Geometry.joined([i.geometry or Geometry.empty(len(i.box_rows)) for i in indexes])
+
+
+def _joined_tiling(indexes: Sequence[Index]) -> Tiling:
+    tilings = list(map(Tiling.of, indexes))
+    firsts = np.cumsum([0, *(len(own.whole) for own in tilings)])
+    return Tiling(
+        _joined([own.whole for own in tilings], None),
+        np.concatenate([own.parents + first for own, first in zip(tilings, firsts)]),
+        np.concatenate([own.rectangles for own in tilings]),
+        np.concatenate([own.box_shares for own in tilings]),
+    )
 
 
 def _warn_of_numbers_beside_names(indexes: Sequence[Index]) -> None:

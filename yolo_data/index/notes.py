@@ -41,12 +41,19 @@ class Kind(Enum):
     FURTHER_PAGES = (
         Loss.NOTHING,
         "image of several pages or frames, of which only the first is read",
-        "Save each page as an image of its own, or the bands as the channels of one page.",
+        "Save each page as an image of its own. If the pages of a TIFF are bands, set "
+        "model.input_channels to their number.",
     )
     FLATTENED = (
         Loss.NOTHING,
-        "16-bit image that loses nearly all its contrast in 8 bits",
-        "Stretch its values over the whole 16-bit range.",
+        "16-bit or float image that loses nearly all its contrast",
+        "Set dataset.value_range to the [low, high] of its values. yolo-data check --deep suggests "
+        "one.",
+    )
+    BAND_COUNT = (
+        Loss.AN_IMAGE,
+        "image whose bands do not fit model.input_channels",
+        "Set that key to the number of its bands, or remove the image.",
     )
     SHARED_IMAGES = (
         Loss.NOTHING,
@@ -217,7 +224,7 @@ class Kind(Enum):
         Loss.NOTHING,
         f"outline of over {limits.OUTLINE_POINTS} points or mask of over {limits.MASK_PIXELS} "
         "pixels, ignored",
-        "Simplify it, or cut its image into tiles.",
+        "Simplify it, or split its image into several files.",
     )
     CLIPPED = (Loss.NOTHING, "box past the image's edge, clipped", "Make sure that it is right.")
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Sequence
 
-from yolo_data.config import Config, Settings, loader_settings
+from yolo_data.config import Config, DatasetSettings, Settings, loader_settings
 from yolo_data.errors import DataError, ignoring_bad_input, warn
+from yolo_data.index.bands import check_pixels, with_notes_for
 from yolo_data.index.identical import shared_images
 from yolo_data.index.layout.splits import split_of
 from yolo_data.index.locating import Data
@@ -17,6 +18,8 @@ from yolo_data.index.rereading import with_geometry
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import counted, listed
 
+_TILE_KEYS = ("tile_overlap", "tile_empty_share")
+
 
 def open_index(
     data: Data, split: str = "train", cfg: Config | None = None, *, verbose: bool = True
@@ -25,14 +28,19 @@ def open_index(
 
     `data` is the path or URL of a folder, a `data.yaml`, a list of images, an annotation file or an
     archive. A list of these is mixed. `cfg` is as for Loader, and its keys `dataset.classes`,
-    `dataset.fraction` and `dataset.val_fraction` apply. Bad input raises DataError. Without
-    `verbose`, there are no progress bars.
+    `dataset.fraction`, `dataset.val_fraction` and `dataset.tile_size` apply. Bad input raises
+    DataError. Without `verbose`, there are no progress bars.
     """
-    dataset = loader_settings(cfg).dataset
+    settings = loader_settings(cfg)
+    dataset = settings.dataset
     with verbosity(verbose):
         index = read_split(data, split, dataset, inspect=refuse_if_unusable)
         index = with_geometry(index, dataset.shapes_for(split_of(str(split)) == "train"))
     _refuse_without_shapes(index)
+    for key in () if dataset.tile_size else _TILE_KEYS:
+        if getattr(dataset, key) != getattr(DatasetSettings, key):
+            warn(f"Without dataset.tile_size, there is no effect from dataset.{key}.")
+    index = with_notes_for(index, settings)
     if dataset.strict:
         refuse_any_note(index)
     return index
@@ -50,8 +58,7 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
             f"There are no boxes to train on in {index.origin}. Labels were looked for in "
             f"{', '.join(index.label_places[:4])}. {advice}"
         )
-    for note in [note for note in index.notes if note.kind is Kind.FLATTENED][:1]:
-        warn(f"{note}. {note.remedy}")
+    check_pixels(index, settings)
     if len(index.box_rows):
         _warn_of_shared_images(index, data, settings, is_training)
     return index
@@ -98,7 +105,8 @@ def _warn_of_shared_images(index: Index, data: Data, settings: Settings, is_trai
     elif len(index.parts) > 1 and not isinstance(data, Index):
         with ignoring_bad_input():  # One dataset's val may be in another's train.
             other = read_split(data, "val" if is_training else "train", settings.dataset)
-            shared = shared_images(index, other) if is_training else shared_images(other, index)
+            pair = (index.whole, other.whole)
+            shared = shared_images(*pair if is_training else pair[::-1])
             for train, val in shared[:1]:
                 warn(
                     f"Train and val share {counted(len(shared), 'image')}, such as {train} and "

@@ -11,7 +11,7 @@ from yolo_data.storage.containers import Container
 
 # The arrays of an Index that have one row for each image.
 IMAGE_COLUMNS = (
-    *("image_wh", "orientations", "content_keys", "spans", "versions"),
+    *("image_wh", "orientations", "bands", "content_keys", "spans", "versions"),
     *("part_ids", "part_rows"),
 )
 NO_CLASS = -1

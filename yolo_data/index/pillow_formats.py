@@ -1,4 +1,4 @@
-"""Opening the images that are not JPEGs with Pillow, one known format at a time.
+"""Opening the images that are not JPEGs or TIFFs with Pillow, one known format at a time.
 
 `Image.open` would also try formats that the decoder cannot read, and refuses large aerial images
 unless a limit is lifted for the whole process.
@@ -18,7 +18,6 @@ from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 PARSE_ERRORS = (
@@ -35,7 +34,6 @@ PARSE_ERRORS = (
 _BUILT_IN = (
     PngImageFile,
     BmpImageFile,
-    TiffImageFile,
     WebPImageFile,
     GifImageFile,
     Jpeg2KImageFile,

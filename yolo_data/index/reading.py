@@ -65,7 +65,8 @@ def read_split(
         for index in indexes:
             inspect(index)
         index = mix(indexes) if len(indexes) > 1 else indexes[0]
-    return _chosen(index, side, dataset) if len(index) else index
+    is_train = isinstance(split, str) and split_of(split) == "train"
+    return _chosen(index, side, is_train, dataset) if len(index) else index
 
 
 def read_splits(
@@ -95,7 +96,7 @@ def read_splits(
 def _is_same(index: Index, other: Index) -> bool:
     """A manifest that names one folder twice still has two splits, whose roles differ."""
     roles, other_roles = ([part.role for part in own.parts] for own in (index, other))
-    return index.origin == other.origin and roles == other_roles
+    return index.whole.origin == other.whole.origin and roles == other_roles
 
 
 def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[Index]:
@@ -164,9 +165,11 @@ def _role(source: Source, index: Index) -> str:
     return named or split_of_folder(place) or "train"
 
 
-def _chosen(index: Index, side: str | None, dataset: DatasetSettings) -> Index:
+def _chosen(index: Index, side: str | None, is_train: bool, dataset: DatasetSettings) -> Index:
     """Apply the keys that were not applied when the index was opened."""
-    keys = {name: dataset.given(name) for name in ("classes", "fraction", "val_fraction")}
+    keys = {
+        name: dataset.given(name) for name in ("classes", "fraction", "val_fraction", "tile_size")
+    }
     keys["val_fraction"] = keys["val_fraction"] if side in ("train", "val") else None
     due = {}
     for name, value in keys.items():
@@ -187,6 +190,9 @@ def _chosen(index: Index, side: str | None, dataset: DatasetSettings) -> Index:
         index = index.select(classes, due.get("fraction"))
         if "val_fraction" in due:
             index = index.split(due["val_fraction"])[side == "val"]
+        if "tile_size" in due:  # Scores need every tile, since false detections lie in empty ones.
+            empty_share = dataset.tile_empty_share if is_train else 1
+            index = index.tiles(dataset.tile_size, dataset.tile_overlap, empty_share)
     except StorageError:
         raise
     except DataError as error:

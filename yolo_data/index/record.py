@@ -15,6 +15,8 @@ from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import Part
 from yolo_data.index.reader import CocoIds
+from yolo_data.index.tiling import grid
+from yolo_data.index.tiling.record import Tiling, Window
 from yolo_data.support.fingerprint import fingerprint_of
 
 
@@ -22,14 +24,15 @@ from yolo_data.support.fingerprint import fingerprint_of
 class Index:
     """A dataset's images, with their sizes and boxes. `open_index` makes one, sorted by path.
 
-    `len()`, `names`, `notes`, `boxes(i)`, `path(i)`, `select` and `split` are public. The arrays
-    are private, and flat, so that a million images make a handful of Python objects.
+    `len()`, `names`, `notes`, `boxes(i)`, `path(i)`, `window(i)`, `select`, `split` and `tiles` are
+    public. The arrays are private, and flat, so that a million images make few Python objects.
     """
 
     path_bytes: np.ndarray  # (bytes,) uint8, every absolute path in turn
     path_offsets: np.ndarray  # (N + 1,) int64 into path_bytes
     image_wh: np.ndarray  # (N, 2) int64, of the upright image
     orientations: np.ndarray  # (N,) uint8, the EXIF orientation still to apply after decoding
+    bands: np.ndarray  # (N, 3) uint8: a Header's band_count, layout and is_deep
     content_keys: np.ndarray  # (N,) int64, which identical files share, and few others do
     spans: np.ndarray  # (N, 3) int64: a container of its part or OWN_FILE, an offset and a length
     versions: np.ndarray  # (N, 2) int64, which change when the image does, or zeros if unknown
@@ -47,12 +50,14 @@ class Index:
     copies: tuple[Note, ...] = ()  # A loader warns of these. Each split by itself is in order.
     shares: tuple[float, ...] | None = None  # Of an epoch, for each group of parts.
     geometry: Geometry | None = None  # Only if it was read for a task that needs it.
+    tiling: Tiling | None = None  # If its images are tiles. Each has the path of its whole image.
 
     def __len__(self) -> int:
         return len(self.image_wh)
 
     def __repr__(self) -> str:
-        return f"<Index of {len(self)} images and {len(self.box_rows)} boxes: {self.origin}>"
+        kind = "tiles" if self.tiling else "images"
+        return f"<Index of {len(self)} {kind} and {len(self.box_rows)} boxes: {self.origin}>"
 
     def boxes(self, i: int) -> np.ndarray:
         """Return image `i`'s (n, 5) rows of class (from 0), cx, cy, w, h, as fractions."""
@@ -90,6 +95,31 @@ class Index:
         """
         return subsets.train_and_val(self, val_fraction, seed)
 
+    def tiles(self, size: int, overlap: float = 0.2, empty_share: float = 1.0) -> Index:
+        """Return an index of square windows, at the images' own resolution.
+
+        Labels are clipped to each. The last of a row or column ends at the image's edge.
+
+        Args:
+            size: In pixels. An image that is narrower or lower gives tiles of its own extent.
+            overlap: The least fraction of `size` that neighbours share. An object that is no
+                larger than that lies whole in some tile.
+            empty_share: Leave out tiles without a box until they are at most this share of all.
+        """
+        return grid.tiles(self, size, overlap, empty_share)
+
+    def window(self, i: int) -> Window:
+        """Return the position of tile `i`'s image before the cut, and x0, y0, x1, y1 in it."""
+        place, tiling = self._place(i), self.tiling
+        if not tiling:
+            return Window(place, (0, 0, self.image_wh.item(place, 0), self.image_wh.item(place, 1)))
+        return Window(tiling.parents.item(place), tuple(tiling.rectangles[place].tolist()))
+
+    @property
+    def whole(self) -> Index:
+        """The images that its tiles were cut from, or else itself."""
+        return self.tiling.whole if self.tiling else self
+
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the sizes and boxes, but not the paths, so that a dataset may be moved."""
@@ -123,7 +153,10 @@ class Index:
         return np.array([part.group for part in self.parts])[self.part_ids]
 
     def _run(self, offsets: np.ndarray, i: int) -> slice:
+        place = self._place(i)
+        return slice(offsets[place], offsets[place + 1])
+
+    def _place(self, i: int) -> int:
         if not -len(self) <= i < len(self):
             raise IndexError(f"Image {i} is outside an index of {len(self)} images.")
-        place = range(len(self))[i]
-        return slice(offsets[place], offsets[place + 1])
+        return range(len(self))[i]

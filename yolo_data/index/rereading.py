@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from yolo_data.index.parts import Request
 from yolo_data.index.reading import read_part
 from yolo_data.index.record import Index
 from yolo_data.index.runs import places_in_runs
+from yolo_data.index.tiling.cutting import cut_again
 
 _OF_A_TASK = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEYPOINTS)
 
@@ -23,6 +25,8 @@ _OF_A_TASK = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEYP
 def with_geometry(index: Index, task: str) -> Index:
     if not task or all(part.request and part.request.task == task for part in index.parts):
         return index
+    if index.tiling:
+        return cut_again(index, partial(with_geometry, task=task))
     known = index.geometry or Geometry.empty(len(index.box_rows))
     notes = [note for note in index.notes if known.task == task or note.kind not in _OF_A_TASK]
     parts, pieces, places = [], [], []

@@ -29,8 +29,11 @@ def summarise(index: Index, training: TrainSettings | None = None) -> str:
 
 
 def contents(index: Index) -> str:
-    counts = {"image": len(index), "box": len(index.box_rows), "class": len(index.names)}
-    line = ", ".join(counted(count, noun) for noun, count in counts.items())
+    line = counted(len(index), "image")
+    if index.tiling:
+        images = len(set(index.tiling.parents.tolist()))
+        line = f"{counted(len(index), 'tile')} of {counted(images, 'image')}"
+    line += f", {counted(len(index.box_rows), 'box')}, {counted(len(index.names), 'class')}"
     if geometry := index.geometry:
         if geometry.task == "pose":
             size = counted(len(geometry.skeleton.names), "keypoint")

@@ -12,6 +12,7 @@ import torch
 
 from yolo_data.batch import Batch
 from yolo_data.config import Config, loader_settings
+from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError
 from yolo_data.index import Data, Index
 from yolo_data.ipu.child_dataset import ChildDataset
@@ -126,6 +127,7 @@ class IpuLoader(WrappedLoader):
 
     Args:
         data, cfg, mode, num_workers, seed, image_weights, verbose: As for `Loader`.
+        augment: As for `Loader`. When asynchronous, it must pickle.
         options: They decide the batch size, the rank and the world size. The default is
             `options_from_config(cfg, mode)`.
         micro_batch_size: The default is `model.micro_batch_size`.
@@ -147,6 +149,7 @@ class IpuLoader(WrappedLoader):
         num_workers: int | None = None,
         seed: int = 0,
         image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
+        augment: Hook | None = None,
         asynchronous: bool = True,
         verbose: bool = True,
     ) -> None:
@@ -161,6 +164,7 @@ class IpuLoader(WrappedLoader):
             num_workers=num_workers,
             seed=seed,
             image_weights=image_weights,
+            augment=augment,
             transform=_with_half_images if is_half else None,
             verbose=verbose,
         )

@@ -1,92 +1,124 @@
-"""Decoding a file on the host, into an upright image no larger than the output."""
+"""Decoding a file on the host, into the form in which images are held."""
 
 from __future__ import annotations
 
-import io
-from typing import Union
+from typing import NamedTuple
 
-import cv2
 import numpy as np
-import simplejpeg
 
-from yolo_data.batching.letterbox import OutputSize, fitted_wh
+from yolo_data.batching.letterbox import FILL, OutputSize
+from yolo_data.config import Settings
+from yolo_data.errors import DataError
 from yolo_data.index import Index
+from yolo_data.index.bands import bands_fit, mismatch
 from yolo_data.index.headers import TURNS, turned_upright
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.pillow_formats import (
-    PARSE_ERRORS,
-    MissingPluginError,
-    is_decoded_by_pillow,
-    opened,
+from yolo_data.index.raw_pixels import header_in, tiff_in
+from yolo_data.index.tiffs import Layout
+from yolo_data.pixels.formats import (
+    Encoded,
+    UndecodableError,
+    decoded_picture,
+    decoded_values,
+    is_jpeg,
 )
-from yolo_data.pixels.flawed_jpegs import JPEG_END, JPEG_START, has_every_pixel
+from yolo_data.pixels.holding import Holding
 from yolo_data.pixels.shrink import shrink
+from yolo_data.pixels.values import write_levels
 from yolo_data.storage.patience import DEFAULT_SECONDS, Patience, using
 
-Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
-_FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
-    1: {
-        8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
-        4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-        2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-        1: cv2.IMREAD_GRAYSCALE,
-    },
-    3: {
-        8: cv2.IMREAD_REDUCED_COLOR_8,
-        4: cv2.IMREAD_REDUCED_COLOR_4,
-        2: cv2.IMREAD_REDUCED_COLOR_2,
-        1: cv2.IMREAD_COLOR,
-    },
-}
-_COLOURS = {1: "GRAY", 3: "BGR"}
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
 
 
-class UndecodableError(Exception):
-    """A file that the scan accepted cannot be used now. The message is the reason."""
+class FullSize(NamedTuple):
+    """An upright image or tile at its own resolution."""
+
+    pixels: np.ndarray  # (H, W, C), with any strides
+    is_raw: bool  # Whether it still has its file's values and order of bands.
 
 
 class HostDecoder:
     name = "simplejpeg and OpenCV"  # The second takes all that is not a clean JPEG.
 
-    def __init__(
-        self, index: Index, size: OutputSize, channels: int, seconds: float = DEFAULT_SECONDS
-    ) -> None:
+    def __init__(self, index: Index, holding: Holding, seconds: float = DEFAULT_SECONDS) -> None:
         """`read` tries for so many `seconds`."""
-        self.index, self.size, self.channels = index, size, channels
+        self.index, self.holding = index, holding
+        self.size, self.channels, self._dtype = holding.size, holding.channels, holding.levels.dtype
         self._images, self._patience = ImageBytes(index), Patience(seconds)
-        # (N, 2). A small image stays as it is, since the warp enlarges it at no cost.
-        fitted = fitted_wh(index.image_wh, size)
-        self.stored_wh = np.minimum(index.image_wh, fitted)
-        self.stored_bytes = self.stored_wh.prod(axis=1) * channels
-        if (fitted < index.image_wh).any():  # Compile now, and not later on a thread.
-            shrink(np.zeros((1, 1, 1), np.uint8), 1.0, 1.0, np.empty((1, 1, 1), np.uint8))
+        self.stored_wh = holding.stored_wh(index.image_wh)  # (N, 2)
+        self.stored_bytes = self.stored_wh.prod(axis=1) * self.channels * self._dtype.itemsize
+        self.is_cut = index.tiling.is_cut if index.tiling else np.zeros(len(index), bool)
+        if (self.stored_wh < index.image_wh).any():  # Compile now, and not later on a thread.
+            shrink(np.zeros((1, 1, 1), self._dtype), 1.0, 1.0, np.empty((1, 1, 1), self._dtype))
+
+    @classmethod
+    def for_mode(cls, index: Index, settings: Settings, is_training: bool) -> HostDecoder:
+        return cls(index, Holding.of(settings, is_training), settings.dataset.storage_timeout)
+
+    @property
+    def variant(self) -> tuple[object, ...]:
+        """Name all that is unusual about its pixels, so that such caches are kept apart."""
+        holding, tiling = self.holding, self.index.tiling
+        holding = holding._replace(levels=holding.levels._replace(fill=FILL))  # It is drawn later.
+        unusual = tuple(holding) if holding != Holding(self.size, self.channels) else ()
+        return (*unusual, tiling.fingerprint) if tiling else unusual
 
     def decode(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
-        """Fill flat uint8 `out` with the (H, W, C) BGR or grey image, or raise UndecodableError."""
-        orientation = self.index.orientations.item(image_id)
-        as_in_file = -1 if TURNS[orientation][0] else 1
-        file_wh = self.index.image_wh[image_id].tolist()[::as_in_file]
+        """Fill flat uint8 `out` with the image as it is held, or raise UndecodableError."""
+        if self.is_cut[image_id] or self._needs_raw(data):
+            self.hold(image_id, self.tile_of(self.whole(image_id, data), image_id), out)
+            return
+        orientation, file_wh = self._as_in_file(image_id)
         stored_wh = self.stored_wh[image_id].tolist()
-        width, height = stored_wh[::as_in_file]
+        width, height = stored_wh[:: -1 if TURNS[orientation][0] else 1]
         if orientation == 1 and file_wh == stored_wh:
-            image = _decoded(data, self.channels, file_wh, out=out)
+            image = decoded_picture(data, self.channels, file_wh, out=out)
             if image.ctypes.data == out.ctypes.data:
                 return
         else:
             spare = min(file_wh[0] / width, file_wh[1] / height) / _OVERSAMPLING
-            reduction = next((k for k in (8, 4, 2) if k <= spare and _is_jpeg(data)), 1)
-            image = _decoded(data, self.channels, file_wh, reduction)
+            reduction = next((k for k in (8, 4, 2) if k <= spare and is_jpeg(data)), 1)
+            image = decoded_picture(data, self.channels, file_wh, reduction)
             if image.shape[:2] != (height, width):
                 source, image = image, np.empty((height, width, self.channels), np.uint8)
                 shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
         out.reshape(*stored_wh[::-1], self.channels)[...] = turned_upright(image, orientation)
 
+    def whole(self, image_id: int, data: Encoded) -> FullSize:
+        """Decode all of the file that an image or a tile lies in, or raise UndecodableError."""
+        (orientation, file_wh), is_raw = self._as_in_file(image_id), self._needs_raw(data)
+        pixels = (
+            self._raw(image_id, data, file_wh)
+            if is_raw
+            else decoded_picture(data, self.channels, file_wh)
+        )
+        return FullSize(turned_upright(pixels, orientation), is_raw)
+
+    def tile_of(self, whole: FullSize, image_id: int) -> FullSize:
+        x0, y0, x1, y1 = self.index.window(image_id).rectangle
+        return whole._replace(pixels=whole.pixels[y0:y1, x0:x1])
+
+    def hold(self, image_id: int, image: FullSize, out: np.ndarray) -> None:
+        """Fill flat uint8 `out`."""
+        width, height = self.stored_wh[image_id].tolist()
+        held = out.view(self._dtype).reshape(height, width, self.channels)
+        shape = (*image.pixels.shape[:2], self.channels)
+        full = held if shape == held.shape else np.empty(shape, self._dtype)
+        if image.is_raw:
+            write_levels(image.pixels, self.holding.levels, full)
+        else:
+            full[...] = image.pixels
+        if full is not held:
+            shrink(full, float(shape[1]), float(shape[0]), held)
+
     def whole_rgb(self, image_id: int) -> np.ndarray:
-        """Return the upright (H, W, 3) image at its own size, or raise UndecodableError."""
-        orientation = self.index.orientations.item(image_id)
-        file_wh = self.index.image_wh[image_id].tolist()[:: -1 if TURNS[orientation][0] else 1]
-        return turned_upright(_decoded(self.read(image_id), 3, file_wh), orientation)[..., ::-1]
+        """Return an upright image or tile to look at, as (H, W, 3) at its own size."""
+        own = self.index.select(images=[image_id])
+        size = OutputSize(*own.image_wh[0].tolist())
+        viewer = HostDecoder(own, Holding.for_show(size, self.holding.levels.value_range))
+        bgr = np.empty((size.height, size.width, 3), np.uint8)
+        viewer.decode(0, self.read(image_id), bgr.reshape(-1))
+        return bgr[..., ::-1]
 
     def read(self, image_id: int) -> bytes:
         try:
@@ -95,61 +127,29 @@ class HostDecoder:
         except OSError as error:
             raise UndecodableError(error.strerror) from None
 
+    def _as_in_file(self, image_id: int) -> tuple[int, list[int]]:
+        """Return the orientation that is still to apply, and the size before that."""
+        orientation, tiling = self.index.orientations.item(image_id), self.index.tiling
+        wh = (
+            tiling.whole.image_wh[tiling.parents[image_id]]
+            if tiling
+            else self.index.image_wh[image_id]
+        )
+        return orientation, wh.tolist()[:: -1 if TURNS[orientation][0] else 1]
 
-def _is_jpeg(data: Encoded) -> bool:
-    return bytes(data[:2]) == JPEG_START
+    def _needs_raw(self, data: Encoded) -> bool:
+        if not self.holding.is_for_pictures:
+            return True
+        tiff = tiff_in(data)
+        return bool(tiff and (not tiff.is_ordinary or len(tiff.pages) == self.channels > 1))
 
-
-def _decoded(
-    data: Encoded,
-    channels: int,
-    file_wh: list[int],
-    reduction: int = 1,
-    out: np.ndarray | None = None,
-) -> np.ndarray:
-    """Return the (H, W, C) image as the file holds it. A JPEG lands in `out`, where it can."""
-    width, height = -(-file_wh[0] // reduction), -(-file_wh[1] // reduction)
-    flags = _FLAGS[channels][reduction]
-    if _is_jpeg(data):
-        least = {"min_width": width, "min_height": height} if reduction > 1 else {}
-        try:
-            image = simplejpeg.decode_jpeg(data, _COLOURS[channels], buffer=out, **least)
-        except ValueError:  # It refuses every flaw, also those that cost no pixel.
-            image = _flawed_jpeg(bytes(data), flags)
-    elif is_decoded_by_pillow(bytes(data[:8])):
-        image = _by_pillow(bytes(data), channels)
-    else:
-        image = _by_opencv(data, flags)
-    if image is None:
-        raise UndecodableError("it is damaged, cut short or of an unsupported kind")
-    if image.shape[:2] != (height, width):
-        raise UndecodableError("its size has changed since the dataset was scanned")
-    return np.atleast_3d(image)
-
-
-def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:
-    """Decode a JPEG with stray bytes or no end marker, as some cameras write, if it is whole."""
-    is_whole = has_every_pixel(data, lambda trial: _by_opencv(trial, cv2.IMREAD_COLOR))
-    return _by_opencv(data + JPEG_END, flags) if is_whole else None
-
-
-def _by_pillow(data: bytes, channels: int) -> np.ndarray | None:
-    try:
-        image = opened(io.BytesIO(data))
-        rgba = None if image is None else np.asarray(image.convert("RGBA"))
-    except MissingPluginError as error:
-        raise UndecodableError(str(error)) from None
-    except PARSE_ERRORS:
-        return None
-    conversion = cv2.COLOR_RGBA2GRAY if channels == 1 else cv2.COLOR_RGBA2BGR
-    return None if rgba is None else cv2.cvtColor(rgba, conversion)
-
-
-def _by_opencv(data: Encoded, flags: int) -> np.ndarray | None:
-    # The index's orientation is the one rule: OpenCV's own differs by format and by version.
-    try:
-        return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-    except cv2.error as error:
-        if error.code == cv2.Error.StsNoMem:
-            raise
-        return None
+    def _raw(self, image_id: int, data: Encoded, file_wh: list[int]) -> np.ndarray:
+        count, layout, _ = self.index.bands[image_id].tolist()
+        if not count and (header := header_in(data)):  # A record that has never been read.
+            count, layout = header.band_count, header.layout
+        if count and not (self.holding.is_for_show or bands_fit(count, layout, self.channels)):
+            path = self.index.path(image_id)
+            raise DataError(f"{path} does not fit: {mismatch(count, self.channels)}.")
+        pixels = decoded_values(data, file_wh)
+        is_first_page = layout == Layout.PAGES and count != self.channels
+        return pixels[..., :1] if is_first_page and not self.holding.is_for_show else pixels

@@ -47,7 +47,7 @@ def source_digest(origin: str) -> str:
 def cache_file(folder: Path, decoder: HostDecoder) -> Path:
     """Name a file after its dataset and settings, and then after how it lays out the images."""
     index = decoder.index
-    owner = ascii((index.origin, decoder.size.label, decoder.channels)).encode()
+    owner = ascii((index.origin, decoder.size.label, decoder.channels, *decoder.variant)).encode()
     layout = b"".join(
         a.tobytes() for a in (index.path_bytes, decoder.stored_wh, index.orientations)
     )

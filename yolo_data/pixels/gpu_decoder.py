@@ -13,7 +13,8 @@ from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import warn
-from yolo_data.pixels.decoder import TURNS, HostDecoder
+from yolo_data.index.headers import TURNS
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.files import FileContents, FileReader
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
@@ -167,11 +168,12 @@ class GpuDecoder:
 
 
 def suits_gpu(host: HostDecoder) -> np.ndarray:
-    """Return an (N,) mask of the images that are named as JPEGs, in either case, and fit."""
+    """Return an (N,) mask of the images that are named as JPEGs, fit, and are not tiles."""
     index = host.index
     places = (index.path_offsets[1:, None] - [4, 3, 2, 1]).clip(min=0)
     is_named = np.isin((index.path_bytes[places] | 0x20).view("S4").ravel(), _JPEG_ENDINGS)
-    return np.asarray(is_named & (index.image_wh.prod(axis=1) * host.channels <= _GROUP_BYTES))
+    fits = index.image_wh.prod(axis=1) * host.channels <= _GROUP_BYTES
+    return np.asarray(is_named & fits & ~host.is_cut)
 
 
 def _upright_walks(

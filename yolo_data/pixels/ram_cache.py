@@ -50,7 +50,8 @@ def _key(decoder: HostDecoder, asked: float) -> str | None:
     identity = images_identity(decoder.index)
     if identity is None:
         return None
-    settings = np.frombuffer(ascii((identity, decoder.channels, float(asked))).encode(), np.uint8)
+    facts = (identity, decoder.channels, float(asked), *decoder.variant)
+    settings = np.frombuffer(ascii(facts).encode(), np.uint8)
     return _digest(settings, decoder.stored_wh, decoder.index.orientations)
 
 

@@ -9,16 +9,17 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd import LANES, full, load, store_bytes, to_bytes
+from yolo_data.devices.simd import LANES, full, load, store, store_bytes, to_bytes
 
 
 @jit.compiled
 def shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarray) -> None:
-    """Average `[0, extent)` of `source` into `out`. Both are contiguous (H, W, C) uint8."""
+    """Average `[0, extent)` of `source` into `out`. Both are contiguous (H, W, C), of one dtype."""
     height, width, channels = out.shape
     lefts, weights_x = _taps(extent_x, source.shape[1], width)
     tops, weights_y = _taps(extent_y, source.shape[0], height)
     rows, flat_out = source.reshape(len(source), -1), out.reshape(-1)
+    pixel, out_bytes = np.empty(LANES, np.float32), flat_out.view(np.uint8)
     sums = np.zeros(rows.shape[1] + LANES, np.float32)
     for y in range(height):
         sums[:] = 0
@@ -33,7 +34,12 @@ def shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarray
             for tap in range(weights_x.shape[1]):
                 total = total + load(sums, (lefts[x] + tap) * channels) * weights_x[x, tap]
             place = (y * width + x) * channels
-            store_bytes(flat_out, place, to_bytes(total), len(flat_out) - place)
+            if out.itemsize == 1:
+                store_bytes(out_bytes, place, to_bytes(total), len(flat_out) - place)
+            else:
+                store(pixel, 0, total)
+                for channel in range(channels):
+                    flat_out[place + channel] = min(pixel[channel], 65535)
 
 
 @jit.compiled

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
+from yolo_data.plan import colour
+from yolo_data.plan.cropping import SourceBoxes, random_frames
 from yolo_data.plan.cutout import DRAWS_PER_PATCH, patches_from
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import CHOICE_BITS, NO_IMAGE, Placement, Samples
-from yolo_data.plan.warp import random_warps
+from yolo_data.plan.warp import random_turns, random_warps
 
 # Top left, top right, bottom left, bottom right: whether a tile lies before the centre, in x and y.
 IS_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
@@ -19,13 +21,24 @@ _CUTMIX_LAYER, _COPY_PASTE_LAYER = 2, 3  # For their draws, which no other layer
 _MIXUP_BETA = 32  # Both parameters of the shares' beta distribution: 0.5, give or take 0.06.
 
 
+class _Layer(NamedTuple):
+    """Its part of the fields of Samples that have these names."""
+
+    image_ids: np.ndarray
+    placed: np.ndarray
+    windows: np.ndarray
+    output_from_canvas: np.ndarray
+    zoom: np.ndarray
+    crops: np.ndarray
+
+
 def plan_samples(
-    image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: Draws
+    image_ids: np.ndarray, image_wh: np.ndarray, boxes: SourceBoxes, recipe: Recipe, draws: Draws
 ) -> Samples:
     """Plan one sample for each row of (B, T) `image_ids`, given all images' (N, 2) sizes."""
     count, first_paste = len(image_ids), recipe.tile_count - recipe.paste_count
     layers = [
-        _layer(own_ids, image_wh, recipe, draws.of_layer(number))
+        _layer(own_ids, image_wh, boxes, recipe, draws.of_layer(number))
         for number, own_ids in enumerate(np.hsplit(image_ids[:, :first_paste], recipe.layer_count))
     ]
     mix = _mix(count, recipe.mixup, draws)
@@ -36,12 +49,22 @@ def plan_samples(
     for paste, number in enumerate(filter(chances.get, chances)):
         own_draws, donors = draws.of_layer(number), image_ids[:, [first_paste + paste]]
         uniform = own_draws.uniform(Stream.PASTE, count, 5)
-        layers.append(_layer(donors, image_wh, replace(recipe, mosaic=0), own_draws))
+        layers.append(_layer(donors, image_wh, boxes, recipe.closed, own_draws))
         layers[-1].image_ids[uniform[:, 0] >= chances[number]] = NO_IMAGE
         pastes[:, paste] = _paste(uniform[:, 1:])
-    whole = Placement(*(np.concatenate(parts, axis=1) for parts in zip(*layers)))
-    gains, patches = _gains(count, recipe, draws), _patches(count, recipe, draws)
-    return Samples(*whole, mix, gains, patches, pastes)
+    *placement, crops = (np.concatenate(parts, axis=1) for parts in zip(*layers))
+    seeds = draws.seeds(Stream.HOOK, count) if recipe.has_hook else np.empty(0, np.int64)
+    return Samples(
+        **Placement(*placement)._asdict(),
+        mix=mix,
+        gains=colour.hsv_gains(count, recipe, draws),
+        patches=_patches(count, recipe, draws),
+        pastes=pastes,
+        crops=crops if recipe.iou_crop else crops[:, :0],
+        distortions=colour.distortions(count, recipe, draws),
+        colour_maps=colour.colour_maps(count, recipe, draws),
+        seeds=seeds.reshape(count, int(recipe.has_hook)),
+    )
 
 
 def _paste(uniform: np.ndarray) -> np.ndarray:
@@ -50,10 +73,24 @@ def _paste(uniform: np.ndarray) -> np.ndarray:
     return np.hstack([centres - half, centres + half, uniform[:, 3:] * 2**CHOICE_BITS])
 
 
-def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: Draws) -> Placement:
-    count, size, strengths = len(image_ids), np.array(recipe.size), recipe.augmentation
-    tile_wh = fitted_wh(image_wh[image_ids], recipe.size).astype(np.float64)
-    corners, canvas_wh = centred_xy(tile_wh, size), np.tile(size, (count, 1))
+def _layer(
+    image_ids: np.ndarray, image_wh: np.ndarray, boxes: SourceBoxes, recipe: Recipe, draws: Draws
+) -> _Layer:
+    count, strengths, own_wh = len(image_ids), recipe.augmentation, image_wh[image_ids]
+    frames = None
+    if recipe.zoom_out or recipe.iou_crop:
+        frames = random_frames(image_ids, image_wh, boxes, recipe, draws)
+    frame_wh = own_wh if frames is None else frames[..., 2:]
+    size, tile_wh = (
+        np.tile(recipe.size, (count, 1, 1)),
+        fitted_wh(frame_wh, recipe.size, recipe.fit),
+    )
+    turns = random_turns(count, strengths.rot90 if strengths else 0, draws)
+    if (lies := turns % 2 == 1).any():  # Such a layer is planned for the output on its side.
+        size[lies] = size[lies, :, ::-1]
+        tile_wh[lies] = fitted_wh(frame_wh[lies], (recipe.size[1], recipe.size[0]), recipe.fit)
+
+    corners, canvas_wh = centred_xy(tile_wh, size).astype(np.float64), size[:, 0].copy()
     image_ids = image_ids.copy()
     if strengths and recipe.mosaic:
         is_mosaic = draws.uniform(Stream.MOSAIC, count) < recipe.mosaic
@@ -63,11 +100,18 @@ def _layer(image_ids: np.ndarray, image_wh: np.ndarray, recipe: Recipe, draws: D
         image_ids[~is_mosaic, 1:] = NO_IMAGE
     placed = np.concatenate([corners, corners + tile_wh], axis=-1)
     windows = placed.clip(0, np.tile(canvas_wh, 2)[:, None])
+    crops = np.broadcast_to([0.0, 0.0, 1.0, 1.0], placed.shape)
+    if frames is not None:  # So far, the frame has stood in for the image.
+        near, far = frames[..., :2], frames[..., :2] + frame_wh
+        crops = np.dstack([near / own_wh, far / own_wh])
+        edges = np.dstack([-near, own_wh - near]) * np.tile(tile_wh, 2) / np.tile(frame_wh, 2)
+        placed = np.tile(corners, 2) + edges
+        windows = placed.clip(np.tile(windows[..., :2], 2), np.tile(windows[..., 2:], 2))
     if strengths:
-        matrices, zoom = random_warps(canvas_wh, recipe.size, strengths, draws)
+        matrices, zoom = random_warps(canvas_wh, size[:, 0], turns, strengths, draws)
     else:
         matrices, zoom = np.tile(np.eye(3), (count, 1, 1)), np.ones(count)
-    return Placement(image_ids, placed, windows, matrices[:, None], zoom[:, None])
+    return _Layer(image_ids, placed, windows, matrices[:, None], zoom[:, None], crops)
 
 
 def _mix(count: int, chance: float, draws: Draws) -> np.ndarray:
@@ -76,14 +120,6 @@ def _mix(count: int, chance: float, draws: Draws) -> np.ndarray:
     # The median of 2k - 1 uniform draws is exactly Beta(k, k), and needs no sampler of numpy's.
     uniform = draws.uniform(Stream.MIXUP, count, 2 * _MIXUP_BETA)
     return np.sort(uniform[:, 1:])[:, _MIXUP_BETA - 1] * (uniform[:, 0] < chance)
-
-
-def _gains(count: int, recipe: Recipe, draws: Draws) -> np.ndarray:
-    strengths = recipe.augmentation
-    if not (strengths and recipe.color):
-        return np.ones((count, 3))
-    reach = [strengths.hsv_h_gain, strengths.hsv_s_gain, strengths.hsv_v_gain]
-    return 1 + draws.symmetric(Stream.COLOUR, count, 3) * reach
 
 
 def _patches(count: int, recipe: Recipe, draws: Draws) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from yolo_data.devices import jit
 from yolo_data.plan.samples import NO_IMAGE, Placement
 
+ALL_WHOLE = np.empty(0, np.float32)
 _HORIZON = 1e-6  # A point with less depth than this lies at infinity, or behind the viewer.
 _SMALLEST_SIDE = 1e-20  # So that a real row's width is above 0 as a float32 too.
 
@@ -44,17 +45,19 @@ def carry_boxes(
     box_offsets: np.ndarray,
     output_wh: tuple[int, int],
     limits: tuple[float, float, float] = (0.0, np.inf, 0.0),
+    shares: np.ndarray = ALL_WHOLE,
 ) -> KeptBoxes:
     """Carry labels, which are laid out as in an Index, to the output. They keep their dtype.
 
-    `limits` are the filter's shortest side, largest aspect and least visible share.
+    `limits` are the filter's shortest side, largest aspect and least visible share. `shares` say
+    how much of each box is left after it was cut to a tile of a large image.
     """
     images = placement.image_ids[placement.image_ids != NO_IMAGE]
     room = (box_offsets[images + 1] - box_offsets[images]).sum()
     boxes, sources = np.empty((room, 4), box_rows.dtype), np.empty((room, 2), np.int64)
     counts, (width, height) = np.empty(len(placement.image_ids), np.int64), output_wh
     kept = _carry(
-        *placement, box_rows, box_offsets, (width, height), limits, boxes, sources, counts
+        *placement, box_rows, box_offsets, shares, (width, height), limits, boxes, sources, counts
     )
     return KeptBoxes(boxes[:kept], sources[:kept, 0], sources[:kept, 1], counts)
 
@@ -68,6 +71,7 @@ def _carry(
     zoom: np.ndarray,
     box_rows: np.ndarray,
     box_offsets: np.ndarray,
+    shares: np.ndarray,
     output_wh: tuple[int, int],
     limits: tuple[float, float, float],
     boxes: np.ndarray,
@@ -90,6 +94,7 @@ def _carry(
                 x0, x1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 0)
                 y0, y1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 1)
                 whole_area = (x1 - x0) * (y1 - y0) * zoom[sample, layer] ** 2
+                whole_area /= shares[row] if len(shares) else 1
                 left, top, right, bottom = _hull(matrix, x0, y0, x1, y1)
                 left, top = max(left, 0.0), max(top, 0.0)
                 width, height = min(right, output_width) - left, min(bottom, output_height) - top

@@ -24,6 +24,12 @@ class Stream(IntEnum):
     RUNS = 11
     IN_BLOCK = 12
     PASTE = 13
+    ZOOM_OUT = 14
+    IOU_CROP = 15
+    TURNS = 16
+    PHOTOMETRIC = 17
+    COLOUR_MAP = 18
+    HOOK = 19
 
 
 class Draws:
@@ -44,6 +50,10 @@ class Draws:
     def symmetric(self, stream: Stream, *shape: int) -> np.ndarray:
         """Draw doubles in [-1, 1)."""
         return 2 * self.uniform(stream, *shape) - 1
+
+    def seeds(self, stream: Stream, count: int) -> np.ndarray:
+        """Draw an int64 for each sample that needs a generator of its own."""
+        return (self.uniform(stream, count) * 2**53).astype(np.int64)
 
     def permutation(self, stream: Stream, length: int) -> np.ndarray:
         return np.argsort(self.uniform(stream, length), kind="stable")

@@ -10,13 +10,15 @@ from typing import Any, Iterator, NamedTuple
 
 import numpy as np
 
+from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.augment import plan_samples
+from yolo_data.plan.cropping import NO_BOXES, SourceBoxes
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
+from yolo_data.plan.run_order import in_runs, runs_of
 from yolo_data.plan.samples import Samples
-from yolo_data.plan.shard_order import in_runs
-from yolo_data.plan.weights import drawn_images
+from yolo_data.plan.weights import drawn_images, sampling_weights
 from yolo_data.support.fingerprint import fingerprint_of
 
 
@@ -45,9 +47,16 @@ class Planner:
     recipe: Recipe
     seed: int
     weights: np.ndarray | None = None  # (N,) float64
-    shard_runs: np.ndarray | None = None  # (N,) int64, for the shard-aware order
+    runs: np.ndarray | None = None  # (N,) int64. The images of a run stay together in an epoch.
+    boxes: SourceBoxes = NO_BOXES  # Only a crop needs them.
     # The last orders, by seed, epoch and lap. A server starts afresh at every block.
     _orders: deque[tuple[Any, np.ndarray]] = field(default_factory=lambda: deque(maxlen=3))
+
+    @classmethod
+    def of(cls, index: Index, recipe: Recipe, seed: int, image_weights: Any = None) -> Planner:
+        weights, runs = sampling_weights(index, recipe, image_weights), runs_of(index, recipe)
+        boxes = SourceBoxes(index.box_rows, index.box_offsets)
+        return cls(index.image_wh, recipe, seed, weights, runs, boxes)
 
     @cached_property
     def weights_digest(self) -> str | None:
@@ -55,8 +64,7 @@ class Planner:
 
     @cached_property
     def runs_digest(self) -> str | None:
-        runs = self.shard_runs
-        return None if runs is None else fingerprint_of(runs)
+        return None if self.runs is None else fingerprint_of(self.runs)
 
     def batches(
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
@@ -93,7 +101,7 @@ class Planner:
             for block in np.flatnonzero((edges[1:] > first) & (edges[:-1] < last)).tolist():
                 draws = Draws(self.seed, epoch, lap * block_count + block)
                 image_ids = _with_partners(order[edges[block] : edges[block + 1]], recipe, draws)
-                samples = plan_samples(image_ids, self.image_wh, recipe, draws)
+                samples = plan_samples(image_ids, self.image_wh, self.boxes, recipe, draws)
                 yield samples[max(first - edges[block], 0) : last - edges[block]]
 
     def _order(self, epoch: int, lap: int) -> np.ndarray:
@@ -106,9 +114,9 @@ class Planner:
             order = draws.permutation(Stream.ORDER, image_count)
             if self.weights is not None:
                 order = drawn_images(self.weights, draws)[order]
-            if self.shard_runs is not None:
+            if self.runs is not None:
                 edges = block_edges(image_count, self.recipe.block_size)
-                order = in_runs(order, self.shard_runs, edges, draws)
+                order = in_runs(order, self.runs, edges, draws)
             self._orders.append((key, order))
         return order
 

@@ -29,6 +29,8 @@ def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
     stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
     objects = visible_objects(samples, index, recipe, stencils)
     objects = _not_hidden(objects, samples, recipe)
+    if recipe.iou_crop and samples.crops.size:
+        objects = _centred_in_crops(objects, samples, index)
     visible = objects.kept
     classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
     rows = np.concatenate([classes, visible.boxes], axis=1)
@@ -44,3 +46,9 @@ def _not_hidden(objects: Objects, samples: Samples, recipe: Recipe) -> Objects:
     large = samples.patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
     hidden = is_hidden(kept.boxes, large[kept.owners], recipe.size, train.cutout_obscured_pct)
     return objects.only(~hidden)
+
+
+def _centred_in_crops(objects: Objects, samples: Samples, index: Index) -> Objects:
+    kept = objects.kept
+    centres, crops = index.box_rows[kept.source_rows, 1:3], samples.crops[kept.owners, kept.tiles]
+    return objects.only(((crops[:, :2] < centres) & (centres < crops[:, 2:])).all(axis=1))

@@ -10,6 +10,11 @@ from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import DatasetSettings, Settings, TrainSettings
 from yolo_data.errors import warn
 
+_OFF_BY_DEFAULT = (
+    *("mixup", "cutout", "cutmix", "copy_paste", "zoom_range", "zoom_out", "iou_crop", "rot90"),
+    *("photometric", "gray", "bgr"),
+)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -23,11 +28,17 @@ class Recipe:
     shuffles_shards: bool = False
     augmentation: TrainSettings | None = None  # The strengths. All below is off without them.
     color: bool = False
-    mosaic: float = 0.0  # A chance, as are the next three.
+    mosaic: float = 0.0  # A chance, as are the next six.
     mixup: float = 0.0
     cutmix: float = 0.0
     copy_paste: float = 0.0
-    closing_epoch: int | None = None  # The first without those four.
+    photometric: float = 0.0
+    zoom_out: float = 0.0
+    iou_crop: float = 0.0
+    closing_epoch: int | None = None  # The first without those seven.
+    fit: str = DatasetSettings.fit
+    channels: int = 3
+    has_hook: bool = False
     task: str = "detect"
     uses_shapes: bool = False  # Whether the index's outlines and keypoints count.
     mask_ratio: int = DatasetSettings.mask_ratio
@@ -45,6 +56,8 @@ class Recipe:
             balance_classes=is_training and train.balance_classes,
             block_size=train.block_size,
             shuffles_shards=train.shuffle == "shards",
+            fit=dataset.fit,
+            channels=settings.model.input_channels,
             task=dataset.task,
             uses_shapes=bool(dataset.shapes_for(is_training)),
             mask_ratio=dataset.mask_ratio,
@@ -62,12 +75,33 @@ class Recipe:
             mixup=train.mixup,
             cutmix=train.cutmix,
             copy_paste=train.copy_paste,
+            photometric=train.photometric,
+            zoom_out=train.zoom_out,
+            iou_crop=train.iou_crop,
             closing_epoch=settings.closing_epoch,
         )
 
     def in_epoch(self, epoch: int) -> Recipe:
         is_closed = self.closing_epoch is not None and epoch >= self.closing_epoch
-        return replace(self, mosaic=0, mixup=0, cutmix=0, copy_paste=0) if is_closed else self
+        return self.closed if is_closed else self
+
+    @property
+    def closed(self) -> Recipe:
+        """The same without the strong steps."""
+        return replace(
+            self, mosaic=0, mixup=0, cutmix=0, copy_paste=0, photometric=0, zoom_out=0, iou_crop=0
+        )
+
+    @property
+    def maps_colours(self) -> bool:
+        train = self.augmentation
+        return bool(self.channels == 3 and train and (self.photometric or train.gray or train.bgr))
+
+    @property
+    def smooths(self) -> bool:
+        """Whether an image may be drawn so much smaller than it is held that it would alias."""
+        train = self.augmentation
+        return bool(train and (train.zoom_range or train.zoom_out or train.iou_crop))
 
     @property
     def first_class(self) -> int:
@@ -108,18 +142,18 @@ def warn_of_idle_keys(settings: Settings) -> None:
     asked = {
         "mosaic": dataset.mosaic,
         "color": dataset.color,
-        "train.mixup": train.mixup,
-        "train.cutout": train.cutout,
-        "train.cutmix": train.cutmix,
-        "train.copy_paste": train.copy_paste,
+        **{f"train.{name}": getattr(train, name) for name in _OFF_BY_DEFAULT},
     }
     idle = " and ".join(f"dataset.{key}" for key, value in asked.items() if value)
     if idle and not train.data_aug:
         warn(f"Without dataset.train.data_aug, there is no effect from {idle}.")
     elif train.data_aug and not dataset.mosaic and 0 < train.mosaic_probability < 1:
         warn("Without dataset.mosaic, there is no effect from dataset.train.mosaic_probability.")
+    for name in ("gray", "bgr") if train.data_aug and settings.model.input_channels != 3 else ():
+        if getattr(train, name):
+            warn(f"Unless model.input_channels is 3, there is no effect from dataset.train.{name}.")
     if train.data_aug and train.close_mosaic >= max(settings.training.epochs, 1):
         warn(
             f"dataset.train.close_mosaic is {train.close_mosaic} and training.epochs is "
-            f"{settings.training.epochs}, so no epoch has mosaic or mixup."
+            f"{settings.training.epochs}, so no epoch has mosaic or any other strong step."
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
+from yolo_data.plan.colour import NO_DISTORTION
 from yolo_data.plan.recipe import Recipe
 
 NO_IMAGE = -1
@@ -43,6 +44,11 @@ class Samples:
     gains: np.ndarray  # (B, 3) float64, factors for hue, saturation and value
     patches: np.ndarray  # (B, P, 7) int64: a rectangle of the output, then red, green and blue
     pastes: np.ndarray  # (B, K, 5) float64: cutmix's rectangle of its image, and copy-paste's coins
+    # Of the rest, each has a second axis of length 0 in a recipe that does not use it.
+    crops: np.ndarray  # (B, T, 4) float64 fractions of the image. A box's centre must lie inside.
+    distortions: np.ndarray  # (B, 5) float64, as `plan/colour.py` describes
+    colour_maps: np.ndarray  # (B, 3, 3) float64, from RGB to RGB
+    seeds: np.ndarray  # (B, 1) int64, for the user's hook
 
     @property
     def paste_count(self) -> int:
@@ -88,6 +94,10 @@ class Samples:
             gains=np.ones((count, 3)),
             patches=np.zeros((count, len(recipe.patch_scales), 7), np.int64),
             pastes=np.zeros((count, recipe.paste_count, 5)),
+            crops=placed[:, : tile_count * bool(recipe.iou_crop)],
+            distortions=np.tile(NO_DISTORTION, (count, bool(recipe.photometric))),
+            colour_maps=np.tile(np.eye(3), (count, recipe.maps_colours, 1)),
+            seeds=np.zeros((count, int(recipe.has_hook)), np.int64),
         )
 
     def without(self, is_lost: np.ndarray) -> Samples:

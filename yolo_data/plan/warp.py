@@ -10,38 +10,63 @@ import numpy as np
 from yolo_data.config import TrainSettings
 from yolo_data.plan.draws import Draws, Stream
 
+_QUARTER_COSINES = np.array([1, 0, -1, 0])
+
+
+def random_turns(count: int, chance: float, draws: Draws) -> np.ndarray:
+    """Return a number of quarter turns, anticlockwise, for each of `count` layers."""
+    if not chance:
+        return np.zeros(count, np.int64)
+    coins, amounts = draws.uniform(Stream.TURNS, count, 2).T
+    return np.asarray((coins < chance) * (1 + 3 * amounts), np.int64)
+
 
 def random_warps(
-    canvas_wh: np.ndarray, output_wh: tuple[int, int], strengths: TrainSettings, draws: Draws
+    canvas_wh: np.ndarray,
+    output_wh: np.ndarray,
+    turns: np.ndarray,
+    strengths: TrainSettings,
+    draws: Draws,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return a warp followed by flips for each of (n, 2) canvases, and the zoom in each."""
-    count, (width, height) = len(canvas_wh), output_wh
+    """Return a warp, flips and a turn for each of (n, 2) canvases, and the zoom in each.
+
+    `output_wh` has the (n, 2) sizes of the outputs before they are turned.
+    """
+    count, (width, height) = len(canvas_wh), output_wh.T
+    low, high = strengths.zooms
     warps, zoom = warp_matrices(
         draws.symmetric(Stream.WARP, count, 8),
         canvas_wh,
         output_wh,
         degrees=strengths.degrees,
         translate=strengths.translate,
-        scale=strengths.scale,
+        scale=(high - low) / 2 if strengths.zoom_range else strengths.scale,
+        mean_zoom=(high + low) / 2 if strengths.zoom_range else 1,
         shear=strengths.shear,
         perspective=strengths.perspective,
     )
     chances = [strengths.fliplr, strengths.flipud]
     flip_x, flip_y = (draws.uniform(Stream.FLIPS, count, 2) < chances).T
     flips = [[1 - 2 * flip_x, 0, flip_x * width], [0, 1 - 2 * flip_y, flip_y * height], [0, 0, 1]]
-    return _stacked(flips, count) @ warps, zoom
+    warps = _stacked(flips, count) @ warps
+    if not turns.any():
+        return warps, zoom
+    cos, sin = _QUARTER_COSINES[turns], _QUARTER_COSINES[turns - 1]
+    shifts = (cos < 0) * width + (sin < 0) * height, (sin > 0) * width + (cos < 0) * height
+    return _stacked([[cos, sin, shifts[0]], [-sin, cos, shifts[1]], [0, 0, 1]], count) @ warps, zoom
 
 
 def warp_matrices(
     signed: np.ndarray,
     canvas_wh: np.ndarray | tuple[int, int],
-    output_wh: tuple[int, int],
+    output_wh: np.ndarray | tuple[int, int],
     *,
     degrees: float,
     translate: float,
     scale: float,
     shear: float,
     perspective: float,
+    mean_zoom: float = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Turn (n, 8) draws in [-1, 1) into (n, 3, 3) matrices for column vectors, and (n,) zooms.
 
@@ -50,7 +75,7 @@ def warp_matrices(
     half_x, half_y = np.divide(canvas_wh, 2).T
     tilt_x, tilt_y = (signed[:, 0:2] * perspective).T
     angle = np.radians(signed[:, 2] * degrees)
-    zoom = 1 + signed[:, 3] * scale
+    zoom = mean_zoom + signed[:, 3] * scale
     shear_x, shear_y = np.tan(np.radians(signed[:, 4:6] * shear)).T
     shift_x, shift_y = ((0.5 + signed[:, 6:8] * translate) * output_wh).T
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)

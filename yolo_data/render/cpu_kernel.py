@@ -12,8 +12,19 @@ import numpy as np
 from yolo_data.devices import jit
 from yolo_data.devices.simd import LANES, full, load, store, store_bytes, to_bytes
 from yolo_data.render.cpu_colour import Gains, is_neutral, store_span
+from yolo_data.render.cpu_extras import (
+    Extras,
+    Look,
+    finish_row,
+    is_plain_picture,
+    look_of,
+    place_span,
+    sample_averaged,
+    taps_of,
+)
 from yolo_data.render.cpu_pasting import find_pasted_spans, paste_span
 from yolo_data.render.cpu_sampling import Places, SourceImage, sample_warped
+from yolo_data.render.cpu_spans import compose, find_spans
 from yolo_data.render.cpu_upright import (
     LONGEST_STEP,
     Lines,
@@ -61,19 +72,21 @@ def draw_samples(
     source_wh: np.ndarray,
     addresses: np.ndarray,
     stencils: np.ndarray,
+    extras: Extras | None,
     channels: tuple[int, ...],
     fill: int,
+    width: int,
     out: np.ndarray,
 ) -> None:
-    """Draw the tables of a Scene into contiguous (B, C, H, W) uint8 `out`.
+    """Draw the tables of a Scene into the bytes of contiguous (B, C, H, W) `out`.
 
-    `channels` numbers them. A tuple's length is part of its type, which lets LLVM unroll the loops
-    over channels. The READ_PAST_END bytes after each image must be readable.
+    `channels` numbers those of a grey or BGR picture. A tuple's length is part of its type, which
+    lets LLVM unroll the loops over them. The READ_PAST_END bytes after each image must be readable.
     """
-    count, (height, width) = windows.shape[1], out.shape[2:]
+    count, (band_count, height) = windows.shape[1], out.shape[1:3]
     pitch = (width + 2 * LANES - 1) // LANES * LANES  # A last vector may run past the row's end.
     scratch = _Scratch(
-        rows=np.empty((2, len(channels) * pitch), np.float32),
+        rows=np.empty((2, band_count * pitch), np.float32),
         planes=np.empty((len(channels), LONGEST_STEP * pitch + LANES), np.uint8),
         pixels=np.empty((count, pitch), np.int32),
         across=np.empty((count, pitch), np.int32),
@@ -96,9 +109,9 @@ def draw_samples(
             matrix = canvas_from_pixel[
                 sample, tile // per_layer if paste < 0 else mixed_layers + paste
             ]
-            _compose(source_from_canvas[sample, tile], matrix, matrices[tile])
+            compose(source_from_canvas[sample, tile], matrix, matrices[tile])
             if paste < 0:
-                _find_spans(matrix, windows[sample, tile], width, spans[tile])
+                find_spans(matrix, windows[sample, tile], width, spans[tile])
             else:
                 find_pasted_spans(stencils[sample, paste], width, spans[tile])
         tiles = _Tiles(
@@ -111,12 +124,16 @@ def draw_samples(
             channels,
         )
         own_gains = (gains[sample, 0], gains[sample, 1], gains[sample, 2])
-        if count == 1 and is_neutral(own_gains) and is_whole_shift(matrices[0]):
-            _copy_sample(tiles, fill, out[sample])
+        scratch.line_rows[:] = -1
+        if extras is None:
+            if count == 1 and is_neutral(own_gains) and is_whole_shift(matrices[0]):
+                _copy_sample(tiles, fill, out[sample])
+            else:
+                _draw_sample(tiles, mix[sample], own_gains, None, fill, width, scratch, out[sample])
+            _paint(patches[sample], out[sample])
         else:
-            scratch.line_rows[:] = -1
-            _draw_sample(tiles, mix[sample], own_gains, fill, scratch, out[sample])
-        _paint(patches[sample], out[sample])
+            look = look_of(extras, sample, tiles.source_wh, tiles.addresses, patches[sample], pitch)
+            _draw_sample(tiles, mix[sample], own_gains, look, fill, width, scratch, out[sample])
 
 
 @jit.inlined
@@ -129,13 +146,20 @@ def _copy_sample(tiles: _Tiles, fill: int, out: np.ndarray) -> None:
 
 @jit.inlined
 def _draw_sample(
-    tiles: _Tiles, mix: float, gains: Gains, fill: int, scratch: _Scratch, out: np.ndarray
+    tiles: _Tiles,
+    mix: float,
+    gains: Gains,
+    look: Look | None,
+    fill: int,
+    width: int,
+    scratch: _Scratch,
+    out: np.ndarray,
 ) -> None:
     layer_count, first, second = 2 if mix > 0 else 1, scratch.rows[0], scratch.rows[1]
     pastes = range(len(tiles.spans) - len(tiles.stencils), len(tiles.spans))
     for y in range(out.shape[1]):
         # Only the part of a row from its first image to its last is worked on.
-        start, stop, covered = out.shape[2], 0, 0
+        start, stop, covered = width, 0, 0
         for tile in range(layer_count * tiles.per_layer):
             left, right = tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]
             if left < right:
@@ -144,25 +168,37 @@ def _draw_sample(
             left, right = tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]
             if left < right:
                 start, stop = min(start, left), max(stop, right)
+        if look is not None:
+            start, stop = 0, width
         span = (start, max(start, stop))
         for layer in range(layer_count):
             if layer_count == 2 or covered < stop - start:
                 for x in range(0, len(first), LANES):
                     store(scratch.rows[layer], x, full(fill))
             for tile in range(layer * tiles.per_layer, (layer + 1) * tiles.per_layer):
-                if tiles.spans[tile, y, 0] < tiles.spans[tile, y, 1]:
+                if tiles.spans[tile, y, 0] >= tiles.spans[tile, y, 1]:
+                    continue
+                if look is None:
                     _sample_tile(tiles, tile, y, scratch, scratch.rows[layer])
+                else:
+                    _sample_with_look(tiles, tile, y, scratch, look, scratch.rows[layer])
         if layer_count == 2:
             for x in range(0, len(first), LANES):
                 store(first, x, load(first, x) + (load(second, x) - load(first, x)) * mix)
         for tile in pastes:
             pasted = (tiles.spans[tile, y, 0], tiles.spans[tile, y, 1])
             if pasted[0] < pasted[1]:
-                source, places = _source(tiles, tile), _places(scratch, tile)
-                sample_warped(source, tiles.source_from_pixel[tile], y, pasted, places, second)
+                if look is None:
+                    source, places = _source(tiles, tile), _places(scratch, tile)
+                    sample_warped(source, tiles.source_from_pixel[tile], y, pasted, places, second)
+                else:
+                    _sample_with_look(tiles, tile, y, scratch, look, second)
                 paste_span(tiles.stencils[tile - pastes.start, y], pasted, len(out), second, first)
-        store_span(first, span, gains, out, y)
-        _fill_beside(span, fill * gains[2], out, y)  # Grey has no hue or saturation.
+        if look is None:
+            store_span(first, span, gains, out, y)
+            _fill_beside(span, fill * gains[2], out, y)  # Grey has no hue or saturation.
+        else:
+            finish_row(first, width, gains, look, out, y)
 
 
 @jit.inlined
@@ -174,18 +210,39 @@ def _sample_tile(tiles: _Tiles, tile: int, y: int, scratch: _Scratch, row: np.nd
     last = (len(tiles.channels) - 1) * pitch
     kept = load(row, span[1]), load(row, span[1] + last // 2), load(row, span[1] + last)
     if is_upright(matrix):
-        lines = Lines(
-            scratch.resampled[tile],
-            scratch.line_rows[tile],
-            scratch.columns[tile],
-            scratch.group_starts[tile],
-            scratch.neighbours[tile],
-        )
-        sample_upright(source, matrix, y, span, places, lines, scratch.planes, row)
+        sample_upright(source, matrix, y, span, places, _lines(scratch, tile), scratch.planes, row)
     else:
         sample_warped(source, matrix, y, span, places, row)
     for channel in range(len(tiles.channels)):
         store(row, span[1] + channel * pitch, kept[channel])
+
+
+@jit.inlined
+def _sample_with_look(
+    tiles: _Tiles, tile: int, y: int, scratch: _Scratch, look: Look, row: np.ndarray
+) -> None:
+    source, matrix = _source(tiles, tile), tiles.source_from_pixel[tile]
+    span, places = (tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]), _places(scratch, tile)
+    from_end = tile - len(tiles.spans)
+    is_paste = -from_end <= len(tiles.stencils)  # Its spans differ from row to row.
+    taps = taps_of(look, from_end if is_paste else tile // tiles.per_layer)
+    if taps == (1, 1) and is_plain_picture(source, look) and is_upright(matrix) and not is_paste:
+        lines = _lines(scratch, tile)
+        sample_upright(source, matrix, y, span, places, lines, scratch.planes, look.rows[0])
+    else:
+        sample_averaged(source, matrix, y, span, places, taps, look)
+    place_span(look, span, row)
+
+
+@jit.inlined
+def _lines(scratch: _Scratch, tile: int) -> Lines:
+    return Lines(
+        scratch.resampled[tile],
+        scratch.line_rows[tile],
+        scratch.columns[tile],
+        scratch.group_starts[tile],
+        scratch.neighbours[tile],
+    )
 
 
 @jit.inlined
@@ -214,43 +271,3 @@ def _paint(patches: np.ndarray, out: np.ndarray) -> None:
         for channel in range(len(out)):
             for y in range(patch[1], patch[3]):
                 out[channel, y, patch[0] : patch[2]] = patch[4 + channel]
-
-
-@jit.compiled
-def _find_spans(matrix: np.ndarray, window: np.ndarray, width: int, spans: np.ndarray) -> None:
-    """Fill (H, 2) `spans` with the range of columns in each row that `matrix` maps into `window`.
-
-    Two tiles that share an edge compute the same column for it, so no pixel falls between them.
-    """
-    spans[:] = 0
-    if window[2] <= window[0] or window[3] <= window[1]:
-        return
-    for y in range(len(spans)):
-        start, stop = 0.0, float(width)
-        depth = matrix[2, 1] * y + matrix[2, 2]
-        for edge in range(4):
-            # A pixel is past the edge where slope * x + level >= 0.
-            axis, place, is_near = edge % 2, window[edge], edge < 2
-            slope = matrix[axis, 0] - place * matrix[2, 0]
-            level = matrix[axis, 1] * y + matrix[axis, 2] - place * depth
-            if slope == 0:
-                stop = stop if (level >= 0) == is_near else 0.0
-            elif (slope > 0) == is_near:
-                start = max(start, np.ceil(-level / slope))
-            else:
-                stop = min(stop, np.ceil(-level / slope))
-        if start < stop:
-            spans[y, 0], spans[y, 1] = start, stop
-
-
-@jit.compiled
-def _compose(
-    source_from_canvas: np.ndarray, canvas_from_pixel: np.ndarray, source_from_pixel: np.ndarray
-) -> None:
-    for column in range(3):
-        depth = source_from_pixel[2, column] = canvas_from_pixel[2, column]
-        for axis in range(2):
-            scale, shift = source_from_canvas[axis], source_from_canvas[axis + 2]
-            source_from_pixel[axis, column] = (
-                scale * canvas_from_pixel[axis, column] + shift * depth
-            )

@@ -24,6 +24,7 @@ from yolo_data.devices.simd import (
 )
 
 ROWS_AHEAD = 4  # Images are too many to stay cached. Asking this far ahead hides the latency.
+_GATHERED = 8  # Bytes.
 _WHOLE = 2**14  # The sum of the weights of a pixel and its right neighbour, which are 16-bit.
 
 
@@ -32,6 +33,12 @@ class SourceImage(NamedTuple):
     width: int
     height: int
     channels: tuple[int, ...]  # Their numbers. A tuple's length is known when compiling.
+
+
+class Bands(NamedTuple):
+    number: int
+    size: int  # Of one value, in bytes.
+    scale: float  # From a value to a level.
 
 
 class Places(NamedTuple):
@@ -67,6 +74,36 @@ def sample_warped(
             top = between_columns(_pairs(upper, channel, step), weights)
             bottom = between_columns(_pairs(lower, channel, step), weights)
             store(row, channel * pitch + start + i, between_rows(top, bottom, share))
+
+
+@jit.inlined
+def sample_bands(
+    source: SourceImage,
+    bands: Bands,
+    matrix: np.ndarray,
+    y: int,
+    span: tuple[int, int],
+    places: Places,
+    row: np.ndarray,
+) -> None:
+    """Do as `sample_warped` does, for any number of bands, of 8 or 16 bits."""
+    locate(source, source.height, matrix, y, span, places)
+    (start, stop), (pixels, across, down) = span, places
+    step, pitch, mask = bands.number * bands.size, len(pixels), 256**bands.size - 1
+    row_step = source.width * step if source.height > 1 else 0
+    for i in range(0, stop - start, LANES):
+        store(pixels, i, load(pixels, i) * step)
+    for i in range(0, stop - start, LANES):
+        right, lower = to_floats(load(across, i) >> 16) * (1 / _WHOLE), load(down, i)
+        for first in range(0, step, _GATHERED):
+            at = source.address + first
+            above = gather(at, pixels, i), gather(at + step, pixels, i)
+            below = gather(at + row_step, pixels, i), gather(at + row_step + step, pixels, i)
+            for place in range(0, min(step - first, _GATHERED), bands.size):
+                top = _between(_value(above[0], place, mask), _value(above[1], place, mask), right)
+                low = _between(_value(below[0], place, mask), _value(below[1], place, mask), right)
+                levels = _between(top, low, lower) * bands.scale
+                store(row, (first + place) // bands.size * pitch + start + i, levels)
 
 
 @jit.inlined
@@ -123,3 +160,13 @@ def _pairs(words: tuple[Ints, Ints], channel: int, step: int) -> Ints:
 @jit.inlined
 def _byte(words: tuple[Ints, Ints], number: int) -> Ints:
     return (words[0] if number < 4 else words[1]) >> number % 4 * 8 & 255
+
+
+@jit.inlined
+def _value(words: tuple[Ints, Ints], place: int, mask: int) -> Floats:
+    return to_floats((words[0] if place < 4 else words[1]) >> place % 4 * 8 & mask)
+
+
+@jit.inlined
+def _between(near: Floats, far: Floats, share: Floats) -> Floats:
+    return near + (far - near) * share

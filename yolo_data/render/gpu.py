@@ -10,17 +10,17 @@ import numpy as np
 import torch
 
 from yolo_data.batch import BatchSpec
-from yolo_data.batching.letterbox import FILL
+from yolo_data.batching.levels import TOP_LEVEL
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.plan import Recipe
-from yolo_data.render.scene import Scene, blank_scene
+from yolo_data.render.scene import PIVOT_GRID, Scene, blank_scene
 
 PIXELS_PER_PROGRAM = 512
 _SAMPLES_PER_JOB = 96  # With fewer, the host's work for each job limits a fast GPU.
 _BYTES_PER_JOB = 120_000_000
 _BLANK_TILE = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
 _EVERYWHERE = (-1e30, -1e30, 1e30, 1e30)  # The window of a paste, whose stencil alone decides.
-_BLANK_IMAGE = np.full(8, FILL, np.uint8).view(np.float32)  # With that pixel's right neighbour.
+_BLANK_BYTES = 64  # That pixel and its right neighbour, of the most and the deepest bands.
 
 
 class SceneTables(NamedTuple):
@@ -30,18 +30,22 @@ class SceneTables(NamedTuple):
     addresses: torch.Tensor
     counts: tuple[int, int, int, int]  # Layers, tiles in a layer, patches and pastes.
     stencils: torch.Tensor | None  # `addresses` point into them.
+    extras: list[torch.Tensor | None]  # Distortions, colour maps, taps, and the mean and std.
+    images: torch.Tensor | None  # As `measure_pivots` takes them, if there are distortions.
 
 
 class TritonRenderer:
     name = "Triton"
 
     def __init__(self, spec: BatchSpec, lane: Lane) -> None:
-        from yolo_data.render.gpu_kernel import (
-            draw_samples,  # Triton is optional, and slow to load.
-        )
+        # Triton is optional, and slow to load.
+        from yolo_data.render.gpu_colour import measure_pivots
+        from yolo_data.render.gpu_kernel import draw_samples
 
         self.spec, self.source_lane, self._kernel = spec, lane, draw_samples
-        self._images = spec.images
+        self._images, self._pivot_kernel, levels = spec.images, measure_pivots, spec.levels
+        fill = round(levels.fill * levels.top / TOP_LEVEL)
+        self._blank = np.full(_BLANK_BYTES // levels.dtype.itemsize, fill, levels.dtype)
         sample_bytes = spec.batch_bytes // spec.batch_size
         self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
 
@@ -70,10 +74,16 @@ class TritonRenderer:
     def launch(self, tables: SceneTables, batches: Sequence[torch.Tensor]) -> None:
         """The tables hold only the addresses of `batches`, so the call keeps those alive."""
         _, channels, height, width = self._images.shape
-        kernel = self._kernel[(len(tables.addresses) * -(-width * height // PIXELS_PER_PROGRAM),)]
-        constants = (width, height, channels, *tables.counts, PIXELS_PER_PROGRAM)
+        count, top = len(tables.addresses), self.spec.levels.top
+        grid = (count * -(-width * height // PIXELS_PER_PROGRAM), 1 if channels == 3 else channels)
+        arrays = (tables.floats, tables.addresses, *tables.extras, batches[0])
         with LAUNCH_LOCK:
-            kernel(tables.floats, tables.addresses, batches[0], *constants)
+            if (images := tables.images) is not None:
+                sizes = (channels, top, images.shape[1], PIVOT_GRID)
+                self._pivot_kernel[(count,)](images, tables.extras[0], *sizes)
+            self._kernel[grid](
+                *arrays, width, height, channels, top, *tables.counts, PIXELS_PER_PROGRAM
+            )
 
     def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> SceneTables:
         (count, pastes), tile_count = scene.stencils.shape[:2], scene.addresses.shape[1]
@@ -86,7 +96,7 @@ class TritonRenderer:
             columns.append(_layers(scene.canvas_from_pixel[:, layers:], tiles[:, first_paste:]))
         floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
         # The blank tiles' image travels at the end of the table.
-        table = self.source_lane.upload(np.append(floats.astype(np.float32), _BLANK_IMAGE))
+        table = self.source_lane.upload(np.append(floats.astype("f4"), self._blank.view("f4")))
 
         within = np.arange(self.spec.batch_size) * self._images.sample_bytes
         targets = np.add.outer([images.data_ptr() for images in batches], within)
@@ -99,7 +109,24 @@ class TritonRenderer:
             columns.append(np.dstack([blank[:, layers:], donors, places]))
         addresses = np.hstack([column.reshape(count, -1) for column in columns])
         counts = (layers, first_paste // layers, scene.patches.shape[1], pastes)
-        return SceneTables(table, self.source_lane.upload(addresses), counts, stencils)
+        images = None
+        if scene.distortions.size:
+            images = self.source_lane.upload(np.dstack([scene.addresses, scene.source_wh]))
+        on_device = self.source_lane.upload(addresses)
+        return SceneTables(table, on_device, counts, stencils, self._uploaded_extras(scene), images)
+
+    def _uploaded_extras(self, scene: Scene) -> list[torch.Tensor | None]:
+        form, distortions = self.spec.form, scene.distortions
+        tables = [
+            np.pad(distortions, [(0, 0), (0, 1)]) if distortions.size else distortions,
+            scene.colour_maps,
+            scene.taps,
+            form.mean_and_std(self.spec.channels) if form.is_normalised else np.empty(0),
+        ]
+        return [
+            self.source_lane.upload(table.astype(f"{table.dtype.kind}4")) if table.size else None
+            for table in tables
+        ]
 
     def _uploaded_stencils(
         self, stencils: np.ndarray, is_used: np.ndarray

@@ -6,6 +6,9 @@
 import triton
 import triton.language as tl
 
+from yolo_data.render.gpu_colour import distorted, mapped, recoloured
+from yolo_data.render.gpu_sampling import sampled
+
 
 @triton.jit
 def draw_samples(
@@ -17,18 +20,28 @@ def draw_samples(
     # (B, ...) int64: of the sample's (C, H, W) output, and then of each tile's image. A paste has a
     # third, of its stencil, which is 0 if the sample does not have that paste.
     addresses,
+    # Each of these four is None where it is not in use, and is then compiled out.
+    distortions,  # (B, 6) float32: a Scene's, and then the pivot of contrast
+    colour_maps,  # (B, 3, 3) float32
+    taps,  # (B, LAYERS + PASTES, 2) int32
+    mean_and_std,  # (2, C) float32
     like_output,  # Only its dtype is used.
     WIDTH: tl.constexpr,
     HEIGHT: tl.constexpr,
     CHANNELS: tl.constexpr,
+    TOP: tl.constexpr,  # The images' highest value. Above 255, they have 16 bits.
     LAYERS: tl.constexpr,
     TILES: tl.constexpr,
     PATCHES: tl.constexpr,
     PASTES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
+    """A program draws red, green and blue. Of other images, it draws one band, as `red`."""
     programs_per_sample = (WIDTH * HEIGHT + BLOCK - 1) // BLOCK
     sample = tl.program_id(0) // programs_per_sample
+    band = 0
+    if CHANNELS != 3:
+        band = tl.program_id(1)
     pixel = tl.program_id(0) % programs_per_sample * BLOCK + tl.arange(0, BLOCK)
     x, y = (pixel % WIDTH).to(tl.float32), (pixel // WIDTH).to(tl.float32)
     layer_length = 9 + 10 * (1 + TILES)
@@ -36,13 +49,21 @@ def draw_samples(
     row = table + sample * (first_paste + 29 * PASTES)
     own_addresses = addresses + sample * (first_address + 3 * PASTES)
     exists = pixel < WIDTH * HEIGHT
+    if distortions is not None:
+        distortions += sample * 6
+    if taps is not None:
+        taps += sample * 2 * (LAYERS + PASTES)
 
-    red, green, blue = _layer(row + 5, own_addresses + 1, x, y, CHANNELS, TILES, BLOCK)
+    red, green, blue = _layer(
+        row + 5, own_addresses + 1, x, y, band, distortions, taps, 0, CHANNELS, TOP, TILES
+    )
     if LAYERS == 2:
         mix = tl.load(row + 3)
         if mix > 0:  # A program lies within one sample, so all its threads branch alike.
-            second = row + 5 + layer_length
-            r, g, b = _layer(second, own_addresses + 2 + TILES, x, y, CHANNELS, TILES, BLOCK)
+            second, its_images = row + 5 + layer_length, own_addresses + 2 + TILES
+            r, g, b = _layer(
+                second, its_images, x, y, band, distortions, taps, 1, CHANNELS, TOP, TILES
+            )
             red, green, blue = _mixed(red, r, mix), _mixed(green, g, mix), _mixed(blue, b, mix)
     for paste in tl.static_range(PASTES):
         images = own_addresses + first_address + 3 * paste
@@ -51,59 +72,91 @@ def draw_samples(
             bit = pixel // WIDTH * ((WIDTH + 15) // 16 * 16) + pixel % WIDTH
             bits = tl.load(stencil.to(tl.pointer_type(tl.uint8)) + bit // 8, exists, 0)
             shows = (bits.to(tl.int32) >> bit % 8 & 1) != 0
-            over = _layer(row + first_paste + 29 * paste, images, x, y, CHANNELS, 1, BLOCK)
+            own = row + first_paste + 29 * paste
+            over = _layer(
+                own, images, x, y, band, distortions, taps, LAYERS + paste, CHANNELS, TOP, 1
+            )
             red, green = tl.where(shows, over[0], red), tl.where(shows, over[1], green)
             blue = tl.where(shows, over[2], blue)
-    if CHANNELS == 1:
-        red = tl.minimum(red * tl.load(row + 2), 255.0) + 0.5
+    if CHANNELS == 3:
+        red, green, blue = recoloured(red, green, blue, row)
     else:
-        red, green, blue = _recoloured(red, green, blue, row)
+        red = tl.minimum(red * tl.load(row + 2), 255.0) + 0.5
     if PATCHES > 0:  # noqa: SIM102 (this is decided when compiling, and the next when running)
         if tl.load(row + 4) > 0:
             for number in range(PATCHES):
                 patch = row + 5 + LAYERS * layer_length + 7 * number
                 is_covered = _is_inside(patch, x, y)
-                red = tl.where(is_covered, tl.load(patch + 4), red)
-                green = tl.where(is_covered, tl.load(patch + 5), green)
-                blue = tl.where(is_covered, tl.load(patch + 6), blue)
+                red = tl.where(is_covered, tl.load(patch + 4 + band % 3) + 0.5, red)
+                green = tl.where(is_covered, tl.load(patch + 5) + 0.5, green)
+                blue = tl.where(is_covered, tl.load(patch + 6) + 0.5, blue)
+    if colour_maps is not None:
+        red, green, blue = mapped(red, green, blue, colour_maps + sample * 9)
 
     # Triton knows no alignment for an address from a table. If it did, it would widen the stores,
     # and pass every value through shared memory, between barriers, to line the pixels up for them.
     target = tl.load(own_addresses).to(tl.pointer_type(like_output.dtype.element_ty)) + pixel
-    _store(target, red, exists)
+    _store(target, red, exists, band, mean_and_std, WIDTH * HEIGHT, CHANNELS, TOP)
     if CHANNELS == 3:
-        _store(target + WIDTH * HEIGHT, green, exists)
-        _store(target + 2 * WIDTH * HEIGHT, blue, exists)
+        _store(target, green, exists, 1, mean_and_std, WIDTH * HEIGHT, CHANNELS, TOP)
+        _store(target, blue, exists, 2, mean_and_std, WIDTH * HEIGHT, CHANNELS, TOP)
 
 
 @triton.jit
 def _layer(
-    row, tile_addresses, x, y, CHANNELS: tl.constexpr, TILES: tl.constexpr, BLOCK: tl.constexpr
+    row,
+    tile_addresses,
+    x,
+    y,
+    band,
+    distortion,
+    taps,
+    layer,
+    CHANNELS: tl.constexpr,
+    TOP: tl.constexpr,
+    TILES: tl.constexpr,
 ):
-    """Return one layer's red, green and blue at the pixels (x, y), or its grey three times."""
-    depth = _dot(row + 6, x, y)
-    nearness = tl.where(depth > 0, 1 / depth, float("nan"))  # No tile lies behind the viewer.
-    canvas_x, canvas_y = _dot(row, x, y) * nearness, _dot(row + 3, x, y) * nearness
-    chosen = tl.zeros([BLOCK], tl.int32)
+    """Return one layer's red, green and blue at the pixels (x, y), or one band three times."""
+    canvas_x, canvas_y = _on_canvas(row, x, y)
+    chosen = tl.zeros(x.shape, tl.int32)
     for number in tl.static_range(1, 1 + TILES):
         chosen = tl.where(_is_inside(row + 9 + 10 * number, canvas_x, canvas_y), number, chosen)
 
-    tile = row + 9 + 10 * chosen
-    width, height = tl.load(tile + 8), tl.load(tile + 9)
-    left, across = _split(canvas_x * tl.load(tile + 4) + tl.load(tile + 6), width)
-    top, down = _split(canvas_y * tl.load(tile + 5) + tl.load(tile + 7), height)
-    row_bytes = width.to(tl.int32) * CHANNELS
-    image = tl.load(tile_addresses + chosen).to(tl.pointer_type(tl.uint8))
-    upper = image + (top * row_bytes + left * CHANNELS)
-    lower = upper + tl.where(down > 0, row_bytes, 0)  # Under the last row there is none.
-    share = down.to(tl.float32) * (1 / 16384**2)  # It also undoes the scale of `_across`.
-
-    blue = _bilinear(upper, lower, across, share, CHANNELS)
-    red, green = blue, blue
-    if CHANNELS == 3:
-        green = _bilinear(upper + 1, lower + 1, across, share, CHANNELS)
-        red = _bilinear(upper + 2, lower + 2, across, share, CHANNELS)
+    tile, image = row + 9 + 10 * chosen, tl.load(tile_addresses + chosen)
+    if taps is None:
+        red, green, blue = _at(tile, image, canvas_x, canvas_y, band, CHANNELS, TOP)
+    else:
+        across, down = tl.load(taps + 2 * layer), tl.load(taps + 2 * layer + 1)
+        red = tl.zeros(x.shape, tl.float32)
+        green, blue, tap, share = red, red, 0, 1 / (across * down).to(tl.float32)
+        while tap < across * down:
+            tap_x, tap_y = _on_canvas(
+                row,
+                x + ((tap % across + 0.5) / across - 0.5),
+                y + ((tap // across + 0.5) / down - 0.5),
+            )
+            r, g, b = _at(tile, image, tap_x, tap_y, band, CHANNELS, TOP)
+            red, green, blue, tap = red + r * share, green + g * share, blue + b * share, tap + 1
+    if distortion is not None:
+        r, g, b = distorted(red, green, blue, distortion, CHANNELS)
+        is_image = chosen > 0
+        red, green = tl.where(is_image, r, red), tl.where(is_image, g, green)
+        blue = tl.where(is_image, b, blue)
     return red, green, blue
+
+
+@triton.jit
+def _on_canvas(matrix, x, y):
+    depth = _dot(matrix + 6, x, y)
+    nearness = tl.where(depth > 0, 1 / depth, float("nan"))  # No tile lies behind the viewer.
+    return _dot(matrix, x, y) * nearness, _dot(matrix + 3, x, y) * nearness
+
+
+@triton.jit
+def _at(tile, image, canvas_x, canvas_y, band, CHANNELS: tl.constexpr, TOP: tl.constexpr):
+    u = canvas_x * tl.load(tile + 4) + tl.load(tile + 6)
+    v = canvas_y * tl.load(tile + 5) + tl.load(tile + 7)
+    return sampled(image, tl.load(tile + 8), tl.load(tile + 9), u, v, band, CHANNELS, TOP)
 
 
 @triton.jit
@@ -123,55 +176,26 @@ def _dot(matrix_row, x, y):
 
 
 @triton.jit
-def _split(place, length):
-    """Clamp a place to an image. Return its pixel, and the 16384ths of the way to the next."""
-    inside = tl.where(place > 0, tl.minimum(place, length - 1), 0.0)  # A NaN becomes 0 too.
-    fixed = (inside * 16384 + 0.5).to(tl.uint32)
-    return (fixed >> 14).to(tl.int32), (fixed & 16383).to(tl.int32)
-
-
-@triton.jit
-def _bilinear(upper, lower, across, share, CHANNELS: tl.constexpr):
-    top, bottom = _across(upper, across, CHANNELS), _across(lower, across, CHANNELS)
-    return top * (1 / 16384 - share) + bottom * share
-
-
-@triton.jit
-def _across(source, across, CHANNELS: tl.constexpr):
-    """Interpolate in integers, since a GPU turns a byte into a float at an eighth of its speed."""
-    near, far = tl.load(source).to(tl.int32), tl.load(source + CHANNELS).to(tl.int32)
-    return (near * (16384 - across) + far * across).to(tl.float32)
-
-
-@triton.jit
-def _recoloured(red, green, blue, gains):
-    """The same steps as in `cpu_colour.py`, which explains them. It adds half a level, too."""
-    value = tl.maximum(red, tl.maximum(green, blue)) + 1e-4
-    chroma = value - tl.minimum(red, tl.minimum(green, blue))
-    from_cyan = (value + chroma + (red - green - blue)) / chroma
-    hue_gain = tl.load(gains)
-    hue = from_cyan * tl.where(green < blue, hue_gain, -hue_gain) + 3 * (hue_gain - 1)
-    hue = tl.where(hue < 3, hue, hue - 6)
-    new_value = tl.minimum(value * tl.load(gains + 2), 255.0)
-    chroma = tl.minimum(chroma * tl.load(gains + 1), value) * (new_value / value)
-    top = new_value + 0.5 + chroma
-    return (
-        top - chroma * _fade(3 - tl.abs(hue)),
-        top - chroma * _fade(tl.abs(hue + 1)),
-        top - chroma * _fade(tl.abs(hue - 1)),
-    )
-
-
-@triton.jit
-def _fade(way_from_primary):
-    return tl.minimum(tl.maximum(way_from_primary, 1.0), 2.0)
-
-
-@triton.jit
-def _store(target, values, exists):
-    """Cut to a whole level whatever the dtype, so that all dtypes show the same picture."""
-    levels = values.to(tl.int32)
+def _store(
+    target,
+    values,
+    exists,
+    channel,
+    mean_and_std,
+    PLANE: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    TOP: tl.constexpr,
+):
+    """Cut 8-bit images to a whole level whatever the dtype, so that all show the same picture."""
+    target += channel * PLANE
     if target.dtype.element_ty == tl.uint8:
-        tl.store(target, levels.to(tl.uint8), exists)
+        tl.store(target, values.to(tl.int32).to(tl.uint8), exists)
     else:
-        tl.store(target, (levels.to(tl.float32) / 255).to(target.dtype.element_ty), exists)
+        if TOP > 255:
+            fractions = tl.minimum(tl.maximum(values - 0.5, 0.0), 255.0) / 255
+        else:
+            fractions = values.to(tl.int32).to(tl.float32) / 255
+        if mean_and_std is not None:
+            mean, std = tl.load(mean_and_std + channel), tl.load(mean_and_std + CHANNELS + channel)
+            fractions = (fractions - mean) / std
+        tl.store(target, fractions.to(target.dtype.element_ty), exists)

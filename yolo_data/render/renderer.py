@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Callable, Protocol, Sequence
 
-import numpy as np
 import torch
 
 from yolo_data.batch import BatchSpec
@@ -29,11 +28,3 @@ class Renderer(Protocol):
 
     def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
         """Return calls that together draw `scene` into `batches`. They may run at once."""
-
-
-def to_fractions(levels: torch.Tensor, out: torch.Tensor) -> None:
-    """Divide uint8 levels by 255 into floats on the same device."""
-    if levels.is_cuda:
-        out.copy_(levels.float().div_(255))
-    else:  # Torch would wake its own pool of threads.
-        np.divide(levels.numpy(), np.float32(255), out=out.numpy(), dtype=np.float32)

@@ -12,6 +12,9 @@ from yolo_data.plan.shapes.stencils import blank_stencils
 # The plan's coordinates are continuous, but a renderer numbers pixels, which puts their centres on
 # whole numbers. This file alone converts between the two.
 _OUTPUT_FROM_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+PIVOT_GRID = 32  # Contrast pivots on the mean grey of so many rows and columns of each image.
+_WIDEST_STEP = 1.5  # Source pixels from one sample to the next. Each sample blends two.
+_MOST_TAPS = 64
 
 
 class Scene(NamedTuple):
@@ -19,7 +22,7 @@ class Scene(NamedTuple):
 
     A layer's pixel shows the tile whose window holds its canvas point. The layers are mixed, but
     for the last K, which have one tile each and replace the pixels that their stencils mark. The
-    result is recoloured, and the patches are painted over it in order.
+    result is recoloured, and the patches are painted over it in order. The colour map comes last.
     """
 
     canvas_from_pixel: np.ndarray  # (B, L, 3, 3) float64
@@ -29,20 +32,31 @@ class Scene(NamedTuple):
     windows: np.ndarray  # (B, T, 4) float64 x0, y0, x1, y1 on the canvas; zeros for no image
     source_from_canvas: np.ndarray  # (B, T, 4) float64: scale x, scale y, shift x, shift y
     source_wh: np.ndarray  # (B, T, 2) int64, of the decoded image
-    addresses: np.ndarray  # (B, T) int64, of its first byte. It is (H, W, C), and BGR or grey.
+    addresses: (
+        np.ndarray
+    )  # (B, T) int64, of its first byte. It is (H, W, C), its channels reversed.
     stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel, with the lowest bit first
+    # Of the rest, each has a second axis of length 0 in a recipe that does not use it.
+    distortions: np.ndarray  # (B, 5) float64, for the images' pixels as they are sampled
+    colour_maps: np.ndarray  # (B, 3, 3) float64, from RGB to RGB
+    taps: np.ndarray  # (B, L, 2) int64. A pixel is the mean of so many samples across and down.
 
     def part(self, rows: slice) -> Scene:
         return Scene(*(table[rows] for table in self))
 
 
 def scene_for(
-    samples: Samples, source_wh: np.ndarray, addresses: np.ndarray, stencils: np.ndarray
+    samples: Samples,
+    source_wh: np.ndarray,
+    addresses: np.ndarray,
+    stencils: np.ndarray,
+    smooths: bool,
 ) -> Scene:
     origin = samples.placed[..., :2]
     scale = source_wh / (samples.placed[..., 2:] - origin)
+    matrices = _inverse(samples.output_from_canvas) @ _OUTPUT_FROM_PIXEL
     return Scene(
-        canvas_from_pixel=_inverse(samples.output_from_canvas) @ _OUTPUT_FROM_PIXEL,
+        canvas_from_pixel=matrices,
         mix=samples.mix,
         gains=samples.gains,
         patches=samples.patches,
@@ -51,6 +65,9 @@ def scene_for(
         source_wh=source_wh,
         addresses=addresses,
         stencils=stencils,
+        distortions=samples.distortions,
+        colour_maps=samples.colour_maps,
+        taps=_taps(samples, scale) if smooths else np.empty((len(samples), 0, 2), np.int64),
     )
 
 
@@ -58,7 +75,20 @@ def blank_scene(recipe: Recipe) -> Scene:
     """Return one sample without any image, on which a renderer can be compiled."""
     blank, stencils = Samples.fillers(1, recipe), blank_stencils(1, recipe.paste_count, recipe.size)
     nowhere = np.zeros_like(blank.image_ids)
-    return scene_for(blank, np.ones((*nowhere.shape, 2), int), nowhere, stencils)
+    return scene_for(blank, np.ones((*nowhere.shape, 2), int), nowhere, stencils, recipe.smooths)
+
+
+def _taps(samples: Samples, scale: np.ndarray) -> np.ndarray:
+    """Count the samples that leave no pixel of a layer's most shrunken image unseen."""
+    layers, pastes = samples.zoom.shape[1] - samples.paste_count, samples.paste_count
+    first_paste = scale.shape[1] - pastes
+    firsts = [*range(0, first_paste, first_paste // layers), *range(first_paste, scale.shape[1])]
+    most = np.maximum.reduceat(scale * (samples.image_ids >= 0)[..., None], firsts, axis=1)
+    # The warp turns each axis of the output towards some mix of the image's two.
+    directions = np.abs(samples.output_from_canvas[..., :2, :2])
+    directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
+    steps = np.linalg.norm(directions * most[..., None, :], axis=-1) / samples.zoom[..., None]
+    return np.ceil(steps / _WIDEST_STEP - 1e-9).clip(1, _MOST_TAPS).astype(np.int64)
 
 
 def _inverse(matrices: np.ndarray) -> np.ndarray:

@@ -6,6 +6,8 @@ import sys
 import threading
 from dataclasses import dataclass, replace
 
+import torch
+
 from yolo_data.batch import DETECT
 from yolo_data.errors import DataError
 from yolo_data.order.share import EpochShare
@@ -68,6 +70,11 @@ class Clients:
         description = self.describe(ticket)
         if description.digest != ticket.digest:
             raise UnavailableError("its data or recipe is not the one described")
+        if description.spec_on(torch.device("cpu")).needs_form and not ticket.knows_form:
+            raise DataError(
+                "The server's config has dataset.fit, mean, std, value_range or bands, which this "
+                "client would misread. Upgrade yolo_data on the client."
+            )
         with self._admission:
             self.drop(ticket.client)
             stages = self._served.stages_for(ticket)

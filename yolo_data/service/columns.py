@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
-import torch
 
 from yolo_data.batch import BatchSpec
 from yolo_data.service.protocol import UnavailableError
@@ -19,11 +17,11 @@ _MESSAGE_BYTES = 1_500_000
 
 
 class Columns:
-    """Pixels always travel as uint8, since renderers round floats to the same 256 levels."""
+    """Unless they are deep, pixels travel as uint8, and the client makes any floats."""
 
     def __init__(self, spec: BatchSpec) -> None:
         self._arrow = arrow = import_extra("pyarrow", "service")
-        sent = replace(spec, image_dtype=torch.uint8)
+        sent = spec.unfinished
         self.fields, self.batch_bytes = sent.fields, sent.batch_bytes
         self.schema = arrow.schema(
             (name, arrow.list_(arrow.from_numpy_dtype(each.numpy_dtype), math.prod(each.shape[1:])))

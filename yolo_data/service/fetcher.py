@@ -167,6 +167,7 @@ class Fetcher:
             stop=claim.stop and step + claim.stop - claim.first,
             count=claim.size,
             wants_task=self._receiver.spec.task != DETECT,
+            knows_form=self._receiver.spec.needs_form,
         )
 
     def _fetch(self, server: int, connection: Connection, client: str, claim: Claim) -> None:

@@ -10,7 +10,8 @@ from typing import Any, Mapping
 import torch
 
 from yolo_data.batch import BatchSpec, TaskSpec
-from yolo_data.batching.letterbox import OutputSize
+from yolo_data.batching.letterbox import FILL, OutputSize
+from yolo_data.batching.levels import USUAL_FORM, ImageForm, Levels
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.order.position import Position
@@ -61,6 +62,8 @@ class Ticket(SampleOptions):
     count: int
     # Clients of release 0.2.0 know only four fields, and so does a ticket without this key.
     wants_task: bool = field(default=False, metadata={"optional": True})
+    # Nor do they know of deep, normalised or stretched images.
+    knows_form: bool = field(default=False, metadata={"optional": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,7 +121,11 @@ class Description:
         dtype = _IMAGE_DTYPES[self.dtypes["cpu" if device.type == "cpu" else "cuda"]]
         size, is_training = OutputSize(width, height), self.run["mode"] == "train"
         task = TaskSpec(**{key: self.run[key] for key in TaskSpec._fields if key in self.run})
-        return BatchSpec(batch_size, channels, size, dtype, self.max_bbox, is_training, task)
+        run = {"fill": FILL, "value_range": (), **USUAL_FORM._asdict(), **self.run}
+        form = ImageForm(run["fit"], tuple(run["mean"]), tuple(run["std"]))
+        levels = Levels.of(run["value_range"], run["fill"], channels, dtype)
+        shapes = (batch_size, channels, size, dtype, self.max_bbox)
+        return BatchSpec(*shapes, is_training, task, form, levels)
 
     def differences(self, other: Description) -> list[str]:
         ours, theirs = self._facts(), other._facts()

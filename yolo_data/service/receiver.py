@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any, Iterator
 
 import numpy as np
 import torch
 
+from yolo_data.batching.levels import write_floats
 from yolo_data.devices.lanes import lane_for
 from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.engine.builder import Delivery
 from yolo_data.order.position import Position
-from yolo_data.render.renderer import to_fractions
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Description, UnavailableError, decoded
 from yolo_data.support.wording import printable
@@ -22,14 +21,10 @@ _MALLOC_HINT_BYTES = 30_000_000  # glibc takes the hint from blocks of up to 32 
 
 
 class RemoteFiles:
-    """As much of a server's index as messages need: its length, and the files that failed."""
+    """As much of a server's index as messages need: the files that failed."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self) -> None:
         self.paths: dict[int, str] = {}
-
-    def __len__(self) -> int:
-        return self._count
 
     def path(self, i: int) -> str:
         return self.paths[i]
@@ -38,15 +33,15 @@ class RemoteFiles:
 class Receiver:
     def __init__(self, description: Description, device: torch.device) -> None:
         self.lane = lane_for(device)
-        self.files = RemoteFiles(description.image_count)
+        self.files = RemoteFiles()
         self.spec = description.spec_on(device)
-        self._columns, self._shape = Columns(self.spec), self.spec.images.shape
+        self._columns, self._sent = Columns(self.spec), self.spec.unfinished.images
         # glibc returns freed memory to the system until it has seen a larger block freed. Each of
         # gRPC's messages would then land on new pages, which costs more than all our copying.
         np.empty(_MALLOC_HINT_BYTES, np.uint8)
 
     def new_spares(self, most_kept: int) -> SpareBuffers:
-        return SpareBuffers(self._shape, np.uint8, most_kept)
+        return SpareBuffers(self._sent.shape, self._sent.numpy_dtype, most_kept)
 
     def receive(self, chunks: Iterator[Any], position: Position, spares: SpareBuffers) -> Delivery:
         """Read the batch at a position. The calling thread must have adopted the lane."""
@@ -76,12 +71,14 @@ class Receiver:
 
     def _new_levels(self, spares: SpareBuffers) -> torch.Tensor:
         if self.lane.device.type == "cuda":
-            return self.lane.allocate(math.prod(self._shape)).view(self._shape)
+            sent = self._sent
+            memory = self.lane.allocate(sent.shape[0] * sent.sample_bytes)
+            return memory.view(sent.dtype).view(sent.shape)
         return spares.tensor()
 
     def _images(self, levels: torch.Tensor) -> torch.Tensor:
         if self.spec.image_dtype == torch.uint8:
             return levels
         images = torch.empty_like(levels, dtype=self.spec.image_dtype)
-        to_fractions(levels, images)
+        write_floats(levels, images, self.spec.form)
         return images

@@ -99,12 +99,18 @@ class RemoteLoader(CopyableLoader[Batch]):
         rank: int | None = None,
         world_size: int | None = None,
         transform: Callable[[Batch], Any] | None = None,
+        augment: None = None,
         timeout: float = 60.0,
         buffer_gb: float = 2.0,
         token_file: StrPath | None = None,
         tls_roots: StrPath | None = None,
         verbose: bool = True,
     ) -> None:
+        if augment is not None:
+            raise DataError(
+                "RemoteLoader cannot take augment, since servers make its samples and run no code "
+                "of a client's. Use transform, which takes each batch, or a Loader."
+            )
         import_extra("pyarrow.flight", "service")
         mode = checked_mode(mode)
         super().__init__(mode == "train", transform)
@@ -169,7 +175,9 @@ class RemoteLoader(CopyableLoader[Batch]):
         self._receiver = Receiver(description, given.device)
         shard = given.options.rank, given.options.world_size
         self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
-        self._incidents = Incidents(self._receiver.files, description.max_bbox)
+        self._incidents = Incidents(
+            self._receiver.files, description.max_bbox, description.image_count
+        )
         block_size = description.run.get("block_size", TrainSettings.block_size)
         fetcher_at = partial(
             Fetcher, self._servers, self._receiver, self._share, block_size, given.buffer_bytes

@@ -86,9 +86,8 @@ class ServedData:
         training = self.settings.dataset.train if is_training else None
         inform(f"{mode} mode: {summarise(index, training)}")
         share = EpochShare(len(index), 1)
-        # Clients make any floats, which saves the network.
-        settings = self.settings.changed({"model.uint_io": True})
-        return assemble(index, settings, is_training, share, 0, self.device, self.threads)
+        place = (share, 0, self.device, self.threads)
+        return assemble(index, self.settings, is_training, *place, is_for_clients=True)
 
 
 def _drawing_device(device: torch.device) -> torch.device:

@@ -1,6 +1,9 @@
 """The largest input that is read. Past these a file is refused, before it costs time or memory."""
 
 IMAGE_PIXELS = 2**30  # OpenCV decodes no more.
+BANDS = 16
+SMALLEST_TILE = 32
+TILES = 50_000_000
 CLASSES = 100_000  # Without names, one stray number would otherwise make billions of them.
 OUTLINE_POINTS = 100_000  # For one object, as are the next two.
 MASK_PIXELS = 2**26

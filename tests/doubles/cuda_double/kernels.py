@@ -6,17 +6,21 @@ because a program may be in the middle of importing the product when it gets the
 """
 
 import numpy as np
-import torch
 
 
-def draw_samples(memory, table, addresses, like_output, *constants):
+def draw_samples(memory, table, addresses, *arguments):
     from yolo_data.batch import BatchSpec
     from yolo_data.batching.letterbox import OutputSize
+    from yolo_data.batching.levels import ImageForm, Levels
     from yolo_data.render import CpuRenderer
 
-    width, height, channels, layer_count, tile_count, patch_count, paste_count, _block = constants
+    extras = [part if part is None else memory.load_tensor(part).numpy() for part in arguments[:4]]
+    like_output, width, height, channels, top = arguments[4:9]
+    layer_count, tile_count, patch_count, paste_count, _block = arguments[9:]
     floats, places = (memory.load_tensor(part).numpy() for part in (table, addresses))
-    floats = floats[:-2].reshape(len(places), -1)  # Without the blank image.
+    values = np.dtype(np.uint16 if top > 255 else np.uint8)
+    blank_value = int(floats[-16:].view(values)[0])
+    floats = floats[:-16].reshape(len(places), -1)  # Without the blank image.
     first_paste = places.shape[1] - 3 * paste_count
     targets, sources = places[:, 0], places[:, 1:first_paste].reshape(len(places), layer_count, -1)
     pasted = places[:, first_paste:].reshape(len(places), paste_count, 3)
@@ -25,18 +29,27 @@ def draw_samples(memory, table, addresses, like_output, *constants):
         own = stencils[sample, paste]
         own.flat = memory.load(pasted[sample, paste, 2], own.nbytes)
     for blank in {*sources[..., 0].ravel().tolist(), *pasted[..., 0].ravel().tolist()}:
-        assert (memory.load(blank, 2 * channels) == 114).all()
+        assert (
+            memory.load(blank, 2 * channels * values.itemsize).view(values) == blank_value
+        ).all()
     sources = np.hstack([sources[..., 1:].reshape(len(places), -1), pasted[..., 1]])
     scene = _scene(floats.astype(float), sources, stencils, layer_count, tile_count, patch_count)
+    distortions, colour_maps, taps, mean_and_std = extras
+    scene = scene._replace(
+        distortions=scene.distortions if distortions is None else distortions[:, :5].astype(float),
+        colour_maps=scene.colour_maps if colour_maps is None else colour_maps.astype(float),
+        taps=scene.taps if taps is None else taps.astype(int),
+    )
     for address, wh in zip(sources[sources != 0], scene.source_wh[sources != 0]):
-        memory.load(address, (wh.prod() + 1) * channels)
+        memory.load(address, (wh.prod() + 1) * channels * values.itemsize)
 
-    size = OutputSize(width, height)
-    renderer = CpuRenderer(BatchSpec(len(targets), channels, size, torch.uint8, 1, False))
-    levels = renderer.new_images()
-    for drawing in renderer.drawings(scene, [levels]):
+    form = ImageForm() if mean_and_std is None else ImageForm("", *map(tuple, mean_and_std))
+    levels = Levels((0, top), top > 255, round(blank_value * 255 / top))
+    shapes = (len(targets), channels, OutputSize(width, height), like_output.dtype, 1)
+    renderer = CpuRenderer(BatchSpec(*shapes, False, form=form, levels=levels))
+    images = renderer.new_images()
+    for drawing in renderer.drawings(scene, [images]):
         drawing()
-    images = levels if like_output.dtype == torch.uint8 else (levels / 255).to(like_output.dtype)
     for target, image in zip(targets, images.numpy()):
         memory.store(target, image.nbytes)[:] = image.view(np.uint8).ravel()
 
@@ -60,6 +73,9 @@ def _scene(floats, addresses, stencils, layer_count, tile_count, patch_count):
         source_wh=tiles[..., 8:].astype(int),
         addresses=addresses,
         stencils=stencils,
+        distortions=np.empty((count, 0)),
+        colour_maps=np.empty((count, 0, 3)),
+        taps=np.empty((count, 0, 2), int),
     )
     return Scene(*(part.copy() for part in scene))  # The CPU's kernel takes contiguous arrays.
 
@@ -78,4 +94,16 @@ def place_images(memory, table, channels, _block):
         memory.store(target, shrunk.size)[:] = shrunk.ravel()
 
 
-STAND_INS = {"draw_samples": draw_samples, "place_images": place_images}
+def measure_pivots(memory, images, distortions, channels, top, *_constants):
+    """The CPU's renderer finds its own pivots, so this only touches the memory."""
+    for address, width, height in memory.load_tensor(images).reshape(-1, 3).tolist():
+        if address:
+            memory.load(address, width * height * channels * (1 + (top > 255)))
+    memory.store(distortions.data_ptr(), 4 * distortions.numel())
+
+
+STAND_INS = {
+    "draw_samples": draw_samples,
+    "measure_pivots": measure_pivots,
+    "place_images": place_images,
+}

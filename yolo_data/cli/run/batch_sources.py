@@ -21,7 +21,7 @@ from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import Data
-from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.pixels import Holding, HostDecoder, UndecodableError
 from yolo_data.support.arguments import whole_number
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
@@ -45,7 +45,7 @@ class SplitBatches:
             else options.loader_from(arguments, settings, data, target.device)
         )
         self.data, self.has_names = data, self._loader.index.has_names
-        self._size = settings.model.size
+        self._holding = Holding.for_show(settings.model.size, settings.dataset.value_range)
         self.names = class_names(self._loader.index, settings)
         self.image_count = options.images_in_epoch(self._loader, settings)
 
@@ -66,7 +66,7 @@ class SplitBatches:
 
     @cached_property
     def _decoder(self) -> HostDecoder:
-        return HostDecoder(self._loader.index, self._size, channels=3)
+        return HostDecoder(self._loader.index, self._holding)
 
 
 class RepeatedBatches:

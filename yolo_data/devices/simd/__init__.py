@@ -13,6 +13,7 @@ from yolo_data.devices.simd.memory import (
     prefetch,
     store,
     store_bytes,
+    store_floats,
 )
 from yolo_data.devices.simd.vectors import (
     LANES,
@@ -47,6 +48,7 @@ __all__ = [
     "prefetch",
     "store",
     "store_bytes",
+    "store_floats",
     "to_bytes",
     "to_floats",
     "to_ints",

@@ -14,6 +14,7 @@ from yolo_data.devices.simd.vectors import (
     BYTE,
     BYTES,
     DOUBLE_WORD,
+    FLOATS,
     HALF_WORD,
     INTS,
     LANES,
@@ -50,23 +51,38 @@ def store(typing, array, index, vector):
     return types.void(array, types.intp, Vector(array.dtype)), emit
 
 
+def _store_within(context, builder, array_type, args, size):
+    """Write no more than `room` lanes of `size` bytes each into a flat uint8 array."""
+    array, index, vector, room = args
+    start = builder.mul(index, index.type(size))
+    target = _pointer(context, builder, array_type, array, start, vector.type)
+    fits = builder.icmp_signed(">=", room, room.type(LANES))
+    with builder.if_else(fits, likely=True) as (whole, part):
+        with whole:
+            builder.store(vector, target, align=1)
+        with part:
+            spilt = cgutils.alloca_once_value(builder, vector)
+            cgutils.raw_memcpy(builder, target, spilt, room, size)
+
+
 @intrinsic
 def store_bytes(typing, array, index, vector, room):
     """Write to a flat uint8 array, but no more than `room` lanes."""
 
     def emit(context, builder, signature, args):
-        narrow, room = args[2:]
-        target = _pointer(context, builder, array, *args[:2], narrow.type)
-        fits = builder.icmp_signed(">=", room, room.type(LANES))
-        with builder.if_else(fits, likely=True) as (whole, part):
-            with whole:
-                builder.store(narrow, target, align=1)
-            with part:
-                cgutils.raw_memcpy(
-                    builder, target, cgutils.alloca_once_value(builder, narrow), room, 1
-                )
+        _store_within(context, builder, array, args, 1)
 
     return types.void(array, types.intp, BYTES, types.intp), emit
+
+
+@intrinsic
+def store_floats(typing, array, index, vector, room):
+    """Do the same with the bytes of floats. `index` counts floats too."""
+
+    def emit(context, builder, signature, args):
+        _store_within(context, builder, array, args, 4)
+
+    return types.void(array, types.intp, FLOATS, types.intp), emit
 
 
 @intrinsic

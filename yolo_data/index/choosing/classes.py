@@ -37,17 +37,20 @@ def with_joined_classes(indexes: Sequence[Index]) -> list[Index]:
 def renumbered(index: Index, new_classes: Sequence[int], names: tuple[str, ...]) -> Index:
     """Turn each class `c` into `new_classes[c]`, and drop the boxes of NO_CLASS."""
     parts = tuple(part.renumbered(new_classes) for part in index.parts)
+    tiling = index.tiling and replace(
+        index.tiling, whole=renumbered(index.whole, new_classes, names)
+    )
     if list(new_classes) == list(range(len(new_classes))):
-        return replace(index, names=names, parts=parts)
+        return replace(index, names=names, parts=parts, tiling=tiling)
     classes = np.array(new_classes, np.float32)[index.box_rows[:, 0].astype(np.int32)]
     kept = np.flatnonzero(classes != NO_CLASS)
     rows = index.box_rows.take(kept, axis=0)
     rows[:, 0] = classes[kept]
     offsets = np.searchsorted(kept, index.box_offsets)
     geometry = index.geometry and index.geometry.taken(kept)
-    return replace(
-        index, names=names, parts=parts, box_rows=rows, box_offsets=offsets, geometry=geometry
-    )
+    tiling = tiling and replace(tiling, box_shares=tiling.box_shares[kept])
+    labels: Any = {"box_rows": rows, "box_offsets": offsets, "geometry": geometry}
+    return replace(index, names=names, parts=parts, tiling=tiling, **labels)
 
 
 def _checked(classes: Any, names: Sequence[str]) -> dict[str, str]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
 _MASKS = np.array([256**count - 1 for count in range(9)], np.uint64)  # Each keeps so many bytes.
+_FOR_TILES = 2
 _CHUNK = 8192  # So that the arrays of a step fit the processor's cache.
 
 
@@ -32,6 +33,14 @@ def path_draws(index: Index, seed: int, stream: int) -> np.ndarray:
     hashes = np.where(are_records, _mixed(positions), _inner_path_hashes(index))
     bits = _mixed(hashes + np.concatenate(salts)[index.part_ids])
     return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+
+
+def tile_draws(index: Index) -> np.ndarray:
+    """Return (N,) uint64 that depend on each tile's corner as well."""
+    assert index.tiling
+    x, y = index.tiling.rectangles[:, :2].T.astype(np.uint64)
+    bits = (path_draws(index.whole, 0, _FOR_TILES) * 2**53).astype(np.uint64)
+    return _mixed(bits[index.tiling.parents] ^ _mixed(x << np.uint64(32) | y))
 
 
 def after_draw(index: Index, seed: int, stream: int) -> Index:

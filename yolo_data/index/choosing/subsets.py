@@ -35,24 +35,26 @@ def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
     seed = whole_number("seed", seed, 0)
     if fraction == 1:
         return index
-    order = np.argsort(path_draws(index, seed, _FOR_FRACTION), kind="stable")
-    groups, is_kept = index.groups()[order], np.zeros(len(index), bool)
+    files, file_of = _files_of(index)
+    order = np.argsort(path_draws(files, seed, _FOR_FRACTION), kind="stable")
+    groups, is_kept = files.groups()[order], np.zeros(len(files), bool)
     for group in np.unique(groups):  # So that no dataset with a share of the epoch is left out.
         members = order[groups == group]
         is_kept[members[: max(round(fraction * len(members)), 1)]] = True
     index = after_draw(index, seed, _FOR_FRACTION)
-    return taken(index, np.flatnonzero(is_kept), f"fraction {fraction:g}, seed {seed}")
+    return taken(index, np.flatnonzero(is_kept[file_of]), f"fraction {fraction:g}, seed {seed}")
 
 
 def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, Index]:
     if not is_number(val_fraction) or not 0 < val_fraction < 1:
         raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
     seed = whole_number("seed", seed, 0)
-    is_val = path_draws(index, seed, _FOR_SPLIT)[first_copies(index)] < val_fraction
+    files, file_of = _files_of(index)
+    is_val = path_draws(files, seed, _FOR_SPLIT)[first_copies(files)][file_of] < val_fraction
     if is_val.all() or not is_val.any():
         raise DataError(
             f"With val_fraction {val_fraction:g} and seed {seed}, none of the "
-            f"{counted(len(index), 'image')} falls in {'train' if is_val.any() else 'val'}. "
+            f"{counted(len(files), 'image')} falls in {'train' if is_val.any() else 'val'}. "
             "Change either one."
         )
     # What the dataset's own train and val shared has no bearing on these two.
@@ -70,7 +72,8 @@ def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
     """`choice` tells the subset from any other, so that each has a pixel cache of its own."""
     path_bytes, path_offsets = taken_runs(index.path_bytes, index.path_offsets, positions)
     box_rows, box_offsets = taken_runs(index.box_rows, index.box_offsets, positions)
-    geometry = index.geometry
+    geometry, tiling = index.geometry, index.tiling
+    rows = places_in_runs(index.box_offsets, positions) if geometry or tiling else positions[:0]
     return replace(
         index,
         **{name: getattr(index, name).take(positions, axis=0) for name in IMAGE_COLUMNS},
@@ -78,9 +81,18 @@ def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
         path_offsets=path_offsets,
         box_rows=box_rows,
         box_offsets=box_offsets,
-        geometry=geometry and geometry.taken(places_in_runs(index.box_offsets, positions)),
+        geometry=geometry and geometry.taken(rows),
+        tiling=tiling and tiling.taken(positions, rows),
         origin=f"{index.origin} ({choice})",
     )
+
+
+def _files_of(index: Index) -> tuple[Index, Any]:
+    """Return one tile of each image, and each tile's place among those, so that none is parted."""
+    if not index.tiling:
+        return index, slice(None)
+    _, firsts, places = np.unique(index.tiling.parents, return_index=True, return_inverse=True)
+    return taken(index, firsts, ""), places
 
 
 def _positions(images: Any, count: int) -> np.ndarray:

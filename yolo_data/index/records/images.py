@@ -19,9 +19,11 @@ from yolo_data.index.headers import read_header, turned_upright
 from yolo_data.storage import files
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
 from yolo_data.storage.patience import damage, patiently
+from yolo_data.support import limits
+from yolo_data.support.extras import import_extra
 from yolo_data.support.wording import quoted
 
-_TO_OPENCV = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGR}
+_PIXEL_TYPES = (np.uint8, np.uint16, np.int16, np.float32)
 _NETWORK_WORDS = ("connectionerror", "connecterror", "timeout", "gaierror")
 
 
@@ -89,11 +91,17 @@ def encoded(image: Any, position: int, *, is_known: bool = True) -> bytes:
         )
         raise DataError(
             f"The image of record {position} is {found}. It must be a path, a URL, bytes, a PIL "
-            "image, a uint8 array of (H, W) or (H, W, 3) in RGB, a uint8 tensor of (C, H, W), or "
-            "a function that returns one of these."
+            "image, an array of (H, W) or (H, W, C) with red first, a tensor of (C, H, W), or a "
+            f"function that returns one of these. C is at most {limits.BANDS}, and pixels are "
+            "uint8, uint16, int16 or float32."
         )
     channels = pixels.shape[2]
-    return _as_bitmap(cv2.cvtColor(pixels, _TO_OPENCV[channels]) if channels > 1 else pixels)
+    if pixels.dtype != np.uint8 or channels not in (1, 3, 4):
+        return _as_tiff(pixels)
+    if channels == 4:
+        bgra = cv2.cvtColor(pixels, cv2.COLOR_RGBA2BGRA)
+        return bytes(cv2.imencode(".png", bgra, [cv2.IMWRITE_PNG_COMPRESSION, 0])[1])
+    return _as_bitmap(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels == 3 else pixels)
 
 
 def called(function: Callable[[], Any], position: int) -> Any:
@@ -117,20 +125,29 @@ def _is_from_the_network(error: BaseException) -> bool:
 
 
 def _pixels_of(image: Any) -> np.ndarray | None:
-    """Return (H, W, C) uint8, or None if `image` is not such a picture."""
+    """Return (H, W, C) pixels, or None if `image` is not such an image."""
     if isinstance(image, Image.Image):
         image = ImageOps.exif_transpose(image)  # As for the file that it was opened from.
         is_deep = image.mode[0] in "IF"  # Pillow would clip it.
         image = np.asarray(image if is_deep or image.mode == "L" else image.convert("RGB"))
-    elif isinstance(image, torch.Tensor) and image.dtype == torch.uint8:
-        image = image.cpu().numpy()
-        image = image.transpose(1, 2, 0) if image.ndim == 3 and len(image) <= 4 else image
-    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim in (2, 3)):
+    elif isinstance(image, torch.Tensor) and image.dtype != torch.bfloat16:
+        image = image.detach().cpu().numpy()
+        image = (
+            image.transpose(1, 2, 0) if image.ndim == 3 and len(image) <= limits.BANDS else image
+        )
+    if not (isinstance(image, np.ndarray) and image.dtype in _PIXEL_TYPES and image.ndim in (2, 3)):
         return None
     pixels = np.ascontiguousarray(np.atleast_3d(image))
-    return pixels if pixels.size and pixels.shape[2] in (1, 3, 4) else None
+    return pixels if pixels.size and pixels.shape[2] <= limits.BANDS else None
 
 
 def _as_bitmap(pixels: np.ndarray) -> bytes:
     """A bitmap costs one copy each way, and spares every later stage a second kind of image."""
     return bytes(cv2.imencode(".bmp", np.ascontiguousarray(pixels))[1])
+
+
+def _as_tiff(pixels: np.ndarray) -> bytes:
+    file, is_grey = io.BytesIO(), pixels.shape[2] == 1
+    options = {"photometric": "minisblack", "planarconfig": None if is_grey else "contig"}
+    import_extra("tifffile", "tiff").imwrite(file, pixels[..., 0] if is_grey else pixels, **options)
+    return file.getvalue()

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_data.index import Index
 from yolo_data.index.runs import places_in_runs
-from yolo_data.plan.box_kernel import KeptBoxes, carry_boxes, pixel_corners
+from yolo_data.plan.box_kernel import ALL_WHOLE, KeptBoxes, carry_boxes, pixel_corners
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import CHOICE_BITS, NO_IMAGE, Samples
 from yolo_data.plan.shapes.frames import sides_of
@@ -35,7 +35,8 @@ def visible_objects(
         kept, outlines = _from_outlines(samples, index, recipe)
     else:
         arguments = (index.box_rows, index.box_offsets, recipe.size, recipe.box_limits)
-        kept = carry_boxes(samples.placement, *arguments)
+        shares = index.tiling.box_shares if index.tiling else ALL_WHOLE
+        kept = carry_boxes(samples.placement, *arguments, shares)
         if not samples.paste_count:
             return Objects(kept)
         outlines = _outlines_of(kept, samples, index, recipe)
@@ -80,7 +81,10 @@ def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
     if geometry and recipe.uses_shapes:
         runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
     sources = Sources(kept.owners, np.ascontiguousarray(kept.tiles), rectangles, runs, points)
-    return carry_outlines(samples.placement, sources, recipe.size, recipe.task == "obb")
+    outlines = carry_outlines(samples.placement, sources, recipe.size, recipe.task == "obb")
+    if index.tiling:
+        outlines.shares[:] *= index.tiling.box_shares[rows]
+    return outlines
 
 
 def _draw_rectangles(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> None:

@@ -44,6 +44,7 @@ _ARRAYS: dict[str, tuple[Any, tuple[int, ...]]] = {
     "member_names": (np.uint8, ()),  # Each ends in a zero.
     "image_wh": (np.int64, (2,)),
     "orientations": (np.uint8, ()),
+    "bands": (np.uint8, (3,)),
     "content_keys": (np.int64, ()),
     "spans": (np.int64, (3,)),  # The shard, in ascending order, the offset and the length.
     "box_counts": (np.int64, ()),
@@ -206,10 +207,11 @@ def _are_sound(arrays: Mapping[str, np.ndarray], sizes: np.ndarray) -> bool:
     """Compiled loops trust an index, and this one comes from a file."""
     if any((a.dtype, a.shape[1:]) != _ARRAYS[name] for name, a in arrays.items()):
         return False
-    names, wh, orientations, keys, spans, counts, boxes = arrays.values()
+    names, wh, orientations, bands, keys, spans, counts, boxes = arrays.values()
+    columns = (wh, orientations, bands, keys, spans, counts)
     shards, offsets, lengths = spans.T
     return bool(
-        len({np.count_nonzero(names == 0), *map(len, (wh, orientations, keys, spans, counts))}) == 1
+        len({np.count_nonzero(names == 0), *map(len, columns)}) == 1
         and 1 <= wh.min() <= wh.max() <= limits.IMAGE_PIXELS
         and wh.prod(axis=1).max() <= limits.IMAGE_PIXELS
         and 1 <= orientations.min() <= orientations.max() <= 8

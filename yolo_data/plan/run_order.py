@@ -1,7 +1,7 @@
-"""The order that `dataset.train.shuffle: shards` asks for.
+"""The order for tiles, and the one that `dataset.train.shuffle: shards` asks for.
 
-The images are cut into runs, each of which lies together in one container. An epoch shuffles the
-runs, and then the images within each block. So a block needs only a few long reads.
+A run is the tiles of one image, or images that lie together in one container. An epoch shuffles the
+runs, and then the images within each block. So a block needs only a few large decodes or reads.
 """
 
 from __future__ import annotations
@@ -19,10 +19,14 @@ _RUN_LENGTH = 64  # Users' runs rest on it, so no release may change it.
 _TOLERATED_REREADS = 4
 
 
-def shard_runs(index: Index, recipe: Recipe) -> np.ndarray | None:
+def runs_of(index: Index, recipe: Recipe) -> np.ndarray | None:
     """Number each image's run, or return None for the usual order."""
     if not recipe.is_training:
         return None
+    if index.tiling:
+        if recipe.shuffles_shards:
+            warn("With tiles, there is no effect from dataset.train.shuffle.")
+        return index.tiling.parents
     images = ImageBytes(index)
     if not recipe.shuffles_shards:
         _warn_of_rereading(images, len(index), recipe)

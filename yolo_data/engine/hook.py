@@ -1,0 +1,116 @@
+"""Drawing samples through the user's own augmentation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Callable, Sequence, Tuple
+
+import cv2
+import numpy as np
+
+from yolo_data.batch import Batch
+from yolo_data.batching.padding import pad_rows
+from yolo_data.devices.lanes import Lane
+from yolo_data.errors import DataError
+from yolo_data.index import Index
+from yolo_data.plan import Samples
+from yolo_data.render import CpuRenderer, Scene
+from yolo_data.support.wording import quoted
+
+Hook = Callable[[np.ndarray, np.ndarray, np.random.Generator], Tuple[Any, Any]]
+_ROUNDING = 1e-5  # Of a box that has been through another library's coordinates.
+
+
+class _WrongResultError(Exception):
+    """The message completes "augment, ..., "."""
+
+
+@dataclass(frozen=True, eq=False)
+class HookedDrawing:
+    hook: Hook
+    renderer: CpuRenderer
+    lane: Lane
+    index: Index
+
+    def drawings(
+        self, scene: Scene, samples: Samples, labels: np.ndarray, batches: Sequence[Batch]
+    ) -> tuple[list[Callable[[], None]], np.ndarray]:
+        """Return a call for each sample, and the array in which those count the boxes they cut."""
+        size, calls = self.renderer.spec.batch_size, []
+        cut = np.zeros((len(batches), size), np.int64)
+
+        def draw(sample: int, images: Any, batch: Batch) -> None:
+            place, leader = slice(sample % size, sample % size + 1), samples.image_ids[sample, 0]
+            pixels = self.renderer.unfinished(scene.part(slice(sample, sample + 1)))
+            if leader >= 0:
+                rows = labels[sample, labels[sample, :, 3] > 0]
+                rows[:, 0] -= batch.first_class
+                rows = self._augmented(pixels[0], rows, samples.seeds.item(sample), leader)
+                rows[:, 0] += batch.first_class
+                areas = rows[:, 3] * rows[:, 4]
+                padded = pad_rows(rows, np.array([len(rows)]), labels.shape[1], priority=areas)
+                cut.flat[sample] = padded.cut.item()
+                with self.lane.writing(batch.labels[place]) as out:
+                    out[...] = padded.rows
+            self.renderer.finish(pixels, images[place])
+
+        for number, batch in enumerate(batches):
+            images = self.renderer.sliceable(batch.images)
+            calls += [partial(draw, number * size + row, images, batch) for row in range(size)]
+        return list(calls), cut
+
+    def _augmented(
+        self, planes: np.ndarray, rows: np.ndarray, seed: int, leader: int
+    ) -> np.ndarray:
+        """Change (C, H, W) `planes` in place, and return the new rows."""
+        image, rng = np.atleast_3d(cv2.merge(list(planes))), np.random.default_rng(seed)
+        place = f"On the sample that {self.index.path(leader)} leads, augment"
+        try:
+            result = self.hook(image, rows.copy(), rng)
+        except Exception as error:
+            raise DataError(f"{place} raised {type(error).__name__}: {error}") from error
+        try:
+            if not (isinstance(result, (tuple, list)) and len(result) == 2):
+                raise _WrongResultError(f"must return an image and labels, not {quoted(result)}")
+            planes[...] = cv2.split(_checked_image(result[0], image))
+            return self._checked_rows(result[1], rows)
+        except _WrongResultError as error:
+            raise DataError(f"{place} {error}.") from None
+
+    def _checked_rows(self, given: Any, before: np.ndarray) -> np.ndarray:
+        try:
+            rows = np.array(given, np.float32)
+        except (TypeError, ValueError):
+            raise _WrongResultError(f"must return (n, 5) labels, not {quoted(given)}") from None
+        rows = rows if rows.size else rows.reshape(0, 5)
+        if rows.shape[1:] != (5,):
+            raise _WrongResultError(f"must return (n, 5) labels, not {rows.shape}")
+        if rows.shape == before.shape and np.allclose(rows, before, rtol=0, atol=_ROUNDING):
+            return before
+        if (task := self.renderer.spec.task.task) != "detect":
+            raise _WrongResultError(
+                f"changed the labels. For {task}, it may change only the pixels"
+            )
+        classes, centres, sides = np.hsplit(rows, [1, 3])
+        is_class = np.isin(classes[:, 0], np.arange(len(self.index.names)))
+        for row in rows[~(is_class & ((centres >= 0) & (centres <= 1) & (sides >= 0)).all(1))][:1]:
+            raise _WrongResultError(
+                f"returned the row {row.tolist()}. A row is a class from 0 to "
+                f"{len(self.index.names) - 1}, and then cx, cy, w and h as fractions of the image"
+            )
+        near, far = (centres - sides / 2).clip(min=0), (centres + sides / 2).clip(max=1)
+        is_over = ((np.abs(centres - 0.5) + sides / 2) > 0.5 + _ROUNDING).any(axis=1)
+        rows[is_over, 1:] = np.hstack([(near + far) / 2, far - near])[is_over]
+        return np.asarray(rows[(rows[:, 3:] > 0).all(axis=1)])
+
+
+def _checked_image(given: Any, before: np.ndarray) -> np.ndarray:
+    is_array = isinstance(given, np.ndarray)
+    image = np.atleast_3d(given) if is_array else None
+    if image is None or (image.shape, image.dtype) != (before.shape, before.dtype):
+        found = f"{given.dtype} of shape {given.shape}" if is_array else type(given).__name__
+        raise _WrongResultError(
+            f"must return an array of {before.dtype} with the shape {before.shape}, not {found}"
+        )
+    return np.ascontiguousarray(image)

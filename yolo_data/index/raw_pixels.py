@@ -1,0 +1,115 @@
+"""An image's own values, in all its bands and at its full depth."""
+
+from __future__ import annotations
+
+import io
+from contextlib import suppress
+from typing import Any
+
+import cv2
+import numpy as np
+
+from yolo_data.index.headers import TURNS, Header, read_header, turned_upright
+from yolo_data.index.pillow_formats import (
+    PARSE_ERRORS,
+    MissingPluginError,
+    is_decoded_by_pillow,
+    opened,
+)
+from yolo_data.index.tiffs import Tiff, is_tiff, read_tiff
+from yolo_data.support.extras import import_extra
+
+
+class _InMemory(io.RawIOBase):
+    """A file that, unlike BytesIO, does not copy an array."""
+
+    def __init__(self, data: Any) -> None:
+        self._data, self._place = memoryview(data), 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._place = (0, self._place, len(self._data))[whence] + offset
+        return self._place
+
+    def read(self, size: int = -1) -> bytes:
+        return bytes(self._next(len(self._data) if size < 0 else size))
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        part = self._next(len(target))
+        target[: len(part)] = part
+        return len(part)
+
+    def _next(self, size: int) -> memoryview:
+        part = self._data[self._place : self._place + size]
+        self._place += len(part)
+        return part
+
+
+def header_in(data: Any) -> Header | None:
+    with suppress(MissingPluginError):
+        return read_header(_opened(data))
+    return None
+
+
+def tiff_in(data: Any) -> Tiff | None:
+    """Describe the bytes of a file, if they are a TIFF."""
+    try:
+        return read_tiff(_opened(data)) if is_tiff(bytes(data[:4])) else None
+    except (*PARSE_ERRORS, KeyError):
+        return None
+
+
+def raw_pixels(data: Any) -> np.ndarray | None:
+    """Return (H, W, bands) with red first, or None for damage. EXIF's turn is left to be done."""
+    if is_decoded_by_pillow(bytes(data[:8])):
+        return rgba_by_pillow(bytes(data))
+    tiff = tiff_in(data)
+    if tiff and not tiff.is_indirect:
+        return _by_tifffile(data, tiff)
+    pixels = by_opencv(data, cv2.IMREAD_COLOR if tiff else cv2.IMREAD_UNCHANGED)
+    if pixels is None or pixels.ndim == 2:
+        return None if pixels is None else pixels[..., None]
+    return pixels[..., ::-1] if pixels.shape[2] == 3 else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA)
+
+
+def rgba_by_pillow(data: bytes) -> np.ndarray | None:
+    """Raises MissingPluginError."""
+    try:
+        image = opened(io.BytesIO(data))
+        return None if image is None else np.asarray(image.convert("RGBA"))
+    except PARSE_ERRORS:
+        return None
+
+
+def by_opencv(data: Any, flags: int) -> np.ndarray | None:
+    # The index's orientation is the one rule: OpenCV's own differs by format and by version.
+    try:
+        return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise
+        return None
+
+
+def _opened(data: Any) -> Any:
+    return _InMemory(data)
+
+
+def _by_tifffile(data: Any, tiff: Tiff) -> np.ndarray | None:
+    tifffile = import_extra("tifffile", "tiff")
+    import_extra("imagecodecs", "tiff")  # Without it, LZW would look like damage.
+    try:
+        with tifffile.TiffFile(_InMemory(data)) as file:
+            pages = [file.pages[number] for number in tiff.pages]
+            if any(max(map(sum, zip(p.dataoffsets, p.databytecounts))) > len(data) for p in pages):
+                return None
+            # Planes, slices, rows, columns, and the samples of a pixel.
+            planes = np.empty((len(pages), *pages[0].shaped), pages[0].dtype)
+            for page, out in zip(pages, planes):
+                page.asarray(out=out, maxworkers=1)
+    except MemoryError:
+        raise
+    except Exception:  # Each codec has errors of its own.
+        return None
+    pixels = planes[:, :, 0].transpose(2, 3, 0, 1, 4).reshape(tiff.height, tiff.width, -1)
+    return turned_upright(pixels, tiff.orientation if tiff.orientation in TURNS else 1)

@@ -1,0 +1,104 @@
+"""What a TIFF holds, from its tags alone."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import IO, Any, Iterator, NamedTuple
+
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+from yolo_data.support import limits
+
+_KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION = 254, 256, 257, 258, 262, 274
+_SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 277, 338, 339
+_OVERVIEW_OR_MASK = 0b101
+_GREY, _RGB, _PALETTE = (0, 1), 2, 3  # Photometric interpretations. All others are colours too.
+_ALPHA = (1, 2)
+_FLOAT = 3
+_MOST_PAGES = 1000  # A damaged file may list its pages in a circle.
+
+
+class Layout(IntEnum):
+    """What a file's bands are. The label cache and exported shards store these numbers."""
+
+    BANDS = 0
+    PICTURE = 1  # Grey or colours, with at most alpha beside them.
+    PAGES = 2  # One band on each. The first is also a grey picture by itself.
+
+
+class Tiff(NamedTuple):
+    width: int  # As the file holds it.
+    height: int
+    orientation: int
+    band_count: int
+    layout: Layout
+    is_deep: bool
+    is_ordinary: bool  # Whether OpenCV can reduce its first page to a picture of 8 bits.
+    is_indirect: bool  # Whether its values need a palette or a colour space to become grey or RGB.
+    pages: tuple[int, ...]  # Those that hold its bands: the first, or one for each.
+    has_more_pages: bool
+
+
+def is_tiff(start: bytes) -> bool:
+    return start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def read_tiff(file: IO[bytes]) -> Tiff | None:
+    """Raises one of Pillow's PARSE_ERRORS, or KeyError, for damage."""
+    pages = {n: tags for n, tags in _pages(file) if not n or not _is_overview_or_mask(tags)}
+    first = pages[0]
+    width, height, samples, bits, number_format = _shape(first)
+    if number_format > _FLOAT:  # Complex numbers, or no stated kind.
+        return None
+    photometric = first.get(_PHOTOMETRIC, _GREY[1])
+    has_alpha = _most(first, _EXTRA_SAMPLES, 0) in _ALPHA
+    is_picture = samples <= (1 + has_alpha if photometric in (*_GREY, _PALETTE) else 4)
+    is_indirect = photometric not in (_GREY[1], _RGB) or bits < 8
+    is_stack = samples == 1 < len(pages) and len(set(map(_shape, pages.values()))) == 1
+    is_stack = is_stack and not is_indirect
+    return Tiff(
+        width=width,
+        height=height,
+        orientation=_most(first, _ORIENTATION, 1),
+        band_count=len(pages) if is_stack else samples,
+        layout=Layout.PAGES if is_stack else Layout.PICTURE if is_picture else Layout.BANDS,
+        is_deep=bits > 8,
+        is_ordinary=is_picture and bits <= 16 and number_format != _FLOAT,
+        is_indirect=is_indirect and is_picture and bits <= 8,
+        pages=tuple(pages)[: limits.BANDS + 1] if is_stack else (0,),
+        has_more_pages=len(pages) > 1,
+    )
+
+
+def _pages(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
+    file.seek(0)
+    start = file.read(16)
+    is_big = b"+" in start[2:4]
+    # Pillow knows a BigTIFF only by the little-endian form of its first bytes.
+    order, start = start[:2], start if is_big else start[:8]
+    start = b"II+\0" + start[4:] if is_big else start
+    offset = ImageFileDirectory_v2(start, order).next
+    seen: set[Any] = set()
+    while offset and offset not in seen and len(seen) < _MOST_PAGES:
+        tags = ImageFileDirectory_v2(start, order)
+        file.seek(offset)
+        tags.load(file)
+        if _WIDTH not in tags:
+            return
+        yield len(seen), tags
+        seen.add(offset)
+        offset = tags.next
+
+
+def _shape(tags: Any) -> tuple[int, ...]:
+    sizes = int(tags[_WIDTH]), int(tags[_HEIGHT])
+    return (*sizes, *(_most(tags, tag, 1) for tag in (_SAMPLES, _BITS, _SAMPLE_FORMAT)))
+
+
+def _is_overview_or_mask(tags: Any) -> bool:
+    return bool(_most(tags, _KIND, 0) & _OVERVIEW_OR_MASK)
+
+
+def _most(tags: Any, tag: int, default: int) -> int:
+    value = tags.get(tag, default)
+    return int(max(value, default=default) if isinstance(value, tuple) else value)

@@ -1,0 +1,1 @@
+"""Tiles of large images, as rows of an Index."""

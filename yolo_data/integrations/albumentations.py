@@ -1,0 +1,66 @@
+"""An Albumentations pipeline as a loader's `augment`."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.support.extras import import_extra
+from yolo_data.support.wording import quoted
+
+__all__ = ["hook_for"]
+_BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
+
+
+def hook_for(pipeline: Any) -> _Hook:
+    """Return a function for `Loader(augment=...)` that applies `pipeline` to pixels and boxes.
+
+    `pipeline` is an `A.Compose`, one transform or a list of them, and must keep the image's size.
+    Of its `bbox_params`, only the filters count, such as `min_visibility`. Its seed is replaced for
+    each sample, so that resuming stays exact.
+    """
+    library = import_extra("albumentations", "albumentations")
+    steps = list(pipeline) if isinstance(pipeline, (list, tuple)) else [pipeline]
+    if not all(isinstance(step, (library.BasicTransform, library.BaseCompose)) for step in steps):
+        raise DataError(f"hook_for takes transforms of Albumentations, not {quoted(pipeline)}.")
+    steps, chance, given = copy.deepcopy(steps), 1.0, None
+    if isinstance(pipeline, library.Compose):
+        steps, chance, given = steps[0].transforms, pipeline.p, pipeline.processors.get("bboxes")
+    settings = vars(given.params) if given else {}
+    filters = {name: settings[name] for name in _BOX_FILTERS if name in settings}
+    boxes = library.BboxParams("albumentations", **filters)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Got processor for bboxes")  # If no step moves a box.
+        return _Hook(library.Compose(steps, bbox_params=boxes, p=chance))
+
+
+class _Hook:
+    """A pipeline keeps its generator in itself, so each thread works with a copy."""
+
+    def __init__(self, pipeline: Any) -> None:
+        self._pipeline = pipeline
+        self._idle: deque[Any] = deque()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hook, (self._pipeline,)
+
+    def __call__(
+        self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            pipeline = self._idle.pop()
+        except IndexError:
+            pipeline = copy.deepcopy(self._pipeline)
+        pipeline.set_random_seed(int(rng.integers(2**32)))
+        classes, centres, sides = np.hsplit(labels, [1, 3])
+        corners = np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, 1)
+        has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)  # It refuses any other box.
+        result = pipeline(image=image, bboxes=np.hstack([corners, classes])[has_area])
+        self._idle.append(pipeline)
+        near, far, classes = np.hsplit(np.reshape(result["bboxes"], (-1, 5)), [2, 4])
+        return result["image"], np.hstack([classes, (near + far) / 2, far - near])

@@ -1,0 +1,101 @@
+"""Choosing the library that decodes a file, into a picture of 8 bits or into its own values."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from typing import Iterator, Union
+
+import cv2
+import numpy as np
+import simplejpeg
+
+from yolo_data.index.pillow_formats import MissingPluginError, is_decoded_by_pillow
+from yolo_data.index.raw_pixels import by_opencv, raw_pixels, rgba_by_pillow
+from yolo_data.pixels.flawed_jpegs import JPEG_END, JPEG_START, has_every_pixel
+
+Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
+_FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
+    1: {
+        8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+        4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+        2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+        1: cv2.IMREAD_GRAYSCALE,
+    },
+    3: {
+        8: cv2.IMREAD_REDUCED_COLOR_8,
+        4: cv2.IMREAD_REDUCED_COLOR_4,
+        2: cv2.IMREAD_REDUCED_COLOR_2,
+        1: cv2.IMREAD_COLOR,
+    },
+}
+_COLOURS = {1: "GRAY", 3: "BGR"}
+
+
+class UndecodableError(Exception):
+    """A file that the scan accepted cannot be used now. The message is the reason."""
+
+
+def is_jpeg(data: Encoded) -> bool:
+    return bytes(data[:2]) == JPEG_START
+
+
+def decoded_picture(
+    data: Encoded,
+    channels: int,
+    file_wh: list[int],
+    reduction: int = 1,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the (H, W, C) image as the file holds it. A JPEG lands in `out`, where it can."""
+    width, height = -(-file_wh[0] // reduction), -(-file_wh[1] // reduction)
+    flags = _FLAGS[channels][reduction]
+    if is_jpeg(data):
+        least = {"min_width": width, "min_height": height} if reduction > 1 else {}
+        try:
+            image = simplejpeg.decode_jpeg(data, _COLOURS[channels], buffer=out, **least)
+        except ValueError:  # It refuses every flaw, also those that cost no pixel.
+            image = _flawed_jpeg(bytes(data), flags)
+    elif is_decoded_by_pillow(bytes(data[:8])):
+        with _needing_plugins():
+            image = _by_pillow(bytes(data), channels)
+    else:
+        image = by_opencv(data, flags)
+    return _checked(image, width, height)
+
+
+def decoded_values(data: Encoded, file_wh: list[int]) -> np.ndarray:
+    """Return all its (H, W, bands) values, with red first."""
+    if is_jpeg(data):  # Only this way notices a file that is cut short.
+        return decoded_picture(data, 3, file_wh)[..., ::-1]
+    with _needing_plugins():
+        return _checked(raw_pixels(data), *file_wh)
+
+
+@contextmanager
+def _needing_plugins() -> Iterator[None]:
+    try:
+        yield
+    except MissingPluginError as error:
+        raise UndecodableError(str(error)) from None
+
+
+def _checked(image: np.ndarray | None, width: int, height: int) -> np.ndarray:
+    if image is None:
+        raise UndecodableError("it is damaged, cut short or of an unsupported kind")
+    if image.shape[:2] != (height, width):
+        raise UndecodableError("its size has changed since the dataset was scanned")
+    return np.atleast_3d(image)
+
+
+def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:
+    """Decode a JPEG with stray bytes or no end marker, as some cameras write, if it is whole."""
+    is_whole = has_every_pixel(data, lambda trial: by_opencv(trial, cv2.IMREAD_COLOR))
+    return by_opencv(data + JPEG_END, flags) if is_whole else None
+
+
+def _by_pillow(data: bytes, channels: int) -> np.ndarray | None:
+    rgba, conversion = (
+        rgba_by_pillow(data),
+        cv2.COLOR_RGBA2GRAY if channels == 1 else cv2.COLOR_RGBA2BGR,
+    )
+    return None if rgba is None else cv2.cvtColor(rgba, conversion)
