@@ -24,8 +24,8 @@ def ours(trial):
     def build():
         split = "train" if trial["mode"] == "train" else "test"
         keys = [f"dataset.{split}.cache_data", trial["cache"]]
-        keys += task_keys(trial)
-        cfg = load_config(None, [*keys, "dataset.train.mixup", trial.get("mixup", 0)])
+        keys += [*task_keys(trial), *trial.get("keys", []), "dataset.train.mixup"]
+        cfg = load_config(trial.get("recipe"), [*keys, trial.get("mixup", 0)])
         loader = Loader(
             trial["data"],
             cfg,
@@ -68,6 +68,22 @@ def ultralytics(trial):
     return build
 
 
+def torchvision(trial):
+    from torchvision_detr import data_loader
+
+    def build():
+        device, sizes = torch.device(trial["device"]), (trial["batch_size"], trial["workers"])
+        loader = data_loader(trial["data"], trial["uses_pil"], *sizes, device.type == "cuda")
+        return lambda: (images.to(device, non_blocking=True) for images, _ in loader)
+
+    return build
+
+
+def peak_resident_mb():
+    """Unlike getrusage, this does not count the process that started this one."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1.024e-3
+
+
 def processor_seconds():
     process = psutil.Process()
     return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children(recursive=True)])
@@ -81,7 +97,8 @@ def measure(trial):
         if is_gpu:
             torch.cuda.synchronize(device)
 
-    build = {"yolo_data": ours, "ultralytics": ultralytics}[trial["contender"]](trial)
+    contenders = {"yolo_data": ours, "ultralytics": ultralytics, "torchvision": torchvision}
+    build = contenders[trial["contender"]](trial)
     synchronise()
     imports_mb = psutil.Process().memory_full_info().pss / 1e6
     start = time.perf_counter()
@@ -113,6 +130,7 @@ def measure(trial):
         "images_per_second": count / (time.perf_counter() - start),
         "processor_ms": 1000 * (processor_seconds() - processor_start) / count,
         "peak_gpu_mb": torch.cuda.max_memory_allocated(device) / 1e6 if is_gpu else 0,
+        "peak_resident_mb": peak_resident_mb(),
         **figures,
     }
 

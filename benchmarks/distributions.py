@@ -63,12 +63,16 @@ def epoch_figures(loader) -> dict:
         counts.append(np.bincount(batch["batch_idx"].long().numpy(), minlength=len(batch["img"])))
         boxes.append(batch["bboxes"].numpy() * SIZE)
         pixels.append(pixels_of(batch))
-    counts, boxes, pixels = map(np.concatenate, (counts, boxes, pixels))
+    return sample_figures(*map(np.concatenate, (counts, boxes, pixels)))
+
+
+def sample_figures(counts: np.ndarray, boxes: np.ndarray, pixels: np.ndarray) -> dict:
+    """Take each sample's number of boxes, all boxes as cx, cy, w, h in pixels, and `pixels_of`."""
     sides = np.sqrt(boxes[:, 2] * boxes[:, 3])
     edges = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, SIZE - boxes[:, :2] - boxes[:, 2:] / 2])
     return {
-        "Boxes a sample": counts.mean(),
-        "Boxes a sample, standard deviation": counts.std(),
+        "Boxes per sample": counts.mean(),
+        "Boxes per sample, standard deviation": counts.std(),
         "Samples without a box, %": 100 * np.mean(counts == 0),
         **{f"Box side in px, {q}th percentile": np.percentile(sides, q) for q in (10, 50, 90)},
         "Box width over height, median": np.median(boxes[:, 2] / boxes[:, 3]),
@@ -81,16 +85,21 @@ def epoch_figures(loader) -> dict:
 
 
 def print_distributions(dataset: dict, epochs: int) -> None:
+    loaders = {name: open_loader(name, dataset) for name in LOADERS}
+    # The first epoch is left out, since the peer's buffer of mosaic partners starts empty.
+    print_comparison(
+        {name: [epoch_figures(own) for _ in range(1 + epochs)][1:] for name, own in loaders.items()}
+    )
+
+
+def print_comparison(epochs_by_loader: dict) -> None:
     means, errors = [], []
-    for name in LOADERS:
-        loader = open_loader(name, dataset)
-        # The first epoch is left out, since the peer's buffer of mosaic partners starts empty.
-        figures = [epoch_figures(loader) for _ in range(1 + epochs)][1:]
+    for figures in epochs_by_loader.values():
         table = np.array([list(row.values()) for row in figures])
         means.append(table.mean(0))
-        errors.append(table.std(0, ddof=1) / np.sqrt(epochs))
+        errors.append(table.std(0, ddof=1) / np.sqrt(len(table)))
     gaps = (means[1] - means[0]) / np.hypot(*errors).clip(min=1e-12)
-    print(f"| Figure | {' | '.join(LOADERS)} | Gap in standard errors |\n|---|---|---|---|")
+    print(f"| Figure | {' | '.join(epochs_by_loader)} | Gap in standard errors |\n|---|---|---|---|")
     for row, figure in enumerate(figures[0]):
         cells = (f"{mean[row]:.2f} ± {error[row]:.2f}" for mean, error in zip(means, errors))
         print(f"| {figure} | {' | '.join(cells)} | {gaps[row]:+.1f} |")

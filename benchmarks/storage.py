@@ -25,7 +25,7 @@ from yolo_data.export import export
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.epoch import block_edges
-from yolo_data.plan.shard_order import in_runs
+from yolo_data.plan.run_order import in_runs
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))

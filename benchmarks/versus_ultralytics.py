@@ -25,6 +25,7 @@ COLUMNS = {
     "startup_seconds": ("start-up s", ".2f"),
     "first_batch_seconds": ("first batch s", ".2f"),
     "peak_mb": ("peak MB beyond imports", ".0f"),
+    "peak_resident_mb": ("peak MB of the main process", ".0f"),
     "peak_gpu_mb": ("peak GPU MB", ".0f"),
 }
 
@@ -94,7 +95,7 @@ def print_table(trials_by_name):
     """The first contender is compared with each of the others, within each turn."""
     ours, *_ = trials_by_name.values()
     columns = {key: column for key, column in COLUMNS.items() if ours[0][key]}
-    print("| | " + " | ".join(title for title, _ in columns.values()) + " | yolo_data's ratio |")
+    print("| | " + " | ".join(title for title, _ in columns.values()) + " | The first row's ratio |")
     print("|---" * (2 + len(columns)) + "|")
     for name, trials in trials_by_name.items():
         cells = [spread([t[key] for t in trials], form) for key, (_, form) in columns.items()]
