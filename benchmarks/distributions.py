@@ -99,7 +99,9 @@ def print_comparison(epochs_by_loader: dict) -> None:
         means.append(table.mean(0))
         errors.append(table.std(0, ddof=1) / np.sqrt(len(table)))
     gaps = (means[1] - means[0]) / np.hypot(*errors).clip(min=1e-12)
-    print(f"| Figure | {' | '.join(epochs_by_loader)} | Gap in standard errors |\n|---|---|---|---|")
+    print(
+        f"| Figure | {' | '.join(epochs_by_loader)} | Gap in standard errors |\n|---|---|---|---|"
+    )
     for row, figure in enumerate(figures[0]):
         cells = (f"{mean[row]:.2f} ± {error[row]:.2f}" for mean, error in zip(means, errors))
         print(f"| {figure} | {' | '.join(cells)} | {gaps[row]:+.1f} |")

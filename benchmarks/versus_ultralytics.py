@@ -95,7 +95,9 @@ def print_table(trials_by_name):
     """The first contender is compared with each of the others, within each turn."""
     ours, *_ = trials_by_name.values()
     columns = {key: column for key, column in COLUMNS.items() if ours[0][key]}
-    print("| | " + " | ".join(title for title, _ in columns.values()) + " | The first row's ratio |")
+    print(
+        "| | " + " | ".join(title for title, _ in columns.values()) + " | The first row's ratio |"
+    )
     print("|---" * (2 + len(columns)) + "|")
     for name, trials in trials_by_name.items():
         cells = [spread([t[key] for t in trials], form) for key, (_, form) in columns.items()]

@@ -107,7 +107,7 @@ def test_a_png_of_16_bits_keeps_them(tmp_path, count):
     assert np.abs(loaded(tmp_path, count, TWELVE_BITS) * 4095 - pixels).max() < 0.01
     as_rgb = np.broadcast_to(pixels[..., :3], (40, 48, 3))
     assert np.abs(loaded(tmp_path, 3, TWELVE_BITS) * 4095 - as_rgb).max() < 0.01
-    as_grey = as_rgb @ [0.299, 0.587, 0.114]
+    as_grey = as_rgb @ [[0.299], [0.587], [0.114]]
     assert np.abs(loaded(tmp_path, 1, TWELVE_BITS) * 4095 - as_grey).max() < 0.1
 
 

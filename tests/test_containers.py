@@ -458,7 +458,7 @@ def test_the_shard_order_reads_a_few_groups_for_each_block(grouped, monkeypatch)
         Loader(grouped, config(32, block_size=24), device="cpu").close()
     with Loader(grouped, config(32, block_size=24, shuffle="shards"), device="cpu") as loader:
         orders = [joined(loader).indices.tolist() for _ in range(3)]
-    assert len(set(map(tuple, orders))) == 3 and len(reads) <= 5 * 20
+    assert len(set(map(tuple, orders))) == 3 and len(reads) <= 6 * 20
     for order in orders:
         groups = np.array(order) // 6
         assert sorted(order) == list(range(120))

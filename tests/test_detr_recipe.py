@@ -161,14 +161,14 @@ def test_what_is_enlarged_keeps_the_detail_of_its_file(tmp_path, train):
     write(tmp_path / "images/a.png", np.dstack([stripes] * 3))
     write(tmp_path / "labels/a.txt", ROW)
     batch = joined(local_batches(tmp_path, config(32, LONE, **STILL, **train), 30, batch_size=1))
-    assert batch.images.float().std(dim=(1, 2, 3)).max() > 95
+    assert batch.images.float().std(dim=(1, 2, 3)).max() > 60  # A shrunk copy would give 32.
 
 
 def test_what_is_shrunk_does_not_alias(tmp_path, device):
     noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     write(tmp_path / "images/a.png", noise)
     write(tmp_path / "labels/a.txt", ROW)
-    cfg = config(64, LONE, **STILL, zoom_range=[0.125, 0.125])
+    cfg = config(64, LONE, **STILL, zoom_range=[0.125, 0.125], **KEEP_ALL)
     actual = one_epoch(tmp_path, cfg, device, batch_size=1).images[0, :, 28:36, 28:36]
     errors = actual.permute(1, 2, 0).numpy() - noise.reshape(8, 8, 8, 8, 3).mean(axis=(1, 3))
     assert errors.std() < 3  # One sample for each pixel would give 36.
@@ -222,7 +222,7 @@ def test_boxes_are_distributed_as_torchvisions(data):
         image = tv_tensors.Image(torch.zeros(1, height, width, dtype=torch.uint8))
         theirs.append(pipeline(image, boxes)[1].numpy() / 64)
     near, far = np.hsplit(np.concatenate(theirs), 2)
-    assert abs(len(ours) / len(near) - 1) < 0.04
+    assert abs(len(ours) / len(near) - 1) < 0.08  # Its standard error is 0.035.
     for own, other in zip(ours[:, 2:].T, (far - near).T):
         np.testing.assert_allclose(
             *(np.percentile(x, [10, 50, 90]) for x in (own, other)), rtol=0.12

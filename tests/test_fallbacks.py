@@ -12,7 +12,7 @@ from tests.serving import assert_same_batches, local_batches, serving
 from yolo_data import Batch, DataError, DataWarning, Loader
 from yolo_data.service import RemoteLoader
 
-CFG = config(32)
+CFG = config(48)
 OBSTACLES = {
     "compute capability 7.0, and Triton needs 8.0": ("capability", (7, 0)),
     "Triton does not start .*gcc": ("triton_starts", False),
@@ -68,7 +68,7 @@ def test_a_training_and_a_validation_loader_say_it_once(data, cuda_double, monke
 @pytest.mark.parametrize(("precision", "dtype"), [("half", torch.half), ("single", torch.float)])
 def test_floats_and_caches_work_too(data, cuda_double, cache_data, precision, dtype):
     cuda_double.capability = (7, 5)
-    cfg = config(32, {"model.uint_io": False, "model.precision": precision}, cache_data=cache_data)
+    cfg = config(48, {"model.uint_io": False, "model.precision": precision}, cache_data=cache_data)
     images = joined(local_batches(data, cfg, 2, "cuda")).images
     levels = joined(local_batches(data, CFG, 2, "cpu")).images
     assert torch.equal(images, (levels / 255).to(dtype))
@@ -91,7 +91,7 @@ def test_auto_leaves_a_gpu_that_torch_cannot_use(data, cuda_double):
 
 
 def test_apples_gpu_is_given_each_batch_by_the_callers_thread(data, mps):
-    cfg = config(32, {"model.uint_io": False})
+    cfg = config(48, {"model.uint_io": False})
     with pytest.warns(DataWarning, match="copied to mps:0"):
         loader = Loader(data, cfg, device="mps")
     with loader:

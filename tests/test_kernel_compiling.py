@@ -17,6 +17,7 @@ from triton.backends.compiler import GPUTarget
 from tests.helpers import config, recipe_of
 from yolo_data.batch import BatchSpec
 from yolo_data.batching.letterbox import OutputSize
+from yolo_data.config import load_config, loader_settings
 from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import GpuDecoder
 from yolo_data.pixels.gpu_kernel import place_images
@@ -40,6 +41,7 @@ def compile_only(self, *arguments, warmup, **options):
     names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([A-Z]\w+)", listing)
     per_thread = gpu.PIXELS_PER_PROGRAM // (32 * kernel.metadata.num_warps)
     print(json.dumps({
+        "name": kernel.name,
         "is_for_target": f".target sm_{capability}" in kernel.asm["ptx"],
         "has_hints": "tt.divisibility = 16" in kernel.asm["ttir"],
         "barriers": names.count("BAR"),
@@ -56,6 +58,14 @@ for dtype, channels, keys, strengths in [
     spec = BatchSpec(2, channels, OutputSize(640, 640), dtype, 1, True)
     renderer = TritonRenderer(spec, HostLane())
     renderer.compile_for(recipe_of(config(640, keys, **strengths), is_training=True))
+floats = {"model.uint_io": False, "dataset.mean": [0.5], "dataset.std": [0.2]}
+for cfg in [
+    load_config("training-detr"),
+    config(640, {**floats, "model.input_channels": 5, "dataset.value_range": [0, 4095]}),
+    config(640, gray=0.5, rot90=0.5, zoom_range=[0.1, 2], photometric=0.5),
+]:
+    spec = BatchSpec.from_settings(loader_settings(cfg), True, 2, True)
+    TritonRenderer(spec, HostLane()).compile_for(recipe_of(cfg))
 for channels in (3, 1):
     host = SimpleNamespace(channels=channels)
     decoder = SimpleNamespace(_kernel=place_images, _lane=HostLane(), _host=host)
@@ -71,7 +81,8 @@ def test_the_kernels_compile_with_no_barrier(tmp_path, monkeypatch, capability):
     status, output, errors = finish(python("-c", PROGRAM, capability))
     assert status == 0, errors
     kernels = list(map(json.loads, output.splitlines()))
-    assert len(kernels) == 6
+    assert len(kernels) == 12
     assert all(kernel["is_for_target"] and kernel["has_hints"] for kernel in kernels)
-    assert [kernel["barriers"] for kernel in kernels] == [0] * 6
+    # That one sums over an image, so its threads have to meet.
+    assert {kernel["name"] for kernel in kernels if kernel["barriers"]} == {"measure_pivots"}
     assert 100 < kernels[0]["instructions"] < 230  # For a pixel of the default recipe.

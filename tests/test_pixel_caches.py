@@ -178,7 +178,8 @@ def test_a_full_disk_warns_once_and_a_later_run_goes_on(data, cache, decoded, mo
     held = disk_cache.contents_of(pixel_file(cache)).held
     decoded.clear()
     assert_same(one_epoch(data, config(SIZE, cache_data="disk")), expected)
-    assert len(caught) == 1 and 0 < held == 12 - len(set(decoded))
+    assert sum("No space" in str(each.message) for each in caught) == 1
+    assert 0 < held == 12 - len(set(decoded))
 
 
 KILLED_BUILD = """

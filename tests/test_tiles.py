@@ -84,10 +84,10 @@ def test_windows_and_labels_match_a_plain_loop(seed):
     sizes = [*rng.integers(20, 300, (3, 2)), np.array([size, 2 * size])]
     truth = [random_corners(rng, wh, 15, (1, 120)) for wh in sizes]
     records = [
-        {"image": texture(*wh.tolist()), "boxes": boxes, "classes": [0] * 15}
+        {"image": texture(*wh.tolist()), "boxes": boxes, "classes": np.arange(15)}
         for wh, boxes in zip(sizes, truth)
     ]
-    index, expected = from_records(records, ["a"]).tiles(size, overlap), []
+    index, expected = from_records(records, list("abcdefghijklmno")).tiles(size, overlap), []
     for number, (width, height) in enumerate(sizes):
         step = int(size * (1 - overlap) + 1e-9)
         xs, ys = ([*range(0, side - size, step), max(side - size, 0)] for side in (width, height))
@@ -260,7 +260,7 @@ def test_a_damaged_image_is_one_failure(tmp_path):
 
 
 def test_select_split_and_mix_keep_tiles_with_their_images(data):
-    whole = open_index(data)
+    whole = open_index(data).select({"0": "car", "1": "bus", "2": "van"})
     tiles = whole.tiles(64)
 
     def described(index):
@@ -271,8 +271,8 @@ def test_select_split_and_mix_keep_tiles_with_their_images(data):
     for choose in (
         lambda index: index.split(0.4, seed=1)[1],
         lambda index: index.select(fraction=0.5),
-        lambda index: index.select(["2", "0"]),
-        lambda index: mix([index.select(["1"]), index]),
+        lambda index: index.select(["van", "car"]),
+        lambda index: mix([index.select(["bus"]), index]),
     ):
         assert described(choose(tiles)) == described(choose(whole).tiles(64))
     val = tiles.split(0.4, seed=1)[1]
@@ -310,7 +310,9 @@ def test_true_boxes_merge_into_the_truth(tmp_path, overlap, sides):
     count = 330 if sides[1] == 16 else 25  # More of a class than COCO's limit for an image.
     truth = write_aerial(tmp_path, [(500, 300), (130, 260)], count, sides)
     cfg = config(96, {**TILED, "dataset.tile_overlap": overlap})
-    evaluator, rng = Evaluator(tmp_path, cfg), np.random.default_rng(0)
+    evaluator = Evaluator(tmp_path, cfg)
+    # Large boxes of a class lie almost on each other here, and only equal scores tell them apart.
+    rng = np.random.default_rng(0) if sides[1] == 16 else None
     first, *others = local_batches(tmp_path, cfg, mode="test")
     evaluator.add(first, true_detections(first, rng))
     with pytest.raises(DataError, match="still lacks some tiles"):
@@ -321,7 +323,7 @@ def test_true_boxes_merge_into_the_truth(tmp_path, overlap, sides):
         assert len(rows) == count
         assert np.abs(expected[:, None] - rows[:, :4]).max(axis=2).min(axis=1).max() < 0.02
     scores = evaluator.coco_scores()
-    assert (scores.map, scores.image_count) == (1, 2)
+    assert (scores.map, scores.image_count) == (pytest.approx(1), 2)
 
 
 @pytest.mark.parametrize("overlap", [0, 0.2])
@@ -350,7 +352,7 @@ def test_true_shapes_merge_into_the_truth(tmp_path, task, kind):
             evaluator.add(batch, true_detections(batch), masks=batch.instance_masks())
         else:
             evaluator.add(batch, true_detections(batch), keypoints=batch.keypoints * 96)
-    assert evaluator.coco_scores(kind).map == evaluator.coco_scores().map == 1
+    assert evaluator.coco_scores(kind).map == evaluator.coco_scores().map == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -383,6 +385,7 @@ def test_the_commands_take_tiles(data, tmp_path, capsys, decodes):
     assert len(decodes) == 7 and (tmp_path / "a.png").exists()
 
 
+@pytest.mark.filterwarnings("error:About")
 def test_the_loss_of_small_objects_is_told_with_its_remedy(tmp_path, capsys):
     write_aerial(tmp_path, [(900, 600)], sides=(8, 14))
     remedy = r"100% of the objects .* set dataset\.tile_size to 64"

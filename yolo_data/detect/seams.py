@@ -6,6 +6,7 @@ are compared only where both tiles can see, and there the parts of one object ag
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Iterator, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 _LEAST_AGREEMENT = 0.5  # Of the smaller of two boxes.
 _AT_EDGE = 2.0  # In pixels. A box that ends this near an inner edge of its tile may go on.
 _FIT_POWER = 4  # So that a close fit counts for more than a high score.
+_FILLING_FIT = 0.99  # Boxes that fill the shared region all look alike, so they lose any tie.
 
 
 class Piece(NamedTuple):
@@ -20,6 +22,15 @@ class Piece(NamedTuple):
 
     rectangle: np.ndarray  # (4,) the tile's corners in its image
     rows: np.ndarray  # (n, 6): x0, y0, x1, y1 in that image, score, class
+
+
+class _Match(NamedTuple):
+    """Two detections that could be one object. The greater of two matches is the better."""
+
+    tiles_overlap: bool  # Tiles that only touch cannot tell one object from two that touch.
+    fit: float
+    one: int
+    other: int
 
 
 class Merged(NamedTuple):
@@ -52,8 +63,7 @@ def merged(pieces: list[Piece], image_wh: np.ndarray) -> Merged:
     return Merged(result, sources)
 
 
-def _matches(pieces: list[Piece]) -> Iterator[tuple[float, int, int]]:
-    """Yield how well each pair of detections matches that could be one object, and their rows."""
+def _matches(pieces: list[Piece]) -> Iterator[_Match]:
     rectangles = np.array([piece.rectangle for piece in pieces], np.float64)
     firsts = np.cumsum([0, *(len(piece.rows) for piece in pieces)])
     for one in np.flatnonzero(np.diff(firsts)).tolist():
@@ -71,8 +81,10 @@ def _matches(pieces: list[Piece]) -> Iterator[tuple[float, int, int]]:
             i, j = np.nonzero(agrees & (a[:, None, 5] == b[:, 5]))
             ious = shared[i, j] / (area_a[i, 0] + area_b[j] - shared[i, j])
             fits = ious**_FIT_POWER * np.minimum(a[i, 4], b[j, 4]).clip(min=1e-9)
+            region = far[other] - near[other]
+            fits[np.isclose(shared[i, j], region.clip(min=1).prod())] *= _FILLING_FIT
             pairs = (firsts[one] + ours[i]).tolist(), (firsts[other] + theirs[j]).tolist()
-            yield from zip(fits.tolist(), *pairs)
+            yield from map(partial(_Match, bool(region.all())), fits.tolist(), *pairs)
 
 
 def _within(rows: np.ndarray, near: np.ndarray, far: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -90,11 +102,11 @@ def _areas(rows: np.ndarray) -> np.ndarray:
     return np.asarray((rows[:, 2:4] - rows[:, :2]).clip(min=0).prod(axis=1))
 
 
-def _owners(matches: list[tuple[float, int, int]], tiles: list[int]) -> list[int]:
+def _owners(matches: list[_Match], tiles: list[int]) -> list[int]:
     """Number each row's object. Two that a detector kept apart in one tile stay apart."""
     owners = list(range(len(tiles)))
     views = [{tile: row} for row, tile in enumerate(tiles)]
-    for _, one, other in matches:
+    for _, _, one, other in matches:
         kept, joined = sorted((owners[one], owners[other]), key=lambda owner: -len(views[owner]))
         if views[kept].keys().isdisjoint(views[joined]):
             views[kept].update(views[joined])

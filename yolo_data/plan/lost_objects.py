@@ -9,6 +9,7 @@ from yolo_data.config import TrainSettings
 from yolo_data.errors import warn
 from yolo_data.index import Index
 from yolo_data.plan.recipe import Recipe
+from yolo_data.support.limits import SMALLEST_TILE
 
 _LARGE_SHARE = 0.2
 _PROBED_BOXES = 20_000
@@ -42,9 +43,10 @@ def lost_objects(index: Index, recipe: Recipe) -> list[str]:
     if is_lost.mean() < _LARGE_SHARE:
         return []
     fate = "are dropped by the box filter" if train else "can hardly be seen"
+    tile_size = max(min(recipe.size), SMALLEST_TILE)
     causes = {
         f"the images are shrunk until they are {least:g} px or less across. To keep them, set "
-        f"dataset.tile_size to {min(recipe.size)}, or raise model.image_size": is_shrunk.mean(),
+        f"dataset.tile_size to {tile_size}, or raise model.image_size": is_shrunk.mean(),
         f"they are {least:g} px or less across. Lower dataset.train.min_box_side, or raise "
         "model.image_size": is_small.mean() * bool(train),
         "they are long and thin. Raise dataset.train.max_box_aspect": is_thin.mean(),
