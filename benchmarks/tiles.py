@@ -27,7 +27,7 @@ def collage(index, width: int, height: int, first: int = 0) -> tuple[np.ndarray,
     row_height = int(np.percentile(index.image_wh[:, 1], 25))
     for number in itertools.cycle(np.roll(np.arange(len(index)), -first).tolist()):
         if y >= height:
-            return image, "".join(rows)
+            break
         if index.image_wh[number, 1] < row_height:
             continue
         place = image[y : y + row_height, x : x + index.image_wh[number, 0]]
@@ -38,6 +38,7 @@ def collage(index, width: int, height: int, first: int = 0) -> tuple[np.ndarray,
                 rows.append(f"{name:.0f} {' '.join(map('{:.8f}'.format, fractions))}\n")
         x += place.shape[1]
         x, y = (x, y) if x < width else (0, y + row_height)
+    return image, "".join(rows)
 
 
 def write_dataset(folder: Path, files: list[tuple[bytes, str]], suffix: str) -> str:

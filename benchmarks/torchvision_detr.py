@@ -46,7 +46,9 @@ class DetrSamples(torch.utils.data.Dataset):
             image = tv_tensors.Image(io.decode_image(io.read_file(str(path)), io.ImageReadMode.RGB))
         height, width = v2.functional.get_size(image)
         centres, sides = (rows[:, 1:] * torch.tensor([width, height] * 2)).chunk(2, dim=1)
-        corners = torch.hstack([centres - sides / 2, centres + sides / 2])
+        # Its filter drops any box that rounding has left outside the image.
+        corners = torch.hstack([centres - sides / 2, centres + sides / 2]).clamp(min=0)
+        corners = corners.minimum(torch.tensor([width, height] * 2))
         boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
         pipeline = self.with_boxes if len(rows) else self.without_boxes
         return pipeline(image, {"boxes": boxes, "labels": rows[:, 0].long()})

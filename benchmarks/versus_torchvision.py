@@ -1,4 +1,4 @@
-"""Compare `training-detr.yaml` with the same recipe in torchvision v2: its speed and its samples."""
+"""Compare `training-detr.yaml` with the same recipe in torchvision v2, in speed and samples."""
 
 from __future__ import annotations
 
