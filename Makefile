@@ -14,7 +14,7 @@ run: $(EVAL)
 	@$(WITH_CODEC)
 	$(BIN)/python run.py --config configs/inference-yolov4p5.yaml model.micro_batch_size 8 $(ARGS)
 
-test: $(DEV)
+test: $(DEV) $(PEER)
 	@$(WITH_CODEC)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -33,7 +33,7 @@ gpu: $(DEV) $(PEER)
 	@$(WITH_CODEC)
 	$(BIN)/python benchmarks/gpu_report.py $(if $(DATA),"$(DATA)") $(ARGS)
 
-install: $(DEV)
+install: $(DEV) $(PEER)
 
 $(VENV)/.installed-%: setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

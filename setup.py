@@ -59,8 +59,10 @@ setup(
         **EXTRAS,
         "gpu": [NVIMGCODEC.format(cuda=13)],
         "gpu-cu12": [NVIMGCODEC.format(cuda=12)],
+        "ultralytics": ["ultralytics>=8.4.190"],  # `make test` installs it apart, for its OpenCV.
         "dev": [
             *sorted({package for packages in EXTRAS.values() for package in packages}),
+            "accelerate",
             "cryptography",
             "import-linter>=2.6",
             "lightning",

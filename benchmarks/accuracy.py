@@ -1,14 +1,14 @@
 """Train one small YOLO from scratch in Ultralytics' trainer, on its loader and on ours.
 
-    python benchmarks/accuracy.py
+    python benchmarks/accuracy.py --data path/to/bccd --image-size 160 --epochs 40
+    python benchmarks/accuracy.py --task segment --seeds 0
 
-Both get the same recipe, seeds, first weights and validator. The data is generated shapes.
+Both get the same recipe, seeds, first weights and validator. The default data is generated shapes.
 """
 
 from __future__ import annotations
 
 import argparse
-import shutil
 import statistics
 import tempfile
 import time
@@ -20,9 +20,16 @@ from common import hardware
 from peer import LOADERS, in_new_process, keep_offline, trainer_class
 
 from yolo_data import open_index
+from yolo_data.export import export
 from yolo_data.storage.synthetic import synthetic_dataset
 
-METRICS = {"mAP50": "metrics/mAP50(B)", "mAP50-95": "metrics/mAP50-95(B)"}
+METRICS = ("mAP50", "mAP50-95")
+TASKS = {  # The end of its model's name, and the letter of its own metric.
+    "detect": ("", "B"),
+    "segment": ("-seg", "M"),
+    "pose": ("-pose", "P"),
+    "obb": ("-obb", "B"),
+}
 RECIPE = {  # Augmentation is left at its defaults, which are those of training-640.yaml.
     "batch": 16,
     "nbs": 16,  # Step after every batch. A short run has too few steps to accumulate four.
@@ -38,46 +45,69 @@ RECIPE = {  # Augmentation is left at its defaults, which are those of training-
 }
 
 
-def write_shapes(folder: Path, train_count: int, val_count: int, image_size: int) -> Path:
+def write_shapes(folder: Path, task: str, train_count: int, val_count: int, size: int) -> Path:
     """Write the synthetic pictures at sizes that both loaders must enlarge or shrink a little."""
-    index, rng = open_index(synthetic_dataset(train_count + val_count)), np.random.default_rng(0)
-    for number in range(len(index)):
-        split, source = folder / ("train" if number < train_count else "val"), index.path(number)
+    source = synthetic_dataset(train_count + val_count, task if task in ("segment", "pose") else "")
+    index, rng = open_index(source), np.random.default_rng(0)
+    for number, path in enumerate(map(Path, index.paths())):
+        split = folder / ("train" if number < train_count else "val")
         for kind in ("images", "labels"):
             (split / kind).mkdir(parents=True, exist_ok=True)
-        image = cv2.imread(source)
-        zoom = image_size * rng.uniform(0.8, 1.6) / max(image.shape)
-        size = [round(side * zoom) for side in image.shape[1::-1]]
-        small = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        cv2.imwrite(str(split / "images" / Path(source).name), small)
-        labels = Path(source).parent.with_name("labels") / f"{Path(source).stem}.txt"
-        shutil.copy(labels, split / "labels")
-    data = folder / "data.yaml"
-    data.write_text(f"train: train/images\nval: val/images\nnames: {list(index.names)}\n")
-    return data
+        image, labels = cv2.imread(str(path)), (source / "labels" / f"{path.stem}.txt").read_text()
+        if task == "obb":
+            image, labels = turned(image, index.boxes(number), rng.uniform(-30, 30))
+        zoom = size * rng.uniform(0.8, 1.6) / max(image.shape)
+        wh = [round(side * zoom) for side in image.shape[1::-1]]
+        small = cv2.resize(image, wh, interpolation=cv2.INTER_AREA)
+        cv2.imwrite(str(split / "images" / path.name), small)
+        (split / "labels" / f"{path.stem}.txt").write_text(labels)
+    manifest = (source / "data.yaml").read_text().replace(": images", ": train/images", 1)
+    (folder / "data.yaml").write_text(manifest.replace(": images", ": val/images"))
+    return folder / "data.yaml"
 
 
-def write_model(folder: Path) -> Path:
+def turned(image: np.ndarray, boxes: np.ndarray, degrees: float) -> tuple[np.ndarray, str]:
+    """Return a turned picture, and a row of four corners for each box that stays inside it."""
+    wh = np.array(image.shape[1::-1])
+    turn, rows = cv2.getRotationMatrix2D(((wh - 1) / 2).tolist(), degrees, 0.8), []
+    for name, *box in boxes:
+        corners = (box[:2] + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * box[2:] / 2) * wh
+        corners = ((corners - 0.5) @ turn[:, :2].T + turn[:, 2] + 0.5) / wh
+        if (np.abs(corners - 0.5) <= 0.5).all():
+            rows.append(f"{name:.0f} {' '.join(map('{:.6f}'.format, corners.ravel()))}\n")
+    return cv2.warpAffine(image, turn, wh.tolist(), borderValue=(114,) * 3), "".join(rows)
+
+
+def write_photographs(folder: Path, data: str) -> Path:
+    """Copy a dataset into the one format that Ultralytics reads."""
+    export({split: open_index(data, split) for split in ("train", "val")}, folder, "yolo")
+    return folder / "data.yaml"
+
+
+def write_model(folder: Path, task: str) -> Path:
     """Write YOLOv8n at half its width, with half as many bins for a box's side."""
     from ultralytics.nn.tasks import yaml_model_load
     from ultralytics.utils import YAML
 
-    layers = yaml_model_load("yolov8n.yaml")
-    model = {key: layers[key] for key in ("nc", "backbone", "head")}
+    layers = yaml_model_load(f"yolov8n{TASKS[task][0]}.yaml")
+    model = {key: layers[key] for key in ("nc", "kpt_shape", "backbone", "head") if key in layers}
     model.update(depth_multiple=0.33, width_multiple=0.125, reg_max=8)
     YAML.save(folder / "narrow.yaml", model)
     return folder / "narrow.yaml"
 
 
 def train(loader: str, overrides: dict) -> dict:
-    trainer = trainer_class(loader)(overrides=overrides)
+    task = overrides["task"]
+    trainer = trainer_class(loader, task)(overrides=overrides)
     trainer.train()
-    scores = {name: float(trainer.metrics[key]) for name, key in METRICS.items()}
+    scores = {name: float(trainer.metrics[f"metrics/{name}({TASKS[task][1]})"]) for name in METRICS}
     return {**scores, "processor seconds": time.process_time()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", help="a dataset with boxes, which is copied and left unchanged")
+    parser.add_argument("--task", choices=TASKS, default="detect")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--loaders", nargs="+", choices=LOADERS, default=LOADERS)
     parser.add_argument("--epochs", type=int, default=20)
@@ -91,10 +121,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         keep_offline(scratch)
+        if options.data:
+            data = write_photographs(scratch / "data", options.data)
+        else:
+            data = write_shapes(scratch / "data", options.task, *options.images, options.image_size)
         overrides = {
             **RECIPE,
-            "data": str(write_shapes(scratch / "shapes", *options.images, options.image_size)),
-            "model": str(write_model(scratch)),
+            "task": options.task,
+            "data": str(data),
+            "model": str(write_model(scratch, options.task)),
             "project": str(scratch / "runs"),
             "imgsz": options.image_size,
             "epochs": options.epochs,
@@ -115,7 +150,9 @@ def main() -> None:
         cells = (f"{statistics.mean(s):.3f} ({min(s):.3f} to {max(s):.3f})" for s in columns)
         print(f"| {loader} | {' | '.join(cells)} |")
     device = "cpu" if options.device == "cpu" else "cuda"
-    print(f"\nSynthetic data. {hardware(device, 'ultralytics')}")
+    print(
+        f"\n{options.data or 'Synthetic data'}, {options.task}. {hardware(device, 'ultralytics')}"
+    )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import multiprocessing
 import os
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -27,9 +26,8 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def trainer_class(loader: str) -> type:
-    """Return Ultralytics' trainer, or the example's subclass that swaps its training loader."""
-    sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
-    from train_ultralytics import DetectionTrainer, Trainer
+def trainer_class(loader: str, task: str = "detect") -> type:
+    """Return Ultralytics' trainer, or our subclass that swaps its training loader."""
+    from yolo_data.integrations.ultralytics import trainer_for
 
-    return {"ultralytics": DetectionTrainer, "yolo_data": Trainer}[loader]
+    return trainer_for(task) if loader == "yolo_data" else trainer_for(task).__bases__[-1]

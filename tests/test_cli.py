@@ -10,7 +10,8 @@ from tests.helpers import ROOT, config, finish, one_epoch, python, write, write_
 from yolo_data import DataError, open_index
 from yolo_data.batching.drawing import draw_sheet
 from yolo_data.cli import bench, main, run
-from yolo_data.storage.synthetic import synthetic_dataset, written_once
+from yolo_data.storage.cache_folder import written_once
+from yolo_data.storage.synthetic import synthetic_dataset
 
 PIPELINE_ONLY = ["model.strides", "[]"]  # The model refuses this at once, and `run` goes on.
 
@@ -114,7 +115,7 @@ def test_synthetic_data_is_written_whole_and_once_and_again_when_damaged(tmp_pat
     written_once("a.v1", lambda new: write(new / "who", "again"), "who")
     assert [path.name for path in folder.parent.rglob("*")] == ["a.v1", "who"]
     monkeypatch.setenv("YOLO_DATA_CACHE", str(write(tmp_path / "file", "")))
-    with pytest.raises(DataError, match="Cannot write synthetic data"):
+    with pytest.raises(DataError, match="Cannot write in"):
         written_once("a.v1", pytest.fail)
 
 

@@ -158,6 +158,13 @@ class TrainSettings:
         FRACTION,
         IF_CHANGED,
     )
+    copy_paste_mode: str = key(
+        "other",
+        "With `mirror`, `copy_paste` is the share of a sample's own objects that it takes again, "
+        "as mirror images.",
+        one_of("other", "mirror"),
+        IF_CHANGED,
+    )
     cutmix: float = key(
         0.0, "The probability of pasting a rectangle of another image.", FRACTION, IF_CHANGED
     )

@@ -31,7 +31,7 @@ class OnDemand:
 
     def sample(self, image_id: int, draws: Draws) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""
-        partners = draws.uniform(Stream.PARTNERS, self._recipe.tile_count - 1) * len(self._index)
+        partners = draws.uniform(Stream.PARTNERS, self._recipe.image_count - 1) * len(self._index)
         image_ids = np.array([[image_id, *partners]], np.int64)
         boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
         samples = plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws)

@@ -146,7 +146,7 @@ def _slot_count(stages: Stages, window: int) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
     block = min(len(stages.index), stages.recipe.block_size)
     for_groups = stages.gpu_decoder.slots_wanted if stages.gpu_decoder else 0
-    tile_count = stages.recipe.tile_count
+    tile_count = stages.recipe.image_count
     # Tiles need the lead of a block, since a large image takes long and then gives many at once.
     if tile_count == 1 and stages.planner.weights is None and not stages.index.tiling:
         return window + max(stages.share.batch_size, for_groups)

@@ -15,7 +15,8 @@ import torch
 
 from yolo_data.batching.padding import length_mask, pad_rows
 from yolo_data.multimodal.captions.writer import write_caption_arrow
-from yolo_data.storage.synthetic import synthetic_dataset, written_once
+from yolo_data.storage.cache_folder import written_once
+from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.extras import import_extra
 
 _VERSION = 1  # Part of each folder's name. Raise it when the data changes.
@@ -54,7 +55,7 @@ class WordTokenizer:
 def generated(write: Callable[[Path, Size], None]) -> Path:
     """Return the folder that `write` fills, in the cache. The first call writes it."""
     name = "-".join([write.__name__.partition("_")[2], *map(str, SIZE)])
-    return written_once(f"{name}.v{_VERSION}", lambda folder: write(folder, SIZE))
+    return written_once(f"synthetic/{name}.v{_VERSION}", lambda folder: write(folder, SIZE))
 
 
 def write_dialogs(folder: Path, size: Size) -> None:

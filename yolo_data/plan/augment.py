@@ -19,6 +19,7 @@ from yolo_data.plan.warp import random_turns, random_warps
 IS_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
 _CUTMIX_LAYER, _COPY_PASTE_LAYER = 2, 3  # For their draws, which no other layer may change.
 _MIXUP_BETA = 32  # Both parameters of the shares' beta distribution: 0.5, give or take 0.06.
+_BY_TILE = ("image_ids", "placed", "windows", "crops")
 
 
 class _Layer(NamedTuple):
@@ -30,6 +31,7 @@ class _Layer(NamedTuple):
     output_from_canvas: np.ndarray
     zoom: np.ndarray
     crops: np.ndarray
+    canvas_widths: np.ndarray  # (B, 1). Samples has no such field.
 
 
 def plan_samples(
@@ -46,13 +48,18 @@ def plan_samples(
         layer.image_ids[mix == 0] = NO_IMAGE
     pastes = np.empty((count, recipe.paste_count, 5))
     chances = {_CUTMIX_LAYER: recipe.cutmix, _COPY_PASTE_LAYER: recipe.copy_paste}
+    chances[_COPY_PASTE_LAYER] *= not recipe.mirror_count
     for paste, number in enumerate(filter(chances.get, chances)):
         own_draws, donors = draws.of_layer(number), image_ids[:, [first_paste + paste]]
         uniform = own_draws.uniform(Stream.PASTE, count, 5)
         layers.append(_layer(donors, image_wh, boxes, recipe.closed, own_draws))
         layers[-1].image_ids[uniform[:, 0] >= chances[number]] = NO_IMAGE
         pastes[:, paste] = _paste(uniform[:, 1:])
-    *placement, crops = (np.concatenate(parts, axis=1) for parts in zip(*layers))
+    if mirrors := recipe.mirror_count:
+        layers += [_mirrored(layers[0], tile) for tile in range(mirrors)]
+        uniform = draws.of_layer(_COPY_PASTE_LAYER).uniform(Stream.PASTE, count * mirrors, 4)
+        pastes[:, -mirrors:] = _paste(uniform).reshape(count, mirrors, 5)
+    *placement, crops, _ = (np.concatenate(parts, axis=1) for parts in zip(*layers))
     seeds = draws.seeds(Stream.HOOK, count) if recipe.has_hook else np.empty(0, np.int64)
     return Samples(
         **Placement(*placement)._asdict(),
@@ -111,7 +118,17 @@ def _layer(
         matrices, zoom = random_warps(canvas_wh, size[:, 0], turns, strengths, draws)
     else:
         matrices, zoom = np.tile(np.eye(3), (count, 1, 1)), np.ones(count)
-    return _Layer(image_ids, placed, windows, matrices[:, None], zoom[:, None], crops)
+    warps = matrices[:, None], zoom[:, None]
+    return _Layer(image_ids, placed, windows, *warps, crops, canvas_wh[:, :1])
+
+
+def _mirrored(layer: _Layer, tile: int) -> _Layer:
+    """Return one tile as a layer, on a canvas that is flipped before the same warp."""
+    flips, own = np.tile(np.diag([-1.0, 1, 1]), (len(layer.zoom), 1, 1, 1)), slice(tile, tile + 1)
+    flips[..., 0, 2] = layer.canvas_widths
+    tiles = {name: getattr(layer, name)[:, own] for name in _BY_TILE}
+    warps = (layer.output_from_canvas[..., None] * flips[..., None, :, :]).sum(axis=-2)
+    return layer._replace(**tiles, output_from_canvas=warps)
 
 
 def _mix(count: int, chance: float, draws: Draws) -> np.ndarray:

@@ -36,6 +36,7 @@ class Recipe:
     zoom_out: float = 0.0
     iou_crop: float = 0.0
     closing_epoch: int | None = None  # The first without those seven.
+    pastes_mirror: bool = False
     fit: str = DatasetSettings.fit
     channels: int = 3
     has_hook: bool = False
@@ -75,6 +76,7 @@ class Recipe:
             mixup=train.mixup,
             cutmix=train.cutmix,
             copy_paste=train.copy_paste,
+            pastes_mirror=train.copy_paste_mode == "mirror",
             photometric=train.photometric,
             zoom_out=train.zoom_out,
             iou_crop=train.iou_crop,
@@ -127,8 +129,18 @@ class Recipe:
         return 2 if self.mixup else 1
 
     @property
+    def mirror_count(self) -> int:
+        """Pastes that show the first layer's own tiles again. They come last."""
+        return (4 if self.mosaic else 1) if self.copy_paste and self.pastes_mirror else 0
+
+    @property
     def paste_count(self) -> int:
-        return bool(self.cutmix) + bool(self.copy_paste)
+        return bool(self.cutmix) + (self.mirror_count or bool(self.copy_paste))
+
+    @property
+    def image_count(self) -> int:
+        """Images that are chosen for a sample."""
+        return self.tile_count - self.mirror_count
 
     @property
     def tile_count(self) -> int:

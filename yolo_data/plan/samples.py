@@ -28,7 +28,7 @@ class Placement(NamedTuple):
 class Samples:
     """B samples of L layers each: one, or two for mixup. The layers share out T tiles, in order.
 
-    K further layers, of one tile each, are pasted over those: that of cutmix, and then that of
+    K further layers, of one tile each, are pasted over those: that of cutmix, and then those of
     copy-paste. T and L count them too.
 
     A layer's tiles lie on a canvas, which is never drawn. Coordinates are continuous: pixel `i`

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
+from typing import Callable
+
+from yolo_data.errors import DataError
 
 
 def cache_folder(cache_path: str = "") -> Path:
@@ -14,3 +19,29 @@ def cache_folder(cache_path: str = "") -> Path:
         platform_default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
         chosen = os.path.join(os.environ.get("XDG_CACHE_HOME") or platform_default, "yolo_data")
     return Path(os.path.abspath(os.path.expanduser(chosen)))
+
+
+def written_once(name: str, write: Callable[[Path], object], needed_file: str = "") -> Path:
+    """Return a folder in the cache, which appears once `write` has filled it.
+
+    A folder that has lost its `needed_file` is written again.
+    """
+    folder = cache_folder() / name
+    try:
+        if folder.is_dir():
+            if (folder / needed_file).exists():
+                return folder
+            shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
+            partial = Path(scratch, "data")
+            partial.mkdir()
+            write(partial)
+            partial.rename(folder)
+    except OSError as error:
+        if not os.path.exists(folder / needed_file):  # Else another process was faster.
+            raise DataError(
+                f"Cannot write in {folder.parent}: {error.strerror}. "
+                "Set YOLO_DATA_CACHE to a folder that can be written."
+            ) from None
+    return folder

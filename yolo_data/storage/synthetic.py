@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
 from pathlib import Path
-from typing import Callable
 
 import cv2
 import numpy as np
 
-from yolo_data.errors import DataError
-from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.storage.cache_folder import written_once
 from yolo_data.support.progress import map_with_progress
 
 _VERSION = 1  # Part of the folder's name. Raise it when the pictures change.
@@ -37,36 +32,10 @@ def synthetic_dataset(image_count: int, task: str = "") -> Path:
     It has keypoints for the task `pose`, polygons for any other, and only boxes for none.
     """
     shapes = "pose" if task == "pose" else "segment" if task else ""
-    name = f"{image_count}{shapes and '-'}{shapes}.v{_VERSION}"
+    name = f"synthetic/{image_count}{shapes and '-'}{shapes}.v{_VERSION}"
     return written_once(
         name, lambda folder: _write_dataset(folder, image_count, shapes), "data.yaml"
     )
-
-
-def written_once(name: str, write: Callable[[Path], None], needed_file: str = "") -> Path:
-    """Return a folder of synthetic data in the cache, which appears once `write` has filled it.
-
-    A folder that has lost its `needed_file` is written again.
-    """
-    folder = cache_folder() / "synthetic" / name
-    try:
-        if folder.is_dir():
-            if (folder / needed_file).exists():
-                return folder
-            shutil.rmtree(folder, ignore_errors=True)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
-            partial = Path(scratch, "data")
-            partial.mkdir()
-            write(partial)
-            partial.rename(folder)
-    except OSError as error:
-        if not os.path.exists(folder / needed_file):  # Else another process was faster.
-            raise DataError(
-                f"Cannot write synthetic data in {folder.parent}: {error.strerror}. "
-                "Set YOLO_DATA_CACHE to a folder that can be written."
-            ) from None
-    return folder
 
 
 def synthetic_jpeg() -> bytes:

@@ -18,7 +18,8 @@ from yolo_data.support.wording import quoted
 def flip_idx_for(index: Index, recipe: Recipe) -> tuple[int, ...]:
     """Return the list that the recipe will use, which is empty if it mirrors no pose."""
     train, geometry = recipe.augmentation, index.geometry
-    if recipe.task != "pose" or not (train and geometry) or {train.fliplr, train.flipud} == {0}:
+    mirrors = train and (train.fliplr or train.flipud or recipe.mirror_count)
+    if recipe.task != "pose" or not (mirrors and geometry):
         return ()
     count = len(geometry.skeleton.names)
     given: Sequence[float] = recipe.flip_idx or geometry.skeleton.flip_idx or [0] * (count == 1)

@@ -10,9 +10,10 @@ from yolo_data.index import Index
 from yolo_data.index.runs import places_in_runs
 from yolo_data.plan.box_kernel import ALL_WHOLE, KeptBoxes, carry_boxes, pixel_corners
 from yolo_data.plan.recipe import Recipe
-from yolo_data.plan.samples import CHOICE_BITS, NO_IMAGE, Samples
+from yolo_data.plan.samples import NO_IMAGE, Samples
 from yolo_data.plan.shapes.frames import sides_of
 from yolo_data.plan.shapes.outlines import Outlines, Sources, carry_outlines
+from yolo_data.plan.shapes.pasting import chosen_objects
 from yolo_data.plan.shapes.stencils import cover, draw_stencils
 
 _TOUCHING = 1e-4  # In pixels. An outline that only touches the view has no more in it.
@@ -48,9 +49,10 @@ def visible_objects(
     if recipe.cutmix:
         _draw_rectangles(samples, recipe, stencils)
     if recipe.copy_paste:
-        chosen = _chosen(kept, layers == samples.paste_count, samples, index)
-        paste = samples.paste_count - 1
-        draw_stencils(outlines.only(chosen), owners[chosen], paste, recipe.size.width, stencils)
+        is_chosen = chosen_objects(kept, layers, samples, index, recipe)
+        for paste in range(bool(recipe.cutmix), samples.paste_count):
+            own = is_chosen & (layers == paste + 1)
+            draw_stencils(outlines.only(own), owners[own], paste, recipe.size.width, stencils)
     left = cover(outlines, owners, layers, recipe.size.width, stencils)
     outlines.shares[:] *= left
     is_whole = left == 1
@@ -94,16 +96,6 @@ def _draw_rectangles(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> 
     sources = Sources(owners, np.full(len(owners), tile), corners.copy(), runs, _NO_POINTS)
     outlines = carry_outlines(samples.placement, sources, recipe.size)
     draw_stencils(outlines, owners, 0, recipe.size.width, stencils)
-
-
-def _chosen(kept: KeptBoxes, is_offered: np.ndarray, samples: Samples, index: Index) -> np.ndarray:
-    """Choose each of a donor's objects by the toss of a coin, or all if that chooses none."""
-    owners = kept.owners
-    numbers = kept.source_rows - index.box_offsets[samples.image_ids[owners, -1]]
-    coins = samples.pastes[owners, -1, 4].astype(np.int64) >> numbers % CHOICE_BITS & 1
-    is_chosen = is_offered & (coins == 1)
-    has_none = np.bincount(owners[is_chosen], minlength=len(samples)) == 0
-    return np.asarray(is_chosen | (is_offered & has_none[owners]))
 
 
 def _passes(outlines: Outlines, recipe: Recipe) -> np.ndarray:

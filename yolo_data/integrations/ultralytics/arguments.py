@@ -1,0 +1,80 @@
+"""What Ultralytics' arguments mean in our config and hook."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from yolo_data.engine.hook import Hook
+from yolo_data.errors import DataError
+from yolo_data.integrations.albumentations import hook_for
+from yolo_data.support.extras import import_extra
+
+_SAME_NAMES = "mixup cutmix copy_paste bgr degrees translate shear perspective flipud fliplr"
+_KEYS = {  # The default recipe's box filter is already that of Ultralytics.
+    "task": "dataset.task",
+    "imgsz": "model.image_size",
+    "cache": "dataset.train.cache_data",
+    "mosaic": "dataset.train.mosaic_probability",
+    **{f"hsv_{part}": f"dataset.train.hsv_{part}_gain" for part in "hsv"},
+    **{name: f"dataset.train.{name}" for name in _SAME_NAMES.split()},
+}
+CLOSED = {_KEYS[name]: 0 for name in ("mosaic", "mixup", "cutmix", "copy_paste")}
+UNFLIPPED = {_KEYS[name]: 0 for name in ("fliplr", "flipud")}
+_PASTE_MODES = {"flip": "mirror", "mixup": "other"}
+
+
+def refuse_what_cannot_be_obeyed(args: Any) -> None:
+    if args.rect:
+        raise DataError(
+            "This trainer cannot obey rect=True, since all batches of yolo_data have one shape. "
+            "Leave it unset."
+        )
+    if args.copy_paste_mode not in _PASTE_MODES:
+        raise DataError(f"copy_paste_mode must be flip or mixup, not {args.copy_paste_mode!r}.")
+    library, steps = _albumentations(args)
+    blank = np.zeros((*np.broadcast_to(args.imgsz, 2), 3), np.uint8)
+    for step in _leaves(steps):
+        name = type(step).__name__
+        if isinstance(step, library.DualTransform) and args.task != "detect":
+            raise DataError(
+                f"augmentations holds {name}, which moves pixels. For {args.task}, this trainer "
+                "takes only transforms that leave them in place."
+            )
+        if step(image=blank, force_apply=True)["image"].shape != blank.shape:
+            raise DataError(
+                f"augmentations holds {name}, which changes the image's size. Leave it out, since "
+                "all batches of yolo_data have one shape."
+            )
+
+
+def keys_for(args: Any, channels: int) -> dict[str, Any]:
+    keys = {key: getattr(args, name) for name, key in _KEYS.items()}
+    keys["model.input_channels"] = channels
+    keys["dataset.train.copy_paste_mode"] = _PASTE_MODES[args.copy_paste_mode]
+    is_range = isinstance(args.scale, (list, tuple))
+    keys["dataset.train.zoom_range" if is_range else "dataset.train.scale"] = args.scale
+    if args.task == "segment":
+        keys["dataset.mask_ratio"] = args.mask_ratio
+        keys["dataset.mask_layout"] = "overlap" if args.overlap_mask else "planes"
+    return keys
+
+
+def hook_in(args: Any) -> Hook | None:
+    _, steps = _albumentations(args)
+    return hook_for(steps) if steps else None
+
+
+def _albumentations(args: Any) -> tuple[Any, list[Any]]:
+    """Return the library and the transforms, which the trainer has turned into dicts."""
+    given = getattr(args, "augmentations", None)
+    if not given:
+        return None, []
+    library = import_extra("albumentations", "albumentations")
+    return library, [library.from_dict(step) if isinstance(step, dict) else step for step in given]
+
+
+def _leaves(steps: list[Any]) -> list[Any]:
+    nested = (_leaves(step.transforms) if hasattr(step, "transforms") else [step] for step in steps)
+    return [leaf for leaves in nested for leaf in leaves]

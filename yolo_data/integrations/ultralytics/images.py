@@ -1,0 +1,48 @@
+"""The images and classes that Ultralytics would train on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Mapping
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.index import Index, open_index
+from yolo_data.index.choosing.classes import renumbered
+from yolo_data.index.parts import NO_CLASS
+from yolo_data.storage.cache_folder import written_once
+
+
+def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[str, Any]) -> Index:
+    """`data` is the trainer's reading of its `data.yaml`, and `places` are the images in it."""
+    index = open_index(_manifest(places, data), "train", keys)
+    if not data.get("complete"):  # Such a download is already the fraction.
+        index = index.select(images=np.arange(_image_count(args.fraction, len(index))))
+    chosen = None if args.classes is None else np.ravel(args.classes).tolist()
+    new_classes = [
+        NO_CLASS if chosen is not None and old not in chosen else 0 if args.single_cls else old
+        for old in range(len(index.names))
+    ]
+    classes = np.array(new_classes)[index.box_rows[:, 0].astype(np.int64)]
+    for image in index.images_of(np.flatnonzero(classes >= data["nc"])[:1]):
+        raise DataError(f"{index.path(image)} has a class beyond the dataset's names.")
+    new_classes = [NO_CLASS if new >= data["nc"] else new for new in new_classes]
+    return renumbered(index, new_classes, tuple(map(str, data["names"].values())))
+
+
+def _manifest(places: Any, data: Mapping[str, Any]) -> Path:
+    """Write down the paths that it has resolved by its own settings. Classes stay numbers."""
+    shapes = {key: data[key] for key in ("kpt_shape", "flip_idx") if data.get(key)}
+    text = json.dumps({"train": places, **shapes}, default=str, ensure_ascii=False).encode()
+    name = f"ultralytics/{hashlib.sha256(text).hexdigest()[:16]}.v1"
+    folder = written_once(name, lambda own: (own / "data.yaml").write_bytes(text), "data.yaml")
+    return folder / "data.yaml"
+
+
+def _image_count(fraction: Any, count: int) -> int:
+    """It takes the first files. A list has a value for each split, and an integer is a count."""
+    fraction = fraction[0] if isinstance(fraction, list) else fraction
+    return min(fraction if fraction > 1 else max(round(count * fraction), 1), count)

@@ -1,0 +1,72 @@
+"""The trainers. Each is a class of this module, so that DDP's processes can import it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from yolo_data.errors import DataError
+from yolo_data.integrations.ultralytics.arguments import refuse_what_cannot_be_obeyed
+from yolo_data.integrations.ultralytics.batches import TrainingBatches
+from yolo_data.support.extras import import_extra
+from yolo_data.support.log import inform
+from yolo_data.support.wording import listed, quoted
+
+TESTED_VERSIONS = ("8.4.190",)
+
+_ultralytics = import_extra("ultralytics", "ultralytics")
+_yolo = import_extra("ultralytics.models.yolo", "ultralytics")
+
+
+class _WithOurLoader:
+    args: Any
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        refuse_what_cannot_be_obeyed(self.args)  # Before DDP starts, which would bury the message.
+        if _ultralytics.__version__ not in TESTED_VERSIONS:
+            inform(
+                f"This trainer was tested with Ultralytics {listed(TESTED_VERSIONS)}, and yours "
+                f"is {_ultralytics.__version__}."
+            )
+
+    def get_dataloader(
+        self, dataset_path: Any, batch_size: int = 16, rank: int = 0, mode: str = "train"
+    ) -> Any:
+        if mode == "train":
+            return TrainingBatches(self, dataset_path, batch_size, is_sharded=rank != -1)
+        # Its validator keeps its own loader, so that scores stay comparable.
+        return super().get_dataloader(dataset_path, batch_size, rank, mode)  # type: ignore[misc]
+
+
+class DetectionTrainer(_WithOurLoader, _yolo.detect.DetectionTrainer):  # type: ignore[name-defined]
+    """Trains on boxes."""
+
+
+class SegmentationTrainer(_WithOurLoader, _yolo.segment.SegmentationTrainer):  # type: ignore[name-defined]
+    """Trains on masks."""
+
+
+class PoseTrainer(_WithOurLoader, _yolo.pose.PoseTrainer):  # type: ignore[name-defined]
+    """Trains on keypoints."""
+
+
+class OBBTrainer(_WithOurLoader, _yolo.obb.OBBTrainer):  # type: ignore[name-defined]
+    """Trains on oriented boxes."""
+
+
+_TRAINERS = {
+    "detect": DetectionTrainer,
+    "segment": SegmentationTrainer,
+    "pose": PoseTrainer,
+    "obb": OBBTrainer,
+}
+
+
+def trainer_for(task: str) -> type:
+    """Return the class to pass as `trainer` for `"detect"`, `"segment"`, `"pose"` or `"obb"`.
+
+    It takes Ultralytics' own arguments, and raises DataError for one that it cannot obey.
+    """
+    if task not in tuple(_TRAINERS):
+        raise DataError(f"There are trainers for {', '.join(_TRAINERS)}, not for {quoted(task)}.")
+    return _TRAINERS[task]
