@@ -22,4 +22,4 @@ dataset:
     translate: 0.0
     min_box_side: 1.0
     max_box_aspect: 1000.0
-    min_box_visible: 0.0
+    min_box_visible: 0.1  # A crop always leaves more. It is for the edges of tiles.

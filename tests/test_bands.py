@@ -40,9 +40,9 @@ def write_tiff(folder, pixels, layout="contig", name="a", **options):
     return folder
 
 
-def loaded(data, count, keys, device="cpu"):
+def loaded(data, count, keys=(), device="cpu"):
     """Return the (H, W, C) part of the one sample that shows a 48x40 image."""
-    cfg = config(48, {"model.input_channels": count, **keys})
+    cfg = config(48, {"model.input_channels": count, **dict(keys)})
     image = one_epoch(data, cfg, device, mode="test", batch_size=1).images[0]
     return image[:, 4:44].permute(1, 2, 0).numpy().astype(float)
 
@@ -275,3 +275,33 @@ def test_a_bad_value_names_its_key(tmp_path, key, value):
     write(tmp_path / "a.png", texture(48, 40))
     with pytest.raises(DataError, match=key):
         Loader(tmp_path, {**FLOATS, key: value}, mode="test")
+
+
+@pytest.mark.parametrize("codec", ["zstd", "lzma", "lerc", "jpeg2000"])
+def test_a_codec_that_opencv_lacks_gives_the_picture_too(tmp_path, codec):
+    pixels = (bands(3) // 16).astype(np.uint8)
+    data = write_tiff(tmp_path, pixels, compression=codec, photometric="rgb")
+    assert np.abs(loaded(data, 3) - 1.0 * pixels).mean() < 1
+
+
+@pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
+def test_negative_values_are_black_without_a_range(tmp_path):
+    pixels = np.resize(np.int16([-100, -9999, 25700, 32767]), (40, 48, 1))
+    assert loaded(write_tiff(tmp_path, pixels), 1)[0, :4, 0].tolist() == [0, 0, 100, 127]
+
+
+@pytest.mark.parametrize("count", [2, 5, 12])
+def test_a_bare_array_from_tifffile_keeps_its_shape(tmp_path, count):
+    tifffile.imwrite(tmp_path / "a.tif", bands(count))
+    assert np.abs(loaded(tmp_path, count, TWELVE_BITS) * 4095 - bands(count)).max() < 0.01
+
+
+@pytest.mark.parametrize("no_data", [0, 65535])
+def test_a_border_of_no_data_hides_neither_flat_values_nor_a_wrong_range(tmp_path, no_data):
+    pixels = 8000 + bands(1) % 300
+    pixels[:4] = no_data
+    data = write_tiff(tmp_path, pixels)
+    with pytest.warns(DataWarning, match="values from 8000 to 8.* become 2 of 256"):
+        loaded(data, 1)
+    with pytest.warns(DataWarning, match="8000 to 8.* clipped to the range from 0 to 4095"):
+        loaded(data, 1, TWELVE_BITS)

@@ -12,7 +12,6 @@ import torch
 from tests.helpers import write
 from yolo_data import DataError, DataWarning, load_config
 from yolo_data.detect import Detections, Yolov4P5, checkpoint, load_model
-from yolo_data.detect.layers import Mish
 from yolo_data.detect.nms import Suppression
 from yolo_data.detect.runners import TorchRunner
 
@@ -146,13 +145,6 @@ def test_each_cell_of_an_oblong_map_decodes_to_its_own_centre(model):
     rows = model.headp4.decoded(torch.zeros(1, 4, 2, 3, 85))[0, :, :4].tolist()
     anchors = [(48, 102), (119, 96), (97, 189), (217, 184)]
     assert rows == [[x, y, w, h] for w, h in anchors for y in (8, 24) for x in (8, 24, 40)]
-
-
-def test_mish_on_other_devices_is_the_same_function(monkeypatch):
-    x = torch.linspace(-30, 30, 601)
-    expected = Mish()(x)
-    monkeypatch.setattr("yolo_data.detect.layers._DEVICES_WITH_MISH", ())
-    torch.testing.assert_close(Mish()(x), expected)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -109,6 +109,7 @@ def test_boxes_are_clipped_and_too_many_are_counted(data):
         (lambda image, labels, rng: (image, labels[:, 1:]), r"\(n, 5\) labels"),
         (lambda image, labels, rng: (image, None), r"\(n, 5\) labels"),
         (lambda image, labels, rng: (image, labels * [1, 64, 64, 64, 64]), "as fractions"),
+        (lambda image, labels, rng: (image, labels * [1, 1, 1, 64, 1]), "as fractions"),
         (lambda image, labels, rng: (image, labels * np.nan), "returned the row"),
         (lambda image, labels, rng: (image, [[14, 0.5, 0.5, 0.1, 0.1]]), "a class from 0 to 13"),
     ],
@@ -171,3 +172,9 @@ def test_albumentations_is_seeded_for_each_sample_and_keeps_its_filters(data):
     assert all(map(torch.equal, blurred[1:], plain[1:])) and not blurred.images.equal(plain.images)
     with pytest.raises(DataError, match="transforms of Albumentations"):
         hook_for(mirrored)
+
+
+def test_a_box_that_is_moved_over_the_edge_is_clipped(data):
+    rows = [[0, 1.05, 0.5, 0.3, 0.2], [1, -0.5, 0.5, 0.2, 0.2]]
+    batch = one_epoch(data, config(), augment=lambda image, labels, rng: (image, rows))
+    np.testing.assert_allclose(batch.labels[0, :2], [[1, 0.95, 0.5, 0.1, 0.2], [0] * 5], atol=1e-6)

@@ -21,6 +21,7 @@ from tests.helpers import (
 )
 from yolo_data import DataError, Loader
 from yolo_data.engine.schedule import Schedule
+from yolo_data.order.position import Position
 from yolo_data.pixels import HostDecoder
 from yolo_data.render import CpuRenderer
 
@@ -109,7 +110,7 @@ def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     loader = Loader(data, config(keys={"dataset.mosaic": mosaic}), device="cpu")
     schedule = Schedule(
         loader._stages,
-        loader._stages.planner.blocks(loader._stages.share, 0, 0, None),
+        loader._stages.planner.blocks(loader._stages.share, Position(0, 0), None),
         threads=2,
         deliver=delivered.append,
     )

@@ -398,3 +398,5 @@ def test_the_loss_of_small_objects_is_told_with_its_remedy(tmp_path, capsys):
     for key, value in (("min_box_side", 12), ("max_box_aspect", 1.01)):
         with pytest.warns(DataWarning, match=f"dropped by the box filter.*dataset.train.{key}"):
             Loader(tmp_path, config(64, TILED, **{key: value})).close()
+    with pytest.warns(DataWarning, match="can hardly be seen.*tile_size to 64"):
+        Loader(tmp_path, config(64, min_box_side=0)).close()

@@ -7,26 +7,36 @@ import math
 from collections import namedtuple
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 import torch
 
 from yolo_data.batching import adapters
+from yolo_data.batching.drawing import draw_sheet
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.batching.levels import USUAL_FORM, USUAL_LEVELS, ImageForm, Levels
 from yolo_data.batching.padding import Scattered
 from yolo_data.batching.task_methods import METHODS, letterboxes
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
+from yolo_data.support.arguments import checked_mode, whole_number
 
 if TYPE_CHECKING:
+    from PIL import Image
+
     from yolo_data.engine.builder import Planned
     from yolo_data.index import Index
 
 
 class Batch(NamedTuple):
-    """Four tensors of fixed shape. A batch belongs to the caller, and is never overwritten."""
+    """Tensors of fixed shape. A batch belongs to the caller, and is never overwritten.
+
+    `images` is (B, C, H, W). `labels` is (B, max_bbox, 5): a class, and cx, cy, w, h as fractions,
+    and then rows of zeros. Its classes start at 1 in train mode, so prefer `classes()`, `corners()`
+    and `mask()`. `sizes` and `indices` are each leading image's width and height, and its place in
+    `loader.index`. A task adds `masks`, `keypoints` or `oriented`.
+    """
 
     images: torch.Tensor  # (B, C, H, W), RGB, grey or bands: uint8, or floats
     labels: torch.Tensor  # (B, max_bbox, 5) float32: class, cx, cy, w, h; then rows of zeros
@@ -88,6 +98,50 @@ class Batch(NamedTuple):
         device = torch.device(device)
         return type(self)(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
 
+    def replace(self, **fields: torch.Tensor) -> Batch:
+        """Return the batch with some other tensors, as in `batch.replace(images=blurred)`.
+
+        The result keeps `first_class`, `fit`, `mean` and `std`, which `Batch(*batch)` would lose.
+        """
+        return self._replace(**fields)
+
+    @staticmethod
+    def of(*tensors: torch.Tensor, mode: str) -> Batch:
+        """Make a batch of `images`, `labels`, `sizes` and `indices`, such as a Dataset's.
+
+        `mode` is that of whatever made the labels, since classes start at 1 in train mode.
+        """
+        return (TrainBatch if checked_mode(mode) == "train" else Batch)(*tensors)
+
+    def draw(self, names: Sequence[str] | None = None, count: int = 16) -> Image.Image:
+        """Return a picture of the first `count` samples with their labels. A notebook shows it.
+
+        `names` are those of the classes, as in `loader.index.names`. The default is their numbers.
+        """
+        if not (self.indices >= 0).any():
+            raise DataError("There is nothing to draw, since the batch holds only fillers.")
+        numbers = [str(number) for number in range(int(self.classes().max()) + 1)]
+        return draw_sheet([self], names or numbers, whole_number("count", count, 1))
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={_outline(tensor)}" for name, tensor in zip(self._fields, self))
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows."""
+        return self.draw()._repr_png_() if (self.indices >= 0).any() else None
+
+    def to_transformers(
+        self,
+    ) -> dict[str, Any]:
+        """Return `pixel_values`, `pixel_mask` and `labels` for Hugging Face's DETR family.
+
+        Fillers are dropped. Images are floats from 0 to 1, or as `dataset.mean` and `std` have
+        normalised them. In test mode each image moves to the top left corner, its border is masked,
+        and its boxes are fractions of the image without that border.
+        """
+        return adapters.for_transformers(self)
+
     def to_torchvision(self) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
         """Return the images and targets that torchvision's detectors take, without fillers.
 
@@ -103,6 +157,13 @@ class Batch(NamedTuple):
         Fillers are dropped. With the loader's `index`, `im_file` holds paths, and not numbers.
         """
         return adapters.for_ultralytics(self, index)
+
+
+def _outline(tensor: Any) -> str:
+    if not isinstance(tensor, torch.Tensor):
+        return repr(tensor)
+    place = "" if tensor.device.type == "cpu" else f" on {tensor.device}"
+    return f"{str(tensor.dtype).partition('.')[2]}{list(tensor.shape)}{place}"
 
 
 class TrainBatch(Batch):
@@ -252,4 +313,10 @@ def _batch_class(names: tuple[str, ...], is_training: bool, form: ImageForm) -> 
         return _batch_of, (names, is_training, batch._asdict(), tuple(form))
 
     bases = (namedtuple(usual.__name__, names), *filter(None, map(METHODS.get, names)), usual)
-    return type(usual.__name__, bases, {"__slots__": (), "__reduce__": reduce, **form._asdict()})
+    own = {
+        "__slots__": (),
+        "__reduce__": reduce,
+        "__repr__": usual.__repr__,
+        "__doc__": Batch.__doc__,
+    }
+    return type(usual.__name__, bases, {**own, **form._asdict()})

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Sequence, SupportsIndex, Tuple
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 
@@ -84,10 +86,17 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self._incidents = Incidents(self._index, recipe.max_bbox, len(self._index.whole))
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
-        self._calls = 0
+        self._calls, self._made_with = 0, (os.getpid(), torch.initial_seed())
         if verbose and not self._repeats and not any(self._ranks):
             inform(summarise(self._index, settings.dataset.train if is_training else None))
         self.img_data = self.get_image(0) if self._repeats else None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """PopTorch's loading process inherits no seed, and its workers take theirs from it."""
+        vars(self).update(state)
+        maker, seed = state.get("_made_with", (None, 0))
+        if "poptorch" in sys.modules and maker in (each.pid for each in psutil.Process().parents()):
+            torch.default_generator.manual_seed(seed)
 
     def __len__(self) -> int:
         return self.maximum_synthetic_data if self._repeats else len(self._index)

@@ -12,19 +12,21 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import Config, Settings, loader_settings
+from yolo_data.config import Config, Settings, config_of, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.diagnostics import Diagnostics
 from yolo_data.engine.hook import Hook
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
+from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import Data, Index, open_for_mode, summarise
 from yolo_data.order.agreement import warn_if_ranks_differ
 from yolo_data.order.copying import CopyableLoader, Unchanging
+from yolo_data.order.position import Position
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
@@ -120,6 +122,11 @@ class Loader(CopyableLoader[Batch]):
         return self._stages.index
 
     @property
+    def cfg(self) -> Any:
+        """A frozen copy of the settings that it reads, with every default filled in."""
+        return config_of(self._loader_arguments.settings)
+
+    @property
     def device(self) -> torch.device:
         return self._stages.lane.device
 
@@ -136,6 +143,21 @@ class Loader(CopyableLoader[Batch]):
         """The number of batches in a whole epoch, which is the same on every rank."""
         return self._stages.share.steps
 
+    def sample(self, i: int) -> Batch:
+        """Return the sample that image `i` of `index` leads in this epoch, as a batch of one.
+
+        The CPU makes it on your thread, and `transform` is not applied. The position does not move.
+        """
+        stages, image_id = self._stages, self.index.place(i)
+        samples = stages.planner.led_by(image_id, self.epoch)
+        if samples is None:
+            raise DataError(f"With these weights, image {i} leads no sample in epoch {self.epoch}.")
+        spec = replace(stages.builder.spec, batch_size=1)
+        maker = OnDemand(stages.decoder, stages.recipe, spec, self._loader_arguments.augment)
+        delivery = maker.made(samples)
+        Incidents(self.index, spec.max_bbox, len(self.index.whole)).report(delivery)
+        return delivery.batch.to(self.device)
+
     def diagnostics(self) -> Diagnostics:
         """Say which decoder and renderer are in use, and how long each stage has taken so far."""
         return Diagnostics.of(self._stages, self._threads)
@@ -144,11 +166,25 @@ class Loader(CopyableLoader[Batch]):
         """Stop the threads and free their memory. Batches already handed out stay valid."""
         self._finalizer()
 
-    def _batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
+    @property
+    def _epoch_share(self) -> EpochShare:
+        return self._stages.share
+
+    def _about(self) -> str:
+        spec = self._stages.builder.spec
+        mode, shape = (
+            "train" if spec.is_training else "test",
+            "x".join(map(str, spec.images.shape[1:])),
+        )
+        return (
+            f": {mode} mode, {spec.task.task}, {shape} on {self.device}, from {self.index.origin}"
+        )
+
+    def _batches(self, start: Position) -> Generator[Batch, None, None]:
         if not self._has_compared_ranks:
             self._has_compared_ranks = True
             warn_if_ranks_differ(self._stages.index, self._stages.share.world_size)
-        return self._lookahead.batches(epoch, step)
+        return self._lookahead.batches(start)
 
     def _run(self) -> dict[str, Any]:
         return self._stages.run

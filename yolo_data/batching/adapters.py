@@ -1,4 +1,4 @@
-"""A batch in the forms that other libraries' models take. Neither library is imported."""
+"""A batch in the forms that other libraries' models take. No such library is imported."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
 from yolo_data.batching.levels import as_fractions, as_levels
-from yolo_data.batching.task_methods import keypoints_in_pixels, real_masks
+from yolo_data.batching.task_methods import keypoints_in_pixels, letterboxes, real_masks
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch
@@ -38,6 +38,33 @@ def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, to
         for target, keypoints in zip(targets, keypoints_in_pixels(batch)[kept].split(counts)):
             target["keypoints"] = keypoints
     return list(images), targets
+
+
+def for_transformers(batch: Batch) -> dict[str, Any]:
+    batch = _without_fillers(batch)
+    images = batch.images.float() if batch.images.is_floating_point() else as_fractions(batch)
+    (height, width), device, kept = images.shape[-2:], images.device, batch.mask()
+    near, fitted, _ = letterboxes(batch, device)
+    if batch.first_class:  # An augmented sample has no border that is known.
+        near, fitted = torch.zeros_like(near), near.new_tensor([width, height]).expand_as(near)
+    # The models take padding to lie below and to the right, and boxes to be fractions of the rest.
+    is_inside = torch.zeros((len(images), height, width), dtype=torch.int64, device=device)
+    moved = torch.zeros_like(images)
+    for place, (x, y, w, h) in enumerate(torch.cat([near, fitted], -1)[:, 0].long().tolist()):
+        moved[place, :, :h, :w] = images[place, :, y : y + h, x : x + w]
+        is_inside[place, :h, :w] = 1
+    low, high = ((batch.corners() - near.repeat(1, 1, 2)) / fitted.repeat(1, 1, 2)).chunk(2, -1)
+    boxes = torch.cat([(low + high) / 2, high - low], -1).clamp(0, 1)
+    counts = kept.sum(1).tolist()
+    columns = {
+        "class_labels": batch.classes()[kept].split(counts),
+        "boxes": boxes[kept].split(counts),
+        "size": fitted[:, 0].flip(-1).long(),
+        "orig_size": batch.sizes.flip(-1),
+        "image_id": batch.indices[:, None].clone(),
+    }
+    labels = [{name: own[place] for name, own in columns.items()} for place in range(len(counts))]
+    return {"pixel_values": moved, "pixel_mask": is_inside, "labels": labels}
 
 
 def for_ultralytics(batch: Batch, index: Index | None) -> dict[str, Any]:

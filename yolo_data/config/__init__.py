@@ -7,6 +7,7 @@ from yolo_data.config.dataset_keys import DatasetSettings, TrainSettings
 from yolo_data.config.loading import (
     DEFAULT_CONFIG,
     Config,
+    config_of,
     expanded_config,
     find_config_file,
     load_config,
@@ -24,6 +25,7 @@ __all__ = [
     "ModelSettings",
     "Settings",
     "TrainSettings",
+    "config_of",
     "expanded_config",
     "find_config_file",
     "load_config",

@@ -70,6 +70,8 @@ def loader_settings(cfg: Config | None) -> Settings:
         raise _not_a_config(cfg)
     given = dict(_leaves({name: node[name] for name in _LOADER_SECTIONS if name in node}))
     given.pop("model.half", None)  # Graphcore's programs add it by assignment.
+    if _is_graphcores(node):  # Its users add keys of their own.
+        given = {name: value for name, value in given.items() if name in KEYS}
     values = _checked(given)
     if values.get("dataset.train.close_mosaic") and "epochs" in node.get("training", {}):
         values.update(_checked({"training.epochs": node["training"]["epochs"]}))
@@ -87,6 +89,15 @@ def settings_of(cfg: Config) -> Settings:
     if not values:
         raise _not_a_config(cfg)
     return Settings().changed(values)
+
+
+def config_of(settings: Settings) -> CfgNode:
+    """Return the frozen node of the keys that a loader reads."""
+    read = [name for name in KEYS if name.partition(".")[0] in _LOADER_SECTIONS]
+    read += ["training.epochs"] * bool(settings.closing_epoch is not None)
+    node = _node({name: unfrozen(attrgetter(name)(settings)) for name in read})
+    node.freeze()
+    return node
 
 
 def find_config_file(path: StrPath) -> Path:
@@ -131,6 +142,10 @@ def _base_file(base: Any, folder: Path, derived: tuple[Path, ...]) -> Path:
         "base must name a shipped recipe, or a file that is not itself based on this one, "
         f"not {quoted(base)}."
     )
+
+
+def _is_graphcores(node: Any) -> bool:
+    return isinstance(node, CfgNode) and "ipuopts" in node and "multimodal" not in node
 
 
 def _not_a_config(cfg: Any) -> DataError:

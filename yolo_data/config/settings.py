@@ -46,6 +46,10 @@ class Settings:
         for name, values in (("mean", dataset.mean), ("std", dataset.std)):
             if values and self.model.uint_io:
                 raise DataError(f"dataset.{name} needs float images. Set model.uint_io to false.")
+            if max(values, default=0) > 1:
+                raise DataError(
+                    f"dataset.{name} is {list(values)}, but images run from 0 to 1. Divide it by 255."
+                )
             if len(values) not in (0, 1, channels):
                 raise DataError(
                     f"dataset.{name} has {len(values)} numbers, and model.input_channels is "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from yolo_data.batch import Batch, TaskSpec
 from yolo_data.config import Config, loader_settings
 from yolo_data.detect.coco_scores import CocoScores, coco_scores, usual_sigmas
 from yolo_data.detect.coco_shapes import found_shapes
+from yolo_data.detect.outputs import output_of
 from yolo_data.detect.stitching import Found, stitched
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
@@ -24,6 +25,7 @@ from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
 _TASKS = {"segm": "segment", "keypoints": "pose"}
+_SAME_CENTRE = 0.01  # As a fraction of the image.
 _NO_SHAPES: dict[str, Any] = {}  # One for all plain detections, of which there may be millions.
 
 
@@ -36,8 +38,8 @@ class Evaluator:
 
     Args:
         data, cfg, verbose: As for the Loader.
-        names: The detector's class names, if it numbers classes otherwise than the dataset. They
-            are matched by name, and detections of any other class are left out.
+        names: The detector's class names, if it numbers classes otherwise than the dataset, as a
+            list or by number. They are matched by name, and other detections are left out.
     """
 
     def __init__(
@@ -45,7 +47,7 @@ class Evaluator:
         data: Data,
         cfg: Config | None = None,
         *,
-        names: Sequence[str] | None = None,
+        names: Sequence[str] | Mapping[int, str] | None = None,
         verbose: bool = True,
     ) -> None:
         settings = loader_settings(cfg)
@@ -55,8 +57,12 @@ class Evaluator:
                 "Set dataset.test.data_aug to false."
             )
         index = open_index(data, "val", settings, verbose=verbose)
-        self._image_wh, self._tiling = index.image_wh, index.tiling
+        self._index, self._tiling = index, index.tiling
         self._truth = read_truth(index.whole, settings)
+        if isinstance(names, Mapping):
+            by_number = {int(number): name for number, name in names.items()}
+            names = [by_number.get(number, "") for number in range(max(by_number, default=-1) + 1)]
+        self._names = self._truth.names if names is None else names
         self._class_of = None if names is None else _matched(names, self._truth.names)
         self._added = Found({}, {})
         self._task = TaskSpec.from_settings(settings, index)
@@ -69,19 +75,30 @@ class Evaluator:
     def add(
         self,
         batch: Batch,
-        detections: tuple[Tensor, Tensor],
+        detections: Any,
         *,
+        source: str | None = None,
         masks: Tensor | Sequence[Tensor] | None = None,
         keypoints: Tensor | None = None,
     ) -> None:
-        """Take a batch's `Detections`. Fillers are skipped, and a repeat replaces the earlier.
+        """Take a model's output for a batch. It skips fillers, and a repeat replaces the first.
 
         Args:
+            detections: What a detector of torchvision, Ultralytics or Hugging Face returns. Or
+                (n, 6) rows for each image, or `Detections`: x0, y0, x1, y1 in pixels of the batch's
+                images, a score, and a class from 0.
+            source: `"transformers"` for the dicts of its `post_process_object_detection`, in pixels
+                of the original images. Dicts are otherwise taken for torchvision's.
             masks: For each sample, (n, h, w) booleans or probabilities that span its whole image.
             keypoints: (B, n, K, 2 or 3), in pixels of the batch's images.
         """
-        rows, counts = (tensor.detach().cpu() for tensor in detections)
-        size = len(batch.indices)
+        self._check_origin(batch)
+        output, size = output_of(batch, detections, self._names, source), len(batch.indices)
+        rows, counts = output.rows, output.counts
+        if masks is None and self._task.task == "segment":
+            masks = output.masks
+        if keypoints is None and self._task.task == "pose":
+            keypoints = output.keypoints
         if rows.ndim != 3 or rows.shape[::2] != (size, 6) or counts.shape != (size,):
             raise DataError(
                 f"Detections must be ({size}, n, 6) rows and ({size},) counts, "
@@ -92,17 +109,34 @@ class Evaluator:
         lengths = counts.clamp(0, rows.shape[1]).long().tolist()
         is_plain = masks is None and keypoints is None
         shapes = [[]] * size if is_plain else found_shapes(batch, lengths, masks, keypoints)
-        images = zip(batch.indices.tolist(), batch.sizes.tolist(), lengths, shapes)
-        for own, (image, wh, count, own_shapes) in zip(torch.cat(columns, -1).numpy(), images):
+        images = zip(batch.indices.tolist(), lengths, shapes)
+        for own, (image, count, own_shapes) in zip(torch.cat(columns, -1).numpy(), images):
             if image < 0:
                 continue
-            if batch.first_class or self._image_wh[image : image + 1].tolist() != [wh]:
-                raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
             vars(self).pop("_found", None)
             self._added.rows[image], places = self._in_dataset_classes(own[:count])
             self._added.shapes[image] = (
                 [_NO_SHAPES] * len(places) if is_plain else [own_shapes[p] for p in places]
             )
+
+    def gather(self) -> None:
+        """Take what the other ranks of `torch.distributed` have added. Every rank must call it."""
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            return
+        parts: list[Any] = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(parts, (self._index.fingerprint, self._added))
+        if any(fingerprint != self._index.fingerprint for fingerprint, _ in parts):
+            raise DataError(f"Some rank's Evaluator has other images or labels than {self.origin}.")
+        vars(self).pop("_found", None)
+        for _, added in parts:
+            self._added.rows.update(added.rows)
+            self._added.shapes.update(added.shapes)
+
+    def __repr__(self) -> str:
+        kind = "tiles" if self._tiling else "images"
+        return (
+            f"<Evaluator with {len(self._added.rows)} of {len(self._index)} {kind}: {self.origin}>"
+        )
 
     def detections(self) -> dict[int, np.ndarray]:
         """Return (n, 6) rows of x0, y0, x1, y1, score and class for each original image.
@@ -146,6 +180,24 @@ class Evaluator:
     @cached_property
     def _found(self) -> Found:
         return stitched(self._added, self._tiling) if self._tiling else self._added
+
+    def _check_origin(self, batch: Batch) -> None:
+        """Another split may have images of the very same sizes, so compare the labels too."""
+        parts = (batch.indices, batch.sizes, batch.mask(), batch.to_original())
+        for image, wh, is_real, corners in zip(*(part.cpu().numpy() for part in parts)):
+            if image < 0:
+                continue
+            if batch.first_class or self._index.image_wh[image : image + 1].tolist() != [[*wh]]:
+                raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
+            centres, sides = np.hsplit(self._index.boxes(image)[:, 1:], 2)
+            found = (corners[is_real, None, :2] + corners[is_real, None, 2:]) / 2 / wh
+            # A task's boxes follow its outlines, which may fill only a part of the dataset's box.
+            slack = _SAME_CENTRE + sides / 2 * (len(batch) > len(Batch._fields))
+            if not (np.abs(found - centres) <= slack).all(axis=2).any(axis=1).all():
+                raise DataError(
+                    f"The batch is not from a test-mode loader of {self.origin}: its labels are "
+                    f"not those of {self._index.path(image)}. Give both the same data and config."
+                )
 
     def _in_dataset_classes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that count, with the best first, and their earlier places."""

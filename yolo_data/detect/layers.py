@@ -6,23 +6,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mish, softplus
 
 from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 
 _EPS = 1e-3
-_DEVICES_WITH_MISH = ("cpu", "cuda")  # PopTorch lists its parts as supported, but not the whole.
-
-
-class Mish(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        if x.device.type in _DEVICES_WITH_MISH:
-            return mish(x)
-        return x * torch.tanh(softplus(x))
-
-
-_ACTIVATIONS = {"mish": Mish, "relu": nn.ReLU}
+_ACTIVATIONS = {"mish": nn.Mish, "relu": nn.ReLU}
 
 
 @dataclass(frozen=True)

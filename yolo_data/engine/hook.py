@@ -20,6 +20,7 @@ from yolo_data.support.wording import quoted
 
 Hook = Callable[[np.ndarray, np.ndarray, np.random.Generator], Tuple[Any, Any]]
 _ROUNDING = 1e-5  # Of a box that has been through another library's coordinates.
+_FARTHEST = 3  # From the middle, in sides of the picture. A row that reaches past it is in pixels.
 
 
 class _WrongResultError(Exception):
@@ -37,7 +38,8 @@ class HookedDrawing:
         self, scene: Scene, samples: Samples, labels: np.ndarray, batches: Sequence[Batch]
     ) -> tuple[list[Callable[[], None]], np.ndarray]:
         """Return a call for each sample, and the array in which those count the boxes they cut."""
-        size, calls = self.renderer.spec.batch_size, []
+        size = self.renderer.spec.batch_size
+        calls: list[Callable[[], None]] = []
         cut = np.zeros((len(batches), size), np.int64)
 
         def draw(sample: int, images: Any, batch: Batch) -> None:
@@ -58,7 +60,7 @@ class HookedDrawing:
         for number, batch in enumerate(batches):
             images = self.renderer.sliceable(batch.images)
             calls += [partial(draw, number * size + row, images, batch) for row in range(size)]
-        return list(calls), cut
+        return calls, cut
 
     def _augmented(
         self, planes: np.ndarray, rows: np.ndarray, seed: int, leader: int
@@ -94,7 +96,8 @@ class HookedDrawing:
             )
         classes, centres, sides = np.hsplit(rows, [1, 3])
         is_class = np.isin(classes[:, 0], np.arange(len(self.index.names)))
-        for row in rows[~(is_class & ((centres >= 0) & (centres <= 1) & (sides >= 0)).all(1))][:1]:
+        is_near = (np.abs(centres - 0.5) + sides / 2 <= _FARTHEST) & (sides >= 0)
+        for row in rows[~(is_class & is_near.all(axis=1))][:1]:
             raise _WrongResultError(
                 f"returned the row {row.tolist()}. A row is a class from 0 to "
                 f"{len(self.index.names) - 1}, and then cx, cy, w and h as fractions of the image"
@@ -113,4 +116,6 @@ def _checked_image(given: Any, before: np.ndarray) -> np.ndarray:
         raise _WrongResultError(
             f"must return an array of {before.dtype} with the shape {before.shape}, not {found}"
         )
+    if image.dtype.kind == "f" and not np.isfinite(image).all():
+        raise _WrongResultError("returned an image with NaN or infinite values")
     return np.ascontiguousarray(image)

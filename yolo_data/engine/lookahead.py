@@ -42,11 +42,11 @@ class Lookahead:
         self._producers: set[Producer] = set()
         self._is_closed = False
 
-    def batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
+    def batches(self, start: Position) -> Generator[Batch, None, None]:
         self._check_open()
-        producer = self._producer_at(Position(epoch, step))
+        producer = self._producer_at(start)
         try:
-            for _ in range(step + 1, self._steps):
+            for _ in range(start.step + 1, self._steps):
                 yield self._take(producer)
             batch = self._take(producer)
         except BaseException:  # Also `break`, which closes the generator.

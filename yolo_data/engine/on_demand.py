@@ -7,13 +7,14 @@ import numpy as np
 from yolo_data.batch import BatchSpec
 from yolo_data.devices.lanes import HostLane
 from yolo_data.engine.builder import BatchBuilder, Delivery
+from yolo_data.engine.hook import Hook
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.plan import Recipe
 from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.cropping import SourceBoxes
 from yolo_data.plan.draws import Draws, Stream
-from yolo_data.plan.samples import NO_IMAGE
+from yolo_data.plan.samples import NO_IMAGE, Samples
 from yolo_data.render import CpuRenderer
 
 
@@ -23,24 +24,30 @@ class OnDemand:
     With no order to go by, it cannot share a decoded image between samples as the Loader does.
     """
 
-    def __init__(self, decoder: HostDecoder, recipe: Recipe, spec: BatchSpec) -> None:
+    def __init__(
+        self, decoder: HostDecoder, recipe: Recipe, spec: BatchSpec, hook: Hook | None = None
+    ) -> None:
         self._decoder, self._index, self._recipe = decoder, decoder.index, recipe
         renderer = CpuRenderer(spec)
         renderer.compile_for(recipe)
-        self._builder = BatchBuilder(decoder, recipe, renderer, HostLane())
+        self._builder = BatchBuilder(decoder, recipe, renderer, HostLane(), hook)
 
     def sample(self, image_id: int, draws: Draws) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""
         partners = draws.uniform(Stream.PARTNERS, self._recipe.image_count - 1) * len(self._index)
         image_ids = np.array([[image_id, *partners]], np.int64)
         boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
-        samples = plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws)
+        return self.made(plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws))
+
+    def made(self, samples: Samples) -> Delivery:
+        """Draw one planned sample."""
         in_view = samples.without(samples.is_out_of_view(self._recipe.size)).image_ids
         pixels, failures = self._decoded(in_view)
         addresses = [[pixels[i].ctypes.data if i in pixels else 0 for i in in_view[0]]]
-        (delivery,), drawings, _ = self._builder.prepare(samples, np.array(addresses), failures)
-        for drawing in drawings:
+        prepared = self._builder.prepare(samples, np.array(addresses), failures)
+        for drawing in prepared.drawings:
             drawing()
+        (delivery,) = prepared.drawn()
         return delivery
 
     def _decoded(self, image_ids: np.ndarray) -> tuple[dict[int, np.ndarray], dict[int, str]]:

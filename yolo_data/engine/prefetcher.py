@@ -40,8 +40,10 @@ class Prefetcher:
         self._has_end = stop is not None
         # While it rests, when it gives up. Whoever pops that decides, the caller or a thread.
         self._rests_until: deque[float] = deque()
-        blocks = stages.planner.blocks(stages.share, *position, stop)
-        self._schedule: Schedule | None = Schedule(stages, blocks, thread_count, self._results.put)
+        blocks = stages.planner.blocks(stages.share, position, stop)
+        self._schedule: Schedule | None = Schedule(
+            stages, blocks, thread_count, self._results.put, has_gaps=bool(position.earlier)
+        )
         self._taken = 0
         self._is_stopped = self._is_joined = False
         self._process_id = os.getpid()

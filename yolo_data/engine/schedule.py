@@ -44,10 +44,16 @@ class Schedule:
         blocks: Iterator[Block],
         threads: int,
         deliver: Callable[[Delivery], None],
+        has_gaps: bool = False,
     ) -> None:
+        """With `has_gaps`, blocks are scattered pieces, and each needs its own partners."""
         self._stages, self._deliver = stages, deliver
         batch_size, self._drawing_lead = stages.share.batch_size, drawing_lead(stages, threads)
         slot_count = _slot_count(stages, self._drawing_lead * batch_size)
+        if has_gaps:
+            slot_count = max(
+                slot_count, stages.recipe.image_count * self._drawing_lead * batch_size
+            )
         self._decoding_lead = decoding_lead(stages, threads)
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
         self._pool = ImagePool(

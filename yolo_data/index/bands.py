@@ -9,6 +9,7 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
+from yolo_data.index.contrast import images_outside
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.record import Index
 from yolo_data.index.tiffs import Layout
@@ -24,10 +25,11 @@ def bands_fit(counts: Any, layouts: Any, channels: int) -> Any:
 def with_notes_for(index: Index, settings: Settings) -> Index:
     """Drop the notes on pixels that the config answers, and add those that it causes."""
     whole, channels = index.whole, settings.model.input_channels
-    counts, layouts, _ = whole.bands.T
+    counts, layouts, are_deep = whole.bands.T
     notes = [note for note in index.notes if note.kind is not Kind.BAND_COUNT]
     if settings.dataset.value_range:
         notes = [note for note in notes if note.kind is not Kind.FLATTENED]
+        notes += images_outside(whole, np.flatnonzero(are_deep), settings.dataset.value_range)
     if channels > 1 and any(note.kind is Kind.FURTHER_PAGES for note in notes):
         stacks = set(
             map(
@@ -43,7 +45,7 @@ def with_notes_for(index: Index, settings: Settings) -> Index:
 
 
 def mismatch(count: int, channels: int) -> str:
-    return f"it has {counted(count, 'band')}, and model.input_channels is {channels}"
+    return f"it has {counted(count, 'band')}{' or more' * (int(count) == 255)}, and model.input_channels is {channels}"
 
 
 def check_pixels(index: Index, settings: Settings) -> None:

@@ -16,29 +16,21 @@ from yolo_data.support.probing import evenly_spaced
 
 _PROBES = 16  # A scan decodes nothing else, and a sensor's images are alike.
 _PROBED_PIXELS = 2**27
+_QUICK_PROBES, _QUICK_PIXELS = 3, 2**25  # These are decoded at every start.
+_CLIPPED = "its values from {:g} to {:g} are clipped to the range from {:g} to {:g}"
 _PIXELS_PER_IMAGE = 2**14
 _FEWEST_LEVELS = 32
 _MOST_CLIPPED = 0.05
 
 
 def flattened_images(index: Index, deep_images: Sequence[int]) -> Iterator[Note]:
-    images, budget = ImageBytes(index), _PROBED_PIXELS
-    for image_id in evenly_spaced(deep_images, _PROBES):
-        if budget < 0:
-            return
-        budget -= index.image_wh[image_id].prod()
-        try:
-            pixels = raw_pixels(images.read(image_id))
-        except (OSError, MissingExtraError, MissingPluginError):  # The loader reports these.
-            continue
-        if pixels is None or not len(values := some_values(pixels)):
-            continue
-        (low, high), (floor, ceiling) = usual_range(values), whole_range(pixels.dtype)
-        path, found = index.path(image_id), f"its values from {low:g} to {high:g}"
+    for path, values, dtype in _probed(index, deep_images, _PROBES):
+        (low, high), (floor, ceiling) = usual_range(values), whole_range(dtype)
+        found = f"its values from {low:g} to {high:g}"
         first, last = ((end - floor) * 256 // (ceiling - floor) for end in (low, high))
         levels = int(last - first) + 1
         if np.mean((values < floor) | (values > ceiling)) > _MOST_CLIPPED:
-            detail = f"{found} are clipped to the range from {floor:g} to {ceiling:g}"
+            detail = _CLIPPED.format(low, high, floor, ceiling)
             yield Note(Kind.FLATTENED, path, detail=detail, image=path)
         elif levels <= _FEWEST_LEVELS and len(np.unique(values)) > levels + 1:
             yield Note(
@@ -46,9 +38,38 @@ def flattened_images(index: Index, deep_images: Sequence[int]) -> Iterator[Note]
             )
 
 
+def images_outside(index: Index, deep_images: np.ndarray, ends: Sequence[float]) -> list[Note]:
+    """Return a note if a `value_range` misses most values of each of a few images."""
+    floor, ceiling = ends
+    quick = deep_images[index.image_wh[deep_images].prod(axis=1) <= _QUICK_PIXELS].tolist()
+    notes = []
+    for path, values, _ in _probed(index, quick, _QUICK_PROBES):
+        if np.mean((values < floor) | (values > ceiling)) <= 0.5:
+            return []
+        low, high = usual_range(values)
+        detail = _CLIPPED.format(low, high, floor, ceiling)
+        notes.append(Note(Kind.FLATTENED, path, detail=detail, image=path))
+    return notes[:1]
+
+
+def _probed(index: Index, image_ids: Sequence[int], count: int) -> Iterator[tuple[str, Any, Any]]:
+    """Yield the path, some values and the dtype of up to `count` images."""
+    images, budget = ImageBytes(index), _PROBED_PIXELS
+    for image_id in evenly_spaced(image_ids, count):
+        if budget < 0:
+            return
+        budget -= index.image_wh[image_id].prod()
+        try:
+            pixels = raw_pixels(images.read(image_id))
+        except (OSError, MissingExtraError, MissingPluginError):  # The loader reports these.
+            continue
+        if pixels is not None and len(values := some_values(pixels)):
+            yield index.path(image_id), values, pixels.dtype
+
+
 def whole_range(dtype: Any) -> tuple[float, float]:
     """Return the values that become black and white when no `value_range` says otherwise."""
-    return (0, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
+    return (0, 256**dtype.itemsize - 1) if dtype.kind in "iu" else (0, 1)
 
 
 def some_values(pixels: np.ndarray) -> np.ndarray:
@@ -57,7 +78,8 @@ def some_values(pixels: np.ndarray) -> np.ndarray:
     values = pixels[::step, ::step]
     if values.shape[2] == 4 and (values[..., 3] == whole_range(values.dtype)[1]).mean() > 0.5:
         values = values[..., :3]
-    marks = [-9999, np.iinfo(values.dtype).min] if values.dtype.kind == "i" else [-9999]
+    extremes = np.iinfo(values.dtype) if values.dtype.kind in "iu" else None
+    marks = [-9999, extremes.min, extremes.max] if extremes else [-9999]
     values = values.astype(np.float64).ravel()
     return values[(np.abs(values) < 1e30) & ~np.isin(values, marks)]  # A NaN fails it too.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -16,7 +16,7 @@ from yolo_data.index.pillow_formats import (
     is_decoded_by_pillow,
     opened,
 )
-from yolo_data.index.tiffs import Tiff, is_tiff, read_tiff
+from yolo_data.index.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff
 from yolo_data.support.extras import import_extra
 
 
@@ -47,14 +47,14 @@ class _InMemory(io.RawIOBase):
 
 def header_in(data: Any) -> Header | None:
     with suppress(MissingPluginError):
-        return read_header(_opened(data))
+        return read_header(cast(Any, _InMemory(data)))
     return None
 
 
 def tiff_in(data: Any) -> Tiff | None:
     """Describe the bytes of a file, if they are a TIFF."""
     try:
-        return read_tiff(_opened(data)) if is_tiff(bytes(data[:4])) else None
+        return read_tiff(cast(Any, _InMemory(data))) if is_tiff(bytes(data[:4])) else None
     except (*PARSE_ERRORS, KeyError):
         return None
 
@@ -64,9 +64,13 @@ def raw_pixels(data: Any) -> np.ndarray | None:
     if is_decoded_by_pillow(bytes(data[:8])):
         return rgba_by_pillow(bytes(data))
     tiff = tiff_in(data)
-    if tiff and not tiff.is_indirect:
+    if tiff and not (tiff.is_indirect or tiff.is_signed_grey):
         return _by_tifffile(data, tiff)
-    pixels = by_opencv(data, cv2.IMREAD_COLOR if tiff else cv2.IMREAD_UNCHANGED)
+    if tiff and not tiff.has_usual_codec:
+        return None
+    pixels = by_opencv(
+        data, cv2.IMREAD_COLOR if tiff and tiff.is_indirect else cv2.IMREAD_UNCHANGED
+    )
     if pixels is None or pixels.ndim == 2:
         return None if pixels is None else pixels[..., None]
     return pixels[..., ::-1] if pixels.shape[2] == 3 else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA)
@@ -91,15 +95,13 @@ def by_opencv(data: Any, flags: int) -> np.ndarray | None:
         return None
 
 
-def _opened(data: Any) -> Any:
-    return _InMemory(data)
-
-
 def _by_tifffile(data: Any, tiff: Tiff) -> np.ndarray | None:
     tifffile = import_extra("tifffile", "tiff")
     import_extra("imagecodecs", "tiff")  # Without it, LZW would look like damage.
     try:
         with tifffile.TiffFile(_InMemory(data)) as file:
+            if tiff.pages == ROW_BY_PAGE:
+                return np.asarray(file.asarray(maxworkers=1)).reshape(tiff.height, tiff.width, -1)
             pages = [file.pages[number] for number in tiff.pages]
             if any(max(map(sum, zip(p.dataoffsets, p.databytecounts))) > len(data) for p in pages):
                 return None

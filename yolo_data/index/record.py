@@ -110,7 +110,7 @@ class Index:
 
     def window(self, i: int) -> Window:
         """Return the position of tile `i`'s image before the cut, and x0, y0, x1, y1 in it."""
-        place, tiling = self._place(i), self.tiling
+        place, tiling = self.place(i), self.tiling
         if not tiling:
             return Window(place, (0, 0, self.image_wh.item(place, 0), self.image_wh.item(place, 1)))
         return Window(tiling.parents.item(place), tuple(tiling.rectangles[place].tolist()))
@@ -153,10 +153,11 @@ class Index:
         return np.array([part.group for part in self.parts])[self.part_ids]
 
     def _run(self, offsets: np.ndarray, i: int) -> slice:
-        place = self._place(i)
+        place = self.place(i)
         return slice(offsets[place], offsets[place + 1])
 
-    def _place(self, i: int) -> int:
+    def place(self, i: int) -> int:
+        """Return `i` counted from the start, or raise IndexError."""
         if not -len(self) <= i < len(self):
             raise IndexError(f"Image {i} is outside an index of {len(self)} images.")
         return range(len(self))[i]

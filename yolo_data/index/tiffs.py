@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from typing import IO, Any, Iterator, NamedTuple
 
@@ -10,12 +11,18 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 from yolo_data.support import limits
 
 _KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION = 254, 256, 257, 258, 262, 274
-_SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 277, 338, 339
+_COMPRESSION, _DESCRIPTION, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 259, 270, 277, 338, 339
 _OVERVIEW_OR_MASK = 0b101
 _GREY, _RGB, _PALETTE = (0, 1), 2, 3  # Photometric interpretations. All others are colours too.
 _ALPHA = (1, 2)
-_FLOAT = 3
+_SIGNED, _FLOAT = 2, 3
+# Those that OpenCV's libtiff is built with. For some others it gives a black picture, and no error.
+_USUAL_CODECS = (*range(1, 9), 32766, 32771, 32773, 32809, 32909, 32946, 34676, 34677)
+_ARRAY_SHAPE = re.compile(r'{"shape": \[(\d{1,9}), (\d{1,9}), (\d{1,9})\]')  # From tifffile.
 _MOST_PAGES = 1000  # A damaged file may list its pages in a circle.
+
+
+ROW_BY_PAGE = ()  # As `pages`. tifffile writes a bare (H, W, bands) array so.
 
 
 class Layout(IntEnum):
@@ -34,8 +41,12 @@ class Tiff(NamedTuple):
     layout: Layout
     is_deep: bool
     is_ordinary: bool  # Whether OpenCV can reduce its first page to a picture of 8 bits.
+    is_signed_grey: bool  # Whether OpenCV can give its values, though not a picture of them.
+    has_usual_codec: bool
     is_indirect: bool  # Whether its values need a palette or a colour space to become grey or RGB.
-    pages: tuple[int, ...]  # Those that hold its bands: the first, or one for each.
+    pages: tuple[
+        int, ...
+    ]  # Those that hold its bands: the first, or one for each. See ROW_BY_PAGE.
     has_more_pages: bool
 
 
@@ -56,18 +67,30 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
     is_indirect = photometric not in (_GREY[1], _RGB) or bits < 8
     is_stack = samples == 1 < len(pages) and len(set(map(_shape, pages.values()))) == 1
     is_stack = is_stack and not is_indirect
-    return Tiff(
+    has_usual_codec = _most(first, _COMPRESSION, 1) in _USUAL_CODECS
+    suits_opencv = is_picture and bits <= 16 and number_format != _FLOAT and has_usual_codec
+    tiff = Tiff(
         width=width,
         height=height,
         orientation=_most(first, _ORIENTATION, 1),
         band_count=len(pages) if is_stack else samples,
         layout=Layout.PAGES if is_stack else Layout.PICTURE if is_picture else Layout.BANDS,
         is_deep=bits > 8,
-        is_ordinary=is_picture and bits <= 16 and number_format != _FLOAT,
+        is_ordinary=suits_opencv and number_format != _SIGNED,
+        is_signed_grey=suits_opencv and number_format == _SIGNED and samples == len(pages) == 1,
+        has_usual_codec=has_usual_codec,
         is_indirect=is_indirect and is_picture and bits <= 8,
         pages=tuple(pages)[: limits.BANDS + 1] if is_stack else (0,),
         has_more_pages=len(pages) > 1,
     )
+    shape = _ARRAY_SHAPE.match(str(first.get(_DESCRIPTION))) if is_stack else None
+    rows, *page_shape = map(int, shape.groups()) if shape else [0]
+    if page_shape == [height, width] and width <= limits.BANDS < rows:
+        sizes: Any = {"height": rows, "width": height, "band_count": width}
+        return tiff._replace(
+            **sizes, layout=Layout.BANDS, is_ordinary=False, pages=ROW_BY_PAGE, has_more_pages=False
+        )
+    return tiff
 
 
 def _pages(file: IO[bytes]) -> Iterator[tuple[int, Any]]:

@@ -18,6 +18,7 @@ import torch
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
 from yolo_data.ipu.slots import ChildMessage, SlotWriter
+from yolo_data.order.position import Leg, Position
 from yolo_data.support.log import verbosity
 
 
@@ -40,6 +41,7 @@ class ChildDataset(torch.utils.data.IterableDataset):
         self._folder, self._environment = os.getcwd(), dict(os.environ)
         self._share, self._run, self._borrowed = share, run, borrowed
         self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
+        self.earlier: tuple[Leg, ...] = ()  # For every request. It is fixed once the child starts.
         # The rest changes only in the child.
         self._runner: EpochRunner | None = None
         self._writer = SlotWriter()
@@ -58,20 +60,18 @@ class ChildDataset(torch.utils.data.IterableDataset):
                     with self._recording_warnings():
                         batch, tensors, boxes_cut, borrowed = next(stream)
                     news, sent = self._warnings_from(sent), len(self._warnings)
-                    message = ChildMessage(os.getpid(), news, batch, boxes_cut)
+                    message = ChildMessage(news, batch, boxes_cut)
                     yield from self._writer.slots(message, tensors, borrowed)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             failure, trace = _portable(error, RuntimeError), traceback.format_exc()
-        message = ChildMessage(
-            os.getpid(), self._warnings_from(sent), error=failure, traceback=trace
-        )
+        message = ChildMessage(self._warnings_from(sent), error=failure, traceback=trace)
         yield from self._writer.slots(message)
 
     def _stream(self, epoch: int, step: int) -> Generator[CheckedBatch, None, None]:
         self._runner = self._runner or self._open()
-        yield from self._runner.batches(self._run, epoch, step)
+        yield from self._runner.batches(self._run, Position(epoch, step, self.earlier))
         for later in itertools.count(epoch + 1):
-            yield from self._runner.batches(self._run, later, 0)
+            yield from self._runner.batches(self._run, Position(later, 0))
 
     def _open(self) -> EpochRunner:
         # Ctrl-C would end the child with status 0, which leaves a parent that goes on spinning.
@@ -107,8 +107,9 @@ def _pickled_maker(make_loader: Callable[..., Any]) -> bytes:
         return pickle.dumps(make_loader)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise DataError(
-            f"make_loader goes to another process, but cannot be pickled ({error}). Use "
-            "functools.partial on a top-level class or function, or pass asynchronous=False."
+            "The loader is made in another process, but its make_loader or augment cannot be "
+            f"pickled ({error}). Use a top-level class or function, with functools.partial, or "
+            "pass asynchronous=False."
         ) from error
 
 

@@ -10,6 +10,7 @@ import torch
 
 from yolo_data.batch import Batch, BatchSpec
 from yolo_data.errors import DataError
+from yolo_data.order.position import Position
 from yolo_data.order.state import STATE_KEYS, saved_state
 
 
@@ -36,16 +37,14 @@ class EpochRunner:
         is_ours = isinstance(state, Mapping) and state.keys() >= STATE_KEYS
         self.state: Mapping[str, Any] | None = state if is_ours else None
 
-    def batches(
-        self, run: dict[str, Any], epoch: int, step: int
-    ) -> Generator[CheckedBatch, None, None]:
-        """Yield an epoch from `step` on. A loader of ours refuses a `run` that is not its own."""
+    def batches(self, run: dict[str, Any], start: Position) -> Generator[CheckedBatch, None, None]:
+        """Yield an epoch from `start` on. A loader of ours refuses a `run` that is not its own."""
         if self.state:
-            self._loader.load_state_dict(saved_state(run, epoch, step))
+            self._loader.load_state_dict(saved_state(run, start))
         elif hasattr(self._loader, "set_epoch"):
-            self._loader.set_epoch(epoch)
-        count, cut = step, self._boxes_cut()
-        for batch in islice(self._loader, 0 if self.state else step, None):
+            self._loader.set_epoch(start.epoch)
+        count, cut = start.step, self._boxes_cut()
+        for batch in islice(self._loader, 0 if self.state else start.step, None):
             count += 1
             if count > self.steps:
                 break

@@ -22,6 +22,7 @@ from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.position import Position
+from yolo_data.order.share import EpochShare
 from yolo_data.support.wording import quoted
 
 
@@ -85,25 +86,30 @@ class WrappedLoader(EpochLoader[Any]):
         """Stop the child process or the threads. Batches already handed out stay as they are."""
         self._finalizer()
 
-    def _batches(self, epoch: int, step: int) -> Generator[Any, None, None]:
+    @property
+    def _epoch_share(self) -> EpochShare | None:
+        return self._source._epoch_share if isinstance(self._source, EpochLoader) else None
+
+    def _batches(self, start: Position) -> Generator[Any, None, None]:
         self._check_open()
         if share_of(self._options, self._micro_batch_size) != self._share:
             raise DataError(
                 "The options' batch size or processes have changed since the loader was made. "
                 "Set all options first."
             )
-        with closing(self._deliveries(epoch, step)) as deliveries:
+        with closing(self._deliveries(start)) as deliveries:
             for delivery in deliveries:
                 self._boxes_cut += delivery.boxes_cut
                 yield delivery.batch
 
-    def _deliveries(self, epoch: int, first_step: int) -> Generator[Any, None, None]:
+    def _deliveries(self, start: Position) -> Generator[Any, None, None]:
         if self._ring is None:
-            yield from self._runner.batches(self._identity, epoch, first_step)
+            yield from self._runner.batches(self._identity, start)
             return
-        for step in range(first_step, len(self)):
+        self._ring.forget_a_dead_child()
+        for step in range(start.step, len(self)):
             self._check_open()
-            yield self._ring.take(Position(epoch, step))
+            yield self._ring.take(start._replace(step=step))
 
     def _run(self) -> dict[str, Any]:
         return dict(self._identity)

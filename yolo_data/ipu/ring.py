@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import atexit
 import multiprocessing
+import threading
 import warnings
+from contextlib import suppress
 from typing import Any, Iterator
-
-import psutil
 
 from yolo_data.errors import DataError
 from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.ipu.slots import ChildMessage, read_message
 from yolo_data.order.position import Position
+
+_GRACE_SECONDS = 1.5  # PopTorch itself would wait 20 s for a child that is stuck.
+_POLL_MS = 5  # Of the child, while the ring is full. PopTorch's 0.1 keeps a core busy.
 
 
 class ChildError(Exception):
@@ -27,7 +31,7 @@ class Ring:
         self._loader: Any = None  # Made on first use, since it starts to load at once.
         self._slots: Iterator[Any] = iter(())
         self._position: Position | None = None  # Of the next batch in the ring.
-        self._child_id = 0
+        self._children: set[Any] = set()
         self._warnings_seen = 0
 
     def take(self, position: Position) -> ChildMessage:
@@ -39,7 +43,6 @@ class Ring:
             self.stop()
             raise
         self._position = position.advanced(self._steps)
-        self._child_id = message.process_id
         self._warnings_seen += len(message.warnings)
         if message.error is not None:
             self.stop()
@@ -53,19 +56,34 @@ class Ring:
         """End the child. A later `take` starts another."""
         loader, self._loader, self._slots = self._loader, None, iter(())
         self._position, self._warnings_seen = None, 0
+        children, self._children = self._children, set()
         if loader is not None:
+            atexit.unregister(self.stop)
+            killer = threading.Timer(_GRACE_SECONDS, _kill, [children])
+            with suppress(RuntimeError):  # Some Pythons start no thread while they exit.
+                killer.start()
             loader.terminate()
+            killer.cancel()
+
+    def forget_a_dead_child(self) -> None:
+        """PopTorch would fail, or wait for ever, for its answer."""
+        if not all(child.is_alive() for child in self._children):
+            self.stop()
 
     def _seek(self, position: Position) -> None:
-        if self._loader is not None and not _is_running(self._child_id):
-            self.stop()  # PopTorch would fail, or wait for ever, for a dead child's answer.
-        self._dataset.request(*position, self._warnings_seen)
+        if position.earlier != self._dataset.earlier:
+            self.stop()
+            self._dataset.earlier = position.earlier
+        self._dataset.request(position.epoch, position.step, self._warnings_seen)
         if self._loader is None:
-            self._loader = self._start()
+            others = multiprocessing.active_children()
+            self._loader = self._start(others)
+            self._children = set(multiprocessing.active_children()).difference(others)
+            atexit.register(self.stop)  # It then runs before PopTorch's own, which would wait.
         self._slots = iter(self._loader)
 
-    def _start(self) -> Any:
-        poptorch, others = import_poptorch(), multiprocessing.active_children()
+    def _start(self, others: list[Any]) -> Any:
+        poptorch = import_poptorch()
         try:
             return poptorch.DataLoader(
                 self._options,
@@ -77,6 +95,7 @@ class Ring:
                 mode=poptorch.DataLoaderMode.Async,
                 async_options={
                     "load_indefinitely": False,
+                    "miss_sleep_time_in_ms": _POLL_MS,
                     # A fork can hang in torch's threads, and FileSystem would copy the request.
                     "sharing_strategy": poptorch.SharingStrategy.ForkServer,
                 },
@@ -104,8 +123,6 @@ class Ring:
             ) from error
 
 
-def _is_running(process_id: int) -> bool:
-    try:
-        return bool(psutil.Process(process_id).status() != psutil.STATUS_ZOMBIE)
-    except psutil.NoSuchProcess:
-        return False
+def _kill(children: set[Any]) -> None:
+    for child in children:
+        child.kill()

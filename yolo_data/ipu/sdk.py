@@ -33,4 +33,5 @@ def is_available(num_ipus: int = 1) -> bool:
         poptorch = import_poptorch()
     except DataError:
         return False
-    return is_simulated() or bool(poptorch.ipuHardwareIsAvailable(num_ipus))
+    power_of_two = 1 << (num_ipus - 1).bit_length()  # IPUs are attached only in such groups.
+    return is_simulated() or bool(poptorch.ipuHardwareIsAvailable(power_of_two))

@@ -25,7 +25,6 @@ _SMALLEST_ENVELOPE = 1 << 16
 class ChildMessage:
     """What the child has to say at one step."""
 
-    process_id: int
     warnings: Sequence[Warning]
     batch: Any = None
     boxes_cut: int = 0

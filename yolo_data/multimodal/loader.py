@@ -14,7 +14,9 @@ from torch.utils.data import DataLoader
 
 from yolo_data.errors import DataError
 from yolo_data.order.epochs import EpochLoader
-from yolo_data.order.share import EpochShare, chosen_shard
+from yolo_data.order.position import Position
+from yolo_data.order.share import DealtShare, chosen_shard
+from yolo_data.order.torch_parts import unchanged
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import MissingExtraError
@@ -28,6 +30,7 @@ class BatchLoader(EpochLoader[Any]):
 
     Args:
         dataset: Map-style. Its `set_epoch`, if it has one, is called in the process that reads it.
+            Its `fingerprint`, if it has one, is a text that a saved state must match.
         collate: Called as `collate(items, batch_size=batch_size)`, to fill the last batch.
         shuffle: By `seed` and the epoch. Give all ranks the same seed.
         num_workers: Spawned processes, which last until `close`. With 0, the caller does the work.
@@ -50,10 +53,11 @@ class BatchLoader(EpochLoader[Any]):
         if not len(dataset):
             raise DataError("The dataset is empty.")
         batch_size = whole_number("batch_size", batch_size, 1)
-        self._share = EpochShare(len(dataset), batch_size, *chosen_shard(rank, world_size, shuffle))
+        self._share = DealtShare(len(dataset), batch_size, *chosen_shard(rank, world_size, shuffle))
         self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
         self._worker_count = whole_number("num_workers", num_workers, 0)
         self._maker = _BatchMaker(dataset, collate, batch_size)
+        self._contents = getattr(dataset, "fingerprint", None)
         self._idle: list[DataLoader[Any]] = []
 
     def __len__(self) -> int:
@@ -63,8 +67,13 @@ class BatchLoader(EpochLoader[Any]):
         """Stop the workers. Another pass would start new ones."""
         self._idle = []
 
-    def _batches(self, epoch: int, step: int) -> Generator[Any, None, None]:
-        tasks = [(epoch, indices) for indices in self._indices(epoch)[step:]]
+    @property
+    def _epoch_share(self) -> DealtShare:
+        return self._share
+
+    def _batches(self, start: Position) -> Generator[Any, None, None]:
+        order = self._order(start.epoch)
+        tasks = [(start.epoch, order[places]) for places in self._share.batches(start)]
         if not self._worker_count:
             yield from map(self._maker.batch, tasks)
             return
@@ -80,21 +89,18 @@ class BatchLoader(EpochLoader[Any]):
                 yield batch
         idle[:] = [workers]
 
-    def _indices(self, epoch: int) -> list[np.ndarray]:
-        """Deal each step's samples to the ranks in turn, which spreads the fillers over them."""
-        share = self._share
-        order = np.arange(share.image_count)
-        if self._shuffles:
-            order = Draws(self._seed, epoch, 0).permutation(Stream.ORDER, share.image_count)
-        own, size = order[share.rank :: share.world_size], share.batch_size
-        return [own[step * size : (step + 1) * size] for step in range(share.steps)]
+    def _order(self, epoch: int) -> np.ndarray:
+        count = self._share.image_count
+        if not self._shuffles:
+            return np.arange(count)
+        return Draws(self._seed, epoch, 0).permutation(Stream.ORDER, count)
 
     def _new_workers(self) -> DataLoader[Any]:
         return DataLoader(
             self._maker,
             batch_size=None,
             sampler=[],
-            collate_fn=_unchanged,
+            collate_fn=unchanged,
             num_workers=self._worker_count,
             multiprocessing_context="spawn",
             persistent_workers=True,
@@ -109,6 +115,7 @@ class BatchLoader(EpochLoader[Any]):
             "world_size": share.world_size,
             "seed": self._seed,
             "mode": "train" if self._shuffles else "test",
+            "contents": self._contents,
         }
 
 
@@ -145,7 +152,3 @@ def _without(batch: Any, head: Any) -> Any:
     if isinstance(batch, tuple):
         return tuple(map(_without, batch, head))
     return batch[len(head) :]
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

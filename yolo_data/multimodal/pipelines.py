@@ -28,6 +28,7 @@ from yolo_data.multimodal.stores.texts import TxtTokLmdb
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
 
 Pipeline = Tuple[Any, Callable[..., Any]]
@@ -146,6 +147,10 @@ class _StoredArrays(Dataset[Any]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of_items(self._names)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return {**self._store.get_dump(self._names[index]), "meta": self._names[index]}

@@ -38,5 +38,5 @@ class CopyableLoader(EpochLoader[Item]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._move_to(self._epoch, self._step)  # As loading the original's state would.
+        self._move_to(self._start._replace(step=self._step))  # As loading its state would.
         self._remake_working_parts(vars(self).pop("_boxes_cut_so_far"))

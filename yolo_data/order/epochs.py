@@ -7,8 +7,10 @@ from contextlib import closing
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
 from yolo_data.errors import DataError, warn
-from yolo_data.order.position import Position
+from yolo_data.order.position import Leg, Position
+from yolo_data.order.share import EpochShare
 from yolo_data.order.state import position_in, saved_state
+from yolo_data.order.torch_parts import PassBatches, PassSteps, unchanged
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
@@ -20,13 +22,15 @@ _HARMLESS_RESTARTS = 2  # A peek or two at the first batch is usual.
 class EpochLoader(ABC, Generic[Item]):
     """Hands out one epoch at a time, and counts only the batches that it has handed out."""
 
+    _earlier: tuple[Leg, ...] = ()  # Of the current epoch.
+
     def __init__(self, is_training: bool, transform: Callable[[Item], Any] | None = None) -> None:
         if transform is not None and not callable(transform):
             raise DataError(f"transform must be a function of one batch, not {quoted(transform)}.")
         self._transform = transform
         self._warns_of_restarts = is_training
         self._states_loaded = 0
-        self._move_to(0, 0)
+        self._move_to(Position(0, 0))
 
     @abstractmethod
     def __len__(self) -> int:
@@ -37,12 +41,17 @@ class EpochLoader(ABC, Generic[Item]):
         """Stop all work and free its memory."""
 
     @abstractmethod
-    def _batches(self, epoch: int, step: int) -> Generator[Item, None, None]:
-        """Yield an epoch from `step` on. It may be closed early, or never resumed after its end."""
+    def _batches(self, start: Position) -> Generator[Item, None, None]:
+        """Yield the rest of an epoch. It may be closed early, or never resumed after its end."""
 
     @abstractmethod
     def _run(self) -> dict[str, Any]:
         """Name all that decides the samples, in values fit for JSON."""
+
+    @property
+    @abstractmethod
+    def _epoch_share(self) -> EpochShare | None:
+        """How the ranks share an epoch, if that is known."""
 
     @property
     def epoch(self) -> int:
@@ -57,7 +66,29 @@ class EpochLoader(ABC, Generic[Item]):
         """
         return self
 
-    batch_sampler = sampler  # Lightning reads this from whatever has a `sampler`.
+    @property
+    def batch_sampler(self) -> PassSteps:
+        """Accelerate's `skip_first_batches` builds on this, `dataset` and `collate_fn`."""
+        return PassSteps(self)
+
+    @property
+    def dataset(self) -> PassBatches:
+        """A stand-in for trainers that expect a DataLoader. Its length is an epoch's samples."""
+        share = self._epoch_share
+        return PassBatches(self._pass_from, share.image_count if share else len(self))
+
+    collate_fn = staticmethod(unchanged)
+
+    def __repr__(self) -> str:
+        share = self._epoch_share
+        size = f" of {share.batch_size} samples" if share else ""
+        rank = (
+            f", rank {share.rank} of {share.world_size}" if share and share.world_size > 1 else ""
+        )
+        position = f"at step {self._step} of epoch {self._epoch}"
+        return (
+            f"<{type(self).__name__} of {len(self)} batches{size}{rank}, {position}{self._about()}>"
+        )
 
     def __iter__(self) -> Iterator[Item]:
         """Run through the current epoch. A pass that is broken off leaves the epoch unchanged."""
@@ -68,15 +99,19 @@ class EpochLoader(ABC, Generic[Item]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming a loaded state's epoch keeps its position."""
         epoch = whole_number("epoch", epoch, 0)
-        self._move_to(epoch, self._first_step if epoch == self._epoch else 0)
+        self._move_to(self._start if epoch == self._epoch else Position(epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as a small dict fit for JSON."""
-        return saved_state(self._run(), self._epoch, self._step)
+        return saved_state(self._run(), self._start._replace(step=self._step))
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next pass begin with the batch that would have followed the saved position."""
-        self._move_to(*position_in(state_dict, self._run(), len(self)))
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        """Make the next pass give the samples of the saved epoch that no rank had been handed.
+
+        The batch size and the world size may have changed. A changed recipe, seed or dataset raises
+        DataError, and with `strict=False` it only warns.
+        """
+        self._move_to(position_in(state_dict, self._run(), len(self), self._epoch_share, strict))
         self._states_loaded += 1
 
     def __enter__(self: Self) -> Self:
@@ -87,23 +122,35 @@ class EpochLoader(ABC, Generic[Item]):
 
     def _pass(self) -> Iterator[Item]:
         # The position is read at the first batch, since Lightning calls `set_epoch` after `iter`.
-        epoch, self._step = self._epoch, self._first_step
+        start, self._step = self._start, self._first_step
         states_loaded = self._states_loaded
-        with closing(self._batches(epoch, self._first_step)) as batches:
-            for step, batch in enumerate(batches, self._first_step):
+        with closing(self._batches(start)) as batches:
+            for step, batch in enumerate(batches, start.step):
                 if self._transform is not None:
                     batch = self._transform(batch)
                 # A position that was set during this pass is for the next one.
-                if (self._epoch, self._states_loaded) == (epoch, states_loaded):
-                    following = Position(epoch, step).advanced(len(self))
-                    if following.epoch == epoch:
+                if (self._epoch, self._states_loaded) == (start.epoch, states_loaded):
+                    following = Position(start.epoch, step).advanced(len(self))
+                    if following.epoch == start.epoch:
                         self._step = following.step
                     else:
-                        self._move_to(*following)
+                        self._move_to(following)
                 yield batch
 
-    def _move_to(self, epoch: int, step: int) -> None:
-        self._epoch = epoch
+    def _pass_from(self, step: int) -> Iterator[Item]:
+        self._move_to(Position(self._epoch, step))
+        return self._pass()
+
+    def _about(self) -> str:
+        """Return the end of its `repr`."""
+        return ""
+
+    @property
+    def _start(self) -> Position:
+        return Position(self._epoch, self._first_step, self._earlier)
+
+    def _move_to(self, position: Position) -> None:
+        self._epoch, step, self._earlier = position
         self._first_step = step  # Where a pass over this epoch begins. Only resuming moves it.
         self._step = step  # Where the latest pass has got to.
         self._restarts = 0

@@ -2,22 +2,46 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import quoted
+
+
+class Leg(NamedTuple):
+    """A part of an epoch that was handed out with another batch size or world size."""
+
+    batch_size: int
+    world_size: int
+    steps_left: int  # When it was broken off.
 
 
 class Position(NamedTuple):
-    """Its methods take `steps`, the number of batches in an epoch."""
+    """Its methods take `steps`, the number of batches in an epoch.
+
+    What `earlier` legs have left of an epoch takes that epoch's last steps. So every epoch ends at
+    the same step, and only a rank's share has to know of the legs.
+    """
 
     epoch: int
     step: int
-
-    @classmethod
-    def of_batch(cls, number: int, steps: int) -> Position:
-        return cls(*divmod(number, steps))
+    earlier: tuple[Leg, ...] = ()
 
     def batch_number(self, steps: int) -> int:
         """Count from the first batch of epoch 0."""
         return self.epoch * steps + self.step
 
     def advanced(self, steps: int, by: int = 1) -> Position:
-        return self.of_batch(self.batch_number(steps) + by, steps)
+        epoch, step = divmod(self.batch_number(steps) + by, steps)
+        return Position(epoch, step, self.earlier if epoch == self.epoch else ())
+
+
+def legs_in(rows: Any) -> tuple[Leg, ...]:
+    """Read legs from JSON, or raise DataError."""
+    if not isinstance(rows, (list, tuple)) or not all(
+        isinstance(row, (list, tuple)) and len(row) == len(Leg._fields) for row in rows
+    ):
+        raise DataError(f"earlier must list rows of {', '.join(Leg._fields)}, not {quoted(rows)}.")
+    return tuple(Leg(*map(whole_number, Leg._fields, row, repeat(1))) for row in rows)

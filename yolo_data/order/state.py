@@ -2,57 +2,111 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Mapping
 
 from yolo_data.errors import DataError, warn
+from yolo_data.order.position import Leg, Position, legs_in
+from yolo_data.order.share import EpochShare
 from yolo_data.support.arguments import whole_number
 
 FORMAT_VERSION = 1
+_VERSION_WITH_LEGS = 2  # Only for a state that has some, which release 0.2.0 would misread.
 STATE_KEYS = frozenset(["version", "epoch", "step", "run"])  # Those that every release writes.
 # Raise it when a corrected reading can change a dataset's index. Release 0.2.0 wrote none, for 1.
 _READER_VERSION = 2
 _FROM_THE_INDEX = {"dataset", "image_weights"}
+_OF_THE_SHARE = ("batch_size", "world_size", "steps")
+_FREE = ("max_bbox", "training.epochs - close_mosaic")  # Neither changes the order of an epoch.
 
 
-def saved_state(run: dict[str, Any], epoch: int, step: int) -> dict[str, Any]:
-    return {
-        "version": FORMAT_VERSION,
-        "epoch": epoch,
-        "step": step,
-        "run": run,
-        "reader": _READER_VERSION,
-    }
+def saved_state(run: dict[str, Any], position: Position) -> dict[str, Any]:
+    epoch, step, earlier = position
+    state = {"version": FORMAT_VERSION, "epoch": epoch, "step": step, "run": run}
+    if earlier:
+        state.update(version=_VERSION_WITH_LEGS, earlier=list(map(list, earlier)))
+    return {**state, "reader": _READER_VERSION}
 
 
-def position_in(state: Mapping[str, Any], run: dict[str, Any], steps: int) -> tuple[int, int]:
-    """Return the epoch and step of `state`, or raise if it was saved by a different run."""
-    if not isinstance(state, Mapping) or not isinstance(state.get("run"), Mapping):
-        raise DataError("This is not a state from Loader.state_dict().")
-    if state.get("version") != FORMAT_VERSION:
-        raise DataError(
-            f"The state has format version {state.get('version')!r}, and this release of "
-            f"yolo_data reads {FORMAT_VERSION}. Upgrade yolo_data."
-        )
-    saved = state["run"]
-    differences = {
-        name: f"{name} was {saved.get(name)!r} and is {run.get(name)!r}"
-        for name in {**run, **saved}
-        if saved.get(name) != run.get(name)
-    }
+def position_in(
+    state: Mapping[str, Any],
+    run: dict[str, Any],
+    steps: int,
+    share: EpochShare | None,
+    strict: bool,
+) -> Position:
+    """Return where a loader of so many `steps` goes on. Without `share`, its order is unknown."""
+    position, saved = _saved_position(state), state["run"]
+    differences = _differences(saved, run, is_elastic=bool(share or not position.step))
     is_older = whole_number("The state's reader", state.get("reader", 1), 1) < _READER_VERSION
     is_reread = is_older and "dataset" in differences and differences.keys() <= _FROM_THE_INDEX
-    if differences and not is_reread:
-        raise DataError(f"The state is from a different run: {'; '.join(differences.values())}.")
-    epoch, step = (
-        whole_number(f"The state's {key}", state.get(key), 0) for key in ("epoch", "step")
-    )
     if is_reread:
         warn(
             f"The state is from an earlier release, and its {differences['dataset']}. This release "
             "may read the dataset more correctly, so the run resumes at its position, but with "
             "other samples than it would have had. Make sure that it is the same dataset."
         )
-        return (epoch, step) if step < steps else (epoch + 1, 0)
-    if step >= steps:
-        raise DataError(f"The state is at step {step} of an epoch of {steps} steps.")
-    return epoch, step
+    elif differences and strict:
+        raise DataError(
+            f"The state is from a different run: {'; '.join(differences.values())}. To go on all "
+            "the same, pass strict=False."
+        )
+    elif differences:
+        has_meaning = _length(saved) == _length(run) and differences.keys().isdisjoint(
+            _OF_THE_SHARE
+        )
+        place = "at its position in" if has_meaning else "from the start of"
+        for difference in differences.values():
+            warn(f"The state's {difference}. The run goes on {place} epoch {position.epoch}.")
+        position = position if has_meaning else Position(position.epoch, 0)
+
+    old = share and replace(share, **{name: _size(saved, name) for name in _OF_THE_SHARE[:2]})
+    if position.step >= (old_steps := old.steps if old else steps):
+        if is_reread:
+            return Position(position.epoch + 1, 0)
+        raise DataError(f"The state is at step {position.step} of an epoch of {old_steps} steps.")
+    return _moved(position, old, share) if old and share else position
+
+
+def _saved_position(state: Any) -> Position:
+    if not isinstance(state, Mapping) or not isinstance(state.get("run"), Mapping):
+        raise DataError("This is not a state from Loader.state_dict().")
+    if state.get("version") not in (FORMAT_VERSION, _VERSION_WITH_LEGS):
+        raise DataError(
+            f"The state has format version {state.get('version')!r}, and this release of "
+            f"yolo_data reads up to {_VERSION_WITH_LEGS}. Upgrade yolo_data."
+        )
+    epoch, step = (
+        whole_number(f"The state's {key}", state.get(key), 0) for key in ("epoch", "step")
+    )
+    return Position(epoch, step, legs_in(state.get("earlier", ())))
+
+
+def _differences(saved: Mapping[str, Any], run: dict[str, Any], is_elastic: bool) -> dict[str, str]:
+    free = {*_FREE, *_OF_THE_SHARE} if is_elastic else {*_FREE}
+    free |= {"contents"} - saved.keys()  # Release 0.2.0 did not save it.
+    return {
+        name: f"{name} was {saved.get(name)!r} and is {run.get(name)!r}"
+        for name in {**run, **saved}
+        if saved.get(name) != run.get(name) and name not in free
+    }
+
+
+def _length(run: Mapping[str, Any]) -> str:
+    """A BatchLoader counts `samples`. A Loader's `dataset` begins with its count."""
+    return str(run.get("samples", run.get("dataset"))).partition(" ")[0]
+
+
+def _size(saved: Mapping[str, Any], name: str) -> int:
+    return whole_number(f"The state's {name}", saved.get(name), 1)
+
+
+def _moved(position: Position, old: EpochShare, new: EpochShare) -> Position:
+    """Return the position in the `new` share that has the same samples still to come."""
+    old.check(position)
+    if old == new:
+        return position
+    epoch, step, earlier = position
+    if step > old.first_step(earlier):
+        earlier += (Leg(old.batch_size, old.world_size, old.steps - step),)
+    return Position(epoch, new.first_step(earlier), earlier)

@@ -11,6 +11,7 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 
 from yolo_data.index import Index
+from yolo_data.order.position import Position
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.cropping import NO_BOXES, SourceBoxes
@@ -69,18 +70,25 @@ class Planner:
     def batches(
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
     ) -> Iterator[PlannedBatches]:
-        return batches_of(self.blocks(share, epoch, step, stop), at_a_time * share.batch_size)
+        blocks = self.blocks(share, Position(epoch, step), stop)
+        return batches_of(blocks, at_a_time * share.batch_size)
 
-    def blocks(self, share: EpochShare, epoch: int, step: int, stop: int | None) -> Iterator[Block]:
-        """Yield a rank's samples from `step` of `epoch`: up to step `stop`, or for ever."""
+    def blocks(self, share: EpochShare, start: Position, stop: int | None) -> Iterator[Block]:
+        """Yield a rank's samples from `start`: up to step `stop`, or for ever."""
         numbers = itertools.count()
         while True:
-            first, last = share.first_sample(step), share.first_sample(stop or share.steps)
-            for samples in self._block_samples(epoch, first, last):
-                yield Block(next(numbers), epoch, samples)
+            for first, last in share.ranges(start, stop or share.steps):
+                for samples in self._block_samples(start.epoch, first, last):
+                    yield Block(next(numbers), start.epoch, samples)
             if stop:
                 return
-            epoch, step = epoch + 1, 0
+            start = Position(start.epoch + 1, 0)
+
+    def led_by(self, image_id: int, epoch: int) -> Samples | None:
+        """Return the first sample that an image leads. With weights, there may be none."""
+        for place in np.flatnonzero(self._order(epoch, 0) == image_id).tolist():
+            return next(self._block_samples(epoch, place, place + 1))
+        return None
 
     def _block_samples(self, epoch: int, start: int, stop: int) -> Iterator[Samples]:
         """Yield the samples at positions `start` to `stop`, block by block.

@@ -35,21 +35,22 @@ def lost_objects(index: Index, recipe: Recipe) -> list[str]:
     low, high = train.zooms if train else (1, 1)
     zooms = np.linspace(low, high, 2 * _ZOOMS + 1)[1::2, None]
     least = (train or TrainSettings).min_box_side
-    is_small = short * zooms <= least
-    is_shrunk = is_small & (own * zooms > least) & (own > TrainSettings.min_box_side)
-    is_small &= ~is_shrunk
-    is_thin = long >= recipe.box_limits[1] * short
-    is_lost = is_shrunk | (bool(train) & (is_small | is_thin))
-    if is_lost.mean() < _LARGE_SHARE:
+    visible = max(least, TrainSettings.min_box_side)  # A laxer filter shows no more of them.
+    is_shrunk = (short * zooms <= visible) & (own * zooms > visible)
+    is_shrunk &= own > TrainSettings.min_box_side
+    is_small = (short * zooms <= least) & ~is_shrunk & bool(train)
+    is_thin = (long >= recipe.box_limits[1] * short) & bool(train)
+    share = (is_shrunk | is_small | is_thin).mean()
+    if share < _LARGE_SHARE:
         return []
-    fate = "are dropped by the box filter" if train else "can hardly be seen"
+    dropped = "are dropped by the box filter, mostly because"
+    shrunk = dropped if train and least == visible else "can hardly be seen, mostly because"
     tile_size = max(min(recipe.size), SMALLEST_TILE)
     causes = {
-        f"the images are shrunk until they are {least:g} px or less across. To keep them, set "
-        f"dataset.tile_size to {tile_size}, or raise model.image_size": is_shrunk.mean(),
-        f"they are {least:g} px or less across. Lower dataset.train.min_box_side, or raise "
-        "model.image_size": is_small.mean() * bool(train),
-        "they are long and thin. Raise dataset.train.max_box_aspect": is_thin.mean(),
+        f"{shrunk} the images are shrunk until they are {visible:g} px or less across. To keep "
+        f"them, set dataset.tile_size to {tile_size}, or raise model.image_size": is_shrunk.mean(),
+        f"{dropped} they are {least:g} px or less across. Lower dataset.train.min_box_side, or "
+        "raise model.image_size": is_small.mean(),
+        f"{dropped} they are long and thin. Raise dataset.train.max_box_aspect": is_thin.mean(),
     }
-    cause = max(causes, key=causes.__getitem__)
-    return [f"About {is_lost.mean():.0%} of the objects {fate}, mostly because {cause}."]
+    return [f"About {share:.0%} of the objects {max(causes, key=causes.__getitem__)}."]

@@ -29,6 +29,7 @@ _BATCHES_IN_HAND = 6  # The one that is kept, one that is being sent, and the re
 class HostBatch(NamedTuple):
     arrays: list[np.ndarray]  # A Batch's fields, on the host.
     metadata: BatchMetadata
+    position: Position
 
 
 class ClientStream:
@@ -69,7 +70,7 @@ class ClientStream:
                 raise UnavailableError("the call was cancelled")
         try:
             latest = self._latest
-            if not latest or latest.metadata.position != position:
+            if not latest or latest.position != position:
                 self._seek(position, ticket.stop)
                 self._latest = latest = self._taken(position)
             return latest
@@ -121,8 +122,8 @@ class ClientStream:
         self._is_finished = position.step + 1 == self._stop
         path = self._stages.index.path
         failures = [[image, path(image), reason] for image, reason in delivery.failures.items()]
-        metadata = BatchMetadata(*position, delivery.boxes_cut, failures)
-        return HostBatch([*map(_on_host, delivery.batch)], metadata)
+        metadata = BatchMetadata(position.epoch, position.step, delivery.boxes_cut, failures)
+        return HostBatch([*map(_on_host, delivery.batch)], metadata, position)
 
 
 class _ReusedMemory:

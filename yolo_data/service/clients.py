@@ -61,9 +61,10 @@ class Clients:
         return self._served.describe(options)
 
     def stream_for(self, ticket: Ticket) -> ClientStream:
-        steps = self._checked_share(ticket).steps
-        if (ticket.stop or ticket.step + 1) > steps:
-            raise DataError(f"The range is outside an epoch of {counted(steps, 'step')}.")
+        share = self._checked_share(ticket)
+        if (ticket.stop or ticket.step + 1) > share.steps:
+            raise DataError(f"The range is outside an epoch of {counted(share.steps, 'step')}.")
+        share.check(ticket.position)
         stream = self._by_client.get(ticket.client)
         if stream and stream.serves(ticket):
             return stream

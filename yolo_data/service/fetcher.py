@@ -40,7 +40,7 @@ class Fetcher:
     ) -> None:
         servers.check_process()
         self._servers, self._receiver, self._steps = servers, receiver, share.steps
-        self._wanted = position.batch_number(share.steps)
+        self._start, self._wanted = position, position.batch_number(share.steps)
         most_held = buffer_bytes // receiver.spec.batch_bytes
         self._dispatch = Dispatch(share, block_size, self._wanted, len(servers), most_held)
         self._arrivals: dict[int, Delivery] = {}
@@ -59,7 +59,7 @@ class Fetcher:
     @property
     def position(self) -> Position:
         """The epoch and step of the batch that `take` returns next."""
-        return Position.of_batch(self._wanted, self._steps)
+        return self._position_of(self._wanted)
 
     def start(self) -> None:
         for thread in self._threads:
@@ -75,7 +75,7 @@ class Fetcher:
             if self._error:
                 raise self._error
             if not has_news:
-                epoch, step = self.position
+                epoch, step, _ = self.position
                 raise self._servers.timed_out(f"No server sent step {step} of epoch {epoch}")
             delivery = self._arrivals.pop(self._wanted)
             self._wanted += 1
@@ -156,8 +156,11 @@ class Fetcher:
                 self._changed.wait(_RECHECK_SECONDS)
         return None
 
+    def _position_of(self, number: int) -> Position:
+        return self._start.advanced(self._steps, number - self._start.batch_number(self._steps))
+
     def _ticket(self, client: str, digest: str, claim: Claim) -> Ticket:
-        epoch, step = Position.of_batch(claim.first, self._steps)
+        epoch, step, earlier = self._position_of(claim.first)
         return Ticket(
             **vars(self._servers.options),
             client=client,
@@ -168,6 +171,7 @@ class Fetcher:
             count=claim.size,
             wants_task=self._receiver.spec.task != DETECT,
             knows_form=self._receiver.spec.needs_form,
+            earlier=earlier,
         )
 
     def _fetch(self, server: int, connection: Connection, client: str, claim: Claim) -> None:
@@ -175,9 +179,7 @@ class Fetcher:
             for number in range(claim.first, claim.first + claim.size):
                 if self._stopped.is_set():
                     return
-                delivery = self._receiver.receive(
-                    chunks, Position.of_batch(number, self._steps), self._spares
-                )
+                delivery = self._receiver.receive(chunks, self._position_of(number), self._spares)
                 with self._changed:
                     self._arrivals[number] = delivery
                     self._dispatch.arrived(server)

@@ -49,7 +49,7 @@ class Receiver:
         if first is None or first.app_metadata is None:
             raise UnavailableError("it ended a reply early")
         metadata = decoded(BatchMetadata, first.app_metadata.to_pybytes(), "server")
-        if metadata.position != position:
+        if metadata.position != position._replace(earlier=()):
             raise UnavailableError("it sent another batch than the one asked for")
         levels = self._new_levels(spares)
         arrays = {

@@ -19,6 +19,7 @@ from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.errors import DataError
 from yolo_data.order.copying import CopyableLoader, Unchanging
+from yolo_data.order.position import Position
 from yolo_data.order.share import EpochShare, chosen_shard
 from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.fetcher import Fetcher
@@ -160,8 +161,15 @@ class RemoteLoader(CopyableLoader[Batch]):
         """Stop fetching, and free memory here and on the servers. Batches stay valid."""
         self._finalizer()
 
-    def _batches(self, epoch: int, step: int) -> Generator[Batch, None, None]:
-        return self._lookahead.batches(epoch, step)
+    @property
+    def _epoch_share(self) -> EpochShare:
+        return self._share
+
+    def _about(self) -> str:
+        return f": {self._loader_arguments.options.mode} mode, from {self._servers.summary}"
+
+    def _batches(self, start: Position) -> Generator[Batch, None, None]:
+        return self._lookahead.batches(start)
 
     def _run(self) -> dict[str, Any]:
         return copy.deepcopy(self._description.run)

@@ -34,4 +34,9 @@ __all__ = [
 
 def ipuHardwareIsAvailable(num_ipus=1):
     """The double has as many IPUs as POPTORCH_DOUBLE_IPUS says, or else 16."""
-    return not is_simulated() and num_ipus <= int(os.environ.get("POPTORCH_DOUBLE_IPUS", 16))
+    is_power_of_two = num_ipus & (num_ipus - 1) == 0
+    return (
+        is_power_of_two
+        and not is_simulated()
+        and num_ipus <= int(os.environ.get("POPTORCH_DOUBLE_IPUS", 16))
+    )

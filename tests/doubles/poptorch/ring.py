@@ -5,7 +5,10 @@ Where the real one would spin for ever, this one raises WouldHangError.
 
 import atexit
 import contextlib
+import os
 import pickle
+import signal
+import time
 
 import torch
 import torch.multiprocessing
@@ -32,10 +35,10 @@ class Accessor:
         context = torch.multiprocessing.get_context(_START_METHODS.get(sharing_strategy, "spawn"))
         if sharing_strategy == SharingStrategy.FileSystem:
             loader = pickle.dumps(loader)  # Shared tensors become copies.
+        settings = (buffer_size, miss_sleep_time_in_ms, load_indefinitely, early_preload)
+        self.miss_sleep_time_in_ms, self.has_given_up = miss_sleep_time_in_ms, False
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(loader, far_end, buffer_size, load_indefinitely, early_preload)
-        )
+        self._process = context.Process(target=_serve, args=(loader, far_end, *settings))
         self._process.start()
         far_end.close()
         self._load_indefinitely = load_indefinitely
@@ -50,7 +53,11 @@ class Accessor:
     def terminate(self):
         self._is_terminated = True
         self._tell("stop")
-        self._process.join(20)
+        self._process.join(10)
+        if self._process.is_alive():
+            self.has_given_up = True
+            os.kill(self._process.pid, signal.SIGINT)
+            self._process.join(10)
         self._process.terminate()
         self._process.join()
 
@@ -97,7 +104,7 @@ def _serve(loader, pipe, *settings):
         _fill(pickle.loads(loader) if isinstance(loader, bytes) else loader, pipe, *settings)
 
 
-def _fill(loader, pipe, size, load_indefinitely, is_loading):
+def _fill(loader, pipe, size, sleep_ms, load_indefinitely, is_loading):
     batches = iter(loader)
     first = next(batches, None)
     if first is None:
@@ -112,6 +119,8 @@ def _fill(loader, pipe, size, load_indefinitely, is_loading):
     written, released = 1, 0
     while True:
         if pipe.poll() or not is_loading or written - released == size:
+            while not pipe.poll():
+                time.sleep(sleep_ms / 1000)
             command = pipe.recv()
             if command == "stop":
                 return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Mapping
 
@@ -19,6 +20,8 @@ from yolo_data.storage.cache_folder import written_once
 def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[str, Any]) -> Index:
     """`data` is the trainer's reading of its `data.yaml`, and `places` are the images in it."""
     index = open_index(_manifest(places, data), "train", keys)
+    own_file = str(data.get("yaml_file"))  # Our manifest makes it look unused.
+    index = replace(index, notes=tuple(note for note in index.notes if note.path != own_file))
     if not data.get("complete"):  # Such a download is already the fraction.
         index = index.select(images=np.arange(_image_count(args.fraction, len(index))))
     chosen = None if args.classes is None else np.ravel(args.classes).tolist()
@@ -35,8 +38,8 @@ def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[s
 
 def _manifest(places: Any, data: Mapping[str, Any]) -> Path:
     """Write down the paths that it has resolved by its own settings. Classes stay numbers."""
-    shapes = {key: data[key] for key in ("kpt_shape", "flip_idx") if data.get(key)}
-    text = json.dumps({"train": places, **shapes}, default=str, ensure_ascii=False).encode()
+    others = {key: data[key] for key in ("val", "test", "kpt_shape", "flip_idx") if data.get(key)}
+    text = json.dumps({"train": places, **others}, default=str, ensure_ascii=False).encode()
     name = f"ultralytics/{hashlib.sha256(text).hexdigest()[:16]}.v1"
     folder = written_once(name, lambda own: (own / "data.yaml").write_bytes(text), "data.yaml")
     return folder / "data.yaml"

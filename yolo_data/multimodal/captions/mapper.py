@@ -17,6 +17,7 @@ from yolo_data.multimodal.captions.tables import Tables, check_captions
 from yolo_data.multimodal.tensors import stack_padded, tensor_from
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
 
 
@@ -135,6 +136,12 @@ class CaptionDataset(Dataset[Any]):
 
     def __len__(self) -> int:
         return len(self.dicts)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of_items(
+            (str(own.get("image_id")), *own.get("captions", ())) for own in self.dicts
+        )
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         return self.mapper(self.dicts[index])

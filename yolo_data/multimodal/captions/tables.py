@@ -12,6 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.support.extras import import_extra
 from yolo_data.support.wording import quoted
 
+VERSION_KEY, VERSION = b"yolo_data.captions.version", b"1"  # Other tools' files have none.
 _NUMBER_IN_NAME = re.compile(r"(?:.*_)?([0-9]+)(?:\.[^_]*)?")
 
 
@@ -47,6 +48,11 @@ class Tables:  # Pickled datasets hold this name.
         if number not in self._opened:
             self._opened[number] = _opened(self._sources[number])
         table = self._opened[number]
+        if (version := (table.schema.metadata or {}).get(VERSION_KEY, VERSION)) != VERSION:
+            raise DataError(
+                f"{self.name(number)} has format version {quoted(version.decode('latin-1'))}, and "
+                f"this release of yolo_data reads {VERSION.decode()}. Upgrade yolo_data."
+            )
         if name not in table.column_names:
             raise DataError(f"{self.name(number)} has no column {name!r}: {table.column_names}.")
         return table[name]

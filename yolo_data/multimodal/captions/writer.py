@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.captions.images import get_image
+from yolo_data.multimodal.captions.tables import VERSION, VERSION_KEY
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.storage.textfiles import StrPath, read_bytes
 from yolo_data.support.extras import import_extra
 from yolo_data.support.progress import progress_bar
 
-_VERSION = {"yolo_data.captions.version": "1"}
 _ROWS_AT_A_TIME = 256  # Bounds the memory that writing takes.
 _CELL_BYTES = 2**31 - 2  # The most that a binary value in Arrow may have.
 
@@ -94,7 +94,7 @@ def _write(arrow: Any, rows: Sequence[_Row], split: str, file: Path) -> None:
         "image_id": arrow.int64() if has_numbers else arrow.string(),
         "split": arrow.string(),
     }
-    schema = arrow.schema(types, metadata=_VERSION)
+    schema = arrow.schema(types, metadata={VERSION_KEY: VERSION})
     with arrow.ipc.new_file(str(file), schema) as writer, progress_bar("Writing", len(rows)) as bar:
         for start in range(0, len(rows), _ROWS_AT_A_TIME):
             part = rows[start : start + _ROWS_AT_A_TIME]

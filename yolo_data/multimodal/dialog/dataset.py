@@ -19,6 +19,7 @@ from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequ
 from yolo_data.multimodal.seeding import SeededDataset
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
 
 _IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")
@@ -85,6 +86,10 @@ class VisDialDataset(SeededDataset):
 
     def __len__(self) -> int:
         return len(self._usable)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of_items(map(self._rounds.key, self._usable))
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         number = self._usable[index]

@@ -11,6 +11,7 @@ from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import MissingKeyError, probability
 from yolo_data.multimodal.seeding import SeededDataset
 from yolo_data.multimodal.tensors import tensor_from
+from yolo_data.support.fingerprint import fingerprint_of_items
 
 
 class _RegionDataset(SeededDataset):
@@ -24,6 +25,10 @@ class _RegionDataset(SeededDataset):
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of_items(zip(self.ids, map(int, self.lens)))
 
     def _regions(self, image: str, index: int) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Return features, positions and perhaps soft labels, and then the mask."""

@@ -1,0 +1,156 @@
+"""Reading what other libraries' detectors return. No such library is imported."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, NamedTuple, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from yolo_data.batch import Batch
+from yolo_data.batching.task_methods import letterboxes
+from yolo_data.errors import DataError
+from yolo_data.support.wording import quoted
+
+SOURCES = ("torchvision", "transformers")
+_MOST_DETECTIONS = 300  # Of the pairs of a query and a class, as in RT-DETR's own processor.
+_WITHOUT_PIXEL_MASK = ("RTDetr", "DFine", "Yolos")  # The starts of their outputs' class names.
+
+
+class Output(NamedTuple):
+    """A batch's detections, in pixels of its images. Rows past a count are padding."""
+
+    rows: Tensor  # (B, n, 6): x0, y0, x1, y1, score, class
+    counts: Tensor  # (B,)
+    masks: Any = None  # For each sample, (n, h, w)
+    keypoints: Tensor | None = None  # (B, n, K, 2 or 3)
+
+
+class _Sample(NamedTuple):
+    rows: Tensor
+    masks: Tensor | None = None
+    keypoints: Tensor | None = None
+
+
+def output_of(batch: Batch, given: Any, names: Sequence[str], source: str | None) -> Output:
+    """`names` are the detector's classes."""
+    if source not in (None, *SOURCES):
+        raise DataError(f"source must be {' or '.join(map(repr, SOURCES))}, not {quoted(source)}.")
+    if isinstance(given, Mapping) and {"logits", "pred_boxes"} <= given.keys():
+        return _padded(batch, _from_queries(batch, given, len(names)))
+    if not isinstance(given, (list, tuple, Tensor)):
+        raise _unknown(given)
+    if len(given) == 2 and isinstance(given[1], Tensor) and given[1].ndim == 1:
+        return Output(*(tensor.detach().cpu() for tensor in given))
+    _check_length(batch, len(given))
+    return _padded(batch, [_sample(batch, *each, names, source) for each in enumerate(given)])
+
+
+def _sample(
+    batch: Batch, place: int, own: Any, names: Sequence[str], source: str | None
+) -> _Sample:
+    if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 6:
+        return _Sample(own)
+    if isinstance(own, Mapping) and {"boxes", "labels"} <= own.keys():
+        return _from_dict(batch, place, own, names, source)
+    if getattr(own, "boxes", None) is None:
+        raise _unknown(own)
+    if tuple(own.orig_shape) != batch.images.shape[-2:]:
+        raise DataError(
+            f"A result is for an image of {tuple(own.orig_shape)}, which is not the batch's. "
+            "Predict on batch.images.float() / 255."
+        )
+    shapes = (None if part is None else part.data for part in (own.masks, own.keypoints))
+    return _Sample(own.boxes.data[:, [0, 1, 2, 3, -2, -1]], *shapes)
+
+
+def _from_dict(
+    batch: Batch, place: int, own: Mapping[str, Tensor], names: Sequence[str], source: str | None
+) -> _Sample:
+    """The two libraries have the same keys, with other meanings, and only their order differs."""
+    boxes, classes = own["boxes"].detach().float().cpu(), own["labels"].cpu()
+    if source is None and (next(iter(own)) == "scores" or (classes == 0).any()):
+        raise DataError(
+            "These detections are not as torchvision's detectors give them. Pass "
+            "source='transformers' for classes from 0 and pixels of the original images, or "
+            "source='torchvision' for classes from 1 and pixels of the batch's images."
+        )
+    if source == "transformers":
+        near, fitted, original = _letterbox(batch, place)
+        boxes = near + boxes / original * fitted
+    elif names[0] != "__background__":  # torchvision's own lists of names begin with it.
+        classes = classes - 1
+    scores = own.get("scores", torch.ones(len(boxes))).detach().cpu()
+    masks = own.get("masks")
+    masks = masks[:, 0] if masks is not None and masks.ndim == 4 else masks
+    return _Sample(torch.column_stack([boxes, scores, classes]), masks, own.get("keypoints"))
+
+
+def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
+    """Read the raw output of a model that was given `batch.to_transformers()`."""
+    logits, boxes = (given[key].detach().float().cpu() for key in ("logits", "pred_boxes"))
+    _check_length(batch, len(logits))
+    if logits.shape[-1] - class_count not in (0, 1):
+        raise DataError(
+            f"The model has {logits.shape[-1]} logits for {class_count} classes. Pass Evaluator "
+            "its own names, as in names=model.config.id2label."
+        )
+    name = type(given).__name__
+    if (
+        name.startswith(_WITHOUT_PIXEL_MASK)
+        and letterboxes(batch, boxes.device)[0][: len(boxes)].any()
+    ):
+        raise DataError(
+            f"The model behind {name} ignores pixel_mask, so it would misplace boxes in an image "
+            "with a border. Set dataset.fit to stretch."
+        )
+    samples = []
+    for place, (own, (centres, sides)) in enumerate(zip(logits, (b.chunk(2, -1) for b in boxes))):
+        if own.shape[-1] > class_count:  # The last one stands for no object.
+            (scores, classes), queries = own.softmax(-1)[:, :-1].max(-1), torch.arange(len(own))
+        else:
+            scores, pairs = own.sigmoid().flatten().topk(min(own.numel(), _MOST_DETECTIONS))
+            queries, classes = pairs // class_count, pairs % class_count
+        near, fitted, _ = _letterbox(batch, place)
+        corners = near + torch.cat([centres - sides / 2, centres + sides / 2], -1) * fitted
+        samples.append(_Sample(torch.column_stack([corners[queries], scores, classes])))
+    return samples
+
+
+def _letterbox(batch: Batch, place: int) -> list[Tensor]:
+    return [pair[place].repeat(1, 2) for pair in letterboxes(batch, torch.device("cpu"))]
+
+
+def _padded(batch: Batch, samples: list[_Sample]) -> Output:
+    samples = samples + [_Sample(torch.zeros(0, 6))] * (len(batch.indices) - len(samples))
+    rows = [own.rows.detach().float().cpu() for own in samples]
+    masks, keypoints = (_filled(parts) for parts in list(zip(*samples))[1:])
+    keypoints = keypoints and pad_sequence(keypoints, batch_first=True)
+    counts = torch.tensor([len(own) for own in rows])
+    return Output(pad_sequence(rows, batch_first=True), counts, masks, keypoints)
+
+
+def _filled(parts: Sequence[Tensor | None]) -> Any:
+    """A sample without detections may lack the shapes that the others have."""
+    found = [part for part in parts if part is not None and len(part)]
+    if not found:
+        return None
+    return [(found[0][:0] if part is None or not len(part) else part).detach() for part in parts]
+
+
+def _check_length(batch: Batch, length: int) -> None:
+    real = int((batch.indices >= 0).sum())  # The adapters drop fillers, which come last.
+    if length not in (real, len(batch.indices)):
+        raise DataError(f"There are detections for {length} images, and the batch has {real}.")
+
+
+def _unknown(given: Any) -> DataError:
+    found = (
+        f"a tensor of {list(given.shape)}" if isinstance(given, Tensor) else type(given).__name__
+    )
+    return DataError(
+        "Detections must be the output of a detector of torchvision or Hugging Face, Ultralytics' "
+        "Results with upright boxes, (n, 6) rows for each image after non-maximum suppression, or "
+        f"(rows, counts), not {found}."
+    )
