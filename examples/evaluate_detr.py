@@ -5,7 +5,7 @@
 
 The dataset is in COCO's format, with COCO's classes. The second score comes from pycocotools and
 the annotation file alone, so a box that we letterbox or map back wrongly would part the two. The
-script exits with 1 if they differ by more than 0.03, or if the true boxes do not score 1.
+script exits with 1 if they differ by more than 0.02, or if the true boxes do not score 1.
 """
 
 import argparse
@@ -21,39 +21,11 @@ from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
-from yolo_data import Loader, load_config
+from yolo_data import Loader
 from yolo_data.detect import Detections, Evaluator
 
 MODEL = "facebook/detr-resnet-50"
-TOLERANCE = 0.03
-
-
-def detections_of(model, processor, batch):
-    """Run DETR on each image without its border, and give boxes in pixels of the batch.
-
-    DETR never saw a grey border in training, and loses over half of its mAP behind one.
-    """
-    mean, deviation = (
-        torch.tensor(values, device=model.device)[:, None, None]
-        for values in (processor.image_mean, processor.image_std)
-    )
-    rows = torch.zeros(len(batch.images), model.config.num_queries, 6)
-    for row, (x0, y0, x1, y1) in enumerate(picture_corners(batch).tolist()):
-        if batch.indices[row] >= 0:
-            pixels = batch.images[row, None, :, y0:y1, x0:x1] / 255
-            outputs = model(pixel_values=(pixels - mean) / deviation)
-            (found,) = processor.post_process_object_detection(outputs, -1, [pixels.shape[2:]])
-            corners = found["boxes"] + found["boxes"].new_tensor([x0, y0, x0, y0])
-            rows[row] = torch.column_stack([corners, found["scores"], found["labels"]])
-    return Detections(rows, torch.full((len(rows),), rows.shape[1]))
-
-
-def picture_corners(batch):
-    """Return where each image lies in its square: scaled to fit, rounded and centred."""
-    side = batch.images.shape[-1]
-    fitted = (batch.sizes * side / batch.sizes.amax(1, keepdim=True).clamp(min=1)).round().long()
-    near = (side - fitted) // 2
-    return torch.cat([near, near + fitted], 1)
+TOLERANCE = 0.02
 
 
 def true_boxes_of(batch):
@@ -93,17 +65,24 @@ def main():
     parser.add_argument("--image-size", type=int, default=640, help="the long side; default: 640")
     arguments = parser.parse_args()
 
-    cfg = load_config(None, ["model.image_size", arguments.image_size])
     processor = AutoImageProcessor.from_pretrained(MODEL)
     model = DetrForObjectDetection.from_pretrained(MODEL).eval()
-    names = [model.config.id2label[number] for number in range(model.config.num_labels)]
-    ours, perfect = Evaluator(arguments.data, cfg, names=names), Evaluator(arguments.data, cfg)
+    cfg = {
+        "model.image_size": arguments.image_size,
+        "model.uint_io": False,
+        "model.precision": "single",
+        "dataset.mean": list(processor.image_mean),
+        "dataset.std": list(processor.image_std),
+    }
+    ours = Evaluator(arguments.data, cfg, names=model.config.id2label)
+    perfect = Evaluator(arguments.data, cfg)
     if not ours.origin.lower().endswith(".json"):
         parser.error("the comparison needs a COCO annotation file")
     with Loader(arguments.data, cfg, mode="test", batch_size=8) as loader:
         model.to(loader.device)
         for batch in tqdm(loader, "Our batches", disable=None):
-            ours.add(batch, detections_of(model, processor, batch))
+            inputs = batch.to_transformers()
+            ours.add(batch, model(inputs["pixel_values"], inputs["pixel_mask"]))
             perfect.add(batch, true_boxes_of(batch))
     paths = [loader.index.path(number) for number in range(len(loader.index))]
     reference = reference_map(model, processor, ours.origin, paths, arguments.image_size)

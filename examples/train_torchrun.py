@@ -3,7 +3,8 @@
     torchrun --nproc_per_node 2 examples/train_torchrun.py path/to/data
 
 Kill it at any moment and run it again. It goes on from its last checkpoint, with the batches that
-an unbroken run would have seen.
+an unbroken run would have seen. With other processes or another batch size, it goes on with the
+samples that are left of the epoch.
 """
 
 import argparse
@@ -55,8 +56,8 @@ def train(options, build_model=detector):
                 part.load_state_dict(checkpoint[name])
         parallel_model = DistributedDataParallel(model)
 
-        last_step = cfg.training.epochs * len(loader)
-        while step < last_step:
+        epochs = cfg.training.epochs
+        while (epoch := loader.epoch) < epochs:
             for batch in loader:  # After a resume, the rest of the epoch.
                 # The model draws random numbers too. Seeded by position, they need no saving.
                 torch.manual_seed((options.seed << 40) + step * world_size + rank)
@@ -65,10 +66,10 @@ def train(options, build_model=detector):
                 loss.backward()
                 optimizer.step()
                 step += 1
-                if rank == 0 and (step % options.save_every == 0 or step == last_step):
+                if rank == 0 and (step % options.save_every == 0 or loader.epoch == epochs):
                     states = {name: part.state_dict() for name, part in parts.items()}
                     save({**states, "step": step}, options.checkpoint)
-                    print(f"Step {step} of {last_step}: loss {loss.item():.4f}", flush=True)
+                    print(f"Epoch {epoch}, step {step}: loss {loss.item():.4f}", flush=True)
 
 
 def parse(arguments=None):

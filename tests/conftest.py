@@ -1,6 +1,7 @@
-import importlib
+import importlib.util
 import multiprocessing
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -131,3 +132,17 @@ def device(request):
         request.getfixturevalue("interpret_triton")()
         return "cpu"
     return request.param
+
+
+@pytest.fixture
+def offline_ultralytics(tmp_path, monkeypatch):
+    """For processes that the test starts. Imported here, it would patch Pillow and OpenCV."""
+    if not importlib.util.find_spec("ultralytics"):
+        pytest.skip("Ultralytics is not installed")
+    (tmp_path / "Ultralytics").mkdir()
+    fonts = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf"
+    # It fetches that font, even when offline.
+    shutil.copy(fonts / "DejaVuSans.ttf", tmp_path / "Ultralytics/Arial.ttf")
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    monkeypatch.setenv("YOLO_OFFLINE", "true")
+    monkeypatch.setenv("YOLO_AUTOINSTALL", "false")

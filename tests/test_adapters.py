@@ -1,7 +1,6 @@
 """Batches in the forms of torchvision and Ultralytics, and the hook for a batch transform."""
 
 import threading
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -151,10 +150,7 @@ def test_the_v2_example_loses_no_box_to_rounding_at_the_edge():
     assert script.per_sample(script.crop_and_blur((50, 70)))(batch).mask().all()
 
 
-@pytest.mark.skipif(not find_spec("ultralytics"), reason="Ultralytics is not installed")
-def test_ultralytics_takes_the_batches(data, tmp_path, monkeypatch):
-    write(tmp_path / "Ultralytics/Arial.ttf", "")  # It fetches this font, even when offline.
-    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
-    monkeypatch.setenv("YOLO_OFFLINE", "true")
+@pytest.mark.usefixtures("offline_ultralytics")
+def test_ultralytics_takes_the_batches(data, tmp_path):
     status, _, errors = finish(python("-m", "tests.ultralytics_checks", data, tmp_path))
     assert status == 0, errors

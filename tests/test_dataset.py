@@ -229,3 +229,26 @@ def test_workers_that_are_given_one_seed_still_draw_apart(root):
     options = {"multiprocessing_context": "fork", "worker_init_fn": lambda _: torch.manual_seed(0)}
     loader = DataLoader(dataset, sampler=[1] * 4, num_workers=2, **options)
     assert len({images.numpy().tobytes() for images, *_ in loader}) == 4
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_torchs_seed_repeats_a_run_in_poptorchs_process(root, poptorch, workers):
+    def images(seed):
+        torch.manual_seed(seed)
+        dataset, mode = Dataset(root, config(), "train"), poptorch.DataLoaderMode.Async
+        loader = poptorch.DataLoader(poptorch.Options(), dataset, 2, num_workers=workers, mode=mode)
+        first = next(iter(loader))[0].clone()
+        loader.terminate()
+        return first
+
+    first = images(1)
+    assert torch.equal(images(1), first) and not torch.equal(images(2), first)
+
+
+def test_the_apps_own_keys_are_ignored_and_a_slip_in_ours_is_not(root):
+    cfg = config()
+    cfg.dataset.train.my_key = 1
+    with pytest.raises(DataError, match="Unknown config key"):
+        Dataset(root, cfg, "train")
+    del cfg["multimodal"]
+    assert Dataset(root, cfg, "train")[0][0].shape == (3, 64, 64)

@@ -1,6 +1,7 @@
 """A real torchrun job of two processes on gloo, which is killed in mid-epoch and resumed."""
 
 import json
+import shutil
 import socket
 
 import pytest
@@ -14,11 +15,11 @@ IMAGES, STEPS, SAVED_AT = 19, 5, 6
 RANKS = (0, 1)
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, processes=2):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
-    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", 2, *address]
+    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", processes, *address]
     return finish(python(*launcher, ROOT / "tests/torchrun_worker.py", *arguments))
 
 
@@ -33,6 +34,9 @@ def job(tmp_path_factory):
         status, _, errors = torchrun("first", data, folder)
         assert status != 0 and "SIGKILL" in errors, errors
         assert errors.count("DataWarning") == errors.count("DataWarning: Train and val"), errors
+        shutil.copy(folder / "broken.pt", folder / "elastic.pt")
+        status, _, errors = torchrun("elastic", data, folder, processes=3)
+        assert status == 0, errors
         status, _, errors = torchrun("second", data, folder)
         assert status == 0, errors
     return folder
@@ -48,6 +52,21 @@ def test_a_killed_job_resumes_with_the_batches_of_an_unbroken_one(job, rank):
     killed = seen(job, "killed", rank)
     assert len(killed) in (KILLED_AT, KILLED_AT + 1) and killed == unbroken[: len(killed)]
     assert seen(job, "resumed", rank) == unbroken[SAVED_AT:]
+
+
+def test_three_processes_with_another_batch_size_finish_the_epoch_of_two(job):
+    def samples(run, ranks, rows=slice(None)):
+        return [sample for rank in ranks for sample in seen(job, f"{run}.samples", rank)[rows]]
+
+    epoch = samples("unbroken", RANKS, slice(2 * STEPS, 4 * STEPS))[:IMAGES]
+    before = samples("killed", RANKS, slice(2 * STEPS, 2 * SAVED_AT))
+    after = samples("elastic", range(3))
+    assert len(after) == 2 * 3 * 3 and len(set(epoch)) == IMAGES
+    assert sorted(before + after[: IMAGES - len(before)]) == sorted(epoch)
+
+
+def test_every_rank_scores_the_images_of_all(job):
+    assert {(job / f"scored.{rank}").read_text() for rank in range(3)} == {f"{IMAGES} 1.0000"}
 
 
 def test_a_resumed_job_ends_with_the_weights_of_an_unbroken_one(job):

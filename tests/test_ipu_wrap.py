@@ -17,7 +17,7 @@ import torch
 
 from tests.helpers import config, write_dataset
 from yolo_data import DataError, Loader
-from yolo_data.ipu import wrap
+from yolo_data.ipu import is_available, wrap
 
 both_ways = pytest.mark.parametrize("asynchronous", [True, False], ids=["async", "sync"])
 
@@ -209,3 +209,42 @@ def test_a_transform_may_change_the_parts_of_a_batch(poptorch, tmp_path):
     with wrap(make_loader, poptorch.Options(), micro_batch_size=2) as loader:
         (batch,) = loader
         assert batch.images.is_shared() and torch.equal(batch.labels[0] / 2, batch.labels[1])
+
+
+class Stuck(Nested):
+    def __iter__(self):
+        yield nested(0, 0, self.rows)
+        time.sleep(60)
+
+
+def test_a_stuck_child_is_ended_before_poptorch_gives_up_on_it(poptorch):
+    with wrap(Stuck, poptorch.Options()) as loader:
+        next(iter(loader))
+        accessor = loader._ring._loader._accessor
+    assert not accessor.has_given_up and not multiprocessing.active_children()
+    assert accessor.miss_sleep_time_in_ms >= 1
+
+
+def test_a_child_that_is_killed_between_epochs_is_replaced(poptorch):
+    with wrap(Nested, poptorch.Options()) as loader:
+        list(loader)
+        (child,) = multiprocessing.active_children()
+        child.kill()
+        child.join()
+        for step, batch in enumerate(loader):
+            assert torch.equal(batch["text"].ids, nested(1, step, 1)["text"].ids)
+        assert loader.epoch == 2
+
+
+def test_a_loader_of_unknown_order_takes_another_batch_size_only_between_epochs(poptorch):
+    make = partial(wrap, Nested, poptorch.Options(), asynchronous=False)
+    state, loader = {**make().state_dict(), "epoch": 3}, make(micro_batch_size=2)
+    loader.load_state_dict(state)
+    assert loader.epoch == 3
+    with pytest.raises(DataError, match="batch_size was 1 and is 2"):
+        loader.load_state_dict({**state, "step": 1})
+
+
+def test_ipus_are_asked_for_in_powers_of_two(poptorch, monkeypatch):
+    monkeypatch.setenv("POPTORCH_DOUBLE_IPUS", "4")
+    assert [is_available(count) for count in (1, 3, 4, 6)] == [True, True, True, False]

@@ -163,14 +163,13 @@ def test_a_state_from_another_run_is_refused_with_the_difference(data, tmp_path)
     state = Loader(data, config()).state_dict()
     others = {
         "seed was 0 and is 1": Loader(data, config(), seed=1),
-        "batch_size was 4 and is 2": Loader(data, config(), batch_size=2),
         "scale was 0.5 and is 0.25": Loader(data, config(scale=0.25)),
         "dataset was '18 images": Loader(write_dataset(tmp_path, 18, seed=1), config()),
     }
     for difference, loader in others.items():
         with pytest.raises(DataError, match=difference):
             loader.load_state_dict(state)
-    for broken in ({}, {**state, "version": 2}, {**state, "step": 5}, {**state, "epoch": "1"}):
+    for broken in ({}, {**state, "version": 3}, {**state, "step": 5}, {**state, "epoch": "1"}):
         with pytest.raises(DataError, match="state"):
             Loader(data, config()).load_state_dict(broken)
 

@@ -173,7 +173,7 @@ def test_a_refusal_names_every_difference_and_leaves_the_position(new):
     loader = new(config(32, keys={"dataset.mosaic": False}), rank=0, world_size=2)
     with pytest.raises(DataError) as refusal:
         loader.load_state_dict(state)
-    for difference in ("world_size was 1 and is 2", "was 64 and is 32", "was True and is False"):
+    for difference in ("was 64 and is 32", "was True and is False"):
         assert difference in str(refusal.value)
     assert position(loader) == (0, 0)
     with pytest.raises(DataError, match="mode was 'train' and is 'test'"):

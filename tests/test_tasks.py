@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests import shape_oracle
-from tests.helpers import assert_same, config, one_epoch, texture, write_dataset
+from tests.helpers import assert_same, config, joined, one_epoch, texture, write_dataset
 from tests.painted import (
     FLIP_IDX,
     JOINT_COLOURS,
@@ -21,6 +21,7 @@ from tests.painted import (
     task_config,
     write_coco,
 )
+from tests.serving import local_batches
 from yolo_data import DataError, Loader, from_records, open_index
 from yolo_data.plan.shapes.frames import tightest_angle
 
@@ -369,3 +370,26 @@ def test_a_pasted_object_keeps_the_keypoints_on_its_edge():
     batch = one_epoch(index, task_config("pose", 64, {"dataset.mosaic": False}, **still))
     is_pasted = batch.mask() & (batch.classes() != batch.indices[:, None])
     assert is_pasted.sum() == 8 and batch.keypoints[is_pasted][..., 2].all()
+
+
+@pytest.mark.parametrize("mosaic", [True, False])
+def test_mirror_images_are_pasted_beside_the_objects_and_labelled(blobs, mosaic):
+    def epoch(share, **train):
+        keys = {"dataset.mosaic": mosaic, "dataset.mask_layout": "planes"}
+        pastes = {"copy_paste": share, "copy_paste_mode": "mirror"}
+        cfg = task_config("segment", keys=keys, **KEEP_ALL, **pastes, **train)
+        return joined(local_batches(blobs[0], cfg, 3))
+
+    for cutmix in (0, 0.5):
+        batch = epoch(1, **WARPS, cutmix=cutmix)
+        for image, masks, classes in zip(batch.images, batch.masks, batch.classes()):
+            paint = paint_of(image)
+            for class_id in set(classes.tolist()) - {-1}:
+                labelled = masks[classes == class_id].any(0).numpy() > 0
+                assert labelled.sum() < 1500 or iou(paint == class_id, labelled) > 0.95
+    usual, half, full = (epoch(share, scale=0, translate=0) for share in (0, 0.5, 1))
+    is_pasted = (full.images != usual.images).any(1, keepdim=True)
+    assert ((full.images.int() - usual.images.flip(3)).abs() * is_pasted).max() <= 1
+    added = [(batch.mask().sum() - usual.mask().sum()).item() for batch in (half, full)]
+    # A lone image's two objects lie in each other's mirror image.
+    assert 0.3 < added[0] / added[1] < 0.7 if mosaic else added == [0, 0]

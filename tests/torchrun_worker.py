@@ -14,6 +14,7 @@ import torch.distributed as dist
 from tests.helpers import config
 from tests.training import example, tiny_detector
 from yolo_data import Loader, open_index
+from yolo_data.detect import Evaluator
 
 KILLED_AT = 8  # Epoch 1, batch 3. The last checkpoint is then that of step 6.
 OVERRIDES = {
@@ -29,7 +30,7 @@ def digest(images, targets):
     return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
 
 
-def run(data, folder, name, checkpoint, killed_at=None):
+def run(data, folder, name, checkpoint, killed_at=None, keys=()):
     seen = []
 
     def record(model, batch):
@@ -38,6 +39,8 @@ def run(data, folder, name, checkpoint, killed_at=None):
         seen.append(digest(*batch))
         with open(folder / f"{name}.{dist.get_rank()}", "a") as file:
             print(seen[-1], file=file)
+        with open(folder / f"{name}.samples.{dist.get_rank()}", "a") as file:
+            print(*(digest([image], [target]) for image, target in zip(*batch)), file=file)
 
     def build_model(class_count, image_size):
         model = tiny_detector(class_count, image_size)
@@ -46,7 +49,7 @@ def run(data, folder, name, checkpoint, killed_at=None):
 
     script = example("train_torchrun")
     pairs = [item for pair in OVERRIDES.items() for item in pair]
-    arguments = [data, "--checkpoint", folder / checkpoint, "--save-every", 3, *pairs]
+    arguments = [data, "--checkpoint", folder / checkpoint, "--save-every", 3, *pairs, *keys]
     script.train(script.parse([str(argument) for argument in arguments]), build_model)
 
 
@@ -57,6 +60,16 @@ def validate(data, folder):
         for name, arguments in {"sharded": shard, "alone": {}}.items()
     }
     (folder / f"validated.{dist.get_rank()}").write_text(json.dumps(seen))
+
+
+def evaluate(data, folder):
+    shard = {"rank": dist.get_rank(), "world_size": dist.get_world_size()}
+    evaluator = Evaluator(data, config())
+    for batch in Loader(data, config(), mode="test", **shard):
+        evaluator.add(batch, batch.to_torchvision()[1])
+    evaluator.gather()
+    scores = evaluator.coco_scores()
+    (folder / f"scored.{dist.get_rank()}").write_text(f"{scores.image_count} {scores.map:.4f}")
 
 
 def disagree(data, folder):
@@ -79,6 +92,10 @@ if __name__ == "__main__":
         run(data, folder, "unbroken", "unbroken.pt")
         validate(data, folder)
         run(data, folder, "killed", "broken.pt", KILLED_AT)
+    elif stage == "elastic":
+        keys = ["model.micro_batch_size", 3, "training.epochs", 2]
+        run(data, folder, "elastic", "elastic.pt", keys=keys)
+        evaluate(data, folder)
     else:
         run(data, folder, "resumed", "broken.pt")
         disagree(data, folder)

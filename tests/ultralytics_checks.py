@@ -28,10 +28,10 @@ def check_that_boxes_map_back_to_the_original_images(data):
         np.testing.assert_allclose(mapped, truth, atol=1e-3)
 
 
-def check_the_example_trainer(data, folder):
+def check_the_example_trainer(script, data, folder):
     seen = []
 
-    class Trainer(example("train_ultralytics").Trainer):
+    class Trainer(script.Trainer):
         def preprocess_batch(self, batch):
             seen.append(batch["img"])
             return super().preprocess_batch(batch)
@@ -68,9 +68,6 @@ def check_the_example_trainer(data, folder):
     trainer.data["nc"] = 5
     with pytest.raises(ValueError, match=r"0005\.png has a class beyond"):
         trainer.get_dataloader(trainer.data["train"])
-    trainer.args.cutmix = 0.5
-    with pytest.raises(ValueError, match="cutmix"):
-        trainer.get_dataloader(trainer.data["train"])
 
 
 def check_that_its_losses_take_every_task(folder):
@@ -104,4 +101,5 @@ if __name__ == "__main__":
     data, folder = map(Path, sys.argv[1:])
     check_that_boxes_map_back_to_the_original_images(data)
     check_that_its_losses_take_every_task(folder)
-    check_the_example_trainer(data, folder)
+    for name in ("train_ultralytics", "../tests/release/0.2.0/train_ultralytics"):
+        check_the_example_trainer(example(name), data, folder)  # Users have copies of the second.

@@ -48,7 +48,7 @@ class Settings:
                 raise DataError(f"dataset.{name} needs float images. Set model.uint_io to false.")
             if max(values, default=0) > 1:
                 raise DataError(
-                    f"dataset.{name} is {list(values)}, but images run from 0 to 1. Divide it by 255."
+                    f"dataset.{name} is {list(values)}, but images run to 1. Divide it by 255."
                 )
             if len(values) not in (0, 1, channels):
                 raise DataError(

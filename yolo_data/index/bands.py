@@ -45,7 +45,8 @@ def with_notes_for(index: Index, settings: Settings) -> Index:
 
 
 def mismatch(count: int, channels: int) -> str:
-    return f"it has {counted(count, 'band')}{' or more' * (int(count) == 255)}, and model.input_channels is {channels}"
+    more = " or more" * (int(count) == 255)  # An index counts no further.
+    return f"it has {counted(count, 'band')}{more}, and model.input_channels is {channels}"
 
 
 def check_pixels(index: Index, settings: Settings) -> None:

@@ -68,7 +68,7 @@ class EpochLoader(ABC, Generic[Item]):
 
     @property
     def batch_sampler(self) -> PassSteps:
-        """Accelerate's `skip_first_batches` builds on this, `dataset` and `collate_fn`."""
+        """Accelerate's `skip_first_batches` builds on this and on the next three attributes."""
         return PassSteps(self)
 
     @property
@@ -77,7 +77,7 @@ class EpochLoader(ABC, Generic[Item]):
         share = self._epoch_share
         return PassBatches(self._pass_from, share.image_count if share else len(self))
 
-    collate_fn = staticmethod(unchanged)
+    collate_fn, prefetch_factor = staticmethod(unchanged), None
 
     def __repr__(self) -> str:
         share = self._epoch_share

@@ -22,8 +22,9 @@ def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[s
     index = open_index(_manifest(places, data), "train", keys)
     own_file = str(data.get("yaml_file"))  # Our manifest makes it look unused.
     index = replace(index, notes=tuple(note for note in index.notes if note.path != own_file))
-    if not data.get("complete"):  # Such a download is already the fraction.
-        index = index.select(images=np.arange(_image_count(args.fraction, len(index))))
+    count = _image_count(args.fraction, len(index))
+    if count < len(index) and not data.get("complete"):  # Such a download is already the fraction.
+        index = index.select(images=np.arange(count))
     chosen = None if args.classes is None else np.ravel(args.classes).tolist()
     new_classes = [
         NO_CLASS if chosen is not None and old not in chosen else 0 if args.single_cls else old
@@ -48,4 +49,4 @@ def _manifest(places: Any, data: Mapping[str, Any]) -> Path:
 def _image_count(fraction: Any, count: int) -> int:
     """It takes the first files. A list has a value for each split, and an integer is a count."""
     fraction = fraction[0] if isinstance(fraction, list) else fraction
-    return min(fraction if fraction > 1 else max(round(count * fraction), 1), count)
+    return int(fraction if fraction > 1 else max(round(count * fraction), 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from yolo_data.errors import DataError
 from yolo_data.integrations.ultralytics.arguments import refuse_what_cannot_be_obeyed
@@ -18,10 +18,16 @@ _yolo = import_extra("ultralytics.models.yolo", "ultralytics")
 
 
 class _WithOurLoader:
+    TASK: ClassVar[str]
     args: Any
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        if self.args.task != self.TASK:
+            raise DataError(
+                f"This trainer is for {self.TASK}, and the model is for {self.args.task}. Pass "
+                "trainer=trainer_for(model.task)."
+            )
         refuse_what_cannot_be_obeyed(self.args)  # Before DDP starts, which would bury the message.
         if _ultralytics.__version__ not in TESTED_VERSIONS:
             inform(
@@ -41,24 +47,29 @@ class _WithOurLoader:
 class DetectionTrainer(_WithOurLoader, _yolo.detect.DetectionTrainer):  # type: ignore[name-defined]
     """Trains on boxes."""
 
+    TASK = "detect"
+
 
 class SegmentationTrainer(_WithOurLoader, _yolo.segment.SegmentationTrainer):  # type: ignore[name-defined]
     """Trains on masks."""
+
+    TASK = "segment"
 
 
 class PoseTrainer(_WithOurLoader, _yolo.pose.PoseTrainer):  # type: ignore[name-defined]
     """Trains on keypoints."""
 
+    TASK = "pose"
+
 
 class OBBTrainer(_WithOurLoader, _yolo.obb.OBBTrainer):  # type: ignore[name-defined]
     """Trains on oriented boxes."""
 
+    TASK = "obb"
+
 
 _TRAINERS = {
-    "detect": DetectionTrainer,
-    "segment": SegmentationTrainer,
-    "pose": PoseTrainer,
-    "obb": OBBTrainer,
+    own.TASK: own for own in (DetectionTrainer, SegmentationTrainer, PoseTrainer, OBBTrainer)
 }
 
 

@@ -1,0 +1,115 @@
+"""The evaluator takes each library's own output, and only the batches of its own split."""
+
+import pytest
+import torch
+
+from tests.helpers import config, write, write_dataset
+from tests.painted import painted_records, task_config, write_coco
+from tests.serving import local_batches
+from tests.training import tiny_detector
+from yolo_data import DataError
+from yolo_data.detect import Evaluator
+
+pytest.importorskip("pycocotools")
+COUNT = 6
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("data"), COUNT)
+
+
+def score(data, detect, cfg=None, names=None, kind="bbox", **options):
+    evaluator = Evaluator(data, cfg or config(), names=names)
+    for batch in local_batches(data, cfg or config(), mode="test"):
+        evaluator.add(batch, detect(batch), **options)
+    return round(evaluator.coco_scores(kind).map, 6)
+
+
+def as_torchvision(batch):
+    return batch.to_torchvision()[1]
+
+
+def as_rows(batch):
+    return [
+        torch.column_stack([own["boxes"], torch.ones(len(own["boxes"])), own["labels"] - 1])
+        for own in as_torchvision(batch)
+    ]
+
+
+def as_queries(batch, spare=1):
+    """Return the raw output of a perfect DETR, or without a spare class, of a perfect RT-DETR."""
+    labels = batch.to_transformers()["labels"]
+    logits, boxes = torch.full((len(labels), 9, COUNT + spare), -9.0), torch.rand(len(labels), 9, 4)
+    logits[..., COUNT:] = 0
+    for place, own in enumerate(labels):
+        queries = torch.arange(len(own["boxes"]))
+        logits[place, queries, own["class_labels"]], boxes[place, queries] = 9, own["boxes"]
+    return {"logits": logits, "pred_boxes": boxes}
+
+
+@pytest.mark.parametrize("fit", ["letterbox", "stretch"])
+@pytest.mark.parametrize(
+    "detect", [as_torchvision, as_rows, as_queries, lambda b: as_queries(b, 0)]
+)
+def test_the_true_boxes_score_1_in_every_form(data, detect, fit):
+    assert score(data, detect, config(keys={"dataset.fit": fit})) == 1
+
+
+def test_names_may_be_torchvisions_list_or_a_mapping(data):
+    names = list(map(str, range(COUNT)))
+    assert score(data, as_torchvision, names=["__background__", *names]) == 1
+    assert score(data, as_queries, names=dict(enumerate(names))) == 1
+    assert score(data, as_queries, names=dict(enumerate(names[::-1]))) == 0
+
+
+def test_hugging_faces_processed_output_needs_its_source(data):
+    library = pytest.importorskip("transformers")
+    processor = library.DetrImageProcessor()
+
+    def detect(batch):
+        output = library.models.detr.modeling_detr.DetrObjectDetectionOutput(**as_queries(batch))
+        sizes = [own["orig_size"].tolist() for own in batch.to_transformers()["labels"]]
+        return processor.post_process_object_detection(output, 0.5, sizes)
+
+    assert score(data, detect, source="transformers") == 1
+    with pytest.raises(DataError, match="source='transformers'"):
+        score(data, detect)
+
+
+def test_a_real_torchvision_detector_is_read(data):
+    model, evaluator = tiny_detector(COUNT, 64).eval(), Evaluator(data, config())
+    batch = local_batches(data, config(), mode="test")[-1]
+    outputs = model(batch.to_torchvision()[0])
+    evaluator.add(batch, outputs)
+    for rows, own in zip(evaluator.detections().values(), outputs):
+        assert len(rows) and rows[:, 5].tolist() == (own["labels"] - 1).tolist()
+
+
+@pytest.mark.parametrize(("task", "kind"), [("segment", "segm"), ("pose", "keypoints")])
+def test_masks_and_keypoints_come_along(tmp_path, task, kind):
+    data = write_coco(tmp_path, painted_records(3, ["blob"]))
+    assert score(data, as_torchvision, task_config(task), kind=kind) == 1
+
+
+@pytest.mark.parametrize(
+    ("detect", "message"),
+    [
+        (lambda batch: torch.zeros(4, 84, 100), r"non-maximum suppression.* \[84, 100\]"),
+        (lambda batch: None, "not NoneType"),
+        (lambda batch: as_rows(batch)[:3], "for 3 images, and the batch has 4"),
+        (lambda batch: as_queries(batch, 5), "11 logits for 6 classes"),
+        (lambda batch: type("RTDetrOutput", (dict,), {})(as_queries(batch)), "fit to stretch"),
+    ],
+)
+def test_what_cannot_be_read_is_named(data, detect, message):
+    with pytest.raises(DataError, match=message):
+        score(data, detect)
+
+
+def test_another_split_with_the_same_sizes_is_refused(data, tmp_path):
+    other = write_dataset(tmp_path, COUNT)
+    write(other / "labels/0001.txt", "1 0.1 0.1 0.1 0.1")
+    batch = local_batches(other, config(), mode="test")[0]
+    with pytest.raises(DataError, match=r"not those of .*0001\.png"):
+        Evaluator(data, config()).add(batch, as_rows(batch))

@@ -1,0 +1,26 @@
+"""`trainer_for` in Ultralytics itself. The checks are in trainer_checks.py."""
+
+import socket
+
+import pytest
+
+from tests.helpers import ROOT, finish, python
+
+pytestmark = pytest.mark.usefixtures("offline_ultralytics")
+CHECKS = ROOT / "tests/trainer_checks.py"
+
+
+@pytest.mark.parametrize("check", ["training", "arguments"])
+def test_the_trainers(tmp_path, check):
+    status, _, errors = finish(python(CHECKS, check, tmp_path))
+    assert status == 0, errors
+
+
+def test_two_processes_share_each_epoch(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback interface.
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
+    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", 2, *address]
+    status, _, errors = finish(python(*launcher, CHECKS, "ddp", tmp_path))
+    assert status == 0, errors
