@@ -104,10 +104,13 @@ def test_the_trainer_resumes_in_mid_epoch_to_the_same_weights(data, tmp_path, ac
         arguments = library.TrainingArguments(
             tmp_path, num_train_epochs=3, gradient_accumulation_steps=accumulation, **options
         )
-        trainer = Trainer(tiny_detr(library), arguments)
+        # Its Trainer does not find the backbone's weights in a checkpoint of a DETR.
+        model = library.DetrForObjectDetection.from_pretrained(checkpoint or tmp_path / "start")
+        trainer = Trainer(model, arguments)
         assert trainer.train(checkpoint).training_loss > 0
         return seen, trainer.model.state_dict()
 
+    tiny_detr(library).save_pretrained(tmp_path / "start")
     unbroken, weights = train()
     expected = [batch.images / 255 for batch in local_batches(data, config(), 3)]
     torch.testing.assert_close(unbroken, expected)

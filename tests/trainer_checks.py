@@ -102,6 +102,8 @@ def arguments(folder):
     assert planes["masks"].shape == (len(planes["cls"]), 48, 48)
     assert len(planes["cls"]) > 1.3 * len(first("segment")["cls"])
 
+    check_that_masks_are_as_large_as_its_own(folder)
+
     for task, choice, message in (
         ("detect", {"rect": True}, "rect=True"),
         ("detect", {"augmentations": [albumentations.CenterCrop(9, 9, p=0.1)]}, "size"),
@@ -120,6 +122,18 @@ def arguments(folder):
     write(folder / "detect/labels/000001.txt", "4 0.5 0.5 0.2 0.2")
     with pytest.raises(DataError, match=r"000001\.jpg has a class beyond"):
         first()
+
+
+def check_that_masks_are_as_large_as_its_own(folder):
+    still = dict.fromkeys(("mosaic", "scale", "translate", "fliplr"), 0.0)
+    for ratio in (1, 4):
+        trainer, ours = trainer_and_batches(folder, "segment", mask_ratio=ratio, **still)
+        theirs = build_yolo_dataset(trainer.args, trainer.data["train"], 4, trainer.data)
+        batch = next(iter(ours))
+        other = torch.cat([theirs[theirs.im_files.index(f)]["masks"] for f in batch["im_file"]]) > 0
+        own = batch["masks"] > 0
+        assert abs(own.sum() / other.sum() - 1) < 0.06
+        assert (own & other).sum() > 0.9 * (own | other).sum()
 
 
 def ddp(folder):

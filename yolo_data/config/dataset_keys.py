@@ -283,6 +283,13 @@ class DatasetSettings:
     mask_ratio: int = key(
         4, "The images are this many times as wide and high as the masks.", at_least(1), _IF_SEGMENT
     )
+    mask_margin: float = key(
+        0.0,
+        "Masks reach this many pixels of the output past their outlines. It is for validators "
+        "whose own true masks are too large, as Ultralytics' are.",
+        between(0, 2),
+        ONCE_CHANGED,
+    )
     mask_layout: str = key(
         "overlap",
         "`overlap` gives a sample one map of its objects' numbers. `planes` gives each object a "

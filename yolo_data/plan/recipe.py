@@ -43,6 +43,7 @@ class Recipe:
     task: str = "detect"
     uses_shapes: bool = False  # Whether the index's outlines and keypoints count.
     mask_ratio: int = DatasetSettings.mask_ratio
+    mask_margin: float = DatasetSettings.mask_margin
     mask_layout: str = DatasetSettings.mask_layout
     flip_idx: tuple[float, ...] = ()
     saved: Mapping[str, Any] = field(default_factory=dict, compare=False)  # As in a state.
@@ -62,6 +63,7 @@ class Recipe:
             task=dataset.task,
             uses_shapes=bool(dataset.shapes_for(is_training)),
             mask_ratio=dataset.mask_ratio,
+            mask_margin=dataset.mask_margin,
             mask_layout=dataset.mask_layout,
             flip_idx=dataset.flip_idx,
             saved=settings.saved(is_training),

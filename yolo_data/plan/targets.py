@@ -32,7 +32,13 @@ def _masks(samples: Samples, labels: Labels, recipe: Recipe) -> np.ndarray | Sca
     kept, ratio = labels.kept, recipe.mask_ratio
     owners, numbers = kept.owners, places_in_samples(kept.counts)
     objects = (labels.outlines.runs, labels.outlines.rings, owners)
-    scene = (*objects, samples.pasted_layers(kept.tiles), labels.stencils, ratio)
+    scene = (
+        *objects,
+        samples.pasted_layers(kept.tiles),
+        labels.stencils,
+        ratio,
+        recipe.mask_margin,
+    )
     shape = (recipe.size.height // ratio, recipe.size.width // ratio)
     if recipe.mask_layout == "overlap":
         maps = np.zeros((len(samples), *shape), np.int16)
