@@ -7,7 +7,7 @@ from tests.helpers import config, write, write_dataset
 from tests.painted import painted_records, task_config, write_coco
 from tests.serving import local_batches
 from tests.training import tiny_detector
-from yolo_data import DataError
+from yolo_data import DataError, DataWarning
 from yolo_data.detect import Evaluator
 
 pytest.importorskip("pycocotools")
@@ -59,6 +59,7 @@ def test_the_true_boxes_score_1_in_every_form(data, detect, fit):
 def test_names_may_be_torchvisions_list_or_a_mapping(data):
     names = list(map(str, range(COUNT)))
     assert score(data, as_torchvision, names=["__background__", *names]) == 1
+    assert score(data, as_torchvision, names=dict(enumerate(names, 1))) == 1
     assert score(data, as_queries, names=dict(enumerate(names))) == 1
     assert score(data, as_queries, names=dict(enumerate(names[::-1]))) == 0
 
@@ -99,7 +100,8 @@ def test_masks_and_keypoints_come_along(tmp_path, task, kind):
         (lambda batch: None, "not NoneType"),
         (lambda batch: as_rows(batch)[:3], "for 3 images, and the batch has 4"),
         (lambda batch: as_queries(batch, 5), "11 logits for 6 classes"),
-        (lambda batch: type("RTDetrOutput", (dict,), {})(as_queries(batch)), "fit to stretch"),
+        (lambda batch: type("RTDetrOutput", (dict,), {})(as_queries(batch, 0)), "fit to stretch"),
+        (lambda batch: type("RTDetrOutput", (dict,), {})(as_queries(batch)), "7 logits for 6"),
     ],
 )
 def test_what_cannot_be_read_is_named(data, detect, message):
@@ -113,3 +115,9 @@ def test_another_split_with_the_same_sizes_is_refused(data, tmp_path):
     batch = local_batches(other, config(), mode="test")[0]
     with pytest.raises(DataError, match=r"not those of .*0001\.png"):
         Evaluator(data, config()).add(batch, as_rows(batch))
+
+
+def test_classes_from_1_are_not_scored_in_silence(tmp_path):
+    write(write_dataset(tmp_path, 2) / "data.yaml", "val: images\nnames: [cat, dog]")
+    with pytest.warns(DataWarning, match="beyond the dataset's 2"):
+        score(tmp_path, lambda batch: [rows + torch.eye(6)[5] for rows in as_rows(batch)])

@@ -67,6 +67,8 @@ def test_a_batch_draws_itself_and_prints_its_shapes(tmp_path):
     assert np.array_equal(shown, batch.draw()) and shown.shape == (134, 134, 3)
     is_same = (shown[:64, :64] == batch.images[0].permute(1, 2, 0).numpy()).all(axis=2)
     assert 0.2 < is_same.mean() < 0.99
+    with pytest.raises(DataError, match="names must list"):
+        batch.draw(["a"])
     fillers = batch.replace(indices=torch.full((4,), -1))
     assert fillers._repr_png_() is None
     with pytest.raises(DataError, match="only fillers"):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tests.helpers import assert_same, config, joined, write_dataset
-from yolo_data import DataError, Loader
+from yolo_data import DataError, DataWarning, Loader
 from yolo_data.pixels import HostDecoder
 
 STEPS = 5
@@ -202,7 +202,14 @@ def fit(new, tmp_path):
             self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
 
         def train_dataloader(self):
-            return new()
+            return new(batch_size=self.batch_size)
+
+        def on_train_start(self):
+            if self.is_elastic:  # As in docs/training.md.
+                step = self.trainer.train_dataloader.state_dict()["step"]
+                done = self.trainer.fit_loop.epoch_loop.batch_progress.current
+                done.completed += step - done.processed
+                done.ready = done.started = done.processed = step
 
         def val_dataloader(self):
             return new(mode="test")
@@ -219,9 +226,10 @@ def fit(new, tmp_path):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    def run(resume_from=None, save=None, **options):
+    def run(resume_from=None, save=None, batch_size=4, is_elastic=False, **options):
         saver = lightning.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **save or {})
         module = Module()
+        module.batch_size, module.is_elastic = batch_size, is_elastic
         lightning.Trainer(
             accelerator="cpu",
             max_epochs=3,
@@ -248,3 +256,13 @@ def test_lightning_advances_the_epoch_and_resumes(fit, unbroken, limit, validati
     mid_epoch = [2, limit + 1] if save == "every_n_train_steps" else []
     for step in [limit, 2 * limit, *mid_epoch]:
         assert_same_batches(fit(resume_from=step, **options), expected[step:])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_lightning_finishes_an_epoch_with_a_larger_batch_or_is_warned(fit):
+    options = {"limit_val_batches": 0}
+    unbroken = joined(fit(save={"every_n_train_steps": 1}, batch_size=1, **options))
+    resumed = joined(fit(resume_from=6, batch_size=2, is_elastic=True, **options))
+    assert torch.equal(resumed.images, unbroken.images[6:])
+    with pytest.warns(DataWarning, match="ended 3 batches early"):
+        fit(resume_from=6, batch_size=2, **options)

@@ -57,6 +57,18 @@ def test_accelerate_skips_batches_without_making_them(data):
     assert len(made) == 2 + STEPS
 
 
+@pytest.mark.parametrize("skipped", [0, 7])
+def test_a_loaded_state_counts_for_more_than_the_skipped_batches(data, skipped):
+    accelerate = pytest.importorskip("accelerate")
+    state = {**Loader(data, config(), batch_size=2).state_dict(), "step": 7}
+    with Loader(data, config(), device="cpu", batch_size=3) as loader:
+        loader.load_state_dict(state)
+        expected = list(loader)
+        loader.load_state_dict(state)
+        assert_same_batches(accelerate.skip_first_batches(loader, skipped), expected)
+        assert len(expected) == 2 and loader.epoch == 1
+
+
 def test_accelerate_saves_and_restores_the_position(data, tmp_path):
     accelerator = pytest.importorskip("accelerate").Accelerator(cpu=True)
     with Loader(data, config(), device="cpu") as loader:

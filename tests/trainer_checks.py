@@ -92,6 +92,9 @@ def arguments(folder):
         return next(iter(trainer_and_batches(folder, task, **more)[1]))
 
     plain = first()
+    write(folder / "detect/labels/classes.txt", "stale\n")
+    assert torch.equal(first(cache=None)["cls"], plain["cls"])
+    assert len(first(scale=1.0, degrees=-10.0)["cls"])
     assert torch.equal(first(bgr=1.0)["img"], plain["img"].flip(1))
     assert torch.equal(first(augmentations=[albumentations.InvertImg(p=1)])["img"], ~plain["img"])
     assert torch.equal(first(copy_paste=1.0)["img"], plain["img"])  # There are no outlines.

@@ -7,7 +7,7 @@ import math
 from collections import namedtuple
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence, Sized
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from yolo_data.batching.task_methods import METHODS, letterboxes
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import checked_mode, whole_number
+from yolo_data.support.wording import quoted
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -120,8 +121,12 @@ class Batch(NamedTuple):
         """
         if not (self.indices >= 0).any():
             raise DataError("There is nothing to draw, since the batch holds only fillers.")
-        numbers = [str(number) for number in range(int(self.classes().max()) + 1)]
-        return draw_sheet([self], names or numbers, whole_number("count", count, 1))
+        numbers = range(int(self.classes().max()) + 1)
+        shown = numbers if names is None else names
+        if not isinstance(shown, Sized) or len(shown) < len(numbers):
+            raise DataError(f"names must list {len(numbers)} classes or more, not {quoted(names)}.")
+        count = whole_number("count", count, 1)
+        return draw_sheet([self], [str(shown[number]) for number in numbers], count)
 
     def __repr__(self) -> str:
         fields = (f"{name}={_outline(tensor)}" for name, tensor in zip(self._fields, self))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 import weakref
 from dataclasses import dataclass, replace
@@ -148,7 +149,7 @@ class Loader(CopyableLoader[Batch]):
 
         The CPU makes it on your thread, and `transform` is not applied. The position does not move.
         """
-        stages, image_id = self._stages, self.index.place(i)
+        stages, image_id = self._stages, self.index.place(operator.index(i))
         samples = stages.planner.led_by(image_id, self.epoch)
         if samples is None:
             raise DataError(f"With these weights, image {i} leads no sample in epoch {self.epoch}.")

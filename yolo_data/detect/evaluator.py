@@ -211,6 +211,11 @@ class Evaluator:
                 "A detection must be six finite numbers: x0, y0, x1, y1, a score, and then "
                 "one of the detector's classes, from 0."
             )
+        if self._class_of is None and self._index.has_names and (classes >= len(self._names)).any():
+            warn(
+                f"Some detections have a class beyond the dataset's {len(self._names)}, which "
+                "count from 0. If the detector numbers them otherwise, pass Evaluator its names."
+            )
         places = np.argsort(-rows[:, 4], kind="stable")
         rows = rows[places]
         if self._class_of is not None:

@@ -15,7 +15,9 @@ from yolo_data.support.wording import quoted
 
 SOURCES = ("torchvision", "transformers")
 _MOST_DETECTIONS = 300  # Of the pairs of a query and a class, as in RT-DETR's own processor.
-_WITHOUT_PIXEL_MASK = ("RTDetr", "DFine", "Yolos")  # The starts of their outputs' class names.
+# These are the starts of the class names of some models' outputs.
+_WITHOUT_PIXEL_MASK = ("RTDetr", "DFine", "Yolos")
+_WITH_SIGMOIDS = ("RTDetr", "DFine", "ConditionalDetr", "DabDetr", "DeformableDetr")
 
 
 class Output(NamedTuple):
@@ -79,7 +81,7 @@ def _from_dict(
     if source == "transformers":
         near, fitted, original = _letterbox(batch, place)
         boxes = near + boxes / original * fitted
-    elif names[0] != "__background__":  # torchvision's own lists of names begin with it.
+    elif names[0] and "background" not in str(names[0]).casefold():  # Else they count from 1 too.
         classes = classes - 1
     scores = own.get("scores", torch.ones(len(boxes))).detach().cpu()
     masks = own.get("masks")
@@ -91,12 +93,12 @@ def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
     """Read the raw output of a model that was given `batch.to_transformers()`."""
     logits, boxes = (given[key].detach().float().cpu() for key in ("logits", "pred_boxes"))
     _check_length(batch, len(logits))
-    if logits.shape[-1] - class_count not in (0, 1):
+    name = type(given).__name__
+    if logits.shape[-1] - class_count not in (0, 0 if name.startswith(_WITH_SIGMOIDS) else 1):
         raise DataError(
             f"The model has {logits.shape[-1]} logits for {class_count} classes. Pass Evaluator "
             "its own names, as in names=model.config.id2label."
         )
-    name = type(given).__name__
     if (
         name.startswith(_WITHOUT_PIXEL_MASK)
         and letterboxes(batch, boxes.device)[0][: len(boxes)].any()

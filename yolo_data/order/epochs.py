@@ -12,7 +12,7 @@ from yolo_data.order.share import EpochShare
 from yolo_data.order.state import position_in, saved_state
 from yolo_data.order.torch_parts import PassBatches, PassSteps, unchanged
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.wording import quoted
+from yolo_data.support.wording import counted, quoted
 
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")
@@ -23,6 +23,7 @@ class EpochLoader(ABC, Generic[Item]):
     """Hands out one epoch at a time, and counts only the batches that it has handed out."""
 
     _earlier: tuple[Leg, ...] = ()  # Of the current epoch.
+    _loaded: Position | None = None
 
     def __init__(self, is_training: bool, transform: Callable[[Item], Any] | None = None) -> None:
         if transform is not None and not callable(transform):
@@ -69,7 +70,7 @@ class EpochLoader(ABC, Generic[Item]):
     @property
     def batch_sampler(self) -> PassSteps:
         """Accelerate's `skip_first_batches` builds on this and on the next three attributes."""
-        return PassSteps(self)
+        return PassSteps(self, spare=len(self.dataset) * self._is_resuming)
 
     @property
     def dataset(self) -> PassBatches:
@@ -99,6 +100,12 @@ class EpochLoader(ABC, Generic[Item]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming a loaded state's epoch keeps its position."""
         epoch = whole_number("epoch", epoch, 0)
+        if self._earlier and epoch == self._epoch + 1 and self._step > self._first_step:
+            warn(
+                f"Epoch {self._epoch} was resumed with another batch size or world size, and is "
+                f"ended {counted(len(self) - self._step, 'batch')} early, so their samples are "
+                "skipped. A trainer that counts steps must go on from state_dict()['step']."
+            )
         self._move_to(self._start if epoch == self._epoch else Position(epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
@@ -112,7 +119,7 @@ class EpochLoader(ABC, Generic[Item]):
         DataError, and with `strict=False` it only warns.
         """
         self._move_to(position_in(state_dict, self._run(), len(self), self._epoch_share, strict))
-        self._states_loaded += 1
+        self._loaded, self._states_loaded = self._start, self._states_loaded + 1
 
     def __enter__(self: Self) -> Self:
         return self
@@ -138,8 +145,16 @@ class EpochLoader(ABC, Generic[Item]):
                 yield batch
 
     def _pass_from(self, step: int) -> Iterator[Item]:
-        self._move_to(Position(self._epoch, step))
+        """A state that has been loaded knows better than a trainer's count of steps."""
+        if not self._is_resuming:
+            if step >= len(self):
+                return iter(())
+            self._move_to(Position(self._epoch, step))
         return self._pass()
+
+    @property
+    def _is_resuming(self) -> bool:
+        return self._start == self._loaded and self._first_step > 0
 
     def _about(self) -> str:
         """Return the end of its `repr`."""

@@ -12,11 +12,12 @@ from typing import Any, Callable, Iterator
 class PassSteps:
     """The `batch_sampler`."""
 
-    def __init__(self, loader: Any) -> None:
-        self.sampler, self.set_epoch = loader, loader.set_epoch
+    def __init__(self, loader: Any, spare: int) -> None:
+        """`spare` further steps let a resumed pass end by itself, however many are skipped."""
+        self.sampler, self.set_epoch, self._spare = loader, loader.set_epoch, spare
 
     def __len__(self) -> int:
-        return len(self.sampler)
+        return len(self.sampler) + self._spare
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))

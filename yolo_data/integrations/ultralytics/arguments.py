@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from yolo_data.config import loader_settings
 from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError
 from yolo_data.integrations.albumentations import hook_for
@@ -22,6 +23,7 @@ _KEYS = {  # The default recipe's box filter is already that of Ultralytics.
 }
 CLOSED = {_KEYS[name]: 0 for name in ("mosaic", "mixup", "cutmix", "copy_paste")}
 UNFLIPPED = {_KEYS[name]: 0 for name in ("fliplr", "flipud")}
+_LEAST_ZOOM = 0.01
 _PASTE_MODES = {"flip": "mirror", "mixup": "other"}
 
 
@@ -33,14 +35,17 @@ def refuse_what_cannot_be_obeyed(args: Any) -> None:
         )
     if args.copy_paste_mode not in _PASTE_MODES:
         raise DataError(f"copy_paste_mode must be flip or mixup, not {args.copy_paste_mode!r}.")
+    keys = keys_for(args, 3)
+    del keys[_KEYS["imgsz"]]  # The trainer has yet to round it.
+    loader_settings(keys).saved(is_training=True)  # It checks each value's range.
     library, steps = _albumentations(args)
     blank = np.zeros((*np.broadcast_to(args.imgsz, 2), 3), np.uint8)
     for step in _leaves(steps):
         name = type(step).__name__
         if isinstance(step, library.DualTransform) and args.task != "detect":
             raise DataError(
-                f"augmentations holds {name}, which moves pixels. For {args.task}, this trainer "
-                "takes only transforms that leave them in place."
+                f"augmentations holds {name}, which moves or drops labels. For {args.task}, this "
+                "trainer takes only transforms that change the pixels alone."
             )
         if step(image=blank, force_apply=True)["image"].shape != blank.shape:
             raise DataError(
@@ -53,8 +58,14 @@ def keys_for(args: Any, channels: int) -> dict[str, Any]:
     keys = {key: getattr(args, name) for name, key in _KEYS.items()}
     keys["model.input_channels"] = channels
     keys["dataset.train.copy_paste_mode"] = _PASTE_MODES[args.copy_paste_mode]
-    is_range = isinstance(args.scale, (list, tuple))
-    keys["dataset.train.zoom_range" if is_range else "dataset.train.scale"] = args.scale
+    keys.update({_KEYS[name]: abs(getattr(args, name)) for name in ("degrees", "shear")})
+    keys[_KEYS["cache"]] = args.cache or False
+    if isinstance(args.scale, (list, tuple)):
+        keys["dataset.train.zoom_range"] = args.scale
+    elif args.scale < 1:
+        keys["dataset.train.scale"] = args.scale
+    else:
+        keys["dataset.train.zoom_range"] = (_LEAST_ZOOM, 1 + args.scale)
     if args.task == "segment":
         keys["dataset.mask_ratio"] = args.mask_ratio
         # Its masks take every pixel that an outline touches, and halving them rounds ties up. Its

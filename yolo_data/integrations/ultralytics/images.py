@@ -16,6 +16,8 @@ from yolo_data.index.choosing.classes import renumbered
 from yolo_data.index.parts import NO_CLASS
 from yolo_data.storage.cache_folder import written_once
 
+_LEAST_NAMES = 2000
+
 
 def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[str, Any]) -> Index:
     """`data` is the trainer's reading of its `data.yaml`, and `places` are the images in it."""
@@ -33,14 +35,20 @@ def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[s
     classes = np.array(new_classes)[index.box_rows[:, 0].astype(np.int64)]
     for image in index.images_of(np.flatnonzero(classes >= data["nc"])[:1]):
         raise DataError(f"{index.path(image)} has a class beyond the dataset's names.")
+    if len(classes) and (classes == NO_CLASS).all():
+        raise DataError(f"No box in {index.origin} has one of classes={chosen}.")
     new_classes = [NO_CLASS if new >= data["nc"] else new for new in new_classes]
     return renumbered(index, new_classes, tuple(map(str, data["names"].values())))
 
 
 def _manifest(places: Any, data: Mapping[str, Any]) -> Path:
     """Write down the paths that it has resolved by its own settings. Classes stay numbers."""
+    # Without names, a stray classes.txt would count. `single_cls` hides how many there were.
+    names = [str(number) for number in range(max(data["nc"] + 1, _LEAST_NAMES))]
     others = {key: data[key] for key in ("val", "test", "kpt_shape", "flip_idx") if data.get(key)}
-    text = json.dumps({"train": places, **others}, default=str, ensure_ascii=False).encode()
+    text = json.dumps(
+        {"train": places, "names": names, **others}, default=str, ensure_ascii=False
+    ).encode()
     name = f"ultralytics/{hashlib.sha256(text).hexdigest()[:16]}.v1"
     folder = written_once(name, lambda own: (own / "data.yaml").write_bytes(text), "data.yaml")
     return folder / "data.yaml"
