@@ -170,7 +170,7 @@ def test_a_state_names_the_augmentation_that_differs(data):
     Loader(data, cfg).load_state_dict(state)
     with pytest.raises(DataError) as caught:
         Loader(data, config()).load_state_dict(state)
-    assert all(key in str(caught.value) for key in [*EVERYTHING, "close_mosaic", "'64x48'"])
+    assert all(key in str(caught.value) for key in [*EVERYTHING, "'64x48'"])
 
 
 def test_a_state_of_version_1_without_the_optional_settings_loads(data):

@@ -206,7 +206,7 @@ def test_boxes_are_distributed_as_torchvisions(data):
     tv_tensors = pytest.importorskip("torchvision.tv_tensors")
     from torchvision.transforms import v2
 
-    index, cfg, epochs = open_index(data), detr(), 100
+    index, cfg, epochs = open_index(data), detr("dataset.train.close_mosaic", 0), 100
     kept = [
         labels_for(samples, index, recipe_of(cfg)).kept for samples in plans(index, cfg, epochs)
     ]
@@ -222,7 +222,7 @@ def test_boxes_are_distributed_as_torchvisions(data):
         image = tv_tensors.Image(torch.zeros(1, height, width, dtype=torch.uint8))
         theirs.append(pipeline(image, boxes)[1].numpy() / 64)
     near, far = np.hsplit(np.concatenate(theirs), 2)
-    assert abs(len(ours) / len(near) - 1) < 0.08  # Its standard error is 0.035.
+    assert abs(len(ours) / len(near) - 1) < 0.04
     for own, other in zip(ours[:, 2:].T, (far - near).T):
         np.testing.assert_allclose(
             *(np.percentile(x, [10, 50, 90]) for x in (own, other)), rtol=0.12
