@@ -13,6 +13,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
 from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
+from tests.helpers import one_epoch
 from yolo_data.devices.obstacles import has_triton
 from yolo_data.engine import assembly, prefetcher
 from yolo_data.render import TritonRenderer, gpu
@@ -146,3 +147,18 @@ def offline_ultralytics(tmp_path, monkeypatch):
     monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
     monkeypatch.setenv("YOLO_OFFLINE", "true")
     monkeypatch.setenv("YOLO_AUTOINSTALL", "false")
+
+
+@pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
+def assert_renderers_agree(request):
+    """Return a function that compares the CPU's epoch with the Triton kernel's."""
+
+    def check(data, cfg):
+        on_cpu = one_epoch(data, cfg)
+        if request.param == "interpreter":
+            request.getfixturevalue("interpret_triton")()
+        by_kernel = one_epoch(data, cfg, "cuda" if request.param == "cuda" else "cpu")
+        assert all(map(torch.equal, on_cpu[1:], by_kernel[1:]))
+        assert ((on_cpu.images.int() - by_kernel.images.int()).abs() > 1).float().mean() < 0.001
+
+    return check

@@ -57,7 +57,7 @@ def test_an_override_takes_the_type_of_its_key(key, given, expected):
         (["model.image_size", 1.5], "must be a whole number"),
         (["dataset.train.fliplr", 1.5], "fliplr must be from 0 to 1"),
         (["dataset.train.scale", "nan"], "must be a number"),
-        (["model.input_channels", 17], "16"),
+        (["model.input_channels", 17], "from 1 to 16"),
         (["dataset.mosaic", "maybe"], "true or false"),
         (["dataset", 3], "is a section"),
         (["model.image_size"], "KEY VALUE pairs"),

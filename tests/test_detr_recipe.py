@@ -174,18 +174,12 @@ def test_what_is_shrunk_does_not_alias(tmp_path, device):
     assert errors.std() < 3  # One sample for each pixel would give 36.
 
 
-@pytest.mark.parametrize("other", ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_the_renderers_agree_on_everything_at_once(data, request, other, channels):
+def test_the_renderers_agree_on_everything_at_once(data, assert_renderers_agree, channels):
     train = {"photometric": 0.8, "zoom_out": 0.5, "iou_crop": 0.8, "rot90": 0.5, "degrees": 10}
     keys = {"model.input_channels": channels, "dataset.fit": "stretch", "dataset.fill": 30}
     cfg = config(40, keys, **train, mixup=0.5, cutmix=0.5, cutout=0.3, **KEEP_ALL)
-    on_cpu = one_epoch(data, cfg)
-    if other == "interpreter":
-        request.getfixturevalue("interpret_triton")()
-    by_kernel = one_epoch(data, cfg, "cuda" if other == "cuda" else "cpu")
-    assert all(map(torch.equal, on_cpu[1:], by_kernel[1:]))
-    assert ((on_cpu.images.int() - by_kernel.images.int()).abs() > 1).float().mean() < 0.001
+    assert_renderers_agree(data, cfg)
 
 
 def test_the_last_epochs_only_flip_and_stretch(data):

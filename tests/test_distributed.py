@@ -7,20 +7,14 @@ import socket
 import pytest
 import torch
 
-from tests.helpers import ROOT, config, finish, python, write_dataset
+from tests.helpers import ROOT, config, write_dataset
 from tests.torchrun_worker import KILLED_AT, OVERRIDES, digest
+from tests.training import torchrun
 from yolo_data import DataError, Loader
 
 IMAGES, STEPS, SAVED_AT = 19, 5, 6
 RANKS = (0, 1)
-
-
-def torchrun(*arguments, processes=2):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
-    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", processes, *address]
-    return finish(python(*launcher, ROOT / "tests/torchrun_worker.py", *arguments))
+WORKER = ROOT / "tests/torchrun_worker.py"
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +25,13 @@ def job(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("YOLO_DATA_CACHE", str(folder / "cache"))
         patch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback interface.
-        status, _, errors = torchrun("first", data, folder)
+        status, _, errors = torchrun(WORKER, "first", data, folder)
         assert status != 0 and "SIGKILL" in errors, errors
         assert errors.count("DataWarning") == errors.count("DataWarning: Train and val"), errors
         shutil.copy(folder / "broken.pt", folder / "elastic.pt")
-        status, _, errors = torchrun("elastic", data, folder, processes=3)
+        status, _, errors = torchrun(WORKER, "elastic", data, folder, processes=3)
         assert status == 0, errors
-        status, _, errors = torchrun("second", data, folder)
+        status, _, errors = torchrun(WORKER, "second", data, folder)
         assert status == 0, errors
     return folder
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import warnings
 
 import numpy as np
 import pytest
@@ -173,13 +174,13 @@ def test_a_full_disk_warns_once_and_a_later_run_goes_on(data, cache, decoded, mo
         return written
 
     with monkeypatch.context() as patch, pytest.warns(DataWarning, match="No space") as caught:
+        warnings.filterwarnings("ignore", "About .* of the objects")  # The images are tiny.
         patch.setattr(os, "pwrite", filling)
         assert_same(one_epoch(data, config(SIZE, cache_data="disk"), num_workers=1), expected)
     held = disk_cache.contents_of(pixel_file(cache)).held
     decoded.clear()
     assert_same(one_epoch(data, config(SIZE, cache_data="disk")), expected)
-    assert sum("No space" in str(each.message) for each in caught) == 1
-    assert 0 < held == 12 - len(set(decoded))
+    assert len(caught) == 1 and 0 < held == 12 - len(set(decoded))
 
 
 KILLED_BUILD = """

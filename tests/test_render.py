@@ -137,12 +137,6 @@ def test_half_floats_are_for_a_gpu_alone():
     assert model.image_dtype(for_accelerator=True) == torch.float16
 
 
-@pytest.mark.parametrize("other", ["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_renderers_agree(tmp_path, request, other):
+def test_the_renderers_agree(tmp_path, assert_renderers_agree):
     data, cfg = write_dataset(tmp_path, 8), config(90, **RECIPES["projective"])
-    on_cpu = one_epoch(data, cfg)
-    if other == "interpreter":
-        request.getfixturevalue("interpret_triton")()
-    by_kernel = one_epoch(data, cfg, "cuda" if other == "cuda" else "cpu")
-    assert all(map(torch.equal, on_cpu[1:], by_kernel[1:]))
-    assert ((on_cpu.images.int() - by_kernel.images.int()).abs() > 1).float().mean() < 0.001
+    assert_renderers_agree(data, cfg)

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.helpers import ROOT, finish, python
+from tests.training import torchrun
 
 pytestmark = pytest.mark.usefixtures("offline_ultralytics")
 CHECKS = ROOT / "tests/trainer_checks.py"
@@ -18,9 +19,5 @@ def test_the_trainers(tmp_path, check):
 
 def test_two_processes_share_each_epoch(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback interface.
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
-    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", 2, *address]
-    status, _, errors = finish(python(*launcher, CHECKS, "ddp", tmp_path))
+    status, _, errors = torchrun(CHECKS, "ddp", tmp_path)
     assert status == 0, errors

@@ -1,10 +1,11 @@
 """What the tests of training share: the examples, and a detector that is quick to train."""
 
 import importlib.util
+import socket
 
 import torch
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, finish, python
 
 
 def example(name):
@@ -31,3 +32,11 @@ def tiny_detector(class_count, image_size):
         box_head=faster_rcnn.TwoMLPHead(8 * 7 * 7, 16),
         box_predictor=faster_rcnn.FastRCNNPredictor(16, class_count + 1),
     )
+
+
+def torchrun(*arguments, processes=2):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
+    launcher = ["-m", "torch.distributed.run", "--nproc_per_node", processes, *address]
+    return finish(python(*launcher, *arguments))

@@ -136,9 +136,7 @@ class Batch(NamedTuple):
         """What a notebook shows."""
         return self.draw()._repr_png_() if (self.indices >= 0).any() else None
 
-    def to_transformers(
-        self,
-    ) -> dict[str, Any]:
+    def to_transformers(self) -> dict[str, Any]:
         """Return `pixel_values`, `pixel_mask` and `labels` for Hugging Face's DETR family.
 
         Fillers are dropped. Images are floats from 0 to 1, or as `dataset.mean` and `std` have

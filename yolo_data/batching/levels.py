@@ -10,6 +10,7 @@ import torch
 from yolo_data.batching.letterbox import FILL
 
 TOP_LEVEL = 255
+LUMA = (0.299, 0.587, 0.114)  # The shares of red, green and blue in grey.
 _TOP_OF_16_BITS = 65535
 
 

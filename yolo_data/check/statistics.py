@@ -35,9 +35,8 @@ def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
     sides = index.box_rows[:, 3:] * fitted
     too_small, too_thin = _always_filtered(sides, recipe)
     if index.tiling:  # A sliver at the edge of a tile is no fault of the dataset.
-        too_small, too_thin = (
-            own & (index.tiling.box_shares > 0.99) for own in (too_small, too_thin)
-        )
+        is_whole = index.tiling.has_whole_boxes(slice(None))
+        too_small, too_thin = too_small & is_whole, too_thin & is_whole
     # An image meets itself only in a dataset of fewer images than tiles, or if it is drawn twice.
     ranked = np.sort(per_image)[::-1]
     busiest = np.resize(

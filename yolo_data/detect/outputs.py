@@ -79,7 +79,7 @@ def _from_dict(
             "source='torchvision' for classes from 1 and pixels of the batch's images."
         )
     if source == "transformers":
-        near, fitted, original = _letterbox(batch, place)
+        near, fitted, original = (pair[place] for pair in _letterboxes(batch))
         boxes = near + boxes / original * fitted
     elif names[0] and "background" not in str(names[0]).casefold():  # Else they count from 1 too.
         classes = classes - 1
@@ -99,29 +99,26 @@ def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
             f"The model has {logits.shape[-1]} logits for {class_count} classes. Pass Evaluator "
             "its own names, as in names=model.config.id2label."
         )
-    if (
-        name.startswith(_WITHOUT_PIXEL_MASK)
-        and letterboxes(batch, boxes.device)[0][: len(boxes)].any()
-    ):
+    near, fitted, _ = (own[: len(boxes)] for own in _letterboxes(batch))
+    if name.startswith(_WITHOUT_PIXEL_MASK) and near.any():
         raise DataError(
             f"The model behind {name} ignores pixel_mask, so it would misplace boxes in an image "
             "with a border. Set dataset.fit to stretch."
         )
-    samples = []
-    for place, (own, (centres, sides)) in enumerate(zip(logits, (b.chunk(2, -1) for b in boxes))):
+    (centres, sides), samples = boxes.chunk(2, -1), []
+    all_corners = near + torch.cat([centres - sides / 2, centres + sides / 2], -1) * fitted
+    for own, corners in zip(logits, all_corners):
         if own.shape[-1] > class_count:  # The last one stands for no object.
             (scores, classes), queries = own.softmax(-1)[:, :-1].max(-1), torch.arange(len(own))
         else:
             scores, pairs = own.sigmoid().flatten().topk(min(own.numel(), _MOST_DETECTIONS))
             queries, classes = pairs // class_count, pairs % class_count
-        near, fitted, _ = _letterbox(batch, place)
-        corners = near + torch.cat([centres - sides / 2, centres + sides / 2], -1) * fitted
         samples.append(_Sample(torch.column_stack([corners[queries], scores, classes])))
     return samples
 
 
-def _letterbox(batch: Batch, place: int) -> list[Tensor]:
-    return [pair[place].repeat(1, 2) for pair in letterboxes(batch, torch.device("cpu"))]
+def _letterboxes(batch: Batch) -> list[Tensor]:
+    return [pair.repeat(1, 1, 2) for pair in letterboxes(batch, torch.device("cpu"))]
 
 
 def _padded(batch: Batch, samples: list[_Sample]) -> Output:

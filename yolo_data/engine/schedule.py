@@ -49,11 +49,7 @@ class Schedule:
         """With `has_gaps`, blocks are scattered pieces, and each needs its own partners."""
         self._stages, self._deliver = stages, deliver
         batch_size, self._drawing_lead = stages.share.batch_size, drawing_lead(stages, threads)
-        slot_count = _slot_count(stages, self._drawing_lead * batch_size)
-        if has_gaps:
-            slot_count = max(
-                slot_count, stages.recipe.image_count * self._drawing_lead * batch_size
-            )
+        slot_count = _slot_count(stages, self._drawing_lead * batch_size, has_gaps)
         self._decoding_lead = decoding_lead(stages, threads)
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
         self._pool = ImagePool(
@@ -148,7 +144,7 @@ def decoding_lead(stages: Stages, threads: int) -> int:
     return drawn + _slot_count(stages, drawn * batch_size) // batch_size
 
 
-def _slot_count(stages: Stages, window: int) -> int:
+def _slot_count(stages: Stages, window: int, has_gaps: bool = False) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
     block = min(len(stages.index), stages.recipe.block_size)
     for_groups = stages.gpu_decoder.slots_wanted if stages.gpu_decoder else 0
@@ -158,4 +154,6 @@ def _slot_count(stages: Stages, window: int) -> int:
         return window + max(stages.share.batch_size, for_groups)
     # Inside a block, at most all its images are held. A window that spans blocks holds an image
     # for each of its samples, and the partners of those in the two blocks that it cuts.
-    return max(block + window + for_groups, min(tile_count * window, window + 2 * block))
+    # With gaps it may cut any number of blocks.
+    spanning = tile_count * window if has_gaps else min(tile_count * window, window + 2 * block)
+    return max(block + window + for_groups, spanning)

@@ -44,9 +44,7 @@ class Tiff(NamedTuple):
     is_signed_grey: bool  # Whether OpenCV can give its values, though not a picture of them.
     has_usual_codec: bool
     is_indirect: bool  # Whether its values need a palette or a colour space to become grey or RGB.
-    pages: tuple[
-        int, ...
-    ]  # Those that hold its bands: the first, or one for each. See ROW_BY_PAGE.
+    pages: tuple[int, ...]  # Those with its bands: the first, one for each, or ROW_BY_PAGE.
     has_more_pages: bool
 
 

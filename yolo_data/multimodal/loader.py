@@ -6,6 +6,7 @@ import copy
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Callable, Generator, Mapping, Tuple
 
 import numpy as np
@@ -57,7 +58,6 @@ class BatchLoader(EpochLoader[Any]):
         self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
         self._worker_count = whole_number("num_workers", num_workers, 0)
         self._maker = _BatchMaker(dataset, collate, batch_size)
-        self._contents = getattr(dataset, "fingerprint", None)
         self._idle: list[DataLoader[Any]] = []
 
     def __len__(self) -> int:
@@ -106,6 +106,11 @@ class BatchLoader(EpochLoader[Any]):
             persistent_workers=True,
             generator=torch.Generator(),  # Else torch draws from its global one.
         )
+
+    @cached_property
+    def _contents(self) -> str | None:
+        """It takes a walk over the dataset, so it waits until a state needs it."""
+        return getattr(self._maker.dataset, "fingerprint", None)
 
     def _run(self) -> dict[str, Any]:
         share = self._share

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.batching.levels import Levels
+from yolo_data.batching.levels import LUMA, Levels
 from yolo_data.index.contrast import whole_range
 
 _VALUES_AT_A_TIME = 2**17  # So that the floats between stay in the processor's cache.
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMA = np.array(LUMA, np.float32)
 
 
 def write_levels(raw: np.ndarray, levels: Levels, out: np.ndarray) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from yolo_data.batching.levels import LUMA
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
 
 # In the order in which they apply: factors for brightness, contrast and saturation, a shift of the
 # hue in turns, and contrast again. At most one of the two contrasts is in use.
 NO_DISTORTION = np.array([1.0, 1.0, 1.0, 0.0, 1.0])
-LUMA = (0.299, 0.587, 0.114)  # The shares of red, green and blue in grey.
 _REACH = np.array([0.125, 0.5, 0.5, 0.05])  # Of the first four, either way.
 
 

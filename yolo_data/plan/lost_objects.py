@@ -25,7 +25,7 @@ def lost_objects(index: Index, recipe: Recipe) -> list[str]:
     """Judge each box by its size once its image is fitted and zoomed. Edges cost further ones."""
     rows = np.arange(0, len(index.box_rows), len(index.box_rows) // _PROBED_BOXES + 1)
     if index.tiling:  # What a tile's edge leaves of an object is no object.
-        rows = rows[index.tiling.box_shares[rows] > 0.99]
+        rows = rows[index.tiling.has_whole_boxes(rows)]
     if not len(rows):
         return []
     train, image_wh = recipe.augmentation, index.image_wh[index.images_of(rows)]

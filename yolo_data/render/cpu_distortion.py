@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from yolo_data.batching.levels import LUMA
 from yolo_data.devices import jit
 from yolo_data.devices.simd import LANES, Floats, clamped, full, load, store
-from yolo_data.plan.colour import LUMA
 from yolo_data.render.cpu_colour import Pixels, bgr_of, hsv_of, pixels_at, store_pixels
 from yolo_data.render.cpu_sampling import Bands, Places, SourceImage, sample_bands
 from yolo_data.render.scene import PIVOT_GRID

@@ -59,14 +59,12 @@ def sample_warped(
     row: np.ndarray,
 ) -> None:
     """Interpolate one span of output row `y` into `row`, and overwrite up to a vector after it."""
-    locate(source, source.height, matrix, y, span, places)
     (start, stop), (pixels, across, down) = span, places
     step, pitch = len(source.channels), len(pixels)
+    _locate_bytes(source, step, matrix, y, span, places)
     above = source.address
     below = above + (source.width * step if source.height > 1 else 0)
     ahead = (int(ROWS_AHEAD * matrix[0, 1]) + int(ROWS_AHEAD * matrix[1, 1]) * source.width) * step
-    for i in range(0, stop - start, LANES):
-        store(pixels, i, load(pixels, i) * step)
     for i in range(0, stop - start, LANES):
         upper, lower = _fetched(above, pixels, i, ahead), _fetched(below, pixels, i, ahead)
         weights, share = load(across, i), load(down, i)
@@ -87,12 +85,10 @@ def sample_bands(
     row: np.ndarray,
 ) -> None:
     """Do as `sample_warped` does, for any number of bands, of 8 or 16 bits."""
-    locate(source, source.height, matrix, y, span, places)
     (start, stop), (pixels, across, down) = span, places
     step, pitch, mask = bands.number * bands.size, len(pixels), 256**bands.size - 1
     row_step = source.width * step if source.height > 1 else 0
-    for i in range(0, stop - start, LANES):
-        store(pixels, i, load(pixels, i) * step)
+    _locate_bytes(source, step, matrix, y, span, places)
     for i in range(0, stop - start, LANES):
         right, lower = to_floats(load(across, i) >> 16) * (1 / _WHOLE), load(down, i)
         for first in range(0, step, _GATHERED):
@@ -104,6 +100,21 @@ def sample_bands(
                 low = _between(_value(below[0], place, mask), _value(below[1], place, mask), right)
                 levels = _between(top, low, lower) * bands.scale
                 store(row, (first + place) // bands.size * pitch + start + i, levels)
+
+
+@jit.inlined
+def _locate_bytes(
+    source: SourceImage,
+    step: int,
+    matrix: np.ndarray,
+    y: int,
+    span: tuple[int, int],
+    places: Places,
+) -> None:
+    """Fill `places`, with its pixels counted in bytes, of which each has `step`."""
+    locate(source, source.height, matrix, y, span, places)
+    for i in range(0, span[1] - span[0], LANES):
+        store(places.pixels, i, load(places.pixels, i) * step)
 
 
 @jit.inlined

@@ -32,9 +32,7 @@ class Scene(NamedTuple):
     windows: np.ndarray  # (B, T, 4) float64 x0, y0, x1, y1 on the canvas; zeros for no image
     source_from_canvas: np.ndarray  # (B, T, 4) float64: scale x, scale y, shift x, shift y
     source_wh: np.ndarray  # (B, T, 2) int64, of the decoded image
-    addresses: (
-        np.ndarray
-    )  # (B, T) int64, of its first byte. It is (H, W, C), its channels reversed.
+    addresses: np.ndarray  # (B, T) int64, of its first byte. It is (H, W, C), channels reversed.
     stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel, with the lowest bit first
     # Of the rest, each has a second axis of length 0 in a recipe that does not use it.
     distortions: np.ndarray  # (B, 5) float64, for the images' pixels as they are sampled

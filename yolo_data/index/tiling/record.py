@@ -49,6 +49,10 @@ class Tiling:
         sides = self.rectangles[:, 2:] - self.rectangles[:, :2]
         return np.asarray((sides < self.whole.image_wh[self.parents]).any(axis=1))
 
+    def has_whole_boxes(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Say of some boxes whether the tile's edge has cut next to nothing off them."""
+        return np.asarray(self.box_shares[rows] > 0.99)
+
     def first_siblings(self, tiles: np.ndarray) -> np.ndarray:
         """Return the first tile of each one's image. Their file is read under its number."""
         order, offsets = self._by_parent

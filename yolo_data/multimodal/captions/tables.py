@@ -46,13 +46,10 @@ class Tables:  # Pickled datasets hold this name.
         if not 0 <= number < len(self):
             raise IndexError(f"arr_id is {number}, and there are {len(self)} tables.")
         if number not in self._opened:
-            self._opened[number] = _opened(self._sources[number])
-        table = self._opened[number]
-        if (version := (table.schema.metadata or {}).get(VERSION_KEY, VERSION)) != VERSION:
-            raise DataError(
-                f"{self.name(number)} has format version {quoted(version.decode('latin-1'))}, and "
-                f"this release of yolo_data reads {VERSION.decode()}. Upgrade yolo_data."
+            self._opened[number] = _of_known_version(
+                _opened(self._sources[number]), self.name(number)
             )
+        table = self._opened[number]
         if name not in table.column_names:
             raise DataError(f"{self.name(number)} has no column {name!r}: {table.column_names}.")
         return table[name]
@@ -84,6 +81,15 @@ def check_captions(captions: Any, place: str) -> None:
     is_list = isinstance(captions, (list, tuple))
     if not is_list or not captions or not all(isinstance(text, str) for text in captions):
         raise DataError(f"{place} needs a list of one or more captions, not {quoted(captions)}.")
+
+
+def _of_known_version(table: Any, name: str) -> Any:
+    if (version := (table.schema.metadata or {}).get(VERSION_KEY, VERSION)) != VERSION:
+        raise DataError(
+            f"{name} has format version {quoted(version.decode('latin-1'))}, and this release of "
+            f"yolo_data reads {VERSION.decode()}. Upgrade yolo_data."
+        )
+    return table
 
 
 def _opened(source: Any) -> Any:
