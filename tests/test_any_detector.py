@@ -40,7 +40,8 @@ def as_rows(batch):
 def as_queries(batch, spare=1):
     """Return the raw output of a perfect DETR, or without a spare class, of a perfect RT-DETR."""
     labels = batch.to_transformers()["labels"]
-    logits, boxes = torch.full((len(labels), 9, COUNT + spare), -9.0), torch.rand(len(labels), 9, 4)
+    logits = torch.full((len(labels), 9, COUNT + spare), -9.0)
+    boxes = torch.full((len(labels), 9, 4), 0.001)  # An unused query matches no object.
     logits[..., COUNT:] = 0
     for place, own in enumerate(labels):
         queries = torch.arange(len(own["boxes"]))

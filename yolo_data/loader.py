@@ -57,7 +57,7 @@ class Loader(CopyableLoader[Batch]):
         cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of dotted keys that
             change the default recipe, `training-640.yaml`.
         mode: `"train"` shuffles the split `train`. `"test"` or `"val"` reads `val` in order.
-        batch_size: Samples a batch on this rank. The default is `model.micro_batch_size`.
+        batch_size: The samples per batch on this rank. The default is `model.micro_batch_size`.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
             if there is one.
         num_workers: Threads. The default is `system.num_workers`, capped at the usable cores.

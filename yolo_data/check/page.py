@@ -12,6 +12,7 @@ from yolo_data.check.markup import bar, image, page, tag
 from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.text import figures, verdict
+from yolo_data.support.wording import capitalised, counted
 
 _MAX_THUMBNAILS = 12  # For each kind of problem.
 _MAX_ROWS = 500  # The JSON report lists everything.
@@ -53,11 +54,11 @@ def _split_section(split: SplitReport) -> Iterator[Element]:
         css="row",
     )
     for kind, notes in split.notes.items():
-        yield tag("h3", f"{len(notes)} x {kind.reason}")
+        yield tag("h3", capitalised(kind.happened(len(notes))))
         findings = [_Finding(note.place, note.detail, note.image, note.box) for note in notes]
         yield from _problem(split, kind.remedy, findings)
     if filtered := split.filtered_boxes():
-        yield tag("h3", f"{len(filtered)} x box that the filter always drops")
+        yield tag("h3", f"The box filter always drops {counted(len(filtered), 'box')}")
         findings = [
             _Finding(b.image, f"{b.class_name}, {b.reason}", b.image, b.box) for b in filtered
         ]

@@ -16,6 +16,7 @@ from yolo_data.index import WHOLE, Data, Index, read_splits
 from yolo_data.index.bands import with_notes_for
 from yolo_data.index.identical import shared_images
 from yolo_data.index.notes import Kind, Loss, Note
+from yolo_data.index.summary import polygons_as_boxes
 from yolo_data.plan import Recipe
 from yolo_data.plan.lost_objects import lost_objects
 from yolo_data.support.wording import counted
@@ -144,16 +145,13 @@ def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict
     name, statistics = split.name, split.statistics
     for kind, notes in split.notes.items():
         is_error = is_strict or kind.loss is not Loss.NOTHING
-        (errors if is_error else warnings).append(f"{name}: {len(notes)} x {kind.reason}.")
+        (errors if is_error else warnings).append(f"{name}: {kind.happened(len(notes))}.")
     if not len(split.index.box_rows):
         (errors if name == "train" else warnings).append(f"{name}: there are no boxes.")
     elif absent := int((statistics.class_counts == 0).sum()):
-        warnings.append(f"{name}: no box for {counted(absent, 'class')}.")
+        warnings.append(f"{name}: there is no box for {counted(absent, 'class')}.")
     if split.index.polygon_count and not split.index.geometry:
-        warnings.append(
-            f"{name}: {split.index.polygon_count} polygon rows were read as boxes. If they are "
-            "poses, set kpt_shape in data.yaml."
-        )
+        warnings.append(f"{name}: {polygons_as_boxes(split.index)}")
     if split.max_bbox_needed > split.recipe.max_bbox:
         share = (statistics.boxes_per_sample > split.recipe.max_bbox).mean()
         warnings.append(

@@ -9,7 +9,7 @@ import numpy as np
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
 from yolo_data.index.summary import contents
-from yolo_data.support.wording import counted, printable
+from yolo_data.support.wording import capitalised, counted, printable
 
 _MOST_LINES = 10
 _MOST_CLASSES = 100
@@ -19,7 +19,9 @@ def as_text(report: DatasetReport) -> str:
     lines = [line for split in report.splits for line in _split_lines(split)]
     if report.shared:
         shared = [val + f" = {train}" * (train != val) for train, val in report.shared]
-        lines.append(f"In both train and val ({len(shared)}). Remove each from one split.")
+        lines.append(
+            f"Train and val share {counted(len(shared), 'image')}. Remove each from one split."
+        )
         lines += [*_cut(shared, "  "), ""]
     lines += [f"warning: {warning}" for warning in report.warnings]
     lines += [f"error: {error}" for error in report.errors]
@@ -28,7 +30,9 @@ def as_text(report: DatasetReport) -> str:
 
 def verdict(report: DatasetReport) -> str:
     outcome = "Failed" if report.errors else "Passed"
-    scope = "Every image was decoded." if report.is_deep else "--deep also decodes every image."
+    scope = (
+        "Every image was decoded." if report.is_deep else "Add --deep to decode every image too."
+    )
     counts = counted(len(report.errors), "error"), counted(len(report.warnings), "warning")
     return f"{outcome}, with {' and '.join(counts)}. {scope}"
 
@@ -37,7 +41,7 @@ def figures(split: SplitReport) -> dict[str, str]:
     index, statistics = split.index, split.statistics
     found = {
         "Source": index.origin,
-        "Holds": contents(index),
+        "Contents": contents(index),
         "Boxes per image": _spread(statistics.boxes_per_image),
         f"Box size at {split.recipe.size.label} px": _spread(statistics.box_sizes),
         "Boxes per sample": _on_the_limit(split),
@@ -54,7 +58,7 @@ def _on_the_limit(split: SplitReport) -> str:
     kind = "simulated sample" if split.recipe.augmentation else "sample"
     return (
         f"The busiest of {counted(count, kind)} had {counted(needed, 'box')}, so the limit of "
-        f"{limit} is {'enough' if needed <= limit else 'too low'}. None can have more than "
+        f"{limit} is {'enough' if needed <= limit else 'too low'}. No sample can have more than "
         f"{split.statistics.most_possible}."
     )
 
@@ -65,14 +69,14 @@ def _split_lines(split: SplitReport) -> Iterator[str]:
         yield f"  {title + ':':<22}{text}"
     counts = zip(split.index.names[:_MOST_CLASSES], split.statistics.class_counts)
     cells = [f"{count:>7} {name:<17}" for name, count in counts]
-    yield "  Boxes of each class:"
+    yield "  Boxes per class:"
     yield from ("".join(cells[start : start + 4]).rstrip() for start in range(0, len(cells), 4))
     yield from _rest(len(split.index.names) - _MOST_CLASSES, "    ")
     for kind, notes in split.notes.items():
-        yield from ("", f"  {len(notes)} x {kind.reason}. {kind.remedy}")
+        yield from ("", f"  {capitalised(kind.happened(len(notes)))}. {kind.remedy}")
         yield from _cut([note.place + f": {note.detail}" * bool(note.detail) for note in notes])
     if filtered := split.filtered_boxes():
-        yield from ("", f"  {len(filtered)} x box that the filter always drops.")
+        yield from ("", f"  The box filter always drops {counted(len(filtered), 'box')}.")
         yield from _cut([f"{box.image}: {box.class_name}, {box.reason}" for box in filtered])
     yield ""
 
@@ -86,4 +90,7 @@ def _rest(count: int, indent: str) -> list[str]:
 
 
 def _spread(values: np.ndarray) -> str:
-    return ", ".join(f"{name} {value:g}" for name, value in spread_of(values).items())
+    if not len(values):
+        return "There are none."
+    low, p5, median, p95, high = (f"{value:g}" for value in spread_of(values).values())
+    return f"The median is {median}. 90% are from {p5} to {p95}, and all are from {low} to {high}."

@@ -9,7 +9,7 @@ import warnings
 from typing import Any, Sequence
 
 from yolo_data import __version__
-from yolo_data.cli import bench, cache, check, doctor, export, preview, run, serve
+from yolo_data.cli import bench, cache, check, doctor, export, generate, preview, run, serve
 from yolo_data.config import KEYS
 from yolo_data.errors import DataError
 from yolo_data.support.extras import MissingExtraError
@@ -24,23 +24,20 @@ _COMMANDS: dict[str, Any] = {
     "cache": cache,
     "serve": serve,
     "doctor": doctor,
+    "generate": generate,
 }
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("yolo-data", description="A data pipeline for detection.")
+    parser = argparse.ArgumentParser(
+        "yolo-data", description="A data pipeline for object detection."
+    )
     parser.add_argument("--version", action="version", version=f"yolo_data {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
-        command = commands.add_parser(
-            name,
-            help=module.__doc__,
-            description=module.__doc__,
-            usage="%(prog)s [DATA] [options] [KEY VALUE ...]",
-            epilog="KEY VALUE pairs override the config, as in: model.image_size 416",
-            allow_abbrev=False,
-        )
+        about = module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         module.add_arguments(command)
     # A positional argument could not take pairs on both sides of an option.
     arguments, words = parser.parse_known_args(argv)
@@ -64,6 +61,10 @@ def _take_words(arguments: argparse.Namespace, words: list[str]) -> None:
     unknown = next((word for word in words if word.startswith("--")), None)
     if unknown:
         raise DataError(f"Unknown option {unknown}. See: yolo-data {arguments.command} --help")
+    if "data" not in arguments:
+        if words:
+            raise DataError(f"yolo-data {arguments.command} does not take {' '.join(words)!r}.")
+        return
     if len(words) % 2 and arguments.data is None and words[0] not in KEYS:
         arguments.data, words = words[:1], words[1:]
     if len(words) % 2:

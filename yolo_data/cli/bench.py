@@ -27,8 +27,8 @@ _HEAD_STARTS = 20  # Time this many times the work that may be done ahead, which
 _LEAST_SECONDS, _ENOUGH_SECONDS = 1.0, 30.0
 _ADVICE = {
     "plan": "Try a larger batch.",
-    "read": "Try a local drive, more threads, or cache_data.",
-    "decode": "Try cache_data or more cores. On a GPU, run: yolo-data doctor",
+    "read": "Try a local drive, more threads, or dataset.train.cache_data.",
+    "decode": "Try dataset.train.cache_data or more cores. On a GPU, run: yolo-data doctor",
     "render": "Try a GPU, more cores, or model.uint_io.",
 }
 
@@ -70,11 +70,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--epochs",
         type=int,
         metavar="N",
-        help="to time after a warm-up; default: 3, or as many more as a fair figure needs",
+        help="how many epochs to time after the warm-up (default: 3, or more if they are short)",
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument(
-        "--pipeline", choices=tuple(PIPELINES), help="a multimodal one, in place of detection"
+        "--pipeline",
+        choices=tuple(PIPELINES),
+        help="time this multimodal pipeline in place of the detection loader",
     )
 
 
@@ -193,6 +195,6 @@ def _rows_of(result: BenchResult) -> dict[str, str]:
     if result.head_start_share > 1 / _HEAD_STARTS:
         rows["Caution"] = (
             f"Up to {result.head_start_share:.0%} of the timed work may have been done ahead. "
-            "Raise --epochs for a surer figure."
+            "Raise --epochs for a more reliable figure."
         )
     return rows

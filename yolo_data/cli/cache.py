@@ -44,7 +44,10 @@ class _Entry(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=("build", "list", "clear"))
     options.add_data_options(parser, DEFAULT_CONFIG)
-    parser.add_argument("--mode", choices=tuple(options.SPLITS), help="default: both splits")
+    parser.add_argument(
+        "--mode", choices=tuple(options.SPLITS), help="build only this mode's split (default: both)"
+    )
+    parser.usage = "%(prog)s {build,list,clear} [DATA] [options] [KEY VALUE ...]"
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -85,7 +85,7 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
     render_obstacle = gpu_obstacle() if device.type == "cpu" else found.renderer_obstacle
     decode_obstacle = found.decoder_obstacle
     if render_obstacle:
-        decode_obstacle = Obstacle("the GPU decodes only for the Triton renderer")
+        decode_obstacle = Obstacle("a GPU decodes only if it also draws the batches")
     renderer = _choice(found.renderer, render_obstacle)
     decoder = _choice(found.decoder, decode_obstacle)
     comparisons = []

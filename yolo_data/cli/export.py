@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data_options(parser, DEFAULT_CONFIG)
     add = parser.add_argument
     add("--out", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
-    add("--format", choices=FORMATS, default="yolo", help="default: %(default)s")
+    add("--format", choices=FORMATS, default="yolo", help="what to write (default: %(default)s)")
     add("--copy", action="store_true", help="copy the images, in place of linking to them")
     add("--max-side", type=int, metavar="N", help="for shards, shrink larger images to this size")
 
@@ -37,11 +37,11 @@ def execute(arguments: argparse.Namespace) -> None:
         print(f"{name or 'dataset'}: {summarise(index)}")
     export(splits, folder, arguments.format, copy=arguments.copy, max_side=arguments.max_side)
     if any(part.coco_ids for index in splits.values() for part in index.parts):
-        print("Crowds are not exported, and the ids are new.")
+        print("Crowd regions are not exported, and images and categories get new ids.")
     if dataset.task == "detect":
         print("Only boxes are exported. For polygons or keypoints, set dataset.task.")
     if WHOLE in splits:
         print("The export has no splits either. To make them, add: dataset.val_fraction 0.2")
     has_links = any(path.is_symlink() for path in folder.glob("images/**/*"))
-    images = "copies" if not has_links else "links to the originals, which --copy would copy"
+    images = "copies" if not has_links else "links to the originals. To copy them, add --copy"
     print(f"Exported to {folder}. Its images are {images}.")

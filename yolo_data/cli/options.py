@@ -22,14 +22,21 @@ DEVICES = "cpu, cuda, cuda:N or mps"
 
 
 def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> None:
+    parser.usage = "%(prog)s [DATA] [options] [KEY VALUE ...]"
+    parser.epilog = "KEY VALUE pairs override the config, as in: model.image_size 416"
     add = parser.add_argument
-    add("--config", default=default_config, metavar="FILE", help="default: %(default)s")
+    add(
+        "--config",
+        default=default_config,
+        metavar="FILE",
+        help="a config file or a recipe's name (default: %(default)s)",
+    )
     add(
         "--data",
         action="append",
         metavar="PATH",
-        help="the path or URL of a folder, data.yaml, list, annotation file or archive; "
-        "repeat it to mix",
+        help="the dataset: the path or URL of a folder, data.yaml, list, annotation file or "
+        "archive. Repeat the option to mix datasets.",
     )
 
 
@@ -41,11 +48,17 @@ def add_loader_options(
 ) -> None:
     add_data_options(parser, default_config)
     add = parser.add_argument
-    add("--mode", choices=modes, help="default: model.mode")
-    add("--device", default="auto", help=f"auto (the default), {devices}")
-    add("--batch-size", type=int, metavar="N", help="default: model.micro_batch_size")
-    add("--num-workers", type=int, metavar="N", help="threads; default: one for each core")
-    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--mode", choices=modes, help="which split to read, and how (default: model.mode)")
+    add("--device", default="auto", help=f"auto, {devices} (default: auto)")
+    add("--batch-size", type=int, metavar="N", help="(default: model.micro_batch_size)")
+    add("--num-workers", type=int, metavar="N", help="how many threads (default: one per core)")
+    add(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the seed of all random choices (default: 0)",
+    )
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:

@@ -27,8 +27,12 @@ _MAX_COUNT = 256
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_loader_options(parser, DEFAULT_CONFIG)
     add = parser.add_argument
-    add("--count", type=int, default=16, metavar="N", help="samples to draw; default: 16")
-    add("--out", metavar="FILE", help="a .png or .jpg; default: preview.png in inference.plot_dir")
+    add("--count", type=int, default=16, metavar="N", help="how many samples (default: 16)")
+    add(
+        "--out",
+        metavar="FILE",
+        help="a .png or .jpg file (default: preview.png in inference.plot_dir)",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:

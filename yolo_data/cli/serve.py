@@ -22,22 +22,32 @@ from yolo_data.service.access import (
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.served_data import ServedData
 
+_DEFAULT = "(default: %(default)s)"
 _POLL_SECONDS = 0.2  # A signal that lands on one of gRPC's threads does not wake this one.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data_options(parser, DEFAULT_CONFIG)
-    add, usual = parser.add_argument, "default: %(default)s"
-    add("--host", default=LOOPBACK, help=f"any but loopback needs a token; {usual}")
-    add("--port", type=int, default=DEFAULT_PORT, help=f"0 takes any free one; {usual}")
-    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
-    add("--num-workers", type=int, metavar="N", help="threads for each client; default: the cores")
-    add("--token-file", metavar="FILE", help=f"default: the variable {TOKEN_VARIABLE}")
+    add, limits = parser.add_argument, ServerLimits
+    add(
+        "--host",
+        default=LOOPBACK,
+        help=f"the address to listen on. Any but loopback needs a token. {_DEFAULT}",
+    )
+    add("--port", type=int, default=DEFAULT_PORT, help=f"0 takes any free port {_DEFAULT}")
+    add("--device", default="auto", help=f"auto, cpu, cuda or cuda:N {_DEFAULT}")
+    add("--num-workers", type=int, metavar="N", help="threads per client (default: one per core)")
+    add("--token-file", metavar="FILE", help=f"holds the token (default: read ${TOKEN_VARIABLE})")
     add("--tls-cert", metavar="FILE", help="a PEM certificate chain, which turns on TLS")
-    add("--tls-key", metavar="FILE", help="its PEM key")
-    add("--max-batch-size", type=int, default=ServerLimits.max_batch_size, metavar="N", help=usual)
-    add("--max-clients", type=int, default=ServerLimits.max_clients, metavar="N", help=usual)
-    add("--max-memory-gb", type=float, metavar="GB", help="for all clients; default: 40%% of free")
+    add("--tls-key", metavar="FILE", help="the certificate's PEM key")
+    add("--max-batch-size", type=int, default=limits.max_batch_size, metavar="N", help=_DEFAULT)
+    add("--max-clients", type=int, default=limits.max_clients, metavar="N", help=_DEFAULT)
+    add(
+        "--max-memory-gb",
+        type=float,
+        metavar="GB",
+        help="the memory for all clients together (default: 40%% of what is free)",
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -34,7 +34,7 @@ class Incidents:
             warn(
                 f"A batch lost its {delivery.boxes_cut} smallest boxes, because a sample holds at "
                 f"most {self._max_bbox}. Raise dataset.max_bbox_per_scale to keep them. "
-                "This is said once. A loader's boxes_cut counts further losses."
+                "This warning is given once. A loader's boxes_cut counts further losses."
             )
         for image_id in delivery.shown if self._failed_images else ():
             self._failed_images.pop(int(image_id), None)  # A file that is back no longer counts.

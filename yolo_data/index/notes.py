@@ -22,211 +22,293 @@ class Kind(Enum):
     def __init__(self, loss: Loss, reason: str, remedy: str) -> None:
         self.loss, self.reason, self.remedy = loss, reason, remedy
 
-    MISSING_IMAGE = (Loss.AN_IMAGE, "listed image not found, left out", "Restore or unlist it.")
-    UNREADABLE_IMAGE = (Loss.AN_IMAGE, "not a readable image, left out", "Replace or remove it.")
-    TINY_IMAGE = (Loss.AN_IMAGE, "image of 10 px or less on a side, left out", "Remove it.")
+    def happened(self, count: int) -> str:
+        """Return the reason, and how often it applies."""
+        return self.reason + f" ({count} times)" * (count > 1)
+
+    MISSING_IMAGE = (
+        Loss.AN_IMAGE,
+        "a listed image was not found, so it is left out",
+        "Restore the file, or remove it from the list.",
+    )
+    UNREADABLE_IMAGE = (
+        Loss.AN_IMAGE,
+        "a file is not a readable image, so it is left out",
+        "Replace or remove it.",
+    )
+    TINY_IMAGE = (
+        Loss.AN_IMAGE,
+        "an image has a side of 10 px or less, so it is left out",
+        "Remove it.",
+    )
     MISSING_PACKAGE = (
         Loss.AN_IMAGE,
-        "image whose format needs another package, left out",
+        "an image's format needs another package, so the image is left out",
         "HEIC needs pillow-heif: pip install 'yolo_data[heic]'. AVIF needs Pillow 11.3 or later.",
     )
-    UNDECODABLE_IMAGE = (Loss.AN_IMAGE, "image cannot be decoded", "Replace or remove it.")
+    UNDECODABLE_IMAGE = (Loss.AN_IMAGE, "an image cannot be decoded", "Replace or remove it.")
     MISSING_SHARD = (
         Loss.AN_IMAGE,
-        "one of a numbered series of files, of which some are missing",
+        "some files of a numbered series are missing",
         "Download the others, unless you want only these.",
     )
-    COMPRESSED_SHARD = (Loss.AN_IMAGE, "compressed shard, not read", "Run gunzip on it.")
-    REPEATED_IMAGE = (Loss.NOTHING, "image listed again, used once", "List it once.")
+    COMPRESSED_SHARD = (
+        Loss.AN_IMAGE,
+        "a shard is compressed, so it is not read",
+        "Run gunzip on it.",
+    )
+    REPEATED_IMAGE = (Loss.NOTHING, "an image is listed again, and is used once", "List it once.")
     FURTHER_PAGES = (
         Loss.NOTHING,
-        "image of several pages or frames, of which only the first is read",
+        "an image has several pages or frames, and only the first is read",
         "Save each page as an image of its own. If the pages of a TIFF are bands, set "
         "model.input_channels to their number.",
     )
     FLATTENED = (
         Loss.NOTHING,
-        "16-bit or float image that loses nearly all its contrast",
-        "Set dataset.value_range to the [low, high] of its values. yolo-data check --deep suggests "
-        "one.",
+        "a 16-bit or float image loses nearly all its contrast",
+        "Set dataset.value_range to the [low, high] of its values. yolo-data check --deep "
+        "suggests one.",
     )
     BAND_COUNT = (
         Loss.AN_IMAGE,
-        "image whose bands do not fit model.input_channels",
+        "an image's bands do not fit model.input_channels",
         "Set that key to the number of its bands, or remove the image.",
     )
     SHARED_IMAGES = (
         Loss.NOTHING,
-        "image that is in both train and val",
-        "Remove each from one split, or set dataset.val_fraction to make a new val from train.",
+        "train and val share an image",
+        "Remove each shared image from one split, or set dataset.val_fraction to make a new val "
+        "from train.",
     )
     UNKNOWN_IMAGE_FORMAT = (
         Loss.NOTHING,
-        "image of a format that is not supported, not read",
+        "an image has a format that is not supported, so it is not read",
         "Convert it to PNG or JPEG.",
     )
     UNUSED_IMAGE = (
         Loss.NOTHING,
-        "image that is in no split, not read",
+        "an image is in no split, so it is not read",
         "Add it to a split's folder, list or annotation file, or move it out of the dataset.",
     )
     UNUSED_LABELS = (
         Loss.NOTHING,
-        "labels that no split uses, not read",
+        "some labels belong to no split, so they are not read",
         "To read them, put them beside their images or in the one folder called labels. For "
         "another format or annotation file, set dataset.format or name that file as the dataset.",
     )
     UNUSED_MANIFEST = (
         Loss.NOTHING,
-        "list of images or classes that no split uses, not read",
+        "a list of images or classes belongs to no split, so it is not read",
         "To read it, name it as the dataset, or in dataset.train.file or dataset.test.file.",
     )
     UNREAD_LABELS = (
         Loss.A_BOX,
-        "labels that were found but not understood",
+        "labels were found but not understood",
         "The formats that can be read are YOLO, COCO, LVIS, Pascal VOC, LabelMe, CVAT for images, "
         "DOTA, metadata.jsonl, tar shards and Parquet. Convert the labels to one, and put them "
         "beside their images or in a folder called labels. from_records() takes any other.",
     )
-    UNREADABLE_FOLDER = (Loss.NOTHING, "folder that cannot be listed", "Make it readable.")
+    UNREADABLE_FOLDER = (Loss.NOTHING, "a folder cannot be listed", "Make it readable.")
     UNUSED_FOLDER = (
         Loss.NOTHING,
-        "folder of images that is in no split, not read",
+        "a folder of images is in no split, so it is not read",
         "Name the folders to read in a data.yaml.",
     )
     NO_LABEL_FILE = (
         Loss.NOTHING,
-        "no label file, used as background",
+        "an image has no label file, so it is used as a background image",
         "Label the image, or give it an empty label file if it shows no object.",
     )
-    NO_IMAGE = (Loss.NOTHING, "label file without an image", "Restore the image, or remove this.")
-    SHARED_LABEL_FILE = (Loss.NOTHING, "label file shared by two images", "Rename one of them.")
+    NO_IMAGE = (
+        Loss.NOTHING,
+        "a label file has no image",
+        "Restore the image, or remove the label file.",
+    )
+    SHARED_LABEL_FILE = (Loss.NOTHING, "two images share one label file", "Rename one of them.")
     STATED_SIZE = (
         Loss.NOTHING,
-        "stated size is not the image's, which is used",
+        "the labels state another size than the image has, so its real size is used",
         "Look at the boxes. They are off if the image was resized or turned after labelling.",
     )
     STORED_FRAME = (
         Loss.NOTHING,
-        "stated size is the one before EXIF turns the image, so the boxes were turned with it",
+        "the labels state the size before EXIF rotation, so the boxes are rotated with the image",
         "Look at the boxes. If they are off, swap the stated width and height.",
     )
     OTHER_NAMES = (
         Loss.NOTHING,
-        "class names that differ from those in use, not read",
+        "a file has class names that differ from those in use, so it is not read",
         "Make sure that the labels follow the names in use, and remove or correct this file.",
     )
     SIMILAR_NAMES = (
         Loss.NOTHING,
-        "class names that differ only in case or punctuation, kept apart",
+        "two class names differ only in case or punctuation, and stay separate classes",
         "If they are one class, merge them with select(classes={old: new, ...}).",
     )
-    UNNAMED_CLASS = (Loss.NOTHING, "class without a name, box kept", "Add it to the names.")
-    PARENT_CATEGORY = (Loss.NOTHING, "unused parent category, not a class", "None is needed.")
+    UNNAMED_CLASS = (
+        Loss.NOTHING,
+        "a box has a class without a name, and is kept",
+        "Add the class to the names.",
+    )
+    PARENT_CATEGORY = (
+        Loss.NOTHING,
+        "an unused parent category is not counted as a class",
+        "You need not do anything.",
+    )
     NEW_CATEGORY = (
         Loss.A_BOX,
-        "category that the train split lacks, its boxes dropped",
+        "the train split lacks a category, so its boxes are dropped",
         "Add it to the train split's categories, under the same name.",
     )
-    UNKNOWN_IMAGE = (Loss.A_BOX, "annotation of an unknown image, dropped", "List the image.")
-    NOT_NUMBERS = (Loss.A_BOX, "box is not numbers, dropped", "Correct or remove it.")
+    UNKNOWN_IMAGE = (
+        Loss.A_BOX,
+        "an annotation belongs to an unknown image, so it is dropped",
+        "Add the image to the file's list of images.",
+    )
+    NOT_NUMBERS = (
+        Loss.A_BOX,
+        "a box has values that are not numbers, so it is dropped",
+        "Correct or remove it.",
+    )
     NAMED_CLASS = (
         Loss.A_BOX,
-        "class name in place of a class id, row dropped",
-        "Write the name's place in the list of names, from 0.",
+        "a row has a class name in place of a class id, so it is dropped",
+        "Write the name's position in the list of names, counting from 0.",
     )
-    BAD_CLASS = (Loss.A_BOX, "invalid class, box dropped", "Correct it, or add it to the names.")
-    VALUE_COUNT = (Loss.A_BOX, "wrong number of values, row dropped", "Write class cx cy w h.")
+    BAD_CLASS = (
+        Loss.A_BOX,
+        "a box has an invalid class, so it is dropped",
+        "Correct the class, or add it to the names.",
+    )
+    VALUE_COUNT = (
+        Loss.A_BOX,
+        "a row has the wrong number of values, so it is dropped",
+        "Write it as: class cx cy w h.",
+    )
     NOT_A_ROW = (
         Loss.A_BOX,
-        "row that is not eight numbers and a class name, dropped",
+        "a row is not eight numbers and a class name, so it is dropped",
         "Write x1 y1 x2 y2 x3 y3 x4 y4 name, as DOTA does.",
     )
-    BBOX_COUNT = (Loss.A_BOX, "bbox that is not four values, dropped", "Write x, y, w and h.")
+    BBOX_COUNT = (
+        Loss.A_BOX,
+        "a bbox does not have four values, so it is dropped",
+        "Write x, y, w and h.",
+    )
     BBOX_MODE = (
         Loss.A_BOX,
-        "unknown bbox_mode, box dropped",
+        "a box has an unknown bbox_mode, so it is dropped",
         "Write x, y, w and h in pixels, and remove bbox_mode.",
     )
     SWAPPED_CORNERS = (
         Loss.A_BOX,
-        "box with swapped corners or a negative size, dropped",
+        "a box has swapped corners or a negative size, so it is dropped",
         "Write the top left corner first.",
     )
     NO_BOX = (
         Loss.NOTHING,
-        "label that is not a region, such as a point or a line, not a box",
+        "a label is not a region but, for example, a point or a line, so it gives no box",
         "Draw a box or a polygon if it is an object to detect.",
     )
     IGNORED_REGION = (
         Loss.NOTHING,
-        "region that is marked to be ignored, not a box",
+        "a region is marked to be ignored, so it gives no box",
         "Remove the mark if it is an object to detect.",
     )
     GUESSED_POSES = (
         Loss.NOTHING,
-        "rows that look like poses, read as a box and keypoints",
+        "the rows look like poses, so each is read as a box and keypoints",
         "Confirm it with kpt_shape in data.yaml. If they are polygons, add 'task: segment' there.",
     )
     PIXEL_VALUES = (
         Loss.A_BOX,
-        "pixel values in place of fractions of the image, row dropped",
+        "a row has pixel values in place of fractions of the image, so it is dropped",
         "Write the centre and size, divided by the image's width and height.",
     )
     FRACTION_VALUES = (
         Loss.A_BOX,
-        "fractions of the image in place of pixels, box dropped",
+        "a box has fractions of the image in place of pixels, so it is dropped",
         "Multiply them by the image's width and height.",
     )
-    NO_AREA = (Loss.A_BOX, "box without area in the image, dropped", "Correct or remove it.")
-    REPEATED_BOX = (Loss.NOTHING, "repeated box, used once", "Remove the repeat.")
-    EXTRA_COLUMNS = (Loss.NOTHING, "confidence or track id ignored", "Remove the extra values.")
-    ROTATED = (Loss.NOTHING, "rotated box, read as its enclosing box", "None is needed.")
+    NO_AREA = (
+        Loss.A_BOX,
+        "a box has no area in the image, so it is dropped",
+        "Correct or remove it.",
+    )
+    REPEATED_BOX = (Loss.NOTHING, "a box is repeated, and is used once", "Remove the repeat.")
+    EXTRA_COLUMNS = (
+        Loss.NOTHING,
+        "a row has a confidence or track id, which is ignored",
+        "Remove the extra values.",
+    )
+    ROTATED = (
+        Loss.NOTHING,
+        "a rotated box is read as its enclosing box",
+        "To keep its angle, set dataset.task to obb.",
+    )
     NO_SHAPES = (
         Loss.A_BOX,
-        "dataset without the labels that dataset.task needs",
+        "the dataset lacks the labels that dataset.task needs",
         "Choose a task that it has labels for, or name another annotation file.",
     )
     NO_OUTLINE = (
         Loss.A_BOX,
-        "object without a polygon or a mask, left out of segmentation",
+        "an object has no polygon or mask, so it is left out of segmentation",
         "Draw its outline, or remove it.",
     )
     NO_ORIENTATION = (
         Loss.NOTHING,
-        "object without an oriented box, used upright",
+        "an object has no oriented box, so its upright box is used",
         "Write its four corners.",
     )
-    NO_KEYPOINTS = (Loss.NOTHING, "object without keypoints, only its box used", "Label them.")
+    NO_KEYPOINTS = (
+        Loss.NOTHING,
+        "an object has no keypoints, so only its box is used",
+        "Label them.",
+    )
     BAD_KEYPOINTS = (
         Loss.NOTHING,
-        "wrong number of keypoints, or one that is not numbers, so only the box is used",
+        "an object has the wrong number of keypoints, or one that is not numbers, so only its box "
+        "is used",
         "Write x, y and a visibility for every keypoint, with zeros for one that is not labelled.",
     )
     STRAY_KEYPOINTS = (
         Loss.NOTHING,
-        "keypoint far outside the image, not used",
+        "a keypoint is far outside the image, so it is not used",
         "Write keypoints in the same unit as the box.",
     )
     STRAY_OUTLINE = (
         Loss.NOTHING,
-        "outline that does not fit its box",
+        "an outline does not fit its box",
         "Write it in the same unit as the box. A mask must have the size of its image.",
     )
     CROWD_MASK = (
         Loss.A_BOX,
-        "mask that is marked as a crowd, as CVAT marks every mask, left out",
+        "a mask is marked as a crowd, as CVAT marks every mask, so it is left out",
         "Set its iscrowd to 0 if it is one object, or export as 'CVAT for images'.",
     )
-    SHORT_POLYGON = (Loss.NOTHING, "polygon of under three points, ignored", "Redraw or remove it.")
-    BAD_OUTLINE = (Loss.NOTHING, "polygon or mask that cannot be read, ignored", "Correct it.")
+    SHORT_POLYGON = (
+        Loss.NOTHING,
+        "a polygon has under three points, so it is ignored",
+        "Redraw or remove it.",
+    )
+    BAD_OUTLINE = (
+        Loss.NOTHING,
+        "a polygon or mask cannot be read, so it is ignored",
+        "Correct it.",
+    )
     LARGE_OUTLINE = (
         Loss.NOTHING,
-        f"outline of over {limits.OUTLINE_POINTS} points or mask of over {limits.MASK_PIXELS} "
-        "pixels, ignored",
+        f"an outline has over {limits.OUTLINE_POINTS} points, or a mask has over "
+        f"{limits.MASK_PIXELS} pixels, so it is ignored",
         "Simplify it, or split its image into several files.",
     )
-    CLIPPED = (Loss.NOTHING, "box past the image's edge, clipped", "Make sure that it is right.")
+    CLIPPED = (
+        Loss.NOTHING,
+        "a box goes past the image's edge, so it is clipped",
+        "Make sure that it is right.",
+    )
 
 
 class Note(NamedTuple):

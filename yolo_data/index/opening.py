@@ -67,10 +67,10 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
 def refuse_if_unusable(index: Index) -> None:
     if not len(index):
         lost = [note for note in index.notes if note.kind.loss is Loss.AN_IMAGE]
-        raise DataError(f"No usable image in {index.origin}. {_commonest(lost)}")
+        raise DataError(f"There is no usable image in {index.origin}. {_commonest(lost)}")
     lost = [note for note in index.notes if note.kind.loss is Loss.A_BOX]
     if lost and not len(index.box_rows):
-        raise DataError(f"No usable box in {index.origin}. {_commonest(lost)}")
+        raise DataError(f"There is no usable box in {index.origin}. {_commonest(lost)}")
     _refuse_without_shapes(index)
 
 

@@ -1,4 +1,4 @@
-"""The one line that tells a user what was read."""
+"""The summary that tells a user what was read."""
 
 from __future__ import annotations
 
@@ -6,26 +6,30 @@ from collections import Counter
 
 from yolo_data.config import TrainSettings
 from yolo_data.index.record import Index
-from yolo_data.support.wording import counted, printable
+from yolo_data.support.wording import capitalised, counted, printable
 
 
 def summarise(index: Index, training: TrainSettings | None = None) -> str:
     """`training` is the recipe that the index will be trained with, if any."""
-    line = f"{contents(index)}, in {index.origin}."
+    lines = [f"{contents(index)}, in {index.origin}."]
     if training and not training.data_aug:
-        line += (
-            " Training has no augmentation, since dataset.train.data_aug is off. To start from the"
-            " default recipe, put 'base: training-640' in your config file."
+        lines.append(
+            "Training has no augmentation, since dataset.train.data_aug is off. To start from the "
+            "default recipe, put 'base: training-640' in your config file."
         )
     if index.polygon_count and not index.geometry:
-        line += (
-            f" {counted(index.polygon_count, 'polygon row')} read as boxes;"
-            " if they are poses, set kpt_shape in data.yaml."
-        )
+        lines.append(polygons_as_boxes(index))
     first_notes = {note.kind: note for note in reversed(index.notes)}
     for kind, count in Counter(note.kind for note in index.notes).most_common():
-        line += f" {count} x {kind.reason} (first: {first_notes[kind].place})."
-    return printable(line)
+        lines.append(f"{capitalised(kind.happened(count))}. See {first_notes[kind].place}.")
+    return "\n  ".join(map(printable, lines))
+
+
+def polygons_as_boxes(index: Index) -> str:
+    return (
+        f"Only the enclosing box is read from {counted(index.polygon_count, 'polygon row')}. "
+        "If such rows are poses, set kpt_shape in data.yaml."
+    )
 
 
 def contents(index: Index) -> str:

@@ -30,7 +30,7 @@ def batch_iter(
 def sequence_mask(sequence_length: torch.Tensor, max_len: int | None = None) -> torch.Tensor:
     """Turn (B,) lengths into (B, max_len) bool. The default is the largest length."""
     if sequence_length.ndim != 1 or not len(sequence_length):
-        raise DataError(f"Expected one length a sample, not {tuple(sequence_length.shape)}.")
+        raise DataError(f"Expected one length per sample, not {tuple(sequence_length.shape)}.")
     if max_len is None:
         max_len = int(sequence_length.max())
     return torch.arange(max_len, device=sequence_length.device) < sequence_length[:, None]

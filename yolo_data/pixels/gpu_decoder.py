@@ -162,8 +162,8 @@ class GpuDecoder:
             self._has_warned = True
             warn(
                 f"nvImageCodec failed on {self._refused} of {self._given} JPEGs, so the host "
-                f"decodes those, which is slower. {reason} A full GPU is the usual cause. This is "
-                "said once. yolo-data bench reports the share that the GPU decodes."
+                f"decodes those, which is slower. {reason} A full GPU is the usual cause. This "
+                "warning is given once. yolo-data bench reports the share that the GPU decodes."
             )
 
 

@@ -33,3 +33,8 @@ def printable(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     ending = "es" if noun.endswith(("s", "x", "ch")) else "s"
     return f"{count} {noun}{ending if count != 1 else ''}"
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]

@@ -94,7 +94,9 @@ def _run(
     figures = report_pass(timed, mode)
     _draw(timed, settings, source, paths)
     if mode == "train":
-        print("Train mode times the pipeline alone, and trains nothing. examples/ has such loops.")
+        print(
+            "Train mode times the pipeline alone, and trains nothing. The tutorial has a training loop."
+        )
         return figures
     try:
         figures.update(inference.run(built_model(arguments, settings))[1])

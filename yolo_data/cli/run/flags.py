@@ -18,8 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     devices = "cpu, cuda, cuda:N, mps or ipu"
     options.add_loader_options(parser, "configs/inference-yolov4p5.yaml", _MODES, devices)
     add = parser.add_argument
-    add("--weights", metavar="FILE", help="a YOLOv4-P5 checkpoint; default: random weights")
-    add("--results", metavar="FILE", help="default: detections.json in inference.plot_dir")
+    add("--weights", metavar="FILE", help="a YOLOv4-P5 checkpoint (default: random weights)")
+    add(
+        "--results",
+        metavar="FILE",
+        help="where the detections go (default: detections.json in inference.plot_dir)",
+    )
     add("--benchmark", action="store_true", help="stop after 101 batches, and skip pycocotools")
     add("--compile-only", action="store_true", help="stop once the model and loader are built")
     add("--profile-dir", metavar="FOLDER", help="where PopTorch writes its profile")

@@ -72,7 +72,7 @@ def agreed_rules(
     for path, names in lists.items():
         if _are_renumbered(names, rules.names):
             raise DataError(
-                f"{path} numbers its classes otherwise than the dataset that includes it, whose "
+                f"{path} numbers its classes differently from the dataset that includes it, whose "
                 f"names are {listed(rules.names)}. Make the labels agree, or {_JOIN_REMEDY}."
             )
     for path in name_files:

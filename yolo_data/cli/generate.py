@@ -1,0 +1,37 @@
+"""Write a small dataset of coloured shapes, to try the package without any data of your own."""
+
+from __future__ import annotations
+
+import argparse
+
+from yolo_data.export import export
+from yolo_data.export.folder import new_folder
+from yolo_data.index import open_index
+from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import printable
+
+_VAL_SHARE = 5  # One image in this many.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
+    add("--images", type=int, default=500, metavar="N", help="how many (default: %(default)s)")
+    add(
+        "--task",
+        choices=("detect", "segment", "pose"),
+        default="detect",
+        help="label boxes, polygons or keypoints (default: %(default)s)",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    count, task = whole_number("--images", arguments.images, _VAL_SHARE), arguments.task
+    folder = new_folder(arguments.folder, [])
+    source = synthetic_dataset(count, "" if task == "detect" else task)
+    index, train_count = open_index(source, cfg={"dataset.task": task}), count - count // _VAL_SHARE
+    train = index.select(images=range(train_count))
+    val = index.select(images=range(train_count, count))
+    export({"train": train, "val": val}, folder, copy=True)
+    print(printable(f"Wrote {len(train)} train and {len(val)} val images to {folder}."))
