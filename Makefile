@@ -3,12 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Each stands for an install with the extra of that name.
 EVAL := $(VENV)/.installed-eval
+DOCS := $(VENV)/.installed-docs
 DEV := $(VENV)/.installed-dev
 CODEC := $(VENV)/.codec
 WITH_CODEC := $(MAKE) --silent --no-print-directory $(CODEC)  # After any install, which may undo it.
 PEER := $(VENV)/.peer
 
-.PHONY: run test lint bench gpu install
+.PHONY: run test lint docs bench gpu install
 
 run: $(EVAL)
 	@$(WITH_CODEC)
@@ -23,6 +24,10 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# The site goes to build/site. Any warning, such as for a broken link, is an error.
+docs: $(DOCS)
+	$(BIN)/mkdocs build --strict
 
 bench: $(EVAL)
 	@$(WITH_CODEC)

@@ -34,6 +34,19 @@ setup(
     description="A fast data pipeline for object detection, with boxes that are right",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    keywords=["object detection", "data loader", "augmentation", "YOLO", "DETR", "PyTorch", "IPU"],
+    classifiers=[
+        "Development Status :: 4 - Beta",
+        "Intended Audience :: Developers",
+        "Intended Audience :: Science/Research",
+        "Operating System :: MacOS",
+        "Operating System :: POSIX :: Linux",
+        "Programming Language :: Python :: 3 :: Only",
+        "Programming Language :: Python :: 3.8",
+        "Programming Language :: Python :: 3.11",
+        "Topic :: Scientific/Engineering :: Image Recognition",
+        "Typing :: Typed",
+    ],
     python_requires=">=3.8",
     packages=[*find_packages(include=["yolo_data", "yolo_data.*"]), "yolo_data.configs"],
     package_dir={"yolo_data": "yolo_data", "yolo_data.configs": "configs"},
@@ -41,6 +54,7 @@ setup(
     install_requires=[
         "defusedxml>=0.7",
         "fsspec>=2023.1",
+        "llvmlite>=0.39",
         "numba>=0.56.4",
         "numpy>=1.19.5",
         "opencv-python-headless>=4.11",  # Older ones decode a JPEG that is cut short, unnoticed.
@@ -60,6 +74,7 @@ setup(
         "gpu": [NVIMGCODEC.format(cuda=13)],
         "gpu-cu12": [NVIMGCODEC.format(cuda=12)],
         "ultralytics": ["ultralytics>=8.4.190"],  # `make test` installs it apart, for its OpenCV.
+        "docs": ["mkdocs>=1.6,<2", "mkdocs-material>=9.5", "mkdocstrings[python]>=0.26"],
         "dev": [
             *sorted({package for packages in EXTRAS.values() for package in packages}),
             "accelerate",
@@ -71,6 +86,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "scipy",  # For the loss of Hugging Face's DETR.
             "torchdata",
             "types-defusedxml",
             "types-PyYAML",

@@ -1,4 +1,4 @@
-"""Draw `docs/performance.svg` from the first table of `docs/performance.md`."""
+"""Draw `docs/images/performance.svg` from the first table of the page on performance."""
 
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -33,7 +33,7 @@ def main():
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14">'
     )
     background = '<rect width="100%" height="100%" fill="white"/>'
-    (DOCS / "performance.svg").write_text("\n".join([head, background, *parts, "</svg>\n"]))
+    (DOCS / "images/performance.svg").write_text("\n".join([head, background, *parts, "</svg>\n"]))
 
 
 if __name__ == "__main__":

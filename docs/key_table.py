@@ -1,4 +1,4 @@
-"""Write `config-keys.md` from the keys' declarations: python docs/key_table.py"""
+"""Write `reference/config-keys.md` from the keys' declarations: python docs/key_table.py"""
 
 from itertools import groupby
 from operator import attrgetter
@@ -7,16 +7,20 @@ from pathlib import Path
 from yolo_data.config import KEYS, load_config, settings_of
 from yolo_data.config.keys import UNUSED
 
-PAGE = Path(__file__).with_name("config-keys.md")
+PAGE = Path(__file__).parent / "reference/config-keys.md"
 INTRODUCTION = """\
 <!-- docs/key_table.py writes this page from yolo_data/config/*_keys.py. Edit those, and run it. -->
 # Config keys
 
-[Config](config.md) explains how to set a key. The column `training-640` gives the value in the recipe that is used when
-you name no file, where that differs from the default. A [saved state](loader.md#resuming) resumes only if the keys that
-it holds are unchanged, and the column "In a state" says when it holds each one.
+[Configs](config.md) explains how to set a key. A key's full name starts with its heading, as in
+`dataset.train.mixup`. The column `training-640` gives the key's value in the default recipe, if that
+differs from the key's own default.
+
+A [saved state](loader.md#saved-states) records the keys that decide the samples, and is refused if they
+have changed. The column "Saved in a state" says when a key is recorded. "If changed" means that it
+is recorded when it does not have its default value.
 """  # noqa: E501
-COLUMNS = ("Key", "Default", "`training-640`", "Range", "In a state", "Meaning")
+COLUMNS = ("Key", "Default", "`training-640`", "Range", "Saved in a state", "Meaning")
 
 
 def shown(value):

@@ -35,7 +35,7 @@ def per_sample(transform):
             boxes = box_convert(target["boxes"] / scale, "xyxy", "cxcywh")
             rows = torch.column_stack([target["labels"], boxes])
             labels[place, : len(rows)] = rows  # Real rows first, then zeros.
-        return batch._replace(images=torch.stack(images), labels=labels)
+        return batch.replace(images=torch.stack(images), labels=labels)
 
     return apply
 

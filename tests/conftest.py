@@ -1,10 +1,12 @@
 import importlib.util
 import multiprocessing
 import os
+import random
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,7 +15,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is first imported.
 
 from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
-from tests.helpers import one_epoch
+from tests.helpers import ROOT, one_epoch, write
 from yolo_data.devices.obstacles import has_triton
 from yolo_data.engine import assembly, prefetcher
 from yolo_data.render import TritonRenderer, gpu
@@ -76,6 +78,12 @@ def cache(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("RANK", raising=False)
     monkeypatch.delenv("WORLD_SIZE", raising=False)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A test that draws from a global generator must not pass or fail by chance."""
+    torch.default_generator.manual_seed(0), np.random.seed(0), random.seed(0)
 
 
 @pytest.fixture
@@ -162,3 +170,19 @@ def assert_renderers_agree(request):
         assert ((on_cpu.images.int() - by_kernel.images.int()).abs() > 1).float().mean() < 0.001
 
     return check
+
+
+@pytest.fixture
+def ray(tmp_path, monkeypatch):
+    """A cluster of this machine alone, which reaches for nothing beyond loopback."""
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Its address is then loopback.
+    # Without this file, Ray asks clouds' metadata services where it is, even with statistics off.
+    write(tmp_path / "ray_bootstrap_config.yaml", "max_workers: 0\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    ray = pytest.importorskip("ray")
+    # That variable is read on import, which another library may already have done.
+    monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+    yield ray
+    ray.shutdown()

@@ -305,3 +305,21 @@ def test_a_border_of_no_data_hides_neither_flat_values_nor_a_wrong_range(tmp_pat
         loaded(data, 1)
     with pytest.warns(DataWarning, match="8000 to 8.* clipped to the range from 0 to 4095"):
         loaded(data, 1, TWELVE_BITS)
+
+
+def test_a_record_of_a_stated_size_keeps_its_depth_when_exif_turns_it(tmp_path):
+    file, exif, values = tmp_path / "a.png", Image.Exif(), bands(1)[..., 0].astype(np.uint16)
+    exif[274] = 6
+    Image.fromarray(values).save(file, exif=exif)
+    record = {"image": file, "boxes": [[4, 2, 24, 12]], "classes": [0]}
+    cfg = config(48, {**TWELVE_BITS, "model.input_channels": 1})
+    both = (from_records([{**record, **size}], ["ant"]) for size in ({}, {"size": (40, 48)}))
+    assert_same(*(one_epoch(index, cfg) for index in both))
+
+
+def test_a_strict_export_accepts_the_range_that_its_note_asks_for(tmp_path):
+    flat = cv2.imencode(".png", bands(1).astype(np.uint16) // 8)[1].tobytes()
+    write(tmp_path / "data/images/a.png", flat), write(tmp_path / "data/labels/a.txt", ROW)
+    command = ["export", str(tmp_path / "data"), "--out", str(tmp_path / "out")]
+    assert main([*command, "dataset.strict", "true"]) == 1
+    assert main([*command, "dataset.strict", "true", "dataset.value_range", "[0, 512]"]) == 0

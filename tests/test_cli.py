@@ -140,3 +140,13 @@ def test_a_sheet_shows_the_pixels_with_each_box_on_them(tmp_path, keys):
     image = batch.images[0].permute(1, 2, 0).numpy() * (255 if keys else 1)
     ys, xs = np.nonzero((sheet != image.round()).any(axis=2)[80:])
     assert (xs.min(), xs.max() + 1, ys.max() + 81) == (50, 150, 125)
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "pose"])
+def test_generate_writes_a_clean_dataset_and_overwrites_nothing(task, capsys):
+    assert main(["generate", "shapes", "--images", "10", "--task", task]) == 0
+    splits = [open_index("shapes", split, {"dataset.task": task}) for split in ("train", "val")]
+    assert [(len(index), index.notes) for index in splits] == [(8, ()), (2, ())]
+    assert main(["generate", "shapes"]) == main(["generate", "new", "model.image_size", "9"]) == 1
+    errors = capsys.readouterr().err
+    assert "already exists" in errors and "does not take" in errors

@@ -260,7 +260,7 @@ def test_test_inference_needs_no_dataset_no_ids_and_no_network(weights, capsys, 
     monkeypatch.setattr(run_model, "BENCHMARK_STEPS", 3)
     flags = ["--benchmark", "--mode", "test_inference", "--weights", weights, "--plot-output"]
     image = write(Path("one.png"), texture(90, 60))
-    output = output_of(capsys, *flags, *SMALL, "dataset.test.image", image)
+    output = output_of(capsys, *flags, *SMALL, "dataset.test.image", image, "dataset.task", "obb")
     assert has_report(output, "32x32", 1, 2, 3) and "has no labels" in output
     assert "synthetic" not in output and Image.open("plots/detection_1.png").size == (90, 60)
 

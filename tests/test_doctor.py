@@ -66,7 +66,9 @@ def test_it_says_why_torch_finds_no_gpu(doctor, monkeypatch, has_driver, cuda, w
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("keys", [(), ("model.uint_io", "false"), ("model.mode", "test")])
+@pytest.mark.parametrize(
+    "keys", [(), ("model.uint_io", "false", "dataset.std", "[0.05]"), ("model.mode", "test")]
+)
 def test_a_sound_gpu_passes(doctor, keys):
     pytest.importorskip("nvidia.nvimgcodec")
     status, report, text = doctor(*keys)
@@ -155,3 +157,9 @@ def test_bench_reports_the_share_that_the_gpu_decodes(data, capsys, monkeypatch,
     report = benched(capsys, data, "--epochs", "1", "--mode", "test")
     assert (report["renderer"], report["decoder"]) == ("Triton", decoder)
     assert report["gpu_decoded_share"] == 1 / step
+
+
+@pytest.mark.gpu
+def test_it_compares_a_tasks_field_too(capsys):
+    assert main(["doctor", "dataset.task", "segment", "dataset.gpu_decode", "false", *SMALL]) == 0
+    assert "Labels are identical" in capsys.readouterr().out

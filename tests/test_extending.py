@@ -7,10 +7,10 @@ import pytest
 
 from tests.helpers import ROOT, config, finish, python, write, write_dataset
 from yolo_data import Loader
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import loader_settings
 
-NEW_KEY = '    blur: float = key(0.0, "The probability of blurring.", FRACTION, IF_CHANGED)\n'
+NEW_KEY = '    blur: float = key(0.0, "A probability.", FRACTION, IF_AUGMENTING_AND_CHANGED)\n'
 USE_OF_KEY = """
 import json
 from yolo_data import DataError, load_config
@@ -74,7 +74,7 @@ def test_one_line_gives_a_key_its_type_range_and_part_in_a_state(tmp_path):
 
 def test_one_line_takes_a_field_through_every_loader(tmp_path):
     pytest.importorskip("pyarrow.flight")
-    place = ("batch.py", "lambda it: it.leaders),\n")
+    place = ("batch/spec.py", "lambda it: it.leaders),\n")
     arguments = (write_dataset(tmp_path / "data", 8), ROOT / "tests/doubles")
     output = output_with_one_more_line(tmp_path, *place, NEW_FIELD, USE_OF_FIELD, *arguments)
     assert output.split() == ["7", "True"]

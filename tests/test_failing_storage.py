@@ -294,5 +294,27 @@ def test_only_a_slow_drive_gets_threads_for_reading(data, monkeypatch):
 
     read = drive_reader._read_files
     (expected, none), (batches, many) = run(0.0), run(0.02)
-    assert none == 0 and many > 4
+    assert none == 0 < many  # How many depends on when the loader notices.
     assert_same(batches, expected)
+
+
+def test_a_slow_drive_has_many_reads_in_progress_at_once(data, monkeypatch):
+    reader = drive_reader.FileReader(open_index(data))
+    reads, together = (
+        read_ahead.ReadAhead(reader, lambda image_id: False, 1, 10),
+        threading.Barrier(20),
+    )
+    reader.is_slow = True
+
+    def fetched(image_ids):
+        together.wait(30)
+        return [reader.images.read(image_id) for image_id in image_ids]
+
+    monkeypatch.setattr(reads, "_fetched", fetched)
+    try:
+        files, _ = reads.read(np.arange(20), reader)
+    finally:
+        reads.stop()
+    assert files.each()[7].tobytes() == reader.images.read(7)
+    for thread in reads.threads:
+        thread.join()

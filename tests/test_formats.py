@@ -8,7 +8,7 @@ import pytest
 
 from tests import formats
 from tests.formats import SPLITS, assert_holds
-from tests.helpers import config, write
+from tests.helpers import config, texture, write
 from yolo_data import DataError, open_index
 from yolo_data.index.notes import Kind
 
@@ -307,3 +307,13 @@ def test_a_name_in_one_voc_split_renumbers_the_cached_classes_of_the_other(tmp_p
 def test_public_samples(samples, folder, split, images, boxes, classes):
     index = open_index(samples / folder, split)
     assert (len(index), len(index.box_rows), len(index.names)) == (images, boxes, classes)
+
+
+@pytest.mark.parametrize("others", [[], ["\u00e9te"]])
+def test_voc_names_that_look_alike_are_one_class_and_keep_their_order(tmp_path, others):
+    for number, name in enumerate(["e\u0301te", "fig", *others]):
+        write(tmp_path / f"JPEGImages/{number}.jpg", texture(40, 30))
+        write(tmp_path / f"Annotations/{number}.xml", "<annotation>" + voc_object(name, 1, 1, 9, 9))
+    index = open_index(tmp_path)
+    assert index.names == ("e\u0301te", "fig")
+    assert index.box_rows[:, 0].tolist() == [0, 1, 0][: len(index)]

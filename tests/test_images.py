@@ -15,7 +15,7 @@ from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index.headers import read_header
 from yolo_data.index.notes import Kind
-from yolo_data.pixels import Holding, HostDecoder, UndecodableError
+from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 from yolo_data.pixels.shrink import shrink
 
 
@@ -141,7 +141,7 @@ def test_a_half_written_jpeg_is_refused_and_a_whole_one_with_zeros_after_it_is_n
     image = Image.fromarray(texture(*rng.integers(40, 200, 2).tolist(), seed))
     whole = encoded(image, "JPEG", quality=int(rng.integers(30, 100)), subsampling=seed % 3)
     write(tmp_path / "a.jpg", whole)
-    decoder = HostDecoder(open_index(tmp_path), Holding(OutputSize(200, 200), channels=3))
+    decoder = HostDecoder(open_index(tmp_path), DecodedForm(OutputSize(200, 200), channels=3))
     expected = cv2.imdecode(np.frombuffer(whole, np.uint8), cv2.IMREAD_COLOR).ravel()
     for data in (whole, whole + bytes(999), whole[:-2], whole[:-2] + bytes(999)):
         out = np.zeros_like(expected)
@@ -226,7 +226,7 @@ def test_further_formats_are_decoded_as_pillow_shows_them(tmp_path, suffix, orie
     shown = ImageOps.exif_transpose(Image.open(tmp_path / f"a{suffix}")).convert("RGB")
     expected = np.atleast_3d(np.array(shown if channels == 3 else shown.convert("L")))
     index = open_index(write(tmp_path / "a.txt", "").parent)
-    decoder = HostDecoder(index, Holding(OutputSize(64, 64), channels))
+    decoder = HostDecoder(index, DecodedForm(OutputSize(64, 64), channels))
     pixels = np.empty(expected.shape, np.uint8)
     decoder.decode(0, np.frombuffer(decoder.read(0), np.uint8), pixels.reshape(-1))
     assert index.image_wh.tolist() == [list(shown.size)] and not index.notes

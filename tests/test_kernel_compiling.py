@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import numpy as np, torch, triton
 from triton.backends.compiler import GPUTarget
 from tests.helpers import config, recipe_of
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import load_config, loader_settings
 from yolo_data.devices.lanes import HostLane

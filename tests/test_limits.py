@@ -11,7 +11,7 @@ from PIL import Image
 from tests.helpers import ROW, write, write_pair
 from yolo_data import DataError, open_index
 from yolo_data.support import limits
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 ENTITY = "<!DOCTYPE a [<!ENTITY e {}>]><annotation>&e;</annotation>"

@@ -1,7 +1,9 @@
 """Looking at a loader and its batches by hand."""
 
+import errno
 import io
 import pydoc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -82,3 +84,20 @@ def test_a_rebuilt_batch_keeps_its_classes(data):
     for rebuilt in (dark, Batch.of(*batch, mode="train")):
         assert torch.equal(rebuilt.classes(), batch.classes())
     assert Batch.of(*batch, mode="val").first_class == 0
+
+
+def test_a_batch_of_loose_tensors_takes_its_form_and_task_from_the_config(tmp_path):
+    cfg = task_config("segment", keys={"dataset.fit": "stretch"})
+    batch = one_epoch(write_coco(tmp_path, painted_records(4)), cfg, mode="test")
+    rebuilt = Batch.of(*batch, mode="test", cfg=cfg)
+    assert type(rebuilt) is type(batch) and rebuilt.fit == "stretch"
+    with pytest.raises(DataError, match=r"sizes, indices\. There are 5"):
+        Batch.of(*batch, mode="test")
+
+
+def test_a_sample_waits_for_storage_as_long_as_the_config_says(data):
+    loader = Loader(data, config(keys={"dataset.storage_timeout": 0.05}))
+    failure = {"side_effect": OSError(errno.EIO, "I/O error")}
+    expected = pytest.raises(DataError, match=r"after trying for 0\.05 s")
+    with expected, patch("os.open", **failure), patch("builtins.open", **failure):
+        loader.sample(0)

@@ -18,15 +18,15 @@ def test_padding_matches_a_sample_by_sample_loop(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_without_a_priority_the_first_rows_stay_and_the_fill_follows(seed):
+def test_without_a_priority_the_first_rows_stay_and_zeros_follow(seed):
     rng = np.random.default_rng(seed)
     counts, limit = rng.integers(0, 9, 5), int(rng.integers(0, 9))
     rows = rng.integers(1, 99, counts.sum())
     samples = np.split(rows, np.cumsum(counts)[:-1])
-    expected = [(own.tolist() + [-1] * limit)[:limit] for own in samples]
-    padded = pad_rows(rows, counts, limit, fill=-1)
-    assert padded.rows.tolist() == pad_arrays(samples, (5, limit), -1).tolist() == expected
-    assert np.array_equal(length_mask(padded.lengths, limit), padded.rows != -1)
+    expected = [(own.tolist() + [0] * limit)[:limit] for own in samples]
+    padded = pad_rows(rows, counts, limit)
+    assert padded.rows.tolist() == pad_arrays(samples, (5, limit)).tolist() == expected
+    assert np.array_equal(length_mask(padded.lengths, limit), padded.rows != 0)
 
 
 @pytest.mark.parametrize("large_sample", [1, 99])

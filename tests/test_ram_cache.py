@@ -18,7 +18,7 @@ from yolo_data import DataWarning, Loader, open_index
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import (
-    Holding,
+    DecodedForm,
     HostDecoder,
     ImagePool,
     UndecodableError,
@@ -83,7 +83,7 @@ def cache_count():
 
 
 def opened(index, folder, size=200, channels=3, asked=0):
-    decoder = HostDecoder(index, Holding(OutputSize(size, size), channels))
+    decoder = HostDecoder(index, DecodedForm(OutputSize(size, size), channels))
     return ram_cache.open_ram_cache(decoder, asked, folder)[0]
 
 
@@ -154,7 +154,7 @@ def test_loaders_that_start_at_once_make_one_cache(squares, cache):
 
 def test_sharing_needs_no_lock_file_and_skips_a_cache_that_is_half_made(squares, tmp_path):
     index, unwritable = open_index(squares), write(tmp_path / "file", "")
-    decoder = HostDecoder(index, Holding(OutputSize(200, 200), 3))
+    decoder = HostDecoder(index, DecodedForm(OutputSize(200, 200), 3))
     name = f"{ram_cache.PREFIX}v1-{ram_cache._key(decoder, 0)}"
     with new_segment(name, 4096):
         first, second = opened(index, unwritable), opened(index, unwritable)

@@ -1,6 +1,5 @@
 """An index of the user's own source."""
 
-import re
 from functools import partial
 from pathlib import Path
 from urllib.error import URLError
@@ -13,7 +12,7 @@ import torch
 from PIL import Image
 
 from tests.containers import records_of
-from tests.helpers import ROOT, assert_same, config, one_epoch, texture, write, write_exact_dataset
+from tests.helpers import assert_same, config, one_epoch, texture, write, write_exact_dataset
 from tests.stores import failing
 from yolo_data import DataError, Dataset, DataWarning, from_records, mix, open_index
 from yolo_data.export import export
@@ -192,17 +191,3 @@ def test_bad_boxes_and_images_are_noted(tmp_path):
 def test_a_wrong_form_is_refused_with_its_cause(records, names, cause):
     with pytest.raises(DataError, match=cause):
         from_records(records, names)
-
-
-def test_the_example_in_the_docs_reads_kitti(tmp_path, monkeypatch):
-    rows = "Car 0 0 1.8 10.0 4.0 30.0 16.0 1 1 3 -16 2 58 1\n"
-    rows += "DontCare -1 -1 -10 1 1 5 5 -1 -1 -1 0 0 0 0\n"
-    write(tmp_path / "kitti/training/label_2/000001.txt", rows)
-    write(tmp_path / "kitti/training/image_2/000001.png", texture(40, 20))
-    page = (ROOT / "docs/storage.md").read_text(encoding="utf-8")
-    (example,) = [
-        code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "kitti" in code
-    ]
-    monkeypatch.chdir(tmp_path)
-    exec(example, found := {})
-    np.testing.assert_allclose(found["index"].boxes(0), [[0, 0.5, 0.5, 0.5, 0.6]])

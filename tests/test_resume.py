@@ -205,7 +205,7 @@ def fit(new, tmp_path):
             return new(batch_size=self.batch_size)
 
         def on_train_start(self):
-            if self.is_elastic:  # As in docs/training.md.
+            if self.is_elastic:  # As in docs/guides/training-loops.md.
                 step = self.trainer.train_dataloader.state_dict()["step"]
                 done = self.trainer.fit_loop.epoch_loop.batch_progress.current
                 done.completed += step - done.processed

@@ -1,7 +1,6 @@
 """Real server processes that are killed, stopped and restarted during an epoch."""
 
 import itertools
-import os
 import signal
 import socket
 import time
@@ -11,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 
-from tests.helpers import ROOT, config, finish, python, write, write_dataset
+from tests.helpers import config, finish, python, write, write_dataset
 from tests.serving import (
     SEVERAL_BLOCKS,
     ServerProcess,
@@ -189,22 +188,6 @@ def test_giving_up_names_the_address_and_the_time():
         address = f"grpc://127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(DataError, match=rf"No server answered within 0\.3 s \({address}: "):
             remote(address, timeout=0.3)
-
-
-@pytest.fixture
-def ray(tmp_path, monkeypatch):
-    """A cluster of this machine alone, which reaches for nothing beyond loopback."""
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Its address is then loopback.
-    # Without this file, Ray asks clouds' metadata services where it is, even with statistics off.
-    write(tmp_path / "ray_bootstrap_config.yaml", "max_workers: 0\n")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-    ray = pytest.importorskip("ray")
-    # That variable is read on import, which another library may already have done.
-    monkeypatch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
-    yield ray
-    ray.shutdown()
 
 
 def test_a_ray_actor_is_killed_and_comes_back(ray, data, expected, tmp_path, monkeypatch):

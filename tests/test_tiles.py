@@ -400,3 +400,10 @@ def test_the_loss_of_small_objects_is_told_with_its_remedy(tmp_path, capsys):
             Loader(tmp_path, config(64, TILED, **{key: value})).close()
     with pytest.warns(DataWarning, match="can hardly be seen.*tile_size to 64"):
         Loader(tmp_path, config(64, min_box_side=0)).close()
+
+
+def test_a_state_holds_the_block_size_that_orders_tiles_without_augmentation(data):
+    plain = {**TILED, "dataset.mosaic": False, "dataset.color": False}
+    small, large = (Loader(data, config(64, plain, data_aug=False, block_size=n)) for n in (4, 512))
+    with pytest.raises(DataError, match="block_size was 4 and is 512"):
+        large.load_state_dict(small.state_dict())

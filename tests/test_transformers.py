@@ -6,6 +6,7 @@ import torch
 
 from tests.helpers import config, one_epoch, write_dataset
 from tests.serving import assert_same_batches, local_batches
+from tests.training import tiny_detr
 from yolo_data import Batch, Loader, open_index
 
 STEPS = 5
@@ -78,22 +79,6 @@ def test_accelerate_saves_and_restores_the_position(data, tmp_path):
         ]
         accelerator.load_state(tmp_path / "1")
         assert_same_batches(loader, batches[2:])
-
-
-def tiny_detr(library):
-    torch.manual_seed(0)
-    backbone = library.ResNetConfig(
-        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
-    )
-    sizes = {
-        f"{part}_{name}": size
-        for part in ("encoder", "decoder")
-        for name, size in (("layers", 1), ("ffn_dim", 16), ("attention_heads", 2))
-    }
-    settings = library.DetrConfig(
-        backbone_config=backbone, d_model=16, num_queries=20, num_labels=18, **sizes
-    )
-    return library.DetrForObjectDetection(settings)
 
 
 @pytest.mark.parametrize("accumulation", [1, 2])

@@ -8,7 +8,7 @@ from tests.helpers import texture, write
 from tests.test_images import encoded
 from yolo_data import open_index
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.pixels import Holding, HostDecoder, UndecodableError
+from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 
 END = b"\xff\xd9"
@@ -24,7 +24,7 @@ every_decoding = pytest.mark.parametrize(("size", "channels"), [(400, 3), (400, 
 
 def decoder_for(folder, jpeg, size, channels):
     write(folder / "a.jpg", jpeg)
-    decoder = HostDecoder(open_index(folder), Holding(OutputSize(size, size), channels))
+    decoder = HostDecoder(open_index(folder), DecodedForm(OutputSize(size, size), channels))
 
     def decode(data):
         out = np.zeros(decoder.stored_bytes[0], np.uint8)

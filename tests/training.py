@@ -40,3 +40,19 @@ def torchrun(*arguments, processes=2):
         address = ["--master_addr", "127.0.0.1", "--master_port", probe.getsockname()[1]]
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node", processes, *address]
     return finish(python(*launcher, *arguments))
+
+
+def tiny_detr(library):
+    torch.manual_seed(0)
+    backbone = library.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+    )
+    sizes = {
+        f"{part}_{name}": size
+        for part in ("encoder", "decoder")
+        for name, size in (("layers", 1), ("ffn_dim", 16), ("attention_heads", 2))
+    }
+    settings = library.DetrConfig(
+        backbone_config=backbone, d_model=16, num_queries=20, num_labels=18, **sizes
+    )
+    return library.DetrForObjectDetection(settings)

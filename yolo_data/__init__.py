@@ -19,4 +19,4 @@ __all__ = [
     "mix",
     "open_index",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -14,8 +14,9 @@ import psutil
 import torch
 from PIL import Image
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, DatasetSettings, Settings, expanded_config, loader_settings
+from yolo_data.config.idle_keys import warn_of_idle_keys
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.errors import DataError, warn
@@ -24,12 +25,11 @@ from yolo_data.graphcore.opening import open_as_graphcore_does
 from yolo_data.index import Data, Index, index_of_images, open_index, summarise
 from yolo_data.index.formats import yolo
 from yolo_data.index.layout.pairing import label_paths
-from yolo_data.order.share import chosen_shard
+from yolo_data.order.ranks import rank_and_world_size
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.lost_objects import warn_of_lost_objects
-from yolo_data.plan.recipe import warn_of_idle_keys
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
@@ -79,13 +79,16 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 warn_of_lost_objects(index, recipe)
                 if index.tiling:
                     warn("Dataset decodes a whole image for each tile. Loader decodes it once.")
-        _warn_of_idle_keys(settings, is_training)
+        _warn_of_ignored_keys(settings, is_training)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
         self._maker = OnDemand(self._decoder, recipe, spec)
         self._incidents = Incidents(self._index, recipe.max_bbox, len(self._index.whole))
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
-        self._ranks = (chosen_shard(None, None, True)[0], int(os.getenv("OMPI_COMM_WORLD_RANK", 0)))
+        self._ranks = (
+            rank_and_world_size(None, None, True)[0],
+            int(os.getenv("OMPI_COMM_WORLD_RANK", 0)),
+        )
         self._calls, self._made_with = 0, (os.getpid(), torch.initial_seed())
         if verbose and not self._repeats and not any(self._ranks):
             inform(summarise(self._index, settings.dataset.train if is_training else None))
@@ -182,7 +185,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         return operator.index(index) % len(self)
 
 
-def _warn_of_idle_keys(settings: Settings, is_training: bool) -> None:
+def _warn_of_ignored_keys(settings: Settings, is_training: bool) -> None:
     keys = ["train.cache_data", "train.close_mosaic", "train.balance_classes"]
     keys = keys if is_training else ["test.cache_data"]
     idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(settings.dataset)]

@@ -19,6 +19,10 @@ class DataWarning(UserWarning):
     """The run goes on, but not quite with the data or settings that were asked for."""
 
 
+def closed_loader_error() -> DataError:
+    return DataError("The loader has been closed.")
+
+
 def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
 

@@ -28,7 +28,8 @@ from yolo_data.index import Data, Index, open_for_mode, summarise
 from yolo_data.order.agreement import warn_if_ranks_differ
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
-from yolo_data.order.share import EpochShare, chosen_shard
+from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.share import EpochShare
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
 from yolo_data.support.wording import quoted
@@ -60,10 +61,12 @@ class Loader(CopyableLoader[Batch]):
         batch_size: The samples per batch on this rank. The default is `model.micro_batch_size`.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
             if there is one.
-        num_workers: Threads. The default is `system.num_workers`, capped at the usable cores.
+        num_workers: How many threads. The default is `system.num_workers`, capped at the
+            usable cores.
         seed: With the epoch, it decides every sample. Give all ranks the same one.
-        rank, world_size: Train mode finds missing ones in `torch.distributed`, else in the
-            environment. Test mode shards only when both are given.
+        rank: This process's number in a distributed job.
+        world_size: The number of processes. Train mode finds both in `torch.distributed`, or else
+            in the environment. Test mode divides the data only if you pass both.
         image_weights: For train mode, a number for each image of the index. An epoch
             keeps its length, and draws images in proportion.
         augment: Called as `augment(image, labels, rng)` on the loader's threads, for each finished
@@ -104,7 +107,7 @@ class Loader(CopyableLoader[Batch]):
             batch_size = settings.model.micro_batch_size
         batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
         self._threads = thread_count(num_workers, settings.system.num_workers)
-        rank, world_size = chosen_shard(rank, world_size, is_training)
+        rank, world_size = rank_and_world_size(rank, world_size, is_training)
         device = chosen_device(device)
 
         with verbosity(verbose):
@@ -129,10 +132,12 @@ class Loader(CopyableLoader[Batch]):
 
     @property
     def device(self) -> torch.device:
+        """Where the batches lie."""
         return self._stages.lane.device
 
     @property
     def batch_size(self) -> int:
+        """The samples per batch on this rank."""
         return self._stages.share.batch_size
 
     @property
@@ -206,7 +211,7 @@ class Loader(CopyableLoader[Batch]):
         )
         self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale, len(index.whole))
         # Training follows a validation, and needs the GPU's memory more than the next one does.
-        is_brief = not is_training and self._stages.pool_lane.device.type != "cpu"
+        is_brief = not is_training and self._stages.pools_on_gpu
         stop = share.steps if is_brief else None
         prefetcher_at = partial(Prefetcher, self._stages, thread_count=self._threads, stop=stop)
         self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)

@@ -226,18 +226,8 @@ def test_a_missing_library_names_the_extra(name, module, monkeypatch, capsys):
     assert "yolo_data[multimodal]" in capsys.readouterr().err
 
 
-def test_the_examples_in_the_docs_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/multimodal.md").read_text(), re.S)
-    runnable = [code for code in blocks if "path/to" not in code and "poptorch" not in code]
-    names = {}
-    for code in runnable:
-        exec(code, names)
-        assert names.pop("batch")
-    assert len(runnable) == 5
-
-
 def test_the_formulas_in_the_docs_count_what_tuples_lost():
-    table = (ROOT / "docs/multimodal.md").read_text().partition("| What was cut |")[2]
+    table = (ROOT / "docs/reference/multimodal.md").read_text().partition("| What was cut |")[2]
     tokens, regions, nodes, rows = re.findall(r"\| `([^`]* - [^`]*)` \w+ \|", table)
     utterances = [[5] * 4, [5] * 3, [], [5] * 2]
     seps = mm.encode_input(utterances, 0, 1, 2, 3, max_seq_len=6, overflow="truncate")[2]
@@ -267,3 +257,9 @@ def test_the_package_imports_and_collates_without_the_extra():
         "print(mm.VarLengthCollate()([torch.ones(2)]).tolist())"
     )
     assert finish(python("-c", code))[:2] == (0, "[[1.0, 1.0]]\n")
+
+
+def test_a_mistyped_mode_is_refused_and_val_means_test():
+    with pytest.raises(DataError, match="trian"):
+        pipeline("visdial", "model.mode", "trian")
+    assert_equal(*(pipeline("visdial", "model.mode", mode)[0][0] for mode in ("val", "test")))

@@ -24,7 +24,7 @@ _IF_FULL = [0] * 255 + [150]  # How much of the picture shows through a mask, of
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Steps of this keep the hues of nearby classes far apart.
 
 
-class Tile(NamedTuple):
+class ShownImage(NamedTuple):
     """One of the images in a sample, and the middle of what shows of it, in fractions."""
 
     path: str
@@ -36,7 +36,7 @@ def draw_sheet(
     batches: Sequence[Batch],
     names: Sequence[str],
     count: int = 16,
-    tiles: Sequence[Sequence[Tile]] = (),
+    tiles: Sequence[Sequence[ShownImage]] = (),
 ) -> Image.Image:
     """Lay out the first `count` samples that are not fillers, exactly as a model gets them.
 
@@ -97,7 +97,7 @@ def draw_keypoints(picture: Image.Image, keypoints: Sequence[Sequence[float]]) -
             canvas.ellipse(disc, colour_of(number), "black")
 
 
-def _captioned(picture: Image.Image, tiles: Sequence[Tile], line_count: int) -> Image.Image:
+def _captioned(picture: Image.Image, tiles: Sequence[ShownImage], line_count: int) -> Image.Image:
     size = max(max(picture.size) // 40, 10)
     font, step = ImageFont.load_default(size), size + size // 3
     page = Image.new("RGB", (picture.width, picture.height + line_count * step + _GAP), "white")

@@ -32,7 +32,6 @@ def pad_rows(
     counts: np.ndarray,
     limit: int,
     priority: np.ndarray | None = None,
-    fill: Any = 0,
 ) -> Padded:
     """Spread (N, ...) `rows` over samples that own `counts` consecutive rows each.
 
@@ -47,10 +46,15 @@ def pad_rows(
             by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
             kept = np.sort(by_priority[kept])
         rows = rows[kept]
-    padded = _filled((len(counts), limit, *rows.shape[1:]), fill, rows.dtype)
+    padded = _filled((len(counts), limit, *rows.shape[1:]), 0, rows.dtype)
     places = np.repeat(np.arange(len(counts)) * limit, lengths) + places_in_samples(lengths)
     padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
     return Padded(padded, lengths, cut, kept)
+
+
+def pad_boxes(rows: np.ndarray, counts: np.ndarray, limit: int) -> Padded:
+    """Pad (N, 5) rows of class, cx, cy, w, h. A sample with too many keeps its largest."""
+    return pad_rows(rows, counts, limit, priority=rows[:, 3] * rows[:, 4])
 
 
 def pad_arrays(

@@ -23,6 +23,11 @@ def letterboxes(batch: Any, device: torch.device) -> tuple[Tensor, Tensor, Tenso
     return torch.stack([left, top], -1), fitted, original
 
 
+def letterboxes_for_corners(batch: Any, device: torch.device) -> list[Tensor]:
+    """Return the same as (B, 1, 4), to apply to x0, y0, x1, y1."""
+    return [pair.repeat(1, 1, 2) for pair in letterboxes(batch, device)]
+
+
 class WithMasks:
     __slots__ = ()
 
@@ -134,3 +139,6 @@ def _resampled(masks: Tensor, size: Any, near: Any, fitted: Any, original: Any) 
         levels = grid_sample(own[None].float(), grid, padding_mode="border", align_corners=False)
         out.copy_(levels[0] > 0.5)
     return result
+
+
+FIELDS_OF_TASK = {"detect": (), "segment": ("masks",), "pose": ("keypoints",), "obb": ("oriented",)}

@@ -12,7 +12,7 @@ from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import SplitReport
 from yolo_data.index import Index
 from yolo_data.index.choosing.classes import with_joined_classes
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted
 
 _MOST_CLASSES = 2000
@@ -105,5 +105,5 @@ def _examples(indexes: Sequence[Index], classes: list[int], each: int) -> Iterat
         for place in shuffled[order[edges[class_id] : edges[class_id + 1]][:each]]:
             split = int(np.searchsorted(starts, place, "right")) - 1
             row = int(place - starts[split])
-            image_id = int(np.searchsorted(indexes[split].box_offsets, row, "right")) - 1
+            image_id = int(indexes[split].images_of(row))
             yield _Example(class_id, split, image_id, row)

@@ -13,8 +13,8 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.raw_pixels import raw_pixels
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.pixels.every_image import decode_each
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.probing import evenly_spaced
-from yolo_data.support.progress import map_with_progress
 
 _MEASURED_IMAGES = 256
 

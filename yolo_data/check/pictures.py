@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from yolo_data.batching.drawing import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index import Index
-from yolo_data.pixels import Holding, HostDecoder, UndecodableError
+from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 
 _DECODED_SIDE = 1280  # Enough for a crop of a small object.
 _THUMBNAIL_SIDE, _MARGIN = 232, 12  # The margin shows a box that leaves its image.
@@ -25,7 +25,7 @@ class Pictures:
     def __init__(self, index: Index, value_range: tuple[float, ...]) -> None:
         self._index = index
         size = OutputSize(_DECODED_SIDE, _DECODED_SIDE)
-        self._decoder = HostDecoder(index, Holding.for_show(size, value_range))
+        self._decoder = HostDecoder(index, DecodedForm.for_show(size, value_range))
 
     def thumbnail(self, image_id: int, faulty: Sequence[float] = ()) -> Image.Image | None:
         """Draw the boxes that were kept, and mark a `faulty` one: cx, cy, w, h, as fractions."""
@@ -74,10 +74,8 @@ class Pictures:
             draw_keypoints(picture, np.hstack([placed(points), visibility]).tolist())
 
     def _whole(self, image_id: int) -> Image.Image | None:
-        width, height = self._decoder.stored_wh[image_id].tolist()
-        pixels = np.empty((height, width, 3), np.uint8)
         try:
-            self._decoder.decode(image_id, self._decoder.read(image_id), pixels.reshape(-1))
+            pixels = self._decoder.decoded_bgr(image_id, self._decoder.read(image_id))
         except UndecodableError:
             return None
         return Image.fromarray(pixels[..., ::-1].copy())

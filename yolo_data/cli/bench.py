@@ -11,7 +11,7 @@ import torch
 
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import bench_pipeline, options
-from yolo_data.cli.bench_memory import peak_memory_mb
+from yolo_data.cli.bench_figures import peak_memory_mb, speed_rows
 from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import wait_for
 from yolo_data.loader import Loader
@@ -182,10 +182,7 @@ def _rows_of(result: BenchResult) -> dict[str, str]:
         "Device": f"{result.device}, {result.cores} cores",
         "Path": f"{decoding}, drawing with the {result.renderer} renderer",
         "Batches": f"{result.batch_size} at {size.label} px, in {result.mode} mode",
-        "Speed": f"{result.images_per_second:.1f} images/s "
-        f"({result.images} {'synthetic ' * result.synthetic}images in {result.seconds:.2f} s)",
-        "First batch": f"{result.first_batch_seconds:.2f} s, "
-        f"of which start-up {result.startup_seconds:.2f} s",
+        **speed_rows(result),
         "Stages": stages,
         "Limited by": f"{result.limiting_stage}. {_ADVICE[result.limiting_stage]}",
         "Peak memory": f"{result.peak_memory_mb:.0f} MB, "

@@ -7,7 +7,8 @@ import pickle
 import time
 from dataclasses import dataclass
 
-from yolo_data.cli.bench_memory import peak_memory_mb
+from yolo_data.cli.bench_figures import peak_memory_mb, speed_rows
+from yolo_data.cli.options import micro_batch_size
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.multimodal import BatchLoader, open_pipeline
@@ -46,7 +47,7 @@ def measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> P
 
 def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int) -> PipelineResult:
     memory_of_imports, workers = peak_memory_mb(), arguments.num_workers or 0
-    size = settings.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
+    size = micro_batch_size(arguments, settings)
     data, *others = arguments.data or [None]
     if others:
         raise DataError("A multimodal pipeline reads one dataset. Give --data once.")
@@ -99,10 +100,7 @@ def rows_of(result: PipelineResult) -> dict[str, str]:
         "Data": result.data or "synthetic",
         "Device": f"cpu, {result.cores} cores, {result.workers} worker processes",
         "Batches": f"{result.batch_size}, in {result.mode} mode",
-        "Speed": f"{result.images_per_second:.1f} images/s "
-        f"({result.images} {'synthetic ' * result.synthetic}images in {result.seconds:.2f} s)",
-        "First batch": f"{result.first_batch_seconds:.2f} s, "
-        f"of which start-up {result.startup_seconds:.2f} s",
+        **speed_rows(result),
         "Peak memory": f"{result.peak_memory_mb:.0f} MB in this process, mapped files included, "
         f"of which {result.peak_memory_beyond_imports_mb:.0f} MB beyond the imports",
     }

@@ -45,7 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=("build", "list", "clear"))
     options.add_data_options(parser, DEFAULT_CONFIG)
     parser.add_argument(
-        "--mode", choices=tuple(options.SPLITS), help="build only this mode's split (default: both)"
+        "--mode",
+        choices=tuple(options.SPLIT_OF_MODE),
+        help="build only this mode's split (default: both)",
     )
     parser.usage = "%(prog)s {build,list,clear} [DATA] [options] [KEY VALUE ...]"
 
@@ -59,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> None:
     folders = list(dict.fromkeys(cache_folder(split.cache_path) for split in splits))
     entries = [entry for folder in folders for entry in _entries(folder)]
     if arguments.data:
-        wanted = [options.SPLITS[modes[0]]] if arguments.mode else SPLITS
+        wanted = [options.SPLIT_OF_MODE[modes[0]]] if arguments.mode else SPLITS
         owned = [
             entry
             for path in paths_in(arguments.data)
@@ -104,7 +106,7 @@ def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
     absences = []
     for mode in modes:
         try:
-            _build(open_index(data, options.SPLITS[mode], settings), settings, mode)
+            _build(open_index(data, options.SPLIT_OF_MODE[mode], settings), settings, mode)
         except MissingSplitError as error:
             absences.append(error)
     if len(absences) == len(modes):

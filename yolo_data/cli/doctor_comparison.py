@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from yolo_data.batch import Batch
+from yolo_data.batching.levels import as_levels
 from yolo_data.config import Settings
 from yolo_data.index import Data
 from yolo_data.loader import Loader
@@ -66,9 +67,8 @@ def _first_batches(data: Data, settings: Settings, device: torch.device) -> tupl
         world_size=1,
     ) as loader:
         batches = [batch.to("cpu") for batch in itertools.islice(loader, _BATCHES)]
-    images, *rest = map(torch.cat, zip(*batches))
-    levels = images.float().mul(255).round() if images.is_floating_point() else images
-    return Batch(levels.short(), *rest), loader.diagnostics().gpu_decoded_share
+    joined = type(batches[0])(*map(torch.cat, zip(*batches)))
+    return joined.replace(images=as_levels(joined).short()), loader.diagnostics().gpu_decoded_share
 
 
 def _compared(part: str, actual: Batch, gpu_share: float, expected: Batch) -> Comparison:

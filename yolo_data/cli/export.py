@@ -10,6 +10,7 @@ from yolo_data.errors import DataError, warn
 from yolo_data.export import export
 from yolo_data.export.folder import FORMATS, checked_max_side, new_folder
 from yolo_data.index import WHOLE, read_splits, roots_of, summarise
+from yolo_data.index.bands import with_notes_for
 from yolo_data.index.opening import refuse_any_note, refuse_if_unusable
 
 
@@ -23,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    dataset, data = options.settings_from(arguments).dataset, options.required_data(arguments)
+    settings, data = options.settings_from(arguments), options.required_data(arguments)
+    dataset = settings.dataset
     if arguments.out is None:
         raise DataError("Name a new folder, as in: yolo-data export path/to/data --out exported")
     checked_max_side(arguments.max_side, arguments.format)
@@ -32,6 +34,8 @@ def execute(arguments: argparse.Namespace) -> None:
     for absence in absences:
         warn(absence)
     for name, index in splits.items():
+        if dataset.value_range:  # That answers the notes on lost contrast.
+            index = with_notes_for(index, settings)
         if dataset.strict:
             refuse_any_note(index)
         print(f"{name or 'dataset'}: {summarise(index)}")

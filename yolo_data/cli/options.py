@@ -15,9 +15,9 @@ from yolo_data.index import Data
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
 from yolo_data.storage.synthetic import synthetic_dataset
-from yolo_data.support.arguments import checked_mode
+from yolo_data.support.arguments import checked_mode, whole_number
 
-SPLITS = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
+SPLIT_OF_MODE = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
 DEVICES = "cpu, cuda, cuda:N or mps"
 
 
@@ -43,7 +43,7 @@ def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> No
 def add_loader_options(
     parser: argparse.ArgumentParser,
     default_config: str,
-    modes: Sequence[str] = tuple(SPLITS),
+    modes: Sequence[str] = tuple(SPLIT_OF_MODE),
     devices: str = DEVICES,
 ) -> None:
     add_data_options(parser, default_config)
@@ -106,3 +106,8 @@ def images_in_epoch(loader: Loader | IpuLoader, settings: Settings) -> int:
 def device_name(device: torch.device) -> str:
     is_gpu = device.type == "cuda"
     return f"{device} ({torch.cuda.get_device_name(device) if is_gpu else platform.machine()})"
+
+
+def micro_batch_size(arguments: argparse.Namespace, settings: Settings) -> int:
+    size = settings.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
+    return whole_number("batch_size", size, 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterable, Iterator
@@ -12,10 +11,11 @@ from PIL import Image
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.storage.paths import dataset_holding, real_path
 from yolo_data.storage.textfiles import StrPath
 
 
-def default_picture(settings: Settings, name: str, dataset_paths: Iterable[StrPath]) -> Path:
+def default_output(settings: Settings, name: str, dataset_paths: Iterable[StrPath]) -> Path:
     """`dataset_paths` are what the user named, and the root that was found for it."""
     return default_place(
         Path(settings.inference.plot_dir, name), Path("plots", name), dataset_paths
@@ -24,12 +24,16 @@ def default_picture(settings: Settings, name: str, dataset_paths: Iterable[StrPa
 
 def default_place(path: StrPath, in_cache: StrPath, dataset_paths: Iterable[StrPath]) -> Path:
     """Return `path`, or a place in the cache folder if that lies in the dataset."""
-    return cache_folder() / in_cache if _holder(_real(path), dataset_paths) else _real(path)
+    return (
+        cache_folder() / in_cache
+        if dataset_holding(real_path(path), dataset_paths)
+        else real_path(path)
+    )
 
 
 def chosen_file(path: str, dataset_paths: Iterable[StrPath]) -> Path:
-    file = _real(path)
-    if holder := _holder(file, dataset_paths):
+    file = real_path(path)
+    if holder := dataset_holding(file, dataset_paths):
         raise DataError(f"{file} is inside the dataset {holder}. Name a file outside it.")
     return file
 
@@ -47,11 +51,3 @@ def save_picture(picture: Image.Image, file: Path) -> None:
     is_jpeg = file.suffix.lower() in (".jpg", ".jpeg")
     with writing(file):
         picture.save(file, "JPEG" if is_jpeg else "PNG", quality=92, compress_level=1)
-
-
-def _holder(file: Path, paths: Iterable[StrPath]) -> Path | None:
-    return next((path for path in map(_real, paths) if path in (file, *file.parents)), None)
-
-
-def _real(path: StrPath) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))

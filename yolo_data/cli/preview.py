@@ -8,7 +8,7 @@ from typing import Iterator
 
 import numpy as np
 
-from yolo_data.batching.drawing import Tile, draw_sheet
+from yolo_data.batching.drawing import ShownImage, draw_sheet
 from yolo_data.cli import options, output
 from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.errors import DataError
@@ -43,9 +43,9 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     if not 1 <= count <= _MAX_COUNT:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
-    roots = roots_of(data, options.SPLITS[settings.model.mode], settings.dataset)
+    roots = roots_of(data, options.SPLIT_OF_MODE[settings.model.mode], settings.dataset)
     if arguments.out is None:
-        file = output.default_picture(settings, "preview.png", roots)
+        file = output.default_output(settings, "preview.png", roots)
     else:
         file = output.chosen_file(arguments.out, roots)
     with options.loader_from(arguments, settings, data) as loader:
@@ -60,7 +60,7 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"Picture: {file}")
 
 
-def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[Tile]]:
+def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[ShownImage]]:
     """Plan the first batches again, and carry a box around each whole image to the output."""
     index, recipe = loader.index, Recipe.from_settings(settings, settings.model.mode == "train")
     planner = Planner.of(index, recipe, seed)
@@ -69,6 +69,6 @@ def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterato
         shown = carry_boxes(plan.samples.placement, wholes, np.arange(len(index) + 1), recipe.size)
         tiles = zip(shown.source_rows.tolist(), shown.boxes.tolist())
         for leader, count in zip(plan.samples.image_ids[:, 0], shown.counts):
-            own = [Tile(index.path(i), *box[:2]) for i, box in itertools.islice(tiles, count)]
+            own = [ShownImage(index.path(i), *box[:2]) for i, box in itertools.islice(tiles, count)]
             if leader != NO_IMAGE:
                 yield own

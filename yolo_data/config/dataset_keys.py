@@ -9,10 +9,11 @@ from typing import Any, Callable
 from yolo_data.batching.letterbox import FILL
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
+    AS_MAX_BBOX,
     FRACTION,
     IF_AUGMENTING,
+    IF_AUGMENTING_AND_CHANGED,
     IF_CHANGED,
-    ONCE_CHANGED,
     Range,
     Saved,
     at_least,
@@ -22,7 +23,7 @@ from yolo_data.config.keys import (
     one_of,
 )
 from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD
-from yolo_data.storage.patience import DEFAULT_SECONDS
+from yolo_data.storage.retries import DEFAULT_SECONDS
 from yolo_data.support import limits
 
 SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
@@ -54,7 +55,8 @@ class TrainSettings:
     cache_path: str = key("", _CACHE_PATH)
     balance_classes: bool = key(
         False,
-        "Draw images of rare classes [more often](loader.md#weighted-sampling).",
+        "Draw images of rare classes [more "
+        "often](../guides/choosing-data.md#draw-some-images-more-often).",
         saved=Saved("in train mode, if on", lambda use: (use.is_training and use.value) or None),
     )
     block_size: int = key(
@@ -62,12 +64,14 @@ class TrainSettings:
         "How many decoded images are held at a time. The images of a mosaic come from one block, "
         "so a smaller block takes less memory and gives other samples.",
         at_least(4),
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED._replace(
+            wording="with tiles or the shard order, or with `data_aug` if changed"
+        ),
     )
     shuffle: str = key(
         "images",
         "`images` shuffles the whole dataset. `shards` [reads a few shards at a time]"
-        "(storage.md#the-shard-aware-order).",
+        "(storage.md#the-shard-order).",
         one_of("images", "shards"),
         Saved(
             "in train mode, if changed",
@@ -120,20 +124,21 @@ class TrainSettings:
         (),
         "Zoom by a factor from `[low, high]`, in place of 1 ± `scale`.",
         _none_or_pair(lambda low, high: 0 < low <= high <= 10, "with 0 < low <= high <= 10"),
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
     zoom_out: float = key(
         0.0,
-        "The probability of [putting an image on a canvas](recipes.md#the-detr-recipe) up to four "
+        "The probability of [putting an image on a canvas](augmentation.md#the-detr-recipe) up to "
+        "four "
         "times as wide and high.",
         FRACTION,
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
     iou_crop: float = key(
         0.0,
-        "The probability of SSD's [random crop](recipes.md#the-detr-recipe) around the boxes.",
+        "The probability of SSD's [random crop](augmentation.md#the-detr-recipe) around the boxes.",
         FRACTION,
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
     shear: float = key(0.0, "Shear each axis by up to this many degrees.", below(45), IF_AUGMENTING)
     translate: float = key(
@@ -142,7 +147,10 @@ class TrainSettings:
     flipud: float = key(0.0, "The probability of a vertical flip.", FRACTION, IF_AUGMENTING)
     fliplr: float = key(0.5, "The probability of a horizontal flip.", FRACTION, IF_AUGMENTING)
     rot90: float = key(
-        0.0, "The probability of a turn by 90, 180 or 270 degrees.", FRACTION, IF_CHANGED
+        0.0,
+        "The probability of a turn by 90, 180 or 270 degrees.",
+        FRACTION,
+        IF_AUGMENTING_AND_CHANGED,
     )
     mixup: float = key(
         0.0,
@@ -150,26 +158,30 @@ class TrainSettings:
         "warp. Its weight is drawn from Beta(32, 32). The boxes of both stay, so leave room in "
         "`dataset.max_bbox_per_scale`.",
         FRACTION,
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
     copy_paste: float = key(
         0.0,
-        "The probability of [pasting objects](tasks.md#copy-paste-and-cutmix) from another image.",
+        "The probability of [pasting objects](augmentation.md#copy-paste-and-cutmix) from another "
+        "image.",
         FRACTION,
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
     copy_paste_mode: str = key(
         "other",
         "With `mirror`, `copy_paste` is the share of a sample's own objects that it takes again, "
         "as mirror images.",
         one_of("other", "mirror"),
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
     cutmix: float = key(
-        0.0, "The probability of pasting a rectangle of another image.", FRACTION, IF_CHANGED
+        0.0,
+        "The probability of pasting a rectangle of another image.",
+        FRACTION,
+        IF_AUGMENTING_AND_CHANGED,
     )
     hsv_h_gain: float = key(
-        0.5, "Multiply the hue by 1 ± this. Hue wraps round.", FRACTION, IF_AUGMENTING
+        0.5, "Multiply the hue by 1 ± this. Hue wraps around.", FRACTION, IF_AUGMENTING
     )
     hsv_s_gain: float = key(0.5, "Multiply the saturation by 1 ± this.", FRACTION, IF_AUGMENTING)
     hsv_v_gain: float = key(
@@ -181,15 +193,22 @@ class TrainSettings:
     photometric: float = key(
         0.0,
         "The probability of each step of SSD's [photometric distortion]"
-        "(recipes.md#the-detr-recipe).",
+        "(augmentation.md#the-detr-recipe).",
         FRACTION,
-        IF_CHANGED,
+        IF_AUGMENTING_AND_CHANGED,
     )
-    gray: float = key(0.0, "The probability of turning a sample grey.", FRACTION, IF_CHANGED)
-    bgr: float = key(0.0, "The probability of swapping red and blue.", FRACTION, IF_CHANGED)
+    gray: float = key(
+        0.0, "The probability of turning a sample grey.", FRACTION, IF_AUGMENTING_AND_CHANGED
+    )
+    bgr: float = key(
+        0.0, "The probability of swapping red and blue.", FRACTION, IF_AUGMENTING_AND_CHANGED
+    )
 
     cutout: float = key(
-        0.0, "The probability of [painting patches](config.md#cutout).", FRACTION, IF_CHANGED
+        0.0,
+        "The probability of [painting patches](augmentation.md#cutout).",
+        FRACTION,
+        IF_AUGMENTING_AND_CHANGED,
     )
     cutout_scales: tuple[float, ...] = key(
         (0.5, *[0.25] * 2, *[0.125] * 4, *[0.0625] * 8, *[0.03125] * 16),
@@ -275,10 +294,11 @@ class DatasetSettings:
     )
     task: str = key(
         "detect",
-        "What a batch holds [beside the boxes](tasks.md): nothing, masks, keypoints or oriented "
+        "What a batch holds [beside the boxes](../guides/masks-and-poses.md): nothing, masks, "
+        "keypoints or oriented "
         "boxes.",
         one_of("detect", "segment", "pose", "obb"),
-        ONCE_CHANGED,
+        IF_CHANGED,
     )
     mask_ratio: int = key(
         4, "The images are this many times as wide and high as the masks.", at_least(1), _IF_SEGMENT
@@ -288,7 +308,7 @@ class DatasetSettings:
         "Masks reach this many pixels of the output past their outlines. It is for validators "
         "whose own true masks are too large, as Ultralytics' are.",
         between(0, 2),
-        ONCE_CHANGED,
+        IF_CHANGED,
     )
     mask_layout: str = key(
         "overlap",
@@ -303,7 +323,8 @@ class DatasetSettings:
     )
     classes: tuple[Any, ...] = key(
         (),
-        "[Keep only these classes](choosing.md), in this order. A mapping renames or merges them.",
+        "[Keep only these classes](../guides/choosing-data.md), in this order. A mapping renames "
+        "or merges them.",
         value_type=CLASS_CHOICE,
     )
     fraction: float = key(
@@ -316,7 +337,8 @@ class DatasetSettings:
     )
     tile_size: int = key(
         0,
-        "Cut the images into [tiles](images.md#tiles) of this many pixels on a side. 0 cuts none.",
+        "Cut the images into [tiles](../guides/large-images.md) of this many pixels on a side. 0 "
+        "cuts none.",
         Range(
             lambda value: value == 0 or value >= limits.SMALLEST_TILE,
             f"0, or at least {limits.SMALLEST_TILE}",
@@ -331,34 +353,35 @@ class DatasetSettings:
     strict: bool = key(False, "Refuse a dataset that has any [note](datasets.md).")
     max_bbox_per_scale: int = key(
         90,
-        "The rows of labels in a sample. Of more boxes, the largest stay.",
+        "The number of rows in a sample's labels. A sample with more boxes keeps its largest.",
         at_least(1),
-        Saved("always", lambda use: use.value, "max_bbox"),
+        AS_MAX_BBOX,
     )
     fit: str = key(
         "letterbox",
         "`letterbox` keeps an image's proportions and adds a border. `stretch` fills the output.",
         one_of("letterbox", "stretch"),
-        ONCE_CHANGED,
+        IF_CHANGED,
     )
-    fill: int = key(FILL, "The grey level of the border.", between(0, 255), ONCE_CHANGED)
+    fill: int = key(FILL, "The grey level of the border.", between(0, 255), IF_CHANGED)
     value_range: tuple[float, ...] = key(
         (),
-        "The `[low, high]` of the files' [values](images.md#depth) that maps to the output's whole "
+        "The `[low, high]` of the files' [values](../guides/deep-images.md#keep-the-contrast) "
+        "that maps to the output's whole "
         "range.",
         _none_or_pair(lambda low, high: low < high, "with low below high"),
-        ONCE_CHANGED,
+        IF_CHANGED,
     )
     mean: tuple[float, ...] = key(
         (),
         "Subtract this from float images that go from 0 to 1. Give one number, or one per channel.",
-        saved=ONCE_CHANGED,
+        saved=IF_CHANGED,
     )
     std: tuple[float, ...] = key(
         (),
         "Then divide them by this.",
         Range(lambda values: all(value > 0 for value in values), "numbers above 0"),
-        ONCE_CHANGED,
+        IF_CHANGED,
     )
     mosaic: bool = key(
         False,
@@ -376,14 +399,15 @@ class DatasetSettings:
         saved=Saved("always", lambda use: use.augments and use.value),
     )
     gpu_decode: bool = key(
-        True, "Decode JPEGs [on the GPU](gpu.md), if the `gpu` extra is installed."
+        True, "Decode JPEGs [on the GPU](../guides/gpu.md), if the `gpu` extra is installed."
     )
     trust_cache: bool = key(
         False, "Use the [label cache](caches.md) without checking whether files have changed."
     )
     storage_timeout: float = key(
         DEFAULT_SECONDS,
-        "For how many seconds a read that fails or hangs is [tried again](storage.md#failures).",
+        "For how many seconds a read that fails or hangs is [tried again](storage.md#failures). "
+        "The download of an archive has [its own rules](datasets.md#archives).",
         Range(lambda value: value > 0, "above 0"),
     )
     cache_budget_gb: float = key(

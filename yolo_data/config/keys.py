@@ -57,12 +57,13 @@ class Saved(NamedTuple):
 
 # A new key that changes the samples needs a rule that leaves out its default, as this one does.
 # Otherwise the states that users have saved would stop loading.
-IF_CHANGED = Saved(
+IF_AUGMENTING_AND_CHANGED = Saved(
     "with `data_aug`, if changed",
     lambda use: use.value if use.augments and use.value != use.default else None,
 )
-ONCE_CHANGED = Saved("if changed", lambda use: use.value if use.value != use.default else None)
+IF_CHANGED = Saved("if changed", lambda use: use.value if use.value != use.default else None)
 IF_AUGMENTING = Saved("with `data_aug`", lambda use: use.value if use.augments else None)
+AS_MAX_BBOX = Saved("always", lambda use: use.value, "max_bbox")
 AS_CLOSING_EPOCH = Saved(
     "with `data_aug` and `close_mosaic`",
     lambda use: use.settings.closing_epoch if use.augments else None,

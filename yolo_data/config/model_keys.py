@@ -16,8 +16,14 @@ _AS_SIZE = Saved("always", lambda use: use.settings.model.size.label, "image_siz
 
 @dataclass(frozen=True)
 class SystemSettings:
-    num_workers: int = key(20, "The most threads, unless a loader is given a number.", at_least(0))
-    num_ipus: int = key(1, "The [IPUs](ipu.md) that the model and its replicas take.", at_least(1))
+    num_workers: int = key(
+        20,
+        "The number of threads, unless a loader is given one. It is capped at the usable cores.",
+        at_least(0),
+    )
+    num_ipus: int = key(
+        1, "The [IPUs](../guides/ipu.md) that the model and its replicas take.", at_least(1)
+    )
 
 
 @dataclass(frozen=True)
@@ -41,11 +47,11 @@ class ModelSettings:
     input_channels: int = key(
         3,
         "3 gives RGB images, and 1 gives grey ones. Any other number keeps a file's own "
-        "[bands](images.md#bands).",
+        "[bands](../guides/deep-images.md#keep-the-bands).",
         between(1, limits.BANDS),
     )
     micro_batch_size: int = key(1, "The batch size, unless a loader is given one.", at_least(1))
-    uint_io: bool = key(True, "Give [images](loader.md#batch) as uint8, and not as floats.")
+    uint_io: bool = key(True, "Give [images](batch.md) as uint8, and not as floats.")
     precision: str = key(
         "half",
         "On a GPU or IPU, float images are float16 unless this is `single`. `run` also computes "

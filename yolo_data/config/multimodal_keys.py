@@ -9,7 +9,7 @@ from yolo_data.config.keys import FRACTION, at_least, key, one_of
 
 @dataclass(frozen=True)
 class MultimodalSettings:
-    pipeline: str = key("", "The name of a [multimodal pipeline](multimodal.md).")
+    pipeline: str = key("", "The name of a [multimodal pipeline](../guides/multimodal.md).")
     features: str = key("", "The path of its region features.")
     tokenizer: str = key(
         "google-bert/bert-base-uncased", "A Hugging Face name or folder, `clip` or `clip-fast`."

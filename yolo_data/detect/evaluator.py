@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_data.batch import Batch, TaskSpec
+from yolo_data.batch import Batch
+from yolo_data.batch.spec import TaskSpec
 from yolo_data.config import Config, loader_settings
 from yolo_data.detect.coco_scores import CocoScores, coco_scores, usual_sigmas
 from yolo_data.detect.coco_shapes import found_shapes
@@ -21,6 +22,7 @@ from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Data, open_index
+from yolo_data.order.ranks import has_process_group
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import quoted
 
@@ -121,7 +123,7 @@ class Evaluator:
 
     def gather(self) -> None:
         """Take what the other ranks of `torch.distributed` have added. Every rank must call it."""
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        if not has_process_group():
             return
         parts: list[Any] = [None] * torch.distributed.get_world_size()
         torch.distributed.all_gather_object(parts, (self._index.fingerprint, self._added))

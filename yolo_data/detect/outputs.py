@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from yolo_data.batch import Batch
-from yolo_data.batching.task_methods import letterboxes
+from yolo_data.batching.task_methods import letterboxes_for_corners
 from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 
@@ -79,7 +79,9 @@ def _from_dict(
             "source='torchvision' for classes from 1 and pixels of the batch's images."
         )
     if source == "transformers":
-        near, fitted, original = (pair[place] for pair in _letterboxes(batch))
+        near, fitted, original = (
+            pair[place] for pair in letterboxes_for_corners(batch, torch.device("cpu"))
+        )
         boxes = near + boxes / original * fitted
     elif names[0] and "background" not in str(names[0]).casefold():  # Else they count from 1 too.
         classes = classes - 1
@@ -99,7 +101,9 @@ def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
             f"The model has {logits.shape[-1]} logits for {class_count} classes. Pass Evaluator "
             "its own names, as in names=model.config.id2label."
         )
-    near, fitted, _ = (own[: len(boxes)] for own in _letterboxes(batch))
+    near, fitted, _ = (
+        own[: len(boxes)] for own in letterboxes_for_corners(batch, torch.device("cpu"))
+    )
     if name.startswith(_WITHOUT_PIXEL_MASK) and near.any():
         raise DataError(
             f"The model behind {name} ignores pixel_mask, so it would misplace boxes in an image "
@@ -115,10 +119,6 @@ def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
             queries, classes = pairs // class_count, pairs % class_count
         samples.append(_Sample(torch.column_stack([corners[queries], scores, classes])))
     return samples
-
-
-def _letterboxes(batch: Batch) -> list[Tensor]:
-    return [pair.repeat(1, 1, 2) for pair in letterboxes(batch, torch.device("cpu"))]
 
 
 def _padded(batch: Batch, samples: list[_Sample]) -> Output:

@@ -16,7 +16,7 @@ from yolo_data.index import Index
 from yolo_data.index.formats.coco import Document, TrueBoxes, key_of, read_document, true_boxes
 from yolo_data.index.headers import Header
 from yolo_data.index.parts import NO_CLASS, Part
-from yolo_data.index.reader import CocoIds
+from yolo_data.index.source import CocoIds
 from yolo_data.storage.files import is_file
 
 
@@ -96,7 +96,7 @@ def _in_document(
 
 
 def _in_index(index: Index, images: np.ndarray) -> TrueBoxes:
-    owners = np.repeat(np.arange(len(index)), np.diff(index.box_offsets))
+    owners = index.box_images()
     is_own = np.isin(owners, images)
     rows, owners = index.box_rows[is_own].astype(np.float64), owners[is_own]
     xywh = rows[:, 1:] * np.tile(index.image_wh[owners], 2)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Settings
+from yolo_data.config.idle_keys import warn_of_idle_keys
 from yolo_data.devices.lanes import lane_for
 from yolo_data.engine.builder import BatchBuilder
 from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer
@@ -16,12 +17,11 @@ from yolo_data.engine.hook import Hook
 from yolo_data.engine.stages import Stages
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
-from yolo_data.pixels import Holding, HostDecoder
+from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.files import FileReader
 from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.lost_objects import warn_of_lost_objects
-from yolo_data.plan.recipe import warn_of_idle_keys
 
 
 def assemble(
@@ -47,7 +47,7 @@ def assemble(
     lane = lane_for(device)
     renderer, render_obstacle = choose_renderer(lane, spec, recipe)
     pool_lane = renderer.source_lane
-    decoder = HostDecoder(index, Holding.of(settings, is_training))
+    decoder = HostDecoder.for_mode(index, settings, is_training)
     gpu_decoder, decode_obstacle = choose_gpu_decoder(decoder, pool_lane, threads, settings.dataset)
     return Stages(
         index=index,
@@ -66,7 +66,7 @@ def assemble(
     )
 
 
-def sibling(stages: Stages, share: EpochShare, seed: int) -> Stages:
+def with_share_and_seed(stages: Stages, share: EpochShare, seed: int) -> Stages:
     """Return stages for another share and seed, with the same index, decoders and caches."""
     builder = stages.builder.with_batch_size(share.batch_size)
     planner = replace(stages.planner, seed=seed)

@@ -16,12 +16,12 @@ from yolo_data.devices.lanes import Lane
 from yolo_data.engine.hook import Hook, HookedDrawing
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.pool import MEMORY_REMEDY
 from yolo_data.plan import Labels, Recipe, Samples, labels_for
 from yolo_data.plan.shapes.keypoints import flip_idx_for
 from yolo_data.plan.targets import target_for
 from yolo_data.render import CpuRenderer, Renderer, scene_for
 
-_REMEDY = "Lower the batch size, model.image_size or dataset.train.block_size."
 _MASK_REMEDY = "Raise dataset.mask_ratio, or lower dataset.max_bbox_per_scale."
 
 
@@ -157,5 +157,5 @@ class BatchBuilder:
             return tensor.view(whole)
 
     def _new_images(self) -> torch.Tensor:
-        with allocating("another batch", self._image_bytes, self.lane.device, _REMEDY):
+        with allocating("another batch", self._image_bytes, self.lane.device, MEMORY_REMEDY):
             return self.renderer.new_images()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import DatasetSettings
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
@@ -50,7 +50,7 @@ def choose_gpu_decoder(
         return None, Obstacle("dataset.gpu_decode is false")
     if host.is_cut.all():
         return None, Obstacle("tiles are cut on the host")
-    if not host.holding.is_for_pictures:
+    if not host.decoded_form.is_for_pictures:
         return None, Obstacle("dataset.value_range and bands are read on the host")
     if not suits_gpu(host).any():
         return None, Obstacle("the dataset has no JPEG for the GPU")

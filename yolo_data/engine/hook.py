@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from yolo_data.batch import Batch
-from yolo_data.batching.padding import pad_rows
+from yolo_data.batching.padding import pad_boxes
 from yolo_data.devices.lanes import Lane
 from yolo_data.errors import DataError
 from yolo_data.index import Index
@@ -50,8 +50,7 @@ class HookedDrawing:
                 rows[:, 0] -= batch.first_class
                 rows = self._augmented(pixels[0], rows, samples.seeds.item(sample), leader)
                 rows[:, 0] += batch.first_class
-                areas = rows[:, 3] * rows[:, 4]
-                padded = pad_rows(rows, np.array([len(rows)]), labels.shape[1], priority=areas)
+                padded = pad_boxes(rows, np.array([len(rows)]), labels.shape[1])
                 cut.flat[sample] = padded.cut.item()
                 with self.lane.writing(batch.labels[place]) as out:
                     out[...] = padded.rows

@@ -7,7 +7,7 @@ from typing import Callable, Generator, Protocol
 from yolo_data.batch import Batch
 from yolo_data.engine.builder import Delivery
 from yolo_data.engine.incidents import Incidents
-from yolo_data.errors import DataError
+from yolo_data.errors import closed_loader_error
 from yolo_data.order.position import Position
 
 
@@ -64,7 +64,7 @@ class Lookahead:
 
     def _check_open(self) -> None:
         if self._is_closed:
-            raise DataError("The loader has been closed.")
+            raise closed_loader_error()
 
     def _take(self, producer: Producer) -> Batch:
         self._check_open()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.devices.lanes import HostLane
 from yolo_data.engine.builder import BatchBuilder, Delivery
 from yolo_data.engine.hook import Hook
@@ -34,7 +34,9 @@ class OnDemand:
 
     def sample(self, image_id: int, draws: Draws) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""
-        partners = draws.uniform(Stream.PARTNERS, self._recipe.image_count - 1) * len(self._index)
+        partners = draws.uniform(Stream.PARTNERS, self._recipe.images_per_sample - 1) * len(
+            self._index
+        )
         image_ids = np.array([[image_id, *partners]], np.int64)
         boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
         return self.made(plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws))

@@ -14,9 +14,10 @@ from queue import Empty, SimpleQueue
 from yolo_data.engine.builder import Delivery
 from yolo_data.engine.schedule import Schedule
 from yolo_data.engine.stages import Stages
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, closed_loader_error
 from yolo_data.order.position import Position
-from yolo_data.storage.patience import POLL_SECONDS
+from yolo_data.storage.retries import POLL_SECONDS
+from yolo_data.support.threads import join_within
 
 _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
 _REST_SECONDS = 10.0  # Between passes. After that long, starting afresh costs 1% of the time.
@@ -72,7 +73,7 @@ class Prefetcher:
         """Wait for the next pass. Memory on a GPU is given back if that does not come soon."""
         if self._has_end:
             self.stop()
-        holds_gpu = self._stages.pool_lane.device.type != "cpu"
+        holds_gpu = self._stages.pools_on_gpu
         self._rests_until.append(time.monotonic() + (_REST_SECONDS if holds_gpu else math.inf))
         self._wake_one()
 
@@ -93,14 +94,12 @@ class Prefetcher:
             readers = schedule.reads.threads
         if threading.current_thread() not in (*self._threads, *readers):
             self._is_joined = True
-            deadline = time.monotonic() + _STOP_SECONDS
-            for thread in filter(threading.Thread.is_alive, chain(self._threads, readers)):
-                thread.join(max(deadline - time.monotonic(), 0))
+            join_within(_STOP_SECONDS, chain(self._threads, readers))
         self._schedule = None  # A thread that is still at work has its own hold on the pool.
         with suppress(Empty):
             while True:
                 self._results.get_nowait()
-        self._results.put(DataError("The loader has been closed."))
+        self._results.put(closed_loader_error())
 
     def _next_result(self) -> Delivery | BaseException:
         """A thread that is stuck in a read can say nothing, so the caller watches the time."""
@@ -108,7 +107,7 @@ class Prefetcher:
             with suppress(Empty):
                 return self._results.get(timeout=POLL_SECONDS)
             schedule = self._schedule
-            if schedule and (stuck := schedule.reads.patience.look_in()):
+            if schedule and (stuck := schedule.reads.retrier.check_overdue()):
                 return stuck
 
     def _work(self) -> None:

@@ -148,12 +148,16 @@ def _slot_count(stages: Stages, window: int, has_gaps: bool = False) -> int:
     """Count the slots that let `window` consecutive samples be in progress, wherever they start."""
     block = min(len(stages.index), stages.recipe.block_size)
     for_groups = stages.gpu_decoder.slots_wanted if stages.gpu_decoder else 0
-    tile_count = stages.recipe.image_count
+    images_per_sample = stages.recipe.images_per_sample
     # Tiles need the lead of a block, since a large image takes long and then gives many at once.
-    if tile_count == 1 and stages.planner.weights is None and not stages.index.tiling:
+    if images_per_sample == 1 and stages.planner.weights is None and not stages.index.tiling:
         return window + max(stages.share.batch_size, for_groups)
     # Inside a block, at most all its images are held. A window that spans blocks holds an image
     # for each of its samples, and the partners of those in the two blocks that it cuts.
     # With gaps it may cut any number of blocks.
-    spanning = tile_count * window if has_gaps else min(tile_count * window, window + 2 * block)
+    spanning = (
+        images_per_sample * window
+        if has_gaps
+        else min(images_per_sample * window, window + 2 * block)
+    )
     return max(block + window + for_groups, spanning)

@@ -55,6 +55,10 @@ class Stages:
         return self.builder.lane
 
     @property
+    def pools_on_gpu(self) -> bool:
+        return self.pool_lane.device.type != "cpu"
+
+    @property
     def batches_per_job(self) -> int:
         # With nothing left to decode, the fixed cost of a job is all that limits a GPU.
         factor = 4 if self.caches.resident.count == len(self.index) else 1
@@ -76,6 +80,8 @@ class Stages:
             run["tiles"] = self.index.tiling.fingerprint
         elif self.planner.runs is not None:
             run["layout of the shards"] = self.planner.runs_digest
+        if self.planner.runs is not None and self.recipe.is_training:
+            run["block_size"] = self.recipe.block_size  # Runs are mingled block by block.
         if self.recipe.has_hook:
             run["augment"] = True
         if self.recipe.uses_shapes and self.index.geometry:

@@ -18,12 +18,12 @@ from yolo_data.index import WHOLE, Index
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.identical import shared_images
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.layout.folders import is_image_name, is_under
+from yolo_data.index.layout.folders import is_image_name
 from yolo_data.index.layout.splits import SPLITS
-from yolo_data.storage.paths import is_url
+from yolo_data.storage.paths import dataset_holding, is_url, real_path
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted, quoted
 
 FORMATS = (*WRITERS, "shards")
@@ -92,13 +92,12 @@ def new_folder(out: StrPath, roots: list[str]) -> Path:
         raise DataError(f"out must be the path of a new folder, not {quoted(out)}.")
     if is_url(os.fspath(out)):
         raise DataError("out must be a local folder. Export there, and then upload that folder.")
-    folder = os.path.realpath(os.path.expanduser(out))
-    for root in (root for root in roots if root and not is_url(root)):
-        if is_under(folder, os.path.realpath(root)):
-            raise DataError(f"{folder} is inside the dataset {root}. Name a folder outside it.")
-    if os.path.exists(folder) and (not os.path.isdir(folder) or any(Path(folder).glob("*"))):
-        raise DataError(f"{folder} already exists, and an export never overwrites. Name a new one.")
-    return Path(folder)
+    folder = real_path(out)
+    if root := dataset_holding(folder, roots):
+        raise DataError(f"{folder} is inside the dataset {root}. Name a folder outside it.")
+    if os.path.exists(folder) and (not folder.is_dir() or any(folder.glob("*"))):
+        raise DataError(f"{folder} already exists, and is not an empty folder. Name a new one.")
+    return folder
 
 
 def _checked(splits: object) -> dict[str, Index]:

@@ -60,7 +60,7 @@ def warn_of_yolos_limits(index: Index) -> None:
         lacking = counted(int((~geometry.has_outline).sum()), "object")
         warn(f"The export leaves out {lacking} without an outline, as segmentation does.")
     if geometry and geometry.task == "obb":
-        owners = np.repeat(np.arange(len(index)), np.diff(index.box_offsets)).tolist()
+        owners = index.box_images().tolist()
         rows = enumerate(zip(owners, index.box_rows[:, 1:].tolist()))
         corners = {row: yolo_values(index, image, row, box) for row, (image, box) in rows}
         images = {

@@ -15,13 +15,13 @@ import simplejpeg
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
 from yolo_data.export.labels import ExportedSplit, write_yolo_manifest, yolo_rows
-from yolo_data.index.formats.containers import packs
+from yolo_data.index.formats.containers import pack_files
 from yolo_data.index.image_bytes import content_key
 from yolo_data.index.tiffs import Layout
-from yolo_data.pixels import Holding, HostDecoder, UndecodableError
+from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 from yolo_data.pixels.flawed_jpegs import JPEG_START
 from yolo_data.support import limits
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 SHARD_BYTES = 256_000_000
 _QUALITY = 95
@@ -37,8 +37,8 @@ class _Image(NamedTuple):
 
 def write_shards(splits: Sequence[ExportedSplit], folder: Path, max_side: int | None) -> None:
     folder.mkdir(parents=True)
-    stems = {split.name or packs.WHOLE_STEM: split for split in splits}
-    packs.write_manifest(
+    stems = {split.name or pack_files.WHOLE_STEM: split for split in splits}
+    pack_files.write_manifest(
         folder, {stem: _write_split(split, stem, folder, max_side) for stem, split in stems.items()}
     )
     write_yolo_manifest(splits, folder, {})
@@ -70,9 +70,9 @@ def _write_split(split: ExportedSplit, stem: str, folder: Path, max_side: int | 
         "box_counts": np.diff(index.box_offsets),
         "box_rows": index.box_rows,
     }
-    packs.write_index(folder, stem, arrays)
+    pack_files.write_index(folder, stem, arrays)
     if index.geometry:
-        packs.write_shapes(folder, stem, index.geometry)
+        pack_files.write_shapes(folder, stem, index.geometry)
     return shards
 
 
@@ -86,7 +86,7 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
 
 def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
     index, side = split.index, max_side or limits.IMAGE_PIXELS
-    decoder = HostDecoder(index, Holding(OutputSize(side, side), channels=3))
+    decoder = HostDecoder(index, DecodedForm(OutputSize(side, side), channels=3))
     is_plain = (index.bands[:, 1:] == _RGB[1:]).all(axis=1)
 
     def prepared(image_id: int) -> _Image:
@@ -97,13 +97,11 @@ def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
                 return _Image(name, content, wh, index.orientations.item(image_id))
             if not is_plain[image_id]:
                 raise UndecodableError("max_side would reduce it to three bands of 8 bits")
-            width, height = decoder.stored_wh[image_id].tolist()
-            pixels = np.empty((height, width, 3), np.uint8)
-            decoder.decode(image_id, content, pixels.reshape(-1))
+            pixels = decoder.decoded_bgr(image_id, content)
         except UndecodableError as error:
             raise DataError(f"Cannot export {index.path(image_id)}: {error}.") from None
         suffix, content = _encoded(pixels, is_lossy=content.startswith(JPEG_START))
-        return _Image(name.partition(".")[0] + suffix, content, (width, height), 1)
+        return _Image(name.partition(".")[0] + suffix, content, pixels.shape[1::-1], 1)
 
     return map_with_progress(prepared, range(len(index)), "Packing")
 

@@ -11,7 +11,7 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.index import index_of_images
-from yolo_data.pixels import Holding, HostDecoder
+from yolo_data.pixels import DecodedForm, HostDecoder
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.paths import is_http, public_part
 from yolo_data.storage.synthetic import synthetic_jpeg
@@ -37,7 +37,7 @@ class LoneImageDecoder(HostDecoder):
             self._data = file.read_bytes()
         # Graphcore gives the image one label of ones.
         labelled = replace(index, box_rows=np.ones((1, 5), np.float32), box_offsets=np.arange(2))
-        super().__init__(labelled, Holding.of(settings, is_training=False))
+        super().__init__(labelled, DecodedForm.of(settings, is_training=False))
 
     def read(self, image_id: int) -> bytes:
         return self._data

@@ -38,7 +38,7 @@ def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> 
 
 def _check_classes(index: Index, class_count: int) -> None:
     for row in np.flatnonzero(index.box_rows[:, 0] >= class_count)[:1]:
-        image_id = int(np.searchsorted(index.box_offsets, row, side="right")) - 1
+        image_id = int(index.images_of(row))
         raise DataError(
             f"The labels of {index.path(image_id)} have class {index.box_rows[row, 0]:.0f}, which "
             f"is outside 0..{class_count - 1}. Correct the label, or raise model.n_classes."

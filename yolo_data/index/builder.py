@@ -21,8 +21,8 @@ from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import Part
 from yolo_data.index.pillow_formats import MissingPluginError
-from yolo_data.index.reader import CocoIds
 from yolo_data.index.record import Index
+from yolo_data.index.source import CocoIds
 from yolo_data.storage.containers import Container
 from yolo_data.support import limits
 

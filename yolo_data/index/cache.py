@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import time
 from dataclasses import replace
@@ -11,17 +10,18 @@ from pathlib import Path
 from typing import Callable, NamedTuple
 
 from yolo_data.index import cache_file
-from yolo_data.index.cache_file import FORMAT_VERSION, Scanned, Stored
+from yolo_data.index.cache_file import FORMAT_VERSION, CacheEntry, ScanResult
 from yolo_data.index.geometry.drawn import reading_for, task_in_reading
 from yolo_data.index.inventory import DatasetSplits, take_inventory
 from yolo_data.index.notes import Kind
 from yolo_data.index.pillow_formats import installed_plugins
-from yolo_data.index.reader import Source, inputs_of, listing_of
 from yolo_data.index.record import Index
 from yolo_data.index.scan import scan
+from yolo_data.index.source import Source, inputs_of, listing_of
 from yolo_data.index.stamps import Stamps, packed
 from yolo_data.storage import files
 from yolo_data.storage.journal import recording
+from yolo_data.support.fingerprint import digest
 from yolo_data.support.probing import evenly_spaced
 
 _REFUSALS = (Kind.UNREADABLE_IMAGE, Kind.MISSING_IMAGE)  # With a detail, the system's reason.
@@ -29,7 +29,7 @@ _MOST_RETRIED = 100
 
 
 class Cached(NamedTuple):
-    stored: Stored
+    stored: CacheEntry
     file: Path | None  # Where it is kept, if it has been checked and saved.
 
 
@@ -56,12 +56,12 @@ def cached_scan(
         # Only the walk tells what to watch, so these stamps come late, and must be older than it.
         stamps = Stamps(packed(inventory.watched))
         key = digest(dataset, stamps.digest) if stamps.last_change <= began else ""
-        stored = Stored(scanned, inventory, key)
+        stored = CacheEntry(scanned, inventory, key)
     is_saved = not _has_unplaced_images(scanned.index) and cache_file.save(file, stored)
     return Cached(stored, file if is_saved and stored.inventory_key else None)
 
 
-def load_unless_outdated(file: Path) -> Stored | None:
+def load_unless_outdated(file: Path) -> CacheEntry | None:
     """Try again the images that the system refused, in case that was only for a while."""
     stored = cache_file.load(file)
     notes = stored.scanned.index.notes if stored else ()
@@ -73,7 +73,7 @@ def load_unless_outdated(file: Path) -> Stored | None:
     return stored
 
 
-def completed(stored: Stored, role: str) -> Index:
+def completed(stored: CacheEntry, role: str) -> Index:
     """Add what only the whole dataset can tell."""
     index, inventory = stored.scanned.index, stored.inventory
     (part,), names = index.parts, index.names
@@ -89,11 +89,11 @@ def _file_of(source: Source, folder: Path) -> Path:
     return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
-def _still_holds(stored: Stored, dataset: DatasetSplits) -> bool:
+def _still_holds(stored: CacheEntry, dataset: DatasetSplits) -> bool:
     return stored.inventory_key == digest(dataset, Stamps(packed(stored.inventory.watched)).digest)
 
 
-def _scanned(source: Source, earlier: Scanned | None) -> Scanned:
+def _scanned(source: Source, earlier: ScanResult | None) -> ScanResult:
     inputs = inputs_of(source)
     label_files = "\n".join(inputs.files), Stamps(packed(inputs.files)).digest
     label_key = digest(inputs.facts, label_files, installed_plugins())
@@ -106,14 +106,10 @@ def _scanned(source: Source, earlier: Scanned | None) -> Scanned:
     with recording(None):  # All that a scan reads has a stamp by now.
         own = listing.read_containers
         index = own() if own else scan(listing, source.origin, source.root, stamps)
-    return Scanned(index, label_key, stamps.digest, images)
+    return ScanResult(index, label_key, stamps.digest, images)
 
 
 def _has_unplaced_images(index: Index) -> bool:
     """Tell whether a whole folder is missing. No key can watch all the places it may turn up in."""
     lost = {os.path.dirname(note.path) for note in index.notes if note.kind is Kind.MISSING_IMAGE}
     return bool(lost and lost - set(map(os.path.dirname, index.paths())))
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -15,8 +15,8 @@ from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.inventory import Inventory
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
-from yolo_data.index.reader import CocoIds
 from yolo_data.index.record import Index
+from yolo_data.index.source import CocoIds
 from yolo_data.storage import array_files
 from yolo_data.storage.containers import ByteRanges, RowGroup
 
@@ -29,15 +29,15 @@ _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (ByteRanges, RowG
 
 
 @dataclass(frozen=True, eq=False)
-class Scanned:
+class ScanResult:
     index: Index
     label_key: str
     image_key: str
     images: np.ndarray  # The `packed` paths of its image files, with those that were left out.
 
 
-class Stored(NamedTuple):
-    scanned: Scanned
+class CacheEntry(NamedTuple):
+    scanned: ScanResult
     inventory: Inventory
     inventory_key: str
 
@@ -50,20 +50,20 @@ def origin_of(file: Path) -> str:
     return str(array_files.header_of(file)["origin"])
 
 
-def load(file: Path) -> Stored | None:
+def load(file: Path) -> CacheEntry | None:
     try:
         header, (images, *arrays) = array_files.load(file)
         if header["version"] != FORMAT_VERSION:
             return None
-        scanned = Scanned(_index_in(header, arrays), images=images, **header["keys"])
+        scanned = ScanResult(_index_in(header, arrays), images=images, **header["keys"])
         notes, copies, *rest = header["inventory"]
         inventory = Inventory(_notes_in(notes), _notes_in(copies), *rest)
-        return Stored(scanned, inventory, header["inventory_key"])
+        return CacheEntry(scanned, inventory, header["inventory_key"])
     except Exception:  # Whatever is wrong with a cache, the remedy is to rebuild it.
         return None
 
 
-def save(file: Path, stored: Stored) -> bool:
+def save(file: Path, stored: CacheEntry) -> bool:
     scanned = stored.scanned
     index, (part,) = scanned.index, scanned.index.parts
     containers: Any = part.containers

@@ -15,15 +15,16 @@ from typing import IO, Any, Callable, NamedTuple
 
 import numpy as np
 
-from yolo_data.index.cache import Cached, completed, digest, load_unless_outdated
+from yolo_data.index.cache import Cached, completed, load_unless_outdated
 from yolo_data.index.cache_file import FORMAT_VERSION
 from yolo_data.index.pillow_formats import installed_plugins
 from yolo_data.index.record import Index
-from yolo_data.index.stamps import Stamps, digest_of, packed, unpacked
+from yolo_data.index.stamps import Stamps, digest_of, packed, unpacked_paths
 from yolo_data.storage import array_files, files
 from yolo_data.storage.host_lock import host_lock
 from yolo_data.storage.journal import Journal, recording, summary_of
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.fingerprint import digest
+from yolo_data.support.parallel import map_with_progress
 
 PATTERN = "journals/*.v[0-9]*"
 _FEW = 1000  # Files. A trusted cache is still checked against lists and folders as short as this.
@@ -93,7 +94,7 @@ def _save(file: Path, journal: Journal, opened: Opened, began: float) -> bool:
         return False
     path_lists = [np.frombuffer(paths, np.uint8) for paths in journal.stamped]
     for paths in path_lists if len(journal.files_read) > _FEW else ():
-        journal.files_read.difference_update(unpacked(paths))
+        journal.files_read.difference_update(unpacked_paths(paths))
     files_read = packed(sorted(journal.files_read))
     stamps = Stamps(files_read)  # These come after the reading, so they must be older than it.
     if stamps.last_change > began:

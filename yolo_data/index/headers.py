@@ -8,7 +8,7 @@ import zlib
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 from PIL.PngImagePlugin import PngImageFile
 
 from yolo_data.index.pillow_formats import PARSE_ERRORS, opened
@@ -27,7 +27,6 @@ TURNS = {
 }
 _PNG_DEPTH_BYTE = 24
 _PNG_BANDS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By the colour type, which is the next byte.
-_ORIENTATION_TAG = 274
 _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have no segment.
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER, _APP1_MARKER = 0xDA, 0xE1
@@ -133,7 +132,7 @@ def _exif_orientation(data: bytes) -> int:
     exif = Image.Exif()
     try:
         exif.load(data)
-        orientation = exif.get(_ORIENTATION_TAG, 1)
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
     except PARSE_ERRORS:
         return 1
     return int(orientation) if orientation in range(1, 9) else 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from yolo_data.index.image_bytes import KEY_BYTES, ImageBytes, content_key
 from yolo_data.storage import files
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index

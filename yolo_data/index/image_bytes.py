@@ -10,7 +10,7 @@ import numpy as np
 from yolo_data.index.parts import OWN_FILE
 from yolo_data.storage import files
 from yolo_data.storage.containers import ByteRanges, Container, RowGroup
-from yolo_data.storage.patience import damage
+from yolo_data.storage.retries import damage_error
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index
@@ -113,7 +113,7 @@ class ImageBytes:
         """In a shard that was replaced, the same offset may hold another image."""
         is_in_file = isinstance(self.container_of(image_id), (ByteRanges, RowGroup))
         if is_in_file and not self.is_as_scanned(image_id, image):
-            return damage("its shard has changed since the index was made")
+            return damage_error("its shard has changed since the index was made")
         return image
 
     def _is_beside(self, group: list[Any], number: int, offset: int, length: int) -> bool:

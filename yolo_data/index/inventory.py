@@ -11,8 +11,8 @@ from yolo_data.index.identical import copies_among
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import dataset_around
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.reader import Listing, Source, listing_of
 from yolo_data.index.record import Index
+from yolo_data.index.source import Listing, Source, listing_of
 from yolo_data.index.unused_files import unused_files
 from yolo_data.storage.journal import recording
 from yolo_data.support.wording import counted

@@ -14,16 +14,16 @@ from yolo_data.index.formats.signatures import MANIFEST_SUFFIXES
 from yolo_data.index.inventory import DatasetSplits
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import SPLITS, split_of
-from yolo_data.index.reader import Source
 from yolo_data.index.record import Index
+from yolo_data.index.source import Source
 from yolo_data.storage import remote
 from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.files import (
     is_folder,
 )
-from yolo_data.storage.paths import dataset_path, is_url
-from yolo_data.storage.patience import watching
+from yolo_data.storage.paths import is_url
+from yolo_data.storage.retries import watching
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.remembering import remembering
 from yolo_data.support.wording import quoted
@@ -53,10 +53,7 @@ def place_of(path: str, split: str, dataset: DatasetSettings) -> str:
     """Return a dataset's absolute path or URL, after unpacking the archive if `path` is one."""
     if is_archive(path, cache := cache_folder_of(split, dataset)):
         return innermost(unpacked(path, cache))
-    place = dataset_path(path)
-    if is_url(place):
-        remote.reach(place)
-    return place
+    return remote.reached(path)
 
 
 def dataset_splits(place: str, dataset: DatasetSettings) -> DatasetSplits:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
-from yolo_data.index.reader import CocoIds
+from yolo_data.index.source import CocoIds
 from yolo_data.storage.containers import Container
 
 # The arrays of an Index that have one row for each image.
@@ -18,7 +18,7 @@ NO_CLASS = -1
 OWN_FILE = -1  # In place of a container, for an image that is a file by itself.
 
 
-class Request(NamedTuple):
+class PartRequest(NamedTuple):
     """How a part was asked for, so that its shapes can be read later."""
 
     place: str
@@ -39,9 +39,9 @@ class Part:
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
     containers: tuple[Container, ...] = ()
     group: int = 0  # Its place in `Index.shares`.
-    drawn: tuple[tuple[int, int], ...] = ()  # The seed and stream of each draw that has thinned it.
+    past_draws: tuple[tuple[int, int], ...] = ()  # The seed and stream of each that has thinned it.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
-    request: Request | None = None  # Records have none.
+    request: PartRequest | None = None  # Records have none.
 
     @classmethod
     def as_read(

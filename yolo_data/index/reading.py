@@ -9,9 +9,10 @@ from operator import attrgetter
 from typing import Callable
 
 from yolo_data.config import DatasetSettings
-from yolo_data.errors import DataError, StorageError, warn
+from yolo_data.errors import DataError, warn
 from yolo_data.index.cache import cached_scan
 from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index.chosen_by_keys import chosen_by_keys
 from yolo_data.index.fast_start import Opened, opened_split
 from yolo_data.index.formats.given_keys import LOCATING_KEYS, find_source
 from yolo_data.index.geometry.drawn import reading_for
@@ -28,9 +29,9 @@ from yolo_data.index.locating import (
     place_of,
 )
 from yolo_data.index.mixing import mix
-from yolo_data.index.parts import Request
-from yolo_data.index.reader import Source
+from yolo_data.index.parts import PartRequest
 from yolo_data.index.record import Index
+from yolo_data.index.source import Source
 from yolo_data.storage.files import (
     is_file,
 )
@@ -66,7 +67,7 @@ def read_split(
             inspect(index)
         index = mix(indexes) if len(indexes) > 1 else indexes[0]
     is_train = isinstance(split, str) and split_of(split) == "train"
-    return _chosen(index, side, is_train, dataset) if len(index) else index
+    return chosen_by_keys(index, side, is_train, dataset) if len(index) else index
 
 
 def read_splits(
@@ -118,7 +119,7 @@ def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[In
     return [index for place, index in enumerate(indexes) if place not in absences]
 
 
-def read_part(request: Request) -> Index:
+def read_part(request: PartRequest) -> Index:
     place, split, dataset, task = request
     folder = cache_folder_of(split, dataset)
 
@@ -141,7 +142,7 @@ def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> In
         raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
     with discovering(dataset):
         place, task = place_of(path, split, dataset), dataset.shapes_for(split_of(split) == "train")
-        index = read_part(Request(place, split, dataset, task))
+        index = read_part(PartRequest(place, split, dataset, task))
     # Alone, a dataset without splits serves any. In a mix or beside val_fraction, it is in use.
     if split_of(split) == "test" != index.parts[0].role and (dataset.val_fraction or not is_alone):
         raise MissingSplitError(f"{path} has no 'test' split.")
@@ -163,39 +164,3 @@ def _role(source: Source, index: Index) -> str:
     if len(roles) == 1 and place not in index.label_places:
         named = roles.pop() or named
     return named or split_of_folder(place) or "train"
-
-
-def _chosen(index: Index, side: str | None, is_train: bool, dataset: DatasetSettings) -> Index:
-    """Apply the keys that were not applied when the index was opened."""
-    keys = {
-        name: dataset.given(name) for name in ("classes", "fraction", "val_fraction", "tile_size")
-    }
-    keys["val_fraction"] = keys["val_fraction"] if side in ("train", "val") else None
-    due = {}
-    for name, value in keys.items():
-        applied = {(name, value) in part.applied_keys for part in index.parts}
-        if len(applied) > 1:
-            raise DataError(
-                f"dataset.{name} was applied to some datasets of the mix when they were opened, "
-                "and not to the others. Open all of them with it, or none."
-            )
-        if value and not applied.pop():
-            due[name] = value
-    if not due:
-        return index
-    try:
-        classes = due.get("classes")
-        if classes and not isinstance(classes[0], str):
-            classes = dict(classes)
-        index = index.select(classes, due.get("fraction"))
-        if "val_fraction" in due:
-            index = index.split(due["val_fraction"])[side == "val"]
-        if "tile_size" in due:  # Scores need every tile, since false detections lie in empty ones.
-            empty_share = dataset.tile_empty_share if is_train else 1
-            index = index.tiles(dataset.tile_size, dataset.tile_overlap, empty_share)
-    except StorageError:
-        raise
-    except DataError as error:
-        raise DataError(f"Cannot apply dataset.{' and dataset.'.join(due)}: {error}") from None
-    parts = (replace(p, applied_keys=(*p.applied_keys, *due.items())) for p in index.parts)
-    return replace(index, parts=tuple(parts))

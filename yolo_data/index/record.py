@@ -14,7 +14,7 @@ from yolo_data.index.choosing import subsets
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import Part
-from yolo_data.index.reader import CocoIds
+from yolo_data.index.source import CocoIds
 from yolo_data.index.tiling import grid
 from yolo_data.index.tiling.record import Tiling, Window
 from yolo_data.support.fingerprint import fingerprint_of
@@ -144,9 +144,13 @@ class Index:
         content, offsets = self.path_bytes.tobytes(), self.path_offsets.tolist()
         return [os.fsdecode(content[start:stop]) for start, stop in zip(offsets, offsets[1:])]
 
-    def images_of(self, rows: np.ndarray) -> np.ndarray:
+    def images_of(self, rows: np.ndarray | int) -> np.ndarray:
         """Return the image that each of some rows of `box_rows` belongs to."""
         return np.asarray(np.searchsorted(self.box_offsets, rows, "right") - 1)
+
+    def box_images(self) -> np.ndarray:
+        """Return the image of every row of `box_rows`."""
+        return np.repeat(np.arange(len(self)), np.diff(self.box_offsets))
 
     def groups(self) -> np.ndarray:
         """Return each image's place in `shares`."""

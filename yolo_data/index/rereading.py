@@ -13,7 +13,7 @@ from yolo_data.index.choosing.subsets import taken
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.lacking_shapes import notes_on_lack, notes_on_left_out
 from yolo_data.index.notes import Kind
-from yolo_data.index.parts import Request
+from yolo_data.index.parts import PartRequest
 from yolo_data.index.reading import read_part
 from yolo_data.index.record import Index
 from yolo_data.index.runs import places_in_runs
@@ -54,7 +54,7 @@ def with_geometry(index: Index, task: str) -> Index:
     return replace(index, geometry=geometry, parts=tuple(parts), notes=tuple(dict.fromkeys(notes)))
 
 
-def _read_again(index: Index, images: np.ndarray, number: int, request: Request) -> Index:
+def _read_again(index: Index, images: np.ndarray, number: int, request: PartRequest) -> Index:
     """Choose the same images and classes from a part as `index` has."""
     part, whole, rows = index.parts[number], read_part(request), index.part_rows[images]
     if whole.names != part.names or rows.max(initial=-1) >= len(whole):

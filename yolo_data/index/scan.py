@@ -10,14 +10,14 @@ from yolo_data.index.builder import IndexBuilder, Inspected, inspected
 from yolo_data.index.image_bytes import KEY_BYTES
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import OWN_FILE
-from yolo_data.index.reader import Listing
 from yolo_data.index.record import Index
+from yolo_data.index.source import Listing
 from yolo_data.index.stamps import Stamps, packed
 from yolo_data.storage import files
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.patience import patiently
 from yolo_data.storage.range_file import RangeFile
-from yolo_data.support.progress import map_with_progress
+from yolo_data.storage.retries import with_retries
+from yolo_data.support.parallel import map_with_progress
 
 _HEADER_BYTES = 2**16  # One request then covers nearly every header.
 
@@ -64,7 +64,7 @@ def inspected_file(path: str, size: int) -> Inspected | Note:
     """Pillow takes a failed read for damage, so only the careful way may leave an image out."""
     if not is_url(path):
         with contextlib.suppress(OSError):
-            if isinstance(image := patiently(path, _inspected_quickly, path, size), Inspected):
+            if isinstance(image := with_retries(path, _inspected_quickly, path, size), Inspected):
                 return image
     try:
         if size < 0:  # It had no stamp. Find out why.

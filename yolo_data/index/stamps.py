@@ -13,8 +13,8 @@ import numpy as np
 
 from yolo_data.storage import files, journal
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.patience import patiently
-from yolo_data.support.progress import map_with_progress
+from yolo_data.storage.retries import with_retries
+from yolo_data.support.parallel import map_with_progress
 
 _CLOCK_TICK_SECONDS = 0.02  # File times come from a coarse clock.
 _LEAST_COMPILED_BYTES = 4_000_000  # Of paths. Fewer take less time than loading the loop does.
@@ -27,7 +27,7 @@ def packed(paths: Sequence[str]) -> np.ndarray:
     return np.frombuffer(os.fsencode("\0".join([*paths, ""])), np.uint8)
 
 
-def unpacked(paths: np.ndarray) -> list[str]:
+def unpacked_paths(paths: np.ndarray) -> list[str]:
     return os.fsdecode(paths.tobytes()).split("\0")[:-1]
 
 
@@ -64,7 +64,9 @@ def _stamps(paths: np.ndarray) -> Iterator[np.ndarray]:
         starts = range(0, len(paths), _GROUP_BYTES)
         yield from map_with_progress(partial(_group_at, paths), starts, _TITLE, unit=" groups")
     else:
-        found = map_with_progress(files.stamp_of, unpacked(paths), _TITLE, True, unit=" files")
+        found = map_with_progress(
+            files.stamp_of, unpacked_paths(paths), _TITLE, True, unit=" files"
+        )
         yield np.array(list(found), np.int64).reshape(-1, 3)
 
 
@@ -75,7 +77,7 @@ def _group_at(paths: np.ndarray, start: int) -> np.ndarray:
         return os.fsdecode(paths[place : place + _GROUP_BYTES].tobytes().partition(b"\0")[0])
 
     folder = os.path.dirname(path_at(0))
-    stamps, places = patiently(
+    stamps, places = with_retries(
         f"a file in or near {folder}", stamps_from, paths, start, _GROUP_BYTES
     )
     for row in np.flatnonzero(stamps[:, 0] < 0):  # Only Python can tell why, and try again.

@@ -27,8 +27,8 @@ def summarise(index: Index, training: TrainSettings | None = None) -> str:
 
 def polygons_as_boxes(index: Index) -> str:
     return (
-        f"Only the enclosing box is read from {counted(index.polygon_count, 'polygon row')}. "
-        "If such rows are poses, set kpt_shape in data.yaml."
+        f"The label files have {counted(index.polygon_count, 'polygon row')}, read as boxes. "
+        "If they are poses, set kpt_shape in data.yaml."
     )
 
 

@@ -18,7 +18,7 @@ import torch
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
 from yolo_data.ipu.slots import ChildMessage, SlotWriter
-from yolo_data.order.position import Leg, Position
+from yolo_data.order.position import EpochPart, Position
 from yolo_data.support.log import verbosity
 
 
@@ -39,9 +39,11 @@ class ChildDataset(torch.utils.data.IterableDataset):
         # The child starts later, but must make the loader that these would make now.
         self._pickled_maker = _pickled_maker(make_loader)
         self._folder, self._environment = os.getcwd(), dict(os.environ)
-        self._share, self._run, self._borrowed = share, run, borrowed
+        self._keywords, self._run, self._borrowed = share, run, borrowed
         self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
-        self.earlier: tuple[Leg, ...] = ()  # For every request. It is fixed once the child starts.
+        self.earlier: tuple[
+            EpochPart, ...
+        ] = ()  # For every request. It is fixed once the child starts.
         # The rest changes only in the child.
         self._runner: EpochRunner | None = None
         self._writer = SlotWriter()
@@ -82,8 +84,8 @@ class ChildDataset(torch.utils.data.IterableDataset):
         # The parent has made this loader once, and shown what it says as it starts.
         with warnings.catch_warnings(), verbosity(False), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
-            loader = pickle.loads(self._pickled_maker)(**self._share)
-        runner = EpochRunner(loader, self._share["batch_size"], self._borrowed)
+            loader = pickle.loads(self._pickled_maker)(**self._keywords)
+        runner = EpochRunner(loader, self._keywords["batch_size"], self._borrowed)
         multiprocessing.util.Finalize(None, runner.close, exitpriority=0)  # atexit does not run.
         return runner
 

@@ -8,7 +8,8 @@ from typing import Any, Collection, Generator, Iterator, Mapping, NamedTuple
 
 import torch
 
-from yolo_data.batch import Batch, BatchSpec
+from yolo_data.batch import Batch
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.errors import DataError
 from yolo_data.order.position import Position
 from yolo_data.order.state import STATE_KEYS, saved_state

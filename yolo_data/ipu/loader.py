@@ -13,11 +13,11 @@ import torch
 from yolo_data.batch import Batch
 from yolo_data.config import Config, loader_settings
 from yolo_data.engine.hook import Hook
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, closed_loader_error
 from yolo_data.index import Data, Index
 from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.epoch_runner import EpochRunner
-from yolo_data.ipu.options import options_from_config, share_of
+from yolo_data.ipu.options import loader_keywords, options_from_config
 from yolo_data.ipu.ring import Ring
 from yolo_data.loader import Loader
 from yolo_data.order.epochs import EpochLoader
@@ -43,10 +43,10 @@ class WrappedLoader(EpochLoader[Any]):
                 "Use functools.partial."
             )
         self._options, self._micro_batch_size = options, micro_batch_size
-        self._share = share_of(options, micro_batch_size)
+        self._keywords = loader_keywords(options, micro_batch_size)
         self._boxes_cut = 0
         # Even when a child will make its own, so that bad input is reported here and now.
-        self._source = make_loader(**self._share)
+        self._source = make_loader(**self._keywords)
         self._runner = EpochRunner(self._source, self.batch_size, borrowed)
         state = self._runner.state
         self._identity = dict(state["run"]) if state else self._outline()
@@ -57,7 +57,9 @@ class WrappedLoader(EpochLoader[Any]):
         if asynchronous:
             self._runner.close()
             self._ring = Ring(
-                options, ChildDataset(make_loader, self._share, self._identity, borrowed), len(self)
+                options,
+                ChildDataset(make_loader, self._keywords, self._identity, borrowed),
+                len(self),
             )
         self._finalizer = weakref.finalize(
             self, self._ring.stop if self._ring else self._runner.close
@@ -71,7 +73,7 @@ class WrappedLoader(EpochLoader[Any]):
     @property
     def batch_size(self) -> int:
         """The combined batch size: the samples that one call of the model consumes."""
-        return self._share["batch_size"]
+        return self._keywords["batch_size"]
 
     @property
     def boxes_cut(self) -> int:
@@ -92,7 +94,7 @@ class WrappedLoader(EpochLoader[Any]):
 
     def _batches(self, start: Position) -> Generator[Any, None, None]:
         self._check_open()
-        if share_of(self._options, self._micro_batch_size) != self._share:
+        if loader_keywords(self._options, self._micro_batch_size) != self._keywords:
             raise DataError(
                 "The options' batch size or processes have changed since the loader was made. "
                 "Set all options first."
@@ -120,12 +122,12 @@ class WrappedLoader(EpochLoader[Any]):
             "loader": type(self._source).__name__,
             "steps": len(self),
             "batch_size": self.batch_size,
-            "world_size": self._share["world_size"],
+            "world_size": self._keywords["world_size"],
         }
 
     def _check_open(self) -> None:
         if not self._finalizer.alive:
-            raise DataError("The loader has been closed.")
+            raise closed_loader_error()
 
 
 class IpuLoader(WrappedLoader):

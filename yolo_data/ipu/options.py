@@ -66,7 +66,7 @@ def combined_batch_size(options: Any, micro_batch_size: int) -> int:
     )
 
 
-def share_of(options: Any, micro_batch_size: int) -> dict[str, int]:
+def loader_keywords(options: Any, micro_batch_size: int) -> dict[str, int]:
     """Return the keywords with which this process's loader is made."""
     return {
         "batch_size": combined_batch_size(options, micro_batch_size),

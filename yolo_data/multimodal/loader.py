@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader
 from yolo_data.errors import DataError
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.position import Position
-from yolo_data.order.share import DealtShare, chosen_shard
+from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.share import DealtShare
 from yolo_data.order.torch_parts import unchanged
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.support.arguments import whole_number
@@ -54,7 +55,9 @@ class BatchLoader(EpochLoader[Any]):
         if not len(dataset):
             raise DataError("The dataset is empty.")
         batch_size = whole_number("batch_size", batch_size, 1)
-        self._share = DealtShare(len(dataset), batch_size, *chosen_shard(rank, world_size, shuffle))
+        self._share = DealtShare(
+            len(dataset), batch_size, *rank_and_world_size(rank, world_size, shuffle)
+        )
         self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
         self._worker_count = whole_number("num_workers", num_workers, 0)
         self._maker = _BatchMaker(dataset, collate, batch_size)

@@ -27,7 +27,7 @@ from yolo_data.multimodal.stores.dialog_features import VisDialFeatures
 from yolo_data.multimodal.stores.texts import TxtTokLmdb
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.storage.textfiles import StrPath
-from yolo_data.support.arguments import whole_number
+from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
 
@@ -61,7 +61,7 @@ class _Request:
 
     @property
     def trains(self) -> bool:
-        return self.model.mode == "train"
+        return checked_mode(self.model.mode, "test_inference") == "train"
 
     def path(self, write: Callable[..., None], synthetic_name: str) -> Path:
         return self.data or synthetic.generated(write) / synthetic_name

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch.distributed as dist
 
 from yolo_data.errors import warn
+from yolo_data.order.ranks import has_process_group
 from yolo_data.support.wording import counted
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def warn_if_ranks_differ(index: Index, world_size: int) -> None:
 
 
 def _default_group() -> Any:
-    return dist.group.WORLD if dist.is_available() and dist.is_initialized() else None
+    return dist.group.WORLD if has_process_group() else None
 
 
 def _has_usable_store() -> bool:

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
 from yolo_data.errors import DataError, warn
-from yolo_data.order.position import Leg, Position
+from yolo_data.order.position import EpochPart, Position
 from yolo_data.order.share import EpochShare
 from yolo_data.order.state import position_in, saved_state
 from yolo_data.order.torch_parts import PassBatches, PassSteps, unchanged
@@ -22,7 +22,7 @@ _HARMLESS_RESTARTS = 2  # A peek or two at the first batch is usual.
 class EpochLoader(ABC, Generic[Item]):
     """Hands out one epoch at a time, and counts only the batches that it has handed out."""
 
-    _earlier: tuple[Leg, ...] = ()  # Of the current epoch.
+    _earlier: tuple[EpochPart, ...] = ()  # Of the current epoch.
     _loaded: Position | None = None
 
     def __init__(self, is_training: bool, transform: Callable[[Item], Any] | None = None) -> None:

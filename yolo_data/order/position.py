@@ -10,7 +10,7 @@ from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
 
-class Leg(NamedTuple):
+class EpochPart(NamedTuple):
     """A part of an epoch that was handed out with another batch size or world size."""
 
     batch_size: int
@@ -21,13 +21,13 @@ class Leg(NamedTuple):
 class Position(NamedTuple):
     """Its methods take `steps`, the number of batches in an epoch.
 
-    What `earlier` legs have left of an epoch takes that epoch's last steps. So every epoch ends at
-    the same step, and only a rank's share has to know of the legs.
+    What `earlier` parts have left of an epoch takes that epoch's last steps. So every epoch ends at
+    the same step, and only a rank's share has to know of the parts.
     """
 
     epoch: int
     step: int
-    earlier: tuple[Leg, ...] = ()
+    earlier: tuple[EpochPart, ...] = ()
 
     def batch_number(self, steps: int) -> int:
         """Count from the first batch of epoch 0."""
@@ -38,10 +38,12 @@ class Position(NamedTuple):
         return Position(epoch, step, self.earlier if epoch == self.epoch else ())
 
 
-def legs_in(rows: Any) -> tuple[Leg, ...]:
-    """Read legs from JSON, or raise DataError."""
+def parts_in(rows: Any) -> tuple[EpochPart, ...]:
+    """Read parts from JSON, or raise DataError."""
     if not isinstance(rows, (list, tuple)) or not all(
-        isinstance(row, (list, tuple)) and len(row) == len(Leg._fields) for row in rows
+        isinstance(row, (list, tuple)) and len(row) == len(EpochPart._fields) for row in rows
     ):
-        raise DataError(f"earlier must list rows of {', '.join(Leg._fields)}, not {quoted(rows)}.")
-    return tuple(Leg(*map(whole_number, Leg._fields, row, repeat(1))) for row in rows)
+        raise DataError(
+            f"earlier must list rows of {', '.join(EpochPart._fields)}, not {quoted(rows)}."
+        )
+    return tuple(EpochPart(*map(whole_number, EpochPart._fields, row, repeat(1))) for row in rows)

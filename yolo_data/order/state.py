@@ -5,26 +5,27 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, Mapping
 
+from yolo_data.config.keys import AS_CLOSING_EPOCH, AS_MAX_BBOX
 from yolo_data.errors import DataError, warn
-from yolo_data.order.position import Leg, Position, legs_in
+from yolo_data.order.position import EpochPart, Position, parts_in
 from yolo_data.order.share import EpochShare
 from yolo_data.support.arguments import whole_number
 
 FORMAT_VERSION = 1
-_VERSION_WITH_LEGS = 2  # Only for a state that has some, which release 0.2.0 would misread.
+_VERSION_WITH_PARTS = 2  # Only for a state that has some, which release 0.2.0 would misread.
 STATE_KEYS = frozenset(["version", "epoch", "step", "run"])  # Those that every release writes.
 # Raise it when a corrected reading can change a dataset's index. Release 0.2.0 wrote none, for 1.
 _READER_VERSION = 2
 _FROM_THE_INDEX = {"dataset", "image_weights"}
 _OF_THE_SHARE = ("batch_size", "world_size", "steps")
-_FREE = ("max_bbox", "training.epochs - close_mosaic")  # Neither changes the order of an epoch.
+_FREE = (AS_MAX_BBOX.name, AS_CLOSING_EPOCH.name)  # Neither changes the order of an epoch.
 
 
 def saved_state(run: dict[str, Any], position: Position) -> dict[str, Any]:
     epoch, step, earlier = position
     state = {"version": FORMAT_VERSION, "epoch": epoch, "step": step, "run": run}
     if earlier:
-        state.update(version=_VERSION_WITH_LEGS, earlier=list(map(list, earlier)))
+        state.update(version=_VERSION_WITH_PARTS, earlier=list(map(list, earlier)))
     return {**state, "reader": _READER_VERSION}
 
 
@@ -71,15 +72,15 @@ def position_in(
 def _saved_position(state: Any) -> Position:
     if not isinstance(state, Mapping) or not isinstance(state.get("run"), Mapping):
         raise DataError("This is not a state from Loader.state_dict().")
-    if state.get("version") not in (FORMAT_VERSION, _VERSION_WITH_LEGS):
+    if state.get("version") not in (FORMAT_VERSION, _VERSION_WITH_PARTS):
         raise DataError(
             f"The state has format version {state.get('version')!r}, and this release of "
-            f"yolo_data reads up to {_VERSION_WITH_LEGS}. Upgrade yolo_data."
+            f"yolo_data reads up to {_VERSION_WITH_PARTS}. Upgrade yolo_data."
         )
     epoch, step = (
         whole_number(f"The state's {key}", state.get(key), 0) for key in ("epoch", "step")
     )
-    return Position(epoch, step, legs_in(state.get("earlier", ())))
+    return Position(epoch, step, parts_in(state.get("earlier", ())))
 
 
 def _differences(saved: Mapping[str, Any], run: dict[str, Any], is_elastic: bool) -> dict[str, str]:
@@ -108,5 +109,5 @@ def _moved(position: Position, old: EpochShare, new: EpochShare) -> Position:
         return position
     epoch, step, earlier = position
     if step > old.first_step(earlier):
-        earlier += (Leg(old.batch_size, old.world_size, old.steps - step),)
+        earlier += (EpochPart(old.batch_size, old.world_size, old.steps - step),)
     return Position(epoch, new.first_step(earlier), earlier)

@@ -24,7 +24,7 @@ _CUT = (
 )
 
 
-class Store(Protocol):
+class CopyingCache(Protocol):
     """A cache that renderers cannot read in place, so that its images are copied into slots."""
 
     count: int  # It takes the images with a lower id.
@@ -42,7 +42,7 @@ class Store(Protocol):
 @dataclass(frozen=True)
 class Caches:
     resident: MemoryCache  # In the renderer's own memory. It may have room for no image.
-    store: Store | None = None
+    store: CopyingCache | None = None
 
     def free_memory(self) -> None:
         for cache in (self.resident, self.store):

@@ -15,6 +15,7 @@ from yolo_data.index.headers import TURNS, turned_upright
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.raw_pixels import header_in, tiff_in
 from yolo_data.index.tiffs import Layout
+from yolo_data.pixels.decoded_form import DecodedForm
 from yolo_data.pixels.formats import (
     Encoded,
     UndecodableError,
@@ -22,12 +23,14 @@ from yolo_data.pixels.formats import (
     decoded_values,
     is_jpeg,
 )
-from yolo_data.pixels.holding import Holding
 from yolo_data.pixels.shrink import shrink
 from yolo_data.pixels.values import write_levels
-from yolo_data.storage.patience import DEFAULT_SECONDS, Patience, using
+from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier, using
 
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
+
+
+PIXELS_VERSION = 1  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
 
 
 class FullSize(NamedTuple):
@@ -40,12 +43,16 @@ class FullSize(NamedTuple):
 class HostDecoder:
     name = "simplejpeg and OpenCV"  # The second takes all that is not a clean JPEG.
 
-    def __init__(self, index: Index, holding: Holding, seconds: float = DEFAULT_SECONDS) -> None:
+    def __init__(self, index: Index, form: DecodedForm, seconds: float = DEFAULT_SECONDS) -> None:
         """`read` tries for so many `seconds`."""
-        self.index, self.holding = index, holding
-        self.size, self.channels, self._dtype = holding.size, holding.channels, holding.levels.dtype
-        self._images, self._patience = ImageBytes(index), Patience(seconds)
-        self.stored_wh = holding.stored_wh(index.image_wh)  # (N, 2)
+        self.index, self.decoded_form = index, form
+        self.size, self.channels, self._dtype = (
+            form.size,
+            form.channels,
+            form.levels.dtype,
+        )
+        self._images, self._retrier = ImageBytes(index), Retrier(seconds)
+        self.stored_wh = form.stored_wh(index.image_wh)  # (N, 2)
         self.stored_bytes = self.stored_wh.prod(axis=1) * self.channels * self._dtype.itemsize
         self.is_cut = index.tiling.is_cut if index.tiling else np.zeros(len(index), bool)
         if (self.stored_wh < index.image_wh).any():  # Compile now, and not later on a thread.
@@ -53,14 +60,14 @@ class HostDecoder:
 
     @classmethod
     def for_mode(cls, index: Index, settings: Settings, is_training: bool) -> HostDecoder:
-        return cls(index, Holding.of(settings, is_training), settings.dataset.storage_timeout)
+        return cls(index, DecodedForm.of(settings, is_training), settings.dataset.storage_timeout)
 
     @property
     def variant(self) -> tuple[object, ...]:
         """Name all that is unusual about its pixels, so that such caches are kept apart."""
-        holding, tiling = self.holding, self.index.tiling
-        holding = holding._replace(levels=holding.levels._replace(fill=FILL))  # It is drawn later.
-        unusual = tuple(holding) if holding != Holding(self.size, self.channels) else ()
+        form, tiling = self.decoded_form, self.index.tiling
+        form = form._replace(levels=form.levels._replace(fill=FILL))  # It is drawn later.
+        unusual = tuple(form) if form != DecodedForm(self.size, self.channels) else ()
         return (*unusual, tiling.fingerprint) if tiling else unusual
 
     def decode(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
@@ -105,7 +112,7 @@ class HostDecoder:
         shape = (*image.pixels.shape[:2], self.channels)
         full = held if shape == held.shape else np.empty(shape, self._dtype)
         if image.is_raw:
-            write_levels(image.pixels, self.holding.levels, full)
+            write_levels(image.pixels, self.decoded_form.levels, full)
         else:
             full[...] = image.pixels
         if full is not held:
@@ -115,14 +122,19 @@ class HostDecoder:
         """Return an upright image or tile to look at, as (H, W, 3) at its own size."""
         own = self.index.select(images=[image_id])
         size = OutputSize(*own.image_wh[0].tolist())
-        viewer = HostDecoder(own, Holding.for_show(size, self.holding.levels.value_range))
-        bgr = np.empty((size.height, size.width, 3), np.uint8)
-        viewer.decode(0, self.read(image_id), bgr.reshape(-1))
-        return bgr[..., ::-1]
+        viewer = HostDecoder(own, DecodedForm.for_show(size, self.decoded_form.levels.value_range))
+        return viewer.decoded_bgr(0, self.read(image_id))[..., ::-1]
+
+    def decoded_bgr(self, image_id: int, data: Encoded) -> np.ndarray:
+        """Return a new (H, W, 3) array. The decoder must hold three channels of 8 bits."""
+        width, height = self.stored_wh[image_id].tolist()
+        pixels = np.empty((height, width, 3), np.uint8)
+        self.decode(image_id, data, pixels.reshape(-1))
+        return pixels
 
     def read(self, image_id: int) -> bytes:
         try:
-            with using(self._patience):
+            with using(self._retrier):
                 return self._images.read(image_id)
         except OSError as error:
             raise UndecodableError(error.strerror) from None
@@ -138,7 +150,7 @@ class HostDecoder:
         return orientation, wh.tolist()[:: -1 if TURNS[orientation][0] else 1]
 
     def _needs_raw(self, data: Encoded) -> bool:
-        if not self.holding.is_for_pictures:
+        if not self.decoded_form.is_for_pictures:
             return True
         tiff = tiff_in(data)
         return bool(tiff and (not tiff.is_ordinary or len(tiff.pages) == self.channels > 1))
@@ -147,9 +159,9 @@ class HostDecoder:
         count, layout, _ = self.index.bands[image_id].tolist()
         if not count and (header := header_in(data)):  # A record that has never been read.
             count, layout = header.band_count, header.layout
-        if count and not (self.holding.is_for_show or bands_fit(count, layout, self.channels)):
+        if count and not (self.decoded_form.is_for_show or bands_fit(count, layout, self.channels)):
             path = self.index.path(image_id)
             raise DataError(f"{path} does not fit: {mismatch(count, self.channels)}.")
         pixels = decoded_values(data, file_wh)
         is_first_page = layout == Layout.PAGES and count != self.channels
-        return pixels[..., :1] if is_first_page and not self.holding.is_for_show else pixels
+        return pixels[..., :1] if is_first_page and not self.decoded_form.is_for_show else pixels

@@ -21,9 +21,9 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_data.errors import warn
-from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
 
-FORMAT_VERSION = 1  # Raise it when the layout, or the pixels that a file decodes to, change.
+FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PATTERN = "pixels/*.v*.pixels"
 _HEADER_BYTES = 4096
 _MOST_SOURCES = 24  # So that the header fits.
@@ -66,7 +66,7 @@ def contents_of(file: Path) -> Contents:
 
 
 class DiskCache:
-    """A Store. It writes only the first `count` images, and reads any that it holds."""
+    """A CopyingCache. It writes only the first `count` images, and reads any that it holds."""
 
     def __init__(self, file: Path, decoder: HostDecoder, count: int) -> None:
         """Open or create `file`. Raises OSError if that cannot be done."""

@@ -9,7 +9,7 @@ import numpy as np
 from yolo_data.index.tiling.record import Tiling
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.formats import UndecodableError
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 
 def decode_each(

@@ -20,7 +20,7 @@ from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import OWN_FILE, Part
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.patience import patiently
+from yolo_data.storage.retries import with_retries
 
 _open = types.ExternalFunction("open", types.intc(types.voidptr, types.intc))
 _read = types.ExternalFunction("read", types.intp(types.intc, types.voidptr, types.uintp))
@@ -72,7 +72,7 @@ class FileReader:
             path_lengths = np.full(len(image_ids), _WHOLE)
         arguments = (index.path_bytes, index.path_offsets, index.spans, image_ids, path_lengths)
         in_progress = _InProgress(index, image_ids, offsets)
-        content, tried, wait = patiently(
+        content, tried, wait = with_retries(
             in_progress, _read_files, *arguments, self._buffer(), offsets
         )
         if tried:

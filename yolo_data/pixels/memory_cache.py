@@ -25,7 +25,7 @@ class SharedArrays:
 class MemoryCache:
     """Room for the first `count` images, end to end, which the first epoch fills.
 
-    A renderer in the same lane reads it in place. For one in another lane, it is a Store.
+    A renderer in the same lane reads it in place. For one in another lane, it is a CopyingCache.
     """
 
     def __init__(

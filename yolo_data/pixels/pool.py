@@ -15,7 +15,7 @@ from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
 
 _NOWHERE = -1
 _ALIGNMENT = 64
-_REMEDY = "Lower dataset.train.block_size, model.image_size or the batch size."
+MEMORY_REMEDY = "Lower the batch size, model.image_size or dataset.train.block_size."
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class ImagePool:
         self._image_bytes, self._is_filled = image_bytes, cache.is_filled
         self._is_shared = cache.is_shared
         purpose = f"a pool of {slot_count} decoded images"
-        with allocating(purpose, slot_count * slot_bytes, lane.device, _REMEDY):
+        with allocating(purpose, slot_count * slot_bytes, lane.device, MEMORY_REMEDY):
             self._allocations = (cache.memory, allocate(slot_count * slot_bytes))
         self._writers = [lane.part_writer(memory) for memory in self._allocations]
         starts = (cache.offsets[:cached], np.arange(slot_count) * slot_bytes)

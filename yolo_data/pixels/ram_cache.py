@@ -17,13 +17,13 @@ import numpy as np
 from yolo_data.devices.lanes import HostLane
 from yolo_data.index import Index
 from yolo_data.pixels.budget import Budget, ram_budget
-from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
 from yolo_data.pixels.host_room import host_room
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache, SharedArrays
 from yolo_data.pixels.segments import found_segments, new_segment
 from yolo_data.storage.host_lock import host_lock
 
-FORMAT_VERSION = 1  # Raise it when the layout, or the pixels that a file decodes to, change.
+FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PREFIX = "yolo_data-pixels-"  # Of every version, so that all count each other's memory.
 _HEADER = struct.Struct("<qd??")  # The count of images, the Budget, and whether it is written.
 _ALIGNMENT = 4096

@@ -13,10 +13,10 @@ from typing import Any, Callable, Iterable
 
 import numpy as np
 
-from yolo_data.errors import DataError
+from yolo_data.errors import closed_loader_error
 from yolo_data.index.image_bytes import Outcome, Request
 from yolo_data.pixels.files import FileContents, FileReader
-from yolo_data.storage.patience import Patience, using
+from yolo_data.storage.retries import Retrier, using
 
 _BYTES_AHEAD = 160_000_000
 _MOST_BYTES = 240_000_000  # With those that a decoding thread is waiting for.
@@ -47,7 +47,7 @@ class ReadAhead:
     def __init__(
         self, reader: FileReader, is_cached: Callable[[int], bool], decoders: int, seconds: float
     ) -> None:
-        self.patience = Patience(seconds)
+        self.retrier = Retrier(seconds)
         self.threads: list[threading.Thread] = []
         self._reader, self._is_cached = reader, is_cached
         self._most_threads = min(
@@ -94,7 +94,7 @@ class ReadAhead:
         ids = image_ids.tolist()
         found: dict[int, Any] = {}
         if not self.is_needed and not any(map(self._by_image.__contains__, ids)):
-            with using(self.patience):
+            with using(self.retrier):
                 files = reader.read(image_ids)
             self._reader.is_slow = reader.is_slow  # The GPU's decoder has a reader of its own.
             if (files.offsets[1:] > files.offsets[:-1]).all():
@@ -106,7 +106,7 @@ class ReadAhead:
         return reader.joined([b"" if i in failures else found[i] for i in ids]), failures
 
     def stop(self) -> None:
-        self.patience.is_over = True
+        self.retrier.is_cancelled = True
         self._wake_ups.put(None)
 
     def _fetches(self, image_ids: Any, block: int) -> list[_Fetch]:
@@ -125,8 +125,8 @@ class ReadAhead:
             self._wake()
         for fetch in awaited:
             while not fetch.done.wait(_STOP_CHECK_SECONDS):
-                if self.patience.is_over:
-                    raise DataError("The loader has been closed.")
+                if self.retrier.is_cancelled:
+                    raise closed_loader_error()
             if fetch.error:
                 raise fetch.error
         with self._lock:
@@ -148,7 +148,7 @@ class ReadAhead:
 
     def _start_threads(self) -> None:
         wanted = min(len(self._waiting) + len(self._urgent) + self._running, self._most_threads)
-        for number in range(len(self.threads), 0 if self.patience.is_over else wanted):
+        for number in range(len(self.threads), 0 if self.retrier.is_cancelled else wanted):
             thread = threading.Thread(
                 target=self._work, name=f"yolo_data-read-{number}", daemon=True
             )
@@ -171,8 +171,8 @@ class ReadAhead:
         return None
 
     def _work(self) -> None:
-        with using(self.patience):
-            while not self.patience.is_over:
+        with using(self.retrier):
+            while not self.retrier.is_cancelled:
                 with self._lock:
                     queue = self._next_queue()
                     if fetch := queue.popleft() if queue else None:

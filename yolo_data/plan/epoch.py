@@ -143,11 +143,14 @@ def block_edges(image_count: int, block_size: int) -> np.ndarray:
 
 def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndarray:
     """Return (n, T) ids, whose further columns are the first one under distinct cyclic shifts."""
-    if recipe.image_count == 1:
+    if recipe.images_per_sample == 1:
         return leaders[:, None]
     # Shift 0 comes last, so an image only meets itself in a dataset of fewer than T.
     shifts = np.append(draws.permutation(Stream.PARTNERS, len(leaders) - 1) + 1, 0)
-    places = np.arange(len(leaders))[:, None] + [0, *np.resize(shifts, recipe.image_count - 1)]
+    places = np.arange(len(leaders))[:, None] + [
+        0,
+        *np.resize(shifts, recipe.images_per_sample - 1),
+    ]
     return leaders[places % len(leaders)]
 
 

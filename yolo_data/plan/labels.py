@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.padding import pad_rows
+from yolo_data.batching.padding import pad_boxes
 from yolo_data.index import Index
 from yolo_data.plan.box_kernel import KeptBoxes
 from yolo_data.plan.cutout import is_hidden
@@ -34,7 +34,7 @@ def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
     visible = objects.kept
     classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
     rows = np.concatenate([classes, visible.boxes], axis=1)
-    padded = pad_rows(rows, visible.counts, recipe.max_bbox, priority=rows[:, 3] * rows[:, 4])
+    padded = pad_boxes(rows, visible.counts, recipe.max_bbox)
     kept, outlines = objects if padded.kept is None else objects.only(padded.kept)
     return Labels(padded.rows, kept, outlines, padded.cut, stencils)
 

@@ -8,12 +8,6 @@ from typing import Any, Mapping
 
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import DatasetSettings, Settings, TrainSettings
-from yolo_data.errors import warn
-
-_OFF_BY_DEFAULT = (
-    *("mixup", "cutout", "cutmix", "copy_paste", "zoom_range", "zoom_out", "iou_crop", "rot90"),
-    *("photometric", "gray", "bgr"),
-)
 
 
 @dataclass(frozen=True)
@@ -97,6 +91,11 @@ class Recipe:
         )
 
     @property
+    def variants(self) -> set[Recipe]:
+        """The recipes that a run goes through: this one, and that of its last epochs."""
+        return {self, self.in_epoch(self.closing_epoch or 0)}
+
+    @property
     def maps_colours(self) -> bool:
         train = self.augmentation
         return bool(self.channels == 3 and train and (self.photometric or train.gray or train.bgr))
@@ -140,7 +139,7 @@ class Recipe:
         return bool(self.cutmix) + (self.mirror_count or bool(self.copy_paste))
 
     @property
-    def image_count(self) -> int:
+    def images_per_sample(self) -> int:
         """Images that are chosen for a sample."""
         return self.tile_count - self.mirror_count
 
@@ -148,26 +147,3 @@ class Recipe:
     def tile_count(self) -> int:
         """Tiles in a sample, over all its layers and pastes."""
         return self.layer_count * (4 if self.mosaic else 1) + self.paste_count
-
-
-def warn_of_idle_keys(settings: Settings) -> None:
-    """Say which augmentations a training config asks for but does not get."""
-    dataset, train = settings.dataset, settings.dataset.train
-    asked = {
-        "mosaic": dataset.mosaic,
-        "color": dataset.color,
-        **{f"train.{name}": getattr(train, name) for name in _OFF_BY_DEFAULT},
-    }
-    idle = " and ".join(f"dataset.{key}" for key, value in asked.items() if value)
-    if idle and not train.data_aug:
-        warn(f"Without dataset.train.data_aug, there is no effect from {idle}.")
-    elif train.data_aug and not dataset.mosaic and 0 < train.mosaic_probability < 1:
-        warn("Without dataset.mosaic, there is no effect from dataset.train.mosaic_probability.")
-    for name in ("gray", "bgr") if train.data_aug and settings.model.input_channels != 3 else ():
-        if getattr(train, name):
-            warn(f"Unless model.input_channels is 3, there is no effect from dataset.train.{name}.")
-    if train.data_aug and train.close_mosaic >= max(settings.training.epochs, 1):
-        warn(
-            f"dataset.train.close_mosaic is {train.close_mosaic} and training.epochs is "
-            f"{settings.training.epochs}, so no epoch has mosaic or any other strong step."
-        )

@@ -55,19 +55,27 @@ class Samples:
         return int(self.pastes.shape[1])
 
     @property
+    def first_paste(self) -> int:
+        """The first tile that is pasted. Those before it belong to the mixed layers."""
+        return int(self.image_ids.shape[1]) - self.paste_count
+
+    @property
+    def mixed_layers(self) -> int:
+        return int(self.zoom.shape[1]) - self.paste_count
+
+    @property
     def placement(self) -> Placement:
         """All of its layers have as many tiles. So with pastes, each tile is a layer."""
         whole = Placement(*(getattr(self, name) for name in Placement._fields))
         if not (pastes := self.paste_count):
             return whole
-        tiles, layers = self.image_ids.shape[1] - pastes, self.zoom.shape[1] - pastes
-        repeats = [tiles // layers] * layers + [1] * pastes
+        repeats = [self.first_paste // self.mixed_layers] * self.mixed_layers + [1] * pastes
         warps, zoom = (table.repeat(repeats, axis=1) for table in whole[-2:])
         return whole._replace(output_from_canvas=warps, zoom=zoom)
 
     def pasted_layers(self, tiles: np.ndarray) -> np.ndarray:
         """Return 0 for each tile that lies under the pastes, and k + 1 for paste k."""
-        return np.asarray(np.maximum(tiles - (self.image_ids.shape[1] - self.paste_count - 1), 0))
+        return np.asarray(np.maximum(tiles - self.first_paste + 1, 0))
 
     def __len__(self) -> int:
         return len(self.image_ids)

@@ -77,7 +77,7 @@ def _class_balanced(index: Index) -> np.ndarray:
     """
     if not len(index.box_rows):
         return np.ones(len(index))
-    owners = np.repeat(np.arange(len(index)), np.diff(index.box_offsets))
+    owners = index.box_images()
     pairs = np.unique(index.box_rows[:, 0].astype(np.int64) * len(index) + owners)
     classes, images = np.divmod(pairs, len(index))
     images_per_class = np.bincount(classes)

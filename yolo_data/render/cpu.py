@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.batching.levels import TOP_LEVEL, write_floats
 from yolo_data.devices.lanes import HostLane, Lane
@@ -44,7 +44,7 @@ class CpuRenderer:
         """Compile now, where Ctrl-C can interrupt it, and not later on a thread."""
         spec = self.spec.unfinished if recipe.has_hook else self._direct
         out = np.empty((1, spec.channels, 1, 1), spec.images.numpy_dtype)
-        for form in {recipe, recipe.in_epoch(recipe.closing_epoch or 0)}:
+        for form in recipe.variants:
             self._draw_as(spec, blank_scene(replace(form, size=OutputSize(1, 1))), out)
 
     def with_batch_size(self, batch_size: int) -> CpuRenderer:

@@ -37,7 +37,7 @@ class Extras(NamedTuple):
     mean_and_std: np.ndarray  # (2, C) float32 if the output is float32, and else (0, C)
 
 
-class Look(NamedTuple):
+class SampleExtras(NamedTuple):
     """The Extras of one sample, with room to work in."""
 
     distortion: np.ndarray
@@ -59,22 +59,22 @@ def look_of(
     addresses: np.ndarray,
     patches: np.ndarray,
     pitch: int,
-) -> Look:
+) -> SampleExtras:
     distortion, bands, pivot = extras.distortions[sample], extras.bands, 0.0
     if len(distortion) and distortion[1] * distortion[4] != 1:
         pivot = mean_grey(source_wh, addresses, bands, distortion[0])
     rows, matrix = np.zeros((2, bands.number * pitch), np.float32), np.empty((3, 3))
     colour_map, taps, scaling = extras.colour_maps[sample], extras.taps[sample], extras.mean_and_std
-    return Look(distortion, colour_map, taps, bands, scaling, pivot, patches, rows, matrix)
+    return SampleExtras(distortion, colour_map, taps, bands, scaling, pivot, patches, rows, matrix)
 
 
 @jit.inlined
-def is_plain_picture(source: SourceImage, look: Look) -> bool:
+def is_plain_picture(source: SourceImage, look: SampleExtras) -> bool:
     return look.bands.size == 1 and look.bands.number == len(source.channels)
 
 
 @jit.inlined
-def taps_of(look: Look, layer: int) -> tuple[int, int]:
+def taps_of(look: SampleExtras, layer: int) -> tuple[int, int]:
     return (look.taps[layer, 0], look.taps[layer, 1]) if len(look.taps) else (1, 1)
 
 
@@ -86,7 +86,7 @@ def sample_averaged(
     span: tuple[int, int],
     places: Places,
     taps: tuple[int, int],
-    look: Look,
+    look: SampleExtras,
 ) -> None:
     """Put the mean of a grid of samples within each pixel into the first of the look's rows."""
     (total, own), shifted, count = look.rows, look.matrix, taps[0] * taps[1]
@@ -106,7 +106,7 @@ def sample_averaged(
 
 
 @jit.inlined
-def place_span(look: Look, span: tuple[int, int], row: np.ndarray) -> None:
+def place_span(look: SampleExtras, span: tuple[int, int], row: np.ndarray) -> None:
     """Distort a span of the first of the look's rows, and copy it into `row`."""
     sampled, channels = look.rows[0], look.bands.number
     if len(look.distortion):
@@ -119,7 +119,7 @@ def place_span(look: Look, span: tuple[int, int], row: np.ndarray) -> None:
 
 @jit.inlined
 def finish_row(
-    row: np.ndarray, width: int, gains: Gains, look: Look, out: np.ndarray, y: int
+    row: np.ndarray, width: int, gains: Gains, look: SampleExtras, out: np.ndarray, y: int
 ) -> None:
     """Recolour and paint a whole row, and store it in the bytes of (C, H, W) `out`."""
     channels, pitch = len(out), len(row) // len(out)

@@ -14,7 +14,7 @@ from yolo_data.devices.simd import LANES, full, load, store, store_bytes, to_byt
 from yolo_data.render.cpu_colour import Gains, is_neutral, store_span
 from yolo_data.render.cpu_extras import (
     Extras,
-    Look,
+    SampleExtras,
     finish_row,
     is_plain_picture,
     look_of,
@@ -149,7 +149,7 @@ def _draw_sample(
     tiles: _Tiles,
     mix: float,
     gains: Gains,
-    look: Look | None,
+    look: SampleExtras | None,
     fill: int,
     width: int,
     scratch: _Scratch,
@@ -219,7 +219,7 @@ def _sample_tile(tiles: _Tiles, tile: int, y: int, scratch: _Scratch, row: np.nd
 
 @jit.inlined
 def _sample_with_look(
-    tiles: _Tiles, tile: int, y: int, scratch: _Scratch, look: Look, row: np.ndarray
+    tiles: _Tiles, tile: int, y: int, scratch: _Scratch, look: SampleExtras, row: np.ndarray
 ) -> None:
     source, matrix = _source(tiles, tile), tiles.source_from_pixel[tile]
     span, places = (tiles.spans[tile, y, 0], tiles.spans[tile, y, 1]), _places(scratch, tile)

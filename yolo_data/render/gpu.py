@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.batching.levels import TOP_LEVEL
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.plan import Recipe
@@ -53,7 +53,7 @@ class TritonRenderer:
         """Draw a blank sample in each form that `recipe` has, so that any failure shows now."""
         lone = self.with_batch_size(1)
         with self.source_lane.visiting():
-            for form in {recipe, recipe.in_epoch(recipe.closing_epoch or 0)}:
+            for form in recipe.variants:
                 for drawing in lone.drawings(blank_scene(form), [lone.new_images()]):
                     drawing()
             self.source_lane.wait()

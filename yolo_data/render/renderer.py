@@ -6,7 +6,7 @@ from typing import Callable, Protocol, Sequence
 
 import torch
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.devices.lanes import Lane
 from yolo_data.render.scene import Scene
 

@@ -78,8 +78,7 @@ def blank_scene(recipe: Recipe) -> Scene:
 
 def _taps(samples: Samples, scale: np.ndarray) -> np.ndarray:
     """Count the samples that leave no pixel of a layer's most shrunken image unseen."""
-    layers, pastes = samples.zoom.shape[1] - samples.paste_count, samples.paste_count
-    first_paste = scale.shape[1] - pastes
+    layers, first_paste = samples.mixed_layers, samples.first_paste
     firsts = [*range(0, first_paste, first_paste // layers), *range(first_paste, scale.shape[1])]
     most = np.maximum.reduceat(scale * (samples.image_ids >= 0)[..., None], firsts, axis=1)
     # The warp turns each axis of the output towards some mix of the image's two.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from yolo_data.batch import DETECT
+from yolo_data.batch.spec import DETECT
 from yolo_data.errors import DataError
 from yolo_data.order.share import EpochShare
 from yolo_data.pixels.budget import memory_budget

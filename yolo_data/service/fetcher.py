@@ -7,9 +7,9 @@ import threading
 import time
 from contextlib import closing
 
-from yolo_data.batch import DETECT
+from yolo_data.batch.spec import DETECT
 from yolo_data.engine.builder import Delivery
-from yolo_data.errors import DataError
+from yolo_data.errors import closed_loader_error
 from yolo_data.order.position import Position
 from yolo_data.order.share import EpochShare
 from yolo_data.service.connection import Connection
@@ -17,6 +17,7 @@ from yolo_data.service.dispatch import Claim, Dispatch
 from yolo_data.service.protocol import Ticket, UnavailableError
 from yolo_data.service.receiver import Receiver
 from yolo_data.service.server_group import RETRY_SECONDS, ServerGroup
+from yolo_data.support.threads import join_within
 
 _STOP_SECONDS = 2.0  # A call to a server that hangs is left to reach its deadline.
 _RECHECK_SECONDS = 1.0  # Time alone can end a server's rest.
@@ -95,13 +96,11 @@ class Fetcher:
         if not self._servers.is_in_its_process:
             return
         self._stopped.set()
-        self._fail(DataError("The loader has been closed."))
+        self._fail(closed_loader_error())
         for connection in self._connections.copy().values():
             connection.interrupt()
         if threading.current_thread() not in self._threads:
-            deadline = time.monotonic() + _STOP_SECONDS
-            for thread in filter(threading.Thread.is_alive, self._threads):
-                thread.join(max(deadline - time.monotonic(), 0))
+            join_within(_STOP_SECONDS, self._threads)
         self._spares.free_memory()
         self._arrivals.clear()
 

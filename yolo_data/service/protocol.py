@@ -9,12 +9,12 @@ from typing import Any, Mapping
 
 import torch
 
-from yolo_data.batch import BatchSpec, TaskSpec
+from yolo_data.batch.spec import BatchSpec, TaskSpec
 from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.batching.levels import USUAL_FORM, ImageForm, Levels
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.order.position import Position, legs_in
+from yolo_data.order.position import Position, parts_in
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
@@ -64,7 +64,7 @@ class Ticket(SampleOptions):
     wants_task: bool = field(default=False, metadata={"optional": True})
     # Nor do they know of deep, normalised or stretched images.
     knows_form: bool = field(default=False, metadata={"optional": True})
-    earlier: Any = field(default=(), metadata={"optional": True})  # The legs of its Position.
+    earlier: Any = field(default=(), metadata={"optional": True})  # The parts of its Position.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +78,7 @@ class Ticket(SampleOptions):
 
     @property
     def position(self) -> Position:
-        return Position(self.epoch, self.step, legs_in(self.earlier))
+        return Position(self.epoch, self.step, parts_in(self.earlier))
 
     @property
     def options(self) -> SampleOptions:

@@ -125,9 +125,9 @@ class _ServerActor:
         self._open_data = partial(ServedData, data, settings, device, limits.num_workers)
         self._verbose, self._endpoint, self._limits = verbose, endpoint, limits
         self._server: Any = None
-        self.whereabouts()
+        self.address_or_problem()
 
-    def whereabouts(self) -> tuple[str | None, str | None]:
+    def address_or_problem(self) -> tuple[str | None, str | None]:
         """Return the address, or else why there is none, which Ray would bury in a traceback.
 
         Each call tries again, since a busy port or a missing mount may pass.
@@ -161,7 +161,7 @@ class _ActorLocator(Locator):
         if not ray.is_initialized():  # A call would start a new cluster.
             raise DataError("Ray has been shut down, and the pool with it.")
         try:
-            address, problem = ray.get(self.actor.whereabouts.remote(), timeout=seconds)
+            address, problem = ray.get(self.actor.address_or_problem.remote(), timeout=seconds)
         except ray.exceptions.GetTimeoutError:
             raise UnavailableError("it is starting, or waits for free CPUs or GPUs") from None
         except ray.exceptions.RayError as error:

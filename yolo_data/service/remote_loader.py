@@ -20,7 +20,8 @@ from yolo_data.engine.lookahead import Lookahead
 from yolo_data.errors import DataError
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
-from yolo_data.order.share import EpochShare, chosen_shard
+from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.share import EpochShare
 from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.protocol import SampleOptions
@@ -117,7 +118,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         super().__init__(mode == "train", transform)
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)
-        shard = chosen_shard(rank, world_size, mode == "train")
+        shard = rank_and_world_size(rank, world_size, mode == "train")
         options = SampleOptions(mode, batch_size, whole_number("seed", seed, 0), *shard)
         device = chosen_device(device)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)

@@ -6,11 +6,11 @@ from functools import partial
 
 import torch
 
-from yolo_data.batch import BatchSpec
+from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import kernel_obstacle
-from yolo_data.engine.assembly import assemble, sibling
+from yolo_data.engine.assembly import assemble, with_share_and_seed
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.index import Data, open_for_mode, summarise
@@ -66,7 +66,7 @@ class ServedData:
 
     def stages_for(self, options: SampleOptions) -> Stages:
         stages = self._stages_of(options.mode)
-        return sibling(stages, self.share(options), options.seed)
+        return with_share_and_seed(stages, self.share(options), options.seed)
 
     def stage_seconds(self) -> dict[str, dict[str, float]]:
         return {mode: dict(stages.clock.seconds) for mode, stages in self._stages.items()}

@@ -34,7 +34,7 @@ flight = import_extra("pyarrow.flight", "service")
 _ACTIONS = {
     "health": "Whether the server is up, and its modes",
     "statistics": "What it has sent, its clients and its memory",
-    "describe": "The data and recipe that an order gets",
+    "describe": "The data and recipe that a client would get",
     "release": "Free the work done ahead for a client",
 }
 _REASON_BYTES = 1000  # An error travels in a header, and gRPC drops large ones.

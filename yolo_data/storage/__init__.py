@@ -1,1 +1,1 @@
-"""Where files lie: the cache folder, and the archives and synthetic data that it holds."""
+"""Reading files from drives, stores and archives, and the cache folder."""

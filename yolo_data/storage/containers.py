@@ -7,7 +7,7 @@ from typing import Any, Protocol, Sequence
 
 from yolo_data.storage import files
 from yolo_data.storage.parquet import opened_parquet
-from yolo_data.storage.patience import damage
+from yolo_data.storage.retries import damage_error
 
 
 class Container(Protocol):
@@ -38,6 +38,7 @@ class RowGroup:
     byte_count: int
 
     def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        """A loader keeps the `whole` group between requests instead."""
         return self.images_in(self.whole(), offsets)
 
     def whole(self) -> Any:
@@ -47,5 +48,5 @@ class RowGroup:
     @staticmethod
     def images_in(whole: Any, rows: Sequence[int]) -> list[bytes]:
         if rows[-1] >= len(whole):
-            raise damage("its file has changed since the dataset was scanned")
+            raise damage_error("its file has changed since the dataset was scanned")
         return [whole[row].as_py() or b"" for row in rows]

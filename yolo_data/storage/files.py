@@ -13,9 +13,9 @@ import stat
 from yolo_data.errors import DataError
 from yolo_data.storage import journal, paths, remote
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.patience import patiently
+from yolo_data.storage.retries import with_retries
 from yolo_data.storage.stores import Stamp, store_of
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 MISSING, FILE, FOLDER, LOCKED_FOLDER, OTHER = "missing", "file", "folder", "locked", "other"
 NO_STAMP = (-1, 0, 0)
@@ -29,7 +29,7 @@ def kind_of(path: str) -> str:
         kind = MISSING if found is None else FOLDER if found.is_folder else FILE
     else:
         try:
-            kind = MISSING if "\0" in path else patiently(path, _local_kind, path)
+            kind = MISSING if "\0" in path else with_retries(path, _local_kind, path)
         except (OSError, UnicodeError):
             kind = MISSING
     if record := journal.current():
@@ -96,7 +96,7 @@ def stamp_of(path: str) -> Stamp:
     if is_url(path):
         return remote.stamp(path) or NO_STAMP
     try:
-        found = patiently(path, os.stat, path)
+        found = with_retries(path, os.stat, path)
     except (OSError, UnicodeError):
         return NO_STAMP
     return found.st_size, found.st_mtime_ns, found.st_ctime_ns
@@ -112,7 +112,7 @@ def read(path: str, start: int = 0, length: int | None = None, *, is_known: bool
     if length == 0:
         return b""
     try:
-        return patiently(path, _read_known if is_known else _read, path, start, length)
+        return with_retries(path, _read_known if is_known else _read, path, start, length)
     except PermissionError as error:
         if is_url(path):  # Credentials expire, and must not cost a run its images.
             raise remote.refusal(path, error) from None
@@ -124,7 +124,7 @@ def read_whole(path: str, limit: int) -> bytes:
     if record := journal.current():
         record.files_read.add(path)
     if not is_url(path):
-        return patiently(path, _read_local_file, path, limit)
+        return with_retries(path, _read_local_file, path, limit)
     pieces = [read(path, 0, PIECE_BYTES)]
     if len(pieces[0]) > limit or len(pieces[0]) == PIECE_BYTES:
         size = _within(limit, stamp_of(path)[0], path)
@@ -209,11 +209,11 @@ def _local_listing(folder: str) -> tuple[list[str], list[str]]:
 
     def leads_to_folder(name: str) -> bool:
         try:
-            return stat.S_ISDIR(patiently(folder, os.stat, f"{folder}/{name}").st_mode)
+            return stat.S_ISDIR(with_retries(folder, os.stat, f"{folder}/{name}").st_mode)
         except OSError:
             return False
 
-    files, folders, links = patiently(folder, attempt)
+    files, folders, links = with_retries(folder, attempt)
     for name, leads in zip(links, map_with_progress(leads_to_folder, links, "Listing", True)):
         (folders if leads else files).append(name)
     return files, folders

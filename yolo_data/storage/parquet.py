@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any, Iterator, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.storage.patience import damage
 from yolo_data.storage.range_file import RangeFile
+from yolo_data.storage.retries import damage_error
 from yolo_data.support.extras import MissingExtraError, import_extra
 
 _FIRST_SAFE_VERSION = (14, 0, 1)  # Older ones unpickle a type that a file describes.
@@ -87,7 +87,7 @@ def opened_parquet(path: str, size: int) -> Iterator[Parquet]:
             raise
         except (arrow.ArrowException, OSError, ValueError, IndexError, OverflowError) as error:
             reason = str(error).partition("\n")[0].rstrip(". ")
-            raise damage(f"it is not a whole Parquet file ({reason})") from None
+            raise damage_error(f"it is not a whole Parquet file ({reason})") from None
 
 
 def _is_binary(leaf: Any) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from typing import Iterator
+from pathlib import Path
+from typing import Any, Iterable, Iterator
 from urllib.parse import unquote
 
 from yolo_data.errors import DataError
@@ -90,3 +91,13 @@ def split_path(path: str) -> tuple[str, str]:
 def parents(path: str) -> Iterator[str]:
     while (parent := split_path(path)[0]) != path:
         yield (path := parent)
+
+
+def dataset_holding(file: Path, datasets: Iterable[Any]) -> Path | None:
+    """Return the local dataset that a real path lies in, if any. Nothing may be written there."""
+    roots = (real_path(root) for root in datasets if root and not is_url(os.fspath(root)))
+    return next((root for root in roots if root in (file, *file.parents)), None)
+
+
+def real_path(path: Any) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from yolo_data.errors import StorageError
 from yolo_data.storage import files
-from yolo_data.storage.patience import damage
+from yolo_data.storage.retries import damage_error
 
 
 class RangeFile(io.RawIOBase):
@@ -53,7 +53,7 @@ class RangeFile(io.RawIOBase):
                 for first in range(start, stop, files.PIECE_BYTES)
             )
             if len(content) < stop - start:
-                raise damage("it has become shorter")
+                raise damage_error("it has become shorter")
         except (OSError, StorageError) as error:
             self._failure = error
             raise

@@ -6,7 +6,7 @@ import errno
 
 from yolo_data.errors import StorageError
 from yolo_data.storage import paths, stores
-from yolo_data.storage.patience import patiently
+from yolo_data.storage.retries import with_retries
 from yolo_data.storage.stores import Entry, Stamp
 from yolo_data.support.remembering import remembered
 
@@ -16,7 +16,7 @@ def reach(url: str) -> None:
     stores.renew_if_reconfigured()
     _homes().add(url)
     try:
-        if patiently(url, lambda: stores.store_of(url).entry(url)).is_folder:
+        if with_retries(url, lambda: stores.store_of(url).entry(url)).is_folder:
             entries(url)
         else:
             _homes().add(paths.split_path(url)[0])
@@ -40,7 +40,7 @@ def entries(folder: str) -> dict[str, Entry]:
     if folder not in listings:
         if _is_below_a_listing(folder) and not (entry(folder) or Entry(False)).is_folder:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory")
-        listings[folder] = patiently(folder, lambda: stores.store_of(folder).entries(folder))
+        listings[folder] = with_retries(folder, lambda: stores.store_of(folder).entries(folder))
     return listings[folder]
 
 
@@ -73,7 +73,7 @@ def stamp(url: str) -> Stamp | None:
     found = entry(url)
     try:
         if found and found.is_folder:
-            return stores.protocol.stamp_of(0, sorted(entries(url)))
+            return stores.protocol.stamp_from_version(0, sorted(entries(url)))
         return found and (found.stamp or _entry(url).stamp)
     except OSError:
         return None
@@ -86,7 +86,7 @@ def _is_below_a_listing(url: str) -> bool:
 
 @remembered
 def _entry(url: str) -> Entry:
-    return patiently(url, lambda: stores.store_of(url).entry(url))
+    return with_retries(url, lambda: stores.store_of(url).entry(url))
 
 
 @remembered
@@ -98,3 +98,11 @@ def _listings() -> dict[str, dict[str, Entry]]:
 def _homes() -> set[str]:
     """The datasets that are being opened."""
     return set()
+
+
+def reached(path: str) -> str:
+    """Return a dataset's absolute path, or its URL once the store has answered."""
+    place = paths.dataset_path(path)
+    if paths.is_url(place):
+        reach(place)
+    return place

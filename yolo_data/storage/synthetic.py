@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from yolo_data.storage.cache_folder import written_once
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 _VERSION = 1  # Part of the folder's name. Raise it when the pictures change.
 _ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)

@@ -1,1 +1,1 @@
-"""Small tools that any part may use: messages, progress, limits and text files."""
+"""Small tools that any part may use: messages, progress, threads and limits."""

@@ -1,4 +1,4 @@
-"""A short digest of arrays, as a loader's state holds it."""
+"""Digests, for a loader's state and for the names of caches."""
 
 from __future__ import annotations
 
@@ -9,15 +9,19 @@ import numpy as np
 
 
 def fingerprint_of(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for array in arrays:
-        digest.update(array.ravel().data)
-    return digest.hexdigest()[:16]
+        hashed.update(array.ravel().data)
+    return hashed.hexdigest()[:16]
 
 
 def fingerprint_of_items(items: Iterable[object]) -> str:
     """Digest things whose `repr` is the same in every run, such as texts and whole numbers."""
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for item in items:
-        digest.update(f"{item!a}\n".encode())
-    return digest.hexdigest()[:16]
+        hashed.update(f"{item!a}\n".encode())
+    return hashed.hexdigest()[:16]
+
+
+def digest(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

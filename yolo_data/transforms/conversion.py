@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import pad_rows
+from yolo_data.batching.padding import pad_boxes
 from yolo_data.errors import warn
 from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.inputs import ArrayPair, Pair, array_and_labels
@@ -44,7 +44,7 @@ class ToTensor:
         if self.image_type in _FLOAT_TYPES:
             image = image.to(_FLOAT_TYPES[self.image_type]) / 255
         rows, limit = labels.astype(np.float32), self.max_bbox_per_scale
-        padded = pad_rows(rows, np.array([len(rows)]), limit, priority=rows[:, 3] * rows[:, 4])
+        padded = pad_boxes(rows, np.array([len(rows)]), limit)
         cut, cut_before = int(padded.cut[0]), self.boxes_cut
         self.boxes_cut += cut
         if cut and not cut_before:

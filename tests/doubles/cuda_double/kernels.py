@@ -9,7 +9,7 @@ import numpy as np
 
 
 def draw_samples(memory, table, addresses, *arguments):
-    from yolo_data.batch import BatchSpec
+    from yolo_data.batch.spec import BatchSpec
     from yolo_data.batching.letterbox import OutputSize
     from yolo_data.batching.levels import ImageForm, Levels
     from yolo_data.render import CpuRenderer

@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> None:
         print("Mode test_inference repeats one image, and reads no dataset.")
     else:
         data = data or _configured_data(settings)
-        paths = roots_of(data, options.SPLITS[mode], settings.dataset)
+        paths = roots_of(data, options.SPLIT_OF_MODE[mode], settings.dataset)
     target = chosen_target(arguments, settings, paths)
     print(f"Device: {target.name}")
     source: BatchSource = (
@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> None:
     with closing(source):
         figures = _run(arguments, settings, target, source, paths)
     if wandb_init and figures:
-        folder = output.default_picture(settings, "wandb", paths)  # It adds that name itself.
+        folder = output.default_output(settings, "wandb", paths)  # It adds that name itself.
         with output.writing(folder):
             run = wandb_init(project="yolo_data", config=cfg, dir=str(folder.parent))
         run.log(figures)
@@ -94,9 +94,7 @@ def _run(
     figures = report_pass(timed, mode)
     _draw(timed, settings, source, paths)
     if mode == "train":
-        print(
-            "Train mode times the pipeline alone, and trains nothing. The tutorial has a training loop."
-        )
+        print("Train mode times the pipeline alone, and trains nothing. See the tutorial.")
         return figures
     try:
         figures.update(inference.run(built_model(arguments, settings))[1])
@@ -110,7 +108,7 @@ def _run(
 def _draw(
     timed: TimedPass, settings: Settings, source: BatchSource, paths: Sequence[StrPath]
 ) -> None:
-    file = output.default_picture(settings, "batch.png", paths)
+    file = output.default_output(settings, "batch.png", paths)
     output.save_picture(draw_sheet([timed.first], source.names), file)
     print(f"Picture: {file}")
 

@@ -15,14 +15,14 @@ from tqdm import tqdm
 from yolo_data import ipu
 from yolo_data.batch import Batch
 from yolo_data.cli import options
+from yolo_data.cli.options import micro_batch_size
 from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings
 from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import Data
-from yolo_data.pixels import Holding, HostDecoder, UndecodableError
-from yolo_data.support.arguments import whole_number
+from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
@@ -45,7 +45,8 @@ class SplitBatches:
             else options.loader_from(arguments, settings, data, target.device)
         )
         self.data, self.has_names = data, self._loader.index.has_names
-        self._holding = Holding.for_show(settings.model.size, settings.dataset.value_range)
+        self._decoded_form = DecodedForm.for_show(settings.model.size, settings.dataset.value_range)
+        self._storage_timeout = settings.dataset.storage_timeout
         self.names = class_names(self._loader.index, settings)
         self.image_count = options.images_in_epoch(self._loader, settings)
 
@@ -66,7 +67,7 @@ class SplitBatches:
 
     @cached_property
     def _decoder(self) -> HostDecoder:
-        return HostDecoder(self._loader.index, self._holding)
+        return HostDecoder(self._loader.index, self._decoded_form, self._storage_timeout)
 
 
 class RepeatedBatches:
@@ -90,7 +91,7 @@ class RepeatedBatches:
             items = (
                 self._dataset[n % len(self._dataset)] for n in range(start, start + self._size)
             )
-            batch = Batch(*map(torch.stack, zip(*items)))
+            batch = Batch(*map(torch.stack, zip(*(item[:4] for item in items))))  # No task's field.
             yield batch._replace(labels=torch.zeros_like(batch.labels)).to(self._device)
 
     def original(self, image: int) -> Image.Image | None:
@@ -131,8 +132,3 @@ class TimedPass:
                     self.first = batch._replace(images=batch.images.clone())
                 yield batch
                 self.seconds = time.perf_counter() - start
-
-
-def micro_batch_size(arguments: argparse.Namespace, settings: Settings) -> int:
-    size = settings.model.micro_batch_size if arguments.batch_size is None else arguments.batch_size
-    return whole_number("batch_size", size, 1)

@@ -9,12 +9,8 @@ from typing import Sequence
 
 from torch import Tensor
 
-from yolo_data.cli.run.batch_sources import (
-    BENCHMARK_STEPS,
-    BatchSource,
-    TimedPass,
-    micro_batch_size,
-)
+from yolo_data.cli.options import micro_batch_size
+from yolo_data.cli.run.batch_sources import BENCHMARK_STEPS, BatchSource, TimedPass
 from yolo_data.cli.run.outputs import Outputs
 from yolo_data.cli.run.report import Timings, report_model
 from yolo_data.cli.run.target import Target

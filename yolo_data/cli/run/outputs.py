@@ -44,7 +44,7 @@ class Outputs:
                 source.data, settings, names=self._names if is_reordered else None
             )
             self._results = (
-                output.default_picture(settings, "detections.json", dataset_paths)
+                output.default_output(settings, "detections.json", dataset_paths)
                 if arguments.results is None
                 else output.chosen_file(arguments.results, dataset_paths)
             )
@@ -62,7 +62,7 @@ class Outputs:
                 batch, detections, self._source.original, self._names, keys.plot_threshold
             ):
                 name = f"detection_{image}.png"
-                self._plot = output.default_picture(self._settings, name, self._dataset_paths)
+                self._plot = output.default_output(self._settings, name, self._dataset_paths)
                 output.save_picture(picture, self._plot)
                 self._plot_count += 1
 

@@ -24,7 +24,7 @@ def path_draws(index: Index, seed: int, stream: int) -> np.ndarray:
 
     Images that an earlier draw chose get new numbers, or one side of a split could not be split.
     """
-    keys = [(stream, part.drawn.count((seed, stream))) for part in index.parts]
+    keys = [(stream, part.past_draws.count((seed, stream))) for part in index.parts]
     salts = [
         np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64) for key in keys
     ]
@@ -44,7 +44,7 @@ def tile_draws(index: Index) -> np.ndarray:
 
 
 def after_draw(index: Index, seed: int, stream: int) -> Index:
-    parts = (replace(part, drawn=(*part.drawn, (seed, stream))) for part in index.parts)
+    parts = (replace(part, past_draws=(*part.past_draws, (seed, stream))) for part in index.parts)
     return replace(index, parts=tuple(parts))
 
 

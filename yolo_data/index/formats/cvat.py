@@ -7,9 +7,9 @@ import re
 from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError
-from yolo_data.index.boxes import enclosing_xywh, numbers
+from yolo_data.index.coordinates import enclosing_xywh, numbers
 from yolo_data.index.formats.shapes import (
-    Entry,
+    ImageEntry,
     ImageShapes,
     Shape,
     ShapeFile,
@@ -42,7 +42,7 @@ def read_file(path: str) -> ShapeFile:
     return ShapeFile([_entry(image, path) for image in root.iterfind("image")], names)
 
 
-def _entry(image: Element, path: str) -> Entry:
+def _entry(image: Element, path: str) -> ImageEntry:
     if not (name := image.get("name")):
         raise DataError(f"{path}: an <image> has no 'name'.")
     size = (image.get("width"), image.get("height"))
@@ -53,7 +53,7 @@ def _entry(image: Element, path: str) -> Entry:
         groups = [element.get("group_id") or element for element in image]
         shapes = with_poses(shapes, groups)
         shapes = list(map(_around_its_keypoints, shapes))
-    return Entry(name, image.get("subset", ""), ImageShapes(size, shapes))
+    return ImageEntry(name, image.get("subset", ""), ImageShapes(size, shapes))
 
 
 def _shape(element: Element) -> Shape:

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from yolo_data.index.formats import coco
 from yolo_data.index.formats.signatures import (
+    CONTAINER_FORMATS,
     CVAT,
     HUGGING_FACE,
     LABEL_SUFFIXES,
     LABELME,
-    PARQUET,
-    SHARDS,
     VOC,
     YOLO,
     Format,
@@ -27,7 +26,6 @@ from yolo_data.storage.files import (
 from yolo_data.support.remembering import remembered
 
 _MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well within these.
-_CONTAINERS = {".tar": SHARDS, ".parquet": PARQUET}
 _MOST_DOCUMENTS = 100  # A folder with more files of one suffix has one for each image.
 
 
@@ -59,8 +57,8 @@ def folder_contents(top: str) -> FolderContents:
     json_files = []
     for (folder, suffix), stems in others.items():
         prefix, suffix_kind = folder + os.sep, suffix.lower()
-        if suffix_kind in _CONTAINERS:
-            containers[_CONTAINERS[suffix_kind]] += [prefix + stem + suffix for stem in stems]
+        if suffix_kind in CONTAINER_FORMATS:
+            containers[CONTAINER_FORMATS[suffix_kind]] += [prefix + stem + suffix for stem in stems]
             continue
         paired = [
             prefix + stem + suffix

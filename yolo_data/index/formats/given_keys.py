@@ -23,7 +23,7 @@ from yolo_data.index.formats.signatures import (
 from yolo_data.index.layout.image_sets import SET_FOLDERS, folder_of_set, is_image_set
 from yolo_data.index.layout.splits import dataset_root, split_of
 from yolo_data.index.layout.written_paths import normalised
-from yolo_data.index.reader import Source
+from yolo_data.index.source import Source
 from yolo_data.storage.files import (
     in_working_folder,
     is_file,

@@ -10,9 +10,9 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from yolo_data.errors import DataError
-from yolo_data.index.boxes import numbers
+from yolo_data.index.coordinates import numbers
 from yolo_data.index.formats.coco.masks import outline_of
-from yolo_data.index.formats.shapes import Entry, ImageShapes, Shape, ShapeFile, class_name
+from yolo_data.index.formats.shapes import ImageEntry, ImageShapes, Shape, ShapeFile, class_name
 from yolo_data.index.geometry.drawn import NOTHING, task_in_reading
 from yolo_data.index.notes import Kind
 from yolo_data.storage.textfiles import parse_json, read_text
@@ -44,7 +44,7 @@ def read_file(path: str, box_format: str) -> ShapeFile:
         if not isinstance(name, str) or not name or "\0" in name:
             raise DataError(f"{place}: each line must be an object with a 'file_name'.")
         drawn = shapes_in(row, place, box_format, number)
-        entries.append(Entry(name, str(row.get("split", "")), drawn))
+        entries.append(ImageEntry(name, str(row.get("split", "")), drawn))
     return ShapeFile(entries)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from yolo_data.index.boxes import enclosing_xywh, rotated_outline
+from yolo_data.index.coordinates import enclosing_xywh, rotated_outline
 from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape, with_poses
 from yolo_data.index.geometry import tracing
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import images_at
-from yolo_data.index.reader import (
+from yolo_data.index.source import (
     Listing,
     ScanInputs,
     Source,

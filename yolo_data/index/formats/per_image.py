@@ -10,7 +10,13 @@ from typing import Callable, Iterable, NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.formats import dota, labelme, voc
-from yolo_data.index.formats.shapes import ImageShapes, labels_from, names_of, skeleton_of
+from yolo_data.index.formats.shapes import (
+    ImageShapes,
+    class_name,
+    labels_from,
+    names_of,
+    skeleton_of,
+)
 from yolo_data.index.formats.signatures import DOTA, LABELME, VOC, Format, format_of_most
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
@@ -20,8 +26,8 @@ from yolo_data.index.layout.image_sets import images_in_sets, is_image_set, sets
 from yolo_data.index.layout.loose_splits import places_by_split
 from yolo_data.index.layout.pairing import LabelFiles, pair_labels
 from yolo_data.index.layout.splits import choose_split, dataset_root, whole_place
-from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
-from yolo_data.support.progress import map_with_progress
+from yolo_data.index.source import Listing, ScanInputs, described, unlabelled
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed
 
@@ -73,8 +79,7 @@ class PerImageSource:
 
         def listing() -> Listing:
             parsed = _parsed(self.format, files)
-            names = tuple(sorted(names_of(filter(None, parsed.values()))))
-            class_ids = {name: number for number, name in enumerate(names)}
+            names, class_ids = _classes(names_of(filter(None, parsed.values())))
 
             def labels_of(number: int, header: Header) -> ImageLabels:
                 path = pairing.label_files[number]
@@ -108,6 +113,18 @@ def in_folder(key: str, folder: str, subfolders: Sequence[str], split: str) -> P
     places = sets_by_split(subfolders, split) or places_by_split(folder, split)
     chosen = choose_split(split, places, folder) if places else (whole_place(folder),)
     return PerImageSource(key, chosen, dataset_root(folder), is_whole=not places)
+
+
+def _classes(spellings: set[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Return the names, and the class of each spelling. Spellings that look alike are one class.
+
+    A name keeps a spelling of its files, since another could sort differently and change the ids.
+    """
+    first: dict[str, tuple[int, str]] = {}
+    for spelling in sorted(spellings):
+        first.setdefault(class_name(spelling), (len(first), spelling))
+    class_ids = {spelling: first[class_name(spelling)][0] for spelling in spellings}
+    return tuple(name for _, name in first.values()), class_ids
 
 
 def _by_number(name: str) -> str:

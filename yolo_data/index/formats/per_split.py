@@ -10,7 +10,7 @@ from typing import Iterable, Mapping, NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.formats import cvat, hugging_face
-from yolo_data.index.formats.shapes import Entry, ShapeFile, labels_from, names_of, skeleton_of
+from yolo_data.index.formats.shapes import ImageEntry, ShapeFile, labels_from, names_of, skeleton_of
 from yolo_data.index.formats.signatures import CVAT
 from yolo_data.index.formats.yolo import manifests_in
 from yolo_data.index.formats.yolo.names import agreed_names, name_files_near
@@ -27,7 +27,7 @@ from yolo_data.index.layout.splits import (
     splits_of_ways,
 )
 from yolo_data.index.layout.written_paths import located_images, normalised
-from yolo_data.index.reader import Listing, ScanInputs, described
+from yolo_data.index.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
     is_file,
 )
@@ -81,7 +81,7 @@ class PerSplitSource:
                 )
 
         has_ids = all(file.has_class_ids for file in files.values())
-        used = names_of(entry.drawn for file in files.values() for entry in file.entries)
+        used = names_of(entry.labelled for file in files.values() for entry in file.entries)
         names, written = (
             self._numbered_classes(used, name_files) if has_ids else _named_classes(used, files)
         )
@@ -89,8 +89,10 @@ class PerSplitSource:
 
         def labels_of(number: int, header: Header) -> ImageLabels:
             path, first = entries[images[number]][0]
-            shapes = [shape for _, entry in entries[images[number]] for shape in entry.drawn.shapes]
-            drawn = first.drawn._replace(shapes=shapes)
+            shapes = [
+                shape for _, entry in entries[images[number]] for shape in entry.labelled.shapes
+            ]
+            drawn = first.labelled._replace(shapes=shapes)
             return labels_from(path, drawn, class_ids, header, first.written_path)
 
         return Listing(
@@ -106,7 +108,7 @@ class PerSplitSource:
         )
 
     def _skeleton(self, files: Iterable[ShapeFile]) -> Skeleton | None:
-        named = skeleton_of(entry.drawn for file in files for entry in file.entries)
+        named = skeleton_of(entry.labelled for file in files for entry in file.entries)
         if named and not named.names:
             return next((each.label_rules().skeleton for each in manifests_in(self.root)), None)
         return named
@@ -117,12 +119,12 @@ class PerSplitSource:
         ids = (int(name) for name in used if name.isdecimal() and float(name) < limits.CLASSES)
         return _Classes(names, list(map(str, range(len(names or ()) or max(ids, default=-1) + 1))))
 
-    def _located(self, path: str, entries: Sequence[Entry]) -> list[tuple[str, Entry]]:
+    def _located(self, path: str, entries: Sequence[ImageEntry]) -> list[tuple[str, ImageEntry]]:
         beside, by_subset = os.path.dirname(path), defaultdict(list)
         for entry in entries:
             if self.subset in (None, _split_of_entry(entry.subset, entry.written_path)):
                 by_subset[entry.subset].append(entry)
-        located: list[tuple[str, Entry]] = []
+        located: list[tuple[str, ImageEntry]] = []
         for subset, members in by_subset.items():
             ways = (os.path.join("images", subset), subset, "", "images")
             homes = [os.path.join(top, way) for top in (beside, self.root) for way in ways]

@@ -42,7 +42,7 @@ from yolo_data.index.layout.splits import (
     split_on_way,
     split_places,
 )
-from yolo_data.index.reader import Source
+from yolo_data.index.source import Source
 from yolo_data.storage.files import (
     can_list,
     is_file,

@@ -5,7 +5,8 @@ from __future__ import annotations
 import unicodedata
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
-from yolo_data.index.boxes import ImageLabels, Outline, enclosing_xywh, numbers, rotated_outline
+from yolo_data.index.boxes import ImageLabels
+from yolo_data.index.coordinates import Outline, enclosing_xywh, numbers, rotated_outline
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
@@ -31,21 +32,21 @@ class ImageShapes(NamedTuple):
     has_class_ids: bool = False  # Whether the shapes' names are numbers that count from 0.
 
 
-class Entry(NamedTuple):
+class ImageEntry(NamedTuple):
     """One image of a file that describes many."""
 
     written_path: str
     subset: str  # The tool's own name for its split, if any.
-    drawn: ImageShapes
+    labelled: ImageShapes
 
 
 class ShapeFile(NamedTuple):
-    entries: Sequence[Entry]
+    entries: Sequence[ImageEntry]
     names: Sequence[str] = ()  # The classes that it declares, in their order.
 
     @property
     def has_class_ids(self) -> bool:
-        return all(entry.drawn.has_class_ids for entry in self.entries)
+        return all(entry.labelled.has_class_ids for entry in self.entries)
 
 
 def box_shape(name: str, corners: Sequence[Any], rotation: Any = 0) -> Shape:
@@ -112,12 +113,12 @@ def names_of(images: Iterable[ImageShapes]) -> set[str]:
 
 
 def labels_from(
-    path: str, drawn: ImageShapes, class_ids: Mapping[str, int], header: Header, what: str
+    path: str, labelled: ImageShapes, class_ids: Mapping[str, int], header: Header, what: str
 ) -> ImageLabels:
     """`path` is the file that holds the shapes, and `what` is how it calls the image."""
     labels = ImageLabels(path)
-    labels.take_stated_size(drawn.size, header, what)
-    for name, detail, xywh, outline, remark, line, own in drawn.shapes:
+    labels.take_stated_size(labelled.size, header, what)
+    for name, detail, xywh, outline, remark, line, own in labelled.shapes:
         if name not in class_ids and remark not in _NOT_OBJECTS:
             labels.note(Kind.BAD_CLASS, line, detail if name else f"no name{detail}")
         elif xywh is None:

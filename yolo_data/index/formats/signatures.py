@@ -38,7 +38,8 @@ PANOPTIC = Format("", "COCO panoptic JSON")
 
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
 _TFRECORD = Format("", "TFRecord")
-_CONTAINERS = {".parquet": PARQUET, ".tar": SHARDS, ".tfrecord": _TFRECORD, ".record": _TFRECORD}
+CONTAINER_FORMATS = {".tar": SHARDS, ".parquet": PARQUET}  # Those that can be read.
+_CONTAINERS = {**CONTAINER_FORMATS, ".tfrecord": _TFRECORD, ".record": _TFRECORD}
 _NUMBERED = re.compile(r"(?:\A|[-_])0{3}\d*(?:-of-\d+[-\w]*)?\.(?:parquet|tar|tar\.gz|tgz)\Z")
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _ROWS = (

@@ -16,9 +16,10 @@ from PIL import Image, ImageOps
 
 from yolo_data.errors import DataError
 from yolo_data.index.headers import read_header, turned_upright
+from yolo_data.index.raw_pixels import raw_pixels
 from yolo_data.storage import files
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
-from yolo_data.storage.patience import damage, patiently
+from yolo_data.storage.retries import damage_error, with_retries
 from yolo_data.support import limits
 from yolo_data.support.extras import import_extra
 from yolo_data.support.wording import quoted
@@ -45,13 +46,13 @@ class Records:
             return content
         if header[:2] != stated:
             sizes = f"{header.width}x{header.height}, and its record says {stated[0]}x{stated[1]}"
-            raise damage(f"it is {sizes}")
+            raise damage_error(f"it is {sizes}")
         if header.orientation == 1:
             return content
         # The index could not know that EXIF turns it, so that is done here.
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        return b"" if pixels is None else _as_bitmap(turned_upright(pixels, header.orientation))
+        if (pixels := raw_pixels(content)) is None:
+            return b""
+        return encoded(np.ascontiguousarray(turned_upright(pixels, header.orientation)), position)
 
 
 def plain(image: Any) -> Any:
@@ -77,7 +78,7 @@ def snapshot(image: Any, position: int) -> Any:
 def encoded(image: Any, position: int, *, is_known: bool = True) -> bytes:
     """Raises a lasting OSError for a file that cannot be had, and DataError for a wrong value."""
     if callable(image):
-        image = plain(patiently(f"the image of record {position}", called, image, position))
+        image = plain(with_retries(f"the image of record {position}", called, image, position))
     if isinstance(image, str):
         return files.read(image, is_known=is_known)
     if isinstance(image, (bytes, bytearray, memoryview)):

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.index.boxes import ImageLabels, numbers
+from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.builder import IndexBuilder, Inspected, inspected, note_on_size
+from yolo_data.index.coordinates import numbers
 from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.geometry.drawn import Drawn, reading_for
 from yolo_data.index.headers import Header, usual_suffix
@@ -26,9 +27,9 @@ from yolo_data.index.records.images import Records, called, encoded, plain, snap
 from yolo_data.index.scan import inspected_file
 from yolo_data.storage import files, stores
 from yolo_data.storage.paths import is_url, public_part
-from yolo_data.storage.patience import DEFAULT_SECONDS, patiently, watching
+from yolo_data.storage.retries import DEFAULT_SECONDS, watching, with_retries
 from yolo_data.support.log import verbosity
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted, listed, quoted
 
 _LABEL_KEYS = ("boxes", "classes", "size", "polygons", "keypoints")
@@ -131,7 +132,7 @@ def _kept(position: int, record: Any) -> dict[str, Any]:
 def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabels] | Note:
     place = f"record {position}"
     try:
-        record = patiently(place, called, partial(operator.getitem, rows, position), position)
+        record = with_retries(place, called, partial(operator.getitem, rows, position), position)
         _check_keys(record, position)
         size = _size_in(record, position)
         image = _image_of(plain(record["image"]), size, position)

@@ -8,7 +8,7 @@ from typing import Any, Callable, Mapping
 
 import numpy as np
 import torch
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.tensors import tensor_from
@@ -20,7 +20,6 @@ _YUV = "YUV-BT.601"
 _YUV_FROM_RGB = np.array(
     [[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]]
 )
-_ORIENTATION_TAG = 274
 _UPRIGHTING = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -53,7 +52,7 @@ def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
     """Return (H, W, C) pixels."""
     image.load()
     try:
-        turn = _UPRIGHTING.get(image.getexif().get(_ORIENTATION_TAG, 1))
+        turn = _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Pillow has no one error for damaged EXIF, and the pixels are still good.
         turn = None
     if turn is not None:

@@ -18,9 +18,8 @@ from yolo_data.multimodal.dialog.stored_graphs import VisDialGraphs
 from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequence_length
 from yolo_data.multimodal.seeding import SeededDataset
 from yolo_data.storage.textfiles import StrPath
-from yolo_data.support.arguments import whole_number
+from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
-from yolo_data.support.wording import quoted
 
 _IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")
 
@@ -60,8 +59,7 @@ class VisDialDataset(SeededDataset):
         overflow: str = "error",
     ) -> None:
         super().__init__(rng)
-        if mode not in ("train", "test"):
-            raise DataError(f"mode must be 'train' or 'test', not {quoted(mode)}.")
+        mode = checked_mode(mode)
         if dense is not None and mode == "train":
             raise DataError("Dense annotations score every option, so they need mode='test'.")
         self._trains, self._path = mode == "train", path

@@ -16,7 +16,7 @@ from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.tensors import tensor_from
 from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.progress import map_with_progress
+from yolo_data.support.parallel import map_with_progress
 
 _FIXED_COUNT = -1  # The `conf_th` that gives every image `num_bb` regions.
 _MATRICES = ("features", "norm_bb", "soft_labels")

@@ -90,7 +90,7 @@ def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
 
 
 def _draw_rectangles(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> None:
-    tile = samples.image_ids.shape[1] - samples.paste_count
+    tile = samples.first_paste
     owners = np.flatnonzero(samples.image_ids[:, tile] != NO_IMAGE)
     corners, runs = samples.pastes[owners, 0, :4], np.zeros((len(owners), 2), np.int64)
     sources = Sources(owners, np.full(len(owners), tile), corners.copy(), runs, _NO_POINTS)

@@ -24,7 +24,7 @@ def chosen_objects(
     if recipe.mirror_count:
         is_drawn = (draws / 2**CHOICE_BITS + numbers * _GOLDEN_STEP) % 1 < recipe.copy_paste
         is_chosen = is_offered & is_drawn
-        _spare_the_present(np.ascontiguousarray(kept.boxes), owners, layers == 0, is_chosen)
+        _drop_covering_pastes(np.ascontiguousarray(kept.boxes), owners, layers == 0, is_chosen)
         return np.asarray(is_chosen)
     # Each of a donor's objects goes by the toss of a coin, and all do if that chooses none.
     is_chosen = is_offered & (draws.astype(np.int64) >> numbers % CHOICE_BITS & 1 == 1)
@@ -33,7 +33,7 @@ def chosen_objects(
 
 
 @jit.compiled
-def _spare_the_present(
+def _drop_covering_pastes(
     boxes: np.ndarray, owners: np.ndarray, is_present: np.ndarray, is_chosen: np.ndarray
 ) -> None:
     """Take back each choice that would cover too much of a box that the sample already has."""

@@ -13,11 +13,11 @@ import requests
 
 from yolo_data.errors import DataError
 from yolo_data.storage.paths import public_part
+from yolo_data.storage.stores.protocol import is_busy
 from yolo_data.support.progress import progress_bar
 
 _TIMEOUT_SECONDS = 30  # For connecting, and for each silence.
 _PAUSES = (1.0, 4.0)  # Before the second attempt, and the third. Progress starts the count again.
-_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 _PARTIAL_CONTENT, _BAD_RANGE = 206, 416
 _CHUNK_BYTES = 2**16  # A cut loses the chunk that it falls in.
 _FINGERPRINT_BYTES = 2**20
@@ -39,7 +39,7 @@ def download(
             return transfer.fingerprint
         except requests.HTTPError as error:
             problem = f"the server answered {error.response.status_code} {error.response.reason}"
-            may_pass = error.response.status_code in _BUSY_STATUSES
+            may_pass = is_busy(error.response.status_code)
         except requests.exceptions.ChunkedEncodingError:
             problem, may_pass = "the transfer was cut short", True
         except requests.RequestException as error:  # Its text would repeat the whole URL.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +14,10 @@ from yolo_data.storage.archives.aliases import add_alias, folder_known_as, forge
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.archives.unpack import unpack
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url, public_part
-from yolo_data.storage.patience import patiently
 from yolo_data.storage.range_file import RangeFile
+from yolo_data.storage.retries import with_retries
 from yolo_data.storage.stores import store_of
+from yolo_data.support.fingerprint import digest
 
 FORMAT_VERSION = 1
 PATTERN = "archives/*.v[0-9]*"
@@ -30,11 +30,11 @@ def is_archive(data: str, *caches: Path) -> bool:
     """A web address need not have a suffix. Unless it is in a cache, its first bytes then tell."""
     has_suffix = data.lower().endswith(_SUFFIXES)
     if not is_http(data):
-        return has_suffix and files.is_file(_reached(data))
+        return has_suffix and files.is_file(remote.reached(data))
     if has_suffix or "?" in data or any(folder_for(data, cache).is_dir() for cache in caches):
         return True
     with suppress(OSError):
-        head = patiently(Link(data), store_of(data).read, Link(data), 0, _HEAD_BYTES)
+        head = with_retries(Link(data), store_of(data).read, Link(data), 0, _HEAD_BYTES)
         return head.startswith(_SIGNATURES) or (b"\0" in head and not head.startswith(b"PAR1"))
     return False
 
@@ -57,13 +57,6 @@ def folder_for(archive: str, cache: Path) -> Path:
     return folder
 
 
-def _reached(path: str) -> str:
-    place = dataset_path(path)
-    if is_url(place):
-        remote.reach(place)
-    return place
-
-
 def _local_copy(archive: str, spare: Path) -> Path:
     place = dataset_path(archive)
     if not is_url(place):
@@ -81,7 +74,7 @@ def _own_folder(archive: str, cache: Path) -> Path:
     if not is_http(archive):
         place = dataset_path(archive)
         identity = (place, *files.stamp_of(place)[:2])
-    name = hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
+    name = digest(*identity)[:24]
     return cache / "archives" / f"{name}.v{FORMAT_VERSION}"
 
 

@@ -14,7 +14,7 @@ from yolo_data.storage.stores.protocol import (
     failure,
     failure_of_status,
     failure_of_tls,
-    stamp_of,
+    stamp_from_version,
 )
 
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
@@ -90,7 +90,7 @@ def _entry(info: dict[str, Any]) -> Entry:
     if info["type"] == "directory":
         return Entry(is_folder=True)
     version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-    return Entry(False, stamp_of(int(info.get("size") or 0), version))
+    return Entry(False, stamp_from_version(int(info.get("size") or 0), version))
 
 
 @contextmanager

@@ -33,13 +33,18 @@ class Store(Protocol):
         """Return some bytes, fewer if the file ends, or all if `length` is None."""
 
 
-def stamp_of(size: int, version: object) -> Stamp:
+def stamp_from_version(size: int, version: object) -> Stamp:
     digest = hashlib.sha256(ascii(version).encode()).digest()
     return size, int.from_bytes(digest[:7], "little"), 0
 
 
+def is_busy(status: int) -> bool:
+    """Say whether a request that got this HTTP status is worth another try."""
+    return status >= 500 or status in _BUSY_STATUSES
+
+
 def failure_of_status(status: int, reason: str) -> OSError:
-    if status >= 500 or status in _BUSY_STATUSES:
+    if is_busy(status):
         return failure(errno.EIO, reason)
     return failure(errno.ENOENT if status in (404, 410) else errno.EACCES, reason)
 

@@ -40,7 +40,7 @@ class S3Store(DriverStore):
     def _options(self) -> dict[str, Any]:
         ours = {
             "max_pool_connections": CONNECTIONS,
-            "retries": {"total_max_attempts": 1},  # Patience retries, for the time that was set.
+            "retries": {"total_max_attempts": 1},  # Retrier retries, for the time that was set.
             "signature_version": "s3v4",
         }
         users = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})

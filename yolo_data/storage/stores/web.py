@@ -22,7 +22,7 @@ from yolo_data.storage.stores.protocol import (
     failure,
     failure_of_status,
     failure_of_tls,
-    stamp_of,
+    stamp_from_version,
 )
 
 CONNECTIONS = 128
@@ -71,7 +71,7 @@ class WebStore:
                 return Entry(is_folder=True)
             size = reply.headers.get("Content-Length", "")
             version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
-        return Entry(False, stamp_of(int(size) if size.isdecimal() else 0, version))
+        return Entry(False, stamp_from_version(int(size) if size.isdecimal() else 0, version))
 
     def read(self, url: str, start: int, length: int | None) -> bytes:
         wanted = {} if length is None else {"Range": f"bytes={start}-{start + length - 1}"}

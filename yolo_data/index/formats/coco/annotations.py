@@ -8,7 +8,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from yolo_data.index.boxes import enclosing_xywh, numbers, rotated_outline
+from yolo_data.index.coordinates import enclosing_xywh, numbers, rotated_outline
 from yolo_data.index.formats.coco.masks import enclosing_box, outline_of
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, ring_of
 from yolo_data.index.notes import Kind

@@ -6,14 +6,14 @@ from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.index.boxes import is_stored_size, numbers, upright_points, upright_xywh
+from yolo_data.index.coordinates import is_stored_size, numbers, upright_points, upright_xywh
 from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.index.formats.coco.document import Document
 from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.geometry.drawn import NOTHING
 from yolo_data.index.geometry.record import Skeleton, points_in, polygons_in
 from yolo_data.index.headers import Header
-from yolo_data.index.reader import CocoIds
+from yolo_data.index.source import CocoIds
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 

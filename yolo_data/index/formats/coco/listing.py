@@ -13,7 +13,7 @@ from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.layout.image_lists import distinct_images
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.reader import CocoIds, Listing
+from yolo_data.index.source import CocoIds, Listing
 
 
 def listed_split(

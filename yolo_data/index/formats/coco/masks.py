@@ -6,7 +6,7 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from yolo_data.index.boxes import enclosing_xywh
+from yolo_data.index.coordinates import enclosing_xywh
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined
 from yolo_data.index.geometry.tracing import from_runs
 from yolo_data.index.notes import Kind

@@ -20,7 +20,7 @@ from yolo_data.index.layout.splits import (
     splits_of_ways,
 )
 from yolo_data.index.layout.written_paths import located_images
-from yolo_data.index.reader import Listing, ScanInputs, described
+from yolo_data.index.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
     is_file,
     is_folder,

@@ -53,8 +53,8 @@ def _used_classes(
     words = names_of(each for each in drawn if not each.has_class_ids)
     if all(word.lstrip("-").isdecimal() for word in words):
         words = set()
-    count = stated.class_count
-    if count == limits.CLASSES:
+    count = stated.stated_class_count
+    if not count:
         ids = list(map(float, names_of(drawn) - words))
         rows = (parse_labels(each, "", stated) for each in labels if isinstance(each, str))
         ids += [box[0] for each in rows for box in each.boxes]

@@ -8,14 +8,14 @@ from collections import defaultdict
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.formats.signatures import is_numbered
+from yolo_data.index.formats.signatures import CONTAINER_FORMATS, is_numbered
 from yolo_data.index.layout.folders import is_image_name, names_in
 from yolo_data.index.layout.splits import split_on_way, split_word_in
 from yolo_data.index.notes import Kind, Note
 from yolo_data.storage.files import is_folder
 from yolo_data.support.wording import listed
 
-_SUFFIXES = (".tar", ".parquet")
+_SUFFIXES = tuple(CONTAINER_FORMATS)
 _ONE_OF_SEVERAL = re.compile(r"(.*?)[0-9]+-of-([0-9]{1,9})[^/]*")
 
 

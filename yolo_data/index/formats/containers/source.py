@@ -26,12 +26,11 @@ from yolo_data.index.layout.splits import (
     split_of,
 )
 from yolo_data.index.notes import Note
-from yolo_data.index.reader import Listing, ScanInputs, unlabelled
 from yolo_data.index.record import Index
+from yolo_data.index.source import Listing, ScanInputs, described, unlabelled
 from yolo_data.storage import files
 from yolo_data.storage.containers import Container
-from yolo_data.support.progress import map_with_progress
-from yolo_data.support.wording import listed
+from yolo_data.support.parallel import map_with_progress
 
 _READERS = {SHARDS.key: tar_shards.read_shard, PARQUET.key: parquet_files.read_file}
 
@@ -49,7 +48,7 @@ class ContainerSource:
 
     @property
     def origin(self) -> str:
-        return described_shards(self.places, self.is_whole)
+        return described(self.places, self.is_whole, most=1)
 
     def scan_inputs(self) -> ScanInputs:
         rules, name_files = stated_rules(self.all_files, self.root, self.manifest)
@@ -74,7 +73,7 @@ class ContainerSource:
             for member in own.members:
                 number, offset, length = member.span
                 span = (len(containers) + number, offset, length)
-                version = (stamp[1] ^ stamp[2] << 1, offset)
+                version = (container_version(*stamp[1:]), offset)
                 builder.add(member.path, member.image, span, version, _labels(member, classes))
             builder.notes += own.notes
             containers += own.containers
@@ -125,8 +124,9 @@ def in_manifest(manifest: Manifest, split: str, box_format: str) -> ContainerSou
     return ContainerSource(key, places, in_use, root, False, box_format, manifest=manifest.path)
 
 
-def described_shards(places: Sequence[str], is_whole: bool) -> str:
-    return listed(places, 1) + " (no splits, so used whole)" * is_whole
+def container_version(modified: Any, changed: Any) -> Any:
+    """Fold a file's two times into one number. They may be arrays."""
+    return modified ^ changed << 1
 
 
 def listing_of_containers(

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Sequence
 
-from yolo_data.index.boxes import Box, ImageLabels, numbers
+from yolo_data.index.boxes import Box, ImageLabels
+from yolo_data.index.coordinates import numbers
 from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.index.formats.yolo.poses import has_visibility_flags
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
@@ -28,6 +29,11 @@ class LabelRules:
     task: str = ""  # As a manifest states it.
     keypoint_length: int = 0  # 2, or 3 with a visibility, if that is stated.
     flip_idx: tuple[int, ...] = ()
+
+    @property
+    def stated_class_count(self) -> int:
+        """It is 0 if the dataset states none."""
+        return 0 if self.class_count == limits.CLASSES else self.class_count
 
     @property
     def skeleton(self) -> Skeleton:

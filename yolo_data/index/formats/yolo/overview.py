@@ -6,7 +6,7 @@ import re
 from typing import Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.boxes import numbers
+from yolo_data.index.coordinates import numbers
 from yolo_data.index.formats.signatures import YOLO, format_of_most, not_understood
 from yolo_data.index.formats.text_rows import fields_of
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels

@@ -24,7 +24,7 @@ from yolo_data.index.layout.loose_splits import places_by_split
 from yolo_data.index.layout.pairing import LabelFiles, pair_labels
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, dataset_root, whole_place
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.reader import Listing, ScanInputs, described, unlabelled
+from yolo_data.index.source import Listing, ScanInputs, described, unlabelled
 from yolo_data.storage.files import (
     is_file,
     is_folder,
@@ -66,7 +66,7 @@ class YoloSource:
                     return unlabelled(images[number])
                 return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules)
 
-            class_count = 0 if rules.class_count == limits.CLASSES else rules.class_count
+            class_count = rules.stated_class_count
             is_counted = rules.names or class_count
             return Listing(
                 images,
