@@ -217,7 +217,7 @@ def test_a_count_that_does_not_fit_names_the_image_and_the_key(tmp_path, capsys,
     with pytest.raises(DataError, match=message):
         loaded(from_records([unread], ["a"]), channels, TWELVE_BITS)
     assert main(["check", str(tmp_path), "--deep", "model.input_channels", str(channels)]) == 1
-    assert "error: train: 1 x image whose bands do not fit" in capsys.readouterr().out
+    assert "error: train: an image's bands do not fit" in capsys.readouterr().out
 
 
 def test_pages_that_are_not_asked_for_leave_the_first_with_a_warning(tmp_path):

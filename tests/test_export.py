@@ -85,8 +85,8 @@ def test_it_never_overwrites_or_writes_into_a_dataset_and_a_failure_leaves_nothi
     index, taken = open_index(tmp_path / "data"), write(tmp_path / "taken/.keep", "mine")
     before = sorted(tmp_path.rglob("*"))
     for out, message in (
-        (taken, "never overw"),
-        (taken.parent, "never overw"),
+        (taken, "not an empty folder"),
+        (taken.parent, "not an empty folder"),
         ("data/out", "inside"),
     ):
         with pytest.raises(DataError, match=message):

@@ -29,7 +29,7 @@ from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.pixels import files as drive_reader
 from yolo_data.pixels import read_ahead
-from yolo_data.storage import patience
+from yolo_data.storage import retries
 
 CFG = config(48, block_size=8)
 IMPATIENT = config(48, {"dataset.storage_timeout": 0.2}, block_size=8)
@@ -67,7 +67,7 @@ def break_the_drive(monkeypatch, folder, fail):
 def test_batches_are_identical_through_failed_reads(
     data, tmp_path, driver, monkeypatch, writer, share
 ):
-    monkeypatch.setattr(patience, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
     folder = writer(open_index(data), tmp_path / "other", 3) if writer else data
     driver.before = fail = failing(share, ConnectionResetError())
     assert_same(epochs(f"driver://local{folder}"), epochs(data))
@@ -137,7 +137,7 @@ def test_a_scan_that_hangs_names_its_file(data, monkeypatch, caplog):
         while path.endswith("0003.txt") and not caplog.messages:
             time.sleep(0.01)
 
-    monkeypatch.setattr(patience, "_NOTICE_SECONDS", 0.3)
+    monkeypatch.setattr(retries, "_NOTICE_SECONDS", 0.3)
     break_the_drive(monkeypatch, data, hang)
     assert len(open_index(data)) == 60 and "0003.txt" in caplog.messages[0]
 
@@ -145,7 +145,7 @@ def test_a_scan_that_hangs_names_its_file(data, monkeypatch, caplog):
 def test_a_scan_loses_nothing_to_passing_errors(data, tmp_path, monkeypatch):
     write(data / "images/train/0060.png", texture(20, 20))
     expected = open_index(data, cfg=config(cache_path=tmp_path / "other"))
-    monkeypatch.setattr(patience, "_FIRST_PAUSE", 0.0001)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.0001)
     break_the_drive(monkeypatch, data, fail := failing(0.3, STALE))
     for _ in ("scanned", "cached"):
         index = open_index(data)

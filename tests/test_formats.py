@@ -138,7 +138,7 @@ def test_a_folder_of_several_datasets_is_refused(tmp_path):
 def test_images_that_turn_up_later_are_found(tmp_path):
     formats.windows_coco(tmp_path)
     (tmp_path / "images/val").rename(tmp_path / "away")
-    with pytest.raises(DataError, match="No usable image"):
+    with pytest.raises(DataError, match="no usable image"):
         open_index(tmp_path, "val")
     (tmp_path / "away").rename(tmp_path / "images/val")
     assert_holds(open_index(tmp_path, "val"), SPLITS["val"])
@@ -237,8 +237,8 @@ def test_a_coco_polygon_without_a_bbox_gives_its_enclosing_box(tmp_path):
         (lambda c: c["images"][0].update(id=70), "two images have the id 70"),
         (lambda c: c["images"][1].pop("file_name"), r"images\[1\] needs an 'id' and a 'file_name'"),
         (lambda c: c.pop("images"), "no list of 'images'"),
-        (lambda c: c.update(categories=[]), "No usable box.*invalid class"),
-        (lambda c: [i.update(file_name=f"x{i['id']}.jpg") for i in c["images"]], "No usable image"),
+        (lambda c: c.update(categories=[]), "no usable box.*invalid class"),
+        (lambda c: [i.update(file_name=f"x{i['id']}.jpg") for i in c["images"]], "no usable image"),
     ],
 )
 def test_coco_that_cannot_be_read_is_refused(tmp_path, change, message):

@@ -151,7 +151,7 @@ def test_boxes_returns_a_copy_and_checks_its_argument(tmp_path):
     [
         ({}, "nowhere", "nowhere does not exist"),
         ({"empty/notes.md": ""}, "empty", "No images were found in"),
-        ({"bad/a.jpg": "text"}, "bad", r"No usable image.*a\.jpg: not a readable image"),
+        ({"bad/a.jpg": "text"}, "bad", r"no usable image.*a\.jpg: a file is not a readable image"),
         ({"x/images/test/a.jpg": ""}, "x", "no 'train' split. Splits found: test"),
         ({"data.yaml": "val: images/val"}, ".", "no 'train' split. Splits found: val"),
         ({"data.yaml": "train: pics/train2"}, ".", "'train: pics/train2' was not found. Tried"),
@@ -165,7 +165,11 @@ def test_boxes_returns_a_copy_and_checks_its_argument(tmp_path):
         ({"data.yaml": "names:\n 0: a\n 0: b"}, ".", r"data\.yaml:3.*appears twice"),
         ({"classes.txt": "a\n\nb"}, ".", r"classes\.txt:2: a blank line"),
         ({"labels/train/t.txt": ROW.encode("utf-16")}, ".", r"t\.txt is not UTF-8"),
-        ({"labels/train/t.txt": "0 20 15 8 8"}, ".", r"No usable box.*t\.txt:1: pixel values"),
+        (
+            {"labels/train/t.txt": "0 20 15 8 8"},
+            ".",
+            r"no usable box.*t\.txt:1: a row has pixel values",
+        ),
     ],
 )
 def test_bad_input_is_refused_in_one_line(tmp_path, files, data, message):

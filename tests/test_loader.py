@@ -180,7 +180,7 @@ def test_coco128(samples, capsys):
     batch = one_epoch(samples / "coco128/val2017.txt", None, mode="test")
     assert batch.images.shape == (128, 3, 640, 640) and batch.mask().sum() == 929
     summary = capsys.readouterr().err
-    assert "2 x no label file" in summary and "2 x label file without an image" in summary
+    assert "background image (2 times)" in summary and "has no image (2 times)" in summary
     assert "80 classes" in summary and summary.count("\n") == 1
 
 

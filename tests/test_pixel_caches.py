@@ -195,7 +195,7 @@ def dying(number, content, offset):
     return pwrite(number, content, offset)
 
 os.pwrite = dying
-sys.modules["yolo_data.support.progress"].usable_cores = lambda: 1  # So the order is fixed.
+sys.modules["yolo_data.support.parallel"].usable_cores = lambda: 1  # So the order is fixed.
 main(["cache", "build", "--data", *sys.argv[1:]])
 """
 
