@@ -181,7 +181,7 @@ def test_coco128(samples, capsys):
     assert batch.images.shape == (128, 3, 640, 640) and batch.mask().sum() == 929
     summary = capsys.readouterr().err
     assert "background image (2 times)" in summary and "has no image (2 times)" in summary
-    assert "80 classes" in summary and summary.count("\n") == 1
+    assert "80 classes" in summary and summary.count("\n") == 3
 
 
 def test_diagnostics_name_the_path_and_count_each_stage(tmp_path):
