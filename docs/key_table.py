@@ -17,7 +17,7 @@ INTRODUCTION = """\
 differs from the key's own default.
 
 A [saved state](loader.md#saved-states) records the keys that decide the samples, and is refused if they
-have changed. The column "Saved in a state" says when a key is recorded. "If changed" means that it
+have changed. Only `max_bbox_per_scale`, `training.epochs` and `close_mosaic` may change. The column "Saved in a state" says when a key is recorded. "If changed" means that it
 is recorded when it does not have its default value.
 """  # noqa: E501
 COLUMNS = ("Key", "Default", "`training-640`", "Range", "Saved in a state", "Meaning")

@@ -10,8 +10,12 @@ from yolo_data.config.values import PROPORTIONS
 
 @dataclass(frozen=True)
 class IpuSettings:
-    device_iterations: int = key(1, "The batches in one call of a model on an IPU.", at_least(1))
-    gradient_accumulation: int = key(1, "The batches in one update on an IPU.", at_least(1))
+    device_iterations: int = key(
+        1, "The number of batches in one call of a model on an IPU.", at_least(1)
+    )
+    gradient_accumulation: int = key(
+        1, "The number of batches in one update on an IPU.", at_least(1)
+    )
     available_memory_proportion: float | tuple[float, ...] | None = key(
         None,
         "PopTorch's option of this name: one number, or one for each pipeline stage.",
@@ -22,7 +26,9 @@ class IpuSettings:
 @dataclass(frozen=True)
 class InferenceSettings:
     nms: bool = key(True, "Apply non-maximum suppression (NMS) to the model's output.")
-    pre_nms_topk_k: int = key(2000, "NMS takes this many rows, by objectness.")
+    pre_nms_topk_k: int = key(
+        2000, "Only this many predictions, those with the highest objectness, go into NMS."
+    )
     class_conf_threshold: float = key(
         0.6,
         "Objectness times class probability must exceed this. A box may pass for several classes.",

@@ -65,7 +65,7 @@ class TrainSettings:
         "so a smaller block takes less memory and gives other samples.",
         at_least(4),
         IF_AUGMENTING_AND_CHANGED._replace(
-            wording="with tiles or the shard order, or with `data_aug` if changed"
+            wording="with tiles or `shuffle: shards`; otherwise with `data_aug`, if changed"
         ),
     )
     shuffle: str = key(
@@ -102,9 +102,9 @@ class TrainSettings:
     )
     close_mosaic: int = key(
         0,
-        "Turn the strong steps off for this many last epochs of `training.epochs`, and for any "
-        "later one: mosaic, mixup, copy-paste, cutmix, `photometric`, `zoom_out` and `iou_crop`. "
-        "It goes by the loader's epoch, so it holds after a resume.",
+        "Turn off mosaic, mixup, copy-paste, cutmix, `photometric`, `zoom_out` and `iou_crop` "
+        "for this many epochs at the end of `training.epochs`. They stay off after that, and "
+        "after a resume.",
         at_least(0),
         AS_CLOSING_EPOCH,
     )
@@ -169,8 +169,8 @@ class TrainSettings:
     )
     copy_paste_mode: str = key(
         "other",
-        "With `mirror`, `copy_paste` is the share of a sample's own objects that it takes again, "
-        "as mirror images.",
+        "`other` pastes objects from another image. `mirror` pastes mirror images of the "
+        "sample's own objects, and `copy_paste` is then the fraction to paste.",
         one_of("other", "mirror"),
         IF_AUGMENTING_AND_CHANGED,
     )
@@ -268,7 +268,9 @@ class TestSettings:
     file: str = key("val2017.txt", "A [list of the validation images](datasets.md#what-to-name).")
     annotation: str = key("instances_val2017.json", "The COCO annotation file of the split `val`.")
     image: str = key(
-        "", "The path or URL of the image that `test_inference` repeats. Empty generates one."
+        "",
+        "The path or URL of the image that `test_inference` repeats. If empty, an image is "
+        "generated.",
     )
     cache_data: bool | str = key(False, _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
     cache_path: str = key("", _CACHE_PATH)
@@ -305,8 +307,8 @@ class DatasetSettings:
     )
     mask_margin: float = key(
         0.0,
-        "Masks reach this many pixels of the output past their outlines. It is for validators "
-        "whose own true masks are too large, as Ultralytics' are.",
+        "Grow each mask by this many output pixels. It is for validators whose own true masks "
+        "are too large, as Ultralytics' are.",
         between(0, 2),
         IF_CHANGED,
     )
@@ -319,7 +321,8 @@ class DatasetSettings:
     )
     flip_idx: tuple[float, ...] = key(
         (),
-        "The keypoint that each one becomes in a mirror image, in place of the dataset's own list.",
+        "For each keypoint, the index of its partner in a mirror image. It overrides the "
+        "dataset's own list.",
     )
     classes: tuple[Any, ...] = key(
         (),
@@ -337,8 +340,8 @@ class DatasetSettings:
     )
     tile_size: int = key(
         0,
-        "Cut the images into [tiles](../guides/large-images.md) of this many pixels on a side. 0 "
-        "cuts none.",
+        "Cut the images into [tiles](../guides/large-images.md) of this many pixels on a side. "
+        "0 turns tiling off.",
         Range(
             lambda value: value == 0 or value >= limits.SMALLEST_TILE,
             f"0, or at least {limits.SMALLEST_TILE}",
@@ -411,7 +414,7 @@ class DatasetSettings:
         Range(lambda value: value > 0, "above 0"),
     )
     cache_budget_gb: float = key(
-        0.0, "The largest size of each pixel cache. 0 takes 40% of what is free.", at_least(0)
+        0.0, "The largest size of each pixel cache. If 0, it is 40% of the free space.", at_least(0)
     )
     train: TrainSettings = TrainSettings()
     test: TestSettings = TestSettings()

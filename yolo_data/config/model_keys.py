@@ -22,7 +22,9 @@ class SystemSettings:
         at_least(0),
     )
     num_ipus: int = key(
-        1, "The [IPUs](../guides/ipu.md) that the model and its replicas take.", at_least(1)
+        1,
+        "The number of [IPUs](../guides/ipu.md) that the model and its replicas take.",
+        at_least(1),
     )
 
 
@@ -42,8 +44,12 @@ class AnchorSettings:
 @dataclass(frozen=True)
 class ModelSettings:
     image_size: int = key(896, "The output's width and height.", at_least(1), _AS_SIZE)
-    image_width: int = key(0, "The output's width. 0 takes `image_size`.", at_least(0), _AS_SIZE)
-    image_height: int = key(0, "The output's height. 0 takes `image_size`.", at_least(0), _AS_SIZE)
+    image_width: int = key(
+        0, "The output's width. If 0, it is `image_size`.", at_least(0), _AS_SIZE
+    )
+    image_height: int = key(
+        0, "The output's height. If 0, it is `image_size`.", at_least(0), _AS_SIZE
+    )
     input_channels: int = key(
         3,
         "3 gives RGB images, and 1 gives grey ones. Any other number keeps a file's own "
@@ -64,7 +70,8 @@ class ModelSettings:
         "IPU options.",
     )
     ipu: bool = key(
-        True, "`run` uses an IPU if there is one. Without it, `Dataset` never gives float16."
+        True,
+        "If true, `run` uses an IPU when there is one. If false, `Dataset` never gives float16.",
     )
     class_name_path: str = key(
         "configs/class_name.yaml",
@@ -73,7 +80,8 @@ class ModelSettings:
 
     n_classes: int = key(
         80,
-        "The classes that YOLOv4-P5 predicts. Without class names, `Dataset` refuses more.",
+        "The number of classes that YOLOv4-P5 predicts. If a dataset has no class names, "
+        "`Dataset` needs its class ids to be below this.",
     )
     activation: str = key("relu", "The model's activation: `mish` or `relu`.")
     normalization: str = key("group", "The model's normalisation: `batch` or `group`.")

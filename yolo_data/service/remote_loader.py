@@ -80,7 +80,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         device: Where the batches are copied to. `"auto"` is the current CUDA device, if any.
         timeout: Seconds to wait for a first answer, and then for each batch. A server that
             spends a third of it on one call loses its work to the others.
-        buffer_gb: The most memory for batches that arrive ahead of their turn.
+        buffer_gb: The most memory, on `device`, for batches that arrive ahead of their turn.
         token_file: Holds the servers' token. The default is the variable `YOLO_DATA_TOKEN`.
         tls_roots: A PEM file of the certificates to trust.
 
