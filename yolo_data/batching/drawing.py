@@ -104,7 +104,7 @@ def _captioned(picture: Image.Image, tiles: Sequence[ShownImage], line_count: in
     page.paste(picture)
     canvas = ImageDraw.Draw(page)
     for number, tile in enumerate(tiles, 1):
-        prefix = f"{number}. " * (line_count > 1)
+        prefix = f"({number}) " * (line_count > 1)
         name = printable(tile.path.rpartition("/")[2])
         while len(name) > 4 and canvas.textlength(prefix + name, font) > picture.width:
             name = f"...{name[4:]}"  # The end of a name tells it from its neighbours.

@@ -161,6 +161,7 @@ def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict
     warnings += [f"{name}: {message}" for message in lost_objects(split.index, split.recipe)]
     if filtered := len(statistics.too_small) + len(statistics.too_thin):
         warnings.append(
-            f"{name}: the box filter always drops {counted(filtered, 'box')}. Raise "
-            "model.image_size, or loosen min_box_side and max_box_aspect in dataset.train."
+            f"{name}: the box filter always drops {counted(filtered, 'box')}, whatever the zoom. "
+            "Raise model.image_size, set dataset.tile_size, or loosen min_box_side and "
+            "max_box_aspect in dataset.train."
         )

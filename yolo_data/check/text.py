@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Iterator
 
 import numpy as np
@@ -31,7 +32,9 @@ def as_text(report: DatasetReport) -> str:
 def verdict(report: DatasetReport) -> str:
     outcome = "Failed" if report.errors else "Passed"
     scope = (
-        "Every image was decoded." if report.is_deep else "Add --deep to decode every image too."
+        "The pixels of all images were checked."
+        if report.is_deep
+        else "Add --deep to decode every image too."
     )
     counts = counted(len(report.errors), "error"), counted(len(report.warnings), "warning")
     return f"{outcome}, with {' and '.join(counts)}. {scope}"
@@ -42,8 +45,10 @@ def figures(split: SplitReport) -> dict[str, str]:
     found = {
         "Source": index.origin,
         "Contents": contents(index),
-        "Boxes per image": _spread(statistics.boxes_per_image),
-        f"Box size at {split.recipe.size.label} px": _spread(statistics.box_sizes),
+        f"Boxes per {'tile' if index.tiling else 'image'}": _spread(statistics.boxes_per_image),
+        f"Box size at {split.recipe.size.label} px": _spread(
+            statistics.box_sizes, " (the square root of the area)"
+        ),
         "Boxes per sample": _on_the_limit(split),
     }
     if split.suggested_range:
@@ -58,8 +63,8 @@ def _on_the_limit(split: SplitReport) -> str:
     kind = "simulated sample" if split.recipe.augmentation else "sample"
     return (
         f"The busiest of {counted(count, kind)} had {counted(needed, 'box')}, so the limit of "
-        f"{limit} is {'enough' if needed <= limit else 'too low'}. No sample can have more than "
-        f"{split.statistics.most_possible}."
+        f"{limit} is {'enough' if needed <= limit else 'too low'}. In the worst case, a sample "
+        f"could have {split.statistics.most_possible}."
     )
 
 
@@ -77,7 +82,8 @@ def _split_lines(split: SplitReport) -> Iterator[str]:
         yield from _cut([note.place + f": {note.detail}" * bool(note.detail) for note in notes])
     if filtered := split.filtered_boxes():
         yield from ("", f"  The box filter always drops {counted(len(filtered), 'box')}.")
-        yield from _cut([f"{box.image}: {box.class_name}, {box.reason}" for box in filtered])
+        alike = Counter(f"{box.image}: {box.class_name}, {box.reason}" for box in filtered)
+        yield from _cut([line + f" ({n} times)" * (n > 1) for line, n in alike.items()])
     yield ""
 
 
@@ -89,8 +95,8 @@ def _rest(count: int, indent: str) -> list[str]:
     return [f"{indent}... and {count} more, which --json lists."] * (count > 0)
 
 
-def _spread(values: np.ndarray) -> str:
+def _spread(values: np.ndarray, meaning: str = "") -> str:
     if not len(values):
-        return "There are none."
-    low, p5, median, p95, high = (f"{value:g}" for value in spread_of(values).values())
-    return f"The median is {median}. 90% are from {p5} to {p95}, and all are from {low} to {high}."
+        return "none"
+    low, p5, median, p95, high = (f"{value:.0f}" for value in spread_of(values).values())
+    return f"median {median}, range {low} to {high}, and 90% from {p5} to {p95}{meaning}"

@@ -128,4 +128,6 @@ def _text_of(diagnosis: Diagnosis) -> str:
         rows.append(("Result", _WHAT_TO_DO[failed[0]]))
     elif diagnosis.comparisons:
         rows.append(("Result", "This device gives the same batches as the CPU."))
+    else:
+        rows.append(("Result", "The loader is ready to use."))
     return "\n".join(f"{title + ':':<10}{printable(text)}" for title, text in rows)

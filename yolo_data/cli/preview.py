@@ -21,7 +21,7 @@ from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.samples import NO_IMAGE
 from yolo_data.support.wording import printable
 
-_MAX_COUNT = 256
+_MAX_COUNT, _GRID = 256, 24
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,14 +61,33 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[ShownImage]]:
-    """Plan the first batches again, and carry a box around each whole image to the output."""
+    """Plan the first batches again, and find the middle of what shows of each image.
+
+    The box around a whole image would not do, since under rotation it covers its neighbours too.
+    """
     index, recipe = loader.index, Recipe.from_settings(settings, settings.model.mode == "train")
-    planner = Planner.of(index, recipe, seed)
-    wholes = np.tile(np.array([0, 0.5, 0.5, 1, 1], np.float32), (len(index), 1))
+    planner, grid = Planner.of(index, recipe, seed), _grid_of_boxes()
     for plan in planner.batches(EpochShare(len(index), loader.batch_size), 0, 0, steps, steps):
-        shown = carry_boxes(plan.samples.placement, wholes, np.arange(len(index) + 1), recipe.size)
-        tiles = zip(shown.source_rows.tolist(), shown.boxes.tolist())
-        for leader, count in zip(plan.samples.image_ids[:, 0], shown.counts):
-            own = [ShownImage(index.path(i), *box[:2]) for i, box in itertools.islice(tiles, count)]
-            if leader != NO_IMAGE:
-                yield own
+        image_ids = plan.samples.image_ids
+        is_used = np.isin(np.arange(len(index)), image_ids)
+        offsets = np.append(0, np.cumsum(is_used * len(grid)))
+        rows = np.tile(grid, (is_used.sum(), 1))
+        cells = carry_boxes(plan.samples.placement, rows, offsets, recipe.size)
+        for sample in np.flatnonzero(image_ids[:, 0] != NO_IMAGE):
+            own = cells.only(cells.owners == sample)
+            yield [
+                ShownImage(
+                    index.path(image_ids[sample, tile]), *_middle(own.boxes[own.tiles == tile])
+                )
+                for tile in np.unique(own.tiles)
+            ]
+
+
+def _grid_of_boxes() -> np.ndarray:
+    """Return labels that cover a whole image."""
+    centres = (np.arange(_GRID) + 0.5) / _GRID
+    return np.array([[0, x, y, 1 / _GRID, 1 / _GRID] for x in centres for y in centres], np.float32)
+
+
+def _middle(boxes: np.ndarray) -> list[float]:
+    return list(np.average(boxes[:, :2], axis=0, weights=boxes[:, 2] * boxes[:, 3]))

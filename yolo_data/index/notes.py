@@ -123,7 +123,7 @@ class Kind(Enum):
     NO_IMAGE = (
         Loss.NOTHING,
         "a label file has no image",
-        "Restore the image, or remove the label file.",
+        "Restore the image, or rename or remove the label file.",
     )
     SHARED_LABEL_FILE = (Loss.NOTHING, "two images share one label file", "Rename one of them.")
     STATED_SIZE = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from yolo_data.config import TrainSettings
+from yolo_data.index.notes import Kind
 from yolo_data.index.record import Index
 from yolo_data.support.wording import capitalised, counted, printable
 
@@ -19,8 +20,9 @@ def summarise(index: Index, training: TrainSettings | None = None) -> str:
         )
     if index.polygon_count and not index.geometry:
         lines.append(polygons_as_boxes(index))
-    first_notes = {note.kind: note for note in reversed(index.notes)}
-    for kind, count in Counter(note.kind for note in index.notes).most_common():
+    notes = [note for note in index.notes if note.kind is not Kind.SHARED_IMAGES]  # Those warn.
+    first_notes = {note.kind: note for note in reversed(notes)}
+    for kind, count in Counter(note.kind for note in notes).most_common():
         lines.append(f"{capitalised(kind.happened(count))}. See {first_notes[kind].place}.")
     return "\n  ".join(map(printable, lines))
 

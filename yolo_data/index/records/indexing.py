@@ -54,7 +54,7 @@ def from_records(
 
     Args:
         records: Any iterable or map-style dataset of mappings. `image` is a path, a URL, the bytes
-            of a file, RGB pixels, or a function that returns one of these. `boxes` holds x0, y0,
+            of a file, pixels, or a function that returns one of these. `boxes` holds x0, y0,
             x1, y1 in pixels, and `classes` counts from 0. With `size`, the width and the height, a
             path, a URL or a function is not used before its pixels are needed. `polygons` has
             for each box one (n, 2) polygon or a list of them, and `keypoints` has (K, 3) rows of x,
