@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from peer import hide_albumentations
 
 
 def task_keys(trial):
@@ -42,6 +43,8 @@ def ours(trial):
 def ultralytics(trial):
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_dataloader, build_yolo_dataset
+
+    hide_albumentations()
 
     def build():
         # Its default augmentation is the recipe of training-640.yaml. It has no cache on a GPU.

@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 import torch
 from common import copied_dataset, hardware
-from peer import LOADERS, keep_offline
+from peer import LOADERS, hide_albumentations, keep_offline
 
 from yolo_data import Batch, Loader, load_config, open_index
 
@@ -39,6 +39,7 @@ def open_loader(name: str, dataset: dict, **changes: float):
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_dataloader, build_yolo_dataset
 
+    hide_albumentations()
     random.seed(0), np.random.seed(0), torch.manual_seed(0)
     cfg = get_cfg(overrides={"imgsz": SIZE, **changes})
     names = {"names": dict(enumerate(map(str, range(dataset["classes"])))), "channels": 3}
