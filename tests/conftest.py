@@ -2,6 +2,7 @@ import importlib.util
 import multiprocessing
 import os
 import random
+import secrets
 import shutil
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")
 HAS_REAL_GPU = torch.cuda.is_available() and not is_installed()
+RAY_TOKEN = secrets.token_hex()
 
 
 def pytest_collection_modifyitems(items):
@@ -180,6 +182,8 @@ def ray(tmp_path, monkeypatch):
     # Without this file, Ray asks clouds' metadata services where it is, even with statistics off.
     write(tmp_path / "ray_bootstrap_config.yaml", "max_workers: 0\n")
     monkeypatch.setenv("HOME", str(tmp_path))
+    # Otherwise Ray makes one token per process and saves it in a home that the next test lacks.
+    monkeypatch.setenv("RAY_AUTH_TOKEN", RAY_TOKEN)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     ray = pytest.importorskip("ray")
     # That variable is read on import, which another library may already have done.
