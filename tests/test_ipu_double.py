@@ -23,8 +23,9 @@ def test_the_ring_loses_epochs_casts_broadcasts_and_overwrites(poptorch):
     whole = {"batch_size": None, "drop_last": False, "mode": poptorch.DataLoaderMode.Async}
     loader = poptorch.DataLoader(options, dataset, **whole, async_options={"buffer_size": 6})
     try:
-        first = list(loader)
-        assert type(first[0]) is list and first[3][0].tolist() == [3, 3]
+        # A batch's values hold only until the next batch is asked for.
+        first, values = zip(*((batch, batch[0].tolist()) for batch in loader))
+        assert type(first[0]) is list and values[3] == [3, 3]
         deadline = time.monotonic() + 60
         while first[0][0][0] != 2:  # The child runs on into the next epoch, over the first batch.
             assert time.monotonic() < deadline
