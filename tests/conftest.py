@@ -1,3 +1,4 @@
+import dataclasses
 import importlib.util
 import multiprocessing
 import os
@@ -24,6 +25,15 @@ from yolo_data.render import TritonRenderer, gpu
 DOUBLES = str(Path(__file__).parent / "doubles")
 HAS_REAL_GPU = torch.cuda.is_available() and not is_installed()
 RAY_TOKEN = secrets.token_hex()
+
+
+def pytest_configure():
+    if has_triton() and not HAS_REAL_GPU:
+        from triton.runtime.interpreter import interpreter_builder as builder
+
+        # The interpreter spends a quarter of its time on checks that it heeds only when debugging.
+        if hasattr(builder.options, "sanitize_overflow"):
+            builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 def pytest_collection_modifyitems(items):
