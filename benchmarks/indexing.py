@@ -132,7 +132,7 @@ def beside_release(data, scratch):
 
 def large_json(data, scratch):
     """Generate annotations of the number and the bulk of train2017's."""
-    folder, rng = linked(data, scratch / "coco", 118_000, ["images"]), random.Random(0)
+    folder, rng = linked(data, scratch / "large", 118_000, ["images"]), random.Random(0)
     images = [{"id": n, "file_name": f.name} for n, f in enumerate((folder / "images").iterdir())]
     outlines = [[round(rng.uniform(0, 600), 2) for _ in range(48)] for _ in range(100)]
     annotations = [

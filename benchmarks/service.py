@@ -48,7 +48,7 @@ def replay_batches():
             made.append(make(stream, ticket, number, is_wanted))
         else:
             stream._prefetcher.stop()
-        epoch, step = ticket.position.advanced(stream._stages.share.steps, by=number)
+        epoch, step, _ = ticket.position.advanced(stream._stages.share.steps, by=number)
         old = made[step % len(made)]
         return old._replace(metadata=replace(old.metadata, epoch=epoch, step=step))
 
