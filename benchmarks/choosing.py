@@ -53,7 +53,7 @@ def operations(index):
 
 def images_per_second(index):
     with Loader(index, batch_size=16, device="cpu", verbose=False) as loader:
-        next(iter(loader))
+        sum(1 for _ in loader)  # The first epoch also pays for touching new memory.
         start = time.perf_counter()
         return sum(len(batch.indices) for batch in loader) / (time.perf_counter() - start)
 
