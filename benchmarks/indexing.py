@@ -132,7 +132,7 @@ def beside_release(data, scratch):
 
 def large_json(data, scratch):
     """Generate annotations of the number and the bulk of train2017's."""
-    folder, rng = linked(data, scratch / "large", 118_000, ["images"]), random.Random(0)
+    folder, rng = linked(data, scratch / "coco", 118_000, ["images"]), random.Random(0)
     images = [{"id": n, "file_name": f.name} for n, f in enumerate((folder / "images").iterdir())]
     outlines = [[round(rng.uniform(0, 600), 2) for _ in range(48)] for _ in range(100)]
     annotations = [
@@ -208,10 +208,12 @@ def main():
         return
     print(hardware("cpu", "ultralytics"))
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        copied_dataset(arguments.data, scratch / "data", 10_000)
+        data = Path(folder, "data")
+        copied_dataset(arguments.data, data, 10_000)
         for name in arguments.only or parts:
-            parts[name](scratch / "data", scratch)
+            scratch = Path(folder, name)  # Parts name their files without knowing of each other.
+            scratch.mkdir()
+            parts[name](data, scratch)
 
 
 if __name__ == "__main__":

@@ -48,9 +48,10 @@ def replay_batches():
             made.append(make(stream, ticket, number, is_wanted))
         else:
             stream._prefetcher.stop()
-        epoch, step, _ = ticket.position.advanced(stream._stages.share.steps, by=number)
-        old = made[step % len(made)]
-        return old._replace(metadata=replace(old.metadata, epoch=epoch, step=step))
+        position = ticket.position.advanced(stream._stages.share.steps, by=number)
+        old = made[position.step % len(made)]
+        metadata = replace(old.metadata, epoch=position.epoch, step=position.step)
+        return old._replace(metadata=metadata)
 
     ClientStream.batch = batch
 
