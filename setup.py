@@ -6,7 +6,8 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
 NVIMGCODEC = (
-    "nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9; sys_platform == 'linux' and python_version >= '3.9'"
+    "nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9; "
+    "sys_platform == 'linux' and python_version >= '3.9' and python_version < '3.15'"
 )
 OLD_LMDB = "lmdb<2; python_version < '3.9'"  # Later ones install there, but do not import.
 EXTRAS = {

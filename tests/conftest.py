@@ -20,6 +20,7 @@ from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
 from tests.helpers import ROOT, one_epoch, write
 from yolo_data.devices.obstacles import has_triton
 from yolo_data.engine import assembly, prefetcher
+from yolo_data.engine.choices import RendererChoice
 from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")
@@ -141,7 +142,7 @@ def interpret_triton(monkeypatch):
     monkeypatch.setattr(prefetcher, "_STOP_SECONDS", 300)
 
     def with_triton(lane, spec, recipe):
-        return TritonRenderer(spec, lane), None
+        return RendererChoice(TritonRenderer(spec, lane))
 
     return lambda: monkeypatch.setattr(assembly, "choose_renderer", with_triton)
 

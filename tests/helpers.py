@@ -21,8 +21,12 @@ ROW = "0 0.5 0.5 0.25 0.5\n"
 
 
 def config(size=64, keys=None, **train):
-    """Return the default recipe at a small size. Keywords set keys of `dataset.train`."""
-    pairs = {"model.image_size": size, "model.micro_batch_size": 4, **(keys or {})}
+    """Return the default recipe at a small size. Keywords set keys of `dataset.train`.
+
+    It has no cache, since every test's images would fit in one, and the pool would go untested.
+    """
+    pairs = {"model.image_size": size, "model.micro_batch_size": 4}
+    pairs.update({"dataset.train.cache_data": False, **(keys or {})})
     pairs.update({f"dataset.train.{name}": value for name, value in train.items()})
     return load_config(None, [item for pair in pairs.items() for item in pair])
 

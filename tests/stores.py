@@ -1,6 +1,8 @@
 """Stores on loopback that can be made to fail: MinIO, a web server and a driver for fsspec."""
 
 import contextlib
+import datetime
+import ipaddress
 import os
 import random
 import re
@@ -17,6 +19,8 @@ import fsspec
 import pytest
 import requests
 from fsspec.implementations.local import LocalFileSystem
+
+from tests.helpers import write
 
 USER, SECRET = "dummy-user-name", "dummy/secret+word"
 
@@ -148,6 +152,24 @@ def web(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
+
+
+def write_certificate(folder):
+    x509 = pytest.importorskip("cryptography.x509")
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
+    name = x509.Name.from_rfc4514_string(f"CN={folder.name}")
+    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(hosts, False).sign(key, hashes.SHA256())
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return (
+        write(folder / "cert.pem", certificate.public_bytes(pem)),
+        write(folder / "key.pem", key.private_bytes(pem, *plain)),
+    )
 
 
 class Driver(LocalFileSystem):

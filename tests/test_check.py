@@ -15,7 +15,7 @@ from PIL import Image
 from tests import formats
 from tests.helpers import ROW, config, joined, one_epoch, write, write_dataset
 from yolo_data import Loader
-from yolo_data.batching.drawing import draw_sheet
+from yolo_data.batch.drawing import draw_sheet
 from yolo_data.cli import main
 
 

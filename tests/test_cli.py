@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.helpers import ROOT, config, finish, one_epoch, python, write, write_dataset
 from yolo_data import DataError, open_index
-from yolo_data.batching.drawing import draw_sheet
+from yolo_data.batch.drawing import draw_sheet
 from yolo_data.cli import bench, main, preview, run
 from yolo_data.storage.cache_folder import written_once
 from yolo_data.storage.synthetic import synthetic_dataset

@@ -9,17 +9,18 @@ import pytest
 from llvmlite import ir
 
 from tests.helpers import finish, python, texture
-from yolo_data.devices import simd
+from yolo_data.devices.simd import windows
 from yolo_data.pixels.memory_cache import READ_PAST_END
-from yolo_data.render.cpu_kernel import draw_samples
+from yolo_data.render import Scene
+from yolo_data.render.cpu import draw_samples
 
 # Source pixels for each output pixel. Past 2, an upright tile takes the general path.
 STEPS = [0.03, 0.7, 1, 1.3, 1.999, 2, 2.001, 5]
 
 
-def between_guards(image, at_end):
+def between_guards(image, at_end, spare=READ_PAST_END):
     """Return a copy that touches memory that cannot be read, so that a stray load is a crash."""
-    page, size = mmap.PAGESIZE, image.size + READ_PAST_END
+    page, size = mmap.PAGESIZE, image.size + spare
     room = -(-size // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for guard in (0, page + room):
@@ -42,8 +43,9 @@ def drawn(image, matrix, output_wh):
         "addresses": np.array([[image.ctypes.data]]),
         "stencils": np.zeros((1, 0, 1, 2), np.uint8),
     }
-    out = np.empty((1, channels, *output_wh[::-1]), np.uint8)
-    draw_samples(*scene.values(), None, tuple(range(channels)), 114, output_wh[0], out)
+    out = between_guards(np.empty((1, channels, *output_wh[::-1]), np.uint8), at_end=True, spare=0)
+    unused = dict.fromkeys(["distortions", "colour_maps", "taps"])
+    draw_samples(Scene(**scene, **unused), None, tuple(range(channels)), 114, out)
     return out[0].transpose(1, 2, 0)[..., ::-1]
 
 
@@ -75,21 +77,28 @@ def test_any_scale_flip_and_shift_matches_a_plain_loop(step, seed):
     assert np.abs(errors).max() < 0.52
 
 
-def test_a_processor_without_a_byte_shuffle_draws_the_same(tmp_path, monkeypatch):
+@pytest.mark.parametrize("shuffle", ["none", "ssse3", "avx2", "avx512bw"])
+def test_each_processors_byte_shuffle_draws_the_same(tmp_path, monkeypatch, shuffle):
+    if shuffle != "none" and not llvm.get_host_cpu_features().get(shuffle):
+        pytest.skip(f"this processor lacks {shuffle}")
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "" if shuffle == "none" else f"+{shuffle}")
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     program = (
-        f"import {__name__} as t; t.test_any_scale_flip_and_shift_matches_a_plain_loop(1.3, 1)"
+        f"import {__name__} as t\n"
+        "for step in t.STEPS:\n"
+        "    for seed in (1, 3, 5, 7):\n"
+        "        t.test_any_scale_flip_and_shift_matches_a_plain_loop(step, seed)"
     )
     status, _, errors = finish(python("-c", program))
     assert status == 0, errors
 
 
-def test_the_byte_shuffle_compiles_to_one_instruction_on_arm():
-    triple, vector = "arm64-apple-darwin", ir.VectorType(ir.IntType(8), simd.LANES)
+def test_the_byte_shuffle_compiles_to_table_look_ups_on_arm():
+    triple, vector = "arm64-apple-darwin", ir.VectorType(ir.IntType(8), 64)
     llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
-    function = ir.Function(ir.Module(), ir.FunctionType(vector, [vector, vector]), "shuffle")
+    function = ir.Function(ir.Module(), ir.FunctionType(vector, [vector] * 3), "shuffle")
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(simd.memory._looked_up(builder, *function.args, triple, ""))
+    builder.ret(windows._looked_up(builder, *function.args, triple, []))
     machine = llvm.Target.from_triple(triple).create_target_machine()
-    assert "tbl" in machine.emit_assembly(llvm.parse_assembly(str(function.module)))
+    assert machine.emit_assembly(llvm.parse_assembly(str(function.module))).count("tbl") == 4

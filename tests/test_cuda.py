@@ -1,7 +1,5 @@
 """What the loaders do only on CUDA: choosing a device, its memory, and the service's copies."""
 
-import sys
-
 import pytest
 import torch
 
@@ -66,14 +64,23 @@ def test_a_group_with_no_whole_jpeg_goes_to_the_host(tmp_path):
 
 def test_a_full_gpu_is_not_taken_for_a_kernel_that_does_not_compile(pngs, cuda_double):
     cuda_double.total_memory = 0
-    with pytest.raises(DataError, match="no room on cuda:0 for a sample"):
+    with pytest.raises(DataError, match=r"^CUDA out of memory\. There is no room on cuda:0 for a"):
         Loader(pngs, CFG, device="cuda")
 
 
-def test_the_host_decodes_where_the_gpu_extra_is_missing(jpegs, monkeypatch):
-    expected = one_epoch(jpegs, config(32, {"dataset.gpu_decode": False}), "cuda")
-    monkeypatch.setitem(sys.modules, "nvidia", None)
-    assert_same(one_epoch(jpegs, CFG, "cuda"), expected)
+@pytest.mark.parametrize(
+    ("module", "function"),
+    [
+        ("accelerate.utils.memory", "should_reduce_batch_size"),
+        ("lightning.pytorch.utilities.memory", "is_oom_error"),
+    ],
+)
+def test_trainers_recognise_a_full_gpu(pngs, cuda_double, module, function):
+    is_out_of_memory = getattr(pytest.importorskip(module), function)
+    with Loader(pngs, CFG, device="cuda") as loader, pytest.raises(DataError) as caught:
+        cuda_double.total_memory = 0
+        next(iter(loader))
+    assert is_out_of_memory(caught.value)
 
 
 def test_the_caller_never_waits_for_the_device(jpegs, cuda_double):

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, default_collate
 
 from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.test_boxes import NO_FILTER, paint_and_boxes, write_painted
-from yolo_data import DataError, Dataset, DataWarning
+from yolo_data import DataError, Dataset, DataWarning, from_records
 from yolo_data.batch import TrainBatch
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels import HostDecoder, ram_cache
 from yolo_data.plan import Samples
 
 NAMES = ["10", "2", "0a", "000007"]
@@ -134,6 +134,46 @@ def test_workers_and_epochs_draw_apart(root, method, is_persistent):
     assert len({images.numpy().tobytes() for _ in range(2) for images, *_ in loader}) == 8
 
 
+@pytest.mark.parametrize(
+    ("kind", "method"), [("auto", "fork"), ("ram", "spawn"), ("disk", "fork"), ("device", "fork")]
+)
+def test_what_workers_decode_serves_later_epochs_and_changes_no_item(root, kind, method):
+    def epoch(dataset, **options):
+        torch.manual_seed(0)
+        return default_collate(list(DataLoader(dataset, **options)))
+
+    expected = epoch(Dataset(root, config(), "train"))
+    dataset = Dataset(root, config(cache_data=kind), "train")
+    copy = pickle.loads(pickle.dumps(dataset))
+    epoch(dataset, num_workers=1, multiprocessing_context=method, sampler=[*range(4)] * 4)
+    for file in root.glob("coco/images/all/*.png"):
+        file.unlink()
+    for each in (dataset, copy):
+        torch.testing.assert_close(epoch(each), expected, rtol=0, atol=0)
+
+
+def test_memory_that_workers_cannot_share_is_not_used(root, monkeypatch):
+    def refuse(*_):
+        raise OSError
+
+    monkeypatch.setattr(ram_cache, "new_segment", refuse)
+    with pytest.warns(DataWarning, match="workers cannot share memory"):
+        Dataset(root, config(cache_data="ram"), "train")
+    dataset = Dataset(root, config(keys={"dataset.test.cache_data": "auto"}), "test")
+    dataset[0]
+    write(root / "coco/images/all/10.png", "broken")
+    with pytest.warns(DataWarning, match=r"10\.png"):
+        dataset[0]
+
+
+def test_a_cache_that_cannot_be_had_costs_only_a_warning(root):
+    file = write(root / "lone.png", texture(40, 30))
+    record = {"image": file, "size": (40, 30), "boxes": [[5, 5, 30, 20]], "classes": [0]}
+    with pytest.warns(DataWarning, match="caches no images.*Leave out 'size'"):
+        dataset = Dataset(from_records([record], ["a"]), config(cache_data="disk"), "train")
+    assert dataset[0][2].tolist() == [40, 30]
+
+
 def test_an_item_is_never_overwritten_and_survives_a_change_of_config(root):
     cfg = config()
     dataset = pickle.loads(pickle.dumps(Dataset(root, cfg, "train")))
@@ -193,7 +233,7 @@ def test_bad_arguments_and_idle_keys_are_named(root):
         Dataset(root, config(), "eval")
     with pytest.raises(DataError, match="None"):
         Dataset(None, config(), "test")
-    with pytest.warns(DataWarning, match="cache_data and dataset.train.close_mosaic"):
+    with pytest.warns(DataWarning, match="ignores dataset.train.close_mosaic"):
         Dataset(root, config(cache_data=True, close_mosaic=2), "train")
     with pytest.warns(DataWarning, match="data_aug"):
         Dataset(root, config(data_aug=False), "train")

@@ -14,6 +14,7 @@ from PIL import Image
 from tests.helpers import finish, python, texture, write
 from yolo_data import DataWarning, load_config
 from yolo_data.cli import main, run
+from yolo_data.cli.parser import build_parser
 from yolo_data.cli.run import flags as run_flags
 from yolo_data.cli.run import model as run_model
 from yolo_data.cli.run.outputs import _detector_names
@@ -92,9 +93,9 @@ def output_of(capsys, *arguments):
 
 
 def config_of(*words, overrides=()):
-    parser = argparse.ArgumentParser()
-    run_flags.add_arguments(parser)
-    return run_flags.config_from(parser.parse_args(words, argparse.Namespace(overrides=overrides)))
+    return run_flags.config_from(
+        build_parser().parse_args(["run", *words], argparse.Namespace(overrides=overrides))
+    )
 
 
 def assert_four_of_five_are_found(output):

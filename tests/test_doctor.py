@@ -1,16 +1,19 @@
 """`yolo-data doctor`, and what `bench` says of the path that it timed."""
 
 import json
+import os
 import shutil
 import sys
+import threading
 
 import numpy as np
 import pytest
 import torch
 
 from tests.doubles.cuda_double import kernels
-from tests.helpers import write_dataset
+from tests.helpers import loader_threads, write, write_dataset
 from yolo_data.cli import bench, main
+from yolo_data.engine import choices
 from yolo_data.pixels import GpuDecoder, gpu_decoder
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
@@ -75,18 +78,37 @@ def test_a_sound_gpu_passes(doctor, keys):
     assert (report["renderer"]["name"], report["decoder"]["name"]) == ("Triton", "nvImageCodec")
     assert status == 0 and verdicts(report) == {"renderer": True, "decoder": True}
     assert "same batches as the CPU" in text
+    passed = [each["part"] for each in report["trials"] if each["ok"]]
+    assert passed == ["renderer", *["decoder"] * 8]
+    assert text.count("\nTrial: ") == 9
+
+
+def test_the_report_describes_the_machine_and_not_its_user(
+    doctor, data, cuda_double, monkeypatch, tmp_path
+):
+    def fail(*arguments):
+        raise RuntimeError(f"cannot write to {tmp_path}/ada/.triton/kernel.so")
+
+    write(tmp_path / "nvidia-smi", "#!/bin/sh\necho 580.65.06; echo 580.65.06").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setitem(kernels.STAND_INS, "draw_samples", fail)
+    _, report, text = doctor()
+    assert report["gpu"]["driver"] == "580.65.06"
+    for words in ("capability 9.0", "driver 580.65.06", "torch 2", "3x48x48 uint8", "kernel.so"):
+        assert words in text
+    assert "ada" not in text and data not in text
 
 
 def test_it_names_the_package_that_would_decode_on_the_gpu(doctor, cuda_double, monkeypatch):
-    monkeypatch.setitem(sys.modules, "nvidia", None)
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
     monkeypatch.setattr(torch.version, "cuda", "12.8")
     status, report, text = doctor()
     assert status == 0 and verdicts(report) == {"renderer": True}
-    assert "pip install 'nvidia-nvimgcodec-cu12[nvjpeg]'" in text
+    assert "pip install 'yolo_data[gpu-cu12]'" in text
 
 
 def test_it_offers_no_nvidia_package_for_amds_gpus(doctor, cuda_double, monkeypatch):
-    monkeypatch.setitem(sys.modules, "nvidia", None)
+    monkeypatch.setitem(sys.modules, "nvidia.nvimgcodec", None)
     monkeypatch.setattr(torch.version, "cuda", None)
     assert doctor()[1]["decoder"]["remedy"] is None
 
@@ -112,12 +134,18 @@ def test_a_kernel_that_is_half_a_pixel_off_fails(doctor, cuda_double, monkeypatc
     scene = kernels._scene
     monkeypatch.setattr(kernels, "_scene", shifted)
     status, report, text = doctor()
-    assert status == 1 and not verdicts(report)["renderer"] and "renderer FAILS" in text
+    assert status == 1 and "renderer FAILS on the recipe" in text and "leave that step" in text
+    assert report["renderer"]["name"] == "CPU" and verdicts(report) == {"renderer": True}
 
 
 def test_a_decoder_that_mirrors_images_fails(doctor, cuda_double, monkeypatch):
     pytest.importorskip("nvidia.nvimgcodec")
     monkeypatch.setattr(gpu_decoder, "_TURNS", gpu_decoder._TURNS[[2] * 9])
+    status, report, text = doctor()
+    assert status == 1 and "decoder FAILS on a grey JPEG" in text and "leave that step" in text
+    assert report["decoder"]["name"] == "simplejpeg and OpenCV"
+
+    monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # As if only real files showed it.
     status, report, text = doctor()
     assert status == 1 and verdicts(report) == {"renderer": True, "decoder": False}
     assert "dataset.gpu_decode to false" in text
@@ -148,7 +176,7 @@ def test_bench_outlasts_the_head_start_unless_it_is_told_the_epochs(data, capsys
 @pytest.mark.parametrize(("step", "decoder"), [(1, "nvImageCodec"), (4, "simplejpeg and OpenCV")])
 def test_bench_reports_the_share_that_the_gpu_decodes(data, capsys, monkeypatch, step, decoder):
     def refusing(codec, files, targets):
-        is_trial = len(files) == GpuDecoder.group_size
+        is_trial = threading.current_thread() not in loader_threads()
         return decode(codec, files, targets) & (is_trial | (np.arange(len(files)) % step == 0))
 
     pytest.importorskip("nvidia.nvimgcodec")

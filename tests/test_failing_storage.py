@@ -287,7 +287,7 @@ def test_dropping_a_block_spares_a_request_that_a_thread_waits_for(data, tmp_pat
 def test_only_a_slow_drive_gets_threads_for_reading(data, monkeypatch):
     def run(wait):
         monkeypatch.setattr(
-            drive_reader, "_read_files", lambda *a: (*read(*a)[:2], wait * len(a[3]))
+            drive_reader, "_read_files", lambda *a: (*read(*a)[:2], wait * len(a[0].image_ids))
         )
         with Loader(data, CFG, device="cpu") as loader:
             return joined(loader), sum("read" in thread.name for thread in loader_threads())

@@ -14,7 +14,7 @@ from yolo_data.service import RemoteLoader
 
 CFG = config(48)
 OBSTACLES = {
-    "compute capability 7.0, and Triton needs 8.0": ("capability", (7, 0)),
+    "compute capability 7.0, and the kernel needs 7.5": ("capability", (7, 0)),
     "Triton does not start .*gcc": ("triton_starts", False),
     "does not compile": ("triton_compiles", False),
 }
@@ -67,7 +67,7 @@ def test_a_training_and_a_validation_loader_say_it_once(data, cuda_double, monke
 @pytest.mark.parametrize("cache_data", ["ram", "disk", "device"])
 @pytest.mark.parametrize(("precision", "dtype"), [("half", torch.half), ("single", torch.float)])
 def test_floats_and_caches_work_too(data, cuda_double, cache_data, precision, dtype):
-    cuda_double.capability = (7, 5)
+    cuda_double.capability = (7, 0)
     cfg = config(48, {"model.uint_io": False, "model.precision": precision}, cache_data=cache_data)
     images = joined(local_batches(data, cfg, 2, "cuda")).images
     levels = joined(local_batches(data, CFG, 2, "cpu")).images

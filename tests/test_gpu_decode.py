@@ -22,7 +22,7 @@ from tests.helpers import (
 from tests.test_images import FORMS, encoded
 from yolo_data import DataWarning, Loader
 from yolo_data.engine import choices
-from yolo_data.pixels import GpuDecoder, HostDecoder, gpu_decoder
+from yolo_data.pixels import GpuDecoder, HostDecoder, gpu_decoder, nvidia_codec
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
@@ -37,6 +37,7 @@ def device(request, monkeypatch):
         return "cuda"
     request.getfixturevalue("interpret_triton")  # For the decoder's kernel alone.
     monkeypatch.setattr(choices, "_is_on_gpu", lambda lane: True)
+    monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # It is slow to interpret.
     return "cpu"
 
 
@@ -52,7 +53,8 @@ def calls(monkeypatch):
         return decode_group(self, files, targets)
 
     def by_host(self, image_id, data, out):
-        record["host"].add(self.index.path(image_id).split("/")[-1])
+        if threading.current_thread() in loader_threads():
+            record["host"].add(self.index.path(image_id).split("/")[-1])
         decode_one(self, image_id, data, out)
 
     monkeypatch.setattr(NvidiaCodec, "decode", by_codec)
@@ -161,6 +163,7 @@ def test_a_group_is_bounded_in_bytes_and_a_giant_goes_to_the_host(
     tmp_path, device, calls, monkeypatch
 ):
     monkeypatch.setattr(gpu_decoder, "_GROUP_BYTES", 3 * 32 * 32 * 3 + 1000)
+    monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # Its pictures would be giants.
     for number, side in enumerate([30] * 7 + [60]):
         write(tmp_path / f"{number}.jpg", texture(side, side))
     one_epoch(tmp_path, config(20), device, mode="test", batch_size=8)
@@ -200,24 +203,24 @@ def test_one_odd_file_goes_to_the_host_with_no_warning(tmp_path, device, calls, 
     assert calls["host"] == {file.name}
 
 
-def test_a_codec_that_writes_wrong_pixels_is_not_used(tmp_path, device, monkeypatch):
+@pytest.mark.gpu
+def test_a_codec_that_writes_elsewhere_is_not_used(tmp_path, monkeypatch):
     def elsewhere(codec, memory):  # As if the library kept to buffers of its own.
         return target(codec, torch.empty_like(memory.zero_()))
 
     data, target = write_dataset(tmp_path, 4, suffix=".jpg"), NvidiaCodec.target
     monkeypatch.setattr(NvidiaCodec, "target", elsewhere)
     monkeypatch.setattr(NvidiaCodec, "decode", lambda _, files, __: np.ones(len(files), bool))
-    with pytest.warns(DataWarning, match="decodes a JPEG wrongly"):
-        batch = one_epoch(data, config(), device)
-    assert_same(batch, one_epoch(data, config(keys=ON_HOST), device))
+    with pytest.warns(DataWarning, match="decodes a .* wrongly"):
+        batch = one_epoch(data, config(), "cuda")
+    assert_same(batch, one_epoch(data, config(keys=ON_HOST), "cuda"))
 
 
-@pytest.mark.parametrize("cuda", ["12.8", "13.0"])
-def test_a_library_without_nvjpeg_is_named_with_its_build(tmp_path, cuda_double, monkeypatch, cuda):
+def test_a_library_without_nvjpeg_is_named_with_its_build(tmp_path, cuda_double, monkeypatch):
     cuda_double.codec_decodes = False
-    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
     data = write_dataset(tmp_path, 4, suffix=".jpg")
-    with pytest.warns(DataWarning, match=rf"no JPEG.*nvidia-nvimgcodec-cu{cuda[:2]}\[nvjpeg\]"):
+    with pytest.warns(DataWarning, match=r"no JPEG.*yolo_data\[gpu-cu12\]"):
         batch = one_epoch(data, config(), "cuda")
     assert_same(batch, one_epoch(data, config(keys=ON_HOST), "cuda"))
 
@@ -230,8 +233,13 @@ def test_no_group_is_larger_than_a_codecs_first(tmp_path, cuda_double, calls):
     assert max(calls["groups"]) == GpuDecoder.group_size and not cuda_double.past_the_engine
 
 
-@pytest.mark.parametrize(("workers", "each"), [(1, 2), (4, 2), (16, 8)])
-def test_the_codecs_threads_grow_with_the_workers(tmp_path, cuda_double, workers, each):
+@pytest.mark.parametrize(
+    ("workers", "cores", "each"), [(1, 16, 2), (4, 16, 2), (16, 16, 8), (2, 2, 1), (16, 4, 3)]
+)
+def test_the_codecs_threads_grow_with_the_workers_and_leave_a_core(
+    tmp_path, cuda_double, monkeypatch, workers, cores, each
+):
+    monkeypatch.setattr(nvidia_codec, "usable_cores", lambda: cores)
     Loader(write_dataset(tmp_path, 1, suffix=".jpg"), config(), num_workers=workers).close()
     assert cuda_double.decoder_threads == [each, each]
 

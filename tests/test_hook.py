@@ -174,6 +174,29 @@ def test_albumentations_is_seeded_for_each_sample_and_keeps_its_filters(data):
         hook_for(mirrored)
 
 
+@pytest.mark.filterwarnings("ignore:Got processor for bboxes")
+def test_albumentations_gets_the_boxes_only_if_a_step_or_a_filter_may_need_them(data):
+    library = pytest.importorskip("albumentations")
+    counts = []
+
+    class Counting(library.ImageOnlyTransform):
+        def get_params_dependent_on_data(self, params, data):
+            counts.append(len(data["bboxes"]))
+            return {}
+
+        def apply(self, image, **_):
+            return image
+
+    steps = [library.OneOf([library.Blur(), library.GaussNoise()], p=1), library.ToGray()]
+    without, with_boxes = (
+        one_epoch(data, config(), augment=hook_for(each)) for each in (steps, [*steps, Counting(1)])
+    )
+    assert_same(without, with_boxes)
+    assert sum(counts) >= without.mask().sum() > 0
+    strict = library.Compose(steps, library.BboxParams("yolo", min_area=64**2 + 1))
+    assert not one_epoch(data, config(), augment=hook_for(strict)).mask().any()
+
+
 def test_a_box_that_is_moved_over_the_edge_is_clipped(data):
     rows = [[0, 1.05, 0.5, 0.3, 0.2], [1, -0.5, 0.5, 0.2, 0.2]]
     batch = one_epoch(data, config(), augment=lambda image, labels, rng: (image, rows))

@@ -1,6 +1,10 @@
-"""The Triton kernels compile for real GPUs, with the arguments of the product's own launches."""
+"""The Triton kernels compile for real GPUs, with the arguments of the product's own launches.
+
+`.ci/run` also runs this file on the oldest Triton that the package accepts.
+"""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +15,9 @@ from yolo_data.devices.obstacles import has_triton
 # driver is replaced, and the launch stops once the kernel is compiled.
 PROGRAM = r"""
 import json, re, subprocess, sys, tempfile
+from pathlib import Path
 from types import SimpleNamespace
+sys.path.insert(0, sys.argv[2])
 import numpy as np, torch, triton
 from triton.backends.compiler import GPUTarget
 from tests.helpers import config, recipe_of
@@ -22,6 +28,7 @@ from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import GpuDecoder
 from yolo_data.pixels.gpu_kernel import place_images
 from yolo_data.render import TritonRenderer, gpu
+from yolo_data.render.scene import blank_scene
 
 capability = int(sys.argv[1])
 triton.runtime.driver.set_active(SimpleNamespace(
@@ -30,14 +37,14 @@ triton.runtime.driver.set_active(SimpleNamespace(
     get_current_stream=lambda device: 0,
 ))
 run = triton.JITFunction.run
+cuobjdump = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
 
 def compile_only(self, *arguments, warmup, **options):
     kernel = run(self, *arguments, warmup=True, **options)
     with tempfile.NamedTemporaryFile() as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "-sass", file.name]
-        listing = subprocess.check_output(command, text=True)
+        listing = subprocess.check_output([cuobjdump, "-sass", file.name], text=True)
     names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([A-Z]\w+)", listing)
     per_thread = gpu.PIXELS_PER_PROGRAM // (32 * kernel.metadata.num_warps)
     print(json.dumps({
@@ -48,37 +55,43 @@ def compile_only(self, *arguments, warmup, **options):
         "instructions": (len(names) - names.count("NOP")) / per_thread,
     }))
 
+def compile_for(spec, recipe):
+    renderer = TritonRenderer(spec, HostLane())
+    for form in recipe.variants:
+        for drawing in renderer.drawings(blank_scene(form), [renderer.new_images()]):
+            drawing()
+
 triton.JITFunction.run = compile_only
 for dtype, channels, keys, strengths in [
     (torch.uint8, 3, {}, {}),
     (torch.float16, 3, {"dataset.mosaic": False}, {"mixup": 0.5, "cutout": 0.5}),
     (torch.float32, 1, {}, {"mixup": 0.5, "cutout": 0.5}),
-    (torch.uint8, 3, {}, {"copy_paste": 0.5, "cutmix": 0.5}),
+    (torch.uint8, 3, {}, {"copy_paste": 0.5, "cutmix": 0.5, "mixup": 0.5}),
 ]:
-    spec = BatchSpec(2, channels, OutputSize(640, 640), dtype, 1, True)
-    renderer = TritonRenderer(spec, HostLane())
-    renderer.compile_for(recipe_of(config(640, keys, **strengths), is_training=True))
+    spec = BatchSpec(1, channels, OutputSize(640, 640), dtype, 1, True)
+    compile_for(spec, recipe_of(config(640, keys, **strengths), is_training=True))
 floats = {"model.uint_io": False, "dataset.mean": [0.5], "dataset.std": [0.2]}
 for cfg in [
     load_config("training-detr"),
     config(640, {**floats, "model.input_channels": 5, "dataset.value_range": [0, 4095]}),
     config(640, gray=0.5, rot90=0.5, zoom_range=[0.1, 2], photometric=0.5),
 ]:
-    spec = BatchSpec.from_settings(loader_settings(cfg), True, 2, True)
-    TritonRenderer(spec, HostLane()).compile_for(recipe_of(cfg))
+    compile_for(BatchSpec.from_settings(loader_settings(cfg), True, 1, True), recipe_of(cfg))
 for channels in (3, 1):
     host = SimpleNamespace(channels=channels)
-    decoder = SimpleNamespace(_kernel=place_images, _lane=HostLane(), _host=host)
+    decoder = SimpleNamespace(_kernel=place_images, lane=HostLane(), host=host)
     GpuDecoder._place(decoder, np.ones((2, 8), np.int64))
 """
 
 
 @pytest.mark.skipif(not has_triton(), reason="needs Triton 3")
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [75, 80, 90])
 def test_the_kernels_compile_with_no_barrier(tmp_path, monkeypatch, capability):
-    pytest.importorskip("triton.knobs")
+    import triton
+
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    status, output, errors = finish(python("-c", PROGRAM, capability))
+    folder = Path(triton.__file__).parent.parent  # The child would not inherit PYTHONPATH.
+    status, output, errors = finish(python("-c", PROGRAM, capability, folder))
     assert status == 0, errors
     kernels = list(map(json.loads, output.splitlines()))
     assert len(kernels) == 12

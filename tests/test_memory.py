@@ -184,7 +184,7 @@ def test_buffers_that_come_back_after_the_memory_is_freed_are_dropped(monkeypatc
     spares, buffers = SpareBuffers((4,), np.uint8, 3), [np.zeros(4, np.uint8) for _ in range(3)]
     alive = [weakref.ref(buffer) for buffer in buffers]
     with monkeypatch.context() as patch:
-        patch.setattr(np, "empty", lambda *arguments: buffers.pop(0))
+        patch.setattr("yolo_data.devices.spare_buffers.aligned_empty", lambda *_: buffers.pop(0))
         tensors = [spares.tensor() for _ in range(3)]
     del tensors[0]
     assert alive[0]() is not None

@@ -195,7 +195,8 @@ def dying(number, content, offset):
     return pwrite(number, content, offset)
 
 os.pwrite = dying
-sys.modules["yolo_data.support.parallel"].usable_cores = lambda: 1  # So the order is fixed.
+import yolo_data.support.parallel
+yolo_data.support.parallel.usable_cores = lambda: 1  # So the order is fixed.
 main(["cache", "build", "--data", *sys.argv[1:]])
 """
 

@@ -1,12 +1,13 @@
 """The loaders of a host share one `ram` cache, within the room that the host really has."""
 
+# ruff: noqa: F811
+
 import errno
 import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,7 +15,8 @@ import numpy as np
 import pytest
 
 from tests.helpers import assert_same, config, joined, one_epoch, python, write, write_dataset
-from yolo_data import DataWarning, Loader, open_index
+from tests.ram_caches import cache_count, new, prefix  # noqa: F401
+from yolo_data import DataWarning, open_index
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.devices.lanes import HostLane
 from yolo_data.pixels import (
@@ -26,18 +28,11 @@ from yolo_data.pixels import (
     host_room,
     ram_cache,
 )
-from yolo_data.pixels.segments import found_segments, new_segment
+from yolo_data.pixels.segments import new_segment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares the cache")
 RAM = config(32, cache_data="ram")
 IMAGE_BYTES = 200 * 200 * 3  # Of `squares`.
-
-
-@pytest.fixture(autouse=True)
-def prefix(monkeypatch):
-    """Keep the caches of tests that run beside these out of their sums."""
-    monkeypatch.setattr(ram_cache, "PREFIX", f"yolo_data-test-{os.urandom(8).hex()}-")
-    return ram_cache.PREFIX
 
 
 @pytest.fixture(scope="module")
@@ -48,14 +43,6 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def squares(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("squares"), 10, sides=(200, 201))
-
-
-@pytest.fixture
-def new():
-    with ExitStack() as stack:
-        yield lambda *given, **named: stack.enter_context(
-            Loader(*given, **{"device": "cpu", **named})
-        )
 
 
 @pytest.fixture
@@ -77,14 +64,9 @@ def set_room(monkeypatch):
     return lambda images: monkeypatch.setattr(ram_cache, "host_room", lambda: images * IMAGE_BYTES)
 
 
-def cache_count():
-    with found_segments(ram_cache.PREFIX) as segments:
-        return len(segments)
-
-
-def opened(index, folder, size=200, channels=3, asked=0):
+def opened(index, size=200, channels=3, asked=0):
     decoder = HostDecoder(index, DecodedForm(OutputSize(size, size), channels))
-    return ram_cache.open_ram_cache(decoder, asked, folder)[0]
+    return ram_cache.open_ram_cache(decoder, asked)[0]
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -140,49 +122,49 @@ def test_the_cache_outlives_a_killed_maker_and_then_leaves_nothing(data, prefix,
     assert not decoded and cache_count() == 0
 
 
-def test_loaders_that_start_at_once_make_one_cache(squares, cache):
+def test_loaders_that_start_at_once_make_one_cache(squares):
     index, start = open_index(squares), threading.Barrier(6)
 
     def open_with_the_others(_):
         start.wait()
-        return opened(index, cache)
+        return opened(index)
 
     with ThreadPoolExecutor(6) as threads:
         caches = list(threads.map(open_with_the_others, range(6)))
     assert len(caches) == 6 and cache_count() == 1
 
 
-def test_sharing_needs_no_lock_file_and_skips_a_cache_that_is_half_made(squares, tmp_path):
-    index, unwritable = open_index(squares), write(tmp_path / "file", "")
+def test_sharing_skips_a_cache_that_is_half_made(squares):
+    index = open_index(squares)
     decoder = HostDecoder(index, DecodedForm(OutputSize(200, 200), 3))
-    name = f"{ram_cache.PREFIX}v1-{ram_cache._key(decoder, 0)}"
+    name = f"{ram_cache.PREFIX}v1-{ram_cache.sharing_key(decoder, 0)}"
     with new_segment(name, 4096):
-        first, second = opened(index, unwritable), opened(index, unwritable)
+        first, second = opened(index), opened(index)
     first.is_filled[3] = True
     assert second.count == 10 and second.is_filled[3]
 
 
-def test_only_loaders_with_the_same_pixels_and_budget_share(squares, cache):
+def test_only_loaders_with_the_same_pixels_and_budget_share(squares):
     index = open_index(squares)
     caches = [
-        opened(index, cache),
-        opened(index, cache, size=100),
-        opened(index, cache, channels=1),
-        opened(index, cache, asked=1e7),
-        opened(index.select(images=list(range(10))[::-1]), cache),
-        opened(replace(index, orientations=index.orientations + 2), cache),
-        opened(replace(index, versions=index.versions + 1), cache),
+        opened(index),
+        opened(index, size=100),
+        opened(index, channels=1),
+        opened(index, asked=1e7),
+        opened(index.select(images=list(range(10))[::-1])),
+        opened(replace(index, orientations=index.orientations + 2)),
+        opened(replace(index, versions=index.versions + 1)),
     ]
     assert cache_count() == len(caches)
-    caches.append(opened(index.select(classes=index.names[:2]), cache, size=400))
+    caches.append(opened(index.select(classes=index.names[:2]), size=400))
     assert cache_count() == len(caches) - 1
 
 
-def test_images_without_an_identity_are_not_shared(squares, cache, set_room, monkeypatch):
+def test_images_without_an_identity_are_not_shared(squares, set_room, monkeypatch):
     monkeypatch.setattr(ram_cache, "images_identity", lambda index: None)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     set_room(26)
-    first, second = (opened(open_index(squares), cache) for _ in range(2))
+    first, second = (opened(open_index(squares)) for _ in range(2))
     first.is_filled[:] = True
     assert (first.count, second.count) == (5, 4) and not second.is_filled.any()
 
@@ -197,9 +179,9 @@ def test_without_segments_each_loader_has_its_own_cache(data, new, decoded, monk
     assert sorted(decoded) == sorted(2 * list(range(12)))
 
 
-def test_a_failed_decode_neither_spoils_nor_hides_what_another_loader_filled(squares, cache):
+def test_a_failed_decode_neither_spoils_nor_hides_what_another_loader_filled(squares):
     index, lane, ids = open_index(squares), HostLane(), np.array([[3]])
-    caches = [opened(index, cache) for _ in range(2)]
+    caches = [opened(index) for _ in range(2)]
     sizes = np.full(10, IMAGE_BYTES)
     failing, other = (ImagePool(sizes, 0, each, lane, lane.allocate) for each in caches)
     (lease, empty), (_, also_empty) = (pool.lease(ids, ids > 0) for pool in (failing, other))
@@ -217,8 +199,8 @@ def test_a_failed_decode_neither_spoils_nor_hides_what_another_loader_filled(squ
     assert caches[0].load(3, image) and (image == 7).all()
 
 
-def test_closing_leaves_the_memory_to_a_thread_that_still_works(squares, cache):
-    closed, lane = opened(open_index(squares), cache), HostLane()
+def test_closing_leaves_the_memory_to_a_thread_that_still_works(squares):
+    closed, lane = opened(open_index(squares)), HostLane()
     pool = ImagePool(np.full(10, IMAGE_BYTES), 0, closed, lane, lane.allocate)
     with pool.writing(9, 9) as out:
         closed.close()
@@ -228,20 +210,20 @@ def test_closing_leaves_the_memory_to_a_thread_that_still_works(squares, cache):
     assert cache_count() == 0
 
 
-def test_eight_ranks_take_one_budget_between_them(squares, cache, set_room, monkeypatch):
+def test_eight_ranks_take_one_budget_between_them(squares, set_room, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     set_room(16)
-    caches = [opened(open_index(squares), cache) for _ in range(8)]
+    caches = [opened(open_index(squares)) for _ in range(8)]
     assert [each.count for each in caches] == [6] * 8 and cache_count() == 1
 
 
-def test_room_that_another_cache_has_yet_to_fill_is_not_free(squares, cache, set_room, prefix):
+def test_room_that_another_cache_has_yet_to_fill_is_not_free(squares, set_room, prefix):
     index = open_index(squares)
     set_room(61)
     with new_segment(f"{prefix}other", 50 * IMAGE_BYTES) as other:
-        assert opened(index, cache).count == 4
+        assert opened(index).count == 4
         other.write(bytes(50 * IMAGE_BYTES))  # The host's own figure counts it from now on.
-        assert opened(index, cache).count == 10
+        assert opened(index).count == 10
 
 
 def test_a_budget_beyond_the_room_is_cut_and_every_rank_says_why(squares, new, set_room):
@@ -253,12 +235,12 @@ def test_a_budget_beyond_the_room_is_cut_and_every_rank_says_why(squares, new, s
     assert_same(joined(loader), one_epoch(squares, config(200)))
 
 
-def test_a_loader_with_less_room_joins_only_what_it_can_fill(squares, cache, set_room):
+def test_a_loader_with_less_room_joins_only_what_it_can_fill(squares, set_room):
     index = open_index(squares)
-    maker = opened(index, cache)
+    maker = opened(index)
     maker.is_filled[[0, 1, 9]] = True
     set_room(3)
-    joiner = opened(index, cache)
+    joiner = opened(index)
     assert joiner.count == 5 and joiner.is_filled.tolist() == [True, True, False, False, False]
 
 

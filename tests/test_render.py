@@ -127,14 +127,14 @@ def test_the_kernel_writes_half_floats(tmp_path, interpret_triton, monkeypatch):
     data = write_dataset(tmp_path, 4)
     interpret_triton()
     levels = one_epoch(data, config(40)).images
-    monkeypatch.setattr(ModelSettings, "image_dtype", lambda self, for_accelerator: torch.float16)
+    monkeypatch.setattr(ModelSettings, "image_dtype", lambda self, for_accelerator: "float16")
     torch.testing.assert_close(one_epoch(data, config(40)).images, (levels / 255).half())
 
 
 def test_half_floats_are_for_a_gpu_alone():
     model = loader_settings(config(keys={"model.uint_io": False})).model
-    assert model.image_dtype(for_accelerator=False) == torch.float32
-    assert model.image_dtype(for_accelerator=True) == torch.float16
+    assert model.image_dtype(for_accelerator=False) == "float32"
+    assert model.image_dtype(for_accelerator=True) == "float16"
 
 
 def test_the_renderers_agree(tmp_path, assert_renderers_agree):

@@ -1,7 +1,5 @@
 """Tokens, TLS, bad requests and limits. Nothing here listens or connects beyond loopback."""
 
-import datetime
-import ipaddress
 import pickle
 import socket
 import threading
@@ -20,6 +18,7 @@ from tests.serving import (
     serving,
     ticket,
 )
+from tests.stores import write_certificate
 from yolo_data import DataError, DataWarning
 from yolo_data.cli import main
 from yolo_data.pixels import HostDecoder
@@ -121,24 +120,6 @@ def test_a_port_in_use_is_named(data, capsys):
         port = taken.getsockname()[1]
         assert main(["serve", str(data), "--device", "cpu", "--port", str(port)]) == 1
     assert f"error: Cannot listen on grpc://127.0.0.1:{port}." in capsys.readouterr().err
-
-
-def write_certificate(folder):
-    x509 = pytest.importorskip("cryptography.x509")
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
-    name = x509.Name.from_rfc4514_string(f"CN={folder.name}")
-    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(hosts, False).sign(key, hashes.SHA256())
-    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    return (
-        write(folder / "cert.pem", certificate.public_bytes(pem)),
-        write(folder / "key.pem", key.private_bytes(pem, *plain)),
-    )
 
 
 def test_tls_serves_only_clients_that_trust_the_certificate(data, tmp_path):

@@ -104,6 +104,18 @@ def test_the_next_epoch_is_made_ahead_by_the_same_threads(data):
         assert threads and loader_threads() == threads
 
 
+@pytest.mark.parametrize(
+    ("cache", "workers", "expected"), [(False, None, 3), ("ram", None, 2), (False, 2, 2)]
+)
+def test_only_a_loader_that_decodes_has_a_thread_to_spare(
+    data, monkeypatch, cache, workers, expected
+):
+    monkeypatch.setattr("yolo_data.support.arguments.usable_cores", lambda: 2)
+    with Loader(data, config(cache_data=cache), device="cpu", num_workers=workers) as loader:
+        list(loader)
+        assert sum("read" not in thread.name for thread in loader_threads()) == expected
+
+
 @pytest.mark.parametrize("mosaic", [True, False])
 def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     delivered = []
@@ -117,7 +129,11 @@ def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     for taken in range(12):
         while task := schedule.next_task(taken):
             task.finish(task.run())
-        assert len(delivered) == taken + 3
+        # Two jobs of 32 samples are drawn ahead, and the job that reaches that far is finished.
+        assert 64 <= (len(delivered) - taken) * loader.batch_size < 96
+    schedule.reads.stop()  # On a busy machine the drive may look slow, and get threads.
+    for thread in schedule.reads.threads:
+        thread.join()
     assert_same(
         joined(delivery.batch for delivery in delivered), joined([*loader, *loader, *loader]), 56
     )

@@ -308,3 +308,12 @@ def test_graphcores_module_gives_every_class():
 def test_mosaic_drops_a_box_whose_sides_are_negative():
     pair = (np.zeros((20, 20, 3), np.uint8), [[1, 0.5, 0.5, -0.2, -0.2], [2, 0.5, 0.5, 0.2, 0.2]])
     assert Mosaic(20, 3)([pair] * 4)[1][:, 0].tolist() == [2] * 4
+
+
+@each_transform
+def test_a_pil_image_is_left_alone_and_its_tags_stay_behind(transform, kind):
+    image = Image.fromarray(texture(40, 30))
+    image.info["comment"] = b"of the original"
+    result, _ = apply(transform, image)
+    assert result is not image and not getattr(result, "info", None)
+    np.testing.assert_array_equal(np.asarray(image), texture(40, 30))

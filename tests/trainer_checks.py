@@ -91,6 +91,10 @@ def arguments(folder):
     def first(task="detect", **more):
         return next(iter(trainer_and_batches(folder, task, **more)[1]))
 
+    for choice, kind in (({}, "auto"), ({"cache": False}, False), ({"cache": "ram"}, "ram")):
+        _, ours = trainer_and_batches(folder, **choice)
+        assert ours.loader.cfg.dataset.train.cache_data == kind
+
     plain = first()
     write(folder / "detect/labels/classes.txt", "stale\n")
     assert torch.equal(first(cache=None)["cls"], plain["cls"])

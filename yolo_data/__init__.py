@@ -1,11 +1,30 @@
 """A fast data pipeline for object detection, with boxes that are right."""
 
-from yolo_data.batch import Batch
-from yolo_data.config import load_config
-from yolo_data.dataset import Dataset
+from typing import TYPE_CHECKING
+
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.index import Index, from_records, mix, open_index
-from yolo_data.loader import Loader
+from yolo_data.support.lazy_names import lazy_names
+
+if TYPE_CHECKING:
+    from yolo_data.batch import Batch
+    from yolo_data.config import load_config
+    from yolo_data.dataset import Dataset
+    from yolo_data.index import Index, from_records, mix, open_index
+    from yolo_data.loader import Loader
+else:  # Importing torch takes seconds, and only what makes batches needs it.
+    __getattr__, __dir__ = lazy_names(
+        __name__,
+        {
+            "Batch": ".batch",
+            "Dataset": ".dataset",
+            "Index": ".index",
+            "Loader": ".loader",
+            "from_records": ".index",
+            "load_config": ".config",
+            "mix": ".index",
+            "open_index": ".index",
+        },
+    )
 
 __all__ = [
     "Batch",

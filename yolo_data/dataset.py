@@ -19,6 +19,7 @@ from yolo_data.config import Config, DatasetSettings, Settings, expanded_config,
 from yolo_data.config.idle_keys import warn_of_idle_keys
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
+from yolo_data.engine.worker_cache import WorkerCache
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.lone_image import LoneImageDecoder
 from yolo_data.graphcore.opening import open_as_graphcore_does
@@ -79,10 +80,12 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 warn_of_lost_objects(index, recipe)
                 if index.tiling:
                     warn("Dataset decodes a whole image for each tile. Loader decodes it once.")
-        _warn_of_ignored_keys(settings, is_training)
+        if is_training:
+            _warn_of_ignored_keys(settings)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
-        self._maker = OnDemand(self._decoder, recipe, spec)
+        cache = None if self._repeats else WorkerCache(settings.dataset, is_training, self._decoder)
+        self._maker = OnDemand(self._decoder, recipe, spec, cache=cache)
         self._incidents = Incidents(self._index, recipe.max_bbox, len(self._index.whole))
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (
@@ -90,8 +93,9 @@ class Dataset(torch.utils.data.Dataset[Item]):
             int(os.getenv("OMPI_COMM_WORLD_RANK", 0)),
         )
         self._calls, self._made_with = 0, (os.getpid(), torch.initial_seed())
-        if verbose and not self._repeats and not any(self._ranks):
-            inform(summarise(self._index, settings.dataset.train if is_training else None))
+        if verbose and cache and not any(self._ranks):
+            summary = summarise(self._index, settings.dataset.train if is_training else None)
+            inform(cache.caches.added_to(summary))
         self.img_data = self.get_image(0) if self._repeats else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -185,14 +189,12 @@ class Dataset(torch.utils.data.Dataset[Item]):
         return operator.index(index) % len(self)
 
 
-def _warn_of_ignored_keys(settings: Settings, is_training: bool) -> None:
-    keys = ["train.cache_data", "train.close_mosaic", "train.balance_classes"]
-    keys = keys if is_training else ["test.cache_data"]
-    idle = [f"dataset.{key}" for key in keys if operator.attrgetter(key)(settings.dataset)]
+def _warn_of_ignored_keys(settings: Settings) -> None:
+    keys = ("close_mosaic", "balance_classes")
+    idle = [f"dataset.train.{key}" for key in keys if getattr(settings.dataset.train, key)]
     if idle:
         warn(f"Dataset ignores {' and '.join(idle)}. Use Loader, which knows the epoch's order.")
-    if is_training:
-        warn_of_idle_keys(settings)
+    warn_of_idle_keys(settings)
 
 
 def _item_spec(settings: Settings, is_training: bool, half: bool | None, index: Index) -> BatchSpec:

@@ -62,7 +62,7 @@ class Loader(CopyableLoader[Batch]):
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
             if there is one.
         num_workers: How many threads. The default is `system.num_workers`, capped at the
-            usable cores.
+            usable cores, or at one more while images are decoded every epoch.
         seed: With the epoch, it decides every sample. Give all ranks the same one.
         rank: This process's number in a distributed job.
         world_size: The number of processes. Train mode finds both in `torch.distributed`, or else
@@ -107,18 +107,20 @@ class Loader(CopyableLoader[Batch]):
             batch_size = settings.model.micro_batch_size
         batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
         self._threads = thread_count(num_workers, settings.system.num_workers)
+        self._may_add_thread = num_workers is None and self._threads < settings.system.num_workers
         rank, world_size = rank_and_world_size(rank, world_size, is_training)
         device = chosen_device(device)
 
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
-            if rank == 0:
-                inform(summarise(index, settings.dataset.train if is_training else None))
         share = EpochShare(len(index), batch_size, rank, world_size)
         arguments = _Arguments(index, settings, is_training, share, seed, device, augment)
         self._make_working_parts(arguments, image_weights)
         self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
         self._has_compared_ranks = False
+        if verbose and rank == 0:
+            summary = summarise(index, settings.dataset.train if is_training else None)
+            inform(self._stages.caches.added_to(summary))
 
     @property
     def index(self) -> Index:
@@ -213,7 +215,10 @@ class Loader(CopyableLoader[Batch]):
         # Training follows a validation, and needs the GPU's memory more than the next one does.
         is_brief = not is_training and self._stages.pools_on_gpu
         stop = share.steps if is_brief else None
-        prefetcher_at = partial(Prefetcher, self._stages, thread_count=self._threads, stop=stop)
+        # Each decode ends with a wait for the GIL, and one more thread keeps the cores busy then.
+        has_extra_thread = self._may_add_thread and not self._stages.is_all_cached
+        threads = self._threads + 1 if has_extra_thread else self._threads
+        prefetcher_at = partial(Prefetcher, self._stages, thread_count=threads, stop=stop)
         self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)
         self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
 

@@ -301,3 +301,11 @@ def test_reading_a_whole_store_holds_only_a_record_at_a_time(open_store):
     finally:
         tracemalloc.stop()
     assert rows == 800 and peak < 12 * record["features"].nbytes
+
+
+def test_features_stay_on_the_host_whatever_torchs_default_device(open_store):
+    store = open_store({"a.npz": detections(12)})
+    expected = store["a.npz"], store.get_dump("a.npz")
+    with torch.device("meta"):
+        actual = store["a.npz"], store.get_dump("a.npz")
+    assert_equal(actual, expected)

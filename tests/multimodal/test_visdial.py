@@ -147,6 +147,31 @@ def test_test_mode_encodes_every_option_unmasked_and_pairs_relevance_by_image(tm
         dataset(file, mode="test", dense=dense)
 
 
+@pytest.mark.parametrize("limit", [17, 20, 30])
+def test_each_option_cuts_the_history_by_its_own_length(tmp_path, limit):
+    file = written(tmp_path, [entry(0, 2), entry(1, 1), entry(2)])
+    item = dataset(file, mode="test", max_seq_len=limit, overflow="truncate")[2]
+    history = [[1, 2], [10], [22, 22], [11, 11], [21], [12]]
+    keys = ("tokens", "segments", "sep_indices", "masked_tokens", "input_mask")
+    for option, text in enumerate(ANSWERS):
+        given = [*history, numbers(text)], 1, 101, 102, 103, limit, 25, 0
+        *rows, start, end = mm.encode_input_with_mask(*given, overflow="truncate")
+        for key, row in zip(keys, rows):
+            assert_equal(item[key][option], row[0])
+        assert item["question_limits"][option].tolist() == [start, end]
+
+
+def test_a_round_has_its_own_image_in_any_order_and_masking_spoils_no_other(tmp_path):
+    file = written(tmp_path, [entry(0), entry(1)], [entry(2)])
+    features = {n: (np.full((5, 4), n), 5, np.ones((5, 5)), np.ones((5, 3))) for n in (7, 8)}
+    settings = {"max_regions": 5, "region_mask_prob": 0.5}
+    rounds = mm.VisDialDataset(file, numbers, features, rng=seeded(), **settings)
+    for number in (0, 1, 2, 1, 1, 0):
+        fresh = mm.VisDialDataset(file, numbers, features, rng=seeded(), **settings)[number]
+        assert_equal(rounds[number], fresh)
+        assert fresh["image_feat"].max() == fresh["image_id"]
+
+
 def graphs_in(folder, question):
     files = {
         "parse_vocab.pkl": {"det": 0, "obj": 1},

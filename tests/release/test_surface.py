@@ -12,6 +12,8 @@ from .cases import map_style_dataset
 
 NAMES = json.loads((GOLDEN / "names.json").read_text())
 CONFIGS = json.loads((GOLDEN / "configs.json").read_text())
+# Defaults that have changed on purpose, and change no sample. docs/install.md lists each.
+DEFAULTS = {**CONFIGS["defaults"], "dataset.train.cache_data": "auto"}
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -70,7 +72,7 @@ def assert_holds(cfg, released):
 
 def test_the_released_keys_keep_their_defaults(tmp_path):
     (tmp_path / "empty.yaml").write_text("{}")
-    assert_holds(load_config(tmp_path / "empty.yaml"), CONFIGS["defaults"])
+    assert_holds(load_config(tmp_path / "empty.yaml"), DEFAULTS)
 
 
 def test_the_released_keys_can_be_set():
@@ -80,8 +82,8 @@ def test_the_released_keys_can_be_set():
 
 @pytest.mark.parametrize("recipe", CONFIGS["recipes"])
 def test_a_shipped_recipe_keeps_its_values(recipe):
-    assert_holds(load_config(recipe), {**CONFIGS["defaults"], **CONFIGS["recipes"][recipe]})
+    assert_holds(load_config(recipe), {**DEFAULTS, **CONFIGS["recipes"][recipe]})
 
 
 def test_the_default_recipe_is_the_same():
-    assert_holds(load_config(), {**CONFIGS["defaults"], **CONFIGS["recipes"]["training-640.yaml"]})
+    assert_holds(load_config(), {**DEFAULTS, **CONFIGS["recipes"]["training-640.yaml"]})

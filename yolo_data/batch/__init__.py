@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Sequence, Sized
 
 import torch
 
-from yolo_data.batching import adapters
-from yolo_data.batching.drawing import draw_sheet
-from yolo_data.batching.levels import (
-    USUAL_FORM,
-    ImageForm,
-)
-from yolo_data.batching.task_methods import (
+from yolo_data.batch import adapters
+from yolo_data.batch.drawing import draw_sheet
+from yolo_data.batch.task_methods import (
     FIELDS_OF_TASK,
     METHODS,
     letterboxes_for_corners,
 )
-from yolo_data.config import Config, loader_settings
+from yolo_data.batching.levels import (
+    USUAL_FORM,
+    ImageForm,
+)
+from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.wording import quoted
@@ -113,7 +113,7 @@ class Batch(NamedTuple):
             mode: That of whatever made the labels, since classes start at 1 in train mode.
             cfg: Its config. It is needed if that sets `dataset.task`, `fit`, `mean` or `std`.
         """
-        settings = loader_settings(cfg)
+        settings = _default_settings() if cfg is None else loader_settings(cfg)
         names = (*Batch._fields, *FIELDS_OF_TASK[settings.dataset.task])
         if len(tensors) != len(names):
             raise DataError(
@@ -169,6 +169,11 @@ class Batch(NamedTuple):
         Fillers are dropped. With the loader's `index`, `im_file` holds paths, and not numbers.
         """
         return adapters.for_ultralytics(self, index)
+
+
+@functools.lru_cache(maxsize=None)  # They come from a file, and a loop asks for every batch.
+def _default_settings() -> Settings:
+    return loader_settings(None)
 
 
 def _outline(tensor: Any) -> str:

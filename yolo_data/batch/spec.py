@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
@@ -113,7 +114,8 @@ class BatchSpec:
         index: Index | None = None,
     ) -> BatchSpec:
         model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
-        dtype, task = model.image_dtype(for_accelerator), TaskSpec.from_settings(settings, index)
+        dtype = getattr(torch, model.image_dtype(for_accelerator))
+        task = TaskSpec.from_settings(settings, index)
         shapes = (batch_size, model.input_channels, model.size, dtype, max_bbox)
         return cls(*shapes, is_training, task, settings.image_form, settings.levels)
 
@@ -137,6 +139,10 @@ class BatchSpec:
     def batch_bytes(self) -> int:
         return self.batch_size * sum(field.sample_bytes for field in self.fields.values())
 
+    @cached_property
+    def _field_names(self) -> tuple[str, ...]:
+        return tuple(self.fields)
+
     def batch(self, **tensors: torch.Tensor) -> Batch:
         """Make a batch from a tensor for each field."""
-        return batch_of(tuple(self.fields), self.is_training, tensors, self.form)
+        return batch_of(self._field_names, self.is_training, tensors, self.form)

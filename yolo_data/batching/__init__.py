@@ -1,1 +1,1 @@
-"""What batches are built with and turned into: the letterbox, padding, adapters and pictures."""
+"""What batches are built with: the letterbox, levels and padding, and marks for their pictures."""

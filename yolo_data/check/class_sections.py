@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Iterator, NamedTuple, Sequence
 from xml.etree.ElementTree import Element
 
@@ -76,21 +77,30 @@ def _gallery(
 ) -> Element:
     pictures = [Pictures(index, value_range) for index in indexes]
 
-    def drawn(example: _Example) -> Element | None:
-        crop = pictures[example.split].crop(example.image_id, example.row)
-        return None if crop is None else image(crop, indexes[example.split].path(example.image_id))
-
     each = min(_MOST_CROPS // len(classes), _MOST_CROPS_OF_A_CLASS)
     examples = list(_examples(indexes, classes, each))
+    by_image = defaultdict(list)  # So that an image is decoded once.
+    for example in examples:
+        by_image[example.split, example.image_id].append(example)
+
+    def drawn(in_image: list[_Example]) -> dict[_Example, Element]:
+        split, image_id = in_image[0].split, in_image[0].image_id
+        crops = pictures[split].crops(image_id, [example.row for example in in_image])
+        path = indexes[split].path(image_id)
+        return {example: image(crop, path) for example, crop in zip(in_image, crops)}
+
+    elements: dict[_Example, Element] = {}
+    for more in map_with_progress(drawn, list(by_image.values()), "Drawing"):
+        elements.update(more)
     groups = {
         class_id: tag(
             "div", tag("h3", f"{indexes[0].names[class_id]} ({counted(totals[class_id], 'box')})")
         )
         for class_id in classes
     }
-    for example, element in zip(examples, map_with_progress(drawn, examples, "Drawing")):
-        if element is not None:
-            groups[example.class_id].append(element)
+    for example in examples:
+        if example in elements:
+            groups[example.class_id].append(elements[example])
     return tag("div", *groups.values(), css="gallery")
 
 

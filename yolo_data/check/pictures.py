@@ -7,10 +7,11 @@ from typing import Any, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from yolo_data.batching.drawing import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.batching.letterbox import OutputSize
+from yolo_data.batching.marks import colour_of, draw_box, draw_keypoints, draw_polygon
+from yolo_data.check.decoding import decoder_for
 from yolo_data.index import Index
-from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
+from yolo_data.pixels import DecodedForm, UndecodableError
 
 _DECODED_SIDE = 1280  # Enough for a crop of a small object.
 _THUMBNAIL_SIDE, _MARGIN = 232, 12  # The margin shows a box that leaves its image.
@@ -20,12 +21,12 @@ _SMALLEST_MARK = 12
 
 
 class Pictures:
-    """Its methods give None for an image that cannot be decoded."""
+    """Its methods give no picture for an image that cannot be decoded."""
 
     def __init__(self, index: Index, value_range: tuple[float, ...]) -> None:
         self._index = index
         size = OutputSize(_DECODED_SIDE, _DECODED_SIDE)
-        self._decoder = HostDecoder(index, DecodedForm.for_show(size, value_range))
+        self._decoder = decoder_for(index, DecodedForm.for_show(size, value_range))
 
     def thumbnail(self, image_id: int, faulty: Sequence[float] = ()) -> Image.Image | None:
         """Draw the boxes that were kept, and mark a `faulty` one: cx, cy, w, h, as fractions."""
@@ -46,10 +47,12 @@ class Pictures:
             _mark(picture, _corners(faulty, size) + _MARGIN)
         return picture
 
-    def crop(self, image_id: int, row: int) -> Image.Image | None:
-        """Cut a square around a row of the index's boxes."""
-        if (whole := self._whole(image_id)) is None:
-            return None
+    def crops(self, image_id: int, rows: Sequence[int]) -> list[Image.Image]:
+        """Cut a square around each of some rows of the index's boxes, which lie in one image."""
+        whole = self._whole(image_id)
+        return [] if whole is None else [self._crop(whole, row) for row in rows]
+
+    def _crop(self, whole: Image.Image, row: int) -> Image.Image:
         class_id, *box = self._index.box_rows[row].tolist()
         corners = _corners(box, whole.size).reshape(2, 2)
         side = max(round(_CONTEXT * (corners[1] - corners[0]).max()), 24)
@@ -78,7 +81,8 @@ class Pictures:
             pixels = self._decoder.decoded_bgr(image_id, self._decoder.read(image_id))
         except UndecodableError:
             return None
-        return Image.fromarray(pixels[..., ::-1].copy())
+        height, width, _ = pixels.shape
+        return Image.frombytes("RGB", (width, height), pixels.data, "raw", "BGR")
 
 
 def _corners(cxcywh: Sequence[float], size: tuple[int, int]) -> np.ndarray:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from yolo_data.batching.letterbox import fitted_wh
+from yolo_data.check.simulation import simulated_counts
 from yolo_data.config.dataset_keys import SMALLEST_CROP
 from yolo_data.index import Index
-from yolo_data.order.share import EpochShare
-from yolo_data.plan import Planner, Recipe, labels_for
-from yolo_data.plan.cropping import SourceBoxes
-from yolo_data.plan.weights import sampling_weights
-
-_SIMULATED_SAMPLES = 20_000
+from yolo_data.plan import Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,31 +41,11 @@ def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
         class_counts=np.bincount(index.box_rows[:, 0].astype(int), minlength=len(index.names)),
         boxes_per_image=per_image,
         box_sizes=np.sqrt(sides.prod(axis=1)),
-        boxes_per_sample=_simulated_counts(index, recipe) if len(index) else per_image,
+        boxes_per_sample=simulated_counts(index, recipe) if len(index) else per_image,
         most_possible=int(busiest.sum()),
         too_small=np.flatnonzero(too_small),
         too_thin=np.flatnonzero(too_thin & ~too_small),
     )
-
-
-def _simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
-    """Plan whole epochs as the loader would, without any pixels."""
-    if not recipe.augmentation:
-        return np.diff(index.box_offsets)
-    epochs = min(-(-_SIMULATED_SAMPLES // len(index)), 300)
-    weights = sampling_weights(index, recipe, None)
-    boxes, first = SourceBoxes(index.box_rows, index.box_offsets), recipe.in_epoch(0)
-    parents = index.tiling.parents if index.tiling else None
-    planner = Planner(
-        index.image_wh, replace(first, closing_epoch=None), 0, weights, parents, boxes
-    )
-    chunk = 256 if recipe.uses_shapes or recipe.paste_count else 4096  # Stencils are large.
-    plans = planner.batches(EpochShare(len(index), 1), epoch=0, step=0, at_a_time=chunk)
-    counts = []
-    for plan in itertools.islice(plans, epochs * -(-len(index) // chunk)):
-        labels = labels_for(plan.samples, index, replace(recipe, max_bbox=1))
-        counts.append(labels.kept.counts + labels.cut)
-    return np.concatenate(counts)
 
 
 def _always_filtered(sides: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:

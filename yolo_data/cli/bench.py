@@ -1,4 +1,4 @@
-"""Measure the loader's speed and memory, and each stage's share of its work."""
+"""`yolo-data bench`: the loader's speed, memory and stages."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from dataclasses import asdict, dataclass
 import torch
 
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.cli import bench_pipeline, options
+from yolo_data.cli import bench_pipeline, loaders, options
 from yolo_data.cli.bench_figures import peak_memory_mb, speed_rows
 from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import wait_for
 from yolo_data.loader import Loader
-from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.cores import usable_cores
@@ -64,22 +63,6 @@ class BenchResult:
     peak_gpu_memory_mb: float | None
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_loader_options(parser, DEFAULT_CONFIG)
-    parser.add_argument(
-        "--epochs",
-        type=int,
-        metavar="N",
-        help="how many epochs to time after the warm-up (default: 3, or more if they are short)",
-    )
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    parser.add_argument(
-        "--pipeline",
-        choices=tuple(PIPELINES),
-        help="time this multimodal pipeline in place of the detection loader",
-    )
-
-
 def execute(arguments: argparse.Namespace) -> None:
     if arguments.pipeline and arguments.config == DEFAULT_CONFIG:
         arguments.config = f"configs/multimodal-{arguments.pipeline}.yaml"
@@ -102,7 +85,7 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | No
     data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES, settings)
 
     start = time.perf_counter()
-    with options.loader_from(arguments, settings, data) as loader:
+    with loaders.loader_from(arguments, settings, data) as loader:
         startup_seconds = time.perf_counter() - start
         warm_up = iter(loader)
         next(warm_up)
@@ -118,13 +101,13 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | No
     spent = {stage: now - before.stage_seconds[stage] for stage, now in after.stage_seconds.items()}
     is_gpu, size = loader.device.type == "cuda", settings.model.size
     gpu_share = after.gpu_decoded_share
-    images = epochs * options.images_in_epoch(loader, settings)
+    images = epochs * loaders.images_in_epoch(loader, settings)
     return BenchResult(
         version=1,
         data=" + ".join(data),
         synthetic=arguments.data is None,
         mode=settings.model.mode,
-        device=options.device_name(loader.device),
+        device=loaders.device_name(loader.device),
         cores=usable_cores(),
         batch_size=loader.batch_size,
         image_size=settings.model.image_size,

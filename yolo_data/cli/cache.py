@@ -1,4 +1,4 @@
-"""Build, list or clear the caches on disk."""
+"""`yolo-data cache`: building, listing and clearing the caches on disk."""
 
 from __future__ import annotations
 
@@ -8,22 +8,17 @@ import shutil
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
-import numpy as np
-
 from yolo_data.cli import options
-from yolo_data.config import DEFAULT_CONFIG, Settings
-from yolo_data.devices.lanes import HostLane
-from yolo_data.errors import DataError, warn
-from yolo_data.index import Data, Index, fast_start, open_index, paths_in
+from yolo_data.config import Settings
+from yolo_data.errors import DataError
 from yolo_data.index import cache_file as label_cache
-from yolo_data.index.layout.splits import SPLITS, MissingSplitError
+from yolo_data.index import fast_start, paths_in
+from yolo_data.index.layout.splits import SPLITS
 from yolo_data.index.locating import found_sources, innermost
-from yolo_data.pixels import HostDecoder, disk_cache
-from yolo_data.pixels.budget import disk_bytes
-from yolo_data.pixels.caches import open_caches
-from yolo_data.pixels.every_image import decode_each
+from yolo_data.pixels import disk_cache
 from yolo_data.storage import archives, host_lock
-from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.storage.cache_folder import cache_folder, disk_bytes
+from yolo_data.support.defaults import SPLIT_OF_MODE
 
 _OTHER_KINDS = {
     "partial": label_cache.PARTIAL_PATTERN,
@@ -41,27 +36,18 @@ class _Entry(NamedTuple):
     sources: Sequence[str] = ()
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("build", "list", "clear"))
-    options.add_data_options(parser, DEFAULT_CONFIG)
-    parser.add_argument(
-        "--mode",
-        choices=tuple(options.SPLIT_OF_MODE),
-        help="build only this mode's split (default: both)",
-    )
-    parser.usage = "%(prog)s {build,list,clear} [DATA] [options] [KEY VALUE ...]"
-
-
 def execute(arguments: argparse.Namespace) -> None:
     settings = options.settings_from(arguments)
     modes = [settings.model.mode] if arguments.mode else ["train", "test"]
     if arguments.action == "build":
-        _build_modes(options.required_data(arguments), settings, modes)
+        from yolo_data.cli.cache_building import build_modes  # No other action needs torch.
+
+        build_modes(options.required_data(arguments), settings, modes)
     splits = settings.dataset.train, settings.dataset.test
     folders = list(dict.fromkeys(cache_folder(split.cache_path) for split in splits))
     entries = [entry for folder in folders for entry in _entries(folder)]
     if arguments.data:
-        wanted = [options.SPLIT_OF_MODE[modes[0]]] if arguments.mode else SPLITS
+        wanted = [SPLIT_OF_MODE[modes[0]]] if arguments.mode else SPLITS
         owned = [
             entry
             for path in paths_in(arguments.data)
@@ -99,36 +85,6 @@ def _entries_of(
         origins = [source.origin for split, source in sources.items() if split in splits]
         digests = set(map(disk_cache.source_digest, origins))
         yield from (e for e in entries if e.origin in origins or digests.intersection(e.sources))
-
-
-def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
-    """Unless one mode was asked for, either split may be missing."""
-    absences = []
-    for mode in modes:
-        try:
-            _build(open_index(data, options.SPLIT_OF_MODE[mode], settings), settings, mode)
-        except MissingSplitError as error:
-            absences.append(error)
-    if len(absences) == len(modes):
-        raise absences[0]
-
-
-def _build(index: Index, settings: Settings, mode: str) -> None:
-    settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
-    decoder = HostDecoder.for_mode(index, settings, mode == "train")
-    store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
-    if store is None:
-        raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
-
-    def is_missing(image_id: int) -> bool:
-        image = np.empty(decoder.stored_bytes[image_id], np.uint8)
-        return image_id < store.count and not store.load(image_id, image)
-
-    planned = store.count
-    for image_id, reason in decode_each(decoder, "Caching", is_missing, store.save):
-        warn(f"{index.path(image_id)} cannot be decoded: {reason}.")
-    if store.count < planned:
-        raise DataError("The cache is not complete. Make room, and build it again to go on.")
 
 
 def _entries(folder: Path) -> Iterator[_Entry]:

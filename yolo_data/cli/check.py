@@ -1,4 +1,4 @@
-"""Show what is wrong with a dataset, and what a config would do to its boxes."""
+"""`yolo-data check`: a report on a dataset."""
 
 from __future__ import annotations
 
@@ -7,17 +7,7 @@ import json
 
 from yolo_data.check import as_html, as_json, as_text, check_dataset
 from yolo_data.cli import options, output
-from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.index import roots_of
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_data_options(parser, DEFAULT_CONFIG)
-    add = parser.add_argument
-    add("--deep", action="store_true", help="also decode every image")
-    add("--strict", action="store_true", help="fail on any note, as dataset.strict does")
-    add("--json", action="store_true", help="print the report as JSON")
-    add("--html", metavar="FILE", help="also write one self-contained page")
 
 
 def execute(arguments: argparse.Namespace) -> int:

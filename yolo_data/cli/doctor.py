@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import platform
+import subprocess
 import warnings
 from dataclasses import asdict, dataclass
 from importlib import metadata
@@ -12,17 +13,19 @@ from importlib import metadata
 import torch
 
 from yolo_data import __version__
-from yolo_data.cli import options
+from yolo_data.cli import loaders, options
 from yolo_data.cli.doctor_comparison import Comparison, compare_with_cpu
-from yolo_data.config import DEFAULT_CONFIG, Settings
+from yolo_data.config import Settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
+from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.errors import DataWarning
 from yolo_data.index import Data
 from yolo_data.loader import Loader
 from yolo_data.support.wording import printable
 
 _SYNTHETIC_IMAGES = 32
+_DRIVER_SECONDS = 10
 _WHAT_TO_DO = {
     "renderer": "This device gives wrong batches. Use device='cpu' on this machine.",
     "decoder": "The GPU's decoder cannot be trusted here. Set dataset.gpu_decode to false.",
@@ -31,9 +34,12 @@ _PACKAGES = (
     "torch",
     "triton",
     "numba",
+    "numpy",
     "simplejpeg",
     "nvidia-nvimgcodec-cu12",
     "nvidia-nvimgcodec-cu13",
+    "nvidia-nvjpeg-cu12",
+    "nvidia-nvjpeg",
 )
 
 
@@ -46,22 +52,28 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Gpu:
+    capability: str
+    memory_gb: float
+    driver: str | None  # Its version, if nvidia-smi gives it.
+    cuda: str | None  # The version that torch was built for.
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """Its fields are the keys of `--json`, so none may be renamed or removed."""
 
     version: int
     ok: bool
     packages: dict[str, str]
+    system: str
     device: str
+    gpu: Gpu | None  # If the device is one of CUDA's.
+    samples: str  # Their shape and dtype, for which the kernel is compiled.
     renderer: Choice
     decoder: Choice
+    trials: list[Agreement]  # Those that a loader runs as it starts.
     comparisons: list[Comparison]
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_data_options(parser, DEFAULT_CONFIG)
-    parser.add_argument("--device", default="auto", help=f"auto (the default), {options.DEVICES}")
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -93,11 +105,15 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
         comparisons = compare_with_cpu(data, settings, device, decodes_on_gpu=decoder.is_fastest)
     return Diagnosis(
         version=1,
-        ok=all(comparison.ok for comparison in comparisons),
+        ok=all(each.ok for each in (*found.trials, *comparisons)),
         packages=_packages(),
-        device=options.device_name(device),
+        system=platform.platform(),
+        device=loaders.device_name(device),
+        gpu=_gpu(device) if device.type == "cuda" else None,
+        samples=_samples(settings, device),
         renderer=renderer,
         decoder=decoder,
+        trials=list(found.trials),
         comparisons=comparisons,
     )
 
@@ -108,6 +124,27 @@ def _choice(name: str, obstacle: Obstacle | None) -> Choice:
     return Choice(name, False, obstacle.reason, obstacle.remedy or None)
 
 
+def _gpu(device: torch.device) -> Gpu:
+    card = torch.cuda.get_device_properties(device)
+    memory_gb = round(card.total_memory / 1e9, 1)
+    return Gpu(f"{card.major}.{card.minor}", memory_gb, _driver_version(), torch.version.cuda)
+
+
+def _driver_version() -> str | None:
+    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    try:
+        output = subprocess.check_output(command, text=True, timeout=_DRIVER_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return output.partition("\n")[0]
+
+
+def _samples(settings: Settings, device: torch.device) -> str:
+    model = settings.model
+    (width, height), dtype = model.size, model.image_dtype(device.type != "cpu")
+    return f"{model.input_channels}x{height}x{width} {dtype}, in {model.mode} mode"
+
+
 def _packages() -> dict[str, str]:
     installed = {each.metadata["Name"]: each.version for each in metadata.distributions()}
     found = {name: installed[name] for name in _PACKAGES if name in installed}
@@ -115,19 +152,39 @@ def _packages() -> dict[str, str]:
 
 
 def _text_of(diagnosis: Diagnosis) -> str:
+    """It names no user, host or folder, so that it can be pasted into a bug report."""
     rows = [
         ("Packages", ", ".join(" ".join(pair) for pair in diagnosis.packages.items())),
+        ("System", diagnosis.system),
         ("Device", diagnosis.device),
     ]
+    if gpu := diagnosis.gpu:
+        card = f"compute capability {gpu.capability}, {gpu.memory_gb} GB"
+        rows.append(("GPU", f"{card}, driver {gpu.driver or 'unknown'}, CUDA {gpu.cuda or 'none'}"))
+    rows.append(("Samples", diagnosis.samples))
     for title, choice in (("Renderer", diagnosis.renderer), ("Decoder", diagnosis.decoder)):
         why = ", the fastest" if choice.is_fastest else f", since {choice.reason}"
         rows.append((title, f"{choice.name}{why}. {choice.remedy or ''}".rstrip()))
+    rows += [("Trial", _trial_text(trial)) for trial in diagnosis.trials]
     rows += [("Check", comparison.sentence) for comparison in diagnosis.comparisons]
-    failed = [comparison.part for comparison in diagnosis.comparisons if not comparison.ok]
-    if failed:
-        rows.append(("Result", _WHAT_TO_DO[failed[0]]))
-    elif diagnosis.comparisons:
-        rows.append(("Result", "This device gives the same batches as the CPU."))
-    else:
-        rows.append(("Result", "The loader is ready to use."))
+    rows.append(("Result", _result_of(diagnosis)))
     return "\n".join(f"{title + ':':<10}{printable(text)}" for title, text in rows)
+
+
+def _trial_text(trial: Agreement) -> str:
+    verdict = f"The {trial.part} {'passes' if trial.ok else 'FAILS'} on {trial.case}."
+    return f"{verdict} {trial.figures}. The largest difference is {trial.largest_difference:g}."
+
+
+def _result_of(diagnosis: Diagnosis) -> str:
+    for comparison in diagnosis.comparisons:
+        if not comparison.ok:
+            return _WHAT_TO_DO[comparison.part]
+    if failure := worst_failure(diagnosis.trials):
+        return (
+            f"The GPU's {failure.part} gives wrong pixels, so loaders leave that step to the CPU. "
+            "Their batches are right, but come more slowly."
+        )
+    if diagnosis.comparisons:
+        return "This device gives the same batches as the CPU, within rounding."
+    return "The loader is ready to use."

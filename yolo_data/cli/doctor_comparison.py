@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.batching.levels import as_levels
+from yolo_data.batching.conversion import as_levels
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import Settings
+from yolo_data.devices.trials import Agreement, Tolerance
 from yolo_data.index import Data
 from yolo_data.loader import Loader
+from yolo_data.render.gpu_trial import renderer_tolerance
 
 _BATCHES, _BATCH_SIZE = 4, 8
-# For each part: the levels by which a pixel may differ, and the share that may differ by more.
-# Decoders round differently, and the host reduces a large JPEG as it decodes it, which shows at
-# sharp edges. A wrong turn, shift or channel order moves far more pixels than this.
-_TOLERANCES = {"renderer": (1, 0.001), "decoder": (8, 0.05)}
+# It is wider than in the decoder's trial. The host reduces a large JPEG as it decodes it, which
+# shows at sharp edges. A wrong turn, shift or channel order moves far more pixels than this.
+_DECODER_TOLERANCE = Tolerance(levels=8, share_required=0.95)
 
 
 @dataclass(frozen=True)
-class Comparison:
-    part: str  # "renderer" or "decoder"
-    ok: bool
+class Comparison(Agreement):
+    """It is `ok` only if the labels agree too."""
+
     images: int
     gpu_decoded_share: float
     labels_are_identical: bool
-    levels: int
-    share_within_levels: float
-    share_required: float
 
     @property
     def sentence(self) -> str:
@@ -38,8 +37,7 @@ class Comparison:
             f"The {self.part} {'passes' if self.ok else 'FAILS'} on {self.images} images. "
             f"{decoding if self.part == 'decoder' else ''}"
             f"Labels {'are identical' if self.labels_are_identical else 'differ'}, and "
-            f"{self.share_within_levels:.2%} of the pixel values are within {self.levels} of the "
-            f"CPU's ({self.share_required:.1%} must be)."
+            f"{self.figures}."
         )
 
 
@@ -65,6 +63,7 @@ def _first_batches(data: Data, settings: Settings, device: torch.device) -> tupl
         device=device,
         rank=0,
         world_size=1,
+        verbose=False,  # The first loader has described the dataset.
     ) as loader:
         batches = [batch.to("cpu") for batch in itertools.islice(loader, _BATCHES)]
     joined = type(batches[0])(*map(torch.cat, zip(*batches)))
@@ -72,17 +71,16 @@ def _first_batches(data: Data, settings: Settings, device: torch.device) -> tupl
 
 
 def _compared(part: str, actual: Batch, gpu_share: float, expected: Batch) -> Comparison:
-    levels, share_beyond = _TOLERANCES[part]
+    height, width = expected.images.shape[-2:]
+    is_renderer = part == "renderer"
+    tolerance = renderer_tolerance(OutputSize(width, height)) if is_renderer else _DECODER_TOLERANCE
+    differences = (actual.images - expected.images).numpy()
+    pixels = Agreement.of(part, "the first batches", differences, tolerance)
     are_identical = all(map(torch.equal, actual[1:], expected[1:]))
-    is_within = (actual.images - expected.images).abs() <= levels
-    share = int(is_within.count_nonzero()) / is_within.numel()
+    is_ok = pixels.ok and are_identical and (is_renderer or gpu_share > 0)
     return Comparison(
-        part=part,
-        ok=are_identical and share >= 1 - share_beyond and (part == "renderer" or gpu_share > 0),
+        **asdict(replace(pixels, ok=is_ok)),
         images=len(actual.images),
         gpu_decoded_share=gpu_share,
         labels_are_identical=are_identical,
-        levels=levels,
-        share_within_levels=share,
-        share_required=1 - share_beyond,
     )

@@ -1,26 +1,16 @@
-"""Write a dataset, with cleaned labels, as YOLO, COCO or tar shards into a new folder."""
+"""`yolo-data export`: a dataset written anew as YOLO, COCO or tar shards."""
 
 from __future__ import annotations
 
 import argparse
 
 from yolo_data.cli import options
-from yolo_data.config import DEFAULT_CONFIG
 from yolo_data.errors import DataError, warn
 from yolo_data.export import export
-from yolo_data.export.folder import FORMATS, checked_max_side, new_folder
+from yolo_data.export.folder import checked_max_side, new_folder
 from yolo_data.index import WHOLE, read_splits, roots_of, summarise
 from yolo_data.index.bands import with_notes_for
 from yolo_data.index.opening import refuse_any_note, refuse_if_unusable
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_data_options(parser, DEFAULT_CONFIG)
-    add = parser.add_argument
-    add("--out", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
-    add("--format", choices=FORMATS, default="yolo", help="what to write (default: %(default)s)")
-    add("--copy", action="store_true", help="copy the images, in place of linking to them")
-    add("--max-side", type=int, metavar="N", help="for shards, shrink larger images to this size")
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Write a small dataset of coloured shapes, to try the package without any data of your own."""
+"""`yolo-data generate`: a small dataset of coloured shapes."""
 
 from __future__ import annotations
 
@@ -12,18 +12,6 @@ from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import printable
 
 _VAL_SHARE = 5  # One image in this many.
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("folder", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
-    add("--images", type=int, default=500, metavar="N", help="how many (default: %(default)s)")
-    add(
-        "--task",
-        choices=("detect", "segment", "pose"),
-        default="detect",
-        help="label boxes, polygons or keypoints (default: %(default)s)",
-    )
 
 
 def execute(arguments: argparse.Namespace) -> None:

@@ -1,64 +1,29 @@
-"""The options that commands share, and the Loader that they describe."""
+"""Reading the options that commands share."""
 
 from __future__ import annotations
 
 import argparse
-import platform
+import os
 import warnings
-from typing import Sequence
 
-import torch
-
-from yolo_data.config import Settings, load_config, settings_of
+from yolo_data.config import KEYS, Settings, load_config, settings_of
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.index import Data
-from yolo_data.ipu import IpuLoader
-from yolo_data.loader import Loader
 from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import checked_mode, whole_number
 
-SPLIT_OF_MODE = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
-DEVICES = "cpu, cuda, cuda:N or mps"
 
-
-def add_data_options(parser: argparse.ArgumentParser, default_config: str) -> None:
-    parser.usage = "%(prog)s [DATA] [options] [KEY VALUE ...]"
-    parser.epilog = "KEY VALUE pairs override the config, as in: model.image_size 416"
-    add = parser.add_argument
-    add(
-        "--config",
-        default=default_config,
-        metavar="FILE",
-        help="a config file or a recipe's name (default: %(default)s)",
-    )
-    add(
-        "--data",
-        action="append",
-        metavar="PATH",
-        help="the dataset: the path or URL of a folder, data.yaml, list, annotation file or "
-        "archive. Repeat the option to mix datasets.",
-    )
-
-
-def add_loader_options(
-    parser: argparse.ArgumentParser,
-    default_config: str,
-    modes: Sequence[str] = tuple(SPLIT_OF_MODE),
-    devices: str = DEVICES,
-) -> None:
-    add_data_options(parser, default_config)
-    add = parser.add_argument
-    add("--mode", choices=modes, help="which split to read, and how (default: model.mode)")
-    add("--device", default="auto", help=f"auto, {devices} (default: auto)")
-    add("--batch-size", type=int, metavar="N", help="(default: model.micro_batch_size)")
-    add("--num-workers", type=int, metavar="N", help="how many threads (default: one per core)")
-    add(
-        "--seed",
-        type=int,
-        default=0,
-        metavar="N",
-        help="the seed of all random choices (default: 0)",
-    )
+def take_words(arguments: argparse.Namespace, words: list[str]) -> None:
+    """Read `[DATA] [KEY VALUE ...]` into `arguments`."""
+    if len(words) % 2 and arguments.data is None and words[0] not in KEYS:
+        arguments.data, words = words[:1], words[1:]
+    if len(words) % 2:
+        raise DataError(f"Expected KEY VALUE pairs, not {' '.join(words)!r}.")
+    for word in words[::2]:
+        if word not in KEYS and os.path.exists(word):
+            raise DataError(
+                f"{word} is not a config key. Put --data before each of several datasets."
+            )
+    arguments.overrides = words
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
@@ -77,35 +42,6 @@ def synthetic_data(image_count: int, settings: Settings) -> list[str]:
     """Its images serve both modes by design. `main` restores the filters of warnings."""
     warnings.filterwarnings("ignore", "Train and val", DataWarning)
     return [str(synthetic_dataset(image_count, settings.dataset.shapes_for(True)))]
-
-
-def loader_from(
-    arguments: argparse.Namespace,
-    settings: Settings,
-    data: Data,
-    device: torch.device | None = None,
-) -> Loader:
-    return Loader(
-        data,
-        settings,
-        mode=settings.model.mode,
-        batch_size=arguments.batch_size,
-        device=device or arguments.device,
-        num_workers=arguments.num_workers,
-        seed=arguments.seed,
-        rank=0,
-        world_size=1,
-    )
-
-
-def images_in_epoch(loader: Loader | IpuLoader, settings: Settings) -> int:
-    """Train mode fills its last batch with real samples. Test mode's fillers do not count."""
-    return len(loader) * loader.batch_size if settings.model.mode == "train" else len(loader.index)
-
-
-def device_name(device: torch.device) -> str:
-    is_gpu = device.type == "cuda"
-    return f"{device} ({torch.cuda.get_device_name(device) if is_gpu else platform.machine()})"
 
 
 def micro_batch_size(arguments: argparse.Namespace, settings: Settings) -> int:

@@ -1,4 +1,4 @@
-"""Draw samples exactly as a model gets them, with their boxes, classes and files."""
+"""`yolo-data preview`: a picture of samples as a model gets them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Iterator
 
 import numpy as np
 
-from yolo_data.batching.drawing import ShownImage, draw_sheet
-from yolo_data.cli import options, output
-from yolo_data.config import DEFAULT_CONFIG, Settings
+from yolo_data.batch.drawing import ShownImage, draw_sheet
+from yolo_data.cli import loaders, options, output
+from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import roots_of
@@ -19,20 +19,10 @@ from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.samples import NO_IMAGE
+from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
 
 _MAX_COUNT, _GRID = 256, 24
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_loader_options(parser, DEFAULT_CONFIG)
-    add = parser.add_argument
-    add("--count", type=int, default=16, metavar="N", help="how many samples (default: 16)")
-    add(
-        "--out",
-        metavar="FILE",
-        help="a .png or .jpg file (default: preview.png in inference.plot_dir)",
-    )
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -43,12 +33,12 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     if not 1 <= count <= _MAX_COUNT:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
-    roots = roots_of(data, options.SPLIT_OF_MODE[settings.model.mode], settings.dataset)
+    roots = roots_of(data, SPLIT_OF_MODE[settings.model.mode], settings.dataset)
     if arguments.out is None:
         file = output.default_output(settings, "preview.png", roots)
     else:
         file = output.chosen_file(arguments.out, roots)
-    with options.loader_from(arguments, settings, data) as loader:
+    with loaders.loader_from(arguments, settings, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
     samples = list(itertools.islice(_tiles(loader, settings, arguments.seed, len(batches)), count))
     names = class_names(loader.index, settings)

@@ -1,4 +1,4 @@
-"""Serve batches to RemoteLoaders, by Apache Arrow Flight."""
+"""`yolo-data serve`: batches for RemoteLoaders."""
 
 from __future__ import annotations
 
@@ -10,11 +10,8 @@ import time
 from typing import Any
 
 from yolo_data.cli import options
-from yolo_data.config import DEFAULT_CONFIG, load_config
+from yolo_data.config import load_config
 from yolo_data.service.access import (
-    DEFAULT_PORT,
-    LOOPBACK,
-    TOKEN_VARIABLE,
     Certificate,
     Endpoint,
     Token,
@@ -22,32 +19,7 @@ from yolo_data.service.access import (
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.served_data import ServedData
 
-_DEFAULT = "(default: %(default)s)"
 _POLL_SECONDS = 0.2  # A signal that lands on one of gRPC's threads does not wake this one.
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_data_options(parser, DEFAULT_CONFIG)
-    add, limits = parser.add_argument, ServerLimits
-    add(
-        "--host",
-        default=LOOPBACK,
-        help=f"the address to listen on. Any but loopback needs a token. {_DEFAULT}",
-    )
-    add("--port", type=int, default=DEFAULT_PORT, help=f"0 takes any free port {_DEFAULT}")
-    add("--device", default="auto", help=f"auto, cpu, cuda or cuda:N {_DEFAULT}")
-    add("--num-workers", type=int, metavar="N", help="threads per client (default: one per core)")
-    add("--token-file", metavar="FILE", help=f"holds the token (default: read ${TOKEN_VARIABLE})")
-    add("--tls-cert", metavar="FILE", help="a PEM certificate chain, which turns on TLS")
-    add("--tls-key", metavar="FILE", help="the certificate's PEM key")
-    add("--max-batch-size", type=int, default=limits.max_batch_size, metavar="N", help=_DEFAULT)
-    add("--max-clients", type=int, default=limits.max_clients, metavar="N", help=_DEFAULT)
-    add(
-        "--max-memory-gb",
-        type=float,
-        metavar="GB",
-        help="the memory for all clients together (default: 40%% of what is free)",
-    )
 
 
 def execute(arguments: argparse.Namespace) -> None:

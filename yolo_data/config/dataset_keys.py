@@ -28,7 +28,7 @@ from yolo_data.support import limits
 
 SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
 MOST_OVERLAP = 0.9  # Each pixel then lies in a hundred tiles.
-_CACHE_KINDS = one_of(False, True, "ram", "disk", "device")
+_CACHE_KINDS = one_of(False, True, "auto", "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
 _CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
 # Graphcore's app never reads the keys that have this range, so its files may hold any value there.
@@ -51,7 +51,7 @@ def _none_or_pair(holds: Callable[[float, float], bool], condition: str) -> Rang
 @dataclass(frozen=True)
 class TrainSettings:
     file: str = key("train2017.txt", "A [list of the training images](datasets.md#what-to-name).")
-    cache_data: bool | str = key(False, _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
+    cache_data: bool | str = key("auto", _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
     cache_path: str = key("", _CACHE_PATH)
     balance_classes: bool = key(
         False,
@@ -414,7 +414,10 @@ class DatasetSettings:
         Range(lambda value: value > 0, "above 0"),
     )
     cache_budget_gb: float = key(
-        0.0, "The largest size of each pixel cache. If 0, it is 40% of the free space.", at_least(0)
+        0.0,
+        "The largest size of each pixel cache. If 0, it is 40% of the free space, or a quarter for "
+        "`auto`.",
+        at_least(0),
     )
     train: TrainSettings = TrainSettings()
     test: TestSettings = TestSettings()

@@ -7,19 +7,47 @@ import os
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Iterator, Mapping, Sequence, Union
+from typing import Any, Iterable, Iterator, Mapping, Sequence, Union
 
 from yacs.config import CfgNode
 
 from yolo_data.config.settings import KEYS, Settings, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.storage.textfiles import YAML_NULLS, StrPath, read_yaml
+from yolo_data.support.defaults import DEFAULT_CONFIG
 from yolo_data.support.wording import quoted
 
 # Users pass one of the first three, and the package passes on the last.
 Config = Union[CfgNode, Mapping[str, Any], StrPath, Settings]
-DEFAULT_CONFIG = "configs/training-640.yaml"
 _LOADER_SECTIONS = ("system", "model", "dataset")
+_CACHE_KEYS = ("dataset.train.cache_data", "dataset.test.cache_data")
+
+
+class _RootNode(CfgNode):
+    """yacs merges a value only over one of the same type, and `cache_data` is a switch or a word.
+
+    So that key is set first. The same rule holds for sections, which therefore stay plain CfgNodes,
+    like any that a user adds.
+    """
+
+    _decode_cfg_value = CfgNode._decode_cfg_value  # It makes the sections that are merged in.
+
+    def merge_from_other_cfg(self, cfg_other: CfgNode) -> None:
+        self._set_cache_keys(_leaves(cfg_other))
+        super().merge_from_other_cfg(cfg_other)
+
+    def merge_from_list(self, cfg_list: Sequence[Any]) -> None:
+        self._set_cache_keys(zip(cfg_list[::2], cfg_list[1::2]))
+        super().merge_from_list(cfg_list)
+
+    def _set_cache_keys(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        for name, value in pairs:
+            if name in _CACHE_KEYS:
+                _, split, key = name.split(".")
+                self.dataset[split][key] = self._decode_cfg_value(value)
+
+
+_RootNode.__name__ = CfgNode.__name__  # Messages and its repr use the name that users know.
 
 
 def load_config(path: StrPath | None = None, overrides: Sequence[Any] | None = None) -> CfgNode:
@@ -186,7 +214,9 @@ def _node(values: Mapping[str, Any]) -> CfgNode:
         for section in sections:
             branch = branch.setdefault(section, {})
         branch[last] = value
-    return CfgNode(tree)
+    root = _RootNode()
+    root.update(CfgNode(tree))
+    return root
 
 
 def _nearest_key(name: str) -> str:

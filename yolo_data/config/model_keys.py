@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import torch
-
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config.keys import UNUSED, Saved, at_least, between, key, one_of
 from yolo_data.config.values import LAYER_NAMES
@@ -18,7 +16,8 @@ _AS_SIZE = Saved("always", lambda use: use.settings.model.size.label, "image_siz
 class SystemSettings:
     num_workers: int = key(
         20,
-        "The number of threads, unless a loader is given one. It is capped at the usable cores.",
+        "The number of threads, unless a loader is given one. It is capped at the usable cores, "
+        "or at one more for a loader that decodes its images every epoch.",
         at_least(0),
     )
     num_ipus: int = key(
@@ -103,8 +102,8 @@ class ModelSettings:
     def size(self) -> OutputSize:
         return OutputSize(self.image_width or self.image_size, self.image_height or self.image_size)
 
-    def image_dtype(self, for_accelerator: bool) -> torch.dtype:
-        """The one rule for the dtype of images. A CPU gets no float16, since it is slow there."""
+    def image_dtype(self, for_accelerator: bool) -> str:
+        """Name the dtype of images. A CPU gets no float16, since it is slow there."""
         if self.uint_io:
-            return torch.uint8
-        return torch.float16 if for_accelerator and self.precision != "single" else torch.float32
+            return "uint8"
+        return "float16" if for_accelerator and self.precision != "single" else "float32"

@@ -36,8 +36,8 @@ class Settings:
 
     @property
     def levels(self) -> Levels:
-        dataset, dtype = self.dataset, self.model.image_dtype(for_accelerator=False)
-        return Levels.of(dataset.value_range, dataset.fill, self.model.input_channels, dtype)
+        dataset, model = self.dataset, self.model
+        return Levels.of(dataset.value_range, dataset.fill, model.input_channels, not model.uint_io)
 
     @property
     def image_form(self) -> ImageForm:
@@ -59,10 +59,7 @@ class Settings:
 
     def changed(self, values: Mapping[str, Any]) -> Settings:
         """Return a copy with other values for some dotted keys. The values are not checked."""
-        settings = self
-        for name, value in values.items():
-            frozen = tuple(value) if isinstance(value, list) else value
-            settings = _replaced(settings, name.split("."), frozen)
+        settings: Settings = _replaced(self, values)
         return settings
 
     def saved(self, is_training: bool) -> dict[str, Any]:
@@ -88,7 +85,16 @@ def unfrozen(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def _replaced(section: Any, path: list[str], value: Any) -> Any:
-    name, *rest = path
-    new = _replaced(getattr(section, name), rest, value) if rest else value
-    return replace(section, **{name: new})
+def _replaced(section: Any, values: Mapping[str, Any]) -> Any:
+    """Copy each section once, however many of its dotted keys change."""
+    changes: dict[str, Any] = {}
+    by_section: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        name, _, inner_key = key.partition(".")
+        if inner_key:
+            by_section.setdefault(name, {})[inner_key] = value
+        else:
+            changes[name] = tuple(value) if isinstance(value, list) else value
+    for name, inner_values in by_section.items():
+        changes[name] = _replaced(getattr(section, name), inner_values)
+    return replace(section, **changes)

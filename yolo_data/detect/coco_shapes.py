@@ -14,6 +14,7 @@ from yolo_data.index.geometry.record import points_in, polygons_in
 from yolo_data.support.extras import import_extra
 
 _MASK_SHARE = 0.53  # Of a person's box, on average in COCO. Keypoints are scored by that area.
+_PIXELS_AT_A_TIME = 2**23
 
 
 def found_shapes(
@@ -29,20 +30,47 @@ def found_shapes(
         ):
             raise DataError(f"{field} must have an entry for each detection of each sample.")
     if masks is not None:
-        for sample, own in enumerate(shapes):  # One at a time, since they are large.
+        for sample, sample_shapes in enumerate(shapes):
             lone = type(batch)(*(tensor[sample : sample + 1] for tensor in batch))
-            (original,) = lone.masks_to_original([masks[sample][: len(own)].detach()])
-            for shape, mask in zip(own, original.cpu().numpy()):
-                runs = mask_tools().encode(np.asfortranarray(mask, np.uint8))
-                shape["segmentation"] = {**runs, "counts": runs["counts"].decode()}
+            kept_masks = masks[sample][: len(sample_shapes)].detach()
+            for shape, mask in zip(sample_shapes, _on_original(lone, kept_masks)):
+                shape["segmentation"] = encoded(mask)
     if keypoints is not None:
         if keypoints.shape[2:3] != batch.keypoints.shape[2:3] or not keypoints.isfinite().all():
             raise DataError(f"A detection needs {batch.keypoints.shape[2]} finite keypoints.")
         points = batch.keypoints_to_original(keypoints.detach())[..., :2].double().cpu().numpy()
-        for own, poses in zip(shapes, points):
-            for shape, pose in zip(own, poses.round(3).tolist()):
-                shape["keypoints"] = [value for x, y in pose for value in (x, y, 1)]
+        marked = np.concatenate([points.round(3), np.ones_like(points[..., :1])], axis=-1)
+        for sample_shapes, poses in zip(shapes, marked):
+            for shape, pose in zip(sample_shapes, poses):
+                shape["keypoints"] = pose.ravel().tolist()
+                shape["keypoints"][2::3] = [1] * len(pose)  # COCO's files have a whole number here.
     return shapes
+
+
+def _on_original(sample: Any, masks: torch.Tensor) -> Iterator[np.ndarray]:
+    """Map a few masks at a time, so that the same memory serves them all."""
+    for part in masks.split(max(_PIXELS_AT_A_TIME // max(int(sample.sizes.prod()), 1), 1)):
+        yield from sample.masks_to_original([part])[0].cpu().numpy()
+
+
+def encoded(mask: np.ndarray) -> dict[str, Any]:
+    """Return (H, W) booleans as COCO's compressed runs, which go down the columns.
+
+    pycocotools would need a transposed copy of the whole mask. This looks only for its edges.
+    """
+    height, width = mask.shape
+    rows = np.flatnonzero(mask.any(axis=1))
+    top, bottom = (max(rows[0] - 1, 0), rows[-1] + 2) if len(rows) else (0, 0)
+    band = mask[top:bottom]
+    ys, xs = np.divmod(np.flatnonzero(band[1:] != band[:-1]), width)
+    # A column goes on from the end of the one before it, and the first from the background.
+    # A filler's mask has no row at all.
+    at_top = np.flatnonzero(mask[:1] != np.append(False, mask[-1:, :-1]))
+    edges = np.sort(np.concatenate([xs * height + ys + top + 1, at_top * height]))
+    lengths = np.diff(np.concatenate([[0], edges, [mask.size]]))
+    plain = {"size": [height, width], "counts": lengths.tolist()}
+    runs = mask_tools().frPyObjects(plain, height, width)
+    return {**runs, "counts": runs["counts"].decode()}
 
 
 def as_found(box: dict[str, Any], shapes: dict[str, Any], kind: str) -> dict[str, Any]:

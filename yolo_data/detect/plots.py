@@ -7,7 +7,7 @@ from typing import Callable, Iterator, Sequence
 from PIL import Image
 
 from yolo_data.batch import Batch
-from yolo_data.batching.drawing import draw_box
+from yolo_data.batching.marks import draw_box
 from yolo_data.detect.nms import Detections
 
 

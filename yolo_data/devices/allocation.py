@@ -19,7 +19,9 @@ def allocating(purpose: str, byte_count: int, device: torch.device, remedy: str)
     try:
         yield
     except (MemoryError, torch.cuda.OutOfMemoryError):
+        # Accelerate and Lightning go by torch's words, and not by the error's type.
+        opening = "CUDA out of memory. " if device.type == "cuda" else ""
         raise OutOfMemoryError(
-            f"There is no room on {device} for {purpose}, which would take "
+            f"{opening}There is no room on {device} for {purpose}, which would take "
             f"{byte_count / 1e9:.3g} GB. {remedy}"
         ) from None

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import zlib
 from contextlib import suppress
+from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any, Callable, TypeVar, cast
 
 import numba
+from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult, Flags, compile_internal
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, type_callable
 
 from yolo_data.devices.jit_cache import TolerantCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# Without Python's check for division by zero, a loop has no branch for each division.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_ERROR_MODEL = "numpy"  # Python's model would add a branch to each division, to check for zero.
 
 
 def compiled(function: Function) -> Function:
     """Compile to code that runs without the GIL, and keep it on disk for the next run."""
     # Numba's cache watches only the function's own file, but goes by its name. So the name takes
     # a checksum of every file that a helper may be inlined from.
-    here = Path(__file__)
-    files = [
-        here,
-        here.with_name("jit_cache.py"),  # It decides the form of the saved files.
-        *sorted(here.with_name("simd").glob("*.py")),
-        *sorted(Path(inspect.getfile(function)).parent.glob("*.py")),
-    ]
-    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    function.__qualname__ += f"_{_checksum(Path(inspect.getfile(function)).parent):08x}"
+    dispatcher = numba.njit(
+        nogil=True,
+        error_model=_ERROR_MODEL,
+        no_cfunc_wrapper=True,
+        pipeline_class=_CompilerWithoutCollections,
+    )(function)
     with suppress(RuntimeError):  # Numba found no folder to write to, as in a read-only container.
         dispatcher._cache = TolerantCache(function)  # Where `cache=True` puts Numba's own.
     return cast(Function, dispatcher)
@@ -37,5 +41,84 @@ def compiled(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a helper into its callers. It may not allocate, and so counts no references."""
-    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
-    return cast(Function, numba.njit(no_cfunc_wrapper=True, **options, **_OPTIONS)(function))
+    return _helper(function, is_inlined=True)
+
+
+def inner_loop(function: Function) -> Function:
+    """Do as `inlined` does, but keep the helper a function, which has all registers to itself."""
+    return _helper(function, is_inlined=False)
+
+
+def _helper(function: Function, is_inlined: bool) -> Function:
+    """Let compiled code call a function.
+
+    With `numba.njit`, a helper would be optimised and turned into machine code by itself, and then
+    again within each of its callers. That would be half of the time that compiling takes.
+    """
+
+    @lru_cache(maxsize=None)
+    def translated(*argument_types: types.Type) -> CompileResult:
+        flags = Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.forceinline, flags.nrt, flags.error_model = is_inlined, False, _ERROR_MODEL
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _HelperLibrary(target.codegen(), function.__name__)
+        return compile_internal(typing, target, library, function, argument_types, None, flags, {})
+
+    @type_callable(function)
+    def _typer(context: Any) -> Callable[..., types.Type]:
+        return wraps(function)(lambda *arguments: translated(*arguments).signature.return_type)
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def _call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        helper = translated(*signature.args)
+        context.add_linking_libs([helper.library])
+        return context.call_internal(builder, helper.fndesc, helper.signature, arguments)
+
+    return function
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """Holds a helper's LLVM code as it is, until a compiled function links it in."""
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._final_module.data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _CompilerWithoutCollections(Compiler):
+    """Compiling makes millions of objects. Each full collection would go through all of torch's."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> CompileResult:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+@lru_cache(maxsize=None)
+def _checksum(folder: Path) -> int:
+    here = Path(__file__)
+    files = [
+        here,
+        here.with_name("jit_cache.py"),  # It decides the form of the saved files.
+        here.with_name("aligned.py"),
+        here.parent.parent / "batching/levels.py",  # Kernels have its constants compiled in.
+        *sorted(here.with_name("simd").glob("*.py")),
+        *sorted(folder.glob("*.py")),
+    ]
+    return zlib.crc32(b"".join(map(Path.read_bytes, files)))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 
@@ -19,7 +20,10 @@ class TolerantCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Numba would first import all that it can compile, and SciPy. That takes a third of
+            # a second, and finished code needs only the functions that manage its memory.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:  # A damaged pickle can raise anything.
             with suppress(OSError):
                 self.flush()  # Numba cannot save to a damaged index, so write an empty one.

@@ -8,12 +8,13 @@ from __future__ import annotations
 import functools
 import threading
 from contextlib import contextmanager, nullcontext
-from typing import Any, Callable, ContextManager, Iterator, Protocol
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Protocol
 
 import numpy as np
 import torch
 
-from yolo_data.batch import Batch
+if TYPE_CHECKING:
+    from yolo_data.batch import Batch
 
 PartWriter = Callable[[slice], ContextManager[np.ndarray]]
 LAUNCH_LOCK = threading.Lock()  # Triton compiles at a first launch, and not thread-safely.
@@ -134,7 +135,8 @@ class CudaLane:
         return lambda part: self.writing(memory[part])
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
-        tensor = torch.empty_like(torch.from_numpy(array), device=self.device)
+        # Contiguous whatever the array's order, since kernels take no strides.
+        tensor = torch.empty(array.shape, dtype=_torch_dtype(array.dtype), device=self.device)
         with self.writing(tensor) as staging:
             staging[...] = array
         return tensor
@@ -152,6 +154,11 @@ class CudaLane:
         for tensor in batch:
             tensor.record_stream(stream)  # Or its memory is reused while the caller still reads.
         return batch
+
+
+@functools.lru_cache(maxsize=None)
+def _torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 @functools.lru_cache(maxsize=None)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
+import sys
 from typing import NamedTuple
 
 import torch
 
-_OLDEST_GPU = (8, 0)  # Triton supports nothing older.
+_OLDEST_GPU = (7, 5)  # The T4. The kernels are compiled for it in tests, and CUDA 13 has no older.
+_CODEC_EXTRAS = {"12": "gpu-cu12", "13": "gpu"}  # By the major version of CUDA.
+_FOLDERS = re.compile(r"(?<![:/])(?:/[^\s/'\"]+)+/")
 
 
 class Obstacle(NamedTuple):
@@ -41,7 +46,7 @@ def kernel_obstacle(device: torch.device) -> Obstacle | None:
     capability = torch.cuda.get_device_capability(device)
     if capability < _OLDEST_GPU:
         have, need = (".".join(map(str, pair)) for pair in (capability, _OLDEST_GPU))
-        return Obstacle(f"the GPU has compute capability {have}, and Triton needs {need}")
+        return Obstacle(f"the GPU has compute capability {have}, and the kernel needs {need}")
     if not has_triton():
         return Obstacle("Triton 3 is not installed", "It comes with torch 2.4 and later on Linux.")
     import triton
@@ -66,14 +71,26 @@ def has_triton() -> bool:
 
 
 def codec_remedy() -> str:
-    """Name the build of nvImageCodec for torch's CUDA, which the driver is known to support."""
+    """Name the extra with nvImageCodec for torch's CUDA, which the driver is known to support."""
     major = (torch.version.cuda or "").partition(".")[0]
-    if not major:  # A build of torch for AMD's GPUs.
+    if not major or sys.platform != "linux":  # Torch for AMD's GPUs has no version of CUDA.
         return ""
-    package = f"nvidia-nvimgcodec-cu{major}[nvjpeg]"
-    return f"Keep no other build of nvImageCodec, and run: pip install '{package}'"
+    if major not in _CODEC_EXTRAS or not (3, 9) <= sys.version_info < (3, 15):
+        return "It needs Python 3.9 to 3.14, and a build of torch for CUDA 12 or 13."
+    extra = _CODEC_EXTRAS[major]
+    return f"Keep no other build of nvImageCodec, and run: pip install 'yolo_data[{extra}]'"
 
 
-def gist_of(error: Exception) -> str:
-    """Return an error's first line, since those of compilers and CUDA run to pages."""
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+def gist_of(error: BaseException) -> str:
+    """Return one line of an error, since those of compilers and CUDA run to pages.
+
+    It leaves out the folders of any path, which would put the user's name into a bug report.
+    """
+    while error.__cause__:  # Triton raises again for each function on the way to a faulty line.
+        error = error.__cause__
+    message = getattr(error, "error_message", None) or str(error)  # Triton's has no source code.
+    line = message.strip().partition("\n")[0]
+    home = os.path.expanduser("~").rstrip("/")
+    if home:
+        line = re.sub(rf"{re.escape(home)}\b", "~", line)
+    return _FOLDERS.sub("/.../", line)[:200] or type(error).__name__

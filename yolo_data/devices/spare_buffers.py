@@ -9,6 +9,8 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
+from yolo_data.devices.aligned import aligned_empty
+
 
 class SpareBuffers:
     def __init__(self, shape: Sequence[int], dtype: Any, most_kept: int) -> None:
@@ -23,7 +25,7 @@ class SpareBuffers:
         try:
             buffer = self._returned.pop().buffer
         except IndexError:
-            buffer = np.empty(self._shape, self._dtype)
+            buffer = aligned_empty(self._shape, self._dtype)
         return torch.from_numpy(np.asarray(_BufferInUse(buffer, self._returned)))
 
     def free_memory(self) -> None:

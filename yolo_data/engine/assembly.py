@@ -45,10 +45,12 @@ def assemble(
     spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_accelerated, index)
     spec = spec.unfinished if is_for_clients else spec  # They make any floats.
     lane = lane_for(device)
-    renderer, render_obstacle = choose_renderer(lane, spec, recipe)
+    renderer, render_obstacle, render_trial = choose_renderer(lane, spec, recipe)
     pool_lane = renderer.source_lane
     decoder = HostDecoder.for_mode(index, settings, is_training)
-    gpu_decoder, decode_obstacle = choose_gpu_decoder(decoder, pool_lane, threads, settings.dataset)
+    gpu_decoder, decode_obstacle, decode_trial = choose_gpu_decoder(
+        decoder, pool_lane, threads, settings.dataset
+    )
     return Stages(
         index=index,
         planner=planner,
@@ -56,12 +58,20 @@ def assemble(
         reader=FileReader(index),
         decoder=decoder,
         gpu_decoder=gpu_decoder,
-        caches=open_caches(settings.dataset, is_training, decoder, pool_lane),
+        caches=open_caches(
+            settings.dataset,
+            is_training,
+            decoder,
+            pool_lane,
+            share.world_size,
+            decodes_on_gpu=gpu_decoder is not None,
+        ),
         builder=BatchBuilder(decoder, recipe, renderer, lane, augment),
         pool_lane=pool_lane,
         allocate_pool=pool_lane.allocate,
         render_obstacle=render_obstacle,
         decode_obstacle=decode_obstacle,
+        trials=(*render_trial, *decode_trial),
         storage_timeout=settings.dataset.storage_timeout,
     )
 

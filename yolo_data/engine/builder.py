@@ -113,18 +113,15 @@ class BatchBuilder:
         labels = labels_for(shown, self._index, self.recipe)
         tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
 
+        images = self._new_images(len(samples) // batch_size)
+        cuts = labels.cut.reshape(-1, batch_size).sum(axis=1).tolist()
+        shown_ids = shown.image_ids.reshape(len(images), -1)
         deliveries = []
-        for start in range(0, len(samples), batch_size):
-            rows, own = slice(start, start + batch_size), tensors
-            if len(samples) > batch_size:  # Torch lets go of the GIL for each slice.
-                own = {name: tensor[rows] for name, tensor in tensors.items()}
-            batch = self.spec.batch(images=self._new_images(), **own)
+        for number, fields in enumerate(_by_batch(tensors, len(images))):
+            rows = slice(number * batch_size, (number + 1) * batch_size)
+            batch = self.spec.batch(images=images[number], **fields)
             failed = {image: why for image, why in failures.items() if image in image_ids[rows]}
-            deliveries.append(
-                Delivery(
-                    batch, int(labels.cut[rows].sum()), failed, shown=shown.image_ids[rows].ravel()
-                )
-            )
+            deliveries.append(Delivery(batch, cuts[number], failed, shown=shown_ids[number]))
         sources = (self._decoder.stored_wh[image_ids], addresses * ~is_blank)
         scene = scene_for(shown, *sources, labels.stencils, self.recipe.smooths)
         if self._augment is not None:
@@ -132,7 +129,6 @@ class BatchBuilder:
             hooked = HookedDrawing(self._augment, self.renderer, self.lane, self._index)
             batches = [delivery.batch for delivery in deliveries]
             return Prepared(deliveries, *hooked.drawings(scene, samples, labels.rows, batches))
-        images = [delivery.batch.images for delivery in deliveries]
         return Prepared(deliveries, self.renderer.drawings(scene, images))
 
     def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:
@@ -156,6 +152,14 @@ class BatchBuilder:
                 tensor.index_copy_(0, self.lane.upload(places), self.lane.upload(rows))
             return tensor.view(whole)
 
-    def _new_images(self) -> torch.Tensor:
+    def _new_images(self, batch_count: int) -> list[torch.Tensor]:
         with allocating("another batch", self._image_bytes, self.lane.device, MEMORY_REMEDY):
-            return self.renderer.new_images()
+            return [self.renderer.new_images() for _ in range(batch_count)]
+
+
+def _by_batch(tensors: dict[str, torch.Tensor], batch_count: int) -> list[dict[str, torch.Tensor]]:
+    """Cut each field in one call, since torch lets go of the GIL for every call."""
+    if batch_count == 1:
+        return [tensors]
+    parts = (tensor.tensor_split(batch_count) for tensor in tensors.values())
+    return [dict(zip(tensors, fields)) for fields in zip(*parts)]

@@ -2,66 +2,115 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple, Sequence
+
+import torch
+
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import DatasetSettings
-from yolo_data.devices.allocation import allocating
+from yolo_data.devices.allocation import OutOfMemoryError, allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.devices.obstacles import Obstacle, codec_remedy, gist_of, kernel_obstacle
-from yolo_data.errors import DataError, warn
+from yolo_data.devices.trials import Agreement, worst_failure
+from yolo_data.errors import warn
 from yolo_data.pixels import GpuDecoder, HostDecoder
-from yolo_data.pixels.gpu_decoder import suits_gpu
+from yolo_data.pixels.gpu_decoder import open_codecs, suits_gpu
+from yolo_data.pixels.gpu_trial import decoder_trial
+from yolo_data.pixels.nvidia_codec import LIBRARY
 from yolo_data.plan import Recipe
 from yolo_data.render import CpuRenderer, Renderer, TritonRenderer, UploadingRenderer
+from yolo_data.render.gpu_trial import renderer_trial
+
+_REPORT_IT = "Please report this, with the output of: yolo-data doctor"
 
 
-def choose_renderer(
-    lane: Lane, spec: BatchSpec, recipe: Recipe
-) -> tuple[Renderer, Obstacle | None]:
-    """Return a renderer for the lane's device and, if the CPU draws for a GPU, the reason."""
+class RendererChoice(NamedTuple):
+    renderer: Renderer
+    obstacle: Obstacle | None = None  # Why the CPU draws for a GPU.
+    trial: Sequence[Agreement] = ()  # Empty if the GPU's kernel did not get to draw.
+
+
+class DecoderChoice(NamedTuple):
+    decoder: GpuDecoder | None = None
+    obstacle: Obstacle | None = None  # Why the host decodes for a pool on a GPU.
+    trial: Sequence[Agreement] = ()
+
+
+def choose_renderer(lane: Lane, spec: BatchSpec, recipe: Recipe) -> RendererChoice:
+    """Return a renderer for the lane's device, and warn if a GPU cannot draw its own batches."""
     if lane.device.type == "cpu":
-        return _on_cpu(lane, spec, recipe), None
+        return RendererChoice(_on_cpu(lane, spec, recipe))
     if recipe.has_hook:  # The caller has asked for it, so it is no cause for a warning.
-        return _on_cpu(lane, spec, recipe), Obstacle("augment needs the pixels on the host")
+        needs_host = Obstacle("augment needs the pixels on the host")
+        return RendererChoice(_on_cpu(lane, spec, recipe), needs_host)
     obstacle = kernel_obstacle(lane.device)
+    trial: list[Agreement] = []
     if obstacle is None:
         try:
             with allocating("a sample", spec.images.sample_bytes, lane.device, "Free some first."):
                 renderer = TritonRenderer(spec, lane)
-                renderer.compile_for(recipe)
-            return renderer, None
-        except DataError:
+                trial = renderer_trial(renderer, recipe)
+        except OutOfMemoryError:
             raise
         except Exception as error:  # Triton, its assembler and the driver each have their own.
             obstacle = Obstacle(
-                f"the GPU kernel does not compile ({gist_of(error)})",
+                f"the GPU kernel does not compile or start ({gist_of(error)})",
                 "Install the version of Triton that torch asks for, and a driver that suits both.",
             )
+        else:
+            obstacle = _obstacle_in(trial, "the GPU kernel draws")
+            if obstacle is None:
+                return RendererChoice(renderer, trial=trial)
     warn(obstacle.explained(f"Batches are drawn on the CPU and copied to {lane.device}"))
-    return _on_cpu(lane, spec, recipe), obstacle
+    return RendererChoice(_on_cpu(lane, spec, recipe), obstacle, trial)
 
 
 def choose_gpu_decoder(
     host: HostDecoder, lane: Lane, threads: int, dataset: DatasetSettings
-) -> tuple[GpuDecoder | None, Obstacle | None]:
+) -> DecoderChoice:
     """Return a decoder for a pool on a GPU, or else what keeps that from having one."""
     if not _is_on_gpu(lane):
-        return None, None
-    if not dataset.gpu_decode:
-        return None, Obstacle("dataset.gpu_decode is false")
-    if host.is_cut.all():
-        return None, Obstacle("tiles are cut on the host")
-    if not host.decoded_form.is_for_pictures:
-        return None, Obstacle("dataset.value_range and bands are read on the host")
-    if not suits_gpu(host).any():
-        return None, Obstacle("the dataset has no JPEG for the GPU")
+        return DecoderChoice()
+    if reason := _reason_to_stay_on_host(host, dataset):  # No cause for a warning.
+        return DecoderChoice(obstacle=Obstacle(reason))
+    trial: list[Agreement] = []
     try:
-        return GpuDecoder(host, lane, threads, dataset.train.block_size), None
-    except ModuleNotFoundError:  # It is an extra, so its absence is no cause for a warning.
-        return None, Obstacle("nvImageCodec is not installed", codec_remedy())
+        codecs = open_codecs(lane, host.channels, threads)
+        trial = decoder_trial(codecs, lane, host.channels)
     except Exception as error:  # Such as a build for a newer driver, or one without nvJPEG.
-        obstacle = Obstacle(f"nvImageCodec does not work ({gist_of(error)})", codec_remedy())
-        warn(obstacle.explained("Images are decoded on the host"))
-        return None, obstacle
+        obstacle: Obstacle | None = _codec_obstacle(error)
+    else:
+        obstacle = _obstacle_in(trial, "the GPU decodes")
+    if obstacle is None:
+        return DecoderChoice(GpuDecoder(host, lane, codecs, dataset.train.block_size), trial=trial)
+    warn(obstacle.explained("Images are decoded on the host"))
+    return DecoderChoice(None, obstacle, trial)
+
+
+def _reason_to_stay_on_host(host: HostDecoder, dataset: DatasetSettings) -> str | None:
+    if not dataset.gpu_decode:
+        return "dataset.gpu_decode is false"
+    if host.is_cut.all():
+        return "tiles are cut on the host"
+    if not host.decoded_form.is_for_pictures:
+        return "dataset.value_range and bands are read on the host"
+    if not suits_gpu(host).any():
+        return "the dataset has no JPEG for the GPU"
+    return None
+
+
+def _codec_obstacle(error: Exception) -> Obstacle:
+    if isinstance(error, ModuleNotFoundError) and error.name in ("nvidia", LIBRARY):
+        return Obstacle("nvImageCodec is not installed", codec_remedy())
+    if isinstance(error, torch.cuda.OutOfMemoryError):
+        return Obstacle("the GPU has no room to try nvImageCodec", "Free some memory first.")
+    return Obstacle(f"nvImageCodec does not work ({gist_of(error)})", codec_remedy())
+
+
+def _obstacle_in(trial: Sequence[Agreement], action: str) -> Obstacle | None:
+    if failure := worst_failure(trial):
+        return Obstacle(f"{action} {failure.case} wrongly ({failure.figures})", _REPORT_IT)
+    return None
 
 
 def _on_cpu(lane: Lane, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -58,8 +59,9 @@ class DecodeQueue:
             return None
         # With no more to come, the last images are shared out, so that no thread stands idle.
         length = _HOST_GROUP if can_grow else min(-(-len(waiting) // self._threads), _HOST_GROUP)
-        pixels = np.cumsum(self._stages.index.image_wh[waiting.image_ids[:length]].prod(axis=1))
-        length = max(int((pixels <= _HOST_GROUP_PIXELS).sum()), 1)
+        sizes = self._stages.index.image_wh[waiting.image_ids[:length]].tolist()
+        pixels = itertools.accumulate(width * height for width, height in sizes)
+        length = max(sum(count <= _HOST_GROUP_PIXELS for count in pixels), 1)
         group, self._for_host = waiting[:length], waiting[length:]
         decode = partial(self._stages.decode_on_host, self._pool, self._reads, group)
         return Task(decode, partial(self._pool.settle, group))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from yolo_data.devices.obstacles import Obstacle
+from yolo_data.devices.trials import Agreement
 from yolo_data.engine.schedule import decoding_lead
 from yolo_data.engine.stages import Stages
 
@@ -20,6 +21,7 @@ class Diagnostics:
     stage_seconds: dict[str, float]  # For plan, read, decode and render, summed over the threads.
     gpu_decoded_share: float
     batches_ahead: int  # The most batches whose images are decoded before they are asked for.
+    trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
 
     @classmethod
     def of(cls, stages: Stages, threads: int) -> Diagnostics:
@@ -31,4 +33,5 @@ class Diagnostics:
             stage_seconds=dict(stages.clock.seconds),
             gpu_decoded_share=stages.clock.gpu_decoded_share,
             batches_ahead=decoding_lead(stages, threads),
+            trials=stages.trials,
         )

@@ -45,16 +45,21 @@ class HookedDrawing:
         def draw(sample: int, images: Any, batch: Batch) -> None:
             place, leader = slice(sample % size, sample % size + 1), samples.image_ids[sample, 0]
             pixels = self.renderer.unfinished(scene.part(slice(sample, sample + 1)))
+            out = images[place]
+            # Levels on the host need no finishing, so the hook's result goes straight to them.
+            is_direct = leader >= 0 and isinstance(out, np.ndarray) and out.dtype == np.uint8
             if leader >= 0:
                 rows = labels[sample, labels[sample, :, 3] > 0]
                 rows[:, 0] -= batch.first_class
-                rows = self._augmented(pixels[0], rows, samples.seeds.item(sample), leader)
+                image, rows = self._augmented(pixels[0], rows, samples.seeds.item(sample), leader)
+                cv2.split(image, list(out[0] if is_direct else pixels[0]))
                 rows[:, 0] += batch.first_class
                 padded = pad_boxes(rows, np.array([len(rows)]), labels.shape[1])
                 cut.flat[sample] = padded.cut.item()
-                with self.lane.writing(batch.labels[place]) as out:
-                    out[...] = padded.rows
-            self.renderer.finish(pixels, images[place])
+                with self.lane.writing(batch.labels[place]) as label_rows:
+                    label_rows[...] = padded.rows
+            if not is_direct:
+                self.renderer.finish(pixels, out)
 
         for number, batch in enumerate(batches):
             images = self.renderer.sliceable(batch.images)
@@ -63,8 +68,8 @@ class HookedDrawing:
 
     def _augmented(
         self, planes: np.ndarray, rows: np.ndarray, seed: int, leader: int
-    ) -> np.ndarray:
-        """Change (C, H, W) `planes` in place, and return the new rows."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (H, W, C) image and the rows that the hook makes of (C, H, W) `planes`."""
         image, rng = np.atleast_3d(cv2.merge(list(planes))), np.random.default_rng(seed)
         place = f"On the sample that {self.index.path(leader)} leads, augment"
         try:
@@ -74,8 +79,7 @@ class HookedDrawing:
         try:
             if not (isinstance(result, (tuple, list)) and len(result) == 2):
                 raise _WrongResultError(f"must return an image and labels, not {quoted(result)}")
-            planes[...] = cv2.split(_checked_image(result[0], image))
-            return self._checked_rows(result[1], rows)
+            return _checked_image(result[0], image), self._checked_rows(result[1], rows)
         except _WrongResultError as error:
             raise DataError(f"{place} {error}.") from None
 
@@ -87,14 +91,14 @@ class HookedDrawing:
         rows = rows if rows.size else rows.reshape(0, 5)
         if rows.shape[1:] != (5,):
             raise _WrongResultError(f"must return (n, 5) labels, not {rows.shape}")
-        if rows.shape == before.shape and np.allclose(rows, before, rtol=0, atol=_ROUNDING):
+        if rows.shape == before.shape and (np.abs(rows - before) <= _ROUNDING).all():
             return before
         if (task := self.renderer.spec.task.task) != "detect":
             raise _WrongResultError(
                 f"changed the labels. For {task}, it may change only the pixels"
             )
         classes, centres, sides = np.hsplit(rows, [1, 3])
-        is_class = np.isin(classes[:, 0], np.arange(len(self.index.names)))
+        is_class = (classes == classes.clip(0, len(self.index.names) - 1).round())[:, 0]
         is_near = (np.abs(centres - 0.5) + sides / 2 <= _FARTHEST) & (sides >= 0)
         for row in rows[~(is_class & is_near.all(axis=1))][:1]:
             raise _WrongResultError(

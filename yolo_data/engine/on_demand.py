@@ -8,7 +8,9 @@ from yolo_data.batch.spec import BatchSpec
 from yolo_data.devices.lanes import HostLane
 from yolo_data.engine.builder import BatchBuilder, Delivery
 from yolo_data.engine.hook import Hook
+from yolo_data.engine.worker_cache import WorkerCache
 from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.pixels.caches import CopyingCache
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.plan import Recipe
 from yolo_data.plan.augment import plan_samples
@@ -19,31 +21,38 @@ from yolo_data.render import CpuRenderer
 
 
 class OnDemand:
-    """It has no thread, lock or open file, so it survives pickling and forking.
+    """It has no thread or lock, so it survives pickling and forking.
 
-    With no order to go by, it cannot share a decoded image between samples as the Loader does.
+    With no order to go by, it shares a decoded image between samples only through a `cache`.
     """
 
     def __init__(
-        self, decoder: HostDecoder, recipe: Recipe, spec: BatchSpec, hook: Hook | None = None
+        self,
+        decoder: HostDecoder,
+        recipe: Recipe,
+        spec: BatchSpec,
+        hook: Hook | None = None,
+        cache: WorkerCache | None = None,
     ) -> None:
         self._decoder, self._index, self._recipe = decoder, decoder.index, recipe
+        self._cache = cache
         renderer = CpuRenderer(spec)
         renderer.compile_for(recipe)
         self._builder = BatchBuilder(decoder, recipe, renderer, HostLane(), hook)
 
     def sample(self, image_id: int, draws: Draws) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""
-        partners = draws.uniform(Stream.PARTNERS, self._recipe.images_per_sample - 1) * len(
-            self._index
-        )
-        image_ids = np.array([[image_id, *partners]], np.int64)
+        image_ids = np.full((1, self._recipe.images_per_sample), image_id, np.int64)
+        if partner_count := self._recipe.images_per_sample - 1:
+            image_ids[0, 1:] = draws.uniform(Stream.PARTNERS, partner_count) * len(self._index)
         boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
         return self.made(plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws))
 
     def made(self, samples: Samples) -> Delivery:
         """Draw one planned sample."""
-        in_view = samples.without(samples.is_out_of_view(self._recipe.size)).image_ids
+        in_view = samples.image_ids
+        if self._recipe.augmentation:
+            in_view = samples.without(samples.is_out_of_view(self._recipe.size)).image_ids
         pixels, failures = self._decoded(in_view)
         addresses = [[pixels[i].ctypes.data if i in pixels else 0 for i in in_view[0]]]
         prepared = self._builder.prepare(samples, np.array(addresses), failures)
@@ -55,11 +64,25 @@ class OnDemand:
     def _decoded(self, image_ids: np.ndarray) -> tuple[dict[int, np.ndarray], dict[int, str]]:
         pixels, failures = {}, {}
         for image_id in set(image_ids.ravel().tolist()) - {NO_IMAGE}:
-            memory = np.empty(self._decoder.stored_bytes[image_id] + READ_PAST_END, np.uint8)
             try:
-                data = self._decoder.read(image_id)
-                self._decoder.decode(image_id, data, memory[:-READ_PAST_END])
-                pixels[image_id] = memory
+                pixels[image_id] = self._pixels_of(image_id)
             except UndecodableError as error:
                 failures[image_id] = str(error)
         return pixels, failures
+
+    def _pixels_of(self, image_id: int) -> np.ndarray:
+        """Return flat bytes, past whose end a renderer may read."""
+        cache: CopyingCache | None = None
+        if self._cache:
+            resident, store = self._cache.caches.resident, self._cache.caches.store
+            if resident.holds(image_id):
+                return resident.place_of(image_id)
+            cache = store or resident
+        byte_count = self._decoder.stored_bytes[image_id]
+        image = np.empty(byte_count + READ_PAST_END, np.uint8)[:byte_count]
+        if cache and cache.load(image_id, image):
+            return image
+        self._decoder.decode(image_id, self._decoder.read(image_id), image)
+        if cache:
+            cache.save(image_id, image)
+        return image

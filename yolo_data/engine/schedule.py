@@ -61,7 +61,7 @@ class Schedule:
         self._tiles = tiling and TileQueue(tiling, stages, self._pool, self.reads)
         blocks = announced(blocks, self.reads, cache, tiling)
         blocks = self._tiles.foreseen(blocks) if self._tiles else blocks
-        self._plans = batches_of(blocks, stages.batches_per_job * batch_size)
+        self._plans = batches_of(blocks, stages.batches_per_job * batch_size, batch_size)
         self._next_plan = next(self._plans, None)
         self._is_pool_full = False
         self._batches_admitted = 0

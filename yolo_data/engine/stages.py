@@ -13,6 +13,7 @@ import torch
 
 from yolo_data.devices.lanes import Lane
 from yolo_data.devices.obstacles import Obstacle
+from yolo_data.devices.trials import Agreement
 from yolo_data.engine.builder import BatchBuilder, Prepared
 from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
@@ -42,6 +43,7 @@ class Stages:
     allocate_pool: Callable[[int], torch.Tensor]  # Gives that many bytes in the pool's lane.
     render_obstacle: Obstacle | None  # Why the CPU draws for a GPU.
     decode_obstacle: Obstacle | None  # Why the host decodes for a pool on a GPU.
+    trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
     storage_timeout: float
     clock: StageClock = field(default_factory=StageClock)
 
@@ -59,10 +61,15 @@ class Stages:
         return self.pool_lane.device.type != "cpu"
 
     @property
+    def is_all_cached(self) -> bool:
+        """Whether the renderer's own memory has room for every image."""
+        return self.caches.resident.count == len(self.index)
+
+    @property
     def batches_per_job(self) -> int:
-        # With nothing left to decode, the fixed cost of a job is all that limits a GPU.
-        factor = 4 if self.caches.resident.count == len(self.index) else 1
-        return max(factor * self.builder.renderer.samples_per_job // self.share.batch_size, 1)
+        renderer = self.builder.renderer
+        factor = renderer.cached_job_factor if self.is_all_cached else 1
+        return max(factor * renderer.samples_per_job // self.share.batch_size, 1)
 
     @property
     def run(self) -> dict[str, Any]:
@@ -195,6 +202,8 @@ class Stages:
         store = self.caches.store
         if store is None:
             return False
+        if self.pools_on_gpu and not store.holds(image_id):
+            return False  # Or an empty buffer would be uploaded.
         with pool.writing(image_id, place) as out:
             return store.load(image_id, out)
 

@@ -23,10 +23,10 @@ from yolo_data.index.layout.splits import SPLITS
 from yolo_data.storage.paths import dataset_holding, is_url, real_path
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.defaults import EXPORT_FORMATS
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted, quoted
 
-FORMATS = (*WRITERS, "shards")
 _LEAST_SIDE = 32
 
 
@@ -50,7 +50,7 @@ def export(
         max_side: For shards, shrink any image whose longer side has more pixels than this.
     """
     indexes = _with_same_names(_checked(splits))
-    if not isinstance(format, str) or format not in FORMATS:
+    if not isinstance(format, str) or format not in EXPORT_FORMATS:
         raise DataError(f"format must be 'yolo', 'coco' or 'shards', not {quoted(format)}.")
     is_packed, max_side = format == "shards", checked_max_side(max_side, format)
     folder = new_folder(out, [part.root for index in indexes.values() for part in index.parts])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
@@ -87,11 +87,12 @@ WRITERS = {"yolo": write_yolo, "coco": write_coco}
 
 
 def _annotations(index: Index) -> Iterator[dict[str, Any]]:
-    for image in range(len(index)):
-        rows = index.boxes(image).astype(np.float64)
-        rows[:, 1:] *= np.tile(index.image_wh[image], 2)
-        rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
-        boxes = enumerate(_distinct(rows, decimals=4), index.box_offsets[image])
+    rows = index.box_rows.astype(np.float64)
+    rows[:, 1:] *= np.tile(index.image_wh[index.box_images()], 2)
+    rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
+    offsets = index.box_offsets.tolist()
+    for image, (start, stop) in enumerate(zip(offsets, offsets[1:])):
+        boxes = enumerate(_distinct(rows[start:stop], decimals=4), start)
         for row, (class_id, x, y, w, h) in boxes:
             yield {
                 "image_id": image + 1,
@@ -105,7 +106,7 @@ def _annotations(index: Index) -> Iterator[dict[str, Any]]:
 
 def _distinct(rows: np.ndarray, decimals: int) -> Iterator[tuple[int, float, float, float, float]]:
     """Two objects may have one box. Nudge the second, or a reader would drop it as a repeat."""
-    seen: Counter[tuple[float, ...]] = Counter()
+    seen: defaultdict[tuple[float, ...], int] = defaultdict(int)
     for row in map(tuple, rows.astype(np.float64).round(decimals).tolist()):
         class_id, x, y, w, h = row
         yield int(class_id), x, y, w - seen[row] * _NUDGE, h

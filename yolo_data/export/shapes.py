@@ -9,14 +9,9 @@ import numpy as np
 
 from yolo_data.errors import warn
 from yolo_data.index import Index
-from yolo_data.index.geometry.record import Geometry, polygons_in
-from yolo_data.index.geometry.tracing import bridged, traced
-from yolo_data.plan.box_kernel import pixel_corners
-from yolo_data.plan.shapes.clipping import clipped, rings_of
-from yolo_data.plan.shapes.spans import area_of, spans_of
+from yolo_data.index.geometry.record import Geometry
+from yolo_data.plan.corners import pixel_corners
 from yolo_data.support.wording import counted
-
-_IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
 
 
 def yolo_values(index: Index, image: int, row: int, box: list[float]) -> list[float]:
@@ -30,16 +25,19 @@ def yolo_values(index: Index, image: int, row: int, box: list[float]) -> list[fl
         return box + _rounded(keypoints * is_inside, 9)
     if geometry.task == "obb":
         return _rounded(_corners(geometry.polygons(row), box, wh), 9)
-    rings = clipped(rings_of(geometry.points_of(row)), _IMAGE_SIDES).clip(0, 1)
-    return _rounded(_one_polygon(rings, wh), 9) if len(rings) else []
+    from yolo_data.export.outlines import polygon_in_image
+
+    return _rounded(polygon_in_image(geometry.points_of(row), wh), 9)
 
 
 def coco_keys(index: Index, image: int, row: int) -> dict[str, Any]:
     geometry, wh = index.geometry, index.image_wh[image]
     keys: dict[str, Any] = {}
     if geometry and (polygons := geometry.polygons(row)):
+        from yolo_data.export.outlines import area_in_pixels
+
         keys["segmentation"] = [_rounded(polygon * wh, 3) for polygon in polygons]
-        keys["area"] = round(area_of(rings_of(geometry.points_of(row)) * wh), 1)
+        keys["area"] = round(area_in_pixels(geometry.points_of(row), wh), 1)
     if geometry and geometry.skeleton.names:
         keys["keypoints"] = _rounded(geometry.keypoints[row] * [*wh, 1], 3)
         keys["num_keypoints"] = int(np.count_nonzero(geometry.keypoints[row, :, 2]))
@@ -80,18 +78,6 @@ def _corners(polygons: list[np.ndarray], box: list[float], wh: np.ndarray) -> np
     if len(points) == 4:
         return points
     return np.asarray(cv2.boxPoints(cv2.minAreaRect((points * wh).astype(np.float32))) / wh)
-
-
-def _one_polygon(rings: np.ndarray, wh: np.ndarray) -> np.ndarray:
-    """Bridges would make a hole where two parts overlap, so such parts are traced as one mask."""
-    polygons = [ring[:-1] for ring in polygons_in(rings)]
-    if len(polygons) > 1:
-        mask, spans = np.zeros(wh[::-1], bool), spans_of(rings * wh, 1.0, *wh.tolist())
-        for y, x0, x1 in spans.tolist():
-            mask[y, x0:x1] = True
-        if np.count_nonzero(mask) < (spans[:, 2] - spans[:, 1]).sum():
-            polygons = [polygon / wh for polygon in traced(mask)]
-    return bridged(polygons)
 
 
 def _rounded(values: np.ndarray, decimals: int) -> list[float]:

@@ -20,7 +20,6 @@ from yolo_data.index.image_bytes import content_key
 from yolo_data.index.tiffs import Layout
 from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 from yolo_data.pixels.flawed_jpegs import JPEG_START
-from yolo_data.support import limits
 from yolo_data.support.parallel import map_with_progress
 
 SHARD_BYTES = 256_000_000
@@ -85,7 +84,8 @@ def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
 
 
 def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
-    index, side = split.index, max_side or limits.IMAGE_PIXELS
+    index = split.index
+    side = max_side or int(index.image_wh.max())
     decoder = HostDecoder(index, DecodedForm(OutputSize(side, side), channels=3))
     is_plain = (index.bands[:, 1:] == _RGB[1:]).all(axis=1)
 

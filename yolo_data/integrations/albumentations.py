@@ -33,10 +33,21 @@ def hook_for(pipeline: Any) -> _Hook:
         steps, chance, given = steps[0].transforms, pipeline.p, pipeline.processors.get("bboxes")
     settings = vars(given.params) if given else {}
     filters = {name: settings[name] for name in _BOX_FILTERS if name in settings}
+    if not any(filters.values()) and all(_ignores_boxes(step, library) for step in steps):
+        return _Hook(library.Compose(steps, p=chance))  # Its checks of boxes outlast a light step.
     boxes = library.BboxParams("albumentations", **filters)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Got processor for bboxes")  # If no step moves a box.
         return _Hook(library.Compose(steps, bbox_params=boxes, p=chance))
+
+
+def _ignores_boxes(step: Any, library: Any) -> bool:
+    """A user's own transform of pixels may still look at the boxes."""
+    if not type(step).__module__.startswith("albumentations."):
+        return False
+    if isinstance(step, library.BaseCompose):
+        return not step.processors and all(_ignores_boxes(inner, library) for inner in step)
+    return isinstance(step, library.ImageOnlyTransform) and "bboxes" not in step.targets_as_params
 
 
 class _Hook:
@@ -57,10 +68,20 @@ class _Hook:
         except IndexError:
             pipeline = copy.deepcopy(self._pipeline)
         pipeline.set_random_seed(int(rng.integers(2**32)))
+        if "bboxes" in pipeline.processors:
+            image, labels = self._with_boxes(pipeline, image, labels)
+        else:
+            image = pipeline(image=image)["image"]
+        self._idle.append(pipeline)
+        return image, labels
+
+    @staticmethod
+    def _with_boxes(
+        pipeline: Any, image: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         classes, centres, sides = np.hsplit(labels, [1, 3])
         corners = np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, 1)
         has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)  # It refuses any other box.
         result = pipeline(image=image, bboxes=np.hstack([corners, classes])[has_area])
-        self._idle.append(pipeline)
         near, far, classes = np.hsplit(np.reshape(result["bboxes"], (-1, 5)), [2, 4])
         return result["image"], np.hstack([classes, (near + far) / 2, far - near])

@@ -162,7 +162,7 @@ class IpuLoader(WrappedLoader):
         verbose: bool = True,
     ) -> None:
         settings = loader_settings(cfg)
-        is_half = settings.model.image_dtype(for_accelerator=True) == torch.float16
+        is_half = settings.model.image_dtype(for_accelerator=True) == "float16"
         make_loader = partial(
             Loader,
             data,

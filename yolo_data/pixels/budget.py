@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from yolo_data.pixels.host_room import host_room
+from yolo_data.storage.cache_folder import disk_bytes
 
+GB = 1e9
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.
 _LARGEST_SHARE = 0.9  # Whatever is asked for, the pool and the model need some too.
 
@@ -31,7 +33,7 @@ def ram_budget(asked: float, room: float, is_shared: bool) -> Budget:
     if asked:
         most = _LARGEST_SHARE * room
         return Budget(min(asked, most), is_cut=asked > most)
-    return Budget(_SHARE * room / (1 if is_shared else _local_ranks()))
+    return Budget(_SHARE * room / (1 if is_shared else local_ranks()))
 
 
 def memory_budget(device: torch.device) -> float:
@@ -42,9 +44,10 @@ def memory_budget(device: torch.device) -> float:
     return ram_budget(0, host_room(), is_shared=False).byte_count
 
 
-def _local_ranks() -> int:
+def local_ranks(default: int = 1) -> int:
+    """Count this host's ranks, if the launcher tells."""
     text = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(int(text) if text.isdecimal() else 1, 1)
+    return max(int(text) if text.isdecimal() else default, 1)
 
 
 def disk_budget(file: Path) -> float:
@@ -53,8 +56,3 @@ def disk_budget(file: Path) -> float:
     return _SHARE * (
         shutil.disk_usage(file.parent).free + (disk_bytes(file) if file.exists() else 0)
     )
-
-
-def disk_bytes(file: Path) -> int:
-    """Return what a file really takes, which for a sparse one is less than its size."""
-    return file.lstat().st_blocks * 512

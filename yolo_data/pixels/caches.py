@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -10,14 +10,14 @@ import numpy as np
 from yolo_data.config import DatasetSettings
 from yolo_data.devices.lanes import Lane
 from yolo_data.errors import DataError, warn
-from yolo_data.pixels.budget import Budget, disk_budget, memory_budget
+from yolo_data.pixels.auto_cache import choose_auto_cache
+from yolo_data.pixels.budget import GB, Budget, disk_budget, memory_budget
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache, cache_file
 from yolo_data.pixels.memory_cache import MemoryCache
 from yolo_data.pixels.ram_cache import open_ram_cache
 from yolo_data.storage.cache_folder import cache_folder
 
-_GB = 1e9
 _CUT = (
     "The budget is cut to the memory that the host, its cgroup limits and other caches leave "
     "free, so a higher dataset.cache_budget_gb has no effect."
@@ -43,6 +43,14 @@ class CopyingCache(Protocol):
 class Caches:
     resident: MemoryCache  # In the renderer's own memory. It may have room for no image.
     store: CopyingCache | None = None
+    choice: str = ""  # A sentence that says what `auto` chose.
+
+    def added_to(self, summary: str) -> str:
+        """Add what `auto` chose to the first line of a loader's summary."""
+        if not self.choice:
+            return summary
+        first_line, newline, notes = summary.partition("\n")
+        return f"{first_line} {self.choice}{newline}{notes}"
 
     def free_memory(self) -> None:
         for cache in (self.resident, self.store):
@@ -51,19 +59,28 @@ class Caches:
 
 
 def open_caches(
-    dataset: DatasetSettings, is_training: bool, decoder: HostDecoder, lane: Lane
+    dataset: DatasetSettings,
+    is_training: bool,
+    decoder: HostDecoder,
+    lane: Lane,
+    world_size: int = 1,
+    decodes_on_gpu: bool = False,
 ) -> Caches:
     split = dataset.split(is_training)
     kind = "ram" if split.cache_data is True else split.cache_data
-    sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * _GB
-    nothing, folder = MemoryCache(sizes, 0, lane), cache_folder(split.cache_path)
+    sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * GB
+    nothing = MemoryCache(sizes, 0, lane)
+    if kind == "auto":
+        cache, choice = choose_auto_cache(decoder, asked, world_size, decodes_on_gpu)
+        caches = _with_ram_cache(cache, nothing, lane) if cache else Caches(nothing)
+        return replace(caches, choice=choice)
     if kind == "disk":
         if not decoder.index.has_versions:
             raise DataError(
                 "The disk cache cannot tell whether the image of a record has changed, if its "
                 "size is given and it has not been read. Leave out 'size', or use the ram cache."
             )
-        file = cache_file(folder, decoder)
+        file = cache_file(cache_folder(split.cache_path), decoder)
         try:
             budget = Budget(asked or disk_budget(file))
             count = budget.fitting(sizes)
@@ -77,10 +94,14 @@ def open_caches(
         _warn_if_partial(kind, sizes, count, budget)
         return Caches(MemoryCache(sizes, count, lane))
     elif kind:
-        cache, budget = open_ram_cache(decoder, asked, folder)
+        cache, budget = open_ram_cache(decoder, asked)
         _warn_if_partial(kind, sizes, cache.count, budget)
-        return Caches(cache) if lane.device.type == "cpu" else Caches(nothing, cache)
+        return _with_ram_cache(cache, nothing, lane)
     return Caches(nothing)
+
+
+def _with_ram_cache(cache: MemoryCache, nothing: MemoryCache, lane: Lane) -> Caches:
+    return Caches(cache) if lane.device.type == "cpu" else Caches(nothing, cache)
 
 
 def _warn_if_partial(kind: str, image_bytes: np.ndarray, count: int, budget: Budget) -> None:
@@ -88,6 +109,6 @@ def _warn_if_partial(kind: str, image_bytes: np.ndarray, count: int, budget: Bud
         cause = _CUT if budget.is_cut else "dataset.cache_budget_gb sets the budget."
         warn(
             f"The {kind} cache holds {count} of {len(image_bytes)} images: all would take "
-            f"{image_bytes.sum() / _GB:.3g} GB, and its budget is {budget.byte_count / _GB:.3g} "
+            f"{image_bytes.sum() / GB:.3g} GB, and its budget is {budget.byte_count / GB:.3g} "
             f"GB. The rest are decoded every epoch. {cause}"
         )

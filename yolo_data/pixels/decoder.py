@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from yolo_data.batching.letterbox import FILL, OutputSize
@@ -23,12 +25,13 @@ from yolo_data.pixels.formats import (
     decoded_values,
     is_jpeg,
 )
-from yolo_data.pixels.shrink import shrink
 from yolo_data.pixels.values import write_levels
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier, using
 
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
-
+_MOST_KEPT_BYTES = 2**24
+_threads = threading.local()
+_FLIP_CODES = {(-1, 1): 0, (1, -1): 1, (-1, -1): -1}  # OpenCV's, by the steps along y and x.
 
 PIXELS_VERSION = 1  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
 
@@ -55,8 +58,13 @@ class HostDecoder:
         self.stored_wh = form.stored_wh(index.image_wh)  # (N, 2)
         self.stored_bytes = self.stored_wh.prod(axis=1) * self.channels * self._dtype.itemsize
         self.is_cut = index.tiling.is_cut if index.tiling else np.zeros(len(index), bool)
-        if (self.stored_wh < index.image_wh).any():  # Compile now, and not later on a thread.
-            shrink(np.zeros((1, 1, 1), self._dtype), 1.0, 1.0, np.empty((1, 1, 1), self._dtype))
+        is_shrunk = (self.stored_wh < index.image_wh).any(axis=1)
+        is_changed = is_shrunk | self.is_cut | (index.orientations != 1)
+        self._is_held_as_in_file = ~is_changed & form.is_for_pictures
+        if is_shrunk.any():  # Compile now, and not later on a thread.
+            for side in (1, 2):  # An exact halving has a loop of its own.
+                source = np.zeros((side, side, 1), self._dtype)
+                _shrink(source, float(side), float(side), np.empty((1, 1, 1), self._dtype))
 
     @classmethod
     def for_mode(cls, index: Index, settings: Settings, is_training: bool) -> HostDecoder:
@@ -72,34 +80,43 @@ class HostDecoder:
 
     def decode(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
         """Fill flat uint8 `out` with the image as it is held, or raise UndecodableError."""
+        if self._is_held_as_in_file[image_id] and is_jpeg(data):  # The usual case, kept short.
+            image = decoded_picture(data, self.channels, self.stored_wh[image_id].tolist(), out=out)
+            if not np.may_share_memory(image, out):  # It had a flaw.
+                out[:] = image.ravel()
+            return
         if self.is_cut[image_id] or self._needs_raw(data):
             self.hold(image_id, self.tile_of(self.whole(image_id, data), image_id), out)
             return
         orientation, file_wh = self._as_in_file(image_id)
         stored_wh = self.stored_wh[image_id].tolist()
         width, height = stored_wh[:: -1 if TURNS[orientation][0] else 1]
-        if orientation == 1 and file_wh == stored_wh:
-            image = decoded_picture(data, self.channels, file_wh, out=out)
-            if image.ctypes.data == out.ctypes.data:
-                return
+        held = out.reshape(stored_wh[1], stored_wh[0], self.channels)
+        if file_wh == [width, height]:
+            image = decoded_picture(data, self.channels, file_wh, out=_room_for(len(out)))
         else:
             spare = min(file_wh[0] / width, file_wh[1] / height) / _OVERSAMPLING
             reduction = next((k for k in (8, 4, 2) if k <= spare and is_jpeg(data)), 1)
-            image = decoded_picture(data, self.channels, file_wh, reduction)
-            if image.shape[:2] != (height, width):
-                source, image = image, np.empty((height, width, self.channels), np.uint8)
-                shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
-        out.reshape(*stored_wh[::-1], self.channels)[...] = turned_upright(image, orientation)
+            room = _room_for(
+                -(-file_wh[0] // reduction) * -(-file_wh[1] // reduction) * self.channels
+            )
+            source = decoded_picture(data, self.channels, file_wh, reduction, room)
+            image = held if orientation == 1 else np.empty((height, width, self.channels), np.uint8)
+            _shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
+        if image is not held:
+            _write_upright(image, orientation, held)
 
     def whole(self, image_id: int, data: Encoded) -> FullSize:
         """Decode all of the file that an image or a tile lies in, or raise UndecodableError."""
-        (orientation, file_wh), is_raw = self._as_in_file(image_id), self._needs_raw(data)
-        pixels = (
-            self._raw(image_id, data, file_wh)
-            if is_raw
-            else decoded_picture(data, self.channels, file_wh)
-        )
-        return FullSize(turned_upright(pixels, orientation), is_raw)
+        orientation, file_wh = self._as_in_file(image_id)
+        if self._needs_raw(data):
+            return FullSize(turned_upright(self._raw(image_id, data, file_wh), orientation), True)
+        pixels = decoded_picture(data, self.channels, file_wh)
+        if orientation == 1:
+            return FullSize(pixels, False)
+        upright = np.empty(turned_upright(pixels, orientation).shape, np.uint8)
+        _write_upright(pixels, orientation, upright)
+        return FullSize(upright, False)
 
     def tile_of(self, whole: FullSize, image_id: int) -> FullSize:
         x0, y0, x1, y1 = self.index.window(image_id).rectangle
@@ -116,13 +133,15 @@ class HostDecoder:
         else:
             full[...] = image.pixels
         if full is not held:
-            shrink(full, float(shape[1]), float(shape[0]), held)
+            _shrink(full, float(shape[1]), float(shape[0]), held)
 
     def whole_rgb(self, image_id: int) -> np.ndarray:
         """Return an upright image or tile to look at, as (H, W, 3) at its own size."""
-        own = self.index.select(images=[image_id])
-        size = OutputSize(*own.image_wh[0].tolist())
-        viewer = HostDecoder(own, DecodedForm.for_show(size, self.decoded_form.levels.value_range))
+        single_image = self.index.select(images=[image_id])
+        size = OutputSize(*single_image.image_wh[0].tolist())
+        viewer = HostDecoder(
+            single_image, DecodedForm.for_show(size, self.decoded_form.levels.value_range)
+        )
         return viewer.decoded_bgr(0, self.read(image_id))[..., ::-1]
 
     def decoded_bgr(self, image_id: int, data: Encoded) -> np.ndarray:
@@ -165,3 +184,30 @@ class HostDecoder:
         pixels = decoded_values(data, file_wh)
         is_first_page = layout == Layout.PAGES and count != self.channels
         return pixels[..., :1] if is_first_page and not self.decoded_form.is_for_show else pixels
+
+
+def _room_for(byte_count: int) -> np.ndarray | None:
+    """Return this thread's memory for an image on its way, since new pages cost a fault each."""
+    if byte_count > _MOST_KEPT_BYTES:
+        return None
+    if len(getattr(_threads, "room", ())) < byte_count:
+        _threads.room = np.empty(byte_count, np.uint8)
+    return np.asarray(_threads.room[:byte_count])
+
+
+def _write_upright(image: np.ndarray, orientation: int, out: np.ndarray) -> None:
+    """Copy `turned_upright(image)` into contiguous `out`, ten times as fast as numpy would."""
+    swaps, step_y, step_x = TURNS[orientation]
+    if swaps:
+        cv2.transpose(image, out)
+        image, step_y, step_x = out, step_x, step_y
+    if (step_y, step_x) in _FLIP_CODES:
+        cv2.flip(image, _FLIP_CODES[step_y, step_x], out)
+    elif not swaps:
+        out[...] = image
+
+
+def _shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarray) -> None:
+    from yolo_data.pixels.shrink import shrink  # No other part of decoding needs Numba.
+
+    shrink(source, extent_x, extent_y, out)

@@ -15,6 +15,8 @@ import numpy as np
 from numba import types
 
 from yolo_data.devices import jit
+from yolo_data.devices.simd.memory import copy_bytes, pointer_to
+from yolo_data.devices.simd.vectors import maximum
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import OWN_FILE, Part
@@ -23,12 +25,14 @@ from yolo_data.storage.paths import is_url
 from yolo_data.storage.retries import with_retries
 
 _open = types.ExternalFunction("open", types.intc(types.voidptr, types.intc))
-_read = types.ExternalFunction("read", types.intp(types.intc, types.voidptr, types.uintp))
+_read = types.ExternalFunction("read", types.intp(types.intc, types.intp, types.uintp))
 _lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
 _close = types.ExternalFunction("close", types.intc(types.intc))
 _clock = types.ExternalFunction("clock_gettime", types.intc(types.intc, types.voidptr))
 _FLAGS, _SEEK_SET, _SEEK_END = os.O_RDONLY | os.O_CLOEXEC, os.SEEK_SET, os.SEEK_END
 _ELAPSED, _COMPUTED = time.CLOCK_MONOTONIC, time.CLOCK_THREAD_CPUTIME_ID
+_TIME = types.UniTuple(types.int64, 2)
+_LONGEST_PATH = 4096  # Bytes. Neither Linux nor macOS opens a longer one.
 _FIRST_BYTES = 2**20
 _WHOLE, _UNREAD = -1, -1
 _LONGEST_WAIT = 0.05  # Seconds. After that, a call leaves its other files to be read side by side.
@@ -70,10 +74,11 @@ class FileReader:
             path_lengths = self._path_lengths[self.images.container_ids(image_ids)]
         else:
             path_lengths = np.full(len(image_ids), _WHOLE)
-        arguments = (index.path_bytes, index.path_offsets, index.spans, image_ids, path_lengths)
+        paths = np.ascontiguousarray(index.path_bytes)
+        request = _Request(paths, index.path_offsets, index.spans, image_ids, path_lengths)
         in_progress = _InProgress(index, image_ids, offsets)
         content, tried, wait = with_retries(
-            in_progress, _read_files, *arguments, self._buffer(), offsets
+            in_progress, _read_files, request, self._buffer(), offsets
         )
         if tried:
             self._usual_wait += (wait / tried - self._usual_wait) * min(tried / _AVERAGED_FILES, 1)
@@ -115,6 +120,14 @@ class FileReader:
         return files if sum(map(len, kept)) == files.offsets[-1] else self.joined(kept)
 
 
+class _Request(NamedTuple):
+    path_bytes: np.ndarray  # These three are the Index's.
+    path_offsets: np.ndarray
+    spans: np.ndarray
+    image_ids: np.ndarray  # (n,) int64
+    path_lengths: np.ndarray  # (n,) int64: the bytes of its path that name a shard, or _WHOLE
+
+
 class _InProgress(NamedTuple):
     """It prints as the image that a call has got to."""
 
@@ -130,68 +143,83 @@ def _is_on_drive(part: Part) -> bool:
     return not is_url(part.root) and all(isinstance(each, ByteRanges) for each in part.containers)
 
 
-@jit.compiled
 def _read_files(
-    path_bytes: np.ndarray,
-    path_offsets: np.ndarray,
-    spans: np.ndarray,
-    image_ids: np.ndarray,
-    path_lengths: np.ndarray,
-    buffer: np.ndarray,
-    offsets: np.ndarray,
+    request: _Request, buffer: np.ndarray, offsets: np.ndarray
 ) -> tuple[np.ndarray, int, float]:
     """Fill `offsets`. Return `buffer` or a larger one, the files tried and the seconds waited."""
-    now = np.empty(2, np.int64)
+    path, now = np.empty(_LONGEST_PATH + 1, np.uint8), np.empty(2, np.int64)
+    offsets[0], tried, waited = 0, 0, 0.0
+    while True:
+        tried, room, wait = _read_while_they_fit(request, tried, buffer, offsets, path, now)
+        waited += wait
+        if not room:
+            offsets[tried + 1 :] = offsets[tried]
+            return buffer, tried, waited
+        filled, buffer = buffer[: offsets[tried]], np.empty(max(2 * len(buffer), room), np.uint8)
+        buffer.data[: len(filled)] = filled.data  # Numpy's own copy would let go of the GIL.
+
+
+@jit.compiled
+def _read_while_they_fit(
+    request: _Request,
+    first: int,
+    buffer: np.ndarray,
+    offsets: np.ndarray,
+    path: np.ndarray,
+    now: np.ndarray,
+) -> tuple[int, int, float]:
+    """Read from file number `first` on. `path` and `now` are scratch.
+
+    Returns:
+        The number of the first file that is left, the length of a buffer that would also hold
+        that file if this one does not (or else 0), and the seconds waited.
+    """
     began, computed = _seconds(_ELAPSED, now), _seconds(_COMPUTED, now)
-    offsets[0], tried = 0, 0
-    for number, image_id in enumerate(image_ids):
-        name = path_bytes[path_offsets[image_id] : path_offsets[image_id + 1]]
-        start, length = 0, _WHOLE
-        if path_lengths[number] != _WHOLE:
-            name, start, length = (
-                name[: path_lengths[number]],
-                spans[image_id, 1],
-                spans[image_id, 2],
-            )
-        path = np.zeros(len(name) + 1, np.uint8)
-        for i in range(len(name)):
-            path[i] = name[i]
-        buffer, end = _read_file(path, start, length, buffer, offsets[number])
-        offsets[number + 1], tried = end, tried + 1
+    number, room = first, 0
+    while number < len(request.image_ids):
+        image_id, name_length = request.image_ids[number], request.path_lengths[number]
+        name, start, length = request.path_offsets[image_id], 0, _WHOLE
+        if name_length == _WHOLE:
+            name_length = request.path_offsets[image_id + 1] - name
+        else:
+            start, length = request.spans[image_id, 1], request.spans[image_id, 2]
+        end = offsets[number]
+        if name_length < len(path):
+            copy_bytes(path.ctypes.data, request.path_bytes.ctypes.data + name, name_length)
+            path[name_length] = 0
+            end += _read_file(path, start, length, buffer.ctypes.data + end, len(buffer) - end)
+        if end > len(buffer):
+            room = end
+            break
+        number += 1
+        offsets[number] = end
         elapsed = _seconds(_ELAPSED, now) - began
         if elapsed > _LONGEST_WAIT and elapsed > 5 * (_seconds(_COMPUTED, now) - computed):
             break
-    for number in range(tried, len(image_ids)):
-        offsets[number + 1] = offsets[number]
-    return buffer, tried, _seconds(_ELAPSED, now) - began - (_seconds(_COMPUTED, now) - computed)
+    return number, room, _seconds(_ELAPSED, now) - began - (_seconds(_COMPUTED, now) - computed)
 
 
-@jit.compiled
-def _read_file(
-    path: np.ndarray, start: int, length: int, buffer: np.ndarray, first: int
-) -> tuple[np.ndarray, int]:
-    """Append to `buffer` from `first` on. Return it, and where it ends: at `first` on any error."""
+@jit.inlined
+def _read_file(path: np.ndarray, start: int, length: int, target: int, room: int) -> int:
+    """Return how many bytes were read, or 0 on any error, or the room needed if that is more."""
+    if length > room:
+        return length
     file = _open(path.ctypes, _FLAGS)
     if file < 0:
-        return buffer, first
-    end, got = first, 1 if start == 0 or _lseek(file, start, _SEEK_SET) == start else -1
-    while got > 0 and end - first != length:
-        if end == len(buffer):
-            needed = first + length
-            if length == _WHOLE:
-                needed = first + _lseek(file, 0, _SEEK_END) + 1  # The 1 finds the end.
-                _lseek(file, end - first, _SEEK_SET)
-            full, buffer = buffer, np.empty(max(2 * end, needed), np.uint8)
-            for i in range(end):
-                buffer[i] = full[i]
-        stop = len(buffer) if length == _WHOLE else min(first + length, len(buffer))
-        got = _read(file, buffer[end:].ctypes, stop - end)
-        end += got
+        return 0
+    wanted, count = room if length == _WHOLE else length, 0
+    got = 1 if start == 0 or _lseek(file, start, _SEEK_SET) == start else -1
+    while got > 0 and count < wanted:
+        got = _read(file, target + count, wanted - count)
+        count += got
+    if got > 0 and length == _WHOLE:  # One more byte is needed to find the end.
+        count = maximum(_lseek(file, 0, _SEEK_END), room) + 1
     _close(file)
-    return buffer, end if got >= 0 else first
+    return count if got >= 0 else 0
 
 
 @jit.inlined
 def _seconds(clock: int, now: np.ndarray) -> float:
     _clock(clock, now.ctypes)
-    return float(now[0] + 1e-9 * now[1])
+    seconds, nanoseconds = pointer_to(now, _TIME)[0]
+    return seconds + 1e-9 * nanoseconds

@@ -36,7 +36,7 @@ class UndecodableError(Exception):
 
 
 def is_jpeg(data: Encoded) -> bool:
-    return bytes(data[:2]) == JPEG_START
+    return memoryview(data)[:2] == JPEG_START  # type: ignore[arg-type]
 
 
 def decoded_picture(
@@ -84,7 +84,7 @@ def _checked(image: np.ndarray | None, width: int, height: int) -> np.ndarray:
         raise UndecodableError("it is damaged, cut short or of an unsupported kind")
     if image.shape[:2] != (height, width):
         raise UndecodableError("its size has changed since the dataset was scanned")
-    return np.atleast_3d(image)
+    return image if image.ndim == 3 else image[..., None]
 
 
 def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:

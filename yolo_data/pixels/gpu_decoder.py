@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from queue import SimpleQueue
+from typing import NamedTuple, Sequence
 
 import numpy as np
 import simplejpeg
+import torch
 
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
@@ -21,13 +23,22 @@ from yolo_data.pixels.nvidia_codec import NvidiaCodec
 from yolo_data.pixels.staging import Staging, cells_for
 
 PIXELS_PER_PROGRAM = 1024
+_MEMORY_REMEDY = "Set dataset.gpu_decode to false to decode on the host."
 _CODECS = 2  # One alone leaves the hardware idle while it parses.
 _LEAST_THREADS = 2  # For each codec.
 _GROUP_BYTES = 400_000_000  # Of full-size images, which wait on the GPU to be shrunk.
 _TOLERATED_REFUSALS = 0.1  # A share of the whole JPEGs. A few odd files cost no speed.
-_TRIAL_SIDE, _TRIAL_TOLERANCE = 64, 4  # Pixels, and levels.
+_FIRST_PICTURE_SHAPE = (64, 64, 3)
 _JPEG_ENDINGS = (b".jpg", b"jpeg", b"jfif", b".mpo")
 _TURNS = np.array([TURNS[1], *(TURNS[orientation] for orientation in range(1, 9))])
+
+
+class Outcome(NamedTuple):
+    """What became of a group of n files."""
+
+    is_filled: np.ndarray  # (n,) bool
+    given: int = 0  # The whole JPEGs, which the library was asked to decode.
+    reason: str = "It gave no image for them."  # A sentence about those that it refused.
 
 
 class GpuDecoder:
@@ -37,11 +48,12 @@ class GpuDecoder:
     group_size = 256  # The hardware engine is fast only on large groups.
     groups_at_once = _CODECS + 1  # So that one group's files are read while the others decode.
 
-    def __init__(self, host: HostDecoder, lane: Lane, threads: int, block_size: int) -> None:
-        """Raises ImportError without the library, and RuntimeError if it does not work."""
+    def __init__(
+        self, host: HostDecoder, lane: Lane, codecs: Sequence[NvidiaCodec], block_size: int
+    ) -> None:
         from yolo_data.pixels.gpu_kernel import place_images  # Triton is slow to load.
 
-        self._host, self._lane, self._kernel = host, lane, place_images
+        self.host, self.lane, self._codecs, self._kernel = host, lane, codecs, place_images
         self._given = self._refused = 0
         self._has_warned = False
         full_bytes = host.index.image_wh.prod(axis=1) * host.channels
@@ -53,32 +65,26 @@ class GpuDecoder:
         cells = cells_for(full_bytes[self.suits], usual_length, _GROUP_BYTES)
         self._cell_bytes, self._cell_count = cells
         self._cells_needed = -(-full_bytes // self._cell_bytes)
-        whole_jpegs(np.empty(0, np.uint8), np.zeros(1, np.int64), np.empty((0, 2), np.int64))
-        with lane.visiting():
-            own_threads = max(threads // _CODECS, _LEAST_THREADS)
-            self._codecs = [
-                NvidiaCodec(lane.device, host.channels, own_threads) for _ in range(_CODECS)
-            ]
-            for codec in self._codecs:
-                self._try_out(codec)
 
     @property
     def slots_wanted(self) -> int:
         """Count the slots that keep every codec supplied with a whole group."""
-        length = min(self.group_size, _GROUP_BYTES // int(self._host.stored_bytes.max()))
+        length = min(self.group_size, _GROUP_BYTES // int(self.host.stored_bytes.max()))
         return min(_CODECS * length, self._most_images)
 
     @property
     def staging_bytes(self) -> int:
-        return _CODECS * self._cell_count * self._cell_bytes
+        return len(self._codecs) * self._cell_count * self._cell_bytes
 
     def new_stagings(self) -> SimpleQueue[Staging]:
         """Return the memory that `decode` needs. The caller owns it, so an idle loader has none."""
-        remedy = "Set dataset.gpu_decode to false to decode on the host."
-        with allocating("decoding JPEGs", self.staging_bytes, self._lane.device, remedy):
-            memory = self._lane.allocate(self.staging_bytes)
+        with allocating("decoding JPEGs", self.staging_bytes, self.lane.device, _MEMORY_REMEDY):
+            return self.stagings_in(self.lane.allocate(self.staging_bytes))
+
+    def stagings_in(self, memory: torch.Tensor) -> SimpleQueue[Staging]:
+        """Share out `staging_bytes` of memory among the codecs."""
         stagings: SimpleQueue[Staging] = SimpleQueue()
-        for codec, part in zip(self._codecs, memory.view(_CODECS, -1)):
+        for codec, part in zip(self._codecs, memory.view(len(self._codecs), -1)):
             stagings.put(Staging(codec, part, self._cell_bytes))
         return stagings
 
@@ -95,65 +101,52 @@ class GpuDecoder:
         stagings: SimpleQueue[Staging],
     ) -> np.ndarray:
         """Fill the places at (n,) `addresses`, and return a mask of those that were filled."""
-        index = self._host.index
+        is_filled, given, reason = self.attempt(image_ids, files, addresses, stagings)
+        self._count(given, given - int(is_filled.sum()), reason)
+        return is_filled
+
+    def attempt(
+        self,
+        image_ids: np.ndarray,
+        files: FileContents,
+        addresses: np.ndarray,
+        stagings: SimpleQueue[Staging],
+    ) -> Outcome:
+        """Do as `decode` does, but never warn."""
+        index = self.host.index
         turns, upright_wh = _TURNS[index.orientations[image_ids]], index.image_wh[image_ids]
         file_wh = np.where(turns[:, :1], upright_wh[:, ::-1], upright_wh)
-        is_filled = whole_jpegs(*files, file_wh)
-        if not is_filled.any():
-            return is_filled
-        whole = list(itertools.compress(files.each(), is_filled.tolist()))
-        sources = np.zeros(len(image_ids), np.int64)
-        staging, reason = stagings.get(), "It gave no image for them."
+        is_whole = whole_jpegs(*files, file_wh)
+        if not is_whole.any():
+            return Outcome(is_whole)
+        whole = list(itertools.compress(files.each(), is_whole.tolist()))
+        sources, staging = np.zeros(len(image_ids), np.int64), stagings.get()
         try:
-            self._lane.wait()  # Until the last group has been moved out of the staging memory.
+            self.lane.wait()  # Until the last group has been moved out of the staging memory.
             try:
-                sources[is_filled] = staging.decode(whole, self._cells_needed[image_ids[is_filled]])
+                sources[is_whole] = staging.decode(whole, self._cells_needed[image_ids[is_whole]])
             except (RuntimeError, MemoryError, ValueError) as error:
-                reason = f"It said: {gist_of(error)}"
+                return Outcome(np.zeros_like(is_whole), len(whole), f"It said: {gist_of(error)}")
             is_filled = sources > 0
             if is_filled.any():
-                walks = _upright_walks(sources, file_wh, turns, self._host.channels)
-                columns = (walks, upright_wh, addresses, self._host.stored_wh[image_ids])
+                walks = _upright_walks(sources, file_wh, turns, self.host.channels)
+                columns = (walks, upright_wh, addresses, self.host.stored_wh[image_ids])
                 self._place(np.column_stack(columns)[is_filled])
+            return Outcome(is_filled, len(whole))
         finally:
             stagings.put(staging)
-        self._count(len(whole), len(whole) - int(is_filled.sum()), reason)
-        return is_filled
 
     def close(self) -> None:
         """Drop the codecs, which have threads and buffers of their own."""
         self._codecs = []
         self.reader.free_memory()
 
-    def _try_out(self, codec: NvidiaCodec) -> None:
-        """Decode a whole group of a known picture, and raise RuntimeError unless it comes out.
-
-        A codec also takes the size of its first group as the most that its JPEG engine is ever
-        given. The rest of a larger one would go to a slower backend, with other rounding.
-        """
-        side, channels = _TRIAL_SIDE, self._host.channels
-        ramp = np.arange(side, dtype=np.uint8) * 4
-        picture = np.dstack(np.broadcast_arrays(ramp, ramp[:, None], ramp[::-1]))
-        file = np.frombuffer(simplejpeg.encode_jpeg(picture, 95), np.uint8).copy()
-        expected = simplejpeg.decode_jpeg(file, "BGR" if channels == 3 else "GRAY")
-        memory = self._lane.allocate(self.group_size * expected.size)
-        placed = self._lane.allocate(expected.size)
-        self._lane.wait()
-        staging = Staging(codec, memory, expected.size)
-        sources = staging.decode([file] * self.group_size, np.ones(self.group_size, np.int64))
-        if not sources.all():
-            raise RuntimeError("it decodes no JPEG")
-        row = (sources[-1], channels, side * channels, side, side, placed.data_ptr(), side, side)
-        self._place(np.array([row], np.int64))
-        if np.abs(placed.cpu().numpy().astype(int) - expected.ravel()).max() > _TRIAL_TOLERANCE:
-            raise RuntimeError("it decodes a JPEG wrongly")
-
     def _place(self, table: np.ndarray) -> None:
         most_pixels = int((table[:, -2] * table[:, -1]).max())
         kernel = self._kernel[(-(-most_pixels // PIXELS_PER_PROGRAM), len(table))]
-        on_device = self._lane.upload(table)
+        on_device = self.lane.upload(table)
         with LAUNCH_LOCK:
-            kernel(on_device, self._host.channels, PIXELS_PER_PROGRAM)
+            kernel(on_device, self.host.channels, PIXELS_PER_PROGRAM)
 
     def _count(self, given: int, refused: int, reason: str) -> None:
         self._given += given
@@ -165,6 +158,24 @@ class GpuDecoder:
                 f"decodes those, which is slower. {reason} A full GPU is the usual cause. This "
                 "warning is given once. yolo-data bench reports the share that the GPU decodes."
             )
+
+
+def open_codecs(lane: Lane, channels: int, threads: int) -> list[NvidiaCodec]:
+    """Start the library's decoders, which share out the loader's number of threads.
+
+    A codec takes the size of its first group as the most that its JPEG engine is ever given. The
+    rest of a larger one would go to a slower backend. So each first decodes a whole group.
+    """
+    picture, count = np.zeros(_FIRST_PICTURE_SHAPE, np.uint8), GpuDecoder.group_size
+    file = np.frombuffer(simplejpeg.encode_jpeg(picture), np.uint8).copy()
+    threads_each = max(threads // _CODECS, _LEAST_THREADS)
+    with lane.visiting():
+        codecs = [NvidiaCodec(lane.device, channels, threads_each) for _ in range(_CODECS)]
+        memory = lane.allocate(count * picture.size)
+        lane.wait()
+        for codec in codecs:
+            Staging(codec, memory, picture.size).decode([file] * count, np.ones(count, np.int64))
+    return codecs
 
 
 def suits_gpu(host: HostDecoder) -> np.ndarray:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+import resource
 from pathlib import Path, PurePosixPath
 from typing import Iterator
 
 import psutil
 
 _PROCESS = Path("/proc/self")
+_OVERCOMMIT, _NEVER_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory"), "2"
 _LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")  # The last is version 1's.
 # Keys of memory.stat that count a cgroup with all those below it, in versions 1 and 2.
 _UNRECLAIMABLE_V1, _UNRECLAIMABLE_V2 = ("total_rss", "total_shmem"), ("anon", "shmem")
@@ -18,6 +20,13 @@ _UNRECLAIMABLE_V1, _UNRECLAIMABLE_V2 = ("total_rss", "total_shmem"), ("anon", "s
 def host_room() -> float:
     """Return bytes. A job is killed at any limit above it, however much the machine has free."""
     return float(min([psutil.virtual_memory().available, *map(_room_in, _cgroup_folders())]))
+
+
+def is_address_space_limited() -> bool:
+    """Say whether allocations can fail while memory is free, as they do under `ulimit -v`."""
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    has_limit = any(limit != resource.RLIM_INFINITY for limit in limits)
+    return has_limit or _lines(_OVERCOMMIT) == [_NEVER_OVERCOMMIT]
 
 
 def _cgroup_folders() -> Iterator[Path]:

@@ -10,7 +10,7 @@ import torch
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 
-READ_PAST_END = 64  # Renderers may load this many bytes after an image.
+READ_PAST_END = 128  # Renderers may load this many bytes after an image.
 _REMEDY = "Lower dataset.cache_budget_gb, or turn cache_data off."
 
 
@@ -46,12 +46,12 @@ class MemoryCache:
 
     def load(self, image_id: int, out: np.ndarray) -> bool:
         if is_hit := self.holds(image_id):
-            out[:] = self._place_of(image_id)
+            out[:] = self.place_of(image_id)
         return is_hit
 
     def save(self, image_id: int, image: np.ndarray) -> None:
         if image_id < self.count and not self.is_filled[image_id]:
-            self._place_of(image_id)[:] = image
+            self.place_of(image_id)[:] = image
             self.is_filled[image_id] = True
 
     def close(self) -> None:
@@ -59,5 +59,5 @@ class MemoryCache:
         self.count, self.is_filled = 0, np.zeros(0, bool)
         self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
 
-    def _place_of(self, image_id: int) -> np.ndarray:
+    def place_of(self, image_id: int) -> np.ndarray:
         return self.memory.numpy()[self.offsets[image_id] : self.offsets[image_id + 1]]

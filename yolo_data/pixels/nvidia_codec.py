@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 from typing import Any, Sequence
 
@@ -9,6 +10,9 @@ import numpy as np
 import torch
 
 from yolo_data.devices.lanes import sleep_until_done
+from yolo_data.support.cores import usable_cores
+
+LIBRARY = "nvidia.nvimgcodec"
 
 
 class NvidiaCodec:
@@ -19,8 +23,7 @@ class NvidiaCodec:
 
     def __init__(self, device: torch.device, channels: int, threads: int) -> None:
         """The `threads` parse, and do the entropy decoding where the GPU has no JPEG engine."""
-        from nvidia import nvimgcodec as library
-
+        library = importlib.import_module(LIBRARY)
         kinds = library.BackendKind
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         if self._stream:
@@ -31,7 +34,8 @@ class NvidiaCodec:
         self._stream_handle = self._stream.cuda_stream if self._stream else 0
         self._decoder = library.Decoder(
             device_id=number,
-            max_num_cpu_threads=threads,
+            # The library keeps a core for its caller, and warns of a request that does not.
+            max_num_cpu_threads=min(threads, max(usable_cores() - 1, 1)),
             backends=[library.Backend(kind) for kind in backends],
         )
         self._params = library.DecodeParams(

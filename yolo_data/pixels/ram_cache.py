@@ -10,7 +10,8 @@ import hashlib
 import mmap
 import struct
 import uuid
-from pathlib import Path
+from contextlib import contextmanager
+from typing import Iterator
 
 import numpy as np
 
@@ -20,25 +21,36 @@ from yolo_data.pixels.budget import Budget, ram_budget
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
 from yolo_data.pixels.host_room import host_room
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache, SharedArrays
-from yolo_data.pixels.segments import found_segments, new_segment
-from yolo_data.storage.host_lock import host_lock
+from yolo_data.pixels.segments import Segment, found_segments, new_segment, segments_lock
 
-FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
+FORMAT_VERSION = PIXELS_VERSION + 1  # Add 1 to it for each change of the layout.
 PREFIX = "yolo_data-pixels-"  # Of every version, so that all count each other's memory.
 _HEADER = struct.Struct("<qd??")  # The count of images, the Budget, and whether it is written.
 _ALIGNMENT = 4096
 
 
-def open_ram_cache(decoder: HostDecoder, asked: float, folder: Path) -> tuple[MemoryCache, Budget]:
+def open_ram_cache(decoder: HostDecoder, asked: float) -> tuple[MemoryCache, Budget]:
     """Join the host's cache or make it, with a budget of `asked` bytes, or 0 for the default."""
-    sizes, key = decoder.stored_bytes, _key(decoder, asked)
+    sizes, key = decoder.stored_bytes, sharing_key(decoder, asked)
+    name = segment_name(key)
     try:
-        # One lock for all keys, so that two caches cannot both reserve the same room.
-        with host_lock(folder, "ram"):
-            return _joined_or_new(key, sizes, asked)
+        with host_caches() as segments:
+            reserved = sum(segment.unfilled for segment in segments if segment.name != name)
+            room = max(host_room() - reserved, 0)
+            if mapping := mapping_named(name, segments):
+                return joined_cache(mapping, sizes, room)
+            budget = ram_budget(asked, room, is_shared=key is not None)
+            return new_cache(name, sizes, budget), budget
     except OSError:  # There are no segments on macOS, and a sandbox may forbid them.
         budget = ram_budget(asked, host_room(), is_shared=False)
         return MemoryCache(sizes, budget.fitting(sizes), HostLane()), budget
+
+
+@contextmanager
+def host_caches() -> Iterator[list[Segment]]:
+    """Give the host's caches. No other loader makes one meanwhile, or reserves the same room."""
+    with segments_lock(), found_segments(PREFIX) as segments:
+        yield segments
 
 
 def images_identity(index: Index) -> str | None:
@@ -46,7 +58,7 @@ def images_identity(index: Index) -> str | None:
     return _digest(index.path_bytes, index.versions) if index.has_versions else None
 
 
-def _key(decoder: HostDecoder, asked: float) -> str | None:
+def sharing_key(decoder: HostDecoder, asked: float) -> str | None:
     identity = images_identity(decoder.index)
     if identity is None:
         return None
@@ -62,26 +74,30 @@ def _digest(*arrays: np.ndarray) -> str:
     return digest.hexdigest()[:32]
 
 
-def _joined_or_new(key: str | None, sizes: np.ndarray, asked: float) -> tuple[MemoryCache, Budget]:
-    # A cache that is not shared is a segment too, so that others count the room that it reserves.
-    name = f"{PREFIX}v{FORMAT_VERSION}-{key or uuid.uuid4().hex}"
-    with found_segments(PREFIX) as segments:
-        reserved = sum(segment.unfilled for segment in segments if segment.name != name)
-        room = max(host_room() - reserved, 0)
-        for segment in segments:
-            # Where the lock cannot be taken, another process may be halfway through making it.
-            if segment.name == name and segment.size:
-                mapping = segment.mapped()
-                if mapping[_HEADER.size - 1]:
-                    return _joined(mapping, sizes, room)
-    budget = ram_budget(asked, room, is_shared=key is not None)
+def segment_name(key: str | None) -> str:
+    """A cache that is not shared is a segment too, so that others count the room that it takes."""
+    return f"{PREFIX}v{FORMAT_VERSION}-{key or uuid.uuid4().hex}"
+
+
+def mapping_named(name: str, segments: list[Segment]) -> mmap.mmap | None:
+    for segment in segments:
+        # Where the lock cannot be taken, another process may be halfway through making it.
+        if segment.name == name and segment.size:
+            mapping = segment.mapped()
+            if mapping[_HEADER.size - 1]:
+                return mapping
+    return None
+
+
+def new_cache(name: str, sizes: np.ndarray, budget: Budget) -> MemoryCache:
     count = budget.fitting(sizes)
     mapping = new_segment(name, _pixels_start(count) + int(sizes[:count].sum()) + READ_PAST_END)
     _HEADER.pack_into(mapping, 0, count, budget.byte_count, budget.is_cut, True)
-    return MemoryCache(sizes, count, HostLane(), _arrays(mapping, count)), budget
+    return MemoryCache(sizes, count, HostLane(), _arrays(mapping, count))
 
 
-def _joined(mapping: mmap.mmap, sizes: np.ndarray, room: float) -> tuple[MemoryCache, Budget]:
+def joined_cache(mapping: mmap.mmap, sizes: np.ndarray, room: float) -> tuple[MemoryCache, Budget]:
+    """Use as many of a cache's images as this process could fill with `room` bytes."""
     count, byte_count, is_cut, _ = _HEADER.unpack_from(mapping)
     arrays, budget = _arrays(mapping, count), Budget(byte_count, is_cut)
     # A page is charged to the process that fills it, whose limit may be lower than the maker's.

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import os
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Iterator
@@ -18,6 +20,7 @@ from typing import Iterator
 _LINK_START, _LINK_END = "/memfd:", " (deleted)"
 _CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _BLOCK_BYTES = 512
+_LOCK_SECONDS, _LOCK_POLL_SECONDS = 2.0, 0.002
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,34 @@ def found_segments(prefix: str) -> Iterator[list[Segment]]:
                     unfilled = max(stat.st_size - stat.st_blocks * _BLOCK_BYTES, 0)
                     by_inode[stat.st_ino] = Segment(name, own_link, stat.st_size, unfilled)
         yield list(by_inode.values())
+
+
+@contextmanager
+def segments_lock() -> Iterator[None]:
+    """Take turns with the processes whose segments can be found. Raises OSError without /proc.
+
+    The lock is on /proc itself, which they all see, so it needs no file of ours. Its holder may
+    have been suspended, so after a short wait this goes on without it.
+    """
+    folder = os.open("/proc", os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while _is_locked_by_another(folder) and time.monotonic() < deadline:
+            time.sleep(_LOCK_POLL_SECONDS)
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(folder, fcntl.LOCK_UN)  # A fork would keep it past `close`.
+        os.close(folder)
+
+
+def _is_locked_by_another(descriptor: int) -> bool:
+    """Try to take the lock. A sandbox may have no locks at all."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _descriptor_links() -> list[str]:

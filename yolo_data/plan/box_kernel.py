@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_data.devices import jit
+from yolo_data.devices.simd.vectors import maximum, minimum
 from yolo_data.plan.samples import NO_IMAGE, Placement
 
 ALL_WHOLE = np.empty(0, np.float32)
@@ -31,12 +32,6 @@ class KeptBoxes(NamedTuple):
         """Keep the boxes of an (M,) mask, or of sorted places."""
         counts = np.bincount(self.owners[chosen], minlength=len(self.counts))
         return KeptBoxes(self.boxes[chosen], self.source_rows[chosen], self.tiles[chosen], counts)
-
-
-def pixel_corners(boxes: np.ndarray, image_wh: tuple[int, int]) -> np.ndarray:
-    """Turn (n, 4) centres and sizes, as fractions of the image, into corners in pixels."""
-    centres, halves = boxes[:, :2] * image_wh, boxes[:, 2:] * image_wh / 2
-    return np.concatenate([centres - halves, centres + halves], axis=-1)
 
 
 def carry_boxes(
@@ -96,12 +91,15 @@ def _carry(
                 whole_area = (x1 - x0) * (y1 - y0) * zoom[sample, layer] ** 2
                 whole_area /= shares[row] if len(shares) else 1
                 left, top, right, bottom = _hull(matrix, x0, y0, x1, y1)
-                left, top = max(left, 0.0), max(top, 0.0)
-                width, height = min(right, output_width) - left, min(bottom, output_height) - top
-                short, long = min(width, height), max(width, height)
+                left, top = maximum(left, 0.0), maximum(top, 0.0)
+                width, height = (
+                    minimum(right, output_width) - left,
+                    minimum(bottom, output_height) - top,
+                )
+                short, long = minimum(width, height), maximum(width, height)
                 if (
                     whole_area > 0  # Else the canvas's edge left a line, which may have a hull.
-                    and short > max(min_side, _SMALLEST_SIDE)
+                    and short > maximum(min_side, _SMALLEST_SIDE)
                     and long < max_aspect * short
                     and width * height > min_visible * whole_area
                 ):
@@ -129,7 +127,7 @@ def _on_canvas(
     extent = placed[sample, tile, axis + 2] - origin
     centre, half = origin + box_rows[row, 1 + axis] * extent, box_rows[row, 3 + axis] * extent / 2
     low, high = windows[sample, tile, axis], windows[sample, tile, axis + 2]
-    return min(max(centre - half, low), high), min(max(centre + half, low), high)
+    return minimum(maximum(centre - half, low), high), minimum(maximum(centre + half, low), high)
 
 
 @jit.inlined
@@ -168,4 +166,4 @@ def _warped(matrix: np.ndarray, x: float, y: float) -> tuple[float, float, float
 def _including(
     hull: tuple[float, float, float, float], x: float, y: float
 ) -> tuple[float, float, float, float]:
-    return min(hull[0], x), min(hull[1], y), max(hull[2], x), max(hull[3], y)
+    return minimum(hull[0], x), minimum(hull[1], y), maximum(hull[2], x), maximum(hull[3], y)

@@ -71,7 +71,8 @@ class Planner:
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
     ) -> Iterator[PlannedBatches]:
         blocks = self.blocks(share, Position(epoch, step), stop)
-        return batches_of(blocks, at_a_time * share.batch_size)
+        length = at_a_time * share.batch_size
+        return batches_of(blocks, length, length)
 
     def blocks(self, share: EpochShare, start: Position, stop: int | None) -> Iterator[Block]:
         """Yield a rank's samples from `start`: up to step `stop`, or for ever."""
@@ -129,10 +130,14 @@ class Planner:
         return order
 
 
-def batches_of(blocks: Iterator[Block], length: int) -> Iterator[PlannedBatches]:
-    """Cut blocks into jobs of `length` samples. The last of an epoch may be shorter."""
-    for _, own in itertools.groupby(blocks, lambda block: block.epoch):
-        yield from _cut(own, length)
+def batches_of(blocks: Iterator[Block], length: int, first_length: int) -> Iterator[PlannedBatches]:
+    """Cut blocks into jobs of `length` samples. The last of an epoch may be shorter.
+
+    The very first job has a length of its own, so that the caller need not wait for a whole one.
+    """
+    for _, epoch_blocks in itertools.groupby(blocks, lambda block: block.epoch):
+        yield from _cut(epoch_blocks, length, first_length)
+        first_length = length
 
 
 def block_edges(image_count: int, block_size: int) -> np.ndarray:
@@ -154,10 +159,10 @@ def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndar
     return leaders[places % len(leaders)]
 
 
-def _cut(blocks: Iterator[Block], length: int) -> Iterator[PlannedBatches]:
+def _cut(blocks: Iterator[Block], length: int, first_length: int) -> Iterator[PlannedBatches]:
     parts: list[Samples] = []
     flags: list[np.ndarray] = []
-    room, first_block = length, 0
+    room, first_block = first_length, 0
     for number, _, run in blocks:
         is_last_use = _last_uses(run.image_ids)
         start = 0

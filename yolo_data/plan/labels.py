@@ -27,16 +27,22 @@ class Labels(NamedTuple):
 
 def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
     stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
-    objects = visible_objects(samples, index, recipe, stencils)
-    objects = _not_hidden(objects, samples, recipe)
-    if recipe.iou_crop and samples.crops.size:
-        objects = _centred_in_crops(objects, samples, index)
+    objects = kept_objects(samples, index, recipe, stencils)
     visible = objects.kept
     classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
     rows = np.concatenate([classes, visible.boxes], axis=1)
     padded = pad_boxes(rows, visible.counts, recipe.max_bbox)
     kept, outlines = objects if padded.kept is None else objects.only(padded.kept)
     return Labels(padded.rows, kept, outlines, padded.cut, stencils)
+
+
+def kept_objects(samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray) -> Objects:
+    """Return all that would have a label, were there no limit to their number."""
+    objects = visible_objects(samples, index, recipe, stencils)
+    objects = _not_hidden(objects, samples, recipe)
+    if recipe.iou_crop and samples.crops.size:
+        objects = _centred_in_crops(objects, samples, index)
+    return objects
 
 
 def _not_hidden(objects: Objects, samples: Samples, recipe: Recipe) -> Objects:

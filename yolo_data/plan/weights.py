@@ -6,12 +6,12 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import torch
 
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
+from yolo_data.support.torch_types import is_tensor
 
 
 def sampling_weights(index: Index, recipe: Recipe, image_weights: Any) -> np.ndarray | None:
@@ -42,7 +42,7 @@ def drawn_images(weights: np.ndarray, draws: Draws) -> np.ndarray:
 
 
 def _checked(image_weights: Any, index: Index) -> np.ndarray:
-    if isinstance(image_weights, torch.Tensor):
+    if is_tensor(image_weights):
         image_weights = image_weights.detach().cpu().double()
     try:
         weights = np.asarray(image_weights, np.float64)

@@ -12,29 +12,37 @@ import numpy as np
 import torch
 
 from yolo_data.batch.spec import BatchSpec
+from yolo_data.batching.conversion import write_floats
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.batching.levels import TOP_LEVEL, write_floats
+from yolo_data.batching.levels import TOP_LEVEL
 from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.plan import Recipe
-from yolo_data.render.cpu_extras import Extras
-from yolo_data.render.cpu_kernel import draw_samples
+from yolo_data.render.cpu_extras import Extras, draw_with_extras
+from yolo_data.render.cpu_kernel import draw_pictures
+from yolo_data.render.cpu_rows import Output
 from yolo_data.render.cpu_sampling import Bands
+from yolo_data.render.cpu_scratch import new_scratch
+from yolo_data.render.cpu_tiles import tables_of
 from yolo_data.render.scene import Scene, blank_scene
 
 _SPARE_BUFFERS = 4
+_CALLS_PER_JOB, _MOST_SAMPLES_PER_JOB = 4, 32
 _PIXELS_PER_CALL = 3_000_000  # A few milliseconds: far more than handing over the GIL takes.
 
 
 class CpuRenderer:
     name = "CPU"
     source_lane: Lane = HostLane()
-    samples_per_job = 1
+    cached_job_factor = 1
 
     def __init__(self, spec: BatchSpec) -> None:
         self.spec = spec
         self._samples_per_call = -(-_PIXELS_PER_CALL // math.prod(spec.size))
-        self._spares = SpareBuffers(spec.images.shape, spec.images.numpy_dtype, _SPARE_BUFFERS)
+        self.samples_per_job = min(_CALLS_PER_JOB * self._samples_per_call, _MOST_SAMPLES_PER_JOB)
+        # A job takes the memory of all its batches at once.
+        spare_count = max(_SPARE_BUFFERS, 2 * self.samples_per_job // spec.batch_size)
+        self._spares = SpareBuffers(spec.images.shape, spec.images.numpy_dtype, spare_count)
         self._channels = tuple(range(3 if spec.channels == 3 else 1))
         levels = spec.levels
         self._bands = Bands(spec.channels, levels.dtype.itemsize, TOP_LEVEL / levels.top)
@@ -63,8 +71,8 @@ class CpuRenderer:
             parts = self.sliceable(images)
             for start in range(0, size, self._samples_per_call):
                 stop, first = min(start + self._samples_per_call, size), number * size
-                own = scene.part(slice(first + start, first + stop))
-                calls.append(partial(self._draw, own, parts[start:stop]))
+                part = scene.part(slice(first + start, first + stop))
+                calls.append(partial(self._draw, part, parts[start:stop]))
         return calls
 
     def sliceable(self, images: torch.Tensor) -> Any:
@@ -91,15 +99,16 @@ class CpuRenderer:
             self.finish(self.unfinished(scene), out)
 
     def _draw_as(self, spec: BatchSpec, scene: Scene, out: np.ndarray) -> None:
-        (*tables, distortions, colour_maps, taps), extras = scene, None
-        is_float = out.dtype != np.uint8
-        is_picture = spec.channels == len(self._channels)
-        if is_float or not is_picture or distortions.size or colour_maps.size or taps.size:
-            mean_and_std = spec.form.mean_and_std(spec.channels)[: 2 * is_float]
+        steps = (scene.distortions, scene.colour_maps, scene.taps)
+        is_float, is_picture = out.dtype != np.uint8, spec.channels == len(self._channels)
+        extras = None
+        if is_float or not is_picture or any(table.size for table in steps):
+            mean_and_std = spec.form.mean_and_std(spec.channels)[: 2 if is_float else 0]
+            distortions = np.ascontiguousarray(scene.distortions, np.float64)
+            colour_maps = np.ascontiguousarray(scene.colour_maps, np.float64)
+            taps = np.ascontiguousarray(scene.taps, np.int64)
             extras = Extras(distortions, colour_maps, taps, self._bands, mean_and_std)
-        target = (spec.levels.fill, out.shape[-1], out.view(np.uint8))
-        arguments: Any = (*tables, extras, self._channels, *target)
-        draw_samples(*arguments)
+        draw_samples(scene, extras, self._channels, spec.levels.fill, out)
 
 
 class UploadingRenderer(CpuRenderer):
@@ -135,3 +144,20 @@ class UploadingRenderer(CpuRenderer):
             yield pinned
         if is_float:
             write_floats(pixels, out, self.spec.form)
+
+
+def draw_samples(
+    scene: Scene, extras: Extras | None, channels: tuple[int, ...], fill: int, out: np.ndarray
+) -> None:
+    """Draw into contiguous (B, C, H, W) `out`, with the loop that has just the steps needed."""
+    assert out.flags.c_contiguous and len(out) == len(scene.mix)
+    _, band_count, height, width = out.shape
+    output = Output(out.ctypes.data, band_count, height, width, width * out.itemsize)
+    _memory, scratch = new_scratch(scene.addresses.shape[1], out.shape[1:])
+    _arrays, tables = tables_of(scene, channels, fill)
+    # Given None, a loop is compiled without pasting.
+    stencils = np.ascontiguousarray(scene.stencils) if scene.stencils.size else None
+    if extras is None:
+        draw_pictures(tables, stencils, scratch, output)
+    else:
+        draw_with_extras(tables, stencils, scratch, output, extras)

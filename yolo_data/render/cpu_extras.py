@@ -1,32 +1,61 @@
-"""The CPU renderer's steps beyond 8-bit pictures with HSV gains.
-
-The kernel takes None in place of Extras where none is needed, and is then compiled without them.
-"""
+"""The CPU's pixel loop with all steps: distortion, smoothing, any bands, and floats as output."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd import (
+from yolo_data.devices.simd.memory import Pointer, after, pointer_to, store
+from yolo_data.devices.simd.streaming import finish_streaming
+from yolo_data.devices.simd.vectors import (
     LANES,
+    VECTOR_BYTES,
     clamped,
     full,
-    lane_numbers,
-    load,
-    store,
-    store_bytes,
-    store_floats,
+    in_span,
     to_bytes,
     to_floats,
     to_ints,
     where,
 )
-from yolo_data.render.cpu_colour import Gains, pixels_at, recolour, store_pixels
+from yolo_data.render.cpu_colour import NEUTRAL, recolour
 from yolo_data.render.cpu_distortion import distort, mean_grey
+from yolo_data.render.cpu_layers import draw_row
+from yolo_data.render.cpu_rows import (
+    Output,
+    Planes,
+    Row,
+    Span,
+    blocks_of,
+    pixels_at,
+    store_pixels,
+    vectors_of,
+    write_out,
+)
 from yolo_data.render.cpu_sampling import Bands, Places, SourceImage, sample_bands, sample_warped
+from yolo_data.render.cpu_scratch import (
+    FIRST,
+    SAMPLED,
+    TAP,
+    Scratch,
+    clear_rows,
+    lines_in,
+    places_in,
+    row_in,
+)
+from yolo_data.render.cpu_spans import INT_PAIR, MATRIX, Matrix, Triple
+from yolo_data.render.cpu_tiles import (
+    Sample,
+    Tables,
+    layer_of,
+    sample_of,
+    source_of,
+    takes_upright_path,
+)
+from yolo_data.render.cpu_upright import sample_upright
 
 
 class Extras(NamedTuple):
@@ -37,121 +66,175 @@ class Extras(NamedTuple):
     mean_and_std: np.ndarray  # (2, C) float32 if the output is float32, and else (0, C)
 
 
-class SampleExtras(NamedTuple):
+class _Look(NamedTuple):
     """The Extras of one sample, with room to work in."""
 
-    distortion: np.ndarray
-    colour_map: np.ndarray
-    taps: np.ndarray
-    bands: Bands
-    mean_and_std: np.ndarray
+    is_distorted: bool
+    distortion: Pointer
     pivot: float  # The grey that contrast leaves as it is.
-    patches: np.ndarray
-    rows: np.ndarray  # (2, C * pitch) float32
-    matrix: np.ndarray  # (3, 3) float64
+    maps_colours: bool
+    colour_map: Pointer
+    is_smoothed: bool
+    taps: Pointer  # For each layer.
+    bands: Bands
+    is_float: bool
+    mean_and_std: Pointer
+    sampled: Row
+    tap_row: Row
 
 
 @jit.compiled
-def look_of(
-    extras: Extras,
-    sample: int,
-    source_wh: np.ndarray,
-    addresses: np.ndarray,
-    patches: np.ndarray,
-    pitch: int,
-) -> SampleExtras:
-    distortion, bands, pivot = extras.distortions[sample], extras.bands, 0.0
-    if len(distortion) and distortion[1] * distortion[4] != 1:
-        pivot = mean_grey(source_wh, addresses, bands, distortion[0])
-    rows, matrix = np.zeros((2, bands.number * pitch), np.float32), np.empty((3, 3))
-    colour_map, taps, scaling = extras.colour_maps[sample], extras.taps[sample], extras.mean_and_std
-    return SampleExtras(distortion, colour_map, taps, bands, scaling, pivot, patches, rows, matrix)
+def draw_with_extras(
+    tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output, extras: Extras
+) -> None:
+    planes = Planes(scratch.planes, scratch.pitch, out.channels, out.width)
+    clear_rows(scratch)
+    for number in range(tables.sample_count):
+        sample = sample_of(tables, stencils, number, scratch, out)
+        look = _look_of(extras, number, sample, scratch)
+        for y in range(out.height):
+            draw_row(sample, stencils, y, (0, out.width), planes, scratch, _draw_tile, look)
+            _finish_row(row_in(scratch, FIRST), y, sample, look, planes)
+            write_out(planes, number, y, out)
+    finish_streaming()
 
 
 @jit.inlined
-def is_plain_picture(source: SourceImage, look: SampleExtras) -> bool:
+def _look_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _Look:
+    places, sampled = places_in(scratch), row_in(scratch, SAMPLED)
+    distortion_count, layer_count = extras.distortions.shape[1], extras.taps.shape[1]
+    distortion = after(pointer_to(extras.distortions, types.float64), number * distortion_count)
+    total, image_count = 0.0, 0
+    if distortion_count and distortion[1] * distortion[4] != 1:
+        for tile in range(sample.tile_count):
+            if sample.addresses[tile]:
+                source = source_of(sample, tile)
+                total += mean_grey(source, extras.bands, distortion[0], places, sampled)
+                image_count += 1
+    return _Look(
+        distortion_count > 0,
+        distortion,
+        total / image_count if image_count else 0.0,
+        extras.colour_maps.shape[1] > 0,
+        after(pointer_to(extras.colour_maps, MATRIX), number),
+        layer_count > 0,
+        after(pointer_to(extras.taps, INT_PAIR), number * layer_count),
+        extras.bands,
+        len(extras.mean_and_std) > 0,
+        pointer_to(extras.mean_and_std, types.float32),
+        sampled,
+        row_in(scratch, TAP),
+    )
+
+
+@jit.inlined
+def _draw_tile(
+    sample: Sample, tile: int, y: int, span: Span, scratch: Scratch, row: Row, look: _Look
+) -> None:
+    source, matrix = source_of(sample, tile), sample.source_from_pixel[tile]
+    places = places_in(scratch)
+    taps = look.taps[layer_of(sample, tile)] if look.is_smoothed else (1, 1)
+    is_plain = taps[0] * taps[1] == 1 and _is_plain_picture(source, look)
+    if is_plain and takes_upright_path(sample, tile):
+        sample_upright(
+            source, matrix, y, span, places, lines_in(scratch, tile), NEUTRAL, look.sampled
+        )
+    else:
+        _sample_averaged(source, matrix, y, span, places, taps, look)
+    _place_span(look, span, row)
+
+
+@jit.inlined
+def _is_plain_picture(source: SourceImage, look: _Look) -> bool:
     return look.bands.size == 1 and look.bands.number == len(source.channels)
 
 
 @jit.inlined
-def taps_of(look: SampleExtras, layer: int) -> tuple[int, int]:
-    return (look.taps[layer, 0], look.taps[layer, 1]) if len(look.taps) else (1, 1)
-
-
-@jit.inlined
-def sample_averaged(
+def _sample_averaged(
     source: SourceImage,
-    matrix: np.ndarray,
+    matrix: Matrix,
     y: int,
-    span: tuple[int, int],
+    span: Span,
     places: Places,
     taps: tuple[int, int],
-    look: SampleExtras,
+    look: _Look,
 ) -> None:
-    """Put the mean of a grid of samples within each pixel into the first of the look's rows."""
-    (total, own), shifted, count = look.rows, look.matrix, taps[0] * taps[1]
+    """Put the mean of a grid of samples within each pixel into `look.sampled`."""
+    total, count = look.sampled, taps[0] * taps[1]
     for tap in range(count):
-        across, down = (tap % taps[0] + 0.5) / taps[0] - 0.5, (tap // taps[0] + 0.5) / taps[1] - 0.5
-        for i in range(3):
-            shifted[i, 0], shifted[i, 1] = matrix[i, 0], matrix[i, 1]
-            shifted[i, 2] = matrix[i, 2] + across * matrix[i, 0] + down * matrix[i, 1]
-        if is_plain_picture(source, look):
-            sample_warped(source, shifted, y, span, places, own if tap else total)
+        step = (tap % taps[0] + 0.5) / taps[0] - 0.5, (tap // taps[0] + 0.5) / taps[1] - 0.5
+        shifted = _moved(matrix[0], step), _moved(matrix[1], step), _moved(matrix[2], step)
+        row = look.tap_row if tap else total
+        if _is_plain_picture(source, look):
+            sample_warped(source, shifted, y, span, places, row)
         else:
-            sample_bands(source, look.bands, shifted, y, span, places, own if tap else total)
-        scale = 1 / count if tap == count - 1 else 1.0
-        for first in range(0, len(total) if tap else 0, len(places.pixels)):
-            for x in range(first + span[0], first + span[1], LANES):
-                store(total, x, (load(total, x) + load(own, x)) * scale)
+            sample_bands(source, look.bands, shifted, y, span, places, row)
+        if tap:
+            scale = 1 / count if tap == count - 1 else 1.0
+            for i in vectors_of(span, look.bands.number):
+                total[i] = (total[i] + row[i]) * scale
 
 
 @jit.inlined
-def place_span(look: SampleExtras, span: tuple[int, int], row: np.ndarray) -> None:
-    """Distort a span of the first of the look's rows, and copy it into `row`."""
-    sampled, channels = look.rows[0], look.bands.number
-    if len(look.distortion):
+def _moved(axis: Triple, step: tuple[float, float]) -> Triple:
+    return axis[0], axis[1], axis[2] + step[0] * axis[0] + step[1] * axis[1]
+
+
+@jit.inlined
+def _place_span(look: _Look, span: Span, row: Row) -> None:
+    """Distort a span of `look.sampled`, and copy it into `row`."""
+    sampled, channels = look.sampled, look.bands.number
+    if look.is_distorted:
         distort(sampled, channels, span, look.distortion, look.pivot)
-    for x in range(span[0], span[1], LANES):
-        is_inside = lane_numbers() < span[1] - x
-        for at in range(x, len(row), len(row) // channels):
-            store(row, at, where(is_inside, load(sampled, at), load(row, at)))
+    for block in blocks_of(span):
+        is_inside = in_span(block, span)
+        for i in range(block * channels, (block + 1) * channels):
+            row[i] = where(is_inside, sampled[i], row[i])
 
 
 @jit.inlined
-def finish_row(
-    row: np.ndarray, width: int, gains: Gains, look: SampleExtras, out: np.ndarray, y: int
-) -> None:
-    """Recolour and paint a whole row, and store it in the bytes of (C, H, W) `out`."""
-    channels, pitch = len(out), len(row) // len(out)
-    recolour(row, channels, width, gains)
-    for patch in look.patches:
-        for channel in range(channels if patch[1] <= y < patch[3] else 0):
-            first = (channels - 1 - channel) * pitch
-            row[first + patch[0] : first + patch[2]] = patch[4 + channel % 3] + 0.5
-    if len(look.colour_map):
-        _map_colours(row, width, look.colour_map)
+def _finish_row(row: Row, y: int, sample: Sample, look: _Look, planes: Planes) -> None:
+    """Recolour and paint a whole row, and store it in `planes` as bytes or floats."""
+    channels, whole = planes.channels, (0, planes.width)
+    recolour(row, channels, whole, sample.gains)
+    _paint(row, channels, y, sample)
+    if look.maps_colours:
+        _map_colours(row, whole, look.colour_map[0])
     for channel in range(channels):
-        plane, first = out[channel, y], (channels - 1 - channel) * pitch
-        if not len(look.mean_and_std):
-            for x in range(0, width, LANES):
-                store_bytes(plane, x, to_bytes(load(row, first + x)), width - x)
+        plane, item = planes.address + channel * planes.pitch, channels - 1 - channel
+        if not look.is_float:
+            for block in blocks_of(whole):
+                store(plane + block * LANES, to_bytes(row[block * channels + item]))
             continue
-        mean, std = full(look.mean_and_std[0, channel]), full(look.mean_and_std[1, channel])
-        for x in range(0, width, LANES):
-            levels = load(row, first + x)
+        mean, std = full(look.mean_and_std[channel]), full(look.mean_and_std[channels + channel])
+        for block in blocks_of(whole):
+            levels = row[block * channels + item]
             levels = levels - 0.5 if look.bands.size > 1 else to_floats(to_ints(levels))
-            store_floats(plane, x, (clamped(levels, 255) / 255 - mean) / std, width - x)
+            store(plane + block * VECTOR_BYTES, (clamped(levels, 255) / 255 - mean) / std)
 
 
 @jit.inlined
-def _map_colours(row: np.ndarray, width: int, rgb_map: np.ndarray) -> None:
-    if rgb_map[0, 0] == rgb_map[1, 1] == rgb_map[2, 2] == 1:
+def _paint(row: Row, channels: int, y: int, sample: Sample) -> None:
+    for number in range(sample.patch_count):
+        patch = sample.patches[number]
+        span = patch[0], patch[2]
+        if patch[1] <= y < patch[3] and span[0] < span[1]:
+            for block in blocks_of(span):
+                for channel in range(channels):
+                    i = (block + 1) * channels - 1 - channel
+                    row[i] = where(in_span(block, span), patch[4 + channel % 3] + 0.5, row[i])
+
+
+@jit.inlined
+def _map_colours(row: Row, span: Span, rgb_map: Matrix) -> None:
+    to_red, to_green, to_blue = rgb_map
+    if to_red[0] == to_green[1] == to_blue[2] == 1:
         return
-    for x in range(0, width, LANES):
-        blue, green, red = pixels_at(row, x)
+    for block in blocks_of(span):
+        blue, green, red = pixels_at(row, block)
         mapped = (
-            red * rgb_map[2, 0] + green * rgb_map[2, 1] + blue * rgb_map[2, 2],
-            red * rgb_map[1, 0] + green * rgb_map[1, 1] + blue * rgb_map[1, 2],
-            red * rgb_map[0, 0] + green * rgb_map[0, 1] + blue * rgb_map[0, 2],
+            red * to_blue[0] + green * to_blue[1] + blue * to_blue[2],
+            red * to_green[0] + green * to_green[1] + blue * to_green[2],
+            red * to_red[0] + green * to_red[1] + blue * to_red[2],
         )
-        store_pixels(row, x, mapped)
+        store_pixels(row, block, mapped)

@@ -1,39 +1,43 @@
-"""The CPU renderer's pasting: a row takes the pixels of another wherever a stencil has a bit."""
+"""The CPU renderer's pasting: a row takes the pixels of another wherever a stencil has a bit.
+
+One row of a stencil is a pointer to a uint16 for each block.
+"""
 
 from __future__ import annotations
 
 import numpy as np
+from numba import types
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd import LANES, full, load, store, to_floats, to_ints, where
-
-_LANE_BITS = (1 << np.arange(LANES)).astype(np.int32)
-
-
-@jit.inlined
-def find_pasted_spans(stencil: np.ndarray, width: int, spans: np.ndarray) -> None:
-    """Fill (H, 2) `spans` with the range of vectors in each row that have any bit."""
-    for y in range(len(spans)):
-        start, stop = 0, -(-width // LANES) * LANES
-        while start < stop and not _bits_at(stencil[y], start):
-            start += LANES
-        while start < stop and not _bits_at(stencil[y], stop - LANES):
-            stop -= LANES
-        spans[y, 0], spans[y, 1] = start, min(stop, width)
+from yolo_data.devices.simd.memory import Pointer, after, pointer_to
+from yolo_data.devices.simd.vectors import LANES, lanes_with_bit, minimum, where
+from yolo_data.render.cpu_rows import Row, Span, blocks_of
 
 
 @jit.inlined
-def paste_span(
-    bits: np.ndarray, span: tuple[int, int], channels: int, pasted: np.ndarray, row: np.ndarray
-) -> None:
-    pitch = len(row) // channels
-    for x in range(span[0], span[1], LANES):
-        is_kept = to_floats(to_ints(full(_bits_at(bits, x))) & load(_LANE_BITS, 0)) < 1
-        for channel in range(channels):
-            at = channel * pitch + x
-            store(row, at, where(is_kept, load(row, at), load(pasted, at)))
+def stencil_of(stencils: np.ndarray, sample: int, paste: int, y: int) -> Pointer:
+    """Return a stencil from row `y` on, out of those of a Scene."""
+    _, paste_count, height, pitch = stencils.shape
+    row = (sample * paste_count + paste) * height + y
+    return after(pointer_to(stencils, types.uint16), row * pitch // 2)
 
 
 @jit.inlined
-def _bits_at(bits: np.ndarray, x: int) -> int:
-    return int(np.int64(bits[x // 8]) + 256 * np.int64(bits[x // 8 + 1]))
+def find_pasted_spans(stencil: Pointer, width: int, height: int, spans: Pointer) -> None:
+    """Fill `spans` with the range of blocks in each row that have any bit."""
+    block_count = (width + LANES - 1) // LANES
+    for y in range(height):
+        bits, first, stop = after(stencil, y * block_count), np.int64(0), block_count
+        while first < stop and not bits[first]:
+            first += 1
+        while first < stop and not bits[stop - 1]:
+            stop -= 1
+        spans[y] = first * LANES, minimum(stop * LANES, width)
+
+
+@jit.inlined
+def paste_span(bits: Pointer, span: Span, channels: int, pasted: Row, row: Row) -> None:
+    for block in blocks_of(span):
+        is_pasted = lanes_with_bit(bits[block])
+        for i in range(block * channels, (block + 1) * channels):
+            row[i] = where(is_pasted, pasted[i], row[i])

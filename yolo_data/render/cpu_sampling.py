@@ -7,21 +7,22 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd import (
+from yolo_data.devices.simd.memory import Pointer, after, gather, prefetch_lanes
+from yolo_data.devices.simd.vectors import (
     LANES,
     Floats,
     Ints,
     clamped,
     dot_of_halves,
     full,
-    gather,
     lane_numbers,
-    load,
-    prefetch,
-    store,
+    maximum,
+    minimum,
     to_floats,
     to_ints,
 )
+from yolo_data.render.cpu_rows import Row, Span, blocks_of
+from yolo_data.render.cpu_spans import Matrix
 
 ROWS_AHEAD = 4  # Images are too many to stay cached. Asking this far ahead hides the latency.
 _GATHERED = 8  # Bytes.
@@ -42,106 +43,82 @@ class Bands(NamedTuple):
 
 
 class Places(NamedTuple):
-    """Where the pixels of a span lie in their source."""
+    """Where the pixels of a span lie in their source. Each field has a vector for each block."""
 
-    pixels: np.ndarray  # (pitch,) int32, the number of the top left neighbour
-    across: np.ndarray  # (pitch,) int32, the weights of the left and right neighbours
-    down: np.ndarray  # (pitch,) float32, the share of the lower neighbours
+    offsets: Pointer  # Ints: the bytes from the image's start to the top left neighbour
+    across: Pointer  # Ints: the weights of the left and right neighbours
+    down: Pointer  # Floats: the share of the lower neighbours
 
 
-@jit.inlined
+@jit.inner_loop
 def sample_warped(
-    source: SourceImage,
-    matrix: np.ndarray,
-    y: int,
-    span: tuple[int, int],
-    places: Places,
-    row: np.ndarray,
+    source: SourceImage, matrix: Matrix, y: int, span: Span, places: Places, row: Row
 ) -> None:
-    """Interpolate one span of output row `y` into `row`, and overwrite up to a vector after it."""
-    (start, stop), (pixels, across, down) = span, places
-    step, pitch = len(source.channels), len(pixels)
-    _locate_bytes(source, step, matrix, y, span, places)
+    """Interpolate one span of output row `y` into `row`. It overwrites whole blocks."""
+    step = len(source.channels)
+    locate(source, step, matrix, y, span, places)
     above = source.address
     below = above + (source.width * step if source.height > 1 else 0)
-    ahead = (int(ROWS_AHEAD * matrix[0, 1]) + int(ROWS_AHEAD * matrix[1, 1]) * source.width) * step
-    for i in range(0, stop - start, LANES):
-        upper, lower = _fetched(above, pixels, i, ahead), _fetched(below, pixels, i, ahead)
-        weights, share = load(across, i), load(down, i)
+    columns_ahead, rows_ahead = ROWS_AHEAD * matrix[0][1], ROWS_AHEAD * matrix[1][1]
+    ahead = (np.int64(columns_ahead) + np.int64(rows_ahead) * source.width) * step
+    for block in blocks_of(span):
+        offsets, weights, share = (
+            after(places.offsets, block),
+            places.across[block],
+            places.down[block],
+        )
+        prefetch_lanes(above + ahead, offsets)
+        prefetch_lanes(below + ahead, offsets)
+        upper, lower = gather(above, offsets), gather(below, offsets)
         for channel in range(step):
             top = between_columns(_pairs(upper, channel, step), weights)
             bottom = between_columns(_pairs(lower, channel, step), weights)
-            store(row, channel * pitch + start + i, between_rows(top, bottom, share))
+            row[block * step + channel] = between_rows(top, bottom, share)
 
 
-@jit.inlined
+@jit.inner_loop
 def sample_bands(
-    source: SourceImage,
-    bands: Bands,
-    matrix: np.ndarray,
-    y: int,
-    span: tuple[int, int],
-    places: Places,
-    row: np.ndarray,
+    source: SourceImage, bands: Bands, matrix: Matrix, y: int, span: Span, places: Places, row: Row
 ) -> None:
     """Do as `sample_warped` does, for any number of bands, of 8 or 16 bits."""
-    (start, stop), (pixels, across, down) = span, places
-    step, pitch, mask = bands.number * bands.size, len(pixels), 256**bands.size - 1
+    step, mask = bands.number * bands.size, (1 << 8 * bands.size) - 1
     row_step = source.width * step if source.height > 1 else 0
-    _locate_bytes(source, step, matrix, y, span, places)
-    for i in range(0, stop - start, LANES):
-        right, lower = to_floats(load(across, i) >> 16) * (1 / _WHOLE), load(down, i)
+    locate(source, step, matrix, y, span, places)
+    for block in blocks_of(span):
+        offsets, lower = after(places.offsets, block), places.down[block]
+        right, item = to_floats(places.across[block] >> 16) * (1 / _WHOLE), block * bands.number
         for first in range(0, step, _GATHERED):
             at = source.address + first
-            above = gather(at, pixels, i), gather(at + step, pixels, i)
-            below = gather(at + row_step, pixels, i), gather(at + row_step + step, pixels, i)
-            for place in range(0, min(step - first, _GATHERED), bands.size):
+            above = gather(at, offsets), gather(at + step, offsets)
+            below = gather(at + row_step, offsets), gather(at + row_step + step, offsets)
+            for place in range(0, minimum(step - first, _GATHERED), bands.size):
                 top = _between(_value(above[0], place, mask), _value(above[1], place, mask), right)
                 low = _between(_value(below[0], place, mask), _value(below[1], place, mask), right)
-                levels = _between(top, low, lower) * bands.scale
-                store(row, (first + place) // bands.size * pitch + start + i, levels)
+                row[item] = _between(top, low, lower) * bands.scale
+                item += 1
 
 
-@jit.inlined
-def _locate_bytes(
-    source: SourceImage,
-    step: int,
-    matrix: np.ndarray,
-    y: int,
-    span: tuple[int, int],
-    places: Places,
-) -> None:
-    """Fill `places`, with its pixels counted in bytes, of which each has `step`."""
-    locate(source, source.height, matrix, y, span, places)
-    for i in range(0, span[1] - span[0], LANES):
-        store(places.pixels, i, load(places.pixels, i) * step)
-
-
-@jit.inlined
+@jit.inner_loop
 def locate(
-    source: SourceImage,
-    row_count: int,
-    matrix: np.ndarray,
-    y: int,
-    span: tuple[int, int],
-    places: Places,
+    source: SourceImage, step: int, matrix: Matrix, y: int, span: Span, places: Places
 ) -> None:
-    """Fill `places` as if the source had `row_count` rows."""
-    (start, stop), (pixels, across, down) = span, places
-    du, dv, dw = matrix[0, 0], matrix[1, 0], matrix[2, 0]
-    u0 = du * start + matrix[0, 1] * y + matrix[0, 2]
-    v0 = dv * start + matrix[1, 1] * y + matrix[1, 2]
-    w0 = dw * start + matrix[2, 1] * y + matrix[2, 2]
-    for i in range(0, stop - start, LANES):
-        x = lane_numbers() + i
+    """Fill the blocks of `places` that a span touches, for pixels of `step` bytes."""
+    (du, u_per_row, u_shift), (dv, v_per_row, v_shift), (dw, w_per_row, w_shift) = matrix
+    start = span[0]  # Counting from here keeps the float32 values small, and so precise.
+    u0 = du * start + u_per_row * y + u_shift
+    v0 = dv * start + v_per_row * y + v_shift
+    w0 = dw * start + w_per_row * y + w_shift
+    lowest_top = maximum(source.height - 2, 0)  # The row below must exist.
+    for block in blocks_of(span):
+        x = lane_numbers() + (block * LANES - start)
         nearness = full(1) / (x * dw + w0)
         u = clamped((x * du + u0) * nearness, source.width - 1)
-        v = clamped((x * dv + v0) * nearness, row_count - 1)
-        left, top = to_ints(u), to_ints(min(v, max(row_count - 2, 0)))  # The row below must exist.
+        v = clamped((x * dv + v0) * nearness, source.height - 1)
+        left, top = to_ints(u), to_ints(minimum(v, lowest_top))
         right = to_ints((u - to_floats(left)) * _WHOLE + 0.5)
-        store(pixels, i, top * source.width + left)
-        store(across, i, (right << 16) - right + _WHOLE)
-        store(down, i, v - to_floats(top))
+        places.offsets[block] = (top * source.width + left) * step
+        places.across[block] = (right << 16) - right + _WHOLE
+        places.down[block] = v - to_floats(top)
 
 
 @jit.inlined
@@ -156,26 +133,19 @@ def between_rows(top: Floats, bottom: Floats, share: Floats) -> Floats:
 
 
 @jit.inlined
-def _fetched(address: int, offsets: np.ndarray, i: int, ahead: int) -> tuple[Ints, Ints]:
-    """Load each pixel with the next one."""
-    prefetch(address + ahead + offsets[np.uint64(i)])
-    prefetch(address + ahead + offsets[np.uint64(i + LANES // 2)])
-    return gather(address, offsets, i)
-
-
-@jit.inlined
 def _pairs(words: tuple[Ints, Ints], channel: int, step: int) -> Ints:
-    return _byte(words, channel) | _byte(words, channel + step) << 16
-
-
-@jit.inlined
-def _byte(words: tuple[Ints, Ints], number: int) -> Ints:
-    return (words[0] if number < 4 else words[1]) >> number % 4 * 8 & 255
+    return _bits(words, channel, 255) | _bits(words, channel + step, 255) << 16
 
 
 @jit.inlined
 def _value(words: tuple[Ints, Ints], place: int, mask: int) -> Floats:
-    return to_floats((words[0] if place < 4 else words[1]) >> place % 4 * 8 & mask)
+    return to_floats(_bits(words, place, mask))
+
+
+@jit.inlined
+def _bits(words: tuple[Ints, Ints], place: int, mask: int) -> Ints:
+    """Return the value that begins at one of eight gathered bytes."""
+    return (words[0] if place < 4 else words[1]) >> (place & 3) * 8 & mask
 
 
 @jit.inlined

@@ -2,46 +2,71 @@
 
 from __future__ import annotations
 
+from typing import Tuple
+
 import numpy as np
+from numba import types
 
 from yolo_data.devices import jit
+from yolo_data.devices.simd.memory import Pointer
+from yolo_data.devices.simd.vectors import ceiling, maximum, minimum
+
+Triple = Tuple[float, float, float]
+Matrix = Tuple[Triple, Triple, Triple]  # By rows.
+Quadruple = Tuple[float, float, float, float]
+# The same for Numba, as the items of pointers.
+TRIPLE, QUADRUPLE = types.UniTuple(types.float64, 3), types.UniTuple(types.float64, 4)
+MATRIX, INT_PAIR = types.UniTuple(TRIPLE, 3), types.UniTuple(types.int64, 2)
 
 
-@jit.compiled
-def find_spans(matrix: np.ndarray, window: np.ndarray, width: int, spans: np.ndarray) -> None:
-    """Fill (H, 2) `spans` with the range of columns in each row that `matrix` maps into `window`.
+@jit.inlined
+def find_spans(matrix: Matrix, window: Quadruple, width: int, height: int, spans: Pointer) -> None:
+    """Fill `spans` with the range of columns in each row that `matrix` maps into `window`.
 
     Two tiles that share an edge compute the same column for it, so no pixel falls between them.
     """
-    spans[:] = 0
-    if window[2] <= window[0] or window[3] <= window[1]:
-        return
-    for y in range(len(spans)):
-        start, stop = 0.0, float(width)
-        depth = matrix[2, 1] * y + matrix[2, 2]
-        for edge in range(4):
-            # A pixel is past the edge where slope * x + level >= 0.
-            axis, place, is_near = edge % 2, window[edge], edge < 2
-            slope = matrix[axis, 0] - place * matrix[2, 0]
-            level = matrix[axis, 1] * y + matrix[axis, 2] - place * depth
-            if slope == 0:
-                stop = stop if (level >= 0) == is_near else 0.0
-            elif (slope > 0) == is_near:
-                start = max(start, np.ceil(-level / slope))
-            else:
-                stop = min(stop, np.ceil(-level / slope))
-        if start < stop:
-            spans[y, 0], spans[y, 1] = start, stop
+    (across, down, depths), (x0, y0, x1, y1) = matrix, window
+    widest = np.float64(width) if x0 < x1 and y0 < y1 else 0.0
+    for y in range(height):
+        start, stop = _cut((0.0, widest), across, depths, y, x0, True)
+        start, stop = _cut((start, stop), down, depths, y, y0, True)
+        start, stop = _cut((start, stop), across, depths, y, x1, False)
+        start, stop = _cut((start, stop), down, depths, y, y1, False)
+        spans[y] = (np.int64(start), np.int64(stop)) if start < stop else (0, 0)
 
 
-@jit.compiled
-def compose(
-    source_from_canvas: np.ndarray, canvas_from_pixel: np.ndarray, source_from_pixel: np.ndarray
-) -> None:
-    for column in range(3):
-        depth = source_from_pixel[2, column] = canvas_from_pixel[2, column]
-        for axis in range(2):
-            scale, shift = source_from_canvas[axis], source_from_canvas[axis + 2]
-            source_from_pixel[axis, column] = (
-                scale * canvas_from_pixel[axis, column] + shift * depth
-            )
+@jit.inlined
+def _cut(
+    span: tuple[float, float], axis: Triple, depths: Triple, y: int, edge: float, is_near: bool
+) -> tuple[float, float]:
+    """Return the part of a span that lies within one edge of a window."""
+    start, stop = span
+    # A pixel is past the edge where slope * x + level >= 0.
+    slope = axis[0] - edge * depths[0]
+    level = axis[1] * y + axis[2] - edge * (depths[1] * y + depths[2])
+    if slope == 0:
+        return start, stop if (level >= 0) == is_near else 0.0
+    column = ceiling(-level / slope)
+    if (slope > 0) == is_near:
+        return maximum(column, start), stop
+    return start, minimum(column, stop)
+
+
+@jit.inlined
+def composed(source_from_canvas: Quadruple, canvas_from_pixel: Matrix) -> Matrix:
+    scale_x, scale_y, shift_x, shift_y = source_from_canvas
+    across, down, depths = canvas_from_pixel
+    return (
+        _scaled(across, scale_x, shift_x, depths),
+        _scaled(down, scale_y, shift_y, depths),
+        depths,
+    )
+
+
+@jit.inlined
+def _scaled(axis: Triple, scale: float, shift: float, depths: Triple) -> Triple:
+    return (
+        scale * axis[0] + shift * depths[0],
+        scale * axis[1] + shift * depths[1],
+        scale * axis[2] + shift * depths[2],
+    )

@@ -1,26 +1,28 @@
 """The CPU renderer's faster sampling, for a matrix that only scales, flips and shifts.
 
-Every output row then reads the same columns, so they are found once. And eight neighbouring pixels
-need at most 16 neighbouring columns, so one load and one byte shuffle fetch a channel for them all.
+Every output row then reads the same columns, so they are found once. And neighbouring pixels
+need only a short window of a source row, from which a byte shuffle picks their levels.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd import (
-    LANES,
-    full,
-    load,
+from yolo_data.devices.simd.memory import (
+    Pointer,
+    after,
     load_pixels,
-    look_up_pairs,
     prefetch,
+    prefetch_window,
     store,
-    store_bytes,
 )
+from yolo_data.devices.simd.vectors import LANES, ceiling, clamped, full
+from yolo_data.devices.simd.windows import ZERO_BYTE, load_windows, look_up_pairs, window_starts
+from yolo_data.render.cpu_colour import Gains, gained_hsv_of, needs_hsv
+from yolo_data.render.cpu_rows import Planes, Row, Span, blocks_of, pixels_at, store_pixels
 from yolo_data.render.cpu_sampling import (
     ROWS_AHEAD,
     Places,
@@ -29,122 +31,118 @@ from yolo_data.render.cpu_sampling import (
     between_rows,
     locate,
 )
+from yolo_data.render.cpu_spans import Matrix
 
-_GROUP = LANES // 2  # Output pixels that share a load.
-LONGEST_STEP = 2  # In source columns for each output pixel. A longer one outruns that load.
+_LONGEST_STEP = 2  # In source columns for each output pixel. A longer one could outrun a window.
+_BOTH_HALVES = 0x10001  # A number times this stands in both 16-bit halves of a lane.
+NO_ROW = -1
 
 
 class Lines(NamedTuple):
     """What a tile keeps from one output row to the next."""
 
-    resampled: np.ndarray  # (2, C * pitch) float32: an even and an odd source row, resampled across
-    rows: np.ndarray  # (2,) int64, which rows those are, or -1
-    columns: np.ndarray  # (2,) int64, the range of source columns that the span needs
-    group_starts: np.ndarray  # (pitch / 8,) uint32, each group's first column within that range
-    neighbours: np.ndarray  # (2 * pitch,) uint8, each pixel's two columns within its group
+    # These three have a vector of Ints for each block.
+    windows: Pointer  # The byte of a source row at which each pixel's window begins.
+    neighbours: Pointer  # The first bytes of each pixel's left and right neighbour in its window.
+    across: Pointer  # Their weights.
+    resampled: tuple[Row, Row]  # An even and an odd source row, resampled across.
+    numbers: Pointer  # Which two rows those are, or NO_ROW.
 
 
 @jit.inlined
-def is_upright(matrix: np.ndarray) -> bool:
-    is_straight = matrix[0, 1] == matrix[1, 0] == matrix[2, 0] == matrix[2, 1] == 0
-    return bool(is_straight and abs(matrix[0, 0]) <= LONGEST_STEP * matrix[2, 2])
+def is_upright(matrix: Matrix) -> bool:
+    (du, u_per_row, _), (dv, _, _), (dw, w_per_row, depth) = matrix
+    is_straight = (u_per_row == 0) & (dv == 0) & (dw == 0) & (w_per_row == 0)
+    return is_straight & (abs(du) <= _LONGEST_STEP * depth)
 
 
 @jit.inlined
-def is_whole_shift(matrix: np.ndarray) -> bool:
+def is_whole_shift(matrix: Matrix) -> bool:
     """Say whether each output pixel is exactly one pixel of the source, as in a plain letterbox."""
-    is_shift = is_upright(matrix) and matrix[0, 0] == matrix[1, 1] == matrix[2, 2] == 1
-    return bool(is_shift and matrix[0, 2] % 1 == matrix[1, 2] % 1 == 0)
+    (du, _, u_shift), (_, v_per_row, v_shift), (_, _, depth) = matrix
+    is_shift = is_upright(matrix) & (du == 1) & (v_per_row == 1) & (depth == 1)
+    return is_shift & (ceiling(u_shift) == u_shift) & (ceiling(v_shift) == v_shift)
 
 
 @jit.inlined
-def copy_span(
-    source: SourceImage, matrix: np.ndarray, y: int, span: tuple[int, int], out: np.ndarray
-) -> None:
-    """Copy a span of a whole shift straight into the RGB or grey planes of (C, H, W) `out`."""
-    (start, stop), step = span, len(source.channels)
-    first = source.address + ((y + int(matrix[1, 2])) * source.width + int(matrix[0, 2])) * step
-    for x in range(start, stop, LANES):
+def copy_span(source: SourceImage, matrix: Matrix, y: int, span: Span, planes: Planes) -> None:
+    """Copy a span of a whole shift into `planes`, and overwrite up to a vector after it."""
+    step, u_shift, v_shift = len(source.channels), np.int64(matrix[0][2]), np.int64(matrix[1][2])
+    first = source.address + ((y + v_shift) * source.width + u_shift) * step
+    for x in range(span[0], span[1], LANES):
         prefetch(first + (x + ROWS_AHEAD * source.width) * step)
         levels = load_pixels(first + x * step, source.channels)
         for channel in range(step):
-            store_bytes(out[step - 1 - channel, y], x, levels[channel], stop - x)
+            store(planes.address + (step - 1 - channel) * planes.pitch + x, levels[channel])
 
 
-@jit.inlined
+@jit.inner_loop
 def sample_upright(
     source: SourceImage,
-    matrix: np.ndarray,
+    matrix: Matrix,
     y: int,
-    span: tuple[int, int],
+    span: Span,
     places: Places,
     lines: Lines,
-    planes: np.ndarray,
-    row: np.ndarray,
+    gains: Gains,
+    row: Row,
 ) -> None:
-    """Do as `sample_warped` does. `planes` is (C, n) uint8 scratch for one row of the source."""
-    (start, stop), pitch = span, len(places.pixels)
-    if lines.rows[0] < 0 and lines.rows[1] < 0:
-        locate(source, 1, matrix, y, span, places)
-        _group(places.pixels, stop - start, lines)
-    v = min(max((matrix[1, 1] * y + matrix[1, 2]) / matrix[2, 2], 0), source.height - 1)
-    top, bottom = int(v), int(np.ceil(v))
-    for number in range(top, bottom + 1):
-        if lines.rows[number % 2] != number:
-            lines.rows[number % 2] = number
-            _split(source, number, ROWS_AHEAD if matrix[1, 1] > 0 else -ROWS_AHEAD, lines, planes)
-            line = lines.resampled[number % 2]
-            _resample(source, planes, lines, places.across, stop - start, line)
-    upper, lower, share = lines.resampled[top % 2], lines.resampled[bottom % 2], full(v - top)
-    for i in range(0, stop - start, LANES):
-        for channel in range(len(source.channels)):
-            x = channel * pitch + i
-            store(row, start + x, between_rows(load(upper, x), load(lower, x), share))
+    """Do as `sample_warped` does, and then as `to_hsv` does if the gains need it.
+
+    In one loop, the arithmetic of HSV goes on while the source's next bytes are on their way. A
+    tile's span must be the same in all rows that have one.
+    """
+    numbers, (even, odd), step = lines.numbers, lines.resampled, len(source.channels)
+    if numbers[0] == NO_ROW and numbers[1] == NO_ROW:
+        _find_columns(source, matrix, y, span, places, lines)
+    _, v_per_row, v_shift = matrix[1]
+    v = clamped((v_per_row * y + v_shift) / matrix[2][2], source.height - 1)
+    top, bottom, row_bytes = np.int64(v), np.int64(ceiling(v)), source.width * step
+    ahead = (ROWS_AHEAD if v_per_row > 0 else -ROWS_AHEAD) * row_bytes
+    upper, lower, share = odd if top & 1 else even, odd if bottom & 1 else even, full(v - top)
+    if numbers[top & 1] != top:
+        numbers[top & 1] = top
+        for block in blocks_of(span):
+            _resample(source.address + top * row_bytes, ahead, step, lines, block, upper)
+    lacks_bottom, is_recoloured = numbers[bottom & 1] != bottom, needs_hsv(step, gains)
+    numbers[bottom & 1] = bottom
+    for block in blocks_of(span):
+        if lacks_bottom:
+            _resample(source.address + bottom * row_bytes, ahead, step, lines, block, lower)
+        if is_recoloured:
+            above, below = pixels_at(upper, block), pixels_at(lower, block)
+            blue, green = (
+                between_rows(above[0], below[0], share),
+                between_rows(above[1], below[1], share),
+            )
+            red = between_rows(above[2], below[2], share)
+            store_pixels(row, block, gained_hsv_of((blue, green, red), gains))
+        else:
+            for channel in range(step):
+                i = block * step + channel
+                row[i] = between_rows(upper[i], lower[i], share)
 
 
 @jit.inlined
-def _group(columns: np.ndarray, length: int, lines: Lines) -> None:
-    """Express the columns of `length` pixels, which rise or fall steadily, as groups."""
-    padded = -(-length // LANES) * LANES
-    first = min(columns[0], columns[padded - 1])
-    lines.columns[0], lines.columns[1] = first, max(columns[0], columns[padded - 1]) + 2
-    for i in range(padded):
-        group = i // _GROUP
-        lowest = min(columns[group * _GROUP], columns[(group + 1) * _GROUP - 1])
-        lines.group_starts[group] = lowest - first
-        for side in range(2):  # Only a rounding error can reach the limit, and then with no weight.
-            lines.neighbours[2 * i + side] = min(columns[i] + side - lowest, LANES - 1)
+def _find_columns(
+    source: SourceImage, matrix: Matrix, y: int, span: Span, places: Places, lines: Lines
+) -> None:
+    step, first_row = len(source.channels), SourceImage(0, source.width, 1, source.channels)
+    locate(first_row, step, matrix, y, span, places)
+    for block in blocks_of(span):
+        offsets = places.offsets[block]
+        window = window_starts(offsets)
+        lines.windows[block], lines.across[block] = window, places.across[block]
+        left = offsets - window + (ZERO_BYTE << 8)
+        lines.neighbours[block] = left | (left + step) << 16
 
 
 @jit.inlined
-def _split(
-    source: SourceImage, number: int, rows_ahead: int, lines: Lines, planes: np.ndarray
-) -> None:
-    """Give each channel of the needed part of a source row a plane of its own."""
-    step = len(source.channels)
-    first = source.address + (number * source.width + lines.columns[0]) * step
-    for x in range(0, lines.columns[1] - lines.columns[0], LANES):
-        prefetch(first + (x + rows_ahead * source.width) * step)
-        levels = load_pixels(first + x * step, source.channels)
-        for channel in range(step):
-            store(planes[channel], x, levels[channel])
-
-
-@jit.inlined
-def _resample(
-    source: SourceImage,
-    planes: np.ndarray,
-    lines: Lines,
-    across: np.ndarray,
-    length: int,
-    line: np.ndarray,
-) -> None:
-    for i in range(0, length, LANES):
-        group = np.uint64(i) // np.uint64(_GROUP)
-        low, high = lines.group_starts[group], lines.group_starts[group + np.uint64(1)]
-        in_low, in_high = load(lines.neighbours, 2 * i), load(lines.neighbours, 2 * i + LANES)
-        weights = load(across, i)
-        for channel in range(len(source.channels)):
-            plane = planes[channel]
-            pairs = look_up_pairs(load(plane, low), in_low, load(plane, high), in_high)
-            store(line, channel * len(across) + i, between_columns(pairs, weights))
+def _resample(address: Any, ahead: int, step: int, lines: Lines, block: int, line: Row) -> None:
+    """Interpolate one block between the columns of the source row at `address`."""
+    starts, weights = after(lines.windows, block), lines.across[block]
+    prefetch_window(address + ahead, starts)
+    windows, neighbours = load_windows(address, starts), lines.neighbours[block]
+    for channel in range(step):
+        pairs = look_up_pairs(windows, neighbours + channel * _BOTH_HALVES)
+        line[block * step + channel] = between_columns(pairs, weights)

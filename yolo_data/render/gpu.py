@@ -12,8 +12,7 @@ import torch
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.batching.levels import TOP_LEVEL
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
-from yolo_data.plan import Recipe
-from yolo_data.render.scene import PIVOT_GRID, Scene, blank_scene
+from yolo_data.render.scene import PIVOT_GRID, Scene
 
 PIXELS_PER_PROGRAM = 512
 _SAMPLES_PER_JOB = 96  # With fewer, the host's work for each job limits a fast GPU.
@@ -36,6 +35,8 @@ class SceneTables(NamedTuple):
 
 class TritonRenderer:
     name = "Triton"
+    # With nothing left to decode, the fixed cost of a job is all that limits a GPU.
+    cached_job_factor = 4
 
     def __init__(self, spec: BatchSpec, lane: Lane) -> None:
         # Triton is optional, and slow to load.
@@ -48,15 +49,6 @@ class TritonRenderer:
         self._blank = np.full(_BLANK_BYTES // levels.dtype.itemsize, fill, levels.dtype)
         sample_bytes = spec.batch_bytes // spec.batch_size
         self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
-
-    def compile_for(self, recipe: Recipe) -> None:
-        """Draw a blank sample in each form that `recipe` has, so that any failure shows now."""
-        lone = self.with_batch_size(1)
-        with self.source_lane.visiting():
-            for form in recipe.variants:
-                for drawing in lone.drawings(blank_scene(form), [lone.new_images()]):
-                    drawing()
-            self.source_lane.wait()
 
     def with_batch_size(self, batch_size: int) -> TritonRenderer:
         return TritonRenderer(replace(self.spec, batch_size=batch_size), self.source_lane)

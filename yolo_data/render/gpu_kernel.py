@@ -72,12 +72,12 @@ def draw_samples(
             bit = pixel // WIDTH * ((WIDTH + 15) // 16 * 16) + pixel % WIDTH
             bits = tl.load(stencil.to(tl.pointer_type(tl.uint8)) + bit // 8, exists, 0)
             shows = (bits.to(tl.int32) >> bit % 8 & 1) != 0
-            own = row + first_paste + 29 * paste
-            over = _layer(
-                own, images, x, y, band, distortions, taps, LAYERS + paste, CHANNELS, TOP, 1
+            paste_row = row + first_paste + 29 * paste
+            r, g, b = _layer(
+                paste_row, images, x, y, band, distortions, taps, LAYERS + paste, CHANNELS, TOP, 1
             )
-            red, green = tl.where(shows, over[0], red), tl.where(shows, over[1], green)
-            blue = tl.where(shows, over[2], blue)
+            red, green = tl.where(shows, r, red), tl.where(shows, g, green)
+            blue = tl.where(shows, b, blue)
     if CHANNELS == 3:
         red, green, blue = recoloured(red, green, blue, row)
     else:

@@ -16,6 +16,7 @@ class Renderer(Protocol):
     spec: BatchSpec
     source_lane: Lane  # Where the images that it reads must lie.
     samples_per_job: int  # Small batches are prepared together, to spread the fixed cost.
+    cached_job_factor: int  # A job is so many times as large if every image is cached.
 
     def with_batch_size(self, batch_size: int) -> Renderer:
         """Return another renderer of the same kind, which has nothing left to compile."""

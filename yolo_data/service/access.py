@@ -13,11 +13,9 @@ from typing import Any
 
 from yolo_data.errors import DataError, warn
 from yolo_data.storage.textfiles import StrPath, read_bytes, read_text
+from yolo_data.support.defaults import DEFAULT_PORT, LOOPBACK, TOKEN_VARIABLE
 from yolo_data.support.wording import quoted
 
-TOKEN_VARIABLE = "YOLO_DATA_TOKEN"
-LOOPBACK = "127.0.0.1"
-DEFAULT_PORT = 8815
 _LAST_PORT = 65535
 _TOKEN_LENGTH = 1024
 _FILE_BYTES = 10_000_000

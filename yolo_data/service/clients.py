@@ -18,6 +18,7 @@ from yolo_data.service.full_servers import FULL
 from yolo_data.service.protocol import Description, SampleOptions, Ticket, UnavailableError
 from yolo_data.service.served_data import ServedData
 from yolo_data.support.arguments import positive_number, whole_number
+from yolo_data.support.defaults import MAX_BATCH_SIZE, MAX_CLIENTS
 from yolo_data.support.wording import counted
 
 _GB = 1e9
@@ -28,8 +29,8 @@ _YIELD_SECONDS = 5.0  # And after this long, if another client needs its room.
 @dataclass(frozen=True)
 class ServerLimits:
     num_workers: int | None = None  # Threads for each client. None is the Loader's default.
-    max_batch_size: int = 1024
-    max_clients: int = 32
+    max_batch_size: int = MAX_BATCH_SIZE
+    max_clients: int = MAX_CLIENTS
     max_memory_gb: float | None = None  # For all streams. None is a share of what is free.
 
     def __post_init__(self) -> None:

@@ -124,7 +124,7 @@ class Description:
         task = TaskSpec(**{key: self.run[key] for key in TaskSpec._fields if key in self.run})
         run = {"fill": FILL, "value_range": (), **USUAL_FORM._asdict(), **self.run}
         form = ImageForm(run["fit"], tuple(run["mean"]), tuple(run["std"]))
-        levels = Levels.of(run["value_range"], run["fill"], channels, dtype)
+        levels = Levels.of(run["value_range"], run["fill"], channels, dtype.is_floating_point)
         shapes = (batch_size, channels, size, dtype, self.max_bbox)
         return BatchSpec(*shapes, is_training, task, form, levels)
 

@@ -8,7 +8,7 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
-from yolo_data.batching.levels import write_floats
+from yolo_data.batching.conversion import write_floats
 from yolo_data.devices.lanes import lane_for
 from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.engine.builder import Delivery

@@ -83,11 +83,12 @@ class ServedData:
     def _opened(self, data: Data, mode: str) -> Stages:
         is_training = mode == "train"
         index = open_for_mode(data, self.settings, is_training)
-        training = self.settings.dataset.train if is_training else None
-        inform(f"{mode} mode: {summarise(index, training)}")
         share = EpochShare(len(index), 1)
         place = (share, 0, self.device, self.threads)
-        return assemble(index, self.settings, is_training, *place, is_for_clients=True)
+        stages = assemble(index, self.settings, is_training, *place, is_for_clients=True)
+        summary = summarise(index, self.settings.dataset.train if is_training else None)
+        inform(f"{mode} mode: {stages.caches.added_to(summary)}")
+        return stages
 
 
 def _drawing_device(device: torch.device) -> torch.device:

@@ -45,3 +45,8 @@ def written_once(name: str, write: Callable[[Path], object], needed_file: str = 
                 "Set YOLO_DATA_CACHE to a folder that can be written."
             ) from None
     return folder
+
+
+def disk_bytes(file: Path) -> int:
+    """Return what a file really takes, which for a sparse one is less than its size."""
+    return file.lstat().st_blocks * 512

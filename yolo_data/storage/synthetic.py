@@ -87,4 +87,4 @@ def _picture(rng: np.random.Generator, shapes: str = "") -> tuple[np.ndarray, li
         rows.append(f"{class_id} {' '.join(f'{value:.6f}' for value in fractions)}\n")
     # Grain makes the picture as costly to decode as a photograph.
     grain = rng.integers(0, 30, (height, width, 1), np.uint8)
-    return image + grain, rows
+    return image + cv2.cvtColor(grain, cv2.COLOR_GRAY2BGR), rows  # Broadcasting is far slower.

@@ -6,7 +6,7 @@ import io
 import json
 import os
 from typing import Any, Callable, Union
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import yaml
 from defusedxml import DefusedXmlException
@@ -20,6 +20,10 @@ from yolo_data.support.wording import quoted
 StrPath = Union[str, "os.PathLike[str]"]
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE_TAG, _TEXT_TAG = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
+_PLAIN_XML_BYTES = 1_000_000
+# Only a DOCTYPE can declare entities. UTF-16, which has zero bytes, is the only encoding of the
+# parser's that could hide one. The last two bring namespaces.
+_NOT_IN_PLAIN_XML = (b"<!DOCTYPE", b"\0", b"xmlns", b"xml:")
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
@@ -64,7 +68,30 @@ def parse_json(
 
 def read_xml(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> Element:
     """Return the root of an XML file, with no namespace on any tag."""
-    depth, source = 0, io.BytesIO(read_bytes(path, limit).lstrip())
+    content = read_bytes(path, limit).lstrip()
+    root = _plain_xml(content)
+    return _guarded_xml(content, path) if root is None else root
+
+
+def _plain_xml(content: bytes) -> Element | None:
+    """Parse a small, sound file with no Python call for each element. Give None for any other."""
+    if len(content) > _PLAIN_XML_BYTES or any(mark in content for mark in _NOT_IN_PLAIN_XML):
+        return None
+    try:
+        root = fromstring(content)
+    except (ParseError, LookupError, ValueError):
+        return None
+    level = [root]
+    for _ in range(limits.NESTING):
+        level = [child for parent in level if len(parent) for child in parent]
+        if not level:
+            return root
+    return None
+
+
+def _guarded_xml(content: bytes, path: StrPath) -> Element:
+    """Refuse entities and deep nesting as they come, before they cost time or memory."""
+    depth, source = 0, io.BytesIO(content)
     try:
         for event, element in iterparse(source, ("start", "end")):
             element.tag = element.tag.rpartition("}")[2]

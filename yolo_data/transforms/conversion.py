@@ -42,7 +42,7 @@ class ToTensor:
         pixels, labels = array_and_labels(pair)
         image = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
         if self.image_type in _FLOAT_TYPES:
-            image = image.to(_FLOAT_TYPES[self.image_type]) / 255
+            image = image.to(_FLOAT_TYPES[self.image_type]).div_(255)
         rows, limit = labels.astype(np.float32), self.max_bbox_per_scale
         padded = pad_boxes(rows, np.array([len(rows)]), limit)
         cut, cut_before = int(padded.cut[0]), self.boxes_cut

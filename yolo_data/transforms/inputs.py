@@ -21,9 +21,8 @@ _GREY_MODES = ("1", "L", "LA")
 
 def array_and_labels(pair: Pair) -> ArrayPair:
     """Return an (H, W, 1 or 3) array of any dtype, which may be the caller's, and new labels."""
-    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-        raise DataError(f"A transform takes one (image, labels) pair, not {_outline(pair)}.")
-    return _array(pair[0]), _labels(pair[1])
+    image, labels = _unpacked(pair)
+    return _array(image), _labels(labels)
 
 
 def bytes_and_labels(pair: Pair) -> ArrayPair:
@@ -37,6 +36,18 @@ def bytes_and_labels(pair: Pair) -> ArrayPair:
             f"{array.max()}."
         )
     return np.ascontiguousarray(array, np.uint8), labels
+
+
+def pil_and_labels(pair: Pair) -> PilPair:
+    """The same, with an RGB or grey PIL image, which may be the caller's.
+
+    Steps that only move pixels use this. A trip through numpy takes several times as long as they.
+    """
+    image, labels = _unpacked(pair)
+    if isinstance(image, Image.Image) and image.mode in ("RGB", "L") and min(image.size):
+        return image, _labels(labels)
+    pixels, labels = bytes_and_labels(pair)
+    return pil_image(pixels), labels
 
 
 def pil_image(pixels: np.ndarray) -> Image.Image:
@@ -54,6 +65,12 @@ def check_strength(name: str, value: Any, below: float = math.inf) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < below:
         limit = f" and below {below}" if below < math.inf else ""
         raise DataError(f"{name} must be a number of at least 0{limit}, not {quoted(value)}.")
+
+
+def _unpacked(pair: Pair) -> Pair:
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
+        raise DataError(f"A transform takes one (image, labels) pair, not {_outline(pair)}.")
+    return pair[0], pair[1]
 
 
 def _array(image: AnyImage) -> np.ndarray:

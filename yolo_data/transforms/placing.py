@@ -7,6 +7,7 @@ from typing import Sequence
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from yolo_data.batching.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.errors import DataError
@@ -14,7 +15,15 @@ from yolo_data.plan.augment import IS_BEFORE_CENTRE
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 from yolo_data.transforms.boxes import carried_labels
-from yolo_data.transforms.inputs import ArrayPair, Pair, PilPair, bytes_and_labels, pil_image, wh_of
+from yolo_data.transforms.inputs import (
+    ArrayPair,
+    Pair,
+    PilPair,
+    bytes_and_labels,
+    pil_and_labels,
+    pil_image,
+    wh_of,
+)
 
 
 @dataclass(eq=False)
@@ -39,15 +48,23 @@ class Pad(_Sized):
     """Centres the image on a grey square of `image_size`. Returns PIL."""
 
     def __call__(self, pair: Pair) -> PilPair:
-        canvas, labels = _letterboxed(pair, self.image_size)
-        return pil_image(canvas), labels
+        image, labels = pil_and_labels(pair)
+        origin, labels = _centred(image.size, labels, self.image_size)
+        canvas = _grey_square(image.mode, self.image_size)
+        canvas.paste(image, origin)
+        return canvas, labels
 
 
 class PadNumpy(_Sized):
     """As `Pad`, but returns an (S, S, C) uint8 array."""
 
     def __call__(self, pair: Pair) -> ArrayPair:
-        return _letterboxed(pair, self.image_size)
+        pixels, labels = bytes_and_labels(pair)
+        height, width, channels = pixels.shape
+        (left, top), labels = _centred((width, height), labels, self.image_size)
+        canvas = np.full((self.image_size, self.image_size, channels), FILL, np.uint8)
+        canvas[top : top + height, left : left + width] = pixels
+        return canvas, labels
 
 
 @dataclass(eq=False)
@@ -70,41 +87,38 @@ class Mosaic:
         if not isinstance(pairs, (tuple, list)) or len(pairs) != len(IS_BEFORE_CENTRE):
             raise DataError("Mosaic takes one tuple of four (image, labels) pairs.")
         side = 2 * self.input_image_size
-        canvas = np.full((side, side, self.input_channels), FILL, np.uint8)
+        canvas = _grey_square("L" if self.input_channels == 1 else "RGB", side)
         rows = []
         for pair, is_before_centre in zip(pairs, IS_BEFORE_CENTRE):
-            pixels, labels = bytes_and_labels(pair)
-            if pixels.shape[2] > self.input_channels:
-                pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
-            origin = self.input_image_size - np.multiply(is_before_centre, wh_of(pixels))
-            _paste(pixels, origin, canvas)
-            placed = np.hstack([origin, origin + wh_of(pixels)])
+            image, labels = pil_and_labels(pair)
+            if image.mode == "RGB" and canvas.mode == "L":  # Pillow would round otherwise.
+                image = pil_image(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2GRAY))
+            origin = self.input_image_size - np.multiply(is_before_centre, image.size)
+            canvas.paste(image, tuple(origin.tolist()))
+            placed = np.hstack([origin, origin + image.size])
             # The kernel trusts its rows, and would take two negative sides for an area.
             labels = labels[(labels[:, 3:] > 0).all(axis=1)]
             carried, _ = carried_labels(labels, placed, (side, side), np.eye(3), (side, side))
             rows.append(carried.astype(labels.dtype))
         # An empty list reads as float64, and must not widen the others.
-        return pil_image(canvas), np.concatenate([part for part in rows if len(part)] or rows)
+        return canvas, np.concatenate([part for part in rows if len(part)] or rows)
 
 
-def _letterboxed(pair: Pair, size: int) -> ArrayPair:
-    pixels, labels = bytes_and_labels(pair)
-    image_wh = np.array(wh_of(pixels))
+def _centred(
+    wh: tuple[int, int], labels: np.ndarray, size: int
+) -> tuple[tuple[int, int], np.ndarray]:
+    """Return the top left corner of an image that is centred on a square, and its labels there."""
+    image_wh = np.array(wh)
     if image_wh.max() > size:
         raise DataError(
             f"An image of {image_wh[0]} x {image_wh[1]} cannot be padded to {size}. Apply "
             f"ResizeImage({size}) first."
         )
-    canvas = np.full((size, size, pixels.shape[2]), FILL, np.uint8)
     origin = centred_xy(image_wh, size)
-    _paste(pixels, origin, canvas)
     labels[:, 1:3] = (labels[:, 1:3] * image_wh + origin) / size
     labels[:, 3:5] = labels[:, 3:5] * image_wh / size
-    return canvas, labels
+    return (int(origin[0]), int(origin[1])), labels
 
 
-def _paste(pixels: np.ndarray, origin_xy: np.ndarray, canvas: np.ndarray) -> None:
-    left, top = origin_xy
-    x0, y0 = np.maximum(origin_xy, 0)
-    x1, y1 = np.minimum(origin_xy + wh_of(pixels), wh_of(canvas))
-    canvas[y0:y1, x0:x1] = pixels[y0 - top : y1 - top, x0 - left : x1 - left]
+def _grey_square(mode: str, side: int) -> Image.Image:
+    return Image.new(mode, (side, side), (FILL,) * Image.getmodebands(mode))

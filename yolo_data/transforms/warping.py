@@ -7,10 +7,11 @@ from typing import Sequence
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from yolo_data.batching.letterbox import FILL
 from yolo_data.errors import DataError
-from yolo_data.plan.box_kernel import pixel_corners
+from yolo_data.plan.corners import pixel_corners
 from yolo_data.plan.warp import warp_matrices
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
@@ -20,6 +21,7 @@ from yolo_data.transforms.inputs import (
     PilPair,
     bytes_and_labels,
     check_strength,
+    pil_and_labels,
     pil_image,
     wh_of,
 )
@@ -32,18 +34,18 @@ class HorizontalFlip:
     """Always mirrors left and right. Returns PIL."""
 
     def __call__(self, pair: Pair) -> PilPair:
-        pixels, labels = bytes_and_labels(pair)
+        image, labels = pil_and_labels(pair)
         labels[:, 1] = 1 - labels[:, 1]
-        return pil_image(cv2.flip(pixels, 1)), labels
+        return _flipped(image, Image.Transpose.FLIP_LEFT_RIGHT), labels
 
 
 class VerticalFlip:
     """Always mirrors top and bottom. Returns PIL."""
 
     def __call__(self, pair: Pair) -> PilPair:
-        pixels, labels = bytes_and_labels(pair)
+        image, labels = pil_and_labels(pair)
         labels[:, 2] = 1 - labels[:, 2]
-        return pil_image(cv2.flip(pixels, 0)), labels
+        return _flipped(image, Image.Transpose.FLIP_TOP_BOTTOM), labels
 
 
 @dataclass(eq=False)
@@ -113,6 +115,12 @@ class RandomPerspective:
             & (long < aspect_ratio_threshold * short)
             & (short * long > area_threshold * old_sides.prod(axis=0))
         )
+
+
+def _flipped(image: Image.Image, method: Image.Transpose) -> Image.Image:
+    flipped = image.transpose(method)
+    flipped.info.clear()  # The file's tags, such as its orientation, do not describe these pixels.
+    return flipped
 
 
 def _warped(pixels: np.ndarray, matrix: np.ndarray, output_wh: tuple[int, int]) -> np.ndarray:

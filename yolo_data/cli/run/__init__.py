@@ -1,4 +1,4 @@
-"""Run the pipeline and YOLOv4-P5 over a dataset, and report their speed and accuracy."""
+"""`yolo-data run`: timing and scoring the pipeline and YOLOv4-P5."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Sequence
 
-from yolo_data.batching.drawing import draw_sheet
+from yolo_data.batch.drawing import draw_sheet
 from yolo_data.cli import options, output
 from yolo_data.cli.run import flags
 from yolo_data.cli.run.batch_sources import (
@@ -23,12 +23,11 @@ from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.index import roots_of
 from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
 
 _DATASET_ROOTS = ("/localdata/datasets", ".")  # Graphcore's default, then the working folder.
 _SYNTHETIC_IMAGES = 256
-
-add_arguments = flags.add_arguments
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -45,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> None:
         print("Mode test_inference repeats one image, and reads no dataset.")
     else:
         data = data or _configured_data(settings)
-        paths = roots_of(data, options.SPLIT_OF_MODE[mode], settings.dataset)
+        paths = roots_of(data, SPLIT_OF_MODE[mode], settings.dataset)
     target = chosen_target(arguments, settings, paths)
     print(f"Device: {target.name}")
     source: BatchSource = (

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from yolo_data import ipu
 from yolo_data.batch import Batch
-from yolo_data.cli import options
+from yolo_data.cli import loaders
 from yolo_data.cli.options import micro_batch_size
 from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings
@@ -35,6 +35,7 @@ class SplitBatches:
         target: Target,
         data: Data,
     ) -> None:
+        settings = loaders.without_default_cache(arguments, settings)
         mode, size = settings.model.mode, micro_batch_size(arguments, settings)
         common = {"mode": mode, "num_workers": arguments.num_workers, "seed": arguments.seed}
         self._loader = (
@@ -42,13 +43,13 @@ class SplitBatches:
                 data, settings, options=target.ipu_options, micro_batch_size=size, **common
             )
             if target.is_ipu
-            else options.loader_from(arguments, settings, data, target.device)
+            else loaders.loader_from(arguments, settings, data, target.device)
         )
         self.data, self.has_names = data, self._loader.index.has_names
         self._decoded_form = DecodedForm.for_show(settings.model.size, settings.dataset.value_range)
         self._storage_timeout = settings.dataset.storage_timeout
         self.names = class_names(self._loader.index, settings)
-        self.image_count = options.images_in_epoch(self._loader, settings)
+        self.image_count = loaders.images_in_epoch(self._loader, settings)
 
     def __len__(self) -> int:
         return len(self._loader)

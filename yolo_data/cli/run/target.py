@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Sequence
 import torch
 
 from yolo_data import ipu
-from yolo_data.cli import options, output
+from yolo_data.cli import loaders, output
 from yolo_data.cli.run import flags
 from yolo_data.config import Settings
 from yolo_data.devices.choice import chosen_device
@@ -56,7 +56,7 @@ def chosen_target(
         print(f"model.ipu is true, but {obstacle}. Falling back to the {kind}.")
     if arguments.profile_dir is not None:
         print("--profile-dir is for an IPU, so no profile is written.")
-    return Target(device, options.device_name(device))
+    return Target(device, loaders.device_name(device))
 
 
 def _ipu_obstacle(num_ipus: int, needs_hardware: bool) -> str | None:

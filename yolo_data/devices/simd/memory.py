@@ -1,9 +1,15 @@
-"""Loading, storing and rearranging vectors."""
+"""Pointers, and loading, storing and rearranging vectors.
+
+A pointer is indexed like a flat array. Numba passes an array as seven values or more, and checks
+each index for a sign. So code with pointers both compiles and runs much faster.
+"""
 
 # mypy: allow-untyped-defs, allow-untyped-calls
 # These functions take Numba's and LLVM's types, which have no annotations.
 
 from __future__ import annotations
+
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -15,79 +21,99 @@ from yolo_data.devices.simd.vectors import (
     BYTES,
     DOUBLE_WORD,
     FLOATS,
-    HALF_WORD,
     INTS,
     LANES,
+    VECTOR_BYTES,
     WORD,
-    Vector,
-    joined,
+    concatenated,
     picked,
     vector_of,
 )
 
+Pointer = Any  # For annotations. Pointers exist only in compiled code.
+QUAD = 4  # Lanes. A quad of floats or ints has 16 bytes.
 
-def _pointer(context, builder, array_type, array, index, pointee):
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+def _at(builder, address, pointee=BYTE):
+    return builder.inttoptr(address, pointee.as_pointer())
+
+
+def _lane(builder, vector_pointer, lane):
+    """Read one of the int32 that a pointer leads to, as an offset."""
+    words = builder.bitcast(vector_pointer, WORD.as_pointer())
+    return builder.zext(builder.load(builder.gep(words, [WORD(lane)])), DOUBLE_WORD)
+
+
+def at_lane(builder, address, offsets, lane, pointee):
+    target = builder.gep(_at(builder, address), [_lane(builder, offsets, lane)])
+    return builder.bitcast(target, pointee.as_pointer())
 
 
 @intrinsic
-def load(typing, array, index):
-    """Read a vector from a flat array."""
-    lanes = Vector(array.dtype)
+def pointer_to(typing, memory, item):
+    """See an address, or a contiguous array, as items of a type. Vectors must be aligned."""
+    is_array = isinstance(memory, types.Array)
+    if is_array and memory.layout != "C":
+        return None
 
     def emit(context, builder, signature, args):
-        pointer = _pointer(context, builder, array, *args, context.get_value_type(lanes))
-        return builder.load(pointer, align=1)
+        result = context.get_value_type(signature.return_type)
+        if is_array:
+            data = context.make_array(memory)(context, builder, args[0]).data
+            return builder.bitcast(data, result)
+        return builder.inttoptr(args[0], result)
 
-    return lanes(array, types.intp), emit
+    item_type = item.dtype if isinstance(item, types.DType) else item.instance_type
+    return types.CPointer(item_type)(memory if is_array else types.int64, item), emit
 
 
 @intrinsic
-def store(typing, array, index, vector):
+def address_of(typing, pointer):
     def emit(context, builder, signature, args):
-        builder.store(args[2], _pointer(context, builder, array, *args[:2], args[2].type), align=1)
+        return builder.ptrtoint(args[0], DOUBLE_WORD)
 
-    return types.void(array, types.intp, Vector(array.dtype)), emit
-
-
-def _store_within(context, builder, array_type, args, size):
-    """Write no more than `room` lanes of `size` bytes each into a flat uint8 array."""
-    array, index, vector, room = args
-    start = builder.mul(index, index.type(size))
-    target = _pointer(context, builder, array_type, array, start, vector.type)
-    fits = builder.icmp_signed(">=", room, room.type(LANES))
-    with builder.if_else(fits, likely=True) as (whole, part):
-        with whole:
-            builder.store(vector, target, align=1)
-        with part:
-            spilt = cgutils.alloca_once_value(builder, vector)
-            cgutils.raw_memcpy(builder, target, spilt, room, size)
+    return types.int64(pointer), emit
 
 
 @intrinsic
-def store_bytes(typing, array, index, vector, room):
-    """Write to a flat uint8 array, but no more than `room` lanes."""
+def after(typing, pointer, count):
+    """Return a pointer that is `count` items further on."""
 
     def emit(context, builder, signature, args):
-        _store_within(context, builder, array, args, 1)
+        return builder.gep(args[0], [args[1]])
 
-    return types.void(array, types.intp, BYTES, types.intp), emit
+    return pointer(pointer, types.int64), emit
 
 
 @intrinsic
-def store_floats(typing, array, index, vector, room):
-    """Do the same with the bytes of floats. `index` counts floats too."""
+def store(typing, address, vector):
+    """Write a vector at any address, aligned or not."""
 
     def emit(context, builder, signature, args):
-        _store_within(context, builder, array, args, 4)
+        builder.store(args[1], _at(builder, args[0], args[1].type), align=1)
 
-    return types.void(array, types.intp, FLOATS, types.intp), emit
+    return types.void(types.int64, vector), emit
 
 
 @intrinsic
-def gather(typing, address, offsets, index):
-    """Read 8 bytes at `address + offsets[index + lane]`. Return the low and the high 4 of each.
+def fill_bytes(typing, address, level, count):
+    def emit(context, builder, signature, args):
+        cgutils.memset(builder, _at(builder, args[0]), args[2], args[1])
+
+    return types.void(types.int64, types.uint8, types.int64), emit
+
+
+@intrinsic
+def copy_bytes(typing, target, source, count):
+    def emit(context, builder, signature, args):
+        cgutils.raw_memcpy(builder, _at(builder, args[0]), _at(builder, args[1]), args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def gather(typing, address, offsets):
+    """Read 8 bytes at `address` plus each lane of `offsets[0]`. Return the low and the high 4.
 
     It uses plain loads, since gather instructions are slower on AMD and on patched Intel chips.
     """
@@ -95,18 +121,50 @@ def gather(typing, address, offsets, index):
     places = [first + lane for first in range(0, LANES, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)]
 
     def emit(context, builder, signature, args):
-        first = _pointer(context, builder, offsets, *args[1:], WORD)
-        base = builder.inttoptr(args[0], BYTE.as_pointer())
         vector = ir.Constant(vector_of(DOUBLE_WORD), ir.Undefined)
         for lane, place in enumerate(places):
-            offset = builder.zext(builder.load(builder.gep(first, [WORD(lane)])), DOUBLE_WORD)
-            source = builder.bitcast(builder.gep(base, [offset]), DOUBLE_WORD.as_pointer())
+            source = at_lane(builder, *args, lane, DOUBLE_WORD)
             vector = builder.insert_element(vector, builder.load(source, align=1), WORD(place))
         words = builder.bitcast(vector, vector_of(WORD, 2 * LANES))
         halves = [picked(builder, words, [2 * at + half for at in places]) for half in (0, 1)]
         return context.make_tuple(builder, signature.return_type, halves)
 
-    return types.UniTuple(INTS, 2)(types.int64, offsets, types.intp), emit
+    return types.UniTuple(INTS, 2)(types.int64, offsets), emit
+
+
+@intrinsic
+def load_quads(typing, address, offsets):
+    """Read four quads of floats, each at `address` plus one of the first four int32 `offsets`."""
+
+    def emit(context, builder, signature, args):
+        quad = vector_of(ir.FloatType(), QUAD)
+        sources = (at_lane(builder, *args, number, quad) for number in range(LANES // QUAD))
+        return concatenated(builder, [builder.load(source, align=1) for source in sources])
+
+    return FLOATS(types.int64, offsets), emit
+
+
+@intrinsic
+def store_quads(typing, address, offsets, vector):
+    """Do the opposite of `load_quads`. Where quads overlap, the later one stays."""
+
+    def emit(context, builder, signature, args):
+        for number in range(LANES // QUAD):
+            quad = picked(builder, args[2], range(number * QUAD, (number + 1) * QUAD))
+            builder.store(quad, at_lane(builder, *args[:2], number, quad.type), align=1)
+
+    return types.void(types.int64, offsets, vector), emit
+
+
+@intrinsic
+def spread_to_quads(typing, floats):
+    """Fill each quad with one of the first four float32 that a pointer leads to."""
+
+    def emit(context, builder, signature, args):
+        four = builder.bitcast(args[0], vector_of(ir.FloatType(), LANES // QUAD).as_pointer())
+        return picked(builder, builder.load(four, align=1), [i // QUAD for i in range(LANES)])
+
+    return FLOATS(types.CPointer(types.float32)), emit
 
 
 @intrinsic
@@ -115,8 +173,7 @@ def load_pixels(typing, address, channels):
     count = len(channels)
 
     def emit(context, builder, signature, args):
-        pointer = builder.inttoptr(args[0], vector_of(BYTE, count * LANES).as_pointer())
-        mixed = builder.load(pointer, align=1)
+        mixed = builder.load(_at(builder, args[0], vector_of(BYTE, count * LANES)), align=1)
         planes = [picked(builder, mixed, range(i, count * LANES, count)) for i in range(count)]
         return context.make_tuple(builder, signature.return_type, planes)
 
@@ -124,46 +181,39 @@ def load_pixels(typing, address, channels):
 
 
 @intrinsic
-def look_up_pairs(typing, low_table, low_places, high_table, high_places):
-    """Fill the two 16-bit halves of each lane with bytes from a table, at places below 16.
-
-    The lower eight lanes have one table, and the upper eight another.
-    """
-
-    def emit(context, builder, signature, args):
-        triple, _, features = context.codegen().magic_tuple()
-        low, high = (
-            builder.zext(_looked_up(builder, *pair, triple, features), vector_of(HALF_WORD))
-            for pair in (args[:2], args[2:])
-        )
-        return builder.bitcast(joined(builder, low, high, range(2 * LANES)), vector_of(WORD))
-
-    return INTS(BYTES, BYTES, BYTES, BYTES), emit
-
-
-def _looked_up(builder, table, places, triple, features):
-    """Name the processor's byte shuffle, which LLVM does not reliably find in the plain form."""
-    is_arm = triple.startswith(("aarch64", "arm64"))
-    if is_arm or "+ssse3" in features:
-        name = "llvm.aarch64.neon.tbl1.v16i8" if is_arm else "llvm.x86.ssse3.pshuf.b.128"
-        declared = ir.FunctionType(table.type, [table.type, table.type])
-        shuffle = cgutils.get_or_insert_function(builder.module, declared, name)
-        return builder.call(shuffle, [table, places])
-    found = ir.Constant(table.type, ir.Undefined)
-    for lane in map(WORD, range(LANES)):
-        byte = builder.extract_element(table, builder.extract_element(places, lane))
-        found = builder.insert_element(found, byte, lane)
-    return found
-
-
-@intrinsic
 def prefetch(typing, address):
     """Ask for the cache line at `address`, which need not be valid."""
 
     def emit(context, builder, signature, args):
-        pointer = builder.inttoptr(args[0], BYTE.as_pointer())
-        declared = ir.FunctionType(ir.VoidType(), [pointer.type, WORD, WORD, WORD])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], declared)
-        builder.call(function, [pointer, WORD(0), WORD(2), WORD(1)])  # Data, to read, into L2.
+        _prefetch(builder, _at(builder, args[0]))
 
     return types.void(types.int64), emit
+
+
+@intrinsic
+def prefetch_window(typing, address, offsets):
+    """Do the same for the 128 bytes from `address` plus the first lane of `offsets[0]` on."""
+
+    def emit(context, builder, signature, args):
+        first = at_lane(builder, *args, 0, BYTE)
+        for distance in (0, VECTOR_BYTES, 2 * VECTOR_BYTES - 1):
+            _prefetch(builder, builder.gep(first, [WORD(distance)]))
+
+    return types.void(types.int64, offsets), emit
+
+
+@intrinsic
+def prefetch_lanes(typing, address, offsets):
+    """Do the same at `address` plus the first and the middle lane of `offsets[0]`."""
+
+    def emit(context, builder, signature, args):
+        for lane in (0, LANES // 2):
+            _prefetch(builder, at_lane(builder, *args, lane, BYTE))
+
+    return types.void(types.int64, offsets), emit
+
+
+def _prefetch(builder, pointer):
+    declared = ir.FunctionType(ir.VoidType(), [pointer.type, WORD, WORD, WORD])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], declared)
+    builder.call(function, [pointer, WORD(0), WORD(2), WORD(1)])  # Data, to read, into L2.

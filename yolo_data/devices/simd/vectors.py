@@ -15,6 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from yolo_data.devices import jit
 
 LANES = 16
+VECTOR_BYTES = 4 * LANES  # Of floats or ints. It is also the length of a line of the caches.
 # For annotations. Vectors exist only in compiled code.
 Floats = Any
 Ints = Any
@@ -44,19 +45,29 @@ def vector_of(element, count=LANES):
 
 
 def picked(builder, vector, lanes):
-    return joined(builder, vector, vector, lanes)
+    return _joined(builder, vector, vector, lanes)
 
 
-def joined(builder, first, second, lanes):
+def concatenated(builder, parts):
+    """Join one, two or four vectors of one length."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [_joined(builder, *pair, lanes) for pair in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
+def _joined(builder, first, second, lanes):
     numbers = list(lanes)
     order = ir.Constant(vector_of(WORD, len(numbers)), numbers)
     return builder.shuffle_vector(first, second, order)
 
 
 def _spread(context, builder, value, value_type, lanes):
-    """Return a vector as it is, and repeat a number in every lane."""
+    """Return a vector as it is. Cast a number, and repeat it if `lanes` is a type of vector."""
     if isinstance(value_type, Vector):
         return value
+    if not isinstance(lanes, Vector):
+        return context.cast(builder, value, value_type, lanes)
     number = context.cast(builder, value, value_type, lanes.dtype)
     empty = ir.Constant(vector_of(number.type), ir.Undefined)
     return picked(builder, builder.insert_element(empty, number, WORD(0)), [0] * LANES)
@@ -90,11 +101,6 @@ def _float_test(symbol):
     return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
 
 
-def _first_if(symbol):
-    # A NaN in the first operand gives the second, so that clamping always ends in range.
-    return lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
-
-
 _define(operator.add, _instruction("fadd", flags=_FUSED), _instruction("add"))
 _define(operator.sub, _instruction("fsub", flags=_FUSED), _instruction("sub"))
 _define(operator.mul, _instruction("fmul", flags=_FUSED), _instruction("mul"))
@@ -104,13 +110,37 @@ _define(operator.or_, on_ints=_instruction("or_"))
 _define(operator.lshift, on_ints=_instruction("shl"))
 _define(operator.rshift, on_ints=_instruction("lshr"))
 _define(operator.lt, _float_test("<"), result=_MASK)
-_define(min, _first_if("<"))
-_define(max, _first_if(">"))
+
+
+def _first_if(symbol, typing, a, b):
+    kind = a if isinstance(a, Vector) else typing.unify_types(*map(types.unliteral, (a, b)))
+
+    def emit(context, builder, signature, args):
+        first, second = (_spread(context, builder, *pair, kind) for pair in zip(args, (a, b)))
+        is_float = isinstance(getattr(kind, "dtype", kind), types.Float)
+        compare = builder.fcmp_ordered if is_float else builder.icmp_signed
+        return builder.select(compare(symbol, first, second), first, second)
+
+    return kind(a, b), emit
+
+
+@intrinsic
+def minimum(typing, a, b):
+    """For vectors, or signed numbers. Numba would compile `min` anew for each pair of types.
+
+    A NaN in the first operand gives the second, so that clamping always ends in range.
+    """
+    return _first_if("<", typing, a, b)
+
+
+@intrinsic
+def maximum(typing, a, b):
+    return _first_if(">", typing, a, b)
 
 
 @jit.inlined
 def clamped(values, highest):
-    return min(max(values, 0), highest)
+    return minimum(maximum(values, 0), highest)
 
 
 @intrinsic
@@ -127,6 +157,43 @@ def lane_numbers(typing):
         return ir.Constant(vector_of(ir.FloatType()), list(map(float, range(LANES))))
 
     return FLOATS(), emit
+
+
+@intrinsic
+def in_span(typing, block, span):
+    """Mark the lanes of vector number `block` of a row whose columns lie from start to stop."""
+
+    def emit(context, builder, signature, args):
+        start, stop = (builder.extract_value(args[1], end) for end in (0, 1))
+        first = builder.sub(builder.mul(args[0], DOUBLE_WORD(LANES)), start)
+        first, length = (
+            _spread(context, builder, number, types.int64, INTS)
+            for number in (first, builder.sub(stop, start))
+        )
+        from_start = builder.add(first, ir.Constant(first.type, list(range(LANES))))
+        return builder.icmp_unsigned("<", from_start, length)
+
+    return _MASK(types.int64, types.UniTuple(types.int64, 2)), emit
+
+
+@intrinsic
+def lanes_with_bit(typing, bits):
+    """Mark the lanes whose bits are set in a uint16. The lowest bit is the first lane's."""
+
+    def emit(context, builder, signature, args):
+        return builder.bitcast(args[0], vector_of(ir.IntType(1)))
+
+    return _MASK(types.uint16), emit
+
+
+@intrinsic
+def ceiling(typing, number):
+    """Round a float64 up, to another. It may be infinite."""
+
+    def emit(context, builder, signature, args):
+        return builder.call(builder.module.declare_intrinsic("llvm.ceil", [args[0].type]), args)
+
+    return types.float64(types.float64), emit
 
 
 @intrinsic

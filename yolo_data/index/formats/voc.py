@@ -34,7 +34,7 @@ def _shapes_of(element: Element) -> list[Shape]:
     boxes = element.findall("bndbox")
     if not boxes and (polygons := element.findall("polygon")):
         return [polygon_shape(name, _coordinates(polygon)) for polygon in polygons]
-    rotation = element.findtext("attributes/attribute[name='rotation']/value") or "0"
+    rotation = _rotation_of(element)
     corners = (
         [(box.findtext(tag) or box.get(tag) or "?").strip() for tag in _CORNERS]
         for box in boxes or [element]
@@ -43,6 +43,12 @@ def _shapes_of(element: Element) -> list[Shape]:
     if task_in_reading() and len(shapes) == 1 and (polygons := element.findall("polygon")):
         return [shapes[0]._replace(drawn=outlined(map(_coordinates, polygons)))]
     return shapes
+
+
+def _rotation_of(element: Element) -> str:
+    if element.find("attributes") is None:  # A search by a path takes longer than all the rest.
+        return "0"
+    return element.findtext("attributes/attribute[name='rotation']/value") or "0"
 
 
 def _coordinates(polygon: Element) -> list[str]:

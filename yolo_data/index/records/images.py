@@ -11,7 +11,6 @@ from typing import Any, Callable, Mapping, Sequence
 
 import cv2
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from yolo_data.errors import DataError
@@ -22,6 +21,7 @@ from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
 from yolo_data.storage.retries import damage_error, with_retries
 from yolo_data.support import limits
 from yolo_data.support.extras import import_extra
+from yolo_data.support.torch_types import is_tensor
 from yolo_data.support.wording import quoted
 
 _PIXEL_TYPES = (np.uint8, np.uint16, np.int16, np.float32)
@@ -69,7 +69,7 @@ def plain(image: Any) -> Any:
 
 def snapshot(image: Any, position: int) -> Any:
     """A stream may reuse or close what it has yielded, so pixels are copied before it goes on."""
-    if isinstance(image, (np.ndarray, torch.Tensor, bytearray, memoryview, Image.Image)):
+    if is_tensor(image) or isinstance(image, (np.ndarray, bytearray, memoryview, Image.Image)):
         with contextlib.suppress(OSError):  # Reading the record then notes the damage.
             return encoded(image, position)
     return image
@@ -131,7 +131,7 @@ def _pixels_of(image: Any) -> np.ndarray | None:
         image = ImageOps.exif_transpose(image)  # As for the file that it was opened from.
         is_deep = image.mode[0] in "IF"  # Pillow would clip it.
         image = np.asarray(image if is_deep or image.mode == "L" else image.convert("RGB"))
-    elif isinstance(image, torch.Tensor) and image.dtype != torch.bfloat16:
+    elif is_tensor(image) and str(image.dtype) != "torch.bfloat16":
         image = image.detach().cpu().numpy()
         image = (
             image.transpose(1, 2, 0) if image.ndim == 3 and len(image) <= limits.BANDS else image

@@ -11,7 +11,6 @@ from itertools import repeat, starmap
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
-import torch
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
@@ -30,6 +29,7 @@ from yolo_data.storage.paths import is_url, public_part
 from yolo_data.storage.retries import DEFAULT_SECONDS, watching, with_retries
 from yolo_data.support.log import verbosity
 from yolo_data.support.parallel import map_with_progress
+from yolo_data.support.torch_types import is_iterable_dataset
 from yolo_data.support.wording import counted, listed, quoted
 
 _LABEL_KEYS = ("boxes", "classes", "size", "polygons", "keypoints")
@@ -116,7 +116,7 @@ def _by_position(records: Any) -> Any:
         or not (is_indexed or isinstance(records, Iterable))
     ):
         raise DataError(f"records must give one mapping for each image, not {quoted(records)}.")
-    is_stream = isinstance(records, torch.utils.data.IterableDataset)
+    is_stream = is_iterable_dataset(records)
     rows = records if is_indexed and not is_stream else list(starmap(_kept, enumerate(records)))
     if not len(rows):
         raise DataError("records is empty.")

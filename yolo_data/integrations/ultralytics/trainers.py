@@ -28,6 +28,9 @@ class _WithOurLoader:
                 f"This trainer is for {self.TASK}, and the model is for {self.args.task}. Pass "
                 "trainer=trainer_for(model.task)."
             )
+        is_given = "cache" in (keywords.get("overrides") or {})
+        if not (is_given or self.args.cache or self.args.resume):
+            self.args.cache = "auto"  # A Loader's default. Its validator takes this for no cache.
         refuse_what_cannot_be_obeyed(self.args)  # Before DDP starts, which would bury the message.
         if _ultralytics.__version__ not in TESTED_VERSIONS:
             inform(

@@ -38,6 +38,8 @@ class VisDialDataset(SeededDataset):
         graphs: Adds the round's edges, and in train mode masks the question's.
     """
 
+    _latest_image: tuple[int, Any] | None = None  # Its id and its features.
+
     def __init__(
         self,
         path: StrPath,
@@ -126,15 +128,24 @@ class VisDialDataset(SeededDataset):
         }
 
     def _all_options(self, record: Round, rng: np.random.Generator, name: str) -> dict[str, Any]:
-        options = [self._encoded(record, each, rng, name) for each in record.answer_options or []]
+        options = record.answer_options or []
+        # Nothing is masked, so options of one length differ only in their own tokens.
+        by_length = {len(option): option for option in options}
+        encoded = [self._encoded(record, option, rng, name) for option in by_length.values()]
+        number_of = {length: number for number, length in enumerate(by_length)}
+        numbers = [number_of[len(option)] for option in options]
+        numbers += [len(encoded)] * (self._max_options - len(options))  # The row of padding.
         item: dict[str, Any] = {
             key: pad_arrays(
-                [option[key] for option in options],
-                (self._max_options, *first.shape),
+                [each[key] for each in encoded],
+                (len(encoded) + 1, *first.shape),
                 fill=-1 if key == "masked_tokens" else 0,
-            )
-            for key, first in options[0].items()
+            )[numbers]
+            for key, first in encoded[0].items()
         }
+        starts = item["question_limits"][:, 1] + 1  # After the question's SEP.
+        for tokens, start, option in zip(item["tokens"], starts.tolist(), options):
+            tokens[start : start + len(option)] = option
         item["option_valid"] = np.arange(self._max_options) < len(options)
         item["gt_index"] = -1 if record.gt_index is None else record.gt_index
         if self._relevance is not None:
@@ -147,7 +158,10 @@ class VisDialDataset(SeededDataset):
         return item
 
     def _image(self, record: Round, rng: np.random.Generator) -> dict[str, Any]:
-        features, count, boxes, classes = self._features[record.image_id]
+        latest = self._latest_image  # A dialog's rounds follow each other, and share their image.
+        if latest is None or latest[0] != record.image_id:
+            latest = self._latest_image = record.image_id, self._features[record.image_id]
+        features, count, boxes, classes = latest[1]
         settings = self._max_regions, self._region_mask_prob
         try:
             encoded = encode_image_input(features, count, boxes, classes, *settings, rng=rng)

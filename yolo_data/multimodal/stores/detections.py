@@ -19,6 +19,7 @@ from yolo_data.support.arguments import whole_number
 from yolo_data.support.parallel import map_with_progress
 
 _FIXED_COUNT = -1  # The `conf_th` that gives every image `num_bb` regions.
+_ONE_THREAD = 32_000  # So many values are fewer than torch's grain size, which is 32,768.
 _MATRICES = ("features", "norm_bb", "soft_labels")
 
 
@@ -43,7 +44,7 @@ class _Detections(ABC):
     def __getitem__(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
         """Return (n, D) features and (n, 6) x1, y1, x2, y2, width, height, as float32."""
         arrays = self._regions(name, ("features", "norm_bb"))
-        return tensor_from(arrays["features"]).float(), tensor_from(arrays["norm_bb"]).float()
+        return _float32(arrays["features"]), _float32(arrays["norm_bb"])
 
     def get_dump(self, name: str) -> dict[str, np.ndarray]:
         """Return every array of an image, with float16 widened to float32."""
@@ -164,7 +165,21 @@ class DetectFeatNpz(_Detections):
         return f"{name!r} in {self._folder}"
 
 
+def _float32(array: np.ndarray) -> torch.Tensor:
+    """Convert in torch, which has the vector instruction for float16, but on this thread alone.
+
+    torch shares larger pieces among its threads, and then waits for milliseconds if a core is busy.
+    """
+    source = tensor_from(array)
+    if source.dtype == torch.float32:
+        return source
+    floats = torch.empty_like(source, dtype=torch.float32)
+    for piece, values in zip(*(each.view(-1).split(_ONE_THREAD) for each in (floats, source))):
+        piece.copy_(values)
+    return floats
+
+
 def _widened(array: np.ndarray) -> np.ndarray:
     if array.dtype.type is np.float16:
-        return tensor_from(array).float().numpy()  # torch has the vector instruction for this.
+        return _float32(array).numpy()
     return array.copy()

@@ -11,7 +11,6 @@ from typing import Any
 from yolo_data.errors import DataError
 from yolo_data.storage import files, remote
 from yolo_data.storage.archives.aliases import add_alias, folder_known_as, forget_aliases
-from yolo_data.storage.archives.download import download
 from yolo_data.storage.archives.unpack import unpack
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url, public_part
 from yolo_data.storage.range_file import RangeFile
@@ -106,6 +105,8 @@ def _filled(archive: str, cache: Path) -> Path:
 
 def _download_unless_kept(url: str, file: Path, folder: Path) -> Path | None:
     """Return the folder that holds the same archive from another URL, if there is one."""
+    from yolo_data.storage.archives.download import download  # Only a URL needs requests.
+
     forget_aliases(folder)  # They name what it held before the cache was cleared.
     fingerprint = download(url, file, lambda found: folder_known_as(found, like=folder))
     if fingerprint is None:

@@ -17,6 +17,13 @@ import requests.utils
 import urllib3
 
 from yolo_data.storage.paths import Link, top_of
+from yolo_data.storage.stores.direct import (
+    CONNECT_SECONDS,
+    PAST_THE_END,
+    SILENCE_SECONDS,
+    DirectClient,
+    is_plain,
+)
 from yolo_data.storage.stores.protocol import (
     Entry,
     failure,
@@ -26,13 +33,15 @@ from yolo_data.storage.stores.protocol import (
 )
 
 CONNECTIONS = 128
-_TIMEOUT = urllib3.Timeout(connect=5, read=15)  # The second is for each silence.
+_TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENCE_SECONDS)
 _ONLY_REDIRECTS = urllib3.Retry(total=None, connect=False, read=False, other=0, redirect=5)
 _MOST_SKIPPED_BYTES = 2**24
 _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 class WebStore:
+    """urllib3 deals with proxies, redirects and failures. While there are none, it is bypassed."""
+
     def __init__(self, url: str, uses_netrc: bool = True) -> None:
         bundle = next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
         options: Any = {
@@ -40,13 +49,16 @@ class WebStore:
             "ca_certs": bundle or requests.utils.DEFAULT_CA_BUNDLE_PATH,
         }
         self._pool = urllib3.PoolManager(**options)
+        self._direct: DirectClient | None = DirectClient(url, options["ca_certs"])
+        self._was_plain = False  # Whether urllib3's last read was one that `_direct` could make.
         if proxy := requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url)):
             login = _login(requests.utils.get_auth_from_url(proxy), "proxy_basic_auth")
             proxy = requests.utils.prepend_scheme_if_needed(proxy, "http")
             self._pool = urllib3.ProxyManager(proxy, proxy_headers=login, **options)
+            self._direct = None
         in_netrc = requests.utils.get_netrc_auth(url) if uses_netrc else None
         login = _login(in_netrc or requests.utils.get_auth_from_url(url), "basic_auth")
-        self._headers = {"Accept-Encoding": "identity", **login}
+        self._headers = {"Accept-Encoding": "identity", "User-Agent": "yolo_data", **login}
 
     def entries(self, folder: str) -> dict[str, Entry]:
         address = _address(folder) + "/"
@@ -75,8 +87,18 @@ class WebStore:
 
     def read(self, url: str, start: int, length: int | None) -> bytes:
         wanted = {} if length is None else {"Range": f"bytes={start}-{start + length - 1}"}
-        with self._reply("GET", _address(url), wanted) as reply:
-            if reply.status == 416:  # The range starts past the file's end.
+        address = _address(url)
+        if self._direct and self._was_plain:
+            body = self._direct.get(address, {**self._headers, **wanted})
+            if body is not None:
+                return body
+        self._was_plain = False
+        with self._reply("GET", address, wanted) as reply:
+            is_redirected = bool(reply.retries.history)
+            self._was_plain = (
+                is_plain(reply.status, reply.headers, bool(wanted)) and not is_redirected
+            )
+            if reply.status == PAST_THE_END:
                 return b""
             if length is None or reply.status == 206:
                 return bytes(reply.read())
@@ -100,7 +122,7 @@ class WebStore:
                 enforce_content_length=True,
             )
             try:
-                if reply.status >= 300 and reply.status != 416:
+                if reply.status >= 300 and reply.status != PAST_THE_END:
                     reason = f"the server answered {reply.status} {reply.reason}"
                     raise failure_of_status(reply.status, reason)
                 yield reply

@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
 
+from yolo_data.batch.masks import resampled, separate_masks
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
 
 _CORNER_SIGNS = ((-1, -1), (1, -1), (1, 1), (-1, 1))
-_PIXELS_AT_A_TIME = 2**24
 
 
 def letterboxes(batch: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
@@ -33,10 +32,8 @@ class WithMasks:
 
     def instance_masks(self: Any) -> Tensor:
         """Return (B, max_bbox, h, w) booleans, one mask for each row of `labels`."""
-        if self.masks.ndim == 4:
-            return torch.gt(self.masks, 0)
-        numbers = torch.arange(1, self.labels.shape[1] + 1, device=self.masks.device)
-        return torch.eq(self.masks[:, None], numbers.to(self.masks.dtype)[:, None, None])
+        rows = self.masks if self.masks.ndim == 4 else self.labels
+        return separate_masks(self.masks, rows.shape[1])
 
     def masks_to_original(self: Any, masks: Any = None) -> list[Tensor]:
         """Return for each sample (n, H, W) booleans at the size of its original image.
@@ -46,11 +43,13 @@ class WithMasks:
         the letterbox alone, as `to_original` does.
         """
         masks = real_masks(self) if masks is None else masks
-        if len(masks) != len(self.sizes) or any(own.ndim != 3 for own in masks):
+        if len(masks) != len(self.sizes) or any(planes.ndim != 3 for planes in masks):
             raise ValueError(f"masks must hold {len(self.sizes)} tensors of the shape (n, h, w).")
+        if any(len(planes) > 0 and 0 in planes.shape[1:] for planes in masks):
+            raise ValueError("A mask must have at least one pixel.")
         boxes = (pair[:, 0].tolist() for pair in letterboxes(self, torch.device("cpu")))
         size = self.images.shape[:-3:-1]
-        return [_resampled(own, size, *box) for own, *box in zip(masks, *boxes)]
+        return [resampled(planes, size, *box) for planes, *box in zip(masks, *boxes)]
 
 
 class WithKeypoints:
@@ -111,34 +110,12 @@ METHODS = {"masks": WithMasks, "keypoints": WithKeypoints, "oriented": WithOrien
 def real_masks(batch: Any) -> list[Tensor]:
     """Return for each sample (n, h, w) booleans, for the rows that hold a box."""
     counts = batch.mask().sum(1).tolist()
-    if batch.masks.ndim == 4:
-        return [planes[:count] > 0 for planes, count in zip(batch.masks, counts)]
-    numbers = torch.arange(1, max(counts, default=0) + 1, device=batch.masks.device)
-    numbers = numbers.to(batch.masks.dtype)[:, None, None]
-    return [own == numbers[:count] for own, count in zip(batch.masks, counts)]
+    return [separate_masks(masks[None], count)[0] for masks, count in zip(batch.masks, counts)]
 
 
 def keypoints_in_pixels(batch: Any) -> Tensor:
     (height, width), (x, y, visibility) = batch.images.shape[-2:], batch.keypoints.unbind(-1)
     return torch.stack([x * width, y * height, visibility], -1)
-
-
-def _resampled(masks: Tensor, size: Any, near: Any, fitted: Any, original: Any) -> Tensor:
-    """Interpolate each mask at the centres of the original's pixels, and cut it at a half."""
-    width, height = original
-    result = torch.zeros((len(masks), height, width), dtype=torch.bool, device=masks.device)
-    if not result.numel():
-        return result
-    xs, ys = (
-        (start + (torch.arange(count, device=masks.device) + 0.5) * (length / count)) * 2 / side - 1
-        for side, start, length, count in zip(size, near, fitted, original)
-    )
-    grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1)[None]
-    step = max(_PIXELS_AT_A_TIME // (width * height), 1)
-    for own, out in zip(masks.split(step), result.split(step)):
-        levels = grid_sample(own[None].float(), grid, padding_mode="border", align_corners=False)
-        out.copy_(levels[0] > 0.5)
-    return result
 
 
 FIELDS_OF_TASK = {"detect": (), "segment": ("masks",), "pose": ("keypoints",), "obb": ("oriented",)}

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn.functional import pad
 
+from yolo_data.batch.float_images import fractions_of, in_top_left_corner
+from yolo_data.batch.masks import enlarged
+from yolo_data.batch.task_methods import keypoints_in_pixels, letterboxes, real_masks
+from yolo_data.batching.conversion import as_levels
 from yolo_data.batching.letterbox import centred_xy, fitted_wh
-from yolo_data.batching.levels import as_fractions, as_levels
-from yolo_data.batching.task_methods import keypoints_in_pixels, letterboxes, real_masks
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
     batch = _without_fillers(batch)
-    images = as_fractions(batch)  # The models normalise by themselves.
+    images = fractions_of(batch)  # The models normalise by themselves.
     corners = batch.corners()
     # The models refuse a box without area, which is what float32 makes of a thin enough one.
     kept = batch.mask() & (corners[..., 2:] > corners[..., :2]).all(-1)
@@ -30,10 +32,9 @@ def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, to
         for place in range(len(counts))
     ]
     if "masks" in batch._fields:
-        for target, masks, own in zip(targets, real_masks(batch), kept):
-            ratio = images.shape[-1] // masks.shape[-1]
-            masks = masks[own[: len(masks)]].to(torch.uint8)
-            target["masks"] = masks.repeat_interleave(ratio, 1).repeat_interleave(ratio, 2)
+        small = [masks[rows[: len(masks)]] for masks, rows in zip(real_masks(batch), kept)]
+        for target, masks in zip(targets, small):
+            target["masks"] = enlarged(masks, images.shape[-1] // masks.shape[-1])
     if "keypoints" in batch._fields:
         for target, keypoints in zip(targets, keypoints_in_pixels(batch)[kept].split(counts)):
             target["keypoints"] = keypoints
@@ -42,17 +43,12 @@ def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, to
 
 def for_transformers(batch: Batch) -> dict[str, Any]:
     batch = _without_fillers(batch)
-    images = batch.images.float() if batch.images.is_floating_point() else as_fractions(batch)
-    (height, width), device, kept = images.shape[-2:], images.device, batch.mask()
+    (height, width), device, kept = batch.images.shape[-2:], batch.images.device, batch.mask()
     near, fitted, _ = letterboxes(batch, device)
     if batch.first_class:  # An augmented sample has no border that is known.
         near, fitted = torch.zeros_like(near), near.new_tensor([width, height]).expand_as(near)
     # The models take padding to lie below and to the right, and boxes to be fractions of the rest.
-    is_inside = torch.zeros((len(images), height, width), dtype=torch.int64, device=device)
-    moved = torch.zeros_like(images)
-    for place, (x, y, w, h) in enumerate(torch.cat([near, fitted], -1)[:, 0].long().tolist()):
-        moved[place, :, :h, :w] = images[place, :, y : y + h, x : x + w]
-        is_inside[place, :h, :w] = 1
+    moved, is_inside = in_top_left_corner(batch.images, torch.cat([near, fitted], -1)[:, 0].long())
     low, high = ((batch.corners() - near.repeat(1, 1, 2)) / fitted.repeat(1, 1, 2)).chunk(2, -1)
     boxes = torch.cat([(low + high) / 2, high - low], -1).clamp(0, 1)
     counts = kept.sum(1).tolist()

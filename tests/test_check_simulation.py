@@ -1,0 +1,57 @@
+"""A check counts the boxes that the loader's samples have."""
+
+import numpy as np
+import pytest
+
+from tests.helpers import config, recipe_of, texture, write
+from yolo_data import open_index
+from yolo_data.check import simulation
+from yolo_data.order.share import EpochShare
+from yolo_data.plan import Planner, labels_for
+
+
+@pytest.fixture
+def index(tmp_path):
+    """Some images are empty, and some boxes are tiny or thin."""
+    rng = np.random.default_rng(0)
+    for number in range(9):
+        write(tmp_path / f"images/{number}.png", texture(*rng.integers(60, 150, 2).tolist()))
+        sides = rng.uniform(0.1, 0.9, (number % 4 * 10, 2)) ** 3
+        boxes = np.hstack([rng.uniform(sides / 2, 1 - sides / 2), sides])
+        rows = "".join("0 {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*box) for box in boxes)
+        write(tmp_path / f"labels/{number}.txt", rows)
+    return open_index(tmp_path)
+
+
+def counts_of_the_loader(index, recipe):
+    plan = next(Planner.of(index, recipe, 0).batches(EpochShare(len(index), 1), 0, 0, len(index)))
+    labels = labels_for(plan.samples, index, recipe)
+    return labels.kept.counts + labels.cut
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        {},
+        {"degrees": 40, "shear": 10, "flipud": 0.5, "rot90": 0.5},
+        {"mixup": 0.5, "min_box_visible": 0.6, "max_box_aspect": 3},
+        {"zoom_out": 0.5},
+        {"perspective": 0.001},
+        {"cutout": 1.0},
+        {"iou_crop": 1.0},
+    ],
+    ids=str,
+)
+def test_the_counts_are_those_of_the_loaders_labels(index, train, monkeypatch):
+    monkeypatch.setattr(simulation, "_ENOUGH_EPOCHS", 20)
+    recipe = recipe_of(config(64, {"model.image_width": 96}, **train))
+    counts = simulation.simulated_counts(index, recipe)
+    assert len(counts) == 20 * len(index) and counts.any()
+    np.testing.assert_array_equal(counts[: len(index)], counts_of_the_loader(index, recipe))
+
+
+@pytest.mark.parametrize(("enough_boxes", "epochs"), [(1, 1), (1000, 3)])
+def test_crowded_images_get_fewer_epochs_but_whole_ones(index, enough_boxes, epochs, monkeypatch):
+    assert len(index.box_rows) == 120  # A mosaic shows each box four times an epoch.
+    monkeypatch.setattr(simulation, "_ENOUGH_BOXES", enough_boxes)
+    assert len(simulation.simulated_counts(index, recipe_of(config()))) == epochs * len(index)

@@ -1,0 +1,47 @@
+"""`yolo-data cache build`."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy as np
+
+from yolo_data.config import Settings
+from yolo_data.devices.lanes import HostLane
+from yolo_data.errors import DataError, warn
+from yolo_data.index import Data, Index, open_index
+from yolo_data.index.layout.splits import MissingSplitError
+from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.caches import open_caches
+from yolo_data.pixels.every_image import decode_each
+from yolo_data.support.defaults import SPLIT_OF_MODE
+
+
+def build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
+    """Unless one mode was asked for, either split may be missing."""
+    absences = []
+    for mode in modes:
+        try:
+            _build(open_index(data, SPLIT_OF_MODE[mode], settings), settings, mode)
+        except MissingSplitError as error:
+            absences.append(error)
+    if len(absences) == len(modes):
+        raise absences[0]
+
+
+def _build(index: Index, settings: Settings, mode: str) -> None:
+    settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
+    decoder = HostDecoder.for_mode(index, settings, mode == "train")
+    store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
+    if store is None:
+        raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
+
+    def is_missing(image_id: int) -> bool:
+        image = np.empty(decoder.stored_bytes[image_id], np.uint8)
+        return image_id < store.count and not store.load(image_id, image)
+
+    planned = store.count
+    for image_id, reason in decode_each(decoder, "Caching", is_missing, store.save):
+        warn(f"{index.path(image_id)} cannot be decoded: {reason}.")
+    if store.count < planned:
+        raise DataError("The cache is not complete. Make room, and build it again to go on.")

@@ -1,0 +1,53 @@
+"""The Loader that a command's options describe, and what commands report of it."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+
+import torch
+
+from yolo_data.config import Settings
+from yolo_data.index import Data
+from yolo_data.ipu import IpuLoader
+from yolo_data.loader import Loader
+
+
+def without_default_cache(arguments: argparse.Namespace, settings: Settings) -> Settings:
+    """Turn `auto` off, unless the command line asks for it.
+
+    A single pass gains nothing from a cache, and a rate that is timed should include the decoding.
+    """
+    key = "dataset.train.cache_data"
+    if settings.dataset.train.cache_data == "auto" and key not in arguments.overrides:
+        return settings.changed({key: False})
+    return settings
+
+
+def loader_from(
+    arguments: argparse.Namespace,
+    settings: Settings,
+    data: Data,
+    device: torch.device | None = None,
+) -> Loader:
+    return Loader(
+        data,
+        without_default_cache(arguments, settings),
+        mode=settings.model.mode,
+        batch_size=arguments.batch_size,
+        device=device or arguments.device,
+        num_workers=arguments.num_workers,
+        seed=arguments.seed,
+        rank=0,
+        world_size=1,
+    )
+
+
+def images_in_epoch(loader: Loader | IpuLoader, settings: Settings) -> int:
+    """Train mode fills its last batch with real samples. Test mode's fillers do not count."""
+    return len(loader) * loader.batch_size if settings.model.mode == "train" else len(loader.index)
+
+
+def device_name(device: torch.device) -> str:
+    is_gpu = device.type == "cuda"
+    return f"{device} ({torch.cuda.get_device_name(device) if is_gpu else platform.machine()})"

@@ -1,0 +1,35 @@
+"""Clipping and measuring outlines. Only this part of an export needs Numba."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from yolo_data.index.geometry.record import polygons_in
+from yolo_data.index.geometry.tracing import bridged, traced
+from yolo_data.plan.shapes.clipping import clipped, rings_of
+from yolo_data.plan.shapes.spans import area_of, spans_of
+
+_IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
+
+
+def area_in_pixels(points: np.ndarray, wh: np.ndarray) -> float:
+    """`points` are an outline as Geometry keeps it."""
+    return area_of(rings_of(points) * wh)
+
+
+def polygon_in_image(points: np.ndarray, wh: np.ndarray) -> np.ndarray:
+    """Return the (n, 2) fractions of one polygon for all that lies in the image, if anything."""
+    rings = clipped(rings_of(points), _IMAGE_SIDES).clip(0, 1)
+    return _one_polygon(rings, wh) if len(rings) else rings
+
+
+def _one_polygon(rings: np.ndarray, wh: np.ndarray) -> np.ndarray:
+    """Bridges would make a hole where two parts overlap, so such parts are traced as one mask."""
+    polygons = [ring[:-1] for ring in polygons_in(rings)]
+    if len(polygons) > 1:
+        mask, spans = np.zeros(wh[::-1], bool), spans_of(rings * wh, 1.0, *wh.tolist())
+        for y, x0, x1 in spans.tolist():
+            mask[y, x0:x1] = True
+        if np.count_nonzero(mask) < (spans[:, 2] - spans[:, 1]).sum():
+            polygons = [polygon / wh for polygon in traced(mask)]
+    return bridged(polygons)

@@ -1,0 +1,103 @@
+"""Decoding a JPEG of each usual kind, on the GPU and on the CPU."""
+
+from __future__ import annotations
+
+import io
+from typing import NamedTuple, Sequence
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from yolo_data.batching.letterbox import OutputSize
+from yolo_data.devices.lanes import Lane
+from yolo_data.devices.trials import Agreement, Tolerance, waves
+from yolo_data.index.records.indexing import from_records
+from yolo_data.pixels.decoded_form import DecodedForm
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.gpu_decoder import GpuDecoder
+from yolo_data.pixels.nvidia_codec import NvidiaCodec
+
+
+class _Kind(NamedTuple):
+    wh: tuple[int, int]  # As in the file. A JPEG engine may leave tiny pictures to the host.
+    subsampling: str = "4:2:0"
+    mode: str = "RGB"
+    is_progressive: bool = False  # No JPEG engine takes those, so they try the other backend.
+    orientation: int = 1
+
+
+_SIZE = OutputSize(80, 80)  # Larger pictures are shrunk to fit.
+_KINDS = {
+    "a 4:4:4 JPEG": _Kind((80, 64), "4:4:4"),
+    "a 4:2:2 JPEG of odd size": _Kind((67, 75), "4:2:2"),
+    "a 4:2:0 JPEG of odd size": _Kind((79, 65)),
+    "a grey JPEG": _Kind((71, 66), "4:4:4", mode="L"),
+    "a progressive JPEG": _Kind((69, 77), is_progressive=True),
+    "a turned JPEG": _Kind((77, 67), orientation=6),
+    "a shrunk JPEG": _Kind((123, 91)),
+    "a shrunk and turned JPEG": _Kind((160, 106), orientation=8),
+}
+# Decoders round differently, and some repeat subsampled colours where others interpolate them. So
+# the fine detail is all in the brightness, and the colours change slowly. Each is in pixels.
+_DETAIL_WAVELENGTH, _COLOUR_WAVELENGTH = 7, 60
+_TOLERANCE = Tolerance(levels=8, share_required=0.995)
+
+
+def decoder_trial(codecs: Sequence[NvidiaCodec], lane: Lane, channels: int) -> list[Agreement]:
+    """Compare each kind of JPEG, and give the result of the codec that does worst on it.
+
+    A kind that the library refuses is left out, since a loader decodes such files on the host.
+    """
+    files = [_jpeg(kind, seed) for seed, kind in enumerate(_KINDS.values())]
+    records = [{"image": file, "boxes": [[0, 0, 9, 9]], "classes": [0]} for file in files]
+    host = HostDecoder(from_records(records, ["any"], verbose=False), DecodedForm(_SIZE, channels))
+    by_codec = [_decoded(GpuDecoder(host, lane, [codec], len(files)), files) for codec in codecs]
+    agreements = []
+    for image_id, case in enumerate(_KINDS):
+        expected = np.empty(host.stored_bytes[image_id], np.uint8)
+        host.decode(image_id, files[image_id], expected)
+        results = []
+        for images in by_codec:
+            if image_id in images:
+                differences = images[image_id].astype(np.int16) - expected
+                results.append(Agreement.of("decoder", case, differences, _TOLERANCE))
+        if results:
+            agreements.append(min(results, key=lambda result: result.share_within_levels))
+    if not agreements:
+        raise RuntimeError("it decodes no JPEG")
+    return agreements
+
+
+def _jpeg(kind: _Kind, seed: int) -> bytes:
+    detail = waves(kind.wh, 1, _DETAIL_WAVELENGTH, seed)
+    colours = waves(kind.wh, 3, _COLOUR_WAVELENGTH, seed)
+    picture = Image.fromarray((128 + 70 * detail + 40 * colours).astype(np.uint8))
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = kind.orientation
+    picture.convert(kind.mode).save(
+        file,
+        "JPEG",
+        quality=95,
+        subsampling=kind.subsampling,
+        progressive=kind.is_progressive,
+        exif=exif.tobytes(),
+    )
+    return file.getvalue()
+
+
+def _decoded(decoder: GpuDecoder, files: list[bytes]) -> dict[int, np.ndarray]:
+    """Return the flat pixels of each file that was decoded, by its place in the list."""
+    lane, byte_counts = decoder.lane, decoder.host.stored_bytes
+    starts = np.cumsum(byte_counts) - byte_counts
+    with lane.visiting():
+        # Reused memory may hold the right pixels of an earlier trial.
+        memory = lane.allocate(int(byte_counts.sum())).zero_()
+        stagings = decoder.stagings_in(lane.allocate(decoder.staging_bytes).zero_())
+        waiting, filled = np.arange(len(files)), []
+        while len(waiting):
+            group, waiting = np.split(waiting, [decoder.group_length(waiting)])
+            contents = decoder.reader.joined([files[image_id] for image_id in group])
+            outcome = decoder.attempt(group, contents, memory.data_ptr() + starts[group], stagings)
+            filled += group[outcome.is_filled].tolist()
+        images = np.split(memory.cpu().numpy(), starts[1:])
+    return {image_id: images[image_id] for image_id in filled}

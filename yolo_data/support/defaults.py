@@ -1,0 +1,12 @@
+"""The defaults and choices that `--help` shows. It must not wait for the code that uses them."""
+
+DEFAULT_CONFIG = "configs/training-640.yaml"
+SPLIT_OF_MODE = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
+EXPORT_FORMATS = ("yolo", "coco", "shards")
+PIPELINE_NAMES = ("collate", "visdial", "mrfr", "mrc", "mrfr-image", "mrc-image", "captions")
+
+TOKEN_VARIABLE = "YOLO_DATA_TOKEN"
+LOOPBACK = "127.0.0.1"
+DEFAULT_PORT = 8815
+MAX_BATCH_SIZE = 1024  # Of a server, as is the next.
+MAX_CLIENTS = 32
