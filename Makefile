@@ -8,8 +8,10 @@ DEV := $(VENV)/.installed-dev
 CODEC := $(VENV)/.codec
 WITH_CODEC := $(MAKE) --silent --no-print-directory $(CODEC)  # After any install, which may undo it.
 PEER := $(VENV)/.peer
+BENCHMARKS := $(filter-out %/chart.py %/gpu_report.py,$(wildcard benchmarks/*.py))
+TINY_RUNS := $(BENCHMARKS:benchmarks/%.py=tiny-%)
 
-.PHONY: run test lint docs bench gpu install
+.PHONY: run test lint docs bench tiny $(TINY_RUNS) gpu install
 
 run: $(EVAL)
 	@$(WITH_CODEC)
@@ -32,6 +34,12 @@ docs: $(DOCS)
 bench: $(EVAL)
 	@$(WITH_CODEC)
 	$(BIN)/yolo-data bench $(ARGS)
+
+# Every benchmark at a tiny size, which shows only that it works.
+tiny: $(TINY_RUNS)
+
+$(TINY_RUNS): tiny-%: $(DEV) $(PEER)
+	$(BIN)/python benchmarks/$*.py --tiny
 
 # Every GPU test and benchmark, into build/gpu-report.md: make gpu DATA=path/to/coco128
 gpu: $(DEV) $(PEER)

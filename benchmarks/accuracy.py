@@ -8,16 +8,16 @@ Both get the same recipe, seeds, first weights and validator. The default data i
 
 from __future__ import annotations
 
-import argparse
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 import cv2
 import numpy as np
-from common import hardware
-from peer import LOADERS, in_new_process, keep_offline, trainer_class
+from harness.options import Parser
+from harness.peer import LOADERS, trainer_class
+from harness.tables import print_heading, print_row
+from harness.timing import in_new_process
 
 from yolo_data import open_index
 from yolo_data.export import export
@@ -105,54 +105,46 @@ def train(loader: str, overrides: dict) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", help="a dataset with boxes, which is copied and left unchanged")
-    parser.add_argument("--task", choices=TASKS, default="detect")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--loaders", nargs="+", choices=LOADERS, default=LOADERS)
-    parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--close-mosaic", type=int, default=0)
-    parser.add_argument("--image-size", type=int, default=96)
-    parser.add_argument("--images", type=int, nargs=2, default=[1024, 512], help="train and val")
-    parser.add_argument("--device", default="cpu", help="as Ultralytics names it, such as 0")
-    options = parser.parse_args()
-
-    results = {loader: [] for loader in options.loaders}
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        keep_offline(scratch)
-        if options.data:
-            data = write_photographs(scratch / "data", options.data)
+    parser = Parser(__doc__, LOADERS, takes_data=False, device="cpu", epochs=20, image_size=96)
+    parser.add_argument("--data", dest="photographs", help="a dataset with boxes")
+    parser.option("task", "detect", "of the model", choices=TASKS)
+    parser.option("seeds", [0, 1, 2], "one run for each", tiny=[0], type=int, nargs="+")
+    parser.option("close_mosaic", 0, "the last epochs, which have no mosaic")
+    parser.option(
+        "images", [1024, 512], "to generate for train and val", [16, 8], type=int, nargs=2
+    )
+    parser.if_tiny(only=["yolo_data"])
+    with parser.running("ultralytics") as options:
+        folder = options.scratch / "data"
+        if options.photographs:
+            data = write_photographs(folder, options.photographs)
         else:
-            data = write_shapes(scratch / "data", options.task, *options.images, options.image_size)
+            data = write_shapes(folder, options.task, *options.images, options.image_size)
         overrides = {
             **RECIPE,
             "task": options.task,
             "data": str(data),
-            "model": str(write_model(scratch, options.task)),
-            "project": str(scratch / "runs"),
+            "model": str(write_model(options.scratch, options.task)),
+            "project": str(options.scratch / "runs"),
             "imgsz": options.image_size,
             "epochs": options.epochs,
             "close_mosaic": options.close_mosaic,
             "device": options.device,
         }
+        results = {loader: [] for loader in options.only}
         for seed in options.seeds:
-            for loader in options.loaders:
+            for loader in options.only:
                 result = in_new_process(train, loader, {**overrides, "seed": seed})
                 results[loader].append(result)
                 figures = ", ".join(f"{name} {value:.4f}" for name, value in result.items())
                 print(f"{loader}, seed {seed}: {figures}", flush=True)
 
-    print("\n| Loader | " + " | ".join(f"{name}: mean (range)" for name in METRICS) + " |")
-    print("|---" * (1 + len(METRICS)) + "|")
+    print(f"\n{options.photographs or 'Synthetic data'}, {options.task}:\n")
+    print_heading("Loader", *(f"{name}: mean (range)" for name in METRICS))
     for loader, runs in results.items():
         columns = ([run[name] for run in runs] for name in METRICS)
         cells = (f"{statistics.mean(s):.3f} ({min(s):.3f} to {max(s):.3f})" for s in columns)
-        print(f"| {loader} | {' | '.join(cells)} |")
-    device = "cpu" if options.device == "cpu" else "cuda"
-    print(
-        f"\n{options.data or 'Synthetic data'}, {options.task}. {hardware(device, 'ultralytics')}"
-    )
+        print_row(loader, *cells)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Draw `docs/images/performance.svg` from the first table of the page on performance."""
+"""Draw `docs/images/performance.svg` from the first table of the page on performance.
+
+versus_ultralytics.py prints that table.
+"""
 
 from pathlib import Path
 from xml.sax.saxutils import escape

@@ -8,19 +8,19 @@ geometry still, and so shows what each loader's colour step does to the same pix
 
 from __future__ import annotations
 
-import argparse
-import os
 import random
-import tempfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
-from common import copied_dataset, hardware
-from peer import LOADERS, hide_albumentations, keep_offline
+from harness.contenders import config
+from harness.inputs import Copy, copied_dataset
+from harness.options import Parser
+from harness.peer import LOADERS, ultralytics_dataset
+from harness.tables import print_heading, print_row
 
-from yolo_data import Batch, Loader, load_config, open_index
+from yolo_data import Batch, Loader, open_index
 
 SIZE, BATCH_SIZE = 640, 16
 PIXEL_STRIDE = 8  # Colour is measured on a grid, which is plenty and much quicker.
@@ -29,21 +29,16 @@ OUR_KEYS = {"mosaic": "mosaic_probability", **{f"hsv_{c}": f"hsv_{c}_gain" for c
 HUE_BANDS = {"red to yellow": (0, 60), "green to cyan": (120, 180), "blue to red": (240, 360)}
 
 
-def open_loader(name: str, dataset: dict, **changes: float):
+def open_loader(name: str, dataset: Copy, **changes: float):
     """Return an iterable of Ultralytics' batches. `changes` to the recipe go by its names."""
     if name == "yolo_data":
-        pairs = [(f"dataset.train.{OUR_KEYS.get(key, key)}", changes[key]) for key in changes]
-        cfg = load_config(None, [item for pair in pairs for item in pair])
-        return Loader(dataset["data"], cfg, device="cpu", transform=Batch.to_ultralytics)
+        keys = {f"dataset.train.{OUR_KEYS.get(key, key)}": changes[key] for key in changes}
+        return Loader(dataset.folder, config(keys), device="cpu", transform=Batch.to_ultralytics)
 
-    from ultralytics.cfg import get_cfg
-    from ultralytics.data import build_dataloader, build_yolo_dataset
+    from ultralytics.data import build_dataloader
 
-    hide_albumentations()
     random.seed(0), np.random.seed(0), torch.manual_seed(0)
-    cfg = get_cfg(overrides={"imgsz": SIZE, **changes})
-    names = {"names": dict(enumerate(map(str, range(dataset["classes"])))), "channels": 3}
-    samples = build_yolo_dataset(cfg, str(Path(dataset["data"], "images")), BATCH_SIZE, names)
+    samples = ultralytics_dataset(dataset, batch_size=BATCH_SIZE, **changes)
     return build_dataloader(samples, BATCH_SIZE, 0, device=torch.device("cpu"))
 
 
@@ -85,11 +80,14 @@ def sample_figures(counts: np.ndarray, boxes: np.ndarray, pixels: np.ndarray) ->
     }
 
 
-def print_distributions(dataset: dict, epochs: int) -> None:
+def print_distributions(dataset: Copy, epochs: int) -> None:
     loaders = {name: open_loader(name, dataset) for name in LOADERS}
     # The first epoch is left out, since the peer's buffer of mosaic partners starts empty.
     print_comparison(
-        {name: [epoch_figures(own) for _ in range(1 + epochs)][1:] for name, own in loaders.items()}
+        {
+            name: [epoch_figures(loader) for _ in range(1 + epochs)][1:]
+            for name, loader in loaders.items()
+        }
     )
 
 
@@ -100,15 +98,13 @@ def print_comparison(epochs_by_loader: dict) -> None:
         means.append(table.mean(0))
         errors.append(table.std(0, ddof=1) / np.sqrt(len(table)))
     gaps = (means[1] - means[0]) / np.hypot(*errors).clip(min=1e-12)
-    print(
-        f"| Figure | {' | '.join(epochs_by_loader)} | Gap in standard errors |\n|---|---|---|---|"
-    )
+    print_heading("Figure", *epochs_by_loader, "Gap in standard errors")
     for row, figure in enumerate(figures[0]):
         cells = (f"{mean[row]:.2f} ± {error[row]:.2f}" for mean, error in zip(means, errors))
-        print(f"| {figure} | {' | '.join(cells)} | {gaps[row]:+.1f} |")
+        print_row(figure, *cells, f"{gaps[row]:+.1f}")
 
 
-def still_pixels(name: str, dataset: dict, hue: float = 0.0, others: float = 0.0) -> np.ndarray:
+def still_pixels(name: str, dataset: Copy, hue: float = 0.0, others: float = 0.0) -> np.ndarray:
     """Return each image's pixels, letterboxed and recoloured with these gains, in file order."""
     loader = open_loader(name, dataset, **STILL, hsv_h=hue, hsv_s=others, hsv_v=others)
     by_number = {
@@ -119,7 +115,7 @@ def still_pixels(name: str, dataset: dict, hue: float = 0.0, others: float = 0.0
     return np.stack([by_number[number] for number in sorted(by_number)])
 
 
-def colour_figures(name: str, dataset: dict) -> dict:
+def colour_figures(name: str, dataset: Copy) -> dict:
     plain = still_pixels(name, dataset)
     rounded = still_pixels(name, dataset, hue=1e-6, others=1e-6)
     hue, saturation, value = hsv_of(plain)
@@ -133,21 +129,17 @@ def colour_figures(name: str, dataset: dict) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="a dataset, which is copied and left unchanged")
-    parser.add_argument("--epochs", type=int, default=50)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    parser = Parser(__doc__)
+    parser.option("epochs", 50, "how many to draw", tiny=2)
+    with parser.running("ultralytics") as options:
         count = len(open_index(options.data))
-        dataset = copied_dataset(options.data, Path(folder, "data"), count)
-        keep_offline(Path(folder))
-        os.environ["YOLO_DATA_CACHE"] = str(Path(folder, "cache"))
+        dataset = copied_dataset(options.data, options.scratch / "data", count)
         print_distributions(dataset, options.epochs)
         peer, ours = (colour_figures(name, dataset) for name in LOADERS)
-    print(f"\n| Geometry held still | {' | '.join(LOADERS)} |\n|---|---|---|")
+    print(f"\nThese are {options.epochs} epochs of {count} images.\n")
+    print_heading("Geometry held still", *LOADERS)
     for figure in peer:
-        print(f"| {figure} | {peer[figure]:.2f} | {ours[figure]:.2f} |")
-    print(f"\n{options.epochs} epochs of {count} images. {hardware('cpu', 'ultralytics')}")
+        print_row(figure, f"{peer[figure]:.2f}", f"{ours[figure]:.2f}")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from common import hardware
+from harness.tables import hardware, usable_cores
 
 from yolo_data.storage.synthetic import synthetic_dataset
 
@@ -42,30 +42,26 @@ class Outcome(NamedTuple):
 def steps_for(data, device, is_brief):
     """A brief run is too small for its figures to mean anything. It shows that every step works."""
 
-    def benchmark(name, options, if_brief="", source=data):
-        words = f"{options} {if_brief if is_brief else ''}".split()
+    def benchmark(name, options, sizes="", source=data):
+        words = f"{options} {'--tiny' if is_brief else sizes}".split()
         return [f"benchmarks/{name}.py", source, "--device", device, *words]
 
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cores()
     tests = ["tests/test_cuda.py", "-k", "auto"] if is_brief else ["-n", min(cores, 4)]
     parts = "--only kernel_alone four_cores device_cache"
     training = "--files 6400 --batch-size 32 --epochs 2"
-    versus = f"--trials 1 --epochs 1 --no-release --peer-workers {max(cores - 2, 1)}"
+    versus = f"--only train --trials 1 --peer-workers {max(cores - 2, 1)}"
     masks = "--only four_cores --task segment --copy-paste 0.5"
     shapes = str(synthetic_dataset(128, "segment"))  # The given data may have only boxes.
-    few = "--files 32 --seconds 0.1"
+    many = "--files 12800"
     return [
         Step("Tests", 135, ["-m", "pytest", "-m", "gpu", "-p", "no:cacheprovider", *tests]),
         Step("Doctor", 25, ["-m", "yolo_data", "doctor", data, "--device", device]),
-        Step("The loader alone", 55, benchmark("stages", parts, few)),
-        Step("Masks and copy-paste", 30, benchmark("stages", masks, few, shapes)),
-        Step("The GIL", 30, benchmark("gil_time", "--trials 3 --seconds 1.5", few)),
-        Step(
-            "A training epoch",
-            105,
-            benchmark("training_epoch", training, "--files 8 --batch-size 4 --image-size 64"),
-        ),
-        Step("Beside Ultralytics", 85, benchmark("versus_ultralytics", versus, few)),
+        Step("The loader alone", 55, benchmark("stages", parts, many)),
+        Step("Masks and copy-paste", 30, benchmark("stages", masks, many, shapes)),
+        Step("The GIL", 30, benchmark("gil_time", "", "--trials 3 --seconds 1.5")),
+        Step("A training epoch", 105, benchmark("training_epoch", "", training)),
+        Step("Beside Ultralytics", 85, benchmark("versus_ultralytics", versus)),
     ]
 
 

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import argparse
-import json
 import os
-import subprocess
-import sys
-import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
-from common import distinct_jpeg, hardware, spread
+from harness.contenders import UNCACHED
+from harness.inputs import distinct_jpeg
+from harness.options import Parser
+from harness.tables import spread
+from harness.timing import process_context, timed
 
 from yolo_data import Loader, open_index
 from yolo_data.export import export
 
-RANKS = 8
-SMALL = {"model.image_size": 32}  # So that the pool and the batches take next to nothing.
+# So that the pool and the batches take next to nothing.
+SMALL = {**UNCACHED, "model.image_size": 32}
 
 
 def write_dataset(folder, count):
@@ -39,10 +40,16 @@ def write_dataset(folder, count):
     (folder / "data.yaml").write_text(f"train: images/train\nnames: {list(map(str, range(80)))}")
 
 
+def keep_barrier(shared):
+    """A barrier reaches a process only as that starts."""
+    global barrier
+    barrier = shared
+
+
 def rank(data, number, world_size):
-    """Print the seconds to an index and to a first batch, and the private MB beyond the imports."""
+    """Return the seconds to an index and to a batch, and the private MB beyond the imports."""
     before = psutil.Process().memory_full_info().uss
-    print(flush=True), input()
+    barrier.wait()
     start = time.perf_counter()
     index = open_index(data)
     opened = time.perf_counter() - start
@@ -50,58 +57,48 @@ def rank(data, number, world_size):
         batches = iter(loader)
         next(batches)
         first = time.perf_counter() - start
-        loader.state_dict(), [next(batches) for _ in range(100)]
-        print(flush=True), input()
+        loader.state_dict()
+        list(islice(batches, 100))
+        barrier.wait()
         private = (psutil.Process().memory_full_info().uss - before) / 1e6
-        print(json.dumps([opened, first, private]), flush=True), input()
+        barrier.wait()
+    return opened, first, private
 
 
 def started(data, world_size):
     """Run ranks in step, since a page counts as shared only while several of them hold it."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    command = [sys.executable, __file__, "--rank", str(data)]
-    ranks = [
-        subprocess.Popen([*command, str(n), str(world_size)], **pipes) for n in range(world_size)
-    ]
-    for _ in range(3):
-        lines = [process.stdout.readline() for process in ranks]
-        for process in ranks:
-            process.stdin.write("\n")
-    for process in ranks:
-        process.wait()
-    return list(map(json.loads, lines))
+    context = process_context()
+    barrier = context.Barrier(world_size)
+    with ProcessPoolExecutor(world_size, context, keep_barrier, (barrier,)) as pool:
+        ranks = [pool.submit(rank, data, n, world_size) for n in range(world_size)]
+        return [figures.result() for figures in ranks]
 
 
-def report(name, data, trials):
-    print(f"{name}: the first open takes {started(data, 1)[0][0]:.1f} s.")
-    opened, first, _ = zip(*(started(data, 1)[0] for _ in range(trials)))
+def report(name, data, options):
+    print(f"{name}: the first open takes {timed(lambda: open_index(data)).seconds:.1f} s.")
+    opened, first, _ = zip(*(started(data, 1)[0] for _ in range(options.trials)))
     print(f"  Cached: an index in {spread(opened, '.1f')} s, a batch in {spread(first, '.1f')} s.")
-    opened, _, private = zip(*started(data, RANKS))
-    print(
-        f"  {RANKS} ranks: an index in {spread(opened, '.1f')} s, {spread(private, '.0f')} MB.",
-        flush=True,
-    )
+    opened, _, private = zip(*started(data, options.ranks))
+    figures = f"an index in {spread(opened, '.1f')} s, {spread(private, '.0f')} MB"
+    print(f"  {options.ranks} ranks: {figures}.", flush=True)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=1_500_000)
-    parser.add_argument("--trials", type=int, default=3)
+    parser = Parser(__doc__, ["folder", "shards"], takes_data=False, files=1_500_000, trials=3)
+    parser.option("ranks", 8, "how many start at once", tiny=2)
     parser.add_argument("--keep", type=Path, help="a folder that keeps the files for another run")
-    parser.add_argument("--rank", nargs=3, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.rank:
-        return rank(arguments.rank[0], *map(int, arguments.rank[1:]))
-    with tempfile.TemporaryDirectory() as scratch:
-        top = arguments.keep or Path(scratch)
+    parser.if_tiny(only=["shards"])
+    with parser.running() as options:
+        top = options.keep or options.scratch
         os.environ["YOLO_DATA_CACHE"] = str(top / "cache")
         if not (top / "data").exists():
-            write_dataset(top / "data", arguments.images)
-        report("A folder", top / "data", arguments.trials)
-        if not (top / "packed").exists():
-            export({"train": open_index(top / "data")}, top / "packed", "shards")
-        report("Shards", top / "packed", arguments.trials)
-    return print(hardware("cpu"))
+            write_dataset(top / "data", options.files)
+        if "folder" in options.only:
+            report("A folder", top / "data", options)
+        if "shards" in options.only:
+            if not (top / "packed").exists():
+                export({"train": open_index(top / "data")}, top / "packed", "shards")
+            report("Shards", top / "packed", options)
 
 
 if __name__ == "__main__":

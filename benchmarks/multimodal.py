@@ -2,27 +2,25 @@
 
     python benchmarks/multimodal.py
 
-It uses one core, and CPU time. "copy" is a plain copy of the result's bytes into new memory, which
-no collate can beat by much. A case passes at twice its loop's speed, or within 1.5 times its copy.
+It uses one core, and processor time. The copy is a plain one of the result's bytes into new memory,
+which no collate can beat by much. interfaces.py times the whole pipelines.
 """
 
 from __future__ import annotations
 
-import argparse
-import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
-from common import hardware, spread
+from harness.options import Parser
+from harness.tables import print_heading, print_row, spread
+from harness.timing import in_new_process, in_turns, ratios, timed
 
 from yolo_data import load_config
 from yolo_data import multimodal as mm
@@ -31,7 +29,6 @@ from yolo_data.multimodal import synthetic
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.multimodal import helpers, oracles
 
-_TRIAL_SECONDS = 0.05
 _BATCH = 32
 
 
@@ -71,7 +68,7 @@ def collate_cases(rng):
         fixed = {"max_regions": 100, "max_masked": 40, "batch_size": _BATCH}
         for limits in ({}, {**fixed, "max_txt_len": 62} if has_text else fixed):
             plain = partial(oracles.collate_regions, items, has_text, has_labels, **limits)
-            name = collate.__name__ + ", fixed" * bool(limits)
+            name = f"{collate.__name__}, fixed" if limits else collate.__name__
             yield name, partial(collate, items, **limits), plain
 
     for name, row in {"tokens": (), "edges": (2,), "features": (2048,)}.items():
@@ -94,32 +91,17 @@ def arrays_in(result):
     return [array for part in parts for array in arrays_in(part)] if is_nested else []
 
 
-def seconds_a_call(function):
-    calls, start = 0, time.process_time()
-    while (spent := time.process_time() - start) < _TRIAL_SECONDS:
-        for _ in range(calls + 1):
-            function()
-        calls += calls + 1
-    return spent / calls
+def compare(name, ours, plain, options):
+    def microseconds(function):
+        return 1000 * timed(function, options.seconds).processor_ms
 
-
-def compare(name, ours, plain, trials):
     arrays = arrays_in(ours())
-    contenders = ours, plain, lambda: [array.copy() for array in arrays]
-    rounds = [[seconds_a_call(function) for function in contenders] for _ in range(trials + 1)][1:]
-    our_us, plain_us, copy_us = (1e6 * statistics.median(times) for times in zip(*rounds))
-    speedups = [loop / own for own, loop, _ in rounds]
-    copies = [own / copy for own, _, copy in rounds]
-    findings = {
-        "2x its loop": statistics.median(speedups) >= 2,
-        "bound by copies": statistics.median(copies) <= 1.5,
-    }
-    verdict = ", ".join(finding for finding, holds in findings.items() if holds) or "neither"
-    kilobytes = sum(array.nbytes for array in arrays) / 1e3
-    print(
-        f"{name:<30}{kilobytes:>8.0f}{our_us:>8.0f}{plain_us:>8.0f}{copy_us:>8.1f}"
-        f"{spread(speedups, '.1f'):>22}{spread(copies, '.1f'):>24}  {verdict}"
-    )
+    plain()
+    functions = {"ours": ours, "loop": plain, "copy": lambda: [array.copy() for array in arrays]}
+    runs = {who: partial(microseconds, function) for who, function in functions.items()}
+    our_us, loop_us, copy_us = in_turns(runs, options.trials).values()
+    comparisons = spread(ratios(loop_us, our_us), ".1f"), spread(ratios(our_us, copy_us), ".1f")
+    print_row(f"`{name}`", f"{statistics.median(our_us):,.0f}", *comparisons)
 
 
 def private_mb():
@@ -137,34 +119,30 @@ def peak_of_an_epoch(features):
 
 
 def memory_by_store_size(image_counts):
-    print(f"\n{'mrc-image':<12}{'store, MB':>12}{'private memory over an epoch, MB':>36}")
+    print_heading("Images", "The store, MB", "Private MB over an epoch of `mrc-image`")
     for count in image_counts:
         with tempfile.TemporaryDirectory() as scratch:
             synthetic.write_regions(Path(scratch), synthetic.Size(images=count))
             features = Path(scratch, "features")
             size = sum(file.stat().st_blocks for file in features.rglob("*.mdb")) * 512 / 1e6
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                peak = fresh.submit(peak_of_an_epoch, features).result()
-        print(f"{f'{count} images':<12}{size:>12.0f}{peak:>36.0f}")
+            peak = in_new_process(peak_of_an_epoch, features)
+        print_row(count, f"{size:.0f}", f"{peak:.0f}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=7)
-    parser.add_argument("--images", type=int, nargs="*", default=[256, 2048], help="store sizes")
-    arguments = parser.parse_args()
+    parser = Parser(__doc__, takes_data=False, trials=7, seconds=0.05)
+    parser.option("images", [256, 2048], "the sizes of stores", tiny=[8], type=int, nargs="*")
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
-    print(hardware("cpu", "numpy"))
-    print(
-        f"{'microseconds a call':<30}{'kB':>8}{'ours':>8}{'loop':>8}{'copy':>8}"
-        f"{'loop / ours':>22}{'ours / copy':>24}"
-    )
-    rng = np.random.default_rng(0)
-    for cases in (dialog_cases, collate_cases):
-        for case in cases(rng):
-            compare(*case, arguments.trials)
-    memory_by_store_size(arguments.images)
+    with parser.running("numpy") as options:
+        titles = "Times as fast as the loop", "Time as a multiple of the copy"
+        print_heading("Step", "Microseconds", *titles)
+        rng = np.random.default_rng(0)
+        for cases in (dialog_cases, collate_cases):
+            for case in cases(rng):
+                compare(*case, options)
+        print()
+        memory_by_store_size(options.images)
 
 
 if __name__ == "__main__":

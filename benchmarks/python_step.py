@@ -7,15 +7,14 @@ cores alone costs. A step's time includes its wait for a batch.
 
 from __future__ import annotations
 
-import argparse
-import json
-import multiprocessing
-import sys
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
-from common import RELEASE, copied_dataset, hardware, released_source, run_trial, spread
+from harness.contenders import UNCACHED
+from harness.inputs import copied_dataset
+from harness.options import Parser
+from harness.tables import print_heading, print_row, spread
+from harness.timing import in_new_process, in_turns, process_context, ratios, timed
 
 from yolo_data import Loader
 
@@ -29,26 +28,25 @@ def training_step():
         sum(number % 7 for number in range(2000))
 
 
-def epochs_of(trial):
+def epochs_of(make_loader):
     """Yield the length of an epoch, and then once for each batch."""
-    options = {"batch_size": trial["batch_size"], "num_workers": trial.get("workers")}
-    with Loader(trial["data"], device=trial["device"], **options) as loader:
+    with make_loader() as loader:
         yield len(loader)
         while True:
             yield from (0 for _ in loader)
 
 
-def serve(trial, pipe):
-    for answer in epochs_of(trial):
+def serve(make_loader, pipe):
+    for answer in epochs_of(make_loader):
         pipe.send(answer)
         if not pipe.recv():
             return
 
 
-def from_another_process(trial):
-    context = multiprocessing.get_context("spawn")
+def from_another_process(make_loader):
+    context = process_context()
     ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(trial, theirs))
+    process = context.Process(target=serve, args=(make_loader, theirs))
     process.start()
     try:
         while True:
@@ -59,61 +57,36 @@ def from_another_process(trial):
         process.join()
 
 
-def measure(trial):
-    batches = from_another_process(trial) if trial["is_apart"] else epochs_of(trial)
+def step_ms(batches_of, make_loader, epochs):
+    def step():
+        next(batches)
+        training_step()
+
+    batches = batches_of(make_loader)
     steps = next(batches)
-
-    def step_ms(epochs):
-        start = time.perf_counter()
-        for _ in range(steps * epochs):
-            next(batches)
-            training_step()
-        return 1000 * (time.perf_counter() - start) / (steps * epochs)
-
-    step_ms(1)  # To warm up.
-    figures = {"step_ms": step_ms(trial["epochs"])}
+    timed(step, calls=steps)  # To warm up.
+    timing = timed(step, calls=steps * epochs)
     batches.close()
-    return figures
+    return 1000 / timing.rate
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("data", help="a dataset of real photographs")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[16, 64])
-    parser.add_argument("--files", type=int, default=1024)
-    parser.add_argument("--trials", type=int, default=5)
-    arguments = parser.parse_args()
-    print(hardware(arguments.device))
-    print(
-        "\n| Loader | Batch | ms, same process | ms, another process | Ratio |\n" + "|---" * 5 + "|"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        dataset = copied_dataset(arguments.data, scratch / "data", arguments.files)
-        shared = {**dataset, "device": arguments.device}
-        sources = {"yolo_data": None}
-        if source := released_source(scratch):
-            sources[f"Release {RELEASE}"] = source
-        for batch_size in arguments.batch_sizes:
-            for name, source in sources.items():
-                trial = {**shared, "source": source, "batch_size": batch_size}
-                trial["epochs"] = -(-batch_size // 32)  # Many steps, whatever the batch size.
-                print_row(name, trial, arguments.trials, scratch)
-
-
-def print_row(name, trial, count, scratch):
-    def step_ms(is_apart):
-        return run_trial({**trial, "is_apart": is_apart}, scratch, Path(__file__).name)["step_ms"]
-
-    same, apart = zip(*((step_ms(False), step_ms(True)) for _ in range(count)))
-    ratios = [a / b for a, b in zip(same, apart)]
-    cells = (name, trial["batch_size"], spread(same, ".0f"), spread(apart, ".0f"))
-    print(f"| {' | '.join(map(str, cells))} | {spread(ratios, '.2f')} |", flush=True)
+    parser = Parser(__doc__, device="cpu", files=1024, trials=5)
+    parser.option("batch_sizes", [16, 64], "a row for each", tiny=[16], type=int, nargs="+")
+    with parser.running() as options:
+        folder = copied_dataset(options.data, options.scratch / "data", options.files).folder
+        print_heading("Batch size", "ms per step", "With the loader in another process", "Ratio")
+        for batch_size in options.batch_sizes:
+            loader = partial(Loader, folder, UNCACHED, device=options.device, batch_size=batch_size)
+            epochs = -(-batch_size // 32)  # Many steps, whatever the batch size.
+            runs = {
+                batches_of: partial(in_new_process, step_ms, batches_of, loader, epochs)
+                for batches_of in (epochs_of, from_another_process)
+            }
+            same, apart = in_turns(runs, options.trials).values()
+            cells = spread(same, ".0f"), spread(apart, ".0f"), spread(ratios(same, apart), ".2f")
+            print_row(batch_size, *cells)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] and sys.argv[1].startswith("{"):  # A trial, from `run_trial`.
-        print(json.dumps(measure(json.loads(sys.argv[1]))))
-    else:
-        main()
+    main()

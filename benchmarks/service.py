@@ -2,41 +2,26 @@
 
 from __future__ import annotations
 
-import argparse
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import psutil
-from common import copied_dataset, hardware, spread
+from harness.contenders import UNCACHED
+from harness.inputs import copied_dataset
+from harness.options import Parser
+from harness.servers import serving
+from harness.tables import print_heading, print_row, spread
+from harness.timing import in_turns, ratios, timed
 
-from yolo_data import Loader, cli, load_config
+from yolo_data import Loader, cli
 from yolo_data.service import RemoteLoader
 from yolo_data.service.client_stream import ClientStream
 
 CLIENTS = 8
 REPLAYED_BATCHES = 8  # More than the processor's caches hold.
-
-
-def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("data", help="a dataset of real photographs, which is copied and left unchanged")
-    add("--parts", nargs="+", default=list(PARTS), choices=list(PARTS))
-    add("--device", default="cpu", help="of the servers, the clients and the local loader")
-    add("--files", type=int, default=1024)
-    add("--image-size", type=int, default=640)
-    add("--batch-size", type=int, default=16)
-    add("--epochs", type=int, default=2, help="timed in each trial, after one to warm up")
-    add("--trials", type=int, default=3)
-    return parser.parse_args()
 
 
 def replay_batches():
@@ -56,18 +41,9 @@ def replay_batches():
     ClientStream.batch = batch
 
 
-@contextmanager
-def server(arguments, replays=False):
-    """Give a server process's address, and the process."""
+def server(options, replays=False):
     program = [__file__, "--replay"] if replays else ["-m", "yolo_data"]
-    options = ["--port", 0, "--device", arguments.device, "model.image_size", arguments.image_size]
-    options += ["--max-memory-gb", "inf"]  # So that all clients work at once.
-    command = [sys.executable, *program, "serve", arguments.data, *map(str, options)]
-    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout.readline().split()[-1], process
-        finally:
-            process.terminate()
+    return serving(options.data, options.keys, options.device, program)
 
 
 def run_epoch(loader):
@@ -77,87 +53,77 @@ def run_epoch(loader):
     return sum(tensor.element_size() * tensor.numel() for tensor in last) * len(loader)
 
 
-def trial(make_loader, arguments, servers=()):
-    """Return images/s, GB/s, and the CPU ms an image of this process and of the servers."""
-
-    def clocks():
-        served = sum(sum(process.cpu_times()[:2]) for process in servers)
-        return time.perf_counter(), time.process_time(), served
-
-    with make_loader(device=arguments.device, batch_size=arguments.batch_size) as loader:
-        run_epoch(loader)
-        before = clocks()
-        byte_count = sum(run_epoch(loader) for _ in range(arguments.epochs))
-        seconds, here, there = (now - then for now, then in zip(clocks(), before))
-    images = arguments.epochs * len(loader) * loader.batch_size
-    return images / seconds, byte_count / seconds / 1e9, 1e3 * here / images, 1e3 * there / images
+def trial(make_loader, options):
+    """Return the timing of whole epochs, and the GB of one sample."""
+    with make_loader(device=options.device, batch_size=options.batch_size) as loader:
+        samples = len(loader) * loader.batch_size
+        gigabytes = run_epoch(loader) / samples / 1e9
+        return timed(partial(run_epoch, loader), calls=options.epochs, items=samples), gigabytes
 
 
-def print_table(trials_by_name):
-    print("\n| | images/s | GB/s | client's CPU ms an image | servers' CPU ms an image |")
-    print("|---" * 5 + "|")
-    for name, trials in trials_by_name.items():
-        cells = map(spread, zip(*trials), (".0f", ".2f", ".2f", ".2f"))
-        print(f"| {name} | {' | '.join(cells)} |")
+def compare(loaders: dict, options) -> dict:
+    """Print a table, and return the rates of each loader."""
+    runs = {name: partial(trial, make, options) for name, make in loaders.items()}
+    print_heading("", "images/s", "GB/s", "The client's processor ms per image", "The servers'")
+    rates = {}
+    for name, trials in in_turns(runs, options.trials).items():
+        rates[name] = [timing.rate for timing, _ in trials]
+        print_row(
+            name,
+            spread(rates[name], ",.0f"),
+            spread((timing.rate * gigabytes for timing, gigabytes in trials), ".2f"),
+            spread((timing.processor_ms for timing, _ in trials), ".2f"),
+            spread((timing.children_ms for timing, _ in trials), ".2f"),
+        )
+    return rates
 
 
-def transport(arguments):
-    with server(arguments, replays=True) as (address, process):
-        remote = partial(RemoteLoader, address)
-        trials = [trial(remote, arguments, [process]) for _ in range(arguments.trials)]
-    print_table({"Transport alone": trials})
+def transport(options):
+    with server(options, replays=True) as (address, _):
+        compare({"The transport alone": partial(RemoteLoader, address)}, options)
 
 
-def rate(arguments):
-    cfg = load_config(None, ["model.image_size", arguments.image_size])
-    with server(arguments) as first, server(arguments) as second:
-        addresses, processes = zip(first, second)
-        contenders = {
-            "Local": (partial(Loader, arguments.data, cfg), ()),
-            "One server": (partial(RemoteLoader, addresses[0]), processes[:1]),
-            "Two servers": (partial(RemoteLoader, addresses), processes),
+def rate(options):
+    with server(options) as (first, _), server(options) as (second, _):
+        loaders = {
+            "Local": partial(Loader, options.data, options.keys),
+            "One server": partial(RemoteLoader, first),
+            "Two servers": partial(RemoteLoader, [first, second]),
         }
-        rounds = [
-            [trial(make, arguments, servers) for make, servers in contenders.values()]
-            for _ in range(arguments.trials)
-        ]
-    print_table(dict(zip(contenders, zip(*rounds))))
-    for place, name in list(enumerate(contenders))[1:]:
-        shares = [trials[place][0] / trials[0][0] for trials in rounds]
-        print(f"\n{name}: {spread(shares, '.0%')} of the local rate, on the same cores")
+        rates = compare(loaders, options)
+    local = rates.pop("Local")
+    for name, remote in rates.items():
+        print(f"\n{name}: {spread(ratios(remote, local), '.0%')} of the local rate.")
 
 
-def memory(arguments):
+def memory(options):
     """Each client takes half of each epoch, under a seed of its own."""
-    options = {"device": arguments.device, "batch_size": arguments.batch_size, "world_size": 2}
-    with server(arguments) as (address, process), ExitStack() as stack:
+    shared = {"device": options.device, "batch_size": options.batch_size, "world_size": 2}
+    with server(options) as (address, process), ExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(CLIENTS))
         loaders = [
-            stack.enter_context(RemoteLoader(address, seed=seed, rank=seed % 2, **options))
+            stack.enter_context(RemoteLoader(address, seed=seed, rank=seed % 2, **shared))
             for seed in range(CLIENTS)
         ]
-        print(f"\n| Epochs of {CLIENTS} clients | GB sent | server's MB | all clients' MB |")
-        print("|---" * 4 + "|")
+        print_heading(f"Epochs of {CLIENTS} clients", "GB sent", "The server's MB", "The clients'")
         sent = 0
-        for epoch in range(arguments.epochs + 3):
+        for epoch in range(options.epochs + 3):
             sent += sum(threads.map(run_epoch, loaders)) if epoch else 0
             there, here = (each.memory_info().rss / 1e6 for each in (process, psutil.Process()))
-            print(f"| {epoch} | {sent / 1e9:.1f} | {there:.0f} | {here:.0f} |")
+            print_row(epoch, f"{sent / 1e9:.1f}", f"{there:.0f}", f"{here:.0f}")
 
 
 PARTS = {"transport": transport, "rate": rate, "memory": memory}
 
 
 def main():
-    arguments = parse_arguments()
-    print(hardware(arguments.device, "pyarrow"))
-    print(f"{arguments.files} files at {arguments.image_size} px. Median (range):")
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["YOLO_DATA_CACHE"] = str(Path(folder, "cache"))
-        copy = copied_dataset(arguments.data, Path(folder, "data"), arguments.files)
-        arguments.data = copy["data"]
-        for name in arguments.parts:
-            PARTS[name](arguments)
+    sizes = {"files": 1024, "image_size": 640, "batch_size": 16, "epochs": 2, "trials": 3}
+    with Parser(__doc__, PARTS, device="cpu", **sizes).running("pyarrow") as options:
+        options.data = copied_dataset(options.data, options.scratch / "data", options.files).folder
+        options.keys = {**UNCACHED, "model.image_size": options.image_size}
+        for name in options.only:
+            PARTS[name](options)
+            print()
 
 
 if __name__ == "__main__":

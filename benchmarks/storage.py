@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
 import shutil
@@ -12,13 +11,18 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import numpy as np
-import psutil
-from common import copied_dataset, hardware, spread
 from fsspec.implementations.local import LocalFileSystem
-from slow_servers import LATENCY_SECONDS
+from harness.contenders import UNCACHED
+from harness.inputs import copied_dataset, resized_to
+from harness.options import Parser
+from harness.servers import slow_minio, slow_web_server
+from harness.slow_servers import LATENCY_SECONDS
+from harness.tables import print_heading, print_row, spread
+from harness.timing import exhaust, timed
 
 from yolo_data import Loader, open_index
 from yolo_data.export import export
@@ -30,7 +34,6 @@ from yolo_data.plan.run_order import in_runs
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 from tests.containers import write_parquet  # noqa: E402
-from tests.stores import Minio  # noqa: E402
 
 SHARDS = {"dataset.train.shuffle": "shards"}
 
@@ -47,64 +50,56 @@ class SlowStore(LocalFileSystem):
         return super().cat_file(path, start, end)
 
 
-def timed(data, keys, most_ahead):
-    """Return images/s, processor ms per image here and in servers, and the MB read ahead."""
+def measure(data, keys, options):
+    """Return the timing of whole epochs, and the most MB that were read ahead."""
+    most_ahead, run = 0, ReadAhead._run
 
-    def processor_seconds():
-        servers = psutil.Process().children(recursive=True)
-        return np.array([time.process_time(), sum(sum(each.cpu_times()[:2]) for each in servers)])
+    def watched(self, *arguments):
+        nonlocal most_ahead
+        most_ahead = max(most_ahead, self._byte_count)
+        run(self, *arguments)
 
-    most_ahead[0] = 0
-    with Loader(data, keys, device="cpu", batch_size=16, verbose=False) as loader:
-        sum(1 for _ in loader)
-        start, computed, count = time.perf_counter(), processor_seconds(), 0
-        while time.perf_counter() - start < 3:
-            count += sum(len(batch.images) for batch in loader)
-        rate = count / (time.perf_counter() - start)
-        return rate, *(1000 * (processor_seconds() - computed) / count), most_ahead[0] / 1e6
+    cfg = {**UNCACHED, "model.image_size": options.image_size, **(keys or {})}
+    watching = mock.patch.object(ReadAhead, "_run", watched)
+    with watching, Loader(data, cfg, device="cpu", verbose=False) as loader:
+        exhaust(loader)
+        timing = timed(lambda: exhaust(loader), options.seconds, items=len(loader.index))
+    return timing, most_ahead / 1e6
 
 
-def compare(folder, cases, trials):
+def compare(folder, cases, options):
     """Each case runs between two runs on the folder, and is compared with their mean."""
-    most_ahead, run = [0], ReadAhead._run
-
-    def watched(self, fetch):
-        most_ahead[0] = max(most_ahead[0], self._byte_count)
-        run(self, fetch)
-
-    ReadAhead._run = watched
     rows = {name: [] for name in ["A local folder", *cases]}
-    before = timed(folder, None, most_ahead)
-    for _ in range(trials):
+    before, _ = measure(folder, None, options)
+    for _ in range(options.trials):
         for name, case in cases.items():
-            own, after = timed(*case, most_ahead), timed(folder, None, most_ahead)
-            rows[name].append((2 * own[0] / (before[0] + after[0]), *own))
-            rows["A local folder"].append((1, *after))
+            timing, ahead = measure(*case, options)
+            after, ahead_in_folder = measure(folder, None, options)
+            rows[name].append((2 * timing.rate / (before.rate + after.rate), timing, ahead))
+            rows["A local folder"].append((1, after, ahead_in_folder))
             before = after
-    ReadAhead._run = run
-    print("| Source | Ratio to the folder | images/s | Processor ms: loader, servers | MB ahead |")
+    costs = "The loader's processor ms per image", "The servers'", "MB read ahead"
+    print_heading("Source", "Share of the folder's rate", "images/s", *costs)
     for name, figures in rows.items():
-        ratios, rates, own, servers, ahead = zip(*figures)
-        rest = f"{statistics.median(own):.1f}, {statistics.median(servers):.1f} | {max(ahead):.0f}"
-        print(f"| {name} | {spread(ratios, '.2f')} | {spread(rates, '.0f')} | {rest} |")
+        shares, timings, ahead = zip(*figures)
+        print_row(
+            name,
+            spread(shares, ".2f"),
+            spread((timing.rate for timing in timings), ".0f"),
+            f"{statistics.median(timing.processor_ms for timing in timings):.1f}",
+            f"{statistics.median(timing.children_ms for timing in timings):.1f}",
+            f"{max(ahead):.0f}",
+        )
 
 
-def server(stack, *arguments):
-    process = subprocess.Popen(
-        [sys.executable, HERE / "slow_servers.py", *arguments], stdout=subprocess.PIPE
-    )
-    stack.callback(process.kill)
-    return f"http://127.0.0.1:{int(process.stdout.readline())}"
-
-
-def latency(source, scratch, trials):
-    copied_dataset(source, folder := scratch / "data", 1024)
+def latency(scratch, options):
+    folder = copied_dataset(options.data, scratch / "data", options.files).folder
     packed = export(open_index(folder), scratch / "packed", "shards")
     fsspec.register_implementation("slow", SlowStore)
-    os.environ["no_proxy"], os.environ["SLOW_FOLDER"] = "127.0.0.1", str(scratch / "slow")
+    os.environ["SLOW_FOLDER"] = str(scratch / "slow")
     slow = shutil.copytree(folder, scratch / "copy", copy_function=os.link).rename(scratch / "slow")
     with contextlib.ExitStack() as stack:
-        web = server(stack, "files", scratch)
+        web = stack.enter_context(slow_web_server(scratch))
         cases = {
             "A drive": (slow, None),
             "An fsspec store": (f"slow://store{folder}", None),
@@ -112,23 +107,21 @@ def latency(source, scratch, trials):
             "A web server, shards in their order": (f"{web}/packed", SHARDS),
         }
         if shutil.which("minio"):
-            minio = Minio(scratch)
-            minio.start(), stack.callback(minio.kill), os.environ.update(minio.environment)
-            cases["MinIO"] = (minio.upload(folder), None)
-            cases["MinIO, shards in their order"] = (minio.upload(packed), SHARDS)
-            os.environ["AWS_ENDPOINT_URL"] = server(stack, "relay", minio.address.split(":")[1])
-        compare(folder, cases, trials)
+            loose, shards = stack.enter_context(slow_minio(scratch, [folder, packed]))
+            cases["MinIO"] = (loose, None)
+            cases["MinIO, shards in their order"] = (shards, SHARDS)
+        compare(folder, cases, options)
+    os.environ["YOLO_DATA_CACHE"] = str(scratch / "new")
     for kind in ("The first", "A cached"):
-        os.environ["YOLO_DATA_CACHE"], start = str(scratch / "new"), time.perf_counter()
-        open_index(slow, verbose=False)
-        print(f"{kind} start of 1,024 images on the drive: {time.perf_counter() - start:.1f} s")
+        seconds = timed(lambda: open_index(slow, verbose=False)).seconds
+        print(f"{kind} start of {options.files:,} images on the drive: {seconds:.1f} s")
     disk = {"dataset.train.cache_data": "disk"}
-    rates = [timed(data, disk, [0])[0] for data in (slow, folder)]
+    rates = [measure(data, disk, options)[0].rate for data in (slow, folder)]
     print(f"A warm disk cache: {rates[0]:.0f} images/s of the drive, {rates[1]:.0f} of the folder")
 
 
-def containers(source, scratch, trials):
-    copied_dataset(source, folder := scratch / "data", 1024)
+def containers(scratch, options):
+    folder = copied_dataset(options.data, scratch / "data", options.files).folder
     index = open_index(folder)
     plain = write_parquet(index, scratch / "plain", 512, "none")
     cases = {
@@ -137,51 +130,52 @@ def containers(source, scratch, trials):
         "Parquet, uncompressed, in its order": (plain, SHARDS),
         "Parquet, Snappy, in its order": (write_parquet(index, scratch / "snappy", 100), SHARDS),
     }
-    compare(folder, cases, trials)
+    compare(folder, cases, options)
 
 
-def max_side(source, scratch, trials):
-    copied_dataset(source, folder := scratch / "data", 384, (4000, 3000))
+def max_side(scratch, options):
+    count, rewrite = options.files * 3 // 8, resized_to(*options.photo_size)
+    folder = copied_dataset(options.data, scratch / "data", count, rewrite=rewrite).folder
     packed = export(open_index(folder), scratch / "packed", "shards", max_side=640)
-    compare(folder, {"Packed at 640 px": (packed, None)}, trials)
+    compare(folder, {"Packed at 640 px": (packed, None)}, options)
 
 
-def shuffling(source, scratch, trials):
+def shuffling(scratch, options):
     """Count the classes in a batch, where each run of 100,000 images has one class of 100."""
     count, draws = 100_000, Draws(0, 0, 0)
-    print("| Run | Block | Classes in a batch of 64 | In 16 batches |")
+    print_heading("Run", "Block", "Classes in a batch of 64", "In 16 batches")
     for length, block_size in [(1, 512), (64, 512), (64, 2048), (100, 512), (1000, 512)]:
         runs, edges = np.arange(count) // length, block_edges(count, block_size)
         order = in_runs(draws.permutation(Stream.ORDER, count), runs, edges, draws)
         classes = order[: count // 1024 * 1024] // length * length // 1000
         means = [np.mean([len(set(row)) for row in classes.reshape(-1, n)]) for n in (64, 1024)]
-        print(f"| {length} | {block_size} | {means[0]:.1f} | {means[1]:.0f} |")
+        print_row(length, block_size, f"{means[0]:.1f}", f"{means[1]:.0f}")
 
 
 PARTS = {part.__name__: part for part in (latency, containers, max_side, shuffling)}
 
 
+def run_with_slow_drive():
+    """Run this script again, with the library that slows down a folder. Return its status."""
+    with tempfile.TemporaryDirectory() as folder:
+        library, source = f"{folder}/slow_drive.so", HERE / "harness/slow_drive.c"
+        subprocess.run(["cc", "-shared", "-fPIC", "-w", source, "-o", library], check=True)
+        environment = {**os.environ, "LD_PRELOAD": library}
+        return subprocess.run([sys.executable, *sys.argv], env=environment).returncode
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="a dataset of real photographs, which is left unchanged")
-    parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
-    parser.add_argument("--trials", type=int, default=5)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as top:
-        if "latency" in arguments.only and "slow_drive" not in os.environ.get("LD_PRELOAD", ""):
-            library = f"{top}/slow_drive.so"
-            subprocess.run(
-                ["cc", "-shared", "-fPIC", "-w", HERE / "slow_drive.c", "-o", library], check=True
-            )
-            again = subprocess.run(
-                [sys.executable, *sys.argv], env={**os.environ, "LD_PRELOAD": library}
-            )
-            sys.exit(again.returncode)
-        for name in arguments.only:
-            with tempfile.TemporaryDirectory(dir=top) as scratch:
-                os.environ["YOLO_DATA_CACHE"] = f"{scratch}/cache"
-                PARTS[name](arguments.data, Path(scratch), arguments.trials)
-    print(hardware("cpu", "fsspec", "pyarrow"))
+    parser = Parser(__doc__, PARTS, files=1024, image_size=640, trials=5, seconds=3.0)
+    parser.option("photo_size", [4000, 3000], "for max_side", [1000, 750], type=int, nargs=2)
+    parser.if_tiny(files=16)
+    is_preloaded = "slow_drive" in os.environ.get("LD_PRELOAD", "")
+    if "latency" in parser.parse_args().only and not is_preloaded:
+        sys.exit(run_with_slow_drive())
+    with parser.running("fsspec", "pyarrow") as options:
+        for name in options.only:
+            with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
+                PARTS[name](Path(scratch), options)
+            print()
 
 
 if __name__ == "__main__":

@@ -9,16 +9,15 @@ trainer's stream, so it is time for which the GPU had no training to do.
 
 from __future__ import annotations
 
-import argparse
-import os
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import torch
-from common import copied_dataset, hardware
-from peer import LOADERS, in_new_process, keep_offline, trainer_class
+from harness.inputs import copied_dataset
+from harness.options import Parser
+from harness.peer import LOADERS, trainer_class
+from harness.tables import print_heading, print_row, spread, usable_cores
+from harness.timing import in_new_process
 
 
 class Moment:
@@ -80,34 +79,21 @@ def precision_on(device: str) -> str:
     return "bf16" if has_bfloat16 else "fp32"
 
 
-def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add = parser.add_argument
-    add("data", help="a dataset of real photographs, which is copied and left unchanged")
-    add("--device", default="cuda:0", help="one GPU, or cpu")
-    add("--model", default="yolo11n.yaml")
-    add("--image-size", type=int, default=640)
-    add("--batch-size", type=int, default=64)
-    add("--files", type=int, default=12800)
-    add("--workers", type=int, default=len(os.sched_getaffinity(0)), help="for each loader")
-    add("--epochs", type=int, default=3, help="timed, after one to warm up")
-    return parser.parse_args()
-
-
 def main() -> None:
-    options = parse_arguments()
-    device = f"cuda:{options.device}" if options.device.isdecimal() else options.device
-    precision = precision_on(device)
-    print("| Loader | Epoch s: median (range) | images/s | Waiting for data |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        classes = copied_dataset(options.data, scratch / "data", options.files)["classes"]
-        (scratch / "data/data.yaml").write_text(f"train: images\nval: images\nnc: {classes}\n")
-        keep_offline(scratch)
-        os.environ["YOLO_DATA_CACHE"] = str(scratch / "cache")
+    sizes = {"image_size": 640, "batch_size": 64, "files": 12_800, "epochs": 3}
+    parser = Parser(__doc__, LOADERS, device="cuda:0", **sizes)
+    parser.option("model", "yolo11n.yaml", "as Ultralytics names it")
+    parser.option("workers", usable_cores(), "for each loader")
+    parser.if_tiny(files=8)
+    with parser.running("ultralytics") as options:
+        precision = precision_on(options.device)
+        print(f"{options.model} at {options.image_size} px, in {precision}:\n")
+        copy = copied_dataset(options.data, options.scratch / "data", options.files)
+        manifest = copy.folder / "data.yaml"
+        manifest.write_text(f"train: images\nval: images\nnc: {copy.classes}\n")
         overrides = {
-            "data": str(scratch / "data/data.yaml"),
-            "project": str(scratch / "runs"),
+            "data": str(manifest),
+            "project": str(options.scratch / "runs"),
             "model": options.model,
             "device": options.device,
             "imgsz": options.image_size,
@@ -116,19 +102,15 @@ def main() -> None:
             "epochs": 1 + options.epochs,
             "amp": precision,
             "deterministic": False,
+            "cache": False,
             "close_mosaic": 0,
             **dict.fromkeys(("val", "save", "plots"), False),
         }
-        for loader in LOADERS:
+        print_heading("Loader", "Epoch, s", "images/s", "Waiting for data")
+        for loader in options.only:
             seconds, waits = zip(*in_new_process(timed_epochs, loader, overrides))
-            median = statistics.median(seconds)
-            print(
-                f"| {loader} | {median:.1f} ({min(seconds):.1f} to {max(seconds):.1f}) "
-                f"| {options.files / median:.0f} | {sum(waits) / sum(seconds):.1%} |",
-                flush=True,
-            )
-    work = f"{options.model} at {options.image_size} px, in {precision}"
-    print(f"\n{work}. {hardware(device, 'ultralytics')}")
+            rate, waiting = options.files / statistics.median(seconds), sum(waits) / sum(seconds)
+            print_row(loader, spread(seconds, ".1f"), f"{rate:.0f}", f"{waiting:.1%}")
 
 
 if __name__ == "__main__":

@@ -2,46 +2,36 @@
 
 from __future__ import annotations
 
-import argparse
-import os
-import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
-from common import copied_dataset, hardware, run_trial
 from distributions import PIXEL_STRIDE, print_comparison, sample_figures
-from torchvision_detr import data_loader
-from versus_ultralytics import print_table
+from harness import contenders
+from harness.contenders import UNCACHED, Trial, fastest, print_pair, run_in_turns
+from harness.inputs import copied_dataset
+from harness.options import Parser
+from harness.tables import usable_cores
+from harness.torchvision_detr import data_loader
 
 from yolo_data import Batch, Loader, open_index
 
 
-def fastest_peer(trial, scratch):
-    cores, rates = len(os.sched_getaffinity(0)), []
-    for workers in sorted({cores, cores + 1} if cores < 4 else {cores * 3 // 4, cores}):
-        for uses_pil in (True, False):
-            peer = {**trial, "contender": "torchvision", "workers": workers, "uses_pil": uses_pil}
-            rates.append((run_trial(peer, scratch)["images_per_second"], peer))
-            print(f"{name_of(peer)}: {rates[-1][0]:.0f} images/s", file=sys.stderr)
-    return max(rates, key=lambda pair: pair[0])[1]
-
-
-def name_of(peer):
-    return f"torchvision on {'PIL' if peer['uses_pil'] else 'tensors'}, {peer['workers']} workers"
-
-
-def compare_speed(arguments, scratch):
-    file_count = arguments.files or (1024 if arguments.device == "cpu" else 12800)
-    dataset = copied_dataset(arguments.data, scratch / "data", file_count)
-    ours = {**vars(arguments), **dataset, "contender": "yolo_data", "workers": None, "epochs": 1}
-    ours.update(recipe="training-detr", mode="train", cache="false", batch_size=16, seconds=3)
-    run_trial({**ours, "epochs": 0}, scratch)
-    peer = fastest_peer(ours, scratch)
-    contenders = {"yolo_data": ours, name_of(peer): peer}
-    rounds = [[run_trial(t, scratch) for t in contenders.values()] for _ in range(arguments.trials)]
-    print_table(dict(zip(contenders, zip(*rounds))))
+def compare_speed(options):
+    copy = copied_dataset(options.data, options.scratch / "data", options.files)
+    contender = partial(contenders.ours, recipe="training-detr")
+    ours = Trial(contender, copy, UNCACHED, device=options.device, seconds=options.seconds)
+    cores = usable_cores()
+    worker_counts = [cores, cores + 1] if cores < 4 else [cores * 3 // 4, cores]
+    candidates = [
+        ours._replace(contender=contenders.torchvision, settings={"uses_pil": pil}, workers=workers)
+        for workers in worker_counts
+        for pil in (True, False)
+    ]
+    peer = candidates[0] if options.tiny else fastest(candidates)
+    images = "PIL" if peer.settings["uses_pil"] else "tensors"
+    trials = {"yolo_data": ours, f"torchvision on {images}, {peer.workers} workers": peer}
+    print_pair(run_in_turns(trials, options.trials))
 
 
 def epoch_figures(batches):
@@ -57,31 +47,28 @@ def epoch_figures(batches):
     return {**figures, "Black pixels, %": 100 * np.mean(pixels.max(axis=2) == 0)}
 
 
-def compare_samples(arguments, scratch):
-    count = len(open_index(arguments.data))
-    folder = copied_dataset(arguments.data, scratch / "data", count)["data"]
-    os.environ["YOLO_DATA_CACHE"] = str(scratch / "cache")
+def compare_samples(options):
+    count = len(open_index(options.data))
+    folder = copied_dataset(options.data, options.scratch / "samples", count).folder
     torch.manual_seed(0)
     loaders = {
-        "torchvision": data_loader(folder, False, 16, len(os.sched_getaffinity(0))),
+        "torchvision": data_loader(folder, False, 16, usable_cores()),
         "yolo_data": Loader(folder, "training-detr", device="cpu", transform=Batch.to_torchvision),
     }
-    epochs = range(arguments.distributions)
-    print_comparison({name: [epoch_figures(own) for _ in epochs] for name, own in loaders.items()})
+    epochs = range(options.epochs)
+    print_comparison(
+        {name: [epoch_figures(loader) for _ in epochs] for name, loader in loaders.items()}
+    )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("data", help="a dataset of real photographs, which is copied and left unchanged")
-    add("--device", default="cpu")
-    add("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
-    add("--trials", type=int, default=5)
-    add("--distributions", type=int, metavar="EPOCHS", help="compare the samples, not the speed")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        (compare_samples if arguments.distributions else compare_speed)(arguments, Path(folder))
-    print(f"\n{hardware(arguments.device, 'torchvision')}")
+    parts = {"speed": compare_speed, "samples": compare_samples}
+    parser = Parser(__doc__, parts, device="cpu", files=1024, trials=5, seconds=3.0)
+    parser.option("epochs", 40, "how many to draw for the samples", tiny=2)
+    with parser.running("torchvision") as options:
+        for name in options.only:
+            parts[name](options)
+            print()
 
 
 if __name__ == "__main__":

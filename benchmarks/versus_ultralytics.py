@@ -1,110 +1,126 @@
-"""Run yolo_data, its last release and Ultralytics in turn, on the same files, recipe and cores."""
+"""Run yolo_data, Ultralytics and the decoder alone in turn, on the same files, recipe and cores.
+
+The first table is the one that begins docs/performance.md, and that chart.py draws.
+"""
 
 from __future__ import annotations
 
-import argparse
-import os
-import sys
-import tempfile
-from pathlib import Path
+from typing import NamedTuple
 
-from common import (
-    RELEASE,
-    add_task_options,
-    copied_dataset,
-    hardware,
-    released_source,
-    run_trial,
-    spread,
-)
-from contender import task_keys
+from harness import contenders
+from harness.contenders import UNCACHED, Trial, fastest, print_costs, rates, run_in_turns, task_keys
+from harness.inputs import copied_dataset, resized_to
+from harness.options import Parser
+from harness.tables import print_heading, print_row, spread, usable_cores
+from harness.timing import ratios
 
-COLUMNS = {
-    "images_per_second": ("images/s", ".0f"),
-    "processor_ms": ("CPU ms per image", ".2f"),
-    "startup_seconds": ("start-up s", ".2f"),
-    "first_batch_seconds": ("first batch s", ".2f"),
-    "peak_mb": ("peak MB beyond imports", ".0f"),
-    "peak_resident_mb": ("peak MB of the main process", ".0f"),
-    "peak_gpu_mb": ("peak GPU MB", ".0f"),
+PEER_DEFAULT_WORKERS = 8  # It starts no more than there are cores.
+GPU_FILES = 12_800
+
+
+class Case(NamedTuple):
+    title: str
+    our_keys: dict
+    peer_settings: dict
+    mode: str = "train"
+    photo_wh: tuple[int, int] | None = None  # The copies are resized to this.
+    share_of_files: float = 1.0
+
+    @property
+    def is_from_jpeg(self) -> bool:
+        return UNCACHED.items() <= self.our_keys.items()
+
+
+CASES = {
+    "train": Case("Training, from JPEG", UNCACHED, {}),
+    "test": Case("Test mode, from JPEG", UNCACHED, {}, mode="test"),
+    "ram": Case(
+        "Training, both cached in RAM", {"dataset.train.cache_data": "ram"}, {"cache": "ram"}
+    ),
+    "defaults": Case("Training, default settings", {}, {}),
+    "mixup": Case("Training, mixup 0.5", {**UNCACHED, "dataset.train.mixup": 0.5}, {"mixup": 0.5}),
+    "large": Case(
+        "Training, 4000x3000 JPEGs", UNCACHED, {}, photo_wh=(4000, 3000), share_of_files=0.375
+    ),
+}
+GPU_CASES = {  # Ultralytics has no cache on a GPU.
+    "device": Case(
+        "Training, cached on the GPU", {"dataset.train.cache_data": "device"}, {"cache": "ram"}
+    ),
 }
 
 
-def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("data", help="a dataset of real photographs, which is copied and left unchanged")
-    add("--device", default="cpu")
-    add("--mode", default="train", choices=("train", "test"))
-    add("--cache", default="false", choices=("false", "ram", "disk", "device"))
-    add("--mixup", type=float, default=0.0, help="the share of samples that both loaders mix")
-    add_task_options(parser)
-    add("--files", type=int, help="default: 1,024 on a CPU and 12,800 on a GPU")
-    add("--photo-size", type=int, nargs=2, metavar=("W", "H"), help="resize the copies first")
-    add("--batch-size", type=int, default=16)
-    add("--epochs", type=int, default=2, help="timed in each trial, after one to warm up")
-    add("--seconds", type=float, default=3.0, help="time more epochs until this long has passed")
-    add("--peer-workers", type=int, help="default: the count that suits it best")
-    add("--no-release", action="store_true", help=f"leave out release {RELEASE}")
-    add("--trials", type=int, default=5)
-    return parser.parse_args()
+def peer_worker_counts(name: str, options) -> list[int]:
+    if name == "defaults":
+        return [PEER_DEFAULT_WORKERS]
+    if options.peer_workers:
+        return [options.peer_workers]
+    cores = usable_cores()
+    return sorted({cores // 2, cores * 3 // 4, cores - 1, cores} - {0})
 
 
-def best_worker_count(trial, scratch):
-    cores = len(os.sched_getaffinity(0))  # Ultralytics starts no more workers than this.
-    rates = {}
-    for workers in sorted({cores // 2, cores * 3 // 4, cores - 1, cores} - {0}):
-        figures = run_trial({**trial, "workers": workers, "epochs": 1}, scratch)
-        rates[workers] = figures["images_per_second"]
-        print(f"Ultralytics on {workers} workers: {rates[workers]:.0f} images/s", file=sys.stderr)
-    return max(rates, key=rates.get)
-
-
-def main():
-    arguments = parse_arguments()
-    file_count = arguments.files or (1024 if arguments.device == "cpu" else 12800)
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        dataset = copied_dataset(
-            arguments.data, scratch / "data", file_count, arguments.photo_size, arguments.task
-        )
-        ours = {**vars(arguments), **dataset, "contender": "yolo_data", "workers": None}
-        peer = {**ours, "contender": "ultralytics"}
-        # These first runs also fill the label caches, so that start-up is a second run's.
-        peer["workers"] = arguments.peer_workers or best_worker_count(peer, scratch)
-        contenders = {"yolo_data": ours, f"Ultralytics, {peer['workers']} workers": peer}
-        has_release = not (arguments.no_release or task_keys(ours))
-        if has_release and (source := released_source(scratch)):
-            contenders[f"Release {RELEASE}"] = {**ours, "source": source}
-        for trial in contenders.values():
-            if trial is not peer:
-                run_trial({**trial, "epochs": 0}, scratch)
-        rounds = [
-            [run_trial(trial, scratch) for trial in contenders.values()]
-            for _ in range(arguments.trials)
-        ]
-
-    print(hardware(arguments.device, "ultralytics"))
-    work = f"{arguments.task}, {arguments.mode} mode, cache {arguments.cache}"
-    work += f", mixup {arguments.mixup}, copy-paste {arguments.copy_paste}"
-    print(f"{file_count} files, {work}. Median (range):\n")
-    print_table(dict(zip(contenders, zip(*rounds))))
-
-
-def print_table(trials_by_name):
-    """The first contender is compared with each of the others, within each turn."""
-    ours, *_ = trials_by_name.values()
-    columns = {key: column for key, column in COLUMNS.items() if ours[0][key]}
-    print(
-        "| | " + " | ".join(title for title, _ in columns.values()) + " | The first row's ratio |"
+def measure(name: str, case: Case, options) -> dict:
+    copy = copied_dataset(
+        options.data,
+        options.scratch / name,
+        round(options.files * case.share_of_files),
+        options.task,
+        rewrite=resized_to(*case.photo_wh) if case.photo_wh else None,
     )
-    print("|---" * (2 + len(columns)) + "|")
-    for name, trials in trials_by_name.items():
-        cells = [spread([t[key] for t in trials], form) for key, (_, form) in columns.items()]
-        ratios = [a["images_per_second"] / b["images_per_second"] for a, b in zip(ours, trials)]
-        print(
-            f"| {name} | {' | '.join(cells)} | {'' if trials is ours else spread(ratios, '.2f')} |"
-        )
+    ours = Trial(
+        contenders.ours,
+        copy,
+        {**case.our_keys, **task_keys(options)},
+        case.mode,
+        options.device,
+        options.batch_size,
+        epochs=options.epochs,
+        seconds=options.seconds,
+    )
+    peer = ours._replace(
+        contender=contenders.ultralytics,
+        settings={**case.peer_settings, "task": options.task, "copy_paste": options.copy_paste},
+    )
+    peer = fastest([peer._replace(workers=count) for count in peer_worker_counts(name, options)])
+    trials = {"yolo_data": ours, f"Ultralytics, workers={peer.workers}": peer}
+    if case.is_from_jpeg and options.device == "cpu":
+        # It runs right before us, since the machine's speed drifts.
+        trials = {"The decoder": ours._replace(contender=contenders.decoder), **trials}
+    return run_in_turns(trials, options.trials)
+
+
+def print_rates(title: str, runs_by_name: dict) -> None:
+    *_, ours, peer = map(rates, runs_by_name.values())
+    cells = [spread(ours, ",.0f"), spread(peer, ",.0f"), spread(ratios(ours, peer), ".1f")]
+    if decoder := rates(runs_by_name.get("The decoder", [])):
+        cells += [spread(decoder, ",.0f"), spread(ratios(ours, decoder), ".0%")]
+    else:
+        cells += ["", ""]
+    print_row(title, *cells)
+
+
+def main() -> None:
+    cases = {**CASES, **GPU_CASES}
+    parser = Parser(__doc__, cases, device="cpu", trials=5, epochs=1, seconds=3.0, batch_size=16)
+    parser.task_options()
+    parser.option("files", 0, f"0 is 1,024 on a CPU and {GPU_FILES:,} on a GPU", tiny=32)
+    parser.option("peer_workers", 0, "0 finds the count that suits Ultralytics best", tiny=1)
+    parser.set_defaults(only=list(CASES))
+    parser.if_tiny(only=["train"])
+    with parser.running("ultralytics", "simplejpeg") as options:
+        options.files = options.files or (1024 if options.device == "cpu" else GPU_FILES)
+        print(f"{options.files:,} files, {options.task}, copy-paste {options.copy_paste}.\n")
+        rate_titles = ("yolo_data, images/s", "Ultralytics, images/s", "Ratio")
+        print_heading("Work", *rate_titles, "The decoder, images/s", "Share of the decoder")
+        costs = {}
+        for name in options.only:
+            case = cases[name]
+            runs_by_name = measure(name, case, options)
+            print_rates(case.title, runs_by_name)
+            runs_by_name.pop("The decoder", None)
+            costs.update({f"{case.title}: {who}": runs for who, runs in runs_by_name.items()})
+    print()
+    print_costs(costs)
 
 
 if __name__ == "__main__":

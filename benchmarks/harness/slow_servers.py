@@ -23,7 +23,7 @@ async def serve_files(folder, reader, writer):
         method, path = request.split()[0], folder + request.split()[1]
         status, kind, body = "404 Not Found", "text/plain", b""
         if os.path.isdir(path):
-            names = (entry.name + "/" * entry.is_dir() for entry in os.scandir(path))
+            names = (f"{each.name}/" if each.is_dir() else each.name for each in os.scandir(path))
             status, kind = "200 OK", "text/html"
             body = "".join(f'<a href="{name}"></a>' for name in names).encode()
         elif os.path.isfile(path):
@@ -34,7 +34,8 @@ async def serve_files(folder, reader, writer):
                 body = file.read(int(part[2]) + 1 - int(part[1]) if part else -1)
         head = f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
         writer.write(head.encode())
-        writer.write(body * (method == "GET"))
+        if method == "GET":
+            writer.write(body)
         await writer.drain()
 
 

@@ -1,0 +1,1 @@
+"""What the benchmarks share: their options, inputs, timing loop, peers and tables."""
