@@ -10,3 +10,4 @@ inference:
   class_conf_threshold: 0.4
 dataset:
   name: coco
+  max_bbox_per_scale: 90

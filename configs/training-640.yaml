@@ -5,7 +5,7 @@ model:
   mode: train
   uint_io: true
 dataset:
-  max_bbox_per_scale: 300
+  max_bbox_per_scale: auto  # 300, or as many as the dataset needs.
   mosaic: true
   color: true
   train:
@@ -16,7 +16,7 @@ dataset:
     hsv_h_gain: 0.015
     hsv_s_gain: 0.7
     hsv_v_gain: 0.4
-    fliplr: 0.5
+    fliplr: auto  # 0.5, unless classes are named left and right.
     min_box_side: 2.0
     max_box_aspect: 100.0
     min_box_visible: 0.1

@@ -8,7 +8,7 @@ model:
 training:
   epochs: 80
 dataset:
-  max_bbox_per_scale: 300
+  max_bbox_per_scale: auto  # 300, or as many as the dataset needs.
   fit: stretch
   fill: 0
   train:
@@ -17,7 +17,7 @@ dataset:
     zoom_out: 0.5
     iou_crop: 0.8
     close_mosaic: 8  # The last epochs go without the three steps above.
-    fliplr: 0.5
+    fliplr: auto  # 0.5, unless classes are named left and right.
     scale: 0.0
     translate: 0.0
     min_box_side: 1.0

@@ -165,7 +165,9 @@ def test_a_broken_image_leaves_the_rest_of_a_mixed_sample(tmp_path):
 
 
 def test_a_state_names_the_augmentation_that_differs(data):
-    cfg = config(keys={"model.image_height": 48}, close_mosaic=10, **EVERYTHING)
+    cfg = config(
+        64, {"model.image_height": 48, "training.epochs": 30}, close_mosaic=10, **EVERYTHING
+    )
     state = json.loads(json.dumps(Loader(data, cfg).state_dict()))
     Loader(data, cfg).load_state_dict(state)
     with pytest.raises(DataError) as caught:

@@ -111,7 +111,7 @@ def test_cutouts_rule_is_checked_only_when_cutout_is_on():
 def test_a_model_takes_any_object_that_has_the_keys_as_attributes():
     assert settings_of(SimpleNamespace(model=SimpleNamespace(n_classes=3))).model.n_classes == 3
     with pytest.raises(DataError, match="cfg must be a config"):
-        settings_of({"model": {"n_classes": 3}})
+        settings_of(SimpleNamespace(n_classes=3))
 
 
 def test_cfg_may_be_dotted_keys_a_recipe_or_a_file(tmp_path):
@@ -119,7 +119,7 @@ def test_cfg_may_be_dotted_keys_a_recipe_or_a_file(tmp_path):
     assert loader_settings({"model.image_size": 64}) == default.changed({"model.image_size": 64})
     assert loader_settings("training-640") == loader_settings({}) == default
     file = write(tmp_path / "mine.yaml", "model: {image_size: 64}")
-    for cfg in (file, str(file), {"model": {"image_size": 64}}):
+    for cfg in (file, str(file), CfgNode({"model": {"image_size": 64}})):
         settings = loader_settings(cfg)
         assert settings.model.image_size == 64 and not settings.dataset.train.data_aug
 
@@ -128,7 +128,7 @@ def test_cfg_may_be_dotted_keys_a_recipe_or_a_file(tmp_path):
     ("cfg", "message"),
     [
         ({"imgsz": 64}, "Unknown config key 'imgsz'"),
-        ({"model": {"image_size": 64}, "dataset.mosaic": False}, "both the section"),
+        ({"model": {"image_size": 64}, "datset": {"mosaic": False}}, "Did you mean 'dataset.mos"),
         ("no-such-recipe", "does not exist"),
         ([np.zeros((40, 40))] * 50, "cfg must be"),
         ({"dataset.fraction": [np.zeros((40, 40))] * 50}, "must be a number"),

@@ -234,7 +234,7 @@ def test_bad_arguments_and_idle_keys_are_named(root):
     with pytest.raises(DataError, match="None"):
         Dataset(None, config(), "test")
     with pytest.warns(DataWarning, match="ignores dataset.train.close_mosaic"):
-        Dataset(root, config(cache_data=True, close_mosaic=2), "train")
+        Dataset(root, config(keys={"training.epochs": 5}, close_mosaic=2), "train")
     with pytest.warns(DataWarning, match="data_aug"):
         Dataset(root, config(data_aug=False), "train")
 

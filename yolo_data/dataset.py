@@ -16,7 +16,7 @@ from PIL import Image
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, DatasetSettings, Settings, expanded_config, loader_settings
-from yolo_data.config.idle_keys import warn_of_idle_keys
+from yolo_data.config.idle_keys import check_training_keys
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.worker_cache import WorkerCache
@@ -31,6 +31,7 @@ from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.lost_objects import warn_of_lost_objects
+from yolo_data.plan.settling import settled
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
@@ -70,16 +71,18 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self.maximum_synthetic_data = 10_000
         self._repeats = mode == "test_inference"
 
-        recipe = Recipe.from_settings(settings, is_training)
         with verbosity(verbose):
             if self._repeats:
                 self._decoder: HostDecoder = LoneImageDecoder(settings)
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
+                settings = settled(settings, index, path or index, is_training)
                 self._decoder = HostDecoder.for_mode(index, settings, is_training)
-                warn_of_lost_objects(index, recipe)
                 if index.tiling:
                     warn("Dataset decodes a whole image for each tile. Loader decodes it once.")
+        recipe = Recipe.from_settings(settings, is_training)
+        if not self._repeats:
+            warn_of_lost_objects(self._decoder.index, recipe)
         if is_training:
             _warn_of_ignored_keys(settings)
         self._index, self._first_class = self._decoder.index, recipe.first_class
@@ -194,7 +197,7 @@ def _warn_of_ignored_keys(settings: Settings) -> None:
     idle = [f"dataset.train.{key}" for key in keys if getattr(settings.dataset.train, key)]
     if idle:
         warn(f"Dataset ignores {' and '.join(idle)}. Use Loader, which knows the epoch's order.")
-    warn_of_idle_keys(settings)
+    check_training_keys(settings)
 
 
 def _item_spec(settings: Settings, is_training: bool, half: bool | None, index: Index) -> BatchSpec:

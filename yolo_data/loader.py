@@ -30,6 +30,7 @@ from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
 from yolo_data.order.ranks import rank_and_world_size
 from yolo_data.order.share import EpochShare
+from yolo_data.plan.settling import settled
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
 from yolo_data.support.wording import quoted
@@ -55,8 +56,8 @@ class Loader(CopyableLoader[Batch]):
     Args:
         data: The path or URL of a folder, a `data.yaml`, a list of images, an annotation file or
             an archive. Or a list of these, which are mixed, or an `Index`.
-        cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of dotted keys that
-            change the default recipe, `training-640.yaml`.
+        cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of keys, dotted or
+            nested, that change the default recipe, `training-640.yaml`.
         mode: `"train"` shuffles the split `train`. `"test"` or `"val"` reads `val` in order.
         batch_size: The samples per batch on this rank. The default is `model.micro_batch_size`.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
@@ -113,6 +114,7 @@ class Loader(CopyableLoader[Batch]):
 
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
+            settings = settled(settings, index, data, is_training)
         share = EpochShare(len(index), batch_size, rank, world_size)
         arguments = _Arguments(index, settings, is_training, share, seed, device, augment)
         self._make_working_parts(arguments, image_weights)
@@ -129,7 +131,7 @@ class Loader(CopyableLoader[Batch]):
 
     @property
     def cfg(self) -> Any:
-        """A frozen copy of the settings that it reads, with every default filled in."""
+        """A frozen copy of the settings that it reads, with all that the dataset decided."""
         return config_of(self._loader_arguments.settings)
 
     @property

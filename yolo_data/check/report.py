@@ -12,6 +12,7 @@ import numpy as np
 from yolo_data.check.files import suggested_range, undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
+from yolo_data.errors import DataError
 from yolo_data.index import WHOLE, Data, Index, read_splits
 from yolo_data.index.bands import with_notes_for
 from yolo_data.index.identical import shared_images
@@ -19,6 +20,7 @@ from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.summary import polygons_as_boxes
 from yolo_data.plan import Recipe
 from yolo_data.plan.lost_objects import lost_objects
+from yolo_data.plan.settling import settled
 from yolo_data.support.wording import counted
 
 
@@ -85,11 +87,14 @@ def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetRepor
                 "The dataset has no splits, so train and val share all its images. Set "
                 "dataset.val_fraction to make a val of its own."
             )
-    splits = [
-        _check_split(name, indexes[name], notes, settings, is_deep)
-        for name, notes in _notes_by_split(indexes).items()
-    ]
-    errors: list[str] = []
+    splits, errors = [], []
+    for name, notes in _notes_by_split(indexes).items():
+        try:
+            split_settings = settled(settings, indexes[name], data, name == "train")
+        except DataError as refusal:  # A loader would stop here, and the check goes on.
+            errors.append(f"{name}: {refusal}")
+            split_settings = settings
+        splits.append(_check_split(name, indexes[name], notes, split_settings, is_deep))
     for split in splits:
         _judge(split, errors, warnings, settings.dataset.strict)
     shared = {

@@ -14,6 +14,7 @@ from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.every_image import decode_each
+from yolo_data.plan.settling import settled
 from yolo_data.support.defaults import SPLIT_OF_MODE
 
 
@@ -22,7 +23,8 @@ def build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
     absences = []
     for mode in modes:
         try:
-            _build(open_index(data, SPLIT_OF_MODE[mode], settings), settings, mode)
+            index = open_index(data, SPLIT_OF_MODE[mode], settings)
+            _build(index, settled(settings, index, data, mode == "train"), mode)
         except MissingSplitError as error:
             absences.append(error)
     if len(absences) == len(modes):

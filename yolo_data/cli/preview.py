@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_data.batch.drawing import ShownImage, draw_sheet
 from yolo_data.cli import loaders, options, output
-from yolo_data.config import Settings
+from yolo_data.config import Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import roots_of
@@ -40,6 +40,7 @@ def execute(arguments: argparse.Namespace) -> None:
         file = output.chosen_file(arguments.out, roots)
     with loaders.loader_from(arguments, settings, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
+    settings = loader_settings(loader.cfg)
     samples = list(itertools.islice(_tiles(loader, settings, arguments.seed, len(batches)), count))
     names = class_names(loader.index, settings)
     output.save_picture(draw_sheet(batches, names, count, samples), file)

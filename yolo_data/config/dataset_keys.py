@@ -145,7 +145,9 @@ class TrainSettings:
         0.5, "Shift each axis by up to this fraction of the output.", FRACTION, IF_AUGMENTING
     )
     flipud: float = key(0.0, "The probability of a vertical flip.", FRACTION, IF_AUGMENTING)
-    fliplr: float = key(0.5, "The probability of a horizontal flip.", FRACTION, IF_AUGMENTING)
+    fliplr: float = key(
+        0.5, "The probability of a horizontal flip.", FRACTION, IF_AUGMENTING, auto=0.5
+    )
     rot90: float = key(
         0.0,
         "The probability of a turn by 90, 180 or 270 degrees.",
@@ -359,6 +361,7 @@ class DatasetSettings:
         "The number of rows in a sample's labels. A sample with more boxes keeps its largest.",
         at_least(1),
         AS_MAX_BBOX,
+        auto=300,
     )
     fit: str = key(
         "letterbox",

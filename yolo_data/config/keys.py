@@ -10,6 +10,7 @@ from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 
 UNUSED = "These keys have no effect. They are accepted so that Graphcore's files load."
+AUTO = "auto"  # As a value, it leaves the key to the dataset.
 
 
 class Range(NamedTuple):
@@ -53,6 +54,7 @@ class Saved(NamedTuple):
     wording: str  # When it is there, for the docs.
     value: Callable[[Use], Any]  # None leaves it out.
     name: str = ""  # The default is the last part of the key.
+    if_absent: str = ""  # The value that resumes a state without it, if that is not the default.
 
 
 # A new key that changes the samples needs a rule that leaves out its default, as this one does.
@@ -78,9 +80,12 @@ class Key:
     allowed: Range | None
     saved: Saved | None
     value_type: ValueType
+    auto: float | None  # What `auto` stands for until the dataset decides, if the key takes it.
 
     def checked(self, name: str, value: Any) -> Any:
         """Return `value` as this key's type, or raise a DataError that names the key."""
+        if self.auto is not None and str(value).lower() == AUTO:
+            return AUTO
         try:
             converted = self.value_type.convert(value)
         except (KeyError, TypeError, ValueError):
@@ -102,9 +107,11 @@ def key(
     allowed: Range | None = None,
     saved: Saved | None = None,
     value_type: ValueType | None = None,
+    auto: float | None = None,
 ) -> Any:
     """Declare a key. Its type is that of its default, and a list's default is a tuple."""
-    declared = Key(default, meaning, allowed, saved, value_type or TYPE_BY_DEFAULT[type(default)])
+    value_type = value_type or TYPE_BY_DEFAULT[type(default)]
+    declared = Key(default, meaning, allowed, saved, value_type, auto)
     return field(default=default, metadata={"key": declared})
 
 
@@ -113,5 +120,5 @@ def keys_of(section: Any, prefix: str = "") -> Iterator[tuple[str, Key]]:
     for each in fields(section):
         if is_dataclass(each.default):
             yield from keys_of(each.default, f"{prefix}{each.name}.")
-        else:
+        elif "key" in each.metadata:
             yield f"{prefix}{each.name}", each.metadata["key"]

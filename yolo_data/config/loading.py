@@ -5,12 +5,15 @@ from __future__ import annotations
 import difflib
 import os
 from contextlib import suppress
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Mapping, Sequence, Union
+from typing import Any, Iterable, Mapping, Sequence, Union
 
 from yacs.config import CfgNode
 
+from yolo_data.config.idle_keys import refuse_idle_keys
+from yolo_data.config.node import leaves, node_of, unset_keys
 from yolo_data.config.settings import KEYS, Settings, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.storage.textfiles import YAML_NULLS, StrPath, read_yaml
@@ -20,70 +23,37 @@ from yolo_data.support.wording import quoted
 # Users pass one of the first three, and the package passes on the last.
 Config = Union[CfgNode, Mapping[str, Any], StrPath, Settings]
 _LOADER_SECTIONS = ("system", "model", "dataset")
-_CACHE_KEYS = ("dataset.train.cache_data", "dataset.test.cache_data")
-
-
-class _RootNode(CfgNode):
-    """yacs merges a value only over one of the same type, and `cache_data` is a switch or a word.
-
-    So that key is set first. The same rule holds for sections, which therefore stay plain CfgNodes,
-    like any that a user adds.
-    """
-
-    _decode_cfg_value = CfgNode._decode_cfg_value  # It makes the sections that are merged in.
-
-    def merge_from_other_cfg(self, cfg_other: CfgNode) -> None:
-        self._set_cache_keys(_leaves(cfg_other))
-        super().merge_from_other_cfg(cfg_other)
-
-    def merge_from_list(self, cfg_list: Sequence[Any]) -> None:
-        self._set_cache_keys(zip(cfg_list[::2], cfg_list[1::2]))
-        super().merge_from_list(cfg_list)
-
-    def _set_cache_keys(self, pairs: Iterable[tuple[str, Any]]) -> None:
-        for name, value in pairs:
-            if name in _CACHE_KEYS:
-                _, split, key = name.split(".")
-                self.dataset[split][key] = self._decode_cfg_value(value)
-
-
-_RootNode.__name__ = CfgNode.__name__  # Messages and its repr use the name that users know.
 
 
 def load_config(path: StrPath | None = None, overrides: Sequence[Any] | None = None) -> CfgNode:
     """Merge a YAML file, then `[key, value, key, value, ...]`, over Graphcore's defaults.
 
     Without a path, the file is `training-640.yaml`. A file's key `base` names another file to
-    start from. Raises DataError for an unknown key, or a value of the wrong type or out of range.
+    start from. Raises DataError for an unknown key, a value of the wrong type or out of range, or
+    an augmentation that would have no effect.
     """
-    values = {name: unfrozen(key.default) for name, key in KEYS.items()}
-    values.update(_values_in(find_config_file(DEFAULT_CONFIG if path is None else path)))
+    file = find_config_file(DEFAULT_CONFIG if path is None else path)
+    values = _values_in(file)
     overrides = overrides or ()
     if not isinstance(overrides, (list, tuple)) or len(overrides) % 2:
         raise DataError(f"Overrides are a list of KEY VALUE pairs, not {quoted(overrides)}.")
     for name, value in zip(overrides[::2], overrides[1::2]):
         values.update(_checked({name: value}))
-    return _node(values)
+    settings = Settings().changed(values)
+    refuse_idle_keys(settings)
+    return _node_for(settings, KEYS)
 
 
 def expanded_config(cfg: Config | None) -> Any:
-    """Load the short forms of `cfg`: None, a file, a shipped recipe, or a dict of dotted keys."""
+    """Load the short forms of `cfg`: None, a file, a shipped recipe, or a dict."""
     if cfg is None or isinstance(cfg, (str, os.PathLike)):
         return load_config(cfg)
-    if not isinstance(cfg, Mapping):
+    if isinstance(cfg, CfgNode) or not isinstance(cfg, Mapping):
         return cfg
-    if isinstance(base := cfg.get("base"), str) and _shipped(Path(base)):
+    base = cfg.get("base")
+    if isinstance(base, str) and _shipped(Path(base)):
         raise DataError(f"base is a key of config files. Here, pass load_config({base!r}, [...]).")
-    sections = [name for name in _LOADER_SECTIONS if isinstance(cfg.get(name), Mapping)]
-    if not sections:
-        return load_config(None, [word for pair in cfg.items() for word in pair])
-    for name in [name for name in cfg if "." in str(name)][:1]:
-        raise DataError(
-            f"cfg has both the section {sections[0]!r} and the dotted key {quoted(name)}. Use "
-            "dotted keys alone, which change the default recipe, or sections alone, which change "
-            "Graphcore's defaults."
-        )
-    return cfg
+    return load_config(None, [word for pair in _our_keys_in(cfg).items() for word in pair])
 
 
 def loader_settings(cfg: Config | None) -> Settings:
@@ -96,14 +66,16 @@ def loader_settings(cfg: Config | None) -> Settings:
     node = expanded_config(cfg)
     if not isinstance(node, Mapping):
         raise _not_a_config(cfg)
-    given = dict(_leaves({name: node[name] for name in _LOADER_SECTIONS if name in node}))
+    given = dict(leaves({name: node[name] for name in _LOADER_SECTIONS if name in node}))
     given.pop("model.half", None)  # Graphcore's programs add it by assignment.
     if _is_graphcores(node):  # Its users add keys of their own.
         given = {name: value for name, value in given.items() if name in KEYS}
     values = _checked(given)
     if values.get("dataset.train.close_mosaic") and "epochs" in node.get("training", {}):
         values.update(_checked({"training.epochs": node["training"]["epochs"]}))
-    return Settings().changed(values)
+    settings = _settings_from(values, node)
+    refuse_idle_keys(settings)
+    return settings
 
 
 def settings_of(cfg: Config) -> Settings:
@@ -116,14 +88,15 @@ def settings_of(cfg: Config) -> Settings:
             values[name] = attrgetter(name)(node)
     if not values:
         raise _not_a_config(cfg)
-    return Settings().changed(values)
+    return _settings_from(values, node)
 
 
 def config_of(settings: Settings) -> CfgNode:
     """Return the frozen node of the keys that a loader reads."""
     read = [name for name in KEYS if name.partition(".")[0] in _LOADER_SECTIONS]
-    read += ["training.epochs"] * bool(settings.closing_epoch is not None)
-    node = _node({name: unfrozen(attrgetter(name)(settings)) for name in read})
+    if settings.closing_epoch is not None:
+        read.append("training.epochs")
+    node = _node_for(settings, read)
     node.freeze()
     return node
 
@@ -179,22 +152,40 @@ def _is_graphcores(node: Any) -> bool:
 def _not_a_config(cfg: Any) -> DataError:
     return DataError(
         "cfg must be a config from load_config(), a file's path, a recipe's name or a dict of "
-        f"dotted keys, not {quoted(cfg)}."
+        f"keys, not {quoted(cfg)}."
     )
 
 
-def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in tree.items():
-        if isinstance(value, Mapping) and f"{prefix}{name}" not in KEYS:
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
+def _our_keys_in(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Flatten a dict. With sections, it may be a whole program's config, with keys of its own."""
+    values = dict(leaves(tree))
+    if not any(isinstance(tree.get(name), Mapping) for name in _LOADER_SECTIONS):
+        return values
+    absent_sections = [name for name in _LOADER_SECTIONS if name not in tree]
+    ours = {}
+    for name, value in values.items():
+        section = name.partition(".")[0]
+        is_mistyped = difflib.get_close_matches(section, absent_sections, cutoff=0.8)
+        if name in KEYS or section in _LOADER_SECTIONS or is_mistyped:
+            ours[name] = value
+    ours.pop("model.half", None)
+    return ours
+
+
+def _settings_from(values: Mapping[str, Any], node: Any) -> Settings:
+    settings, unset = Settings().changed(values), unset_keys(node)
+    return replace(settings, given=settings.given - unset)
+
+
+def _node_for(settings: Settings, names: Iterable[str]) -> CfgNode:
+    values = {name: unfrozen(attrgetter(name)(settings)) for name in names}
+    return node_of(values, settings.given)
 
 
 def _checked(tree: Mapping[str, Any]) -> dict[str, Any]:
     """Return a tree's values by their dotted keys, each with the type that its key needs."""
     values = {}
-    for name, value in _leaves(tree):
+    for name, value in leaves(tree):
         if name in KEYS:
             values[name] = KEYS[name].checked(name, value)
         elif not any(known.startswith(f"{name}.") for known in KEYS):
@@ -204,19 +195,6 @@ def _checked(tree: Mapping[str, Any]) -> dict[str, Any]:
         elif value not in YAML_NULLS:  # A section whose keys are all commented out is harmless.
             raise DataError(f"{name} is a section of keys, and cannot be set to {quoted(value)}.")
     return values
-
-
-def _node(values: Mapping[str, Any]) -> CfgNode:
-    tree: dict[str, Any] = {}
-    for name, value in values.items():
-        *sections, last = name.split(".")
-        branch = tree
-        for section in sections:
-            branch = branch.setdefault(section, {})
-        branch[last] = value
-    root = _RootNode()
-    root.update(CfgNode(tree))
-    return root
 
 
 def _nearest_key(name: str) -> str:

@@ -54,6 +54,7 @@ class ModelSettings:
         "3 gives RGB images, and 1 gives grey ones. Any other number keeps a file's own "
         "[bands](../guides/deep-images.md#keep-the-bands).",
         between(1, limits.BANDS),
+        auto=3,
     )
     micro_batch_size: int = key(1, "The batch size, unless a loader is given one.", at_least(1))
     uint_io: bool = key(True, "Give [images](batch.md) as uint8, and not as floats.")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Mapping
 
 from yolo_data.batching.levels import ImageForm, Levels
 from yolo_data.config.app_keys import EvalSettings, InferenceSettings, IpuSettings, TrainingSettings
 from yolo_data.config.dataset_keys import DatasetSettings
-from yolo_data.config.keys import Use, keys_of
+from yolo_data.config.keys import AUTO, Use, keys_of
 from yolo_data.config.model_keys import ModelSettings, SystemSettings
 from yolo_data.config.multimodal_keys import MultimodalSettings
 from yolo_data.errors import DataError
@@ -27,6 +27,14 @@ class Settings:
     training: TrainingSettings = TrainingSettings()
     ipuopts: IpuSettings = IpuSettings()
     multimodal: MultimodalSettings = MultimodalSettings()
+    # The keys that the user or a recipe has set, and those that the dataset has decided.
+    given: frozenset[str] = field(default=frozenset(), compare=False)
+    found: frozenset[str] = field(default=frozenset(), compare=False)
+
+    @property
+    def automatic(self) -> frozenset[str]:
+        """The keys that the dataset may change, since nobody has set them."""
+        return AUTO_KEYS - self.given
 
     @property
     def closing_epoch(self) -> int | None:
@@ -59,8 +67,10 @@ class Settings:
 
     def changed(self, values: Mapping[str, Any]) -> Settings:
         """Return a copy with other values for some dotted keys. The values are not checked."""
-        settings: Settings = _replaced(self, values)
-        return settings
+        automatic = {name for name in AUTO_KEYS if values.get(name) == AUTO}
+        numbers = {name: KEYS[name].auto for name in automatic}
+        settings: Settings = _replaced(self, {**values, **numbers})
+        return replace(settings, given=self.given.union(values) - automatic)
 
     def saved(self, is_training: bool) -> dict[str, Any]:
         """Return the settings that decide a mode's samples, in the form that a state holds.
@@ -68,16 +78,26 @@ class Settings:
         Raises DataError if one of them is out of its range.
         """
         augments = self.dataset.split(is_training).data_aug
-        saved = {"mode": "train" if is_training else "test"}
+        saved: dict[str, Any] = {"mode": "train" if is_training else "test"}
         for name, key in KEYS.items():
             use = Use(attrgetter(name)(self), key.default, self, is_training, augments)
             if key.saved and (value := key.saved.value(use)) is not None:
                 key.check_range(name, use.value)
-                saved[key.saved.name or name.rpartition(".")[2]] = unfrozen(value)
+                saved[name_in_states(name)] = unfrozen(value)
+        if "dataset.max_bbox_per_scale" in self.found:
+            saved[MAX_BBOX_WAS_RAISED] = True
         return saved
 
 
 KEYS = dict(keys_of(Settings))
+AUTO_KEYS = frozenset(name for name, key in KEYS.items() if key.auto is not None)
+MAX_BBOX_WAS_RAISED = "max_bbox was raised"  # An entry of a state.
+
+
+def name_in_states(name: str) -> str:
+    """Return the name under which a state holds a key."""
+    saved = KEYS[name].saved
+    return saved.name if saved and saved.name else name.rpartition(".")[2]
 
 
 def unfrozen(value: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Settings
-from yolo_data.config.idle_keys import warn_of_idle_keys
+from yolo_data.config.idle_keys import check_training_keys
 from yolo_data.devices.lanes import lane_for
 from yolo_data.engine.builder import BatchBuilder
 from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer
@@ -38,7 +38,7 @@ def assemble(
 ) -> Stages:
     recipe = replace(Recipe.from_settings(settings, is_training), has_hook=augment is not None)
     if is_training:
-        warn_of_idle_keys(settings)
+        check_training_keys(settings)
     warn_of_lost_objects(index, recipe)
     planner = Planner.of(index, recipe, seed, image_weights)
     is_accelerated = device.type != "cpu"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
 
 from yolo_data.config.keys import AS_CLOSING_EPOCH, AS_MAX_BBOX
+from yolo_data.config.settings import KEYS, MAX_BBOX_WAS_RAISED, name_in_states
 from yolo_data.errors import DataError, warn
 from yolo_data.order.position import EpochPart, Position, parts_in
 from yolo_data.order.share import EpochShare
@@ -49,8 +51,8 @@ def position_in(
         )
     elif differences and strict:
         raise DataError(
-            f"The state is from a different run: {'; '.join(differences.values())}. To go on all "
-            "the same, pass strict=False."
+            f"The state is from a different run: {'; '.join(differences.values())}. "
+            f"{_how_to_resume(saved, differences)}To go on all the same, pass strict=False."
         )
     elif differences:
         has_meaning = _length(saved) == _length(run) and differences.keys().isdisjoint(
@@ -86,11 +88,31 @@ def _saved_position(state: Any) -> Position:
 def _differences(saved: Mapping[str, Any], run: dict[str, Any], is_elastic: bool) -> dict[str, str]:
     free = {*_FREE, *_OF_THE_SHARE} if is_elastic else {*_FREE}
     free |= {"contents"} - saved.keys()  # Release 0.2.0 did not save it.
+    free.add(MAX_BBOX_WAS_RAISED)
+    if run.get(MAX_BBOX_WAS_RAISED):  # The user did not ask for another number.
+        free.remove(AS_MAX_BBOX.name)
     return {
         name: f"{name} was {saved.get(name)!r} and is {run.get(name)!r}"
         for name in {**run, **saved}
         if saved.get(name) != run.get(name) and name not in free
     }
+
+
+def _how_to_resume(saved: Mapping[str, Any], differences: Iterable[str]) -> str:
+    """Give the config keys and values of the saved run, for those differences that are keys."""
+    steps = []
+    for difference in differences:
+        names = [name for name in KEYS if KEYS[name].saved and name_in_states(name) == difference]
+        if len(names) != 1:  # Three keys make the output's size.
+            continue
+        key = KEYS[names[0]]
+        assert key.saved
+        if difference not in saved and key.saved.if_absent:
+            value = key.saved.if_absent
+        else:
+            value = json.dumps(saved.get(difference, key.default), default=str)
+        steps.append(f"{names[0]} to {value}")
+    return f"For the samples of the saved run, set {' and '.join(steps)}. " if steps else ""
 
 
 def _length(run: Mapping[str, Any]) -> str:

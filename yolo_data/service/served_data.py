@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.config import Config, loader_settings
+from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, with_share_and_seed
@@ -16,6 +16,7 @@ from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.index import Data, open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
+from yolo_data.plan.settling import settled
 from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import thread_count
 from yolo_data.support.log import inform
@@ -29,6 +30,7 @@ class ServedData:
         self.settings = loader_settings(cfg)
         self.threads = thread_count(threads, self.settings.system.num_workers)  # For each client.
         self._stages: dict[str, Stages] = {}
+        self._settled: dict[str, Settings] = {}
         self._refusals: dict[str, DataError] = {}
         for mode in ("train", "test"):
             try:
@@ -53,9 +55,8 @@ class ServedData:
 
     def describe(self, options: SampleOptions) -> Description:
         stages = self.stages_for(options)
-        spec_for = partial(
-            BatchSpec.from_settings, self.settings, options.mode == "train", stages.share.batch_size
-        )
+        settings, is_training = self._settled[options.mode], options.mode == "train"
+        spec_for = partial(BatchSpec.from_settings, settings, is_training, stages.share.batch_size)
         specs = {kind: spec_for(kind != "cpu", stages.index) for kind in ("cpu", "cuda")}
         return Description.of(specs, stages.run, stages.index)
 
@@ -83,10 +84,11 @@ class ServedData:
     def _opened(self, data: Data, mode: str) -> Stages:
         is_training = mode == "train"
         index = open_for_mode(data, self.settings, is_training)
+        settings = self._settled[mode] = settled(self.settings, index, data, is_training)
         share = EpochShare(len(index), 1)
         place = (share, 0, self.device, self.threads)
-        stages = assemble(index, self.settings, is_training, *place, is_for_clients=True)
-        summary = summarise(index, self.settings.dataset.train if is_training else None)
+        stages = assemble(index, settings, is_training, *place, is_for_clients=True)
+        summary = summarise(index, settings.dataset.train if is_training else None)
         inform(f"{mode} mode: {stages.caches.added_to(summary)}")
         return stages
 
