@@ -2,12 +2,13 @@
 
 import errno
 import os
+import tempfile
 
 import numba
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from yolo_data.devices import jit
+from yolo_data.devices import jit, jit_cache
 
 DAMAGES = {
     "emptied": lambda data: b"",
@@ -64,3 +65,26 @@ def test_code_for_other_types_is_never_loaded(tmp_path, monkeypatch):
         assert not is_loaded_from_cache(0.25)
     assert not is_loaded_from_cache(0.25)
     assert is_loaded_from_cache(0.25)
+
+
+def refuse_writing(*arguments, **options):
+    raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "failure"),
+    [
+        (tempfile, "TemporaryFile", refuse_writing),  # Numba tries each folder with it.
+        (IndexDataCacheFile, "_open_for_write", fill_disk),
+    ],
+)
+def test_code_that_cannot_be_kept_is_mentioned_once(monkeypatch, caplog, owner, name, failure):
+    monkeypatch.setattr(jit_cache, "_has_told", False)
+    assert not is_loaded_from_cache(1j) and not caplog.messages
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, failure)
+        jit.compiled(lambda: 1)
+        assert not caplog.messages  # Nothing has been compiled yet.
+        assert not is_loaded_from_cache() and not is_loaded_from_cache()
+    (message,) = caplog.messages
+    assert "every start compiles" in message and "NUMBA_CACHE_DIR" in message

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import inspect
 import zlib
-from contextlib import suppress
 from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any, Callable, TypeVar, cast
@@ -17,7 +16,7 @@ from numba.core.compiler import Compiler, CompileResult, Flags, compile_internal
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
-from yolo_data.devices.jit_cache import TolerantCache
+from yolo_data.devices.jit_cache import cache_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ERROR_MODEL = "numpy"  # Python's model would add a branch to each division, to check for zero.
@@ -34,8 +33,7 @@ def compiled(function: Function) -> Function:
         no_cfunc_wrapper=True,
         pipeline_class=_CompilerWithoutCollections,
     )(function)
-    with suppress(RuntimeError):  # Numba found no folder to write to, as in a read-only container.
-        dispatcher._cache = TolerantCache(function)  # Where `cache=True` puts Numba's own.
+    dispatcher._cache = cache_for(function)  # Where `cache=True` puts Numba's own.
     return cast(Function, dispatcher)
 
 

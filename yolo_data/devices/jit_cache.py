@@ -7,12 +7,42 @@ import zlib
 from contextlib import suppress
 from typing import Any, Callable
 
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from yolo_data.support.log import logger
 
-class TolerantCache(FunctionCache):
+_has_told = False
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _TolerantCache(function)
+    except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
+        return _MissingCache()
+
+
+def _tell_once(cause: str) -> None:
+    global _has_told
+    if not _has_told:
+        _has_told = True
+        logger.warning(
+            "%s",
+            f"The compiled loops cannot be kept, since {cause}. So every start compiles them "
+            "again, which takes some seconds. Set NUMBA_CACHE_DIR to a folder that can be "
+            "written and that outlasts the run, such as a mounted volume.",
+        )
+
+
+class _MissingCache(NullCache):
+    """Numba asks it just before compiling, so a command that compiles nothing says nothing."""
+
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _tell_once("neither the package's folder nor your cache folder can be written")
+
+
+class _TolerantCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raises RuntimeError if there is no folder to write to."""
         super().__init__(function)
@@ -30,8 +60,12 @@ class TolerantCache(FunctionCache):
             return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):  # The disk is full, or the index is damaged beyond our reach.
+        try:
             super().save_overload(signature, result)
+        except OSError as error:
+            _tell_once(f"{self.cache_path} cannot be written ({error.strerror})")
+        except Exception:  # The index is damaged beyond our reach.
+            pass
 
 
 class _CheckedFiles:
