@@ -6,12 +6,13 @@ from typing import Any
 
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
+from yolo_data.redaction import redacted
 
 FORMAT_VERSION = 1
 
 
 def as_json(report: DatasetReport) -> dict[str, Any]:
-    return {
+    content = {
         "version": FORMAT_VERSION,
         "ok": not report.errors,
         "errors": report.errors,
@@ -20,6 +21,15 @@ def as_json(report: DatasetReport) -> dict[str, Any]:
         "splits": {split.name: _split(split) for split in report.splits},
         "shared_images": [{"train": train, "val": val} for train, val in report.shared],
     }
+    return {key: _redacted_value(value) for key, value in content.items()}
+
+
+def _redacted_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted_value(item) for item in value]
+    return redacted(value) if isinstance(value, str) else value
 
 
 def _split(split: SplitReport) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.lanes import wait_for
 from yolo_data.loader import Loader
 from yolo_data.pixels import GpuDecoder, HostDecoder
+from yolo_data.redaction import redacted
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.cores import usable_cores
 
@@ -104,7 +105,7 @@ def _measure(arguments: argparse.Namespace, settings: Settings, epochs: int | No
     images = epochs * loaders.images_in_epoch(loader, settings)
     return BenchResult(
         version=1,
-        data=" + ".join(data),
+        data=" + ".join(map(redacted, data)),
         synthetic=arguments.data is None,
         mode=settings.model.mode,
         device=loaders.device_name(loader.device),

@@ -15,6 +15,7 @@ from yolo_data.devices.lanes import Lane
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.plan import Samples
+from yolo_data.redaction import redacted_cause
 from yolo_data.render import CpuRenderer, Scene
 from yolo_data.support.wording import quoted
 
@@ -75,7 +76,8 @@ class HookedDrawing:
         try:
             result = self.hook(image, rows.copy(), rng)
         except Exception as error:
-            raise DataError(f"{place} raised {type(error).__name__}: {error}") from error
+            problem = f"{place} raised {type(error).__name__}: {error}"
+            raise DataError(problem) from redacted_cause(error)
         try:
             if not (isinstance(result, (tuple, list)) and len(result) == 2):
                 raise _WrongResultError(f"must return an image and labels, not {quoted(result)}")

@@ -26,6 +26,7 @@ from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.pixels.staging import Staging
 from yolo_data.plan import Planner, Recipe, Samples
+from yolo_data.redaction import redacted_cause
 from yolo_data.support.extras import MissingExtraError
 
 
@@ -216,7 +217,8 @@ class Stages:
         except (DataError, MissingExtraError):
             raise
         except Exception as error:
-            raise DataError(f"Decoding {self.index.path(image_id)} failed: {error!r}") from error
+            problem = f"Decoding {self.index.path(image_id)} failed: {error!r}"
+            raise DataError(problem) from redacted_cause(error)
 
     def _save(self, image_id: int, out: np.ndarray) -> None:
         if self.caches.store:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import Any, NamedTuple, Sequence
 
+from yolo_data.redaction import redacted
 from yolo_data.support import limits
 
 _QUOTED_LENGTH = 80
@@ -327,11 +328,16 @@ class Note(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{self.path}:{self.line}" if self.line else self.path
+        path = redacted(self.path)
+        return f"{path}:{self.line}" if self.line else path
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.kind.reason}" + (f" ({self.detail})" if self.detail else "")
+        sentence = f"{self.place}: {self.kind.reason}"
+        return f"{sentence} ({redacted(self.detail)})" if self.detail else sentence
+
+    def __repr__(self) -> str:
+        return f"<Note {self}>"
 
 
 def excerpt(detail: Any) -> str:
-    return str(detail).strip()[:_QUOTED_LENGTH]
+    return redacted(str(detail)).strip()[:_QUOTED_LENGTH]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from yolo_data.errors import DataError
+from yolo_data.redaction import redacted_cause
 from yolo_data.support.extras import import_extra
 
 _CLIP_CLASSES = {"clip": "CLIPTokenizer", "clip-fast": "CLIPTokenizerFast"}
@@ -19,7 +20,7 @@ def load_tokenizer(name: str, clip_source: str | None = None) -> Any:
         tokenizer = kind.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
-        raise DataError(f"Cannot load the tokenizer {source!r}: {cause}") from error
+        raise DataError(f"Cannot load the tokenizer {source!r}: {cause}") from redacted_cause(error)
     # Where its files are not found, transformers 5 gives a tokenizer that knows no words.
     if set(tokenizer.get_vocab()) <= set(tokenizer.all_special_tokens):
         raise DataError(f"Cannot load the tokenizer {source!r}: its vocabulary was not found.")

@@ -19,6 +19,7 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.schedule import drawing_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.order.position import Position
+from yolo_data.redaction import redacted
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Ticket, UnavailableError
 
@@ -121,7 +122,10 @@ class ClientStream:
             raise
         self._is_finished = position.step + 1 == self._stop
         path = self._stages.index.path
-        failures = [[image, path(image), reason] for image, reason in delivery.failures.items()]
+        failures = [
+            [image, redacted(path(image)), redacted(reason)]
+            for image, reason in delivery.failures.items()
+        ]
         metadata = BatchMetadata(position.epoch, position.step, delivery.boxes_cut, failures)
         return HostBatch([*map(_on_host, delivery.batch)], metadata, position)
 

@@ -12,6 +12,7 @@ import psutil
 
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
+from yolo_data.redaction import redacted
 from yolo_data.service.access import Endpoint, Token
 from yolo_data.service.calls import Calls
 from yolo_data.service.client_stream import ClientStream
@@ -164,5 +165,5 @@ class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[name-defined]
 
 def _with_reason(kind: Any, reason: str) -> Any:
     """Flight wraps a message in words of its own, and leaves `extra_info` as it is."""
-    data = reason.encode(errors="backslashreplace")[:_REASON_BYTES]
+    data = redacted(reason).encode(errors="backslashreplace")[:_REASON_BYTES]
     return kind(data.decode(errors="ignore"), data)

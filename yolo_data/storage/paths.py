@@ -10,17 +10,19 @@ from typing import Any, Iterable, Iterator
 from urllib.parse import unquote
 
 from yolo_data.errors import DataError
+from yolo_data.redaction import without_password
 
 _TOP = re.compile(r"[A-Za-z][\w+.-]+://[^/]*")
 _CHAINED = re.compile(r"(?:\w+::)+\w+://|\w+://.*::\w+://")
-# A password may hold a slash, so only a port tells it from a path that has an @.
-_PASSWORD = re.compile(r"(?<=://)[^/@:?#\s\[]*:(?!\d+(?:[/?#]|\Z))\S*@")
 # An @ in a query that directly follows the host does not end a password.
 _USER_OR_QUERY = re.compile(r"(?<=//)(?![^/@:]*(?::\d+)?[?#])[^/]*@|[?#].*", re.S)
 
 
 class Link(str):
     """A web address that is used as it is. Any other URL here is a plain path, not yet encoded."""
+
+    def __repr__(self) -> str:
+        return repr(public_part(self))
 
 
 def is_url(path: str) -> bool:
@@ -36,12 +38,8 @@ def top_of(url: str) -> str:
     return _TOP.findall(url)[0]
 
 
-def without_password(url: str) -> str:
-    return _PASSWORD.sub("", url)
-
-
 def public_part(path: str) -> str:
-    """Drop whatever may be a credential, so that a URL can be shown or stored."""
+    """Return a whole URL without its login and its query: the name of what it leads to."""
     if "://" not in path:
         return path
     path = without_password(path)

@@ -11,7 +11,8 @@ from contextvars import ContextVar
 from typing import Any, Callable, Iterator, TypeVar
 
 from yolo_data.errors import StorageError
-from yolo_data.storage.paths import Link, public_part, without_password
+from yolo_data.redaction import redacted
+from yolo_data.storage.paths import Link, public_part
 from yolo_data.support.context import holding
 from yolo_data.support.log import logger
 from yolo_data.support.wording import printable
@@ -98,7 +99,7 @@ class Retrier:
 
 
 def _shown(file: object) -> str:
-    return public_part(file) if isinstance(file, Link) else without_password(str(file))
+    return public_part(file) if isinstance(file, Link) else redacted(str(file))
 
 
 _CURRENT = ContextVar("retrier", default=Retrier())  # noqa: B039

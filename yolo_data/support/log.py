@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Iterator
 
+from yolo_data.redaction import redacted
 from yolo_data.support.context import holding
 
 logger = logging.getLogger("yolo_data")
@@ -39,5 +40,11 @@ class _DefaultHandler(logging.Handler):
             print(f"{record.name}: {record.getMessage()}", file=sys.stderr)
 
 
+def _redact(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
+
+
+logger.addFilter(_redact)
 logger.addHandler(_DefaultHandler())
 logger.setLevel(logger.level or logging.INFO)  # The program may have set one before the import.

@@ -3,10 +3,27 @@
 from __future__ import annotations
 
 import reprlib
+from pathlib import PurePath
 from typing import Any, Sequence
 
+from yolo_data.redaction import redacted
+
 _QUOTE_LENGTH = 200
-_BRIEF = reprlib.Repr()
+
+
+class _BriefRepr(reprlib.Repr):
+    """Redacts before it shortens, since a URL that has been cut can no longer be recognised."""
+
+    def repr_str(self, text: str, level: int) -> str:
+        return super().repr_str(redacted(text), level)
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        if isinstance(value, (str, PurePath)) and redacted(str(value)) != str(value):
+            return self.repr_str(str(value), level)
+        return super().repr_instance(value, level)
+
+
+_BRIEF = _BriefRepr()
 _BRIEF.maxstring = _BRIEF.maxother = _QUOTE_LENGTH
 
 
@@ -22,7 +39,8 @@ def listed(items: Sequence[str], most: int = 5) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape what would break a line or steer a terminal, since names come from users' files."""
+    """Drop credentials, and escape what would break a line or steer a terminal."""
+    text = redacted(text)
     return (
         text
         if text.isprintable()

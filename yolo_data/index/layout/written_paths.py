@@ -16,7 +16,7 @@ from yolo_data.storage.files import (
     exists,
     in_working_folder,
 )
-from yolo_data.storage.paths import resolved
+from yolo_data.storage.paths import is_url, public_part, resolved
 from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.remembering import remembered
 
@@ -26,8 +26,37 @@ _Place = Tuple[str, str]  # A folder as it is written, and a name.
 
 
 def normalised(written: str) -> str:
+    """A URL is never fetched, so its credentials go before it is joined, tried or stored."""
+    return public_part(_with_slashes(written))
+
+
+def _with_slashes(written: str) -> str:
     path = written.replace("\\", "/")
     return os.path.expanduser(path) if path[:1] == "~" else path
+
+
+def _without_credentials(written_paths: Sequence[str], root: str) -> list[str]:
+    """Do as `normalised`, but keep the part of a URL's query that names its file."""
+    paths = list(map(_with_slashes, written_paths))
+    public = {url: public_part(url) for url in filter(is_url, paths)}
+    with_query = [url for url in public if "?" in url or "#" in url]
+    if with_query:
+        file_names = {name for _, names in walk(root, []) for name in names}
+        public.update({url: _file_of_url(url, file_names) for url in with_query})
+        claims = Counter(public.values())
+        for number, url in enumerate(with_query):
+            if claims[public[url]] > 1:  # `get.jpg?id=1` and `get.jpg?id=2` are two files.
+                public[url] += f"?{number}"
+    return [public.get(path, path) for path in paths]
+
+
+def _file_of_url(url: str, file_names: set[str]) -> str:
+    address, name = public_part(url), os.path.basename(url)
+    if ("?" in name or "#" in name) and name in file_names:  # wget leaves the query in the name.
+        return os.path.join(public_part(os.path.dirname(url)), name)
+    if is_image_name(url) and not is_image_name(address):  # As Label Studio's `files/?d=val/a.jpg`.
+        return os.path.join(address, re.split("[=?#]", url)[-1].lstrip("/"))
+    return address
 
 
 def tails_of(written: str, home: str) -> Iterator[str]:
@@ -52,7 +81,7 @@ def located_images(
     another of the same name, and no two written folders are merged by dropping their prefixes.
     Only where a path has no folder, or one that leads nowhere, is its name sought under `root`.
     """
-    places = [os.path.split(normalised(path)) for path in written_paths]
+    places = [os.path.split(path) for path in _without_credentials(written_paths, root)]
     found, unplaced = _real_folders(places, homes)
     prefixes = {folder: os.path.join(real, "") for folder, real in found.items()}
     paths = {place: prefixes[place[0]] + place[1] for place in places}

@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 from yolo_data.errors import DataError
 from yolo_data.index.headers import read_header, turned_upright
 from yolo_data.index.raw_pixels import raw_pixels
+from yolo_data.redaction import redacted_cause
 from yolo_data.storage import files
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
 from yolo_data.storage.retries import damage_error, with_retries
@@ -28,7 +29,7 @@ _PIXEL_TYPES = (np.uint8, np.uint16, np.int16, np.float32)
 _NETWORK_WORDS = ("connectionerror", "connecterror", "timeout", "gaierror")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Records:
     """A Container, in which an image's offset is its record's position."""
 
@@ -111,11 +112,12 @@ def called(function: Callable[[], Any], position: int) -> Any:
         return function()
     except Exception as error:
         if _is_from_the_network(error):
-            raise OSError(errno.EIO, type(error).__name__) from error
+            raise OSError(errno.EIO, type(error).__name__) from redacted_cause(error)
         if isinstance(error, OSError) and error.errno:
             raise
-        # Its text may hold a password, so only the traceback has that.
-        raise DataError(f"Getting record {position} raised {type(error).__name__}.") from error
+        # Its text may hold a password outside any URL, so only the traceback has that.
+        problem = f"Getting record {position} raised {type(error).__name__}."
+        raise DataError(problem) from redacted_cause(error)
 
 
 def _is_from_the_network(error: BaseException) -> bool:
