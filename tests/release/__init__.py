@@ -1,4 +1,4 @@
-"""Holds every commit to release 0.2.0: its programs keep working, and what it stored still opens.
+"""Holds every commit to the releases: their programs keep working, and what they stored opens.
 
 These tests use only what users have: public names, commands, files and the network. So a change of
 the package's insides is never a reason to edit them, or to record their files again.

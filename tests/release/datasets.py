@@ -3,12 +3,15 @@
 Pixels and labels come from integer arithmetic. JPEG encoders differ, so those files are stored.
 """
 
+import json
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+
+from yolo_data import multimodal
 
 JPEGS = Path(__file__).parent / "jpegs"
 NAMES = ("cat", "dog", "bird")
@@ -79,6 +82,19 @@ def write_untidy_dataset(folder):
     rows = "1 0.5 0.5 0.25 0.5\n" * 2 + "2 0.5 0.5 0.001 0.001\n"
     (folder / "labels/train/a.txt").write_text(rows)
     return folder
+
+
+def write_captions(folder):
+    """Write the captioned images, and return the path of their Arrow file."""
+    images, document = folder / "captioned", {"images": [], "annotations": []}
+    images.mkdir()
+    for image_id, picture, captions in CAPTIONED:
+        write_image(images / picture.name, picture)
+        document["images"].append({"id": image_id, "file_name": picture.name})
+        document["annotations"] += [{"image_id": image_id, "caption": text} for text in captions]
+    (images / "captions.json").write_text(json.dumps(document))
+    multimodal.write_caption_arrow(images / "captions.json", images, folder / "captions.arrow")
+    return folder / "captions.arrow"
 
 
 def write_image(file, picture, blank=False):

@@ -17,7 +17,7 @@ from pathlib import Path
 import pyarrow
 
 import yolo_data
-from yolo_data import DataWarning, load_config, multimodal, open_index
+from yolo_data import DataWarning, load_config, open_index
 
 from . import RECORDED_IN, cache_files, cases, commands, datasets, summaries, surface, wire
 from .json_keys import types_by_key
@@ -104,15 +104,7 @@ def record_pickles():
 
 
 def record_captions():
-    folder, document = RECORDED_IN / "captioned", {"images": [], "annotations": []}
-    folder.mkdir()
-    for image_id, picture, captions in datasets.CAPTIONED:
-        datasets.write_image(folder / picture.name, picture)
-        document["images"].append({"id": image_id, "file_name": picture.name})
-        document["annotations"] += [{"image_id": image_id, "caption": text} for text in captions]
-    (folder / "captions.json").write_text(json.dumps(document))
-    multimodal.write_caption_arrow(folder / "captions.json", folder, RECORDED_IN / "captions.arrow")
-    shutil.copyfile(RECORDED_IN / "captions.arrow", OUT / "captions.arrow")
+    shutil.copyfile(datasets.write_captions(RECORDED_IN), OUT / "captions.arrow")
 
 
 def record_wire():

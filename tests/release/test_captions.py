@@ -8,6 +8,7 @@ from yolo_data import multimodal
 
 from . import GOLDEN
 from .datasets import CAPTIONED, pixels
+from .stored import STORED
 
 pytest.importorskip("pyarrow")
 
@@ -16,8 +17,9 @@ def blank_tokens(texts, max_length, **options):
     return dict.fromkeys(["input_ids", "attention_mask"], torch.zeros(len(texts), max_length))
 
 
-def test_a_released_caption_file_gives_its_captions_and_images():
-    files = [GOLDEN / "captions.arrow"]
+@pytest.mark.parametrize("release", [GOLDEN, STORED])
+def test_a_released_caption_file_gives_its_captions_and_images(release):
+    files = [release / "captions.arrow"]
     dicts = multimodal.read_caption_dicts(files, per_caption=False)
     assert [(each["image_id"], each["captions"]) for each in dicts] == [
         (image_id, captions) for image_id, _, captions in CAPTIONED

@@ -1,0 +1,8 @@
+train: images/train
+val: images/val
+names:
+  0: cat
+  1: dog
+  2: bird
+task: obb
+yolo_data_export: 1
