@@ -1,4 +1,4 @@
-"""What users store: exports, packed shards and states, and the small datasets that they come from."""
+"""What users store (exports, packed shards and states), and the datasets that it comes from."""
 
 import json
 from pathlib import Path
