@@ -70,7 +70,7 @@ def test_input_past_a_limit_is_refused(tmp_path, name, content, message):
 
 def test_an_aerial_image_and_a_stray_class_are_indexed(tmp_path):
     write_pair(tmp_path / "a.jpg", tmp_path / "a.txt", ROW + "4000000000 .5 .5 .1 .1")
-    write(tmp_path / "a.jpg", jpeg_claiming(20_000, 20_000))
+    write(tmp_path / "a.jpg", jpeg_claiming(20_000, 20_000) + bytes(5_000_000))
     index = open_index(tmp_path)
     assert index.image_wh.tolist() == [[20_000, 20_000]] and index.names == ("0",)
 

@@ -44,7 +44,18 @@ def inspected(file: IO[bytes], size: int, path: str) -> Inspected | Note:
         return Note(Kind.MISSING_PACKAGE, path, detail=str(error))
     if header is None:
         return Note(Kind.UNREADABLE_IMAGE, path)
-    return note_on_size(header, path) or Inspected(header, key)
+    note = note_on_size(header, path) or _note_on_claim(header, size, path)
+    return note or Inspected(header, key)
+
+
+def _note_on_claim(header: Header, size: int, path: str) -> Note | None:
+    """A decoder takes all the memory that a header asks for, before it finds the pixels missing."""
+    width, height = header[:2]
+    decoded_bytes = width * height * header.band_count * (4 if header.is_deep else 1)
+    if decoded_bytes <= max(limits.IMAGE_BYTES, limits.IMAGE_RATIO * size):
+        return None
+    detail = f"its {size} bytes cannot hold the {width}x{height} pixels that it claims"
+    return Note(Kind.UNDECODABLE_IMAGE, path, detail=detail)
 
 
 def note_on_size(header: Header, path: str) -> Note | None:

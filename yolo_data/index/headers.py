@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from yolo_data.index.pillow_formats import PARSE_ERRORS, opened
@@ -31,6 +32,7 @@ _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have 
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN_MARKER, _APP1_MARKER = 0xDA, 0xE1
 _PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
+_JPEG2000_HEADER_BYTES = 4096
 _SUFFIXES = {
     b"\xff\xd8": ".jpg",
     b"\x89PNG": ".png",
@@ -91,7 +93,7 @@ def _jpeg_header(file: IO[bytes]) -> Header | None:
 
 
 def _tiff_header(file: IO[bytes]) -> Header | None:
-    """Both decoders turn a TIFF upright by themselves."""
+    """A TIFF is turned upright as it is decoded, so no orientation is left to apply."""
     if not (tiff := read_tiff(file)):
         return None
     size = _upright(tiff.width, tiff.height, tiff.orientation)
@@ -108,6 +110,8 @@ def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
         depth, colour_type = file.read(2)
         is_deep, count = depth == 16, _PNG_BANDS[colour_type]
         exif = exif or _trailing_exif(file)
+    elif isinstance(image, Jpeg2KImageFile):  # And here too.
+        is_deep = is_deep or _jpeg2000_bits(file) > 8
     orientation = _exif_orientation(exif) if exif else 1
     return Header(
         *_upright(*image.size, orientation),
@@ -117,6 +121,17 @@ def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
         is_deep,
         has_more_pages,
     )
+
+
+def _jpeg2000_bits(file: IO[bytes]) -> int:
+    """Read the depth from a JP2 file's header box, or from the start of a bare code stream."""
+    file.seek(0)
+    start = file.read(_JPEG2000_HEADER_BYTES)
+    if start.startswith(b"\xff\x4f\xff\x51"):
+        depth = start[42:43]
+    else:
+        depth = start.partition(b"ihdr")[2][10:11]
+    return depth[0] % 128 + 1 if depth else 8  # The top bit is the sign.
 
 
 def _trailing_exif(png: IO[bytes]) -> bytes:

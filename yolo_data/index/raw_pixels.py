@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import struct
 from contextlib import suppress
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from yolo_data.index.pillow_formats import (
     is_decoded_by_pillow,
     opened,
 )
-from yolo_data.index.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff
+from yolo_data.index.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff, without_turn_or_alpha
 from yolo_data.support.extras import import_extra
 
 
@@ -64,16 +65,15 @@ def raw_pixels(data: Any) -> np.ndarray | None:
     if is_decoded_by_pillow(bytes(data[:8])):
         return rgba_by_pillow(bytes(data))
     tiff = tiff_in(data)
-    if tiff and not (tiff.is_indirect or tiff.is_signed_grey):
+    if tiff and not (tiff.is_ordinary if tiff.is_indirect else tiff.has_plain_values):
         return _by_tifffile(data, tiff)
-    if tiff and not tiff.has_usual_codec:
-        return None
     pixels = by_opencv(
         data, cv2.IMREAD_COLOR if tiff and tiff.is_indirect else cv2.IMREAD_UNCHANGED
     )
-    if pixels is None or pixels.ndim == 2:
-        return None if pixels is None else pixels[..., None]
-    return pixels[..., ::-1] if pixels.shape[2] == 3 else cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA)
+    if pixels is None:
+        return None
+    pixels = np.atleast_3d(pixels)
+    return cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA) if pixels.shape[2] == 4 else pixels[..., ::-1]
 
 
 def rgba_by_pillow(data: bytes) -> np.ndarray | None:
@@ -86,12 +86,26 @@ def rgba_by_pillow(data: bytes) -> np.ndarray | None:
 
 
 def by_opencv(data: Any, flags: int) -> np.ndarray | None:
+    """Decode with OpenCV. A TIFF comes upright, and any other file as it is stored."""
+    if not is_tiff(bytes(data[:4])):
+        return _as_stored_by_opencv(data, flags)
+    tiff = tiff_in(data)
+    try:
+        pixels = _as_stored_by_opencv(without_turn_or_alpha(data), flags) if tiff else None
+    except struct.error:
+        return None
+    if tiff is None or pixels is None:
+        return None
+    return np.ascontiguousarray(_upright(np.atleast_3d(pixels), tiff))
+
+
+def _as_stored_by_opencv(data: Any, flags: int) -> np.ndarray | None:
     # The index's orientation is the one rule: OpenCV's own differs by format and by version.
     try:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     except cv2.error as error:
         if error.code == cv2.Error.StsNoMem:
-            raise
+            raise MemoryError from error
         return None
 
 
@@ -109,9 +123,25 @@ def _by_tifffile(data: Any, tiff: Tiff) -> np.ndarray | None:
             planes = np.empty((len(pages), *pages[0].shaped), pages[0].dtype)
             for page, out in zip(pages, planes):
                 page.asarray(out=out, maxworkers=1)
+            pixels = planes[:, :, 0].transpose(2, 3, 0, 1, 4).reshape(tiff.height, tiff.width, -1)
+            colours = _colours_of(pixels, pages[0]) if tiff.is_indirect else pixels
     except MemoryError:
         raise
     except Exception:  # Each codec has errors of its own.
         return None
-    pixels = planes[:, :, 0].transpose(2, 3, 0, 1, 4).reshape(tiff.height, tiff.width, -1)
+    return None if colours is None else _upright(colours, tiff)
+
+
+def _colours_of(pixels: np.ndarray, page: Any) -> np.ndarray | None:
+    """Turn a palette's indices, or grey that is inverted or has few bits, into 8-bit RGB."""
+    kind, codes = page.photometric.name, pixels[..., 0].astype(np.uint16)
+    if kind == "PALETTE":
+        return np.asarray((page.colormap.T >> 8).astype(np.uint8)[codes])
+    if kind not in ("MINISBLACK", "MINISWHITE"):
+        return None
+    grey = (codes * 255 // (2**page.bitspersample - 1)).astype(np.uint8)
+    return np.dstack([255 - grey if kind == "MINISWHITE" else grey] * 3)
+
+
+def _upright(pixels: np.ndarray, tiff: Tiff) -> np.ndarray:
     return turned_upright(pixels, tiff.orientation if tiff.orientation in TURNS else 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from enum import IntEnum
 from typing import IO, Any, Iterator, NamedTuple
 
@@ -12,9 +13,13 @@ from yolo_data.support import limits
 
 _KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION = 254, 256, 257, 258, 262, 274
 _COMPRESSION, _DESCRIPTION, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 259, 270, 277, 338, 339
+_PLANES, _TILE_WIDTH, _TILE_BYTES, _GDAL_NODATA = 284, 322, 325, 42113
 _OVERVIEW_OR_MASK = 0b101
 _GREY, _RGB, _PALETTE = (0, 1), 2, 3  # Photometric interpretations. All others are colours too.
+_OTHER_COLOURS = (_PALETTE, 5, 8, 9, 10)  # With CMYK, and three kinds of Lab.
 _ALPHA = (1, 2)
+_SHORT, _LONG = 3, 4  # The types of a tag's values.
+_UNCOMPRESSED = 1
 _SIGNED, _FLOAT = 2, 3
 # Those that OpenCV's libtiff is built with. For some others it gives a black picture, and no error.
 _USUAL_CODECS = (*range(1, 9), 32766, 32771, 32773, 32809, 32909, 32946, 34676, 34677)
@@ -41,11 +46,12 @@ class Tiff(NamedTuple):
     layout: Layout
     is_deep: bool
     is_ordinary: bool  # Whether OpenCV can reduce its first page to a picture of 8 bits.
-    is_signed_grey: bool  # Whether OpenCV can give its values, though not a picture of them.
-    has_usual_codec: bool
+    has_plain_values: bool  # Whether OpenCV can give its values, so that it needs no extra.
     is_indirect: bool  # Whether its values need a palette or a colour space to become grey or RGB.
     pages: tuple[int, ...]  # Those with its bands: the first, one for each, or ROW_BY_PAGE.
     has_more_pages: bool
+    is_inverted: bool  # Whether its lowest value is white.
+    no_data: float | None  # The value that marks missing data in a deep image.
 
 
 def is_tiff(start: bytes) -> bool:
@@ -62,24 +68,31 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
     photometric = first.get(_PHOTOMETRIC, _GREY[1])
     has_alpha = _most(first, _EXTRA_SAMPLES, 0) in _ALPHA
     is_picture = samples <= (1 + has_alpha if photometric in (*_GREY, _PALETTE) else 4)
-    is_indirect = photometric not in (_GREY[1], _RGB) or bits < 8
+    needs_conversion = photometric not in (_GREY[1], _RGB) or bits < 8
     is_stack = samples == 1 < len(pages) and len(set(map(_shape, pages.values()))) == 1
-    is_stack = is_stack and not is_indirect
-    has_usual_codec = _most(first, _COMPRESSION, 1) in _USUAL_CODECS
-    suits_opencv = is_picture and bits <= 16 and number_format != _FLOAT and has_usual_codec
+    is_stack = is_stack and not needs_conversion
+    is_indirect = needs_conversion and is_picture and (bits <= 8 or photometric in _OTHER_COLOURS)
+    is_deep = (bits > 8 or number_format == _SIGNED) and not is_indirect
+    has_usual_codec = _most(first, _COMPRESSION, _UNCOMPRESSED) in _USUAL_CODECS
+    is_read_by_opencv = has_usual_codec and not _has_awkward_tiles(first, samples)
+    has_usual_numbers = (bits <= 8 or bits == 16) and number_format != _FLOAT
+    suits_opencv = is_picture and is_read_by_opencv and has_usual_numbers
+    is_interleaved_rgb = photometric == _RGB and samples > 2 and _most(first, _PLANES, 1) == 1
+    is_plain = samples == 1 or (is_interleaved_rgb and number_format != _SIGNED)
     tiff = Tiff(
         width=width,
         height=height,
         orientation=_most(first, _ORIENTATION, 1),
         band_count=len(pages) if is_stack else samples,
         layout=Layout.PAGES if is_stack else Layout.PICTURE if is_picture else Layout.BANDS,
-        is_deep=bits > 8,
+        is_deep=is_deep,
         is_ordinary=suits_opencv and number_format != _SIGNED,
-        is_signed_grey=suits_opencv and number_format == _SIGNED and samples == len(pages) == 1,
-        has_usual_codec=has_usual_codec,
-        is_indirect=is_indirect and is_picture and bits <= 8,
+        has_plain_values=suits_opencv and is_plain and not is_stack,
+        is_indirect=is_indirect,
         pages=tuple(pages)[: limits.BANDS + 1] if is_stack else (0,),
         has_more_pages=len(pages) > 1,
+        is_inverted=is_deep and is_picture and photometric == _GREY[0],
+        no_data=_no_data(first) if is_deep else None,
     )
     shape = _ARRAY_SHAPE.match(str(first.get(_DESCRIPTION))) if is_stack else None
     rows, *page_shape = map(int, shape.groups()) if shape else [0]
@@ -89,6 +102,46 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
             **sizes, layout=Layout.BANDS, is_ordinary=False, pages=ROW_BY_PAGE, has_more_pages=False
         )
     return tiff
+
+
+def without_turn_or_alpha(data: Any) -> Any:
+    """Return a TIFF whose first page is upright and has no alpha, by its tags. Its values stay.
+
+    libtiff, inside OpenCV, would multiply the colours by a band that is marked as alpha, and would
+    mirror each tile in its place. The bytes are copied only if a tag must change.
+    """
+    order = "<" if bytes(data[:2]) == b"II" else ">"
+    is_big = b"+" in bytes(data[2:4])
+    word, count_code = ("Q", "Q") if is_big else ("I", "H")
+    word_bytes = struct.calcsize(word)
+    (offset,) = struct.unpack_from(order + word, data, word_bytes)
+    (count,) = struct.unpack_from(order + count_code, data, offset)
+    first_entry, entry_bytes = offset + struct.calcsize(count_code), 4 + 2 * word_bytes
+    neutral_values = {_ORIENTATION: 1, _EXTRA_SAMPLES: 0}
+    changed = None
+    for entry in range(first_entry, first_entry + count * entry_bytes, entry_bytes):
+        tag, kind, length = struct.unpack_from(f"{order}HH{word}", data, entry)
+        if tag in neutral_values and kind in (_SHORT, _LONG) and length == 1:
+            code, place = order + ("H" if kind == _SHORT else "I"), entry + 4 + word_bytes
+            if struct.unpack_from(code, data, place)[0] != neutral_values[tag]:
+                changed = changed or bytearray(memoryview(data))
+                struct.pack_into(code, changed, place, neutral_values[tag])
+    return changed or data
+
+
+def _has_awkward_tiles(tags: Any, samples: int) -> bool:
+    """OpenCV shears tiles of grey with alpha, and wants raw tiles to fill whole kilobytes."""
+    if _TILE_WIDTH not in tags:
+        return False
+    is_raw = _most(tags, _COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED
+    return samples == 2 or (is_raw and _most(tags, _TILE_BYTES, 0) % 1024 != 0)
+
+
+def _no_data(tags: Any) -> float | None:
+    try:
+        return float(str(tags.get(_GDAL_NODATA)).strip("\0 ").replace(",", "."))
+    except ValueError:
+        return None
 
 
 def _pages(file: IO[bytes]) -> Iterator[tuple[int, Any]]:

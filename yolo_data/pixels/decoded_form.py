@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.letterbox import OutputSize, fitted_wh
-from yolo_data.batching.levels import USUAL_LEVELS, Levels
+from yolo_data.batching.letterbox import FILL, OutputSize, fitted_wh
+from yolo_data.batching.levels import USUAL_LEVELS, Levels, ValueRange
 from yolo_data.config import Settings
 
 
@@ -31,13 +31,13 @@ class DecodedForm(NamedTuple):
         return plain._replace(detail=dataset.train.detail, is_turned=dataset.train.rot90 > 0)
 
     @classmethod
-    def for_show(cls, size: OutputSize, value_range: tuple[float, ...]) -> DecodedForm:
-        return cls(size, 3, Levels(value_range), is_for_show=True)
+    def for_show(cls, size: OutputSize, value_range: ValueRange) -> DecodedForm:
+        return cls(size, 3, Levels.of(value_range, FILL, 3, as_floats=False), is_for_show=True)
 
     @property
     def is_for_pictures(self) -> bool:
-        """Whether an ordinary decoder's 8-bit grey or BGR is just what is wanted."""
-        return self.channels in (1, 3) and not self.levels.value_range
+        """Whether an ordinary decoder's 8-bit grey or BGR is just what is wanted of 8-bit files."""
+        return self.channels in (1, 3) and not (self.levels.is_deep or self.levels.changes_8_bits)
 
     def stored_wh(self, image_wh: np.ndarray) -> np.ndarray:
         """A small image stays as it is, since the warp enlarges it at no cost."""

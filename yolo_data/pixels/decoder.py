@@ -25,7 +25,7 @@ from yolo_data.pixels.formats import (
     decoded_values,
     is_jpeg,
 )
-from yolo_data.pixels.values import write_levels
+from yolo_data.pixels.values import ValueMap, write_levels
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier, using
 
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
@@ -34,13 +34,14 @@ _threads = threading.local()
 _FLIP_CODES = {(-1, 1): 0, (1, -1): 1, (-1, -1): -1}  # OpenCV's, by the steps along y and x.
 
 PIXELS_VERSION = 1  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
+_VALUES_VERSION = 2  # The same for TIFFs and for ranges alone, so that other caches stay.
 
 
 class FullSize(NamedTuple):
     """An upright image or tile at its own resolution."""
 
     pixels: np.ndarray  # (H, W, C), with any strides
-    is_raw: bool  # Whether it still has its file's values and order of bands.
+    value_map: ValueMap | None = None  # While it still has its file's values and order of bands.
 
 
 class HostDecoder:
@@ -76,6 +77,8 @@ class HostDecoder:
         form, tiling = self.decoded_form, self.index.tiling
         form = form._replace(levels=form.levels._replace(fill=FILL))  # It is drawn later.
         unusual = tuple(form) if form != DecodedForm(self.size, self.channels) else ()
+        if form.levels.value_range or _names_a_tiff(self.index):
+            unusual = (*unusual, _VALUES_VERSION)
         return (*unusual, tiling.fingerprint) if tiling else unusual
 
     def decode(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
@@ -110,13 +113,15 @@ class HostDecoder:
         """Decode all of the file that an image or a tile lies in, or raise UndecodableError."""
         orientation, file_wh = self._as_in_file(image_id)
         if self._needs_raw(data):
-            return FullSize(turned_upright(self._raw(image_id, data, file_wh), orientation), True)
+            raw = turned_upright(self._raw(image_id, data, file_wh), orientation)
+            levels = self.decoded_form.levels
+            return FullSize(raw, ValueMap.of(raw, tiff_in(data), levels, self.channels))
         pixels = decoded_picture(data, self.channels, file_wh)
         if orientation == 1:
-            return FullSize(pixels, False)
+            return FullSize(pixels)
         upright = np.empty(turned_upright(pixels, orientation).shape, np.uint8)
         _write_upright(pixels, orientation, upright)
-        return FullSize(upright, False)
+        return FullSize(upright)
 
     def tile_of(self, whole: FullSize, image_id: int) -> FullSize:
         x0, y0, x1, y1 = self.index.window(image_id).rectangle
@@ -128,8 +133,8 @@ class HostDecoder:
         held = out.view(self._dtype).reshape(height, width, self.channels)
         shape = (*image.pixels.shape[:2], self.channels)
         full = held if shape == held.shape else np.empty(shape, self._dtype)
-        if image.is_raw:
-            write_levels(image.pixels, self.decoded_form.levels, full)
+        if image.value_map:
+            write_levels(image.pixels, image.value_map, self.decoded_form.levels.top, full)
         else:
             full[...] = image.pixels
         if full is not held:
@@ -171,8 +176,13 @@ class HostDecoder:
     def _needs_raw(self, data: Encoded) -> bool:
         if not self.decoded_form.is_for_pictures:
             return True
-        tiff = tiff_in(data)
-        return bool(tiff and (not tiff.is_ordinary or len(tiff.pages) == self.channels > 1))
+        has_range = bool(self.decoded_form.levels.value_range)
+        if tiff := tiff_in(data):
+            is_stack = len(tiff.pages) == self.channels > 1
+            needs_map = bool(tiff.no_data) or (has_range and tiff.is_deep)  # 0 is black anyway.
+            return needs_map or is_stack or not tiff.is_ordinary
+        header = header_in(data) if has_range and not is_jpeg(data) else None
+        return bool(header and header.is_deep)
 
     def _raw(self, image_id: int, data: Encoded, file_wh: list[int]) -> np.ndarray:
         count, layout, _ = self.index.bands[image_id].tolist()
@@ -184,6 +194,12 @@ class HostDecoder:
         pixels = decoded_values(data, file_wh)
         is_first_page = layout == Layout.PAGES and count != self.channels
         return pixels[..., :1] if is_first_page and not self.decoded_form.is_for_show else pixels
+
+
+def _names_a_tiff(index: Index) -> bool:
+    last_bytes = (index.path_offsets[1:, None] - [4, 3, 2, 1]).clip(min=0)
+    endings = (index.path_bytes[last_bytes] | 0x20).view("S4")  # In lower case.
+    return bool(np.isin(endings, (b".tif", b"tiff")).any())
 
 
 def _room_for(byte_count: int) -> np.ndarray | None:

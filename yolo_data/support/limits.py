@@ -1,6 +1,9 @@
 """The largest input that is read. Past these a file is refused, before it costs time or memory."""
 
 IMAGE_PIXELS = 2**30  # OpenCV decodes no more.
+# An image may decode to this many times its file's size, or to these bytes if they are more.
+IMAGE_RATIO = 20_000  # A blank PNG reaches about 1,000, or 8,000 with one bit to a pixel.
+IMAGE_BYTES = 2**27
 BANDS = 16
 SMALLEST_TILE = 32
 TILES = 50_000_000
