@@ -127,10 +127,8 @@ def _jpeg2000_bits(file: IO[bytes]) -> int:
     """Read the depth from a JP2 file's header box, or from the start of a bare code stream."""
     file.seek(0)
     start = file.read(_JPEG2000_HEADER_BYTES)
-    if start.startswith(b"\xff\x4f\xff\x51"):
-        depth = start[42:43]
-    else:
-        depth = start.partition(b"ihdr")[2][10:11]
+    is_bare = start.startswith(b"\xff\x4f\xff\x51")
+    depth = start[42:43] if is_bare else start.partition(b"ihdr")[2][10:11]
     return depth[0] % 128 + 1 if depth else 8  # The top bit is the sign.
 
 
