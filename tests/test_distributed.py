@@ -89,10 +89,17 @@ def test_ranks_validate_each_image_once_between_them_or_all_alone(job):
     assert images(first["alone"]) == images(second["alone"]) == list(range(IMAGES))
 
 
-def test_the_later_of_two_ranks_whose_indexes_differ_is_told(job):
-    warned = "".join((job / f"warned.{rank}").read_text() for rank in RANKS)
-    assert warned.count("Ranks have read the dataset differently") == 1
-    assert "rank 0 has 10" in warned and "rank 1 has 11" in warned
+def test_the_later_of_two_ranks_whose_indexes_differ_is_stopped(job):
+    (message,) = (file.read_text() for file in job.glob("refused.*"))
+    assert "Ranks have read the dataset differently" in message
+    assert "rank 0 has 10" in message and "rank 1 has 11" in message
+
+
+@pytest.mark.parametrize("rank", RANKS)
+def test_a_loader_that_was_made_before_the_group_takes_its_share(job, rank):
+    with Loader(job / "data", config(), seed=5, rank=rank, world_size=2) as loader:
+        expected = [batch.indices.tolist() for batch in loader]
+    assert json.loads((job / f"early.{rank}").read_text()) == expected
 
 
 def test_ranks_leave_caches_that_spare_any_rank_its_scan_and_decodes(job, monkeypatch):

@@ -44,7 +44,8 @@ def check_a_chain(make, samples_of, seed, legs=4):
         for rank in range(world):
             with make(batch_size=size, rank=rank, world_size=world) as loader:
                 loader.load_state_dict(json.loads(json.dumps(state)))
-                batches = list(itertools.islice(loader, taken))
+                open_pass = iter(loader)  # Closed after one batch, it would be a look.
+                batches = list(itertools.islice(open_pass, taken))
                 assert len(batches) == (steps_left if taken is None else taken)
                 assert len(loader) == -(-COUNT // (size * world))
                 seen += [sample for batch in batches for sample in samples_of(batch)]
@@ -104,7 +105,8 @@ def test_an_ipu_loader_does_the_same_and_a_copy_too(index, poptorch, asynchronou
     with Loader(index, CFG, batch_size=5, device="cpu") as plain:
         plain.load_state_dict(state)
         with IpuLoader(index, CFG, **options) as loader, copy.copy(plain) as twin:
-            next(iter(loader))
+            open_pass = iter(loader)
+            next(open_pass)
             loader.load_state_dict(state)
             for _ in range(2):
                 expected = joined(plain)

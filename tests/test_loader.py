@@ -4,7 +4,6 @@ import gc
 import json
 import pickle
 import random
-import warnings
 
 import cv2
 import numpy as np
@@ -110,25 +109,6 @@ def test_mosaic_without_data_aug_warns_and_gives_letterboxes(data):
         shuffled = one_epoch(data, config(data_aug=False))
     in_order = one_epoch(data, config(), mode="test")
     assert torch.equal(shuffled.images, in_order.images[shuffled.indices])
-
-
-def test_a_broken_pass_starts_its_epoch_again_and_warns_once_if_that_goes_on(data):
-    with Loader(data, config()) as loader:
-        peeks = [next(iter(loader)) for _ in range(3)]
-        with pytest.warns(DataWarning, match="set_epoch"):
-            peeks.append(next(iter(loader)))
-        whole = joined(loader)
-    for peek in peeks:
-        assert_same(peek.to("cpu"), whole, count=4)
-
-
-def test_broken_passes_with_set_epoch_do_not_warn(data):
-    with Loader(data, config()) as loader, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for epoch in range(6):
-            loader.set_epoch(epoch)
-            next(iter(loader))
-    assert not caught
 
 
 def test_the_epoch_advances_as_the_last_batch_is_handed_out(data):

@@ -1,4 +1,4 @@
-"""Ranks whose indexes differ are told so. One process plays each rank in turn, on a real store."""
+"""Ranks that disagree are stopped. One process plays each rank in turn, on a real store."""
 
 import copy
 import os
@@ -9,8 +9,8 @@ import pytest
 import torch.distributed as dist
 
 from tests.helpers import config, write_dataset
-from yolo_data import DataWarning, Loader, open_index
-from yolo_data.order.agreement import warn_if_ranks_differ
+from yolo_data import DataError, Loader, open_index
+from yolo_data.order.agreement import Order, check_that_ranks_agree
 
 
 @pytest.fixture(scope="module")
@@ -25,34 +25,53 @@ def shorter(index):
 
 @pytest.fixture
 def on_rank(tmp_path, monkeypatch):
-    """Return a function that takes a first batch as one of three ranks, and gives the loader."""
+    """Return a function that runs an epoch as one of three ranks, and gives the loader."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback interface.
     dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
     monkeypatch.setattr(dist, "get_world_size", lambda: 3)
 
-    def run(rank, index, **arguments):
+    def run(rank, index, /, **arguments):
         monkeypatch.setattr(dist, "get_rank", lambda: rank)
         loader = Loader(index, config(32), device="cpu", **arguments)
-        next(iter(loader))
+        list(loader)
         return loader
 
     yield run
     dist.destroy_process_group()
 
 
-def test_a_rank_with_other_images_is_told_once(on_rank, index, shorter):
+def test_a_rank_with_other_images_is_stopped(on_rank, index, shorter):
     on_rank(2, index)
     on_rank(0, index)
-    with pytest.warns(DataWarning, match="rank 1 has 5 images, and rank 2 has 8.*likely cause"):
-        loader = on_rank(1, shorter)
-    on_rank(2, index)  # A second comparison by rank 1 would meet this one.
-    list(loader)
-    list(copy.copy(loader))
+    with pytest.raises(DataError, match=r"rank 1 has 5 samples, and rank 2 has 8.*likely cause"):
+        on_rank(1, shorter)
 
 
-def test_a_rank_with_other_boxes_is_told(on_rank, index):
+def test_a_loader_is_compared_once(on_rank, index, shorter):
+    on_rank(2, index)
+    loader = on_rank(1, index)
+    list(loader), list(copy.copy(loader))
+    on_rank(2, shorter)  # A second comparison by rank 1 would meet this one.
+
+
+@pytest.mark.parametrize("argument", ["seed", "batch_size"])
+def test_a_rank_with_another_seed_or_batch_size_is_stopped(on_rank, index, argument):
+    on_rank(0, index, **{argument: 1})
+    with pytest.raises(DataError, match=f"{argument}=2 on rank 1, and {argument}=1 on rank 0"):
+        on_rank(1, index, **{argument: 2})
+
+
+def test_the_seed_of_validation_and_a_look_by_one_rank_are_free(on_rank, index, shorter):
+    for rank in (0, 1):
+        on_rank(rank, index, mode="test", seed=rank, rank=rank, world_size=3)
+    next(iter(Loader(shorter, config(32), device="cpu", seed=7)))
+    on_rank(1, index)
     on_rank(0, index)
-    with pytest.warns(DataWarning, match="rank 0 has 8, with other sizes or boxes"):
+
+
+def test_a_rank_with_other_boxes_is_stopped(on_rank, index):
+    on_rank(0, index)
+    with pytest.raises(DataError, match="rank 0 has 8, with other sizes or boxes"):
         on_rank(1, replace(index, box_rows=index.box_rows[::-1].copy()))
 
 
@@ -85,7 +104,7 @@ def test_a_forked_child_leaves_its_parents_store_alone(on_rank, index, shorter):
     child = os.fork()
     if not child:
         try:
-            warn_if_ranks_differ(shorter, 3)
+            check_that_ranks_agree(Order(shorter.origin, 5, "", 4, 0), 3)
         finally:
             os._exit(0)
     os.waitpid(child, 0)

@@ -90,9 +90,9 @@ def test_a_state_after_break_holds_the_position_until_a_new_pass_is_asked_for(ne
             break
     assert position(loader) == (0, 3)
     batches = iter(loader)
-    assert position(loader) == (0, 0)
+    assert position(loader) == (1, 0)
     next(batches)
-    assert position(loader) == (0, 1)
+    assert position(loader) == (1, 1)
 
 
 def test_a_batch_whose_transform_fails_is_not_counted(new):
@@ -132,7 +132,7 @@ def test_set_epoch_keeps_a_loaded_position_only_for_the_loaded_epoch(new, unbrok
 
 def test_a_run_may_be_broken_again_and_again(new, unbroken):
     batches, state = [], new().state_dict()
-    for count in (1, 0, 2, 2, 1, 6, 3):
+    for count in (2, 0, 2, 3, 3, 5):
         loader = new()
         loader.load_state_dict(state)
         batches += take(loader, count)
@@ -161,11 +161,11 @@ def test_a_state_that_is_loaded_during_a_pass_is_kept_for_the_next(new, unbroken
 @pytest.mark.parametrize("mode", ["train", "test"])
 def test_one_rank_saves_for_all_with_any_threads_and_cache(new, mode):
     first = new(mode=mode, rank=0, world_size=2, num_workers=1)
-    take(first, 1)
+    take(first, 2)
     cached = config(keys={f"dataset.{mode}.cache_data": "ram"})
     second = new(cached, mode=mode, rank=1, world_size=2, num_workers=3)
     second.load_state_dict(first.state_dict())
-    assert_same_batches(take(second, 4), take(new(mode=mode, rank=1, world_size=2), 5)[1:])
+    assert_same_batches(take(second, 3), take(new(mode=mode, rank=1, world_size=2), 5)[2:])
 
 
 def test_a_refusal_names_every_difference_and_leaves_the_position(new):

@@ -127,7 +127,7 @@ def test_states_pass_between_local_and_remote_loaders(small, address):
         batches = [batch for _, batch in zip(range(2), local)]
         loader.load_state_dict(json.loads(json.dumps(local.state_dict())))
         batches += loader
-        batches.append(next(iter(loader)))
+        batches += [batch for _, batch in zip(range(2), loader)]
         local.load_state_dict(loader.state_dict())
         assert_same_batches([*batches, *local], expected)
         with remote(address, seed=4) as other, pytest.raises(DataError, match="seed was 3"):

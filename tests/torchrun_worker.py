@@ -5,15 +5,15 @@ import json
 import os
 import signal
 import sys
-import warnings
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch.distributed as dist
 
 from tests.helpers import config
 from tests.training import example, tiny_detector
-from yolo_data import Loader, open_index
+from yolo_data import DataError, Loader, open_index
 from yolo_data.detect import Evaluator
 
 KILLED_AT = 8  # Epoch 1, batch 3. The last checkpoint is then that of step 6.
@@ -78,15 +78,22 @@ def disagree(data, folder):
     if rank == 0:
         list(Loader(index.select(fraction=0.5), config()))
     own = replace(index.select(images=list(range(10 + rank))), origin="the dataset")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    try:
         list(Loader(own, config()))
-    (folder / f"warned.{rank}").write_text("".join(f"{each.message}\n" for each in caught))
+    except DataError as error:
+        (folder / f"refused.{rank}").write_text(str(error))
     dist.barrier()
+
+
+def loader_without_a_launcher(data):
+    """Make a loader as a script does before Lightning spawns its ranks."""
+    with mock.patch.dict(os.environ, RANK="", WORLD_SIZE=""):
+        return Loader(data, config(), seed=5)
 
 
 if __name__ == "__main__":
     stage, data, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+    early_loader = loader_without_a_launcher(data) if stage == "second" else None
     dist.init_process_group("gloo")
     if stage == "first":
         run(data, folder, "unbroken", "unbroken.pt")
@@ -98,5 +105,7 @@ if __name__ == "__main__":
         evaluate(data, folder)
     else:
         run(data, folder, "resumed", "broken.pt")
+        seen = [batch.indices.tolist() for batch in early_loader]
+        (folder / f"early.{dist.get_rank()}").write_text(json.dumps(seen))
         disagree(data, folder)
     dist.destroy_process_group()

@@ -26,7 +26,7 @@ from yolo_data.graphcore.opening import open_as_graphcore_does
 from yolo_data.index import Data, Index, index_of_images, open_index, summarise
 from yolo_data.index.formats import yolo
 from yolo_data.index.layout.pairing import label_paths
-from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.ranks import Ranks
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
@@ -92,7 +92,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self._incidents = Incidents(self._index, recipe.max_bbox, len(self._index.whole))
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (
-            rank_and_world_size(None, None, True)[0],
+            Ranks.find(None, None, is_training=True).rank,
             int(os.getenv("OMPI_COMM_WORLD_RANK", 0)),
         )
         self._calls, self._made_with = 0, (os.getpid(), torch.initial_seed())

@@ -25,10 +25,10 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import Data, Index, open_for_mode, summarise
-from yolo_data.order.agreement import warn_if_ranks_differ
+from yolo_data.order.agreement import Order
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
-from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.settling import settled
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
@@ -66,8 +66,9 @@ class Loader(CopyableLoader[Batch]):
             usable cores, or at one more while images are decoded every epoch.
         seed: With the epoch, it decides every sample. Give all ranks the same one.
         rank: This process's number in a distributed job.
-        world_size: The number of processes. Train mode finds both in `torch.distributed`, or else
-            in the environment. Test mode divides the data only if you pass both.
+        world_size: The number of processes. Train mode finds both in `torch.distributed`, even
+            if the group is made later, or else in the environment. Test mode divides the data only
+            if you pass both.
         image_weights: For train mode, a number for each image of the index. An epoch
             keeps its length, and draws images in proportion.
         augment: Called as `augment(image, labels, rng)` on the loader's threads, for each finished
@@ -109,18 +110,18 @@ class Loader(CopyableLoader[Batch]):
         batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
         self._threads = thread_count(num_workers, settings.system.num_workers)
         self._may_add_thread = num_workers is None and self._threads < settings.system.num_workers
-        rank, world_size = rank_and_world_size(rank, world_size, is_training)
+        self._ranks = ranks = Ranks.find(rank, world_size, is_training)
+        self._asked_device = device
         device = chosen_device(device)
 
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
             settings = settled(settings, index, data, is_training)
-        share = EpochShare(len(index), batch_size, rank, world_size)
+        share = EpochShare(len(index), batch_size, ranks.rank, ranks.world_size)
         arguments = _Arguments(index, settings, is_training, share, seed, device, augment)
         self._make_working_parts(arguments, image_weights)
         self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
-        self._has_compared_ranks = False
-        if verbose and rank == 0:
+        if verbose and ranks.rank == 0 and not ranks.awaits_group:
             summary = summarise(index, settings.dataset.train if is_training else None)
             inform(self._stages.caches.added_to(summary))
 
@@ -148,10 +149,6 @@ class Loader(CopyableLoader[Batch]):
     def boxes_cut(self) -> int:
         """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
         return self._incidents.boxes_cut
-
-    def __len__(self) -> int:
-        """The number of batches in a whole epoch, which is the same on every rank."""
-        return self._stages.share.steps
 
     def sample(self, i: int) -> Batch:
         """Return the sample that image `i` of `index` leads in this epoch, as a batch of one.
@@ -191,10 +188,25 @@ class Loader(CopyableLoader[Batch]):
         )
 
     def _batches(self, start: Position) -> Generator[Batch, None, None]:
-        if not self._has_compared_ranks:
-            self._has_compared_ranks = True
-            warn_if_ranks_differ(self._stages.index, self._stages.share.world_size)
         return self._lookahead.batches(start)
+
+    def _epoch_order(self) -> Order:
+        index, arguments = self.index, self._loader_arguments
+        seed = arguments.seed if arguments.is_training else None
+        return Order(index.origin, len(index), index.fingerprint, self.batch_size, seed)
+
+    def _take_ranks(self, ranks: Ranks) -> bool:
+        share = replace(self._stages.share, rank=ranks.rank, world_size=ranks.world_size)
+        device = self.device
+        if device.type == "cuda":  # A rank chooses its GPU as it joins the group.
+            device = chosen_device(self._asked_device)
+        if not self._finalizer.alive or (share, device) == (self._stages.share, self.device):
+            return False
+        close_old_parts = self._finalizer
+        self._loader_arguments = replace(self._loader_arguments, share=share, device=device)
+        self._remake_working_parts(self.boxes_cut)
+        close_old_parts()  # Last, so that the new parts find the cache still in memory.
+        return True
 
     def _run(self) -> dict[str, Any]:
         return self._stages.run

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import pickle
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Callable, Generator, Mapping, Tuple
 
@@ -14,9 +14,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from yolo_data.errors import DataError
+from yolo_data.order.agreement import Order
 from yolo_data.order.epochs import EpochLoader
 from yolo_data.order.position import Position
-from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import DealtShare
 from yolo_data.order.torch_parts import unchanged
 from yolo_data.plan.draws import Draws, Stream
@@ -55,16 +56,12 @@ class BatchLoader(EpochLoader[Any]):
         if not len(dataset):
             raise DataError("The dataset is empty.")
         batch_size = whole_number("batch_size", batch_size, 1)
-        self._share = DealtShare(
-            len(dataset), batch_size, *rank_and_world_size(rank, world_size, shuffle)
-        )
+        self._ranks = ranks = Ranks.find(rank, world_size, shuffle)
+        self._share = DealtShare(len(dataset), batch_size, ranks.rank, ranks.world_size)
         self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
         self._worker_count = whole_number("num_workers", num_workers, 0)
         self._maker = _BatchMaker(dataset, collate, batch_size)
         self._idle: list[DataLoader[Any]] = []
-
-    def __len__(self) -> int:
-        return self._share.steps
 
     def close(self) -> None:
         """Stop the workers. Another pass would start new ones."""
@@ -91,6 +88,16 @@ class BatchLoader(EpochLoader[Any]):
                     raise copy.copy(batch)  # A reference cycle would keep the workers alive.
                 yield batch
         idle[:] = [workers]
+
+    def _epoch_order(self) -> Order:
+        share, seed = self._share, self._seed if self._shuffles else None
+        source = f"the {type(self._maker.dataset).__name__}"
+        return Order(source, share.image_count, "", share.batch_size, seed)
+
+    def _take_ranks(self, ranks: Ranks) -> bool:
+        old_share = self._share
+        self._share = replace(old_share, rank=ranks.rank, world_size=ranks.world_size)
+        return self._share != old_share
 
     def _order(self, epoch: int) -> np.ndarray:
         count = self._share.image_count

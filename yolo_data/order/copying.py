@@ -34,9 +34,9 @@ class CopyableLoader(EpochLoader[Item]):
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: part for name, part in vars(self).items() if name not in self._WORKING_PARTS}
-        return {**kept, "_boxes_cut_so_far": self.boxes_cut}
+        progress = self._progress.for_a_copy()
+        return {**kept, "_progress": progress, "_boxes_cut_so_far": self.boxes_cut}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._move_to(self._start._replace(step=self._step))  # As loading its state would.
         self._remake_working_parts(vars(self).pop("_boxes_cut_so_far"))

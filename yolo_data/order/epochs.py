@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import closing
+from functools import partial
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
 from yolo_data.errors import DataError, warn
-from yolo_data.order.position import EpochPart, Position
+from yolo_data.order.agreement import Order, check_that_ranks_agree
+from yolo_data.order.position import Position
+from yolo_data.order.progress import Progress
+from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import EpochShare
 from yolo_data.order.state import position_in, saved_state
 from yolo_data.order.torch_parts import PassBatches, PassSteps, unchanged
@@ -16,26 +20,27 @@ from yolo_data.support.wording import counted, quoted
 
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")
-_HARMLESS_RESTARTS = 2  # A peek or two at the first batch is usual.
 
 
 class EpochLoader(ABC, Generic[Item]):
     """Hands out one epoch at a time, and counts only the batches that it has handed out."""
 
-    _earlier: tuple[EpochPart, ...] = ()  # Of the current epoch.
     _loaded: Position | None = None
+    _ranks: Ranks | None = None  # None where `torch.distributed` has no say.
+    _has_checked_ranks = False
+    _share_changes = 0
 
     def __init__(self, is_training: bool, transform: Callable[[Item], Any] | None = None) -> None:
         if transform is not None and not callable(transform):
             raise DataError(f"transform must be a function of one batch, not {quoted(transform)}.")
         self._transform = transform
-        self._warns_of_restarts = is_training
-        self._states_loaded = 0
-        self._move_to(Position(0, 0))
+        self._progress = Progress(Position(0, 0), is_training)
 
-    @abstractmethod
     def __len__(self) -> int:
         """The number of batches in a whole epoch, which is the same on every rank."""
+        self._follow_process_group()
+        assert self._epoch_share
+        return self._epoch_share.steps
 
     @abstractmethod
     def close(self) -> None:
@@ -56,8 +61,8 @@ class EpochLoader(ABC, Generic[Item]):
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch. It advances as an epoch's last batch is handed out."""
-        return self._epoch
+        """The epoch reached. It advances with its last batch, or with the pass after a `break`."""
+        return self._progress.position.epoch
 
     @property
     def sampler(self: Self) -> Self:
@@ -81,36 +86,36 @@ class EpochLoader(ABC, Generic[Item]):
     collate_fn, prefetch_factor = staticmethod(unchanged), None
 
     def __repr__(self) -> str:
-        share = self._epoch_share
+        steps, share, (epoch, step, _) = len(self), self._epoch_share, self._progress.position
         size = f" of {share.batch_size} samples" if share else ""
         rank = (
             f", rank {share.rank} of {share.world_size}" if share and share.world_size > 1 else ""
         )
-        position = f"at step {self._step} of epoch {self._epoch}"
-        return (
-            f"<{type(self).__name__} of {len(self)} batches{size}{rank}, {position}{self._about()}>"
-        )
+        position = f"at step {step} of epoch {epoch}"
+        return f"<{type(self).__name__} of {steps} batches{size}{rank}, {position}{self._about()}>"
 
     def __iter__(self) -> Iterator[Item]:
-        """Run through the current epoch. A pass that is broken off leaves the epoch unchanged."""
-        self._count_restart()
-        self._step = self._first_step  # Now, for a state that is taken before the first batch.
-        return self._pass()
+        """Run through an epoch. A pass that is broken off counts, unless it is a single look."""
+        batches = self._pass()
+        next(batches)  # It is now open, and will clean up even if no batch is ever asked for.
+        return batches
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming a loaded state's epoch keeps its position."""
         epoch = whole_number("epoch", epoch, 0)
-        if self._earlier and epoch == self._epoch + 1 and self._step > self._first_step:
+        reached, start = self._progress.position, self._progress.epoch_start
+        if reached.earlier and epoch == reached.epoch + 1 and reached.step > start.step:
             warn(
-                f"Epoch {self._epoch} was resumed with another batch size or world size, and is "
-                f"ended {counted(len(self) - self._step, 'batch')} early, so their samples are "
+                f"Epoch {reached.epoch} was resumed with another batch size or world size, and is "
+                f"ended {counted(len(self) - reached.step, 'batch')} early, so their samples are "
                 "skipped. A trainer that counts steps must go on from state_dict()['step']."
             )
-        self._move_to(self._start if epoch == self._epoch else Position(epoch, 0))
+        self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as a small dict fit for JSON."""
-        return saved_state(self._run(), self._start._replace(step=self._step))
+        self._follow_process_group()
+        return saved_state(self._run(), self._progress.position)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next pass give the samples of the saved epoch that no rank had been handed.
@@ -118,8 +123,9 @@ class EpochLoader(ABC, Generic[Item]):
         The batch size and the world size may have changed. A changed recipe, seed or dataset raises
         DataError, and with `strict=False` it only warns.
         """
-        self._move_to(position_in(state_dict, self._run(), len(self), self._epoch_share, strict))
-        self._loaded, self._states_loaded = self._start, self._states_loaded + 1
+        self._follow_process_group()
+        self._loaded = position_in(state_dict, self._run(), len(self), self._epoch_share, strict)
+        self._progress.jump_to(self._loaded)
 
     def __enter__(self: Self) -> Self:
         return self
@@ -127,54 +133,83 @@ class EpochLoader(ABC, Generic[Item]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _pass(self) -> Iterator[Item]:
-        # The position is read at the first batch, since Lightning calls `set_epoch` after `iter`.
-        start, self._step = self._start, self._first_step
-        states_loaded = self._states_loaded
-        with closing(self._batches(start)) as batches:
-            for step, batch in enumerate(batches, start.step):
-                if self._transform is not None:
-                    batch = self._transform(batch)
-                # A position that was set during this pass is for the next one.
-                if (self._epoch, self._states_loaded) == (start.epoch, states_loaded):
-                    following = Position(start.epoch, step).advanced(len(self))
-                    if following.epoch == start.epoch:
-                        self._step = following.step
-                    else:
-                        self._move_to(following)
-                yield batch
+    def _pass(self) -> Iterator[Any]:
+        """Yield None, and then the batches."""
+        opened = self._progress.open()
+        try:
+            yield None
+            # Only now, since Lightning calls `set_epoch` after `iter`.
+            self._follow_process_group()
+            start, steps, changes = self._progress.begin(opened), len(self), self._share_changes
+            with closing(self._batches(start)) as batches:
+                for count, batch in enumerate(batches, 1):
+                    if self._transform is not None:
+                        batch = self._transform(batch)
+                    opened.position = start.advanced(steps, count)
+                    if count > 1:
+                        self._progress.note_going_on(opened)
+                    elif self._progress.note_first_batch(opened):
+                        self._check_ranks()
+                    yield batch
+                    if self._share_changes != changes:
+                        raise DataError(
+                            "The process joined a group during this pass, which changed the "
+                            "loader's share of the data. Start a new pass."
+                        )
+                    if count == 1:
+                        self._check_ranks()
+                        self._progress.note_going_on(opened)
+        finally:
+            self._progress.close(opened)
 
     def _pass_from(self, step: int) -> Iterator[Item]:
         """A state that has been loaded knows better than a trainer's count of steps."""
         if not self._is_resuming:
             if step >= len(self):
                 return iter(())
-            self._move_to(Position(self._epoch, step))
-        return self._pass()
+            if step > 0:
+                self._progress.jump_to(Position(self.epoch, step))
+            if step == len(self) - 1:  # The trainer will ask for no second batch.
+                self._progress.count_next_pass()
+        return iter(self)
 
     @property
     def _is_resuming(self) -> bool:
-        return self._start == self._loaded and self._first_step > 0
+        start = self._progress.next_start
+        return start == self._loaded and start.step > 0
 
     def _about(self) -> str:
         """Return the end of its `repr`."""
         return ""
 
-    @property
-    def _start(self) -> Position:
-        return Position(self._epoch, self._first_step, self._earlier)
+    def _take_ranks(self, ranks: Ranks) -> bool:
+        """Make the batches of these ranks from now on, and say whether that changed anything."""
+        return False
 
-    def _move_to(self, position: Position) -> None:
-        self._epoch, step, self._earlier = position
-        self._first_step = step  # Where a pass over this epoch begins. Only resuming moves it.
-        self._step = step  # Where the latest pass has got to.
-        self._restarts = 0
+    def _epoch_order(self) -> Order | None:
+        """Name what the ranks must agree on, to divide an epoch between them."""
+        return None
 
-    def _count_restart(self) -> None:
-        self._restarts += self._step > self._first_step
-        if self._restarts > _HARMLESS_RESTARTS and self._warns_of_restarts:
-            self._warns_of_restarts = False
-            warn(
-                f"Epoch {self._epoch} keeps being broken off and begun again, so it repeats "
-                "the same batches. Call loader.set_epoch(epoch) before each pass."
-            )
+    def _follow_process_group(self) -> None:
+        """A loader is often made before the group is, as with Lightning's `ddp_spawn`."""
+        ranks = self._ranks.in_new_group() if self._ranks else None
+        if ranks is None:
+            return
+        old_share = self._epoch_share
+        has_changed = self._take_ranks(ranks)
+        self._ranks, self._has_checked_ranks = ranks, False
+        if has_changed:
+            assert old_share and self._epoch_share
+            converted = partial(self._epoch_share.position_from, old_share)
+            self._progress.convert(converted)
+            self._loaded = converted(self._loaded) if self._loaded else None
+            self._share_changes += 1
+
+    def _check_ranks(self) -> None:
+        """It waits for a pass that is no look, since one rank alone may look at any loader."""
+        if self._ranks is None or self._has_checked_ranks:
+            return
+        self._ranks.check_known()
+        self._has_checked_ranks = True
+        if self._ranks.world_size > 1 and (order := self._epoch_order()):
+            check_that_ranks_agree(order, self._ranks.world_size)

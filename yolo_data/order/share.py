@@ -36,6 +36,18 @@ class EpochShare:
         if not self.first_step(position.earlier) <= position.step < self.steps:
             raise DataError(f"Step {position.step} is outside an epoch of {self.steps} steps.")
 
+    def position_from(self, old: EpochShare, position: Position) -> Position:
+        """Return the position in this share that has the same samples to come as one in `old`."""
+        sizes, old_sizes = (self.batch_size, self.world_size), (old.batch_size, old.world_size)
+        if sizes == old_sizes:
+            return position
+        epoch, step, earlier = position
+        if step > old.first_step(earlier):
+            earlier += (EpochPart(*old_sizes, old.steps - step),)
+        elif earlier and earlier[-1][:2] == sizes:  # Back in the share that the epoch began in.
+            return Position(epoch, self.steps - earlier[-1].steps_left, earlier[:-1])
+        return Position(epoch, self.first_step(earlier), earlier)
+
     def ranges(self, start: Position, stop: int) -> list[tuple[int, int]]:
         """Return where in the whole epoch this rank's samples lie, up to step `stop`."""
         if not start.earlier:

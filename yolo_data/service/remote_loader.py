@@ -6,7 +6,7 @@ import copy
 import os
 import sys
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Callable, Generator, Iterable
 
@@ -18,9 +18,10 @@ from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.lookahead import Lookahead
 from yolo_data.errors import DataError
+from yolo_data.order.agreement import Order
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
-from yolo_data.order.ranks import rank_and_world_size
+from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import EpochShare
 from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.fetcher import Fetcher
@@ -118,8 +119,10 @@ class RemoteLoader(CopyableLoader[Batch]):
         super().__init__(mode == "train", transform)
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)
-        shard = rank_and_world_size(rank, world_size, mode == "train")
-        options = SampleOptions(mode, batch_size, whole_number("seed", seed, 0), *shard)
+        self._ranks = ranks = Ranks.find(rank, world_size, mode == "train")
+        seed = whole_number("seed", seed, 0)
+        options = SampleOptions(mode, batch_size, seed, ranks.rank, ranks.world_size)
+        self._asked_device = device
         device = chosen_device(device)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
@@ -154,10 +157,6 @@ class RemoteLoader(CopyableLoader[Batch]):
         """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
         return self._incidents.boxes_cut
 
-    def __len__(self) -> int:
-        """The number of batches in a whole epoch, which is the same on every rank."""
-        return self._share.steps
-
     def close(self) -> None:
         """Stop fetching, and free memory here and on the servers. Batches stay valid."""
         self._finalizer()
@@ -171,6 +170,28 @@ class RemoteLoader(CopyableLoader[Batch]):
 
     def _batches(self, start: Position) -> Generator[Batch, None, None]:
         return self._lookahead.batches(start)
+
+    def _epoch_order(self) -> Order:
+        options, description = self._loader_arguments.options, self._description
+        seed = options.seed if options.mode == "train" else None
+        fingerprint = description.run["dataset"]
+        return Order("the served data", description.image_count, fingerprint, self.batch_size, seed)
+
+    def _take_ranks(self, ranks: Ranks) -> bool:
+        given = self._loader_arguments
+        options = replace(given.options, rank=ranks.rank, world_size=ranks.world_size)
+        device = chosen_device(self._asked_device) if given.device.type == "cuda" else given.device
+        share = replace(self._share, rank=ranks.rank, world_size=ranks.world_size)
+        if not self._finalizer.alive or (share, device) == (self._share, self.device):
+            return False
+        self._servers.check_process()
+        close_old_parts = self._finalizer
+        self._loader_arguments = replace(given, options=options, device=device)
+        run = {**self._description.run, "world_size": ranks.world_size}
+        self._description = replace(self._description, run=run)
+        self._remake_working_parts(self.boxes_cut)
+        close_old_parts()
+        return True
 
     def _run(self) -> dict[str, Any]:
         return copy.deepcopy(self._description.run)
@@ -199,7 +220,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         self._servers = self._new_server_group()
         if differences := self._description.differences(self._servers.agreed_description()):
             raise DataError(
-                "The servers no longer serve the batches of the loader that was copied: "
+                "The servers no longer serve the batches that they did when the loader was made: "
                 f"{'; '.join(differences)}. Make a new RemoteLoader."
             )
         self._make_working_parts()
