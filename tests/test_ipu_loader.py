@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import warnings
+from itertools import islice, zip_longest
 
 import pytest
 import torch
@@ -57,7 +58,7 @@ def test_it_follows_the_plain_loader_through_epochs_breaks_and_resuming(data, as
             elif move <= 5:
                 state = ours.state_dict()
                 ours.load_state_dict(plain.state_dict()), plain.load_state_dict(state)
-            for _, batch, expected in zip(range(count), ours, plain):
+            for batch, expected in islice(zip_longest(ours, plain), count):
                 assert_same(batch, expected)
             assert ours.state_dict() == plain.state_dict()
 
@@ -153,6 +154,7 @@ def test_the_child_survives_ctrl_c_is_replaced_when_killed_and_ends_with_the_loa
     with pytest.raises(RuntimeError, match="ended without a report"):
         for _ in loader:
             child.kill(), child.join()
+    loader.set_epoch(0)
     assert_same(next(iter(loader)), first)
     (child,) = multiprocessing.active_children()
     child.kill(), child.join()
@@ -166,7 +168,7 @@ def test_bad_input_is_refused_before_any_child_starts(data, tmp_path, poptorch):
         ({"data": tmp_path / "absent"}, "absent"),
         ({"mode": "eval"}, "mode must be"),
         ({"micro_batch_size": 0}, "micro_batch_size must be"),
-        ({"options": config()}, "must be a poptorch.Options, not a CfgNode"),
+        ({"options": config()}, "must be a poptorch.Options, not a ConfigNode"),
         ({"options": poptorch.Options(), "cfg": 5}, "cfg must be"),
     ]:
         with pytest.raises(DataError, match=message):
