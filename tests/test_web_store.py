@@ -3,9 +3,11 @@
 import errno
 import gzip
 import ssl
+import sys
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
@@ -13,10 +15,13 @@ import fsspec
 import numpy as np
 import pytest
 
+from tests.cloud_servers import Clock
 from tests.helpers import write
 from tests.stores import minio, s3, write_certificate  # noqa: F401
+from yolo_data import DataError
+from yolo_data.storage import files, retries
 from yolo_data.storage.paths import Link
-from yolo_data.storage.stores import s3_links
+from yolo_data.storage.stores import protocol, s3_links
 from yolo_data.storage.stores.drivers import DriverStore
 from yolo_data.storage.stores.s3 import S3Store
 from yolo_data.storage.stores.web import WebStore
@@ -59,12 +64,36 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class UnmeasuredHandler(Handler):
+    """Its replies to GET have no Content-Length. The server's `cuts` are the lengths they get."""
+
+    protocol_version = "HTTP/1.0"
+
+    def do_GET(self):
+        body, asked = self.server.content, self.headers["Range"]
+        is_partial = asked and "ranges" in self.server.features
+        self.send_response(206 if is_partial else 200)
+        if is_partial:
+            first, last = map(int, asked[len("bytes=") :].split("-"))
+            size, body = len(body), body[first : last + 1]
+            self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{size}")
+        self.send_header("Content-Type", "text/html" if self.path.endswith("/") else "text/plain")
+        self.end_headers()
+        self.wfile.write(body[: self.server.cuts.pop(0)] if self.server.cuts else body)
+
+    def do_HEAD(self):
+        self.send_response(200 if "head" in self.server.features else 403)
+        if "size" in self.server.features:
+            self.send_header("Content-Length", len(self.server.content))
+        self.end_headers()
+
+
 @pytest.fixture
 def serve(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
-    def started(tls=None):
-        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+    def started(tls=None, handler=Handler):
+        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
         server.block_on_close, server.handle_error = False, lambda *arguments: None
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
@@ -143,16 +172,95 @@ def test_a_proxy_is_never_bypassed(serve, monkeypatch):
 
 
 def test_both_clients_trust_only_the_chosen_certificates(serve, tmp_path, monkeypatch):
-    certificate, key = write_certificate(tmp_path)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    address = f"{serve(tls).url}/file"
+    server, certificate = tls_server(serve, tmp_path)
+    address = f"{server.url}/file"
     wary = WebStore(address)
     assert wary._direct.get(address, {}) is None
     with pytest.raises(PermissionError, match="certificate is not trusted"):
         wary.read(address, 0, None)
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
     assert WebStore(address)._direct.get(address, {}) == CONTENT
+
+
+def tls_server(serve, folder):
+    certificate, key = write_certificate(folder)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return serve(tls), certificate
+
+
+def test_a_folder_of_certificates_serves_both_clients(serve, tmp_path, monkeypatch):
+    server, certificate = tls_server(serve, tmp_path / "certs")
+    certificate.rename(tmp_path / "certs/b73728a5.0")  # OpenSSL's hash of the name CN=certs.
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "certs"))
+    assert warm_store(server.url)._direct.get(f"{server.url}/file", {}) == CONTENT
+
+
+@pytest.mark.parametrize(("name", "cause"), [("lost.pem", "No such file"), ("key.pem", "PEM")])
+def test_certificates_that_cannot_be_loaded_are_refused_at_once_and_only_for_https(
+    serve, tmp_path, monkeypatch, name, cause
+):
+    server, _ = tls_server(serve, tmp_path)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / name))
+    with pytest.raises(DataError, match=f"^REQUESTS_CA_BUNDLE names .*{name}, .*: .*{cause}"):
+        WebStore(server.url).read(f"{server.url}/file", 0, None)
+    warm_store(serve().url)
+
+
+@pytest.mark.parametrize(("scheme", "remedy"), [("socks5h", "install PySocks"), ("ftp", "Correct")])
+def test_a_proxy_that_cannot_be_used_is_refused_at_once(serve, monkeypatch, scheme, remedy):
+    server = serve()
+    monkeypatch.setitem(sys.modules, "socks", None)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("http_proxy", server.url.replace("http://", f"{scheme}://me:hush@"))
+    with pytest.raises(DataError, match=remedy) as caught:
+        files.read(f"{server.url}/file")
+    assert "hush" not in str(caught.value)
+
+
+@pytest.fixture
+def unmeasured(serve, monkeypatch):
+    monkeypatch.setattr(retries, "time", Clock())
+    server = serve(handler=UnmeasuredHandler)
+    server.content, server.cuts, server.features = CONTENT, [], "head"
+    return server
+
+
+@pytest.mark.parametrize("features", ["ranges head size", "head size", "ranges", "head", ""])
+def test_a_cut_reply_without_a_length_is_tried_again(unmeasured, features):
+    unmeasured.features = features
+    for start, length in [(0, None), (0, 3000), (1000, 3000), (4000, 3000)] * 2:
+        unmeasured.cuts = [0, 700, 700] if "size" in features else [0, 700, 800]
+        expected = CONTENT[start:][:length]
+        assert files.read(f"{unmeasured.url}/file", start, length) == expected
+
+
+def test_a_cut_index_page_loses_no_files(unmeasured):
+    unmeasured.content, unmeasured.cuts = b'<a href="a.jpg"></a><a href="b.jpg"></a>', [20]
+    assert files.listing(f"{unmeasured.url}/images") == (["a.jpg", "b.jpg"], [])
+
+
+@pytest.mark.parametrize("features", ["head size", "head"])
+def test_an_edit_is_noticed_on_a_server_that_gives_no_etag_or_date(unmeasured, features):
+    unmeasured.features, stamps = features, []
+    for unmeasured.content in (b"0 .5 .5 .2 .2", b"0 .5 .5 .2 .2", b"1 .5 .5 .2 .2"):
+        stamps.append(files.stamp_of(f"{unmeasured.url}/a.txt"))
+    assert stamps[0] == stamps[1] != stamps[2] and stamps[0][0] == 13
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "70"}, 70),
+        ({"Retry-After": "Thu, 01 Jan 1970 00:01:40 GMT"}, 60),
+        ({"RateLimit": '"api";r=5;t=9, "resolvers";r=0;t=55'}, 55),
+        ({"RateLimit": '"api";r=5;t=9', "Retry-After": "soon"}, None),
+    ],
+)
+def test_a_rate_limit_lasts_as_long_as_the_reply_says(monkeypatch, headers, seconds):
+    monkeypatch.setattr(protocol, "time", SimpleNamespace(time=lambda: 40))
+    assert getattr(protocol.failure_of_status(429, "busy", headers), "seconds", None) == seconds
 
 
 @pytest.fixture
@@ -185,7 +293,11 @@ def read_all(bucket):
     assert [store.read(f"{bucket}/{name}", 0, None).decode() for name in NAMES] == NAMES
 
 
-def test_the_driver_signs_one_link_and_s3_accepts_those_that_follow_it(bucket, signed):
+@pytest.mark.parametrize("requester_pays", [False, True])
+def test_the_driver_signs_one_link_and_s3_accepts_those_that_follow_it(
+    bucket, signed, monkeypatch, requester_pays
+):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"requester_pays": requester_pays})
     read_all(bucket)
     assert len(signed) == 1
 

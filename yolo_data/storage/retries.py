@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Callable, Iterator, TypeVar
 
 from yolo_data.errors import StorageError
@@ -22,6 +23,7 @@ DEFAULT_SECONDS = 120.0  # An NFS server that restarts refuses its clients for 9
 POLL_SECONDS = 0.5
 _NOTICE_SECONDS = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+_MOST_RATE_LIMITED_SECONDS = 1800.0  # For one request. The limits of the Hugging Face Hub last 300.
 # These are facts about one file. Any other error is the drive's or the network's, and may pass.
 _LASTING = frozenset(
     getattr(errno, name)
@@ -33,9 +35,31 @@ _LASTING = frozenset(
 _JITTER = random.SystemRandom()  # It leaves the program's own random numbers alone.
 
 
+class RateLimitError(OSError):
+    """A store has said for how many seconds it will take no more requests."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(errno.EIO, f"the store's rate limit is reached, for {seconds:.0f} s")
+        self.seconds = seconds
+
+
 def damage_error(reason: str) -> OSError:
     """Return a lasting error, for bytes that were read but are not the right ones."""
     return OSError(errno.EBADMSG, reason)
+
+
+@dataclass(eq=False)
+class _Pending:
+    """A request that has not succeeded yet."""
+
+    since: float
+    file: object
+    reason: str = "it does not answer"
+    excused_seconds: float = 0.0  # Spent waiting for a rate limit. The timeout leaves them out.
+
+    @property
+    def counted_since(self) -> float:
+        return self.since + self.excused_seconds
 
 
 class Retrier:
@@ -44,9 +68,9 @@ class Retrier:
     def __init__(self, seconds: float = DEFAULT_SECONDS) -> None:
         self.seconds = seconds
         self.is_cancelled = False  # Set when nobody wants the results any more.
-        self._requests: dict[int, list[Any]] = {}  # By thread: its start, file and latest error.
+        self._pending: dict[int, _Pending] = {}  # By thread.
         self._noticed_at = float("-inf")
-        self._overdue: list[Any] | None = None
+        self._overdue: _Pending | None = None
 
     def run(self, file: object, request: Callable[..., Result], *arguments: Any) -> Result:
         """Raise a lasting OSError at once, and StorageError for one that does not pass in time.
@@ -54,7 +78,7 @@ class Retrier:
         `file` is what a message calls the request.
         """
         thread, pause = threading.get_ident(), _FIRST_PAUSE
-        state = self._requests[thread] = [time.monotonic(), file, "it does not answer"]
+        pending = self._pending[thread] = _Pending(time.monotonic(), file)
         try:
             while True:
                 try:
@@ -62,38 +86,53 @@ class Retrier:
                 except OSError as error:
                     if error.errno in _LASTING:
                         raise
-                    state[2] = str(error.strerror or error).rstrip(".")
-                left = state[0] + self.seconds - time.monotonic()
+                    pending.reason = str(error.strerror or error).rstrip(".")
+                    if isinstance(error, RateLimitError):
+                        self._outwait(pending, error.seconds)
+                left = pending.counted_since + self.seconds - time.monotonic()
                 if left <= 0 or self.is_cancelled:
-                    raise self._given_up(state)
-                self._notice(state)
+                    raise self._given_up(pending)
+                self._notice(pending)
                 time.sleep(min(pause * _JITTER.uniform(0.5, 1), left))
                 pause = min(2 * pause, _LONGEST_PAUSE)
         finally:
-            self._requests.pop(thread, None)
+            self._pending.pop(thread, None)
 
     def check_overdue(self) -> StorageError | None:
         """Name a request that takes long. Return the error for one that is stuck past its time."""
-        state = min(self._requests.copy().values(), key=lambda each: each[0], default=None)
-        if state is None:
+        requests = self._pending.copy().values()
+        oldest = min(requests, key=lambda each: each.counted_since, default=None)
+        if oldest is None:
             return None
-        self._notice(state)
-        if time.monotonic() - state[0] <= self.seconds:
+        self._notice(oldest)
+        if time.monotonic() - oldest.counted_since <= self.seconds:
             return None
         # It must be seen twice, since the whole process may only have been suspended.
-        seen_before, self._overdue = self._overdue, state
-        return self._given_up(state) if seen_before is state else None
+        seen_before, self._overdue = self._overdue, oldest
+        return self._given_up(oldest) if seen_before is oldest else None
 
-    def _notice(self, state: list[Any]) -> None:
-        (since, file, reason), now = state, time.monotonic()
-        if now - since > _NOTICE_SECONDS and now - self._noticed_at > 3 * _NOTICE_SECONDS:
+    def _outwait(self, pending: _Pending, seconds: float) -> None:
+        """A limit that would last too long is left to the timeout, as any other failure is."""
+        if pending.excused_seconds + seconds > _MOST_RATE_LIMITED_SECONDS:
+            return
+        pending.excused_seconds += seconds
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self.is_cancelled:
+            self._notice(pending)
+            time.sleep(min(left, POLL_SECONDS))
+
+    def _notice(self, pending: _Pending) -> None:
+        now = time.monotonic()
+        waited = now - pending.since
+        if waited > _NOTICE_SECONDS and now - self._noticed_at > 3 * _NOTICE_SECONDS:
             self._noticed_at = now
-            name = printable(_shown(file))
-            logger.warning("Still waiting for %s after %.0f s: %s.", name, now - since, reason)
+            name = printable(_shown(pending.file))
+            logger.warning("Still waiting for %s after %.0f s: %s.", name, waited, pending.reason)
 
-    def _given_up(self, state: list[Any]) -> StorageError:
+    def _given_up(self, pending: _Pending) -> StorageError:
+        seconds = self.seconds + pending.excused_seconds
         return StorageError(
-            f"Cannot read {_shown(state[1])} after trying for {self.seconds:g} s: {state[2]}. "
+            f"Cannot read {_shown(pending.file)} after trying for {seconds:g} s: {pending.reason}. "
             "Check the drive or the store, or raise dataset.storage_timeout."
         )
 

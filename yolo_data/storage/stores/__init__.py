@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from yolo_data.storage.paths import is_http, top_of
 from yolo_data.storage.stores.protocol import Entry, Stamp, Store
+from yolo_data.storage.stores.renewing import RenewingStore
 
 __all__ = ["Entry", "Stamp", "Store", "forget", "renew_if_reconfigured", "store_of"]
 
@@ -16,7 +18,8 @@ _stores: dict[tuple[str, int], tuple[Store, dict[str, str]]] = {}
 def store_of(url: str) -> Store:
     key = _key_of(url)
     if (known := _stores.get(key)) is None:
-        known = _stores.setdefault(key, (_new_store(key[0]), dict(os.environ)))
+        store = RenewingStore(partial(_new_store, key[0]))
+        known = _stores.setdefault(key, (store, dict(os.environ)))
     return known[0]
 
 
@@ -36,8 +39,11 @@ def _key_of(url: str) -> tuple[str, int]:
 
 
 def _new_store(top: str) -> Store:
-    from yolo_data.storage.stores import drivers, s3, web  # A local dataset loads none of them.
+    # A local dataset loads none of them.
+    from yolo_data.storage.stores import drivers, hub, s3, web
 
     if is_http(top):
         return web.WebStore(top)
-    return (s3.S3Store if top.startswith(("s3:", "s3a:")) else drivers.DriverStore)(top)
+    if top.startswith(("s3:", "s3a:")):
+        return s3.S3Store(top)
+    return hub.HubStore(top) if top.startswith("hf:") else drivers.DriverStore(top)

@@ -6,14 +6,24 @@ import errno
 import hashlib
 import os
 import re
-from typing import NamedTuple, Protocol, Tuple
+import time
+from email.utils import mktime_tz, parsedate_tz
+from typing import Mapping, NamedTuple, Protocol, Tuple
 
 from yolo_data.storage.paths import public_part
+from yolo_data.storage.retries import RateLimitError
 
 Stamp = Tuple[int, int, int]  # A size, and two numbers that change with the content.
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASS|CREDENTIAL|CONNECTION_STRING", re.I)
 _SHORTEST_SECRET, _REASON_LENGTH = 6, 200
-_BUSY_STATUSES = (408, 425, 429)
+_TOO_MANY_REQUESTS = 429
+_BUSY_STATUSES = (408, 425, _TOO_MANY_REQUESTS)
+# The header `RateLimit: "api";r=0;t=55` says that no request remains for 55 seconds.
+_USED_UP_QUOTA = re.compile(r";\s*r=0\s*;\s*t=([0-9]+)")
+
+
+class ExpiredError(PermissionError):
+    """A refusal of temporary credentials, which a renewal cures."""
 
 
 class Entry(NamedTuple):
@@ -43,10 +53,23 @@ def is_busy(status: int) -> bool:
     return status >= 500 or status in _BUSY_STATUSES
 
 
-def failure_of_status(status: int, reason: str) -> OSError:
+def failure_of_status(status: int, reason: str, headers: Mapping[str, str]) -> OSError:
+    if status == _TOO_MANY_REQUESTS and (seconds := _seconds_to_wait(headers)) > 0:
+        return RateLimitError(seconds)
     if is_busy(status):
         return failure(errno.EIO, reason)
     return failure(errno.ENOENT if status in (404, 410) else errno.EACCES, reason)
+
+
+def _seconds_to_wait(headers: Mapping[str, str]) -> float:
+    """Return 0 if the reply does not say when its rate limit ends."""
+    if quotas := _USED_UP_QUOTA.findall(headers.get("RateLimit", "")):
+        return max(map(float, quotas))
+    stated = headers.get("Retry-After", "").strip()
+    if stated.isdecimal():
+        return float(stated)
+    date = parsedate_tz(stated)
+    return mktime_tz(date) - time.time() if date else 0
 
 
 def failure_of_tls(message: str) -> OSError | None:
@@ -59,9 +82,13 @@ def failure_of_tls(message: str) -> OSError | None:
 
 
 def failure(number: int, reason: str) -> OSError:
-    """Make the error for a library's message, which may quote a signed URL or a key."""
+    return OSError(number, public_reason(reason))
+
+
+def public_reason(reason: str) -> str:
+    """Make a library's message fit to show. It may quote a signed URL or a key."""
     text = re.sub(r"\w+://\S+", lambda url: public_part(url[0]), " ".join(reason.split()))
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, f"${name}")
-    return OSError(number, text[:_REASON_LENGTH].rstrip("."))
+    return text[:_REASON_LENGTH].rstrip(".")

@@ -6,38 +6,132 @@ sign a link, and a plain HTTP client fetches that, for a fraction of the cost.
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any
+import os
+import threading
+from contextlib import contextmanager
+from typing import Any, Iterator
+from urllib.parse import urlsplit
 
 import fsspec
+import requests.utils
 
-from yolo_data.storage.stores.drivers import DriverStore
+from yolo_data.errors import StorageError
+from yolo_data.storage.retries import RateLimitError
+from yolo_data.storage.stores.drivers import DriverStore, translating
+from yolo_data.storage.stores.network import CONNECTIONS, Certificates, is_socks
+from yolo_data.storage.stores.protocol import Entry, ExpiredError, public_reason
 from yolo_data.storage.stores.s3_links import LinkSigner
-from yolo_data.storage.stores.web import CONNECTIONS, WebStore
+from yolo_data.storage.stores.web import WebStore
+from yolo_data.support.log import logger
 
-_TRIALS = 8
+_TRIALS = 8  # So many links must fail in a row, where the driver does not, to give them up.
 
 
 class S3Store(DriverStore):
     def __init__(self, top: str) -> None:
         super().__init__(top)
-        self._signer = LinkSigner(self._driver)
+        self._bucket = top.partition("//")[2]
+        with translating():
+            client = self._driver.s3
+        _check_proxy(client.meta.endpoint_url, client.meta.config.proxies)
+        self._certificates = _checked_certificates(self._driver)
+        self._signer: LinkSigner | None = None
         self._web: WebStore | None = None
-        self._links_work, self._trials_left = False, _TRIALS
+        self._failed_links, self._uses_links = 0, True
+        self._lock = threading.Lock()
+
+    def entry(self, url: str) -> Entry:
+        with self._recognising_expiry():
+            return super().entry(url)
 
     def read(self, url: str, start: int, length: int | None) -> bytes:
         """The driver has the last word, since a link knows nothing of its other settings."""
-        if self._links_work or self._trials_left > 0:
-            with contextlib.suppress(Exception):
-                link = self._signer.link(url)
-                self._web = self._web or WebStore(link, uses_netrc=False)
-                content = self._web.read(link, start, length)
-                self._links_work = True
-                return content
-        self._signer.forget()
-        content = super().read(url, start, length)
-        self._trials_left -= 1
+        if not self._uses_links:
+            return self._read_by_driver(url, start, length)
+        failed_before = self._failed_links
+        try:
+            content = self._read_by_link(url, start, length)
+        except RateLimitError:
+            raise
+        except Exception as error:
+            reason = public_reason(str(getattr(error, "strerror", None) or error))
+        else:
+            self._failed_links = 0
+            return content
+        if self._signer:
+            self._signer.forget()
+        content = self._read_by_driver(url, start, length)
+        self._failed_links = failed_before + 1  # Threads that fail together count once.
+        if self._failed_links >= _TRIALS:
+            self._give_up_links(reason)
         return content
+
+    def _read_by_driver(self, url: str, start: int, length: int | None) -> bytes:
+        with self._recognising_expiry():
+            return super().read(url, start, length)
+
+    @contextmanager
+    def _recognising_expiry(self) -> Iterator[None]:
+        """A reply to HEAD has no body that would give the cause, so a listing is asked for too."""
+        try:
+            yield
+        except PermissionError as refusal:
+            if "Bad Request" in str(refusal):
+                try:
+                    with translating():
+                        self._driver.call_s3("list_objects_v2", Bucket=self._bucket, MaxKeys=1)
+                except ExpiredError:
+                    raise
+                except PermissionError:
+                    pass
+            raise
+
+    def _read_by_link(self, url: str, start: int, length: int | None) -> bytes:
+        signer = self._signer or self._new_signer()
+        link = signer.link(url)
+        self._web = self._web or WebStore(link, signer.headers, self._certificates)
+        return self._web.read(link, start, length)
+
+    def _new_signer(self) -> LinkSigner:
+        with self._lock:
+            self._signer = self._signer or LinkSigner(self._driver_in(self._region()))
+            return self._signer
+
+    def _region(self) -> str | None:
+        """S3 names a bucket's region even when it refuses the request."""
+        try:
+            reply = self._driver.call_s3("head_bucket", Bucket=self._bucket)
+        except OSError as error:
+            reply = getattr(error.__cause__, "response", None)
+            if not reply:
+                raise
+        region: str | None = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+        return region
+
+    def _driver_in(self, region: str | None) -> Any:
+        """The driver follows a bucket to its region for a request, but not for a link."""
+        if region is None:
+            return self._driver
+        meta, config = self._driver.s3.meta, dict(self._driver.config_kwargs)
+        s3_config = meta.config.s3 or {}
+        if meta.endpoint_url.endswith(".amazonaws.com") and "addressing_style" not in s3_config:
+            # Links would otherwise lead to the global endpoint, which lacks the newer regions.
+            config["s3"] = {**s3_config, "addressing_style": "virtual"}
+        elif region == meta.region_name:
+            return self._driver
+        return self._connected(
+            skip_instance_cache=True,
+            session=self._driver.session,
+            config_kwargs=config,
+            client_kwargs={**self._driver.client_kwargs, "region_name": region},
+        )
+
+    def _give_up_links(self, reason: str) -> None:
+        with self._lock:
+            if self._uses_links:
+                message = "Signed links to %s do not work (%s), so s3fs reads it, which is slower."
+                logger.warning(message, self._top, reason)
+            self._uses_links = False
 
     def _options(self) -> dict[str, Any]:
         ours = {
@@ -47,3 +141,36 @@ class S3Store(DriverStore):
         }
         users = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         return {"config_kwargs": {**ours, **users}, "use_listings_cache": False}
+
+
+def _check_proxy(endpoint: str, configured: dict[str, str] | None) -> None:
+    """botocore would take the word `socks5` for the proxy's host."""
+    proxies = requests.utils.get_environ_proxies(endpoint) if configured is None else configured
+    scheme = urlsplit(endpoint).scheme
+    if is_socks(proxies.get(scheme, "")):
+        raise StorageError(
+            f"The driver for s3:// cannot use the SOCKS proxy in {scheme}_proxy. Name an HTTP "
+            "proxy there, or name the store's host in no_proxy."
+        )
+
+
+def _checked_certificates(driver: Any) -> Certificates:
+    """Return those that botocore chooses. If it cannot load them, its every request fails."""
+    choices = {
+        "s3fs's client_kwargs.verify": driver.client_kwargs.get("verify"),
+        "AWS_CA_BUNDLE": driver.session.get_config_variable("ca_bundle"),
+        "REQUESTS_CA_BUNDLE": os.environ.get("REQUESTS_CA_BUNDLE"),
+    }
+    for setting, path in choices.items():
+        if isinstance(path, bool):
+            break
+        if path:
+            certificates = Certificates(path, setting)
+            if certificates.is_folder:
+                raise StorageError(
+                    f"{setting} names the folder {path}, and the driver for s3:// needs a file. "
+                    "Set AWS_CA_BUNDLE to a PEM file of the authorities that you trust."
+                )
+            certificates.context()
+            return certificates
+    return Certificates.from_environment()

@@ -22,11 +22,12 @@ _RENEWAL_SECONDS = 60.0  # botocore renews temporary credentials ten minutes bef
 class _Pattern(NamedTuple):
     base: str  # A link up to its object's key.
     auth: Any  # botocore's signer, or None for a bucket that is read anonymously.
+    headers: dict[str, str]
 
     def link(self, key: str) -> str:
         from botocore.awsrequest import AWSRequest  # It comes with the driver.
 
-        request = AWSRequest("GET", self.base + _quoted(key))
+        request = AWSRequest("GET", self.base + _quoted(key), self.headers)
         if self.auth:
             self.auth.add_auth(request)
         return str(request.url)
@@ -37,6 +38,8 @@ class LinkSigner:
 
     def __init__(self, driver: Any) -> None:
         self._driver = driver
+        # The signature covers these, so each request must send them.
+        self.headers = {"x-amz-request-payer": "requester"} if driver.req_kw else {}
         self._patterns: dict[str, tuple[float, _Pattern | None]] = {}  # By bucket, with their end.
 
     def link(self, url: str) -> Link:
@@ -45,11 +48,11 @@ class LinkSigner:
         return Link(pattern.link(key) if pattern else self._drivers_link(url))
 
     def forget(self) -> None:
-        """Ask the driver again, since its credentials or the bucket's region may have changed."""
+        """Ask the driver again, since its credentials may have changed."""
         self._patterns = {}
 
     def _drivers_link(self, url: str) -> str:
-        return str(self._driver.sign(url, expiration=_VALID_SECONDS))
+        return str(self._driver.sign(url, expiration=_VALID_SECONDS, **self._driver.req_kw))
 
     def _pattern(self, url: str, bucket: str, key: str) -> _Pattern | None:
         end, pattern = self._patterns.get(bucket, (0.0, None))
@@ -62,7 +65,7 @@ class LinkSigner:
         """Return None if the driver signs in another way, as it does for a directory bucket."""
         base = model.partition("?")[0][: -len(_quoted(key))]
         with suppress(Exception):  # The driver's signer is not among its public attributes.
-            pattern = _Pattern(base, self._auth_of(model) if "?" in model else None)
+            pattern = _Pattern(base, self._auth_of(model) if "?" in model else None, self.headers)
             if _without_time(pattern.link(key)) == _without_time(model):
                 return pattern
         return None
