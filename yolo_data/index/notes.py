@@ -301,8 +301,8 @@ class Kind(Enum):
     )
     LARGE_OUTLINE = (
         Loss.NOTHING,
-        f"an outline has over {limits.OUTLINE_POINTS} points, or a mask has over "
-        f"{limits.MASK_PIXELS} pixels, so it is ignored",
+        f"an outline has over {limits.OUTLINE_POINTS} points, or a mask is too large or too "
+        "speckled, so it is ignored",
         "Simplify it, or split its image into several files.",
     )
     CLIPPED = (

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import base64
-import io
 import math
 from typing import Any
-
-import numpy as np
-from PIL import Image
 
 from yolo_data.index.coordinates import enclosing_xywh, rotated_outline
 from yolo_data.index.formats.shapes import ImageShapes, Shape, class_name, polygon_shape, with_poses
 from yolo_data.index.geometry import tracing
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.index.geometry.png_masks import PngMask
 from yolo_data.index.notes import Kind
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
@@ -38,7 +34,7 @@ def shapes_in(content: Any) -> ImageShapes | None:
         is_piece = group is not None and shape.xywh and item.get("shape_type") != "rectangle"
         key = (shape.name, str(group)) if is_piece else place
         if task_in_reading():
-            shape = shape._replace(drawn=_drawn(shape, item))
+            shape = shape._replace(drawn=_drawn(shape, item), masks=_masks(shape, item))
             groups[key] = None if group is None else str(group)
         objects.setdefault(key, []).append(shape)
     shapes = list(map(_joined, objects.values()))
@@ -77,18 +73,14 @@ def _drawn(shape: Shape, item: dict[str, Any]) -> Drawn:
     if kind == "circle":
         return tracing.ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
     if kind == "mask":
-        return _in_png(item.get("mask"), (int(x), int(y)))
+        return NOTHING
     return outlined([rotated_outline(shape.xywh, 0)]) if kind == "rectangle" else shape.drawn
 
 
-def _in_png(text: Any, corner: tuple[int, int]) -> Drawn:
-    try:
-        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as mask:
-            if mask.width * mask.height > limits.MASK_PIXELS:
-                return Drawn(faults=(Kind.LARGE_OUTLINE,))
-            return tracing.from_mask(np.asarray(mask.convert("L")), corner)
-    except Exception:  # Pillow has many errors for damage.
-        return Drawn(faults=(Kind.BAD_OUTLINE,))
+def _masks(shape: Shape, item: dict[str, Any]) -> tuple[PngMask, ...]:
+    if item.get("shape_type") != "mask" or not shape.xywh or len(shape.outline) != 4:
+        return ()
+    return (PngMask(item.get("mask"), (int(shape.xywh[0]), int(shape.xywh[1]))),)
 
 
 def _joined(pieces: list[Shape]) -> Shape:
@@ -99,4 +91,6 @@ def _joined(pieces: list[Shape]) -> Shape:
     outline = [value for piece in pieces for value in piece.outline]
     faults = tuple(fault for piece in pieces for fault in piece.drawn.faults)
     drawn = Drawn(b"".join(piece.drawn.outline for piece in pieces), faults=faults)
-    return pieces[0]._replace(xywh=enclosing_xywh(corners), outline=outline, drawn=drawn)
+    masks = tuple(mask for piece in pieces for mask in piece.masks)
+    xywh = enclosing_xywh(corners)
+    return pieces[0]._replace(xywh=xywh, outline=outline, drawn=drawn, masks=masks)

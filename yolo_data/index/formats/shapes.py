@@ -8,6 +8,7 @@ from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.coordinates import Outline, enclosing_xywh, numbers, rotated_outline
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.index.geometry.png_masks import PngMask, with_masks
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
 from yolo_data.index.notes import Kind
@@ -24,6 +25,7 @@ class Shape(NamedTuple):
     remark: Kind | None = None  # What to note. Without a box, it is the reason why.
     line: int = 0
     drawn: Drawn = NOTHING  # Only if a task needs it.
+    masks: tuple[PngMask, ...] = ()  # They join `drawn` once the size of their image is known.
 
 
 class ImageShapes(NamedTuple):
@@ -118,7 +120,7 @@ def labels_from(
     """`path` is the file that holds the shapes, and `what` is how it calls the image."""
     labels = ImageLabels(path)
     labels.take_stated_size(labelled.size, header, what)
-    for name, detail, xywh, outline, remark, line, own in labelled.shapes:
+    for name, detail, xywh, outline, remark, line, drawn, masks in labelled.shapes:
         if name not in class_ids and remark not in _NOT_OBJECTS:
             labels.note(Kind.BAD_CLASS, line, detail if name else f"no name{detail}")
         elif xywh is None:
@@ -127,5 +129,5 @@ def labels_from(
             if remark:
                 labels.note_last(remark, line, detail)
             if task_in_reading():
-                labels.mark_last(own, line, detail)
+                labels.mark_last(with_masks(drawn, masks, header), line, detail)
     return labels

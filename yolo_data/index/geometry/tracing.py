@@ -5,56 +5,58 @@ from __future__ import annotations
 import math
 from typing import Sequence
 
-import cv2
 import numpy as np
 
 from yolo_data.index.geometry.drawn import Drawn, outlined
+from yolo_data.index.geometry.run_outlines import Runs, corners_of, parts_of
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
 
+TOO_LARGE = Drawn(faults=(Kind.LARGE_OUTLINE,))
 _ELLIPSE_POINTS = 128  # At a radius of 500 px, the polygon strays by 0.15 px.
 
 
 def from_runs(
-    lengths: Sequence[int], line: int, are_columns: bool, corner: Sequence[float] = (0, 0)
+    lengths: Sequence[int] | np.ndarray,
+    line: int,
+    are_columns: bool,
+    corner: Sequence[float] = (0, 0),
 ) -> Drawn:
     """Trace runs that go along rows or columns of `line` pixels. Every second one is drawn."""
+    if len(lengths) > limits.MASK_RUNS:
+        return TOO_LARGE
     runs = np.array(lengths, np.int64)
     runs = runs[: len(runs) // 2 * 2]
     if line < 1 or runs.min(initial=0) < 0 or runs.max(initial=0) > limits.IMAGE_PIXELS:
         return Drawn(faults=(Kind.BAD_OUTLINE,))
     if not runs[1::2].any():
         return Drawn()
-    skipped, runs[0] = divmod(runs[0], line)
-    if runs.sum() + line > limits.MASK_PIXELS:
-        return Drawn(faults=(Kind.LARGE_OUTLINE,))
-    runs = np.append(runs, -runs.sum() % line)
-    lines = (np.arange(len(runs)) % 2).astype(np.uint8).repeat(runs).reshape(-1, line)
-    if are_columns:
-        return from_mask(lines.T, (corner[0] + skipped, corner[1]))
-    return from_mask(lines, (corner[0], corner[1] + skipped))
+    if int(runs[0]) % line + int(runs[1:].sum()) + line > limits.MASK_PIXELS:
+        return TOO_LARGE
+    return _outline(Runs.of_lengths(runs, line), are_columns, corner)
 
 
 def from_mask(mask: np.ndarray, corner: Sequence[float] = (0, 0)) -> Drawn:
-    return outlined((polygon + corner).ravel().tolist() for polygon in traced(mask))
+    runs = Runs.along_rows(mask)
+    return TOO_LARGE if 2 * len(runs.starts) > limits.MASK_RUNS else _outline(runs, False, corner)
+
+
+def _outline(runs: Runs, are_columns: bool, corner: Sequence[float]) -> Drawn:
+    """Count the points before each step that takes long for a speckled mask."""
+    corners = corners_of(runs)
+    if len(corners.signs) > limits.OUTLINE_POINTS:
+        return TOO_LARGE
+    parts = parts_of(runs, corners, are_columns)
+    # A part has a mark at its end, and the bridge to a hole adds two points.
+    if len(corners.signs) + sum(2 * len(rings) - 1 for rings in parts) > limits.OUTLINE_POINTS:
+        return TOO_LARGE
+    return outlined((bridged(rings) + corner).ravel().tolist() for rings in parts)
 
 
 def traced(mask: np.ndarray) -> list[np.ndarray]:
     """Return polygons that follow the very edges of an (H, W) mask's pixels, with their holes."""
-    mask = np.ascontiguousarray(mask != 0).view(np.uint8)
-    x, y, width, height = cv2.boundingRect(mask)
-    if not width:
-        return []
-    # OpenCV follows the centres of pixels. At twice the size, each of those is nearest to a corner.
-    doubled = mask[y : y + height, x : x + width].repeat(2, axis=0).repeat(2, axis=1)
-    contours, (links,) = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    rings = [_without_repeats((each[:, 0] + 1) // 2 + (x, y)) for each in contours]
-    parents = links[:, 3].tolist()
-    families = {number: [rings[number]] for number, parent in enumerate(parents) if parent < 0}
-    for ring, parent in zip(rings, parents):
-        if parent >= 0:
-            families[parent].append(ring)
-    return list(map(bridged, families.values()))
+    runs = Runs.along_rows(mask)
+    return list(map(bridged, parts_of(runs, corners_of(runs), are_columns=False)))
 
 
 def bridged(rings: Sequence[np.ndarray]) -> np.ndarray:
@@ -70,10 +72,10 @@ def bridged(rings: Sequence[np.ndarray]) -> np.ndarray:
     tour = [others[place] for place in np.lexsort((np.where(bands % 2, -x, x), bands))]
     pieces, stop, stops = [], tour[0][0], []
     for ring in (first, *tour):
-        ring = np.roll(ring, -_nearest(ring, stop), axis=0)
-        stop = ring[0]
-        pieces += [ring, ring[:1]]
-        stops.append(ring[:1])
+        entry = _nearest(ring, stop)
+        stop = ring[entry]
+        pieces += [ring[entry:], ring[: entry + 1]]
+        stops.append(ring[entry : entry + 1])
     return np.concatenate([*pieces, *stops[-2:0:-1]])
 
 
@@ -86,7 +88,3 @@ def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> D
 
 def _nearest(points: np.ndarray, target: np.ndarray) -> int:
     return int(np.square(points - target).sum(axis=1).argmin())
-
-
-def _without_repeats(ring: np.ndarray) -> np.ndarray:
-    return np.asarray(ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)])

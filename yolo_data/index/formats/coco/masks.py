@@ -8,8 +8,12 @@ import numpy as np
 
 from yolo_data.index.coordinates import enclosing_xywh
 from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined
-from yolo_data.index.geometry.tracing import from_runs
+from yolo_data.index.geometry.tracing import TOO_LARGE, from_runs
 from yolo_data.index.notes import Kind
+from yolo_data.support import limits
+
+# In characters. No run of a mask within the limits needs more than the usual number.
+_USUAL_NUMBER, _LONGEST_NUMBER = 6, 12
 
 
 def enclosing_box(segmentation: Any) -> Sequence[float] | None:
@@ -29,6 +33,8 @@ def outline_of(segmentation: Any) -> Drawn:
     try:
         if isinstance(segmentation, dict):
             counts, height = segmentation["counts"], int(segmentation["size"][0])
+            if len(counts) > _USUAL_NUMBER * limits.MASK_RUNS:
+                return TOO_LARGE
             return from_runs(_lengths(counts), height, are_columns=True)
         first = segmentation[0]
         if not isinstance(first, list):
@@ -45,9 +51,9 @@ def _flat(points: list[Any]) -> list[Any]:
     return [value for x, y in points for value in (x, y)]
 
 
-def _lengths(counts: str | bytes | list[int]) -> list[int]:
-    counts = counts.decode() if isinstance(counts, bytes) else counts
-    return _unpacked(counts) if isinstance(counts, str) else counts
+def _lengths(counts: str | bytes | list[int]) -> list[int] | np.ndarray:
+    counts = counts.encode("ascii") if isinstance(counts, str) else counts
+    return _unpacked(counts) if isinstance(counts, bytes) else counts
 
 
 def _around_runs(counts: str | list[int], height: int) -> list[float]:
@@ -62,19 +68,21 @@ def _around_runs(counts: str | list[int], height: int) -> list[float]:
     return [first_x.min(), top, last_x.max() + 1 - first_x.min(), bottom - top]
 
 
-def _unpacked(text: str) -> list[int]:
+def _unpacked(text: bytes) -> np.ndarray:
     """Each character holds five bits of a signed number, and a sixth that says whether more follow.
 
     From the fourth on, a number is the difference from the run two before it.
     """
-    runs: list[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in text):
-        value, shift = value | (code & 31) << shift, shift + 5
-        if shift > 64:
-            raise ValueError("No run is so long.")
-        if not code & 32:
-            value -= (code >> 4 & 1) << shift
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs
+    codes = np.frombuffer(text, np.uint8).astype(np.int64) - 48
+    lasts = np.flatnonzero(codes & 32 == 0)
+    if not len(lasts):
+        return lasts
+    widths = np.diff(lasts, prepend=-1)
+    if widths.max() > _LONGEST_NUMBER:
+        raise ValueError("No run is so long.")
+    firsts, codes = lasts + 1 - widths, codes[: lasts[-1] + 1]
+    shifts = 5 * (np.arange(len(codes)) - firsts.repeat(widths))
+    runs = np.add.reduceat((codes & 31) << shifts, firsts)
+    runs -= (codes[lasts] >> 4 & 1) << 5 * widths
+    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
+    return np.asarray(runs)
