@@ -62,12 +62,12 @@ def index_of_images(paths: list[str]) -> Index:
 
 def inspected_file(path: str, size: int) -> Inspected | Note:
     """Pillow takes a failed read for damage, so only the careful way may leave an image out."""
-    if not is_url(path):
+    if size > 0 and not is_url(path):  # A pipe or a device has no size, and could block.
         with contextlib.suppress(OSError):
             if isinstance(image := with_retries(path, _inspected_quickly, path, size), Inspected):
                 return image
     try:
-        if size < 0:  # It had no stamp. Find out why.
+        if size <= 0:  # It had no stamp, or is no regular file. Find out why.
             files.read(path, 0, 1)
             size = files.stamp_of(path)[0]
         file: Any

@@ -16,7 +16,6 @@ from numba import types
 
 from yolo_data.devices import jit
 from yolo_data.devices.simd.memory import copy_bytes, pointer_to
-from yolo_data.devices.simd.vectors import maximum
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import OWN_FILE, Part
@@ -29,7 +28,8 @@ _read = types.ExternalFunction("read", types.intp(types.intc, types.intp, types.
 _lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
 _close = types.ExternalFunction("close", types.intc(types.intc))
 _clock = types.ExternalFunction("clock_gettime", types.intc(types.intc, types.voidptr))
-_FLAGS, _SEEK_SET, _SEEK_END = os.O_RDONLY | os.O_CLOEXEC, os.SEEK_SET, os.SEEK_END
+_FLAGS = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY  # A named pipe would block.
+_SEEK_SET, _SEEK_END = os.SEEK_SET, os.SEEK_END
 _ELAPSED, _COMPUTED = time.CLOCK_MONOTONIC, time.CLOCK_THREAD_CPUTIME_ID
 _TIME = types.UniTuple(types.int64, 2)
 _LONGEST_PATH = 4096  # Bytes. Neither Linux nor macOS opens a longer one.
@@ -213,7 +213,10 @@ def _read_file(path: np.ndarray, start: int, length: int, target: int, room: int
         got = _read(file, target + count, wanted - count)
         count += got
     if got > 0 and length == _WHOLE:  # One more byte is needed to find the end.
-        count = maximum(_lseek(file, 0, _SEEK_END), room) + 1
+        size = _lseek(file, 0, _SEEK_END)
+        count = (
+            size + 1 if size >= room else 0
+        )  # A device gives bytes without end, and has no size.
     _close(file)
     return count if got >= 0 else 0
 

@@ -21,6 +21,12 @@ MISSING, FILE, FOLDER, LOCKED_FOLDER, OTHER = "missing", "file", "folder", "lock
 NO_STAMP = (-1, 0, 0)
 PIECE_BYTES = 2**23  # So that a slow link is not taken for a stuck one, and a retry is cheap.
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC
+_SPECIAL_FILES = {
+    stat.S_IFIFO: "a named pipe",
+    stat.S_IFCHR: "a device",
+    stat.S_IFBLK: "a device",
+    stat.S_IFSOCK: "a socket",
+}
 
 
 def kind_of(path: str) -> str:
@@ -42,7 +48,8 @@ def exists(path: str) -> bool:
 
 
 def is_file(path: str) -> bool:
-    return kind_of(path) == FILE
+    """A named pipe or a device counts too, so that it is not passed over. Reading it then fails."""
+    return kind_of(path) in (FILE, OTHER)
 
 
 def is_folder(path: str) -> bool:
@@ -136,10 +143,52 @@ def read_whole(path: str, limit: int) -> bytes:
     return b"".join(pieces)
 
 
-def _read_local_file(path: str, limit: int) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        _within(limit, os.fstat(file.fileno()).st_size, path)
-        return file.read()
+def refuse_special_file(path: str) -> None:
+    """Call it before a library opens a local path, since a named pipe would block it for ever."""
+    try:
+        kind = _SPECIAL_FILES.get(stat.S_IFMT(os.stat(path).st_mode))
+    except (OSError, ValueError):  # The library then says what is wrong.
+        return
+    if kind:
+        raise DataError(f"{path} is {kind}, and not a file. Name a file in its place.")
+
+
+def _open_file(path: str) -> tuple[int, int]:
+    """Return a descriptor and a size. Anything but a regular file raises a lasting error."""
+    try:
+        number = os.open(path, _FLAGS | os.O_NONBLOCK | os.O_NOCTTY)  # A named pipe would block.
+    except OSError as error:
+        if error.errno in (errno.ENXIO, errno.ENODEV, errno.EOPNOTSUPP):  # As a socket gives.
+            _require_regular(os.stat(path).st_mode)
+        raise
+    try:
+        status = os.fstat(number)
+        _require_regular(status.st_mode)
+    except OSError:
+        os.close(number)
+        raise
+    return number, status.st_size
+
+
+def _require_regular(mode: int) -> None:
+    if stat.S_ISDIR(mode):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(mode):
+        kind = _SPECIAL_FILES.get(stat.S_IFMT(mode), "something else")
+        raise OSError(errno.EINVAL, f"it is {kind}, and not a file")
+
+
+def _read_local_file(path: str, limit: int | None = None) -> bytes:
+    number, size = _open_file(path)
+    try:
+        # One more byte is asked for, so the usual file needs no second call to find its end.
+        content = os.read(number, (size if limit is None else _within(limit, size, path)) + 1)
+        if len(content) == size:
+            return content
+        with open(number, "rb", buffering=0, closefd=False) as file:
+            return content + file.read()
+    finally:
+        os.close(number)
 
 
 def _within(limit: int, size: int, path: str) -> int:
@@ -165,9 +214,8 @@ def _read(path: str, start: int, length: int | None) -> bytes:
     if is_url(path):
         return store_of(path).read(path, start, length)
     if length is None:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    number = os.open(path, _FLAGS | os.O_NONBLOCK)  # A named pipe would block for ever.
+        return _read_local_file(path)
+    number, _ = _open_file(path)
     try:
         content = os.pread(number, length, start)
         while len(content) < length and (

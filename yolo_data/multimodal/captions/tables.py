@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_data.errors import DataError
+from yolo_data.storage.files import refuse_special_file
 from yolo_data.support.extras import import_extra
 from yolo_data.support.wording import quoted
 
@@ -98,6 +99,7 @@ def _opened(source: Any) -> Any:
         return source
     if not isinstance(source, Path):
         raise DataError(f"arrows takes Arrow tables or paths, not a {type(source).__name__}.")
+    refuse_special_file(str(source))
     try:
         return arrow.ipc.open_file(arrow.memory_map(str(source))).read_all()
     except OSError as error:

@@ -14,6 +14,7 @@ from yolo_data.multimodal.checks import MissingKeyError, probability
 from yolo_data.multimodal.stores import formats
 from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.tensors import tensor_from
+from yolo_data.storage.files import refuse_special_file
 from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.parallel import map_with_progress
@@ -154,6 +155,7 @@ class DetectFeatNpz(_Detections):
         self.name2nbb = self._counts(names)
 
     def _stored(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
+        refuse_special_file(str(self._folder / name))
         try:
             with open(self._folder / name, "rb") as file:
                 return formats.npz_arrays(file, wanted, self._place(name))
