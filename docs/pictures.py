@@ -1,11 +1,10 @@
 """Draw the pictures in `images/` from synthetic data: python docs/pictures.py"""
 
-import warnings
 from pathlib import Path
 
 from PIL import Image
 
-from yolo_data import DataWarning, Loader
+from yolo_data import Loader
 from yolo_data.storage.synthetic import synthetic_dataset
 
 FOLDER = Path(__file__).with_name("images")
@@ -27,7 +26,6 @@ def save(name, pictures):
 
 
 def main():
-    warnings.filterwarnings("ignore", "Train and val", DataWarning)
     save("batch.jpg", samples("detect", [1, 2, 5, 6]))
     turned = {"dataset.train.degrees": 30}
     pasted = {"dataset.train.copy_paste": 1.0}

@@ -225,14 +225,6 @@ def test_both_loaders_and_check_tell_of_shared_images(tmp_path, way, capsys):
     assert main(["check", str(tmp_path)]) == 1 and "val shares 1 image" in capsys.readouterr().out
 
 
-def test_a_dataset_without_splits_is_warned_of_until_it_is_split(tmp_path, capsys):
-    data = write_dataset(tmp_path / "data", 12)
-    assert ["reads training data" in text for text in sharing_warnings(data)] == [False, True]
-    assert main(["check", str(data)]) == 0 and "train and val share" in capsys.readouterr().out
-    assert sharing_warnings(data, config(keys={"dataset.val_fraction": 0.4})) == ["", ""]
-    assert "training reads validation" in sharing_warnings(open_index(data).split(0.4)[1])[0]
-
-
 def test_one_datasets_val_in_anothers_train_is_warned_of(tmp_path):
     formats.ultralytics(tmp_path / "a")
     write_pair(tmp_path / "b/val/1.jpg", tmp_path / "b/val/1.txt")
@@ -244,11 +236,12 @@ def test_one_datasets_val_in_anothers_train_is_warned_of(tmp_path):
     )
 
 
-def test_a_list_is_judged_by_its_images_and_not_by_its_name(tmp_path):
+def test_a_val_list_of_training_images_is_warned_of(tmp_path):
     formats.ultralytics(tmp_path)
-    for name, split, is_warned in (("my_val.txt", "train", True), ("mine.txt", "val", False)):
-        file = write(tmp_path / name, "\n".join(open_index(tmp_path, split).paths()))
-        assert bool(sharing_warnings(file)[1]) == is_warned
+    for split, is_shared in (("train", True), ("val", False)):
+        file = write(tmp_path / "my_val.txt", "\n".join(open_index(tmp_path, split).paths()))
+        cfg = config(keys={"dataset.train_on_val": True})
+        assert bool(sharing_warnings(file, cfg)[1]) == is_shared
 
 
 @pytest.mark.parametrize("name", ["train.txt", "ImageSets/Main/train.txt"])

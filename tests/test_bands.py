@@ -85,7 +85,7 @@ def test_overviews_are_no_pages_and_the_orientation_is_applied(tmp_path):
         file.write(np.rot90(pixels), extratags=[(274, "H", 1, 6, True)], **options)
         file.write(pixels[::2, ::2], subfiletype=1, **options)
     assert np.abs(loaded(tmp_path, 4, TWELVE_BITS) * 4095 - pixels).max() < 0.01
-    notes = open_index(tmp_path, "val", {"model.input_channels": 4, **TWELVE_BITS}).notes
+    notes = open_index(tmp_path, "test", {"model.input_channels": 4, **TWELVE_BITS}).notes
     assert [note.kind.name for note in notes] == ["NO_LABEL_FILE"]
 
 

@@ -252,7 +252,7 @@ def test_all_splits_of_several_datasets_have_the_same_classes(tmp_path, folders)
     with pytest.warns(DataWarning, match="left out"):
         train, val, test = (open_index(paths, split) for split in ("train", "val", "test"))
     assert train.names == val.names == test.names and train.names[:2] == ("bus", "é")
-    assert (len(train), len(val), len(test)) == (25, 22, 2)  # One without splits is not in test.
+    assert (len(train), len(val), len(test)) == (25, 2, 2)  # One without splits is only train.
 
 
 def test_commands_take_several_datasets_and_the_keys(folders, a, b, capsys):

@@ -81,7 +81,7 @@ def test_image_lists(tmp_path, line):
     file = write(
         write_splits(tmp_path) / "mine.txt", f"# mine\n{line}\n./images/train/gone.jpg\n{line}"
     )
-    index = open_index(file, "val")
+    index = open_index(file, "test")
     assert stems(index) == ["t"] and len(index.boxes(0)) == 1
     assert {note.kind for note in index.notes} == {Kind.MISSING_IMAGE, Kind.REPEATED_IMAGE}
     assert "used whole" in summarise(index)

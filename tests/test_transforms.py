@@ -146,7 +146,7 @@ def test_what_graphcores_own_tests_assert():
 
 def test_the_plain_chain_gives_the_loaders_test_batches(tmp_path):
     data = write_dataset(tmp_path, 8, sides=(65, 180))
-    batch, index = one_epoch(data, config(64), mode="test"), open_index(data, "val")
+    batch, index = one_epoch(data, config(64), mode="test"), open_index(data)
     for number in range(8):
         steps = ResizeImage(64), Pad(64), ToNumpy(), ToTensor(300, "uint")
         image, labels = chain(read(index, number), *steps)

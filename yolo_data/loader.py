@@ -24,7 +24,7 @@ from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.index import Data, Index, open_for_mode, summarise
+from yolo_data.index import Data, Index, check_val_mode, open_for_mode, summarise
 from yolo_data.order.agreement import Order
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
@@ -58,7 +58,8 @@ class Loader(CopyableLoader[Batch]):
             an archive. Or a list of these, which are mixed, or an `Index`.
         cfg: From `load_config`, or a file, a shipped recipe's name, or a dict of keys, dotted or
             nested, that change the default recipe, `training-640.yaml`.
-        mode: `"train"` shuffles the split `train`. `"test"` or `"val"` reads `val` in order.
+        mode: `"train"` shuffles the split `train`. `"val"` reads `val` in order. So does
+            `"test"`, which reads a dataset without splits whole, where `"val"` refuses it.
         batch_size: The samples per batch on this rank. The default is `model.micro_batch_size`.
         device: `"cpu"`, `"cuda"`, `"cuda:N"`, `"mps"`, or `"auto"` for the current CUDA device
             if there is one.
@@ -116,6 +117,7 @@ class Loader(CopyableLoader[Batch]):
 
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
+            check_val_mode(index, data, mode)
             settings = settled(settings, index, data, is_training)
         share = EpochShare(len(index), batch_size, ranks.rank, ranks.world_size)
         arguments = _Arguments(index, settings, is_training, share, seed, device, augment)

@@ -80,12 +80,11 @@ def _in_whole(box: Sequence[float], index: Index, tile: int) -> list[float]:
 def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetReport:
     indexes, warnings = read_splits(data, settings.dataset)
     indexes = {name: with_notes_for(index, settings) for name, index in indexes.items()}
-    if WHOLE in indexes:  # It serves both modes, and is checked once.
+    if WHOLE in indexes:  # Train and test mode both read it, and it is checked once.
         indexes = {"train": indexes[WHOLE]}
         if len(indexes["train"].box_rows) and indexes["train"].parts[0].role == "train":
             warnings.append(
-                "The dataset has no splits, so train and val share all its images. Set "
-                "dataset.val_fraction to make a val of its own."
+                "The dataset has no splits, so it has no val. Set dataset.val_fraction to make one."
             )
     splits, errors = [], []
     for name, notes in _notes_by_split(indexes).items():

@@ -9,12 +9,13 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Data, Index, open_index
+from yolo_data.index import Data, Index, check_val_mode, open_split
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.every_image import decode_each
 from yolo_data.plan.settling import settled
+from yolo_data.support.arguments import checked_mode
 from yolo_data.support.defaults import SPLIT_OF_MODE
 
 
@@ -23,8 +24,9 @@ def build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
     absences = []
     for mode in modes:
         try:
-            index = open_index(data, SPLIT_OF_MODE[mode], settings)
-            _build(index, settled(settings, index, data, mode == "train"), mode)
+            index = open_split(data, SPLIT_OF_MODE[mode], settings)
+            check_val_mode(index, data, mode)
+            _build(index, settled(settings, index, data, mode == "train"), checked_mode(mode))
         except MissingSplitError as error:
             absences.append(error)
     if len(absences) == len(modes):

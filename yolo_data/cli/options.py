@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
-import warnings
 
 from yolo_data.config import KEYS, Settings, load_config, settings_of
-from yolo_data.errors import DataError, DataWarning
+from yolo_data.errors import DataError
 from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import checked_mode, whole_number
 
@@ -28,8 +27,15 @@ def take_words(arguments: argparse.Namespace, words: list[str]) -> None:
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
     settings = settings_of(load_config(arguments.config, arguments.overrides))
-    mode = checked_mode(getattr(arguments, "mode", None) or settings.model.mode, "test_inference")
-    return settings.changed({"model.mode": "train" if mode == "train" else "test"})
+    mode = getattr(arguments, "mode", None) or settings.model.mode
+    checked_mode(mode, "test_inference")
+    mode = "test" if mode == "test_inference" else mode
+    return for_looking(settings).changed({"model.mode": mode})
+
+
+def for_looking(settings: Settings) -> Settings:
+    """Commands other than `serve` train nothing, so their train mode may read validation data."""
+    return settings.changed({"dataset.train_on_val": True})
 
 
 def required_data(arguments: argparse.Namespace) -> list[str]:
@@ -39,8 +45,6 @@ def required_data(arguments: argparse.Namespace) -> list[str]:
 
 
 def synthetic_data(image_count: int, settings: Settings) -> list[str]:
-    """Its images serve both modes by design. `main` restores the filters of warnings."""
-    warnings.filterwarnings("ignore", "Train and val", DataWarning)
     return [str(synthetic_dataset(image_count, settings.dataset.shapes_for(True)))]
 
 

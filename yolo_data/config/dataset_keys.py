@@ -340,6 +340,9 @@ class DatasetSettings:
     val_fraction: float = key(
         0.0, "Take this fraction of `train` as `val`, in place of the dataset's own.", below(1)
     )
+    train_on_val: bool = key(
+        False, "Let train mode read validation data, such as a mix of train and val."
+    )
     tile_size: int = key(
         0,
         "Cut the images into [tiles](../guides/large-images.md) of this many pixels on a side. "

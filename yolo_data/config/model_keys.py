@@ -66,7 +66,7 @@ class ModelSettings:
     )
     mode: str = key(
         "test",
-        "`train`, `test` (or `val`) or `test_inference`, for commands, multimodal pipelines and "
+        "`train`, `val`, `test` or `test_inference`, for commands, multimodal pipelines and "
         "IPU options.",
     )
     ipu: bool = key(

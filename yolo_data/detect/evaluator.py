@@ -21,7 +21,7 @@ from yolo_data.detect.stitching import Found, stitched
 from yolo_data.detect.table import evaluation_table
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Data, open_index
+from yolo_data.index import Data, open_split
 from yolo_data.order.ranks import has_process_group
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import quoted
@@ -32,7 +32,7 @@ _NO_SHAPES: dict[str, Any] = {}  # One for all plain detections, of which there 
 
 
 class Evaluator:
-    """Scores detections on the batches of `Loader(data, cfg, mode="test")`.
+    """Scores detections on the batches of `Loader(data, cfg, mode="val")`, or of test mode.
 
     The truth is the dataset's own, so `dataset.max_bbox_per_scale` cuts nothing from it. Only
     the images that were added are scored. Detections in tiles are merged, and an image is scored
@@ -58,7 +58,7 @@ class Evaluator:
                 "Detections on augmented images cannot be mapped back to the originals. "
                 "Set dataset.test.data_aug to false."
             )
-        index = open_index(data, "val", settings, verbose=verbose)
+        index = open_split(data, "val", settings, verbose)
         self._index, self._tiling = index, index.tiling
         self._truth = read_truth(index.whole, settings)
         if isinstance(names, Mapping):

@@ -55,7 +55,9 @@ def take_inventory(index: Index, own: Source, dataset: DatasetSplits, cache: str
 
     used = chain.from_iterable(_files_of(source, listing) for source, listing in listings.items())
     has_labels = any(listing.label_files for listing in listings.values())
-    notes, folders = unused_files(_scopes(dataset, listings), used, has_labels, cache)
+    has_containers = listings[own].read_containers is not None
+    scopes = _scopes(dataset, listings)
+    notes, folders = unused_files(scopes, used, has_labels, has_containers, cache)
     shared, copies = [], []
     if (partner := dataset.partner_of(own)) in listings and listings[partner].images:
         others = listings[partner].images
@@ -76,6 +78,9 @@ def _scopes(dataset: DatasetSplits, listings: Mapping[Source, Listing]) -> list[
     if not dataset.has_manifest:
         return []
     folders = {folder for listing in listings.values() for folder in _folders_of(listing.images)}
+    for source, listing in listings.items():
+        if listing.read_containers:
+            folders |= _folders_of(source.places)
     scopes: list[str] = []
     for folder in sorted(set(map(dataset_around, folders)), key=lambda path: path.split(os.sep)):
         if not (scopes and is_under(folder, scopes[-1])):

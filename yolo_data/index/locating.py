@@ -12,6 +12,7 @@ from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats.given_keys import find_source, named_folder
 from yolo_data.index.formats.signatures import MANIFEST_SUFFIXES
 from yolo_data.index.inventory import DatasetSplits
+from yolo_data.index.layout.braces import first_named, is_pattern
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import SPLITS, split_of
 from yolo_data.index.record import Index
@@ -21,8 +22,9 @@ from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.files import (
     is_folder,
+    refuse_special_file,
 )
-from yolo_data.storage.paths import is_url
+from yolo_data.storage.paths import dataset_path, is_url
 from yolo_data.storage.retries import watching
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.remembering import remembering
@@ -51,6 +53,10 @@ def discovering(dataset: DatasetSettings) -> Iterator[None]:
 
 def place_of(path: str, split: str, dataset: DatasetSettings) -> str:
     """Return a dataset's absolute path or URL, after unpacking the archive if `path` is one."""
+    if is_pattern(path):
+        remote.reached(first_named(path))
+        return dataset_path(path)
+    refuse_special_file(dataset_path(path) if path.startswith("file://") else path)
     if is_archive(path, cache := cache_folder_of(split, dataset)):
         return innermost(unpacked(path, cache))
     return remote.reached(path)

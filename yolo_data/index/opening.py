@@ -6,17 +6,18 @@ from collections import Counter
 from typing import Sequence
 
 from yolo_data.config import Config, DatasetSettings, Settings, loader_settings
-from yolo_data.errors import DataError, ignoring_bad_input, warn
+from yolo_data.errors import DataError, warn
 from yolo_data.index.bands import check_pixels, with_notes_for
-from yolo_data.index.identical import shared_images
 from yolo_data.index.layout.splits import split_of
 from yolo_data.index.locating import Data
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reading import read_split
 from yolo_data.index.record import Index
 from yolo_data.index.rereading import with_geometry
+from yolo_data.index.roles import refuse_unless_val, refuse_val_in_training
+from yolo_data.index.sharing import warn_of_shared_images
 from yolo_data.support.log import verbosity
-from yolo_data.support.wording import counted, listed
+from yolo_data.support.wording import listed
 
 _TILE_KEYS = ("tile_overlap", "tile_empty_share")
 
@@ -30,12 +31,21 @@ def open_index(
     archive. A list of these is mixed. `cfg` is as for Loader, and its keys `dataset.classes`,
     `dataset.fraction`, `dataset.val_fraction` and `dataset.tile_size` apply. Bad input raises
     DataError. Without `verbose`, there are no progress bars.
+
+    A dataset without splits has no `"val"`, unless `dataset.val_fraction` makes one.
     """
-    settings = loader_settings(cfg)
+    index = open_split(data, split, loader_settings(cfg), verbose)
+    if split_of(split) == "val":
+        refuse_unless_val(index, was_given=isinstance(data, Index))
+    return index
+
+
+def open_split(data: Data, split: str, settings: Settings, verbose: bool = True) -> Index:
+    """Do the same, but read a dataset without splits whole as `"val"` too, as test mode does."""
     dataset = settings.dataset
     with verbosity(verbose):
         index = read_split(data, split, dataset, inspect=refuse_if_unusable)
-        index = with_geometry(index, dataset.shapes_for(split_of(str(split)) == "train"))
+        index = with_geometry(index, dataset.shapes_for(split_of(split) == "train"))
     _refuse_without_shapes(index)
     for key in () if dataset.tile_size else _TILE_KEYS:
         if getattr(dataset, key) != getattr(DatasetSettings, key):
@@ -48,7 +58,9 @@ def open_index(
 
 def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     """Read the split of train mode, which needs boxes, or that of test mode."""
-    index = open_index(data, "train" if is_training else "val", settings)
+    index = open_split(data, "train" if is_training else "val", settings)
+    if is_training and not settings.dataset.train_on_val:
+        refuse_val_in_training(index)
     if is_training and not len(index.box_rows):
         unused = [note for note in index.notes if note.kind is Kind.UNUSED_LABELS]
         advice = _commonest(unused) if unused else "Use mode 'test' for unlabelled images."
@@ -60,8 +72,14 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
         )
     check_pixels(index, settings)
     if len(index.box_rows):
-        _warn_of_shared_images(index, data, settings, is_training)
+        warn_of_shared_images(index, data, settings, is_training)
     return index
+
+
+def check_val_mode(index: Index, data: Data | None, mode: str) -> None:
+    """Val mode reads what test mode reads, but only if that is validation data."""
+    if mode == "val":
+        refuse_unless_val(index, was_given=isinstance(data, Index))
 
 
 def refuse_if_unusable(index: Index) -> None:
@@ -86,32 +104,6 @@ def refuse_any_note(index: Index) -> None:
             f"{note}. {note.remedy} dataset.strict refuses every note, and there are "
             f"{len(index.notes)}. yolo-data check lists them."
         )
-
-
-def _warn_of_shared_images(index: Index, data: Data, settings: Settings, is_training: bool) -> None:
-    """Every such warning starts with "Train and val", so that one filter can silence them."""
-    notes = [note for note in (*index.notes, *index.copies) if note.kind is Kind.SHARED_IMAGES]
-    misused = [
-        part.origin for part in index.parts if part.role == ("val" if is_training else "train")
-    ]
-    if notes:
-        warn(f"Train and val share images: {notes[0].path} ({notes[0].detail}). {notes[0].remedy}")
-    elif misused:
-        problem = "training reads validation" if is_training else "test mode reads training"
-        warn(
-            f"Train and val may share images: {problem} data, {listed(misused)}. For a val of "
-            "its own, set dataset.val_fraction, or call index.split()."
-        )
-    elif len(index.parts) > 1 and not isinstance(data, Index):
-        with ignoring_bad_input():  # One dataset's val may be in another's train.
-            other = read_split(data, "val" if is_training else "train", settings.dataset)
-            pair = (index.whole, other.whole)
-            shared = shared_images(*pair if is_training else pair[::-1])
-            for train, val in shared[:1]:
-                warn(
-                    f"Train and val share {counted(len(shared), 'image')}, such as {train} and "
-                    f"{val}. {Kind.SHARED_IMAGES.remedy}"
-                )
 
 
 def _commonest(notes: Sequence[Note]) -> str:

@@ -25,6 +25,7 @@ class PartRequest(NamedTuple):
     split: str
     dataset: DatasetSettings
     task: str  # Empty if only its boxes were read.
+    is_called_val: bool = False  # By the name that the user gave, which may be an archive's.
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import Iterable, Iterator, Mapping, Sequence
 from yolo_data.index.formats.signatures import (
     LABEL_SUFFIXES,
     LIST_SUFFIXES,
+    SHARDS,
     format_of,
     format_of_most,
     is_manifest,
@@ -32,11 +33,12 @@ _MOST_NAMED = 10  # Past this, a folder of unused labels has one note, and only 
 
 
 def unused_files(
-    scopes: Sequence[str], used: Iterable[str], has_labels: bool, cache: str
+    scopes: Sequence[str], used: Iterable[str], has_labels: bool, has_containers: bool, cache: str
 ) -> tuple[list[Note], list[str]]:
     """Return the notes, and the folders that were looked through.
 
-    Without `has_labels`, the labels that were not understood are all that the dataset has.
+    Without `has_labels`, the labels that were not understood are all that the dataset has. In a
+    dataset that `has_containers`, a tar file of any name is taken for a shard.
     """
     used_names = _names_by_real_folder(used) if scopes else {}
     unreadable: list[str] = []
@@ -64,7 +66,7 @@ def unused_files(
         images = (name for names in listings.values() for name in names if is_image_name(name))
         stems = {name.rpartition(".")[0] for name in images}
         for folder, names in texts.items():
-            notes += _on_texts(folder, names, stems, folder in in_use, has_labels)
+            notes += _on_texts(folder, names, stems, folder in in_use, has_labels, has_containers)
     return notes, [*listings, *unreadable]
 
 
@@ -102,7 +104,12 @@ def _may_be_data(name: str) -> bool:
 
 
 def _on_texts(
-    folder: str, names: list[str], image_stems: set[str], is_in_use: bool, has_labels: bool
+    folder: str,
+    names: list[str],
+    image_stems: set[str],
+    is_in_use: bool,
+    has_labels: bool,
+    has_containers: bool,
 ) -> Iterator[Note]:
     by_suffix = defaultdict(list)
     for name in names:
@@ -119,6 +126,8 @@ def _on_texts(
         labels = []
         for path in paths:
             found = usual if are_many else format_of(path)
+            if has_containers and path.lower().endswith(".tar"):
+                found = SHARDS
             if found or is_for_labels or Path(path).stem in image_stems:
                 is_lost = found and not found.key and not has_labels
                 kind = Kind.UNREAD_LABELS if is_lost else Kind.UNUSED_LABELS

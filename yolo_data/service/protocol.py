@@ -41,8 +41,8 @@ class SampleOptions:
     world_size: int
 
     def __post_init__(self) -> None:
-        if self.mode not in ("train", "test"):
-            raise DataError(f"mode must be 'train' or 'test', not {quoted(self.mode)}.")
+        if self.mode not in ("train", "test", "val"):
+            raise DataError(f"mode must be 'train', 'test' or 'val', not {quoted(self.mode)}.")
         if self.batch_size is not None:
             whole_number("batch_size", self.batch_size, 1)
         whole_number("seed", self.seed, 0)

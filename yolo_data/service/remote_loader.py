@@ -115,7 +115,7 @@ class RemoteLoader(CopyableLoader[Batch]):
                 "of a client's. Use transform, which takes each batch, or a Loader."
             )
         import_extra("pyarrow.flight", "service")
-        mode = checked_mode(mode)
+        checked_mode(mode)  # "val" is sent as it is, since only a server knows if it has a val.
         super().__init__(mode == "train", transform)
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)

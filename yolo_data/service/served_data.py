@@ -13,12 +13,12 @@ from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, with_share_and_seed
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, StorageError, warn
-from yolo_data.index import Data, open_for_mode, summarise
+from yolo_data.index import Data, check_val_mode, open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.settling import settled
 from yolo_data.service.protocol import Description, SampleOptions
-from yolo_data.support.arguments import thread_count
+from yolo_data.support.arguments import checked_mode, thread_count
 from yolo_data.support.log import inform
 
 
@@ -48,6 +48,13 @@ class ServedData:
             raise next(iter((faults or self._refusals).values()))
         for mode, fault in faults.items():
             warn(f"Mode {mode!r} is not served. {fault}")
+        if "test" in self._refusals:
+            self._refusals["val"] = self._refusals["test"]
+        else:
+            try:
+                check_val_mode(self._stages["test"].index, data, "val")
+            except DataError as error:
+                self._refusals["val"] = error
 
     @property
     def modes(self) -> list[str]:
@@ -55,7 +62,7 @@ class ServedData:
 
     def describe(self, options: SampleOptions) -> Description:
         stages = self.stages_for(options)
-        settings, is_training = self._settled[options.mode], options.mode == "train"
+        settings, is_training = self._settled[checked_mode(options.mode)], options.mode == "train"
         spec_for = partial(BatchSpec.from_settings, settings, is_training, stages.share.batch_size)
         specs = {kind: spec_for(kind != "cpu", stages.index) for kind in ("cpu", "cuda")}
         return Description.of(specs, stages.run, stages.index)
@@ -79,7 +86,7 @@ class ServedData:
     def _stages_of(self, mode: str) -> Stages:
         if mode in self._refusals:
             raise DataError(f"Mode {mode!r} is not served. {self._refusals[mode]}")
-        return self._stages[mode]
+        return self._stages[checked_mode(mode)]
 
     def _opened(self, data: Data, mode: str) -> Stages:
         is_training = mode == "train"

@@ -37,7 +37,7 @@ def thread_count(num_workers: int | None, most_by_default: int) -> int:
 
 
 def checked_mode(mode: Any, *others: str) -> str:
-    """Return `train`, `test` or one of `others`. `val` is another name for `test`."""
+    """Return `train`, `test` or one of `others`. Val mode makes the batches of test mode."""
     choices = ("train", "test", "val", *others)
     if not isinstance(mode, str) or mode not in choices:
         *first, last = map(repr, choices)

@@ -32,10 +32,10 @@ _SYNTHETIC_IMAGES = 256
 
 def execute(arguments: argparse.Namespace) -> None:
     cfg = flags.config_from(arguments)
-    settings = settings_of(cfg)
+    settings = options.for_looking(settings_of(cfg))
     mode, data = settings.model.mode, arguments.data
-    if arguments.results is not None and (arguments.weights is None or mode != "test"):
-        raise DataError("--results needs --weights, and mode test.")
+    if arguments.results is not None and (arguments.weights is None or mode not in ("test", "val")):
+        raise DataError("--results needs --weights, and mode test or val.")
     if arguments.show_config:
         print(cfg.dump())
     wandb_init = _wandb_init() if arguments.wandb else None

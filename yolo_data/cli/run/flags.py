@@ -18,7 +18,7 @@ def config_from(arguments: argparse.Namespace) -> Any:
     given["model.mode"], given["system.num_workers"] = arguments.mode, arguments.num_workers
     flags = [word for pair in given.items() if pair[1] is not None for word in pair]
     cfg = load_config(arguments.config, [*arguments.overrides, *flags])
-    cfg.model.mode = checked_mode(cfg.model.mode, "test_inference")
+    checked_mode(cfg.model.mode, "test_inference")
     return cfg
 
 

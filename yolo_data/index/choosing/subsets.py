@@ -12,7 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.choosing.path_draws import after_draw, path_draws
 from yolo_data.index.identical import first_copies
 from yolo_data.index.notes import Kind
-from yolo_data.index.parts import IMAGE_COLUMNS
+from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.runs import places_in_runs, taken_runs
 from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.wording import counted, quoted
@@ -66,6 +66,11 @@ def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, In
         return _with_role(taken(index, np.flatnonzero(is_kept), choice), role)
 
     return side("train", ~is_val), side("val", is_val)
+
+
+def is_side_of_split(part: Part) -> bool:
+    """Tell whether `train_and_val` has given a part its role."""
+    return any(stream == _FOR_SPLIT for _, stream in part.past_draws)
 
 
 def taken(index: Index, positions: np.ndarray, choice: str) -> Index:

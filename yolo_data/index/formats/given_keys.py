@@ -9,6 +9,7 @@ from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError
 from yolo_data.index.formats import coco, recognition, yolo
 from yolo_data.index.formats.containers import packs
+from yolo_data.index.formats.containers import source as containers
 from yolo_data.index.formats.folder_contents import folder_contents
 from yolo_data.index.formats.per_image import READERS, PerImageSource
 from yolo_data.index.formats.signatures import (
@@ -20,6 +21,7 @@ from yolo_data.index.formats.signatures import (
     SHARDS,
     VOC,
 )
+from yolo_data.index.layout.braces import is_pattern
 from yolo_data.index.layout.image_sets import SET_FOLDERS, folder_of_set, is_image_set
 from yolo_data.index.layout.splits import dataset_root, split_of
 from yolo_data.index.layout.written_paths import normalised
@@ -44,6 +46,8 @@ _JSON = {COCO.key, LVIS.key}  # One reader serves both.
 
 def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
     """Interpret the absolute path `data`."""
+    if is_pattern(data):
+        return _as_keys_allow(_in_pattern(data, split, dataset), dataset)
     if not (is_folder(data) or is_file(data) or packs.is_pack(data)):
         hint = " The server must list its files, unless they are exported shards." * is_http(data)
         raise DataError(f"The dataset {data} does not exist.{hint}")
@@ -58,6 +62,19 @@ def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
             source = coco.with_keypoints(source)
     if split_of(split) == "val" and (annotation := dataset.given("test.annotation")):
         source = _with_annotation(source, data, normalised(annotation))
+    return _as_keys_allow(source, dataset)
+
+
+def _in_pattern(pattern: str, split: str, dataset: DatasetSettings) -> Source:
+    if has_given_file(split, dataset):
+        raise DataError(
+            f"dataset.{_FILE_KEYS[split_of(split) or '']} names a file, but the dataset is the "
+            f"files {pattern}. Leave the key out."
+        )
+    return containers.in_pattern(pattern, dataset.box_format)
+
+
+def _as_keys_allow(source: Source, dataset: DatasetSettings) -> Source:
     if dataset.format not in ("auto", source.format) and {dataset.format, source.format} != _JSON:
         raise DataError(
             f"dataset.format is {dataset.format!r}, but {source.origin} is read as {source.format}."
@@ -68,6 +85,12 @@ def find_source(data: str, split: str, dataset: DatasetSettings) -> Source:
             f"is read as {source.format}, which has its own convention."
         )
     return source
+
+
+def has_given_file(split: str, dataset: DatasetSettings) -> bool:
+    """Tell whether the user has said by a key which file this split is."""
+    key = _FILE_KEYS.get(split_of(split) or "")
+    return bool(key and dataset.given(key))
 
 
 def named_folder(data: str, dataset: DatasetSettings) -> str:

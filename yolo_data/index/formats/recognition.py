@@ -238,8 +238,7 @@ def _of_format(
     found: Format, folder: str, contents: FolderContents, split: str, dataset: DatasetSettings
 ) -> Source:
     if found in (SHARDS, PARQUET):
-        own = contents.containers[found]
-        return containers.in_folder(found.key, folder, own, split, dataset.box_format)
+        return containers.in_folder(found.key, folder, split, dataset.box_format)
     files = contents.label_files.get(found, [])
     if found in (COCO, LVIS):
         preferred = dataset.test.annotation if split_of(split) == "val" else ""

@@ -40,7 +40,10 @@ NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
 _TFRECORD = Format("", "TFRecord")
 CONTAINER_FORMATS = {".tar": SHARDS, ".parquet": PARQUET}  # Those that can be read.
 _CONTAINERS = {**CONTAINER_FORMATS, ".tfrecord": _TFRECORD, ".record": _TFRECORD}
-_NUMBERED = re.compile(r"(?:\A|[-_])0{3}\d*(?:-of-\d+[-\w]*)?\.(?:parquet|tar|tar\.gz|tgz)\Z")
+_NUMBERED = re.compile(
+    r"(?:(?:\A|[-_])(?!(?:19|20)\d\d(?:\d{4})?\.)\d+|(?<!\d)0\d+)"  # Not a year or a date.
+    r"(?:-of-\d+[-\w]*)?\.(?:parquet|tar|tar\.gz|tgz)\Z"
+)
 _NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
 _ROWS = (
     (Format("", "VisDrone or MOT labels"), r"(?:-?\d+,){7}(?:-?\d+,-?\d+,)?-?\d+,?"),

@@ -9,13 +9,15 @@ from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.formats.signatures import CONTAINER_FORMATS, is_numbered
-from yolo_data.index.layout.folders import is_image_name, names_in
-from yolo_data.index.layout.splits import split_on_way, split_word_in
+from yolo_data.index.layout.braces import expanded
+from yolo_data.index.layout.folders import is_image_name, names_in, walk
+from yolo_data.index.layout.splits import are_split_names, split_of, split_on_way, split_word_in
 from yolo_data.index.notes import Kind, Note
 from yolo_data.storage.files import is_folder
 from yolo_data.support.wording import listed
 
 _SUFFIXES = tuple(CONTAINER_FORMATS)
+_NUMBER_IN_SERIES = re.compile(r"[-_.]?[0-9]+(?:-of-[0-9]+.*)?\Z")
 _ONE_OF_SEVERAL = re.compile(r"(.*?)[0-9]+-of-([0-9]{1,9})[^/]*")
 
 
@@ -29,13 +31,35 @@ def in_order(files: Iterable[str]) -> tuple[str, ...]:
 
 
 def by_split(folder: str, files: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """A file's split is in its name, or in its folder's."""
-    places: dict[str, tuple[str, ...]] = defaultdict(tuple)
-    for file in in_order(files):
-        if own := split_on_way(file[len(folder) :]):
-            places[own] += (file,)
-    only_train = [f for f in places.get("train", ()) if "trainval" not in f[len(folder) :].lower()]
-    return {**places, "train": tuple(only_train)} if only_train else dict(places)
+    """Sort files into splits by their names and folders, with the rules of loose images.
+
+    Exact names come first. A name that only mentions a split counts where no other has that split,
+    and only if the dataset has splits at all, so `train_station` and `crash_test` make none.
+    """
+    ways = {file: _way_of(file, folder) for file in in_order(files)}
+    stems_are_splits = are_split_names({way[-1] for way in ways.values() if not split_of(way[-1])})
+    exact: dict[str, list[str]] = defaultdict(list)
+    mentioned: dict[str, list[str]] = defaultdict(list)
+    for file, (*folders, stem) in ways.items():
+        by_stem = split_word_in(stem) if stems_are_splits else split_of(stem)
+        if name := by_stem or next(filter(split_of, reversed(folders)), None):
+            exact[name].append(file)
+        elif name := split_on_way("/".join(ways[file])):
+            mentioned[name].append(file)
+    if not exact and not are_split_names({name for way in ways.values() for name in way}):
+        return {}
+    found = set(map(split_of, exact))
+    places = {**exact, **{name: mentioned[name] for name in mentioned if name not in found}}
+    train = places.get("train", [])
+    if without_val := [file for file in train if "trainval" not in file[len(folder) :].lower()]:
+        places["train"] = without_val
+    return {name: tuple(split_files) for name, split_files in places.items()}
+
+
+def _way_of(file: str, folder: str) -> list[str]:
+    """Return the folders that lead to a file, and then its name without its number and suffix."""
+    *folders, name = file[len(folder) :].split(os.sep)
+    return [*folders, _NUMBER_IN_SERIES.sub("", name.rpartition(".")[0])]
 
 
 def refuse_several(folder: str, files: Sequence[str]) -> None:
@@ -48,21 +72,30 @@ def refuse_several(folder: str, files: Sequence[str]) -> None:
         raise DataError(f"{folder} holds several datasets: {listed(sorted(subsets))}. Name one.")
 
 
+def files_under(folder: str, suffix: str) -> list[str]:
+    paths = (os.path.join(parent, name) for parent, names in walk(folder, []) for name in names)
+    return [path for path in paths if path.lower().endswith(suffix)]
+
+
 def files_at(places: Sequence[str]) -> tuple[str, ...]:
-    """Expand folders. Return nothing if any place is another file, or has loose images."""
+    """Expand folders and patterns. Give nothing if a place is another file, or has loose images."""
     files: list[str] = []
     for place in places:
-        if not is_folder(place):
-            own = [place] * place.lower().endswith(_SUFFIXES)
-        elif any(map(is_image_name, names_in(place))):
+        found = _in_folder(place) if is_folder(place) else expanded(place)
+        if not found or not found[0].lower().endswith(_SUFFIXES):
             return ()
-        else:
-            names = (name for name in names_in(place) if name.endswith(_SUFFIXES))
-            own = [os.path.join(place, name) for name in in_order(filter(is_numbered, names))]
-        if not own:
-            return ()
-        files += own
+        files += found
     return tuple(dict.fromkeys(files))
+
+
+def _in_folder(folder: str) -> tuple[str, ...]:
+    """Return all its shards, or else its tables, since img2dataset puts one beside each shard."""
+    for _, names in walk(folder, []):
+        if any(map(is_image_name, names)):
+            return ()
+        if any(name.lower().endswith(_SUFFIXES) for name in names):
+            return in_order(files_under(folder, ".tar") or files_under(folder, ".parquet"))
+    return ()
 
 
 def gaps_in(files: Sequence[str]) -> list[Note]:

@@ -19,6 +19,7 @@ from yolo_data.index.formats.signatures import PARQUET, SHARDS
 from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.layout.braces import expanded
 from yolo_data.index.layout.folders import is_under
 from yolo_data.index.layout.splits import (
     choose_split,
@@ -99,9 +100,20 @@ def in_file(key: str, path: str, box_format: str) -> ContainerSource:
     return ContainerSource(key, (path,), (path,), os.path.dirname(path), True, box_format)
 
 
-def in_folder(
-    key: str, folder: str, found: Sequence[str], split: str, box_format: str
-) -> ContainerSource:
+def in_pattern(pattern: str, box_format: str) -> ContainerSource:
+    """Read the files whole. Shards take their classes from all splits of their dataset."""
+    places = tuple(expanded(pattern))
+    key, root = _key_of(places[0]), dataset_root(os.path.dirname(pattern.partition("{")[0]))
+    all_files = places
+    if key == SHARDS.key and files.can_list(root):
+        splits = series.by_split(root, series.files_under(root, ".tar"))
+        in_splits = tuple(file for split_files in splits.values() for file in split_files)
+        all_files = in_splits if set(places) <= set(in_splits) else places
+    return ContainerSource(key, places, all_files, root, True, box_format)
+
+
+def in_folder(key: str, folder: str, split: str, box_format: str) -> ContainerSource:
+    found = series.files_under(folder, ".tar" if key == SHARDS.key else ".parquet")
     places = series.by_split(folder, found)
     chosen = choose_split(split, places, folder) if places else series.in_order(found)
     if places:
@@ -112,16 +124,21 @@ def in_folder(
 
 def in_manifest(manifest: Manifest, split: str, box_format: str) -> ContainerSource | None:
     """Return None unless the split's entries name shards or Parquet files, or folders of them."""
-    if not (places := series.files_at(manifest.image_places(split))):
+    entries = manifest.image_places(split)
+    if not (places := series.files_at(entries)):
         return None
     all_files: list[str] = []
     for other in filter(split_of, manifest.content):
         with ignoring_bad_input():
             all_files += series.files_at(manifest.image_places(other))
-    key = SHARDS.key if places[0].lower().endswith(".tar") else PARQUET.key
+    key, is_found = _key_of(places[0]), all(map(files.is_folder, entries))
     root = manifest.home if is_under(places[0], manifest.home) else os.path.dirname(places[0])
     in_use = tuple(dict.fromkeys([*all_files, *places]))
-    return ContainerSource(key, places, in_use, root, False, box_format, manifest=manifest.path)
+    return ContainerSource(key, places, in_use, root, False, box_format, is_found, manifest.path)
+
+
+def _key_of(file: str) -> str:
+    return SHARDS.key if file.lower().endswith(".tar") else PARQUET.key
 
 
 def container_version(modified: Any, changed: Any) -> Any:
@@ -157,7 +174,7 @@ def _declared_names(path: str) -> list[str]:
 def _reading(path: str) -> Iterator[int]:
     """Give a file's size. Any fault is an error, since a whole shard is too much to leave out."""
     try:
-        if (size := files.stamp_of(path)[0]) < 0:
+        if (size := files.stamp_of(path)[0]) <= 0:
             files.read(path, 0, 1)  # This says why.
         yield size
     except OSError as error:

@@ -9,6 +9,7 @@ from typing import Any, Sequence
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.formats.yolo.names import read_names
+from yolo_data.index.layout.braces import first_named
 from yolo_data.index.layout.folders import is_image_name, is_under
 from yolo_data.index.layout.image_lists import is_image_list
 from yolo_data.index.layout.splits import MissingSplitError, choose_split, split_of
@@ -23,6 +24,10 @@ from yolo_data.storage.textfiles import YAML_NULLS, read_text, read_yaml
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import quoted
+
+
+def _is_there(place: str) -> bool:
+    return exists(first_named(place))
 
 
 @dataclass(frozen=True)
@@ -101,16 +106,16 @@ class Manifest:
     def _locate(self, key: str, entry: str, entries: Sequence[str]) -> str:
         """Never let a guess stand in for one entry if it holds the images of another."""
         guesses = self._guesses(entry)
-        if exists(guesses[0]):
+        if _is_there(guesses[0]):
             return guesses[0]
         taken = [self._guesses(other) for other in entries if other != entry]
-        taken_places = [next(filter(exists, group), "") + os.sep for group in taken]
-        for guess in filter(exists, guesses):
+        taken_places = [next(filter(_is_there, group), "") + os.sep for group in taken]
+        for guess in filter(_is_there, guesses):
             if not any(place.startswith(guess + os.sep) for place in taken_places):
                 return guess
         if is_image_name(entry):  # The scan notes that it is missing, as it does for a list's.
             return guesses[0]
-        tried = ", ".join(guess for guess in guesses if not exists(guess))
+        tried = ", ".join(guess for guess in guesses if not _is_there(guess))
         error = MissingSplitError if split_of(key) else DataError
         raise error(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
 
