@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import tarfile
-import warnings
 from typing import Any, Mapping
 
 import torch
@@ -13,9 +12,11 @@ from torch import Tensor
 
 from yolo_data.config import Config, Settings, settings_of
 from yolo_data.detect.model import Yolov4P5
+from yolo_data.detect.tensor_files import load_tensors
 from yolo_data.errors import DataError, warn
 from yolo_data.storage.textfiles import StrPath
 
+_FIRST_SAFE_TORCH = "2.10"  # In earlier ones, a file can get past `weights_only` and run code.
 _NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}
 
 
@@ -53,11 +54,10 @@ def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
 
 def _loaded(path: str) -> Any:
     try:
-        # Before torch 2.6, `weights_only` does not guard torch's oldest format, which is a tar.
         if not tarfile.is_tarfile(path):
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "TypedStorage")  # From torch 2.0's own code.
-                return torch.load(path, map_location="cpu", weights_only=True)
+            if torch.__version__ < _FIRST_SAFE_TORCH:  # It compares as a version, not as text.
+                return load_tensors(path)
+            return torch.load(path, map_location="cpu", weights_only=True)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     except pickle.UnpicklingError:

@@ -16,6 +16,8 @@ from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
 Transform = Callable[[np.ndarray], np.ndarray]  # From (H, W, C) to (H, W, C).
+# Pillow decodes EPS by running it in Ghostscript, and an IPTC file may hold EPS.
+_PROGRAM_FORMATS = ("EPS", "IPTC")
 _YUV = "YUV-BT.601"
 _YUV_FROM_RGB = np.array(
     [[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]]
@@ -34,9 +36,12 @@ _UPRIGHTING = {
 def get_image(inp: bytes) -> Image.Image:
     """Open an encoded image."""
     try:
-        return Image.open(io.BytesIO(inp))
+        image = Image.open(io.BytesIO(inp))
     except UnidentifiedImageError:  # Pillow's message names only the buffer's address.
         raise UnidentifiedImageError("its bytes are in no known image format") from None
+    if image.format in _PROGRAM_FORMATS:
+        raise UnidentifiedImageError(f"it is {image.format}, which can run code. Save it as PNG")
+    return image
 
 
 def checked_format(image_format: str | None) -> str | None:
