@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterable, Iterator
 
@@ -12,6 +12,7 @@ from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.paths import dataset_holding, real_path
+from yolo_data.storage.private_folders import make_private_folder
 from yolo_data.storage.textfiles import StrPath
 
 
@@ -24,11 +25,11 @@ def default_output(settings: Settings, name: str, dataset_paths: Iterable[StrPat
 
 def default_place(path: StrPath, in_cache: StrPath, dataset_paths: Iterable[StrPath]) -> Path:
     """Return `path`, or a place in the cache folder if that lies in the dataset."""
-    return (
-        cache_folder() / in_cache
-        if dataset_holding(real_path(path), dataset_paths)
-        else real_path(path)
-    )
+    if not dataset_holding(real_path(path), dataset_paths):
+        return real_path(path)
+    with suppress(OSError):  # Writing there says what is wrong.
+        make_private_folder(cache_folder() / Path(in_cache).parts[0])
+    return cache_folder() / in_cache
 
 
 def chosen_file(path: str, dataset_paths: Iterable[StrPath]) -> Path:

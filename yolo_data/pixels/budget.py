@@ -12,6 +12,7 @@ import torch
 
 from yolo_data.pixels.host_room import host_room
 from yolo_data.storage.cache_folder import disk_bytes
+from yolo_data.storage.private_folders import make_private_folder
 
 GB = 1e9
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.
@@ -52,7 +53,7 @@ def local_ranks(default: int = 1) -> int:
 
 def disk_budget(file: Path) -> float:
     """Count what `file` already takes as free, so that its budget is the same in every run."""
-    file.parent.mkdir(parents=True, exist_ok=True)
+    make_private_folder(file.parent)
     return _SHARE * (
         shutil.disk_usage(file.parent).free + (disk_bytes(file) if file.exists() else 0)
     )

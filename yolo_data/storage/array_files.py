@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 
 from yolo_data.storage.paths import parents
+from yolo_data.storage.private_folders import make_private_folder
 
 _ALIGNMENT = 64
 _LEAST_MAPPED_BYTES = 2**24
@@ -61,7 +62,7 @@ def save(file: Path, header: Any, arrays: Sequence[np.ndarray]) -> None:
     parts += map(np.ascontiguousarray, arrays)
     partial = file.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(file.parent)
         with open(partial, "wb") as stream:
             for array in (*parts, np.array(_checksums(parts))):
                 stream.write(bytes(-stream.tell() % _ALIGNMENT))
