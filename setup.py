@@ -26,7 +26,7 @@ EXTRAS = {
     "s3": ["s3fs>=2023.12"],
     "service": ["pyarrow>=14.0.1"],  # Older ones can run code from what they read.
     "tiff": ["imagecodecs>=2023.3.16", "tifffile>=2023.7.10"],
-    "ray": ["pyarrow>=14.0.1", "ray>=2.10"],
+    "ray": ["cryptography>=3.1", "pyarrow>=14.0.1", "ray>=2.10"],
 }
 
 setup(

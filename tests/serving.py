@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 
 from tests.helpers import python
 from yolo_data import Loader
-from yolo_data.service.access import Credentials, Endpoint
+from yolo_data.service.access import Credentials, Endpoint, host_and_port
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.connection import Connection
+from yolo_data.service.local_tokens import local_token
 from yolo_data.service.protocol import SampleOptions
 from yolo_data.service.served_data import ServedData
 
@@ -52,11 +53,26 @@ def ask(address, action, credentials=None):
         return json.loads(connection.act(action))
 
 
-def connect(address):
+def token_of(address):
+    """Return the token that the server has made, if it has."""
+    return local_token(*host_and_port(address))
+
+
+def connect(address, shows_token=True):
     """Give a plain Flight client."""
     from pyarrow import flight
 
-    return closing(flight.connect(address, generic_options=[("grpc.enable_http_proxy", 0)]))
+    class ShowsToken(flight.ClientMiddleware):
+        def sending_headers(self):
+            return {"authorization": token.header}
+
+    class OnEachCall(flight.ClientMiddlewareFactory):
+        def start_call(self, info):
+            return ShowsToken()
+
+    token = token_of(address) if shows_token else None
+    options = {"generic_options": [("grpc.enable_http_proxy", 0)]}
+    return closing(flight.connect(address, middleware=[OnEachCall()] if token else [], **options))
 
 
 def ticket(address, size=4, **changes):

@@ -11,6 +11,7 @@ from tests.helpers import config, write_dataset
 from tests.serving import connect, eventually, serving, ticket
 from yolo_data import DataError
 from yolo_data.service import RemoteLoader, calls, clients
+from yolo_data.service.access import Credentials
 from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.ray_pool import _ActorLocator
 
@@ -107,4 +108,4 @@ def test_only_an_actor_that_is_gone_for_good_fails_at_once(monkeypatch, release,
         sys.modules, "ray", Mock(exceptions=exceptions, get=Mock(side_effect=error))
     )
     with pytest.raises(outcome):
-        _ActorLocator("Ray actor 0", Mock()).address(1)
+        _ActorLocator("Ray actor 0", Mock()).locate(Credentials(), 1)

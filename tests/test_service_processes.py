@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 
-from tests.helpers import config, finish, python, write, write_dataset
+from tests.helpers import config, finish, python, write_dataset
 from tests.serving import (
     SEVERAL_BLOCKS,
     ServerProcess,
@@ -23,6 +23,7 @@ from tests.serving import (
 )
 from yolo_data import DataError
 from yolo_data.service import RayPool, RemoteLoader
+from yolo_data.service.access import Credentials
 
 flight = pytest.importorskip("pyarrow.flight")
 # So little room that most of an epoch is still to be fetched when a server fails.
@@ -195,21 +196,21 @@ def test_a_ray_actor_is_killed_and_comes_back(ray, data, expected, tmp_path, mon
         RayPool(data, CFG)
     ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
     assert ray.util.get_node_ip_address() == "127.0.0.1"
-    with monkeypatch.context() as patch, pytest.raises(DataError, match="need a token"):
+    with monkeypatch.context() as patch:  # Its one real node has the address of loopback.
         patch.setattr(ray, "nodes", lambda: [{"Alive": True}] * 2)
-        RayPool(data, CFG)
+        pool = RayPool(data, CFG, servers=1)
 
-    token_file = write(tmp_path / "token", "correct-horse")
-    with RayPool(data, CFG, servers=1, token_file=token_file) as pool, RayPool(
-        tmp_path / "absent", servers=1
-    ) as faulty:
+    with pool, RayPool(tmp_path / "absent", servers=1) as faulty:
         (address,) = pool.addresses(timeout=180)
+        assert address.startswith("grpc+tls://127.0.0.1:")
+        _, credentials = pool._locators[0].locate(Credentials(), 180)
         with pytest.raises(DataError, match="needs a token"):
-            remote(address)
+            ask(address, "health", Credentials(tls_roots=credentials.tls_roots))
         with pytest.raises(DataError, match=r"Ray actor 0 cannot serve.*absent"):
             faulty.loader(timeout=180)
         write_dataset(tmp_path / "absent", 3)  # As when a drive is mounted late.
-        assert len(faulty.addresses(timeout=180)) == 1
+        (local_address,) = faulty.addresses(timeout=180)
+        assert ask(local_address, "health")["ok"]  # With the token that it left for its owner.
         (actor,) = (
             child
             for child in psutil.Process().children(recursive=True)

@@ -56,7 +56,7 @@ def test_a_wrong_token_is_refused_and_never_shown(data, tmp_path, monkeypatch, c
             with pytest.raises(DataError, match="refused the token") as caught:
                 remote(address)
             assert "horse" not in str(caught.value).lower()
-        with connect(address) as client:
+        with connect(address, shows_token=False) as client:
             for call in (
                 lambda: client.do_get(flight.Ticket(b"{}")).read_all(),
                 lambda: list(client.do_action("statistics")),
@@ -84,15 +84,20 @@ def test_a_bad_token_file_is_an_error_that_shows_no_token(tmp_path, content):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "localhost.invalid", "0"])
-def test_any_address_but_loopback_needs_a_token(host):
+def test_any_address_but_loopback_needs_a_token_and_tls(host):
+    token, certificate = Token(SECRET), Certificate(b"", b"")
     with pytest.raises(DataError, match="needs a token"):
-        Endpoint(host)  # It only checks. No socket is opened.
-    with pytest.warns(DataWarning, match="Without TLS"):
-        Endpoint(host, token=Token(SECRET))
+        Endpoint(host, no_tls=True)  # It only checks. No socket is opened.
+    with pytest.raises(DataError, match=r"needs TLS.*--no-tls"):
+        Endpoint(host, token=token)
+    with pytest.raises(DataError, match="Keep one"):
+        Endpoint(host, 1, token, certificate, no_tls=True)
+    assert Endpoint(host, 1, token, certificate).address(1).startswith("grpc+tls://")
+    assert Endpoint(host, 1, token, no_tls=True).address(1).startswith("grpc://")
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.8.8.8", "localhost", "[::1]"])
-def test_loopback_needs_none(host):
+def test_loopback_needs_neither(host):
     assert Endpoint(host).address(5) == Endpoint(host.strip("[]")).address(5) == f"grpc://{host}:5"
 
 

@@ -19,7 +19,7 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, finish, python, texture, write
-from tests.serving import serving
+from tests.serving import serving, token_of
 from tests.stores import minio, s3  # noqa: F401
 from tests.training import tiny_detr
 from yolo_data import load_config
@@ -156,6 +156,8 @@ class Page:
         if "import ray" in self.text:
             self.fixture("ray")
         with serving("path/to/data", None) as address:
+            if "YOLO_DATA_TOKEN" in self.text:
+                self.patch.setenv("YOLO_DATA_TOKEN", token_of(address).secret)
             self.text = self.text.replace("grpc://127.0.0.1:8815", address)
             self.run()
 

@@ -152,7 +152,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add(
         "--host",
         default=LOOPBACK,
-        help=f"the address to listen on. Any but loopback needs a token. {_DEFAULT}",
+        help=f"the address to listen on. Any but loopback needs a token and TLS. {_DEFAULT}",
     )
     add("--port", type=int, default=DEFAULT_PORT, help=f"0 takes any free port {_DEFAULT}")
     add("--device", default="auto", help=f"auto, cpu, cuda or cuda:N {_DEFAULT}")
@@ -160,6 +160,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add("--token-file", metavar="FILE", help=f"holds the token (default: read ${TOKEN_VARIABLE})")
     add("--tls-cert", metavar="FILE", help="a PEM certificate chain, which turns on TLS")
     add("--tls-key", metavar="FILE", help="the certificate's PEM key")
+    add("--no-tls", action="store_true", help="serve a network in the clear, token and images")
     add("--max-batch-size", type=int, default=MAX_BATCH_SIZE, metavar="N", help=_DEFAULT)
     add("--max-clients", type=int, default=MAX_CLIENTS, metavar="N", help=_DEFAULT)
     add(

@@ -27,9 +27,8 @@ def execute(arguments: argparse.Namespace) -> None:
 
     data, cfg = options.required_data(arguments), load_config(arguments.config, arguments.overrides)
     certificate = Certificate.read(arguments.tls_cert, arguments.tls_key)
-    endpoint = Endpoint(
-        arguments.host, arguments.port, Token.find(arguments.token_file), certificate
-    )
+    token = Token.find(arguments.token_file)
+    endpoint = Endpoint(arguments.host, arguments.port, token, certificate, arguments.no_tls)
     limits = ServerLimits(
         arguments.num_workers,
         arguments.max_batch_size,

@@ -7,11 +7,12 @@ import hmac
 import ipaddress
 import os
 import re
+import secrets
 import ssl
 from dataclasses import dataclass, field
 from typing import Any
 
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError
 from yolo_data.storage.textfiles import StrPath, read_bytes, read_text
 from yolo_data.support.defaults import DEFAULT_PORT, LOOPBACK, TOKEN_VARIABLE
 from yolo_data.support.wording import quoted
@@ -25,6 +26,10 @@ _HOST = r"[\w.-]+|\[[\da-fA-F:.]+\]"
 @dataclass(frozen=True)
 class Token:
     secret: str = field(repr=False)  # So that no log or traceback shows it.
+
+    @classmethod
+    def new(cls) -> Token:
+        return cls(secrets.token_hex(32))
 
     @classmethod
     def find(cls, file: StrPath | None) -> Token | None:
@@ -87,14 +92,18 @@ class Endpoint:
 
     host: str = LOOPBACK
     port: int = DEFAULT_PORT  # 0 takes any free one.
-    token: Token | None = None
+    token: Token | None = None  # Without one, a server on loopback makes its own.
     certificate: Certificate | None = None
+    no_tls: bool = False  # Whether it may serve a network without a certificate.
 
     def __post_init__(self) -> None:
         if not 0 <= self.port <= _LAST_PORT:
             raise DataError(f"The port must be from 0 to {_LAST_PORT}, not {self.port}.")
         if not re.fullmatch(_HOST, self._written_host):
             raise DataError(f"The host must be a name or an IP address, not {quoted(self.host)}.")
+        _check_switch(self.no_tls)
+        if self.no_tls and self.certificate:
+            raise DataError("A certificate turns TLS on, and --no-tls or no_tls is set. Keep one.")
         if is_loopback(self.host):
             return
         if not self.token:
@@ -102,8 +111,11 @@ class Endpoint:
                 f"Other machines could reach {self.host}, so it needs a token. "
                 f"Set {TOKEN_VARIABLE}, or name a token file."
             )
-        if not self.certificate:
-            warn("Without TLS, anyone who can watch the network sees the token and the images.")
+        if not self.certificate and not self.no_tls:
+            raise DataError(
+                f"Other machines could reach {self.host}, so it needs TLS. Give --tls-cert and "
+                "--tls-key. If nobody else can watch the network, pass --no-tls instead."
+            )
 
     def address(self, port: int) -> str:
         return f"grpc{'+tls' if self.certificate else ''}://{self._written_host}:{port}"
@@ -119,18 +131,56 @@ class Credentials:
 
     token: Token | None = None
     tls_roots: bytes | None = field(default=None, repr=False)  # None takes gRPC's default.
+    no_tls: bool = False  # Whether it may call another host without TLS.
+
+    def __post_init__(self) -> None:
+        _check_switch(self.no_tls)
 
     @classmethod
-    def read(cls, token_file: StrPath | None, roots_file: StrPath | None) -> Credentials:
+    def read(
+        cls, token_file: StrPath | None, roots_file: StrPath | None, no_tls: bool
+    ) -> Credentials:
         if roots_file is None:
-            return cls(Token.find(token_file))
+            return cls(Token.find(token_file), None, no_tls)
         file = os.path.expanduser(roots_file)
         roots = read_bytes(file, _FILE_BYTES)
         try:  # gRPC would only fail to connect.
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
         except ssl.SSLError:
             raise DataError(f"{roots_file} holds no PEM certificate.") from None
-        return cls(Token.find(token_file), roots)
+        return cls(Token.find(token_file), roots, no_tls)
+
+    def check(self, address: str) -> None:
+        """Refuse an address to which the token and the images would travel in the clear."""
+        if has_tls(address):
+            return
+        if self.tls_roots:
+            raise DataError(f"tls_roots is set, but {address} has no TLS. Use grpc+tls://.")
+        if not self.no_tls and not is_loopback(host_and_port(address)[0]):
+            raise DataError(
+                f"{address} has no TLS, so the network would see the token and the images. Use "
+                "grpc+tls://. If the server was started with --no-tls, pass no_tls=True."
+            )
+
+
+def _check_switch(no_tls: Any) -> None:
+    """The text "false", as from the environment, would otherwise turn TLS off."""
+    if not isinstance(no_tls, bool):
+        raise DataError(f"no_tls must be True or False, not {quoted(no_tls)}.")
+
+
+def has_tls(address: str) -> bool:
+    return address.startswith("grpc+tls://")
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.partition("://")[2].rpartition(":")
+    return host.strip("[]").lower(), int(port)
+
+
+def listening_host(host: str) -> str:
+    """`localhost` also stands for ::1, where another user could listen on the same port."""
+    return LOOPBACK if host == "localhost" else host.strip("[]")
 
 
 def is_loopback(host: str) -> bool:

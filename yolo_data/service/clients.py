@@ -70,7 +70,7 @@ class Clients:
         if stream and stream.serves(ticket):
             return stream
         description = self.describe(ticket)
-        if description.digest != ticket.digest:
+        if ticket.digest not in (description.digest, description.without_files.digest):
             raise UnavailableError("its data or recipe is not the one described")
         if description.spec_on(torch.device("cpu")).needs_form and not ticket.knows_form:
             raise DataError(

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import re
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, Iterator
 
 from yolo_data.errors import DataError
-from yolo_data.service.access import TOKEN_VARIABLE, Credentials
+from yolo_data.service.access import (
+    TOKEN_VARIABLE,
+    Credentials,
+    Endpoint,
+    has_tls,
+    host_and_port,
+    listening_host,
+)
+from yolo_data.service.local_tokens import local_token
 from yolo_data.service.protocol import (
     Description,
     Release,
@@ -17,6 +26,7 @@ from yolo_data.service.protocol import (
     decoded,
     encoded,
 )
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.extras import import_extra
 from yolo_data.support.wording import printable
 
@@ -28,11 +38,15 @@ class Connection:
     """Its methods raise UnavailableError if another try may work, and DataError if none will."""
 
     def __init__(self, address: str, credentials: Credentials, seconds: float) -> None:
-        if credentials.tls_roots and not address.startswith("grpc+tls://"):
-            raise DataError(f"tls_roots is set, but {address} has no TLS. Use grpc+tls://.")
+        credentials.check(address)
         self._arrow = import_extra("pyarrow", "service")
         self._flight = import_extra("pyarrow.flight", "service")
-        self.address, self._token, self._seconds = address, credentials.token, seconds
+        self.address, self._seconds = address, seconds
+        host, port = self._place = host_and_port(address)
+        self._local_token = local_token(host, port)
+        self._tokens = [token for token in (credentials.token, self._local_token) if token]
+        if self._local_token and not has_tls(address):  # Only that very socket may see it.
+            address = Endpoint(listening_host(host)).address(port)
         self.digest = ""  # Of what the server has described.
         self._reader: Any = None
         with self._calling():
@@ -46,6 +60,9 @@ class Connection:
             description: Description = decoded(Description, reply, "server")
         except DataError as error:
             raise DataError(f"Cannot use {self.address}. {error}") from None
+        health = parse_json(self.act("health").decode(errors="replace"), self.address)
+        files = health.get("files", {}).get(description.run["mode"], "")
+        description = replace(description, files=files)
         self.digest = description.digest
         return description
 
@@ -80,7 +97,7 @@ class Connection:
         self._client.close()
 
     def _options(self, seconds: float) -> Any:
-        headers = [(b"authorization", self._token.header.encode())] if self._token else []
+        headers = [(b"authorization", token.header.encode()) for token in self._tokens]
         return self._flight.FlightCallOptions(timeout=seconds, headers=headers)
 
     @contextmanager
@@ -88,9 +105,12 @@ class Connection:
         try:
             yield
         except self._flight.FlightUnauthenticatedError:
-            problem = "refused the token" if self._token else "needs a token"
+            if local_token(*self._place) != self._local_token:
+                raise UnavailableError("it has restarted, with a new token") from None
+            problem = "refused the token" if self._tokens else "needs a token"
             raise DataError(
-                f"{self.address} {problem}. Set {TOKEN_VARIABLE} or token_file to the server's."
+                f"{self.address} {problem}. Set {TOKEN_VARIABLE} or token_file to the server's. "
+                "A server that made its own token names the file as it starts."
             ) from None
         except self._flight.FlightTimedOutError:
             raise UnavailableError(f"it did not answer within {self._seconds:.3g} s") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Mapping
 
 import torch
@@ -105,10 +105,16 @@ class Description:
     image_shape: list[int]  # B, C, H, W
     max_bbox: int
     dtypes: dict[str, str]  # Of the images that the caller gets, by the type of its device.
+    # A digest of the image files. It travels in the reply to `health`, to which keys may be added.
+    files: str = field(default="", metadata={"optional": True})
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(encoded(self)).hexdigest()
+
+    @property
+    def without_files(self) -> Description:
+        return replace(self, files="")
 
     @classmethod
     def of(cls, specs: Mapping[str, BatchSpec], run: dict[str, Any], index: Index) -> Description:
@@ -130,14 +136,21 @@ class Description:
 
     def differences(self, other: Description) -> list[str]:
         ours, theirs = self._facts(), other._facts()
-        return [
+        differences = [
             f"{name} is {ours.get(name)!r:.200} and {theirs.get(name)!r:.200}"
             for name in {**ours, **theirs}
             if ours.get(name) != theirs.get(name)
         ]
+        if self.files != other.files:
+            differences.append(
+                "their image files differ, so copy the dataset again"
+                if self.files and other.files
+                else "one does not describe its image files, so upgrade yolo_data on it"
+            )
+        return differences
 
     def _facts(self) -> dict[str, Any]:
-        facts = asdict(self)
+        facts = asdict(self.without_files)
         return {**facts.pop("run"), **facts}
 
 

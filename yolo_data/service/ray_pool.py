@@ -11,23 +11,25 @@ from typing import Any
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.index import Data, Index, paths_in
-from yolo_data.service.access import LOOPBACK, TOKEN_VARIABLE, Certificate, Endpoint, Token
+from yolo_data.redaction import redacted
+from yolo_data.service.access import LOOPBACK, Certificate, Credentials, Endpoint, Token
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.remote_loader import RemoteLoader
+from yolo_data.service.self_signed import self_signed_certificate
 from yolo_data.service.served_data import ServedData
 from yolo_data.service.server_group import Locator
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.extras import import_extra
+from yolo_data.support.extras import MissingExtraError, import_extra
 from yolo_data.support.log import verbosity
 
 
 class RayPool:
     """Starts servers on the Ray cluster that `ray.init` has joined, and does not wait for them.
 
-    With a token, Ray may place them on any node, and each listens on its node's address. Without
-    one they listen on loopback, so the cluster must have only one node.
+    Each makes its own token and TLS certificate, unless you give them, and `loader` gets both
+    through Ray. On a cluster of one node, and given neither, they listen only on loopback.
 
     Args:
         data: A dataset, at a path that every node can read.
@@ -35,8 +37,9 @@ class RayPool:
         servers: How many actors.
         num_cpus, num_gpus: What Ray reserves for each. With a GPU, a server renders on it.
         port: The first server's, and the others take those after it. 0 takes any free ones.
-        token_file: The default is the variable `YOLO_DATA_TOKEN`, in this process.
+        token_file: For clients other than `loader`. The default is the variable `YOLO_DATA_TOKEN`.
         tls_cert, tls_key: PEM files, read here. The certificate must name the nodes' addresses.
+        no_tls: Send the token and the images in the clear, on a network that you trust.
         max_batch_size, max_clients, max_memory_gb: Each server's limits.
         verbose: As for a Loader. It holds for the servers, and is the default of `loader`.
     """
@@ -53,6 +56,7 @@ class RayPool:
         token_file: StrPath | None = None,
         tls_cert: StrPath | None = None,
         tls_key: StrPath | None = None,
+        no_tls: bool = False,
         max_batch_size: int = ServerLimits.max_batch_size,
         max_clients: int = ServerLimits.max_clients,
         max_memory_gb: float | None = None,
@@ -63,9 +67,8 @@ class RayPool:
         servers = whole_number("servers", servers, 1)
         num_cpus = whole_number("num_cpus", num_cpus, 1)
         limits = ServerLimits(num_cpus, max_batch_size, max_clients, max_memory_gb)
-        endpoint = Endpoint(
-            LOOPBACK, 0, Token.find(token_file), Certificate.read(tls_cert, tls_key)
-        )
+        token, certificate = Token.find(token_file), Certificate.read(tls_cert, tls_key)
+        endpoint = Endpoint(LOOPBACK, 0, token, certificate, no_tls)
         port = whole_number("port", port, 0)
         endpoints = [replace(endpoint, port=port and port + number) for number in range(servers)]
         arguments = (_absolute(data), loader_settings(cfg), "cuda" if num_gpus else "cpu", verbose)
@@ -73,12 +76,17 @@ class RayPool:
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
         options = {"num_cpus": num_cpus, "num_gpus": num_gpus}
         options.update(max_restarts=-1, max_task_retries=-1)  # A call waits through a restart.
-        if not endpoint.token:
-            options["scheduling_strategy"] = _only_node(ray)
+        is_local = not token and not certificate and _node_count(ray) == 1
+        if is_local:
+            options["scheduling_strategy"] = _on_this_node(ray)
+        elif not certificate and not no_tls:
+            import_extra("cryptography.x509", "ray")
         actor_class = ray.remote(_ServerActor).options(**options)
-        self._loader_defaults: dict[str, Any] = {"token_file": token_file, "verbose": verbose}
+        self._loader_defaults: dict[str, Any] = {"no_tls": no_tls, "verbose": verbose}
         self._locators = [
-            _ActorLocator(f"Ray actor {number}", actor_class.remote(*arguments, endpoint, limits))
+            _ActorLocator(
+                f"Ray actor {number}", actor_class.remote(*arguments, endpoint, is_local, limits)
+            )
             for number, endpoint in enumerate(endpoints)
         ]
 
@@ -90,15 +98,16 @@ class RayPool:
     def addresses(self, timeout: float = 60.0) -> list[str]:
         """Wait for every server, and return where each is now. A restart may move it."""
         try:
-            return [locator.address(timeout) for locator in self._open_locators()]
+            return [locator.locate(Credentials(), timeout)[0] for locator in self._open_locators()]
         except UnavailableError as error:
             raise DataError(f"A server is not up after {timeout:g} s: {error}.") from None
 
     def close(self) -> None:
         """End the actors for good."""
         locators, self._locators = self._locators, []
-        for locator in locators if self._ray.is_initialized() else ():
-            self._ray.kill(locator.actor)
+        if self._ray.is_initialized():
+            for locator in locators:
+                self._ray.kill(locator.actor)
 
     def __enter__(self) -> RayPool:
         return self
@@ -112,6 +121,13 @@ class RayPool:
         return self._locators
 
 
+@dataclass(frozen=True)
+class _ServerAccess:
+    address: str
+    token: Token
+    tls_roots: bytes | None  # None leaves them to the client.
+
+
 class _ServerActor:
     def __init__(
         self,
@@ -120,30 +136,38 @@ class _ServerActor:
         device: str,
         verbose: bool,
         endpoint: Endpoint,
+        is_local: bool,
         limits: ServerLimits,
     ) -> None:
         self._open_data = partial(ServedData, data, settings, device, limits.num_workers)
         self._verbose, self._endpoint, self._limits = verbose, endpoint, limits
+        self._is_local = is_local
         self._server: Any = None
-        self.address_or_problem()
+        self._tls_roots: bytes | None = None  # Its certificate, if it has made that itself.
+        self.access_or_problem()
 
-    def address_or_problem(self) -> tuple[str | None, str | None]:
-        """Return the address, or else why there is none, which Ray would bury in a traceback.
+    def access_or_problem(self) -> _ServerAccess | str:
+        """Say how to reach it, or else why it does not serve, which Ray would bury in a traceback.
 
         Each call tries again, since a busy port or a missing mount may pass.
         """
         try:
             self._server = self._server or self._started_server()
-        except DataError as error:
-            return None, str(error)
-        return self._server.address, None
+        except (DataError, MissingExtraError) as error:
+            return str(error)
+        return _ServerAccess(self._server.address, self._server.token, self._tls_roots)
 
     def _started_server(self) -> Any:
         from yolo_data.service.server import Server
 
         endpoint = self._endpoint
-        if endpoint.token:
-            endpoint = replace(endpoint, host=import_extra("ray.util", "ray").get_node_ip_address())
+        if not self._is_local:
+            host = import_extra("ray.util", "ray").get_node_ip_address()
+            token, certificate = endpoint.token or Token.new(), endpoint.certificate
+            if not certificate and not endpoint.no_tls:
+                certificate = self_signed_certificate(host)
+                self._tls_roots = certificate.chain
+            endpoint = replace(endpoint, host=host, token=token, certificate=certificate)
         with verbosity(self._verbose):
             return Server(self._open_data(), endpoint, self._limits)
 
@@ -156,28 +180,29 @@ class _ActorLocator(Locator):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.name, self.actor)  # An event cannot be copied.
 
-    def address(self, seconds: float) -> str:
+    def locate(self, credentials: Credentials, seconds: float) -> tuple[str, Credentials]:
         ray = import_extra("ray", "ray")
         if not ray.is_initialized():  # A call would start a new cluster.
             raise DataError("Ray has been shut down, and the pool with it.")
         try:
-            address, problem = ray.get(self.actor.address_or_problem.remote(), timeout=seconds)
+            answer = ray.get(self.actor.access_or_problem.remote(), timeout=seconds)
         except ray.exceptions.GetTimeoutError:
             raise UnavailableError("it is starting, or waits for free CPUs or GPUs") from None
         except ray.exceptions.RayError as error:
-            reason = " ".join(str(error).split())[-300:].rstrip(".")
+            reason = " ".join(redacted(str(error)).split())[-300:].rstrip(".")
             if _is_final(error, ray.exceptions):
                 raise DataError(
                     f"{self.name} has ended, and Ray will not restart it ({reason}). "
                     "Check that every node has yolo_data installed, and start a new pool."
                 ) from None
             raise UnavailableError(reason) from None
-        if problem and self.has_served.is_set():  # So the settings are sound.
-            raise UnavailableError(problem)
-        if problem:
-            raise DataError(f"{self.name} cannot serve. {problem}")
+        if isinstance(answer, str):
+            if self.has_served.is_set():  # So the settings are sound.
+                raise UnavailableError(answer)
+            raise DataError(f"{self.name} cannot serve. {answer}")
         self.has_served.set()
-        return str(address)
+        tls_roots = answer.tls_roots or credentials.tls_roots
+        return answer.address, replace(credentials, token=answer.token, tls_roots=tls_roots)
 
 
 def _is_final(error: Exception, exceptions: Any) -> bool:
@@ -190,13 +215,12 @@ def _is_final(error: Exception, exceptions: Any) -> bool:
     return is_gone and not isinstance(error, getattr(exceptions, "ActorUnavailableError", ()))
 
 
-def _only_node(ray: Any) -> Any:
+def _node_count(ray: Any) -> int:
+    return sum(node["Alive"] for node in ray.nodes())
+
+
+def _on_this_node(ray: Any) -> Any:
     """Return a strategy that keeps actors here, even if the cluster grows."""
-    if sum(node["Alive"] for node in ray.nodes()) > 1:
-        raise DataError(
-            "Servers on a cluster of several nodes need a token. "
-            f"Set {TOKEN_VARIABLE}, or pass token_file."
-        )
     strategies = import_extra("ray.util.scheduling_strategies", "ray")
     return strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
 

@@ -46,17 +46,18 @@ class _Access:
     token_file: str | None  # An absolute path. None stands for the environment.
 
     @classmethod
-    def read(cls, token_file: StrPath | None, tls_roots: StrPath | None) -> _Access:
-        credentials = Credentials.read(token_file, tls_roots)
+    def read(cls, token_file: StrPath | None, tls_roots: StrPath | None, no_tls: bool) -> _Access:
+        credentials = Credentials.read(token_file, tls_roots, no_tls)
         path = None if token_file is None else os.path.abspath(os.path.expanduser(token_file))
         return cls(credentials, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _access_with_token, (self.token_file, self.credentials.tls_roots)
+        credentials = self.credentials
+        return _access_with_token, (self.token_file, credentials.tls_roots, credentials.no_tls)
 
 
-def _access_with_token(token_file: str | None, tls_roots: bytes | None) -> _Access:
-    return _Access(Credentials(Token.find(token_file), tls_roots), token_file)
+def _access_with_token(token_file: str | None, tls_roots: bytes | None, no_tls: bool) -> _Access:
+    return _Access(Credentials(Token.find(token_file), tls_roots, no_tls), token_file)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +83,10 @@ class RemoteLoader(CopyableLoader[Batch]):
         timeout: Seconds to wait for a first answer, and then for each batch. A server that
             spends a third of it on one call loses its work to the others.
         buffer_gb: The most memory, on `device`, for batches that arrive ahead of their turn.
-        token_file: Holds the servers' token. The default is the variable `YOLO_DATA_TOKEN`.
+        token_file: Holds the servers' token. The default is the variable `YOLO_DATA_TOKEN`. A
+            token that your own server on loopback has made is found without either.
         tls_roots: A PEM file of the certificates to trust.
+        no_tls: Allow `grpc://` to other hosts. The token and the images then travel in the clear.
 
     Raises:
         DataError: For bad input, a refusal, servers that differ, or no batch within `timeout`.
@@ -107,6 +110,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         buffer_gb: float = 2.0,
         token_file: StrPath | None = None,
         tls_roots: StrPath | None = None,
+        no_tls: bool = False,
         verbose: bool = True,
     ) -> None:
         if augment is not None:
@@ -126,7 +130,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         device = chosen_device(device)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
-        access = _Access.read(token_file, tls_roots)
+        access = _Access.read(token_file, tls_roots, no_tls)
         self._loader_arguments = _Arguments(
             _locators(addresses), access, options, device, timeout, buffer_bytes
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -17,6 +18,7 @@ from yolo_data.index import Data, check_val_mode, open_for_mode, summarise
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.settling import settled
+from yolo_data.service.file_digest import digest_of_files
 from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import checked_mode, thread_count
 from yolo_data.support.log import inform
@@ -31,6 +33,7 @@ class ServedData:
         self.threads = thread_count(threads, self.settings.system.num_workers)  # For each client.
         self._stages: dict[str, Stages] = {}
         self._settled: dict[str, Settings] = {}
+        self.file_digests: dict[str, str] = {}
         self._refusals: dict[str, DataError] = {}
         for mode in ("train", "test"):
             try:
@@ -65,7 +68,8 @@ class ServedData:
         settings, is_training = self._settled[checked_mode(options.mode)], options.mode == "train"
         spec_for = partial(BatchSpec.from_settings, settings, is_training, stages.share.batch_size)
         specs = {kind: spec_for(kind != "cpu", stages.index) for kind in ("cpu", "cuda")}
-        return Description.of(specs, stages.run, stages.index)
+        description = Description.of(specs, stages.run, stages.index)
+        return replace(description, files=self.file_digests[checked_mode(options.mode)])
 
     def share(self, options: SampleOptions) -> EpochShare:
         batch_size = options.batch_size or self.settings.model.micro_batch_size
@@ -92,6 +96,7 @@ class ServedData:
         is_training = mode == "train"
         index = open_for_mode(data, self.settings, is_training)
         settings = self._settled[mode] = settled(self.settings, index, data, is_training)
+        self.file_digests[mode] = digest_of_files(index, settings.dataset.storage_timeout)
         share = EpochShare(len(index), 1)
         place = (share, 0, self.device, self.threads)
         stages = assemble(index, settings, is_training, *place, is_for_clients=True)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Iterator
 
 import psutil
@@ -13,11 +15,12 @@ import psutil
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
 from yolo_data.redaction import redacted
-from yolo_data.service.access import Endpoint, Token
+from yolo_data.service.access import Endpoint, Token, listening_host
 from yolo_data.service.calls import Calls
 from yolo_data.service.client_stream import ClientStream
 from yolo_data.service.clients import Clients, ServerLimits
 from yolo_data.service.full_servers import FULL, FullServerWarnings
+from yolo_data.service.local_tokens import leave_token
 from yolo_data.service.protocol import (
     Release,
     SampleOptions,
@@ -28,18 +31,20 @@ from yolo_data.service.protocol import (
 )
 from yolo_data.service.served_data import ServedData
 from yolo_data.support.extras import import_extra
+from yolo_data.support.log import inform
 
 arrow = import_extra("pyarrow", "service")
 flight = import_extra("pyarrow.flight", "service")
 
 _ACTIONS = {
-    "health": "Whether the server is up, and its modes",
+    "health": "Whether the server is up, its modes, and a digest of their files",
     "statistics": "What it has sent, its clients and its memory",
     "describe": "The data and recipe that a client would get",
     "release": "Free the work done ahead for a client",
 }
 _REASON_BYTES = 1000  # An error travels in a header, and gRPC drops large ones.
 _SHUTDOWN_SECONDS = 5.0
+_MOST_TOKENS = 2  # A client shows the one that it was given, and the one that it found.
 
 
 class Server(flight.FlightServerBase):  # type: ignore[name-defined]
@@ -52,11 +57,14 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
         self._counts_lock = threading.Lock()
         self._started_at = time.monotonic()
         tls = endpoint.certificate
+        self.token = endpoint.token or Token.new()
+        self._token_check = _TokenCheck(self.token)
+        self._token_file: Path | None = None
         try:
             super().__init__(
-                endpoint.address(endpoint.port),
+                replace(endpoint, host=listening_host(endpoint.host)).address(endpoint.port),
                 tls_certificates=[(tls.chain, tls.key)] if tls else None,
-                middleware={"token": _TokenCheck(endpoint.token)} if endpoint.token else None,
+                middleware={"token": self._token_check},
             )
         except arrow.ArrowException:
             raise DataError(
@@ -64,12 +72,25 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
                 "reserved, or the host is not this machine."
             ) from None
         self.address = endpoint.address(self.port)
+        if not endpoint.token:
+            try:
+                self._token_file = leave_token(self.token, endpoint.host, self.port)
+            except DataError:
+                self.shutdown()
+                raise
+            inform(f"Your clients on this machine find the token in {self._token_file}.")
+        self._token_check.is_open = True
         threading.Thread(
             target=self._clients.expire_until_closed, name="yolo_data-expiry", daemon=True
         ).start()
 
     def close(self) -> bool:
         """Stop. Return False if a call is left, whose client neither reads it nor ends it."""
+        self._token_check.is_open = False
+        if self._token_file:  # Now, since another server may take the port as soon as it is free.
+            with suppress(OSError):
+                self._token_file.unlink()
+            self._token_file = None
         closer = threading.Thread(target=self.shutdown, name="yolo_data-shutdown", daemon=True)
         closer.start()
         self._clients.close()
@@ -94,11 +115,12 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
 
     def _answer(self, kind: str, body: Any) -> Any:
         if kind == "health":
-            return {"ok": True, "release": __version__, "modes": self._served.modes}
+            modes, files = self._served.modes, self._served.file_digests
+            return {"ok": True, "release": __version__, "modes": modes, "files": files}
         if kind == "statistics":
             return self._statistics()
         if kind == "describe":
-            return self._clients.describe(request_in(SampleOptions, body))
+            return self._clients.describe(request_in(SampleOptions, body)).without_files
         if kind == "release":
             self._clients.drop(request_in(Release, body).client)
             return {}
@@ -157,9 +179,12 @@ class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[name-defined]
 
     def __init__(self, token: Token) -> None:
         self._token = token
+        self.is_open = False  # Until the token's file is there, a client must wait, not give up.
 
     def start_call(self, info: Any, headers: dict[str, list[str]]) -> None:
-        if not self._token.is_in(headers.get("authorization", [""])[0]):
+        if not self.is_open:
+            raise _with_reason(flight.FlightUnavailableError, "it is starting or shutting down")
+        if not any(map(self._token.is_in, headers.get("authorization", [])[:_MOST_TOKENS])):
             raise flight.FlightUnauthenticatedError("The token is missing or wrong.")
 
 

@@ -22,13 +22,16 @@ _STRAGGLER_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Locator:
-    """A server at a fixed address. One that can move overrides `address`."""
+    """A server at a fixed address. One that can move overrides `locate`."""
 
     name: str
 
-    def address(self, seconds: float) -> str:
-        """Return where the server is now, or raise UnavailableError, within `seconds`."""
-        return self.name
+    def locate(self, credentials: Credentials, seconds: float) -> tuple[str, Credentials]:
+        """Return where the server is now, and the credentials for it, given the client's own.
+
+        Raises UnavailableError after `seconds`.
+        """
+        return self.name, credentials
 
 
 class _Failure(NamedTuple):
@@ -72,7 +75,8 @@ class ServerGroup:
     def connect(self, server: int) -> Connection:
         """Return a new connection to a server that agrees with the first one that answered."""
         seconds = self.timeout / _CALLS_PER_TIMEOUT
-        connection = Connection(self.locators[server].address(seconds), self.credentials, seconds)
+        address, credentials = self.locators[server].locate(self.credentials, seconds)
+        connection = Connection(address, credentials, seconds)
         try:
             self._check(connection.address, connection.describe(self.options))
         except BaseException:
