@@ -14,7 +14,7 @@ from yolo_data import DataError, DataWarning, Loader, from_records, load_config,
 from yolo_data.cli import main
 from yolo_data.errors import warn
 from yolo_data.index.notes import Kind, Note, excerpt
-from yolo_data.redaction import redacted
+from yolo_data.redaction import redacted, redacted_values
 from yolo_data.support.log import logger
 from yolo_data.support.wording import printable, quoted
 
@@ -142,6 +142,13 @@ def test_a_url_in_place_of_any_path_is_refused_without_its_credentials(url, tmp_
         with pytest.raises(DataError) as caught:
             call()
         assert SECRET not in whole_traceback(caught.value)
+
+
+def test_a_printed_config_hides_a_signed_url_and_still_holds_it():
+    cfg = load_config(None, ["dataset.test.image", URLS[3]])
+    for text in (str(cfg), repr(cfg), str(cfg.dataset.test), str(redacted_values(cfg))):
+        assert "gone.jpg" in text and SECRET not in text
+    assert cfg.dataset.test.image == URLS[3] and URLS[3] in cfg.dump()
 
 
 def test_a_chained_error_keeps_its_traceback_without_the_credentials():

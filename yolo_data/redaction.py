@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import traceback
+from typing import Any
 
 _SCHEME = r"\w\w://?"  # A URL that was taken for a file's path has only one slash left.
 _QUERY_END = r"\S*[^\s.,:;)\]}'\"]"  # It leaves the punctuation that follows a URL in a sentence.
@@ -32,6 +33,15 @@ def redacted(text: str) -> str:
     if "?" in text or "#" in text:
         text = _LOOSE_QUERY.sub(_if_a_file_name, _URL.sub(_without_query, text))
     return text
+
+
+def redacted_values(tree: Any) -> Any:
+    """Return a copy of nested dicts and lists, such as a config, that is fit to show."""
+    if isinstance(tree, dict):
+        return {key: redacted_values(value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [redacted_values(item) for item in tree]
+    return redacted(tree) if isinstance(tree, str) else tree
 
 
 def without_password(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
-from yolo_data.redaction import redacted
+from yolo_data.redaction import redacted_values
 
 FORMAT_VERSION = 1
 
@@ -21,15 +21,7 @@ def as_json(report: DatasetReport) -> dict[str, Any]:
         "splits": {split.name: _split(split) for split in report.splits},
         "shared_images": [{"train": train, "val": val} for train, val in report.shared],
     }
-    return {key: _redacted_value(value) for key, value in content.items()}
-
-
-def _redacted_value(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _redacted_value(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted_value(item) for item in value]
-    return redacted(value) if isinstance(value, str) else value
+    return dict(redacted_values(content))
 
 
 def _split(split: SplitReport) -> dict[str, Any]:

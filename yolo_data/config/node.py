@@ -8,6 +8,7 @@ from yacs.config import CfgNode
 
 from yolo_data.config.keys import AUTO
 from yolo_data.config.settings import AUTO_KEYS, KEYS
+from yolo_data.redaction import redacted
 
 # These take a word, and also a value of another type.
 _KEYS_WITH_WORDS = (*AUTO_KEYS, "dataset.value_range")
@@ -34,6 +35,12 @@ class ConfigNode(CfgNode, metaclass=_EqualToCfgNode):
         if name in self:  # Copying and unpickling fill an empty node, and keep its marks.
             self.__dict__["_unset"] = self._unset - {f"{self._prefix}{name}"}
         super().__setitem__(name, value)
+
+    def __repr__(self) -> str:
+        return redacted(super().__repr__())
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
     def merge_from_other_cfg(self, cfg_other: CfgNode) -> None:
         self._set_keys_with_words(leaves(cfg_other))
