@@ -191,8 +191,12 @@ def test_weights_are_shares_of_an_epoch_and_survive_the_other_calls(a, b):
 
 
 def test_names_that_cannot_be_joined_are_told_of(a, b, tmp_path):
-    with pytest.warns(DataWarning, match="have no names"):
-        mix([a, open_index(write_dataset(tmp_path, 2))])
+    nameless, named = write_dataset(tmp_path / "nameless", 2), a.parts[0].root
+    for joining in (lambda: mix([a, open_index(nameless)]), lambda: open_index([named, nameless])):
+        with pytest.raises(DataError, match=r"have no names.*dataset\.classes"):
+            joining()
+    both = open_index([named, nameless], cfg={"dataset.classes": {"0": "car", "car": "car"}})
+    assert both.names == ("car",) and len(both.boxes(-2))
     (note,) = mix([a, b.select({"car": "Car"})]).notes
     assert (note.kind, note.detail) == (Kind.SIMILAR_NAMES, "car, Car")
 

@@ -40,6 +40,8 @@ def test_run_uses_the_configured_dataset_and_else_says_that_it_uses_synthetic_da
 ):
     assert main(["run", "model.image_size", "64", "--batch-size", "4", "model.mode", "train"]) == 0
     assert "Using synthetic data" in capsys.readouterr().out
+    assert main(["run", *PIPELINE_ONLY, "dataset.name", "orchard"]) == 1
+    assert "dataset.name is 'orchard'" in capsys.readouterr().err
     write_dataset(tmp_path / "coco", 3)
     assert main(["run", *PIPELINE_ONLY]) == 0
     assert "(3 images" in capsys.readouterr().out

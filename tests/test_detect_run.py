@@ -215,7 +215,9 @@ def test_random_weights_time_a_few_batches_and_claim_no_accuracy(coco, capsys, m
     monkeypatch.setattr(run_model, "_RANDOM_STEPS", 2)
     flags = ["--wandb", "--show-config", "--print-summary", "--device-iterations", 4]
     shape = ["model.image_width", 64, "model.input_channels", 1]
-    output = output_of(capsys, *SMALL, *flags, *shape)
+    link = ["dataset.test.image", "http://me:SECRET@127.0.0.1:9/a.jpg?sig=SECRET"]  # Never fetched.
+    output = output_of(capsys, *SMALL, *flags, *shape, *link)
+    assert "SECRET" not in output + repr(sent) and "a.jpg" in sent[0].dataset.test.image
     assert has_report(output, "64x32", 1, 2, 2) and "images/s (5 images" in output
     assert "the weights are random" in output and "mAP" not in output
     assert re.search(r"model\.ipu is true, but .*\. Falling back to the [CG]PU\.", output)

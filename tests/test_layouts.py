@@ -68,6 +68,17 @@ def test_data_yaml_paths(tmp_path, monkeypatch, paths):
     assert_reads_splits("../pets")
 
 
+def test_a_missing_split_is_not_taken_from_the_working_folder(tmp_path, monkeypatch):
+    for folder, split in (("pets", "train"), ("other", "val")):
+        write_pair(tmp_path / folder / split / "x.jpg", tmp_path / folder / split / "x.txt")
+    monkeypatch.chdir(tmp_path / "other")
+    manifest = write(tmp_path / "pets/data.yaml", "train: train\nval: val\nnames: [a]")
+    with pytest.raises(DataError, match="'val: val' was not found"):
+        open_index(manifest, "val")
+    write(manifest, f"train: {tmp_path}/pets/train\nval: val\nnames: [a]")
+    assert open_index(manifest, "val").paths() == [f"{tmp_path}/other/val/x.jpg"]
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -358,6 +358,9 @@ class DatasetSettings:
     tile_empty_share: float = key(
         1.0, "The largest share of the training tiles that may be without a box.", FRACTION
     )
+    skip_unsupported: bool = key(
+        False, "Go on without compressed shards, and without images that need another package."
+    )
     strict: bool = key(False, "Refuse a dataset that has any [note](datasets.md).")
     max_bbox_per_scale: int = key(
         90,

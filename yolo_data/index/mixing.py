@@ -9,7 +9,7 @@ from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Kind, Note
@@ -33,7 +33,12 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
     if not is_list or not indexes or not all(isinstance(index, Index) for index in indexes):
         raise DataError(f"mix takes a list of indexes from open_index(), not {quoted(indexes)}.")
     totals = _checked(weights, indexes)
-    _warn_of_numbers_beside_names(indexes)
+    _refuse_numbers_beside_names(indexes)
+    return joined_by_name(indexes, totals)
+
+
+def joined_by_name(indexes: Sequence[Index], totals: list[float] | None = None) -> Index:
+    """Do as `mix`, but take the number of a class that has no name for its name."""
     joined = _joined(with_joined_classes(indexes), totals)
     return replace(joined, notes=(*joined.notes, *_similar_names(joined.names, indexes)))
 
@@ -111,12 +116,14 @@ def _joined_tiling(indexes: Sequence[Index]) -> Tiling:
     )
 
 
-def _warn_of_numbers_beside_names(indexes: Sequence[Index]) -> None:
+def _refuse_numbers_beside_names(indexes: Sequence[Index]) -> None:
+    """One dataset's class "0" may well be another's "car", and nothing tells."""
     nameless = [index.origin for index in indexes if index.names and not index.has_names]
     if nameless and any(index.has_names for index in indexes):
-        warn(
-            f"The classes of {listed(nameless)} have no names, so none of them joins a class of "
-            "another dataset. Name them first, as in select(classes={'0': 'car'})."
+        raise DataError(
+            f"The classes of {listed(nameless)} have no names, so they cannot be matched with "
+            "those of the other datasets. Name them first, as in select(classes={'0': 'car'}), or "
+            "give dataset.classes a mapping such as {0: car, car: car}."
         )
 
 

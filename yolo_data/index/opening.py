@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Sequence
 
 from yolo_data.config import Config, DatasetSettings, Settings, loader_settings
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError
 from yolo_data.index.bands import check_pixels, with_notes_for
 from yolo_data.index.layout.splits import split_of
 from yolo_data.index.locating import Data
@@ -19,6 +19,7 @@ from yolo_data.index.sharing import warn_of_shared_images
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import listed
 
+_UNSUPPORTED = (Kind.MISSING_PACKAGE, Kind.COMPRESSED_SHARD)
 _TILE_KEYS = ("tile_overlap", "tile_empty_share")
 
 
@@ -43,13 +44,11 @@ def open_index(
 def open_split(data: Data, split: str, settings: Settings, verbose: bool = True) -> Index:
     """Do the same, but read a dataset without splits whole as `"val"` too, as test mode does."""
     dataset = settings.dataset
+    _refuse_idle_tile_keys(settings)
     with verbosity(verbose):
         index = read_split(data, split, dataset, inspect=refuse_if_unusable)
         index = with_geometry(index, dataset.shapes_for(split_of(split) == "train"))
     _refuse_without_shapes(index)
-    for key in () if dataset.tile_size else _TILE_KEYS:
-        if getattr(dataset, key) != getattr(DatasetSettings, key):
-            warn(f"Without dataset.tile_size, there is no effect from dataset.{key}.")
     index = with_notes_for(index, settings)
     if dataset.strict:
         refuse_any_note(index)
@@ -61,6 +60,8 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     index = open_split(data, "train" if is_training else "val", settings)
     if is_training and not settings.dataset.train_on_val:
         refuse_val_in_training(index)
+    if not settings.dataset.skip_unsupported:
+        _refuse_unsupported(index)
     if is_training and not len(index.box_rows):
         unused = [note for note in index.notes if note.kind is Kind.UNUSED_LABELS]
         advice = _commonest(unused) if unused else "Use mode 'test' for unlabelled images."
@@ -92,6 +93,28 @@ def refuse_if_unusable(index: Index) -> None:
     _refuse_without_shapes(index)
 
 
+def _refuse_idle_tile_keys(settings: Settings) -> None:
+    """Whoever sets them means to have tiles, unless they have switched those off."""
+    dataset = settings.dataset
+    if dataset.tile_size or "dataset.tile_size" in settings.given:
+        return
+    for key in _TILE_KEYS:
+        if getattr(dataset, key) != getattr(DatasetSettings, key):
+            raise DataError(
+                f"The config sets dataset.{key}, which would have no effect, since images are not "
+                "cut into tiles by default. Set dataset.tile_size too."
+            )
+
+
+def _refuse_unsupported(index: Index) -> None:
+    """These files are sound, so leaving them out would lose data through no flaw of the dataset."""
+    notes = [note for note in index.notes if note.kind in _UNSUPPORTED]
+    if notes:
+        raise DataError(
+            f"{_commonest(notes)} To go on without such files, set dataset.skip_unsupported."
+        )
+
+
 def _refuse_without_shapes(index: Index) -> None:
     for note in index.notes:
         if note.kind is Kind.NO_SHAPES:
@@ -99,7 +122,8 @@ def _refuse_without_shapes(index: Index) -> None:
 
 
 def refuse_any_note(index: Index) -> None:
-    for note in index.notes[:1]:
+    if index.notes:
+        note = index.notes[0]
         raise DataError(
             f"{note}. {note.remedy} dataset.strict refuses every note, and there are "
             f"{len(index.notes)}. yolo-data check lists them."
@@ -109,4 +133,6 @@ def refuse_any_note(index: Index) -> None:
 def _commonest(notes: Sequence[Note]) -> str:
     kind, count = Counter(note.kind for note in notes).most_common(1)[0]
     first = next(note for note in notes if note.kind is kind)
-    return f"{first}{f', and {count - 1} more like it' * (count > 1)}. {kind.remedy}"
+    if count > 1:
+        return f"{first}, and {count - 1} more like it. {kind.remedy}"
+    return f"{first}. {kind.remedy}"

@@ -27,7 +27,7 @@ from yolo_data.index.locating import (
     paths_in,
     place_of,
 )
-from yolo_data.index.mixing import mix
+from yolo_data.index.mixing import joined_by_name, mix
 from yolo_data.index.parts import PartRequest
 from yolo_data.index.record import Index
 from yolo_data.index.roles import role_of_whole, says_val
@@ -67,7 +67,12 @@ def read_split(
         indexes = _read_all(paths_in(data), "train" if side == "val" else split, dataset)
         for index in indexes:
             inspect(index)
-        index = mix(indexes) if len(indexes) > 1 else indexes[0]
+        if len(indexes) == 1:
+            index = indexes[0]
+        elif dataset.classes:  # That key says what becomes of classes without names.
+            index = joined_by_name(indexes)
+        else:
+            index = mix(indexes)
     is_train = split_of(split) == "train"
     return chosen_by_keys(index, side, is_train, dataset) if len(index) else index
 

@@ -54,8 +54,8 @@ def refuse_unless_val(index: Index, was_given: bool) -> None:
         raise MissingSplitError(
             f"There is no 'val' split in {listed(others)}, and validating on the images that a "
             "model trains on would inflate its scores. Set dataset.val_fraction, for example to "
-            '0.2, to hold some images out of training. To go through them all, use mode="test", '
-            "or open_index() without a split."
+            "0.2, in the config of both training and validation. To go through all the images, "
+            'use mode="test", or open_index() without a split.'
         )
 
 

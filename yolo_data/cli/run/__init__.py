@@ -22,6 +22,7 @@ from yolo_data.cli.run.target import Target, chosen_target
 from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.index import roots_of
+from yolo_data.redaction import redacted
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
@@ -37,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.results is not None and (arguments.weights is None or mode not in ("test", "val")):
         raise DataError("--results needs --weights, and mode test or val.")
     if arguments.show_config:
-        print(cfg.dump())
+        print(_without_secrets(cfg).dump())
     wandb_init = _wandb_init() if arguments.wandb else None
     if mode == "test_inference":
         paths = data or []
@@ -57,7 +58,9 @@ def execute(arguments: argparse.Namespace) -> None:
     if wandb_init and figures:
         folder = output.default_output(settings, "wandb", paths)  # It adds that name itself.
         with output.writing(folder):
-            run = wandb_init(project="yolo_data", config=cfg, dir=str(folder.parent))
+            run = wandb_init(
+                project="yolo_data", config=_without_secrets(cfg), dir=str(folder.parent)
+            )
         run.log(figures)
         run.finish()
 
@@ -116,12 +119,28 @@ def _configured_data(settings: Settings) -> list[str]:
     name = settings.dataset.name
     places = list(dict.fromkeys(Path(root, name).absolute() for root in _DATASET_ROOTS if name))
     found = next(filter(Path.exists, places), None)
+    if found is None and settings.dataset.given("name"):
+        raise DataError(
+            f"dataset.name is {name!r}, but there is no {' and no '.join(map(str, places))}. Name "
+            "the dataset with --data."
+        )
     if found is None:
         print(
             f"No --data was given, and the dataset {name!r} is not at "
             f"{' or '.join(map(str, places))}. Using synthetic data."
         )
     return [str(found)] if found else options.synthetic_data(_SYNTHETIC_IMAGES, settings)
+
+
+def _without_secrets(cfg: Any) -> Any:
+    """Copy a config for another party. The URL in a key may be signed, or hold a password."""
+    shown = cfg.clone()
+    sections = [shown]
+    while sections:
+        section = sections.pop()
+        sections += [value for value in section.values() if isinstance(value, dict)]
+        section.update({k: redacted(text) for k, text in section.items() if isinstance(text, str)})
+    return shown
 
 
 def _wandb_init() -> Any:

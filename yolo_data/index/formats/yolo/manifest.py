@@ -108,6 +108,8 @@ class Manifest:
         guesses = self._guesses(entry)
         if _is_there(guesses[0]):
             return guesses[0]
+        if any(map(self._lies_at_home, entries)):  # The working folder may hold another dataset.
+            guesses = self._guesses(entry, tries_working_folder=False)
         taken = [self._guesses(other) for other in entries if other != entry]
         taken_places = [next(filter(_is_there, group), "") + os.sep for group in taken]
         for guess in filter(_is_there, guesses):
@@ -119,10 +121,15 @@ class Manifest:
         error = MissingSplitError if split_of(key) else DataError
         raise error(f"{self.path}: '{key}: {entry}' was not found. Tried {tried}")
 
-    def _guesses(self, entry: str) -> list[str]:
+    def _lies_at_home(self, entry: str) -> bool:
+        """Tell whether an entry shows that paths start from the manifest, as they should."""
+        return not os.path.isabs(entry) and _is_there(self._guesses(entry)[0])
+
+    def _guesses(self, entry: str, tries_working_folder: bool = True) -> list[str]:
         home, root = self.home, self._as_path("path", self.content.get("path", "."))
         beside = [resolved(home, root, entry)]
-        as_written = in_working_folder(os.path.join(root, entry), home)
+        written = os.path.join(root, entry)
+        as_written = in_working_folder(written, home) if tries_working_folder else []
         moved = [resolved(home, tail, entry) for tail in (*tails_of(root, home), "")]
         stripped = [resolved(home, tail) for tail in tails_of(entry, home) if tail]
         if "roboflow" in self.content:  # Its prefix is always stray, even where it leads somewhere.
