@@ -82,7 +82,8 @@ def test_a_batch_of_fillers_becomes_empty(data):
 
 def test_a_box_whose_corners_coincide_is_kept_from_torchvision():
     labels = torch.tensor([[[0, 0.9, 0.5, 1e-9, 0.2], [1, 0.5, 0.5, 0.5, 0.5]]])
-    batch = Batch(torch.zeros(1, 3, 8, 8), labels, torch.tensor([[8, 8]]), torch.tensor([0]))
+    sizes, indices = torch.tensor([[8, 8]]), torch.tensor([0])
+    batch = Batch.of(torch.zeros(1, 3, 8, 8), labels, sizes, indices, mode="test")
     (target,) = batch.to_torchvision()[1]
     assert target["labels"].tolist() == [2] and target["boxes"].tolist() == [[2, 2, 6, 6]]
 
@@ -146,7 +147,8 @@ def test_the_v2_example_loses_no_box_to_rounding_at_the_edge():
     torch.manual_seed(0)
     sides = 0.8 + 0.2 * torch.rand(64, 20, 2)  # Each box reaches the bottom right corner.
     labels = torch.cat([torch.zeros(64, 20, 1), 1 - sides / 2, sides], -1)
-    batch = Batch(torch.zeros(64, 3, 50, 70), labels, torch.ones(64, 2), torch.arange(64))
+    sizes, indices = torch.ones(64, 2), torch.arange(64)
+    batch = Batch.of(torch.zeros(64, 3, 50, 70), labels, sizes, indices, mode="test")
     assert script.per_sample(script.crop_and_blur((50, 70)))(batch).mask().all()
 
 

@@ -233,8 +233,9 @@ def test_bad_arguments_and_idle_keys_are_named(root):
         Dataset(root, config(), "eval")
     with pytest.raises(DataError, match="None"):
         Dataset(None, config(), "test")
-    with pytest.warns(DataWarning, match="ignores dataset.train.close_mosaic"):
-        Dataset(root, config(keys={"training.epochs": 5}, close_mosaic=2), "train")
+    for key, value in (("close_mosaic", 2), ("balance_classes", True)):
+        with pytest.raises(DataError, match=f"cannot obey dataset.train.{key}"):
+            Dataset(root, config(keys={"training.epochs": 5}, **{key: value}), "train")
     with pytest.warns(DataWarning, match="data_aug"):
         Dataset(root, config(data_aug=False), "train")
 

@@ -43,7 +43,8 @@ def test_its_pixels_and_boxes_are_the_batch(data, device, mode, keys):
     )
     torch.testing.assert_close(batch.images, plain.images.flip(3))
     plain.labels[..., 1] = (1 - plain.labels[..., 1]) * plain.mask()
-    assert all(map(torch.equal, batch[1:], plain[1:])) and type(batch) is type(plain)
+    assert all(map(torch.equal, batch[1:], plain[1:]))
+    assert batch.is_warped and (batch.first_class, batch.mean) == (plain.first_class, plain.mean)
 
 
 def test_it_gets_real_samples_on_the_loaders_threads_with_classes_from_0(data):

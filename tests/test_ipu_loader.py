@@ -40,7 +40,7 @@ def epoch_of(loader):
 @both_ways
 def test_it_follows_the_plain_loader_through_epochs_breaks_and_resuming(data, asynchronous, capfd):
     cfg = config(32, KEYS)
-    ours = IpuLoader(data, cfg, seed=3, asynchronous=asynchronous)
+    ours = IpuLoader(data, cfg, seed=3, asynchronous=asynchronous, borrowed=["images"])
     cfg.model.image_size = 48  # Too late to matter, though the child has yet to start.
     with ours, Loader(data, config(32), device="cpu", batch_size=4, seed=3) as plain:
         assert (ours.batch_size, len(ours), len(ours.index)) == (4, 5, IMAGES)
@@ -73,18 +73,16 @@ def test_it_follows_the_plain_loader_through_epochs_breaks_and_resuming(data, as
         next(iter(ours))
 
 
-def test_evaluation_sees_every_image_and_keeps_all_but_the_pixels(data):
-    keys = {**KEYS, "model.uint_io": False, "model.precision": "mixed"}
-    with IpuLoader(data, config(32, keys), mode="test") as loader:
+def test_evaluation_sees_every_image_and_its_batches_may_be_kept(data):
+    cfg = config(320, {**KEYS, "model.uint_io": False, "model.precision": "mixed"})
+    with IpuLoader(data, cfg, mode="test") as loader:
         assert loader.batch_size == 2  # Inference accumulates no gradients.
-        batches, pixels = zip(*((batch, batch.images.clone()) for batch in loader))
-    with Loader(data, config(32, keys), mode="test", device="cpu", batch_size=2) as plain:
+        whole = joined(list(loader))
+    with Loader(data, cfg, mode="test", device="cpu", batch_size=2) as plain:
         expected = joined(plain)
-    whole = joined(batches)._replace(images=torch.cat(pixels))
     assert whole.indices.tolist() == [*range(IMAGES), -1] and whole.first_class == 0
     assert whole.images.dtype == torch.float16
     assert_same(whole, expected._replace(images=expected.images.half()))
-    assert len({batch.images.data_ptr() for batch in batches}) == 3
 
 
 def test_image_weights_reach_the_child_as_they_were_given(data):

@@ -199,6 +199,17 @@ def test_a_borrowed_key_that_a_batch_lacks_is_named(poptorch, asynchronous):
         list(loader)
 
 
+def shuffled_numbers(batch_size, rank, world_size):
+    sampler = torch.utils.data.DistributedSampler(range(8), world_size, rank)
+    return torch.utils.data.DataLoader(range(8), batch_size, sampler=sampler)
+
+
+def test_the_sampler_of_a_data_loader_is_told_the_epoch(poptorch):
+    with wrap(shuffled_numbers, poptorch.Options(), asynchronous=False) as loader:
+        first, second = (torch.cat(list(loader)).tolist() for _ in range(2))
+    assert first != second and sorted(first) == sorted(second)
+
+
 def with_labels_for_two_scales(batch):
     return batch._replace(labels=(batch.labels, batch.labels / 2))
 
@@ -206,7 +217,7 @@ def with_labels_for_two_scales(batch):
 def test_a_transform_may_change_the_parts_of_a_batch(poptorch, tmp_path):
     options = {"device": "cpu", "transform": with_labels_for_two_scales}
     make_loader = partial(Loader, write_dataset(tmp_path, 2), config(32), **options)
-    with wrap(make_loader, poptorch.Options(), micro_batch_size=2) as loader:
+    with wrap(make_loader, poptorch.Options(), micro_batch_size=2, borrowed=["images"]) as loader:
         (batch,) = loader
         assert batch.images.is_shared() and torch.equal(batch.labels[0] / 2, batch.labels[1])
 

@@ -242,8 +242,7 @@ def test_the_service_and_a_dataset_give_the_same_tiles(data):
     cfg = config(64, TILED, block_size=32)
     with serving(data, cfg) as address, RemoteLoader(address, device="cpu") as loader:
         assert_same_batches(loader, local_batches(data, cfg))
-    with pytest.warns(DataWarning, match="decodes a whole image for each tile"):
-        dataset = Dataset(data, cfg, "test")
+    dataset = Dataset(data, cfg, "test")
     expected = one_epoch(data, cfg, mode="test").images[7]
     assert torch.equal(dataset[7][0], expected)
     assert np.array_equal(dataset.get_image(7), expected.permute(1, 2, 0))

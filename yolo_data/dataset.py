@@ -78,13 +78,14 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 index = open_as_graphcore_does(path, settings, is_training)
                 settings = settled(settings, index, path or index, is_training)
                 self._decoder = HostDecoder.for_mode(index, settings, is_training)
-                if index.tiling:
-                    warn("Dataset decodes a whole image for each tile. Loader decodes it once.")
+                if verbose and index.tiling:
+                    inform("Dataset decodes a whole image for each tile. Loader decodes it once.")
         recipe = Recipe.from_settings(settings, is_training)
         if not self._repeats:
             warn_of_lost_objects(self._decoder.index, recipe)
         if is_training:
-            _warn_of_ignored_keys(settings)
+            _refuse_keys_that_need_epochs(settings)
+            check_training_keys(settings)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
         cache = None if self._repeats else WorkerCache(settings.dataset, is_training, self._decoder)
@@ -192,12 +193,18 @@ class Dataset(torch.utils.data.Dataset[Item]):
         return operator.index(index) % len(self)
 
 
-def _warn_of_ignored_keys(settings: Settings) -> None:
-    keys = ("close_mosaic", "balance_classes")
-    idle = [f"dataset.train.{key}" for key in keys if getattr(settings.dataset.train, key)]
-    if idle:
-        warn(f"Dataset ignores {' and '.join(idle)}. Use Loader, which knows the epoch's order.")
-    check_training_keys(settings)
+def _refuse_keys_that_need_epochs(settings: Settings) -> None:
+    train = settings.dataset.train
+    if train.balance_classes:
+        raise DataError(
+            "Dataset cannot obey dataset.train.balance_classes, since your sampler chooses the "
+            "images. Use Loader, or set the key to false."
+        )
+    if train.close_mosaic and train.data_aug:
+        raise DataError(
+            "Dataset cannot obey dataset.train.close_mosaic, since it does not know the epoch. Use "
+            "Loader, or set the key to 0 to keep the strong augmentations to the end."
+        )
 
 
 def _item_spec(settings: Settings, is_training: bool, half: bool | None, index: Index) -> BatchSpec:

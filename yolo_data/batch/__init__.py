@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections import namedtuple
-from typing import TYPE_CHECKING, Any, NamedTuple, Sequence, Sized
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Sequence, Sized
 
 import torch
 
 from yolo_data.batch import adapters
 from yolo_data.batch.drawing import draw_sheet
-from yolo_data.batch.task_methods import (
-    FIELDS_OF_TASK,
-    METHODS,
-    letterboxes_for_corners,
-)
+from yolo_data.batch.framing import Framing, has_flat_borders, letterboxes_for_corners, warps
+from yolo_data.batch.replacing import replaced
+from yolo_data.batch.task_methods import FIELDS_OF_TASK, METHODS
 from yolo_data.batching.levels import (
     USUAL_FORM,
     ImageForm,
@@ -30,19 +28,33 @@ if TYPE_CHECKING:
     from yolo_data.index import Index
 
 
-class Batch(NamedTuple):
+class _Fields(NamedTuple):
+    images: torch.Tensor  # (B, C, H, W), RGB, grey or bands: uint8, or floats
+    labels: torch.Tensor  # (B, max_bbox, 5) float32: class, cx, cy, w, h; then rows of zeros
+    sizes: torch.Tensor  # (B, 2) int64, the original width and height of the leading image
+    indices: torch.Tensor  # (B,) int64, that image's place in the index, or -1 for a filler
+
+
+class Batch(_Fields):
     """Tensors of fixed shape. A batch belongs to the caller, and is never overwritten.
 
     `images` is (B, C, H, W). `labels` is (B, max_bbox, 5): a class, and cx, cy, w, h as fractions,
     and then rows of zeros. Its classes start at 1 in train mode, so prefer `classes()`, `corners()`
     and `mask()`. `sizes` and `indices` are each leading image's width and height, and its place in
-    `loader.index`. A task adds `masks`, `keypoints` or `oriented`.
+    `loader.index`. A task adds `masks`, `keypoints` or `oriented`. To make one from loose tensors,
+    use `Batch.of`.
     """
 
-    images: torch.Tensor  # (B, C, H, W), RGB, grey or bands: uint8, or floats
-    labels: torch.Tensor  # (B, max_bbox, 5) float32: class, cx, cy, w, h; then rows of zeros
-    sizes: torch.Tensor  # (B, 2) int64, the original width and height of the leading image
-    indices: torch.Tensor  # (B,) int64, that image's place in the index, or -1 for a filler
+    __slots__ = ()
+    drawn_size: ClassVar[tuple[int, ...]] = ()  # As in `Framing`.
+
+    def __init__(self, images: Any, labels: Any, sizes: Any, indices: Any) -> None:
+        """Every batch that we make is of a subclass, which knows how its tensors are meant."""
+        if type(self) is Batch:
+            raise DataError(
+                "Tensors alone do not say whether classes start at 0 or 1, or how the images were "
+                "made. Use batch.replace(...), or Batch.of(*tensors, mode=..., cfg=...)."
+            )
 
     @property
     def first_class(self) -> int:
@@ -53,6 +65,11 @@ class Batch(NamedTuple):
     def fit(self) -> str:
         """How the images were brought to their size: `"letterbox"` or `"stretch"`."""
         return "letterbox"
+
+    @property
+    def is_warped(self) -> bool:
+        """Whether augmentation has moved or mixed the pictures. Colours alone do not count."""
+        return False
 
     @property
     def mean(self) -> tuple[float, ...]:
@@ -84,7 +101,7 @@ class Batch(NamedTuple):
         """Map (B, n, 4) corners from pixels of `images` to pixels of the original images.
 
         The default is this batch's own boxes. The result is float32 and clipped to each image. It
-        undoes the `fit` alone, so it suits only batches without augmentation.
+        raises DataError for a batch that `is_warped`.
         """
         corners = self.corners() if corners is None else corners
         if corners.ndim != 3 or corners.shape[::2] != (len(self.sizes), 4):
@@ -95,14 +112,15 @@ class Batch(NamedTuple):
     def to(self, device: Any, non_blocking: bool = False) -> Batch:
         """Return the batch on another device."""
         device = torch.device(device)
-        return type(self)(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
+        return type(self)._make(tensor.to(device, non_blocking=non_blocking) for tensor in self)
 
     def replace(self, **fields: torch.Tensor) -> Batch:
         """Return the batch with some other tensors, as in `batch.replace(images=blurred)`.
 
-        The result keeps `first_class`, `fit`, `mean` and `std`, which `Batch(*batch)` would lose.
+        Images of another size count as resized, and the other fields follow them. Images that come
+        with other boxes count as warped. If a field cannot follow, it raises DataError.
         """
-        return self._replace(**fields)
+        return with_framing(*replaced(self, fields))
 
     @staticmethod
     def of(*tensors: torch.Tensor, mode: str, cfg: Config | None = None) -> Batch:
@@ -111,7 +129,7 @@ class Batch(NamedTuple):
         Args:
             tensors: Those four, and then the field of `dataset.task`, if it has one.
             mode: That of whatever made the labels, since classes start at 1 in train mode.
-            cfg: Its config. It is needed if that sets `dataset.task`, `fit`, `mean` or `std`.
+            cfg: Its config. Without it, images that are not letterboxed count as warped.
         """
         settings = _default_settings() if cfg is None else loader_settings(cfg)
         names = (*Batch._fields, *FIELDS_OF_TASK[settings.dataset.task])
@@ -121,7 +139,10 @@ class Batch(NamedTuple):
                 f"{len(tensors)}."
             )
         is_training = checked_mode(mode) == "train"
-        return batch_of(names, is_training, dict(zip(names, tensors)), settings.image_form)
+        framing = Framing(is_warped=warps(settings.saved(is_training)))
+        fields = dict(zip(names, tensors))
+        batch = batch_of(names, is_training, fields, settings.image_form, framing)
+        return _checked_against_default(batch) if cfg is None else batch
 
     def draw(self, names: Sequence[str] | None = None, count: int = 16) -> Image.Image:
         """Return a picture of the first `count` samples with their labels. A notebook shows it.
@@ -150,7 +171,7 @@ class Batch(NamedTuple):
 
         Fillers are dropped. Images are floats from 0 to 1, or as `dataset.mean` and `std` have
         normalised them. In test mode each image moves to the top left corner, its border is masked,
-        and its boxes are fractions of the image without that border.
+        and its boxes are fractions of the image without that border. A task's field is in `labels`.
         """
         return adapters.for_transformers(self)
 
@@ -160,13 +181,15 @@ class Batch(NamedTuple):
         Images are float32 from 0 to 1. A target holds `boxes` (corners in pixels), `labels` (from
         1 in either mode, since 0 is the background) and `image_id` (the place in the index). For
         `segment` it also holds `masks` at the images' size, and for `pose`, `keypoints` in pixels.
+        For `obb` it holds `oriented`.
         """
         return adapters.for_torchvision(self)
 
     def to_ultralytics(self, index: Index | None = None) -> dict[str, Any]:
         """Return the dictionary that Ultralytics' trainer, loss and validator read.
 
-        Fillers are dropped. With the loader's `index`, `im_file` holds paths, and not numbers.
+        Fillers are dropped. With the loader's `index`, `im_file` holds paths, and not numbers. A
+        batch that `is_warped` has no `ori_shape` and no `ratio_pad`.
         """
         return adapters.for_ultralytics(self, index)
 
@@ -174,6 +197,16 @@ class Batch(NamedTuple):
 @functools.lru_cache(maxsize=None)  # They come from a file, and a loop asks for every batch.
 def _default_settings() -> Settings:
     return loader_settings(None)
+
+
+def _checked_against_default(batch: Batch) -> Batch:
+    """The images may show that they are not from the default recipe."""
+    images = batch.images
+    if images.is_floating_point() and ((images < 0) | (images > 1)).any():
+        raise DataError("The images do not run from 0 to 1. Pass Batch.of the cfg that made them.")
+    if batch.is_warped or has_flat_borders(batch):
+        return batch
+    return with_framing(batch, Framing(is_warped=True))
 
 
 def _outline(tensor: Any) -> str:
@@ -194,26 +227,46 @@ class TrainBatch(Batch):
 
 
 def batch_of(
-    names: tuple[str, ...], is_training: bool, tensors: dict[str, Any], form: Any = USUAL_FORM
+    names: tuple[str, ...],
+    is_training: bool,
+    tensors: dict[str, Any],
+    form: Any = USUAL_FORM,
+    framing: Any = (),
 ) -> Batch:
-    return _batch_class(names, is_training, ImageForm(*form))(**tensors)
+    kind = _batch_class(names, is_training, ImageForm(*form), Framing(*framing))
+    return kind._make(tensors[name] for name in names)
+
+
+def _refuse_rounded_labels(batch: Batch, *_: Any, **__: Any) -> None:
+    """Trainers cast a named tuple's tensors, and then call its class."""
+    if getattr(batch.labels, "dtype", None) == torch.bfloat16:
+        raise DataError(
+            "The labels were cast to bfloat16, which shifts boxes by pixels and changes classes "
+            "above 256. Use a mixed precision, such as Lightning's bf16-mixed."
+        )
+
+
+def with_framing(batch: Batch, framing: Framing) -> Batch:
+    form = [getattr(batch, name) for name in ImageForm._fields]
+    return batch_of(batch._fields, batch.first_class == 1, batch._asdict(), form, framing)
 
 
 @functools.lru_cache(maxsize=None)
-def _batch_class(names: tuple[str, ...], is_training: bool, form: ImageForm) -> type[Batch]:
-    """The class carries the form. Further fields give a wider tuple, with all that a Batch has."""
+def _batch_class(
+    names: tuple[str, ...], is_training: bool, form: ImageForm, framing: Framing
+) -> type[Batch]:
+    """The class carries all but the tensors. Further fields give a wider tuple."""
     usual = TrainBatch if is_training else Batch
-    if names == usual._fields and form == USUAL_FORM:
-        return usual
 
     def reduce(batch: Batch) -> tuple[Any, ...]:
-        return batch_of, (names, is_training, batch._asdict(), tuple(form))
+        return batch_of, (names, is_training, batch._asdict(), tuple(form), tuple(framing))
 
     bases = (namedtuple(usual.__name__, names), *filter(None, map(METHODS.get, names)), usual)
-    own = {
+    members = {
         "__slots__": (),
+        "__init__": _refuse_rounded_labels,
         "__reduce__": reduce,
         "__repr__": usual.__repr__,
         "__doc__": Batch.__doc__,
     }
-    return type(usual.__name__, bases, {**own, **form._asdict()})
+    return type(usual.__name__, bases, {**members, **form._asdict(), **framing._asdict()})

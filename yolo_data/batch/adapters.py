@@ -8,17 +8,18 @@ import torch
 from torch.nn.functional import pad
 
 from yolo_data.batch.float_images import fractions_of, in_top_left_corner
+from yolo_data.batch.framing import NO_WAY_BACK, letterboxes, size_of
 from yolo_data.batch.masks import enlarged
-from yolo_data.batch.task_methods import keypoints_in_pixels, letterboxes, real_masks
+from yolo_data.batch.task_methods import keypoints_in_pixels, real_masks
 from yolo_data.batching.conversion import as_levels
-from yolo_data.batching.letterbox import centred_xy, fitted_wh
+from yolo_data.errors import DataError
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch
     from yolo_data.index import Index
 
 
-def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
+def for_torchvision(batch: Any) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
     batch = _without_fillers(batch)
     images = fractions_of(batch)  # The models normalise by themselves.
     corners = batch.corners()
@@ -38,49 +39,98 @@ def for_torchvision(batch: Batch) -> tuple[list[torch.Tensor], list[dict[str, to
     if "keypoints" in batch._fields:
         for target, keypoints in zip(targets, keypoints_in_pixels(batch)[kept].split(counts)):
             target["keypoints"] = keypoints
+    if "oriented" in batch._fields:
+        for target, oriented in zip(targets, batch.oriented[kept].split(counts)):
+            target["oriented"] = oriented
     return list(images), targets
 
 
 def for_transformers(batch: Batch) -> dict[str, Any]:
     batch = _without_fillers(batch)
-    (height, width), device, kept = batch.images.shape[-2:], batch.images.device, batch.mask()
-    near, fitted, _ = letterboxes(batch, device)
-    if batch.first_class:  # An augmented sample has no border that is known.
-        near, fitted = torch.zeros_like(near), near.new_tensor([width, height]).expand_as(near)
+    kept, windows = batch.mask(), _windows(batch)
+    near, fitted = windows[:, None].chunk(2, -1)
     # The models take padding to lie below and to the right, and boxes to be fractions of the rest.
-    moved, is_inside = in_top_left_corner(batch.images, torch.cat([near, fitted], -1)[:, 0].long())
+    moved, is_inside = in_top_left_corner(batch.images, windows)
     low, high = ((batch.corners() - near.repeat(1, 1, 2)) / fitted.repeat(1, 1, 2)).chunk(2, -1)
     boxes = torch.cat([(low + high) / 2, high - low], -1).clamp(0, 1)
     counts = kept.sum(1).tolist()
+    original_wh = fitted[:, 0] if batch.is_warped else batch.sizes  # It shows no one original.
     columns = {
         "class_labels": batch.classes()[kept].split(counts),
         "boxes": boxes[kept].split(counts),
-        "size": fitted[:, 0].flip(-1).long(),
-        "orig_size": batch.sizes.flip(-1),
+        "size": fitted[:, 0].flip(-1),
+        "orig_size": original_wh.flip(-1),
         "image_id": batch.indices[:, None].clone(),
+        **_task_for_transformers(batch, windows, counts),
     }
-    labels = [{name: own[place] for name, own in columns.items()} for place in range(len(counts))]
+    labels = [
+        {name: column[place] for name, column in columns.items()} for place in range(len(counts))
+    ]
     return {"pixel_values": moved, "pixel_mask": is_inside, "labels": labels}
+
+
+def _windows(batch: Batch) -> torch.Tensor:
+    """Return (B, 4) int64 x, y, width and height of the part of each image that is no border."""
+    if batch.first_class or batch.is_warped:  # An augmented sample has no border that is known.
+        whole = torch.tensor([0, 0, *size_of(batch)], device=batch.images.device)
+        return whole.repeat(len(batch.images), 1)
+    near, fitted, _ = letterboxes(batch, batch.images.device)
+    near, far = (corner[:, 0].float().round().long() for corner in (near, near + fitted))
+    return torch.cat([near, (far - near).clamp(min=1)], -1)
+
+
+def _task_for_transformers(batch: Any, windows: torch.Tensor, counts: list[int]) -> dict[str, Any]:
+    kept, (near, fitted) = batch.mask(), windows[:, None].chunk(2, -1)
+    if "keypoints" in batch._fields:
+        points, visibility = keypoints_in_pixels(batch).split([2, 1], -1)
+        points = torch.where(visibility > 0, (points - near[:, None]) / fitted[:, None], 0.0)
+        return {"keypoints": torch.cat([points, visibility], -1)[kept].split(counts)}
+    if "oriented" in batch._fields:
+        return {"oriented": (batch.oriented - pad(near, (0, 3)))[kept].split(counts)}
+    if "masks" not in batch._fields:
+        return {}
+    (width, height), all_masks = size_of(batch), []
+    for small, (x, y, w, h) in zip(real_masks(batch), windows.tolist()):
+        masks = enlarged(small, width // small.shape[-1])
+        if (w, h) != (width, height):
+            masks = pad(masks[:, y : y + h, x : x + w], (0, width - w, 0, height - h))
+        all_masks.append(masks)
+    return {"masks": all_masks}
+
+
+class _NoWayBackError(DataError, KeyError):
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
+class _WarpedInputs(dict):
+    """What `for_ultralytics` gives for a warped batch. It says why two keys are missing."""
+
+    def __missing__(self, key: str) -> Any:
+        if key in ("ori_shape", "ratio_pad"):
+            raise _NoWayBackError(f"There is no {key}. {NO_WAY_BACK}")
+        raise KeyError(key)
 
 
 def for_ultralytics(batch: Batch, index: Index | None) -> dict[str, Any]:
     batch = _without_fillers(batch)
-    images = as_levels(batch)  # Its trainer and validator divide by 255, whatever the dtype.
     samples, rows = batch.mask().nonzero(as_tuple=True)
     labels = batch.labels[samples, rows]
-    original, size = batch.sizes.cpu(), (images.shape[-1], images.shape[-2])
-    fitted = fitted_wh(original, size, batch.fit)
-    gains_hw = (fitted.double() / original).flip(-1).tolist()
-    offsets_xy = centred_xy(fitted, torch.tensor(size)).tolist()
-    return {
-        "img": images,
+    inputs = {
+        "img": as_levels(batch),  # Its trainer and validator divide by 255, whatever the dtype.
         "cls": labels[:, :1] - batch.first_class,
         "bboxes": labels[:, 1:].contiguous(),
         "batch_idx": samples.float(),
         "im_file": [str(i) if index is None else index.path(i) for i in batch.indices.tolist()],
-        "ori_shape": [(height, width) for width, height in original.tolist()],
-        "ratio_pad": [(tuple(gain), tuple(xy)) for gain, xy in zip(gains_hw, offsets_xy)],
         **_task_for_ultralytics(batch, samples, rows),
+    }
+    if batch.is_warped:
+        return _WarpedInputs(inputs)
+    near, fitted, original = (pair[:, 0] for pair in letterboxes(batch, torch.device("cpu")))
+    gains_hw = (fitted.double() / original).flip(-1).tolist()
+    return {
+        **inputs,
+        "ori_shape": [(height, width) for width, height in original.tolist()],
+        "ratio_pad": [(tuple(gain), tuple(xy)) for gain, xy in zip(gains_hw, near.tolist())],
     }
 
 
@@ -111,4 +161,4 @@ def _smallest_on_top(batch: Any) -> torch.Tensor:
 
 def _without_fillers(batch: Batch) -> Batch:
     is_real = batch.indices >= 0
-    return batch if is_real.all() else type(batch)(*(tensor[is_real] for tensor in batch))
+    return batch if is_real.all() else type(batch)._make(tensor[is_real] for tensor in batch)

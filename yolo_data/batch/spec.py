@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch, batch_of
+from yolo_data.batch.framing import Framing, warps
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.batching.levels import USUAL_FORM, USUAL_LEVELS, ImageForm, Levels
 from yolo_data.batching.padding import Scattered
@@ -90,8 +91,7 @@ class BatchSpec:
     task: TaskSpec = DETECT
     form: ImageForm = USUAL_FORM
     levels: Levels = USUAL_LEVELS
-
-    BORROWED = ("images",)  # The fields that are too large to copy out of an IPU's ring.
+    is_warped: bool = False
 
     @property
     def fields(self) -> dict[str, Field]:
@@ -117,7 +117,8 @@ class BatchSpec:
         dtype = getattr(torch, model.image_dtype(for_accelerator))
         task = TaskSpec.from_settings(settings, index)
         shapes = (batch_size, model.input_channels, model.size, dtype, max_bbox)
-        return cls(*shapes, is_training, task, settings.image_form, settings.levels)
+        is_warped = warps(settings.saved(is_training))
+        return cls(*shapes, is_training, task, settings.image_form, settings.levels, is_warped)
 
     @property
     def needs_form(self) -> bool:
@@ -145,4 +146,5 @@ class BatchSpec:
 
     def batch(self, **tensors: torch.Tensor) -> Batch:
         """Make a batch from a tensor for each field."""
-        return batch_of(self._field_names, self.is_training, tensors, self.form)
+        framing = Framing(self.is_warped)
+        return batch_of(self._field_names, self.is_training, tensors, self.form, framing)

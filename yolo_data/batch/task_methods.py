@@ -7,24 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from yolo_data.batch.framing import drawn_letterboxes, letterboxes, size_of
 from yolo_data.batch.masks import resampled, separate_masks
-from yolo_data.batching.letterbox import centred_xy, fitted_wh
 
 _CORNER_SIGNS = ((-1, -1), (1, -1), (1, 1), (-1, 1))
-
-
-def letterboxes(batch: Any, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each leading image's (B, 1, 2) corner in the output, size there, and own size."""
-    height, width = batch.images.shape[-2:]
-    original = batch.sizes.to(device)[:, None]
-    fitted = fitted_wh(original.clamp(min=1), (width, height), batch.fit)  # A filler's size is 0.
-    left, top = centred_xy(fitted[..., 0], width), centred_xy(fitted[..., 1], height)
-    return torch.stack([left, top], -1), fitted, original
-
-
-def letterboxes_for_corners(batch: Any, device: torch.device) -> list[Tensor]:
-    """Return the same as (B, 1, 4), to apply to x0, y0, x1, y1."""
-    return [pair.repeat(1, 1, 2) for pair in letterboxes(batch, device)]
 
 
 class WithMasks:
@@ -39,16 +25,16 @@ class WithMasks:
         """Return for each sample (n, H, W) booleans at the size of its original image.
 
         `masks` holds for each sample (n, h, w) booleans or probabilities, which span the whole of
-        `images` at any resolution. The default is the batch's own, without the padding. It undoes
-        the letterbox alone, as `to_original` does.
+        `images` at any resolution. The default is the batch's own, without the padding. Like
+        `to_original`, it refuses a batch that `is_warped`.
         """
         masks = real_masks(self) if masks is None else masks
         if len(masks) != len(self.sizes) or any(planes.ndim != 3 for planes in masks):
             raise ValueError(f"masks must hold {len(self.sizes)} tensors of the shape (n, h, w).")
         if any(len(planes) > 0 and 0 in planes.shape[1:] for planes in masks):
             raise ValueError("A mask must have at least one pixel.")
-        boxes = (pair[:, 0].tolist() for pair in letterboxes(self, torch.device("cpu")))
-        size = self.images.shape[:-3:-1]
+        boxes = (pair[:, 0].tolist() for pair in drawn_letterboxes(self, torch.device("cpu")))
+        size = self.drawn_size or size_of(self)
         return [resampled(planes, size, *box) for planes, *box in zip(masks, *boxes)]
 
 
@@ -60,9 +46,9 @@ class WithKeypoints:
 
         The default is the batch's own, of which those that are not labelled stay zeros.
         """
-        if keypoints is None:
-            own = keypoints_in_pixels(self)
-            return torch.where(own[..., 2:] > 0, self.keypoints_to_original(own), own)
+        if keypoints is None or keypoints is self.keypoints:  # Those are fractions.
+            pixels = keypoints_in_pixels(self)
+            return torch.where(pixels[..., 2:] > 0, self.keypoints_to_original(pixels), pixels)
         if keypoints.ndim != 4 or len(keypoints) != len(self.sizes) or keypoints.shape[3] < 2:
             raise ValueError(
                 f"keypoints must be ({len(self.sizes)}, n, K, 2 or 3), not {[*keypoints.shape]}."

@@ -185,11 +185,13 @@ class Evaluator:
 
     def _check_origin(self, batch: Batch) -> None:
         """Another split may have images of the very same sizes, so compare the labels too."""
+        if batch.first_class:
+            raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
         parts = (batch.indices, batch.sizes, batch.mask(), batch.to_original())
         for image, wh, is_real, corners in zip(*(part.cpu().numpy() for part in parts)):
             if image < 0:
                 continue
-            if batch.first_class or self._index.image_wh[image : image + 1].tolist() != [[*wh]]:
+            if self._index.image_wh[image : image + 1].tolist() != [[*wh]]:
                 raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
             centres, sides = np.hsplit(self._index.boxes(image)[:, 1:], 2)
             found = (corners[is_real, None, :2] + corners[is_real, None, 2:]) / 2 / wh

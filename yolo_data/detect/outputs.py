@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from yolo_data.batch import Batch
-from yolo_data.batch.task_methods import letterboxes_for_corners
+from yolo_data.batch.framing import letterboxes_for_corners
 from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 

@@ -9,11 +9,12 @@ from typing import Any, Callable, Iterable, NamedTuple
 import numpy as np
 import torch
 
-from yolo_data.batch import Batch
+from yolo_data.batch import Batch, with_framing
+from yolo_data.batch.framing import Framing
 from yolo_data.batching.padding import Scattered
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
-from yolo_data.engine.hook import Hook, HookedDrawing
+from yolo_data.engine.hook import Hook, HookedDrawing, HookEffects
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.pool import MEMORY_REMEDY
@@ -38,14 +39,19 @@ class Delivery(NamedTuple):
 class Prepared(NamedTuple):
     deliveries: list[Delivery]  # Whole but for their pixels.
     drawings: list[Callable[[], None]]
-    cut_later: np.ndarray | None = None  # (batches, B): the boxes that a hook added in vain
+    hook_effects: HookEffects | None = None
 
     def drawn(self) -> list[Delivery]:
         """Return the deliveries, once every drawing has run."""
-        if self.cut_later is None:
+        if self.hook_effects is None:
             return self.deliveries
-        pairs = zip(self.deliveries, self.cut_later.sum(axis=1).tolist())
-        return [each._replace(boxes_cut=each.boxes_cut + cut) for each, cut in pairs]
+        deliveries = []
+        for delivery, boxes_cut, is_warped in zip(self.deliveries, *self.hook_effects):
+            batch, total_cut = delivery.batch, delivery.boxes_cut + int(boxes_cut.sum())
+            if is_warped.any():
+                batch = with_framing(batch, Framing(is_warped=True))
+            deliveries.append(delivery._replace(batch=batch, boxes_cut=total_cut))
+        return deliveries
 
 
 class Planned(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Callable, Sequence, Tuple
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -28,6 +28,13 @@ class _WrongResultError(Exception):
     """The message completes "augment, ..., "."""
 
 
+class HookEffects(NamedTuple):
+    """What a hook has done to each of (batches, B) samples, once they are drawn."""
+
+    boxes_cut: np.ndarray  # int64, the boxes that it added in vain
+    is_warped: np.ndarray  # bool, whether it moved or added a box
+
+
 @dataclass(frozen=True, eq=False)
 class HookedDrawing:
     hook: Hook
@@ -37,11 +44,12 @@ class HookedDrawing:
 
     def drawings(
         self, scene: Scene, samples: Samples, labels: np.ndarray, batches: Sequence[Batch]
-    ) -> tuple[list[Callable[[], None]], np.ndarray]:
-        """Return a call for each sample, and the array in which those count the boxes they cut."""
+    ) -> tuple[list[Callable[[], None]], HookEffects]:
+        """Return a call for each sample, and the record that those calls fill in."""
         size = self.renderer.spec.batch_size
         calls: list[Callable[[], None]] = []
         cut = np.zeros((len(batches), size), np.int64)
+        is_warped = np.zeros(cut.shape, bool)
 
         def draw(sample: int, images: Any, batch: Batch) -> None:
             place, leader = slice(sample % size, sample % size + 1), samples.image_ids[sample, 0]
@@ -50,9 +58,11 @@ class HookedDrawing:
             # Levels on the host need no finishing, so the hook's result goes straight to them.
             is_direct = leader >= 0 and isinstance(out, np.ndarray) and out.dtype == np.uint8
             if leader >= 0:
-                rows = labels[sample, labels[sample, :, 3] > 0]
-                rows[:, 0] -= batch.first_class
-                image, rows = self._augmented(pixels[0], rows, samples.seeds.item(sample), leader)
+                given = labels[sample, labels[sample, :, 3] > 0]
+                given[:, 0] -= batch.first_class
+                image, rows = self._augmented(pixels[0], given, samples.seeds.item(sample), leader)
+                if not batch.is_warped and rows is not given:
+                    is_warped.flat[sample] = _has_new_boxes(rows, given)
                 cv2.split(image, list(out[0] if is_direct else pixels[0]))
                 rows[:, 0] += batch.first_class
                 padded = pad_boxes(rows, np.array([len(rows)]), labels.shape[1])
@@ -65,7 +75,7 @@ class HookedDrawing:
         for number, batch in enumerate(batches):
             images = self.renderer.sliceable(batch.images)
             calls += [partial(draw, number * size + row, images, batch) for row in range(size)]
-        return calls, cut
+        return calls, HookEffects(cut, is_warped)
 
     def _augmented(
         self, planes: np.ndarray, rows: np.ndarray, seed: int, leader: int
@@ -111,6 +121,11 @@ class HookedDrawing:
         is_over = ((np.abs(centres - 0.5) + sides / 2) > 0.5 + _ROUNDING).any(axis=1)
         rows[is_over, 1:] = np.hstack([(near + far) / 2, far - near])[is_over]
         return np.asarray(rows[(rows[:, 3:] > 0).all(axis=1)])
+
+
+def _has_new_boxes(rows: np.ndarray, before: np.ndarray) -> bool:
+    is_same = (np.abs(rows[:, None, 1:] - before[:, 1:]) <= _ROUNDING).all(axis=2)
+    return not is_same.any(axis=1).all()
 
 
 def _checked_image(given: Any, before: np.ndarray) -> np.ndarray:

@@ -8,8 +8,6 @@ from typing import Any, Collection, Generator, Iterator, Mapping, NamedTuple
 
 import torch
 
-from yolo_data.batch import Batch
-from yolo_data.batch.spec import BatchSpec
 from yolo_data.errors import DataError
 from yolo_data.order.position import Position
 from yolo_data.order.state import STATE_KEYS, saved_state
@@ -44,6 +42,8 @@ class EpochRunner:
             self._loader.load_state_dict(saved_state(run, start))
         elif hasattr(self._loader, "set_epoch"):
             self._loader.set_epoch(start.epoch)
+        elif hasattr(getattr(self._loader, "sampler", None), "set_epoch"):
+            self._loader.sampler.set_epoch(start.epoch)  # The caller cannot reach a child's.
         count, cut = start.step, self._boxes_cut()
         for batch in islice(self._loader, 0 if self.state else start.step, None):
             count += 1
@@ -81,12 +81,11 @@ class EpochRunner:
         return [tensors[name] for name in self._first_forms]
 
     def _borrowed_in(self, batch: Any) -> list[torch.Tensor]:
-        keys, parts = [*self._borrowed], {key: part for key, _, part in _parts(batch)}
-        if isinstance(batch, Batch):
-            keys += BatchSpec.BORROWED
-        for key in [key for key in keys if key not in parts][:1]:
-            raise DataError(f"borrowed names {key!r}, but a batch has only {[*parts]}.")
-        return [tensor for key in keys for _, tensor in _named_tensors(parts[key], "")]
+        parts = {key: part for key, _, part in _parts(batch)}
+        for key in self._borrowed:
+            if key not in parts:
+                raise DataError(f"borrowed names {key!r}, but a batch has only {[*parts]}.")
+        return [tensor for key in self._borrowed for _, tensor in _named_tensors(parts[key], "")]
 
     def _check_first(self, tensors: dict[str, torch.Tensor]) -> None:
         for name, tensor in tensors.items():

@@ -35,8 +35,11 @@ class WrappedLoader(EpochLoader[Any]):
         options: Any,
         micro_batch_size: int,
         asynchronous: bool,
-        borrowed: tuple[Any, ...] = (),
+        borrowed: Sequence[Any] = (),
     ) -> None:
+        if not isinstance(borrowed, (list, tuple)):
+            raise DataError(f"borrowed must be a list of keys, not {quoted(borrowed)}.")
+        borrowed = tuple(borrowed)
         if not callable(make_loader):
             raise DataError(
                 f"make_loader must be a function that makes a loader, not {quoted(make_loader)}. "
@@ -139,8 +142,9 @@ class IpuLoader(WrappedLoader):
         options: They decide the batch size, the rank and the world size. The default is
             `options_from_config(cfg, mode)`.
         micro_batch_size: The default is `model.micro_batch_size`.
-        asynchronous: Make batches in a child process. A batch's `images` then last only until the
-            next batch is taken. Otherwise threads of this process make them.
+        asynchronous: Make batches in a child process. Otherwise threads of this process make them.
+        borrowed: `["images"]` saves copying them out of the child's memory. They then last only
+            until the next batch is taken.
 
     Raises:
         DataError: For bad input of any kind, and when PopTorch cannot be imported.
@@ -159,6 +163,7 @@ class IpuLoader(WrappedLoader):
         image_weights: Sequence[float] | np.ndarray | torch.Tensor | None = None,
         augment: Hook | None = None,
         asynchronous: bool = True,
+        borrowed: Sequence[str] = (),
         verbose: bool = True,
     ) -> None:
         settings = loader_settings(cfg)
@@ -180,7 +185,7 @@ class IpuLoader(WrappedLoader):
             options = options_from_config(cfg, mode)
         if micro_batch_size is None:
             micro_batch_size = settings.model.micro_batch_size
-        super().__init__(make_loader, options, micro_batch_size, asynchronous)
+        super().__init__(make_loader, options, micro_batch_size, asynchronous, borrowed)
 
     @property
     def index(self) -> Index:
@@ -207,11 +212,9 @@ def wrap(
         asynchronous: Make batches in PopTorch's child process.
         borrowed: The parts of a batch that are too large to copy out of that process's memory: keys
             of a dict, names of fields, or places in a list. They last only until the next batch
-            is taken. The `images` of a `Batch` are always among them.
+            is taken.
     """
-    if not isinstance(borrowed, (list, tuple)):
-        raise DataError(f"borrowed must be a list of keys, not {quoted(borrowed)}.")
-    return WrappedLoader(make_loader, options, micro_batch_size, asynchronous, tuple(borrowed))
+    return WrappedLoader(make_loader, options, micro_batch_size, asynchronous, borrowed)
 
 
 def _with_half_images(batch: Batch) -> Batch:

@@ -12,7 +12,7 @@ from typing import Any, Iterator
 from yolo_data.errors import DataError
 from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.sdk import import_poptorch
-from yolo_data.ipu.slots import ChildMessage, read_message
+from yolo_data.ipu.slots import ChildMessage, Copier, read_message
 from yolo_data.order.position import Position
 
 _GRACE_SECONDS = 1.5  # PopTorch itself would wait 20 s for a child that is stuck.
@@ -33,6 +33,7 @@ class Ring:
         self._position: Position | None = None  # Of the next batch in the ring.
         self._children: set[Any] = set()
         self._warnings_seen = 0
+        self._copier = Copier()
 
     def take(self, position: Position) -> ChildMessage:
         try:
@@ -55,7 +56,7 @@ class Ring:
     def stop(self) -> None:
         """End the child. A later `take` starts another."""
         loader, self._loader, self._slots = self._loader, None, iter(())
-        self._position, self._warnings_seen = None, 0
+        self._position, self._warnings_seen, self._copier = None, 0, Copier()
         children, self._children = self._children, set()
         if loader is not None:
             atexit.unregister(self.stop)
@@ -115,7 +116,7 @@ class Ring:
 
     def _read(self) -> ChildMessage:
         try:
-            return read_message(self._slots)
+            return read_message(self._slots, self._copier)
         except (AssertionError, StopIteration) as error:
             raise RuntimeError(
                 "PopTorch's loading process ended without a report. It may have been killed for "

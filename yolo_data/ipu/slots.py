@@ -16,9 +16,12 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
+from yolo_data.devices.spare_buffers import SpareBuffers
+
 Tensors = Sequence[torch.Tensor]
 _HEADER = struct.Struct("q")  # The bytes of the message that are in this slot or still to come.
 _SMALLEST_ENVELOPE = 1 << 16
+_LARGE_BYTES = 1 << 20  # New pages for such a tensor take several times as long as its copy.
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,22 @@ class SlotWriter:
             yield [torch.from_numpy(envelope), *self._tensors]
 
 
-def read_message(slots: Iterator[Tensors]) -> ChildMessage:
+class Copier:
+    """Copies tensors out of the ring, into memory that the caller has let go of if there is any."""
+
+    def __init__(self) -> None:
+        self._spares: dict[int, SpareBuffers] = {}  # By their number of bytes.
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        size = tensor.numel() * tensor.element_size()
+        if size < _LARGE_BYTES or not tensor.is_contiguous():
+            return tensor.clone()
+        if size not in self._spares:
+            self._spares[size] = SpareBuffers((size,), np.uint8, most_kept=2)
+        return self._spares[size].tensor().view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
+def read_message(slots: Iterator[Tensors], copier: Copier) -> ChildMessage:
     """Take the next message."""
     pickled = io.BytesIO()
     is_whole = False
@@ -63,7 +81,7 @@ def read_message(slots: Iterator[Tensors]) -> ChildMessage:
         (left,) = _HEADER.unpack_from(content)
         is_whole = pickled.write(content[_HEADER.size :][:left]) == left
     pickled.seek(0)
-    return _Unpickler(pickled, tensors).load()
+    return _Unpickler(pickled, tensors, copier).load()
 
 
 def _pickled(message: ChildMessage, tensors: Tensors, borrowed: Tensors) -> bytes:
@@ -85,10 +103,11 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, tensors: Tensors) -> None:
+    def __init__(self, file: io.BytesIO, tensors: Tensors, copier: Copier) -> None:
         super().__init__(file)
-        self._tensors = tensors
+        self._tensors, self._copier = tensors, copier
 
     def persistent_load(self, reference: tuple[int, bool]) -> torch.Tensor:
         place, is_borrowed = reference
-        return self._tensors[place] if is_borrowed else self._tensors[place].clone()
+        tensor = self._tensors[place]
+        return tensor if is_borrowed else self._copier.copy_of(tensor)

@@ -25,6 +25,12 @@ class Progress:
     is how some loops train, so that one counts.
     """
 
+    next_start: Position
+    epoch_start: Position  # Of the epoch reached. Only resuming puts it past step 0.
+    _reached: Position  # By the latest pass that counts.
+    _leader: Pass | None  # The open pass whose position a state holds.
+    _has_looked: bool
+
     def __init__(self, start: Position, is_training: bool) -> None:
         self._is_training = is_training
         self._jumps = 0  # A pass that began before a jump no longer moves the position.
@@ -102,11 +108,8 @@ class Progress:
             self.next_start, self._has_looked = _after(opened), False
 
     def _begin_at(self, position: Position) -> None:
-        self._reached = position  # By the latest pass that counts.
-        self.next_start = position
-        self.epoch_start = position  # Of the epoch reached. Only resuming puts it past step 0.
-        self._leader: Pass | None = None  # The open pass whose position a state holds.
-        self._has_looked = False
+        self._reached = self.next_start = self.epoch_start = position
+        self._leader, self._has_looked = None, False
 
     def _lead_if_free(self, opened: Pass) -> None:
         if self._leader is None or self._leader.start is None:

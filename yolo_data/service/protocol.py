@@ -9,6 +9,7 @@ from typing import Any, Mapping
 
 import torch
 
+from yolo_data.batch.framing import warps
 from yolo_data.batch.spec import BatchSpec, TaskSpec
 from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.batching.levels import USUAL_FORM, ImageForm, Levels
@@ -132,7 +133,7 @@ class Description:
         form = ImageForm(run["fit"], tuple(run["mean"]), tuple(run["std"]))
         levels = Levels.of(run["value_range"], run["fill"], channels, dtype.is_floating_point)
         shapes = (batch_size, channels, size, dtype, self.max_bbox)
-        return BatchSpec(*shapes, is_training, task, form, levels)
+        return BatchSpec(*shapes, is_training, task, form, levels, warps(self.run))
 
     def differences(self, other: Description) -> list[str]:
         ours, theirs = self._facts(), other._facts()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from yolo_data.batching.padding import pad_boxes
-from yolo_data.errors import warn
+from yolo_data.errors import DataError, warn
 from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.inputs import ArrayPair, Pair, array_and_labels
 
@@ -42,6 +42,7 @@ class ToTensor:
         pixels, labels = array_and_labels(pair)
         image = torch.from_numpy(pixels.transpose(2, 0, 1).copy())
         if self.image_type in _FLOAT_TYPES:
+            _check_levels(pixels)
             image = image.to(_FLOAT_TYPES[self.image_type]).div_(255)
         rows, limit = labels.astype(np.float32), self.max_bbox_per_scale
         padded = pad_boxes(rows, np.array([len(rows)]), limit)
@@ -53,3 +54,14 @@ class ToTensor:
                 "Raise max_bbox_per_scale to keep them. ToTensor.boxes_cut counts further losses."
             )
         return image, torch.from_numpy(padded.rows[0])
+
+
+def _check_levels(pixels: np.ndarray) -> None:
+    if pixels.dtype == np.uint8:
+        return
+    highest = pixels.max()
+    if highest > 255 or (pixels.dtype.kind == "f" and 0 < highest <= 1):
+        raise DataError(
+            f"ToTensor divides levels from 0 to 255 by 255, and this image runs to {highest:g}. "
+            "Scale it first, or keep its values with the image type 'uint'."
+        )

@@ -17,6 +17,7 @@ Pair = Tuple[AnyImage, Any]
 PilPair = Tuple[Image.Image, np.ndarray]
 ArrayPair = Tuple[np.ndarray, np.ndarray]
 _GREY_MODES = ("1", "L", "LA")
+_LEAST_SPAN = 0.25  # Of the whole range. Values of 14 bits in 16 stay just below it.
 
 
 def array_and_labels(pair: Pair) -> ArrayPair:
@@ -90,9 +91,24 @@ def _array(image: AnyImage) -> np.ndarray:
 
 def _from_pil(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I"):  # 16 bits, which Pillow's own conversion would clip to white.
+        _check_range(image, 2**16 - 1)
         return (np.asarray(image) >> 8).astype(np.uint8)
+    if image.mode == "F":
+        _check_range(image, 255)
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _check_range(image: Image.Image, top: int) -> None:
+    """A transform sees one image at a time, so it cannot find the range of a whole dataset."""
+    values = np.asarray(image)
+    low, high = (float(values.min()), float(values.max())) if values.size else (0, 0)
+    if not 0 <= low <= high <= top or 0 < high - low < _LEAST_SPAN * top:
+        raise DataError(
+            f"An image of mode {image.mode} runs from {low:g} to {high:g}, and would lose its "
+            f"contrast if 0 to {top} became 8 bits. Scale it to uint8 first, or read it with "
+            "Dataset or Loader, which take dataset.value_range."
+        )
 
 
 def _labels(labels: Any) -> np.ndarray:

@@ -40,7 +40,12 @@ class SplitBatches:
         common = {"mode": mode, "num_workers": arguments.num_workers, "seed": arguments.seed}
         self._loader = (
             ipu.IpuLoader(
-                data, settings, options=target.ipu_options, micro_batch_size=size, **common
+                data,
+                settings,
+                options=target.ipu_options,
+                micro_batch_size=size,
+                borrowed=["images"],
+                **common,
             )
             if target.is_ipu
             else loaders.loader_from(arguments, settings, data, target.device)
@@ -79,7 +84,7 @@ class RepeatedBatches:
 
     def __init__(self, arguments: argparse.Namespace, settings: Settings, target: Target) -> None:
         self._dataset, self._device = Dataset(None, settings, "test_inference"), target.device
-        self._size = micro_batch_size(arguments, settings)
+        self._settings, self._size = settings, micro_batch_size(arguments, settings)
         if target.is_ipu:
             self._size = ipu.combined_batch_size(target.ipu_options, self._size)
         self.image_count = len(self) * self._size
@@ -92,7 +97,8 @@ class RepeatedBatches:
             items = (
                 self._dataset[n % len(self._dataset)] for n in range(start, start + self._size)
             )
-            batch = Batch(*map(torch.stack, zip(*(item[:4] for item in items))))  # No task's field.
+            tensors = map(torch.stack, zip(*items))
+            batch = Batch.of(*tensors, mode="test", cfg=self._settings)
             yield batch._replace(labels=torch.zeros_like(batch.labels)).to(self._device)
 
     def original(self, image: int) -> Image.Image | None:
