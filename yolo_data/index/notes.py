@@ -212,6 +212,11 @@ class Kind(Enum):
         "a label is not a region but, for example, a point or a line, so it gives no box",
         "Draw a box or a polygon if it is an object to detect.",
     )
+    UNREAD_KEY = (
+        Loss.NOTHING,
+        "a record has a key that looks like labels, and it is not read",
+        "Give labels as 'boxes', 'classes', 'polygons', 'masks' and 'keypoints'.",
+    )
     IGNORED_REGION = (
         Loss.NOTHING,
         "a region is marked to be ignored, so it gives no box",

@@ -7,7 +7,7 @@ import io
 import operator
 import zlib
 from functools import partial
-from itertools import repeat, starmap
+from itertools import starmap
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 import numpy as np
@@ -15,14 +15,15 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
 from yolo_data.index.builder import IndexBuilder, Inspected, inspected, note_on_size
-from yolo_data.index.coordinates import numbers
-from yolo_data.index.formats.coco.masks import outline_of
-from yolo_data.index.geometry.drawn import Drawn, reading_for
+from yolo_data.index.coordinates import is_stored_size, numbers
+from yolo_data.index.geometry.drawn import reading_for
 from yolo_data.index.headers import Header, usual_suffix
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.opening import refuse_if_unusable
 from yolo_data.index.record import Index
 from yolo_data.index.records.images import Records, called, encoded, plain, snapshot
+from yolo_data.index.records.other_keys import READ_KEYS, unread_label_keys
+from yolo_data.index.records.shapes import shapes_in, traced_masks
 from yolo_data.index.scan import inspected_file
 from yolo_data.storage import files, stores
 from yolo_data.storage.paths import is_url, public_part
@@ -32,7 +33,6 @@ from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.torch_types import is_iterable_dataset
 from yolo_data.support.wording import counted, listed, quoted
 
-_LABEL_KEYS = ("boxes", "classes", "size", "polygons", "keypoints")
 _UNREAD = (0, 0)  # In place of a version.
 
 
@@ -42,6 +42,18 @@ class _Image(NamedTuple):
     length: int
     version: Sequence[int]
     suffix: str = ""
+
+
+class _Read(NamedTuple):
+    image: _Image
+    labels: ImageLabels
+    unread_keys: Sequence[str]
+
+
+class _KeptRecord(dict):  # type: ignore[type-arg]
+    """A stream's record, without the values that are not read."""
+
+    unread_keys: Sequence[str] = ()
 
 
 def from_records(
@@ -58,7 +70,8 @@ def from_records(
             x1, y1 in pixels, and `classes` counts from 0. With `size`, the width and the height, a
             path, a URL or a function is not used before its pixels are needed. `polygons` has
             for each box one (n, 2) polygon or a list of them, and `keypoints` has (K, 3) rows of x,
-            y and visibility. Both are in pixels.
+            y and visibility. Both are in pixels. `masks` has for each box an (H, W) mask of the
+            whole image. A box that `iscrowd` or `ignore` marks is left out.
         names: The names of the classes, in order.
         verbose: Show a progress bar.
 
@@ -71,13 +84,14 @@ def from_records(
         read = partial(_read, rows, len(names))
         found = list(map_with_progress(read, range(len(rows)), "Reading", True, unit=" records"))
     kept = {n: each for n, each in enumerate(found) if not isinstance(each, Note)}
-    contents = [(image.inspected, labels.boxes) for image, labels in kept.values()]
+    contents = [(image.inspected, labels.boxes) for image, labels, _ in kept.values()]
     folder = f"records-{zlib.crc32(ascii(contents).encode()):08x}"  # It tells two sources apart.
 
-    with reading_for(_task_of(labels for _, labels in kept.values())):
+    with reading_for(_task_of(each.labels for each in kept.values())):
         builder, sources, stated_sizes = IndexBuilder(), [None] * len(rows), {}
     builder.notes += [each for each in found if isinstance(each, Note)]
-    for position, (image, labels) in kept.items():
+    builder.notes += _notes_on_keys(kept.values())
+    for position, (image, labels, _) in kept.items():
         is_named = isinstance(image.source, str)
         path = public_part(image.source) if is_named else f"{folder}/{position:08}{image.suffix}"
         builder.add(path, image.inspected, (0, position, image.length), image.version, labels)
@@ -125,11 +139,15 @@ def _by_position(records: Any) -> Any:
 
 def _kept(position: int, record: Any) -> dict[str, Any]:
     _check_keys(record, position)
-    values = {key: copy.deepcopy(dict(record).get(key)) for key in _LABEL_KEYS}
-    return {"image": snapshot(record["image"], position), **values}
+    record = dict(record)
+    record["masks"] = traced_masks(record.get("masks"), position)
+    kept = _KeptRecord({key: copy.deepcopy(record.get(key)) for key in READ_KEYS})
+    kept["image"] = snapshot(record["image"], position)
+    kept.unread_keys = unread_label_keys(record, len(_objects_in(record, position)), position)
+    return kept
 
 
-def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabels] | Note:
+def _read(rows: Any, class_count: int, position: int) -> _Read | Note:
     place = f"record {position}"
     try:
         record = with_retries(place, called, partial(operator.getitem, rows, position), position)
@@ -146,9 +164,15 @@ def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabe
     labels, header = ImageLabels(place), image.inspected.header
     labels.take_stated_size(size or (), header, "its image")
     objects = _objects_in(record, position)
-    for (class_id, corners), drawn in zip(objects, _shapes_in(record, len(objects), position)):
+    values_by_key, count = dict(record), len(objects)
+    drawn_wh = size if size and is_stored_size(size, header) else header[:2]
+    shapes = shapes_in(values_by_key, count, drawn_wh, position)
+    are_regions = _regions_in(values_by_key, count, position)
+    for (class_id, corners), drawn, is_region in zip(objects, shapes, are_regions):
         detail, values = f"class {class_id} at {corners}", numbers(corners)
-        if class_id not in range(class_count):
+        if is_region:
+            labels.note(Kind.IGNORED_REGION, 0, detail)
+        elif class_id not in range(class_count):
             labels.note(Kind.BAD_CLASS, 0, detail)
         elif values is None:
             labels.note(Kind.NOT_NUMBERS, 0, detail)
@@ -160,7 +184,9 @@ def _read(rows: Any, class_count: int, position: int) -> tuple[_Image, ImageLabe
             )
             if labels.add_pixels(int(class_id), xywh, header, detail, 0, digest) and drawn:
                 labels.mark_last(drawn, 0, detail)
-    return image, labels
+    if isinstance(record, _KeptRecord):
+        return _Read(image, labels, record.unread_keys)
+    return _Read(image, labels, unread_label_keys(values_by_key, count, position))
 
 
 def _image_at(rows: Any, position: int) -> Any:
@@ -218,23 +244,30 @@ def _objects_in(record: Any, position: int) -> list[tuple[Any, list[Any]]]:
     )
 
 
-def _shapes_in(record: Any, count: int, position: int) -> Iterable[Drawn | None]:
-    polygons, keypoints = (_nested_lists(dict(record).get(key)) for key in _LABEL_KEYS[-2:])
-    if polygons is None and keypoints is None:
-        return repeat(None)
-    for key, values in (("polygons", polygons), ("keypoints", keypoints)):
-        if values is not None and not (isinstance(values, list) and len(values) == count):
+def _regions_in(record: Mapping[str, Any], count: int, position: int) -> list[bool]:
+    """Say of each box whether it is a crowd or an ignored region, and so no object."""
+    are_regions = [False] * count
+    for key in ("iscrowd", "ignore"):
+        given = _as_list(record.get(key))
+        if not given:
+            continue
+        flags = numbers(given) if isinstance(given, list) else None
+        if flags is None or len(flags) != count:
             raise DataError(
-                f"Record {position} has {counted(count, 'box')}, and its {key!r} need one entry "
-                f"for each. They are {quoted(values)}."
+                f"Record {position} has {counted(count, 'box')}, and its {key!r} needs a 0 or a 1 "
+                f"for each. It is {quoted(given)}."
             )
-    outlines = map(outline_of, polygons or repeat(None))
-    return map(Drawn.with_keypoints, outlines, keypoints or repeat(None))
+        are_regions = [is_region or flag != 0 for is_region, flag in zip(are_regions, flags)]
+    return are_regions
 
 
-def _nested_lists(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return list(map(_nested_lists, value)) if isinstance(value, (list, tuple)) else value
+def _notes_on_keys(found: Iterable[_Read]) -> list[Note]:
+    """Give each key one note, at the first record that has it."""
+    notes: dict[str, Note] = {}
+    for _, labels, unread_keys in found:
+        for key in unread_keys:
+            notes.setdefault(key, Note(Kind.UNREAD_KEY, labels.path, detail=quoted(key)))
+    return list(notes.values())
 
 
 def _as_list(value: Any) -> Any:
