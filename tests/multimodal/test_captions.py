@@ -31,7 +31,7 @@ def pixels_of(content, *settings):
 
 
 def test_the_mapper_returns_a_deep_copy_with_the_image_and_its_tokens():
-    given = asked("a red kite", "one two three four five", notes=[1], width=13)
+    given = asked("a red kite", "one two three four", notes=[1], width=13)
     item = pickle.loads(pickle.dumps(caption_mapper([PNG], side=5)))(given)
     ids = torch.tensor([[1, 3, 4, 0], [3, 3, 5, 4]])
     resized = np.array(Image.fromarray(PIXELS).resize((5, 5), Image.BILINEAR))
@@ -259,3 +259,17 @@ def test_the_writer_names_what_is_wrong_and_leaves_nothing_behind(coco, tmp_path
     assert (
         not list((tmp_path / "out").iterdir()) and (tmp_path / "mine.arrow").read_text() == "kept"
     )
+
+
+def test_names_that_end_in_the_same_number_stay_names():
+    names = ["clip1_5.jpg", "clip2_5.jpg", "clip2_6.jpg"]
+    table = arrow.table({"image_id": names, "caption": [["a"]] * 3})
+    assert [each["image_id"] for each in mm.read_caption_dicts(table, per_caption=True)] == names
+
+
+def test_a_deep_image_is_never_clipped():
+    deep = PIXELS[:, :, 0].astype(np.uint16) * 200
+    assert np.array_equal(pixels_of(encoded(deep), None)[:, :, 0], deep)
+    assert np.array_equal(pixels_of(encoded(deep // 200), "L"), PIXELS[:, :, :1])
+    with pytest.raises(DataError, match=r"row 0 .* 8 bits of RGB\. Set image_format to None"):
+        pixels_of(encoded(deep), "RGB")

@@ -92,7 +92,7 @@ def test_regions_match_the_loop(seed):
     arrays, count, limit = regions(8, rng), int(rng.integers(1, 9)), int(rng.integers(1, 9))
     given = arrays[0], count, *arrays[1:], limit, [0, 0.4, 1][seed % 3]
     before = copy.deepcopy(given)
-    result = mm.encode_image_input(*given, rng=seeded(seed))
+    result = mm.encode_image_input(*given, rng=seeded(seed), overflow="truncate")
     assert_equal(given, before)
     assert_equal(result, oracles.encode_image(*given, seeded(seed)))
 

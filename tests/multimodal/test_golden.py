@@ -5,6 +5,7 @@ import copy
 import json
 import pickle
 import types
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from yolo_data import load_config
 from yolo_data import multimodal as mm
 
 BERT = "google-bert/bert-base-uncased"
+CUTTING = {"overflow": "truncate"}  # The originals cut without being asked to.
 
 
 def untagged(value):
@@ -46,6 +48,8 @@ def test_every_call_gives_the_recorded_result_and_leaves_its_inputs(golden):
     assert len(golden["cases"]) > 50
     for case in golden["cases"] * 5:
         function, before = getattr(mm, case["call"]), copy.deepcopy(case["kwargs"])
+        if function is mm.encode_image_input:
+            function = partial(function, **CUTTING)
         result = (function(**case["init"]) if "init" in case else function)(**case["kwargs"])
         result = list(result) if isinstance(result, types.GeneratorType) else result
         assert_equal(result, case["expect"], case["id"])
@@ -57,14 +61,16 @@ def test_the_stores_give_the_recorded_items(golden, tmp_path, name):
     case = golden["stores"]
     if name == "npz":
         folder = helpers.write_npz_folder(tmp_path / "images", case["images"])
-        images = mm.DetectFeatNpz(folder, **case["img_db_kwargs"])
+        images = mm.DetectFeatNpz(folder, **case["img_db_kwargs"], **CUTTING)
     else:
         folder = helpers.write_detections(tmp_path / "images", case["images"], name)
         if name.startswith("feat"):
             write(folder / "nbb_th0.25_max3_min1.json", json.dumps(case["name2nbb"]))
-        images = mm.DetectFeatLmdb(folder, **case["img_db_kwargs"], compress="compressed" in name)
+        images = mm.DetectFeatLmdb(
+            folder, **case["img_db_kwargs"], compress="compressed" in name, **CUTTING
+        )
     folder = helpers.write_texts(tmp_path / "texts", case["texts"], case["meta"])
-    texts = mm.TxtTokLmdb(folder, **case["txt_db_kwargs"])
+    texts = mm.TxtTokLmdb(folder, **case["txt_db_kwargs"], **CUTTING)
     assert_equal(images.name2nbb, case["name2nbb"])
     for kind, expected in case["datasets"].items():
         dataset = getattr(mm, kind)(case["mask_prob"], texts, images)
@@ -76,9 +82,10 @@ def test_the_mapper_gives_the_recorded_dicts(golden):
     for case in recorded["cases"]:
         settings = case["image_format"], case["image_size"]
         mapper = helpers.caption_mapper(
-            recorded["images"], *settings, max_token_num=recorded["max_token_num"]
+            recorded["images"], *settings, max_token_num=recorded["max_token_num"], **CUTTING
         )
         result, expected = mapper(case["dataset_dict"]), case["expect"]
+        del result["num_dropped"]
         torch.testing.assert_close(result.pop("image"), expected.pop("image"), atol=1, rtol=0)
         assert_equal(result, expected, case["id"])
 

@@ -228,12 +228,12 @@ def test_a_missing_library_names_the_extra(name, module, monkeypatch, capsys):
 
 def test_the_formulas_in_the_docs_count_what_tuples_lost():
     table = (ROOT / "docs/reference/multimodal.md").read_text().partition("| What was cut |")[2]
-    tokens, regions, nodes, rows = re.findall(r"\| `([^`]* - [^`]*)` \w+ \|", table)
+    tokens, _, regions, nodes, rows = re.findall(r"\| `([^`]* - [^`]*)` \w+ \|", table)
     utterances = [[5] * 4, [5] * 3, [], [5] * 2]
     seps = mm.encode_input(utterances, 0, 1, 2, 3, max_seq_len=6, overflow="truncate")[2]
     assert eval(tokens, {"utterances": utterances, "sep_indices": seps}) == 5 + 4
     array = torch.ones(7, 5).numpy()
-    mask = mm.encode_image_input(array, 7, array, array, max_regions=4)[2]
+    mask = mm.encode_image_input(array, 7, array, array, max_regions=4, overflow="truncate")[2]
     assert eval(regions, {"num_boxes": 7, "image_mask": mask}) == 3
     graphs, limits = torch.tensor([0, 0, 0, -1, 1, 2]), {"batch_size": 2, "max_nodes": 2}
     _, valid = mm.to_dense_batch(torch.ones(6, 1), graphs, **limits, overflow="truncate")

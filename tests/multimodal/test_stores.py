@@ -110,7 +110,7 @@ def test_counts_are_raised_and_capped_and_the_first_rows_are_used(open_store, tm
     with_flag = {
         name: {**arrays, "allow_pickle": np.array(True)} for name, arrays in images.items()
     }
-    store = open_store(with_flag, conf_th=0.5, min_bb=3, max_bb=6)
+    store = open_store(with_flag, conf_th=0.5, min_bb=3, max_bb=6, overflow="truncate")
     files = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
     assert_equal(store.name2nbb, {"a.npz": 3, "b.npz": 4, "c.npz": 6, "d.npz": 2})
     for each in (store, pickle.loads(pickle.dumps(store))):
@@ -216,7 +216,7 @@ def test_texts_are_filtered_by_length_and_joined(tmp_path):
     texts = {
         key: {"input_ids": [7] * size, "img_fname": "a"} for key, size in zip("zéa", (2, 3, 1))
     }
-    store = mm.TxtTokLmdb(helpers.write_texts(tmp_path / "texts", texts), 2)
+    store = mm.TxtTokLmdb(helpers.write_texts(tmp_path / "texts", texts), 2, overflow="truncate")
     assert list(store.id2len.items()) == [("z", 2), ("a", 1)] and store["é"] == texts["é"]
     assert len(mm.TxtTokLmdb(tmp_path / "texts", -1).id2len) == 3
     assert [store.cls_, store.sep, store.mask, store.v_range] == list(helpers.META.values())

@@ -39,7 +39,7 @@ def written(folder, *dialogs):
 
 def dataset(file, **arguments):
     regions = np.ones((5, 4)), 5, np.ones((5, 5)), np.ones((5, 3))
-    settings = {"max_regions": 4, "max_seq_len": 30, "rng": seeded(), **arguments}
+    settings = {"max_regions": 5, "max_seq_len": 30, "rng": seeded(), **arguments}
     return mm.VisDialDataset(file, numbers, {7: regions, 8: regions}, **settings)
 
 
@@ -63,7 +63,7 @@ def test_each_round_has_its_history_and_what_the_file_lacks_is_none(tmp_path):
 def test_a_long_history_is_cut_to_leave_room_for_the_answer(tmp_path, limit):
     file = written(tmp_path, [entry(number, number) for number in range(3)])
     whole = [[1, 2], [10], [20], [11, 11], [21], [12], [22, 22]]
-    for record in mm.read_visdial(file, numbers, max_rounds=limit):
+    for record in mm.read_visdial(file, numbers, max_rounds=limit, overflow="truncate"):
         expected, segment = whole[: 2 * record.round_id + 1], 1
         if len(expected) > 2 * limit - 1:
             expected, segment = expected[-2 * limit :], 0
@@ -119,7 +119,7 @@ def test_negatives_are_drawn_evenly_from_the_other_options_that_fit(tmp_path):
 
 def test_what_is_cut_is_counted_and_without_options_the_answer_is_true(tmp_path):
     file = written(tmp_path, [entry(0), {"question": 1, "answer": 1}])
-    item = dataset(file, max_seq_len=8, overflow="truncate", negative_prob=1)[1]
+    item = dataset(file, max_seq_len=8, max_regions=4, overflow="truncate", negative_prob=1)[1]
     assert real_tokens(item) == [101, 20, 102, 11, 11, 102, 21, 102]
     counts = [item[key] for key in ("tokens_dropped", "regions_dropped", "next_sentence_label")]
     assert counts == [5, 1, 0]

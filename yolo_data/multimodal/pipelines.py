@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,7 @@ from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
 
 Pipeline = Tuple[Any, Callable[..., Any]]
+_UNITERS_COUNTS = "nbb_th0.2_max100_min10.json"  # Those of the default arguments.
 
 
 def open_pipeline(cfg: Config, data: StrPath | None = None, *, seed: int = 0) -> Pipeline:
@@ -157,11 +159,15 @@ class _StoredArrays(Dataset[Any]):
 
 
 def _detections(folder: Path) -> Any:
+    """The store cuts no regions, so that the collate applies `max_regions` and counts the rest."""
     if (folder / "data.mdb").is_file():
         raise DataError(f"{folder} is one database. Name the folder of features that holds it.")
     if not any(folder.glob("*/data.mdb")):
-        return DetectFeatNpz(folder)
-    return DetectFeatLmdb(folder, compress=any(folder.glob("*_compressed")))
+        return DetectFeatNpz(folder, max_bb=sys.maxsize)
+    is_compressed = any(folder.glob("*_compressed"))
+    if (folder / _UNITERS_COUNTS).is_file():
+        return DetectFeatLmdb(folder, compress=is_compressed)
+    return DetectFeatLmdb(folder, max_bb=sys.maxsize, compress=is_compressed)
 
 
 def _region_limits(keys: MultimodalSettings) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from yolo_data.errors import DataError
@@ -25,12 +27,21 @@ class SeededDataset(Dataset[Any]):
 
     def __init__(self, rng: np.random.Generator | None) -> None:
         self._seed = None if rng is None else int(generator(rng).integers(2**63))
-        self._epoch = 0
+        self._share_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch's masks. A DataLoader's persistent workers do not see the change."""
-        self._epoch = whole_number("epoch", epoch, 0)
+        """Choose the epoch's masks, for this process and for the workers that it has started."""
+        epoch = whole_number("epoch", epoch, 0)
+        if self._epoch_owner == os.getpid():
+            self._epoch.share_memory_().fill_(epoch)  # A deep copy is not shared yet.
+        else:  # Another rank, or a BatchLoader's worker, must not change its parent's epoch.
+            self._share_epoch(epoch)
+
+    def _share_epoch(self, epoch: int) -> None:
+        """Keep it in shared memory, where a DataLoader's persistent workers see it change."""
+        self._epoch = torch.tensor(epoch, device="cpu").share_memory_()
+        self._epoch_owner = os.getpid()
 
     def _rng_for(self, index: int) -> np.random.Generator:
-        key = None if self._seed is None else [self._seed, self._epoch, index]
+        key = None if self._seed is None else [self._seed, int(self._epoch), index]
         return np.random.default_rng(key)

@@ -173,9 +173,19 @@ def _write_database(
     lmdb = import_extra("lmdb", "multimodal")
     folder.mkdir(parents=True)
     try:
-        with lmdb.open(str(folder), map_size=2**34, lock=False, sync=False) as environment:
+        with lmdb.open(str(folder), map_size=2**20, lock=False, sync=False) as environment:
             for key, value in itertools.chain(records, index.items()):
-                with environment.begin(write=True) as transaction:
-                    transaction.put(key.encode(), value)
+                while not _is_put(lmdb, environment, key, value):
+                    environment.set_mapsize(2 * environment.info()["map_size"])
     except lmdb.Error as error:
         raise OSError(None, str(error)) from error
+
+
+def _is_put(lmdb: Any, environment: Any, key: str, value: bytes) -> bool:
+    """Return False if the map is full. It starts small, since `ulimit -v` counts all of it."""
+    try:
+        with environment.begin(write=True) as transaction:
+            transaction.put(key.encode(), value)
+    except lmdb.MapFullError:
+        return False
+    return True

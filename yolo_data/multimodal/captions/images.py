@@ -18,6 +18,7 @@ from yolo_data.support.wording import quoted
 Transform = Callable[[np.ndarray], np.ndarray]  # From (H, W, C) to (H, W, C).
 # Pillow decodes EPS by running it in Ghostscript, and an IPTC file may hold EPS.
 _PROGRAM_FORMATS = ("EPS", "IPTC")
+_DEEP_MODES = ("I", "F")
 _YUV = "YUV-BT.601"
 _YUV_FROM_RGB = np.array(
     [[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]]
@@ -63,6 +64,7 @@ def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
     if turn is not None:
         image = image.transpose(turn)
     mode = "RGB" if image_format in ("BGR", _YUV) else image_format or image.mode
+    _check_depth(image, mode)
     image = image if mode == image.mode else image.convert(mode)
     # torch cannot resize bool or uint16.
     wider = "L" if mode == "1" else "I" if mode.startswith("I;") else None
@@ -70,6 +72,17 @@ def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
     if image_format == _YUV:
         return pixels / 255 @ _YUV_FROM_RGB.T
     return pixels[:, :, ::-1] if image_format == "BGR" else pixels
+
+
+def _check_depth(image: Image.Image, mode: str) -> None:
+    """Pillow clips deep values to 8 bits, which would leave a 16-bit image white."""
+    if image.mode.startswith(_DEEP_MODES) and not mode.startswith(_DEEP_MODES):
+        pixels = np.asarray(image)
+        if pixels.min() < 0 or pixels.max() > 255 or (pixels % 1).any():
+            raise DataError(
+                f"its values from {pixels.min():g} to {pixels.max():g} do not fit the 8 bits of "
+                f"{mode}. Set image_format to None, or store the image in 8 bits"
+            )
 
 
 def build_transform_gen(cfg: Mapping[str, Any], is_train: bool) -> list[Transform]:

@@ -29,11 +29,11 @@ class VLPreDatasetMapper:
         dataset_name: For messages.
         tfm_gens: Functions from (H, W, C) arrays to such arrays, applied in order.
         image_format: A Pillow mode, `"BGR"`, `"YUV-BT.601"`, or None for the file's own.
-        tokenizer: From Hugging Face. Each caption is cut or padded to `max_token_num`.
+        tokenizer: From Hugging Face. Each caption is padded to `max_token_num`.
         arrows: A list of Arrow tables or of their files.
         max_captions: Fixes the number of rows of tokens, and adds `caption_valid`.
-        overflow: `"truncate"` keeps the first captions. It adds `num_dropped`: the captions that
-            were lost, and the tokens that the others lost.
+        overflow: `"truncate"` keeps the first captions, and lets the tokenizer cut each. It adds
+            `num_dropped`: the captions that were lost, and the tokens that the others lost.
     """
 
     get_image = staticmethod(images.get_image)
@@ -109,19 +109,22 @@ class VLPreDatasetMapper:
         text = {"captions": kept, "tokens": tokens}
         if self._max_captions:
             text["caption_valid"] = torch.arange(rows) < len(kept)
+        excess = self._tokens_past_the_limit(kept, encoded["attention_mask"])
         if self._truncates:
-            cut = self._tokens_cut(kept, encoded["attention_mask"])
-            text["num_dropped"] = torch.tensor([len(captions) - len(kept), cut])
+            text["num_dropped"] = torch.tensor([len(captions) - len(kept), sum(excess)])
+        elif any(excess):
+            longest, unit = width + max(excess), "tokens in a caption"
+            raise checks.overflow_error(place, longest, unit, "max_token_num", width)
         return text
 
-    def _tokens_cut(self, captions: Sequence[str], attention_mask: torch.Tensor) -> int:
+    def _tokens_past_the_limit(self, captions: Sequence[str], mask: torch.Tensor) -> list[int]:
         """A tokenizer does not say what it cut, so those that fill their row go through again."""
-        full = list(compress(captions, attention_mask.bool().all(dim=1).tolist()))
+        full = list(compress(captions, mask.bool().all(dim=1).tolist()))
         if not full:
-            return 0
+            return []
         room = self.max_token_num + max(len(text.encode()) for text in full)  # A token a byte.
-        whole = int(self._tokenized(full, room)["attention_mask"].sum())
-        return whole - len(full) * self.max_token_num
+        lengths = self._tokenized(full, room)["attention_mask"].sum(dim=1).tolist()
+        return [int(length) - self.max_token_num for length in lengths]
 
     def _tokenized(self, texts: Sequence[str], width: int) -> Any:
         options = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}

@@ -67,15 +67,22 @@ def read_caption_dicts(arrows: Any, *, per_caption: bool) -> list[dict[str, Any]
     tables, dicts = Tables(arrows), []
     for number in range(len(tables)):
         ids, texts = (tables.column(number, name).to_pylist() for name in ("image_id", "caption"))
-        for row, (image_id, captions) in enumerate(zip(ids, texts)):
+        for row, (image_id, captions) in enumerate(zip(_numbered(ids), texts)):
             check_captions(captions, f"Row {row} of {tables.name(number)}")
-            if isinstance(image_id, str) and (match := _NUMBER_IN_NAME.fullmatch(image_id)):
-                image_id = int(match[1])
             for own in [[caption] for caption in captions] if per_caption else [captions]:
                 dicts.append(
                     {"image_id": image_id, "captions": own, "arr_id": number, "cur_id": row}
                 )
     return dicts
+
+
+def _numbered(ids: list[Any]) -> list[Any]:
+    """Turn names such as `COCO_val2014_042.jpg` into numbers, unless two would get the same."""
+    numbers = []
+    for image_id in ids:
+        match = _NUMBER_IN_NAME.fullmatch(image_id) if isinstance(image_id, str) else None
+        numbers.append(int(match[1]) if match else image_id)
+    return numbers if len(set(numbers)) == len(set(ids)) else ids
 
 
 def check_captions(captions: Any, place: str) -> None:

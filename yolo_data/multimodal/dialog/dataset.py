@@ -11,6 +11,7 @@ import torch
 from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
 from yolo_data.multimodal.checks import probability
+from yolo_data.multimodal.dialog.cut_graphs import cut_history_graph, cut_image_graph
 from yolo_data.multimodal.dialog.edges import question_edge_masking
 from yolo_data.multimodal.dialog.image import encode_image_input
 from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_relevance
@@ -36,6 +37,7 @@ class VisDialDataset(SeededDataset):
         negative_prob: How often training swaps the answer for another option that fits.
         dense: A file of dense annotations, for test mode.
         graphs: Adds the round's edges, and in train mode masks the question's.
+        overflow: `"truncate"` drops the earliest utterances and the last regions, with their edges.
     """
 
     _latest_image: tuple[int, Any] | None = None  # Its id and its features.
@@ -70,9 +72,9 @@ class VisDialDataset(SeededDataset):
         self._region_mask_prob = probability("region_mask_prob", region_mask_prob) * self._trains
         self._negative_prob = probability("negative_prob", negative_prob)
         self._max_regions = whole_number("max_regions", max_regions, 1)
-        self._features, self._graphs = features, graphs
+        self._features, self._graphs, self._overflow = features, graphs, overflow
         self._relevance = None if dense is None else read_relevance(dense)
-        self._rounds = rounds = Rounds(path, tokenize, max_rounds)
+        self._rounds = rounds = Rounds(path, tokenize, max_rounds, overflow)
         is_usable = rounds.has_answer if self._trains else rounds.option_count
         self._usable = array("q", filter(is_usable, range(len(rounds))))
         if not self._usable:
@@ -97,17 +99,29 @@ class VisDialDataset(SeededDataset):
         name = f"Round {record.round_id} of image {record.image_id} in {self._path}"
         item = (self._one_answer if self._trains else self._all_options)(record, rng, name)
         item.update(self._image(record, rng), image_id=record.image_id, round_id=record.round_id)
+        if tokens_cut := self._rounds.tokens_cut(number):
+            item["tokens_dropped"] += tokens_cut * item.get("option_valid", 1)
         if self._graphs is not None:
             dialog, _ = self._rounds.place(number)
             item.update(self._graphs.edges(dialog, record.round_id, record.image_id))
-            item.update(self._question_edges(item, len(record.utterances[-1]), rng, name))
+            if self._encoder.truncates:
+                item.update(self._cut_graphs(item, record.round_id))
+            tokens, words = len(record.utterances[-1]), self._rounds.question_words(number)
+            _check_question_graph(item["question_edges"], tokens, words, name)
+            if self._trains:
+                item.update(_masked_question_edges(item, rng))
         return {key: torch.as_tensor(value) for key, value in item.items()}
 
     def _encoded(
-        self, record: Round, answer: list[int], rng: np.random.Generator, name: str
+        self,
+        record: Round,
+        answer: list[int],
+        rng: np.random.Generator,
+        name: str,
+        skipped: int = 0,
     ) -> dict[str, Any]:
         utterances = [*record.utterances, answer]
-        encoded = self._encoder.encode(utterances, record.start_segment, rng, name)
+        encoded = self._encoder.encode(utterances, record.start_segment, rng, name, skipped)
         return {
             **{key: rows[0] for key, rows in zip(encoded._fields, encoded)},
             "question_limits": np.array(question_span(encoded, utterances)),
@@ -131,7 +145,11 @@ class VisDialDataset(SeededDataset):
         options = record.answer_options or []
         # Nothing is masked, so options of one length differ only in their own tokens.
         by_length = {len(option): option for option in options}
-        encoded = [self._encoded(record, option, rng, name) for option in by_length.values()]
+        skipped = 0
+        if self._graphs is not None:  # They share one graph, so all must keep the same history.
+            longest = by_length[max(by_length)]
+            skipped = self._encoder.first_that_fits([*record.utterances, longest], name)
+        encoded = [self._encoded(record, each, rng, name, skipped) for each in by_length.values()]
         number_of = {length: number for number, length in enumerate(by_length)}
         numbers = [number_of[len(option)] for option in options]
         numbers += [len(encoded)] * (self._max_options - len(options))  # The row of padding.
@@ -164,7 +182,9 @@ class VisDialDataset(SeededDataset):
         features, count, boxes, classes = latest[1]
         settings = self._max_regions, self._region_mask_prob
         try:
-            encoded = encode_image_input(features, count, boxes, classes, *settings, rng=rng)
+            encoded = encode_image_input(
+                features, count, boxes, classes, *settings, rng=rng, overflow=self._overflow
+            )
         except DataError as error:
             raise DataError(f"Image {record.image_id}: {error}") from None
         item: dict[str, Any] = dict(zip(_IMAGE_KEYS, encoded))
@@ -172,22 +192,36 @@ class VisDialDataset(SeededDataset):
             item["image_label"][1:] = -1  # The encoder always labels one region.
         return {**item, "regions_dropped": max(int(count) - self._max_regions, 0)}
 
-    def _question_edges(
-        self, item: dict[str, Any], hub: int, rng: np.random.Generator, name: str
-    ) -> dict[str, Any]:
-        pairs = item["question_edges"]
-        if pairs.max(initial=0) > hub:
-            raise DataError(
-                f"{name} has {hub} tokens in its question, and its graph has node {pairs.max()}. "
-                "VD-GR's graphs need a tokenize that gives one id for each piece between spaces."
-            )
-        if not self._trains:
-            return {}
-        given = item["question_edge_attributes"], item["masked_tokens"], item["question_limits"]
-        attributes, labels, *ends = question_edge_masking(pairs, *given, rng=rng)
+    def _cut_graphs(self, item: dict[str, Any], round_id: int) -> dict[str, np.ndarray]:
+        kept_rows = int(item["image_mask"].sum())
+        stored_rows = kept_rows + item["regions_dropped"]
+        image = item["image_edges"], item["image_edge_attributes"], stored_rows, kept_rows
+        kept_utterances = np.count_nonzero(np.atleast_2d(item["sep_indices"])[0])
+        utterances_cut = 2 * round_id + 1 - int(kept_utterances)
         return {
-            "question_edge_attributes": attributes,
-            "masked_edge_labels": labels,
-            "masked_edge_nodes": list(zip(*ends[:2])),
-            "masked_edge_positions": list(zip(*ends[2:])),
+            **cut_image_graph(*image),
+            **cut_history_graph(item["history_edges"], utterances_cut),
         }
+
+
+def _check_question_graph(edges: np.ndarray, tokens: int, words: int, name: str) -> None:
+    """Its nodes are the words and the hub. With word pieces, edges would join the wrong tokens."""
+    last_node = int(edges.max(initial=-1))
+    is_for_other_tokens = len(edges) > 0 and tokens != words and last_node != tokens
+    if last_node > tokens or is_for_other_tokens:
+        raise DataError(
+            f"{name} has {words} words and {tokens} tokens in its question, and its graph ends at "
+            f"node {last_node}. VD-GR's graphs need a tokenize that gives one id for each piece "
+            "between spaces."
+        )
+
+
+def _masked_question_edges(item: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+    given = item["question_edge_attributes"], item["masked_tokens"], item["question_limits"]
+    attributes, labels, *ends = question_edge_masking(item["question_edges"], *given, rng=rng)
+    return {
+        "question_edge_attributes": attributes,
+        "masked_edge_labels": labels,
+        "masked_edge_nodes": list(zip(*ends[:2])),
+        "masked_edge_positions": list(zip(*ends[2:])),
+    }

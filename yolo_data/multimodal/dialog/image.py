@@ -7,7 +7,7 @@ import torch
 
 from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
-from yolo_data.multimodal.checks import probability
+from yolo_data.multimodal.checks import overflow_error, probability, truncates
 from yolo_data.multimodal.seeding import generator
 from yolo_data.support.arguments import whole_number
 
@@ -23,8 +23,11 @@ def encode_image_input(
     mask_prob: float = 0.15,
     *,
     rng: np.random.Generator | None = None,
+    overflow: str = "error",
 ) -> tuple[torch.Tensor, ...]:
-    """Keep the first `max_regions` rows of (N, D), (N, 5) and (N, C). Row 0 is the whole image.
+    """Pad (N, D), (N, 5) and (N, C) to `max_regions` rows. Row 0 is the whole image.
+
+    `overflow="truncate"` keeps the first rows of an image that has more.
 
     Returns:
         `features, spatials, image_mask, image_target` as float32, and int64 `image_label`. That is
@@ -32,6 +35,8 @@ def encode_image_input(
     """
     rows = whole_number("max_regions", max_regions, 1)
     mask_prob, rng = probability("mask_prob", mask_prob), generator(rng)
+    if not truncates(overflow) and int(num_boxes) > rows:
+        raise overflow_error("The image", int(num_boxes), "rows of regions", "max_regions", rows)
     count = min(int(num_boxes), rows)
     if count < 1:
         raise DataError(f"The image has no regions: num_boxes is {num_boxes}.")

@@ -6,6 +6,7 @@ from array import array
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
+from yolo_data.multimodal import checks
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
@@ -28,12 +29,15 @@ class Round(NamedTuple):
     gt_index: int | None
 
 
-def read_visdial(path: StrPath, tokenize: Tokenize, *, max_rounds: int = 11) -> Sequence[Round]:
+def read_visdial(
+    path: StrPath, tokenize: Tokenize, *, max_rounds: int = 11, overflow: str = "error"
+) -> Sequence[Round]:
     """Read every round of a VisDial file. `tokenize` turns a text into ids, without CLS or SEP.
 
-    From round `max_rounds` on, the history is cut so that with an answer it has that many rounds.
+    `max_rounds` counts the caption as a round. From that round on, `overflow="truncate"` cuts the
+    history so that with an answer it has that many rounds.
     """
-    return Rounds(path, tokenize, max_rounds)
+    return Rounds(path, tokenize, max_rounds, overflow)
 
 
 class _Lists:
@@ -57,12 +61,14 @@ class _Lists:
 class Rounds(Sequence[Round]):
     """Each text is tokenised once, as the file is read, so `tokenize` need not pickle."""
 
-    def __init__(self, path: StrPath, tokenize: Tokenize, max_rounds: int) -> None:
+    def __init__(self, path: StrPath, tokenize: Tokenize, max_rounds: int, overflow: str) -> None:
         self._max_rounds = whole_number("max_rounds", max_rounds, 1)
+        truncates = checks.truncates(overflow)
         self._texts, self._options = _Lists(), _Lists()
         self._turns = _Lists()  # A dialog's caption, questions and answers, as rows of `_texts`.
         self._image_ids: list[int] = []
         self._dialogs, self._round_ids, self._gt_indices = array("i"), array("i"), array("i")
+        self._question_words = array("i")
         data = read_json(path).get("data")
         keys = ("questions", "answers", "dialogs")
         if not isinstance(data, dict) or not all(isinstance(data.get(key), list) for key in keys):
@@ -70,7 +76,11 @@ class Rounds(Sequence[Round]):
         rows = _TextRows(data, tokenize, self._texts)
         with progress_bar("Tokenising", len(data["dialogs"]), " dialogs") as bar:
             for number, dialog in enumerate(data["dialogs"]):
-                self._add(dialog, rows, f"{path}: dialog {number}")
+                name = f"{path}: dialog {number}"
+                self._add(dialog, rows, name)
+                if not truncates and (count := len(dialog["dialog"]) + 1) > self._max_rounds:
+                    unit = "rounds with its caption"
+                    raise checks.overflow_error(name, count, unit, "max_rounds", self._max_rounds)
                 bar.update()
 
     def __len__(self) -> int:
@@ -108,6 +118,15 @@ class Rounds(Sequence[Round]):
     def option_count(self, index: int) -> int:
         return self._options.length(index)
 
+    def tokens_cut(self, index: int) -> int:
+        """Count the tokens that `max_rounds` cut from the history, with their SEPs."""
+        dialog, round_id = self.place(index)
+        history = self._turns[dialog][: 2 * round_id]
+        return sum(self._texts.length(row) + 1 for row in history[: 1 - 2 * self._max_rounds])
+
+    def question_words(self, index: int) -> int:
+        return self._question_words[index]
+
     def _add(self, dialog: Any, rows: _TextRows, name: str) -> None:
         place = name
         try:
@@ -129,6 +148,7 @@ class Rounds(Sequence[Round]):
                 self._gt_indices.append(_ABSENT if gt_index is None else gt_index)
                 self._dialogs.append(len(self._image_ids))
                 self._round_ids.append(round_id)
+                self._question_words.append(rows.words_in_question(entry["question"]))
         except KeyError as error:
             raise DataError(f"{place} has no {error}.") from None
         except (DataError, TypeError, AttributeError) as error:
@@ -151,6 +171,9 @@ class _TextRows:
                 raise DataError(f"{index!r} is not an index into the {len(texts)} {kind}")
             known[index] = self.of_text(texts[index])
         return list(map(known.__getitem__, indices))
+
+    def words_in_question(self, index: int) -> int:
+        return len(self._data["questions"][index].split())
 
     def of_text(self, text: Any) -> int:
         if not isinstance(text, str):

@@ -42,11 +42,17 @@ class TokenEncoder:
         self._mask_prob = checks.probability("mask_prob", mask_prob)
 
     def encode(
-        self, utterances: Utterances, start_segment: int, rng: np.random.Generator, name: str
+        self,
+        utterances: Utterances,
+        start_segment: int,
+        rng: np.random.Generator,
+        name: str,
+        skipped: int = 0,
     ) -> Encoded:
+        """Leave out the first `skipped` utterances, and as many more as truncation needs."""
         if start_segment not in (0, 1):
             raise DataError(f"start_segment must be 0 or 1, not {quoted(start_segment)}.")
-        first = self._first_that_fits(utterances, name)
+        first = skipped + self.first_that_fits(utterances[skipped:], name)
         ids, seps = [self._cls], []
         for utterance in utterances[first:]:
             ids.extend(utterance)
@@ -68,7 +74,7 @@ class TokenEncoder:
             tokens[0][chosen] = self._mask
         return Encoded(tokens, segments, sep_indices, masked, input_mask)
 
-    def _first_that_fits(self, utterances: Utterances, name: str) -> int:
+    def first_that_fits(self, utterances: Utterances, name: str) -> int:
         count, length = len(utterances), sequence_length(utterances)
         if not count:
             raise DataError(f"{name} has no utterances.")

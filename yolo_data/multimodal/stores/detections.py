@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal.checks import MissingKeyError, probability
+from yolo_data.multimodal.checks import MissingKeyError, overflow_error, probability, truncates
 from yolo_data.multimodal.stores import formats
 from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.tensors import tensor_from
@@ -27,7 +27,11 @@ _MATRICES = ("features", "norm_bb", "soft_labels")
 class _Detections(ABC):
     name2nbb: dict[str, int]  # Each image's number of regions. It may store fewer.
 
-    def __init__(self, conf_th: float, max_bb: int, min_bb: int, num_bb: int) -> None:
+    def __init__(
+        self, conf_th: float, max_bb: int, min_bb: int, num_bb: int, overflow: str
+    ) -> None:
+        self.num_dropped = 0  # The regions that `max_bb` cut, from all images together.
+        self._truncates = truncates(overflow)
         self._conf_th = conf_th if conf_th == _FIXED_COUNT else probability("conf_th", conf_th)
         self._max_bb = whole_number("max_bb", max_bb, 1)
         self._min_bb = whole_number("min_bb", min_bb, 0)
@@ -54,14 +58,19 @@ class _Detections(ABC):
     def _counts(self, names: Sequence[str]) -> dict[str, int]:
         if self._conf_th == _FIXED_COUNT:
             return dict.fromkeys(names, self._num_bb)
-        return dict(zip(names, map_with_progress(self._count, names, "Counting", holds_gil=True)))
+        counts = dict(zip(names, map_with_progress(self._count, names, "Counting", holds_gil=True)))
+        self.num_dropped = sum(max(count - self._max_bb, 0) for count in counts.values())
+        if self.num_dropped and not self._truncates:
+            name = max(counts, key=counts.__getitem__)
+            raise overflow_error(self._place(name), counts[name], "regions", "max_bb", self._max_bb)
+        return {name: min(count, self._max_bb) for name, count in counts.items()}
 
     def _count(self, name: str) -> int:
         conf = self._stored(name, ("conf",)).get("conf")
         if conf is None:
             raise DataError(f"{self._place(name)} has no 'conf'. Set conf_th=-1 to do without.")
         confident = int((conf > self._conf_th).sum())
-        return min(max(confident, self._min_bb), self._max_bb, len(conf))
+        return min(max(confident, min(self._min_bb, self._max_bb)), len(conf))
 
     def _regions(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
         if name not in self.name2nbb:
@@ -95,8 +104,9 @@ class _Detections(ABC):
 class DetectFeatLmdb(_Detections):
     """A folder of UNITER's feature databases. The arguments choose one by its name.
 
-    An image has as many regions as it has confidences above `conf_th`, from `min_bb` to `max_bb`.
-    With `conf_th=-1` it has `num_bb`. They are the first of its rows.
+    An image has as many regions as it has confidences above `conf_th`, and at least `min_bb`.
+    With `conf_th=-1` it has `num_bb`. They are the first of its rows. An image with more than
+    `max_bb` needs `overflow="truncate"`, unless the folder's own file of counts has cut it already.
     """
 
     def __init__(
@@ -107,8 +117,10 @@ class DetectFeatLmdb(_Detections):
         min_bb: int = 10,
         num_bb: int = 36,
         compress: bool = True,
+        *,
+        overflow: str = "error",
     ) -> None:
-        super().__init__(conf_th, max_bb, min_bb, num_bb)
+        super().__init__(conf_th, max_bb, min_bb, num_bb, overflow)
         folder, setting = Path(img_dir).expanduser(), f"th{conf_th}_max{max_bb}_min{min_bb}"
         counts = folder / f"nbb_{setting}.json"
         has_counts = conf_th != _FIXED_COUNT and counts.is_file()
@@ -146,8 +158,10 @@ class DetectFeatNpz(_Detections):
         max_bb: int = 100,
         min_bb: int = 10,
         num_bb: int = 36,
+        *,
+        overflow: str = "error",
     ) -> None:
-        super().__init__(conf_th, max_bb, min_bb, num_bb)
+        super().__init__(conf_th, max_bb, min_bb, num_bb, overflow)
         self._folder = Path(img_dir).expanduser().absolute()
         names = sorted(file.name for file in self._folder.glob("[!.]*.npz"))
         if not names:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from yolo_data.errors import DataError
+from yolo_data.multimodal.checks import truncates
 from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.stores.formats import msgpack_map, read_counts, read_json
 from yolo_data.storage.textfiles import StrPath
@@ -16,17 +17,27 @@ from yolo_data.support.extras import import_extra
 
 
 class TxtTokLmdb:
-    """Leaves out texts of more than `max_txt_len` tokens, without CLS and SEP. -1 keeps all."""
+    """`max_txt_len` counts neither CLS nor SEP, and -1 allows any length.
 
-    def __init__(self, db_dir: StrPath, max_txt_len: int = 60) -> None:
+    With `overflow="truncate"`, longer texts are left out whole, and `num_dropped` counts them.
+    """
+
+    def __init__(self, db_dir: StrPath, max_txt_len: int = 60, *, overflow: str = "error") -> None:
         limit = whole_number("max_txt_len", max_txt_len, -1)
         self._database = Database(db_dir)
         folder = self._database.path
+        lengths = read_counts(folder / "id2len.json")
         self.id2len: dict[str, int] = {
-            text: length
-            for text, length in read_counts(folder / "id2len.json").items()
-            if limit == -1 or length <= limit
+            text: length for text, length in lengths.items() if limit == -1 or length <= limit
         }
+        self.num_dropped = len(lengths) - len(self.id2len)
+        if not truncates(overflow) and self.num_dropped:
+            longest = max(lengths, key=lengths.__getitem__)
+            raise DataError(
+                f"{self._place(longest)} has {lengths[longest]} tokens, and max_txt_len is "
+                f"{limit}. Raise max_txt_len, or set overflow to 'truncate' to leave out the "
+                f"{self.num_dropped} of {len(lengths)} texts that are too long."
+            )
         self.txt2img: dict[str, str] = read_json(folder / "txt2img.json")
         for text, image in self.txt2img.items():
             self._check_one_image(text, image)
