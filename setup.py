@@ -6,10 +6,12 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "yolo_data/__init__.py").read_text())[0]
 NVIMGCODEC = (
-    "nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9; "
+    "nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9.0.20; "
     "sys_platform == 'linux' and python_version >= '3.9' and python_version < '3.15'"
 )
 OLD_LMDB = "lmdb<2; python_version < '3.9'"  # Later ones install there, but do not import.
+PYARROW = "pyarrow>=15"  # Older ones cannot check the pages of a Parquet file.
+# CI runs the tests on each lower bound, so it must be a version that exists. See .ci/oldest.py.
 EXTRAS = {
     "albumentations": ["albumentations>=2; python_version >= '3.9'"],
     "eval": ["pycocotools>=2.0.7"],
@@ -19,14 +21,14 @@ EXTRAS = {
         OLD_LMDB,
         "lz4>=4",
         "msgpack>=1",
-        "pyarrow>=14.0.1",
+        PYARROW,
         "transformers>=4.30",
     ],
-    "parquet": ["pyarrow>=14.0.1"],
-    "s3": ["s3fs>=2023.12"],
-    "service": ["pyarrow>=14.0.1"],  # Older ones can run code from what they read.
+    "parquet": [PYARROW],
+    "s3": ["s3fs>=2023.12.1"],
+    "service": [PYARROW],
     "tiff": ["imagecodecs>=2023.3.16", "tifffile>=2023.7.10"],
-    "ray": ["cryptography>=3.1", "pyarrow>=14.0.1", "ray>=2.10"],
+    "ray": ["cryptography>=3.1", PYARROW, "ray>=2.10"],
 }
 
 setup(
@@ -54,14 +56,14 @@ setup(
     package_data={"yolo_data": ["py.typed"], "yolo_data.configs": ["*.yaml"]},
     install_requires=[
         "defusedxml>=0.7",
-        "fsspec>=2023.1",
+        "fsspec>=2023.12.1",
         "llvmlite>=0.39",
         "numba>=0.56.4",
         "numpy>=1.19.5",
-        "opencv-python-headless>=4.11",  # Older ones decode a JPEG that is cut short, unnoticed.
+        "opencv-python-headless>=4.11.0.86",  # Older ones miss that a JPEG is cut short.
         "Pillow>=10.1",
-        "psutil>=5.6",
-        "PyYAML>=5.1",
+        "psutil>=5.8",
+        "PyYAML>=5.4",
         "requests>=2.25",
         "simplejpeg>=1.7.3",
         "torch>=2.0.1",

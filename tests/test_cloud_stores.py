@@ -51,10 +51,6 @@ def hub(tmp_path, monkeypatch):
     constants = pytest.importorskip("huggingface_hub.constants")
     write(tmp_path / "pets/a.bin", CONTENT)
     with running(HubStorage()) as storage, running(Hub(tmp_path / "pets", storage)) as server:
-        # The library makes both from HF_ENDPOINT when it is imported.
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", server.url)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url})

@@ -36,3 +36,17 @@ def test_every_extra_that_an_error_names_exists_and_is_documented(declared):
 def test_the_wheel_holds_every_folder_of_the_package(declared):
     folders = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
     assert folders == set(declared["packages"]) - {"yolo_data.configs"}
+
+
+def test_ci_installs_every_package_at_its_one_lower_bound(declared):
+    pins = runpy.run_path(".ci/oldest.py")["pins"]()
+    script = (ROOT / ".ci/run").read_text("utf-8").partition("pins=")[2]
+    words = set(re.findall(r"[\w-]+", script))
+    installed = list(declared["install_requires"])
+    for extra in re.search(r"'\.\[(.*)\]'", script)[1].split(","):
+        installed += declared["extras_require"][extra]
+    words |= {re.match(r"[\w-]+", line)[0] for line in installed}
+    names = [pin.partition("==")[0] for pin in pins]
+    assert len(names) == len(set(names)) > 20
+    # The two builds of nvImageCodec are one release.
+    assert set(names) - words == {"nvidia-nvimgcodec-cu12"}

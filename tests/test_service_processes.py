@@ -211,11 +211,11 @@ def test_a_ray_actor_is_killed_and_comes_back(ray, data, expected, tmp_path, mon
         write_dataset(tmp_path / "absent", 3)  # As when a drive is mounted late.
         (local_address,) = faulty.addresses(timeout=180)
         assert ask(local_address, "health")["ok"]  # With the token that it left for its owner.
+        owners = {
+            each.pid for each in psutil.net_connections() if address.endswith(f":{each.laddr.port}")
+        }
         (actor,) = (
-            child
-            for child in psutil.Process().children(recursive=True)
-            if child.status() != psutil.STATUS_ZOMBIE
-            and any(address.endswith(f":{each.laddr.port}") for each in child.net_connections())
+            child for child in psutil.Process().children(recursive=True) if child.pid in owners
         )
 
         def kill():

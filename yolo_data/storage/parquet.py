@@ -10,7 +10,8 @@ from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.retries import damage_error
 from yolo_data.support.extras import MissingExtraError, import_extra
 
-_FIRST_SAFE_VERSION = (14, 0, 1)  # Older ones unpickle a type that a file describes.
+# Older ones cannot check pages, and most of them unpickle a type that a file describes.
+_OLDEST_VERSION = 15
 _LEAST_READ = 2**16
 _PREFIX_BYTES = 64
 _MASK_RUNS = "counts"  # pycocotools encodes these as bytes.
@@ -75,9 +76,9 @@ class Parquet:
 def opened_parquet(path: str, size: int) -> Iterator[Parquet]:
     """Whatever pyarrow finds wrong with the file becomes a lasting OSError."""
     arrow = import_extra("pyarrow", "parquet")
-    if tuple(map(int, arrow.__version__.split(".")[:3])) < _FIRST_SAFE_VERSION:
+    if int(arrow.__version__.partition(".")[0]) < _OLDEST_VERSION:
         raise MissingExtraError(
-            f"pyarrow {arrow.__version__} can run code from a Parquet file. Upgrade it: "
+            f"pyarrow {arrow.__version__} cannot read Parquet files safely. Upgrade it: "
             "pip install 'yolo_data[parquet]'"
         )
     with RangeFile(path, size, _LEAST_READ) as file:
