@@ -8,6 +8,7 @@ from PIL import Image
 
 from tests.containers import write_table, write_tar
 from tests.helpers import ROW, config, texture, write
+from tests.stores import minio, s3, web  # noqa: F401
 from yolo_data import DataError, Loader, open_index
 from yolo_data.export import export
 from yolo_data.index.layout.braces import expanded, first_named
@@ -121,10 +122,20 @@ def test_a_pattern_names_shards_in_a_manifest_or_as_the_dataset(tmp_path, kind):
     write(tmp_path / "data.yaml", "\n".join([*lines, "names: [pear]"]))
     assert (seeds_in(tmp_path), seeds_in(tmp_path, "val")) == ([*range(10)], [10, 11])
     assert seeds_in(tmp_path / f"s/part-{{0009..0011}}.{kind}") == [9, 10, 11]
-    with pytest.raises(DataError, match=f"part-0012.{kind}: No such file"):
+    with pytest.raises(DataError, match=f"part-0012.{kind}, which does not exist"):
         open_index(tmp_path / f"s/part-{{0010..0012}}.{kind}")
     with pytest.raises(DataError, match="more than 100000 files"):
         open_index(tmp_path / f"s/part-{{0000..99999999999}}-{{0..99999999999}}.{kind}")
+
+
+@pytest.mark.parametrize("store", ["web", "s3"])
+def test_a_pattern_may_be_a_url(tmp_path, request, store):
+    for number in range(3):
+        put(tmp_path / f"part-{number:04}", number)
+    server = request.getfixturevalue(store)
+    url = server.url if store == "web" else server.upload(tmp_path)
+    for _ in ("scanned", "cached"):
+        assert seeds_in(f"{url}/part-{{0001..0002}}.tar") == [1, 2]
 
 
 def test_a_pattern_for_val_is_val_and_has_the_classes_of_train(tmp_path):

@@ -14,6 +14,7 @@ from yolo_data.config import Config, Settings, settings_of
 from yolo_data.detect.model import Yolov4P5
 from yolo_data.detect.tensor_files import load_tensors
 from yolo_data.errors import DataError, warn
+from yolo_data.storage.files import refuse_special_file
 from yolo_data.storage.textfiles import StrPath
 
 _FIRST_SAFE_TORCH = "2.10"  # In earlier ones, a file can get past `weights_only` and run code.
@@ -53,6 +54,7 @@ def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
 
 
 def _loaded(path: str) -> Any:
+    refuse_special_file(path)
     try:
         if not tarfile.is_tarfile(path):
             if torch.__version__ < _FIRST_SAFE_TORCH:  # It compares as a version, not as text.

@@ -103,6 +103,9 @@ def in_file(key: str, path: str, box_format: str) -> ContainerSource:
 def in_pattern(pattern: str, box_format: str) -> ContainerSource:
     """Read the files whole. Shards take their classes from all splits of their dataset."""
     places = tuple(expanded(pattern))
+    for file in (places[0], places[-1]):  # A mistyped range then costs no time.
+        if not files.exists(file):
+            raise DataError(f"{pattern} names {file}, which does not exist. Correct the braces.")
     key, root = _key_of(places[0]), dataset_root(os.path.dirname(pattern.partition("{")[0]))
     all_files = places
     if key == SHARDS.key and files.can_list(root):
