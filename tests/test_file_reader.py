@@ -1,12 +1,14 @@
 """Reading groups of files without the GIL."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import psutil
 
 from tests.helpers import texture, write
 from yolo_data import open_index
+from yolo_data.index.image_bytes import content_key
 from yolo_data.pixels.files import FileReader
 
 
@@ -19,6 +21,9 @@ def test_it_reads_what_python_reads_and_nothing_for_a_file_that_fails(tmp_path):
         write(tmp_path / index.path(number), content)
     os.unlink(index.path(5)), os.unlink(index.path(6)), os.mkdir(index.path(6))
 
+    keys = [content_key(len(content), content) for content in expected]
+    keys[4], expected[4] = 0, b""  # It has changed since the scan.
+    index = replace(index, content_keys=np.array(keys))
     reader, open_before = FileReader(index), psutil.Process().num_fds()
     for image_ids in (np.arange(7), rng.integers(7, size=30), np.arange(0)):
         files = reader.read(image_ids)

@@ -191,18 +191,20 @@ def test_unusable_images_are_left_out_without_shifting_labels(tmp_path):
 
 BREAKAGES = {
     "cut short": lambda file: write(file, file.read_bytes()[:-200]),
-    "No such file": lambda file: file.unlink(),
-    "damaged": lambda file: write(file, b""),
-    "size has changed": lambda file: write(file, texture(200, 200)),
+    "removed": lambda file: file.unlink(),
+    "emptied": lambda file: write(file, b""),
+    "resized": lambda file: write(file, texture(200, 200)),
+    "repainted": lambda file: write(file, cv2.imread(str(file))),
 }
 
 
-@pytest.mark.parametrize("reason", BREAKAGES)
-def test_an_image_that_breaks_is_drawn_blank_and_named_once(tmp_path, device, reason):
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_an_image_that_breaks_is_drawn_blank_and_named_once(tmp_path, device, breakage):
+    reason = "No such file" if breakage == "removed" else "its file has changed"
     data, cfg = write_dataset(tmp_path, 8, suffix=".jpg"), config(32, {"dataset.color": False})
     whole = one_epoch(data, cfg, device)
     with Loader(data, cfg, device=device) as loader, pytest.warns(DataWarning) as caught:
-        BREAKAGES[reason](data / "images/0003.jpg")
+        BREAKAGES[breakage](data / "images/0003.jpg")
         batch = joined([*loader, *loader])
     assert ["0003.jpg" in str(w.message) and reason in str(w.message) for w in caught] == [True]
     assert torch.equal(batch.indices[:8], whole.indices) and torch.equal(
@@ -213,19 +215,6 @@ def test_an_image_that_breaks_is_drawn_blank_and_named_once(tmp_path, device, re
     assert torch.equal(batch.labels[:8][batch.mask()[:8]], whole.labels[others])
     changed = batch.images[:8] != whole.images
     assert changed.any() and (batch.images[:8][changed] == 114).all()
-
-
-@pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
-def test_the_loader_raises_once_more_than_ten_images_have_failed(tmp_path):
-    files = sorted((write_dataset(tmp_path, 20) / "images").iterdir())
-    with Loader(tmp_path, config(), device="cpu", num_workers=2) as loader:
-        for file in files[:10]:
-            file.unlink()
-        assert len(list(loader)) == 5
-        files[10].unlink()
-        with pytest.raises(DataError, match=r"0010\.png.*11 of 20 images"):
-            for _ in range(5):  # What was made ahead still has the image.
-                list(loader)
 
 
 def save_as(file, image, **options):

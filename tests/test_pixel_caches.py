@@ -6,6 +6,7 @@ import signal
 import warnings
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
@@ -20,10 +21,11 @@ from tests.helpers import (
     write,
     write_dataset,
 )
-from yolo_data import DataWarning, Loader
+from yolo_data import DataWarning, Loader, open_index
+from yolo_data.batching.letterbox import OutputSize
 from yolo_data.cli import main
 from yolo_data.devices.lanes import HostLane
-from yolo_data.pixels import HostDecoder, disk_cache
+from yolo_data.pixels import DecodedForm, HostDecoder, disk_cache
 from yolo_data.pixels.memory_cache import MemoryCache
 
 SIZE = 32
@@ -122,7 +124,8 @@ def test_ranks_and_later_runs_share_one_file(data, cache, decoded):
 def test_an_image_that_is_turned_during_a_run_is_not_cached_wrongly(data):
     image, exif = Image.open(data / "images/0005.png").copy(), Image.Exif()
     exif[274] = 3
-    with Loader(data, config(SIZE, cache_data="disk")) as loader:
+    loader = Loader(data, config(SIZE, cache_data="disk"))
+    with loader, pytest.warns(DataWarning, match="0005.png.*has changed"):
         image.save(data / "images/0005.png", exif=exif.tobytes())
         list(loader)
     assert_same(one_epoch(data, config(SIZE, cache_data="disk")), one_epoch(data, config(SIZE)))
@@ -161,6 +164,85 @@ def test_a_damaged_disk_cache_mends_itself(data, cache, damage):
     write(pixel_file(cache), damage(whole))
     assert_same(one_epoch(data, config(SIZE, cache_data="disk")), expected)
     assert pixel_file(cache).read_bytes() == whole
+
+
+def disk_cache_of(data, cache):
+    """Return a full cache, and each image's flat pixels."""
+    decoder = HostDecoder(open_index(data), DecodedForm(OutputSize(SIZE, SIZE), 3))
+    store = disk_cache.DiskCache(disk_cache.cache_file(cache, decoder), decoder)
+    images = [np.empty(size, np.uint8) for size in decoder.stored_bytes]
+    for image_id, image in enumerate(images):
+        decoder.decode(image_id, decoder.read(image_id), image)
+        store.save(image_id, image)
+    return store, images
+
+
+def test_any_changed_bit_of_an_image_that_was_read_before_is_a_miss(data, cache):
+    store, (*_, last) = disk_cache_of(data, cache)
+    out, whole = np.empty_like(last), store.file.read_bytes()
+    for from_end in (*range(1, 20), len(last)):
+        for bit in (1, 128):
+            assert store.load(11, out) and np.array_equal(out, last)
+            damaged = bytearray(whole)
+            damaged[-from_end] ^= bit
+            write(store.file, damaged)
+            assert not store.load(11, out) and not store.load(11, out)
+            store.save(11, last)
+
+
+def test_a_disk_cache_that_is_damaged_during_a_run_mends_itself(data, cache):
+    keys = {"dataset.test.cache_data": "disk"}
+    with Loader(data, config(SIZE, keys), mode="test", device="cpu") as loader:
+        expected, _ = joined(loader), joined(loader)
+        whole = pixel_file(cache).read_bytes()
+        with open(pixel_file(cache), "r+b") as file:
+            file.seek(len(whole) // 2)
+            file.write(bytes(len(whole) // 4))
+        for _ in range(30):  # Past all that was made ahead.
+            assert_same(joined(loader), expected)
+    assert pixel_file(cache).read_bytes() == whole
+    assert str(pixel_file(cache)) not in [file.path for file in psutil.Process().open_files()]
+
+
+def mount_read_only(folder, monkeypatch):
+    """Permissions would not stop root."""
+
+    def opened(path, flags, *arguments, **options):
+        if str(path).startswith(str(folder)) and flags & (os.O_RDWR | os.O_WRONLY):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        return really_opened(path, flags, *arguments, **options)
+
+    really_opened = os.open
+    monkeypatch.setattr(os, "open", opened)
+
+
+def test_a_disk_cache_is_read_on_a_read_only_mount(data, cache, decoded, monkeypatch):
+    cfg = config(SIZE, {"dataset.cache_budget_gb": 1e-9}, cache_data="disk")  # It needs no room.
+    build = [
+        "cache",
+        "build",
+        "--mode",
+        "train",
+        "--data",
+        str(data),
+        "model.image_size",
+        str(SIZE),
+    ]
+    expected = one_epoch(data, config(SIZE, cache_data="disk"))
+    whole = pixel_file(cache).read_bytes()
+    mount_read_only(cache / "pixels", monkeypatch)
+    decoded.clear()
+    assert_same(one_epoch(data, cfg), expected)
+    assert main(build) == 0 and not decoded
+
+    repaint_one(data)
+    with pytest.warns(DataWarning, match="cannot be written, and holds 11 of 12"):
+        batch = one_epoch(data, cfg)
+    assert set(decoded) == {5} and pixel_file(cache).read_bytes() == whole
+    assert_same(batch, one_epoch(data, config(SIZE)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
+        assert main(build) == 1
 
 
 def test_a_full_disk_warns_once_and_a_later_run_goes_on(data, cache, decoded, monkeypatch):

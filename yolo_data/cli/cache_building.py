@@ -13,6 +13,7 @@ from yolo_data.index import Data, Index, check_val_mode, open_split
 from yolo_data.index.layout.splits import MissingSplitError
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
+from yolo_data.pixels.disk_cache import DiskCache
 from yolo_data.pixels.every_image import decode_each
 from yolo_data.plan.settling import settled
 from yolo_data.support.arguments import checked_mode
@@ -37,8 +38,16 @@ def _build(index: Index, settings: Settings, mode: str) -> None:
     settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
     decoder = HostDecoder.for_mode(index, settings, mode == "train")
     store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
-    if store is None:
+    if not isinstance(store, DiskCache):
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
+
+    if store.is_read_only:
+        if store.count < len(index):
+            raise DataError(
+                f"{store.file} is not complete, and cannot be written. Set YOLO_DATA_CACHE to a "
+                "folder that can."
+            )
+        return
 
     def is_missing(image_id: int) -> bool:
         image = np.empty(decoder.stored_bytes[image_id], np.uint8)

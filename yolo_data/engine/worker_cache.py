@@ -10,6 +10,7 @@ from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, DataWarning, warn
 from yolo_data.pixels import HostDecoder, MemoryCache
 from yolo_data.pixels.caches import Caches, open_caches
+from yolo_data.pixels.sharing import sharing_scope
 
 
 class WorkerCache:
@@ -20,6 +21,7 @@ class WorkerCache:
 
     def __init__(self, dataset: DatasetSettings, is_training: bool, decoder: HostDecoder) -> None:
         self._dataset, self._is_training, self._decoder = dataset, is_training, decoder
+        self._scope = sharing_scope(decoder.index)
         self._caches: Caches | None = self._opened()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -36,7 +38,9 @@ class WorkerCache:
     def _opened(self) -> Caches:
         nothing = MemoryCache(self._decoder.stored_bytes, 0, HostLane())
         try:
-            caches = open_caches(self._dataset, self._is_training, self._decoder, HostLane())
+            caches = open_caches(
+                self._dataset, self._is_training, self._decoder, HostLane(), scope=self._scope
+            )
         except DataError as error:
             warn(f"Dataset caches no images. {error}")
             return Caches(nothing)

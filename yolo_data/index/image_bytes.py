@@ -84,7 +84,8 @@ class ImageBytes:
         container = self.container_of(image_ids[0])
         try:
             if container is None:
-                return [files.read(self._index.path(image_ids[0]), is_known=True)]
+                content = files.read(self._index.path(image_ids[0]), is_known=True)
+                return [self._checked(image_ids[0], content)]
             offsets, lengths = self._index.spans[image_ids, 1:].T.tolist()
             if isinstance(container, RowGroup):
                 images = container.images_in(self._whole(container, len(offsets)), offsets)
@@ -95,6 +96,7 @@ class ImageBytes:
         return list(map(self._checked, image_ids, images))
 
     def is_as_scanned(self, image_id: int, image: Any) -> bool:
+        """It goes by the content, so a file that was only touched or copied anew is the same."""
         return bool(content_key(len(image), image) == self._index.content_keys.item(image_id))
 
     def free_memory(self) -> None:
@@ -110,11 +112,14 @@ class ImageBytes:
         return whole
 
     def _checked(self, image_id: int, image: bytes) -> Outcome:
-        """In a shard that was replaced, the same offset may hold another image."""
-        is_in_file = isinstance(self.container_of(image_id), (ByteRanges, RowGroup))
-        if is_in_file and not self.is_as_scanned(image_id, image):
-            return damage_error("its shard has changed since the index was made")
-        return image
+        """Another image in its place does not go with the boxes that were read for the first."""
+        container = self.container_of(image_id)
+        if container and not container.is_fixed(self._index.spans.item(image_id, 1)):
+            return image
+        if self.is_as_scanned(image_id, image):
+            return image
+        changed = "its shard" if isinstance(container, (ByteRanges, RowGroup)) else "its file"
+        return damage_error(f"{changed} has changed since the dataset was scanned")
 
     def _is_beside(self, group: list[Any], number: int, offset: int, length: int) -> bool:
         (own, first, *_), (_, last, last_length, *_) = group[0], group[-1]

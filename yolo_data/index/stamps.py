@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import os
+import secrets
 import time
 from functools import partial
 from typing import Iterator, Sequence
@@ -14,12 +15,14 @@ import numpy as np
 from yolo_data.storage import files, journal
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.retries import with_retries
+from yolo_data.storage.stores.protocol import stamp_from_version
 from yolo_data.support.parallel import map_with_progress
 
 _CLOCK_TICK_SECONDS = 0.02  # File times come from a coarse clock.
 _LEAST_COMPILED_BYTES = 4_000_000  # Of paths. Fewer take less time than loading the loop does.
 _GROUP_BYTES = 2**14
 _TITLE = "Checking files"
+_NO_VERSIONS = [stamp_from_version(0, version)[1] for version in (None, "")]
 
 
 def packed(paths: Sequence[str]) -> np.ndarray:
@@ -67,7 +70,10 @@ def _stamps(paths: np.ndarray) -> Iterator[np.ndarray]:
         found = map_with_progress(
             files.stamp_of, unpacked_paths(paths), _TITLE, True, unit=" files"
         )
-        yield np.array(list(found), np.int64).reshape(-1, 3)
+        stamps = np.array(list(found), np.int64).reshape(-1, 3)
+        # If a store tells no version, a file may have changed at any time. No cache may match it.
+        stamps[np.isin(stamps[:, 1], _NO_VERSIONS), 1] = secrets.randbits(56)
+        yield stamps
 
 
 def _group_at(paths: np.ndarray, start: int) -> np.ndarray:

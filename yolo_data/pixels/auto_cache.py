@@ -34,7 +34,7 @@ class Choice(NamedTuple):
 
 
 def choose_auto_cache(
-    decoder: HostDecoder, asked: float, world_size: int, decodes_on_gpu: bool
+    decoder: HostDecoder, asked: float, world_size: int, decodes_on_gpu: bool, scope: str
 ) -> Choice:
     """`asked` is a further limit in bytes, or 0."""
     if decodes_on_gpu:  # Only the host can fill the cache, and the GPU decodes faster than it.
@@ -48,7 +48,7 @@ def choose_auto_cache(
     if byte_count > (asked or math.inf):
         return _uncached(f"their {size} exceed dataset.cache_budget_gb")
     try:
-        cache = _whole_cache(decoder, byte_count, asked, world_size)
+        cache = _whole_cache(decoder, byte_count, asked, world_size, scope)
     except (OSError, MemoryError):
         return _uncached("the system does not tell or grant its free memory")
     if cache is None:
@@ -74,13 +74,14 @@ def _may_change(index: Index) -> bool:
 
 
 def _whole_cache(
-    decoder: HostDecoder, byte_count: int, asked: float, world_size: int
+    decoder: HostDecoder, byte_count: int, asked: float, world_size: int, scope: str
 ) -> MemoryCache | None:
     if byte_count > _SHARE * psutil.virtual_memory().total:
         return None  # So a large dataset spends no time on naming its images, or on a search.
     # A record's version covers only the start of its bytes, which is too little to share by.
     has_records = not all(part.root for part in decoder.index.parts)
-    name = ram_cache.segment_name(None if has_records else ram_cache.sharing_key(decoder, asked))
+    key = None if has_records else ram_cache.sharing_key(decoder, asked, scope)
+    name = ram_cache.segment_name(key)
     try:
         with ram_cache.host_caches() as segments:
             return _shared_cache(decoder, byte_count, name, segments)

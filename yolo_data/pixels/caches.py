@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache, cache_file
 from yolo_data.pixels.memory_cache import MemoryCache
 from yolo_data.pixels.ram_cache import open_ram_cache
+from yolo_data.pixels.sharing import sharing_scope
 from yolo_data.storage.cache_folder import cache_folder
 
 _CUT = (
@@ -38,6 +40,9 @@ class CopyingCache(Protocol):
     def save(self, image_id: int, image: np.ndarray) -> None:
         """Keep, if there is room, an image that `load` has just missed."""
 
+    def close(self) -> None:
+        """Let go of its memory or its file."""
+
 
 @dataclass(frozen=True)
 class Caches:
@@ -54,7 +59,7 @@ class Caches:
 
     def free_memory(self) -> None:
         for cache in (self.resident, self.store):
-            if isinstance(cache, MemoryCache):
+            if cache:
                 cache.close()
 
 
@@ -65,13 +70,17 @@ def open_caches(
     lane: Lane,
     world_size: int = 1,
     decodes_on_gpu: bool = False,
+    scope: str | None = None,
 ) -> Caches:
+    """`scope` is the `sharing_scope` of caches to join, for a copy of what has opened them."""
+    if scope is None:
+        scope = sharing_scope(decoder.index, world_size)
     split = dataset.split(is_training)
     kind = "ram" if split.cache_data is True else split.cache_data
     sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * GB
     nothing = MemoryCache(sizes, 0, lane)
     if kind == "auto":
-        cache, choice = choose_auto_cache(decoder, asked, world_size, decodes_on_gpu)
+        cache, choice = choose_auto_cache(decoder, asked, world_size, decodes_on_gpu, scope)
         caches = _with_ram_cache(cache, nothing, lane) if cache else Caches(nothing)
         return replace(caches, choice=choice)
     if kind == "disk":
@@ -82,10 +91,7 @@ def open_caches(
             )
         file = cache_file(cache_folder(split.cache_path), decoder)
         try:
-            budget = Budget(asked or disk_budget(file))
-            count = budget.fitting(sizes)
-            _warn_if_partial(kind, sizes, count, budget)
-            return Caches(nothing, DiskCache(file, decoder, count))
+            return Caches(nothing, _disk_cache(file, decoder, asked))
         except OSError as error:
             warn(f"Cannot use the pixel cache {file} ({error.strerror}), so there is none.")
     elif kind == "device" and lane.device.type != "cpu":
@@ -94,10 +100,26 @@ def open_caches(
         _warn_if_partial(kind, sizes, count, budget)
         return Caches(MemoryCache(sizes, count, lane))
     elif kind:
-        cache, budget = open_ram_cache(decoder, asked)
+        cache, budget = open_ram_cache(decoder, asked, scope)
         _warn_if_partial(kind, sizes, cache.count, budget)
         return _with_ram_cache(cache, nothing, lane)
     return Caches(nothing)
+
+
+def _disk_cache(file: Path, decoder: HostDecoder, asked: float) -> DiskCache:
+    cache, sizes = DiskCache(file, decoder), decoder.stored_bytes
+    if not cache.is_read_only:
+        budget = Budget(asked or disk_budget(file))
+        cache.count = budget.fitting(sizes)
+        _warn_if_partial("disk", sizes, cache.count, budget)
+    elif (held := cache.count_held()) < len(sizes):
+        cache.count = held
+        warn(
+            f"The pixel cache {file} cannot be written, and holds {held} of {len(sizes)} images "
+            "as their files are now. The rest are decoded every epoch. Run yolo-data cache build "
+            "where it can be written."
+        )
+    return cache
 
 
 def _with_ram_cache(cache: MemoryCache, nothing: MemoryCache, lane: Lane) -> Caches:

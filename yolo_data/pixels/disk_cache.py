@@ -4,19 +4,22 @@ The file is a JSON header, a record for each image, and then the images. A recor
 the image's file and a checksum of its pixels, and is trusted only if both match. So a kill, a power
 cut or a race leaves at worst an image to decode again, and no process needs a lock.
 
+Computing that checksum takes longer than drawing the image. So a run does it once for each image,
+and compares every later read with a plain sum of the same pixels.
+
 It is read and written by offset, and not mapped: a full disk is then an error and not a SIGBUS.
 """
 
 from __future__ import annotations
 
-import contextlib
+import errno
 import hashlib
 import json
 import os
 import struct
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 import numpy as np
 
@@ -27,9 +30,9 @@ FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PATTERN = "pixels/*.v*.pixels"
 _HEADER_BYTES = 4096
 _MOST_SOURCES = 24  # So that the header fits.
-_RECORD = struct.Struct(
-    "<qqqq"
-)  # The file's size and version, which is its two times, and a checksum.
+_RECORD = struct.Struct("<qqqq")  # The file's size, its two times, and a checksum.
+_UNCHECKED = -1
+_REFUSALS = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 class Contents(NamedTuple):
@@ -65,29 +68,86 @@ def contents_of(file: Path) -> Contents:
     return Contents(header["origin"], header["image_size"], held, header["images"], sources)
 
 
+class _Descriptor:
+    """It closes when the last thread that uses it lets go, so its number is not reused early."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone by then.
+        close(self.number)
+
+
 class DiskCache:
     """A CopyingCache. It writes only the first `count` images, and reads any that it holds."""
 
-    def __init__(self, file: Path, decoder: HostDecoder, count: int) -> None:
-        """Open or create `file`. Raises OSError if that cannot be done."""
-        self.count, self.file, self._index = count, file, decoder.index
-        image_count = len(decoder.index)
-        self._offsets = np.cumsum(np.append(_record_offset(image_count), decoder.stored_bytes))
-        self._checksums = np.full(image_count, -1)  # So that pixels are checked once in a run.
+    def __init__(self, file: Path, decoder: HostDecoder) -> None:
+        """Open or create `file`, or else open it for reading. Raises OSError if all that fails."""
+        self.count, self.file, self._index = len(decoder.index), file, decoder.index
+        self._offsets = np.cumsum(np.append(_record_offset(self.count), decoder.stored_bytes))
+        self._sums = np.full(self.count, _UNCHECKED)  # Of pixels that have matched their checksum.
+        self._descriptor: _Descriptor | None = None
+        self.is_read_only = False
+        try:
+            self._open_for_writing(decoder)
+        except OSError as error:
+            if error.errno not in _REFUSALS or not os.path.isfile(file):
+                raise
+            self._descriptor, self.is_read_only = _Descriptor(os.open(file, os.O_RDONLY)), True
 
+    def count_held(self) -> int:
+        """Count the images that were saved from their files as those are now."""
+        records = np.zeros((len(self._index), 4), "<i8")
+        self._read(records.reshape(-1).view(np.uint8), _HEADER_BYTES)
+        stamps = np.column_stack([self._index.spans[:, 2], self._index.versions])
+        return int((records[:, :3] == stamps).all(axis=1).sum())
+
+    def holds(self, image_id: int) -> bool:
+        return self._checksum_of(image_id) is not None
+
+    def load(self, image_id: int, out: np.ndarray) -> bool:
+        offset, known_sum = self._offsets.item(image_id), self._sums.item(image_id)
+        if known_sum != _UNCHECKED:
+            if self._read(out, offset) and _sum_of(out) == known_sum:
+                return True
+            self._sums[image_id] = _UNCHECKED
+            return False
+        checksum = self._checksum_of(image_id)
+        if checksum is None or not self._read(out, offset) or zlib.crc32(out.data) != checksum:
+            return False
+        self._sums[image_id] = _sum_of(out)
+        return True
+
+    def save(self, image_id: int, image: np.ndarray) -> None:
+        if image_id >= self.count or self.is_read_only:
+            return
+        try:
+            self._write(image.data, int(self._offsets[image_id]))
+            record = _RECORD.pack(*self._stamp(image_id), zlib.crc32(image.data))
+            self._write(record, _record_offset(image_id))
+            self._sums[image_id] = _sum_of(image)
+        except OSError as error:
+            was_writing, self.count = self.count > 0, 0
+            if was_writing:
+                warn(f"Cannot add to {self.file} ({error.strerror}). It keeps what it holds.")
+
+    def close(self) -> None:
+        """From now on it holds nothing, and keeps nothing."""
+        self._descriptor = None
+
+    def _open_for_writing(self, decoder: HostDecoder) -> None:
+        file = self.file
         file.parent.mkdir(parents=True, exist_ok=True)
+        self._descriptor = _Descriptor(os.open(file, os.O_RDWR | os.O_CREAT, 0o666))
         for outdated in file.parent.glob(f"{file.name.split('-')[0]}-*.v{FORMAT_VERSION}.pixels"):
             if outdated != file:
                 outdated.unlink(missing_ok=True)
-        file.touch()
-        # Closed when the last thread that may use it lets go, so its number cannot be reused early.
-        self._stream = open(file, "r+b", buffering=0)  # noqa: SIM115
         header = {
             "version": FORMAT_VERSION,
             "origin": decoder.index.origin[:300],
             "image_size": decoder.size.label,
             "channels": decoder.channels,
-            "images": image_count,
+            "images": len(decoder.index),
         }
         origins = [part.origin for part in decoder.index.parts]
         if origins != [header["origin"]]:
@@ -95,54 +155,41 @@ class DiskCache:
         # Every process writes the same header, so they may all do it at once.
         self._write(json.dumps(header).encode().ljust(_HEADER_BYTES), 0)
 
-    def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):
-            self._stream.close()
-
-    def holds(self, image_id: int) -> bool:
-        return self._checksum_of(image_id) is not None
-
-    def load(self, image_id: int, out: np.ndarray) -> bool:
-        if (expected := self._checksum_of(image_id)) is None:
-            return False
-        try:
-            if os.preadv(self._stream.fileno(), [out.data], self._offsets[image_id]) < len(out):
-                return False
-        except OSError:
-            return False
-        if self._checksums[image_id] != expected:
-            self._checksums[image_id] = zlib.crc32(out.data)
-        return bool(self._checksums[image_id] == expected)
-
-    def save(self, image_id: int, image: np.ndarray) -> None:
-        if image_id >= self.count:
-            return
-        try:
-            self._write(image.data, int(self._offsets[image_id]))
-            record = _RECORD.pack(*self._stamp(image_id), zlib.crc32(image.data))
-            self._write(record, _record_offset(image_id))
-        except OSError as error:
-            was_writing, self.count = self.count > 0, 0
-            if was_writing:
-                warn(f"Cannot add to {self.file} ({error.strerror}). It keeps what it holds.")
-
     def _stamp(self, image_id: int) -> list[int]:
         """It comes from the index, so that a hit costs no request to the dataset's storage."""
         return [self._index.spans.item(image_id, 2), *self._index.versions[image_id].tolist()]
 
     def _checksum_of(self, image_id: int) -> int | None:
-        try:
-            packed = os.pread(self._stream.fileno(), _RECORD.size, _record_offset(image_id))
-        except OSError:
+        record = np.empty(_RECORD.size, np.uint8)
+        if not self._read(record, _record_offset(image_id)):
             return None
-        *stamp, checksum = _RECORD.unpack(packed.ljust(_RECORD.size, b"\0"))
+        *stamp, checksum = _RECORD.unpack(record.data)
         return checksum if stamp == self._stamp(image_id) else None
 
+    def _read(self, out: np.ndarray, offset: int) -> bool:
+        """Say whether flat `out` was filled."""
+        descriptor = self._descriptor
+        if descriptor is None:
+            return False
+        try:
+            return os.preadv(descriptor.number, [out.data], offset) == len(out)
+        except OSError:
+            return False
+
     def _write(self, data: bytes | memoryview, offset: int) -> None:
-        rest = memoryview(data)
-        while rest:  # A write that fills the disk is short, and only the next one fails.
-            written = os.pwrite(self._stream.fileno(), rest, offset)
-            rest, offset = rest[written:], offset + written
+        descriptor, unwritten = self._descriptor, memoryview(data)
+        # A write that fills the disk is short, and only the next one fails.
+        while descriptor and unwritten:
+            written = os.pwrite(descriptor.number, unwritten, offset)
+            unwritten, offset = unwritten[written:], offset + written
+
+
+def _sum_of(pixels: np.ndarray) -> int:
+    """Add up flat bytes as words of 64 bits, wrapping around."""
+    length = len(pixels) - len(pixels) % 8
+    total = int(np.add.reduce(pixels[:length].view(np.uint64)))
+    total += int.from_bytes(pixels[length:].tobytes(), "little")
+    return total % (2**63 - 1)  # It fits an int64, and still depends on the highest bit.
 
 
 def _record_offset(image_id: int) -> int:

@@ -18,7 +18,7 @@ from yolo_data.devices import jit
 from yolo_data.devices.simd.memory import copy_bytes, pointer_to
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.parts import OWN_FILE, Part
+from yolo_data.index.parts import Part
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.retries import with_retries
@@ -70,7 +70,7 @@ class FileReader:
     def read(self, image_ids: np.ndarray) -> FileContents:
         """Make one attempt at each image. It may also leave some out, if the drive is slow."""
         index, offsets = self.index, np.full(len(image_ids) + 1, _UNREAD)
-        if has_shards := len(self._path_lengths) > 1:
+        if len(self._path_lengths) > 1:
             path_lengths = self._path_lengths[self.images.container_ids(image_ids)]
         else:
             path_lengths = np.full(len(image_ids), _WHOLE)
@@ -83,8 +83,7 @@ class FileReader:
         if tried:
             self._usual_wait += (wait / tried - self._usual_wait) * min(tried / _AVERAGED_FILES, 1)
             self.is_slow = self._usual_wait > (_FAST_WAIT if self.is_slow else _SLOW_WAIT)
-        files = FileContents(content, offsets)
-        return self._without_changed(image_ids.tolist(), files) if has_shards else files
+        return self._without_changed(image_ids.tolist(), FileContents(content, offsets))
 
     def joined(self, images: Sequence[Any]) -> FileContents:
         """Put images that were read some other way into the same form."""
@@ -112,11 +111,8 @@ class FileReader:
             return np.empty(_FIRST_BYTES, np.uint8)
 
     def _without_changed(self, image_ids: list[int], files: FileContents) -> FileContents:
-        spans, images = self.index.spans, files.each()
-        kept = [
-            image if spans.item(i, 0) == OWN_FILE or self.images.is_as_scanned(i, image) else b""
-            for i, image in zip(image_ids, images)
-        ]
+        pairs = zip(image_ids, files.each())
+        kept = [image if self.images.is_as_scanned(i, image) else b"" for i, image in pairs]
         return files if sum(map(len, kept)) == files.offsets[-1] else self.joined(kept)
 
 

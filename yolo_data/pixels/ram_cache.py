@@ -29,9 +29,11 @@ _HEADER = struct.Struct("<qd??")  # The count of images, the Budget, and whether
 _ALIGNMENT = 4096
 
 
-def open_ram_cache(decoder: HostDecoder, asked: float) -> tuple[MemoryCache, Budget]:
+def open_ram_cache(
+    decoder: HostDecoder, asked: float, scope: str = ""
+) -> tuple[MemoryCache, Budget]:
     """Join the host's cache or make it, with a budget of `asked` bytes, or 0 for the default."""
-    sizes, key = decoder.stored_bytes, sharing_key(decoder, asked)
+    sizes, key = decoder.stored_bytes, sharing_key(decoder, asked, scope)
     name = segment_name(key)
     try:
         with host_caches() as segments:
@@ -58,11 +60,11 @@ def images_identity(index: Index) -> str | None:
     return _digest(index.path_bytes, index.versions) if index.has_versions else None
 
 
-def sharing_key(decoder: HostDecoder, asked: float) -> str | None:
+def sharing_key(decoder: HostDecoder, asked: float, scope: str = "") -> str | None:
     identity = images_identity(decoder.index)
     if identity is None:
         return None
-    facts = (identity, decoder.channels, float(asked), *decoder.variant)
+    facts = (identity, scope, decoder.channels, float(asked), *decoder.variant)
     settings = np.frombuffer(ascii(facts).encode(), np.uint8)
     return _digest(settings, decoder.stored_wh, decoder.index.orientations)
 

@@ -14,6 +14,9 @@ class Container(Protocol):
     def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         """Return some images in one request. `offsets` ascend. See `files` for its errors."""
 
+    def is_fixed(self, offset: int) -> bool:
+        """Say whether an image must still have the bytes that it had when it was indexed."""
+
 
 @dataclass(frozen=True)
 class ByteRanges:
@@ -25,6 +28,9 @@ class ByteRanges:
         first = offsets[0]
         content = files.read(self.path, first, offsets[-1] + lengths[-1] - first, is_known=True)
         return [content[at - first : at - first + count] for at, count in zip(offsets, lengths)]
+
+    def is_fixed(self, offset: int) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class RowGroup:
     def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         """A loader keeps the `whole` group between requests instead."""
         return self.images_in(self.whole(), offsets)
+
+    def is_fixed(self, offset: int) -> bool:
+        return True
 
     def whole(self) -> Any:
         with opened_parquet(self.path, self.file_size) as parquet:

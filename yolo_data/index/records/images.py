@@ -39,6 +39,10 @@ class Records:
     def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
         return list(map(self._read, offsets))
 
+    def is_fixed(self, offset: int) -> bool:
+        """A function or an array may give other pixels each time."""
+        return isinstance(self.images[offset], str) and offset not in self.stated_sizes
+
     def _read(self, position: int) -> bytes:
         content = encoded(self.images[position], position)
         stated = self.stated_sizes.get(position)
