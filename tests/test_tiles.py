@@ -388,15 +388,16 @@ def test_the_commands_take_tiles(data, tmp_path, capsys, decodes):
 def test_the_loss_of_small_objects_is_told_with_its_remedy(tmp_path, capsys):
     write_aerial(tmp_path, [(900, 600)], sides=(8, 14))
     remedy = r"100% of the objects .* set dataset\.tile_size to 64"
+    allowed = {"dataset.allow_lost_classes": True}
     for mode in ("train", "test"):
         with pytest.warns(DataWarning, match=remedy):
-            Loader(tmp_path, config(), mode=mode).close()
+            Loader(tmp_path, config(64, allowed), mode=mode).close()
         Loader(tmp_path, config(64, TILED), mode=mode).close()
     main(["check", str(tmp_path), "model.image_size", "64"])
     assert "warning: train: About 100% of the objects" in capsys.readouterr().out
     for key, value in (("min_box_side", 12), ("max_box_aspect", 1.01)):
         with pytest.warns(DataWarning, match=f"dropped by the box filter.*dataset.train.{key}"):
-            Loader(tmp_path, config(64, TILED, **{key: value})).close()
+            Loader(tmp_path, config(64, {**TILED, **allowed}, **{key: value})).close()
     with pytest.warns(DataWarning, match="can hardly be seen.*tile_size to 64"):
         Loader(tmp_path, config(64, min_box_side=0)).close()
 

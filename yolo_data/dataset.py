@@ -76,7 +76,9 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 self._decoder: HostDecoder = LoneImageDecoder(settings)
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
-                settings = settled(settings, index, path or index, is_training)
+                # Partners are drawn with replacement, as they are with weights.
+                weights = np.ones(len(index)) if is_training else None
+                settings = settled(settings, index, path or index, is_training, weights)
                 self._decoder = HostDecoder.for_mode(index, settings, is_training)
                 if verbose and index.tiling:
                     inform("Dataset decodes a whole image for each tile. Loader decodes it once.")

@@ -24,6 +24,10 @@ class StorageError(DataError):
     """A drive or a store does not give its files. That says nothing about the dataset itself."""
 
 
+class LostObjectsError(DataError):
+    """The config would make background of many labelled objects."""
+
+
 class DataWarning(UserWarning):
     """The run goes on, but not quite with the data or settings that were asked for."""
 

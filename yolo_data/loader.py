@@ -16,6 +16,7 @@ from yolo_data.batch import Batch
 from yolo_data.config import Config, Settings, config_of, loader_settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.engine.assembly import assemble
+from yolo_data.engine.batch_room import refuse_oversized_settings
 from yolo_data.engine.diagnostics import Diagnostics
 from yolo_data.engine.hook import Hook
 from yolo_data.engine.incidents import Incidents
@@ -114,11 +115,13 @@ class Loader(CopyableLoader[Batch]):
         self._ranks = ranks = Ranks.find(rank, world_size, is_training)
         self._asked_device = device
         device = chosen_device(device)
+        refuse_oversized_settings(settings, batch_size, device)
 
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
             check_val_mode(index, data, mode)
-            settings = settled(settings, index, data, is_training)
+        with verbosity(verbose and ranks.rank == 0):
+            settings = settled(settings, index, data, is_training, image_weights)
         share = EpochShare(len(index), batch_size, ranks.rank, ranks.world_size)
         arguments = _Arguments(index, settings, is_training, share, seed, device, augment)
         self._make_working_parts(arguments, image_weights)

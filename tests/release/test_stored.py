@@ -12,7 +12,12 @@ from .stored import EXPORTS, RUNS, STORED, read_back, summary_of, write_sources
 
 STATES = json.loads((STORED / "states.json").read_text())
 # The setting of the changelog that gives each altered run its samples again.
-RESTORING = {}
+RESTORING = {
+    "crowded": ("dataset.max_bbox_per_scale", 300),
+    "left-and-right": ("dataset.train.fliplr", 0.5),
+    "turned-outlines": ("dataset.tight_boxes", False),
+    "tiled-outlines": ("dataset.tight_boxes", False),
+}
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::yolo_data.DataWarning"

@@ -17,7 +17,7 @@ from yolo_data.index import WHOLE, Data, Index, read_splits
 from yolo_data.index.bands import with_notes_for
 from yolo_data.index.identical import shared_images
 from yolo_data.index.notes import Kind, Loss, Note
-from yolo_data.index.summary import polygons_as_boxes
+from yolo_data.index.summary import has_polygons_as_boxes, polygons_as_boxes
 from yolo_data.plan import Recipe
 from yolo_data.plan.lost_objects import lost_objects
 from yolo_data.plan.settling import settled
@@ -154,7 +154,7 @@ def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict
         (errors if name == "train" else warnings).append(f"{name}: there are no boxes.")
     elif absent := int((statistics.class_counts == 0).sum()):
         warnings.append(f"{name}: there is no box for {counted(absent, 'class')}.")
-    if split.index.polygon_count and not split.index.geometry:
+    if has_polygons_as_boxes(split.index):
         warnings.append(f"{name}: {polygons_as_boxes(split.index)}")
     if split.max_bbox_needed > split.recipe.max_bbox:
         share = (statistics.boxes_per_sample > split.recipe.max_bbox).mean()

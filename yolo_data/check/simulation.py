@@ -19,7 +19,7 @@ from yolo_data.plan.weights import sampling_weights
 # Whole epochs are planned until one of these three is reached.
 _ENOUGH_EPOCHS, _ENOUGH_SAMPLES, _ENOUGH_BOXES = 300, 20_000, 3_000_000
 _BOXES_AT_A_TIME = 16_000  # Their arrays fit the processor's cache.
-_MOST_SAMPLES_AT_A_TIME = 256  # Stencils are large.
+_MOST_SAMPLES_AT_A_TIME, _MOST_STENCIL_BYTES = 256, 2**27
 
 
 def simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
@@ -31,6 +31,8 @@ def simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
         min(_ENOUGH_EPOCHS, _ENOUGH_SAMPLES / len(index), _ENOUGH_BOXES / boxes_per_epoch)
     )
     chunk = min(math.ceil(_BOXES_AT_A_TIME * len(index) / boxes_per_epoch), _MOST_SAMPLES_AT_A_TIME)
+    stencil_bytes = recipe.paste_count * recipe.size.width * recipe.size.height // 8
+    chunk = min(chunk, max(_MOST_STENCIL_BYTES // max(stencil_bytes, 1), 1))
     weights = sampling_weights(index, recipe, None)
     boxes, first = SourceBoxes(index.box_rows, index.box_offsets), recipe.in_epoch(0)
     parents = index.tiling.parents if index.tiling else None

@@ -45,7 +45,9 @@ def required_data(arguments: argparse.Namespace) -> list[str]:
 
 
 def synthetic_data(image_count: int, settings: Settings) -> list[str]:
-    return [str(synthetic_dataset(image_count, settings.dataset.shapes_for(True)))]
+    dataset = settings.dataset
+    task = dataset.shapes_for(True) if dataset.needs_shapes(True) else ""
+    return [str(synthetic_dataset(image_count, task))]
 
 
 def micro_batch_size(arguments: argparse.Namespace, settings: Settings) -> int:

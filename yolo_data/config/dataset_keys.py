@@ -28,6 +28,7 @@ from yolo_data.support import limits
 
 SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
 MOST_OVERLAP = 0.9  # Each pixel then lies in a hundred tiles.
+OUTLINES = "copy_paste"  # What shapes are read for, where the task itself needs none.
 _CACHE_KINDS = one_of(False, True, "auto", "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
 _CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
@@ -146,7 +147,12 @@ class TrainSettings:
     )
     flipud: float = key(0.0, "The probability of a vertical flip.", FRACTION, IF_AUGMENTING)
     fliplr: float = key(
-        0.5, "The probability of a horizontal flip.", FRACTION, IF_AUGMENTING, auto=0.5
+        0.5,
+        "The probability of a horizontal flip. Unless you set it, it is 0 for [classes that are "
+        "named left and right](augmentation.md#classes-with-a-side).",
+        FRACTION,
+        IF_AUGMENTING,
+        auto=0.5,
     )
     rot90: float = key(
         0.0,
@@ -157,8 +163,7 @@ class TrainSettings:
     mixup: float = key(
         0.0,
         "The probability of blending in a second picture, which has its own images and its own "
-        "warp. Its weight is drawn from Beta(32, 32). The boxes of both stay, so leave room in "
-        "`dataset.max_bbox_per_scale`.",
+        "warp. Its weight is drawn from Beta(32, 32). The boxes of both stay.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
     )
@@ -260,6 +265,11 @@ class TrainSettings:
         return self.zoom_range or (1 - self.scale, 1 + self.scale)
 
     @property
+    def slants(self) -> bool:
+        """Whether the warp can turn an upright box into another shape."""
+        return bool(self.degrees or self.shear or self.perspective)
+
+    @property
     def detail(self) -> float:
         """How many source pixels are kept along each axis for each pixel of the fitted image."""
         return max((1, *self.zoom_range)) / (SMALLEST_CROP if self.iou_crop else 1)
@@ -321,6 +331,20 @@ class DatasetSettings:
         one_of("overlap", "planes"),
         _IF_SEGMENT,
     )
+    missing_outlines: str = key(
+        "refuse",
+        "For `segment` and `obb`, what becomes of [objects without an outline]"
+        "(shapes.md#objects-without-an-outline). `box` takes their boxes, and `drop` leaves them "
+        "out.",
+        one_of("refuse", "box", "drop"),
+    )
+    tight_boxes: bool = key(
+        True,
+        "Where a sample is rotated, sheared, tilted or tiled, take each box from [what is left of "
+        "its outline](shapes.md#boxes-that-follow-their-outlines).",
+        # The dataset decides whether it has an effect, so the loader adds it to the state.
+        saved=Saved("if it changes a box", lambda use: None, if_absent="false"),
+    )
     flip_idx: tuple[float, ...] = key(
         (),
         "For each keypoint, the index of its partner in a mirror image. It overrides the "
@@ -362,9 +386,16 @@ class DatasetSettings:
         False, "Go on without compressed shards, and without images that need another package."
     )
     strict: bool = key(False, "Refuse a dataset that has any [note](datasets.md).")
+    allow_lost_classes: bool = key(
+        False,
+        "Train even if the box filter [removes nearly all of a common class]"
+        "(../guides/large-images.md).",
+    )
     max_bbox_per_scale: int = key(
         90,
-        "The number of rows in a sample's labels. A sample with more boxes keeps its largest.",
+        "The number of rows in a sample's labels. Unless you set it, it [rises to what the "
+        "dataset needs](batch.md#the-number-of-rows). If you do, a sample with more boxes keeps "
+        "its largest.",
         at_least(1),
         AS_MAX_BBOX,
         auto=300,
@@ -434,11 +465,18 @@ class DatasetSettings:
     def split(self, is_training: bool) -> TrainSettings | TestSettings:
         return self.train if is_training else self.test
 
+    def needs_shapes(self, is_training: bool) -> bool:
+        """Say whether the task or copy-paste works on a split's outlines or keypoints."""
+        pastes = self.train.copy_paste and self.split(is_training).data_aug
+        return self.task != "detect" or bool(pastes)
+
     def shapes_for(self, is_training: bool) -> str:
         """Name what a split's shapes are read for, or nothing if its boxes are enough."""
         if self.task != "detect":
             return self.task
-        return "copy_paste" if self.train.copy_paste and self.split(is_training).data_aug else ""
+        slants = self.train.slants and self.split(is_training).data_aug
+        tightens = self.tight_boxes and (slants or self.tile_size)
+        return OUTLINES if tightens or self.needs_shapes(is_training) else ""
 
     def given(self, name: str) -> Any:
         """Return the value of a key such as `train.file`, or None if it is the default or empty."""

@@ -18,6 +18,8 @@ class OutOfMemoryError(DataError, MemoryError, torch.cuda.OutOfMemoryError):
 def allocating(purpose: str, byte_count: int, device: torch.device, remedy: str) -> Iterator[None]:
     try:
         yield
+    except OutOfMemoryError:  # An inner step has named a more exact cause.
+        raise
     except (MemoryError, torch.cuda.OutOfMemoryError):
         # Accelerate and Lightning go by torch's words, and not by the error's type.
         opening = "CUDA out of memory. " if device.type == "cuda" else ""

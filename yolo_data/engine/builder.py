@@ -14,6 +14,7 @@ from yolo_data.batch.framing import Framing
 from yolo_data.batching.padding import Scattered
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
+from yolo_data.engine.batch_room import refuse_oversized_batch, remedy_for
 from yolo_data.engine.hook import Hook, HookedDrawing, HookEffects
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
@@ -22,8 +23,6 @@ from yolo_data.plan import Labels, Recipe, Samples, labels_for
 from yolo_data.plan.shapes.keypoints import flip_idx_for
 from yolo_data.plan.targets import target_for
 from yolo_data.render import CpuRenderer, Renderer, scene_for
-
-_MASK_REMEDY = "Raise dataset.mask_ratio, or lower dataset.max_bbox_per_scale."
 
 
 class Delivery(NamedTuple):
@@ -90,10 +89,12 @@ class BatchBuilder:
         augment: Hook | None = None,
     ) -> None:
         self.renderer, self.lane, self.spec = renderer, lane, renderer.spec
+        refuse_oversized_batch(self.spec, lane.device)
         self._decoder, self._index = decoder, decoder.index
         self.recipe = replace(recipe, flip_idx=flip_idx_for(self._index, recipe))
         self._augment = augment
         self._image_bytes = self.spec.batch_size * self.spec.images.sample_bytes
+        self._label_bytes = (self.spec.batch_bytes - self._image_bytes) // self.spec.batch_size
         # Compile now, and not later on a thread or in each forked worker.
         blank = Samples.fillers(1, recipe)
         labels = labels_for(blank, self._index, recipe)
@@ -116,8 +117,10 @@ class BatchBuilder:
         if failures:
             is_blank |= np.isin(image_ids, list(failures))
         shown = samples.without(is_blank)
-        labels = labels_for(shown, self._index, self.recipe)
-        tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
+        label_bytes = len(samples) * self._label_bytes
+        with allocating("labels", label_bytes, self.lane.device, remedy_for("labels")):
+            labels = labels_for(shown, self._index, self.recipe)
+            tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
 
         images = self._new_images(len(samples) // batch_size)
         cuts = labels.cut.reshape(-1, batch_size).sum(axis=1).tolist()
@@ -132,7 +135,9 @@ class BatchBuilder:
         scene = scene_for(shown, *sources, labels.stencils, self.recipe.smooths)
         if self._augment is not None:
             assert isinstance(self.renderer, CpuRenderer)
-            hooked = HookedDrawing(self._augment, self.renderer, self.lane, self._index)
+            hooked = HookedDrawing(
+                self._augment, self.renderer, self.lane, self._index, self.recipe.may_cut_boxes
+            )
             batches = [delivery.batch for delivery in deliveries]
             return Prepared(deliveries, *hooked.drawings(scene, samples, labels.rows, batches))
         return Prepared(deliveries, self.renderer.drawings(scene, images))
@@ -148,7 +153,7 @@ class BatchBuilder:
     def _padded(self, scattered: Scattered) -> torch.Tensor:
         rows, places, room = scattered
         flat, whole = (math.prod(room), *rows.shape[1:]), (*room, *rows.shape[1:])
-        with allocating("masks", math.prod(flat), self.lane.device, _MASK_REMEDY):
+        with allocating("masks", math.prod(flat), self.lane.device, remedy_for("masks")):
             if self.lane.device.type != "cuda":
                 padded = np.zeros(flat, rows.dtype)
                 padded[places] = rows

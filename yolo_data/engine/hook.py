@@ -41,6 +41,7 @@ class HookedDrawing:
     renderer: CpuRenderer
     lane: Lane
     index: Index
+    may_cut_boxes: bool
 
     def drawings(
         self, scene: Scene, samples: Samples, labels: np.ndarray, batches: Sequence[Batch]
@@ -120,7 +121,14 @@ class HookedDrawing:
         near, far = (centres - sides / 2).clip(min=0), (centres + sides / 2).clip(max=1)
         is_over = ((np.abs(centres - 0.5) + sides / 2) > 0.5 + _ROUNDING).any(axis=1)
         rows[is_over, 1:] = np.hstack([(near + far) / 2, far - near])[is_over]
-        return np.asarray(rows[(rows[:, 3:] > 0).all(axis=1)])
+        rows = rows[(rows[:, 3:] > 0).all(axis=1)]
+        if len(rows) > self.renderer.spec.max_bbox and not self.may_cut_boxes:
+            raise _WrongResultError(
+                f"returned {len(rows)} boxes, and a sample has room for "
+                f"{self.renderer.spec.max_bbox}. Set dataset.max_bbox_per_scale to the most that "
+                "it can return"
+            )
+        return np.asarray(rows)
 
 
 def _has_new_boxes(rows: np.ndarray, before: np.ndarray) -> bool:

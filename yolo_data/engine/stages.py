@@ -26,6 +26,7 @@ from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.pixels.staging import Staging
 from yolo_data.plan import Planner, Recipe, Samples
+from yolo_data.plan.shapes.objects import has_tight_boxes
 from yolo_data.redaction import redacted_cause
 from yolo_data.support.extras import MissingExtraError
 
@@ -92,7 +93,10 @@ class Stages:
             run["block_size"] = self.recipe.block_size  # Runs are mingled block by block.
         if self.recipe.has_hook:
             run["augment"] = True
-        if self.recipe.uses_shapes and self.index.geometry:
+        is_tight = has_tight_boxes(self.index, self.recipe)
+        if is_tight:
+            run["tight_boxes"] = True
+        if (self.recipe.uses_shapes or is_tight) and self.index.geometry:
             run["shapes"] = self.index.geometry.fingerprint
         if self.recipe.task == "pose":
             run["keypoints"] = self.builder.spec.task.keypoints

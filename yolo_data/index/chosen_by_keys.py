@@ -7,6 +7,8 @@ from dataclasses import replace
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError, StorageError
 from yolo_data.index.record import Index
+from yolo_data.index.rereading import with_outlines
+from yolo_data.index.tiling import grid
 
 
 def chosen_by_keys(
@@ -38,7 +40,9 @@ def chosen_by_keys(
             index = index.split(due["val_fraction"])[side == "val"]
         if "tile_size" in due:  # Scores need every tile, since false detections lie in empty ones.
             empty_share = dataset.tile_empty_share if is_train else 1
-            index = index.tiles(dataset.tile_size, dataset.tile_overlap, empty_share)
+            layout = (dataset.tile_size, dataset.tile_overlap, empty_share)
+            whole = with_outlines(index) if dataset.tight_boxes else index
+            index = grid.tiles(whole, *layout, dataset.tight_boxes)
     except StorageError:
         raise
     except DataError as error:

@@ -48,6 +48,9 @@ class GeometryBuilder:
 
     def add(self, image: str, labels: ImageLabels) -> None:
         self._files.append((labels.path, image))
+        if self._task not in _LACKS and not (labels.outlines or labels.marked):
+            self._point_counts.extend([0] * len(labels.boxes))
+            return
         outlines = labels.outlines or self._examined(image, labels)
         self._point_counts.extend([len(outline) // POINT_BYTES for outline in outlines])
         if content := b"".join(outlines):

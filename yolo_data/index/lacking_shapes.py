@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.record import Index
 from yolo_data.support.wording import counted
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
 
 _NEEDED = {"segment": "polygons or masks", "obb": "oriented boxes or polygons", "pose": "keypoints"}
 

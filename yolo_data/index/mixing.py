@@ -113,6 +113,8 @@ def _joined_tiling(indexes: Sequence[Index]) -> Tiling:
         np.concatenate([own.parents + first for own, first in zip(tilings, firsts)]),
         np.concatenate([own.rectangles for own in tilings]),
         np.concatenate([own.box_shares for own in tilings]),
+        np.concatenate([own.follows_outline for own in tilings]),
+        all(own.is_tight for own in tilings),
     )
 
 

@@ -10,10 +10,11 @@ from yolo_data.errors import DataError
 from yolo_data.index.bands import check_pixels, with_notes_for
 from yolo_data.index.layout.splits import split_of
 from yolo_data.index.locating import Data
+from yolo_data.index.missing_outlines import with_missing_outlines_settled
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.reading import read_split
 from yolo_data.index.record import Index
-from yolo_data.index.rereading import with_geometry
+from yolo_data.index.rereading import with_needed_shapes
 from yolo_data.index.roles import refuse_unless_val, refuse_val_in_training
 from yolo_data.index.sharing import warn_of_shared_images
 from yolo_data.support.log import verbosity
@@ -47,7 +48,8 @@ def open_split(data: Data, split: str, settings: Settings, verbose: bool = True)
     _refuse_idle_tile_keys(settings)
     with verbosity(verbose):
         index = read_split(data, split, dataset, inspect=refuse_if_unusable)
-        index = with_geometry(index, dataset.shapes_for(split_of(split) == "train"))
+        index = with_needed_shapes(index, dataset, split_of(split) == "train")
+        index = with_missing_outlines_settled(index, dataset)
     _refuse_without_shapes(index)
     index = with_notes_for(index, settings)
     if dataset.strict:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
 from yolo_data.index.source import CocoIds
 from yolo_data.storage.containers import Container
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
 
 # The arrays of an Index that have one row for each image.
 IMAGE_COLUMNS = (
@@ -25,6 +28,7 @@ class PartRequest(NamedTuple):
     split: str
     dataset: DatasetSettings
     task: str  # Empty if only its boxes were read.
+    read: Callable[[PartRequest], Index]  # What answers such a request.
     is_called_val: bool = False  # By the name that the user gave, which may be an archive's.
 
 

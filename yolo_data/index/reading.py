@@ -27,6 +27,7 @@ from yolo_data.index.locating import (
     paths_in,
     place_of,
 )
+from yolo_data.index.missing_outlines import with_missing_outlines_settled
 from yolo_data.index.mixing import joined_by_name, mix
 from yolo_data.index.parts import PartRequest
 from yolo_data.index.record import Index
@@ -139,7 +140,7 @@ def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[In
 
 
 def read_part(request: PartRequest) -> Index:
-    place, split, dataset, task, is_called_val = request
+    place, split, dataset, task, _, is_called_val = request
     folder = cache_folder_of(split, dataset)
 
     def usual_route() -> Opened:
@@ -154,14 +155,15 @@ def read_part(request: PartRequest) -> Index:
         asked = (place, split, task, is_called_val, attrgetter(*LOCATING_KEYS)(dataset))
         index = opened_split(asked, folder, dataset.trust_cache, usual_route)
     notes = (*index.notes, *notes_on_lack(index.geometry, task, index.origin))
-    return replace(index, parts=(replace(index.parts[0], request=request),), notes=notes)
+    index = replace(index, parts=(replace(index.parts[0], request=request),), notes=notes)
+    return with_missing_outlines_settled(index, dataset) if task == dataset.task else index
 
 
 def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> Index:
     with discovering(dataset):
         place, task = place_of(path, split, dataset), dataset.shapes_for(split_of(split) == "train")
         is_called_val = says_val(os.path.basename(public_part(path)))
-        index = read_part(PartRequest(place, split, dataset, task, is_called_val))
+        index = read_part(PartRequest(place, split, dataset, task, read_part, is_called_val))
     role = index.parts[0].role
     if role and not split_of(split):  # A split of any other name that was found has no role.
         raise MissingSplitError(f"{index.origin} has no {split!r} split. {_KNOWN_SPLITS}")

@@ -11,9 +11,11 @@ import numpy as np
 
 from yolo_data.index.choosing import classes as class_choice
 from yolo_data.index.choosing import subsets
+from yolo_data.index.geometry.fitting import boxes_around_outlines
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import Part
+from yolo_data.index.rereading import with_outlines
 from yolo_data.index.source import CocoIds
 from yolo_data.index.tiling import grid
 from yolo_data.index.tiling.record import Tiling, Window
@@ -98,7 +100,8 @@ class Index:
     def tiles(self, size: int, overlap: float = 0.2, empty_share: float = 1.0) -> Index:
         """Return an index of square windows, at the images' own resolution.
 
-        Labels are clipped to each. The last of a row or column ends at the image's edge.
+        Labels are clipped to each, by their outlines where they have any. The last of a row or
+        column ends at the image's edge.
 
         Args:
             size: In pixels. An image that is narrower or lower gives tiles of its own extent.
@@ -106,7 +109,9 @@ class Index:
                 larger than that lies whole in some tile.
             empty_share: Leave out tiles without a box until they are at most this share of all.
         """
-        return grid.tiles(self, size, overlap, empty_share)
+        is_tight = all(part.request.dataset.tight_boxes for part in self.parts if part.request)
+        whole = with_outlines(self) if is_tight else self
+        return grid.tiles(whole, size, overlap, empty_share, is_tight)
 
     def window(self, i: int) -> Window:
         """Return the position of tile `i`'s image before the cut, and x0, y0, x1, y1 in it."""
@@ -124,6 +129,16 @@ class Index:
     def fingerprint(self) -> str:
         """A digest of the sizes and boxes, but not the paths, so that a dataset may be moved."""
         return fingerprint_of(self.image_wh, self.box_offsets, self.box_rows)
+
+    @cached_property
+    def follows_outline(self) -> np.ndarray:
+        """(M,) booleans, true for a box that stands for an outline, and moves as that does."""
+        if self.tiling:
+            return self.tiling.follows_outline
+        if not (self.geometry and len(self.geometry.points)):
+            return np.zeros(len(self.box_rows), bool)
+        image_wh = self.image_wh[self.box_images()]
+        return boxes_around_outlines(self.geometry, self.box_rows[:, 1:], image_wh)
 
     @property
     def has_versions(self) -> bool:

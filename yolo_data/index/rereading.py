@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from yolo_data.config import DatasetSettings
+from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.errors import DataError
 from yolo_data.index.choosing.classes import renumbered
 from yolo_data.index.choosing.subsets import taken
@@ -14,17 +17,32 @@ from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.lacking_shapes import notes_on_lack, notes_on_left_out
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import PartRequest
-from yolo_data.index.reading import read_part
-from yolo_data.index.record import Index
 from yolo_data.index.runs import places_in_runs
-from yolo_data.index.tiling.cutting import cut_again
+from yolo_data.index.tiling.cutting import cut_again, with_tightness
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
 
 _OF_A_TASK = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEYPOINTS)
+
+
+def with_needed_shapes(index: Index, dataset: DatasetSettings, is_training: bool) -> Index:
+    """The index may have been opened with another config, and cut into tiles by hand."""
+    task = dataset.shapes_for(is_training)
+    if not task and index.tiling and dataset.tight_boxes:
+        task = OUTLINES
+    return with_tightness(with_geometry(index, task), dataset.tight_boxes)
+
+
+def with_outlines(index: Index) -> Index:
+    return with_geometry(index, OUTLINES)
 
 
 def with_geometry(index: Index, task: str) -> Index:
     if not task or all(part.request and part.request.task == task for part in index.parts):
         return index
+    if task == OUTLINES and all(part.request.task for part in index.parts if part.request):
+        return index  # The outlines are read for every task, and records always have theirs.
     if index.tiling:
         return cut_again(index, partial(with_geometry, task=task))
     known = index.geometry or Geometry.empty(len(index.box_rows))
@@ -42,7 +60,7 @@ def with_geometry(index: Index, task: str) -> Index:
                 raise _mismatch(part.origin, task)
             parts.append(replace(part, request=request))
             pieces.append(own.geometry)
-            notes += own.notes
+            notes += [note for note in own.notes if note.kind is not Kind.SHARED_IMAGES]
         else:
             parts.append(part)
             pieces.append(known.taken(places[-1]))
@@ -56,7 +74,7 @@ def with_geometry(index: Index, task: str) -> Index:
 
 def _read_again(index: Index, images: np.ndarray, number: int, request: PartRequest) -> Index:
     """Choose the same images and classes from a part as `index` has."""
-    part, whole, rows = index.parts[number], read_part(request), index.part_rows[images]
+    part, whole, rows = index.parts[number], request.read(request), index.part_rows[images]
     if whole.names != part.names or rows.max(initial=-1) >= len(whole):
         raise _mismatch(part.origin, request.task)
     return renumbered(taken(whole, rows, ""), part.class_of, index.names)

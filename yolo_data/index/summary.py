@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from yolo_data.config import TrainSettings
+from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.index.notes import Kind
 from yolo_data.index.record import Index
 from yolo_data.support.wording import capitalised, counted, printable
@@ -18,13 +19,17 @@ def summarise(index: Index, training: TrainSettings | None = None) -> str:
             "Training has no augmentation, since dataset.train.data_aug is off. To start from the "
             "default recipe, put 'base: training-640' in your config file."
         )
-    if index.polygon_count and not index.geometry:
+    if has_polygons_as_boxes(index):
         lines.append(polygons_as_boxes(index))
     notes = [note for note in index.notes if note.kind is not Kind.SHARED_IMAGES]  # Those warn.
     first_notes = {note.kind: note for note in reversed(notes)}
     for kind, count in Counter(note.kind for note in notes).most_common():
         lines.append(f"{capitalised(kind.happened(count))}. See {first_notes[kind].place}.")
     return "\n  ".join(map(printable, lines))
+
+
+def has_polygons_as_boxes(index: Index) -> bool:
+    return bool(index.polygon_count) and (not index.geometry or index.geometry.task == OUTLINES)
 
 
 def polygons_as_boxes(index: Index) -> str:
@@ -44,5 +49,6 @@ def contents(index: Index) -> str:
         if geometry.task == "pose":
             size = counted(len(geometry.skeleton.names), "keypoint")
             return f"{line}, {counted(int(geometry.has_keypoints.sum()), 'pose')} of {size}"
-        return f"{line}, {counted(int(geometry.has_outline.sum()), 'outline')}"
+        if len(geometry.points) or geometry.task != OUTLINES:
+            return f"{line}, {counted(int(geometry.has_outline.sum()), 'outline')}"
     return line

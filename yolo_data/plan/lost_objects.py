@@ -1,19 +1,70 @@
-"""Saying when shrinking or the box filter removes a large share of a dataset's objects."""
+"""Judging how many objects shrinking and the box filter remove, in all and of each class."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
 from yolo_data.batching.letterbox import fitted_wh
-from yolo_data.config import TrainSettings
-from yolo_data.errors import warn
+from yolo_data.config import Settings, TrainSettings
+from yolo_data.config.dataset_keys import SMALLEST_CROP
+from yolo_data.errors import LostObjectsError, warn
 from yolo_data.index import Index
 from yolo_data.plan.recipe import Recipe
 from yolo_data.support.limits import SMALLEST_TILE
+from yolo_data.support.wording import quoted
 
-_LARGE_SHARE = 0.2
+_LARGE_SHARE = 0.2  # Of all objects. Such a loss is warned of.
+_MOST_OF_A_CLASS = 0.5  # So is this loss of a common class.
+_NEARLY_ALL = 0.9  # And this one is refused.
+# A common class has at least this share of the objects, and this many.
+_COMMON_SHARE, _COMMON_COUNT = 0.05, 3
 _PROBED_BOXES = 20_000
+_GOLDEN_STEP = (5**0.5 - 1) / 2  # Its multiples spread evenly, and keep step with no pattern.
 _ZOOMS = 9
+
+
+class _Losses(NamedTuple):
+    """For each of n probed boxes, the share of the zooms at which each cause applies."""
+
+    classes: np.ndarray  # (n,) int64
+    causes: dict[str, np.ndarray]  # (n,) float64, by the words that give the cause and its remedy
+    lost: np.ndarray  # (n,) float64, for any of them
+    dropped: np.ndarray  # (n,) float64, for those that the box filter acts on
+
+    def main_cause(self, is_chosen: np.ndarray | slice) -> str:
+        return max(self.causes, key=lambda cause: self.causes[cause][is_chosen].sum())
+
+    def worst_class(self, shares: np.ndarray) -> tuple[int, float]:
+        """Return the common class with the highest mean of `shares`, and that mean."""
+        counts = np.bincount(self.classes)
+        is_common = counts >= max(_COMMON_SHARE * len(shares), _COMMON_COUNT)
+        means = np.where(is_common, np.bincount(self.classes, shares) / counts.clip(min=1), 0)
+        return int(means.argmax()), float(means.max())
+
+    def of_class(self, class_id: int, share: float, index: Index) -> str:
+        is_chosen = self.classes == class_id
+        return (
+            f"About {share:.0%} of the objects of the class {quoted(index.names[class_id])} "
+            f"{self.main_cause(is_chosen)}."
+        )
+
+
+def refuse_lost_classes(settings: Settings, index: Index, is_training: bool) -> None:
+    """Refuse to train with a box filter that would remove a common class."""
+    recipe = Recipe.from_settings(settings, is_training)
+    if not (is_training and recipe.augmentation) or settings.dataset.allow_lost_classes:
+        return
+    if not (losses := _losses(index, recipe)):
+        return
+    class_id, share = losses.worst_class(losses.dropped)
+    if share >= _NEARLY_ALL:
+        raise LostObjectsError(
+            f"{losses.of_class(class_id, share, index)} The class has "
+            f"{(losses.classes == class_id).mean():.0%} of the objects in {index.origin}. To train "
+            "without them all the same, set dataset.allow_lost_classes to true."
+        )
 
 
 def warn_of_lost_objects(index: Index, recipe: Recipe) -> None:
@@ -22,35 +73,76 @@ def warn_of_lost_objects(index: Index, recipe: Recipe) -> None:
 
 
 def lost_objects(index: Index, recipe: Recipe) -> list[str]:
-    """Judge each box by its size once its image is fitted and zoomed. Edges cost further ones."""
-    rows = np.arange(0, len(index.box_rows), len(index.box_rows) // _PROBED_BOXES + 1)
-    if index.tiling:  # What a tile's edge leaves of an object is no object.
-        rows = rows[index.tiling.has_whole_boxes(rows)]
-    if not len(rows):
+    if not (losses := _losses(index, recipe)):
         return []
+    if (share := losses.lost.mean()) >= _LARGE_SHARE:
+        return [f"About {share:.0%} of the objects {losses.main_cause(slice(None))}."]
+    class_id, share = losses.worst_class(losses.lost)
+    return [losses.of_class(class_id, share, index)] if share >= _MOST_OF_A_CLASS else []
+
+
+def _losses(index: Index, recipe: Recipe) -> _Losses | None:
+    """Judge each box by its size once its image is fitted and zoomed. Edges cost further ones."""
+    rows = _probed_rows(index)
+    if not len(rows):
+        return None
     train, image_wh = recipe.augmentation, index.image_wh[index.images_of(rows)]
-    own = (index.box_rows[rows, 3:] * image_wh).min(axis=1)
+    in_original = (index.box_rows[rows, 3:] * image_wh).min(axis=1)
     sides = index.box_rows[rows, 3:] * fitted_wh(image_wh, recipe.size, recipe.fit)
     short, long = np.sort(sides, axis=1).T
-    low, high = train.zooms if train else (1, 1)
-    zooms = np.linspace(low, high, 2 * _ZOOMS + 1)[1::2, None]
+    zooms = _typical_zooms(train)[:, None]
+    if train:  # A turn or a shear widens a box by a share of its length, unless it has an outline.
+        lean = np.sin(np.radians(min(train.degrees / 2, 45))) + np.tan(np.radians(train.shear / 2))
+        has_outline = index.follows_outline[rows] if lean and recipe.tight_boxes else False
+        short = np.where(has_outline, short, np.minimum(short + long * lean, long))
+        # An outline is thin only while it lies along an axis.
+        is_thin = (long >= train.max_box_aspect * short) & (train.max_box_aspect * lean < 1)
+        is_dropped = (short * zooms <= train.min_box_side) | is_thin
+    else:
+        is_thin = is_dropped = np.zeros((1, len(rows)), bool)
+
     least = (train or TrainSettings).min_box_side
     visible = max(least, TrainSettings.min_box_side)  # A laxer filter shows no more of them.
-    is_shrunk = (short * zooms <= visible) & (own * zooms > visible)
-    is_shrunk &= own > TrainSettings.min_box_side
-    is_small = (short * zooms <= least) & ~is_shrunk & bool(train)
-    is_thin = (long >= recipe.box_limits[1] * short) & bool(train)
-    share = (is_shrunk | is_small | is_thin).mean()
-    if share < _LARGE_SHARE:
-        return []
+    is_shrunk = (short * zooms <= visible) & (in_original * zooms > visible)
+    is_shrunk &= in_original > TrainSettings.min_box_side
+    is_small = is_dropped & (short * zooms <= least) & ~is_shrunk
     dropped = "are dropped by the box filter, mostly because"
     shrunk = dropped if train and least == visible else "can hardly be seen, mostly because"
     tile_size = max(min(recipe.size), SMALLEST_TILE)
     causes = {
         f"{shrunk} the images are shrunk until they are {visible:g} px or less across. To keep "
-        f"them, set dataset.tile_size to {tile_size}, or raise model.image_size": is_shrunk.mean(),
+        f"them, set dataset.tile_size to {tile_size}, or raise model.image_size": is_shrunk,
         f"{dropped} they are {least:g} px or less across. Lower dataset.train.min_box_side, or "
-        "raise model.image_size": is_small.mean(),
-        f"{dropped} they are long and thin. Raise dataset.train.max_box_aspect": is_thin.mean(),
+        "raise model.image_size": is_small,
+        f"{dropped} they are long and thin. Raise dataset.train.max_box_aspect": is_thin,
     }
-    return [f"About {share:.0%} of the objects {max(causes, key=causes.__getitem__)}."]
+    return _Losses(
+        index.box_rows[rows, 0].astype(np.int64),
+        {cause: np.atleast_2d(applies).mean(axis=0) for cause, applies in causes.items()},
+        (is_shrunk | is_dropped).mean(axis=0),
+        is_dropped.mean(axis=0),
+    )
+
+
+def _probed_rows(index: Index) -> np.ndarray:
+    count = len(index.box_rows)
+    if count <= _PROBED_BOXES:
+        rows = np.arange(count)
+    else:
+        rows = np.sort(np.arange(_PROBED_BOXES) * _GOLDEN_STEP % 1 * count).astype(np.int64)
+    if index.tiling:  # What a tile's edge leaves of an object is no object.
+        rows = rows[index.tiling.has_whole_boxes(rows)]
+    return rows
+
+
+def _typical_zooms(train: TrainSettings | None) -> np.ndarray:
+    """Return equally likely factors, from the warp and from any crop."""
+    if not train:
+        return np.ones(1)
+    quantiles = (np.arange(_ZOOMS) + 0.5) / _ZOOMS
+    low, high = train.zooms
+    zooms = low + (high - low) * quantiles
+    if not train.iou_crop:
+        return zooms
+    kept_sides = SMALLEST_CROP + (1 - SMALLEST_CROP) * (quantiles / train.iou_crop).clip(max=1)
+    return np.outer(zooms, 1 / kept_sides).ravel()

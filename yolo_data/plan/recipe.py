@@ -8,6 +8,8 @@ from typing import Any, Mapping
 
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import DatasetSettings, Settings, TrainSettings
+from yolo_data.errors import DataError
+from yolo_data.support import limits
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,10 @@ class Recipe:
     fit: str = DatasetSettings.fit
     channels: int = 3
     has_hook: bool = False
+    may_cut_boxes: bool = True  # Whether the user has chosen `max_bbox`.
     task: str = "detect"
-    uses_shapes: bool = False  # Whether the index's outlines and keypoints count.
+    uses_shapes: bool = False  # Whether the task or copy-paste needs outlines or keypoints.
+    tight_boxes: bool = True
     mask_ratio: int = DatasetSettings.mask_ratio
     mask_margin: float = DatasetSettings.mask_margin
     mask_layout: str = DatasetSettings.mask_layout
@@ -45,17 +49,24 @@ class Recipe:
     @classmethod
     def from_settings(cls, settings: Settings, is_training: bool) -> Recipe:
         dataset, train = settings.dataset, settings.dataset.train
+        if (size := settings.model.size).width * size.height > limits.IMAGE_PIXELS:
+            raise DataError(
+                f"The output would be {size.width}x{size.height}, past {limits.IMAGE_PIXELS} "
+                "pixels. Lower model.image_size, or model.image_width and model.image_height."
+            )
         plain = cls(
             is_training,
-            settings.model.size,
+            size,
             dataset.max_bbox_per_scale,
             balance_classes=is_training and train.balance_classes,
             block_size=train.block_size,
             shuffles_shards=train.shuffle == "shards",
+            may_cut_boxes="dataset.max_bbox_per_scale" not in settings.automatic | settings.found,
             fit=dataset.fit,
             channels=settings.model.input_channels,
             task=dataset.task,
-            uses_shapes=bool(dataset.shapes_for(is_training)),
+            uses_shapes=dataset.needs_shapes(is_training),
+            tight_boxes=dataset.tight_boxes,
             mask_ratio=dataset.mask_ratio,
             mask_margin=dataset.mask_margin,
             mask_layout=dataset.mask_layout,

@@ -7,14 +7,24 @@ from operator import attrgetter
 
 from yolo_data.config import KEYS, Settings
 from yolo_data.index import Data, Index
+from yolo_data.index.missing_outlines import refuse_missing_outlines
+from yolo_data.plan.box_room import with_room_for_boxes
+from yolo_data.plan.lost_objects import refuse_lost_classes
+from yolo_data.plan.sided_classes import without_misleading_flip
 
 
-def settled(settings: Settings, index: Index, data: Data, is_training: bool) -> Settings:
+def settled(
+    settings: Settings, index: Index, data: Data, is_training: bool, image_weights: object = None
+) -> Settings:
     """Return the settings with which `index`, a split of `data`, is loaded.
 
     Every interface calls this before it builds anything. A rule depends only on the dataset and
     the config, so all ranks and every resumed run come to the same values.
     """
     result = settings
+    refuse_missing_outlines(index, result.dataset)
+    refuse_lost_classes(result, index, is_training)
+    result = without_misleading_flip(result, index, is_training)
+    result = with_room_for_boxes(result, index, is_training, image_weights)
     found = {name for name in KEYS if attrgetter(name)(result) != attrgetter(name)(settings)}
     return replace(result, found=settings.found | found)

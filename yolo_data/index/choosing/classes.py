@@ -48,7 +48,7 @@ def renumbered(index: Index, new_classes: Sequence[int], names: tuple[str, ...])
     rows[:, 0] = classes[kept]
     offsets = np.searchsorted(kept, index.box_offsets)
     geometry = index.geometry and index.geometry.taken(kept)
-    tiling = tiling and replace(tiling, box_shares=tiling.box_shares[kept])
+    tiling = tiling and tiling.with_boxes(kept)
     labels: Any = {"box_rows": rows, "box_offsets": offsets, "geometry": geometry}
     return replace(index, names=names, parts=parts, tiling=tiling, **labels)
 

@@ -10,9 +10,14 @@ _SIDE = re.compile(r"left|right|\b[lr]")  # Also in `lefteye` and `lhip`.
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
+def words_in(name: str) -> list[str]:
+    """Split `left_eye`, `leftEye` and `Left Eye` alike, into lower case."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def flip_idx_of(names: Sequence[str]) -> tuple[int, ...]:
     """Return nothing unless every name that has a side has one partner, since a guess would lie."""
-    keys = [" ".join(_WORD.findall(name)).lower() for name in names]
+    keys = [" ".join(words_in(name)) for name in names]
     places, partners = {key: place for place, key in enumerate(keys)}, []
     for place, key in enumerate(keys):
         # One side at a time, since the R of `L_R_paw` stands for rear.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 import numpy as np
 
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.parts import IMAGE_COLUMNS
 from yolo_data.index.runs import places_in_runs, taken_runs
+from yolo_data.index.tiling.outline_pieces import pieces_within
 from yolo_data.index.tiling.record import Tiling
 
 if TYPE_CHECKING:
@@ -20,15 +21,31 @@ _PAIRS_AT_A_TIME = 2**20
 _NOT_BY_ROW = ("parts", "names", "has_names", "notes", "copies", "shares")
 
 
-def cut(whole: Index, parents: np.ndarray, rectangles: np.ndarray, origin: str) -> Index:
-    """Return the tiles with these (N,) rows of `whole`, and these (N, 4) corners in them."""
-    tiles, rows = _overlapping(whole, parents, rectangles)
-    corners, near = _corners(whole, rows, parents[tiles]), rectangles[tiles, :2]
+class _Shown(NamedTuple):
+    """Each pair of a tile and an object that shows in it, in the order of both."""
+
+    tiles: np.ndarray  # (M,) int64
+    rows: np.ndarray  # (M,) int64, of the whole images' boxes
+    corners: np.ndarray  # (M, 4) float64, in pixels of the tile
+    shares: np.ndarray  # (M,) float64, as Tiling's `box_shares`
+
+
+def cut(
+    whole: Index, parents: np.ndarray, rectangles: np.ndarray, origin: str, is_tight: bool
+) -> Index:
+    """Return the tiles with these (N,) rows of `whole`, and these (N, 4) corners in them.
+
+    With `is_tight`, an object that has an outline is cut by that, and not by its box.
+    """
+    shown = _boxes_shown(whole, parents, rectangles)
+    if is_tight and whole.follows_outline.any():
+        shown = _outlines_shown(shown, whole, parents, rectangles)
+    tiles, rows, corners, shares = shown
+    follows_outline = whole.follows_outline[rows] if is_tight else np.zeros(len(rows), bool)
+    near, (low, high) = rectangles[tiles, :2], np.hsplit(corners, 2)
     tile_wh = rectangles[tiles, 2:] - near
-    low, high = np.hsplit((corners - np.tile(near, 2)).clip(0, np.tile(tile_wh, 2)), 2)
     fractions = [(low + high) / 2 / tile_wh, (high - low) / tile_wh]
-    most = np.minimum(corners[:, 2:] - corners[:, :2], tile_wh)
-    shares = ((high - low) / most).prod(axis=1).clip(max=1).astype(np.float32)
+    box_shares = shares.clip(max=1).astype(np.float32)
     scales = whole.image_wh[parents[tiles]] / tile_wh
     path_bytes, path_offsets = taken_runs(whole.path_bytes, whole.path_offsets, parents)
     columns = {name: getattr(whole, name).take(parents, axis=0) for name in IMAGE_COLUMNS}
@@ -41,7 +58,7 @@ def cut(whole: Index, parents: np.ndarray, rectangles: np.ndarray, origin: str) 
         box_offsets=np.searchsorted(tiles, np.arange(len(parents) + 1)),
         geometry=whole.geometry and _moved(whole.geometry.taken(rows), scales, near / tile_wh),
         origin=origin,
-        tiling=Tiling(whole, parents, rectangles, shares),
+        tiling=Tiling(whole, parents, rectangles, box_shares, follows_outline, is_tight),
     )
 
 
@@ -50,7 +67,59 @@ def cut_again(index: Index, relabelled: Callable[[Index], Index]) -> Index:
     assert index.tiling
     since_the_cut = {name: getattr(index, name) for name in _NOT_BY_ROW}
     whole = relabelled(replace(index.whole, **since_the_cut))
-    return cut(whole, index.tiling.parents, index.tiling.rectangles, index.origin)
+    tiling = index.tiling
+    return cut(whole, tiling.parents, tiling.rectangles, index.origin, tiling.is_tight)
+
+
+def with_tightness(index: Index, is_tight: bool) -> Index:
+    """Cut a tiled index again if the other rule would give it other boxes."""
+    tiling = index.tiling
+    if not tiling:
+        return index
+    if is_tight:
+        is_outdated = not tiling.is_tight and index.whole.follows_outline.any()
+    else:
+        is_outdated = tiling.follows_outline.any()
+    if not is_outdated:
+        return index
+    return cut_again(replace(index, tiling=replace(tiling, is_tight=is_tight)), lambda same: same)
+
+
+def _boxes_shown(whole: Index, parents: np.ndarray, rectangles: np.ndarray) -> _Shown:
+    tiles, rows = _overlapping(whole, parents, rectangles)
+    corners, near = _corners(whole, rows, parents[tiles]), rectangles[tiles, :2]
+    tile_wh = rectangles[tiles, 2:] - near
+    clipped = (corners - np.tile(near, 2)).clip(0, np.tile(tile_wh, 2))
+    most = np.minimum(corners[:, 2:] - corners[:, :2], tile_wh)
+    return _Shown(tiles, rows, clipped, ((clipped[:, 2:] - clipped[:, :2]) / most).prod(axis=1))
+
+
+def _outlines_shown(
+    boxes: _Shown, whole: Index, parents: np.ndarray, rectangles: np.ndarray
+) -> _Shown:
+    """Narrow the boxes that an edge has cut to their outlines, and drop those that hold none."""
+    assert whole.geometry
+    uncut = _corners(whole, boxes.rows, parents[boxes.tiles])
+    sides = uncut[:, 2:] - uncut[:, :2]
+    is_cut = (sides - (boxes.corners[:, 2:] - boxes.corners[:, :2]) > _TOUCHING).any(axis=1)
+    places = np.flatnonzero(is_cut & whole.follows_outline[boxes.rows])
+    if not len(places):
+        return boxes
+    windows = rectangles[boxes.tiles[places]]
+    scales = np.tile(whole.image_wh[parents[boxes.tiles[places]]], 2)
+    # The window is narrowed a little, so that an outline that only touches it stays outside.
+    narrowed = windows + np.array([1, 1, -1, -1]) * _TOUCHING
+    pieces = pieces_within(whole.geometry, boxes.rows[places], narrowed / scales)
+    bounds = pieces.bounds * scales
+    bounds = np.where(np.abs(bounds - narrowed) < _TOUCHING / 2, windows, bounds)
+
+    corners, shares, is_kept = boxes.corners.copy(), boxes.shares.copy(), np.ones_like(is_cut)
+    corners[places] = bounds - np.tile(windows[:, :2], 2)
+    # No tile can show all of an object that is larger than itself.
+    tiles_needed = (sides[places] / (windows[:, 2:] - windows[:, :2])).clip(min=1).prod(axis=1)
+    shares[places] = pieces.shares * tiles_needed
+    is_kept[places] = (bounds[:, 2:] - bounds[:, :2] > _TOUCHING).all(axis=1)
+    return _Shown(boxes.tiles[is_kept], boxes.rows[is_kept], corners[is_kept], shares[is_kept])
 
 
 def _overlapping(

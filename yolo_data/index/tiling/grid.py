@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
 
-def tiles(whole: Index, size: Any, overlap: Any, empty_share: Any) -> Index:
+def tiles(whole: Index, size: Any, overlap: Any, empty_share: Any, is_tight: bool) -> Index:
     size = whole_number("The tiles' size", size, limits.SMALLEST_TILE)
     for name, value, most in (("overlap", overlap, MOST_OVERLAP), ("empty_share", empty_share, 1)):
         if not is_number(value) or not 0 <= value <= most:
@@ -28,7 +28,8 @@ def tiles(whole: Index, size: Any, overlap: Any, empty_share: Any) -> Index:
         raise DataError(f"The index is already cut into tiles: {whole.origin}.")
     origin = f"{whole.origin} (tiles of {size} px, overlap {overlap:g})"
     step = size - int(np.ceil(size * overlap - 1e-9))
-    index = cut(whole, *_grid(whole.image_wh, min(size, limits.IMAGE_PIXELS), step), origin)
+    parents, rectangles = _grid(whole.image_wh, min(size, limits.IMAGE_PIXELS), step)
+    index = cut(whole, parents, rectangles, origin, is_tight)
     return index if empty_share == 1 else _with_fewer_empty(index, empty_share)
 
 
@@ -57,4 +58,5 @@ def _with_fewer_empty(index: Index, share: float) -> Index:
     empty, room = np.flatnonzero(~is_kept), int(is_kept.sum() * share / (1 - share) + 1e-9)
     is_kept[empty[np.argsort(tile_draws(index)[empty], kind="stable")[:room]]] = True
     parents, rectangles = index.tiling.parents[is_kept], index.tiling.rectangles[is_kept]
-    return cut(index.whole, parents, rectangles, f"{index.origin} (at most {share:g} empty)")
+    origin = f"{index.origin} (at most {share:g} empty)"
+    return cut(index.whole, parents, rectangles, origin, index.tiling.is_tight)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,8 +28,10 @@ class Tiling:
     whole: Index
     parents: np.ndarray  # (N,) int64, rows of `whole`
     rectangles: np.ndarray  # (N, 4) int64
-    # (M,) float32, the area of each box over the most that a tile could show of its object
+    # (M,) float32, the area of each object in its tile over the most that a tile could show of it
     box_shares: np.ndarray
+    follows_outline: np.ndarray  # (M,) bool: the box encloses what the tile shows of an outline
+    is_tight: bool  # Whether outlines were cut, wherever there were any.
 
     @classmethod
     def of(cls, index: Index) -> Tiling:
@@ -37,7 +39,8 @@ class Tiling:
         if index.tiling:
             return index.tiling
         rectangles = np.hstack([np.zeros_like(index.image_wh), index.image_wh])
-        return cls(index, np.arange(len(index)), rectangles, np.ones(len(index.box_rows), "f4"))
+        by_box = np.ones(len(index.box_rows), np.float32), np.zeros(len(index.box_rows), bool)
+        return cls(index, np.arange(len(index)), rectangles, *by_box, is_tight=False)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,8 +62,12 @@ class Tiling:
         return np.asarray(order[offsets[self.parents[tiles]]])
 
     def taken(self, tiles: np.ndarray, rows: np.ndarray) -> Tiling:
-        return Tiling(
-            self.whole, self.parents[tiles], self.rectangles[tiles], self.box_shares[rows]
+        by_tile = replace(self, parents=self.parents[tiles], rectangles=self.rectangles[tiles])
+        return by_tile.with_boxes(rows)
+
+    def with_boxes(self, rows: np.ndarray) -> Tiling:
+        return replace(
+            self, box_shares=self.box_shares[rows], follows_outline=self.follows_outline[rows]
         )
 
     def tiles_of(self, parent: int) -> np.ndarray:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Collection, Sequence
 
 import numpy as np
 
 from yolo_data.config import loader_settings
 from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError
+from yolo_data.index.geometry.sided_names import mirrored_pairs
 from yolo_data.integrations.albumentations import hook_for
 from yolo_data.support.extras import import_extra
+from yolo_data.support.log import inform
+from yolo_data.support.wording import listed, quoted
 
 _SAME_NAMES = "mixup cutmix copy_paste bgr degrees translate shear perspective flipud fliplr"
 _KEYS = {  # The default recipe's box filter is already that of Ultralytics.
@@ -52,6 +55,22 @@ def refuse_what_cannot_be_obeyed(args: Any) -> None:
                 f"augmentations holds {name}, which changes the image's size. Leave it out, since "
                 "all batches of yolo_data have one shape."
             )
+
+
+def spare_sided_classes(args: Any, given: Collection[str], names: Sequence[str]) -> None:
+    """Turn off the mirroring that the user has not asked for, if it would swap two classes."""
+    if "fliplr" in given or args.resume or not (pairs := mirrored_pairs(names)):
+        return
+    first, second = (quoted(names[place]) for place in pairs[0])
+    changes = {"fliplr": 0.0}
+    if args.copy_paste and "copy_paste_mode" not in given:
+        changes["copy_paste_mode"] = "mixup"
+    for name, value in changes.items():
+        setattr(args, name, value)
+    inform(
+        f"Training with {listed([f'{name}={value!r}' for name, value in changes.items()])}, since "
+        f"a mirrored {first} would look like {second}. To mirror all the same, pass fliplr."
+    )
 
 
 def keys_for(args: Any, channels: int) -> dict[str, Any]:

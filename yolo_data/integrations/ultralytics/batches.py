@@ -6,7 +6,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from yolo_data.errors import warn
+from yolo_data.errors import LostObjectsError, warn
 from yolo_data.index import Index
 from yolo_data.integrations.ultralytics.arguments import CLOSED, UNFLIPPED, hook_in, keys_for
 from yolo_data.integrations.ultralytics.images import training_index
@@ -38,7 +38,13 @@ class TrainingBatches:
             "world_size": None if is_sharded else 1,
             "augment": hook_in(args),
         }
-        self.loader = Loader(index, keys, **self._options)
+        try:
+            self.loader = Loader(index, keys, **self._options)
+        except LostObjectsError as error:
+            raise LostObjectsError(
+                f"{error} This trainer takes Ultralytics' arguments in place of such keys: imgsz "
+                "sets the image size, and classes=[...] leaves classes out."
+            ) from None
 
     @property
     def sampler(self) -> Loader:
@@ -82,4 +88,6 @@ def _room_for_every_box(index: Index, args: Any) -> int:
     counts = np.sort(np.diff(index.box_offsets))[::-1]
     images = (8 if args.mixup else 4) + bool(args.cutmix)
     most = np.resize(counts, images).sum() + bool(args.copy_paste) * np.resize(counts, 4).sum()
-    return int(np.clip(most, 1, _MOST_OBJECTS))
+    if args.task == "segment" and args.overlap_mask:
+        most = min(most, _MOST_OBJECTS)
+    return max(int(most), 1)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from yolo_data.errors import DataError
-from yolo_data.integrations.ultralytics.arguments import refuse_what_cannot_be_obeyed
+from yolo_data.integrations.ultralytics.arguments import (
+    refuse_what_cannot_be_obeyed,
+    spare_sided_classes,
+)
 from yolo_data.integrations.ultralytics.batches import TrainingBatches
 from yolo_data.support.extras import import_extra
 from yolo_data.support.log import inform
@@ -20,6 +23,7 @@ _yolo = import_extra("ultralytics.models.yolo", "ultralytics")
 class _WithOurLoader:
     TASK: ClassVar[str]
     args: Any
+    data: Any
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -28,8 +32,9 @@ class _WithOurLoader:
                 f"This trainer is for {self.TASK}, and the model is for {self.args.task}. Pass "
                 "trainer=trainer_for(model.task)."
             )
-        is_given = "cache" in (keywords.get("overrides") or {})
-        if not (is_given or self.args.cache or self.args.resume):
+        given = keywords.get("overrides") or {}
+        spare_sided_classes(self.args, given, list(map(str, self.data["names"].values())))
+        if not ("cache" in given or self.args.cache or self.args.resume):
             self.args.cache = "auto"  # A Loader's default. Its validator takes this for no cache.
         refuse_what_cannot_be_obeyed(self.args)  # Before DDP starts, which would bury the message.
         if _ultralytics.__version__ not in TESTED_VERSIONS:

@@ -29,16 +29,25 @@ class Objects(NamedTuple):
         return Objects(self.kept.only(chosen), self.outlines and self.outlines.only(chosen))
 
 
+def has_tight_boxes(index: Index, recipe: Recipe) -> bool:
+    """Say whether `dataset.tight_boxes` has an effect on the samples."""
+    if index.tiling:
+        return bool(index.follows_outline.any())
+    return recipe.task not in ("segment", "obb") and _tightens_samples(index, recipe)
+
+
 def visible_objects(
     samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray
 ) -> Objects:
     """Return the objects that pass the filter, and draw the pastes into blank `stencils`."""
     if recipe.task in ("segment", "obb"):
-        kept, outlines = _from_outlines(samples, index, recipe)
+        kept, outlines = _from_outlines(_every_object(samples, index), samples, index, recipe)
     else:
         arguments = (index.box_rows, index.box_offsets, recipe.size, recipe.box_limits)
         shares = index.tiling.box_shares if index.tiling else ALL_WHOLE
         kept = carry_boxes(samples.placement, *arguments, shares)
+        if _tightens_samples(index, recipe):
+            kept = _tightened(kept, samples, index, recipe)
         if not samples.paste_count:
             return Objects(kept)
         outlines = _outlines_of(kept, samples, index, recipe)
@@ -62,13 +71,39 @@ def visible_objects(
     return Objects(kept, outlines).only(is_kept)
 
 
-def _from_outlines(samples: Samples, index: Index, recipe: Recipe) -> tuple[KeptBoxes, Outlines]:
+def _tightens_samples(index: Index, recipe: Recipe) -> bool:
+    train = recipe.augmentation
+    if not (recipe.tight_boxes and train and (train.slants or index.tiling)):
+        return False
+    return bool(index.follows_outline.any())
+
+
+def _tightened(boxes: KeptBoxes, samples: Samples, index: Index, recipe: Recipe) -> KeptBoxes:
+    """Carry by its outline each object whose box follows one. The others stay as in `boxes`."""
+    every = _every_object(samples, index)
+    outlined = every.only(index.follows_outline[every.source_rows])
+    tight, _ = _from_outlines(outlined, samples, index, recipe)
+    plain = boxes.only(~index.follows_outline[boxes.source_rows])
+    owners = np.concatenate([tight.owners, plain.owners])
+    all_boxes, rows, tiles = map(np.concatenate, zip(tight[:3], plain[:3]))
+    order = np.lexsort((rows, tiles, owners))
+    return KeptBoxes(all_boxes[order], rows[order], tiles[order], tight.counts + plain.counts)
+
+
+def _every_object(samples: Samples, index: Index) -> KeptBoxes:
+    """List the objects of the samples' images. Their boxes have yet to be carried."""
     owners, tiles = np.nonzero(samples.image_ids != NO_IMAGE)
     images = samples.image_ids[owners, tiles]
     rows = places_in_runs(index.box_offsets, images)
     counts = index.box_offsets[images + 1] - index.box_offsets[images]
     per_sample = np.bincount(owners.repeat(counts), minlength=len(samples))
-    every = KeptBoxes(index.box_rows[rows, 1:], rows, tiles.repeat(counts), per_sample)
+    return KeptBoxes(index.box_rows[rows, 1:], rows, tiles.repeat(counts), per_sample)
+
+
+def _from_outlines(
+    every: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
+) -> tuple[KeptBoxes, Outlines]:
+    rows = every.source_rows
     outlines = _outlines_of(every, samples, index, recipe)
     is_kept = _passes(outlines, recipe)
     if recipe.task == "segment" and (geometry := index.geometry):
@@ -83,6 +118,9 @@ def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
     runs, points = np.zeros((len(rows), 2), np.int64), _NO_POINTS
     if geometry and recipe.uses_shapes:
         runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
+    elif geometry and _tightens_samples(index, recipe):
+        runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
+        runs[~index.follows_outline[rows]] = 0
     sources = Sources(kept.owners, np.ascontiguousarray(kept.tiles), rectangles, runs, points)
     outlines = carry_outlines(samples.placement, sources, recipe.size, recipe.task == "obb")
     if index.tiling:

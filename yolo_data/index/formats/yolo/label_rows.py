@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Sequence
 
+from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.index.boxes import Box, ImageLabels
 from yolo_data.index.coordinates import numbers
 from yolo_data.index.formats.text_rows import fields_of, lines_of_labels
@@ -45,7 +46,7 @@ class LabelRules:
 def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
     """Read every row that can be read, and give a note for each of the others."""
     labels = ImageLabels(path)
-    if not task_in_reading() and labels.add_if_clean(_plain_rows(text, rules)):
+    if task_in_reading() in ("", OUTLINES) and labels.add_if_clean(_plain_rows(text, rules)):
         return labels
     lines = ((number, line, fields_of(line)) for number, line in lines_of_labels(text, path))
     rows = [(number, line, fields, numbers(fields)) for number, line, fields in lines if fields]

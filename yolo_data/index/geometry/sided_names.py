@@ -1,0 +1,59 @@
+"""Finding class names that are each other's mirror images, such as turn_left and turn_right."""
+
+from __future__ import annotations
+
+import re
+import string
+from typing import Iterator, Sequence
+
+from yolo_data.index.geometry.mirror_names import words_in
+
+
+def _both_ways(*pairs: tuple[str, str]) -> dict[str, str]:
+    return {**dict(pairs), **{right: left for left, right in pairs}}
+
+
+# These count anywhere in a name, as in `turnleft`.
+_OTHER_SIDE = _both_ways(
+    *[("left", "right"), ("links", "rechts"), ("linke", "rechte"), ("gauche", "droite")],
+    *[("izquierd", "derech"), ("esquerd", "direit"), ("sinistr", "destr"), ("лев", "прав")],
+    ("左", "右"),
+)
+_SIDE = re.compile("|".join(_OTHER_SIDE))
+# These count only as words of their own, so that `lock` is no partner of `rock`.
+_OTHER_SHORT_SIDE = _both_ways(("l", "r"), ("lt", "rt"), ("lh", "rh"), ("lhs", "rhs"))
+_BODY_PARTS = "ankle|arm|brow|ear|elbow|eye|foot|hand|hip|knee|leg|lung|shoe|shoulder|turn|wrist"
+_JOINED_SIDE = re.compile(rf"\b([lr])(?=({_BODY_PARTS})s?\b)")  # As in `lhand`.
+_LETTERS_OF_AN_ALPHABET = 10
+
+
+def mirrored_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
+    """Return the places of each two names that differ only in their side, and perhaps a number."""
+    keys = [_key_of(name) for name in names]
+    places = {key: place for place, key in enumerate(keys)}
+    pairs = set()
+    for place, key in enumerate(keys):
+        for mirrored in _mirror_images(key, places):
+            if mirrored in places and mirrored != key:
+                pairs.add((min(place, places[mirrored]), max(place, places[mirrored])))
+    return sorted(pairs)
+
+
+def _key_of(name: str) -> str:
+    words = (word.strip(string.digits) for word in words_in(name))
+    return _JOINED_SIDE.sub(r"\1 ", " ".join(filter(None, words)))
+
+
+def _mirror_images(key: str, known: dict[str, int]) -> Iterator[str]:
+    """Swap all sides at once, as `left_to_right` needs, and then each by itself."""
+    yield _SIDE.sub(lambda side: _OTHER_SIDE[side[0]], key)
+    for side in _SIDE.finditer(key):
+        yield key[: side.start()] + _OTHER_SIDE[side[0]] + key[side.end() :]
+    words = key.split()
+    for place, word in enumerate(words):
+        if word not in _OTHER_SHORT_SIDE:
+            continue
+        before, after = words[:place], words[place + 1 :]
+        letters = sum(" ".join([*before, each, *after]) in known for each in string.ascii_lowercase)
+        if letters < _LETTERS_OF_AN_ALPHABET:
+            yield " ".join([*before, _OTHER_SHORT_SIDE[word], *after])

@@ -1,0 +1,117 @@
+"""What becomes of the objects that lack the outline which `segment` or `obb` needs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from yolo_data.config import DatasetSettings
+from yolo_data.errors import LostObjectsError
+from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.notes import Kind
+from yolo_data.index.record import Index
+from yolo_data.index.tiling.cutting import cut_again
+from yolo_data.support.wording import quoted
+
+_STRAY_SHARE = 0.01
+_FEW, _SHARE_OF_FEW = 3, 0.1  # In a small dataset, so many are strays up to this share.
+_MOST_OF_A_CLASS = 0.5
+_OUTCOMES = {
+    "segment": (
+        "have no polygon or mask, so segmentation would take them for background",
+        "to take their boxes as masks",
+    ),
+    "obb": ("have no oriented box, so their angle is not known", "to take them as upright"),
+}
+
+
+def with_missing_outlines_settled(index: Index, dataset: DatasetSettings) -> Index:
+    """Do as `dataset.missing_outlines` says. Doing it twice changes nothing."""
+    choice, task = dataset.missing_outlines, dataset.task
+    if task not in _OUTCOMES or choice == "refuse" or not index.geometry:
+        return index
+    if (task, choice) == ("segment", "drop"):  # The plan leaves them out.
+        return index
+    if not _is_lacking(index.whole, index, task).any():
+        return index
+    if index.tiling:
+        return cut_again(index, partial(with_missing_outlines_settled, dataset=dataset))
+    if choice == "drop":
+        return _without_notes(_only(index, ~_is_lacking(index, index, task)), Kind.NO_ORIENTATION)
+    if task == "obb":  # The plan takes the box of any object that has no outline.
+        return _without_notes(index, Kind.NO_ORIENTATION, Kind.NO_SHAPES)
+    geometry = _with_rectangles(index.geometry, index.box_rows[:, 1:])
+    return _without_notes(replace(index, geometry=geometry), Kind.NO_OUTLINE, Kind.NO_SHAPES)
+
+
+def refuse_missing_outlines(index: Index, dataset: DatasetSettings) -> None:
+    """A stray few pass, since they have their notes."""
+    if dataset.task not in _OUTCOMES or dataset.missing_outlines != "refuse":
+        return
+    whole = index.whole
+    lacking = np.flatnonzero(_is_lacking(whole, index, dataset.task))
+    if len(lacking) <= 1:
+        return
+    total, classes = len(whole.box_rows), whole.box_rows[:, 0].astype(np.int64)
+    if len(lacking) > max(_STRAY_SHARE * total, min(_FEW, _SHARE_OF_FEW * total)):
+        subject = f"{len(lacking)} of the {total} objects"
+    else:
+        counts = np.bincount(classes)
+        lacking_counts = np.bincount(classes[lacking], minlength=len(counts))
+        is_affected = lacking_counts > np.maximum(_FEW, _MOST_OF_A_CLASS * counts)
+        if not is_affected.any():
+            return
+        class_id = int(is_affected.argmax())
+        lacking = lacking[classes[lacking] == class_id]
+        name = quoted(whole.names[class_id])
+        subject = f"{len(lacking)} of the {counts[class_id]} objects of the class {name}"
+    outcome, with_boxes = _OUTCOMES[dataset.task]
+    raise LostObjectsError(
+        f"In {whole.origin}, {subject} {outcome}. The first is in "
+        f"{whole.path(int(whole.images_of(lacking[0])))}. Draw their outlines, or set "
+        f"dataset.missing_outlines to 'box' {with_boxes}, or to 'drop' to leave them out."
+    )
+
+
+def _is_lacking(whole: Index, noted: Index, task: str) -> np.ndarray:
+    """Return (M,) booleans for the boxes of `whole`, given the index that has the latest notes."""
+    if not whole.geometry:
+        return np.zeros(len(whole.box_rows), bool)
+    is_lacking = ~whole.geometry.has_outline
+    if task == "segment" or not is_lacking.any():
+        return is_lacking
+    if any(note.kind is Kind.NO_SHAPES for note in noted.notes):
+        return is_lacking
+    # Where a format can turn its boxes, an upright one has an angle of 0, and so has no note.
+    images = {note.image for note in noted.notes if note.kind is Kind.NO_ORIENTATION}
+    is_noted = np.array([path in images for path in whole.paths()], bool)
+    return np.asarray(is_lacking & is_noted[whole.box_images()])
+
+
+def _with_rectangles(geometry: Geometry, boxes: np.ndarray) -> Geometry:
+    """Give each of (M, 4) cx, cy, w, h that has no outline its own four corners."""
+    rows = np.flatnonzero(~geometry.has_outline)
+    signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [np.nan, np.nan]], np.float32)
+    corners = boxes[rows, None, :2] + boxes[rows, None, 2:] / 2 * signs
+    places = geometry.point_offsets[rows].repeat(len(signs))
+    points = np.insert(geometry.points, places, corners.reshape(-1, 2), axis=0)
+    lengths = np.diff(geometry.point_offsets)
+    lengths[rows] = len(signs)
+    return replace(geometry, points=points, point_offsets=np.append(0, np.cumsum(lengths)))
+
+
+def _only(index: Index, is_kept: np.ndarray) -> Index:
+    assert index.geometry
+    rows = np.flatnonzero(is_kept)
+    return replace(
+        index,
+        box_rows=index.box_rows[rows],
+        box_offsets=np.searchsorted(rows, index.box_offsets),
+        geometry=index.geometry.taken(rows),
+    )
+
+
+def _without_notes(index: Index, *kinds: Kind) -> Index:
+    return replace(index, notes=tuple(note for note in index.notes if note.kind not in kinds))
