@@ -1,5 +1,6 @@
 """Archives, from a server on loopback and from disk."""
 
+import gc
 import io
 import os
 import shutil
@@ -9,6 +10,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -17,7 +19,7 @@ from tests.formats import SPLITS, assert_holds
 from tests.helpers import texture, write
 from yolo_data import DataError, open_index
 from yolo_data.cli import main
-from yolo_data.storage.archives import download
+from yolo_data.storage.archives import download, store
 from yolo_data.support import limits
 
 
@@ -34,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.server.body
         self.send_response({"whole": 200, "cut": 200, "cut unseen": 200}.get(action, action))
         self.send_header("Location", "/moved")
+        self.send_header("ETag", f'W/"{len(body)}"')
         if action != "cut unseen":
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -64,17 +67,20 @@ def server(tmp_path, monkeypatch):
 
 
 def kept(cache):
-    return [path for path in (cache / "archives").iterdir() if path.suffix != ".lock"]
+    return [path for path in (cache / "archives").iterdir() if path.is_dir()]
 
 
 @pytest.mark.parametrize("script", [["whole"], [302, "whole"], ["cut", 503, "whole"]])
-def test_ranks_download_once_through_redirects_and_passing_faults(server, cache, script):
-    server.script = script
+def test_ranks_unpack_once_through_redirects_and_passing_faults(server, cache, monkeypatch, script):
+    server.script, unpack = script, mock.Mock(wraps=store.unpack)
+    monkeypatch.setattr(store, "unpack", unpack)
     with ThreadPoolExecutor(4) as pool:
         indexes = list(pool.map(lambda split: open_index(server.url, split), [*SPLITS] * 2))
     for index, items in zip(indexes, [*SPLITS.values()] * 2):
         assert_holds(index, items)
-    assert server.requests == len(script) and len(kept(cache)) == 1
+    assert unpack.call_count == 1 and len(kept(cache)) == 1
+    del indexes, index
+    gc.collect()
     assert main(["cache", "clear"]) == 0 and not kept(cache)
 
 

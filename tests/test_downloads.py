@@ -118,7 +118,7 @@ def test_a_freshly_signed_url_finds_the_same_folder(server, cache, capsys, heade
     with ThreadPoolExecutor(4) as pool:
         (folder,) = set(pool.map(lambda url: unpacked(url, cache), urls))
     assert {unpacked(url, cache) for url in urls} == {folder}
-    assert server.starts == [0] * 4
+    assert server.starts == [0] * 8
     for path in cache.rglob("*"):
         assert b"secret" not in bytes(path) + (path.read_bytes() if path.is_file() else b"")
     assert main(["cache", "list"]) == 0 and "Found 1 caches" in capsys.readouterr().out
@@ -136,8 +136,9 @@ def test_a_freshly_signed_url_finds_the_same_folder(server, cache, capsys, heade
     ids=["start", "length", "version", "no version"],
 )
 def test_queries_that_give_different_files_stay_apart(server, cache, headers, other_headers, other):
-    server.body, server.headers = tar_of({"a": CONTENT}), headers
-    server.changes = {1: {"body": tar_of({"a": other}), "headers": other_headers}}
+    first = {"body": tar_of({"a": CONTENT}), "headers": headers}
+    second = {"body": tar_of({"a": other}), "headers": other_headers}
+    server.changes = dict(enumerate([first, second] * 2))
     for _ in range(2):
         assert content_at(f"{server.url}?id=1", cache) == CONTENT
         assert content_at(f"{server.url}?id=2", cache) == other

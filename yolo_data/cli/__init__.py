@@ -46,10 +46,12 @@ def _refuse_unknown(arguments: argparse.Namespace, words: list[str]) -> None:
 def _execute(arguments: argparse.Namespace, words: list[str]) -> int:
     """Only here are libraries imported, and only those that this command needs."""
     from yolo_data.cli.options import take_words
+    from yolo_data.storage.archives import checking_once
 
     take_words(arguments, words)
     command = importlib.import_module(f"yolo_data.cli.{arguments.command}")
-    return command.execute(arguments) or 0
+    with checking_once():
+        return command.execute(arguments) or 0
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import re
 import shutil
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
 from yolo_data.cli import options
 from yolo_data.config import Settings
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index import cache_file as label_cache
 from yolo_data.index import fast_start, paths_in
 from yolo_data.index.layout.splits import SPLITS
 from yolo_data.index.locating import found_sources, innermost
 from yolo_data.pixels import disk_cache
 from yolo_data.storage import archives, host_lock
+from yolo_data.storage.archives import versions
 from yolo_data.storage.cache_folder import cache_folder, disk_bytes
 from yolo_data.support.defaults import SPLIT_OF_MODE
 
-_OTHER_KINDS = {
-    "partial": label_cache.PARTIAL_PATTERN,
-    "archive": archives.PATTERN,
-    "synthetic": "synthetic/*.v[0-9]*",
-}
+# Only our own names may match, since `cache_path` may be a folder that holds other files.
+_FILE_NAME = re.compile(r"[0-9a-f-]+\.v\d+\.[\w.]+")
+_SYNTHETIC_NAME = re.compile(r"(?:\d+(?:-pose|-segment)?|[a-z_]+(?:-\d+){2,})\.v\d+(?:\.partial)?")
+_IN_USE = "since a run is using it. Clear it again when that has ended."
+_LINKED_TO = (
+    "since release 0.3.0 unpacked it, and exports that were made then link to its images. Export "
+    "those again, which copies the images. Then remove it with --force."
+)
 _UNREADABLE = (OSError, EOFError, ValueError, KeyError, TypeError)
 
 
@@ -54,61 +59,107 @@ def execute(arguments: argparse.Namespace) -> None:
             for entry in _entries_of(path, wanted, entries, folders, settings)
         ]
         entries = [entry for entry in entries if entry in owned]
-    total = 0
+    count = total = 0
     for entry in entries:
-        size = sum(map(disk_bytes, entry.path.rglob("*") if entry.path.is_dir() else [entry.path]))
+        size = _size_of(entry.path)
+        if arguments.action == "clear" and (reason := _remove_or_say_why(entry, arguments.force)):
+            print(f"Kept {entry.path} ({size / 1e6:.1f} MB), {reason}")
+            continue
         print(f"{entry.kind:<10}{size / 1e6:>10.1f} MB  {entry.origin}{entry.remark}")
-        total += size
-        if arguments.action == "clear":
-            _remove(entry.path)
+        count, total = count + 1, total + size
     if arguments.action == "clear" and not arguments.data:
         for lock in (lock for folder in folders for lock in folder.glob(host_lock.PATTERN)):
             _remove(lock)
     verb = "Removed" if arguments.action == "clear" else "Found"
-    print(f"{verb} {len(entries)} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
+    print(f"{verb} {count} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 
 
 def _entries_of(
     path: str, splits: Sequence[str], entries: list[_Entry], folders: list[Path], settings: Settings
 ) -> Iterator[_Entry]:
     """Pick a dataset's caches. An archive is neither downloaded nor unpacked to find them."""
-    places = [path]
-    if archives.is_archive(path, *folders):
-        unpacked = [archives.folder_for(path, folder) for folder in folders]
-        places = [innermost(str(folder)) for folder in unpacked if folder.is_dir()]
+    unpacked = [each for folder in folders for each in versions.Versions(path, folder).folders()]
+    if not unpacked:
+        if not archives.is_archive(path, folders[0]):
+            yield from _entries_of_place(path, splits, entries, settings)
+        return
+    for folder in unpacked:
         if len(splits) > 1:
-            yield from (entry for entry in entries if entry.path in unpacked)
+            yield from (e for e in entries if e.path == folder or f"/{folder.name}" in e.origin)
+        with ignoring_bad_input():  # An archive need not hold a dataset.
+            yield from _entries_of_place(innermost(str(folder)), splits, entries, settings)
+
+
+def _entries_of_place(
+    place: str, splits: Sequence[str], entries: list[_Entry], settings: Settings
+) -> Iterator[_Entry]:
     if settings.dataset.val_fraction and "val" in splits:
         splits = [*splits, "train"]
-    for place in places:
-        sources = found_sources(place, splits[0], settings.dataset)
-        origins = [source.origin for split, source in sources.items() if split in splits]
-        digests = set(map(disk_cache.source_digest, origins))
-        yield from (e for e in entries if e.origin in origins or digests.intersection(e.sources))
+    sources = found_sources(place, splits[0], settings.dataset)
+    origins = [source.origin for split, source in sources.items() if split in splits]
+    digests = set(map(disk_cache.source_digest, origins))
+    yield from (e for e in entries if e.origin in origins or digests.intersection(e.sources))
 
 
 def _entries(folder: Path) -> Iterator[_Entry]:
-    """Match only our own names, since `cache_path` may be a folder that holds other files."""
     for kind, pattern in (("labels", label_cache.PATTERN), ("journal", fast_start.PATTERN)):
-        for file in sorted(folder.glob(pattern)):
+        for file in _named(folder, pattern, _FILE_NAME):
             entry = _Entry(file, kind, remark="unreadable")
             with contextlib.suppress(*_UNREADABLE):
                 entry = _Entry(file, kind, label_cache.origin_of(file))
             yield entry
-    for file in sorted(folder.glob(disk_cache.PATTERN)):
+    for file in _named(folder, disk_cache.PATTERN, _FILE_NAME):
         entry = _Entry(file, "pixels", remark="unreadable")
         with contextlib.suppress(*_UNREADABLE):
             origin, size, held, images, sources = disk_cache.contents_of(file)
             remark = f": {held} of {images} images at {size} px"
             entry = _Entry(file, "pixels", origin, remark, sources)
         yield entry
-    for kind, pattern in _OTHER_KINDS.items():
-        for path in sorted(folder.glob(pattern)):
-            yield _Entry(path, kind, remark=path.name)
+    for file in _named(folder, label_cache.PARTIAL_PATTERN, _FILE_NAME):
+        yield _Entry(file, "partial", remark=file.name)
+    for path, origin in versions.all_folders(folder).items():
+        yield _Entry(path, "archive", remark=f"{origin} ({path.name})" if origin else path.name)
+    for path in _named(folder, "synthetic/*", _SYNTHETIC_NAME):
+        yield _Entry(path, "synthetic", remark=path.name)
+
+
+def _named(folder: Path, pattern: str, name: re.Pattern[str]) -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if name.fullmatch(path.name))
+
+
+def _size_of(path: Path) -> int:
+    size = 0
+    with contextlib.suppress(FileNotFoundError):  # Another process may be at work in it.
+        for file in path.rglob("*") if path.is_dir() else [path]:
+            size += disk_bytes(file)
+    return size
+
+
+def _remove_or_say_why(entry: _Entry, is_forced: bool) -> str:
+    """Return the reason why it stays, or nothing."""
+    if entry.kind != "archive":
+        _remove(entry.path)
+        return ""
+    if versions.is_legacy(entry.path) and not is_forced:
+        return _LINKED_TO
+    try:
+        versions.remove(entry.path)
+    except BlockingIOError:
+        return _IN_USE
+    except OSError as error:
+        raise DataError(f"Cannot remove {entry.path}: {error.strerror}.") from None
+    return ""
 
 
 def _remove(path: Path) -> None:
     try:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+            return
+        remains = path if path.suffix == ".partial" else path.with_name(f"{path.name}.partial")
+        if remains != path:  # So that a kill cannot leave half a dataset under its name.
+            shutil.rmtree(remains, ignore_errors=True)
+            path.rename(remains)
+        shutil.rmtree(remains)
     except OSError as error:
         raise DataError(f"Cannot remove {path}: {error.strerror}.") from None

@@ -132,6 +132,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
         help="what to write (default: %(default)s)",
     )
     add("--copy", action="store_true", help="copy the images, in place of linking to them")
+    add("--boxes-only", action="store_true", help="leave out outlines and keypoints")
     add("--max-side", type=int, metavar="N", help="for shards, shrink larger images to this size")
 
 
@@ -142,6 +143,11 @@ def _add_cache(parser: argparse.ArgumentParser) -> None:
         "--mode",
         choices=tuple(SPLIT_OF_MODE),
         help="build only this mode's split (default: both)",
+    )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="also clear the archives that release 0.3.0 unpacked, into which its exports link",
     )
     parser.usage = "%(prog)s {build,list,clear} [DATA] [options] [KEY VALUE ...]"
 

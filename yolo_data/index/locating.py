@@ -18,7 +18,7 @@ from yolo_data.index.layout.splits import SPLITS, split_of
 from yolo_data.index.record import Index
 from yolo_data.index.source import Source
 from yolo_data.storage import remote
-from yolo_data.storage.archives import is_archive, unpacked
+from yolo_data.storage.archives import checking_once, is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.files import (
     is_folder,
@@ -47,7 +47,7 @@ def paths_in(data: Any) -> list[str]:
 @contextmanager
 def discovering(dataset: DatasetSettings) -> Iterator[None]:
     """The splits of a dataset share most of their listing and parsing, so that is remembered."""
-    with remembering(), watching(dataset.storage_timeout):
+    with checking_once(), remembering(), watching(dataset.storage_timeout):
         yield
 
 
@@ -58,7 +58,7 @@ def place_of(path: str, split: str, dataset: DatasetSettings) -> str:
         return dataset_path(path)
     refuse_special_file(dataset_path(path) if path.startswith("file://") else path)
     if is_archive(path, cache := cache_folder_of(split, dataset)):
-        return innermost(unpacked(path, cache))
+        return innermost(unpacked(path, cache, dataset.trust_cache))
     return remote.reached(path)
 
 

@@ -17,6 +17,7 @@ from yolo_data.index.record import Index
 from yolo_data.index.rereading import with_needed_shapes
 from yolo_data.index.roles import refuse_unless_val, refuse_val_in_training
 from yolo_data.index.sharing import warn_of_shared_images
+from yolo_data.storage.archives import checking_once
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import listed
 
@@ -42,6 +43,7 @@ def open_index(
     return index
 
 
+@checking_once()
 def open_split(data: Data, split: str, settings: Settings, verbose: bool = True) -> Index:
     """Do the same, but read a dataset without splits whole as `"val"` too, as test mode does."""
     dataset = settings.dataset
@@ -57,6 +59,7 @@ def open_split(data: Data, split: str, settings: Settings, verbose: bool = True)
     return index
 
 
+@checking_once()
 def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     """Read the split of train mode, which needs boxes, or that of test mode."""
     index = open_split(data, "train" if is_training else "val", settings)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
 from yolo_data.index.source import CocoIds
+from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Part:
     past_draws: tuple[tuple[int, int], ...] = ()  # The seed and stream of each that has thinned it.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
     request: PartRequest | None = None  # Records have none.
+    hold: Hold | None = None  # It keeps the files in place, if they were unpacked from an archive.
 
     @classmethod
     def as_read(

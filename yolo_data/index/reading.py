@@ -32,6 +32,7 @@ from yolo_data.index.mixing import joined_by_name, mix
 from yolo_data.index.parts import PartRequest
 from yolo_data.index.record import Index
 from yolo_data.index.roles import role_of_whole, says_val
+from yolo_data.storage.archives import checking_once, hold_on
 from yolo_data.storage.paths import public_part
 from yolo_data.support.wording import quoted
 
@@ -39,6 +40,7 @@ WHOLE = ""
 _KNOWN_SPLITS = "The usual splits are 'train', 'val' and 'test'."
 
 
+@checking_once()
 def read_split(
     data: Data,
     split: str,
@@ -78,6 +80,7 @@ def read_split(
     return chosen_by_keys(index, side, is_train, dataset) if len(index) else index
 
 
+@checking_once()
 def read_splits(
     data: Data, dataset: DatasetSettings, inspect: Callable[[Index], None] = lambda index: None
 ) -> tuple[dict[str, Index], list[str]]:
@@ -154,8 +157,9 @@ def read_part(request: PartRequest) -> Index:
     with discovering(dataset), reading_for(task):
         asked = (place, split, task, is_called_val, attrgetter(*LOCATING_KEYS)(dataset))
         index = opened_split(asked, folder, dataset.trust_cache, usual_route)
+    part = replace(index.parts[0], request=request, hold=hold_on(request.place))
     notes = (*index.notes, *notes_on_lack(index.geometry, task, index.origin))
-    index = replace(index, parts=(replace(index.parts[0], request=request),), notes=notes)
+    index = replace(index, parts=(part,), notes=notes)
     return with_missing_outlines_settled(index, dataset) if task == dataset.task else index
 
 

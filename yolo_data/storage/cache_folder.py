@@ -10,14 +10,22 @@ from pathlib import Path
 from typing import Callable
 
 from yolo_data.errors import DataError
+from yolo_data.storage.private_folders import close_to_others
 
 
 def cache_folder(cache_path: str = "") -> Path:
     """Return a split's `cache_path`, else `$YOLO_DATA_CACHE`, else the user's cache folder."""
     chosen = cache_path or os.environ.get("YOLO_DATA_CACHE")
     if not chosen:
-        platform_default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-        chosen = os.path.join(os.environ.get("XDG_CACHE_HOME") or platform_default, "yolo_data")
+        folder = user_cache_folder() / "yolo_data"
+        close_to_others(folder)
+        return folder
+    return Path(os.path.abspath(os.path.expanduser(chosen)))
+
+
+def user_cache_folder() -> Path:
+    platform_default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    chosen = os.environ.get("XDG_CACHE_HOME") or platform_default
     return Path(os.path.abspath(os.path.expanduser(chosen)))
 
 

@@ -20,18 +20,24 @@ def boxes_around_outlines(
     A box that includes hidden parts, or whose outline is in another unit, says more than that
     outline does. An outline that is an upright rectangle says no more than its box.
     """
-    is_followed = geometry.has_outline
-    rows = np.flatnonzero(is_followed)
+    is_followed = boxes_fit_outlines(geometry, boxes, image_wh)
+    is_followed[_upright_rectangles(geometry)] = False
+    return is_followed
+
+
+def boxes_fit_outlines(geometry: Geometry, boxes: np.ndarray, image_wh: np.ndarray) -> np.ndarray:
+    """Say which boxes have an outline that reaches their four edges, and goes no further."""
+    do_fit = geometry.has_outline
+    rows = np.flatnonzero(do_fit)
     if not len(rows):
-        return is_followed
+        return do_fit
     starts, centres, sides = geometry.point_offsets[rows], boxes[rows, :2], boxes[rows, 2:]
     near = np.fmin.reduceat(geometry.points, starts).clip(0, 1)
     far = np.fmax.reduceat(geometry.points, starts).clip(0, 1)
     gaps = np.maximum(np.abs(near - (centres - sides / 2)), np.abs(far - (centres + sides / 2)))
     slack = np.maximum(_SLACK_PIXELS / image_wh[rows], _SLACK_SHARE * sides)
-    is_followed[rows] = (gaps <= slack).all(axis=1)
-    is_followed[_upright_rectangles(geometry)] = False
-    return is_followed
+    do_fit[rows] = (gaps <= slack).all(axis=1)
+    return do_fit
 
 
 def _upright_rectangles(geometry: Geometry) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Callable
 
 import requests
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, StorageError
 from yolo_data.storage.paths import public_part
 from yolo_data.storage.stores.protocol import is_busy
 from yolo_data.support.progress import progress_bar
@@ -24,18 +24,25 @@ _FINGERPRINT_BYTES = 2**20
 
 
 def download(
-    url: str, file: Path, is_known: Callable[[str], object] = lambda fingerprint: False
+    url: str,
+    file: Path,
+    is_known: Callable[[str], object] = lambda fingerprint: False,
+    check_seconds: float | None = None,
 ) -> str | None:
     """Fetch a file, but stop early if `is_known` accepts its fingerprint.
 
     Return the fingerprint, which is the same however the URL is signed. It is None if the server
     says too little to tell one file from another.
+
+    If the server never begins to send the file, the error is a StorageError. A caller that has a
+    copy gives `check_seconds`. Such a server then gets one attempt, with that timeout.
     """
     transfer = _Transfer(url, file, is_known)
     pauses, furthest = list(_PAUSES), 0
     while True:
         try:
-            transfer.attempt()
+            is_check = check_seconds is not None and not transfer.has_begun
+            transfer.attempt(check_seconds if is_check else _TIMEOUT_SECONDS)
             return transfer.fingerprint
         except requests.HTTPError as error:
             problem = f"the server answered {error.response.status_code} {error.response.reason}"
@@ -47,8 +54,17 @@ def download(
             may_pass = isinstance(error, (requests.ConnectionError, requests.Timeout))
         if transfer.resumes_at > furthest:
             pauses, furthest = list(_PAUSES), transfer.resumes_at
-        if not pauses or not may_pass:
-            raise DataError(f"Cannot download {public_part(url)}: {problem}. Nothing was kept.")
+        message = f"Cannot download {public_part(url)}: {problem}."
+        is_last = not pauses or not may_pass
+        if not transfer.has_begun and (is_last or is_check):
+            raise StorageError(message)
+        if is_last and check_seconds is not None:
+            raise DataError(
+                f"{message} The copy in the cache may be outdated. To use it anyway, set "
+                "dataset.trust_cache."
+            )
+        if is_last:
+            raise DataError(f"{message} Nothing was kept.")
         time.sleep(pauses.pop(0))
 
 
@@ -59,9 +75,11 @@ class _Transfer:
     url: str
     file: Path
     is_known: Callable[[str], object]
+    has_begun: bool = False
     received: int = 0
     length: int | None = None
-    version: str | None = None
+    version: str | None = None  # It vouches for the bytes, so the transfer can resume.
+    weak_version: str | None = None  # It only changes when the content does.
     fingerprint: str | None = None
 
     @property
@@ -69,23 +87,23 @@ class _Transfer:
         """Without a version, the rest could belong to another file."""
         return self.received if self.version else 0
 
-    def attempt(self) -> None:
+    def attempt(self, timeout: float | None) -> None:
         start, headers = self.resumes_at, {"Accept-Encoding": "identity"}
         if start:
             headers.update({"Range": f"bytes={start}-", "If-Range": str(self.version)})
-        with requests.get(
-            self.url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
-        ) as response:
+        with requests.get(self.url, headers=headers, stream=True, timeout=timeout) as response:
             if not start or response.status_code not in (_PARTIAL_CONTENT, _BAD_RANGE):
                 response.raise_for_status()
-                self.received, self.fingerprint = 0, None
+                self.has_begun, self.received, self.fingerprint = True, 0, None
+                stated = response.headers
+                self.weak_version = stated.get("ETag") or stated.get("Last-Modified")
                 self.length, self.version = _length_of(response), _version_of(response)
                 return self._receive(response)
             if length := self._length_if_continued_by(response):
                 self.length = length
                 return self._receive(response)
         self.version = None
-        return self.attempt()  # From the start.
+        return self.attempt(timeout)  # From the start.
 
     def _length_if_continued_by(self, response: requests.Response) -> int | None:
         """Check a partial reply, since some servers obey Range and ignore If-Range."""
@@ -115,9 +133,11 @@ class _Transfer:
 
     def _fingerprint(self) -> str | None:
         # Many files share a date, so a date counts only together with a length.
-        if not self.version or not (self.length or self.version.startswith('"')):
+        versions = filter(None, (self.version, self.weak_version))
+        version = next((each for each in versions if self.length or each.endswith('"')), None)
+        if version is None:
             return None
-        facts = ascii((public_part(self.url), self.length, self.version)).encode()
+        facts = ascii((public_part(self.url), self.length, version)).encode()
         with open(self.file, "rb") as stream:
             return hashlib.sha256(facts + stream.read(_FINGERPRINT_BYTES)).hexdigest()
 

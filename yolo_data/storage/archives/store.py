@@ -1,36 +1,56 @@
-"""Keeping each archive unpacked in the cache folder."""
+"""Keeping the current version of each archive unpacked in the cache folder."""
 
 from __future__ import annotations
 
-import fcntl
+import hashlib
+import os
 import shutil
-from contextlib import suppress
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator, NamedTuple
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, StorageError
 from yolo_data.storage import files, remote
-from yolo_data.storage.archives.aliases import add_alias, folder_known_as, forget_aliases
+from yolo_data.storage.archives import legacy
+from yolo_data.storage.archives.holds import Hold, exclusive
 from yolo_data.storage.archives.unpack import unpack
-from yolo_data.storage.paths import Link, dataset_path, is_http, is_url, public_part
+from yolo_data.storage.archives.versions import Versions, is_legacy
+from yolo_data.storage.paths import Link, is_http, is_url, public_part
+from yolo_data.storage.private_folders import make_private_folder
 from yolo_data.storage.range_file import RangeFile
-from yolo_data.storage.retries import with_retries
+from yolo_data.storage.retries import watching, with_retries
 from yolo_data.storage.stores import store_of
+from yolo_data.support.context import holding
 from yolo_data.support.fingerprint import digest
+from yolo_data.support.log import inform, logger
 
-FORMAT_VERSION = 1
-PATTERN = "archives/*.v[0-9]*"
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _SIGNATURES = (b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")  # A tar has none, but has zeros.
 _HEAD_BYTES = 512
+_SAMPLE_BYTES = 2**16
+_CHECK_SECONDS = 10.0  # How long a server may stay silent while a kept copy could serve.
+
+_OPENED: ContextVar[dict[tuple[str, Path], Hold] | None] = ContextVar("archives", default=None)
 
 
-def is_archive(data: str, *caches: Path) -> bool:
-    """A web address need not have a suffix. Unless it is in a cache, its first bytes then tell."""
+class _Version(NamedTuple):
+    folder: Path
+    fingerprint: str
+
+
+def is_archive(data: str, cache: Path) -> bool:
+    """A web address need not have a suffix. Unless it is cached, its first bytes then tell."""
     has_suffix = data.lower().endswith(_SUFFIXES)
     if not is_http(data):
-        return has_suffix and files.is_file(remote.reached(data))
-    if has_suffix or "?" in data or any(folder_for(data, cache).is_dir() for cache in caches):
+        if not has_suffix:
+            return False
+        versions = Versions(data, cache)
+        if is_url(versions.place) and versions.kept():  # Its store may be out of reach.
+            return True
+        return files.is_file(remote.reached(data))
+    if has_suffix or "?" in data or Versions(data, cache).kept():
         return True
     with suppress(OSError):
         head = with_retries(Link(data), store_of(data).read, Link(data), 0, _HEAD_BYTES)
@@ -38,26 +58,148 @@ def is_archive(data: str, *caches: Path) -> bool:
     return False
 
 
-def unpacked(archive: str, cache: Path) -> str:
-    """Return the folder of an archive's files, first downloading and unpacking it if need be."""
-    folder = folder_for(archive, cache)
+@contextmanager
+def checking_once() -> Iterator[None]:
+    """Until the outermost such block ends, each archive stays the version that it first was."""
+    outer = _OPENED.get()
+    with holding(_OPENED, {} if outer is None else outer):
+        yield
+
+
+def unpacked(archive: str, cache: Path, trust_cache: bool = False) -> str:
+    """Return the folder of an archive's files, first downloading and unpacking it if need be.
+
+    With `trust_cache`, no server is asked whether a kept copy is still current.
+    """
+    opened = _OPENED.get()
+    holds = {} if opened is None else opened
+    if (archive, cache) not in holds:
+        try:
+            holds[archive, cache] = _held(Versions(archive, cache), trust_cache)
+        except OSError as error:
+            raise DataError(
+                f"Cannot unpack {public_part(archive)} into {cache}: {error.strerror or error}."
+            ) from None
+    return str(holds[archive, cache].folder)
+
+
+def _held(versions: Versions, trust_cache: bool) -> Hold:
+    record_before_waiting = versions.record()
+    with ExitStack() as stack:
+        try:
+            make_private_folder(versions.home)
+            # One rank does the work, while the others wait.
+            stack.enter_context(exclusive(versions.lock, wait=True))
+        except OSError:
+            if folder := _found_without_writing(versions, trust_cache):
+                return Hold(folder)
+            raise
+        record, kept = versions.record(), versions.kept()
+        is_just_checked = record != record_before_waiting
+        if kept and is_url(versions.place) and (trust_cache or is_just_checked):
+            return Hold(kept)
+        versions.remove_remains()
+        stack.callback(versions.remove_remains)
+        try:
+            current = _downloaded(versions) if is_http(versions.place) else _from_file(versions)
+        except StorageError as error:
+            if not kept or not is_url(versions.place):
+                raise
+            _say_that_a_copy_is_used(error)
+            current = _Version(kept, record.fingerprint if record else "")
+        if kept and kept != current.folder:
+            _say_that_it_has_changed(versions, kept)
+        hold = Hold(current.folder)
+        with suppress(OSError):  # On a full disk, what is there can still be read.
+            versions.make_current(*current)
+        return hold
+
+
+def _found_without_writing(versions: Versions, trust_cache: bool) -> Path | None:
+    """In a cache folder that is read-only, find the copy of an archive that has not changed."""
+    kept = versions.kept()
+    if is_url(versions.place) and (trust_cache or not kept):
+        return kept
     try:
-        return str(folder if folder.is_dir() else _filled(archive, cache))
-    except OSError as error:
-        problem = error.strerror or error
-        raise DataError(f"Cannot unpack {public_part(archive)} into {cache}: {problem}.") from None
+        if not is_http(versions.place):
+            return _unpacked_file(versions, _fingerprint_of_file(versions))
+        with tempfile.TemporaryDirectory() as scratch:
+            fingerprint = _download(versions, Path(scratch, "archive"), is_only_a_check=True)
+    except StorageError as error:
+        if not is_url(versions.place):
+            raise
+        _say_that_a_copy_is_used(error)
+        return kept
+    return versions.with_fingerprint(fingerprint) if fingerprint else kept
 
 
-def folder_for(archive: str, cache: Path) -> Path:
-    """Return where an archive's files are kept, whether or not they are there yet."""
-    folder = _own_folder(archive, cache)
-    if is_http(archive) and not folder.is_dir():
-        return folder_known_as(folder.stem, like=folder) or folder
-    return folder
+def _downloaded(versions: Versions) -> _Version:
+    versions.partial.mkdir()
+    file = versions.partial / "archive"
+    fingerprint = _download(versions, file, is_only_a_check=False)
+    if fingerprint and (folder := versions.with_fingerprint(fingerprint)):
+        return _Version(folder, fingerprint)
+    folder = versions.folder_for(_digest_of(file))
+    if not folder.is_dir():
+        _unpack(versions, file, folder)
+    elif not fingerprint:
+        inform(
+            f"The server of {versions.origin} states no version, so the archive was downloaded "
+            "again to compare it. Set dataset.trust_cache to use the kept copy without that."
+        )
+    return _Version(folder, fingerprint)
 
 
-def _local_copy(archive: str, spare: Path) -> Path:
-    place = dataset_path(archive)
+def _download(versions: Versions, file: Path, is_only_a_check: bool) -> str:
+    from yolo_data.storage.archives.download import download  # Only a URL needs requests.
+
+    def is_enough(fingerprint: str) -> bool:
+        return is_only_a_check or versions.with_fingerprint(fingerprint) is not None
+
+    check_seconds = _CHECK_SECONDS if versions.kept() else None
+    return download(versions.place, file, is_enough, check_seconds) or ""
+
+
+def _from_file(versions: Versions) -> _Version:
+    """The file may be on a drive or in a store."""
+    fingerprint = _fingerprint_of_file(versions)
+    folder = _unpacked_file(versions, fingerprint)
+    if folder is None:
+        folder = versions.folder_for(fingerprint)
+        versions.partial.mkdir()
+        try:
+            file = _local_copy(versions.place, versions.partial / "archive")
+        except StorageError as error:  # The kept copy is known to be outdated, and must not serve.
+            raise DataError(str(error)) from None
+        _unpack(versions, file, folder)
+    return _Version(folder, fingerprint)
+
+
+def _fingerprint_of_file(versions: Versions) -> str:
+    place = versions.place
+    if is_url(place):
+        with ExitStack() as stack:
+            if versions.kept():
+                stack.enter_context(watching(_CHECK_SECONDS))
+            stamp = files.stamp_of(remote.reached(place))
+        if stamp == files.NO_STAMP:
+            raise StorageError(f"The archive {versions.origin} was not found.")
+        return digest(*stamp[:2])
+    size, modified, _ = files.stamp_of(place)
+    # Some tools give every file one time. A zip or a gzip ends in checksums of all that it holds.
+    ends = [files.read(place, start, _SAMPLE_BYTES) for start in (0, max(size - _SAMPLE_BYTES, 0))]
+    return digest(size, modified, hashlib.sha256(b"".join(ends)).hexdigest())
+
+
+def _unpacked_file(versions: Versions, fingerprint: str) -> Path | None:
+    if versions.folder_for(fingerprint).is_dir():
+        return versions.folder_for(fingerprint)
+    if versions.record():
+        return versions.with_fingerprint(fingerprint)
+    return legacy.folder_of(versions.home, versions.place, *files.stamp_of(versions.place)[:2])
+
+
+def _local_copy(place: str, spare: Path) -> Path:
     if not is_url(place):
         return Path(place)
     source: Any
@@ -68,52 +210,31 @@ def _local_copy(archive: str, spare: Path) -> Path:
     return spare
 
 
-def _own_folder(archive: str, cache: Path) -> Path:
-    identity: tuple[object, ...] = (archive,)
-    if not is_http(archive):
-        place = dataset_path(archive)
-        identity = (place, *files.stamp_of(place)[:2])
-    name = digest(*identity)[:24]
-    return cache / "archives" / f"{name}.v{FORMAT_VERSION}"
+def _unpack(versions: Versions, file: Path, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    draft = versions.partial / "files"
+    draft.mkdir()
+    unpack(file, draft, versions.origin)
+    os.rename(draft, folder)
 
 
-def _filled(archive: str, cache: Path) -> Path:
-    common = _own_folder(public_part(archive), cache)  # Each rank may sign the URL for itself.
-    common.parent.mkdir(parents=True, exist_ok=True)
-    partial = common.with_name(f"{common.name}.partial")
-    with open(common.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # So that one rank does it, while the others wait.
-        folder = folder_for(archive, cache)
-        if folder.is_dir():
-            return folder
-        shutil.rmtree(partial, ignore_errors=True)  # What a kill left.
-        try:
-            (partial / "files").mkdir(parents=True)
-            file = (
-                partial / "archive"
-                if is_http(archive)
-                else _local_copy(archive, partial / "archive")
-            )
-            if is_http(archive) and (same := _download_unless_kept(archive, file, folder)):
-                return same
-            unpack(file, partial / "files", public_part(archive))
-            (partial / "files").rename(folder)
-            return folder
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+def _digest_of(file: Path) -> str:
+    hashed = hashlib.sha256()
+    with open(file, "rb") as stream:
+        while piece := stream.read(files.PIECE_BYTES):
+            hashed.update(piece)
+    return hashed.hexdigest()
 
 
-def _download_unless_kept(url: str, file: Path, folder: Path) -> Path | None:
-    """Return the folder that holds the same archive from another URL, if there is one."""
-    from yolo_data.storage.archives.download import download  # Only a URL needs requests.
+def _say_that_a_copy_is_used(error: StorageError) -> None:
+    logger.warning("%s The copy of the archive that is in the cache is used instead.", error)
 
-    forget_aliases(folder)  # They name what it held before the cache was cleared.
-    fingerprint = download(url, file, lambda found: folder_known_as(found, like=folder))
-    if fingerprint is None:
-        return None
-    same = folder_known_as(fingerprint, like=folder)
-    if same:
-        add_alias(same, folder.stem)
-    else:
-        add_alias(folder, fingerprint)
-    return same
+
+def _say_that_it_has_changed(versions: Versions, earlier: Path) -> None:
+    message = f"{versions.origin} was unpacked again, since it has changed."
+    if is_legacy(earlier):
+        message = (
+            f"{versions.origin} was unpacked again. Its earlier copy stays in {earlier}, since "
+            "exports that release 0.3.0 made of it link to the images there."
+        )
+    inform(message)
