@@ -180,6 +180,17 @@ def test_objects_without_an_outline_need_a_choice(tmp_path, task, as_index):
         assert tiles.mask()[0].sum() == count
 
 
+@pytest.mark.parametrize("task", ["segment", "obb"])
+def test_records_without_an_outline_need_a_choice_too(task):
+    index = mix([index_with([2], polygons=True), index_with([2])])
+    record = {"image": texture(100, 100), "boxes": grid_boxes(3), "classes": [0] * 3}
+    polygons = [[[0, 0], [3, 0], [3, 3]], None, None]
+    partly = from_records([{**record, "polygons": polygons}], ["a"], verbose=False)
+    with pytest.raises(DataError, match="2 of the 3 objects"):
+        Loader(partly, task_config(task))
+    assert one_epoch(index, task_config(task, "box"), mode="test").mask().sum() == 4
+
+
 def test_a_box_serves_as_a_mask_even_where_no_object_has_another(tmp_path):
     batch = one_epoch(
         write_partly_outlined(tmp_path, 0, 2), task_config("segment", "box"), mode="test"

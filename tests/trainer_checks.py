@@ -16,7 +16,7 @@ from ultralytics import YOLO
 from ultralytics.data import build_yolo_dataset
 from ultralytics.engine.results import Results
 
-from tests.helpers import config, write
+from tests.helpers import config, texture, write
 from tests.serving import local_batches
 from yolo_data import DataError, DataWarning
 from yolo_data.detect import Evaluator
@@ -110,6 +110,7 @@ def arguments(folder):
     assert len(planes["cls"]) > 1.3 * len(first("segment")["cls"])
 
     check_that_masks_are_as_large_as_its_own(folder)
+    check_that_no_object_is_lost_or_mirrored(folder)
 
     for task, choice, message in (
         ("detect", {"rect": True}, "rect=True"),
@@ -141,6 +142,24 @@ def check_that_masks_are_as_large_as_its_own(folder):
         own = batch["masks"] > 0
         assert abs(own.sum() / other.sum() - 1) < 0.06
         assert (own & other).sum() > 0.9 * (own | other).sum()
+
+
+def check_that_no_object_is_lost_or_mirrored(folder):
+    data = folder / "signs"
+    cells = np.column_stack(np.divmod(np.arange(400), 20)) / 20 + 0.025
+    for number in range(4):
+        write(data / f"images/{number}.png", texture(96, 96, number))
+        write(data / f"labels/{number}.txt", "".join(f"0 {x} {y} 0.04 0.04\n" for x, y in cells))
+    manifest = write(data / "data.yaml", "train: images\nval: images\nnames: [go_left, go_right]")
+    signs = partial(trainer_and_batches, folder, data=str(manifest))
+
+    trainer, ours = signs(copy_paste=0.1)
+    assert (trainer.args.fliplr, trainer.args.copy_paste_mode) == (0, "mixup")
+    assert ours.loader.cfg.dataset.train.fliplr == 0
+    assert len(next(iter(ours))["cls"]) > 300 * COUNT and not ours.loader.boxes_cut
+    assert signs(fliplr=0.5)[1].loader.cfg.dataset.train.fliplr == 0.5
+    with pytest.raises(DataError, match=r"'go_left' are dropped.*imgsz"):
+        signs(imgsz=32)
 
 
 def ddp(folder):

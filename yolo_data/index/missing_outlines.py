@@ -86,8 +86,9 @@ def _is_lacking(whole: Index, noted: Index, task: str) -> np.ndarray:
         return is_lacking
     # Where a format can turn its boxes, an upright one has an angle of 0, and so has no note.
     images = {note.image for note in noted.notes if note.kind is Kind.NO_ORIENTATION}
-    is_noted = np.array([path in images for path in whole.paths()], bool)
-    return np.asarray(is_lacking & is_noted[whole.box_images()])
+    is_unknown = np.array([path in images for path in whole.paths()], bool)
+    is_unknown |= np.array([not part.request for part in whole.parts])[whole.part_ids]  # Records.
+    return np.asarray(is_lacking & is_unknown[whole.box_images()])
 
 
 def _with_rectangles(geometry: Geometry, boxes: np.ndarray) -> Geometry:

@@ -53,7 +53,9 @@ def _checked(image_weights: Any, index: Index) -> np.ndarray:
             f"image_weights has shape {weights.shape}, but there are {len(index)} images. Give one "
             "number for each image of the index, in its order."
         )
-    for image_id in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+    is_invalid = ~np.isfinite(weights) | (weights < 0)
+    if is_invalid.any():
+        image_id = int(is_invalid.argmax())
         raise DataError(
             f"image_weights[{image_id}], for {index.path(image_id)}, is {weights[image_id]}. "
             "A weight must be finite and at least 0."
@@ -77,9 +79,10 @@ def _class_balanced(index: Index) -> np.ndarray:
     """
     if not len(index.box_rows):
         return np.ones(len(index))
-    owners = index.box_images()
-    pairs = np.unique(index.box_rows[:, 0].astype(np.int64) * len(index) + owners)
-    classes, images = np.divmod(pairs, len(index))
+    box_classes = index.box_rows[:, 0].astype(np.int64)
+    class_count = int(box_classes.max()) + 1
+    pairs = np.sort(index.box_images() * class_count + box_classes)  # np.unique is far slower.
+    images, classes = np.divmod(pairs[np.append(True, np.diff(pairs) > 0)], class_count)
     images_per_class = np.bincount(classes)
     weights = np.bincount(images, 1 / images_per_class[classes], len(index))
     weights[weights == 0] = np.count_nonzero(images_per_class) / np.count_nonzero(weights)

@@ -94,7 +94,8 @@ def _are_bridges(edges: _Edges) -> np.ndarray:
     order = np.lexsort(both)
     numbers = np.zeros(len(order), np.int64)  # Equal columns get the same one.
     numbers[order[1:]] = np.cumsum(np.diff(both[:, order]).any(axis=0))
-    return np.isin(*np.split(numbers, 2))
+    forward_numbers, backward_numbers = np.split(numbers, 2)
+    return np.isin(forward_numbers, backward_numbers)
 
 
 def _objects_covering(edges: _Edges, x: np.ndarray, y: np.ndarray) -> np.ndarray:
