@@ -1,7 +1,5 @@
 """Images of 16 bits or floats, and of 1 to 16 bands."""
 
-import json
-
 import cv2
 import numpy as np
 import pytest
@@ -220,42 +218,12 @@ def test_a_count_that_does_not_fit_names_the_image_and_the_key(tmp_path, capsys,
     assert "error: train: an image's bands do not fit" in capsys.readouterr().out
 
 
-def test_pages_that_are_not_asked_for_leave_the_first_with_a_warning(tmp_path):
-    pixels = (bands(5) // 16).astype(np.uint8)
-    with pytest.warns(DataWarning, match="set model.input_channels to their number"):
-        actual = loaded(write_tiff(tmp_path, pixels, "pages"), 3, {})
-    assert np.array_equal(actual, pixels[..., :1].repeat(3, axis=2))
-
-
 @pytest.mark.parametrize("kept", [0.3, 0.95])
 def test_a_tiff_that_is_cut_short_is_reported(tmp_path, kept):
     file = write_tiff(tmp_path, bands(5)) / "images/a.tif"
     file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
     with pytest.warns(DataWarning, match=r"a\.tif cannot be decoded"):
         loaded(tmp_path, 5, TWELVE_BITS)
-
-
-@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
-def test_a_thermal_image_is_noticed_and_the_suggestion_restores_it(tmp_path, capsys, dtype):
-    pixels = (8000 + np.random.default_rng(0).integers(0, 300, (40, 48, 1))).astype(dtype)
-    pixels[3, 3] = 60000  # A hot pixel.
-    write_tiff(tmp_path, pixels)
-    with pytest.warns(DataWarning, match=r"8000 to 8299 .*dataset\.value_range"):
-        assert len(np.unique(loaded(tmp_path, 1, {}))) <= 4
-    main(["check", str(tmp_path), "--deep", "--json"])
-    suggested = json.loads(capsys.readouterr().out)["splits"]["train"]["suggested_value_range"]
-    assert len(np.unique(loaded(tmp_path, 1, {"dataset.value_range": suggested}))) > 250
-    main(["check", str(tmp_path), "--deep", "--html", str(tmp_path.parent / "page.html")])
-    assert "set dataset.value_range: [8000, 8299]" in capsys.readouterr().out
-
-
-def test_a_range_that_darkens_ordinary_images_is_told(tmp_path):
-    write(tmp_path / "a.jpg", texture(48, 40))
-    with pytest.warns(
-        DataWarning, match=r"little of the contrast of 1 8-bit image, such as .*a\.jpg"
-    ):
-        dark = loaded(tmp_path, 3, TWELVE_BITS)
-    assert np.abs(dark * 4095 - loaded(tmp_path, 3, {})).max() < 0.01
 
 
 @pytest.mark.parametrize(
@@ -284,10 +252,10 @@ def test_a_codec_that_opencv_lacks_gives_the_picture_too(tmp_path, codec):
     assert np.abs(loaded(data, 3) - 1.0 * pixels).mean() < 1
 
 
-@pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
-def test_negative_values_are_black_without_a_range(tmp_path):
+def test_negative_values_are_black_in_the_range_of_the_type(tmp_path):
     pixels = np.resize(np.int16([-100, -9999, 25700, 32767]), (40, 48, 1))
-    assert loaded(write_tiff(tmp_path, pixels), 1)[0, :4, 0].tolist() == [0, 0, 100, 127]
+    keys = {"dataset.value_range": "type"}
+    assert loaded(write_tiff(tmp_path, pixels), 1, keys)[0, :4, 0].tolist() == [0, 0, 100, 127]
 
 
 @pytest.mark.parametrize("count", [2, 5, 12])
@@ -301,8 +269,7 @@ def test_a_border_of_no_data_hides_neither_flat_values_nor_a_wrong_range(tmp_pat
     pixels = 8000 + bands(1) % 300
     pixels[:4] = no_data
     data = write_tiff(tmp_path, pixels)
-    with pytest.warns(DataWarning, match="values from 8000 to 8.* become 2 of 256"):
-        loaded(data, 1)
+    assert len(np.unique(loaded(data, 1))) > 200
     with pytest.warns(DataWarning, match="8000 to 8.* clipped to the range from 0 to 4095"):
         loaded(data, 1, TWELVE_BITS)
 
@@ -315,11 +282,3 @@ def test_a_record_of_a_stated_size_keeps_its_depth_when_exif_turns_it(tmp_path):
     cfg = config(48, {**TWELVE_BITS, "model.input_channels": 1})
     both = (from_records([{**record, **size}], ["ant"]) for size in ({}, {"size": (40, 48)}))
     assert_same(*(one_epoch(index, cfg) for index in both))
-
-
-def test_a_strict_export_accepts_the_range_that_its_note_asks_for(tmp_path):
-    flat = cv2.imencode(".png", bands(1).astype(np.uint16) // 8)[1].tobytes()
-    write(tmp_path / "data/images/a.png", flat), write(tmp_path / "data/labels/a.txt", ROW)
-    command = ["export", str(tmp_path / "data"), "--out", str(tmp_path / "out")]
-    assert main([*command, "dataset.strict", "true"]) == 1
-    assert main([*command, "dataset.strict", "true", "dataset.value_range", "[0, 512]"]) == 0

@@ -258,15 +258,3 @@ def test_further_pages_are_noted(tmp_path, suffix):
     first.save(tmp_path / f"a{suffix}", save_all=True, append_images=[second])
     write(tmp_path / "a.txt", "")
     assert [note.kind for note in open_index(tmp_path).notes] == [Kind.FURTHER_PAGES]
-
-
-@pytest.mark.parametrize("shape", [(30, 40), (30, 40, 3)])
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
-def test_a_loader_warns_when_eight_bits_flatten_an_image(tmp_path, suffix, shape):
-    pixels = np.random.default_rng(0).integers(8000, 8300, shape).astype(np.uint16)
-    cv2.imwrite(str(tmp_path / f"a{suffix}"), pixels)
-    with pytest.warns(DataWarning, match="become 2 of 256 levels"):
-        Loader(tmp_path, config(), mode="test").close()
-    cv2.imwrite(str(tmp_path / f"a{suffix}"), (pixels - 8000) * 200)
-    write(tmp_path / "a.txt", "")
-    assert not open_index(tmp_path).notes

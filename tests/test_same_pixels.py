@@ -120,6 +120,13 @@ def test_usual_tiffs_need_no_extra(monkeypatch, dtype):
     assert np.array_equal(decoded(file.getvalue(), 4, (0, 255)), picture)
 
 
+def test_the_tags_of_a_geotiff_print_nothing(capfd):
+    file, tags = io.BytesIO(), [(33550, "d", 3, (1, 1, 0), True), (42113, "s", 0, "0", True)]
+    tifffile.imwrite(file, texture(48, 40), extratags=tags)
+    assert np.array_equal(decoded(file.getvalue(), 3), texture(48, 40))
+    assert not capfd.readouterr().err
+
+
 def tiff_claiming(width, height, bands=1):
     """Return a compressed TIFF of floats, whose one strip has a few bytes."""
     strip = zlib.compress(bytes(64))

@@ -38,7 +38,11 @@ class Levels(NamedTuple):
 
     @property
     def changes_8_bits(self) -> bool:
-        return bool(self.value_range)
+        """A range that lies mostly outside 0 to 255 is meant for a dataset's deep images alone."""
+        if not self.ends:
+            return self.value_range == EACH_IMAGE
+        low, high = self.ends
+        return min(high, TOP_LEVEL) - max(low, 0) >= (high - low) / 2
 
     @property
     def dtype(self) -> np.dtype:

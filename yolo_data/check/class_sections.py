@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from yolo_data.batching.levels import ValueRange
 from yolo_data.check.markup import bar, image, tag
 from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import SplitReport
@@ -73,7 +74,7 @@ def _shares(
 
 
 def _gallery(
-    indexes: Sequence[Index], value_range: tuple[float, ...], classes: list[int], totals: np.ndarray
+    indexes: Sequence[Index], value_range: ValueRange, classes: list[int], totals: np.ndarray
 ) -> Element:
     pictures = [Pictures(index, value_range) for index in indexes]
 

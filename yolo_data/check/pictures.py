@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from yolo_data.batching.letterbox import OutputSize
+from yolo_data.batching.levels import ValueRange
 from yolo_data.batching.marks import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.check.decoding import decoder_for
 from yolo_data.index import Index
@@ -23,7 +24,7 @@ _SMALLEST_MARK = 12
 class Pictures:
     """Its methods give no picture for an image that cannot be decoded."""
 
-    def __init__(self, index: Index, value_range: tuple[float, ...]) -> None:
+    def __init__(self, index: Index, value_range: ValueRange) -> None:
         self._index = index
         size = OutputSize(_DECODED_SIDE, _DECODED_SIDE)
         self._decoder = decoder_for(index, DecodedForm.for_show(size, value_range))

@@ -9,12 +9,14 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.check.files import suggested_range, undecodable_images
+from yolo_data.batching.levels import ValueRange
+from yolo_data.check.files import undecodable_images
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.index import WHOLE, Data, Index, read_splits
 from yolo_data.index.bands import with_notes_for
+from yolo_data.index.contrast import range_holding
 from yolo_data.index.identical import shared_images
 from yolo_data.index.notes import Kind, Loss, Note
 from yolo_data.index.summary import has_polygons_as_boxes, polygons_as_boxes
@@ -38,8 +40,8 @@ class SplitReport:
     recipe: Recipe
     statistics: BoxStatistics
     notes: dict[Kind, list[Note]]  # Those that lose data come first.
-    value_range: tuple[float, ...]  # The config's.
-    suggested_range: tuple[float, float] | None
+    value_range: ValueRange  # That a loader would use.
+    suggested_range: tuple[float, float] | None  # That holds this split's own deep images.
 
     @cached_property
     def image_ids(self) -> dict[str, int]:
@@ -138,9 +140,10 @@ def _check_split(
     for note in sorted(notes, key=lambda note: -note.kind.loss.value):
         by_kind[note.kind].append(note)
     recipe = Recipe.from_settings(settings, name == "train")
+    samples = [part.value_samples for part in index.parts]
     ranges = (
         settings.dataset.value_range,
-        suggested_range(index.whole, settings) if is_deep else None,
+        range_holding(samples) if any(samples) else None,
     )
     return SplitReport(name, index, recipe, box_statistics(index, recipe), dict(by_kind), *ranges)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
+from yolo_data.config.settings import unfrozen
 from yolo_data.index.summary import contents
 from yolo_data.support.wording import capitalised, counted, printable
 
@@ -53,7 +54,9 @@ def figures(split: SplitReport) -> dict[str, str]:
     }
     if split.suggested_range:
         ends = "[{:.10g}, {:.10g}]".format(*split.suggested_range)
-        found["Values"] = f"Nearly all lie in {ends}. To keep them, set dataset.value_range: {ends}"
+        found["Values"] = f"Nearly all lie in {ends}."
+        if split.value_range:
+            found["Values"] += f" dataset.value_range is {unfrozen(split.value_range)}."
     return found
 
 

@@ -94,6 +94,7 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
         data, settings, mode=settings.model.mode, device=device, rank=0, world_size=1
     ) as loader:
         found = loader.diagnostics()
+        settings = settings.changed({"model.input_channels": loader.cfg.model.input_channels})
     render_obstacle = gpu_obstacle() if device.type == "cpu" else found.renderer_obstacle
     decode_obstacle = found.decoder_obstacle
     if render_obstacle:

@@ -24,7 +24,7 @@ def execute(arguments: argparse.Namespace) -> None:
     for absence in absences:
         warn(absence)
     for name, index in splits.items():
-        if dataset.value_range:  # That answers the notes on lost contrast.
+        if any(part.stated_channels for part in index.parts):  # Its pages may be bands.
             index = with_notes_for(index, settings)
         if dataset.strict:
             refuse_any_note(index)

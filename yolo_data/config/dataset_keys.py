@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, Callable
 
 from yolo_data.batching.letterbox import FILL
+from yolo_data.batching.levels import WHOLE_TYPE, ValueRange
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
     AS_MAX_BBOX,
@@ -22,7 +23,7 @@ from yolo_data.config.keys import (
     key,
     one_of,
 )
-from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD
+from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD, VALUE_RANGE
 from yolo_data.storage.retries import DEFAULT_SECONDS
 from yolo_data.support import limits
 
@@ -407,13 +408,23 @@ class DatasetSettings:
         IF_CHANGED,
     )
     fill: int = key(FILL, "The grey level of the border.", between(0, 255), IF_CHANGED)
-    value_range: tuple[float, ...] = key(
+    value_range: ValueRange = key(
         (),
-        "The `[low, high]` of the files' [values](../guides/deep-images.md#keep-the-contrast) "
-        "that maps to the output's whole "
-        "range.",
-        _none_or_pair(lambda low, high: low < high, "with low below high"),
-        IF_CHANGED,
+        "The [values](../guides/deep-images.md#keep-the-contrast) that become black and white. "
+        "By default, deep images get the range of their train split. `image` stretches each image "
+        "by its own percentiles, and `type` takes the whole range of its type.",
+        Range(
+            lambda ends: (
+                isinstance(ends, str) or not ends or (len(ends) == 2 and ends[0] < ends[1])
+            ),
+            "[low, high] with low below high, image or type",
+        ),
+        Saved(
+            "unless it is `type`",
+            lambda use: use.settings.levels.value_range or None,
+            if_absent=WHOLE_TYPE,
+        ),
+        VALUE_RANGE,
     )
     mean: tuple[float, ...] = key(
         (),

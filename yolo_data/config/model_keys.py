@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from yolo_data.batching.letterbox import OutputSize
-from yolo_data.config.keys import UNUSED, Saved, at_least, between, key, one_of
+from yolo_data.config.keys import IF_CHANGED, UNUSED, Saved, at_least, between, key, one_of
 from yolo_data.config.values import LAYER_NAMES
 from yolo_data.support import limits
 
@@ -52,8 +52,10 @@ class ModelSettings:
     input_channels: int = key(
         3,
         "3 gives RGB images, and 1 gives grey ones. Any other number keeps a file's own "
-        "[bands](../guides/deep-images.md#keep-the-bands).",
+        "[bands](../guides/deep-images.md#keep-the-bands). Unless it is set, the `channels` of a "
+        "`data.yaml` decide.",
         between(1, limits.BANDS),
+        IF_CHANGED,
         auto=3,
     )
     micro_batch_size: int = key(1, "The batch size, unless a loader is given one.", at_least(1))

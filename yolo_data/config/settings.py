@@ -86,12 +86,15 @@ class Settings:
                 saved[name_in_states(name)] = unfrozen(value)
         if "dataset.max_bbox_per_scale" in self.found:
             saved[MAX_BBOX_WAS_RAISED] = True
+        if "model.input_channels" in self.found:
+            saved[CHANNELS_WERE_STATED] = True
         return saved
 
 
 KEYS = dict(keys_of(Settings))
 AUTO_KEYS = frozenset(name for name, key in KEYS.items() if key.auto is not None)
 MAX_BBOX_WAS_RAISED = "max_bbox was raised"  # An entry of a state.
+CHANNELS_WERE_STATED = "input_channels are from the manifest"  # Another.
 
 
 def name_in_states(name: str) -> str:

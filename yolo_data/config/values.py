@@ -7,6 +7,7 @@ import os
 from numbers import Real
 from typing import Any, Callable, Mapping, NamedTuple
 
+from yolo_data.batching.levels import EACH_IMAGE, WHOLE_TYPE
 from yolo_data.storage.textfiles import YAML_NULLS
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -73,6 +74,13 @@ def _proportions(value: Any) -> float | list[float] | None:
         return [_number(item) for item in _items(value)]
 
 
+def _value_range(value: Any) -> str | list[float]:
+    word = str(value).lower()
+    if word in (EACH_IMAGE, WHOLE_TYPE):
+        return word
+    return [] if word == "auto" else _numbers(value)
+
+
 def _class_choice(value: Any) -> list[str | tuple[str, ...]]:
     """Return names, or pairs of an old name and a new one. yacs would take a dict for a section."""
     if value is None or value in YAML_NULLS:
@@ -97,4 +105,5 @@ TYPE_BY_DEFAULT = {
 SWITCH_OR_WORD = ValueType(_switch_or_word, "text")
 PROPORTIONS = ValueType(_proportions, "a number or a list of numbers")
 CLASS_CHOICE = ValueType(_class_choice, "a list of names, or a mapping from old names to new ones")
+VALUE_RANGE = ValueType(_value_range, "a list of two numbers, image or type")
 LAYER_NAMES = ValueType(_texts, "a list of layer names")

@@ -9,11 +9,16 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
-from yolo_data.index.contrast import images_outside
+from yolo_data.index.contrast import notes_on_clipping
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.record import Index
 from yolo_data.index.tiffs import Layout
+from yolo_data.support import limits
+from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
+
+_KEY = "model.input_channels"
+_MOST_COUNTED = 255  # An index holds the number of bands in a byte.
 
 
 def bands_fit(counts: Any, layouts: Any, channels: int) -> Any:
@@ -22,21 +27,43 @@ def bands_fit(counts: Any, layouts: Any, channels: int) -> Any:
     return (counts == channels) | (is_convertible & (channels in (1, 3)))
 
 
+def with_channels(settings: Settings, index: Index) -> Settings:
+    """Obey the `channels` of a manifest, unless the user has set `model.input_channels`."""
+    if _KEY not in settings.automatic:
+        return settings
+    origins = {part.stated_channels: part.origin for part in index.parts if part.stated_channels}
+    if len(origins) > 1:
+        stated = ", and ".join(f"{count} for {origin}" for count, origin in origins.items())
+        raise DataError(f"The manifests give different 'channels': {stated}. Set {_KEY}.")
+    if not origins:
+        _refuse_stacks(index.whole, settings.model.input_channels)
+        return settings
+    ((channels, origin),) = origins.items()
+    if channels > limits.BANDS:
+        raise DataError(
+            f"The manifest of {origin} gives 'channels: {channels}', and at most {limits.BANDS} "
+            f"bands are read. Save the bands that you need, or set {_KEY}."
+        )
+    if channels == 1:
+        _refuse_to_grey_other_datasets(index.whole, origin)
+    if channels == settings.model.input_channels:
+        return settings
+    inform(f"{_KEY} is {channels}, as the dataset's manifest says.")
+    return settings.changed({_KEY: channels})
+
+
 def with_notes_for(index: Index, settings: Settings) -> Index:
     """Drop the notes on pixels that the config answers, and add those that it causes."""
     whole, channels = index.whole, settings.model.input_channels
-    counts, layouts, are_deep = whole.bands.T
-    notes = [note for note in index.notes if note.kind is not Kind.BAND_COUNT]
-    if settings.dataset.value_range:
-        notes = [note for note in notes if note.kind is not Kind.FLATTENED]
-        notes += images_outside(whole, np.flatnonzero(are_deep), settings.dataset.value_range)
+    if _KEY in settings.automatic:  # It is not settled yet.
+        channels = max(part.stated_channels for part in index.parts) or channels
+    counts, layouts, _ = whole.bands.T
+    notes = [note for note in index.notes if note.kind not in (Kind.BAND_COUNT, Kind.FLATTENED)]
+    if ends := settings.levels.ends:
+        notes += notes_on_clipping(whole, ends)
     if channels > 1 and any(note.kind is Kind.FURTHER_PAGES for note in notes):
-        stacks = set(
-            map(
-                whole.path,
-                np.flatnonzero((counts == channels) & (layouts == Layout.PAGES)).tolist(),
-            )
-        )
+        pages_are_bands = (counts == channels) & (layouts == Layout.PAGES)
+        stacks = set(map(whole.path, np.flatnonzero(pages_are_bands).tolist()))
         notes = [n for n in notes if n.kind is not Kind.FURTHER_PAGES or n.path not in stacks]
     for image in np.flatnonzero((counts > 0) & ~bands_fit(counts, layouts, channels)).tolist():
         path, detail = whole.path(image), mismatch(counts[image], channels)
@@ -45,28 +72,42 @@ def with_notes_for(index: Index, settings: Settings) -> Index:
 
 
 def mismatch(count: int, channels: int) -> str:
-    more = " or more" * (int(count) == 255)  # An index counts no further.
-    return f"it has {counted(count, 'band')}{more}, and model.input_channels is {channels}"
+    more = " or more" if count == _MOST_COUNTED else ""
+    return f"it has {counted(count, 'band')}{more}, and {_KEY} is {channels}"
 
 
-def check_pixels(index: Index, settings: Settings) -> None:
+def check_pixels(index: Index) -> None:
     """Refuse or warn of images that a loader cannot show as they are. It reads their notes."""
     unfit = [note for note in index.notes if note.kind is Kind.BAND_COUNT]
-    for note in unfit[:1]:
-        others = f" The same goes for {counted(len(unfit) - 1, 'other image')}."
+    if unfit:
+        first, *others = unfit
+        more = f" The same goes for {counted(len(others), 'other image')}." if others else ""
+        raise DataError(f"{first.path} does not fit: {first.detail}.{more} {first.remedy}")
+    for note in index.notes:
+        if note.kind is Kind.FLATTENED:
+            warn(f"{note}. {note.remedy}")
+
+
+def _refuse_stacks(index: Index, channels: int) -> None:
+    """Pages may be bands, or slices, or the frames of a film. Only the user knows."""
+    counts, layouts, _ = index.bands.T
+    stacks = np.flatnonzero((layouts == Layout.PAGES) & (counts != channels))
+    if len(stacks) > len(index) / 2:
+        count = counts[stacks[0]]
         raise DataError(
-            f"{note.path} does not fit: {note.detail}.{others * (len(unfit) > 1)} {note.remedy}"
+            f"{index.path(stacks[0])} has {count} grey pages, and most of the images have several. "
+            f"If they are bands, set {_KEY} to {count}. To read only the first page, set it to "
+            f"{channels} or 1."
         )
-    counts, layouts, are_deep = index.whole.bands.T
-    stacks = set(map(index.whole.path, np.flatnonzero(layouts == Layout.PAGES)[:1]))
-    for note in [note for note in index.notes if note.kind is Kind.FLATTENED][:1]:
-        warn(f"{note}. {note.remedy}")
-    for note in [n for n in index.notes if n.kind is Kind.FURTHER_PAGES and n.path in stacks]:
-        warn(f"{note}. {note.remedy}")
-    low, high = settings.dataset.value_range or (0, 255)
-    shallow = np.flatnonzero((counts > 0) & (are_deep == 0))
-    if len(shallow) and min(high, 255) - max(low, 0) < (high - low) / 4:
-        warn(
-            f"dataset.value_range is [{low:g}, {high:g}], which leaves little of the contrast of "
-            f"{counted(len(shallow), '8-bit image')}, such as {index.whole.path(shallow[0])}."
+
+
+def _refuse_to_grey_other_datasets(index: Index, origin: str) -> None:
+    is_unstated = np.array([not part.stated_channels for part in index.parts])
+    if not is_unstated.any():
+        return
+    coloured = np.flatnonzero(is_unstated[index.part_ids] & (index.bands[:, 0] > 2))
+    if len(coloured):
+        raise DataError(
+            f"The manifest of {origin} gives 'channels: 1', and {index.path(coloured[0])} in "
+            f"another dataset of the mix has colours. Set {_KEY} to 3 or 1."
         )

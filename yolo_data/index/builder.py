@@ -12,7 +12,7 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.index.boxes import ImageLabels
-from yolo_data.index.contrast import flattened_images
+from yolo_data.index.contrast import with_measured_values
 from yolo_data.index.geometry.drawn import task_in_reading
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.geometry_builder import GeometryBuilder
@@ -106,15 +106,17 @@ class IndexBuilder:
         coco_ids: CocoIds | None = None,
         containers: Sequence[Container] = (),
         skeleton: Skeleton | None = None,
+        stated_channels: int = 0,
     ) -> Index:
         """Without `names`, the classes are numbers up to `class_count`, or to the largest seen."""
         columns = np.frombuffer(self._rows, np.int64).reshape(-1, 14).T
-        width, height, orientations, _, _, is_deep, is_paged, keys = columns[:8]
+        width, height, orientations, _, _, _, is_paged, keys = columns[:8]
         paths = list(map(os.fsencode, self._paths))
         box_rows = np.array(self._box_values, np.float32).reshape(-1, 5)
         class_count = class_count or int(box_rows[:, 0].max(initial=-1)) + 1
         classes = names or tuple(map(str, range(class_count)))
         geometry, on_shapes = self._shapes.geometry(skeleton) if self._shapes else (None, [])
+        part = Part.as_read(root, origin, classes, coco_ids, containers)
         index = Index(
             path_bytes=np.frombuffer(bytearray().join(paths), np.uint8),
             path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),
@@ -128,7 +130,7 @@ class IndexBuilder:
             box_offsets=np.append(0, np.cumsum(columns[13])),
             part_ids=np.zeros(len(paths), np.int64),
             part_rows=np.arange(len(paths)),
-            parts=(Part.as_read(root, origin, classes, coco_ids, containers),),
+            parts=(replace(part, stated_channels=stated_channels),),
             names=classes,
             notes=(),
             polygon_count=self._polygon_count,
@@ -142,8 +144,7 @@ class IndexBuilder:
             *self.notes,
             *on_shapes,
             *(self._shapes.strays(index) if self._shapes else ()),
-            *flattened_images(index, np.flatnonzero(is_deep).tolist()),
             *(Note(Kind.FURTHER_PAGES, path, image=path) for path in paged),
             *last_notes,
         )
-        return replace(index, notes=notes)
+        return with_measured_values(replace(index, notes=notes))

@@ -17,10 +17,11 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.record import Index
 from yolo_data.index.source import CocoIds
+from yolo_data.index.value_samples import ValueSample
 from yolo_data.storage import array_files
 from yolo_data.storage.containers import ByteRanges, RowGroup
 
-FORMAT_VERSION = 2  # Raise it when the layout or any rule for reading a dataset changes.
+FORMAT_VERSION = 3  # Raise it when the layout or any rule for reading a dataset changes.
 PATTERN = "index/*.v*.npy"
 PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
 _ARRAYS = ("path_bytes", "path_offsets", "box_rows", "box_offsets", *IMAGE_COLUMNS)
@@ -72,6 +73,8 @@ def save(file: Path, stored: CacheEntry) -> bool:
         **{name: getattr(index, name) for name in (*_PLAIN_FIELDS, "names", "label_places")},
         "root": part.root,
         "coco_ids": part.coco_ids,
+        "stated_channels": part.stated_channels,
+        "value_samples": part.value_samples,
         "containers": [(type(each).__name__, *dataclasses.astuple(each)) for each in containers],
         "notes": _plain(index.notes),
         "keys": {"label_key": scanned.label_key, "image_key": scanned.image_key},
@@ -100,11 +103,16 @@ def _index_in(header: dict[str, Any], arrays: list[Any]) -> Index:
     if "geometry" in header:
         (task, *skeleton), (points, offsets, keypoints) = header["geometry"], arrays[len(_ARRAYS) :]
         geometry = Geometry(task, points, offsets, keypoints, Skeleton(*map(tuple, skeleton)))
+    part = dataclasses.replace(
+        Part.as_read(header["root"], header["origin"], names, ids, containers),
+        stated_channels=header["stated_channels"],
+        value_samples=tuple(ValueSample(*row) for row in header["value_samples"]),
+    )
     return Index(
         **dict(zip(_ARRAYS, arrays)),
         geometry=geometry,
         **{name: header[name] for name in _PLAIN_FIELDS},
-        parts=(Part.as_read(header["root"], header["origin"], names, ids, containers),),
+        parts=(part,),
         names=names,
         notes=_notes_in(header["notes"]),
         label_places=tuple(header["label_places"]),

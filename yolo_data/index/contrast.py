@@ -1,92 +1,154 @@
-"""The values that deep images hold, and whether they would look flat without a `value_range`."""
+"""Measuring a split's deep images, and finding the range that keeps their contrast."""
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+import math
+from dataclasses import replace
+from typing import Callable, Sequence
 
 import numpy as np
 
+from yolo_data.errors import DataError
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.pillow_formats import MissingPluginError
-from yolo_data.index.raw_pixels import raw_pixels
+from yolo_data.index.raw_pixels import raw_pixels, tiff_in
 from yolo_data.index.record import Index
+from yolo_data.index.value_samples import ValueSample, sample_of, whole_range
 from yolo_data.support.extras import MissingExtraError
-from yolo_data.support.probing import evenly_spaced
 
-_PROBES = 16  # A scan decodes nothing else, and a sensor's images are alike.
+_FEWEST_PROBES, _MOST_PROBES = 4, 64
 _PROBED_PIXELS = 2**27
-_QUICK_PROBES, _QUICK_PIXELS = 3, 2**25  # These are decoded at every start.
-_CLIPPED = "its values from {:g} to {:g} are clipped to the range from {:g} to {:g}"
-_PIXELS_PER_IMAGE = 2**14
-_FEWEST_LEVELS = 32
-_MOST_CLIPPED = 0.05
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_IMAGES_PER_OUTLIER = 32
+_SENSOR_TOPS = (255, 1023, 4095, 16383)  # Of 8, 10, 12 and 14 bits.
+_FEWEST_LEVELS = 16
 
 
-def flattened_images(index: Index, deep_images: Sequence[int]) -> Iterator[Note]:
-    for path, values, dtype in _probed(index, deep_images, _PROBES):
-        (low, high), (floor, ceiling) = usual_range(values), whole_range(dtype)
-        found = f"its values from {low:g} to {high:g}"
-        first, last = ((end - floor) * 256 // (ceiling - floor) for end in (low, high))
-        levels = int(last - first) + 1
-        if np.mean((values < floor) | (values > ceiling)) > _MOST_CLIPPED:
-            detail = _CLIPPED.format(low, high, floor, ceiling)
-            yield Note(Kind.FLATTENED, path, detail=detail, image=path)
-        elif levels <= _FEWEST_LEVELS and len(np.unique(values)) > levels + 1:
-            yield Note(
-                Kind.FLATTENED, path, detail=f"{found} become {levels} of 256 levels", image=path
-            )
+def with_measured_values(index: Index) -> Index:
+    """Decode a few of a new index's deep images. It is all that a scan decodes."""
+    deep = np.flatnonzero(index.bands[:, 2])
+    if not len(deep):
+        return index
+    images = ImageBytes(index)
+    chosen = deep[positions_to_probe(index.image_wh[deep])].tolist()
+    try:
+        samples = [probe(images.read, image_id, index.path(image_id)) for image_id in chosen]
+    except MissingExtraError:  # Labels can be read without it. A loader asks for it.
+        return index
+    (part,) = index.parts
+    return replace(index, parts=(replace(part, value_samples=tuple(filter(None, samples))),))
 
 
-def images_outside(index: Index, deep_images: np.ndarray, ends: Sequence[float]) -> list[Note]:
-    """Return a note if a `value_range` misses most values of each of a few images."""
+def positions_to_probe(image_wh: np.ndarray) -> list[int]:
+    """Spread the choice without a fixed step, which could meet only one of alternating cameras."""
+    affordable = int(_PROBED_PIXELS / image_wh.prod(axis=1).mean())
+    count = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
+    if len(image_wh) <= count:
+        return list(range(len(image_wh)))
+    share = len(image_wh) / count
+    return sorted({int((n + n * _GOLDEN_RATIO % 1) * share) for n in range(count)})
+
+
+def probe(read: Callable[[int], bytes], image_id: int, path: str) -> ValueSample | None:
+    """Return None for an image that is damaged or holds no data. A loader reports the damage."""
+    try:
+        data = read(image_id)
+        pixels, tiff = raw_pixels(data), tiff_in(data)
+    except (OSError, MissingPluginError):
+        return None
+    except MemoryError:
+        raise DataError(
+            f"There is not enough memory to decode {path}. Split it into several files, or remove "
+            "it if it is damaged."
+        ) from None
+    if pixels is None or pixels.dtype == np.uint8:
+        return None
+    return sample_of(pixels, tiff.no_data if tiff else None, path)
+
+
+def fill_their_types(datasets: Sequence[Sequence[ValueSample]]) -> bool:
+    """Tell whether the whole range of each type clips nothing, and keeps half of the levels."""
+    for dtype in {sample.dtype for samples in datasets for sample in samples}:
+        of_type = [[each for each in samples if each.dtype == dtype] for samples in datasets]
+        (low, high), (floor, ceiling) = _extent(of_type), whole_range(dtype)
+        is_narrow = 0 < high - low < (ceiling - floor) / 2
+        if is_narrow or low < floor or high > ceiling:
+            return False
+    return True
+
+
+def range_holding(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+    """Return round ends around the values of some datasets, of which one at least has samples."""
+    low, high = _extent(datasets)
+    if low == high:  # Every image is blank.
+        low, high = min(low, 0), max(high, 1)
+    for top in _SENSOR_TOPS:
+        if low >= 0 and high <= top and high - low >= 0.75 * top:
+            return 0, top
+    digits = 2 - math.floor(math.log10(high - low))
+    if all(np.dtype(sample.dtype).kind != "f" for samples in datasets for sample in samples):
+        digits = min(digits, 0)
+    unit = 10.0**-digits
+    ends = (
+        round(math.floor(low / unit) * unit, digits),
+        round(math.ceil(high / unit) * unit, digits),
+    )
+    low, high = (int(end) if end.is_integer() else end for end in ends)
+    return low, high
+
+
+def flattened(
+    samples: Sequence[ValueSample], ends: Sequence[float], fewest_levels: int = _FEWEST_LEVELS
+) -> str | None:
+    """Describe the loss, if most images of some type keep only a few of 256 levels.
+
+    Without `ends`, each image has the whole range of its type.
+    """
+    for dtype in sorted({sample.dtype for sample in samples}):
+        of_type = [sample for sample in samples if sample.dtype == dtype]
+        floor, ceiling = ends or whole_range(dtype)
+        losses = []
+        for sample in of_type:
+            span = max(min(sample.high, ceiling) - max(sample.low, floor), 0)
+            levels = math.floor(255 * span / (ceiling - floor)) + 1
+            if levels < fewest_levels and sample.distinct > 2 * levels:
+                losses.append(
+                    f"{sample.path} has values from {sample.low:g} to {sample.high:g}, which would "
+                    f"become {levels} of 256 levels"
+                )
+        if len(losses) > len(of_type) / 2:
+            return losses[0]
+    return None
+
+
+def notes_on_clipping(index: Index, ends: Sequence[float]) -> list[Note]:
+    """Give a note for each dataset in which a range misses most values of most images."""
     floor, ceiling = ends
-    quick = deep_images[index.image_wh[deep_images].prod(axis=1) <= _QUICK_PIXELS].tolist()
     notes = []
-    for path, values, _ in _probed(index, quick, _QUICK_PROBES):
-        if np.mean((values < floor) | (values > ceiling)) <= 0.5:
-            return []
-        low, high = usual_range(values)
-        detail = _CLIPPED.format(low, high, floor, ceiling)
-        notes.append(Note(Kind.FLATTENED, path, detail=detail, image=path))
-    return notes[:1]
+    for part in index.parts:
+        outside = [each for each in part.value_samples if not floor <= each.median <= ceiling]
+        if len(outside) > len(part.value_samples) / 2:
+            path, low, _, high, *_ = outside[0]
+            detail = (
+                f"its values from {low:g} to {high:g} are clipped to the range from {floor:g} to "
+                f"{ceiling:g}"
+            )
+            notes.append(Note(Kind.FLATTENED, path, detail=detail, image=path))
+    return notes
 
 
-def _probed(index: Index, image_ids: Sequence[int], count: int) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the path, some values and the dtype of up to `count` images."""
-    images, budget = ImageBytes(index), _PROBED_PIXELS
-    for image_id in evenly_spaced(image_ids, count):
-        if budget < 0:
-            return
-        budget -= index.image_wh[image_id].prod()
-        try:
-            pixels = raw_pixels(images.read(image_id))
-        except (OSError, MissingExtraError, MissingPluginError):  # The loader reports these.
-            continue
-        if pixels is not None and len(values := some_values(pixels)):
-            yield index.path(image_id), values, pixels.dtype
+def _extent(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+    lows, highs = zip(*(_extent_of_one(samples) for samples in datasets if samples))
+    return min(lows), max(highs)
 
 
-def whole_range(dtype: Any) -> tuple[float, float]:
-    """Return the values that become black and white when no `value_range` says otherwise."""
-    return (0, 256**dtype.itemsize - 1) if dtype.kind in "iu" else (0, 1)
-
-
-def some_values(pixels: np.ndarray) -> np.ndarray:
-    """Return an even sample of an image's values, without alpha or marks of no data."""
-    step = int(np.sqrt(pixels.shape[0] * pixels.shape[1] / _PIXELS_PER_IMAGE)) + 1
-    values = pixels[::step, ::step]
-    if values.shape[2] == 4 and (values[..., 3] == whole_range(values.dtype)[1]).mean() > 0.5:
-        values = values[..., :3]
-    extremes = np.iinfo(values.dtype) if values.dtype.kind in "iu" else None
-    marks = [-9999, extremes.min, extremes.max] if extremes else [-9999]
-    values = values.astype(np.float64).ravel()
-    return values[(np.abs(values) < 1e30) & ~np.isin(values, marks)]  # A NaN fails it too.
-
-
-def usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Take percentiles, since one hot pixel spans the range. The ends are rounded outwards."""
-    low, high = np.percentile(values, [0.1, 99.9]).tolist()
-    digits = 2 - int(np.floor(np.log10(high - low))) if high > low else 0
-    unit = 10.0 ** min(digits, 0 if (values % 1 == 0).all() else digits)
-    return float(np.floor(low * unit) / unit), float(np.ceil(high * unit) / unit)
+def _extent_of_one(samples: Sequence[ValueSample]) -> tuple[float, float]:
+    """Hold every image, unless a rare one, such as a frame of a fire, would flatten the others."""
+    lows = sorted(sample.low for sample in samples)
+    highs = sorted((sample.high for sample in samples), reverse=True)
+    outliers = len(samples) // _IMAGES_PER_OUTLIER
+    usual_span = highs[outliers] - lows[outliers]
+    if 0 < 4 * usual_span < highs[0] - lows[0]:
+        return lows[outliers], highs[outliers]
+    return lows[0], highs[0]

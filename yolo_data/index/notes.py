@@ -67,9 +67,9 @@ class Kind(Enum):
     )
     FLATTENED = (
         Loss.NOTHING,
-        "a 16-bit or float image loses nearly all its contrast",
-        "Set dataset.value_range to the [low, high] of its values. yolo-data check --deep "
-        "suggests one.",
+        "most values of a 16-bit or float image lie outside dataset.value_range",
+        "Set dataset.value_range to a [low, high] that holds them, or to image, which stretches "
+        "each image by its own values.",
     )
     BAND_COUNT = (
         Loss.AN_IMAGE,

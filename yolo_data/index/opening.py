@@ -76,7 +76,7 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
             f"There are no boxes to train on in {index.origin}. Labels were looked for in "
             f"{', '.join(index.label_places[:4])}. {advice}"
         )
-    check_pixels(index, settings)
+    check_pixels(index)
     if len(index.box_rows):
         warn_of_shared_images(index, data, settings, is_training)
     return index

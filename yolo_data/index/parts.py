@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
 from yolo_data.index.source import CocoIds
+from yolo_data.index.value_samples import ValueSample
 from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
 
@@ -48,6 +49,8 @@ class Part:
     past_draws: tuple[tuple[int, int], ...] = ()  # The seed and stream of each that has thinned it.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
     request: PartRequest | None = None  # Records have none.
+    stated_channels: int = 0  # The `channels` of its manifest, if it has them.
+    value_samples: tuple[ValueSample, ...] = ()  # Of a few of its deep images.
     hold: Hold | None = None  # It keeps the files in place, if they were unpacked from an archive.
 
     @classmethod

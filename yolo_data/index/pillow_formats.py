@@ -61,9 +61,10 @@ def is_decoded_by_pillow(start: bytes) -> bool:
     return start[:4] == b"GIF8" or start[4:8] == b"ftyp"
 
 
-def installed_plugins() -> tuple[str, bool]:
+def installed_plugins() -> tuple[object, ...]:
     """Return what decides which formats can be read, without importing any plugin."""
-    return PIL.__version__, importlib.util.find_spec("pillow_heif") is not None
+    packages = ("pillow_heif", "tifffile", "imagecodecs")
+    return PIL.__version__, *(importlib.util.find_spec(name) is not None for name in packages)
 
 
 def _plugin_for(start: bytes) -> Any:

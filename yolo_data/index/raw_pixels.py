@@ -17,7 +17,7 @@ from yolo_data.index.pillow_formats import (
     is_decoded_by_pillow,
     opened,
 )
-from yolo_data.index.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff, without_turn_or_alpha
+from yolo_data.index.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff, with_plain_tags
 from yolo_data.support.extras import import_extra
 
 
@@ -91,7 +91,7 @@ def by_opencv(data: Any, flags: int) -> np.ndarray | None:
         return _as_stored_by_opencv(data, flags)
     tiff = tiff_in(data)
     try:
-        pixels = _as_stored_by_opencv(without_turn_or_alpha(data), flags) if tiff else None
+        pixels = _as_stored_by_opencv(with_plain_tags(data), flags) if tiff else None
     except struct.error:
         return None
     if tiff is None or pixels is None:

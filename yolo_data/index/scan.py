@@ -51,6 +51,7 @@ def scan(listing: Listing, origin: str, root: str, stamps: Stamps) -> Index:
         last_notes=listing.notes,
         coco_ids=ids,
         skeleton=listing.skeleton,
+        stated_channels=listing.stated_channels,
     )
 
 

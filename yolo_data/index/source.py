@@ -37,6 +37,7 @@ class Listing:
     count_classes: Callable[[], int] | None = None  # Where only the labels can tell.
     read_containers: Callable[[], Any] | None = None  # Gives the Index, if `images` lie in these.
     skeleton: Skeleton | None = None
+    stated_channels: int = 0
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _OVERVIEW_OR_MASK = 0b101
 _GREY, _RGB, _PALETTE = (0, 1), 2, 3  # Photometric interpretations. All others are colours too.
 _OTHER_COLOURS = (_PALETTE, 5, 8, 9, 10)  # With CMYK, and three kinds of Lab.
 _ALPHA = (1, 2)
-_SHORT, _LONG = 3, 4  # The types of a tag's values.
+_FIRST_PRIVATE_TAG = 33000  # The few private tags that describe pixels lie below it.
 _UNCOMPRESSED = 1
 _SIGNED, _FLOAT = 2, 3
 # Those that OpenCV's libtiff is built with. For some others it gives a black picture, and no error.
@@ -104,29 +104,35 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
     return tiff
 
 
-def without_turn_or_alpha(data: Any) -> Any:
-    """Return a TIFF whose first page is upright and has no alpha, by its tags. Its values stay.
+def with_plain_tags(data: Any) -> Any:
+    """Return a TIFF's first page without its orientation, its mark of alpha and private tags.
 
-    libtiff, inside OpenCV, would multiply the colours by a band that is marked as alpha, and would
-    mirror each tile in its place. The bytes are copied only if a tag must change.
+    libtiff, inside OpenCV, would mirror each tile in its place, multiply the colours by a band that
+    is marked as alpha, and print a warning for each tag of a GeoTIFF. Raises struct.error for
+    damage. The bytes are copied only if a tag must change.
     """
     order = "<" if bytes(data[:2]) == b"II" else ">"
     is_big = b"+" in bytes(data[2:4])
-    word, count_code = ("Q", "Q") if is_big else ("I", "H")
-    word_bytes = struct.calcsize(word)
-    (offset,) = struct.unpack_from(order + word, data, word_bytes)
-    (count,) = struct.unpack_from(order + count_code, data, offset)
-    first_entry, entry_bytes = offset + struct.calcsize(count_code), 4 + 2 * word_bytes
-    neutral_values = {_ORIENTATION: 1, _EXTRA_SAMPLES: 0}
-    changed = None
-    for entry in range(first_entry, first_entry + count * entry_bytes, entry_bytes):
-        tag, kind, length = struct.unpack_from(f"{order}HH{word}", data, entry)
-        if tag in neutral_values and kind in (_SHORT, _LONG) and length == 1:
-            code, place = order + ("H" if kind == _SHORT else "I"), entry + 4 + word_bytes
-            if struct.unpack_from(code, data, place)[0] != neutral_values[tag]:
-                changed = changed or bytearray(memoryview(data))
-                struct.pack_into(code, changed, place, neutral_values[tag])
-    return changed or data
+    word = struct.Struct(order + ("Q" if is_big else "I"))
+    counter = struct.Struct(order + ("Q" if is_big else "H"))
+    entry = struct.Struct(order + ("HHQ8s" if is_big else "HHI4s"))  # Tag, type, count and value.
+    (offset,) = word.unpack_from(data, word.size)
+    (count,) = counter.unpack_from(data, offset)
+    entries = [
+        entry.unpack_from(data, offset + counter.size + n * entry.size) for n in range(count)
+    ]
+    plain = [
+        (tag, kind, length, bytes(len(value)) if tag == _EXTRA_SAMPLES and length == 1 else value)
+        for tag, kind, length, value in entries
+        if tag != _ORIENTATION and tag < _FIRST_PRIVATE_TAG
+    ]
+    if plain == entries:
+        return data
+    no_next_page = word.pack(0)
+    page = counter.pack(len(plain)) + b"".join(entry.pack(*each) for each in plain) + no_next_page
+    changed = bytearray(memoryview(data))
+    changed[offset : offset + len(page)] = page
+    return changed
 
 
 def _has_awkward_tiles(tags: Any, samples: int) -> bool:

@@ -7,7 +7,12 @@ from dataclasses import replace
 from typing import Any, Iterable, Mapping
 
 from yolo_data.config.keys import AS_CLOSING_EPOCH, AS_MAX_BBOX
-from yolo_data.config.settings import KEYS, MAX_BBOX_WAS_RAISED, name_in_states
+from yolo_data.config.settings import (
+    CHANNELS_WERE_STATED,
+    KEYS,
+    MAX_BBOX_WAS_RAISED,
+    name_in_states,
+)
 from yolo_data.errors import DataError, warn
 from yolo_data.order.position import EpochPart, Position, parts_in
 from yolo_data.order.share import EpochShare
@@ -88,7 +93,9 @@ def _saved_position(state: Any) -> Position:
 def _differences(saved: Mapping[str, Any], run: dict[str, Any], is_elastic: bool) -> dict[str, str]:
     free = {*_FREE, *_OF_THE_SHARE} if is_elastic else {*_FREE}
     free |= {"contents"} - saved.keys()  # Release 0.2.0 did not save it.
-    free.add(MAX_BBOX_WAS_RAISED)
+    free |= {MAX_BBOX_WAS_RAISED, CHANNELS_WERE_STATED}
+    if not run.get(CHANNELS_WERE_STATED):  # Release 0.3.0 did not save the user's own number.
+        free |= {"input_channels"} - saved.keys()
     if run.get(MAX_BBOX_WAS_RAISED):  # The user did not ask for another number.
         free.remove(AS_MAX_BBOX.name)
     return {

@@ -7,7 +7,9 @@ from operator import attrgetter
 
 from yolo_data.config import KEYS, Settings
 from yolo_data.index import Data, Index
+from yolo_data.index.bands import with_channels
 from yolo_data.index.missing_outlines import refuse_missing_outlines
+from yolo_data.index.value_range import with_value_range
 from yolo_data.plan.box_room import with_room_for_boxes
 from yolo_data.plan.lost_objects import refuse_lost_classes
 from yolo_data.plan.sided_classes import without_misleading_flip
@@ -21,7 +23,8 @@ def settled(
     Every interface calls this before it builds anything. A rule depends only on the dataset and
     the config, so all ranks and every resumed run come to the same values.
     """
-    result = settings
+    result = with_channels(settings, index)
+    result = with_value_range(result, index, data, is_training)
     refuse_missing_outlines(index, result.dataset)
     refuse_lost_classes(result, index, is_training)
     result = without_misleading_flip(result, index, is_training)

@@ -53,6 +53,8 @@ def execute(arguments: argparse.Namespace) -> None:
         if mode == "test_inference"
         else SplitBatches(arguments, settings, target, data)
     )
+    if isinstance(source, SplitBatches):  # The model must take what the dataset gives.
+        settings = settings.changed({"model.input_channels": source.settings.model.input_channels})
     with closing(source):
         figures = _run(arguments, settings, target, source, paths)
     if wandb_init and figures:

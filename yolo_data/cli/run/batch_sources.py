@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import time
+import warnings
 from contextlib import closing
 from functools import cached_property
 from typing import Generator, Iterator, Sequence, Union
@@ -20,9 +21,12 @@ from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings
 from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
+from yolo_data.errors import DataWarning
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.index import Data
 from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
+from yolo_data.plan.settling import settled
+from yolo_data.support.log import verbosity
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
@@ -51,7 +55,11 @@ class SplitBatches:
             else loaders.loader_from(arguments, settings, data, target.device)
         )
         self.data, self.has_names = data, self._loader.index.has_names
-        self._decoded_form = DecodedForm.for_show(settings.model.size, settings.dataset.value_range)
+        with verbosity(False), warnings.catch_warnings():  # The loader has said it all.
+            warnings.simplefilter("ignore", DataWarning)
+            self.settings = settled(settings, self._loader.index, data, mode == "train")
+        value_range = self.settings.dataset.value_range
+        self._decoded_form = DecodedForm.for_show(settings.model.size, value_range)
         self._storage_timeout = settings.dataset.storage_timeout
         self.names = class_names(self._loader.index, settings)
         self.image_count = loaders.images_in_epoch(self._loader, settings)

@@ -76,6 +76,7 @@ def spare_sided_classes(args: Any, given: Collection[str], names: Sequence[str])
 def keys_for(args: Any, channels: int) -> dict[str, Any]:
     keys = {key: getattr(args, name) for name, key in _KEYS.items()}
     keys["model.input_channels"] = channels
+    keys["dataset.value_range"] = "type"  # As its validator reads deep images.
     keys["dataset.train.copy_paste_mode"] = _PASTE_MODES[args.copy_paste_mode]
     keys.update({_KEYS[name]: abs(getattr(args, name)) for name in ("degrees", "shear")})
     keys[_KEYS["cache"]] = args.cache or False

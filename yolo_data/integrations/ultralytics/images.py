@@ -13,10 +13,12 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index import Index, open_index
 from yolo_data.index.choosing.classes import renumbered
+from yolo_data.index.contrast import flattened
 from yolo_data.index.parts import NO_CLASS
 from yolo_data.storage.cache_folder import written_once
 
 _LEAST_NAMES = 2000
+_FEWEST_LEVELS = 32
 
 
 def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[str, Any]) -> Index:
@@ -24,6 +26,7 @@ def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[s
     index = open_index(_manifest(places, data), "train", keys)
     own_file = str(data.get("yaml_file"))  # Our manifest makes it look unused.
     index = replace(index, notes=tuple(note for note in index.notes if note.path != own_file))
+    _refuse_flat_images(index)
     count = _image_count(args.fraction, len(index))
     if count < len(index) and not data.get("complete"):  # Such a download is already the fraction.
         index = index.select(images=np.arange(count))
@@ -39,6 +42,15 @@ def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[s
         raise DataError(f"No box in {index.origin} has one of classes={chosen}.")
     new_classes = [NO_CLASS if new >= data["nc"] else new for new in new_classes]
     return renumbered(index, new_classes, tuple(map(str, data["names"].values())))
+
+
+def _refuse_flat_images(index: Index) -> None:
+    """Its validator and predictor read the files by themselves, so no range can reach them."""
+    if loss := flattened(index.parts[0].value_samples, (), _FEWEST_LEVELS):
+        raise DataError(
+            f"{loss}. Ultralytics validates and predicts without dataset.value_range, so this "
+            "trainer cannot use one. Convert the images to 8 bits, or train with Loader."
+        )
 
 
 def _manifest(places: Any, data: Mapping[str, Any]) -> Path:

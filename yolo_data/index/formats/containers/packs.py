@@ -10,6 +10,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
+from yolo_data.index.contrast import with_measured_values
 from yolo_data.index.formats.containers.pack_files import (
     INDEX_ARRAYS,
     MANIFEST,
@@ -100,6 +101,7 @@ class PackSource:
                 f"{self.root}/data.yaml has {len(names)} classes, but the shards use {used}."
             )
         shard_ids, (_, modified, changed) = arrays["spans"][:, 0], stamps.values.T
+        part = Part.as_read(self.root, self.origin, names, None, [*map(ByteRanges, self.places)])
         index = Index(
             **arrays,
             **_paths(member_names, shard_ids, self.places),
@@ -109,9 +111,7 @@ class PackSource:
             box_offsets=np.append(0, np.cumsum(box_counts)),
             part_ids=np.zeros(len(shard_ids), np.int64),
             part_rows=np.arange(len(shard_ids)),
-            parts=(
-                Part.as_read(self.root, self.origin, names, None, [*map(ByteRanges, self.places)]),
-            ),
+            parts=(replace(part, stated_channels=rules.channels),),
             names=names,
             notes=(),
             polygon_count=0,
@@ -120,6 +120,7 @@ class PackSource:
             has_names=bool(rules.names),
             geometry=self._geometry(len(arrays["box_rows"]), rules) if task_in_reading() else None,
         )
+        index = with_measured_values(index)
         if task_in_reading() != "segment":
             return index
         return replace(index, notes=(*notes_on_left_out(index, np.arange(len(index.box_rows))),))

@@ -87,6 +87,7 @@ class ContainerSource:
             label_places=self.places,
             containers=containers,
             skeleton=_skeleton_in(contents, rules.skeleton),
+            stated_channels=rules.channels,
         )
 
     def _labels_in(self, path: str) -> Sequence[Any]:

@@ -30,6 +30,7 @@ class LabelRules:
     task: str = ""  # As a manifest states it.
     keypoint_length: int = 0  # 2, or 3 with a visibility, if that is stated.
     flip_idx: tuple[int, ...] = ()
+    channels: int = 0  # Of the images, if a manifest states them.
 
     @property
     def stated_class_count(self) -> int:

@@ -81,7 +81,9 @@ class Manifest:
         count, length = self._keypoint_shape()
         pose_length = 5 + count * length if "kpt_shape" in self.content else None
         class_count, flip_idx = stated or limits.CLASSES, self._flip_idx()
-        return LabelRules(names, class_count, pose_length, unnamed, task, length, flip_idx)
+        return LabelRules(
+            names, class_count, pose_length, unnamed, task, length, flip_idx, self._channels()
+        )
 
     def files(self) -> tuple[str, ...]:
         """Return its own path, and that of the list of names that Darknet keeps apart."""
@@ -172,6 +174,14 @@ class Manifest:
         if not isinstance(shape, list) or len(shape) != 2:
             raise DataError(f"{self.path}: 'kpt_shape' should be two numbers, as in [17, 3].")
         return self._count("kpt_shape", shape[0]), self._count("kpt_shape", shape[1])
+
+    def _channels(self) -> int:
+        """Return the number that `channels` gives, or the length of its list of names, or 0."""
+        channels = self.content.get("channels")
+        if isinstance(channels, list):
+            return len(channels)
+        is_number = isinstance(channels, str) and channels.isdecimal()
+        return self._count("'channels'", channels) if is_number else 0
 
     def _flip_idx(self) -> tuple[int, ...]:
         """Any fault becomes -1, since only a loader that flips poses may object to it."""

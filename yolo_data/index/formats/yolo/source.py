@@ -79,6 +79,7 @@ class YoloSource:
                 manifests=[*self.manifests, *agreed.files],
                 count_classes=None if is_counted else partial(class_count_in, label_files, rules),
                 skeleton=rules.skeleton,
+                stated_channels=rules.channels,
             )
 
         return ScanInputs(label_files, (agreed.rules, notes, "\n".join(images)), listing)
