@@ -19,12 +19,15 @@ from tests.helpers import (
     write,
     write_dataset,
 )
+from tests.test_damaged_jpegs import KINDS, losses, photograph
 from tests.test_images import FORMS, encoded
 from yolo_data import DataWarning, Loader
 from yolo_data.engine import choices
+from yolo_data.engine.incidents import Incidents
 from yolo_data.pixels import GpuDecoder, HostDecoder, gpu_decoder, nvidia_codec
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
+from yolo_data.pixels.staging import Staging
 
 pytest.importorskip("nvidia.nvimgcodec")
 ON_HOST = {"dataset.gpu_decode": False}
@@ -113,6 +116,56 @@ def test_files_of_every_kind_in_one_batch(tmp_path, device, calls):
     assert not {"progressive.jpg", "grey.jpg", "trailing.jpg"} & calls["host"]
     with loaders[1], pytest.warns(DataWarning):
         assert_close(batch, joined(loaders[1]))
+
+
+def write_losses(folder):
+    """Write four sound files, and some that have lost data. Return the names of those."""
+    damaged = {}
+    for kind in KINDS:
+        whole = photograph(kind, (64, 48))
+        without_middle, cut = next(losses(whole)), whole[: len(whole) * 2 // 3] + whole[-2:]
+        damaged.update({f"{kind}-middle.jpg": without_middle, f"{kind}-cut.jpg": cut})
+    whole = photograph("restarts", (64, 48))
+    damaged["one-restart.jpg"] = (
+        whole[: whole.index(b"\xff\xd0")] + whole[whole.index(b"\xff\xd1") :]
+    )
+    for name, content in damaged.items():
+        write(folder / name, content)
+    for number in range(4):
+        write(folder / f"{number}.jpg", texture(32, 16, number))
+    return set(damaged)
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    """The length of each file that the host was asked to judge."""
+    lengths, decoded_jpeg = [], gpu_decoder.decoded_jpeg
+
+    def spied(data, *arguments, **options):
+        if threading.current_thread() in loader_threads():
+            lengths.append(len(data))
+        return decoded_jpeg(data, *arguments, **options)
+
+    monkeypatch.setattr(gpu_decoder, "decoded_jpeg", spied)
+    return lengths
+
+
+def test_a_jpeg_that_lacks_data_goes_to_the_host(
+    tmp_path, cuda_double, calls, checked, monkeypatch
+):
+    damaged = write_losses(tmp_path)
+    monkeypatch.setattr(Incidents, "report", lambda *_: None)  # It would stop at so many.
+    batch = one_epoch(tmp_path, config(16), "cuda", mode="test", batch_size=len(damaged) + 4)
+    assert calls["host"] == damaged
+    assert (batch.images.flatten(1) == 114).all(1).sum() == len(damaged)
+    assert set(checked) <= {(tmp_path / name).stat().st_size for name in damaged}
+
+
+def test_each_file_is_checked_once_if_no_loss_shows(tmp_path, cuda_double, checked, monkeypatch):
+    monkeypatch.setattr(Staging, "end_in_repeats", lambda _, found, *__: np.zeros(len(found), bool))
+    with Loader(write_dataset(tmp_path, 4, suffix=".jpg"), config(16), mode="test") as loader:
+        assert len([*loader, *loader]) == 2
+    assert len(checked) == 4
 
 
 def is_whole_jpeg(data, wh=(40, 30)):

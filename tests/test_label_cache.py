@@ -28,7 +28,7 @@ def test_a_second_run_scans_nothing_and_reports_the_same(data, cache, monkeypatc
     monkeypatch.setattr(label_cache, "scan", None)
     assert content(open_index(data)) == content(first) and first.notes
     (file,) = cache.glob("index/*")
-    assert file.suffix == ".npy" and b'"version": 2' in np.load(file, allow_pickle=False).tobytes()
+    assert file.suffix == ".npy" and b'"version": 3' in np.load(file, allow_pickle=False).tobytes()
     assert sorted(data.rglob("*")) == files_before
 
 

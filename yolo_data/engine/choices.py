@@ -15,7 +15,7 @@ from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.errors import warn
 from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.pixels.gpu_decoder import open_codecs, suits_gpu
-from yolo_data.pixels.gpu_trial import decoder_trial
+from yolo_data.pixels.gpu_trial import decoder_trial, shows_losses
 from yolo_data.pixels.nvidia_codec import LIBRARY
 from yolo_data.plan import Recipe
 from yolo_data.render import CpuRenderer, Renderer, TritonRenderer, UploadingRenderer
@@ -77,12 +77,14 @@ def choose_gpu_decoder(
     try:
         codecs = open_codecs(lane, host.channels, threads)
         trial = decoder_trial(codecs, lane, host.channels)
+        are_losses_shown = shows_losses(codecs[0], lane, host.channels)
     except Exception as error:  # Such as a build for a newer driver, or one without nvJPEG.
         obstacle: Obstacle | None = _codec_obstacle(error)
     else:
         obstacle = _obstacle_in(trial, "the GPU decodes")
     if obstacle is None:
-        return DecoderChoice(GpuDecoder(host, lane, codecs, dataset.train.block_size), trial=trial)
+        decoder = GpuDecoder(host, lane, codecs, dataset.train.block_size, are_losses_shown)
+        return DecoderChoice(decoder, trial=trial)
     warn(obstacle.explained("Images are decoded on the host"))
     return DecoderChoice(None, obstacle, trial)
 

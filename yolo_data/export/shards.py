@@ -15,11 +15,11 @@ import simplejpeg
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
 from yolo_data.export.labels import ExportedSplit, write_yolo_manifest, yolo_rows
+from yolo_data.index.flawed_jpegs import JPEG_START
 from yolo_data.index.formats.containers import pack_files
 from yolo_data.index.image_bytes import content_key
 from yolo_data.index.tiffs import Layout
 from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
-from yolo_data.pixels.flawed_jpegs import JPEG_START
 from yolo_data.support.parallel import map_with_progress
 
 SHARD_BYTES = 256_000_000

@@ -18,6 +18,7 @@ from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.geometry_builder import GeometryBuilder
 from yolo_data.index.headers import Header, read_header
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
+from yolo_data.index.jpegs import is_jpeg, is_too_short
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import Part
 from yolo_data.index.pillow_formats import MissingPluginError
@@ -36,7 +37,7 @@ class Inspected(NamedTuple):
 
 def inspected(file: IO[bytes], size: int, path: str) -> Inspected | Note:
     """Read the start of an open image, and say why if it cannot be used."""
-    key = content_key(size, file.read(KEY_BYTES))
+    start = file.read(KEY_BYTES)
     file.seek(0)
     try:
         header = read_header(file)
@@ -44,15 +45,16 @@ def inspected(file: IO[bytes], size: int, path: str) -> Inspected | Note:
         return Note(Kind.MISSING_PACKAGE, path, detail=str(error))
     if header is None:
         return Note(Kind.UNREADABLE_IMAGE, path)
-    note = note_on_size(header, path) or _note_on_claim(header, size, path)
-    return note or Inspected(header, key)
+    note = note_on_size(header, path) or _note_on_claim(header, start, size, path)
+    return note or Inspected(header, content_key(size, start))
 
 
-def _note_on_claim(header: Header, size: int, path: str) -> Note | None:
+def _note_on_claim(header: Header, start: bytes, size: int, path: str) -> Note | None:
     """A decoder takes all the memory that a header asks for, before it finds the pixels missing."""
     width, height = header[:2]
     decoded_bytes = width * height * header.band_count * (4 if header.is_deep else 1)
-    if decoded_bytes <= max(limits.IMAGE_BYTES, limits.IMAGE_RATIO * size):
+    is_short_jpeg = is_jpeg(start) and is_too_short(size, width, height)
+    if not is_short_jpeg and decoded_bytes <= max(limits.IMAGE_BYTES, limits.IMAGE_RATIO * size):
         return None
     detail = f"its {size} bytes cannot hold the {width}x{height} pixels that it claims"
     return Note(Kind.UNDECODABLE_IMAGE, path, detail=detail)

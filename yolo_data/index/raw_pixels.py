@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from yolo_data.index.headers import TURNS, Header, read_header, turned_upright
+from yolo_data.index.jpegs import decoded_jpeg, is_jpeg
 from yolo_data.index.pillow_formats import (
     PARSE_ERRORS,
     MissingPluginError,
@@ -62,6 +63,8 @@ def tiff_in(data: Any) -> Tiff | None:
 
 def raw_pixels(data: Any) -> np.ndarray | None:
     """Return (H, W, bands) with red first, or None for damage. EXIF's turn is left to be done."""
+    if is_jpeg(data):
+        return _jpeg_pixels(data)
     if is_decoded_by_pillow(bytes(data[:8])):
         return rgba_by_pillow(bytes(data))
     tiff = tiff_in(data)
@@ -74,6 +77,15 @@ def raw_pixels(data: Any) -> np.ndarray | None:
         return None
     pixels = np.atleast_3d(pixels)
     return cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA) if pixels.shape[2] == 4 else pixels[..., ::-1]
+
+
+def _jpeg_pixels(data: Any) -> np.ndarray | None:
+    header = header_in(data)
+    if header is None:
+        return None
+    file_wh = header[1::-1] if TURNS[header.orientation][0] else header[:2]
+    pixels = decoded_jpeg(data, 1 if header.band_count == 1 else 3, file_wh)
+    return None if pixels is None else pixels[..., ::-1]
 
 
 def rgba_by_pillow(data: bytes) -> np.ndarray | None:

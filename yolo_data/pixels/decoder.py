@@ -15,6 +15,7 @@ from yolo_data.index import Index
 from yolo_data.index.bands import bands_fit, mismatch
 from yolo_data.index.headers import TURNS, turned_upright
 from yolo_data.index.image_bytes import ImageBytes
+from yolo_data.index.jpegs import is_jpeg
 from yolo_data.index.raw_pixels import header_in, tiff_in
 from yolo_data.index.tiffs import Layout
 from yolo_data.pixels.decoded_form import DecodedForm
@@ -23,7 +24,6 @@ from yolo_data.pixels.formats import (
     UndecodableError,
     decoded_picture,
     decoded_values,
-    is_jpeg,
 )
 from yolo_data.pixels.values import ValueMap, write_levels
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier, using
@@ -33,7 +33,7 @@ _MOST_KEPT_BYTES = 2**24
 _threads = threading.local()
 _FLIP_CODES = {(-1, 1): 0, (1, -1): 1, (-1, -1): -1}  # OpenCV's, by the steps along y and x.
 
-PIXELS_VERSION = 1  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
+PIXELS_VERSION = 2  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
 _VALUES_VERSION = 2  # The same for TIFFs and for ranges alone, so that other caches stay.
 
 

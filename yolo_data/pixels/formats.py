@@ -7,36 +7,17 @@ from typing import Iterator, Union
 
 import cv2
 import numpy as np
-import simplejpeg
 
+from yolo_data.index.jpegs import decoded_jpeg, is_jpeg
 from yolo_data.index.pillow_formats import MissingPluginError, is_decoded_by_pillow
 from yolo_data.index.raw_pixels import by_opencv, raw_pixels, rgba_by_pillow
-from yolo_data.pixels.flawed_jpegs import JPEG_END, JPEG_START, has_every_pixel
 
 Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
-_FLAGS = {  # By channels, then by the factor that a JPEG is reduced by as it is decoded.
-    1: {
-        8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
-        4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-        2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-        1: cv2.IMREAD_GRAYSCALE,
-    },
-    3: {
-        8: cv2.IMREAD_REDUCED_COLOR_8,
-        4: cv2.IMREAD_REDUCED_COLOR_4,
-        2: cv2.IMREAD_REDUCED_COLOR_2,
-        1: cv2.IMREAD_COLOR,
-    },
-}
-_COLOURS = {1: "GRAY", 3: "BGR"}
+_FLAGS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # By channels.
 
 
 class UndecodableError(Exception):
     """A file that the scan accepted cannot be used now. The message is the reason."""
-
-
-def is_jpeg(data: Encoded) -> bool:
-    return memoryview(data)[:2] == JPEG_START  # type: ignore[arg-type]
 
 
 def decoded_picture(
@@ -48,24 +29,19 @@ def decoded_picture(
 ) -> np.ndarray:
     """Return the (H, W, C) image as the file holds it. A JPEG lands in `out`, where it can."""
     width, height = -(-file_wh[0] // reduction), -(-file_wh[1] // reduction)
-    flags = _FLAGS[channels][reduction]
     if is_jpeg(data):
-        least = {"min_width": width, "min_height": height} if reduction > 1 else {}
-        try:
-            image = simplejpeg.decode_jpeg(data, _COLOURS[channels], buffer=out, **least)
-        except ValueError:  # It refuses every flaw, also those that cost no pixel.
-            image = _flawed_jpeg(bytes(data), flags)
+        image = decoded_jpeg(data, channels, file_wh, reduction, out)
     elif is_decoded_by_pillow(bytes(data[:8])):
         with _needing_plugins():
             image = _by_pillow(bytes(data), channels)
     else:
-        image = by_opencv(data, flags)
+        image = by_opencv(data, _FLAGS[channels])
     return _checked(image, width, height)
 
 
 def decoded_values(data: Encoded, file_wh: list[int]) -> np.ndarray:
     """Return all its (H, W, bands) values, with red first."""
-    if is_jpeg(data):  # Only this way notices a file that is cut short.
+    if is_jpeg(data):
         return decoded_picture(data, 3, file_wh)[..., ::-1]
     with _needing_plugins():
         return _checked(raw_pixels(data), *file_wh)
@@ -85,12 +61,6 @@ def _checked(image: np.ndarray | None, width: int, height: int) -> np.ndarray:
     if image.shape[:2] != (height, width):
         raise UndecodableError("its size has changed since the dataset was scanned")
     return image if image.ndim == 3 else image[..., None]
-
-
-def _flawed_jpeg(data: bytes, flags: int) -> np.ndarray | None:
-    """Decode a JPEG with stray bytes or no end marker, as some cameras write, if it is whole."""
-    is_whole = has_every_pixel(data, lambda trial: by_opencv(trial, cv2.IMREAD_COLOR))
-    return by_opencv(data + JPEG_END, flags) if is_whole else None
 
 
 def _by_pillow(data: bytes, channels: int) -> np.ndarray | None:

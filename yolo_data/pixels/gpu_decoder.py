@@ -16,9 +16,10 @@ from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import warn
 from yolo_data.index.headers import TURNS
+from yolo_data.index.jpegs import decoded_jpeg
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.files import FileContents, FileReader
-from yolo_data.pixels.jpeg_markers import whole_jpegs
+from yolo_data.pixels.jpeg_markers import may_hide_losses, whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 from yolo_data.pixels.staging import Staging, cells_for
 
@@ -49,13 +50,20 @@ class GpuDecoder:
     groups_at_once = _CODECS + 1  # So that one group's files are read while the others decode.
 
     def __init__(
-        self, host: HostDecoder, lane: Lane, codecs: Sequence[NvidiaCodec], block_size: int
+        self,
+        host: HostDecoder,
+        lane: Lane,
+        codecs: Sequence[NvidiaCodec],
+        block_size: int,
+        shows_losses: bool = True,
     ) -> None:
+        """Unless the codecs' pictures show that data is missing, the host checks each file once."""
         from yolo_data.pixels.gpu_kernel import place_images  # Triton is slow to load.
 
         self.host, self.lane, self._codecs, self._kernel = host, lane, codecs, place_images
         self._given = self._refused = 0
-        self._has_warned = False
+        self._has_warned, self._shows_losses = False, shows_losses
+        self._is_sound = np.zeros(len(host.index), bool)  # Known to have lost no data.
         full_bytes = host.index.image_wh.prod(axis=1) * host.channels
         self.suits = suits_gpu(host)
         self.reader = FileReader(host.index, largest_kept=math.inf)  # A group is bounded.
@@ -127,12 +135,13 @@ class GpuDecoder:
                 sources[is_whole] = staging.decode(whole, self._cells_needed[image_ids[is_whole]])
             except (RuntimeError, MemoryError, ValueError) as error:
                 return Outcome(np.zeros_like(is_whole), len(whole), f"It said: {gist_of(error)}")
-            is_filled = sources > 0
+            is_damaged = self._damaged(image_ids, files, file_wh, sources, staging)
+            is_filled = (sources > 0) & ~is_damaged
             if is_filled.any():
                 walks = _upright_walks(sources, file_wh, turns, self.host.channels)
                 columns = (walks, upright_wh, addresses, self.host.stored_wh[image_ids])
                 self._place(np.column_stack(columns)[is_filled])
-            return Outcome(is_filled, len(whole))
+            return Outcome(is_filled, len(whole) - int(is_damaged.sum()))
         finally:
             stagings.put(staging)
 
@@ -140,6 +149,35 @@ class GpuDecoder:
         """Drop the codecs, which have threads and buffers of their own."""
         self._codecs = []
         self.reader.free_memory()
+
+    def _damaged(
+        self,
+        image_ids: np.ndarray,
+        files: FileContents,
+        file_wh: np.ndarray,
+        sources: np.ndarray,
+        staging: Staging,
+    ) -> np.ndarray:
+        """Mask the decoded files that lack data, which the library does not report.
+
+        Only the host's decoder can tell. It is asked about the suspects, and once for each.
+        """
+        is_damaged = np.zeros(len(image_ids), bool)
+        unchecked = np.flatnonzero((sources > 0) & ~self._is_sound[image_ids])
+        if not len(unchecked):
+            return is_damaged
+        suspects, channels = unchecked, self.host.channels
+        if self._shows_losses:
+            repeats = staging.end_in_repeats(
+                sources[unchecked], file_wh[unchecked], channels, self.lane
+            )
+            suspects = unchecked[repeats | may_hide_losses(*files, unchecked)]
+        contents = files.each()
+        for number in suspects.tolist():
+            picture = decoded_jpeg(contents[number], 1, file_wh[number].tolist(), reduction=8)
+            is_damaged[number] = picture is None
+        self._is_sound[image_ids[unchecked]] = ~is_damaged[unchecked]
+        return is_damaged
 
     def _place(self, table: np.ndarray) -> None:
         most_pixels = int((table[:, -2] * table[:, -1]).max())

@@ -11,11 +11,13 @@ from PIL import ExifTags, Image
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.devices.lanes import Lane
 from yolo_data.devices.trials import Agreement, Tolerance, waves
+from yolo_data.index.flawed_jpegs import JPEG_END
 from yolo_data.index.records.indexing import from_records
 from yolo_data.pixels.decoded_form import DecodedForm
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
+from yolo_data.pixels.staging import Staging
 
 
 class _Kind(NamedTuple):
@@ -66,6 +68,23 @@ def decoder_trial(codecs: Sequence[NvidiaCodec], lane: Lane, channels: int) -> l
     if not agreements:
         raise RuntimeError("it decodes no JPEG")
     return agreements
+
+
+def shows_losses(codec: NvidiaCodec, lane: Lane, channels: int) -> bool:
+    """Say whether a JPEG that is cut and closed is refused, or ends in blocks that are alike."""
+    kind = _Kind((128, 96))
+    whole, image_bytes = _jpeg(kind, seed=0), kind.wh[0] * kind.wh[1] * 3
+    # The whole file goes first, so that a decoder that leaves old pixels in place has some.
+    contents = (whole, whole[: len(whole) // 2] + JPEG_END, whole[:-500] + JPEG_END)
+    noise = np.random.default_rng(0).integers(0, 256, len(contents) * image_bytes, np.uint8)
+    with lane.visiting():
+        staging = Staging(codec, lane.upload(noise), image_bytes)
+        lane.wait()
+        files = [np.frombuffer(content, np.uint8).copy() for content in contents]
+        addresses = staging.decode(files, np.ones(len(files), np.int64))[1:]
+        addresses = addresses[addresses > 0]
+        file_wh = np.tile(kind.wh, (len(addresses), 1))
+        return bool(staging.end_in_repeats(addresses, file_wh, channels, lane).all())
 
 
 def _jpeg(kind: _Kind, seed: int) -> bytes:

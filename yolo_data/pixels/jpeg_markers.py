@@ -9,9 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.pixels.flawed_jpegs import HOLE_ZEROS, SUSPECT_ZEROS
+from yolo_data.index.flawed_jpegs import HOLE_ZEROS, SUSPECT_ZEROS
 
 _START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN = 0xD8, 0xD9, 0xDA
+_PROGRESSIVE_FRAME, _RESTART_INTERVAL, _FIRST_RESTART = 0xC2, 0xDD, 0xD0
 
 
 @jit.compiled
@@ -25,6 +26,41 @@ def whole_jpegs(content: np.ndarray, offsets: np.ndarray, file_wh: np.ndarray) -
         end = _end_marker(file, first_scan) if is_right_size else 0
         is_whole[number] = end > 0 and not _may_be_zeroed(file, first_scan, end)
     return is_whole
+
+
+@jit.compiled
+def may_hide_losses(content: np.ndarray, offsets: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Say of some whole JPEGs whether their last pixels could be right though data is missing.
+
+    A progressive file draws all of its picture several times, and a decoder finds its place again
+    at a restart marker.
+    """
+    may_hide = np.zeros(len(numbers), np.bool_)
+    for place in range(len(numbers)):
+        file = content[offsets[numbers[place]] : offsets[numbers[place] + 1]]
+        at, has_restarts = 2, False
+        while file[at + 1] != _START_OF_SCAN:
+            code = file[at + 1]
+            if code == _PROGRESSIVE_FRAME:
+                may_hide[place] = True
+            if code == _RESTART_INTERVAL:
+                has_restarts = True
+            at += 1 if code == 0xFF else 2 + _number(file, at + 2)
+        if has_restarts and _skips_a_restart(file, at):
+            may_hide[place] = True
+    return may_hide
+
+
+@jit.inlined
+def _skips_a_restart(file: np.ndarray, first_scan: int) -> bool:
+    """The eight restart markers take turns."""
+    count = 0
+    for at in range(first_scan, len(file) - 1):
+        if file[at] == 0xFF and _FIRST_RESTART <= file[at + 1] <= _END_OF_IMAGE:
+            if file[at + 1] != _FIRST_RESTART + count % 8:
+                return file[at + 1] != _END_OF_IMAGE  # type: ignore[no-any-return]
+            count += 1
+    return False
 
 
 @jit.inlined

@@ -7,10 +7,13 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
+from yolo_data.devices.lanes import Lane
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
 _CELLS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
 _CELL_ALIGNMENT = 768  # Of whole pixels, and of the 256 bytes that CUDA itself aligns to.
+# Columns near the end of a row, but not at its edge, and those that lie one unit of blocks earlier.
+_LAST_COLUMNS = np.array([range(-10, -2), range(-26, -18)])
 
 
 class Staging:
@@ -30,6 +33,22 @@ class Staging:
         targets = [self._targets[cell] or self._new_target(cell) for cell in cells.tolist()]
         is_decoded = self._codec.decode(files, targets)
         return np.where(is_decoded, self._memory.data_ptr() + cells * self._cell_bytes, 0)
+
+    def end_in_repeats(
+        self, addresses: np.ndarray, file_wh: np.ndarray, channels: int, lane: Lane
+    ) -> np.ndarray:
+        """Say of n decoded images whether their last blocks are alike, or too few to compare.
+
+        A decoder that runs out of data goes on with one block, again and again.
+        """
+        widths, heights = file_wh[:, :1, None], file_wh[:, 1:, None]
+        pixels = (heights - 1) * widths + np.maximum(widths + _LAST_COLUMNS, 0)  # (n, 2, 8)
+        starts = (addresses - self._memory.data_ptr())[:, None, None] + pixels * channels
+        on_device = self._memory[lane.upload(starts[..., None] + np.arange(channels))]
+        lane.wait()  # The copy would spin while it waits.
+        values = on_device.cpu().numpy()
+        are_alike = (values[:, 0] == values[:, 1]).all(axis=(1, 2))
+        return np.asarray(are_alike | (file_wh[:, 0] < -_LAST_COLUMNS.min()))
 
     def _new_target(self, cell: int) -> Any:
         self._targets[cell] = self._codec.target(self._memory[cell * self._cell_bytes :])
