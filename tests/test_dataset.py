@@ -162,7 +162,7 @@ def test_memory_that_workers_cannot_share_is_not_used(root, monkeypatch):
     dataset = Dataset(root, config(keys={"dataset.test.cache_data": "auto"}), "test")
     dataset[0]
     write(root / "coco/images/all/10.png", "broken")
-    with pytest.warns(DataWarning, match=r"10\.png"):
+    with pytest.raises(DataError, match=r"10\.png"):
         dataset[0]
 
 
@@ -221,9 +221,8 @@ def test_too_many_boxes_and_a_broken_image_are_reported(root):
         assert dataset[0][1][:, 0].tolist() == [1]
     file = root / "coco/images/all/2.png"
     write(file, file.read_bytes()[:200])
-    with pytest.warns(DataWarning, match=r"2\.png"):
-        image, labels, *_ = dataset[1]
-    assert (image == 114).all() and not labels.any()
+    with pytest.raises(DataError, match=r"2\.png.*1 of 2 images"):
+        dataset[1]
     with pytest.raises(DataError, match=r"2\.png"):
         dataset.get_image(1)
 

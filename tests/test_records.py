@@ -14,7 +14,7 @@ from PIL import Image
 from tests.containers import records_of
 from tests.helpers import assert_same, config, one_epoch, texture, write, write_exact_dataset
 from tests.stores import failing
-from yolo_data import DataError, Dataset, DataWarning, from_records, mix, open_index
+from yolo_data import DataError, Dataset, from_records, mix, open_index
 from yolo_data.export import export
 from yolo_data.index.notes import Kind
 
@@ -99,7 +99,7 @@ def test_with_a_size_nothing_is_read_early_and_exif_still_holds(tmp_path):
     with pytest.raises(DataError, match="Leave out 'size'"):
         one_epoch(lazy, config(cache_data="disk"))
     write(file, texture(41, 20))
-    with pytest.warns(DataWarning, match="it is 41x20, and its record says 40x20"):
+    with pytest.raises(DataError, match="it is 41x20, and its record says 40x20"):
         one_epoch(lazy, CFG)
 
 

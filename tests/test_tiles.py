@@ -249,7 +249,7 @@ def test_the_service_and_a_dataset_give_the_same_tiles(data):
 
 
 def test_a_damaged_image_is_one_failure(tmp_path):
-    write_aerial(tmp_path, [(300, 300)] * 2, suffix=".jpg")
+    write_aerial(tmp_path, [(300, 300)] * 4, suffix=".jpg")
     file = tmp_path / "images/00.jpg"
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.warns(DataWarning, match=r"00\.jpg cannot be decoded") as caught:

@@ -167,7 +167,7 @@ class Loader(CopyableLoader[Batch]):
         spec = replace(stages.builder.spec, batch_size=1)
         maker = OnDemand(stages.decoder, stages.recipe, spec, self._loader_arguments.augment)
         delivery = maker.made(samples)
-        Incidents(self.index, spec.max_bbox, len(self.index.whole)).report(delivery)
+        Incidents(self.index, spec.max_bbox, len(self.index.whole), stages.decoder).report(delivery)
         return delivery.batch.to(self.device)
 
     def diagnostics(self) -> Diagnostics:
@@ -230,7 +230,9 @@ class Loader(CopyableLoader[Batch]):
             image_weights,
             arguments.augment,
         )
-        self._incidents = Incidents(index, settings.dataset.max_bbox_per_scale, len(index.whole))
+        self._incidents = Incidents(
+            index, settings.dataset.max_bbox_per_scale, len(index.whole), self._stages.decoder
+        )
         # Training follows a validation, and needs the GPU's memory more than the next one does.
         is_brief = not is_training and self._stages.pools_on_gpu
         stop = share.steps if is_brief else None

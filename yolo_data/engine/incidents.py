@@ -6,9 +6,10 @@ from typing import Protocol
 
 from yolo_data.engine.builder import Delivery
 from yolo_data.errors import DataError, warn
+from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.survey import LARGE_SHARE, TOLERATED_FILES, widespread_failures
 
-_TOLERATED_FILES = 10
-_TOLERATED_SHARE = 0.01
+_TOLERATED_SHARE = 0.01  # Of a large dataset's files.
 
 
 class ImagePaths(Protocol):
@@ -20,11 +21,15 @@ class ImagePaths(Protocol):
 class Incidents:
     """Counts batches as they are handed out, so a warning comes from the caller's own thread."""
 
-    def __init__(self, index: ImagePaths, max_bbox: int, file_count: int) -> None:
+    def __init__(
+        self, index: ImagePaths, max_bbox: int, file_count: int, decoder: HostDecoder | None = None
+    ) -> None:
+        """With a `decoder`, it tries other files after a first failure."""
         self.boxes_cut = 0
         self._index, self._max_bbox = index, max_bbox
-        self._tolerated = max(_TOLERATED_FILES, _TOLERATED_SHARE * file_count)
-        self._file_count = file_count
+        self._tolerated = max(TOLERATED_FILES, _TOLERATED_SHARE * file_count)
+        self._file_count, self._decoder = file_count, decoder
+        self._image_count = len(decoder.index) if decoder else file_count  # Each tile counts.
         self._failed_images: dict[int, str] = {}  # Their paths, which the tiles of an image share.
 
     def report(self, delivery: Delivery) -> None:
@@ -38,14 +43,29 @@ class Incidents:
             )
         for image_id in delivery.shown if self._failed_images else ():
             self._failed_images.pop(int(image_id), None)  # A file that is back no longer counts.
-        for image_id, reason in sorted(delivery.failures.items()):
-            path, known = self._index.path(image_id), set(self._failed_images.values())
-            problem, is_new = f"{path} cannot be decoded: {reason}.", path not in known
-            self._failed_images[image_id] = path
-            if (count := len(known) + is_new) > self._tolerated:
-                raise DataError(
-                    f"{problem} That makes {count} of {self._file_count} images, too many to go "
-                    "on without. Restore or remove them."
-                )
-            if is_new:
-                warn(f"{problem} It is drawn blank, without its boxes.")
+        if delivery.failures:
+            self._count_failures(delivery.failures)
+
+    def _count_failures(self, failures: dict[int, str]) -> None:
+        known_paths = set(self._failed_images.values())
+        if self._decoder and not known_paths and (found := widespread_failures(self._decoder)):
+            raise self._too_many({**found, **failures}, len(found))
+        self._failed_images.update({image_id: self._index.path(image_id) for image_id in failures})
+        file_count = len(set(self._failed_images.values()))
+        is_large_share = len(self._failed_images) > LARGE_SHARE * self._image_count
+        if is_large_share or file_count > self._tolerated:
+            raise self._too_many(failures, file_count)
+        for image_id, reason in sorted(failures.items()):
+            path = self._failed_images[image_id]
+            if path not in known_paths:
+                known_paths.add(path)
+                warn(f"{path} cannot be decoded: {reason}. It is drawn blank, without its boxes.")
+
+    def _too_many(self, failures: dict[int, str], file_count: int) -> DataError:
+        image_id = min(failures)
+        return DataError(
+            f"{self._index.path(image_id)} cannot be decoded: {failures[image_id]}. At least "
+            f"{file_count} of {self._file_count} images have failed, too many to go on without. "
+            "Restore or remove them, and open the dataset again. yolo-data check --deep lists "
+            "those that are damaged."
+        )

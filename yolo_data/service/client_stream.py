@@ -19,6 +19,7 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.schedule import drawing_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.order.position import Position
+from yolo_data.pixels.survey import widespread_failures
 from yolo_data.redaction import redacted
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Ticket, UnavailableError
@@ -44,6 +45,7 @@ class ClientStream:
         self._prefetcher = Prefetcher(self._stages, ticket.position, threads, ticket.stop)
         self._stop = ticket.stop
         self._is_started = self._is_finished = self._is_closed = False
+        self._has_surveyed = False
         self._latest: HostBatch | None = None  # For a client whose call ran out of time on it.
         self._used_at = time.monotonic()
 
@@ -121,10 +123,12 @@ class ClientStream:
             self._check_open()
             raise
         self._is_finished = position.step + 1 == self._stop
-        path = self._stages.index.path
+        path, reasons = self._stages.index.path, delivery.failures
+        if reasons and not self._has_surveyed:  # The client has no files to try.
+            self._has_surveyed = True
+            reasons = {**widespread_failures(self._stages.decoder), **reasons}
         failures = [
-            [image, redacted(path(image)), redacted(reason)]
-            for image, reason in delivery.failures.items()
+            [image, redacted(path(image)), redacted(reason)] for image, reason in reasons.items()
         ]
         metadata = BatchMetadata(position.epoch, position.step, delivery.boxes_cut, failures)
         return HostBatch([*map(_on_host, delivery.batch)], metadata, position)
