@@ -129,7 +129,8 @@ def test_warnings_and_counts_come_back_even_from_discarded_batches(tmp_path):
             warnings.simplefilter("always")
             next(iter(loader))
             assert len([*loader, *loader]) == 8
-        texts.append([str(item.message) for item in caught if item.category is DataWarning])
+        messages = [str(item.message) for item in caught if item.category is DataWarning]
+        texts.append([text.partition(":")[0] for text in messages])  # The child scans later.
     assert texts[0] == texts[1] and len(texts[0]) == 2
     assert ours.boxes_cut == plain.boxes_cut > 0
 
