@@ -55,7 +55,7 @@ setup(
     package_dir={"yolo_data": "yolo_data", "yolo_data.configs": "configs"},
     package_data={"yolo_data": ["py.typed"], "yolo_data.configs": ["*.yaml"]},
     install_requires=[
-        "defusedxml>=0.7",
+        "defusedxml>=0.7.1",
         "fsspec>=2023.12.1",
         "llvmlite>=0.39",
         "numba>=0.56.4",

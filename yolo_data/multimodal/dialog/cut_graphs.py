@@ -31,7 +31,7 @@ def cut_image_graph(
 def cut_history_graph(edges: np.ndarray, utterances_cut: int) -> dict[str, np.ndarray]:
     """Keep the (E, 2) edges between the rounds whose answers stay, and number those from 0."""
     nodes_cut = (utterances_cut + 1) // 2
-    is_kept = (edges >= nodes_cut).all(axis=1)
+    is_kept = edges.min(axis=1) >= nodes_cut
     return {
         "history_edges": edges[is_kept] - nodes_cut,
         "history_edges_dropped": _count_of_dropped(is_kept),
