@@ -66,7 +66,7 @@ class Evaluator:
             names = [by_number.get(number, "") for number in range(max(by_number, default=-1) + 1)]
         self._names = self._truth.names if names is None else names
         self._class_of = None if names is None else _matched(names, self._truth.names)
-        self._added = Found({}, {})
+        self._added = Found({}, {}, {})
         self._task = TaskSpec.from_settings(settings, index)
 
     @property
@@ -106,13 +106,14 @@ class Evaluator:
                 f"Detections must be ({size}, n, 6) rows and ({size},) counts, "
                 f"not {list(rows.shape)} and {list(counts.shape)}."
             )
+        oriented = self._oriented_on_originals(batch, output.oriented)
         corners = batch.to_original(rows[..., :4]).double()
         columns = [corners[..., :2], corners[..., 2:] - corners[..., :2], rows[..., 4:].double()]
         lengths = counts.clamp(0, rows.shape[1]).long().tolist()
         is_plain = masks is None and keypoints is None
         shapes = [[]] * size if is_plain else found_shapes(batch, lengths, masks, keypoints)
-        images = zip(batch.indices.tolist(), lengths, shapes)
-        for own, (image, count, own_shapes) in zip(torch.cat(columns, -1).numpy(), images):
+        images = zip(torch.cat(columns, -1).numpy(), batch.indices.tolist(), lengths, shapes)
+        for sample, (own, image, count, own_shapes) in enumerate(images):
             if image < 0:
                 continue
             vars(self).pop("_found", None)
@@ -120,6 +121,9 @@ class Evaluator:
             self._added.shapes[image] = (
                 [_NO_SHAPES] * len(places) if is_plain else [own_shapes[p] for p in places]
             )
+            self._added.oriented.pop(image, None)
+            if oriented is not None and len(places):
+                self._added.oriented[image] = oriented[sample, places]
 
     def gather(self) -> None:
         """Take what the other ranks of `torch.distributed` have added. Every rank must call it."""
@@ -133,6 +137,7 @@ class Evaluator:
         for _, added in parts:
             self._added.rows.update(added.rows)
             self._added.shapes.update(added.shapes)
+            self._added.oriented.update(added.oriented)
 
     def __repr__(self) -> str:
         kind = "tiles" if self._tiling else "images"
@@ -168,7 +173,7 @@ class Evaluator:
             if tolerances.shape != (count,) or not (tolerances > 0).all():
                 raise DataError(f"sigmas must be {count} numbers above 0, not {quoted(sigmas)}.")
         most_tiles = int(np.bincount(self._tiling.parents).max()) if self._tiling else 1
-        return coco_scores(self._truth, *self._found, kind, tolerances, most_tiles)
+        return coco_scores(self._truth, *self._found[:2], kind, tolerances, most_tiles)
 
     def table(self, by_class: bool = False) -> str:
         """Return Graphcore's table of precision, recall and mAP."""
@@ -182,6 +187,16 @@ class Evaluator:
     @cached_property
     def _found(self) -> Found:
         return stitched(self._added, self._tiling) if self._tiling else self._added
+
+    def _oriented_on_originals(self, batch: Any, oriented: Tensor | None) -> np.ndarray | None:
+        if oriented is None:
+            return None
+        if self._task.task != "obb" or "oriented" not in batch._fields:
+            raise DataError(
+                "Rows of seven numbers are oriented detections. To score them, give the Loader "
+                "and the Evaluator dataset.task: obb."
+            )
+        return np.asarray(batch.oriented_to_original(oriented).double())
 
     def _check_origin(self, batch: Batch) -> None:
         """Another split may have images of the very same sizes, so compare the labels too."""

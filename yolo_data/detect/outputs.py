@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from yolo_data.batch import Batch
 from yolo_data.batch.framing import letterboxes_for_corners
+from yolo_data.detect.rotated import upright_boxes
 from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 
@@ -27,12 +28,14 @@ class Output(NamedTuple):
     counts: Tensor  # (B,)
     masks: Any = None  # For each sample, (n, h, w)
     keypoints: Tensor | None = None  # (B, n, K, 2 or 3)
+    oriented: Tensor | None = None  # (B, n, 5): cx, cy, w, h, angle. `rows` then enclose these.
 
 
 class _Sample(NamedTuple):
     rows: Tensor
     masks: Tensor | None = None
     keypoints: Tensor | None = None
+    oriented: Tensor | None = None
 
 
 def output_of(batch: Batch, given: Any, names: Sequence[str], source: str | None) -> Output:
@@ -44,7 +47,11 @@ def output_of(batch: Batch, given: Any, names: Sequence[str], source: str | None
     if not isinstance(given, (list, tuple, Tensor)):
         raise _unknown(given)
     if len(given) == 2 and isinstance(given[1], Tensor) and given[1].ndim == 1:
-        return Output(*(tensor.detach().cpu() for tensor in given))
+        rows, counts = (tensor.detach().cpu() for tensor in given)
+        if rows.ndim == 3 and rows.shape[2] == 7:
+            upright = _from_oriented(rows)
+            return Output(upright.rows, counts, oriented=upright.oriented)
+        return Output(rows, counts)
     _check_length(batch, len(given))
     return _padded(batch, [_sample(batch, *each, names, source) for each in enumerate(given)])
 
@@ -54,17 +61,30 @@ def _sample(
 ) -> _Sample:
     if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 6:
         return _Sample(own)
+    if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 7:
+        return _from_oriented(own)
     if isinstance(own, Mapping) and {"boxes", "labels"} <= own.keys():
         return _from_dict(batch, place, own, names, source)
-    if getattr(own, "boxes", None) is None:
+    is_oriented = getattr(own, "obb", None) is not None
+    if getattr(own, "boxes", None) is None and not is_oriented:
         raise _unknown(own)
     if tuple(own.orig_shape) != batch.images.shape[-2:]:
         raise DataError(
             f"A result is for an image of {tuple(own.orig_shape)}, which is not the batch's. "
             "Predict on batch.images.float() / 255."
         )
+    if is_oriented:  # A tracker puts its ids before the last two columns.
+        return _from_oriented(torch.as_tensor(own.obb.data)[:, [0, 1, 2, 3, 4, -2, -1]])
     shapes = (None if part is None else part.data for part in (own.masks, own.keypoints))
     return _Sample(own.boxes.data[:, [0, 1, 2, 3, -2, -1]], *shapes)
+
+
+def _from_oriented(rows: Tensor) -> _Sample:
+    """Read (..., 7) rows of cx, cy, w, h, angle, score and class."""
+    oriented, labels = rows.detach().float().cpu().split([5, 2], -1)
+    finite = torch.where(oriented.isfinite(), oriented, torch.nan)  # The cosine of inf would warn.
+    corners = torch.from_numpy(upright_boxes(finite.numpy())).float()
+    return _Sample(torch.cat([corners, labels], -1), oriented=oriented)
 
 
 def _from_dict(
@@ -124,10 +144,13 @@ def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
 def _padded(batch: Batch, samples: list[_Sample]) -> Output:
     samples = samples + [_Sample(torch.zeros(0, 6))] * (len(batch.indices) - len(samples))
     rows = [own.rows.detach().float().cpu() for own in samples]
-    masks, keypoints = (_filled(parts) for parts in list(zip(*samples))[1:])
+    masks, keypoints, oriented = (_filled(parts) for parts in list(zip(*samples))[1:])
     keypoints = keypoints and pad_sequence(keypoints, batch_first=True)
     counts = torch.tensor([len(own) for own in rows])
-    return Output(pad_sequence(rows, batch_first=True), counts, masks, keypoints)
+    if oriented and [len(boxes) for boxes in oriented] != counts.tolist():
+        raise DataError("Some images have oriented detections, and others have upright ones.")
+    oriented = oriented and pad_sequence(oriented, batch_first=True)
+    return Output(pad_sequence(rows, batch_first=True), counts, masks, keypoints, oriented)
 
 
 def _filled(parts: Sequence[Tensor | None]) -> Any:
@@ -150,6 +173,6 @@ def _unknown(given: Any) -> DataError:
     )
     return DataError(
         "Detections must be the output of a detector of torchvision or Hugging Face, Ultralytics' "
-        "Results with upright boxes, (n, 6) rows for each image after non-maximum suppression, or "
+        "Results, (n, 6) or (n, 7) rows for each image after non-maximum suppression, or "
         f"(rows, counts), not {found}."
     )

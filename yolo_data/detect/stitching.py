@@ -18,11 +18,13 @@ class Found(NamedTuple):
 
     rows: dict[int, np.ndarray]  # (n, 6): x, y, w, h, score, class; best first
     shapes: dict[int, list[Shapes]]  # For the same rows.
+    # (n, 5): cx, cy, w, h, angle, for the same rows. An image without oriented detections has none.
+    oriented: dict[int, np.ndarray]
 
 
 def stitched(found: Found, tiling: Tiling) -> Found:
     """An image counts once all its tiles have been found."""
-    whole = Found({}, {})
+    whole = Found({}, {}, {})
     for parent in np.unique(tiling.parents[list(found.rows)]).tolist():
         tiles, wh = tiling.tiles_of(parent).tolist(), tiling.whole.image_wh[parent]
         if not all(tile in found.rows for tile in tiles):

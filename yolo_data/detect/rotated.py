@@ -1,0 +1,100 @@
+"""The geometry of oriented boxes: rows of cx, cy, w, h and angle, as in `batch.oriented`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from yolo_data.devices import jit
+
+_CORNER_SIGNS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)], np.float64)
+# Each of eight cuts adds one corner to the first four. Rounding can make it half as many again.
+_MOST_CORNERS = 128
+
+
+def corners_of(boxes: np.ndarray) -> np.ndarray:
+    """Return the (..., 4, 2) corners of (..., 5) boxes. A negative side counts as 0."""
+    boxes = np.asarray(boxes, np.float64)[..., None, :]
+    along, across = np.moveaxis(_CORNER_SIGNS * boxes[..., 2:4].clip(min=0) / 2, -1, 0)
+    cos, sin = np.cos(boxes[..., 4]), np.sin(boxes[..., 4])
+    offsets = np.stack([along * cos - across * sin, along * sin + across * cos], -1)
+    return np.asarray(boxes[..., :2] + offsets)
+
+
+def upright_boxes(boxes: np.ndarray) -> np.ndarray:
+    """Return (..., 4) x0, y0, x1, y1 around (..., 5) boxes."""
+    corners = corners_of(boxes)
+    return np.concatenate([corners.min(-2), corners.max(-2)], -1)
+
+
+def rotated_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the (n,) IoUs of two (n, 5) arrays of boxes, row by row."""
+    shared = shared_areas(first, second)
+    joined = areas_of(first) + areas_of(second) - shared
+    return np.asarray(shared / np.where(joined > 0, joined, 1))
+
+
+def areas_of(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray(np.asarray(boxes, np.float64)[..., 2:4].clip(min=0).prod(-1))
+
+
+def shared_areas(
+    first: np.ndarray, second: np.ndarray, window: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the (n,) areas that two (n, 5) arrays of boxes share, row by row.
+
+    With a `window` of x0, y0, x1, y1, as (4,) or (n, 4), only what lies within it counts.
+    """
+    cutters = [corners_of(second)]
+    most = np.minimum(areas_of(first), areas_of(second))
+    if window is not None:
+        windows = np.broadcast_to(np.asarray(window, np.float64), (len(first), 4))
+        cutters.append(windows[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
+        most = np.minimum(most, (windows[:, 2:] - windows[:, :2]).clip(min=0).prod(-1))
+    corners = corners_of(first)
+    origins = corners[:, :1]  # Near 0, the products of coordinates lose no precision.
+    areas = _areas_within(
+        np.ascontiguousarray(corners - origins),
+        np.ascontiguousarray(np.stack(cutters, 1) - origins[:, None]),
+    )
+    return np.asarray(areas.clip(0, most))  # A box of no size has no edge that would cut.
+
+
+@jit.compiled
+def _areas_within(corners: np.ndarray, cutters: np.ndarray) -> np.ndarray:
+    """Cut each of (n, 4, 2) rectangles along every edge of its (n, k, 4, 2) cutters."""
+    areas = np.zeros(len(corners))
+    polygon, spare = np.empty((_MOST_CORNERS, 2)), np.empty((_MOST_CORNERS, 2))
+    for row in range(len(corners)):
+        count = 4
+        for i in range(count):
+            polygon[i, 0], polygon[i, 1] = corners[row, i, 0], corners[row, i, 1]
+        for cutter in cutters[row]:
+            for edge in range(4):
+                count = _cut(polygon, count, cutter[edge], cutter[(edge + 1) % 4], spare)
+                polygon, spare = spare, polygon
+        for i in range(count):
+            j = (i + 1) % count
+            areas[row] += (polygon[i, 0] * polygon[j, 1] - polygon[j, 0] * polygon[i, 1]) / 2
+    return areas
+
+
+@jit.inlined
+def _cut(
+    polygon: np.ndarray, count: int, start: np.ndarray, end: np.ndarray, kept: np.ndarray
+) -> int:
+    """Write into `kept` what lies on the inner side of a line, and count its corners."""
+    dx, dy, kept_count = end[0] - start[0], end[1] - start[1], 0
+    for i in range(count):
+        j = (i + 1) % count
+        depth = dx * (polygon[i, 1] - start[1]) - dy * (polygon[i, 0] - start[0])
+        next_depth = dx * (polygon[j, 1] - start[1]) - dy * (polygon[j, 0] - start[0])
+        if depth >= 0:
+            kept[kept_count, 0], kept[kept_count, 1] = polygon[i, 0], polygon[i, 1]
+            kept_count += 1
+        if (depth >= 0) != (next_depth >= 0):
+            share = depth / (depth - next_depth)
+            for axis in range(2):
+                step = polygon[j, axis] - polygon[i, axis]
+                kept[kept_count, axis] = polygon[i, axis] + share * step
+            kept_count += 1
+    return kept_count
