@@ -23,7 +23,7 @@ from yolo_data.engine.worker_cache import WorkerCache
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.lone_image import LoneImageDecoder
 from yolo_data.graphcore.opening import open_as_graphcore_does
-from yolo_data.index import Data, Index, index_of_images, open_index, summarise
+from yolo_data.index import Data, Index, check_val_mode, index_of_images, open_split, summarise
 from yolo_data.index.formats import yolo
 from yolo_data.index.layout.pairing import label_paths
 from yolo_data.order.ranks import Ranks
@@ -58,14 +58,14 @@ class Dataset(torch.utils.data.Dataset[Item]):
     Args:
         path: A root that holds the folder `dataset.name`, or anything that Loader takes.
         cfg: As for Loader, or Graphcore's own.
-        mode: `"train"`, `"test"`, or `"test_inference"`, which ignores `path` and repeats the
+        mode: As for Loader, or `"test_inference"`, which ignores `path` and repeats the
             image `dataset.test.image`, or a generated one.
         verbose: As for Loader.
     """
 
     def __init__(self, path: Data | None, cfg: Config, mode: str, *, verbose: bool = True) -> None:
-        mode = checked_mode(mode, "test_inference")
-        self.cfg, self.mode = expanded_config(cfg), mode
+        self.mode = checked_mode(mode, "test_inference")
+        self.cfg = expanded_config(cfg)
         settings, is_training = loader_settings(self.cfg), mode == "train"
         self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         self.maximum_synthetic_data = 10_000
@@ -76,6 +76,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 self._decoder: HostDecoder = LoneImageDecoder(settings)
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
+                check_val_mode(index, path, mode)
                 # Partners are drawn with replacement, as they are with weights.
                 weights = np.ones(len(index)) if is_training else None
                 settings = settled(settings, index, path or index, is_training, weights)
@@ -177,7 +178,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
             f"dataset.{key}": operator.attrgetter(key)(DatasetSettings()) for key in _CHOOSING_KEYS
         }
         return _described(
-            open_index(path, "train" if self.mode == "train" else "val", own.changed(keys))
+            open_split(path, "train" if self.mode == "train" else "val", own.changed(keys))
         )
 
     def verify_images(
