@@ -287,7 +287,7 @@ def test_select_split_and_mix_keep_tiles_with_their_images(data):
 @pytest.mark.parametrize("share", [0, 0.1, 0.2, 0.99])
 def test_the_share_of_empty_tiles_is_chosen_for_training_alone(data, share):
     cfg = {**TILED, "dataset.tile_empty_share": share, "dataset.classes": ["0"]}
-    train, val = (np.diff(open_index(data, name, cfg).box_offsets) for name in ("train", "val"))
+    train, val = (np.diff(open_index(data, name, cfg).box_offsets) for name in ("train", "test"))
     full, empty = (val > 0).sum(), (val == 0).sum()
     assert empty > full / 2 and (train > 0).sum() == full
     assert (train == 0).sum() == min(int(full * share / (1 - share)), empty)

@@ -17,6 +17,7 @@ RESTORING = {
     "left-and-right": ("dataset.train.fliplr", 0.5),
     "turned-outlines": ("dataset.tight_boxes", False),
     "tiled-outlines": ("dataset.tight_boxes", False),
+    "empty-tiles": ("dataset.empty_tiles_by_path", True),
 }
 
 pytestmark = pytest.mark.filterwarnings(

@@ -383,6 +383,12 @@ class DatasetSettings:
     tile_empty_share: float = key(
         1.0, "The largest share of the training tiles that may be without a box.", FRACTION
     )
+    empty_tiles_by_path: bool = key(
+        False,
+        "Let `tile_empty_share` choose tiles by each image's path, as release 0.3.0 did, and not "
+        "by its bytes.",
+        saved=Saved("if it changes the tiles", lambda use: None, if_absent="true"),
+    )
     skip_unsupported: bool = key(
         False, "Go on without compressed shards, and without images that need another package."
     )

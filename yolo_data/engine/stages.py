@@ -87,6 +87,8 @@ class Stages:
             run["image_weights"] = self.planner.weights_digest
         if self.index.tiling:
             run["tiles"] = self.index.tiling.fingerprint
+            if self.index.tiling.is_by_content:
+                run["empty_tiles_by_path"] = False
         elif self.planner.runs is not None:
             run["layout of the shards"] = self.planner.runs_digest
         if self.planner.runs is not None and self.recipe.is_training:

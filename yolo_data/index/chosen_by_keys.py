@@ -42,7 +42,7 @@ def chosen_by_keys(
             empty_share = dataset.tile_empty_share if is_train else 1
             layout = (dataset.tile_size, dataset.tile_overlap, empty_share)
             whole = with_outlines(index) if dataset.tight_boxes else index
-            index = grid.tiles(whole, *layout, dataset.tight_boxes)
+            index = grid.tiles(whole, *layout, dataset.tight_boxes, dataset.empty_tiles_by_path)
     except StorageError:
         raise
     except DataError as error:

@@ -115,6 +115,7 @@ def _joined_tiling(indexes: Sequence[Index]) -> Tiling:
         np.concatenate([own.box_shares for own in tilings]),
         np.concatenate([own.follows_outline for own in tilings]),
         all(own.is_tight for own in tilings),
+        any(tiling.is_by_content for tiling in tilings),
     )
 
 

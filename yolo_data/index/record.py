@@ -109,9 +109,11 @@ class Index:
                 larger than that lies whole in some tile.
             empty_share: Leave out tiles without a box until they are at most this share of all.
         """
-        is_tight = all(part.request.dataset.tight_boxes for part in self.parts if part.request)
+        configs = [part.request.dataset for part in self.parts if part.request]
+        is_tight = all(dataset.tight_boxes for dataset in configs)
+        is_by_path = any(dataset.empty_tiles_by_path for dataset in configs)
         whole = with_outlines(self) if is_tight else self
-        return grid.tiles(whole, size, overlap, empty_share, is_tight)
+        return grid.tiles(whole, size, overlap, empty_share, is_tight, is_by_path)
 
     def window(self, i: int) -> Window:
         """Return the position of tile `i`'s image before the cut, and x0, y0, x1, y1 in it."""

@@ -36,11 +36,26 @@ def path_draws(index: Index, seed: int, stream: int) -> np.ndarray:
 
 
 def tile_draws(index: Index) -> np.ndarray:
-    """Return (N,) uint64 that depend on each tile's corner as well."""
+    """Return (N,) uint64 that depend on each tile's corner and on the bytes of its image.
+
+    So they are the same in a folder, in its shards and in any export, whose paths all differ.
+    """
+    keys = index.whole.content_keys
+    # Images that share a key, as uncompressed ones with a black border do, go by their order too.
+    order = np.argsort(keys, kind="stable")
+    repeats = np.empty(len(keys), np.uint64)
+    repeats[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return _with_corners(index, _mixed(_mixed(keys.astype(np.uint64)) + repeats))
+
+
+def tile_draws_by_path(index: Index) -> np.ndarray:
+    return _with_corners(index, (path_draws(index.whole, 0, _FOR_TILES) * 2**53).astype(np.uint64))
+
+
+def _with_corners(index: Index, image_bits: np.ndarray) -> np.ndarray:
     assert index.tiling
     x, y = index.tiling.rectangles[:, :2].T.astype(np.uint64)
-    bits = (path_draws(index.whole, 0, _FOR_TILES) * 2**53).astype(np.uint64)
-    return _mixed(bits[index.tiling.parents] ^ _mixed(x << np.uint64(32) | y))
+    return _mixed(image_bits[index.tiling.parents] ^ _mixed(x << np.uint64(32) | y))
 
 
 def after_draw(index: Index, seed: int, stream: int) -> Index:

@@ -68,7 +68,9 @@ def cut_again(index: Index, relabelled: Callable[[Index], Index]) -> Index:
     since_the_cut = {name: getattr(index, name) for name in _NOT_BY_ROW}
     whole = relabelled(replace(index.whole, **since_the_cut))
     tiling = index.tiling
-    return cut(whole, tiling.parents, tiling.rectangles, index.origin, tiling.is_tight)
+    again = cut(whole, tiling.parents, tiling.rectangles, index.origin, tiling.is_tight)
+    assert again.tiling
+    return replace(again, tiling=replace(again.tiling, is_by_content=tiling.is_by_content))
 
 
 def with_tightness(index: Index, is_tight: bool) -> Index:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from yolo_data.batching.padding import places_in_samples
 from yolo_data.config.dataset_keys import MOST_OVERLAP
 from yolo_data.errors import DataError
-from yolo_data.index.choosing.path_draws import tile_draws
+from yolo_data.index.choosing.path_draws import tile_draws, tile_draws_by_path
 from yolo_data.index.tiling.cutting import cut
 from yolo_data.support import limits
 from yolo_data.support.arguments import is_number, whole_number
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
 
-def tiles(whole: Index, size: Any, overlap: Any, empty_share: Any, is_tight: bool) -> Index:
+def tiles(
+    whole: Index, size: Any, overlap: Any, empty_share: Any, is_tight: bool, is_by_path: bool
+) -> Index:
+    """`is_by_path` is the key `dataset.empty_tiles_by_path`."""
     size = whole_number("The tiles' size", size, limits.SMALLEST_TILE)
     for name, value, most in (("overlap", overlap, MOST_OVERLAP), ("empty_share", empty_share, 1)):
         if not is_number(value) or not 0 <= value <= most:
@@ -30,7 +34,7 @@ def tiles(whole: Index, size: Any, overlap: Any, empty_share: Any, is_tight: boo
     step = size - int(np.ceil(size * overlap - 1e-9))
     parents, rectangles = _grid(whole.image_wh, min(size, limits.IMAGE_PIXELS), step)
     index = cut(whole, parents, rectangles, origin, is_tight)
-    return index if empty_share == 1 else _with_fewer_empty(index, empty_share)
+    return index if empty_share == 1 else _with_fewer_empty(index, empty_share, is_by_path)
 
 
 def _grid(image_wh: np.ndarray, size: int, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +52,7 @@ def _grid(image_wh: np.ndarray, size: int, step: int) -> tuple[np.ndarray, np.nd
     return parents, np.hstack([near, np.minimum(near + size, image_wh[parents])])
 
 
-def _with_fewer_empty(index: Index, share: float) -> Index:
+def _with_fewer_empty(index: Index, share: float, is_by_path: bool) -> Index:
     assert index.tiling
     is_kept = np.diff(index.box_offsets) > 0
     if not is_kept.any():
@@ -56,7 +60,16 @@ def _with_fewer_empty(index: Index, share: float) -> Index:
             f"No tile has a box, so an empty_share below 1 leaves none: {index.origin}."
         )
     empty, room = np.flatnonzero(~is_kept), int(is_kept.sum() * share / (1 - share) + 1e-9)
-    is_kept[empty[np.argsort(tile_draws(index)[empty], kind="stable")[:room]]] = True
+    by_content, by_path = (
+        np.sort(empty[np.argsort(draws(index)[empty], kind="stable")[:room]])
+        for draws in (tile_draws, tile_draws_by_path)
+    )
+    # States and pixel caches of release 0.3.0, which went by path, hold only if the two agree.
+    is_by_content = not is_by_path and not np.array_equal(by_content, by_path)
+    is_kept[by_content if is_by_content else by_path] = True
     parents, rectangles = index.tiling.parents[is_kept], index.tiling.rectangles[is_kept]
-    origin = f"{index.origin} (at most {share:g} empty)"
-    return cut(index.whole, parents, rectangles, origin, index.tiling.is_tight)
+    choice = f"at most {share:g} empty, by content" if is_by_content else f"at most {share:g} empty"
+    origin = f"{index.origin} ({choice})"
+    thinned = cut(index.whole, parents, rectangles, origin, index.tiling.is_tight)
+    assert thinned.tiling
+    return replace(thinned, tiling=replace(thinned.tiling, is_by_content=is_by_content))

@@ -32,6 +32,7 @@ class Tiling:
     box_shares: np.ndarray
     follows_outline: np.ndarray  # (M,) bool: the box encloses what the tile shows of an outline
     is_tight: bool  # Whether outlines were cut, wherever there were any.
+    is_by_content: bool = False  # Whether its empty tiles are not those that paths choose.
 
     @classmethod
     def of(cls, index: Index) -> Tiling:
