@@ -193,6 +193,15 @@ def test_images_that_share_no_range_are_refused_and_image_stretches_each(tmp_pat
         assert np.abs(actual - stretched(pixels, *np.percentile(pixels, [0.1, 99.9]))).max() < 0.51
 
 
+def test_a_band_that_8_bits_would_flatten_is_refused(tmp_path):
+    pixels = np.dstack([scene(0, 4095), scene(9000, 9200)])
+    write_split(tmp_path, [pixels], "", photometric="minisblack", planarconfig="contig")
+    keys = {"model.input_channels": 2}
+    with pytest.raises(DataError, match=r"band 2 of .*000\.tif would keep 6 of 256.*uint_io"):
+        range_of(tmp_path, keys)
+    assert range_of(tmp_path, {**keys, "model.uint_io": False}) == [0, 9200]
+
+
 def test_tiles_share_the_percentiles_of_their_image(tmp_path):
     pixels = np.hstack([scene(8000, 8100), scene(8200, 8300)])
     keys = {KEY: "image", "dataset.tile_size": 48, "dataset.tile_overlap": 0}
@@ -230,6 +239,14 @@ def test_8_bit_images_beside_deep_ones_keep_their_pixels(tmp_path):
     tifffile.imwrite(tmp_path / "b.tif", scene(20, 40, dtype=np.float32))
     with pytest.raises(DataError, match=r"spoil the 8-bit ones, such as .*a\.jpg.*value_range"):
         range_of(tmp_path)
+
+
+@pytest.mark.gpu
+def test_a_gpu_decodes_the_jpegs_and_leaves_deep_images_to_the_host(tmp_path):
+    write(tmp_path / "a.jpg", texture(48, 48))
+    Image.fromarray(scene(0, 1023)).save(tmp_path / "b.png")
+    actual = one_epoch(tmp_path, config(48), "cuda", mode="test", batch_size=1).images[:, 0]
+    assert np.abs(actual.numpy() - 1.0 * greys(tmp_path)).max() <= 4
 
 
 def test_a_val_that_lies_outside_the_range_of_train_is_told(tmp_path):

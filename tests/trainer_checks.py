@@ -111,6 +111,7 @@ def arguments(folder):
 
     check_that_masks_are_as_large_as_its_own(folder)
     check_that_no_object_is_lost_or_mirrored(folder)
+    check_that_deep_images_are_read_as_its_validator_reads_them(folder)
 
     for task, choice, message in (
         ("detect", {"rect": True}, "rect=True"),
@@ -160,6 +161,19 @@ def check_that_no_object_is_lost_or_mirrored(folder):
     assert signs(fliplr=0.5)[1].loader.cfg.dataset.train.fliplr == 0.5
     with pytest.raises(DataError, match=r"'go_left' are dropped.*imgsz"):
         signs(imgsz=32)
+
+
+def check_that_deep_images_are_read_as_its_validator_reads_them(folder):
+    data = folder / "deep"
+    manifest = write(data / "data.yaml", "train: images\nval: images\nnames: [pear]")
+    write(data / "labels/a.txt", "0 0.5 0.5 0.5 0.5\n")
+    grey = texture(96, 96)[..., 0].astype(np.uint16)
+    write(data / "images/a.png", grey * 100)
+    _, ours = trainer_and_batches(folder, data=str(manifest))
+    assert ours.loader.cfg.dataset.value_range == "type"
+    write(data / "images/a.png", grey + 8000)
+    with pytest.raises(DataError, match=r"a\.png has values from 80.*Convert the images"):
+        trainer_and_batches(folder, data=str(manifest))
 
 
 def ddp(folder):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import Callable, Sequence
 
@@ -14,7 +15,8 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.pillow_formats import MissingPluginError
 from yolo_data.index.raw_pixels import raw_pixels, tiff_in
 from yolo_data.index.record import Index
-from yolo_data.index.value_samples import ValueSample, sample_of, whole_range
+from yolo_data.index.value_samples import ValueSample, band_spans, sample_of, whole_range
+from yolo_data.support import limits
 from yolo_data.support.extras import MissingExtraError
 
 _FEWEST_PROBES, _MOST_PROBES = 4, 64
@@ -64,7 +66,11 @@ def probe(read: Callable[[int], bytes], image_id: int, path: str) -> ValueSample
         ) from None
     if pixels is None or pixels.dtype == np.uint8:
         return None
-    return sample_of(pixels, tiff.no_data if tiff else None, path)
+    no_data = tiff.no_data if tiff else None
+    sample = sample_of(pixels, no_data, path)
+    if sample and pixels.shape[2] not in (1, 3):
+        return sample._replace(band_spans=band_spans(pixels[..., : limits.BANDS], no_data))
+    return sample
 
 
 def fill_their_types(datasets: Sequence[Sequence[ValueSample]]) -> bool:
@@ -120,6 +126,20 @@ def flattened(
         if len(losses) > len(of_type) / 2:
             return losses[0]
     return None
+
+
+def flattened_band(samples: Sequence[ValueSample], ends: Sequence[float]) -> str | None:
+    """Describe the loss, if one band keeps only a few of 256 levels in most images."""
+    losses: dict[int, list[str]] = defaultdict(list)
+    for sample in samples:
+        floor, ceiling = ends or whole_range(sample.dtype)
+        for band, span in enumerate(sample.band_spans, 1):
+            levels = math.floor(255 * span / (ceiling - floor)) + 1
+            if span and levels < _FEWEST_LEVELS:
+                losses[band].append(
+                    f"band {band} of {sample.path} would keep {levels} of 256 levels"
+                )
+    return next((found[0] for found in losses.values() if len(found) > len(samples) / 2), None)
 
 
 def notes_on_clipping(index: Index, ends: Sequence[float]) -> list[Note]:

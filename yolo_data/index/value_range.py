@@ -56,6 +56,8 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
 
     ends = () if contrast.fill_their_types(datasets) else contrast.range_holding(datasets)
     _refuse_if_flat(datasets, ends)
+    if settings.model.uint_io and settings.model.input_channels not in (1, 3):
+        _refuse_if_a_band_is_flat(datasets, ends)
     if not ends:
         return settings.changed({_KEY: WHOLE_TYPE})
     _refuse_if_8_bits_change(index.whole, ends)
@@ -123,6 +125,18 @@ def _refuse_if_flat(datasets: Sequence[Sequence[ValueSample]], ends: Sequence[fl
             raise DataError(
                 f"The images differ too much for one range of values: {loss}. {_CHOICES}. If the "
                 f"values themselves matter, set it to {list(ends) if ends else WHOLE_TYPE}."
+            )
+
+
+def _refuse_if_a_band_is_flat(
+    datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]
+) -> None:
+    for samples in datasets:
+        if loss := contrast.flattened_band(samples, ends):
+            raise DataError(
+                f"The bands differ too much for one range in 8 bits: {loss}. Set model.uint_io to "
+                "false and model.precision to single, which keep all levels. Or set "
+                f"{_KEY} to {list(ends) if ends else WHOLE_TYPE} to accept the loss."
             )
 
 

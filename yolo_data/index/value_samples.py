@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
 _PIXELS_PER_IMAGE = 2**14
 _PERCENTILES = (0.1, 50, 99.9)  # The least and the most would follow one hot pixel.
+_FEW = 32
 _USUAL_NO_DATA = -9999
 _HUGE = 1e30  # Floats mark missing data with their largest or their lowest value.
 
@@ -21,6 +22,7 @@ class ValueSample(NamedTuple):
     high: float
     distinct: int  # How many different values were seen.
     dtype: str
+    band_spans: Sequence[float] = ()  # High less low, or 0 for a band with few values.
 
 
 def whole_range(dtype: Any) -> tuple[float, float]:
@@ -39,6 +41,12 @@ def sample_of(pixels: np.ndarray, no_data: float | None, path: str = "") -> Valu
         return None
     low, median, high = _percentiles(values, pixels.dtype)
     return ValueSample(path, low, median, high, len(np.unique(values)), pixels.dtype.name)
+
+
+def band_spans(pixels: np.ndarray, no_data: float | None) -> list[float]:
+    """Measure each band by itself. One with few values, such as a mask, has no contrast to lose."""
+    samples = [sample_of(pixels[..., band, None], no_data) for band in range(pixels.shape[2])]
+    return [each.high - each.low if each and each.distinct > _FEW else 0 for each in samples]
 
 
 def is_missing(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
