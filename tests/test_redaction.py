@@ -1,5 +1,6 @@
 """No password or signature reaches a message, a report, a traceback, a state or a cache."""
 
+import ast
 import json
 import logging
 import traceback
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROW, config, texture, write, write_pair
+from tests.helpers import ROOT, ROW, config, texture, write, write_pair
 from tests.stores import web  # noqa: F401
 from yolo_data import DataError, DataWarning, Loader, from_records, load_config, open_index
 from yolo_data.cli import main
@@ -87,6 +88,7 @@ def write_listing(folder, form, written):
     images = [{"id": number, "file_name": path} for number, path in enumerate(written)]
     box = {"category_id": 1, "bbox": [5, 5, 20, 20]}
     annotations = [{"id": each["id"], "image_id": each["id"], **box} for each in images]
+    annotations.append({"id": 99, "image_id": URLS[3], **box})
     content = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "a"}]}
     return write(folder / "instances.json", json.dumps(content))
 
@@ -177,6 +179,19 @@ def test_a_chained_error_keeps_its_traceback_without_the_credentials():
             raise DataError("A message that forgets to hide its context.")  # noqa: B904
     text = whole_traceback(caught.value)
     assert "in fetch" in text and "Max retries" in text and SECRET not in text
+
+
+def test_no_data_error_is_raised_from_an_error_as_it_is():
+    """Python sets such a cause after the error is made, so it needs `redacted_cause`."""
+    places = [
+        f"{file}:{node.lineno}"
+        for file in (ROOT / "yolo_data").rglob("*.py")
+        if ") from " in (source := file.read_text())
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Raise) and isinstance(node.cause, ast.Name)
+        if "id='DataError'" in ast.dump(node)
+    ]
+    assert not places
 
 
 def test_signed_records_are_fetched_and_never_shown(web, tmp_path):  # noqa: F811

@@ -13,6 +13,7 @@ from yolo_data.detect.nms import Detections
 from yolo_data.devices.lanes import wait_for
 from yolo_data.errors import DataError
 from yolo_data.ipu.sdk import import_poptorch
+from yolo_data.redaction import redacted_cause
 
 # A CPU gains nothing from more pixels at a time, and each takes about 1 kB of activations.
 _CPU_PIXELS = 2**20
@@ -81,7 +82,8 @@ class IpuRunner:
             self._executor.compile(images)
         except import_poptorch().Error as error:  # As when the IPUs are too small, or all taken.
             reason = " ".join(str(error).split())
-            raise DataError(f"PopTorch cannot put the model on an IPU: {reason}") from error
+            problem = f"PopTorch cannot put the model on an IPU: {reason}"
+            raise DataError(problem) from redacted_cause(error)
 
     def __call__(self, images: Tensor) -> Step:
         start = time.perf_counter()

@@ -317,15 +317,30 @@ class Kind(Enum):
     )
 
 
-class Note(NamedTuple):
-    """It prints as a sentence, and its `remedy` says what to do."""
-
+class _NoteFields(NamedTuple):
     kind: Kind
     path: str
     line: int = 0  # From 1, or 0 where the file has no lines to speak of.
     detail: str = ""
     image: str = ""  # The indexed image that it is about, if any.
     box: Sequence[float] = ()  # The box that it is about: cx, cy, w, h, as fractions.
+
+
+class Note(_NoteFields):
+    """It prints as a sentence, and its `remedy` says what to do."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        kind: Kind,
+        path: str,
+        line: int = 0,
+        detail: str = "",
+        image: str = "",
+        box: Sequence[float] = (),
+    ) -> Note:
+        return super().__new__(cls, kind, path, line, redacted(detail), image, box)
 
     @property
     def remedy(self) -> str:
@@ -338,7 +353,7 @@ class Note(NamedTuple):
 
     def __str__(self) -> str:
         sentence = f"{self.place}: {self.kind.reason}"
-        return f"{sentence} ({redacted(self.detail)})" if self.detail else sentence
+        return f"{sentence} ({self.detail})" if self.detail else sentence
 
     def __repr__(self) -> str:
         return f"<Note {self}>"

@@ -19,6 +19,7 @@ from yolo_data.errors import DataError, DataWarning
 from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
 from yolo_data.ipu.slots import ChildMessage, SlotWriter
 from yolo_data.order.position import EpochPart, Position
+from yolo_data.redaction import redacted_cause
 from yolo_data.support.log import verbosity
 
 
@@ -112,7 +113,7 @@ def _pickled_maker(make_loader: Callable[..., Any]) -> bytes:
             "The loader is made in another process, but its make_loader or augment cannot be "
             f"pickled ({error}). Use a top-level class or function, with functools.partial, or "
             "pass asynchronous=False."
-        ) from error
+        ) from redacted_cause(error)
 
 
 def _portable(exception: Any, substitute: type) -> Any:

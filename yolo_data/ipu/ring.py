@@ -14,6 +14,7 @@ from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.sdk import import_poptorch
 from yolo_data.ipu.slots import ChildMessage, Copier, read_message
 from yolo_data.order.position import Position
+from yolo_data.redaction import redacted_cause
 
 _GRACE_SECONDS = 1.5  # PopTorch itself would wait 20 s for a child that is stuck.
 _POLL_MS = 5  # Of the child, while the ring is full. PopTorch's 0.1 keeps a core busy.
@@ -106,7 +107,7 @@ class Ring:
                 "PopTorch's loading process did not start, and has printed why. The script needs "
                 'an `if __name__ == "__main__":` guard, and /dev/shm needs room for three '
                 "batches. asynchronous=False needs neither."
-            ) from error
+            ) from redacted_cause(error)
         except BaseException:
             # After Ctrl-C here, PopTorch has no hold on its child, and Python would wait at exit.
             for child in set(multiprocessing.active_children()).difference(others):
@@ -121,7 +122,7 @@ class Ring:
             raise RuntimeError(
                 "PopTorch's loading process ended without a report. It may have been killed for "
                 "lack of memory. The next pass starts another."
-            ) from error
+            ) from redacted_cause(error)
 
 
 def _kill(children: set[Any]) -> None:

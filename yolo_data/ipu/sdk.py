@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from yolo_data.errors import DataError
+from yolo_data.redaction import redacted_cause
 from yolo_data.support.arguments import whole_number
 
 _SIMULATOR_VARIABLES = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL")
@@ -18,7 +19,7 @@ def import_poptorch() -> Any:
         raise DataError(
             f"An IPU needs PopTorch, which cannot be imported ({error}). Install the wheel from "
             "Graphcore's Poplar SDK and source the SDK's enable.sh scripts, or use a GPU or CPU."
-        ) from error
+        ) from redacted_cause(error)
     return poptorch
 
 

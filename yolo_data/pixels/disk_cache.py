@@ -25,6 +25,7 @@ import numpy as np
 
 from yolo_data.errors import warn
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
+from yolo_data.storage.private_folders import make_private_folder
 
 FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PATTERN = "pixels/*.v*.pixels"
@@ -137,7 +138,7 @@ class DiskCache:
 
     def _open_for_writing(self, decoder: HostDecoder) -> None:
         file = self.file
-        file.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(file.parent)
         self._descriptor = _Descriptor(os.open(file, os.O_RDWR | os.O_CREAT, 0o666))
         for outdated in file.parent.glob(f"{file.name.split('-')[0]}-*.v{FORMAT_VERSION}.pixels"):
             if outdated != file:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Callable
 
 from yolo_data.errors import DataError
-from yolo_data.storage.private_folders import close_to_others
+from yolo_data.storage.private_folders import close_to_others, make_private_folder
 
 
 def cache_folder(cache_path: str = "") -> Path:
@@ -40,7 +40,7 @@ def written_once(name: str, write: Callable[[Path], object], needed_file: str = 
             if (folder / needed_file).exists():
                 return folder
             shutil.rmtree(folder, ignore_errors=True)
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder.parent)
         with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
             partial = Path(scratch, "data")
             partial.mkdir()

@@ -16,6 +16,7 @@ from yolo_data.multimodal.captions import images
 from yolo_data.multimodal.captions.tables import Tables, check_captions
 from yolo_data.multimodal.tensors import stack_padded, tensor_from
 from yolo_data.multimodal.tokenizers import load_tokenizer
+from yolo_data.redaction import redacted_cause
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
@@ -86,7 +87,8 @@ class VLPreDatasetMapper:
         try:
             pixels = images.upright_pixels(self.get_image(encoded), self.image_format)
         except Exception as error:  # Each of Pillow's formats fails in its own way.
-            raise DataError(f"{place} cannot be decoded: {error}.") from error
+            problem = f"{place} cannot be decoded: {error}."
+            raise DataError(problem) from redacted_cause(error)
         for key, size in (("width", pixels.shape[1]), ("height", pixels.shape[0])):
             if item.setdefault(key, size) != size:
                 raise DataError(f"{place} has the {key} {size}, and its dict says {item[key]!r}.")

@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.stores.formats import read_json
+from yolo_data.redaction import redacted_cause
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.progress import progress_bar
@@ -152,7 +153,8 @@ class Rounds(Sequence[Round]):
         except KeyError as error:
             raise DataError(f"{place} has no {error}.") from None
         except (DataError, TypeError, AttributeError) as error:
-            raise DataError(f"{place}: {error}.") from error
+            problem = f"{place}: {error}."
+            raise DataError(problem) from redacted_cause(error)
         self._turns.add(turns)
         self._image_ids.append(dialog["image_id"])
 
