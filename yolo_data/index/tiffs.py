@@ -7,6 +7,7 @@ import struct
 from enum import IntEnum
 from typing import IO, Any, Iterator, NamedTuple
 
+import cv2
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from yolo_data.support import limits
@@ -79,6 +80,9 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
     suits_opencv = is_picture and is_read_by_opencv and has_usual_numbers
     is_interleaved_rgb = photometric == _RGB and samples > 2 and _most(first, _PLANES, 1) == 1
     is_plain = samples == 1 or (is_interleaved_rgb and number_format != _SIGNED)
+    # OpenCV 4 reads their values right, but shears the last tile of each row as it makes 8 bits.
+    has_deep_grey_tiles = is_deep and samples == 1 and _TILE_WIDTH in first
+    is_sheared = has_deep_grey_tiles and cv2.__version__.startswith("4.")
     tiff = Tiff(
         width=width,
         height=height,
@@ -86,7 +90,7 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
         band_count=len(pages) if is_stack else samples,
         layout=Layout.PAGES if is_stack else Layout.PICTURE if is_picture else Layout.BANDS,
         is_deep=is_deep,
-        is_ordinary=suits_opencv and number_format != _SIGNED,
+        is_ordinary=suits_opencv and number_format != _SIGNED and not is_sheared,
         has_plain_values=suits_opencv and is_plain and not is_stack,
         is_indirect=is_indirect,
         pages=tuple(pages)[: limits.BANDS + 1] if is_stack else (0,),
