@@ -122,12 +122,19 @@ def test_past_the_stated_time_the_error_names_the_file_and_the_state_holds(data,
 
 def test_a_read_that_never_returns_is_named(data, monkeypatch):
     monkeypatch.setattr("yolo_data.engine.prefetcher._STOP_SECONDS", 0.1)
-    file = data / "images/train/0007.jpg"
-    with Loader(data, IMPATIENT, device="cpu", num_workers=1) as loader:
-        file.unlink(), os.mkfifo(file)
+    read, is_over = drive_reader._read_while_they_fit, threading.Event()
+
+    def hang_at_image_7(request, first, buffer, offsets, *scratch):
+        if 7 in request.image_ids:
+            offsets[: request.image_ids.tolist().index(7) + 1] = 0  # Those before it are done.
+            is_over.wait()
+        return read(request, first, buffer, offsets, *scratch)
+
+    monkeypatch.setattr(drive_reader, "_read_while_they_fit", hang_at_image_7)
+    with Loader(data, IMPATIENT, device="cpu", num_workers=1) as loader:  # noqa: SIM117
         with pytest.raises(DataError, match=r"0007\.jpg after .* it does not answer"):
             joined(loader)
-    os.close(os.open(file, os.O_WRONLY))
+    is_over.set()
     for thread in loader_threads():
         thread.join()
 
