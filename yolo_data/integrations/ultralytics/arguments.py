@@ -62,7 +62,7 @@ def spare_sided_classes(args: Any, given: Collection[str], names: Sequence[str])
     if "fliplr" in given or args.resume or not (pairs := mirrored_pairs(names)):
         return
     first, second = (quoted(names[place]) for place in pairs[0])
-    changes = {"fliplr": 0.0}
+    changes: dict[str, Any] = {"fliplr": 0.0}
     if args.copy_paste and "copy_paste_mode" not in given:
         changes["copy_paste_mode"] = "mixup"
     for name, value in changes.items():
