@@ -120,6 +120,15 @@ def test_usual_tiffs_need_no_extra(monkeypatch, dtype):
     assert np.array_equal(decoded(file.getvalue(), 4, (0, 255)), picture)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_tile_that_a_sparse_tiff_leaves_out_is_black(dtype):
+    tile, file = texture(32, 32)[..., 0], io.BytesIO()
+    options = {"shape": (32, 64), "dtype": dtype, "tile": (32, 32), "compression": "zlib"}
+    tifffile.imwrite(file, iter([tile.astype(dtype), None]), **options)
+    expected = np.hstack([tile, np.zeros_like(tile)])
+    assert np.array_equal(decoded(file.getvalue(), 1, (0, 255))[..., 0], expected)
+
+
 def test_the_tags_of_a_geotiff_print_nothing(capfd):
     file, tags = io.BytesIO(), [(33550, "d", 3, (1, 1, 0), True), (42113, "s", 0, "0", True)]
     tifffile.imwrite(file, texture(48, 40), extratags=tags)

@@ -139,6 +139,8 @@ def test_every_interface_finds_the_same_pixels(tmp_path, poptorch, capsys):
             assert torch.equal(next(iter(remote)).images[:2], expected)
         with IpuLoader(data, cfg, mode="test", asynchronous=False) as loader:
             assert torch.equal(next(iter(loader)).images[:2], expected)
+    lone = config(48, {"dataset.test.image": str(data / "images/val/000.tif")})
+    assert len(Dataset(None, lone, "test_inference")[0][0].unique()) > 90
     assert main(["check", str(data), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["splits"]
     assert found["train"]["suggested_value_range"] == [8000, 8300]

@@ -73,7 +73,9 @@ class Dataset(torch.utils.data.Dataset[Item]):
 
         with verbosity(verbose):
             if self._repeats:
-                self._decoder: HostDecoder = LoneImageDecoder(settings)
+                lone_image = LoneImageDecoder(settings)
+                settings = lone_image.settings
+                self._decoder: HostDecoder = lone_image
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
                 check_val_mode(index, path, mode)

@@ -11,6 +11,7 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.index import index_of_images
+from yolo_data.index.value_range import with_value_range
 from yolo_data.pixels import DecodedForm, HostDecoder
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.paths import is_http, public_part
@@ -35,9 +36,10 @@ class LoneImageDecoder(HostDecoder):
                 reason = index.notes[0].kind.reason
                 raise DataError(f"Cannot use dataset.test.image, {public_part(source)}: {reason}.")
             self._data = file.read_bytes()
+            self.settings = with_value_range(settings, index, index, is_training=False)
         # Graphcore gives the image one label of ones.
         labelled = replace(index, box_rows=np.ones((1, 5), np.float32), box_offsets=np.arange(2))
-        super().__init__(labelled, DecodedForm.of(settings, is_training=False))
+        super().__init__(labelled, DecodedForm.of(self.settings, is_training=False))
 
     def read(self, image_id: int) -> bytes:
         return self._data

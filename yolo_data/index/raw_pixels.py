@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import struct
 from contextlib import suppress
 from typing import Any, cast
@@ -19,6 +20,7 @@ from yolo_data.index.pillow_formats import (
     opened,
 )
 from yolo_data.index.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff, with_plain_tags
+from yolo_data.support import limits
 from yolo_data.support.extras import import_extra
 
 
@@ -130,6 +132,10 @@ def _by_tifffile(data: Any, tiff: Tiff) -> np.ndarray | None:
                 return np.asarray(file.asarray(maxworkers=1)).reshape(tiff.height, tiff.width, -1)
             pages = [file.pages[number] for number in tiff.pages]
             if any(max(map(sum, zip(p.dataoffsets, p.databytecounts))) > len(data) for p in pages):
+                return None
+            most_bytes = max(limits.IMAGE_BYTES, limits.IMAGE_RATIO * len(data))
+            claims = [math.prod(shape) for page in pages for shape in (page.chunks, page.shaped)]
+            if max(claims) * pages[0].dtype.itemsize > most_bytes:  # Such as a damaged tile size.
                 return None
             # Planes, slices, rows, columns, and the samples of a pixel.
             planes = np.empty((len(pages), *pages[0].shaped), pages[0].dtype)

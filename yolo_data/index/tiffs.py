@@ -15,6 +15,7 @@ from yolo_data.support import limits
 _KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION = 254, 256, 257, 258, 262, 274
 _COMPRESSION, _DESCRIPTION, _SAMPLES, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 259, 270, 277, 338, 339
 _PLANES, _TILE_WIDTH, _TILE_BYTES, _GDAL_NODATA = 284, 322, 325, 42113
+_STRIP_BYTES = 279
 _OVERVIEW_OR_MASK = 0b101
 _GREY, _RGB, _PALETTE = (0, 1), 2, 3  # Photometric interpretations. All others are colours too.
 _OTHER_COLOURS = (_PALETTE, 5, 8, 9, 10)  # With CMYK, and three kinds of Lab.
@@ -75,7 +76,7 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
     is_indirect = needs_conversion and is_picture and (bits <= 8 or photometric in _OTHER_COLOURS)
     is_deep = (bits > 8 or number_format == _SIGNED) and not is_indirect
     has_usual_codec = _most(first, _COMPRESSION, _UNCOMPRESSED) in _USUAL_CODECS
-    is_read_by_opencv = has_usual_codec and not _has_awkward_tiles(first, samples)
+    is_read_by_opencv = has_usual_codec and not _has_awkward_pieces(first, samples)
     has_usual_numbers = (bits <= 8 or bits == 16) and number_format != _FLOAT
     suits_opencv = is_picture and is_read_by_opencv and has_usual_numbers
     is_interleaved_rgb = photometric == _RGB and samples > 2 and _most(first, _PLANES, 1) == 1
@@ -139,8 +140,15 @@ def with_plain_tags(data: Any) -> Any:
     return changed
 
 
-def _has_awkward_tiles(tags: Any, samples: int) -> bool:
-    """OpenCV shears tiles of grey with alpha, and wants raw tiles to fill whole kilobytes."""
+def _has_awkward_pieces(tags: Any, samples: int) -> bool:
+    """Tell the strips and tiles that OpenCV gets wrong.
+
+    It refuses those that GDAL leaves out of a sparse file, shears tiles of grey with alpha, and
+    wants raw tiles to fill whole kilobytes.
+    """
+    byte_counts = tags.get(_TILE_BYTES) or tags.get(_STRIP_BYTES)
+    if isinstance(byte_counts, tuple) and len(byte_counts) > 1 and 0 in byte_counts:
+        return True
     if _TILE_WIDTH not in tags:
         return False
     is_raw = _most(tags, _COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED

@@ -67,7 +67,7 @@ def _without_alpha(pixels: np.ndarray) -> np.ndarray:
 
 def _percentiles(values: np.ndarray, dtype: np.dtype) -> tuple[float, float, float]:
     """Zero and the ends of a type often fill a border, so they count only near other values."""
-    fills = [0] if dtype.kind == "f" else [0, np.iinfo(dtype).min, np.iinfo(dtype).max]
+    fills = [0, np.iinfo(dtype).min, np.iinfo(dtype).max] if dtype.kind in "iu" else [0]
     is_fill = np.isin(values, fills if dtype.itemsize > 1 else [])
     scene = values if is_fill.all() else values[~is_fill]
     low, median, high = np.percentile(scene, _PERCENTILES).tolist()
