@@ -119,7 +119,7 @@ def past_limits(copy, options):
         ("a.txt", limits.LABEL_FILE_BYTES + 1),
         ("a.txt", b"x\n" * (limits.LABEL_FILE_LINES + 1)),
         ("train.txt", limits.LIST_BYTES + 1),
-        ("data.yaml", limits.YAML_BYTES + 1),
+        ("data.yaml", limits.MANIFEST_BYTES + 1),
         ("data.yaml", f"a0: &a0 [x]\n{aliases}".encode()),
         ("data.yaml", b"a: " + b"[" * 900_000),
         ("instances_train.json", limits.JSON_BYTES + 1),

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import config, one_epoch, write, write_dataset
+from tests.release.cache_files import unpacked_path
 from tests.test_downloads import DATE, content_at, server  # noqa: F401
 from tests.test_tars import tar_of
 from yolo_data import DataError, Loader, open_index
 from yolo_data.cli import main
+from yolo_data.export import export
 from yolo_data.storage.archives import holds, store, unpacked
 
 # ruff: noqa: F811  The fixture `server` is imported.
@@ -178,3 +180,24 @@ def test_a_read_only_cache_serves_only_the_current_version(server, tmp_path, cac
     for archive in archives:
         with pytest.raises(DataError, match="Read-only"):
             unpacked(archive, cache)
+
+
+def test_links_that_an_earlier_release_exported_survive_until_forced(tmp_path, cache, capsys):
+    archive = zipped(tmp_path, 2)
+    folder = shutil.copytree(tmp_path / "source", unpacked_path(cache, archive))
+    linked = shutil.copytree(folder, tmp_path / "linked", copy_function=os.symlink)
+    assert open_index(archive).path(0).startswith(str(folder))
+    assert len(open_index(zipped(tmp_path, 3))) == 3
+    gc.collect()
+    assert main(["cache", "clear"]) == 0 and versions_in(cache) == [folder]
+    assert "exports that were made then link" in capsys.readouterr().out
+    again = export(open_index(linked), tmp_path / "again")
+    assert main(["cache", "clear", "--force"]) == 0 and not versions_in(cache)
+    assert len(open_index(again)) == 2
+
+
+def test_an_export_of_an_archive_outlives_any_cache_folder(tmp_path):
+    index = open_index(zipped(tmp_path, 2), cfg={"dataset.train.cache_path": str(tmp_path / "c")})
+    out = export(index, tmp_path / "out")
+    shutil.rmtree(tmp_path / "c")
+    assert len(open_index(out)) == 2

@@ -416,7 +416,7 @@ def test_a_pack_notices_added_missing_and_newer_files(index, tmp_path):
     added.unlink(), (packed / "train-000001.tar").unlink()
     with pytest.raises(DataError, match=r"train-000001\.tar is missing"):
         open_index(packed)
-    write(packed / "shards.json", '{"yolo_data_shards": 2}')
+    write(packed / "shards.json", '{"yolo_data_shards": 3}')
     with pytest.raises(DataError, match="Upgrade"):
         open_index(packed)
 

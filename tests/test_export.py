@@ -41,12 +41,14 @@ def test_every_format_is_exported_with_its_splits(tmp_path, writer, format):
 
 
 @each_format
+@pytest.mark.filterwarnings("ignore:YOLO's format cannot hold the crowds")
 @pytest.mark.parametrize(
     "folder", ["coco128", "bccd", "coco-instances", "exports/dota8", "exports/cvat"]
 )
 def test_public_samples_come_back(samples, tmp_path, folder, format):
     index = open_index(samples / folder)
-    assert_same_boxes(open_index(export(index, tmp_path / "out", format)), index)
+    out = export(index, tmp_path / "out", format, boxes_only=True)
+    assert_same_boxes(open_index(out), index)
 
 
 @each_format
@@ -58,7 +60,7 @@ def test_awkward_names_and_boxes_come_back_as_copies(tmp_path, format):
     (tmp_path / "data/labels/y/classes.txt").unlink()
     write(tmp_path / "data/data.yaml", "names: ['no', '007: #é']")
     index = open_index(tmp_path / "data")
-    exported = open_index(export(index, tmp_path / "out", format, copy=True))
+    exported = open_index(export(index, tmp_path / "out", format, copy=True, boxes_only=True))
     assert_same_boxes(exported, index)
     assert not exported.notes and not Path(exported.path(0)).is_symlink()
 

@@ -7,7 +7,6 @@ import pytest
 import yolo_data
 from tests.helpers import ROOT, finish, python, write_dataset
 from yolo_data import pixels, plan
-from yolo_data.export.labels import WRITERS
 from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.support.defaults import EXPORT_FORMATS, PIPELINE_NAMES
 
@@ -79,4 +78,3 @@ def test_names_that_load_on_demand_are_like_any_others(package):
 
 def test_the_choices_that_help_shows_are_those_that_exist():
     assert tuple(PIPELINES) == PIPELINE_NAMES
-    assert (*WRITERS, "shards") == EXPORT_FORMATS

@@ -30,7 +30,7 @@ def jpeg_claiming(width, height):
         ("a.jpg", jpeg_claiming(40_000, 40_000), "40000x40000, past"),
         ("a.txt", limits.LABEL_FILE_BYTES + 1, "such a file may have"),
         ("a.txt", "\n" * (limits.LABEL_FILE_LINES + 1), "more than 1000000 lines"),
-        ("data.yaml", limits.YAML_BYTES + 1, "such a file may have"),
+        ("data.yaml", limits.MANIFEST_BYTES + 1, "such a file may have"),
         ("data.yaml", LAUGHS, "expands to more than"),
         ("data.yaml", "names: &a [*a]", "expands to more than"),
         ("data.yaml", "names: " + "[" * 5000, "nested more than"),

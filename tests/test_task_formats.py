@@ -388,9 +388,6 @@ def test_records_and_shards_note_an_object_that_segmentation_leaves_out(tmp_path
     shapes = {"polygons": [SQUARE, None], "keypoints": [None, POSE]}
     index = from_records([{"image": texture(64, 48), **boxes, **shapes}], ["thing"])
     assert notes_of(index, "pose") == [(Kind.NO_KEYPOINTS, 0)]
-    with pytest.warns(match="leaves out 1 object without an outline"):
-        out = export(opened(index, "segment"), tmp_path / "yolo")
-    assert len(open_index(out).box_rows) == 1
     for data in (index, export(opened(index, "segment"), tmp_path / "out", "shards")):
         assert notes_of(data, "segment") == [(Kind.NO_OUTLINE, 0)] and len(masks_of(data)) == 1
 
@@ -469,9 +466,7 @@ def test_the_bridges_to_many_holes_are_short():
     assert np.abs(np.diff(polygon, axis=0)).sum() < 50 * 900
 
 
-def test_an_export_takes_no_outlines_from_copy_paste_and_warns_of_corners_outside(tmp_path):
+def test_an_export_warns_of_an_oriented_box_that_ultralytics_would_skip(tmp_path):
     data = coco(tmp_path / "a", {"segmentation": [[1, 1, 60, 20, 30, 47]]})
-    out = export(open_index(data, "train", {"dataset.train.copy_paste": 0.5}), tmp_path / "boxes")
-    assert "task" not in (out / "data.yaml").read_text()
-    with pytest.warns(match="In 1 image.* has a corner outside"):
+    with pytest.warns(match="In 1 image.* is larger than the image"):
         export(opened(data, "obb"), tmp_path / "obb")

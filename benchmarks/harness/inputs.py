@@ -13,8 +13,9 @@ import cv2
 import numpy as np
 
 from yolo_data import mix, open_index
-from yolo_data.export.labels import yolo_rows
-from yolo_data.export.shapes import manifest_keys
+from yolo_data.export.contents import named_task
+from yolo_data.export.manifest import skeleton_keys
+from yolo_data.export.yolo import YoloRows
 
 
 class Copy(NamedTuple):
@@ -42,17 +43,22 @@ def copied_dataset(source, folder: Path, count: int, task="detect", rewrite=None
         index = mix([open_index(source, s, cfg, verbose=False) for s in splits])
     (folder / "images").mkdir(parents=True)
     (folder / "labels").mkdir()
+    task = named_task([index])
+    rows, keys = YoloRows(index, task, is_named=True), {"task": task} if task else {}
+    if task == "pose":
+        keys.update(skeleton_keys(index.geometry.skeleton, len(index.names), has_pose_rows=True))
+        keys.pop("kpt_names", None)
     for original in range(min(len(index), count)):
         path = Path(index.path(original))
         if rewrite:
             suffix, content = rewrite(cv2.imread(str(path)))
         else:
             suffix, content = path.suffix, path.read_bytes()
-        labels = yolo_rows(index, original) if index.geometry else box_rows(index.boxes(original))
+        labels = rows.text(original) if task else box_rows(index.boxes(original))
         for number in range(original, count, len(index)):
             (folder / "images" / f"{number:07}{suffix}").write_bytes(content)
             (folder / "labels" / f"{number:07}.txt").write_text(labels)
-    if keys := manifest_keys(index.geometry):
+    if keys:
         (folder / "data.yaml").write_text(json.dumps({"nc": len(index.names), **keys}))
     return Copy(folder, count, len(index.names), keys)
 

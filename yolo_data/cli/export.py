@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 
 from yolo_data.cli import options
 from yolo_data.errors import DataError, warn
 from yolo_data.export import export
+from yolo_data.export.contents import ALL_SHAPES
 from yolo_data.export.folder import checked_max_side, new_folder
 from yolo_data.index import WHOLE, read_splits, roots_of, summarise
 from yolo_data.index.bands import with_notes_for
+from yolo_data.index.missing_outlines import with_missing_outlines_settled
 from yolo_data.index.opening import refuse_any_note, refuse_if_unusable
 
 
@@ -20,7 +23,10 @@ def execute(arguments: argparse.Namespace) -> None:
         raise DataError("Name a new folder, as in: yolo-data export path/to/data --out exported")
     checked_max_side(arguments.max_side, arguments.format)
     folder = new_folder(arguments.out, roots_of(data, "train", dataset))
+    if dataset.task == "detect" and not arguments.boxes_only:  # One scan then finds everything.
+        dataset = replace(dataset, task=ALL_SHAPES)
     splits, absences = read_splits(data, dataset, refuse_if_unusable)
+    splits = {name: with_missing_outlines_settled(index, dataset) for name, index in splits.items()}
     for absence in absences:
         warn(absence)
     for name, index in splits.items():
@@ -29,11 +35,14 @@ def execute(arguments: argparse.Namespace) -> None:
         if dataset.strict:
             refuse_any_note(index)
         print(f"{name or 'dataset'}: {summarise(index)}")
-    export(splits, folder, arguments.format, copy=arguments.copy, max_side=arguments.max_side)
-    if any(part.coco_ids for index in splits.values() for part in index.parts):
-        print("Crowd regions are not exported, and images and categories get new ids.")
-    if dataset.task == "detect":
-        print("Only boxes are exported. For polygons or keypoints, set dataset.task.")
+    export(
+        splits,
+        folder,
+        arguments.format,
+        copy=arguments.copy,
+        max_side=arguments.max_side,
+        boxes_only=arguments.boxes_only,
+    )
     if WHOLE in splits:
         print("The export has no splits either. To make them, add: dataset.val_fraction 0.2")
     has_links = any(path.is_symlink() for path in folder.glob("images/**/*"))

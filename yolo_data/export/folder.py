@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import os
-import tempfile
-import unicodedata
-from collections import Counter
-from dataclasses import replace
 from pathlib import Path
-from typing import Mapping
+from typing import Mapping, Sequence
 
 from yolo_data.errors import DataError, warn
-from yolo_data.export.labels import WRITERS, ExportedSplit
-from yolo_data.export.shapes import manifest_keys
+from yolo_data.export.coco import write_coco
+from yolo_data.export.contents import ExportedSplit, named_task, with_all_shapes, without_shapes
+from yolo_data.export.file_names import file_names
+from yolo_data.export.images import place_images
+from yolo_data.export.keypoint_files import keypoint_file_of, poses_beside
+from yolo_data.export.partial_folder import becoming
 from yolo_data.export.shards import write_shards
+from yolo_data.export.yolo import write_yolo
 from yolo_data.index import WHOLE, Index
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.identical import shared_images
-from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.layout.folders import is_image_name
 from yolo_data.index.layout.splits import SPLITS
+from yolo_data.index.missing_outlines import refuse_missing_outlines
 from yolo_data.storage.paths import dataset_holding, is_url, real_path
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.defaults import EXPORT_FORMATS
-from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted, quoted
 
 _LEAST_SIDE = 32
@@ -37,43 +36,51 @@ def export(
     *,
     copy: bool = False,
     max_side: int | None = None,
+    boxes_only: bool = False,
 ) -> Path:
     """Write some splits, with their cleaned labels, into the new folder `out`, and return its path.
 
+    It writes all that the source has and the format can hold, and says what the format cannot.
+
     Args:
         splits: Indexes under the names `"train"`, `"val"` and `"test"`, whose classes are joined
-            by name. One Index alone makes a dataset without splits. An index that was opened for a
-            `dataset.task` is written with its shapes.
+            by name. One Index alone makes a dataset without splits. A YOLO row holds one kind of
+            shape, which is that of the `dataset.task` that they were opened for, if any.
         format: `"yolo"`, `"coco"`, or `"shards"` for tar shards with an index.
         copy: Copy the images, in place of making symbolic links to them. An image that is not a
-            local file is always copied.
+            local file, or that lies in a cache, is always copied.
         max_side: For shards, shrink any image whose longer side has more pixels than this.
+        boxes_only: Leave out outlines, oriented boxes and keypoints.
     """
     indexes = _with_same_names(_checked(splits))
     if not isinstance(format, str) or format not in EXPORT_FORMATS:
         raise DataError(f"format must be 'yolo', 'coco' or 'shards', not {quoted(format)}.")
     is_packed, max_side = format == "shards", checked_max_side(max_side, format)
-    folder = new_folder(out, [part.root for index in indexes.values() for part in index.parts])
-    _check_tasks(list(indexes.values()), format)
+    roots = [part.root for index in indexes.values() for part in index.parts]
+    folder = new_folder(out, roots)
+    task = "" if boxes_only else named_task(list(indexes.values()))
+    if format == "yolo":
+        _refuse_missing_outlines(indexes, task)
+    indexes = without_shapes(indexes) if boxes_only else with_all_shapes(indexes, task)
     if any(index.shares for index in indexes.values()):
         warn("The weights of a mix are not exported. Each image is written once.")
-    for name in sorted(indexes.keys() - {"train"}) if "train" in indexes else ():
-        if shared := shared_images(indexes["train"], indexes[name]):
-            warn(f"Train and {name} share {counted(len(shared), 'image')}, such as {shared[0][1]}.")
+    _warn_of_shared_images(indexes)
     exported = [
-        ExportedSplit(name, index, _file_names(index, is_packed)) for name, index in indexes.items()
+        ExportedSplit(name, index, file_names(index, is_packed, is_whole=name == WHOLE))
+        for name, index in indexes.items()
     ]
+    poses = [] if boxes_only else _poses_beside(exported, format, task)
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f".{folder.name}.", folder.parent) as scratch:
-            partial = Path(scratch, "data")
+        with becoming(folder, roots) as partial:
             if is_packed:
-                write_shards(exported, partial, max_side)
+                write_shards(exported, partial, max_side, task, boxes_only)
             else:
+                if format == "coco":
+                    write_coco(exported, poses, partial, boxes_only)
+                else:
+                    write_yolo(exported, partial, task)
                 for split in exported:
-                    _place_images(split, partial / "images" / split.name, copy)
-                WRITERS[format](exported, partial)
-            partial.rename(folder)  # It fails if another program has filled `folder` meanwhile.
+                    place_images(split, partial / "images" / split.name, copy)
     except OSError as error:
         cause = f"{error.strerror} ({error.filename})" if error.filename else error
         raise DataError(f"Cannot export to {folder}: {cause}.") from None
@@ -116,64 +123,41 @@ def _checked(splits: object) -> dict[str, Index]:
             "Tiles cannot be exported, since they are cut as they are loaded. Export the whole "
             "images, without tiles() or dataset.tile_size."
         )
-    return {name: _without_donor_shapes(index) for name, index in indexes.items()}
+    return dict(indexes)
 
 
-def _without_donor_shapes(index: Index) -> Index:
-    """Outlines that were read only for copy-paste do not make a dataset one for segmentation."""
-    is_for_pasting = index.geometry and index.geometry.task == "copy_paste"
-    return replace(index, geometry=None) if is_for_pasting else index
+def _refuse_missing_outlines(indexes: Mapping[str, Index], task: str) -> None:
+    """The rows of a named task would not show which objects lacked its shape."""
+    for index in indexes.values():
+        request = index.parts[0].request
+        if request and request.dataset.task == task:
+            refuse_missing_outlines(index, request.dataset)
 
 
-def _check_tasks(indexes: list[Index], format: str) -> None:
-    first, *others = (manifest_keys(index.geometry) for index in indexes)
-    if any(keys != first for keys in others):
-        raise DataError("The splits have different kinds of shapes. Open all with one config.")
-    geometry = indexes[0].geometry
-    if format == "coco" and "flip_idx" in first and geometry and not geometry.skeleton.has_names:
-        warn(f"COCO has no place for flip_idx. Set dataset.flip_idx to {first['flip_idx']}.")
+def _warn_of_shared_images(indexes: Mapping[str, Index]) -> None:
+    if "train" not in indexes:
+        return
+    for name in sorted(indexes.keys() - {"train"}):
+        if shared := shared_images(indexes["train"], indexes[name]):
+            warn(f"Train and {name} share {counted(len(shared), 'image')}, such as {shared[0][1]}.")
+
+
+def _poses_beside(splits: Sequence[ExportedSplit], format: str, task: str) -> list[ExportedSplit]:
+    """Only COCO's format has a second file for keypoints."""
+    poses = []
+    for split in splits:
+        files = list(filter(None, map(keypoint_file_of, split.index.parts)))
+        if files and format == "coco" and len(split.index.parts) == 1:
+            poses.append(poses_beside(split))
+        elif files and not task:
+            warn(
+                f"This export cannot hold the keypoints of {files[0]}, which has objects of its "
+                "own. To export those, set dataset.task to pose."
+            )
+    return list(filter(None, poses))
 
 
 def _with_same_names(indexes: Mapping[str, Index]) -> dict[str, Index]:
     if len({index.names for index in indexes.values()}) == 1:
         return dict(indexes)
     return dict(zip(indexes, with_joined_classes(list(indexes.values()))))
-
-
-def _file_names(index: Index, is_packed: bool) -> list[str]:
-    """Keep each image's name, but number those whose label files would have one name."""
-    names, taken = [], {"classes"}  # A label file of that name would be taken for a list of names.
-    repeats: Counter[str] = Counter()
-    for path in index.paths():
-        name = os.path.basename(path).replace("\\", "_").lstrip(".~")
-        stem, _, suffix = (name if is_image_name(name) else f"{name}.jpg").rpartition(".")
-        unique = stem = stem.replace(".", "_") if is_packed else stem  # A key ends at a dot.
-        while _as_compared(unique) in taken:
-            repeats[stem] += 1
-            unique = f"{stem}_{repeats[stem] + 1}"
-        taken.add(_as_compared(unique))
-        names.append(f"{unique}.{suffix}")
-    return names
-
-
-def _as_compared(stem: str) -> str:
-    return unicodedata.normalize("NFC", stem).casefold()  # As macOS and Windows compare names.
-
-
-def _place_images(split: ExportedSplit, folder: Path, copy: bool) -> None:
-    def place(image_id: int) -> None:
-        source, target = split.index.path(image_id), folder / split.file_names[image_id]
-        if copy or is_url(source) or images.container_of(image_id):
-            try:
-                content = images.read(image_id)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, source) from None
-            target.write_bytes(content)
-        else:
-            os.stat(source)  # A link to a file that is gone would be made without complaint.
-            os.symlink(source, target)
-
-    images = ImageBytes(split.index)
-    folder.mkdir(parents=True)
-    for _ in map_with_progress(place, range(len(split.index)), "Exporting"):
-        pass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
@@ -14,7 +15,10 @@ import simplejpeg
 
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.errors import DataError
-from yolo_data.export.labels import ExportedSplit, write_yolo_manifest, yolo_rows
+from yolo_data.export.coco import CocoFiles
+from yolo_data.export.contents import ExportedSplit
+from yolo_data.export.manifest import write_manifest
+from yolo_data.export.yolo import YoloRows, task_of_shapes
 from yolo_data.index.flawed_jpegs import JPEG_START
 from yolo_data.index.formats.containers import pack_files
 from yolo_data.index.image_bytes import content_key
@@ -34,16 +38,44 @@ class _Image(NamedTuple):
     orientation: int
 
 
-def write_shards(splits: Sequence[ExportedSplit], folder: Path, max_side: int | None) -> None:
-    folder.mkdir(parents=True)
-    stems = {split.name or pack_files.WHOLE_STEM: split for split in splits}
-    pack_files.write_manifest(
-        folder, {stem: _write_split(split, stem, folder, max_side) for stem, split in stems.items()}
-    )
-    write_yolo_manifest(splits, folder, {})
+class _Packed(NamedTuple):
+    shards: list[Path]
+    member_names: list[str]
+    image_wh: np.ndarray  # (N, 2) int64, after any shrinking
 
 
-def _write_split(split: ExportedSplit, stem: str, folder: Path, max_side: int | None) -> list[Path]:
+def write_shards(
+    splits: Sequence[ExportedSplit],
+    folder: Path,
+    max_side: int | None,
+    named_task: str,
+    boxes_only: bool,
+) -> None:
+    """The text files in the shards are for other readers. The files beside them hold everything."""
+    task = named_task or task_of_shapes([split.index for split in splits])
+    write_manifest(splits, folder, {}, task, with_skeleton=True)
+    from_coco = [split for split in splits if any(part.coco_ids for part in split.index.parts)]
+    coco_files = CocoFiles(from_coco, boxes_only) if from_coco else None
+    shards, stems_with_coco = {}, []
+    for split in splits:
+        stem = split.name or pack_files.WHOLE_STEM
+        rows = YoloRows(split.index, task, bool(named_task))
+        packed = _write_split(split, rows, stem, folder, max_side)
+        shards[stem] = packed.shards
+        if coco_files and split.name in coco_files.image_ids:
+            file = folder / pack_files.coco_name(stem)
+            coco_files.write(replace(split, file_names=packed.member_names), file, packed.image_wh)
+            ids = coco_files.category_ids[split.name], coco_files.image_ids[split.name]
+            pack_files.write_ids(folder, stem, *ids)
+            stems_with_coco.append(stem)
+    if coco_files:
+        coco_files.say_which_keys_are_left_out()
+    pack_files.write_manifest(folder, shards, stems_with_coco)
+
+
+def _write_split(
+    split: ExportedSplit, labels: YoloRows, stem: str, folder: Path, max_side: int | None
+) -> _Packed:
     index, names = split.index, []
     shards: list[Path] = []
     rows: list[tuple[int, ...]] = []
@@ -53,14 +85,16 @@ def _write_split(split: ExportedSplit, stem: str, folder: Path, max_side: int | 
         with tarfile.open(shards[-1], "w", format=tarfile.PAX_FORMAT) as tar:
             for image_id, (name, content, wh, orientation) in images:
                 span = (len(shards) - 1, _add(tar, name, content), len(content))
-                _add(tar, f"{name.partition('.')[0]}.txt", yolo_rows(index, image_id).encode())
-                names.append(os.fsencode(name) + b"\0")
+                _add(tar, f"{name.rpartition('.')[0]}.txt", labels.text(image_id).encode())
+                names.append(name)
                 rows.append((*wh, orientation, content_key(len(content), content), *span))
                 if tar.offset >= SHARD_BYTES:
                     break
     table = np.array(rows, np.int64)
     arrays = {
-        "member_names": np.frombuffer(b"".join(names), np.uint8),
+        "member_names": np.frombuffer(
+            b"".join(os.fsencode(name) + b"\0" for name in names), np.uint8
+        ),
         "image_wh": table[:, :2],
         "orientations": table[:, 2],
         "bands": np.where((table[:, :2] == index.image_wh).all(1)[:, None], index.bands, _RGB),
@@ -72,7 +106,7 @@ def _write_split(split: ExportedSplit, stem: str, folder: Path, max_side: int | 
     pack_files.write_index(folder, stem, arrays)
     if index.geometry:
         pack_files.write_shapes(folder, stem, index.geometry)
-    return shards
+    return _Packed(shards, names, table[:, :2])
 
 
 def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
@@ -101,7 +135,7 @@ def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
         except UndecodableError as error:
             raise DataError(f"Cannot export {index.path(image_id)}: {error}.") from None
         suffix, content = _encoded(pixels, is_lossy=content.startswith(JPEG_START))
-        return _Image(name.partition(".")[0] + suffix, content, pixels.shape[1::-1], 1)
+        return _Image(name.rpartition(".")[0] + suffix, content, pixels.shape[1::-1], 1)
 
     return map_with_progress(prepared, range(len(index)), "Packing")
 

@@ -157,10 +157,10 @@ def _yaml_error(problem: str, place: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
-def read_yaml(path: StrPath) -> dict[str, Any]:
+def read_yaml(path: StrPath, limit: int = limits.YAML_BYTES) -> dict[str, Any]:
     """Read a YAML mapping. Its scalars stay text: the caller knows what type each should be."""
     try:
-        content = yaml.load(read_text(path, limits.YAML_BYTES), _TextLoader)
+        content = yaml.load(read_text(path, limit), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Put a path with backslashes in single quotes." * ("escape" in str(error.problem))

@@ -19,6 +19,7 @@ JSON_BYTES = 2_000_000_000
 INDEX_BYTES = 16_000_000_000  # Of exported shards, for about 50 million images.
 XML_BYTES = 500_000_000  # A CVAT file, for many images.
 YAML_BYTES = 1_000_000
+MANIFEST_BYTES = 16_000_000  # A data.yaml, which may name all of CLASSES.
 YAML_VALUES = 500_000  # Counting every use of an alias.
 NESTING = 64  # In YAML and XML. JSON's is Python's recursion limit.
 PATTERN_FILES = 100_000  # That braces may name, as in `train-{0000..0029}.tar`.

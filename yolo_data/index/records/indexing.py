@@ -50,7 +50,7 @@ class _Read(NamedTuple):
     unread_keys: Sequence[str]
 
 
-class _KeptRecord(dict):  # type: ignore[type-arg]
+class _KeptRecord(dict):
     """A stream's record, without the values that are not read."""
 
     unread_keys: Sequence[str] = ()

@@ -64,7 +64,7 @@ def traced_masks(masks: Any, position: int) -> list[TracedMask | None] | None:
 def _traced(mask: Any, position: int) -> TracedMask | None:
     if mask is None or isinstance(mask, TracedMask):
         return mask
-    if isinstance(mask, Mapping) and "counts" in mask and np.shape(mask.get("size")) == (2,):
+    if isinstance(mask, Mapping) and "counts" in mask and np.shape(mask.get("size", ())) == (2,):
         runs = {key: _nested_lists(mask[key]) for key in ("counts", "size")}
         return TracedMask(outline_of(runs), tuple(reversed(runs["size"])))
     pixels = _pixels_of(mask)

@@ -109,7 +109,6 @@ def _by_key(path: str, content: dict[str, Any], section: str, text_field: str) -
 
 def _categories(path: str, content: dict[str, Any], uses_zero: bool) -> dict[str, Category]:
     items = _by_key(path, content, "categories", "name")
-    are_numbers = all(re.fullmatch(r"-?\d+", key) for key in items)
     parents = [item.get("supercategory") for key, item in items.items() if key != "0"]
     has_parent = "0" in items and items["0"]["name"] in parents
     has_parent = has_parent and not uses_zero
@@ -117,8 +116,14 @@ def _categories(path: str, content: dict[str, Any], uses_zero: bool) -> dict[str
     has_parent = has_parent and items["0"].get("supercategory") != items["0"]["name"]
     return {
         key: _category(items[key], is_parent=has_parent and key == "0")
-        for key in (sorted(items, key=float) if are_numbers else sorted(items))
+        for key in in_order_of_ids(list(items))
     }
+
+
+def in_order_of_ids(keys: list[str]) -> list[str]:
+    """Sort the keys of categories into the order of their classes."""
+    are_numbers = all(re.fullmatch(r"-?\d+", key) for key in keys)
+    return sorted(keys, key=float) if are_numbers else sorted(keys)
 
 
 def _category(item: dict[str, Any], is_parent: bool) -> Category:

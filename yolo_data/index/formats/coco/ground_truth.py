@@ -41,8 +41,8 @@ def true_boxes(
     image_codes, category_codes, sorts, xywh = annotations.columns(document.rows)
     file_names = {key: image["file_name"] for key, image in document.images.items()}
     class_names = {key: category.name for key, category in document.categories.items()}
-    images = _places(annotations.image_codes, ids.image_ids, file_names)[image_codes]
-    classes = _places(annotations.category_codes, ids.category_ids, class_names)[category_codes]
+    images = places_of(annotations.image_codes, ids.image_ids, file_names)[image_codes]
+    classes = places_of(annotations.category_codes, ids.category_ids, class_names)[category_codes]
     stated, shapes = _areas_and_shapes(document.path, with_shapes=skeleton is not None)
     if skeleton and skeleton.names:
         categories = list(map(document.categories.get, annotations.category_codes))
@@ -66,7 +66,7 @@ def true_boxes(
     )
 
 
-def _places(keys: Iterable[str], ids: Sequence[Any], name_of_key: dict[str, str]) -> np.ndarray:
+def places_of(keys: Iterable[str], ids: Sequence[Any], name_of_key: dict[str, str]) -> np.ndarray:
     """Find each key in `ids`, or give -1. As in the index, keys of one name share a place."""
     by_key = {key_of(item): place for place, item in enumerate(ids) if item is not None}
     by_name = {name_of_key[key]: place for key, place in by_key.items() if key in name_of_key}

@@ -2,6 +2,10 @@
 
 `shards.json` lists each split's shards with their sizes, and names its index, an `.npz` file.
 Any outlines and keypoints lie in a second one, which detection never reads.
+
+Version 2 adds two files to a split that came from COCO. `.ids.json` has the ids of its classes and
+images, and `.coco` is an annotation file with its crowds and areas, for scores and later exports.
+That name does not end in `.json`, or a scan of the folder would take it for a COCO dataset.
 """
 
 from __future__ import annotations
@@ -17,11 +21,13 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.source import CocoIds
 from yolo_data.storage.files import is_file
 from yolo_data.storage.textfiles import parse_json, read_bytes, read_text
 from yolo_data.support import limits
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, 2)
 
 WHOLE_STEM = "data"  # Of the files of a dataset without splits.
 
@@ -53,9 +59,49 @@ def write_shapes(folder: Path, stem: str, geometry: Geometry) -> None:
     np.savez(folder / f"{stem}.shapes.npz", **arrays)
 
 
-def write_manifest(folder: Path, shards: Mapping[str, Sequence[Path]]) -> None:
+def coco_name(stem: str) -> str:
+    return f"{stem}.coco"
+
+
+def ids_name(stem: str) -> str:
+    return f"{stem}.ids.json"
+
+
+def write_ids(folder: Path, stem: str, category_ids: list[Any], image_ids: list[Any]) -> None:
+    content = {"category_ids": category_ids, "image_ids": image_ids}
+    (folder / ids_name(stem)).write_text(json.dumps(content))
+
+
+def ids_in(folder: str, stem: str, class_count: int, image_count: int) -> CocoIds:
+    path = os.path.join(folder, ids_name(stem))
+    content = parse_json(read_text(path, limits.JSON_BYTES), path)
+    categories, images = (
+        content.get(key) if isinstance(content, dict) else None
+        for key in ("category_ids", "image_ids")
+    )
+    if (
+        not (isinstance(categories, list) and isinstance(images, list))
+        or len(images) != image_count
+    ):
+        raise DataError(
+            f"{path} is damaged. Copy it again, or remove {MANIFEST} to scan the shards."
+        )
+    categories = [*categories, *[None] * class_count][:class_count]  # `data.yaml` may have more.
+    return CocoIds(os.path.join(folder, coco_name(stem)), categories, images)
+
+
+def has_coco(folder: str, stem: str) -> bool:
+    path = os.path.join(folder, MANIFEST)
+    stems = parse_json(read_text(path, limits.JSON_BYTES), path).get("with_coco")
+    return isinstance(stems, list) and stem in stems
+
+
+def write_manifest(
+    folder: Path, shards: Mapping[str, Sequence[Path]], stems_with_coco: list[str]
+) -> None:
     sizes = {stem: {file.name: file.stat().st_size for file in own} for stem, own in shards.items()}
-    (folder / MANIFEST).write_text(json.dumps({_MARK: FORMAT_VERSION, "splits": sizes}, indent=1))
+    content = {_MARK: FORMAT_VERSION, "splits": sizes, "with_coco": stems_with_coco}
+    (folder / MANIFEST).write_text(json.dumps(content, indent=1))
 
 
 def splits_in(folder: str) -> dict[str, dict[str, int]]:
@@ -66,7 +112,7 @@ def splits_in(folder: str) -> dict[str, dict[str, int]]:
     version, splits = (
         content.get(key) if isinstance(content, dict) else None for key in (_MARK, "splits")
     )
-    if version != FORMAT_VERSION:
+    if version not in _READABLE_VERSIONS:
         raise DataError(f"{path} has format version {version!r}. Upgrade yolo_data to read it.")
     if not isinstance(splits, dict) or not all(
         stem.isalpha()

@@ -17,6 +17,9 @@ from yolo_data.index.formats.containers.pack_files import (
     WHOLE_STEM,
     are_sound_shapes,
     arrays_in,
+    has_coco,
+    ids_in,
+    ids_name,
     is_sound_index,
     splits_in,
 )
@@ -26,7 +29,7 @@ from yolo_data.index.formats.yolo import Manifest
 from yolo_data.index.formats.yolo.label_rows import LabelRules
 from yolo_data.index.geometry.drawn import task_in_reading
 from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
-from yolo_data.index.geometry.record import Geometry, Skeleton
+from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.lacking_shapes import notes_on_left_out
 from yolo_data.index.layout.folders import names_in
 from yolo_data.index.layout.splits import choose_split
@@ -77,7 +80,10 @@ class PackSource:
     def scan_inputs(self) -> ScanInputs:
         names = (f"{self.stem}.index.npz", "data.yaml", MANIFEST)
         own = [os.path.join(self.root, name) for name in names]
-        own += [self._shape_file] * bool(task_in_reading())
+        if task_in_reading():
+            own.append(self._shape_file)
+        if has_coco(self.root, self.stem):
+            own.append(os.path.join(self.root, ids_name(self.stem)))
         rules = Manifest.read(own[1]).label_rules() if is_file(own[1]) else LabelRules()
         listing = listing_of_containers(self.places, own, partial(self._index, own[0], rules))
         return ScanInputs([*self.places, *own], rules, lambda: listing)
@@ -101,7 +107,10 @@ class PackSource:
                 f"{self.root}/data.yaml has {len(names)} classes, but the shards use {used}."
             )
         shard_ids, (_, modified, changed) = arrays["spans"][:, 0], stamps.values.T
-        part = Part.as_read(self.root, self.origin, names, None, [*map(ByteRanges, self.places)])
+        ids = None
+        if has_coco(self.root, self.stem):
+            ids = ids_in(self.root, self.stem, len(names), len(shard_ids))
+        part = Part.as_read(self.root, self.origin, names, ids, [*map(ByteRanges, self.places)])
         index = Index(
             **arrays,
             **_paths(member_names, shard_ids, self.places),
@@ -130,7 +139,7 @@ class PackSource:
             return replace(Geometry.empty(box_count), task=task_in_reading())
         are_sound = partial(are_sound_shapes, box_count=box_count)
         arrays = arrays_in(self._shape_file, _SHAPE_ARRAYS, are_sound)
-        skeleton = Skeleton.numbered(arrays["keypoints"].shape[1], rules.flip_idx)
+        skeleton = rules.skeleton_of(arrays["keypoints"].shape[1])
         return Geometry(task_in_reading(), **arrays, skeleton=skeleton)
 
 

@@ -31,6 +31,7 @@ class LabelRules:
     keypoint_length: int = 0  # 2, or 3 with a visibility, if that is stated.
     flip_idx: tuple[int, ...] = ()
     channels: int = 0  # Of the images, if a manifest states them.
+    keypoint_names: tuple[str, ...] = ()
 
     @property
     def stated_class_count(self) -> int:
@@ -41,7 +42,12 @@ class LabelRules:
     def skeleton(self) -> Skeleton:
         is_stated = self.pose_length and self.keypoint_length
         count = ((self.pose_length or 0) - 5) // self.keypoint_length if is_stated else 0
-        return Skeleton.numbered(min(count, limits.CLASSES), self.flip_idx)
+        return self.skeleton_of(min(count, limits.CLASSES))
+
+    def skeleton_of(self, count: int) -> Skeleton:
+        if len(self.keypoint_names) == count:
+            return Skeleton(self.keypoint_names, self.flip_idx)
+        return Skeleton.numbered(count, self.flip_idx)
 
 
 def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Sequence
 
 from yolo_data.errors import DataError, ignoring_bad_input
@@ -42,7 +42,7 @@ class Manifest:
             lines = (line.partition("=") for line in read_text(path, limits.YAML_BYTES).split("\n"))
             content = {key.strip(): value.strip() for key, _, value in lines}
         else:
-            content = read_yaml(path)
+            content = read_yaml(path, limits.MANIFEST_BYTES)
         return cls(
             path, {str(key): value for key, value in content.items() if value not in YAML_NULLS}
         )
@@ -81,9 +81,10 @@ class Manifest:
         count, length = self._keypoint_shape()
         pose_length = 5 + count * length if "kpt_shape" in self.content else None
         class_count, flip_idx = stated or limits.CLASSES, self._flip_idx()
-        return LabelRules(
+        rules = LabelRules(
             names, class_count, pose_length, unnamed, task, length, flip_idx, self._channels()
         )
+        return replace(rules, keypoint_names=self._keypoint_names())
 
     def files(self) -> tuple[str, ...]:
         """Return its own path, and that of the list of names that Darknet keeps apart."""
@@ -182,6 +183,15 @@ class Manifest:
             return len(channels)
         is_number = isinstance(channels, str) and channels.isdecimal()
         return self._count("'channels'", channels) if is_number else 0
+
+    def _keypoint_names(self) -> tuple[str, ...]:
+        """`kpt_names` has a list for each class. They count only if all are the same."""
+        by_class = self.content.get("kpt_names")
+        if not isinstance(by_class, dict) or not by_class:
+            return ()
+        first, *others = by_class.values()
+        is_list = isinstance(first, list) and all(isinstance(name, str) for name in first)
+        return tuple(first) if is_list and all(other == first for other in others) else ()
 
     def _flip_idx(self) -> tuple[int, ...]:
         """Any fault becomes -1, since only a loader that flips poses may object to it."""

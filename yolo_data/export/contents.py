@@ -1,0 +1,108 @@
+"""What an export holds: each split, with all the shapes that its source has."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Mapping, Sequence
+
+import numpy as np
+
+from yolo_data.errors import DataError, StorageError
+from yolo_data.index import Index
+from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.parts import OWN_FILE
+from yolo_data.index.reading import read_part
+from yolo_data.index.rereading import with_geometry
+from yolo_data.storage.paths import is_url
+from yolo_data.support.log import inform
+
+FORMAT_VERSION = 2
+ALL_SHAPES = "export"  # What a dataset is read for where no task is named. It requires no shape.
+BOXES_ONLY = "To write only the boxes, pass --boxes-only or boxes_only=True."
+_TASKS = ("segment", "obb", "pose")
+
+
+@dataclass(frozen=True)
+class ExportedSplit:
+    name: str
+    index: Index  # Either all splits have a geometry, with one skeleton, or none has.
+    file_names: Sequence[str]  # Of its images, in `images/<name>`. They may have folders.
+
+    def make_folders(self, top: Path) -> None:
+        for folder in {"", *map(os.path.dirname, self.file_names)}:
+            (top / folder).mkdir(parents=True, exist_ok=True)
+
+
+def named_task(indexes: Sequence[Index]) -> str:
+    """Return the `dataset.task` that the user opened the splits for, or nothing for detection."""
+    tasks = set()
+    for index in indexes:
+        task = index.geometry.task if index.geometry else ""
+        has_records = not all(part.request for part in index.parts)
+        if task in _TASKS and not (task == "segment" and has_records):  # They take it unasked.
+            tasks.add(task)
+    if len(tasks) > 1:
+        raise DataError("The splits have different kinds of shapes. Open all with one config.")
+    return tasks.pop() if tasks else ""
+
+
+def without_shapes(indexes: Mapping[str, Index]) -> dict[str, Index]:
+    return {name: replace(index, geometry=None) for name, index in indexes.items()}
+
+
+def with_all_shapes(indexes: Mapping[str, Index], task: str) -> dict[str, Index]:
+    """Read the shapes that the splits were opened without, and give them all one skeleton."""
+    geometries = list(map(_geometry_of, indexes.values()))
+    joined = Geometry.joined([replace(geometry, task=ALL_SHAPES) for geometry in geometries])
+    if not joined.skeleton.names and any(map(_has_keypoints, geometries)):
+        raise _different_keypoints("splits")
+    if not (task or len(joined.points) or _has_keypoints(joined)):
+        return without_shapes(indexes)
+    edges = np.cumsum([0, *(len(index.box_rows) for index in indexes.values())])
+    return {
+        name: replace(index, geometry=joined.taken(np.arange(start, stop)))
+        for (name, index), start, stop in zip(indexes.items(), edges, edges[1:])
+    }
+
+
+def _geometry_of(index: Index) -> Geometry:
+    lacks_shapes = any(
+        p.request and p.request.task not in (*_TASKS, ALL_SHAPES) for p in index.parts
+    )
+    if lacks_shapes:
+        index = _read_again(index)
+    geometry = index.geometry or Geometry.empty(len(index.box_rows))
+    if len(index.parts) > 1 and not geometry.skeleton.names:  # A mix drops those that differ.
+        requests = (part.request for part in index.parts if part.request)
+        if any(_has_keypoints(read_part(request).geometry) for request in requests):
+            raise _different_keypoints("datasets of the mix")
+    return geometry
+
+
+def _read_again(index: Index) -> Index:
+    try:
+        with_shapes = with_geometry(index, ALL_SHAPES)
+    except StorageError:
+        raise
+    except DataError:
+        paths = (index.path(row) for row in np.flatnonzero(index.spans[:, 0] == OWN_FILE).tolist())
+        missing = next((path for path in paths if not (is_url(path) or os.path.exists(path))), "")
+        change = f"{missing} is gone" if missing else f"The labels of {index.origin} have changed"
+        raise DataError(f"{change} since the index was opened. Open it again.") from None
+    known = set(index.notes)
+    if flaws := [note for note in with_shapes.notes if note not in known]:
+        inform(f"{flaws[0]}. Notes on the shapes that are exported: {len(flaws)}.")
+    return with_shapes
+
+
+def _has_keypoints(geometry: Geometry | None) -> bool:
+    return geometry is not None and bool(geometry.has_keypoints.any())
+
+
+def _different_keypoints(owners: str) -> DataError:
+    return DataError(
+        f"The {owners} have different keypoints, and an export holds only one kind. Export each by "
+        f"itself. {BOXES_ONLY}"
+    )

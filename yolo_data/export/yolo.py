@@ -1,0 +1,215 @@
+"""Writing labels in YOLO's format, whose rows hold one kind of shape."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Sequence
+
+import cv2
+import numpy as np
+
+from yolo_data.errors import DataError, warn
+from yolo_data.export.contents import BOXES_ONLY, ExportedSplit
+from yolo_data.export.manifest import write_manifest
+from yolo_data.export.numbers import distinct_boxes, rounded
+from yolo_data.index import WHOLE, Index
+from yolo_data.index.formats.coco.originals import region_count
+from yolo_data.index.geometry.fitting import boxes_fit_outlines
+from yolo_data.support import limits
+from yolo_data.support.log import inform
+from yolo_data.support.wording import counted
+
+_DECIMALS = 9
+_STRAY_SHARE = 0.01
+_LARGEST_FRACTION = 2.0  # That is read as one.
+_QUADRILATERAL_ROWS = 5  # Four points, and the row that ends them.
+_RIGHT_ANGLE_SLACK = 0.02  # As a cosine. It is about one degree.
+_ULTRALYTICS_SLACK = 0.01  # How far a fraction may lie outside 0 to 1.
+_OTHER_FORMATS = "The formats coco and shards keep them."
+
+
+class YoloRows:
+    """The label files of one split."""
+
+    def __init__(self, index: Index, task: str, is_named: bool) -> None:
+        """For a task that the user has not named, no object and no box gives way to an outline."""
+        self._index, self._task, self._is_named = index, task, is_named
+        self.is_outlined = np.zeros(len(index.box_rows), bool)  # Whether a row shows its outline.
+        if index.geometry and task in ("segment", "obb"):
+            self.is_outlined = index.geometry.has_outline if is_named else _fit_their_boxes(index)
+        self.would_fit = self.is_outlined
+        # Ultralytics skips an image whose file has both polygons and boxes. A stray few boxes
+        # become rectangles. More would be false masks, so their images get only boxes.
+        owners = index.box_images()
+        self.is_rectangle = ~self.is_outlined & np.isin(owners, owners[self.is_outlined])
+        if task != "segment" or is_named:
+            self.is_rectangle[:] = False
+        elif self.is_rectangle.sum() > max(_STRAY_SHARE * len(owners), 1):
+            self.is_outlined = self.would_fit & ~np.isin(owners, owners[self.is_rectangle])
+            self.is_rectangle[:] = False
+
+    def text(self, image: int) -> str:
+        rows = self.values(image)
+        text = "".join(" ".join(map(str, row)) + "\n" for row in rows)
+        if len(text) > limits.LABEL_FILE_BYTES or len(rows) > limits.LABEL_FILE_LINES:
+            raise DataError(
+                f"The labels of {self._index.path(image)} are too long for a YOLO file to be read. "
+                f"Export to the format coco. {BOXES_ONLY}"
+            )
+        return text
+
+    def values(self, image: int) -> list[list[float]]:
+        start, stop = self._index.box_offsets[image : image + 2].tolist()
+        boxes = distinct_boxes(self._index.box_rows[start:stop], _DECIMALS)
+        rows = []
+        for row, (class_id, box) in enumerate(boxes, start):
+            if values := self._after_the_class(image, row, box):
+                rows.append([class_id, *values])
+        return rows
+
+    def _after_the_class(self, image: int, row: int, box: list[float]) -> list[float]:
+        """Return nothing for an object that is left out."""
+        geometry = self._index.geometry
+        if not geometry or not self._task:
+            return box
+        wh = self._index.image_wh[image]
+        if self._task == "pose":
+            keypoints = geometry.keypoints[row]
+            return box + rounded(keypoints * _are_inside(keypoints)[:, None], _DECIMALS)
+        polygons = geometry.polygons(row) if self.is_outlined[row] else []
+        if self._task == "obb":
+            corners = _oriented(polygons, wh) if polygons else _corners(box)
+            if corners.max() > _LARGEST_FRACTION:
+                raise DataError(
+                    f"An oriented box in {self._index.path(image)} reaches so far outside that its "
+                    f"YOLO row would be taken for pixels. Correct it. {BOXES_ONLY}"
+                )
+            return rounded(corners, _DECIMALS)
+        if len(polygons) == 1 and _are_inside(polygons[0]).all():
+            return rounded(polygons[0], _DECIMALS)
+        if polygons:
+            from yolo_data.export.outlines import polygon_in_image
+
+            if len(polygon := polygon_in_image(geometry.points_of(row), wh)):
+                return rounded(polygon, _DECIMALS)
+        if self._is_named:
+            return []
+        return rounded(_corners(box), _DECIMALS) if polygons or self.is_rectangle[row] else box
+
+
+def task_of_shapes(indexes: Sequence[Index]) -> str:
+    """Choose the kind of row that keeps the most, where no task was named."""
+    geometries = [index.geometry for index in indexes if index.geometry]
+    if any(geometry.has_keypoints.any() for geometry in geometries):
+        return "pose"
+    if not any(_fit_their_boxes(index).any() for index in indexes if index.geometry):
+        return ""
+    lengths = np.concatenate([np.diff(geometry.point_offsets) for geometry in geometries])
+    if not np.isin(lengths, (0, _QUADRILATERAL_ROWS)).all():
+        return "segment"
+    # Beside turned rectangles, a plain box is an oriented box too.
+    corners = np.concatenate(list(map(_quadrilaterals, indexes)))
+    sides = corners - np.roll(corners, 1, axis=1)
+    sides /= np.linalg.norm(sides, axis=2, keepdims=True).clip(min=1e-9)
+    are_rectangles = np.abs((sides * np.roll(sides, 1, axis=1)).sum(axis=2)) < _RIGHT_ANGLE_SLACK
+    is_turned = np.abs(sides).min(axis=2) > _RIGHT_ANGLE_SLACK
+    is_near = all(np.nanmax(each.points, initial=0) <= _LARGEST_FRACTION for each in geometries)
+    if is_near and is_turned.any() and (lengths.all() or are_rectangles.all()):
+        return "obb"
+    return "segment"
+
+
+def write_yolo(splits: Sequence[ExportedSplit], folder: Path, named_task: str) -> None:
+    task = named_task or task_of_shapes([split.index for split in splits])
+    places = {split.name: f"images/{split.name}" for split in splits if split.name != WHOLE}
+    write_manifest(splits, folder, places, task, with_skeleton=task == "pose")
+    for split in splits:
+        rows, labels = YoloRows(split.index, task, bool(named_task)), folder / "labels" / split.name
+        _say_what_is_lost(split, rows, task, bool(named_task))
+        split.make_folders(labels)
+        for image, name in enumerate(split.file_names):
+            (labels / f"{name.rpartition('.')[0]}.txt").write_text(rows.text(image))
+    if any(part.coco_ids for split in splits for part in split.index.parts):
+        inform(f"YOLO's format has no place for COCO's ids and areas. {_OTHER_FORMATS}")
+
+
+def _say_what_is_lost(split: ExportedSplit, rows: YoloRows, task: str, is_named: bool) -> None:
+    index, geometry = split.index, split.index.geometry
+    where = f" of {split.name}" if split.name else ""
+
+    def say(lost: str, remedy: str = _OTHER_FORMATS) -> None:
+        warn(f"YOLO's format cannot hold {lost}. {remedy}")
+
+    def objects(are_counted: np.ndarray) -> str:
+        return counted(int(are_counted.sum()), "object") + where
+
+    if count := region_count(index):
+        say(f"the crowds and ignored regions{where} ({count}), so scores count them as background")
+    if not geometry:
+        return
+    unwritten = geometry.has_outline & ~rows.would_fit
+    if task == "pose":
+        if unwritten.any() and not is_named:
+            remedy = f"To write those instead, set dataset.task to segment. {_OTHER_FORMATS}"
+            say(f"the outlines of {objects(unwritten)} beside keypoints", remedy)
+        are_outside = ~_are_inside(geometry.keypoints) & (geometry.keypoints[..., 2] > 0)
+        if are_outside.any():
+            say(f"the keypoints of {objects(are_outside.any(axis=1))} that lie outside the image")
+    elif unwritten.any():
+        remedy = f"To write the outlines instead, set dataset.task to segment. {_OTHER_FORMATS}"
+        say(f"the outlines of {objects(unwritten)}, which do not fit their boxes", remedy)
+    if task == "segment" and is_named and not rows.is_outlined.all():
+        warn(f"The export leaves out {objects(~rows.is_outlined)} without an outline.")
+    mixed, kept_apart = "boxes and outlines in one file", "The formats coco and shards can."
+    if rows.is_rectangle.any():
+        say(f"{mixed}, so a rectangle stands for {objects(rows.is_rectangle)}", kept_apart)
+    if (are_boxed := rows.would_fit & ~rows.is_outlined).any():
+        remedy = "To keep the outlines, set dataset.task to segment and dataset.missing_outlines."
+        say(f"{mixed}, so only the box is left of {objects(are_boxed)}", f"{kept_apart} {remedy}")
+    if task == "obb":
+        images = [image for image in range(len(index)) if _reaches_outside(rows.values(image))]
+        if images:
+            warn(
+                f"In {counted(len(images), 'image')}, such as {index.path(images[0])}, an "
+                "oriented box is larger than the image, or has its centre outside it. Ultralytics "
+                f"skips such images. {BOXES_ONLY}"
+            )
+
+
+def _fit_their_boxes(index: Index) -> np.ndarray:
+    assert index.geometry
+    image_wh = index.image_wh[index.box_images()]
+    return boxes_fit_outlines(index.geometry, index.box_rows[:, 1:], image_wh)
+
+
+def _quadrilaterals(index: Index) -> np.ndarray:
+    """Return (n, 4, 2) pixels, for an index whose outlines all have four corners."""
+    assert index.geometry
+    image_wh = index.image_wh[index.box_images()[index.geometry.has_outline]]
+    corners = index.geometry.points.reshape(-1, _QUADRILATERAL_ROWS, 2)[:, :4]
+    return np.asarray(corners * image_wh[:, None].astype(np.float64))
+
+
+def _are_inside(points: np.ndarray) -> np.ndarray:
+    return np.asarray((np.abs(points[..., :2] - 0.5) <= 0.5).all(axis=-1))
+
+
+def _reaches_outside(rows: list[list[float]]) -> bool:
+    """Ultralytics judges a polygon by the centre and the size of the box around it."""
+    corners = np.array(rows).reshape(-1, 9)[:, 1:].reshape(-1, 4, 2)
+    near, far = corners.min(axis=1), corners.max(axis=1)
+    boxes = np.hstack([(near + far) / 2, far - near])
+    return bool((np.abs(boxes - 0.5) > 0.5 + _ULTRALYTICS_SLACK).any())
+
+
+def _corners(box: list[float]) -> np.ndarray:
+    cx, cy, w, h = box
+    left, top, right, bottom = cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2
+    return np.array([[left, top], [right, top], [right, bottom], [left, bottom]]).clip(0, 1)
+
+
+def _oriented(polygons: list[np.ndarray], wh: np.ndarray) -> np.ndarray:
+    points = np.concatenate(polygons)
+    if len(points) == 4:
+        return points
+    return np.asarray(cv2.boxPoints(cv2.minAreaRect((points * wh).astype(np.float32))) / wh)
