@@ -222,6 +222,7 @@ def test_missing_stale_and_compressed_files_of_a_series_are_reported(tmp_path):
     assert [note.kind for note in open_index(folder).notes] == [Kind.COMPRESSED_SHARD]
     with pytest.raises(DataError, match=r"gunzip.*dataset\.skip_unsupported"):
         Loader(folder, CFG, device="cpu")
+    assert main(["export", str(folder), "--out", str(tmp_path / "out")]) == 1
     assert len(one_epoch(folder, config(48, {"dataset.skip_unsupported": True})).indices)
 
 

@@ -13,7 +13,7 @@ from yolo_data.export.folder import checked_max_side, new_folder
 from yolo_data.index import WHOLE, read_splits, roots_of, summarise
 from yolo_data.index.bands import with_notes_for
 from yolo_data.index.missing_outlines import with_missing_outlines_settled
-from yolo_data.index.opening import refuse_any_note, refuse_if_unusable
+from yolo_data.index.opening import refuse_any_note, refuse_if_unusable, refuse_unsupported
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -32,6 +32,8 @@ def execute(arguments: argparse.Namespace) -> None:
     for name, index in splits.items():
         if any(part.stated_channels for part in index.parts):  # Its pages may be bands.
             index = with_notes_for(index, settings)
+        if not dataset.skip_unsupported:
+            refuse_unsupported(index)
         if dataset.strict:
             refuse_any_note(index)
         print(f"{name or 'dataset'}: {summarise(index)}")

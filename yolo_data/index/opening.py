@@ -66,7 +66,7 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     if is_training and not settings.dataset.train_on_val:
         refuse_val_in_training(index)
     if not settings.dataset.skip_unsupported:
-        _refuse_unsupported(index)
+        refuse_unsupported(index)
     if is_training and not len(index.box_rows):
         unused = [note for note in index.notes if note.kind is Kind.UNUSED_LABELS]
         advice = _commonest(unused) if unused else "Use mode 'test' for unlabelled images."
@@ -111,7 +111,7 @@ def _refuse_idle_tile_keys(settings: Settings) -> None:
             )
 
 
-def _refuse_unsupported(index: Index) -> None:
+def refuse_unsupported(index: Index) -> None:
     """These files are sound, so leaving them out would lose data through no flaw of the dataset."""
     notes = [note for note in index.notes if note.kind in _UNSUPPORTED]
     if notes:
