@@ -5,6 +5,7 @@ import pickle
 import shutil
 
 import pytest
+import torch
 from PIL import Image
 
 from tests.helpers import assert_same, config, joined, one_epoch, texture, write, write_dataset
@@ -48,6 +49,13 @@ def test_a_rank_that_sees_one_image_stops_only_if_the_dataset_is_bad(tmp_path):
     one_epoch(damaged_dataset(tmp_path, 16, 4), config(32), **share)
     with pytest.raises(DataError, match=TOO_MANY.format(16)):
         one_epoch(damaged_dataset(tmp_path, 16, 8), config(32), **share)
+
+
+@quietly
+def test_workers_that_see_few_images_each_stop(tmp_path):
+    dataset = Dataset(damaged_dataset(tmp_path, 8, 8), config(32), "test")
+    with pytest.raises(DataError, match=TOO_MANY.format(8)):
+        list(torch.utils.data.DataLoader(dataset, sampler=range(4), num_workers=2))
 
 
 @quietly

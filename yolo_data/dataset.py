@@ -95,7 +95,9 @@ class Dataset(torch.utils.data.Dataset[Item]):
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
         cache = None if self._repeats else WorkerCache(settings.dataset, is_training, self._decoder)
         self._maker = OnDemand(self._decoder, recipe, spec, cache=cache)
-        self._incidents = Incidents(self._index, recipe.max_bbox, len(self._index.whole))
+        self._incidents = Incidents(
+            self._index, recipe.max_bbox, len(self._index.whole), self._decoder
+        )
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (
             Ranks.find(None, None, is_training=True).rank,
