@@ -9,6 +9,7 @@ from tests.helpers import ROW, config, one_epoch, texture, write
 from tests.serving import serving
 from yolo_data import DataError, Dataset, Loader, open_index
 from yolo_data.cli import main
+from yolo_data.export import export
 
 pytest.importorskip("tifffile")
 KEY = "model.input_channels"
@@ -50,6 +51,22 @@ def test_a_manifest_gives_the_channels_in_every_interface(tmp_path, poptorch, ca
     small = ["--device", "cpu", "--compile-only", "--print-summary", "model.image_size", "64"]
     assert main(["run", "--data", str(data), *small]) == 0
     assert "Conv2d(5, 32" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("format", ["shards", "yolo", "scanned shards"])
+def test_an_export_keeps_the_channels(tmp_path, format):
+    index = open_index(write_pages(tmp_path / "data"), "val")
+    out = export({"val": index}, tmp_path / "out", format.split()[-1])
+    if format == "scanned shards":
+        (out / "shards.json").unlink()
+    assert np.array_equal(first_image(out), BANDS)
+
+
+def test_shrinking_an_export_never_drops_a_stated_band(tmp_path):
+    write(tmp_path / "data/images/a.png", BANDS[..., :4].copy())
+    write(tmp_path / "data/data.yaml", "train: images\nnames: [pear]\nchannels: 4\n")
+    with pytest.raises(DataError, match=r"a\.png: max_side would reduce it"):
+        export(open_index(tmp_path / "data"), tmp_path / "out", "shards", max_side=32)
 
 
 def test_the_user_s_number_wins_and_resumes_an_earlier_run(tmp_path):

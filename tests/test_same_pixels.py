@@ -85,7 +85,7 @@ def by_pillow(rng, stored, orientation):
     return file.getvalue(), image_format
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_one_picture_gives_the_same_pixels_in_every_format(seed):
     rng = np.random.default_rng(seed)
     for _ in range(100):

@@ -122,6 +122,8 @@ def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
     side = max_side or int(index.image_wh.max())
     decoder = HostDecoder(index, DecodedForm(OutputSize(side, side), channels=3))
     is_plain = (index.bands[:, 1:] == _RGB[1:]).all(axis=1)
+    wants_rgb = np.array([part.stated_channels in (0, 1, 3) for part in index.parts])
+    is_plain &= wants_rgb[index.part_ids]
 
     def prepared(image_id: int) -> _Image:
         name, wh = split.file_names[image_id], index.image_wh[image_id].tolist()
