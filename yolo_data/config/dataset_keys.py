@@ -29,7 +29,7 @@ from yolo_data.support import limits
 
 SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
 MOST_OVERLAP = 0.9  # Each pixel then lies in a hundred tiles.
-OUTLINES = "copy_paste"  # What shapes are read for, where the task itself needs none.
+OUTLINES = "outlines"  # What shapes are read for, where the task itself needs none.
 _CACHE_KINDS = one_of(False, True, "auto", "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
 _CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
