@@ -58,7 +58,7 @@ def _skips_a_restart(file: np.ndarray, first_scan: int) -> bool:
     for at in range(first_scan, len(file) - 1):
         if file[at] == 0xFF and _FIRST_RESTART <= file[at + 1] <= _END_OF_IMAGE:
             if file[at + 1] != _FIRST_RESTART + count % 8:
-                return file[at + 1] != _END_OF_IMAGE  # type: ignore[no-any-return]
+                return file[at + 1] != _END_OF_IMAGE
             count += 1
     return False
 
