@@ -206,6 +206,7 @@ def test_a_key_has_one_image(tmp_path, names):
     assert [note.kind for note in index.notes] == [Kind.UNUSED_IMAGE]
 
 
+@pytest.mark.filterwarnings("ignore:.*has no 'val' split")
 def test_missing_stale_and_compressed_files_of_a_series_are_reported(tmp_path):
     for name in ("train-00000-of-00003", "train-00002-of-00003", "trainval-00000-of-00001"):
         write_table(tmp_path / f"a/{name}.parquet", [row()])
