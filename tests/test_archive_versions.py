@@ -15,6 +15,7 @@ from tests.test_downloads import DATE, content_at, server  # noqa: F401
 from tests.test_tars import tar_of
 from yolo_data import DataError, Loader, open_index
 from yolo_data.cli import main
+from yolo_data.errors import StorageError
 from yolo_data.export import export
 from yolo_data.storage.archives import holds, store, unpacked
 
@@ -106,6 +107,23 @@ def test_the_kept_copy_serves_if_the_server_is_gone_but_not_if_it_has_another(
         unpacked(signed.format(3).replace("id=1", "id=2"), cache)
     for path in cache.rglob("*"):
         assert b"secret" not in bytes(path) + (path.read_bytes() if path.is_file() else b"")
+
+
+def test_an_archive_in_a_store_is_replaced_and_outlives_an_outage(tmp_path, cache, monkeypatch):
+    drive, url = (
+        pytest.importorskip("fsspec").filesystem("memory"),
+        f"memory://{tmp_path.name}/a.tar",
+    )
+    for content in (b"old", b"new" * 9000):
+        drive.pipe(url, tar_of({"a": content}))
+        assert content_at(url, cache) == content and len(versions_in(cache)) == 1
+    drive.rm(url)
+
+    def unreachable(path):
+        raise StorageError("The store does not answer.")
+
+    monkeypatch.setattr(store.remote, "reached", unreachable)
+    assert store.is_archive(url, cache) and content_at(url, cache) == content
 
 
 def test_a_local_archive_is_seen_to_change_even_at_the_same_size_and_time(tmp_path, cache):

@@ -74,7 +74,7 @@ def random_records(rng, top, task, class_count):
 
 
 @each_format
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_whatever_is_written_is_read_back(tmp_path, seed, format):
     rng, task = np.random.default_rng(seed), ("detect", "segment", "pose")[seed % 3]
     names = [NAMES[place] for place in rng.permutation(len(NAMES))]

@@ -113,7 +113,7 @@ def task_of_shapes(indexes: Sequence[Index]) -> str:
     sides /= np.linalg.norm(sides, axis=2, keepdims=True).clip(min=1e-9)
     are_rectangles = np.abs((sides * np.roll(sides, 1, axis=1)).sum(axis=2)) < _RIGHT_ANGLE_SLACK
     is_turned = np.abs(sides).min(axis=2) > _RIGHT_ANGLE_SLACK
-    is_near = all(np.nanmax(each.points, initial=0) <= _LARGEST_FRACTION for each in geometries)
+    is_near = not any((each.points > _LARGEST_FRACTION).any() for each in geometries)
     if is_near and is_turned.any() and (lengths.all() or are_rectangles.all()):
         return "obb"
     return "segment"
