@@ -17,12 +17,13 @@ RESTORING = {
     "left-and-right": ("dataset.train.fliplr", 0.5),
     "turned-outlines": ("dataset.tight_boxes", False),
     "tiled-outlines": ("dataset.tight_boxes", False),
+    "twelve-bits": ("dataset.value_range", "type"),
+    "one-channel": ("model.input_channels", 3),
     "empty-tiles": ("dataset.empty_tiles_by_path", True),
 }
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::yolo_data.DataWarning"
-)  # Boxes are cut on purpose.
+# Some runs cut boxes or flatten images on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def test_an_altered_run_is_refused_with_the_setting_that_resumes_it(name, source
     key, value = RESTORING[name]
     with RUNS[name].loader(sources) as loader, pytest.raises(DataError) as caught:
         loader.load_state_dict(STATES[name])
-    assert f"set {key} to" in str(caught.value) and json.dumps(value) in str(caught.value)
+    assert f"set {key} to {str(value).lower()}." in str(caught.value)
     with RUNS[name].loader(sources, {key: value}) as loader:
         loader.load_state_dict(STATES[name])
         assert_as_released(list(loader), name)
