@@ -1,0 +1,164 @@
+"""Telling from their names which files were made from one photograph or one video.
+
+A number alone shows nothing, since cameras and datasets number unrelated photographs. Each rule
+needs a mark that a tool leaves. Users' splits rest on these rules, so changing one moves images.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence, Tuple
+
+import numpy as np
+
+from yolo_data.index.layout.splits import split_of
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
+
+NO_SOURCE = -1
+Source = Tuple[str, str]  # A folder, and the name of the photograph or video.
+
+_VIDEO_SUFFIX = r"[._](?:mp4|m4v|mov|avi|mkv|webm|mpe?g|mts|wmv|flv)"
+_NUMBERED_VIDEO = r"(?<![a-z])(?:video|vid|clip|movie|seq|sequence)[-_ ]?\d+"
+
+# All of these see names in lower case, without their suffix. Shards write dots as underscores.
+_ROBOFLOW = re.compile(r"(?:_(?:jpe?g|png|bmp|webp|tiff?))?[._]rf[._][0-9a-z]{20,32}(?![0-9a-z])")
+_CORNERS = re.compile(r"[-_](\d{1,6})[-_](\d{1,6})[-_](\d{1,6})[-_](\d{1,6})$")
+_SLICE = re.compile(
+    r"__[\d._]+__\d+___\d+$"  # DOTA's tools: P0001__1024__0___824
+    r"|[-_]x\d+[-_]?y\d+$|[-_]y\d+[-_]?x\d+$|[-_]r(?:ow)?\d+[-_]?c(?:ol)?\d+$"
+    # These words need a number before them, since ceramic_tile_7 and pizza_slice_2 are photographs.
+    r"|(?<=\d)[-_](?:tile|slice|patch|crop)(?:[-_]?\d+)(?:[-_]\d+)*$"
+)
+_FRAME = re.compile(r"(?:(?<![a-z])|(?<=video)|(?<=key))frame[-_ ]?\d+")
+_FRAME_OF_FILE = re.compile(rf"{_VIDEO_SUFFIX}(?:[-_ #]+(?:t=)?|(?=\d))\d[\d._]*$")
+_LAST_NUMBER = re.compile(r"[-_ ](?:f|img|image)?[-_]?\d+$")
+_VIDEO = re.compile(_NUMBERED_VIDEO)
+_VIDEO_FOLDER = re.compile(
+    rf"(?:{_NUMBERED_VIDEO}[^/]*|{_VIDEO_SUFFIX})(?:/(?:images|frames|img))?$"
+    r"|[^/]/img1$"  # MOTChallenge
+    r"|(?:^|/)(?:videos|sequences|clips|frames)/(?!(?:images|imgs?|jpegimages|data)$)[^/]+$"
+)
+# Every name that a rule above can match has one of these. Most names have none, and end here.
+_ANY_MARK = re.compile(
+    rf"frame|vid|clip|movie|seq|[-_.](?:rf[._]|[xyr]\d|row|tile|slice|patch|crop)|{_VIDEO_SUFFIX}"
+    r"|___|\d[-_]\d+[-_]\d+[-_]\d"
+)
+_CONTAINER = re.compile(r"/[^/]*\.(?:tar|parquet/\d+)(?=/|$)")  # A Parquet row has a number.
+_LEAST_RESIZED_SLICE = 64  # The parts of a date or a time differ by less.
+
+
+class _Name(NamedTuple):
+    folder: str  # Without the words that name a split.
+    stem: str
+    is_in_video_folder: bool
+
+
+def source_ids(index: Index) -> np.ndarray:
+    """Return (N,) numbers that the files of one source share, or NO_SOURCE if a name shows none."""
+    return _source_ids(list(_names(index)), index.image_wh)
+
+
+def relatives_by_name(index: Index, other: Index) -> np.ndarray:
+    """Return (n, 2) positions in `index` and `other` whose names show one source.
+
+    Each image of `other` that has relatives is paired with the first of them.
+    """
+    names = [*_names(index), *_names(other)]
+    ids = _source_ids(names, np.concatenate([index.image_wh, other.image_wh]))
+    first_ids, other_ids = ids[: len(index)], ids[len(index) :]
+    shared = np.setdiff1d(np.intersect1d(first_ids, other_ids), [NO_SOURCE])
+    firsts, others = (np.flatnonzero(np.isin(side, shared)) for side in (first_ids, other_ids))
+    # If both have a frame_0001, each split has numbered its own videos, and names show nothing.
+    first_names = {names[position] for position in firsts.tolist()}
+    is_reused = [names[len(index) + position] in first_names for position in others.tolist()]
+    others = others[~np.isin(other_ids[others], other_ids[others[np.array(is_reused, bool)]])]
+    sources, places = np.unique(first_ids[firsts], return_index=True)
+    partners = firsts[places[np.searchsorted(sources, other_ids[others])]]
+    return np.stack([partners, others], axis=1)
+
+
+def without_containers(folder: str) -> str:
+    """An image's shard says nothing of where the image came from."""
+    return _CONTAINER.sub("", folder)
+
+
+def source_name(stem: str, image_wh: Sequence[int], is_in_video_folder: bool = False) -> str | None:
+    """Return the name of what a file was made from. It is empty for a video without a name.
+
+    Marks come off in the reverse of the order in which tools add them: a video is cut into frames,
+    those into slices, and Roboflow renames the result.
+    """
+    name = stem
+    if roboflow := _ROBOFLOW.search(name):
+        name = name[: roboflow.start()]
+    name = _without_slice(name, image_wh)
+    name = _without_frame(name, is_in_video_folder)
+    return None if name == stem else name
+
+
+def _without_slice(name: str, image_wh: Sequence[int]) -> str:
+    if mark := _SLICE.search(name):
+        return name[: mark.start()]
+    if corners := _CORNERS.search(name):
+        x0, y0, x1, y1 = map(int, corners.groups())
+        is_padded = any(number != str(int(number)) for number in corners.groups())
+        is_resized = min(x1 - x0, y1 - y0) >= _LEAST_RESIZED_SLICE and not is_padded
+        if is_resized or [x1 - x0, y1 - y0] == list(image_wh):
+            return name[: corners.start()]
+    return name
+
+
+def _without_frame(name: str, is_in_video_folder: bool) -> str:
+    if frame := _FRAME.search(name):
+        video_after = _VIDEO.search(name, frame.end())
+        return name[: frame.start()].rstrip("-_ .") + (video_after.group() if video_after else "")
+    if frame := _FRAME_OF_FILE.search(name):
+        return name[: frame.start()]
+    number = _LAST_NUMBER.search(name)
+    if number and _VIDEO.search(name, 0, number.start()):
+        return name[: number.start()]
+    return name.rstrip("0123456789") if is_in_video_folder else name
+
+
+def _source_ids(names: Sequence[_Name], image_wh: np.ndarray) -> np.ndarray:
+    ids = np.full(len(names), NO_SOURCE)
+    id_of: dict[Source, int] = {}
+    for position, (folder, stem, is_in_video_folder) in enumerate(names):
+        if is_in_video_folder or _ANY_MARK.search(stem):
+            source = source_name(stem, image_wh[position].tolist(), is_in_video_folder)
+            if source is not None:
+                ids[position] = id_of.setdefault((folder, source), len(id_of))
+    if id_of:  # The photograph itself may lie among its slices.
+        for position in np.flatnonzero(ids == NO_SOURCE).tolist():
+            ids[position] = id_of.get(names[position][:2], NO_SOURCE)
+    return ids
+
+
+def _names(index: Index) -> Iterator[_Name]:
+    roots = [part.root for part in index.parts]
+    for path, part_id in zip(index.paths(), index.part_ids.tolist()):
+        folder, _, file = path.rpartition("/")
+        plain_folder, is_video = _described_folder(folder, roots[part_id])
+        yield _Name(plain_folder, (file.rpartition(".")[0] or file).lower(), is_video)
+
+
+@lru_cache(maxsize=4096)
+def _described_folder(folder: str, root: str) -> tuple[str, bool]:
+    """Return a name that a folder has in every split, and whether it holds one video's frames."""
+    is_inside = (folder + "/").startswith(os.path.join(root, ""))
+    # What lies above the dataset must not count, or moving it would change its split.
+    inner = _without_splits(folder[len(root) :]) if is_inside else ""
+    return _without_splits(folder), bool(_VIDEO_FOLDER.search(inner.lower()))
+
+
+def _without_splits(folder: str) -> str:
+    names = []
+    for name in without_containers(folder).split("/"):
+        words = [word for word in re.split(r"[-_ ]", name) if not split_of(word)]
+        if any(words) and not split_of(name):
+            names.append("_".join(words))
+    return "/".join(names)
