@@ -9,8 +9,10 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
+from yolo_data.errors import DataError
 from yolo_data.index.choosing import classes as class_choice
 from yolo_data.index.choosing import subsets
+from yolo_data.index.copies import finding
 from yolo_data.index.geometry.fitting import boxes_around_outlines
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
@@ -20,14 +22,16 @@ from yolo_data.index.source import CocoIds
 from yolo_data.index.tiling import grid
 from yolo_data.index.tiling.record import Tiling, Window
 from yolo_data.support.fingerprint import fingerprint_of
+from yolo_data.support.wording import quoted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Index:
     """A dataset's images, with their sizes and boxes. `open_index` makes one, sorted by path.
 
-    `len()`, `names`, `notes`, `boxes(i)`, `path(i)`, `window(i)`, `select`, `split` and `tiles` are
-    public. The arrays are private, and flat, so that a million images make few Python objects.
+    `len()`, `names`, `notes`, `boxes(i)`, `path(i)`, `window(i)`, `select`, `split`, `tiles` and
+    `near_copies` are public. The arrays are private, and flat, so that a million images make few
+    Python objects.
     """
 
     path_bytes: np.ndarray  # (bytes,) uint8, every absolute path in turn
@@ -96,6 +100,21 @@ class Index:
         as the dataset grows or is moved. Identical files go with the first of their names.
         """
         return subsets.train_and_val(self, val_fraction, seed)
+
+    def near_copies(self, other: Index | None = None) -> np.ndarray:
+        """Return the (n, 2) sorted positions of the pairs of images that show the same picture.
+
+        A copy may be saved again, resized, mirrored, or slightly cropped or recoloured. Flat and
+        damaged images have no copies. Among many copies of one picture, each is paired with about
+        its 16 closest. The first call decodes every image, and later ones use a cache.
+
+        Args:
+            other: With it, a pair is a position in this index and then one in `other`. Without
+                it, both are in this index, and the lower one comes first.
+        """
+        if other is not None and not isinstance(other, Index):
+            raise DataError(f"other must be an Index, as open_index gives, not {quoted(other)}.")
+        return finding.near_copies(self, other)
 
     def tiles(self, size: int, overlap: float = 0.2, empty_share: float = 1.0) -> Index:
         """Return an index of square windows, at the images' own resolution.

@@ -1,0 +1,101 @@
+"""Keeping thumbnails between runs, in one file for each split that was read."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Iterable, NamedTuple
+
+import numpy as np
+
+from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
+from yolo_data.index.layout.splits import split_of
+from yolo_data.index.parts import Part
+from yolo_data.index.tiling.record import Tiling
+from yolo_data.storage import array_files
+from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.support.fingerprint import digest
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
+
+FORMAT_VERSION = 1  # Raise it when a thumbnail's pixels change.
+PATTERN, PARTIAL_PATTERN = "thumbnails/*.npy", "thumbnails/*.partial"
+
+
+class _Stored(NamedTuple):
+    names: np.ndarray  # (n,) uint64, sorted: a digest of each image's path and window
+    versions: np.ndarray  # (n,) uint64: a digest of all that changes when the image does
+    thumbnails: np.ndarray  # (n, SIDE, SIDE) uint8
+
+
+def cached_thumbnails(index: Index) -> np.ndarray:
+    """Return (N, SIDE, SIDE) thumbnails, and decode only the images that are new or changed."""
+    thumbnails = np.empty((len(index), SIDE, SIDE), np.uint8)
+    for part_id, part in enumerate(index.parts):
+        positions = np.flatnonzero(index.part_ids == part_id)
+        if len(positions):
+            _fill(thumbnails, index, positions, part)
+    return thumbnails
+
+
+def _fill(thumbnails: np.ndarray, index: Index, positions: np.ndarray, part: Part) -> None:
+    # Nothing tells when an array or a function in a record has changed.
+    has_version = index.versions[positions].any(axis=1) | bool(part.root)
+    file = _file_of(part)
+    stored, (names, versions) = _loaded(file), _keys(index, positions)
+    is_known = np.zeros(len(positions), bool)
+    if len(stored.names):
+        rows = stored.names.searchsorted(names).clip(max=len(stored.names) - 1)
+        is_known = has_version & (stored.names[rows] == names) & (stored.versions[rows] == versions)
+        thumbnails[positions[is_known]] = stored.thumbnails[rows[is_known]]
+    lacking = np.flatnonzero(~is_known)
+    thumbnails[positions[lacking]], was_read = thumbnails_of(index, positions[lacking])
+    new = lacking[was_read & has_version[lacking]]
+    if len(new):
+        _save(
+            file,
+            part.origin,
+            _Stored(names[new], versions[new], thumbnails[positions[new]]),
+            stored,
+        )
+
+
+def _file_of(part: Part) -> Path:
+    request, cache_path = part.request, ""
+    if request:
+        cache_path = request.dataset.split(split_of(request.split) == "train").cache_path
+    name = digest(part.root, part.origin)[:24]
+    return cache_folder(cache_path) / "thumbnails" / f"{name}.v{FORMAT_VERSION}.npy"
+
+
+def _keys(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    tiling = Tiling.of(index)
+    whole, parents = tiling.whole, tiling.parents[positions]
+    windows = tiling.rectangles[positions] * tiling.is_cut[positions, None]
+    facts = [whole.versions, whole.content_keys, whole.spans[:, 1:], whole.image_wh]
+    paths = index.paths()
+    names = (ascii(paths[i]).encode() + each.tobytes() for i, each in zip(positions, windows))
+    versions = (row.tobytes() for row in np.column_stack([each[parents] for each in facts]))
+    return _digests(names), _digests(versions)
+
+
+def _digests(items: Iterable[bytes]) -> np.ndarray:
+    joined = b"".join(hashlib.blake2b(item, digest_size=8).digest() for item in items)
+    return np.frombuffer(joined, "<u8")
+
+
+def _loaded(file: Path) -> _Stored:
+    with contextlib.suppress(Exception):  # Whatever is wrong with the file, it is made again.
+        return _Stored(*array_files.load(file)[1])
+    no_keys = np.empty(0, np.uint64)
+    return _Stored(no_keys, no_keys, np.empty((0, SIDE, SIDE), np.uint8))
+
+
+def _save(file: Path, origin: str, new: _Stored, earlier: _Stored) -> None:
+    """Keep the earlier thumbnails of other images, since the index may be only a subset."""
+    joined = _Stored(*map(np.concatenate, zip(new, earlier)))
+    rows = np.unique(joined.names, return_index=True)[1]
+    with contextlib.suppress(OSError):  # The label cache has warned of a folder that is read-only.
+        array_files.save(file, {"origin": origin}, [array[rows] for array in joined])

@@ -1,0 +1,131 @@
+"""Small grey pictures of an index's images, in whole numbers that every machine agrees on."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Sequence
+
+import numpy as np
+
+from yolo_data.index.headers import TURNS, turned_upright
+from yolo_data.index.image_bytes import ImageBytes, Request
+from yolo_data.index.jpegs import decoded_jpeg, is_jpeg
+from yolo_data.index.raw_pixels import raw_pixels, tiff_in
+from yolo_data.index.tiling.record import Tiling
+from yolo_data.index.value_samples import is_missing, sample_of
+from yolo_data.support.parallel import map_with_progress
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
+
+SIDE = 32
+_LEAST_DECODED_SIDE = 56  # A JPEG is reduced as far as leaves this many pixels.
+_SAMPLED_SIDE = 256  # Of a side that is several times as long, only some pixels are read.
+_LUMA = np.array([77, 150, 29])  # A JPEG's own weights for red, green and blue, in 256ths.
+_LEAST_CONTRAST = 4  # Levels of 255. A picture with less is flat.
+
+
+def thumbnails_of(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return (n, SIDE, SIDE) uint8 thumbnails, and a mask of those whose file could be read.
+
+    Each is stretched to the levels 0 to 255. That of a flat or damaged image is all zeros.
+    """
+    tiling = Tiling.of(index)
+    parents = tiling.parents[positions]
+    by_parent = np.argsort(parents, kind="stable")
+    sorted_parents = parents[by_parent]
+    thumbnails = np.zeros((len(positions), SIDE, SIDE), np.uint8)
+    was_read = np.zeros(len(positions), bool)
+    images = ImageBytes(tiling.whole)
+
+    def fill(request: Request) -> None:
+        for image_id, content in zip(request.image_ids, images.fetch(request.image_ids)):
+            if isinstance(content, OSError):
+                continue
+            first, last = sorted_parents.searchsorted([image_id, image_id + 1])
+            rows = by_parent[first:last]
+            rectangles = tiling.rectangles[positions[rows]]
+            thumbnails[rows] = _from_file(content, tiling.whole, image_id, rectangles)
+            was_read[rows] = True
+
+    requests = images.requests(np.unique(parents))
+    are_shards = len(requests) < len(positions) and not index.tiling
+    unit = " groups" if are_shards else " images"
+    for _ in map_with_progress(
+        fill, requests, "Making thumbnails", unit=unit, are_large=are_shards
+    ):
+        pass
+    return thumbnails, was_read
+
+
+def thumbnail_of(pixels: np.ndarray, no_data: float | None = None) -> np.ndarray:
+    """Shrink (H, W, bands) pixels of any depth, with red first."""
+    step_y, step_x = (max(side // _SAMPLED_SIDE, 1) for side in pixels.shape[:2])
+    grey = _grey_levels(pixels[step_y // 2 :: step_y, step_x // 2 :: step_x], no_data)
+    height, width = grey.shape
+    # These are whole numbers below 2**53, so the order of the additions cannot matter.
+    sums = (_overlaps(height) @ grey.astype(np.float64) @ _overlaps(width).T).astype(np.int64)
+    sums -= sums.min()
+    contrast = sums.max()
+    if contrast < _LEAST_CONTRAST * height * width:
+        return np.zeros((SIDE, SIDE), np.uint8)
+    return np.asarray((sums * 255 + contrast // 2) // contrast, np.uint8)
+
+
+def _from_file(content: bytes, index: Index, image_id: int, rectangles: np.ndarray) -> np.ndarray:
+    """Return a thumbnail for each of some rectangles of the upright image."""
+    orientation, image_wh = index.orientations.item(image_id), index.image_wh[image_id].tolist()
+    file_wh = image_wh[::-1] if TURNS[orientation][0] else image_wh
+    reduction = _reduction(rectangles) if is_jpeg(content) else 1
+    pixels = _decoded(content, file_wh, reduction)
+    if pixels is None:
+        return np.zeros((len(rectangles), SIDE, SIDE), np.uint8)
+    upright, tiff = turned_upright(pixels, orientation), tiff_in(content)
+    no_data = tiff.no_data if tiff else None
+    corners = (-(-rectangles // reduction)).tolist()
+    return np.array([thumbnail_of(upright[y0:y1, x0:x1], no_data) for x0, y0, x1, y1 in corners])
+
+
+def _reduction(rectangles: np.ndarray) -> int:
+    shortest_side = (rectangles[:, 2:] - rectangles[:, :2]).min()
+    return next((n for n in (8, 4, 2) if shortest_side >= n * _LEAST_DECODED_SIDE), 1)
+
+
+def _decoded(content: bytes, file_wh: Sequence[int], reduction: int) -> np.ndarray | None:
+    if is_jpeg(content):
+        pixels = decoded_jpeg(content, 1, file_wh, reduction)
+    else:
+        pixels = raw_pixels(content)
+    width, height = (-(-side // reduction) for side in file_wh)
+    if pixels is None or pixels.shape[:2] != (height, width):
+        return None
+    return np.atleast_3d(pixels)
+
+
+def _grey_levels(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
+    """Return (H, W) whole numbers from 0 to 255."""
+    band_count = pixels.shape[2]
+    levels = pixels if pixels.dtype == np.uint8 else _stretched(pixels, no_data)
+    if band_count <= 2:  # A second or a fourth band is often alpha.
+        return levels[..., 0]
+    if band_count <= 4:
+        return np.asarray((levels[..., :3] @ _LUMA + 128) // 256)
+    return np.asarray(levels.sum(axis=2, dtype=np.int64) // band_count)
+
+
+def _stretched(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
+    """Turn a deep image into 8 bits by its own range, so that no setting changes a thumbnail."""
+    sample = sample_of(pixels, no_data)
+    if sample is None or sample.low == sample.high:
+        return np.zeros(pixels.shape, np.uint8)
+    values = np.where(is_missing(pixels, no_data), sample.low, pixels).astype(np.float64)
+    fractions = (values.clip(sample.low, sample.high) - sample.low) / (sample.high - sample.low)
+    return np.asarray(np.rint(255 * fractions), np.uint8)
+
+
+@lru_cache(256)
+def _overlaps(length: int) -> np.ndarray:
+    """Return (SIDE, length): how much of each pixel lies in each cell, in SIDEths of a pixel."""
+    cell_starts, pixel_starts = np.arange(SIDE)[:, None] * length, np.arange(length) * SIDE
+    ends = np.minimum(cell_starts + length, pixel_starts + SIDE)
+    return np.asarray((ends - np.maximum(cell_starts, pixel_starts)).clip(0), np.float64)
