@@ -41,6 +41,8 @@ class ImageLabels:
         self.polygon_count = 0
         self.marked: dict[int, Marked] = {}  # By place in `boxes`, if a task needs shapes.
         self.outlines: list[bytes] = []  # In place of that, if each box has one and nothing else.
+        self.difficult: set[int] = set()  # Places in `boxes`.
+        self.regions: list[Box] = []  # Crowds and regions to ignore, which give no box.
         self._image: Header | None = None  # Only if the labels are in pixels.
         self._first_outlines: dict[Box, Outline] = {}
         self._shapes: dict[Box, set[frozenset[Any]]] = {}  # Of the boxes that came again.
@@ -119,11 +121,22 @@ class ImageLabels:
         if 0 < w <= 1 and 0 < h <= 1 and max(x, y) <= 1 and min(w, h) < 1:
             self.note(Kind.FRACTION_VALUES, line, detail, (x + w / 2, y + h / 2, w, h))
             return False
-        if self._is_stored_frame:
-            x, y, w, h = upright_xywh(xywh, image)
+        return self.add(class_id, self._in_fractions(xywh, image), line, detail, outline)
+
+    def add_region(self, class_id: int, xywh: Sequence[float], image: Header) -> None:
+        """Keep a crowd or an ignored region, in which a detection is not held to be false."""
+        if min(xywh[2:]) > 0:
+            self.regions.append((class_id, *self._in_fractions(xywh, image)))
+
+    def call_last_difficult(self) -> None:
+        self.difficult.add(len(self.boxes) - 1)
+
+    def _in_fractions(
+        self, xywh: Sequence[float], image: Header
+    ) -> tuple[float, float, float, float]:
+        x, y, w, h = upright_xywh(xywh, image) if self._is_stored_frame else xywh
         width, height = image.width, image.height
-        cxcywh = ((x + w / 2) / width, (y + h / 2) / height, w / width, h / height)
-        return self.add(class_id, cxcywh, line, detail, outline)
+        return (x + w / 2) / width, (y + h / 2) / height, w / width, h / height
 
     def take_stated_size(self, stated: Sequence[Any], image: Header, what: str) -> None:
         """Call it before adding boxes, since the size tells which way up they were drawn."""

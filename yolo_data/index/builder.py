@@ -19,6 +19,7 @@ from yolo_data.index.geometry_builder import GeometryBuilder
 from yolo_data.index.headers import Header, read_header
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.jpegs import is_jpeg, is_too_short
+from yolo_data.index.marks import Marks
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import Part
 from yolo_data.index.pillow_formats import MissingPluginError
@@ -79,6 +80,7 @@ class IndexBuilder:
         self._rows = array("q")  # For each image: its header, key, span, version and box count.
         self._box_values = array("f")
         self._polygon_count = 0
+        self._marked_objects, self._regions = array("d"), array("d")  # The rows of Marks.
 
     def add(
         self,
@@ -88,6 +90,13 @@ class IndexBuilder:
         version: Sequence[int],
         labels: ImageLabels,
     ) -> None:
+        if labels.difficult:
+            difficult_boxes = {labels.boxes[place][1:] for place in labels.difficult}
+            for place, box in enumerate(labels.boxes):
+                if box[1:] in difficult_boxes:
+                    self._marked_objects.extend((len(self._paths), *box, place in labels.difficult))
+        for region in labels.regions:
+            self._regions.extend((len(self._paths), *region))
         self._paths.append(path)
         self._rows.extend((*image.header, image.content_key, *span, *version, len(labels.boxes)))
         self._box_values.fromlist([*chain.from_iterable(labels.boxes)])
@@ -119,6 +128,10 @@ class IndexBuilder:
         classes = names or tuple(map(str, range(class_count)))
         geometry, on_shapes = self._shapes.geometry(skeleton) if self._shapes else (None, [])
         part = Part.as_read(root, origin, classes, coco_ids, containers)
+        marks = Marks(
+            np.array(self._marked_objects, np.float64).reshape(-1, 7),
+            np.array(self._regions, np.float64).reshape(-1, 6),
+        )
         index = Index(
             path_bytes=np.frombuffer(bytearray().join(paths), np.uint8),
             path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),
@@ -132,7 +145,7 @@ class IndexBuilder:
             box_offsets=np.append(0, np.cumsum(columns[13])),
             part_ids=np.zeros(len(paths), np.int64),
             part_rows=np.arange(len(paths)),
-            parts=(replace(part, stated_channels=stated_channels),),
+            parts=(replace(part, stated_channels=stated_channels, marks=marks),),
             names=classes,
             notes=(),
             polygon_count=self._polygon_count,

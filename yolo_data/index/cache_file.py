@@ -13,6 +13,7 @@ from yolo_data.errors import warn
 from yolo_data.index.geometry.record import ARRAYS as GEOMETRY_ARRAYS
 from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.inventory import Inventory
+from yolo_data.index.marks import Marks
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
 from yolo_data.index.record import Index
@@ -21,7 +22,7 @@ from yolo_data.index.value_samples import ValueSample
 from yolo_data.storage import array_files
 from yolo_data.storage.containers import ByteRanges, RowGroup
 
-FORMAT_VERSION = 3  # Raise it when the layout or any rule for reading a dataset changes.
+FORMAT_VERSION = 4  # Raise it when the layout or any rule for reading a dataset changes.
 PATTERN = "index/*.v*.npy"
 PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
 _ARRAYS = ("path_bytes", "path_offsets", "box_rows", "box_offsets", *IMAGE_COLUMNS)
@@ -53,10 +54,11 @@ def origin_of(file: Path) -> str:
 
 def load(file: Path) -> CacheEntry | None:
     try:
-        header, (images, *arrays) = array_files.load(file)
+        header, (images, marked_objects, regions, *arrays) = array_files.load(file)
         if header["version"] != FORMAT_VERSION:
             return None
-        scanned = ScanResult(_index_in(header, arrays), images=images, **header["keys"])
+        index = _index_in(header, arrays, Marks(marked_objects, regions))
+        scanned = ScanResult(index, images=images, **header["keys"])
         notes, copies, *rest = header["inventory"]
         inventory = Inventory(_notes_in(notes), _notes_in(copies), *rest)
         return CacheEntry(scanned, inventory, header["inventory_key"])
@@ -81,7 +83,7 @@ def save(file: Path, stored: CacheEntry) -> bool:
         "inventory": (*map(_plain, stored.inventory[:2]), *stored.inventory[2:]),
         "inventory_key": stored.inventory_key,
     }
-    arrays = [scanned.images, *(getattr(index, name) for name in _ARRAYS)]
+    arrays = [scanned.images, *part.marks, *(getattr(index, name) for name in _ARRAYS)]
     if geometry := index.geometry:
         header["geometry"] = (geometry.task, *geometry.skeleton)
         arrays += (getattr(geometry, name) for name in GEOMETRY_ARRAYS)
@@ -96,7 +98,7 @@ def save(file: Path, stored: CacheEntry) -> bool:
     return True
 
 
-def _index_in(header: dict[str, Any], arrays: list[Any]) -> Index:
+def _index_in(header: dict[str, Any], arrays: list[Any], marks: Marks) -> Index:
     names, ids = tuple(header["names"]), header["coco_ids"] and CocoIds(*header["coco_ids"])
     containers = [_CONTAINERS[kind](*fields) for kind, *fields in header["containers"]]
     geometry = None
@@ -107,6 +109,7 @@ def _index_in(header: dict[str, Any], arrays: list[Any]) -> Index:
         Part.as_read(header["root"], header["origin"], names, ids, containers),
         stated_channels=header["stated_channels"],
         value_samples=tuple(ValueSample(*row) for row in header["value_samples"]),
+        marks=marks,
     )
     return Index(
         **dict(zip(_ARRAYS, arrays)),

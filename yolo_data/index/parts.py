@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
+from yolo_data.index.marks import NO_MARKS, Marks
 from yolo_data.index.source import CocoIds
 from yolo_data.index.value_samples import ValueSample
 from yolo_data.storage.archives import Hold
@@ -52,6 +53,7 @@ class Part:
     stated_channels: int = 0  # The `channels` of its manifest, if it has them.
     value_samples: tuple[ValueSample, ...] = ()  # Of a few of its deep images.
     hold: Hold | None = None  # It keeps the files in place, if they were unpacked from an archive.
+    marks: Marks = NO_MARKS  # A COCO file's are not here, since scoring reads that file itself.
 
     @classmethod
     def as_read(

@@ -20,9 +20,10 @@ def read_shapes(path: str) -> ImageShapes:
         if not fields or _HEADER.match(line):
             continue
         coordinates, words = fields[:8], fields[8:]
-        if len(words) > 1 and words[-1].isdecimal():  # As in VOC, a difficult object is ordinary.
-            words.pop()
+        flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else "0"
         shape = polygon_shape(class_name(" ".join(words)), coordinates, number)
+        if flag.strip("0"):  # DOTA's own tool for tiles writes 2 for an object that it has cut.
+            shape = shape._replace(is_difficult=True)
         # The words of a row that is not numbers are not a class.
         is_row = words and shape.xywh
         shapes.append(shape if is_row else Shape("", line, remark=Kind.NOT_A_ROW, line=number))

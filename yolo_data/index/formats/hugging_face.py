@@ -134,7 +134,9 @@ def _shape(item: _Object, box_format: str, line: int) -> Shape:
     name = class_name(str(category)) if type(category) in (str, int) else ""
     detail = f"{name} at {bbox}"
     if is_crowd in (1, "1"):
-        return Shape(name, f"a crowd of {detail}", remark=Kind.IGNORED_REGION, line=line)
+        region = _shape(item._replace(is_crowd=False), box_format, line).xywh
+        detail = f"a crowd of {detail}"
+        return Shape(name, detail, remark=Kind.IGNORED_REGION, line=line, region=region)
     if not isinstance(bbox, list) or (values := numbers(bbox)) is None:
         return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
     if len(values) != 4:

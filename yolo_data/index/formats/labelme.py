@@ -14,7 +14,7 @@ from yolo_data.index.notes import Kind
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 
-_NOT_CLASSES = ("__ignore__", "_background_")
+_IGNORED, _BACKGROUND = "__ignore__", "_background_"
 _NOT_REGIONS = ("point", "points", "line", "linestrip")
 
 
@@ -47,7 +47,7 @@ def shapes_in(content: Any) -> ImageShapes | None:
 def _shape(item: dict[str, Any]) -> Shape:
     label, kind, points = item.get("label"), item.get("shape_type"), item.get("points")
     name = class_name(str(label)) if isinstance(label, (str, int)) else ""
-    if name in _NOT_CLASSES:
+    if name == _BACKGROUND or (name == _IGNORED and kind in _NOT_REGIONS):
         return Shape(name, name, remark=Kind.IGNORED_REGION)
     if kind in _NOT_REGIONS:
         return Shape(name, f"{kind} of {name}", remark=Kind.NO_BOX)
@@ -58,7 +58,9 @@ def _shape(item: dict[str, Any]) -> Shape:
     if kind == "circle" and len(shape.outline) == 4:  # Its centre, and a point on its edge.
         x, y, edge_x, edge_y = shape.outline
         radius = math.hypot(edge_x - x, edge_y - y)
-        return shape._replace(xywh=(x - radius, y - radius, 2 * radius, 2 * radius))
+        shape = shape._replace(xywh=(x - radius, y - radius, 2 * radius, 2 * radius))
+    if name == _IGNORED:
+        return Shape("", name, remark=Kind.IGNORED_REGION, region=shape.xywh)
     return shape
 
 

@@ -11,6 +11,7 @@ from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, task_in_rea
 from yolo_data.index.geometry.png_masks import PngMask, with_masks
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.headers import Header
+from yolo_data.index.marks import ANY_CLASS
 from yolo_data.index.notes import Kind
 
 _NOT_OBJECTS = (Kind.NO_BOX, Kind.IGNORED_REGION, Kind.NOT_A_ROW)  # Their names are not classes.
@@ -26,6 +27,8 @@ class Shape(NamedTuple):
     line: int = 0
     drawn: Drawn = NOTHING  # Only if a task needs it.
     masks: tuple[PngMask, ...] = ()  # They join `drawn` once the size of their image is known.
+    is_difficult: bool = False
+    region: Sequence[float] | None = None  # The x, y, w, h of a crowd, or of a region to ignore.
 
 
 class ImageShapes(NamedTuple):
@@ -120,12 +123,17 @@ def labels_from(
     """`path` is the file that holds the shapes, and `what` is how it calls the image."""
     labels = ImageLabels(path)
     labels.take_stated_size(labelled.size, header, what)
-    for name, detail, xywh, outline, remark, line, drawn, masks in labelled.shapes:
+    for shape in labelled.shapes:
+        name, detail, xywh, outline, remark, line, drawn, masks, is_difficult, region = shape
+        if region and (name in class_ids or not name):
+            labels.add_region(class_ids[name] if name else ANY_CLASS, region, header)
         if name not in class_ids and remark not in _NOT_OBJECTS:
             labels.note(Kind.BAD_CLASS, line, detail if name else f"no name{detail}")
         elif xywh is None:
             labels.note(remark or Kind.NOT_NUMBERS, line, detail)
         elif labels.add_pixels(class_ids[name], xywh, header, detail, line, outline):
+            if is_difficult:
+                labels.call_last_difficult()
             if remark:
                 labels.note_last(remark, line, detail)
             if task_in_reading():

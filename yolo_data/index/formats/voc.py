@@ -10,13 +10,19 @@ from yolo_data.index.geometry.drawn import outlined, task_in_reading
 from yolo_data.storage.textfiles import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_TRUE_VALUES = ("1", "true")
 
 
 def read_shapes(path: str) -> ImageShapes | None:
     root = read_xml(path)
     if root.tag != "annotation":
         return None
-    shapes = [shape for element in _objects_in(root) for shape in _shapes_of(element)]
+    shapes = []
+    for element in _objects_in(root):
+        if (element.findtext("difficult") or "").strip().lower() in _TRUE_VALUES:
+            shapes += [shape._replace(is_difficult=True) for shape in _shapes_of(element)]
+        else:
+            shapes += _shapes_of(element)
     return ImageShapes((root.findtext("size/width"), root.findtext("size/height")), shapes)
 
 

@@ -18,6 +18,7 @@ from yolo_data.index.builder import IndexBuilder, Inspected, inspected, note_on_
 from yolo_data.index.coordinates import is_stored_size, numbers
 from yolo_data.index.geometry.drawn import reading_for
 from yolo_data.index.headers import Header, usual_suffix
+from yolo_data.index.marks import ANY_CLASS
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.opening import refuse_if_unusable
 from yolo_data.index.record import Index
@@ -71,7 +72,8 @@ def from_records(
             path, a URL or a function is not used before its pixels are needed. `polygons` has
             for each box one (n, 2) polygon or a list of them, and `keypoints` has (K, 3) rows of x,
             y and visibility. Both are in pixels. `masks` has for each box an (H, W) mask of the
-            whole image. A box that `iscrowd` or `ignore` marks is left out.
+            whole image. A box that `iscrowd` or `ignore` marks is left out. One that
+            `difficult` marks is trained on, but is not scored.
         names: The names of the classes, in order.
         verbose: Show a progress bar.
 
@@ -167,11 +169,17 @@ def _read(rows: Any, class_count: int, position: int) -> _Read | Note:
     values_by_key, count = dict(record), len(objects)
     drawn_wh = size if size and is_stored_size(size, header) else header[:2]
     shapes = shapes_in(values_by_key, count, drawn_wh, position)
-    are_regions = _regions_in(values_by_key, count, position)
-    for (class_id, corners), drawn, is_region in zip(objects, shapes, are_regions):
+    are_regions = _flagged(values_by_key, ("iscrowd", "ignore"), count, position)
+    are_difficult = _flagged(values_by_key, ("difficult",), count, position)
+    described = zip(objects, shapes, are_regions, are_difficult)
+    for (class_id, corners), drawn, is_region, is_difficult in described:
         detail, values = f"class {class_id} at {corners}", numbers(corners)
         if is_region:
             labels.note(Kind.IGNORED_REGION, 0, detail)
+            if values:
+                x0, y0, x1, y1 = values
+                region_class = int(class_id) if class_id in range(class_count) else ANY_CLASS
+                labels.add_region(region_class, (x0, y0, x1 - x0, y1 - y0), header)
         elif class_id not in range(class_count):
             labels.note(Kind.BAD_CLASS, 0, detail)
         elif values is None:
@@ -182,8 +190,11 @@ def _read(rows: Any, class_count: int, position: int) -> _Read | Note:
                 (x0, y0, x1 - x0, y1 - y0),
                 [hash((drawn.outline, *drawn.keypoints))] * 2 if drawn else [],
             )
-            if labels.add_pixels(int(class_id), xywh, header, detail, 0, digest) and drawn:
+            is_kept = labels.add_pixels(int(class_id), xywh, header, detail, 0, digest)
+            if is_kept and drawn:
                 labels.mark_last(drawn, 0, detail)
+            if is_kept and is_difficult:
+                labels.call_last_difficult()
     if isinstance(record, _KeptRecord):
         return _Read(image, labels, record.unread_keys)
     return _Read(image, labels, unread_label_keys(values_by_key, count, position))
@@ -244,10 +255,12 @@ def _objects_in(record: Any, position: int) -> list[tuple[Any, list[Any]]]:
     )
 
 
-def _regions_in(record: Mapping[str, Any], count: int, position: int) -> list[bool]:
-    """Say of each box whether it is a crowd or an ignored region, and so no object."""
-    are_regions = [False] * count
-    for key in ("iscrowd", "ignore"):
+def _flagged(
+    record: Mapping[str, Any], keys: tuple[str, ...], count: int, position: int
+) -> list[bool]:
+    """Say of each box whether any of these keys marks it."""
+    are_marked = [False] * count
+    for key in keys:
         given = _as_list(record.get(key))
         if not given:
             continue
@@ -257,8 +270,8 @@ def _regions_in(record: Mapping[str, Any], count: int, position: int) -> list[bo
                 f"Record {position} has {counted(count, 'box')}, and its {key!r} needs a 0 or a 1 "
                 f"for each. It is {quoted(given)}."
             )
-        are_regions = [is_region or flag != 0 for is_region, flag in zip(are_regions, flags)]
-    return are_regions
+        are_marked = [is_marked or flag != 0 for is_marked, flag in zip(are_marked, flags)]
+    return are_marked
 
 
 def _notes_on_keys(found: Iterable[_Read]) -> list[Note]:

@@ -9,7 +9,10 @@ from typing import Any, Mapping, NamedTuple
 from yolo_data.errors import DataError
 from yolo_data.index.layout.splits import words_of
 
-READ_KEYS = ("boxes", "classes", "size", "polygons", "masks", "keypoints", "iscrowd", "ignore")
+READ_KEYS = (
+    *("boxes", "classes", "size", "polygons", "masks", "keypoints"),
+    *("iscrowd", "ignore", "difficult"),
+)
 _NOT_LABELS = ("image", "pixel_mask", "attention_mask")
 _LABEL_WORD = re.compile(
     r"(?:b?box|label|class|categor(?:y|ie)|annotation|ann|object|target|instance|region|shape"
