@@ -62,9 +62,9 @@ $(CODEC):
 	    13.*) $(BIN)/python -m pip install --editable '.[gpu]' && touch $@ ;; \
 	esac
 
-# Ultralytics brings the OpenCV that needs libGL, and it overwrites ours.
+# Ultralytics and the LVIS API bring the OpenCV that needs libGL, and it overwrites ours.
 $(PEER): $(DEV)
-	$(BIN)/python -m pip install ultralytics
+	$(BIN)/python -m pip install ultralytics lvis
 	$(BIN)/python -m pip uninstall --yes opencv-python
 	$(BIN)/python -m pip install --force-reinstall --no-deps opencv-python-headless
 	touch $@

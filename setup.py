@@ -14,7 +14,7 @@ PYARROW = "pyarrow>=15"  # Older ones cannot check the pages of a Parquet file.
 # CI runs the tests on each lower bound, so it must be a version that exists. See .ci/oldest.py.
 EXTRAS = {
     "albumentations": ["albumentations>=2; python_version >= '3.9'"],
-    "eval": ["pycocotools>=2.0.7"],
+    "eval": ["faster-coco-eval>=1.7.2", "pycocotools>=2.0.7"],
     "heic": ["pillow-heif>=0.16"],
     "multimodal": [
         "lmdb>=1.4",

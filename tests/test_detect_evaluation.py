@@ -76,7 +76,7 @@ def test_true_boxes_score_one_in_every_format(tmp_path, writer):
     cfg = config(keys={"model.image_width": 96, "model.image_height": 32})
     evaluator = evaluated(tmp_path / "data", cfg)
     scores = evaluator.coco_scores()
-    assert scores[:3] == pytest.approx((1, 1, 2)) and len(scores.summary.splitlines()) == 12
+    assert scores[:3] == pytest.approx((1, 1, 2)) and len(scores.summary.splitlines()) == 13
     expected = [
         [x0, y0, x1 - x0, y1 - y0]
         for item in formats.SPLITS["val"]
@@ -117,7 +117,7 @@ def test_scores_are_those_of_pycocotools_on_the_two_files(tmp_path, writer, caps
     reference.accumulate()
     capsys.readouterr()
     reference.summarize()
-    assert scores.summary == capsys.readouterr().out.rstrip()
+    assert scores.summary.splitlines()[:12] == capsys.readouterr().out.splitlines()
     assert scores[:2] == pytest.approx(tuple(reference.stats[:2])) and 0.05 < scores.map < 0.9
     assert evaluator.origin == str(annotation_file)
 

@@ -165,8 +165,8 @@ def test_weights_evaluate_the_whole_split(coco, weights, capsys, tmp_path, cache
     assert sorted(coco.rglob("*")) == before and not Path("plots").exists()
 
 
-def test_without_pycocotools_the_table_and_results_remain(coco, weights, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pycocotools.cocoeval", None)
+def test_without_the_eval_extra_the_table_and_results_remain(coco, weights, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faster_coco_eval", None)
     output = output_of(capsys, "--weights", weights, "--cpu", *SMALL)
     assert_four_of_five_are_found(output)
     assert "yolo_data[eval]" in output and "Falling back" not in output

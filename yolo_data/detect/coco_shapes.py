@@ -1,4 +1,4 @@
-"""Masks and keypoints in the form that pycocotools scores."""
+"""Masks, keypoints and outlines, in the forms in which they are scored."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
+from yolo_data.detect.rotated import within_image
 from yolo_data.errors import DataError
+from yolo_data.index.coordinates import rotated_outline
 from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.geometry.drawn import NOTHING
 from yolo_data.index.geometry.record import points_in, polygons_in
+from yolo_data.plan.shapes.frames import tightest_angle
 from yolo_data.support.extras import import_extra
 
-_MASK_SHARE = 0.53  # Of a person's box, on average in COCO. Keypoints are scored by that area.
 _PIXELS_AT_A_TIME = 2**23
 
 
@@ -73,33 +75,35 @@ def encoded(mask: np.ndarray) -> dict[str, Any]:
     return {**runs, "counts": runs["counts"].decode()}
 
 
-def as_found(box: dict[str, Any], shapes: dict[str, Any], kind: str) -> dict[str, Any]:
-    """COCO sorts a detection by the area of the shape that is scored."""
-    key = "segmentation" if kind == "segm" else "keypoints"
-    if key not in shapes:
-        raise DataError(f"Give add() the {'masks' if kind == 'segm' else key} of every batch.")
-    if kind == "segm":
-        return {**box, **shapes, "area": float(mask_tools().area(shapes[key]))}
-    return {**box, **shapes, "area": np.ptp(np.reshape(shapes[key], (-1, 3)), axis=0)[:2].prod()}
+def true_keypoints(shapes: dict[str, Any] | None, count: int) -> Sequence[float]:
+    """Return x, y and visibility for each keypoint, or zeros if the object has none."""
+    values = NOTHING.with_keypoints(shapes["keypoints"]).keypoints if shapes else ()
+    return values if len(values) == 3 * count else [0.0] * 3 * count
 
 
-def as_true(
-    box: dict[str, Any], shapes: dict[str, Any], kind: str, wh: Sequence[int], keypoint_count: int
-) -> Iterator[dict[str, Any]]:
-    """An object without an outline is left out. COCO ignores one without keypoints by itself."""
-    if kind == "keypoints":
-        values = list(NOTHING.with_keypoints(shapes["keypoints"]).keypoints)
-        values = values if len(values) == 3 * keypoint_count else [0.0] * 3 * keypoint_count
-        area = box["area"] * (_MASK_SHARE if shapes.get("lacks_area") else 1)
-        yield {
-            **box,
-            "keypoints": values,
-            "num_keypoints": sum(map(bool, values[2::3])),
-            "area": area,
-        }
-    elif runs := _runs_of(shapes["segmentation"], *wh):
-        area = float(mask_tools().area(runs)) if shapes.get("lacks_area") else box["area"]
-        yield {**box, "segmentation": runs, "area": area}
+def true_mask(shapes: dict[str, Any] | None, region: np.ndarray | None, wh: Sequence[int]) -> Any:
+    """Return an object's runs, or None. A crowd without an outline fills the box `region`."""
+    runs = _runs_of(shapes["segmentation"], *wh) if shapes else None
+    if runs is None and region is not None:
+        return _runs_of([list(rotated_outline(region.tolist(), 0))], *wh)
+    return runs
+
+
+def true_rectangle(shapes: dict[str, Any] | None, xywh: np.ndarray, wh: np.ndarray) -> np.ndarray:
+    """Return the cx, cy, w, h and angle that a batch of the whole image would give an object.
+
+    Its direction is that of the smallest rectangle around the outline, and its size is that of the
+    part within the image. Without an outline, it is the upright box.
+    """
+    polygons = [np.reshape(flat, (-1, 2)) for flat in shapes["segmentation"]] if shapes else []
+    visible = [part for part in (within_image(polygon, wh) for polygon in polygons) if len(part)]
+    if not visible:
+        return np.array([*(xywh[:2] + xywh[2:] / 2), *xywh[2:], 0])
+    angle = tightest_angle(np.concatenate(polygons))
+    axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    turned = np.concatenate(visible) @ axes.T
+    near, far = turned.min(0), turned.max(0)
+    return np.array([*((near + far) / 2 @ axes), *(far - near), angle])
 
 
 def _runs_of(segmentation: Any, width: int, height: int) -> Any:

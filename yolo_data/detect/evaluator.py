@@ -16,17 +16,22 @@ from yolo_data.batch.spec import TaskSpec
 from yolo_data.config import Config, loader_settings
 from yolo_data.detect.coco_scores import CocoScores, coco_scores, usual_sigmas
 from yolo_data.detect.coco_shapes import found_shapes
+from yolo_data.detect.objects import corners_from
 from yolo_data.detect.outputs import output_of
 from yolo_data.detect.stitching import Found, stitched
 from yolo_data.detect.table import evaluation_table
+from yolo_data.detect.touching import touching_pairs
 from yolo_data.detect.truth import read_truth
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Data, open_split
+from yolo_data.index.runs import places_in_runs
 from yolo_data.order.ranks import has_process_group
 from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
-_TASKS = {"segm": "segment", "keypoints": "pose"}
+_TASKS = {"segm": "segment", "keypoints": "pose", "obb": "obb"}
+_MOST_CLASSES = 2**31
 _SAME_CENTRE = 0.01  # As a fraction of the image.
 _NO_SHAPES: dict[str, Any] = {}  # One for all plain detections, of which there may be millions.
 
@@ -88,7 +93,8 @@ class Evaluator:
         Args:
             detections: What a detector of torchvision, Ultralytics or Hugging Face returns. Or
                 (n, 6) rows for each image, or `Detections`: x0, y0, x1, y1 in pixels of the batch's
-                images, a score, and a class from 0.
+                images, a score, and a class from 0. For the task `obb`, (n, 7) rows have cx, cy, w,
+                h and angle, as in `batch.oriented`, in place of the corners.
             source: `"transformers"` for the dicts of its `post_process_object_detection`, in pixels
                 of the original images. Dicts are otherwise taken for torchvision's.
             masks: For each sample, (n, h, w) booleans or probabilities that span its whole image.
@@ -137,6 +143,8 @@ class Evaluator:
         for _, added in parts:
             self._added.rows.update(added.rows)
             self._added.shapes.update(added.shapes)
+            for image in added.rows:
+                self._added.oriented.pop(image, None)
             self._added.oriented.update(added.oriented)
 
     def __repr__(self) -> str:
@@ -148,37 +156,56 @@ class Evaluator:
     def detections(self) -> dict[int, np.ndarray]:
         """Return (n, 6) rows of x0, y0, x1, y1, score and class for each original image.
 
-        An image's key is its position in the index, before that was cut into any tiles.
+        Oriented detections come as (n, 7) rows of cx, cy, w, h, angle, score and class. An image's
+        key is its position in the index, before that was cut into any tiles.
         """
-        return {
-            image: np.hstack([rows[:, :2], rows[:, :2] + rows[:, 2:4], rows[:, 4:]])
-            for image, rows in sorted(self._found.rows.items())
-        }
+        found, by_image = self._found, {}
+        for image, rows in sorted(found.rows.items()):
+            if image in found.oriented or (found.oriented and not len(rows)):
+                boxes = found.oriented.get(image, np.empty((0, 5)))
+            else:
+                boxes = corners_from(rows)
+            by_image[image] = np.hstack([boxes, rows[:, 4:]])
+        return by_image
 
-    def coco_scores(self, kind: str = "bbox", sigmas: Sequence[float] | None = None) -> CocoScores:
-        """Return mAP as pycocotools computes it. It needs the `eval` extra.
+    def coco_scores(
+        self,
+        kind: str | None = None,
+        max_detections: int | None = None,
+        *,
+        sigmas: Sequence[float] | None = None,
+    ) -> CocoScores:
+        """Return mAP by the rules of the dataset's benchmark. It needs the `eval` extra.
 
         Args:
-            kind: `"bbox"`, `"segm"` or `"keypoints"`.
+            kind: `"bbox"`, `"segm"`, `"keypoints"` or `"obb"`. The default is `"obb"` for that
+                task, and otherwise `"bbox"`.
+            max_detections: How many count for each image and class. The default is COCO's 100, or
+                20 for keypoints, unless an image has more objects. LVIS has 300 for each image.
             sigmas: Each keypoint's tolerance. The default is COCO's for 17, and else 1 / K.
         """
+        if kind is None:
+            kind = "obb" if self._task.task == "obb" else "bbox"
         if kind not in ("bbox", *_TASKS):
-            raise DataError(f"kind must be 'bbox', 'segm' or 'keypoints', not {quoted(kind)}.")
+            raise DataError(
+                f"kind must be 'bbox', 'segm', 'keypoints' or 'obb', not {quoted(kind)}."
+            )
         if _TASKS.get(kind, self._task.task) != self._task.task:
             raise DataError(f"To score {kind!r}, give Evaluator dataset.task: {_TASKS[kind]}.")
+        if max_detections is not None:
+            max_detections = whole_number("max_detections", max_detections, 1)
         self._check_scorable()
         tolerances, count = None, self._task.keypoints
         if kind == "keypoints":
             tolerances = usual_sigmas(count) if sigmas is None else np.asarray(sigmas, float)
             if tolerances.shape != (count,) or not (tolerances > 0).all():
                 raise DataError(f"sigmas must be {count} numbers above 0, not {quoted(sigmas)}.")
-        most_tiles = int(np.bincount(self._tiling.parents).max()) if self._tiling else 1
-        return coco_scores(self._truth, *self._found[:2], kind, tolerances, most_tiles)
+        return coco_scores(self._truth, self._found, kind, tolerances, max_detections)
 
     def table(self, by_class: bool = False) -> str:
         """Return Graphcore's table of precision, recall and mAP."""
         self._check_scorable()
-        return evaluation_table(self._truth, self._found.rows, by_class)
+        return evaluation_table(self._truth, self._found, by_class)
 
     def save_results(self, path: StrPath) -> None:
         """Write the detections as a COCO results file."""
@@ -203,25 +230,35 @@ class Evaluator:
         if batch.first_class:
             raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
         parts = (batch.indices, batch.sizes, batch.mask(), batch.to_original())
-        for image, wh, is_real, corners in zip(*(part.cpu().numpy() for part in parts)):
-            if image < 0:
-                continue
-            if self._index.image_wh[image : image + 1].tolist() != [[*wh]]:
-                raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
-            centres, sides = np.hsplit(self._index.boxes(image)[:, 1:], 2)
-            found = (corners[is_real, None, :2] + corners[is_real, None, 2:]) / 2 / wh
-            # A task's boxes follow its outlines, which may fill only a part of the dataset's box.
-            slack = _SAME_CENTRE + sides / 2 * (len(batch) > len(Batch._fields))
-            if not (np.abs(found - centres) <= slack).all(axis=2).any(axis=1).all():
-                raise DataError(
-                    f"The batch is not from a test-mode loader of {self.origin}: its labels are "
-                    f"not those of {self._index.path(image)}. Give both the same data and config."
-                )
+        images, wh, is_real, corners = (part.cpu().numpy() for part in parts)
+        images, wh, is_real, corners = (
+            part[images >= 0] for part in (images, wh, is_real, corners)
+        )
+        if (images >= len(self._index)).any() or (self._index.image_wh[images] != wh).any():
+            raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
+        rows = places_in_runs(self._index.box_offsets, images)
+        centres, sides = np.hsplit(self._index.box_rows[rows, 1:], 2)
+        # A task's boxes follow its outlines, which may fill only a part of the dataset's box.
+        has_task = len(batch) > len(Batch._fields)
+        slack = _SAME_CENTRE + sides / 2 if has_task else _SAME_CENTRE
+        samples = np.nonzero(is_real)[0]
+        found = (corners[is_real, :2] + corners[is_real, 2:]) / 2 / wh[samples]
+        known, _ = touching_pairs(
+            np.tile(found, 2),
+            images[samples],
+            np.hstack([centres - slack, centres + slack]),
+            self._index.images_of(rows),
+        )
+        if len(strangers := np.delete(images[samples], known)):
+            raise DataError(
+                f"The batch is not from a test-mode loader of {self.origin}: its labels are not "
+                f"those of {self._index.path(strangers[0])}. Give both the same data and config."
+            )
 
     def _in_dataset_classes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that count, with the best first, and their earlier places."""
         classes = rows[:, 5]
-        limit = np.inf if self._class_of is None else len(self._class_of)
+        limit = _MOST_CLASSES if self._class_of is None else len(self._class_of)
         if (
             not np.isfinite(rows).all()
             or ((classes < 0) | (classes >= limit) | (classes % 1 > 0)).any()
@@ -245,7 +282,11 @@ class Evaluator:
         ids = self._truth.category_ids
         id_of_class = None if ids is None else dict(enumerate(ids))
         for image, rows in sorted(self._found.rows.items()):
-            for (*xywh, score, class_id), shapes in zip(rows.tolist(), self._found.shapes[image]):
+            all_shapes = self._found.shapes[image]
+            if image in self._found.oriented:
+                boxes = self._found.oriented[image].round(6).tolist()
+                all_shapes = [{"oriented": box} for box in boxes]
+            for (*xywh, score, class_id), shapes in zip(rows.tolist(), all_shapes):
                 category = int(class_id) if id_of_class is None else id_of_class.get(class_id)
                 if category is not None:
                     yield {
@@ -261,10 +302,12 @@ class Evaluator:
             raise DataError("There is nothing to score, since no batch has been added.")
         if not self._found.rows:
             raise DataError("There is nothing to score, since every image still lacks some tiles.")
-        if not np.isin(
-            self._truth.boxes.images[~self._truth.boxes.is_crowd], list(self._found.rows)
-        ).any():
-            raise DataError(f"There is no accuracy, since {self.origin} gives these images no box.")
+        objects, images = self._truth.boxes, list(self._found.rows)
+        if not np.isin(objects.images[objects.counts], images).any():
+            lack = "no box"
+            if np.isin(objects.images[objects.is_difficult], images).any():
+                lack = "only objects that are marked as difficult, which are not scored"
+            raise DataError(f"There is no accuracy, since {self.origin} gives these images {lack}.")
 
 
 def _matched(names: Sequence[str], dataset_names: Sequence[str]) -> np.ndarray:

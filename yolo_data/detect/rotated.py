@@ -59,6 +59,17 @@ def shared_areas(
     return np.asarray(areas.clip(0, most))  # A box of no size has no edge that would cut.
 
 
+def within_image(polygon: np.ndarray, wh: np.ndarray) -> np.ndarray:
+    """Return the corners of what an (n, 2) polygon covers of an image."""
+    if polygon.min() >= 0 and (polygon <= wh).all():
+        return polygon
+    frame = (_CORNER_SIGNS + 1) / 2 * wh
+    for start, end in zip(frame, np.roll(frame, -1, 0)):
+        kept = np.empty((2 * len(polygon), 2))
+        polygon = kept[: _cut(polygon, len(polygon), start, end, kept)]
+    return polygon
+
+
 @jit.compiled
 def _areas_within(corners: np.ndarray, cutters: np.ndarray) -> np.ndarray:
     """Cut each of (n, 4, 2) rectangles along every edge of its (n, k, 4, 2) cutters."""

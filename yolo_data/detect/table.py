@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from typing import Sequence
 
 import numpy as np
 
+from yolo_data.detect.objects import places_of_each
+from yolo_data.detect.overlaps import Pairs, detected_in, measure_for, overlapping_pairs
+from yolo_data.detect.stitching import Found
 from yolo_data.detect.truth import Truth
 from yolo_data.support.wording import printable
 
@@ -15,32 +18,37 @@ _WORKING_SCORE = 0.1  # Precision and recall are those of the detections that re
 _TITLES = ("Images", "Targets", "P", "R", "mAP@.5", "mAP@.5:.95")
 
 
-def evaluation_table(truth: Truth, found: Mapping[int, np.ndarray], by_class: bool) -> str:
-    """Score (n, 6) rows of x, y, w, h, score and class, sorted by falling score in each image."""
-    counted = np.flatnonzero(np.isin(truth.boxes.images, list(found)) & ~truth.boxes.is_crowd)
-    counted = counted[np.argsort(truth.boxes.images[counted], kind="stable")]
-    images = sorted(found)
-    own_boxes = np.split(counted, np.searchsorted(truth.boxes.images[counted], images[1:]))
-    overlaps = np.concatenate(
-        [
-            _matched_overlaps(found[image], truth.boxes.xywh[own], truth.boxes.classes[own])
-            for image, own in zip(images, own_boxes)
-        ]
-    )
-    scores, classes = np.concatenate([found[image][:, 4:] for image in images]).T
-    present, targets = np.unique(truth.boxes.classes[counted], return_counts=True)
+def evaluation_table(truth: Truth, found: Found, by_class: bool) -> str:
+    """Oriented detections are matched as such, and all others by their boxes."""
+    images, kind = sorted(found.rows), "obb" if found.oriented else "bbox"
+    objects = truth.boxes.taken(np.isin(truth.boxes.images, images) & ~truth.boxes.is_crowd)
+    detected = detected_in(found, images, kind)
+    pairs = overlapping_pairs(measure_for(kind, objects, detected, truth.image_wh), detected)
+    claims = _claims(pairs)
+    _, firsts = np.unique(claims.true, return_index=True)  # The best detection takes the object.
+    overlaps = np.zeros(len(detected.scores))
+    overlaps[claims.found[firsts]] = claims.overlaps[firsts]
+    is_excused = np.zeros(len(overlaps), bool)
+    if truth.lvis:
+        is_excused = truth.lvis.may_be_unlabelled(detected.images, detected.classes) & (
+            overlaps == 0
+        )
+    is_excused[claims.found[objects.is_difficult[claims.true]]] = True
+    present, targets = np.unique(objects.classes[objects.counts], return_counts=True)
     figures = [
-        _figures(scores[classes == class_id], overlaps[classes == class_id], count)
-        for class_id, count in zip(present, targets)
+        _figures(detected.scores[places], overlaps[places], count)
+        for places, count in zip(
+            places_of_each(present, np.where(is_excused, -1, detected.classes)), targets
+        )
     ]
     lines = [
         "EVALUATION",
         f"{'Class':>20}" + "".join(f"{title:>12}" for title in _TITLES),
-        _line("all", len(images), len(counted), np.mean(figures, 0).tolist()),
+        _line("all", len(images), int(targets.sum()), np.mean(figures, 0).tolist()),
     ]
-    for class_id, count, own_figures in zip(present, targets, figures) if by_class else ():
-        name = truth.names[class_id] if class_id < len(truth.names) else str(class_id)
-        lines.append(_line(printable(name), len(images), count, own_figures))
+    if by_class:
+        for class_id, count, of_class in zip(present, targets, figures):
+            lines.append(_line(printable(truth.name_of(class_id)), len(images), count, of_class))
     return "\n".join(lines)
 
 
@@ -48,22 +56,12 @@ def _line(name: str, images: int, targets: int, figures: Sequence[float]) -> str
     return f"{name:>20}{images:12}{targets:12}" + "".join(f"{value:12.5f}" for value in figures)
 
 
-def _matched_overlaps(rows: np.ndarray, true_xywh: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Return each detection's IoU with its best true box, or 0 if a better one took that box."""
-    matched = np.zeros(len(rows))
-    if len(rows) and len(classes):
-        overlaps = _iou(rows[:, None, :4], true_xywh[None]) * (rows[:, 5:] == classes)
-        best = overlaps.max(1)
-        claimants = np.flatnonzero(best > _IOU_THRESHOLDS[0])
-        _, firsts = np.unique(overlaps[claimants].argmax(1), return_index=True)
-        matched[claimants[firsts]] = best[claimants[firsts]]
-    return matched
-
-
-def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    far = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
-    shared = (far - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
-    return shared / np.maximum(a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared, 1e-12)
+def _claims(pairs: Pairs) -> Pairs:
+    """Keep for each detection the object that it overlaps most, in the order of the detections."""
+    order = np.lexsort((pairs.true, -pairs.overlaps, pairs.found))
+    best = order[np.unique(pairs.found[order], return_index=True)[1]]
+    best = best[pairs.overlaps[best] > _IOU_THRESHOLDS[0]]
+    return Pairs(*(column[best] for column in pairs))
 
 
 def _figures(scores: np.ndarray, overlaps: np.ndarray, targets: int) -> list[float]:

@@ -1,23 +1,28 @@
-"""A split's true boxes: from its COCO annotation file if it has one, else from the index."""
+"""What a split is scored against: the labels that were opened, with their crowds and rules."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.config import Settings
+from yolo_data.detect.agreement import where_they_agree
+from yolo_data.detect.areas import with_possible_areas
+from yolo_data.detect.lvis_rules import LvisRules, lvis_rules
+from yolo_data.detect.objects import Objects, labelled_objects
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
-from yolo_data.index.formats.coco import Document, TrueBoxes, key_of, read_document, true_boxes
+from yolo_data.index.formats.coco import Document, key_of, read_document, true_boxes
 from yolo_data.index.headers import Header
 from yolo_data.index.parts import NO_CLASS, Part
 from yolo_data.index.source import CocoIds
 from yolo_data.storage.files import is_file
+from yolo_data.support.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,33 +31,73 @@ class Truth:
     names: Sequence[str]
     image_ids: Sequence[Any]  # What a results file calls each image of the index.
     category_ids: Sequence[Any] | None  # And each class. Without them, a class is its number.
-    boxes: TrueBoxes
+    boxes: Objects
     image_wh: np.ndarray
+    lvis: LvisRules | None
+
+    @property
+    def rules(self) -> str:
+        if self.lvis:
+            return "lvis"
+        return "coco+difficult" if self.boxes.is_difficult.any() else "coco"
+
+    def name_of(self, class_id: int) -> str:
+        return self.names[class_id] if class_id < len(self.names) else str(class_id)
+
+    def in_order_of_ids(self, images: list[int]) -> list[int]:
+        ids = {image: self.image_ids[image] for image in images}
+        are_numbers = all(isinstance(image_id, (int, float)) for image_id in ids.values())
+        return sorted(sorted(ids), key=lambda image: ids[image] if are_numbers else str(ids[image]))
+
+
+class _PartTruth(NamedTuple):
+    objects: Objects
+    origin: str = ""  # These two are set only if an annotation file has a say.
+    ids: CocoIds | None = None
+    lvis: LvisRules | None = None
 
 
 def read_truth(index: Index, settings: Settings) -> Truth:
     names = class_names(index, settings)
-    documented, boxes = [], []
-    for number, part in enumerate(index.parts):
-        images = np.flatnonzero(index.part_ids == number)
-        found = _document_of(part, index, images, names, settings) if len(images) else None
-        documented.append(found)
-        boxes.append(
-            _in_document(*found, part, index, images) if found else _in_index(index, images)
-        )
-    joined = TrueBoxes(*map(np.concatenate, zip(*boxes)))
-    if len(documented) == 1 and documented[0]:
-        _, ids = documented[0]
-        category_ids = ids.category_ids
+    parts = [
+        _truth_of(part, index, np.flatnonzero(index.part_ids == number), names, settings)
+        for number, part in enumerate(index.parts)
+    ]
+    objects = Objects.joined([part.objects for part in parts])
+    lvis_parts = [part.lvis for part in parts if part.lvis]
+    lvis = LvisRules.joined(lvis_parts) if lvis_parts else None
+    if len(parts) == 1 and (ids := parts[0].ids):
+        origin, image_ids, category_ids = parts[0].origin, ids.image_ids, ids.category_ids
         if not index.parts[0].has_classes_of(index.names):
             category_ids = index.parts[0].ids_by_class(category_ids, len(names))
-        return Truth(
-            ids.annotation_file, names, ids.image_ids, category_ids, joined, index.image_wh
-        )
-    image_ids = _ids_from_paths(index.paths())
-    return Truth(
-        index.origin, names, image_ids, _usual_ids(names, settings), joined, index.image_wh
-    )
+        return Truth(origin, names, image_ids, category_ids, objects, index.image_wh, lvis)
+    image_ids, usual_ids = _ids_from_paths(index.paths()), _usual_ids(names, settings)
+    return Truth(index.origin, names, image_ids, usual_ids, objects, index.image_wh, lvis)
+
+
+def _truth_of(
+    part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
+) -> _PartTruth:
+    found = _document_of(part, index, images, names, settings) if len(images) else None
+    if found is None:
+        return _PartTruth(labelled_objects(index, part, images))
+    document, ids = found
+    stated, lvis = _in_document(document, ids, part, index, images)
+    origin = ids.annotation_file
+    if not (part.coco_ids or settings.dataset.given("test.annotation")):
+        # The file only lies beside the labels, which may have been corrected since.
+        labelled = labelled_objects(index, part, images)
+        stated, differing = where_they_agree(labelled, stated, index.image_wh)
+        if len(differing) == len(images):
+            return _PartTruth(labelled)
+        if len(differing):
+            agreeing = counted(len(images) - len(differing), "image")
+            origin = f"{part.origin}, and {origin} for the {agreeing} where it agrees"
+        lvis = lvis and lvis._replace(images=np.setdiff1d(images, differing))
+    elif settings.dataset.task == "obb" and part.coco_ids:  # The index has read the rotations.
+        labelled = labelled_objects(index, part, images)
+        stated = Objects.joined([labelled, stated.taken(stated.is_crowd)])
+    return _PartTruth(with_possible_areas(stated, document.path), origin, ids, lvis)
 
 
 def _document_of(
@@ -70,7 +115,8 @@ def _document_of(
         return None
     try:
         document, is_as_read = read_document(file), part.has_classes_of(index.names)
-        used = np.flatnonzero(np.isin(part.class_of, _in_index(index, images).classes)).tolist()
+        present = index.box_rows[np.isin(index.box_images(), images), 0]
+        used = np.flatnonzero(np.isin(part.class_of, present)).tolist()
         categories = _categories_in(document, used, names if is_as_read else part.names, settings)
         image_ids = _images_in(document, [index.path(image) for image in images])
     except StorageError:
@@ -83,36 +129,18 @@ def _document_of(
 
 def _in_document(
     document: Document, ids: CocoIds, part: Part, index: Index, images: np.ndarray
-) -> TrueBoxes:
+) -> tuple[Objects, LvisRules | None]:
     headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
     turned = {place: Header(*header) for place, header in enumerate(headers) if header[2] != 1}
     boxes = true_boxes(document, ids, turned, index.geometry.skeleton if index.geometry else None)
-    boxes = boxes._replace(images=images[boxes.images])
-    if part.has_classes_of(index.names):
-        return boxes  # The file may know of more classes than the labels do.
-    class_of = np.array([*part.class_of, *[NO_CLASS] * len(ids.category_ids)])
-    boxes = boxes._replace(classes=class_of[boxes.classes])
-    return TrueBoxes(*(column[boxes.classes != NO_CLASS] for column in boxes))
-
-
-def _in_index(index: Index, images: np.ndarray) -> TrueBoxes:
-    owners = index.box_images()
-    is_own = np.isin(owners, images)
-    rows, owners = index.box_rows[is_own].astype(np.float64), owners[is_own]
-    xywh = rows[:, 1:] * np.tile(index.image_wh[owners], 2)
-    xywh[:, :2] -= xywh[:, 2:] / 2
-    classes, areas = rows[:, 0].astype(np.int64), xywh[:, 2] * xywh[:, 3]
-    shapes = np.full(len(rows), None)
-    if geometry := index.geometry:
-        for place, (row, wh) in enumerate(
-            zip(np.flatnonzero(is_own).tolist(), index.image_wh[owners])
-        ):
-            shapes[place] = {
-                "segmentation": [(each * wh).ravel().tolist() for each in geometry.polygons(row)],
-                "keypoints": (geometry.keypoints[row] * [*wh, 1]).ravel().tolist(),
-                "lacks_area": True,
-            }
-    return TrueBoxes(owners, classes, xywh, areas, np.zeros(len(rows), bool), shapes)
+    objects = Objects(images[boxes.images], *boxes[1:], np.zeros(len(boxes.images), bool))
+    if part.has_classes_of(index.names):  # The file may know of more classes than the labels do.
+        class_of = np.arange(len(ids.category_ids))
+    else:
+        class_of = np.array([*part.class_of, *[NO_CLASS] * len(ids.category_ids)])
+    lvis = lvis_rules(document, ids, images, objects, class_of)
+    objects = objects._replace(classes=class_of[objects.classes])
+    return objects.taken(objects.classes != NO_CLASS), lvis
 
 
 def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:

@@ -128,10 +128,10 @@ class IndexBuilder:
         classes = names or tuple(map(str, range(class_count)))
         geometry, on_shapes = self._shapes.geometry(skeleton) if self._shapes else (None, [])
         part = Part.as_read(root, origin, classes, coco_ids, containers)
-        marks = Marks(
-            np.array(self._marked_objects, np.float64).reshape(-1, 7),
-            np.array(self._regions, np.float64).reshape(-1, 6),
-        )
+        marked = np.array(self._marked_objects, np.float64).reshape(-1, 7)
+        if marked[:, 6].sum() == len(box_rows):  # A flag on every object is a tool's default.
+            marked = marked[:0]
+        marks = Marks(marked, np.array(self._regions, np.float64).reshape(-1, 6))
         index = Index(
             path_bytes=np.frombuffer(bytearray().join(paths), np.uint8),
             path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),

@@ -80,11 +80,11 @@ class Outputs:
             print(self._evaluator.table(by_class=self._settings.eval.verbose))
             if self._is_benchmark:
                 return {}
-            scores = self._evaluator.coco_scores()
+            scores = self._evaluator.coco_scores("bbox")
         except (DataError, MissingExtraError) as error:  # The results are safe, and may be scored.
             print(printable(str(error)))
             return {}
-        print(f"pycocotools, against {printable(self._evaluator.origin)}:\n{scores.summary}")
+        print(f"Scores, against {printable(self._evaluator.origin)}:\n{scores.summary}")
         return {"map": scores.map, "map50": scores.map50}
 
 
