@@ -222,7 +222,7 @@ def test_a_count_that_does_not_fit_names_the_image_and_the_key(tmp_path, capsys,
 def test_a_tiff_that_is_cut_short_is_reported(tmp_path, kept):
     file = write_tiff(tmp_path, bands(5)) / "images/a.tif"
     file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
-    with pytest.warns(DataWarning, match=r"a\.tif cannot be decoded"):
+    with pytest.raises(DataError, match=r"a\.tif cannot be decoded"):
         loaded(tmp_path, 5, TWELVE_BITS)
 
 

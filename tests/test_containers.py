@@ -331,8 +331,8 @@ def test_a_shard_that_is_replaced_gives_no_image_the_wrong_labels(tmp_path, kind
     write_them([0, 1])
     index = open_index(tmp_path)
     write_them([1, 0])
-    with pytest.warns(DataWarning, match="its shard has changed"):
-        assert not one_epoch(index, CFG).labels.any()
+    with pytest.raises(DataError, match=r"its shard has changed.* 2 of 2 images"):
+        one_epoch(index, CFG)
 
 
 class Trap:

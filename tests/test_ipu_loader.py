@@ -135,6 +135,15 @@ def test_warnings_and_counts_come_back_even_from_discarded_batches(tmp_path):
     assert ours.boxes_cut == plain.boxes_cut > 0
 
 
+@both_ways
+def test_a_small_dataset_of_damaged_images_stops_it(tmp_path, asynchronous):
+    for file in (write_dataset(tmp_path, 8, suffix=".jpg") / "images").iterdir():
+        write(file, file.read_bytes()[:-300])
+    loader = IpuLoader(tmp_path, config(32), asynchronous=asynchronous)
+    with loader, pytest.raises(DataError, match="of 8 images have failed"):
+        list(loader)
+
+
 def test_a_dataset_that_changes_before_the_child_reads_it_is_refused(tmp_path):
     with IpuLoader(write_dataset(tmp_path, 4), config(32)) as loader:
         write_dataset(tmp_path, 5)

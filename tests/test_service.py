@@ -218,7 +218,7 @@ def test_cut_boxes_and_lost_images_are_reported_as_locally(small, tmp_path, lost
             file.write_bytes(b"spoilt")
         messages, outcome, boxes_cut = warnings_and_error(remote(address))
         assert (messages, outcome, boxes_cut) == warnings_and_error(local)
-    assert boxes_cut and len(messages) == 1 + min(lost, 10)
+    assert boxes_cut and len(messages) == (1 if lost > 10 else 1 + lost)
     assert ("too many" in outcome) == (lost > 10)
 
 

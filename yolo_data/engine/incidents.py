@@ -49,7 +49,8 @@ class Incidents:
     def _count_failures(self, failures: dict[int, str]) -> None:
         known_paths = set(self._failed_images.values())
         if self._decoder and not known_paths and (found := widespread_failures(self._decoder)):
-            raise self._too_many({**found, **failures}, len(found))
+            found.update(failures)
+            raise self._too_many(found, len(set(map(self._index.path, found))))
         self._failed_images.update({image_id: self._index.path(image_id) for image_id in failures})
         file_count = len(set(self._failed_images.values()))
         is_large_share = len(self._failed_images) > LARGE_SHARE * self._image_count
