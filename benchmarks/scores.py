@@ -104,7 +104,7 @@ def ours(folder: Path) -> Run:
 
     def score(evaluator: Evaluator, batches: list[Batch]) -> float:
         for batch in batches:
-            evaluator.add(batch, list(found[batch.indices]))
+            evaluator.add(batch, [found[image] for image in batch.indices.tolist()])
         return evaluator.coco_scores().map
 
     # Compiled code is loaded once in a process.

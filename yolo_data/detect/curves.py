@@ -8,7 +8,9 @@ The figures are the same, since nothing in one group can match anything in anoth
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+import gc
+from contextlib import contextmanager
+from typing import Any, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -42,6 +44,19 @@ def library() -> Any:
     return import_extra("faster_coco_eval", "eval")
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The library wants a dict for each box, and each full collection would go through torch's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def curves_of(contest: Contest, area_ranges: Sequence[Sequence[float]]) -> Curves:
     found_groups, true_rows, true_groups, matrices = _grouped(contest)
     # Ranks stand in for scores, so that ties fall as they do between the real images.
