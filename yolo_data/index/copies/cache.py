@@ -1,4 +1,4 @@
-"""Keeping thumbnails between runs, in one file for each split that was read."""
+"""Keeping thumbnails between runs, in one file for each split that was read, and their pairs."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Iterable, NamedTuple
 
 import numpy as np
 
+from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
 from yolo_data.index.layout.splits import split_of
 from yolo_data.index.parts import Part
 from yolo_data.index.tiling.record import Tiling
 from yolo_data.storage import array_files
 from yolo_data.storage.cache_folder import cache_folder
-from yolo_data.support.fingerprint import digest
+from yolo_data.storage.host_lock import host_lock
+from yolo_data.support.fingerprint import digest, fingerprint_of
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
-FORMAT_VERSION = 1  # Raise it when a thumbnail's pixels change.
+FORMAT_VERSION = 2  # Raise it when a thumbnail's pixels change, or the pairs that are found.
 PATTERN, PARTIAL_PATTERN = "thumbnails/*.npy", "thumbnails/*.partial"
+_LEAST_FOR_KEPT_PAIRS = 500  # Fewer thumbnails are matched in a moment.
 
 
 class _Stored(NamedTuple):
@@ -36,14 +39,33 @@ def cached_thumbnails(index: Index) -> np.ndarray:
     for part_id, part in enumerate(index.parts):
         positions = np.flatnonzero(index.part_ids == part_id)
         if len(positions):
-            _fill(thumbnails, index, positions, part)
+            name = digest(part.root, part.origin)[:24]
+            with host_lock(_folder_of(part), name):  # A host's ranks take turns, and one decodes.
+                _fill(thumbnails, index, positions, part, _file_of(part, name))
     return thumbnails
 
 
-def _fill(thumbnails: np.ndarray, index: Index, positions: np.ndarray, part: Part) -> None:
-    # Nothing tells when an array or a function in a record has changed.
+def cached_pairs(thumbnails: np.ndarray, first_count: int | None, part: Part) -> np.ndarray:
+    """Return `matching_pairs`. Their file is named after the thumbnails, so it is never stale."""
+    if len(thumbnails) < _LEAST_FOR_KEPT_PAIRS:
+        return matching_pairs(thumbnails, first_count)
+    name = digest(fingerprint_of(thumbnails), first_count)[:24]
+    file = _file_of(part, name)
+    with host_lock(_folder_of(part), name):
+        with contextlib.suppress(Exception):  # Whatever is wrong with the file, it is made again.
+            (pairs,) = array_files.load(file)[1]
+            return pairs.copy()
+        pairs = matching_pairs(thumbnails, first_count)
+        with contextlib.suppress(OSError):
+            array_files.save(file, {"origin": part.origin}, [pairs])
+    return pairs
+
+
+def _fill(
+    thumbnails: np.ndarray, index: Index, positions: np.ndarray, part: Part, file: Path
+) -> None:
+    # Nothing tells when the image of a record that was never read has changed.
     has_version = index.versions[positions].any(axis=1) | bool(part.root)
-    file = _file_of(part)
     stored, (names, versions) = _loaded(file), _keys(index, positions)
     is_known = np.zeros(len(positions), bool)
     if len(stored.names):
@@ -62,18 +84,21 @@ def _fill(thumbnails: np.ndarray, index: Index, positions: np.ndarray, part: Par
         )
 
 
-def _file_of(part: Part) -> Path:
-    request, cache_path = part.request, ""
-    if request:
-        cache_path = request.dataset.split(split_of(request.split) == "train").cache_path
-    name = digest(part.root, part.origin)[:24]
-    return cache_folder(cache_path) / "thumbnails" / f"{name}.v{FORMAT_VERSION}.npy"
+def _folder_of(part: Part) -> Path:
+    if not part.request:
+        return cache_folder()
+    is_training = split_of(part.request.split) == "train"
+    return cache_folder(part.request.dataset.split(is_training).cache_path)
+
+
+def _file_of(part: Part, name: str) -> Path:
+    return _folder_of(part) / "thumbnails" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
 def _keys(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     tiling = Tiling.of(index)
     whole, parents = tiling.whole, tiling.parents[positions]
-    windows = tiling.rectangles[positions] * tiling.is_cut[positions, None]
+    windows = np.where(tiling.is_cut[positions, None], tiling.rectangles[positions], 0)
     facts = [whole.versions, whole.content_keys, whole.spans[:, 1:], whole.image_wh]
     paths = index.paths()
     names = (ascii(paths[i]).encode() + each.tobytes() for i, each in zip(positions, windows))

@@ -1,4 +1,8 @@
-"""Deciding whether two thumbnails show one picture: lay one over the other, and compare details."""
+"""Deciding whether two thumbnails show one picture: lay one over the other, and compare details.
+
+Arrays of (2, n, SIDE, SIDE) hold the first and the second pictures of n pairs. The arithmetic is in
+float64, so machines can disagree only about a pair that lies within about 1e-12 of a limit.
+"""
 
 from __future__ import annotations
 
@@ -8,116 +12,123 @@ import numpy as np
 
 from yolo_data.index.copies.thumbnails import SIDE
 
+_LEAST_COARSE_CORRELATION = 0.75
+_LEAST_AGREEMENT, _MOST_DIFFERENCE, _LEAST_DETAIL = 0.9, 1.6, 0.3  # See _Likeness.
+_MOST_MOVE = 0.15 * SIDE  # In cells, for a shift and for a stretch.
+_FAINT = 0.1  # Of a picture's mean energy of detail. A place with less hardly counts.
+
 _CELLS = np.arange(SIDE)
-_FROM_CENTRE = (_CELLS - (SIDE - 1) / 2) / (SIDE / 2)  # From -1 to 1.
-_MOST_SHIFT = 0.2 * SIDE  # Of an edge of the picture, in cells.
-_NOISE = 0.02  # Of a picture's mean energy of detail. A place with less is flat.
+_FROM_CENTRE = _CELLS - (SIDE - 1) / 2
+_MOVES = np.stack([np.ones(SIDE), _FROM_CENTRE / (SIDE / 2)])  # Of each cell, by shift and stretch.
+_SLOPE = np.gradient(np.eye(SIDE), axis=0)
 
 
-def _smoothing(sigma: float) -> np.ndarray:
+def _blur_matrix(sigma: float) -> np.ndarray:
     weights = np.exp(-0.5 * ((_CELLS[:, None] - _CELLS) / sigma) ** 2)
     weights[weights < 1e-4] = 0
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-_FINE, _MEDIUM, _COARSE, _WIDE = map(_smoothing, (0.7, 1.2, 2.0, 4.0))
-_SLOPE = np.gradient(np.eye(SIDE), axis=0)
+_FINE, _MEDIUM, _COARSE, _WIDE = map(_blur_matrix, (0.7, 1.2, 2.0, 4.0))
 
 
-class Likeness(NamedTuple):
+class _Likeness(NamedTuple):
     """Each field has a value for each pair."""
 
-    agreement: np.ndarray  # The mean correlation of small places that have detail, up to 1.
-    worst_place: np.ndarray  # The largest difference at one place, beside the usual detail.
-    detail_share: np.ndarray  # How much of the picture has detail.
+    agreement: np.ndarray  # The mean correlation of the small places that have detail, up to 1.
+    difference: np.ndarray  # The largest at one place, such as an object that only one shows.
+    detail: np.ndarray  # The share of the picture that has detail. Simple ones agree by chance.
 
 
-def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Compare (n, SIDE, SIDE) thumbnails, of which neither is a mirror image of the other."""
-    likeness = likeness_of(first, second)
-    is_alike = (likeness.agreement > 0.88) & (likeness.worst_place < 1.0)
-    is_equal = (first == second).all(axis=(1, 2))
-    return np.asarray(is_equal | (is_alike & (likeness.detail_share > 0.3)))
+def are_copies(pictures: np.ndarray) -> np.ndarray:
+    """Return (n,) booleans. The second picture of a pair must already be mirrored as the first."""
+    is_copy = np.asarray((pictures[0] == pictures[1]).all(axis=(1, 2)))
+    undecided = np.flatnonzero(~is_copy)
+    pictures = pictures[:, undecided].astype(np.float64)
+
+    coarse = _details(pictures, _MEDIUM, _WIDE)
+    warps, correlations = _aligned(coarse, np.zeros((len(undecided), 2, 2)))
+    is_likely = correlations >= _LEAST_COARSE_CORRELATION
+    pictures, warps = pictures[:, is_likely], warps[is_likely]
+
+    warps, _ = _aligned(_details(pictures, _FINE, _COARSE), warps)
+    likeness = _likeness(*_overlaid(pictures, warps))
+    # Where all else agrees closely, as under a fixed camera, even a small difference is an object.
+    most_difference = np.minimum(0.4 + 35 * (1 - likeness.agreement), _MOST_DIFFERENCE)
+    is_copy[undecided[is_likely]] = (
+        (likeness.agreement >= _LEAST_AGREEMENT)
+        & (likeness.difference <= most_difference)
+        & (likeness.detail >= _LEAST_DETAIL)
+    )
+    return is_copy
 
 
-def likeness_of(first: np.ndarray, second: np.ndarray) -> Likeness:
-    pictures = np.stack([first, second]).astype(np.float64)
-    warps = np.zeros((len(first), 2, 2))  # For y and x: a shift and a stretch, in cells.
-    for sharpness, background, steps in ((_MEDIUM, _WIDE, 2), (_FINE, _COARSE, 2)):
-        details = _smoothed(pictures, sharpness) - _smoothed(pictures, background)
-        for _ in range(steps):
-            warps += _better_warp(*_overlaid(details, warps)[0])
-            warps = warps.clip(-_MOST_SHIFT / 2, _MOST_SHIFT / 2)
-    overlaid, is_shared = _overlaid(pictures, warps, False)
-    details = (_smoothed(overlaid, _FINE) - _smoothed(overlaid, _COARSE)) * is_shared
-    return _likeness(*_normalised(details), is_shared)
+def _blurred(pictures: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    return np.asarray(blur @ pictures @ blur.T)
 
 
-def _smoothed(pictures: np.ndarray, smoothing: np.ndarray) -> np.ndarray:
-    return np.asarray(smoothing @ pictures @ smoothing.T)
+def _details(pictures: np.ndarray, slight_blur: np.ndarray, strong_blur: np.ndarray) -> np.ndarray:
+    return np.asarray(_blurred(pictures, slight_blur) - _blurred(pictures, strong_blur))
 
 
 def _normalised(pictures: np.ndarray) -> np.ndarray:
     energies = np.einsum("...yx,...yx->...", pictures, pictures) / SIDE**2
-    return np.asarray(pictures / np.sqrt(energies + 1e-9)[..., None, None])
+    return np.asarray(pictures * (energies[..., None, None] + 1e-9) ** -0.5)
 
 
-def _overlaid(
-    pictures: np.ndarray, warps: np.ndarray, masked: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """Move each of (2, n, SIDE, SIDE) pictures half of the way. Also return where both show."""
-    moves = (warps[..., :1] + warps[..., 1:] * _FROM_CENTRE) / 2  # (n, 2, SIDE)
-    is_inside = np.abs(_CELLS - (SIDE - 1) / 2) + np.abs(moves) <= SIDE / 2 - 1
-    is_shared = is_inside[:, 0, :, None] & is_inside[:, 1, None, :]
+def _aligned(pictures: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Improve warps by Lucas and Kanade's method. Also return the last correlations that it saw.
+
+    Warps are (n, 2, 2): for y and for x, a shift and a stretch, in cells.
+    """
+    for _ in range(2):
+        overlaid, is_shared = _overlaid(pictures, warps)
+        first, second = _normalised(overlaid)
+        mean, difference = (first + second) / 2, first - second
+        slopes = np.stack([_SLOPE @ mean, mean @ _SLOPE.T]) * is_shared
+        # Each axis is solved by itself, from sums along the other.
+        strengths = _sums_by_row_and_column(slopes, slopes)
+        pulls = _sums_by_row_and_column(slopes, np.broadcast_to(difference, slopes.shape))
+        equations = (strengths[..., None, :] * _MOVES) @ _MOVES.T + 0.1 * np.eye(2)
+        steps = np.linalg.solve(equations, (pulls @ _MOVES.T)[..., None])[..., 0]
+        warps = (warps + steps).clip(-_MOST_MOVE, _MOST_MOVE)
+    return warps, np.einsum("nyx,nyx->n", first, second) / SIDE**2
+
+
+def _sums_by_row_and_column(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return (n, 2, SIDE) sums of products: of the first by row, and of the second by column."""
+    by_row = np.einsum("nyx,nyx->ny", left[0], right[0])
+    return np.stack([by_row, np.einsum("nyx,nyx->nx", left[1], right[1])], axis=1)
+
+
+def _overlaid(pictures: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move each picture half of the way to the other. Also return a mask of what both show."""
+    moves = warps @ _MOVES / 2  # (n, 2, SIDE)
+    is_inside = np.abs(_FROM_CENTRE) + np.abs(moves) <= SIDE / 2 - 1
     places = np.stack([_CELLS - moves, _CELLS + moves])
-    places = places.clip(
-        np.where(is_inside, places, np.inf).min(-1, keepdims=True),
-        np.where(is_inside, places, -np.inf).max(-1, keepdims=True),
-    )
-    before = places.astype(np.int64)
-    sampling = np.zeros((*places.shape, SIDE))
-    starts = np.arange(places.size) * SIDE + before.ravel()
-    sampling.ravel()[starts] = 1 - (places - before).ravel()
-    sampling.ravel()[starts + 1] = (places - before).ravel()
+    # Repeat the edge of the shared part, so that what only one picture shows leaves no trace.
+    lowest = np.where(is_inside, places, SIDE).min(axis=-1, keepdims=True)
+    highest = np.where(is_inside, places, 0).max(axis=-1, keepdims=True)
+    places = places.clip(lowest, highest)
+    cells, fractions = np.divmod(places.ravel(), 1)
+    sampling, rows = np.zeros((places.size, SIDE)), np.arange(places.size)
+    sampling[rows, cells.astype(np.int64)] = 1 - fractions
+    sampling[rows, cells.astype(np.int64) + 1] = fractions
+    sampling = sampling.reshape(*places.shape, SIDE)
     overlaid = sampling[:, :, 0] @ pictures @ sampling[:, :, 1].swapaxes(-1, -2)
-    return (_normalised(overlaid) if masked else overlaid), is_shared
+    return overlaid, is_inside[:, 0, :, None] & is_inside[:, 1, None, :]
 
 
-def _better_warp(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Take one step of Lucas and Kanade's method, along each axis by itself."""
-    mean, difference = (first + second) / 2, first - second
-    slopes_y, slopes_x = _SLOPE @ mean, mean @ _SLOPE.T
-    strengths = np.stack(
-        [
-            np.einsum("nyx,nyx->ny", slopes_y, slopes_y),
-            np.einsum("nyx,nyx->nx", slopes_x, slopes_x),
-        ],
-        axis=1,
-    )
-    pulls = np.stack(
-        [
-            np.einsum("nyx,nyx->ny", slopes_y, difference),
-            np.einsum("nyx,nyx->nx", slopes_x, difference),
-        ],
-        axis=1,
-    )
-    terms = np.stack([np.ones(SIDE), _FROM_CENTRE])
-    normal = (strengths[..., None, :] * terms) @ terms.T + 0.1 * np.eye(2)
-    return np.asarray(np.linalg.solve(normal, (pulls @ terms.T)[..., None])[..., 0])
-
-
-def _likeness(first: np.ndarray, second: np.ndarray, is_shared: np.ndarray) -> Likeness:
-    energy_1, energy_2, product = (
-        _smoothed(each, _COARSE) for each in (first**2, second**2, first * second)
-    )
-    energy = (energy_1 + energy_2) / 2
-    weights = is_shared * energy / (energy + 5 * _NOISE)
-    correlations = (product + _NOISE / 4) / np.sqrt(
-        (energy_1 + _NOISE / 4) * (energy_2 + _NOISE / 4)
-    )
+def _likeness(pictures: np.ndarray, is_shared: np.ndarray) -> _Likeness:
+    details = _normalised(_details(pictures, _FINE, _COARSE) * is_shared)
+    first, second = details
+    energies, noise = _blurred(details**2, _COARSE), _FAINT / 20
+    correlations = (_blurred(first * second, _COARSE) + noise) / np.sqrt((energies + noise).prod(0))
+    energy = energies.mean(axis=0)
+    weights = is_shared * energy / (energy + _FAINT)
     total = weights.sum(axis=(1, 2)) + 1e-9
-    differences = _smoothed((first - second) ** 2, _FINE) / (energy + 0.5)
-    return Likeness(
+    differences = _blurred((first - second) ** 2, _FINE) / (energy + 5 * _FAINT)
+    return _Likeness(
         (weights * correlations).sum(axis=(1, 2)) / total,
         differences.max(axis=(1, 2)),
         total / is_shared.sum(axis=(1, 2)),

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from yolo_data.index.copies.cache import cached_thumbnails
-from yolo_data.index.copies.matching import matching_pairs
+from yolo_data.index.copies.cache import cached_pairs, cached_thumbnails
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index
@@ -15,6 +14,6 @@ if TYPE_CHECKING:
 
 def near_copies(index: Index, other: Index | None) -> np.ndarray:
     if other is None:
-        return matching_pairs(cached_thumbnails(index))
+        return cached_pairs(cached_thumbnails(index), None, index.parts[0])
     thumbnails = np.concatenate([cached_thumbnails(index), cached_thumbnails(other)])
-    return np.asarray(matching_pairs(thumbnails, len(index)) - [0, len(index)])
+    return np.asarray(cached_pairs(thumbnails, len(index), index.parts[0]) - [0, len(index)])

@@ -22,6 +22,7 @@ SIDE = 32
 _LEAST_DECODED_SIDE = 56  # A JPEG is reduced as far as leaves this many pixels.
 _SAMPLED_SIDE = 256  # Of a side that is several times as long, only some pixels are read.
 _LUMA = np.array([77, 150, 29])  # A JPEG's own weights for red, green and blue, in 256ths.
+_BAR_NOISE = 4  # Levels of 255.
 _LEAST_CONTRAST = 4  # Levels of 255. A picture with less is flat.
 
 
@@ -62,6 +63,7 @@ def thumbnail_of(pixels: np.ndarray, no_data: float | None = None) -> np.ndarray
     """Shrink (H, W, bands) pixels of any depth, with red first."""
     step_y, step_x = (max(side // _SAMPLED_SIDE, 1) for side in pixels.shape[:2])
     grey = _grey_levels(pixels[step_y // 2 :: step_y, step_x // 2 :: step_x], no_data)
+    grey = grey[_between_bars(grey), _between_bars(grey.T)]
     height, width = grey.shape
     # These are whole numbers below 2**53, so the order of the additions cannot matter.
     sums = (_overlaps(height) @ grey.astype(np.float64) @ _overlaps(width).T).astype(np.int64)
@@ -70,6 +72,27 @@ def thumbnail_of(pixels: np.ndarray, no_data: float | None = None) -> np.ndarray
     if contrast < _LEAST_CONTRAST * height * width:
         return np.zeros((SIDE, SIDE), np.uint8)
     return np.asarray((sums * 255 + contrast // 2) // contrast, np.uint8)
+
+
+def _between_bars(grey: np.ndarray) -> slice:
+    """Return the rows within a letterbox's bars, whose edges would make all pictures look alike."""
+    top, bottom = _bar_height(grey), _bar_height(grey[::-1])
+    if len(grey) - top - bottom < SIDE // 2:
+        return slice(None)
+    return slice(top, len(grey) - bottom)
+
+
+def _bar_height(grey: np.ndarray) -> int:
+    """A bar has one level, and unlike a white sky it ends in a straight line."""
+    level = int(grey[0, 0])
+    if int(grey[0].max()) - int(grey[0].min()) > _BAR_NOISE:
+        return 0
+    differs = np.abs(grey.astype(np.int16) - level) > _BAR_NOISE
+    # The row in which the picture starts may be partly bar, so it goes with the bar.
+    height = int((differs.mean(axis=1) > 0.1).argmax()) + 1
+    if 1 < height < len(grey) and differs[height].mean() > 0.6:
+        return height
+    return 0
 
 
 def _from_file(content: bytes, index: Index, image_id: int, rectangles: np.ndarray) -> np.ndarray:
