@@ -22,6 +22,8 @@ def take_words(arguments: argparse.Namespace, words: list[str]) -> None:
             raise DataError(
                 f"{word} is not a config key. Put --data before each of several datasets."
             )
+    if getattr(arguments, "no_empty", False):
+        words = [*words, "dataset.empty_images", "false"]
     arguments.overrides = words
 
 

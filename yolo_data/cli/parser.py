@@ -214,6 +214,11 @@ def _add_data_options(
         help="the dataset: the path or URL of a folder, data.yaml, list, annotation file or "
         "archive. Repeat the option to mix datasets.",
     )
+    add(
+        "--no-empty",
+        action="store_true",
+        help="leave out the images without a box, as dataset.empty_images false does",
+    )
 
 
 def _add_loader_options(

@@ -27,6 +27,7 @@ from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD, VALUE_RANGE
 from yolo_data.storage.retries import DEFAULT_SECONDS
 from yolo_data.support import limits
 
+GROUP_KINDS = ("auto", "files", "folders")
 SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
 MOST_OVERLAP = 0.9  # Each pixel then lies in a hundred tiles.
 OUTLINES = "outlines"  # What shapes are read for, where the task itself needs none.
@@ -364,6 +365,21 @@ class DatasetSettings:
     )
     val_fraction: float = key(
         0.0, "Take this fraction of `train` as `val`, in place of the dataset's own.", below(1)
+    )
+    val_groups: str = key(
+        "auto",
+        "Which images `val_fraction` [keeps on one side]"
+        "(../guides/choosing-data.md#make-a-validation-split).",
+        one_of(*GROUP_KINDS),
+        # The dataset decides whether it has an effect, so the loader adds it to the state.
+        Saved(
+            "if it moves an image",
+            lambda use: None,
+            if_absent='"files" (or pass groups="files" to split())',
+        ),
+    )
+    empty_images: bool = key(
+        True, "Keep the images without a box, in every split. `--no-empty` turns it off."
     )
     train_on_val: bool = key(
         False, "Let train mode read validation data, such as a mix of train and val."

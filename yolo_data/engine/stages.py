@@ -85,6 +85,8 @@ class Stages:
         }
         if self.planner.weights is not None:
             run["image_weights"] = self.planner.weights_digest
+        if groups := max(part.regrouped_by for part in self.index.parts):
+            run["val_groups"] = groups
         if self.index.tiling:
             run["tiles"] = self.index.tiling.fingerprint
             if self.index.tiling.is_by_content:

@@ -73,6 +73,13 @@ def _key_of(path: str, sizes: set[int]) -> int | None:
     return None
 
 
+def inner_paths(index: Index, positions: np.ndarray) -> list[str]:
+    """Return some images' paths from their datasets' folders on."""
+    paths, roots = index.paths(), [part.root for part in index.parts]
+    part_ids = index.part_ids[positions].tolist()
+    return [_inner_path(paths[i], roots[part]) for i, part in zip(positions.tolist(), part_ids)]
+
+
 def _inner_path(path: str, root: str) -> str:
     return path[len(root) :] if path.startswith(root + os.sep) else path
 

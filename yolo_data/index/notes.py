@@ -82,6 +82,16 @@ class Kind(Enum):
         "Remove each shared image from one split, or set dataset.val_fraction to make a new val "
         "from train.",
     )
+    LACKING_CLASS = (
+        Loss.NOTHING,
+        "one side of the split has no box of some classes",
+        "Call split() with stratify=True, which puts a class on both sides if two groups have it.",
+    )
+    UNEVEN_SPLIT = (
+        Loss.NOTHING,
+        "one side of the split has under half of its share, since related images stay together",
+        "Call split() with stratify=True, which weighs the groups, or with another seed.",
+    )
     UNKNOWN_IMAGE_FORMAT = (
         Loss.NOTHING,
         "an image has a format that is not supported, so it is not read",
@@ -315,6 +325,9 @@ class Kind(Enum):
         "a box goes past the image's edge, so it is clipped",
         "Make sure that it is right.",
     )
+
+
+OF_A_SPLIT = (Kind.LACKING_CLASS, Kind.UNEVEN_SPLIT)  # No file is at fault, so strict allows them.
 
 
 class _NoteFields(NamedTuple):

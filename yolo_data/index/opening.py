@@ -11,7 +11,7 @@ from yolo_data.index.bands import check_pixels, with_notes_for
 from yolo_data.index.layout.splits import split_of
 from yolo_data.index.locating import Data
 from yolo_data.index.missing_outlines import with_missing_outlines_settled
-from yolo_data.index.notes import Kind, Loss, Note
+from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.reading import read_split
 from yolo_data.index.record import Index
 from yolo_data.index.rereading import with_needed_shapes
@@ -127,11 +127,12 @@ def _refuse_without_shapes(index: Index) -> None:
 
 
 def refuse_any_note(index: Index) -> None:
-    if index.notes:
-        note = index.notes[0]
+    notes = [note for note in index.notes if note.kind not in OF_A_SPLIT]
+    if notes:
+        note = notes[0]
         raise DataError(
             f"{note}. {note.remedy} dataset.strict refuses every note, and there are "
-            f"{len(index.notes)}. yolo-data check lists them."
+            f"{len(notes)}. yolo-data check lists them."
         )
 
 

@@ -48,6 +48,7 @@ class Part:
     containers: tuple[Container, ...] = ()
     group: int = 0  # Its place in `Index.shares`.
     past_draws: tuple[tuple[int, int], ...] = ()  # The seed and stream of each that has thinned it.
+    regrouped_by: str = ""  # The `groups` of a split, if it gave other sides than "files" does.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
     request: PartRequest | None = None  # Records have none.
     stated_channels: int = 0  # The `channels` of its manifest, if it has them.

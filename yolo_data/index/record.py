@@ -11,7 +11,7 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.index.choosing import classes as class_choice
-from yolo_data.index.choosing import subsets
+from yolo_data.index.choosing import splitting, subsets
 from yolo_data.index.copies import finding
 from yolo_data.index.geometry.fitting import boxes_around_outlines
 from yolo_data.index.geometry.record import Geometry
@@ -79,6 +79,7 @@ class Index:
         fraction: float | None = None,
         images: Any = None,
         seed: int = 0,
+        empty: bool = True,
     ) -> Index:
         """Return an index of some of the classes, or some of the images.
 
@@ -86,20 +87,32 @@ class Index:
             classes: The names to keep, in their new order, or a mapping from old names to new
                 ones, which may merge them. Images that are left without boxes stay.
             fraction: Keep this share of the images. A smaller one keeps a subset of a larger one's.
-            images: Positions, which keep their order, or a mask. `fraction` applies to these.
+            images: Positions, file names or paths, which keep their order, or a mask. `fraction`
+                applies to these.
             seed: With each image's path in its dataset, it decides which `fraction` keeps.
+            empty: If false, leave out the images that have no box after the other choices.
         """
         index = self if images is None else subsets.with_images(self, images)
         index = index if fraction is None else subsets.with_fraction(index, fraction, seed)
-        return index if classes is None else class_choice.with_classes(index, classes)
+        index = index if classes is None else class_choice.with_classes(index, classes)
+        return index if empty else subsets.without_empty(index)
 
-    def split(self, val_fraction: float, seed: int = 0) -> tuple[Index, Index]:
-        """Return a train and a val index with no image in common.
+    def split(
+        self, val_fraction: float, seed: int = 0, groups: Any = "auto", stratify: bool = False
+    ) -> tuple[Index, Index]:
+        """Return a train and a val index, with each group of related images on one side.
 
         An image's side depends on the seed and on its path within its dataset, so it stays there
-        as the dataset grows or is moved. Identical files go with the first of their names.
+        as the dataset grows or is moved. A group goes with the first of its paths.
+
+        Args:
+            groups: `"auto"` joins near copies, and files whose names show one photograph or video.
+                `"folders"` joins a folder's images. A list with a key for each image, or a function
+                of its path, joins those with equal keys. Identical files and the tiles of one
+                image are always joined, and `"files"` joins nothing else.
+            stratify: Give each side its share of every class. Sides then depend on all the labels.
         """
-        return subsets.train_and_val(self, val_fraction, seed)
+        return splitting.train_and_val(self, val_fraction, seed, groups, stratify)
 
     def near_copies(self, other: Index | None = None) -> np.ndarray:
         """Return the (n, 2) sorted positions of the pairs of images that show the same picture.

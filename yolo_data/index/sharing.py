@@ -6,7 +6,7 @@ import os
 
 from yolo_data.config import DatasetSettings, Settings
 from yolo_data.errors import ignoring_bad_input, warn
-from yolo_data.index.choosing.subsets import is_side_of_split
+from yolo_data.index.choosing.splitting import is_side_of_split
 from yolo_data.index.formats.containers.packs import is_pack
 from yolo_data.index.identical import shared_images
 from yolo_data.index.locating import Data

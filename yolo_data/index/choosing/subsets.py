@@ -1,30 +1,30 @@
-"""Keeping some of the images: chosen ones, a fraction, or one side of a split."""
+"""Keeping some of the images: chosen ones, a fraction, or those with boxes."""
 
 from __future__ import annotations
 
+import os
 import zlib
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Iterable, Iterator
 
 import numpy as np
 
 from yolo_data.errors import DataError
+from yolo_data.index.choosing.by_name import positions_of_names
 from yolo_data.index.choosing.path_draws import after_draw, path_draws
-from yolo_data.index.identical import first_copies
-from yolo_data.index.notes import Kind
-from yolo_data.index.parts import IMAGE_COLUMNS, Part
+from yolo_data.index.parts import IMAGE_COLUMNS
 from yolo_data.index.runs import places_in_runs, taken_runs
 from yolo_data.support.arguments import is_number, whole_number
-from yolo_data.support.wording import counted, quoted
+from yolo_data.support.wording import quoted
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
-_FOR_FRACTION, _FOR_SPLIT = 0, 1  # With one stream, a small fraction would fall wholly in val.
+_FOR_FRACTION = 0  # Its stream of draws
 
 
 def with_images(index: Index, images: Any) -> Index:
-    positions = _positions(images, len(index))
+    positions = _positions(images, index)
     choice = f"{len(positions)} chosen images, {zlib.crc32(positions.tobytes()):08x}"
     return _with_role(taken(index, positions, choice), "")
 
@@ -35,7 +35,7 @@ def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
     seed = whole_number("seed", seed, 0)
     if fraction == 1:
         return index
-    files, file_of = _files_of(index)
+    files, file_of = files_of(index)
     order = np.argsort(path_draws(files, seed, _FOR_FRACTION), kind="stable")
     groups, is_kept = files.groups()[order], np.zeros(len(files), bool)
     for group in np.unique(groups):  # So that no dataset with a share of the epoch is left out.
@@ -45,32 +45,13 @@ def with_fraction(index: Index, fraction: Any, seed: Any) -> Index:
     return taken(index, np.flatnonzero(is_kept[file_of]), f"fraction {fraction:g}, seed {seed}")
 
 
-def train_and_val(index: Index, val_fraction: Any, seed: Any) -> tuple[Index, Index]:
-    if not is_number(val_fraction) or not 0 < val_fraction < 1:
-        raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
-    seed = whole_number("seed", seed, 0)
-    files, file_of = _files_of(index)
-    is_val = path_draws(files, seed, _FOR_SPLIT)[first_copies(files)][file_of] < val_fraction
-    if is_val.all() or not is_val.any():
-        raise DataError(
-            f"With val_fraction {val_fraction:g} and seed {seed}, none of the "
-            f"{counted(len(files), 'image')} falls in {'train' if is_val.any() else 'val'}. "
-            "Change either one."
-        )
-    # What the dataset's own train and val shared has no bearing on these two.
-    notes = tuple(note for note in index.notes if note.kind is not Kind.SHARED_IMAGES)
-    index = replace(after_draw(index, seed, _FOR_SPLIT), notes=notes, copies=())
-
-    def side(role: str, is_kept: np.ndarray) -> Index:
-        choice = f"{role} side of val_fraction {val_fraction:g}, seed {seed}"
-        return _with_role(taken(index, np.flatnonzero(is_kept), choice), role)
-
-    return side("train", ~is_val), side("val", is_val)
-
-
-def is_side_of_split(part: Part) -> bool:
-    """Tell whether `train_and_val` has given a part its role."""
-    return any(stream == _FOR_SPLIT for _, stream in part.past_draws)
+def without_empty(index: Index) -> Index:
+    positions = np.flatnonzero(np.diff(index.box_offsets))
+    if not len(positions):
+        raise DataError(f"No image of {index.origin} has a box, so none would be left.")
+    if len(positions) == len(index):
+        return index
+    return taken(index, positions, f"not empty, {zlib.crc32(positions.tobytes()):08x}")
 
 
 def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
@@ -92,7 +73,7 @@ def taken(index: Index, positions: np.ndarray, choice: str) -> Index:
     )
 
 
-def _files_of(index: Index) -> tuple[Index, Any]:
+def files_of(index: Index) -> tuple[Index, Any]:
     """Return one tile of each image, and each tile's place among those, so that none is parted."""
     if not index.tiling:
         return index, slice(None)
@@ -100,13 +81,32 @@ def _files_of(index: Index) -> tuple[Index, Any]:
     return taken(index, firsts, ""), places
 
 
-def _positions(images: Any, count: int) -> np.ndarray:
+def _as_names(images: Any) -> list[str]:
+    """Return the file names or paths that `images` holds, or none if it holds anything else."""
+    is_list = isinstance(images, Iterable) and getattr(images, "ndim", 1) == 1
+    if isinstance(images, str) or not is_list:
+        return []
+    if not all(isinstance(name, (str, os.PathLike)) for name in images):
+        return []
+    names = [os.fsdecode(name) for name in images]
+    return sorted(names) if isinstance(images, (set, frozenset)) else names
+
+
+def _positions(images: Any, index: Index) -> np.ndarray:
+    count = len(index)
+    if isinstance(images, Iterator):
+        images = list(images)
+    if names := _as_names(images):
+        images = positions_of_names(index, names)
     try:
         chosen = np.asarray(images)
     except (TypeError, ValueError):
         chosen = np.asarray(None)
     if chosen.ndim != 1 or (len(chosen) and chosen.dtype.kind not in "biu"):
-        raise DataError(f"images must be a list of positions or a mask, not {quoted(images)}.")
+        raise DataError(
+            "images must be a list of file names, a list of positions or a mask, "
+            f"not {quoted(images)}."
+        )
     if chosen.dtype == bool:
         if len(chosen) != count:
             raise DataError(f"The mask has {len(chosen)} values, but there are {count} images.")

@@ -1,0 +1,156 @@
+"""Dividing an index into a train and a val, with each group of images on one side."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from yolo_data.errors import DataError
+from yolo_data.index.choosing.groups import connected, pairs_sharing, related_pairs
+from yolo_data.index.choosing.path_draws import after_draw, path_draws
+from yolo_data.index.choosing.stratifying import stratified
+from yolo_data.index.choosing.subsets import files_of, taken
+from yolo_data.index.identical import first_copies, inner_paths
+from yolo_data.index.notes import OF_A_SPLIT, Kind, Note
+from yolo_data.index.parts import Part
+from yolo_data.support.arguments import is_number, whole_number
+from yolo_data.support.fingerprint import fingerprint_of
+from yolo_data.support.wording import counted, listed, quoted
+
+if TYPE_CHECKING:
+    from yolo_data.index.record import Index
+
+_FOR_SPLIT = 1  # With the stream of `fraction`, a small fraction would fall wholly in val.
+
+
+def train_and_val(
+    index: Index, val_fraction: Any, seed: Any, groups: Any, stratify: Any
+) -> tuple[Index, Index]:
+    if not is_number(val_fraction) or not 0 < val_fraction < 1:
+        raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
+    if not isinstance(stratify, (bool, np.bool_)):
+        raise DataError(f"stratify must be True or False, not {quoted(stratify)}.")
+    seed = whole_number("seed", seed, 0)
+    pairs = related_pairs(index, groups)
+    files, file_of = files_of(index)
+    draws, copies = path_draws(files, seed, _FOR_SPLIT), first_copies(files)
+    leaders = _leaders(files, copies, pairs)
+    is_val = _drawn_sides(draws, leaders, copies, val_fraction)[file_of]
+    if stratify:
+        group_of = _in_drawn_order(leaders, draws)[file_of]
+        is_val_group = stratified(index, group_of, val_fraction, seed)
+        if is_val_group.any():  # It has none if no class lies in two groups.
+            is_val = is_val_group[group_of]
+    if is_val.all() or not is_val.any():
+        raise _one_sided(files, leaders, copies, val_fraction, seed, is_val.any())
+
+    is_regrouped = not np.array_equal(is_val, draws[copies][file_of] < val_fraction)
+    choice = f"val_fraction {val_fraction:g}, seed {seed}"
+    index = after_draw(index, seed, _FOR_SPLIT)
+    # What the dataset's own train and val shared has no bearing on these two.
+    notes = [note for note in index.notes if note.kind not in (Kind.SHARED_IMAGES, *OF_A_SPLIT)]
+    if is_regrouped:
+        choice += f", grouped {fingerprint_of(is_val.astype(np.uint8))[:8]}"
+    if is_regrouped and isinstance(groups, str) and not stratify:
+        parts = (replace(part, regrouped_by=groups) for part in index.parts)
+        index = replace(index, parts=tuple(parts))
+
+    sides = []
+    for role, is_kept in (("train", ~is_val), ("val", is_val)):
+        side = taken(index, np.flatnonzero(is_kept), f"{role} side of {choice}")
+        side_notes = _notes_on_classes(side, index, role)
+        if is_regrouped:
+            share = val_fraction if role == "val" else 1 - val_fraction
+            side_notes += _notes_on_size(side, index, role, share)
+        parts = (replace(part, role=role) for part in side.parts)
+        sides.append(replace(side, parts=tuple(parts), notes=(*notes, *side_notes), copies=()))
+    return sides[0], sides[1]
+
+
+def is_side_of_split(part: Part) -> bool:
+    """Tell whether `train_and_val` has given a part its role."""
+    return any(stream == _FOR_SPLIT for _, stream in part.past_draws)
+
+
+def _leaders(files: Index, copies: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return for each file the one of its group whose path within the dataset comes first."""
+    if not len(pairs):
+        return copies
+    places = files.tiling.parents if files.tiling else np.arange(len(files))
+    pairs = np.concatenate([pairs, places[pairs_sharing(copies)]])
+    group_of = connected(len(files.whole), pairs)[places]
+    members = np.flatnonzero(np.bincount(group_of)[group_of] > 1)
+    paths = inner_paths(files, members)
+    members = members[sorted(range(len(members)), key=paths.__getitem__)]
+    _, firsts, ranks = np.unique(group_of[members], return_index=True, return_inverse=True)
+    leaders = np.arange(len(files))
+    leaders[members] = members[firsts[ranks]]
+    return leaders
+
+
+def _in_drawn_order(leaders: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Return each file's group, where groups are numbered in the order of their leaders' draws."""
+    distinct, group_of = np.unique(leaders, return_inverse=True)
+    return np.asarray(np.argsort(draws[distinct], kind="stable").argsort()[group_of])
+
+
+def _drawn_sides(
+    draws: np.ndarray, leaders: np.ndarray, copies: np.ndarray, val_fraction: float
+) -> np.ndarray:
+    """Return whether each file is in val. A group goes where its leader would have gone alone.
+
+    With a few large groups, chance could make the split useless, so those may be moved.
+    """
+    is_val = draws < val_fraction
+    movable = np.unique(leaders[leaders != copies])  # They hold more than identical files.
+    if len(movable):
+        sizes = np.bincount(leaders)[movable]
+        is_val[movable[sizes > len(leaders) / 2]] = val_fraction > 0.5
+        smaller = movable[sizes <= len(leaders) / 2]
+        if len(smaller) and not is_val[leaders].any():
+            is_val[smaller[draws[smaller].argmin()]] = True
+        elif len(smaller) and is_val[leaders].all():
+            is_val[smaller[draws[smaller].argmax()]] = False
+    return np.asarray(is_val[leaders])
+
+
+def _one_sided(
+    files: Index,
+    leaders: np.ndarray,
+    copies: np.ndarray,
+    val_fraction: float,
+    seed: int,
+    has_val: bool,
+) -> DataError:
+    images = counted(len(files), "image")
+    if (leaders == leaders[0]).all() and (leaders != copies).any():
+        return DataError(
+            f"All {images} of {files.origin} form one group, as the frames of one video do, so any "
+            "val would show what train shows. Add other images, or give split() a key for each "
+            "image in groups, such as its minute of the video. To split them all the same, pass "
+            'groups="files" or set dataset.val_groups to "files".'
+        )
+    return DataError(
+        f"With val_fraction {val_fraction:g} and seed {seed}, none of the {images} falls in "
+        f"{'train' if has_val else 'val'}. Change either one."
+    )
+
+
+def _notes_on_classes(side: Index, index: Index, role: str) -> list[Note]:
+    in_side, in_index = (
+        np.bincount(each.box_rows[:, 0].astype(np.int64), minlength=len(index.names))
+        for each in (side, index)
+    )
+    names = [index.names[class_id] for class_id in np.flatnonzero((in_index > 0) & (in_side == 0))]
+    if not names:
+        return []
+    return [Note(Kind.LACKING_CLASS, side.origin, detail=f"{role} has no {listed(names, 20)}")]
+
+
+def _notes_on_size(side: Index, index: Index, role: str, share: float) -> list[Note]:
+    if len(side) >= share * len(index) / 2:
+        return []
+    detail = f"{role} has {len(side)} of {len(index)}"
+    return [Note(Kind.UNEVEN_SPLIT, side.origin, detail=detail)]
