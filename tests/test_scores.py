@@ -14,6 +14,7 @@ from yolo_data import DataError, DataWarning, Loader, from_records, mix, open_in
 from yolo_data.detect import Evaluator
 from yolo_data.detect.rotated import corners_of
 from yolo_data.detect.touching import touching_pairs
+from yolo_data.export import export
 
 pytest.importorskip("faster_coco_eval")
 COCO = pytest.importorskip("pycocotools.coco").COCO
@@ -420,6 +421,41 @@ def test_detections_in_a_region_to_ignore_are_not_false(tmp_path, source):
     for left, expected in ((100, 1), (200, 1 / 3)):
         rows = [[0, 0, 64, 64, 0.5, 0], [left, 0, left + 9, 9, 1, 0], [left, 9, left + 9, 30, 1, 0]]
         assert evaluated(data, lambda _, rows=rows: rows).coco_scores().map == close_to(expected)
+
+
+def random_lvis(root):
+    content, _ = random_set(root, np.random.default_rng(0), crowd_share=0)
+    return open_index(save(root, as_lvis(content, np.random.default_rng(0))), "val")
+
+
+@pytest.mark.parametrize(
+    ("source", "loss"),
+    [
+        (lambda root: open_index(write_voc(root, [(0, 1, 0), (1, 0, 1)])), "difficult flag of 3"),
+        (lambda root: open_index(labelme_with_a_region(root)), "ignored regions"),
+        (random_lvis, "LVIS's lists"),
+    ],
+)
+def test_an_export_is_scored_as_its_source_or_says_why_not(tmp_path, source, loss):
+    def scored(data):
+        def detect(image):
+            boxes = index.boxes(image)[::2]
+            corners = SIDE * (
+                np.tile(boxes[:, 1:3], 2) + np.tile(boxes[:, 3:], 2) * [-1, -1, 1, 1] / 2
+            )
+            rows = np.column_stack([corners, np.full(len(boxes), 0.5 + image / 99), boxes[:, 0]])
+            return np.vstack([rows, [100, 5, 110, 15, 0.9, 0]])
+
+        scores = evaluated(data, detect).coco_scores()
+        return {"map": scores.map, scores.rules: 1, **scores.by_frequency}
+
+    index = source(tmp_path / "source")
+    for form in ("coco", "shards"):
+        export({"val": index}, tmp_path / form, form)
+        assert scored(tmp_path / form) == close_to(scored(index))
+    with pytest.warns(DataWarning, match=loss):
+        export({"val": index}, tmp_path / "yolo", "yolo", boxes_only=True)
+    assert scored(tmp_path / "yolo")["map"] != close_to(scored(index)["map"])
 
 
 def test_the_limit_is_raised_to_the_objects_of_the_fullest_image():

@@ -8,12 +8,12 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.detect.curves import Contest, curves_of, library
-from yolo_data.detect.lvis_rules import FREQUENCIES
 from yolo_data.detect.objects import pair_keys, places_of_each
 from yolo_data.detect.overlaps import Detected, Pairs, detected_in, measure_for, overlapping_pairs
 from yolo_data.detect.stitching import Found
 from yolo_data.detect.truth import Truth
 from yolo_data.errors import DataError
+from yolo_data.index.formats.coco.lvis import FREQUENCIES
 from yolo_data.index.marks import ANY_CLASS
 
 _AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -164,10 +164,10 @@ def _mean(values: Any) -> float:
     return float(known.mean()) if known.size else float("nan")
 
 
-def _by_frequency(by_class: Mapping[int, float], words: Mapping[int, str]) -> dict[str, float]:
+def _by_frequency(by_class: Mapping[int, float], letters: Mapping[int, str]) -> dict[str, float]:
     return {
-        word: _mean([figure for key, figure in by_class.items() if words.get(key) == word])
-        for word in FREQUENCIES.values()
+        word: _mean([figure for key, figure in by_class.items() if letters.get(key) == letter])
+        for letter, word in FREQUENCIES.items()
     }
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import Any, Iterator, NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.index import Index
-from yolo_data.index.marks import ANY_CLASS
-from yolo_data.index.parts import NO_CLASS, Part
+from yolo_data.index.marks_in_use import difficult_rows, marks_of
 from yolo_data.index.runs import places_in_runs
 
 
@@ -51,8 +49,8 @@ def places_of_each(wanted: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarr
     return (order[start:stop] for start, stop in zip(starts, stops))
 
 
-def labelled_objects(index: Index, part: Part, images: np.ndarray) -> Objects:
-    """Return the boxes that some images of a part have in the index, and then their regions."""
+def labelled_objects(index: Index, images: np.ndarray) -> Objects:
+    """Return the boxes that some images have in the index, and then their regions."""
     rows = places_in_runs(index.box_offsets, images)
     owners = index.box_images()[rows]
     boxes = _objects(index, owners, index.box_rows[rows], is_crowd=False)
@@ -63,9 +61,9 @@ def labelled_objects(index: Index, part: Part, images: np.ndarray) -> Objects:
                 "keypoints": (geometry.keypoints[row] * [*wh, 1]).ravel().tolist(),
                 "lacks_area": True,
             }
-    flags = _in_index(part.marks.objects, index, part, images)
-    boxes = boxes._replace(is_difficult=_are_difficult(flags, owners, index.box_rows[rows]))
-    marked = _in_index(part.marks.regions, index, part, images)
+    boxes = boxes._replace(is_difficult=difficult_rows(index)[rows])
+    marked = marks_of(index).regions
+    marked = marked[np.isin(marked[:, 0], images)]
     regions = _objects(index, marked[:, 0].astype(np.int64), marked[:, 1:], is_crowd=True)
     return Objects.joined([boxes, regions])
 
@@ -82,30 +80,3 @@ def _objects(index: Index, owners: np.ndarray, rows: np.ndarray, is_crowd: bool)
         shapes=np.full(len(rows), None),
         is_difficult=np.zeros(len(rows), bool),
     )
-
-
-def _in_index(marks: np.ndarray, index: Index, part: Part, images: np.ndarray) -> np.ndarray:
-    """Give rows of Marks the index's images and classes, and drop those that it has left out."""
-    images_of_row = defaultdict(list)  # A selection may hold an image twice.
-    if len(marks):
-        for image, part_row in zip(images.tolist(), index.part_rows[images].tolist()):
-            images_of_row[part_row].append(image)
-    kept = []
-    for part_row, as_read, *values in marks.tolist():
-        class_id = ANY_CLASS if as_read == ANY_CLASS else part.class_of[int(as_read)]
-        if class_id != NO_CLASS:
-            kept += [[image, class_id, *values] for image in images_of_row[part_row]]
-    return np.array(kept, np.float64).reshape(-1, marks.shape[1])
-
-
-def _are_difficult(flags: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Find each marked object by its image, class and box. Equal ones come in the same order."""
-    waiting: dict[Any, list[float]] = defaultdict(list)
-    as_stored = flags[:, 1:6].astype(np.float32)
-    for image, box, flag in zip(flags[:, 0].tolist(), as_stored.tolist(), flags[:, 6].tolist()):
-        waiting[(image, *box)].append(flag)
-    are_difficult = np.zeros(len(rows), bool)
-    for place in np.flatnonzero(np.isin(owners, flags[:, 0])).tolist():
-        if next_flags := waiting.get((owners.item(place), *rows[place].tolist())):
-            are_difficult[place] = next_flags.pop(0)
-    return are_difficult

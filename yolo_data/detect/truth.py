@@ -12,12 +12,12 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.detect.agreement import where_they_agree
 from yolo_data.detect.areas import with_possible_areas
-from yolo_data.detect.lvis_rules import LvisRules, lvis_rules
 from yolo_data.detect.objects import Objects, labelled_objects
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
 from yolo_data.index.formats.coco import Document, key_of, read_document, true_boxes
+from yolo_data.index.formats.coco.lvis import LvisRules, is_lvis, lvis_rules
 from yolo_data.index.headers import Header
 from yolo_data.index.parts import NO_CLASS, Part
 from yolo_data.index.source import CocoIds
@@ -80,23 +80,29 @@ def _truth_of(
 ) -> _PartTruth:
     found = _document_of(part, index, images, names, settings) if len(images) else None
     if found is None:
-        return _PartTruth(labelled_objects(index, part, images))
+        return _PartTruth(labelled_objects(index, images))
     document, ids = found
     stated, lvis = _in_document(document, ids, part, index, images)
     origin = ids.annotation_file
     if not (part.coco_ids or settings.dataset.given("test.annotation")):
         # The file only lies beside the labels, which may have been corrected since.
-        labelled = labelled_objects(index, part, images)
+        labelled = labelled_objects(index, images)
         stated, differing = where_they_agree(labelled, stated, index.image_wh)
         if len(differing) == len(images):
             return _PartTruth(labelled)
         if len(differing):
             agreeing = counted(len(images) - len(differing), "image")
             origin = f"{part.origin}, and {origin} for the {agreeing} where it agrees"
-        lvis = lvis and lvis._replace(images=np.setdiff1d(images, differing))
-    elif settings.dataset.task == "obb" and part.coco_ids:  # The index has read the rotations.
-        labelled = labelled_objects(index, part, images)
-        stated = Objects.joined([labelled, stated.taken(stated.is_crowd)])
+        if lvis:
+            agreed = np.setdiff1d(images, differing).tolist()
+            lvis = lvis._replace(complete={image: lvis.complete[image] for image in agreed})
+    elif part.coco_ids and (settings.dataset.task == "obb" or len(part.marks.objects)):
+        # Only the index has read the file's rotations and difficult objects.
+        crowds = stated.taken(stated.is_crowd)
+        stated, differing = where_they_agree(
+            labelled_objects(index, images), stated, index.image_wh
+        )
+        stated = Objects.joined([stated, crowds.taken(np.isin(crowds.images, differing))])
     return _PartTruth(with_possible_areas(stated, document.path), origin, ids, lvis)
 
 
@@ -138,7 +144,9 @@ def _in_document(
         class_of = np.arange(len(ids.category_ids))
     else:
         class_of = np.array([*part.class_of, *[NO_CLASS] * len(ids.category_ids)])
-    lvis = lvis_rules(document, ids, images, objects, class_of)
+    lvis = None
+    if is_lvis(document):
+        lvis = lvis_rules(document, ids, images.tolist(), class_of.tolist())
     objects = objects._replace(classes=class_of[objects.classes])
     return objects.taken(objects.classes != NO_CLASS), lvis
 

@@ -13,15 +13,19 @@ from yolo_data.export.coco_ids import category_ids, distinct_ids
 from yolo_data.export.contents import BOXES_ONLY, FORMAT_VERSION, ExportedSplit
 from yolo_data.export.manifest import stated_channels
 from yolo_data.export.numbers import distinct_boxes, rounded
+from yolo_data.export.scoring_rules import lvis_lists, lvis_rules_of, marked_regions
 from yolo_data.index import WHOLE, Index
 from yolo_data.index.formats.coco import key_of
+from yolo_data.index.formats.coco.lvis import ABSENT, INCOMPLETE
 from yolo_data.index.formats.coco.originals import Original, Originals, Region, originals_of
 from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.marks_in_use import difficult_rows
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import listed, quoted
 
 _NO_ORIGINAL = Original(None, None, None)
+_KEYS_FOR_SCORES = {ABSENT, INCOMPLETE, "frequency", "difficult"}
 
 
 class CocoFiles:
@@ -35,6 +39,8 @@ class CocoFiles:
             )
         self._boxes_only = boxes_only
         self._originals = {split.name: originals_of(split.index) for split in splits}
+        for split in splits:
+            self._originals[split.name].regions.update(marked_regions(split.index))
         self.category_ids = category_ids(self._originals, len(splits[0].index.names))
         self.image_ids = {
             split.name: distinct_ids(
@@ -45,23 +51,25 @@ class CocoFiles:
         }
 
     def say_which_keys_are_left_out(self) -> None:
-        if keys := sorted({key for found in self._originals.values() for key in found.other_keys}):
+        unread = {key for found in self._originals.values() for key in found.other_keys}
+        if keys := sorted(unread - _KEYS_FOR_SCORES):
             inform(f"These keys of the COCO source are not exported: {listed(keys, 10)}.")
 
     def write(self, split: ExportedSplit, file: Path, image_wh: np.ndarray) -> None:
         """`image_wh` has the sizes of the exported images, which may have been shrunk."""
         originals, image_ids = self._originals[split.name], self.image_ids[split.name]
         class_ids = self.category_ids[split.name]
+        are_difficult = difficult_rows(split.index)
         annotations = [
             {**item, "image_id": image_ids[image], "category_id": class_ids[item["category_id"]]}
             for image, wh in enumerate(image_wh)
-            for item in self._annotations(split.index, originals, image, wh)
+            for item in self._annotations(split.index, originals, are_difficult, image, wh)
         ]
         ids = distinct_ids([item["id"] for item in annotations], "annotations")
         for item, identifier in zip(annotations, ids):
             item["id"] = identifier
         sizes = zip(image_ids, split.file_names, image_wh.tolist())
-        content = {
+        content: dict[str, Any] = {
             "info": {"description": "Exported by yolo_data", "version": str(FORMAT_VERSION)},
             "licenses": [],
             "images": [
@@ -71,6 +79,12 @@ class CocoFiles:
             "annotations": annotations,
             "categories": _categories(split.index, originals, class_ids),
         }
+        if lvis := lvis_rules_of(split.index):
+            for image, entry in enumerate(content["images"]):
+                entry.update(lvis_lists(lvis, split.index, image, class_ids))
+            for class_id, category in enumerate(content["categories"]):
+                if class_id in lvis.frequencies:
+                    category["frequency"] = lvis.frequencies[class_id]
         text = json.dumps(content)
         if len(text) > limits.JSON_BYTES:
             raise DataError(
@@ -80,7 +94,12 @@ class CocoFiles:
         file.write_text(text)
 
     def _annotations(
-        self, index: Index, originals: Originals, image: int, wh: np.ndarray
+        self,
+        index: Index,
+        originals: Originals,
+        are_difficult: np.ndarray,
+        image: int,
+        wh: np.ndarray,
     ) -> Iterator[dict[str, Any]]:
         """The `category_id` of each is still its class."""
         start, stop = index.box_offsets[image : image + 2].tolist()
@@ -90,6 +109,8 @@ class CocoFiles:
         for row, (class_id, xywh) in enumerate(distinct_boxes(rows, decimals=4), start):
             original = originals.objects.get(row, _NO_ORIGINAL)
             item = _annotation(original, class_id, xywh, scale)
+            if are_difficult[row]:
+                item["difficult"] = 1
             if index.geometry:
                 item.update(_shapes(index, row, wh, has_area=original.area is not None))
             if original.runs and not self._boxes_only and (scale == 1).all():

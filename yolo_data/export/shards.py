@@ -22,6 +22,7 @@ from yolo_data.export.yolo import YoloRows, task_of_shapes
 from yolo_data.index.flawed_jpegs import JPEG_START
 from yolo_data.index.formats.containers import pack_files
 from yolo_data.index.image_bytes import content_key
+from yolo_data.index.marks_in_use import marks_of
 from yolo_data.index.tiffs import Layout
 from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 from yolo_data.support.parallel import map_with_progress
@@ -104,6 +105,8 @@ def _write_split(
         "box_rows": index.box_rows,
     }
     pack_files.write_index(folder, stem, arrays)
+    if any(map(len, marks := marks_of(index))):
+        pack_files.write_marks(folder, stem, marks)
     if index.geometry:
         pack_files.write_shapes(folder, stem, index.geometry)
     return _Packed(shards, names, table[:, :2])

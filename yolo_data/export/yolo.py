@@ -12,9 +12,11 @@ from yolo_data.errors import DataError, warn
 from yolo_data.export.contents import BOXES_ONLY, ExportedSplit
 from yolo_data.export.manifest import write_manifest
 from yolo_data.export.numbers import distinct_boxes, rounded
+from yolo_data.export.scoring_rules import lvis_rules_of
 from yolo_data.index import WHOLE, Index
 from yolo_data.index.formats.coco.originals import region_count
 from yolo_data.index.geometry.fitting import boxes_fit_outlines
+from yolo_data.index.marks_in_use import difficult_rows, marks_of
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
@@ -143,8 +145,12 @@ def _say_what_is_lost(split: ExportedSplit, rows: YoloRows, task: str, is_named:
     def objects(are_counted: np.ndarray) -> str:
         return counted(int(are_counted.sum()), "object") + where
 
-    if count := region_count(index):
+    if count := region_count(index) + len(marks_of(index).regions):
         say(f"the crowds and ignored regions{where} ({count}), so scores count them as background")
+    if (are_difficult := difficult_rows(index)).any():
+        say(f"the difficult flag of {objects(are_difficult)}, so scores count every object")
+    if lvis_rules_of(index):
+        say(f"LVIS's lists of classes{where}, so scores take every image as fully labelled")
     if not geometry:
         return
     unwritten = geometry.has_outline & ~rows.would_fit

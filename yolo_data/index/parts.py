@@ -54,7 +54,7 @@ class Part:
     stated_channels: int = 0  # The `channels` of its manifest, if it has them.
     value_samples: tuple[ValueSample, ...] = ()  # Of a few of its deep images.
     hold: Hold | None = None  # It keeps the files in place, if they were unpacked from an archive.
-    marks: Marks = NO_MARKS  # A COCO file's are not here, since scoring reads that file itself.
+    marks: Marks = NO_MARKS  # A COCO file's regions are not here, since it is read for scores.
 
     @classmethod
     def as_read(

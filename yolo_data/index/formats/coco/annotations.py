@@ -14,7 +14,7 @@ from yolo_data.index.geometry.drawn import NOTHING, Drawn, outlined, ring_of
 from yolo_data.index.notes import Kind
 
 PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # An annotation's sort.
-_RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode"])
+_RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode", "difficult"])
 # Detectron2's, by number or by name.
 _MODES = {"0": "XYXY_ABS", "1": "XYWH_ABS", "4": "XYWHA_ABS"}
 _TRUE_VALUES = (1, "1", "true", "True")
@@ -35,6 +35,7 @@ class Annotations:
         self.image_codes: dict[str, int] = {}  # By key, numbered as they are met.
         self.category_codes: dict[str, int] = {}
         self.lacks_a_bbox = False
+        self.difficult: set[int] = set()  # Rows. Conversions of VOC and DOTA keep that key.
         # A plain outline is kept bare, since Python's collector would walk a million tuples often.
         self.shapes: list[Drawn | bytes] = []
 
@@ -69,6 +70,8 @@ class Annotations:
             xywh = numbers(bbox) if type(bbox) is list else None
         if xywh and (len(xywh) != 4 or not _RARE_KEYS.isdisjoint(item)):
             sort, xywh, shape = _as_its_flags_say(item, xywh, shape)
+            if item.get("difficult") in _TRUE_VALUES:
+                self.difficult.add(len(self.ids))
         images, categories = self.image_codes, self.category_codes
         self.values.fromlist(
             [

@@ -50,6 +50,7 @@ class AnnotationReader:
         classes = class_of_code[table[:, 1].astype(int)]
         # A row that needs a closer look gets NaNs, which are never clean.
         is_plain = (classes >= 0) & (table[:, 2] == PLAIN) & (table[:, 6:].max(axis=1) > 1)
+        is_plain[list(document.annotations.difficult)] = False
         self._plain = np.where(is_plain[:, None], np.column_stack([classes, table[:, 4:]]), np.nan)
 
     def labels(self, entry: Mapping[str, Any], rows: np.ndarray, header: Header) -> ImageLabels:
@@ -99,6 +100,8 @@ class AnnotationReader:
         else:
             outline = (shape, shape) if shape else ()  # The digest stands in for its points.
             is_kept = labels.add_pixels(self._class_of_key[key], xywh, header, detail, 0, outline)
+            if is_kept and row in self._document.annotations.difficult:
+                labels.call_last_difficult()
             if is_kept and task_in_reading():
                 labels.mark_last(*self._marked(row))
             elif is_kept and sort == ROTATED:

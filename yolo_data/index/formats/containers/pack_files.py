@@ -1,7 +1,8 @@
 """Writing and checking the files that `export` puts beside its shards.
 
 `shards.json` lists each split's shards with their sizes, and names its index, an `.npz` file.
-Any outlines and keypoints lie in a second one, which detection never reads.
+Any outlines and keypoints lie in a second one, which detection never reads. Any difficult objects
+and ignored regions lie in a third.
 
 Version 2 adds two files to a split that came from COCO. `.ids.json` has the ids of its classes and
 images, and `.coco` is an annotation file with its crowds and areas, for scores and later exports.
@@ -21,6 +22,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.marks import ANY_CLASS, Marks
 from yolo_data.index.source import CocoIds
 from yolo_data.storage.files import is_file
 from yolo_data.storage.textfiles import parse_json, read_bytes, read_text
@@ -57,6 +59,28 @@ def write_index(folder: Path, stem: str, arrays: Mapping[str, Any]) -> None:
 def write_shapes(folder: Path, stem: str, geometry: Geometry) -> None:
     arrays: Any = {name: getattr(geometry, name) for name in _SHAPE_ARRAYS}
     np.savez(folder / f"{stem}.shapes.npz", **arrays)
+
+
+def marks_name(stem: str) -> str:
+    return f"{stem}.marks.npz"
+
+
+def write_marks(folder: Path, stem: str, marks: Marks) -> None:
+    np.savez(folder / marks_name(stem), objects=marks.objects, regions=marks.regions)
+
+
+def marks_in(file: str, class_count: int) -> Marks:
+    def are_sound(arrays: Mapping[str, np.ndarray]) -> bool:
+        objects, regions = arrays.values()
+        classes = np.append(objects[:, 1], regions[regions[:, 1] != ANY_CLASS, 1])
+        return bool(
+            (objects.shape[1:], regions.shape[1:]) == ((7,), (6,))
+            and np.isfinite(objects).all()
+            and np.isfinite(regions).all()
+            and np.isin(classes, range(class_count)).all()
+        )
+
+    return Marks(**arrays_in(file, Marks._fields, are_sound))
 
 
 def coco_name(stem: str) -> str:

@@ -21,6 +21,8 @@ from yolo_data.index.formats.containers.pack_files import (
     ids_in,
     ids_name,
     is_sound_index,
+    marks_in,
+    marks_name,
     splits_in,
 )
 from yolo_data.index.formats.containers.source import container_version, listing_of_containers
@@ -77,6 +79,10 @@ class PackSource:
     def _shape_file(self) -> str:
         return os.path.join(self.root, f"{self.stem}.shapes.npz")
 
+    @property
+    def _marks_file(self) -> str:
+        return os.path.join(self.root, marks_name(self.stem))
+
     def scan_inputs(self) -> ScanInputs:
         names = (f"{self.stem}.index.npz", "data.yaml", MANIFEST)
         own = [os.path.join(self.root, name) for name in names]
@@ -84,6 +90,8 @@ class PackSource:
             own.append(self._shape_file)
         if has_coco(self.root, self.stem):
             own.append(os.path.join(self.root, ids_name(self.stem)))
+        if is_file(self._marks_file):
+            own.append(self._marks_file)
         rules = Manifest.read(own[1]).label_rules() if is_file(own[1]) else LabelRules()
         listing = listing_of_containers(self.places, own, partial(self._index, own[0], rules))
         return ScanInputs([*self.places, *own], rules, lambda: listing)
@@ -111,6 +119,8 @@ class PackSource:
         if has_coco(self.root, self.stem):
             ids = ids_in(self.root, self.stem, len(names), len(shard_ids))
         part = Part.as_read(self.root, self.origin, names, ids, [*map(ByteRanges, self.places)])
+        if is_file(self._marks_file):
+            part = replace(part, marks=marks_in(self._marks_file, len(names)))
         index = Index(
             **arrays,
             **_paths(member_names, shard_ids, self.places),
