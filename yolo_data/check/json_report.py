@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from yolo_data.check.leaks import LeakKind
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
 from yolo_data.redaction import redacted_values
@@ -20,8 +21,18 @@ def as_json(report: DatasetReport) -> dict[str, Any]:
         "deep": report.is_deep,
         "splits": {split.name: _split(split) for split in report.splits},
         "shared_images": [{"train": train, "val": val} for train, val in report.shared],
+        **{kind.value: _pairs(report, kind) for kind in LeakKind},
     }
     return dict(redacted_values(content))
+
+
+def _pairs(report: DatasetReport, kind: LeakKind) -> list[dict[str, str]]:
+    return [
+        {leak.first_split: first, leak.second_split: second}
+        for leak in report.leaks
+        if leak.kind is kind
+        for first, second in leak.pairs
+    ]
 
 
 def _split(split: SplitReport) -> dict[str, Any]:

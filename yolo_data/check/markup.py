@@ -35,6 +35,7 @@ th, td { text-align: left; vertical-align: top; padding: 2px 14px 2px 0 }
            gap: 4px 24px }
 .gallery h3 { font-size: 14px; margin: 8px 0 2px } .gallery img { margin: 0 3px 0 0; width: 100px }
 figure { margin: 0; width: 256px } figcaption { font-size: 12px }
+.pair { display: flex; flex-wrap: wrap; gap: 4px; margin-bottom: 8px }
 details { margin-top: 8px; font-size: 13px }
 """
 

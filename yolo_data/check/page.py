@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterator, Mapping, NamedTuple, Sequence
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from yolo_data.check.class_sections import class_sections
+from yolo_data.check.leaks import Leak
 from yolo_data.check.markup import bar, image, page, tag
 from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import DatasetReport, SplitReport
@@ -39,6 +40,8 @@ def as_html(report: DatasetReport) -> str:
         shared = [_Finding(own, f"= {twin}" * (twin != own), own) for twin, own in report.shared]
         content += [tag("h2", "In both train and val")]
         content += _problem(val, "Remove each from one split.", shared)
+    for leak in report.leaks:
+        content += _leak_section(leak, {split.name: split for split in report.splits})
     return page("Dataset check", *content, *class_sections(report.splits))
 
 
@@ -65,16 +68,39 @@ def _split_section(split: SplitReport) -> Iterator[Element]:
         yield from _problem(split, "Raise model.image_size, or loosen the filter.", findings)
 
 
+def _leak_section(leak: Leak, splits: Mapping[str, SplitReport]) -> Iterator[Element]:
+    """Show each pair side by side, without boxes, so that the eye can judge it."""
+    sides = splits[leak.first_split], splits[leak.second_split]
+    pictures = [Pictures(side.index.whole, side.value_range) for side in sides]
+    yield tag("h2", leak.title)
+    yield tag("p", leak.remedy)
+    one_for_each_image = {second: (first, second) for first, second in leak.pairs}
+    shown = []
+    for paths in list(one_for_each_image.values())[:_MAX_THUMBNAILS]:
+        halves = []
+        for side, drawer, path in zip(sides, pictures, paths):
+            if picture := drawer.plain_thumbnail(side.image_ids[path]):
+                caption = tag("figcaption", f"{side.name}: {path.rpartition('/')[2]}")
+                halves.append(tag("figure", image(picture, path), caption))
+        shown.append(tag("div", *halves, css="pair"))
+    yield tag("div", *shown, css="row")
+    yield _listing(leak.pairs)
+
+
 def _problem(split: SplitReport, remedy: str, findings: Sequence[_Finding]) -> Iterator[Element]:
     yield tag("p", remedy)
     yield tag("div", *_thumbnails(split, findings), css="row")
-    rows = (tag("tr", tag("td", f.place), tag("td", f.detail)) for f in findings[:_MAX_ROWS])
-    count = len(findings)
+    yield _listing([(finding.place, finding.detail) for finding in findings])
+
+
+def _listing(lines: Sequence[tuple[str, str]]) -> Element:
+    rows = (tag("tr", tag("td", left), tag("td", right)) for left, right in lines[:_MAX_ROWS])
+    count = len(lines)
     title = "Where" if count <= _MAX_ROWS else f"The first {_MAX_ROWS} of {count}"
     details = tag("details", tag("summary", title), tag("table", *rows))
     if count <= _MAX_THUMBNAILS:
         details.set("open", "")
-    yield details
+    return details
 
 
 def _thumbnails(split: SplitReport, findings: Sequence[_Finding]) -> Iterator[Element]:

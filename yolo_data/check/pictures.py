@@ -48,6 +48,11 @@ class Pictures:
             _mark(picture, _corners(faulty, size) + _MARGIN)
         return picture
 
+    def plain_thumbnail(self, image_id: int) -> Image.Image | None:
+        if (whole := self._whole(image_id)) is not None:
+            whole.thumbnail((_THUMBNAIL_SIDE + 2 * _MARGIN,) * 2)
+        return whole
+
     def crops(self, image_id: int, rows: Sequence[int]) -> list[Image.Image]:
         """Cut a square around each of some rows of the index's boxes, which lie in one image."""
         whole = self._whole(image_id)

@@ -11,6 +11,7 @@ import numpy as np
 
 from yolo_data.batching.levels import ValueRange
 from yolo_data.check.files import undecodable_images
+from yolo_data.check.leaks import Leak, leaks_between
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
@@ -68,6 +69,7 @@ class SplitReport:
 class DatasetReport:
     splits: list[SplitReport]
     shared: list[tuple[str, str]]  # A training image, and its twin in val.
+    leaks: list[Leak]
     is_deep: bool
     errors: list[str]  # Any of these fails the check.
     warnings: list[str]
@@ -105,11 +107,16 @@ def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetRepor
     }
     for name, pairs in shared.items():
         if pairs:
-            (errors if name == "val" else warnings).append(
+            errors.append(
                 f"{name} shares {counted(len(pairs), 'image')} with train, which inflates its "
                 "scores." + f" The first is {pairs[0][1]}." * (name != "val")
             )
-    return DatasetReport(splits, shared.get("val", []), is_deep, errors, warnings)
+    leaks = list(leaks_between(indexes))
+    for leak in leaks:
+        # A model never learns from val, so a leak from there into test does far less harm.
+        is_error = leak.first_split == "train" or settings.dataset.strict
+        (errors if is_error else warnings).append(f"{leak.title}, which inflates its scores.")
+    return DatasetReport(splits, shared.get("val", []), leaks, is_deep, errors, warnings)
 
 
 def _notes_by_split(indexes: dict[str, Index]) -> dict[str, list[Note]]:

@@ -25,6 +25,9 @@ def as_text(report: DatasetReport) -> str:
             f"Train and val share {counted(len(shared), 'image')}. Remove each from one split."
         )
         lines += [*_cut(shared, "  "), ""]
+    for leak in report.leaks:
+        lines.append(f"{leak.title}. {leak.remedy}")
+        lines += [*_cut([f"{second} ~ {first}" for first, second in leak.pairs], "  "), ""]
     lines += [f"warning: {warning}" for warning in report.warnings]
     lines += [f"error: {error}" for error in report.errors]
     return "\n".join(map(printable, [*lines, verdict(report)]))
