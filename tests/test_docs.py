@@ -38,6 +38,6 @@ def test_the_api_reference_has_every_public_name():
 
 
 def test_the_links_outside_the_site_lead_to_files():
-    for page in ("README.md", "CONTRIBUTING.md"):
+    for page in ("README.md", "CONTRIBUTING.md", "CHANGELOG.md"):
         links = re.findall(r"\]\(([^)#]+)", (ROOT / page).read_text("utf-8"))
         assert links and [link for link in links if not (ROOT / link).exists()] == []
