@@ -30,6 +30,9 @@ URLS = [
     f"https://{HOST}/gone.jpg#access_token={SECRET}",
     f"https://{HOST}/my photos/gone.jpg?sig={SECRET}",
     f"s3://key:{SECRET}@bucket/gone.jpg?token={SECRET}",
+    f"http://me@example.com:{SECRET}@{HOST}/gone.jpg",
+    f"https://{HOST}/my photos/gone.jpg?a=1&X-Amz-Signature={SECRET}&name=b.jpg",
+    f"https://{HOST}/gone.jpg?rscd=inline; name=b&sig={SECRET}",
 ]
 
 

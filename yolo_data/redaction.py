@@ -12,13 +12,19 @@ from typing import Any
 
 _SCHEME = r"\w\w://?"  # A URL that was taken for a file's path has only one slash left.
 _QUERY_END = r"\S*[^\s.,:;)\]}'\"]"  # It leaves the punctuation that follows a URL in a sentence.
-# A password may hold a slash, so only a port tells it from a path that has an @.
-_PASSWORD = re.compile(rf"({_SCHEME})[^/@:?#\s\[]*:(?!\d+(?:[/?#]|\Z))\S{{0,2048}}@")
+# A password may hold a slash, so only a port tells it from a path that has an @. The user's name
+# may be an email address.
+_PASSWORD = re.compile(rf"({_SCHEME})[^/:?#\s\[]*:(?!\d+(?:[/?#]|\Z))\S{{0,2048}}@")
 # On the web, a user name alone is often a token. In abfs:// it is a container.
 _WEB_USER = re.compile(r"(https?://?)[^/@?#\s]+@", re.IGNORECASE)
 _URL = re.compile(rf"({_SCHEME}[^\s?#]*)([?#]{_QUERY_END})?")
 # Libraries quote a request without its host, and a space in a path hides the scheme.
 _LOOSE_QUERY = re.compile(rf"\?[\w.~%&$-]{{1,256}}={_QUERY_END}")
+# These go even from a query that holds a space, or that ends as the name of a file does.
+_SECRET_NAMES = "sig|signature|credential|token|key|secret|password"
+_SECRET_PARAMETER = re.compile(
+    rf"[?&][\w.-]{{0,32}}(?:{_SECRET_NAMES})={_QUERY_END}", re.IGNORECASE
+)
 _FILE_SUFFIX = re.compile(r"\.[A-Za-z]{3,4}(?::\d+)?\Z")
 
 
@@ -31,7 +37,8 @@ def redacted(text: str) -> str:
     if "@" in text:
         text = _WEB_USER.sub(r"\1", without_password(text))
     if "?" in text or "#" in text:
-        text = _LOOSE_QUERY.sub(_if_a_file_name, _URL.sub(_without_query, text))
+        text = _URL.sub(_without_query, text)
+        text = _LOOSE_QUERY.sub(_if_a_file_name, _SECRET_PARAMETER.sub("", text))
     return text
 
 

@@ -193,5 +193,5 @@ def _unsigned(place: str) -> object:
     parameters = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
     if any(_SIGNATURE.fullmatch(name) for name, _ in parameters):
         parameters = [pair for pair in parameters if not _PART_OF_A_SIGNATURE.fullmatch(pair[0])]
-    user = re.match(r"\w+://([^/@:]*):[^/]*@", address)  # Users may be given different files.
+    user = re.match(r"\w+://([^/:]*):[^/]*@", address)  # Users may be given different files.
     return path, parameters, user and user[1]
