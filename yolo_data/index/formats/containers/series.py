@@ -36,7 +36,7 @@ def by_split(folder: str, files: Sequence[str]) -> dict[str, tuple[str, ...]]:
     Exact names come first. A name that only mentions a split counts where no other has that split,
     and only if the dataset has splits at all, so `train_station` and `crash_test` make none.
     """
-    ways = {file: _way_of(file, folder) for file in in_order(files)}
+    ways = _without_idle_stems({file: _way_of(file, folder) for file in in_order(files)})
     stems_are_splits = are_split_names({way[-1] for way in ways.values() if not split_of(way[-1])})
     exact: dict[str, list[str]] = defaultdict(list)
     mentioned: dict[str, list[str]] = defaultdict(list)
@@ -60,6 +60,23 @@ def _way_of(file: str, folder: str) -> list[str]:
     """Return the folders that lead to a file, and then its name without its number and suffix."""
     *folders, name = file[len(folder) :].split(os.sep)
     return [*folders, _NUMBER_IN_SERIES.sub("", name.rpartition(".")[0])]
+
+
+def _without_idle_stems(ways: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Where folders make splits, a name that all the files of one share says nothing.
+
+    Hugging Face's `datasets` calls a lone split `train`, which gives `val/train-00000.parquet`.
+    """
+    if not are_split_names({name for way in ways.values() for name in way[:-1]}):
+        return ways
+    named_splits = defaultdict(set)
+    for *folders, stem in ways.values():
+        named_splits[tuple(folders)].add(split_word_in(stem))
+    plain_ways = {}
+    for file, (*folders, stem) in ways.items():
+        is_idle = any(map(split_word_in, folders)) and len(named_splits[tuple(folders)]) == 1
+        plain_ways[file] = [*folders, "" if is_idle else stem]
+    return plain_ways
 
 
 def refuse_several(folder: str, files: Sequence[str]) -> None:
