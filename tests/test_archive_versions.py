@@ -161,10 +161,13 @@ def test_clearing_removes_every_version_and_nothing_else(tmp_path, cache):
     assert (cache / "archives").stat().st_mode & 0o077 == 0  # Other users cannot read them.
     assert list(map(str, cache.rglob("*.png"))) == other
     names = ("archives/photos.v2.zip", "archives/a.v1/b", "synthetic/cars.v2/a", "index/my.v1.npy")
-    mine = [write(cache / name, "") for name in (*names, "journals/notes.v1.txt")]
+    names += ("index/face.v2.npy", "journals/2024-05-01.v2.docx", "pixels/1.v1.pixels")
+    names += ("synthetic/2024.v1/data.yaml", "synthetic/cars-2024-05-01.v2/a")
+    mine = [write(cache / name, "") for name in names]
+    my_lock = write(cache / "locks/my.database.lock", "")
     assert main(["cache", "clear"]) == 0
     files = [path for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock"]
-    assert sorted(files) == sorted(mine)
+    assert sorted(files) == sorted(mine) and list(cache.glob("locks/*")) == [my_lock]
 
 
 def test_an_interrupted_clear_leaves_no_half_dataset(tmp_path, monkeypatch):

@@ -305,7 +305,7 @@ def test_the_command_builds_lists_and_clears(data, tmp_path, cache, decoded, cap
     one_epoch(data, config(SIZE, cache_data="disk"))
     assert not decoded
     mine = [write(cache / "pixels/mine.txt", ""), write(cache / "index/mine.npy", "")]
-    write(cache / "pixels/0-0.v1.pixels", "junk")
+    write(cache / f"pixels/{'0' * 16}-{'0' * 16}.v1.pixels", "junk")
     capsys.readouterr()
     assert main(["cache", "clear", "--data", str(other)]) == main(["cache", "list"]) == 0
     removed, found = capsys.readouterr().out.split("Removed 4 caches")

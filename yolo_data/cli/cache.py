@@ -20,11 +20,14 @@ from yolo_data.pixels import disk_cache
 from yolo_data.storage import archives, host_lock
 from yolo_data.storage.archives import versions
 from yolo_data.storage.cache_folder import cache_folder, disk_bytes
+from yolo_data.storage.synthetic import is_synthetic_dataset
 from yolo_data.support.defaults import SPLIT_OF_MODE
 
 # Only our own names may match, since `cache_path` may be a folder that holds other files.
-_FILE_NAME = re.compile(r"[0-9a-f-]+\.v\d+\.[\w.]+")
-_SYNTHETIC_NAME = re.compile(r"(?:\d+(?:-pose|-segment)?|[a-z_]+(?:-\d+){2,})\.v\d+(?:\.partial)?")
+_FILE_NAME = re.compile(r"(?:[0-9a-f]{24}|[0-9a-f]{16}-[0-9a-f]{16})\.v\d+\.[\w.]+")
+_LOCK_NAME = re.compile(r"[0-9a-f]{24}\.[0-9a-f]{8}\.lock")
+_SHAPES_NAME = re.compile(r"\d+(?:-pose|-segment)?\.v\d+(?:\.partial)?")
+_MULTIMODAL_NAME = re.compile(r"(?:captions|dialogs|regions)(?:-\d+){3}\.v\d+(?:\.partial)?")
 _IN_USE = "since a run is using it. Clear it again when that has ended."
 _LINKED_TO = (
     "since release 0.3.0 unpacked it, and exports that were made then link to its images. Export "
@@ -68,8 +71,9 @@ def execute(arguments: argparse.Namespace) -> None:
         print(f"{entry.kind:<10}{size / 1e6:>10.1f} MB  {entry.origin}{entry.remark}")
         count, total = count + 1, total + size
     if arguments.action == "clear" and not arguments.data:
-        for lock in (lock for folder in folders for lock in folder.glob(host_lock.PATTERN)):
-            _remove(lock)
+        for folder in folders:
+            for lock in _named(folder, host_lock.PATTERN, _LOCK_NAME):
+                _remove(lock)
     verb = "Removed" if arguments.action == "clear" else "Found"
     print(f"{verb} {count} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 
@@ -119,7 +123,10 @@ def _entries(folder: Path) -> Iterator[_Entry]:
         yield _Entry(file, "partial", remark=file.name)
     for path, origin in versions.all_folders(folder).items():
         yield _Entry(path, "archive", remark=f"{origin} ({path.name})" if origin else path.name)
-    for path in _named(folder, "synthetic/*", _SYNTHETIC_NAME):
+    for path in _named(folder, "synthetic/*", _SHAPES_NAME):
+        if path.suffix == ".partial" or is_synthetic_dataset(path):  # `2024.v1` may be a user's.
+            yield _Entry(path, "synthetic", remark=path.name)
+    for path in _named(folder, "synthetic/*", _MULTIMODAL_NAME):
         yield _Entry(path, "synthetic", remark=path.name)
 
 

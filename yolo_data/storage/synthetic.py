@@ -18,6 +18,7 @@ _OUTLINES = {  # Each touches all four sides of the unit square, so that its box
     "triangle": np.array([[0.5, 0], [1, 1], [0, 1]]),
     "diamond": np.array([[0.5, 0], [1, 0.5], [0.5, 1], [0, 0.5]]),
 }
+_MANIFEST = f"train: images\nval: images\nnames: [{', '.join(_OUTLINES)}]\n"
 _MANIFEST_KEYS = {
     "": "",
     "segment": "task: segment\n",
@@ -38,6 +39,13 @@ def synthetic_dataset(image_count: int, task: str = "") -> Path:
     )
 
 
+def is_synthetic_dataset(folder: Path) -> bool:
+    try:
+        return (folder / "data.yaml").read_bytes().startswith(_MANIFEST.encode())
+    except OSError:
+        return False
+
+
 def synthetic_jpeg() -> bytes:
     return _encoded(_picture(np.random.default_rng(0))[0])
 
@@ -55,10 +63,7 @@ def _write_dataset(folder: Path, image_count: int, shapes: str) -> None:
     (folder / "images").mkdir()
     (folder / "labels").mkdir()
     list(map_with_progress(write, range(image_count), "Generating"))
-    names = ", ".join(_OUTLINES)
-    (folder / "data.yaml").write_text(
-        f"train: images\nval: images\nnames: [{names}]\n" + _MANIFEST_KEYS[shapes]
-    )
+    (folder / "data.yaml").write_text(_MANIFEST + _MANIFEST_KEYS[shapes])
 
 
 def _picture(rng: np.random.Generator, shapes: str = "") -> tuple[np.ndarray, list[str]]:
