@@ -265,6 +265,8 @@ def test_names_that_end_in_the_same_number_stay_names():
     names = ["clip1_5.jpg", "clip2_5.jpg", "clip2_6.jpg"]
     table = arrow.table({"image_id": names, "caption": [["a"]] * 3})
     assert [each["image_id"] for each in mm.read_caption_dicts(table, per_caption=True)] == names
+    dicts = mm.read_caption_dicts([table.slice(0, 1), table.slice(1)], per_caption=True)
+    assert [each["image_id"] for each in dicts] == names
 
 
 def test_a_deep_image_is_never_clipped():

@@ -67,12 +67,14 @@ def read_caption_dicts(arrows: Any, *, per_caption: bool) -> list[dict[str, Any]
     tables, dicts = Tables(arrows), []
     for number in range(len(tables)):
         ids, texts = (tables.column(number, name).to_pylist() for name in ("image_id", "caption"))
-        for row, (image_id, captions) in enumerate(zip(_numbered(ids), texts)):
+        for row, (image_id, captions) in enumerate(zip(ids, texts)):
             check_captions(captions, f"Row {row} of {tables.name(number)}")
             for own in [[caption] for caption in captions] if per_caption else [captions]:
                 dicts.append(
                     {"image_id": image_id, "captions": own, "arr_id": number, "cur_id": row}
                 )
+    for item, image_id in zip(dicts, _numbered([item["image_id"] for item in dicts])):
+        item["image_id"] = image_id
     return dicts
 
 
