@@ -133,3 +133,14 @@ def test_commands_follow_the_modes_and_may_look_at_val_in_train_mode(unsplit, tm
     assert "dataset.val_fraction" in capsys.readouterr().err
     assert preview(shutil.copytree(unsplit, tmp_path / "val"), "train") == 0
     assert main(["check", str(unsplit)]) == 0 and "has no val" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("format", ["yolo", "coco", "shards"])
+def test_an_export_of_val_is_val_and_can_be_previewed(unsplit, tmp_path, format):
+    data, out = shutil.copytree(unsplit, tmp_path / "Orchard-val"), tmp_path / "out"
+    assert main(["export", str(data), "--out", str(out), "--format", format]) == 0
+    assert len(paths_read(out, "val")) == 8
+    with pytest.raises(DataError, match="no 'train' split"):
+        paths_read(out, "train")
+    words = [str(out), "--out", str(tmp_path / "a.png"), "--device", "cpu"]
+    assert main(["preview", *words, "model.image_size", "32"]) == 0

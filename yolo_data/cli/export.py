@@ -27,6 +27,8 @@ def execute(arguments: argparse.Namespace) -> None:
         dataset = replace(dataset, task=ALL_SHAPES)
     splits, absences = read_splits(data, dataset, refuse_if_unusable)
     splits = {name: with_missing_outlines_settled(index, dataset) for name, index in splits.items()}
+    if WHOLE in splits and all(part.role == "val" for part in splits[WHOLE].parts):
+        splits = {"val": splits[WHOLE]}  # Without that name, the export would be training data.
     for absence in absences:
         warn(absence)
     for name, index in splits.items():

@@ -13,7 +13,8 @@ from yolo_data.cli import loaders, options, output
 from yolo_data.config import Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
-from yolo_data.index import roots_of
+from yolo_data.index import paths_in, roots_of
+from yolo_data.index.locating import found_sources
 from yolo_data.loader import Loader
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe
@@ -33,6 +34,8 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     if not 1 <= count <= _MAX_COUNT:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
+    if not arguments.mode and _has_only_val(data, settings):
+        settings = settings.changed({"model.mode": "val"})
     roots = roots_of(data, SPLIT_OF_MODE[settings.model.mode], settings.dataset)
     if arguments.out is None:
         file = output.default_output(settings, "preview.png", roots)
@@ -49,6 +52,13 @@ def execute(arguments: argparse.Namespace) -> None:
         for place, tile in enumerate(tiles, 1):
             print(printable(f"  {place}. {tile.path}"))
     print(f"Picture: {file}")
+
+
+def _has_only_val(data: list[str], settings: Settings) -> bool:
+    splits: set[str] = set()
+    for path in paths_in(data):
+        splits.update(found_sources(path, "train", settings.dataset))
+    return "val" in splits and "train" not in splits
 
 
 def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[ShownImage]]:
