@@ -6,108 +6,131 @@ are compared only where both tiles can see, and there the parts of one object ag
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Iterator, NamedTuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
-_LEAST_AGREEMENT = 0.5  # Of the smaller of two boxes.
-_AT_EDGE = 2.0  # In pixels. A box that ends this near an inner edge of its tile may go on.
-_FIT_POWER = 4  # So that a close fit counts for more than a high score.
-_FILLING_FIT = 0.99  # Boxes that fill the shared region all look alike, so they lose any tie.
+from yolo_data.detect.likeness import AT_EDGE, Pairs, fit_of_boxes, fit_of_masks, fit_of_oriented
+from yolo_data.detect.mask_runs import Runs
+from yolo_data.detect.rotated import corners_of
+from yolo_data.detect.touching import touching_pairs
+
+_OUTWARDS = np.array([-1, -1, 1, 1])  # For x0, y0, x1, y1.
+_PAIRS_AT_A_TIME = 2**16
+_CREDIBLE_SHARE = 0.9  # Of the score of an object's best view.
 
 
-class Piece(NamedTuple):
-    """What was found in one tile."""
+class Views(NamedTuple):
+    """What was found in all the tiles of one image, in pixels of that image."""
 
-    rectangle: np.ndarray  # (4,) the tile's corners in its image
-    rows: np.ndarray  # (n, 6): x0, y0, x1, y1 in that image, score, class
-
-
-class _Match(NamedTuple):
-    """Two detections that could be one object. The greater of two matches is the better."""
-
-    tiles_overlap: bool  # Tiles that only touch cannot tell one object from two that touch.
-    fit: float
-    one: int
-    other: int
+    rows: np.ndarray  # (n, 6): x0, y0, x1, y1, score, class
+    tiles: np.ndarray  # (n,) the number of each one's tile
+    rectangles: np.ndarray  # (n, 4) the corners of each one's tile
+    oriented: np.ndarray | None  # (n, 5): cx, cy, w, h, angle
+    masks: Sequence[Runs] | None
 
 
 class Merged(NamedTuple):
-    rows: np.ndarray  # (m, 6) as in a Piece, with the best first
-    sources: list[list[int]]  # For each, the detections that give its shape, counted over all.
+    rows: np.ndarray  # (m, 6) as in Views, with the best first
+    oriented: np.ndarray | None  # (m, 5)
+    sources: list[list[int]]  # For each, the views that give its shape.
 
 
-def merged(pieces: list[Piece], image_wh: np.ndarray) -> Merged:
-    """An object takes the box of its best view that no edge cuts, or else the hull of its parts."""
-    counts = [len(piece.rows) for piece in pieces]
-    rows = np.concatenate([piece.rows for piece in pieces])
-    tiles = np.arange(len(pieces)).repeat(counts)
-    edges = np.array([piece.rectangle for piece in pieces])[tiles]
-    is_inner = (edges > 0) & (edges < np.tile(image_wh, 2))
-    is_uncut = (~((np.abs(rows[:, :4] - edges) <= _AT_EDGE) & is_inner).any(axis=1)).tolist()
-    best_first = np.argsort(-rows[:, 4], kind="stable").tolist()
+def merged(views: Views, image_wh: np.ndarray) -> Merged:
+    """An object takes the box of its best view that shows all of it, or else that of its parts."""
+    is_inner = (views.rectangles > 0) & (views.rectangles < np.tile(image_wh, 2))
+    is_cut = ((views.rectangles - views.rows[:, :4]) * _OUTWARDS <= AT_EDGE) & is_inner
+    owners = _owners(_matches(views, is_cut), views.tiles.tolist())
     objects: dict[int, list[int]] = {}
-    owners = _owners(sorted(_matches(pieces), reverse=True), tiles.tolist())
-    for row in best_first:
-        objects.setdefault(owners[row], []).append(row)
+    for view in np.argsort(-views.rows[:, 4], kind="stable").tolist():
+        objects.setdefault(owners[view], []).append(view)
 
-    result, sources = rows[[views[0] for views in objects.values()]], []
-    for row, views in zip(result, objects.values()):
-        sources.append([view for view in views if is_uncut[view]][:1] or views)
-        if len(views) > 1:
-            row[:2], row[2:4] = (
-                rows[sources[-1], :2].min(axis=0),
-                rows[sources[-1], 2:4].max(axis=0),
-            )
-    return Merged(result, sources)
-
-
-def _matches(pieces: list[Piece]) -> Iterator[_Match]:
-    rectangles = np.array([piece.rectangle for piece in pieces], np.float64)
-    firsts = np.cumsum([0, *(len(piece.rows) for piece in pieces)])
-    for one in np.flatnonzero(np.diff(firsts)).tolist():
-        near = np.maximum(rectangles[one, :2], rectangles[:, :2])
-        far = np.minimum(rectangles[one, 2:], rectangles[:, 2:])
-        meets = (near <= far).all(axis=1) & (near < far).any(axis=1) & (np.diff(firsts) > 0)
-        for other in one + 1 + np.flatnonzero(meets[one + 1 :]):
-            (ours, a), (theirs, b) = (
-                _within(pieces[tile].rows, near[other], far[other]) for tile in (one, other)
-            )
-            sides = np.minimum(a[:, None, 2:4], b[:, 2:4]) - np.maximum(a[:, None, :2], b[:, :2])
-            shared = sides.clip(min=0).prod(axis=-1)
-            area_a, area_b = _areas(a)[:, None], _areas(b)
-            agrees = shared >= _LEAST_AGREEMENT * np.minimum(area_a, area_b)
-            i, j = np.nonzero(agrees & (a[:, None, 5] == b[:, 5]))
-            ious = shared[i, j] / (area_a[i, 0] + area_b[j] - shared[i, j])
-            fits = ious**_FIT_POWER * np.minimum(a[i, 4], b[j, 4]).clip(min=1e-9)
-            region = far[other] - near[other]
-            fits[np.isclose(shared[i, j], region.clip(min=1).prod())] *= _FILLING_FIT
-            pairs = (firsts[one] + ours[i]).tolist(), (firsts[other] + theirs[j]).tolist()
-            yield from map(partial(_Match, bool(region.all())), fits.tolist(), *pairs)
+    best = [members[0] for members in objects.values()]
+    rows, sources = views.rows[best], list(objects.values())
+    oriented = None if views.oriented is None else views.oriented[best]
+    for place, members in enumerate(sources):
+        if len(members) == 1:
+            continue
+        sources[place] = _shape_sources(members, views, is_cut)
+        boxes = views.rows[sources[place]]
+        rows[place, :2], rows[place, 2:4] = boxes[:, :2].min(axis=0), boxes[:, 2:4].max(axis=0)
+        if oriented is not None and views.oriented is not None:
+            oriented[place] = _oriented_around(views.oriented[sources[place]])
+    return Merged(rows, oriented, sources)
 
 
-def _within(rows: np.ndarray, near: np.ndarray, far: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places of the rows that show in a region, and those rows clipped to it."""
-    # Tiles without overlap share only a line. Every box that reaches it then counts as crossing.
-    is_line, clipped = near == far, rows.copy()
-    reaches = (rows[:, :2] <= near + _AT_EDGE) & (rows[:, 2:4] >= far - _AT_EDGE)
-    clipped[:, :2] = np.where(is_line, 0, rows[:, :2].clip(near, far))
-    clipped[:, 2:4] = np.where(is_line, reaches, rows[:, 2:4].clip(near, far))
-    places = np.flatnonzero(_areas(clipped) > 0)
-    return places, clipped[places]
+def _shape_sources(members: list[int], views: Views, is_cut: np.ndarray) -> list[int]:
+    """Choose among an object's views, of which the best comes first."""
+    # An object that is partly hidden may go on in another tile, though no edge cuts it in this one.
+    rows = views.rows[members]
+    credible = rows[rows[:, 4] >= _CREDIBLE_SHARE * rows[0, 4], :4]
+    for view in members:
+        if is_cut[view].any():
+            continue
+        if ((credible - views.rectangles[view]) * _OUTWARDS <= AT_EDGE).all():
+            return [view]
+    return members
 
 
-def _areas(rows: np.ndarray) -> np.ndarray:
-    return np.asarray((rows[:, 2:4] - rows[:, :2]).clip(min=0).prod(axis=1))
+def _oriented_around(boxes: np.ndarray) -> np.ndarray:
+    """Return the smallest box around some oriented boxes that has the direction of one of them."""
+    if len(boxes) == 1:
+        return np.asarray(boxes[0])
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    axes = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
+    turned = corners_of(boxes).reshape(-1, 2) @ axes
+    near, far = turned.min(axis=1), turned.max(axis=1)
+    best = (far - near).prod(axis=1).argmin()
+    centre = axes[best] @ (near[best] + far[best]) / 2
+    return np.array([*centre, *(far[best] - near[best]), boxes[best, 4]])
 
 
-def _owners(matches: list[_Match], tiles: list[int]) -> list[int]:
-    """Number each row's object. Two that a detector kept apart in one tile stay apart."""
+def _matches(views: Views, is_cut: np.ndarray) -> Pairs:
+    """Return the pairs that could be one object, with the likeliest first."""
+    pairs = _neighbours(views)
+    fits = np.zeros(len(pairs.first))
+    for start in range(0, len(fits), _PAIRS_AT_A_TIME):
+        places = np.arange(start, min(start + _PAIRS_AT_A_TIME, len(fits)))
+        fits[places] = _fits(pairs.taken(places), views, is_cut)
+    scores = views.rows[:, 4].clip(min=1e-9)
+    fits *= np.minimum(scores[pairs.first], scores[pairs.second])
+    # Tiles that only touch cannot tell one object from two that touch, so their pairs come last.
+    order = np.lexsort((pairs.second, pairs.first, -fits, pairs.is_line.any(axis=1)))
+    return pairs.taken(order[fits[order] > 0])
+
+
+def _neighbours(views: Views) -> Pairs:
+    """Return the pairs of one class whose boxes touch, in tiles that share more than a corner."""
+    boxes, classes = views.rows[:, :4] + AT_EDGE * _OUTWARDS, views.rows[:, 5]
+    first, second = touching_pairs(boxes, classes, boxes, classes)
+    is_across = views.tiles[first] < views.tiles[second]
+    first, second = first[is_across], second[is_across]
+    near = np.maximum(views.rectangles[first, :2], views.rectangles[second, :2])
+    far = np.minimum(views.rectangles[first, 2:], views.rectangles[second, 2:])
+    tiles_meet = (near <= far).all(axis=1) & (near < far).any(axis=1)
+    return Pairs(first, second, np.hstack([near, far])).taken(tiles_meet)
+
+
+def _fits(pairs: Pairs, views: Views, is_cut: np.ndarray) -> np.ndarray:
+    """Compare the most exact shapes that there are."""
+    if views.oriented is not None:
+        return fit_of_oriented(pairs, views.oriented)
+    fits = fit_of_boxes(pairs, views.rows[:, :4], is_cut)
+    if views.masks is not None:
+        has_mask = np.array([len(mask.columns) > 0 for mask in views.masks])
+        have_masks = has_mask[pairs.first] & has_mask[pairs.second]
+        fits[have_masks] = fit_of_masks(pairs.taken(have_masks), views.masks)
+    return fits
+
+
+def _owners(matches: Pairs, tiles: list[int]) -> list[int]:
+    """Number each view's object. Two that a detector kept apart in one tile stay apart."""
     owners = list(range(len(tiles)))
     views = [{tile: row} for row, tile in enumerate(tiles)]
-    for _, _, one, other in matches:
-        kept, joined = sorted((owners[one], owners[other]), key=lambda owner: -len(views[owner]))
+    for one, other in zip(matches.first.tolist(), matches.second.tolist()):
+        kept, joined = owners[one], owners[other]
+        if len(views[kept]) < len(views[joined]):
+            kept, joined = joined, kept
         if views[kept].keys().isdisjoint(views[joined]):
             views[kept].update(views[joined])
             for row in views[joined].values():
