@@ -190,7 +190,7 @@ def parent_category(content):
         (first_box(bbox=[0.1, 0.2, 0.3, 0.4]), Kind.FRACTION_VALUES),
         (lambda c: c["images"].append({"id": 1, "file_name": "gone.jpg"}), Kind.MISSING_IMAGE),
         (lambda c: c["images"][0].update(width=0, height=0), Kind.STATED_SIZE),
-        (lambda c: c["categories"].append({"id": 9, "name": "new"}), Kind.NEW_CATEGORY),
+        (lambda c: c["categories"].append({"id": 9, "name": "unused"}), None),
         (parent_category, Kind.PARENT_CATEGORY),
     ],
 )

@@ -168,9 +168,9 @@ class Kind(Enum):
         "You need not do anything.",
     )
     NEW_CATEGORY = (
-        Loss.A_BOX,
-        "the train split lacks a category, so its boxes are dropped",
-        "Add it to the train split's categories, under the same name.",
+        Loss.NOTHING,
+        "the train split lacks a category, so it becomes a class after those of train",
+        "If it is one of train's under another name, give it the same name.",
     )
     UNKNOWN_IMAGE = (
         Loss.A_BOX,

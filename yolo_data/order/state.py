@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 _VERSION_WITH_PARTS = 2  # Only for a state that has some, which release 0.2.0 would misread.
 STATE_KEYS = frozenset(["version", "epoch", "step", "run"])  # Those that every release writes.
 # Raise it when a corrected reading can change a dataset's index. Release 0.2.0 wrote none, for 1.
-_READER_VERSION = 2
+_READER_VERSION = 3
 _FROM_THE_INDEX = {"dataset", "image_weights"}
 _OF_THE_SHARE = ("batch_size", "world_size", "steps")
 _FREE = (AS_MAX_BBOX.name, AS_CLOSING_EPOCH.name)  # Neither changes the order of an epoch.

@@ -10,6 +10,7 @@ from yolo_data.index.coordinates import is_stored_size, numbers, upright_points,
 from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.index.formats.coco.document import Document
 from yolo_data.index.formats.coco.masks import outline_of
+from yolo_data.index.formats.coco.repeats import repeated_objects
 from yolo_data.index.geometry.drawn import NOTHING
 from yolo_data.index.geometry.record import Skeleton, points_in, polygons_in
 from yolo_data.index.headers import Header
@@ -60,6 +61,8 @@ def true_boxes(
             shapes[row] = shapes[row] and _upright(shapes[row], header)
     areas = np.where(np.nan_to_num(stated) > 0, stated, np.abs(xywh[:, 2] * xywh[:, 3]))
     is_used = (images >= 0) & (classes >= 0) & ~np.isnan(xywh[:, 0])
+    if len(set(file_names.values())) < len(file_names):
+        is_used &= ~repeated_objects(annotations.table()[document.rows], images, classes)
     is_crowd = np.isin(sorts, (CROWD, IGNORED))
     return TrueBoxes(
         *(column[is_used] for column in (images, classes, xywh, areas, is_crowd, shapes))

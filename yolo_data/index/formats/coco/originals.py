@@ -13,6 +13,7 @@ from yolo_data.index.formats.coco.annotations import CROWD, IGNORED, is_annotati
 from yolo_data.index.formats.coco.document import Document, read_document
 from yolo_data.index.formats.coco.ground_truth import places_of
 from yolo_data.index.formats.coco.masks import outline_of
+from yolo_data.index.formats.coco.repeats import repeated_objects
 from yolo_data.index.geometry.record import points_in, polygons_in
 from yolo_data.index.headers import Header
 from yolo_data.index.parts import NO_CLASS
@@ -120,7 +121,8 @@ def _placed(index: Index, part_id: int) -> _Placed:
     images = np.append(part_images, -1)[image_places][image_codes]
     class_places = places_of(annotations.category_codes, part.coco_ids.category_ids, class_names)
     classes = np.array([*part.class_of, NO_CLASS])[class_places][category_codes]
-    kept = np.flatnonzero((images >= 0) & (classes != NO_CLASS) & ~np.isnan(table[:, 4]))
+    is_used = (images >= 0) & (classes != NO_CLASS) & ~np.isnan(table[:, 4])
+    kept = np.flatnonzero(is_used & ~repeated_objects(table, images, class_places[category_codes]))
     ids_by_image = dict(zip(part_images.tolist(), image_ids))
     return _Placed(document, ids_by_image, kept, images[kept], classes[kept], table[kept])
 
