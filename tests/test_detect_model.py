@@ -173,6 +173,26 @@ def test_float16_on_a_gpu_scores_as_float32_does(model, precision, monkeypatch):
     assert expected.item() > 0.1 and best.item() == pytest.approx(expected.item(), abs=0.02)
 
 
+def anchors_of(model):
+    return torch.stack([head.anchor_wh for head in model.heads])
+
+
+def test_a_checkpoints_own_anchors_are_used_or_named(model, tmp_path, quick_build):
+    def loaded(entries, *overrides):
+        torch.save({**hollow(model), **entries}, tmp_path / "w.pt")
+        return anchors_of(load_model(config(*overrides), tmp_path / "w.pt"))
+
+    usual, strides = anchors_of(model), torch.tensor([8, 16, 32])[:, None, None]
+    other = usual + torch.tensor([3, 5])
+    stored = {"m.anchors": other / strides, "m.anchor_grid": other.reshape(3, 1, 4, 1, 1, 2)}
+    assert torch.equal(loaded(stored), other)
+    assert torch.equal(loaded({"m.anchors": (usual / strides).half()}), usual)
+    with pytest.raises(DataError, match=r"other anchors.*p3width \[16.0, 34.0, 27.0, 64.0\]"):
+        loaded(stored, "model.anchors.p3width", [13, 31, 24, 61])
+    with pytest.raises(DataError, match=r"in grid cells, as in YOLOv5, set p3width \[16.0, "):
+        loaded({"m.anchors": other / strides})
+
+
 def test_each_form_of_checkpoint_loads_by_position(model, tmp_path, quick_build):
     saved = copy.deepcopy(model)
     for count, fuse_all_layers in ((941, None), (361, False), (346, True)):
@@ -180,7 +200,7 @@ def test_each_form_of_checkpoint_loads_by_position(model, tmp_path, quick_build)
             saved.optimize_for_inference(fuse_all_layers)
         entries = [(f"model.{count - n}", v) for n, v in enumerate(saved.state_dict().values())]
         assert len(entries) == count and (count != 361 or parameter_count(saved) == 70_794_268)
-        entries.insert(-6, ("model.31.anchor_grid", torch.ones(3, 4, 2)))
+        entries.insert(-6, ("model.31.anchor_grid", anchors_of(model)))
         torch.save(dict(entries), tmp_path / "weights.pt")
         assert_same_output(load_model(config(), tmp_path / "weights.pt"), model)
     (tmp_path / "weights.pt").unlink()

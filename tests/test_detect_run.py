@@ -152,6 +152,21 @@ def test_each_of_graphcores_flags_sets_its_key():
     assert config_of("--image-size=64", overrides=["model.image_size", 32]).model.image_size == 64
 
 
+def test_weights_are_scored_at_a_low_threshold_unless_the_user_sets_one(tmp_path):
+    def threshold(*words, **options):
+        return config_of("--weights", "w.pt", *words, **options).inference.class_conf_threshold
+
+    write(tmp_path / "based.yaml", "base: inference-yolov4p5\nmodel: {image_size: 64}")
+    write(tmp_path / "set.yaml", "base: based.yaml\ninference: {class_conf_threshold: 0.4}")
+    write(tmp_path / "above.yaml", "base: set.yaml")
+    assert threshold() == threshold("--config", "based.yaml") == 0.001
+    assert threshold("--config", "training-640", "--mode", "test") == 0.001
+    assert threshold("--config", "set.yaml") == threshold("--config", "above.yaml") == 0.4
+    assert threshold("--class-conf-threshold", "0.4") == 0.4
+    assert threshold(overrides=["inference.class_conf_threshold", "0.4"]) == 0.4
+    assert threshold("--mode", "test_inference") == 0.4  # It is timed, and not scored.
+
+
 def test_weights_evaluate_the_whole_split(coco, weights, capsys, tmp_path, cache):
     pytest.importorskip("pycocotools")
     before = sorted(coco.rglob("*"))
@@ -159,6 +174,7 @@ def test_weights_evaluate_the_whole_split(coco, weights, capsys, tmp_path, cache
     output = output_of(capsys, "--data", f"{tmp_path}/", "--weights", weights, *SMALL, *flags)
     assert has_report(output, "32x32", 1, 2, 3) and "random" not in output
     assert "images/s (5 images" in output and "Picture: " in output
+    assert "above a score of 0.001 (inference.class_conf_threshold)" in output
     assert re.search(r"\n +stop sign +5 +5 ", output) and "maxDets=100 ] = 0.802" in output
     results = sorted((cache / "plots").glob("detection_*.png"))  # We are in the folder named.
     assert [Image.open(file).size for file in results] == [(64, 32), (32, 64), (64, 64)]

@@ -44,6 +44,24 @@ def load_config(path: StrPath | None = None, overrides: Sequence[Any] | None = N
     return _node_for(settings, KEYS)
 
 
+def keys_set_by_user(path: StrPath, overrides: Sequence[Any]) -> set[str]:
+    """Return the keys that `load_config` takes from `overrides`, or from a user's own file."""
+    names: set[str] = set()
+    for name, value in zip(overrides[::2], overrides[1::2]):
+        names.update(_checked({name: value}))
+    file = find_config_file(path)
+    derived: tuple[Path, ...] = ()
+    while not _is_shipped(file):
+        content = read_yaml(file)
+        base = content.pop("base", "")
+        names.update(_checked(content))
+        if base in YAML_NULLS:
+            break
+        derived = (*derived, file.resolve())
+        file = _base_file(base, file.parent, derived)
+    return names
+
+
 def expanded_config(cfg: Config | None) -> Any:
     """Load the short forms of `cfg`: None, a file, a shipped recipe, or a dict."""
     if cfg is None or isinstance(cfg, (str, os.PathLike)):
@@ -117,6 +135,12 @@ def _shipped(file: Path) -> Path | None:
         root / "configs" / f"{file.name}{suffix}" for root in roots for suffix in ("", ".yaml")
     )
     return next(filter(Path.is_file, files), None) if str(file.parent) in (".", "configs") else None
+
+
+def _is_shipped(file: Path) -> bool:
+    """A copy counts too, since Graphcore's app is started beside its own folder of configs."""
+    shipped = _shipped(Path(file.name))
+    return shipped is not None and read_yaml(shipped) == read_yaml(file)
 
 
 def _values_in(file: Path, derived: tuple[Path, ...] = ()) -> dict[str, Any]:

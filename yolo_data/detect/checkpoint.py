@@ -12,6 +12,7 @@ from torch import Tensor
 
 from yolo_data.config import Config, Settings, settings_of
 from yolo_data.detect.model import Yolov4P5
+from yolo_data.detect.stored_anchors import with_stored_anchors
 from yolo_data.detect.tensor_files import load_tensors
 from yolo_data.errors import DataError, warn
 from yolo_data.storage.files import refuse_special_file
@@ -24,10 +25,12 @@ _NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group
 def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
     """Return the model in `eval()` with the weights of a file, fused as far as the file is.
 
+    The anchors are the file's own, if it has them and the config states none.
     Raises DataError if the file is not a flat dict of tensors, or does not fit the config.
     """
     path = os.path.expanduser(weights)
-    entries, settings = _read(path), settings_of(cfg)
+    entries, anchors = _read(path)
+    settings = with_stored_anchors(settings_of(cfg), anchors, path)
     model = Yolov4P5(settings).eval()
     misfits = []
     for fuse_all_layers in (None, False, True):
@@ -73,7 +76,8 @@ def _loaded(path: str) -> Any:
     raise DataError(f"{path} is an archive. Unpack it, and name the .pt file inside.")
 
 
-def _read(path: str) -> dict[str, Tensor]:
+def _read(path: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the weights, and the entries about anchors."""
     content = _loaded(path)
     if not isinstance(content, Mapping):
         raise DataError(f"{path} holds a {type(content).__name__}, not a dict of tensors.")
@@ -84,7 +88,7 @@ def _read(path: str) -> dict[str, Tensor]:
                 f"{path} must be a flat dict of plain tensors, but {name!r} is of the type "
                 f"{type(value).__name__}. Save the model's state_dict() alone."
             )
-    return entries
+    return entries, {str(name): value for name, value in content.items() if "anchor" in str(name)}
 
 
 def _fitting_count(entries: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> int:

@@ -48,6 +48,9 @@ def execute(arguments: argparse.Namespace) -> None:
         paths = roots_of(data, SPLIT_OF_MODE[mode], settings.dataset)
     target = chosen_target(arguments, settings, paths)
     print(f"Device: {target.name}")
+    if flags.scores_weights(arguments, cfg):
+        threshold = settings.inference.class_conf_threshold
+        print(f"Detections count above a score of {threshold:g} ({flags.THRESHOLD_KEY}).")
     source: BatchSource = (
         RepeatedBatches(arguments, settings, target)
         if mode == "test_inference"
