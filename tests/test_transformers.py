@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import config, one_epoch, write_dataset
+from tests.helpers import config, one_epoch, texture, write_dataset
 from tests.serving import assert_same_batches, local_batches
 from tests.training import tiny_detr
-from yolo_data import Batch, Loader, open_index
+from yolo_data import Batch, Loader, from_records, open_index
 
 STEPS = 5
 
@@ -32,6 +32,27 @@ def test_test_images_lie_in_the_corner_with_the_boxes_of_their_originals(data):
         np.testing.assert_allclose(labels["boxes"], index.boxes(i)[:, 1:], atol=1e-5)
         assert labels["class_labels"].tolist() == index.boxes(i)[:, 0].tolist()
         assert labels["orig_size"].tolist() == wh[::-1].tolist() and labels["image_id"] == i
+
+
+@pytest.mark.parametrize(
+    ("model_type", "prefix", "is_padded"),
+    [("rt_detr", "RTDetr", True), ("yolos", "Yolos", True), ("detr", "Detr", False)],
+)
+def test_letterboxed_boxes_are_those_of_the_processor(tmp_path, model_type, prefix, is_padded):
+    """DETR's weights predict fractions of what the mask shows, so its processor does not pad."""
+    processor = getattr(pytest.importorskip("transformers"), f"{prefix}ImageProcessor")(
+        size={"max_height": 64, "max_width": 64},
+        do_pad=is_padded,
+        pad_size={"height": 64, "width": 64},
+    )
+    image = texture(128, 64)
+    index = from_records([{"image": image, "boxes": [[20, 10, 60, 40]], "classes": [0]}], ["a"])
+    ours = one_epoch(index, config(), mode="test").to_transformers(model_type)
+    objects = [{"bbox": [20, 10, 40, 30], "category_id": 0, "area": 1200}]
+    theirs = processor(image, {"image_id": 0, "annotations": objects}, return_tensors="pt")
+    torch.testing.assert_close(ours["labels"][0]["boxes"], theirs["labels"][0]["boxes"])
+    assert ours["labels"][0]["size"].tolist() == theirs["labels"][0]["size"].tolist()
+    assert not is_padded or torch.equal(ours["pixel_mask"], theirs["pixel_mask"])
 
 
 def test_a_training_sample_stays_whole_and_keeps_its_normalisation(data):

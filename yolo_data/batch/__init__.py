@@ -166,14 +166,18 @@ class Batch(_Fields):
         """What a notebook shows."""
         return self.draw()._repr_png_() if (self.indices >= 0).any() else None
 
-    def to_transformers(self) -> dict[str, Any]:
+    def to_transformers(self, model_type: str = "detr") -> dict[str, Any]:
         """Return `pixel_values`, `pixel_mask` and `labels` for Hugging Face's DETR family.
 
         Fillers are dropped. Images are floats from 0 to 1, or as `dataset.mean` and `std` have
         normalised them. In test mode each image moves to the top left corner, its border is masked,
         and its boxes are fractions of the image without that border. A task's field is in `labels`.
+
+        Args:
+            model_type: The model's `config.model_type`. For one that ignores `pixel_mask`, such as
+                RT-DETR, boxes are fractions of the image with its border.
         """
-        return adapters.for_transformers(self)
+        return adapters.for_transformers(self, model_type)
 
     def to_torchvision(self) -> tuple[list[torch.Tensor], list[dict[str, torch.Tensor]]]:
         """Return the images and targets that torchvision's detectors take, without fillers.

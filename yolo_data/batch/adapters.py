@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from yolo_data.batch.float_images import fractions_of, in_top_left_corner
 from yolo_data.batch.framing import NO_WAY_BACK, letterboxes, size_of
 from yolo_data.batch.masks import enlarged
+from yolo_data.batch.query_models import model_of_type
 from yolo_data.batch.task_methods import keypoints_in_pixels, real_masks
 from yolo_data.batching.conversion import as_levels
 from yolo_data.errors import DataError
@@ -45,23 +46,27 @@ def for_torchvision(batch: Any) -> tuple[list[torch.Tensor], list[dict[str, torc
     return list(images), targets
 
 
-def for_transformers(batch: Batch) -> dict[str, Any]:
+def for_transformers(batch: Batch, model_type: str) -> dict[str, Any]:
+    model = model_of_type(model_type)
     batch = _without_fillers(batch)
     kept, windows = batch.mask(), _windows(batch)
     near, fitted = windows[:, None].chunk(2, -1)
-    # The models take padding to lie below and to the right, and boxes to be fractions of the rest.
+    # The models take padding to lie below and to the right. `frame` is what boxes are fractions of.
+    frame = fitted if model.obeys_mask else fitted.new_tensor(size_of(batch)).expand_as(fitted)
     moved, is_inside = in_top_left_corner(batch.images, windows)
-    low, high = ((batch.corners() - near.repeat(1, 1, 2)) / fitted.repeat(1, 1, 2)).chunk(2, -1)
+    low, high = ((batch.corners() - near.repeat(1, 1, 2)) / frame.repeat(1, 1, 2)).chunk(2, -1)
     boxes = torch.cat([(low + high) / 2, high - low], -1).clamp(0, 1)
     counts = kept.sum(1).tolist()
     original_wh = fitted[:, 0] if batch.is_warped else batch.sizes  # It shows no one original.
+    if not model.obeys_mask:  # So that fractions of this size are still pixels of the original.
+        original_wh = (original_wh * frame[:, 0] / fitted[:, 0]).round().long()
     columns = {
         "class_labels": batch.classes()[kept].split(counts),
         "boxes": boxes[kept].split(counts),
-        "size": fitted[:, 0].flip(-1),
+        "size": frame[:, 0].flip(-1),
         "orig_size": original_wh.flip(-1),
         "image_id": batch.indices[:, None].clone(),
-        **_task_for_transformers(batch, windows, counts),
+        **_task_for_transformers(batch, windows, frame, counts),
     }
     labels = [
         {name: column[place] for name, column in columns.items()} for place in range(len(counts))
@@ -79,11 +84,13 @@ def _windows(batch: Batch) -> torch.Tensor:
     return torch.cat([near, (far - near).clamp(min=1)], -1)
 
 
-def _task_for_transformers(batch: Any, windows: torch.Tensor, counts: list[int]) -> dict[str, Any]:
-    kept, (near, fitted) = batch.mask(), windows[:, None].chunk(2, -1)
+def _task_for_transformers(
+    batch: Any, windows: torch.Tensor, frame: torch.Tensor, counts: list[int]
+) -> dict[str, Any]:
+    kept, near = batch.mask(), windows[:, None, :2]
     if "keypoints" in batch._fields:
         points, visibility = keypoints_in_pixels(batch).split([2, 1], -1)
-        points = torch.where(visibility > 0, (points - near[:, None]) / fitted[:, None], 0.0)
+        points = torch.where(visibility > 0, (points - near[:, None]) / frame[:, None], 0.0)
         return {"keypoints": torch.cat([points, visibility], -1)[kept].split(counts)}
     if "oriented" in batch._fields:
         return {"oriented": (batch.oriented - pad(near, (0, 3)))[kept].split(counts)}

@@ -14,6 +14,7 @@ from torch import Tensor
 from yolo_data.batch import Batch
 from yolo_data.batch.spec import TaskSpec
 from yolo_data.config import Config, loader_settings
+from yolo_data.detect.class_matching import Classes, carried_names, listed_names, matched
 from yolo_data.detect.coco_scores import CocoScores, coco_scores, usual_sigmas
 from yolo_data.detect.coco_shapes import found_shapes
 from yolo_data.detect.objects import corners_from
@@ -47,6 +48,7 @@ class Evaluator:
         data, cfg, verbose: As for the Loader.
         names: The detector's class names, if it numbers classes otherwise than the dataset, as a
             list or by number. They are matched by name, and other detections are left out.
+            Ultralytics' Results bring their own.
     """
 
     def __init__(
@@ -66,11 +68,11 @@ class Evaluator:
         index = open_split(data, "val", settings, verbose)
         self._index, self._tiling = index, index.tiling
         self._truth = read_truth(index.whole, settings)
-        if isinstance(names, Mapping):
-            by_number = {int(number): name for number, name in names.items()}
-            names = [by_number.get(number, "") for number in range(max(by_number, default=-1) + 1)]
-        self._names = self._truth.names if names is None else names
-        self._class_of = None if names is None else _matched(names, self._truth.names)
+        self._takes_carried_names = names is None and index.has_names
+        self._classes = Classes(self._truth.names, None)
+        if names is not None:
+            self._classes = matched(listed_names(names), self._truth.names)
+        self._classes_by_names: dict[tuple[str, ...], Classes] = {}
         self._added = Found({}, {}, {})
         self._task = TaskSpec.from_settings(settings, index)
 
@@ -96,12 +98,14 @@ class Evaluator:
                 images, a score, and a class from 0. For the task `obb`, (n, 7) rows have cx, cy, w,
                 h and angle, as in `batch.oriented`, in place of the corners.
             source: `"transformers"` for the dicts of its `post_process_object_detection`, in pixels
-                of the original images. Dicts are otherwise taken for torchvision's.
+                of the original images. Dicts are otherwise taken for torchvision's. For raw
+                logits of a model that is not known, the type that it works like, such as `"detr"`.
             masks: For each sample, (n, h, w) booleans or probabilities that span its whole image.
             keypoints: (B, n, K, 2 or 3), in pixels of the batch's images.
         """
         self._check_origin(batch)
-        output, size = output_of(batch, detections, self._names, source), len(batch.indices)
+        classes = self._classes_of(detections)
+        output, size = output_of(batch, detections, classes, source), len(batch.indices)
         rows, counts = output.rows, output.counts
         if masks is None and self._task.task == "segment":
             masks = output.masks
@@ -123,7 +127,7 @@ class Evaluator:
             if image < 0:
                 continue
             vars(self).pop("_found", None)
-            self._added.rows[image], places = self._in_dataset_classes(own[:count])
+            self._added.rows[image], places = self._in_dataset_classes(own[:count], classes)
             self._added.shapes[image] = (
                 [_NO_SHAPES] * len(places) if is_plain else [own_shapes[p] for p in places]
             )
@@ -255,10 +259,20 @@ class Evaluator:
                 f"those of {self._index.path(strangers[0])}. Give both the same data and config."
             )
 
-    def _in_dataset_classes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _classes_of(self, detections: Any) -> Classes:
+        names = carried_names(detections, self._truth.names) if self._takes_carried_names else None
+        if names is None:
+            return self._classes
+        if names not in self._classes_by_names:
+            self._classes_by_names[names] = matched(names, self._truth.names)
+        return self._classes_by_names[names]
+
+    def _in_dataset_classes(
+        self, rows: np.ndarray, detector: Classes
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows that count, with the best first, and their earlier places."""
-        classes = rows[:, 5]
-        limit = _MOST_CLASSES if self._class_of is None else len(self._class_of)
+        classes, (names, class_of) = rows[:, 5], detector
+        limit = _MOST_CLASSES if class_of is None else len(class_of)
         if (
             not np.isfinite(rows).all()
             or ((classes < 0) | (classes >= limit) | (classes % 1 > 0)).any()
@@ -267,15 +281,15 @@ class Evaluator:
                 "A detection must be six finite numbers: x0, y0, x1, y1, a score, and then "
                 "one of the detector's classes, from 0."
             )
-        if self._class_of is None and self._index.has_names and (classes >= len(self._names)).any():
+        if class_of is None and self._index.has_names and (classes >= len(names)).any():
             warn(
-                f"Some detections have a class beyond the dataset's {len(self._names)}, which "
+                f"Some detections have a class beyond the dataset's {len(names)}, which "
                 "count from 0. If the detector numbers them otherwise, pass Evaluator its names."
             )
         places = np.argsort(-rows[:, 4], kind="stable")
         rows = rows[places]
-        if self._class_of is not None:
-            rows[:, 5] = self._class_of[rows[:, 5].astype(np.int64)]
+        if class_of is not None:
+            rows[:, 5] = class_of[rows[:, 5].astype(np.int64)]
         return rows[rows[:, 5] >= 0], places[rows[:, 5] >= 0]
 
     def _records(self) -> Iterator[dict[str, Any]]:
@@ -308,18 +322,3 @@ class Evaluator:
             if np.isin(objects.images[objects.is_difficult], images).any():
                 lack = "only objects that are marked as difficult, which are not scored"
             raise DataError(f"There is no accuracy, since {self.origin} gives these images {lack}.")
-
-
-def _matched(names: Sequence[str], dataset_names: Sequence[str]) -> np.ndarray:
-    """Return the dataset's class for each of the detector's, or -1."""
-    number_of = {name.casefold(): number for number, name in enumerate(dataset_names)}
-    class_of = [number_of.get(str(name).casefold(), -1) for name in names]
-    unknown = [name for number, name in enumerate(dataset_names) if number not in class_of]
-    if len(unknown) == len(dataset_names):
-        raise DataError(f"The detector has none of the dataset's classes, such as {unknown[:3]}.")
-    if unknown:
-        warn(
-            f"The detector lacks {len(unknown)} of the dataset's classes, such as {unknown[:3]}. "
-            "Their boxes count as missed."
-        )
-    return np.array(class_of, np.int64)

@@ -9,16 +9,15 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from yolo_data.batch import Batch
-from yolo_data.batch.framing import letterboxes_for_corners
+from yolo_data.batch.framing import letterboxes_for_corners, size_of
+from yolo_data.batch.query_models import QueryModel, model_of_output, model_of_type
+from yolo_data.detect.class_matching import Classes
 from yolo_data.detect.rotated import upright_boxes
 from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 
 SOURCES = ("torchvision", "transformers")
-_MOST_DETECTIONS = 300  # Of the pairs of a query and a class, as in RT-DETR's own processor.
-# These are the starts of the class names of some models' outputs.
-_WITHOUT_PIXEL_MASK = ("RTDetr", "DFine", "Yolos")
-_WITH_SIGMOIDS = ("RTDetr", "DFine", "ConditionalDetr", "DabDetr", "DeformableDetr")
+_FEWEST_PAIRS = 300  # Of a query and a class. A model with more queries keeps as many as those.
 
 
 class Output(NamedTuple):
@@ -38,12 +37,16 @@ class _Sample(NamedTuple):
     oriented: Tensor | None = None
 
 
-def output_of(batch: Batch, given: Any, names: Sequence[str], source: str | None) -> Output:
-    """`names` are the detector's classes."""
-    if source not in (None, *SOURCES):
-        raise DataError(f"source must be {' or '.join(map(repr, SOURCES))}, not {quoted(source)}.")
+def output_of(batch: Batch, given: Any, classes: Classes, source: str | None) -> Output:
     if isinstance(given, Mapping) and {"logits", "pred_boxes"} <= given.keys():
-        return _padded(batch, _from_queries(batch, given, len(names)))
+        is_unnamed = source is None or source == "transformers"
+        model = model_of_output(given) if is_unnamed else model_of_type(str(source))
+        return _padded(batch, _from_queries(batch, given, model, len(classes.names)))
+    if source not in (None, *SOURCES):
+        raise DataError(
+            f"source must be {' or '.join(map(repr, SOURCES))}, not {quoted(source)}. A model's "
+            "type serves only for raw logits and pred_boxes."
+        )
     if not isinstance(given, (list, tuple, Tensor)):
         raise _unknown(given)
     if len(given) == 2 and isinstance(given[1], Tensor) and given[1].ndim == 1:
@@ -53,18 +56,16 @@ def output_of(batch: Batch, given: Any, names: Sequence[str], source: str | None
             return Output(upright.rows, counts, oriented=upright.oriented)
         return Output(rows, counts)
     _check_length(batch, len(given))
-    return _padded(batch, [_sample(batch, *each, names, source) for each in enumerate(given)])
+    return _padded(batch, [_sample(batch, *each, classes, source) for each in enumerate(given)])
 
 
-def _sample(
-    batch: Batch, place: int, own: Any, names: Sequence[str], source: str | None
-) -> _Sample:
+def _sample(batch: Batch, place: int, own: Any, classes: Classes, source: str | None) -> _Sample:
     if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 6:
         return _Sample(own)
     if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 7:
         return _from_oriented(own)
     if isinstance(own, Mapping) and {"boxes", "labels"} <= own.keys():
-        return _from_dict(batch, place, own, names, source)
+        return _from_dict(batch, place, own, classes, source)
     is_oriented = getattr(own, "obb", None) is not None
     if getattr(own, "boxes", None) is None and not is_oriented:
         raise _unknown(own)
@@ -88,11 +89,11 @@ def _from_oriented(rows: Tensor) -> _Sample:
 
 
 def _from_dict(
-    batch: Batch, place: int, own: Mapping[str, Tensor], names: Sequence[str], source: str | None
+    batch: Batch, place: int, own: Mapping[str, Tensor], classes: Classes, source: str | None
 ) -> _Sample:
     """The two libraries have the same keys, with other meanings, and only their order differs."""
-    boxes, classes = own["boxes"].detach().float().cpu(), own["labels"].cpu()
-    if source is None and (next(iter(own)) == "scores" or (classes == 0).any()):
+    boxes, labels = own["boxes"].detach().float().cpu(), own["labels"].cpu()
+    if source is None and (next(iter(own)) == "scores" or (labels == 0).any()):
         raise DataError(
             "These detections are not as torchvision's detectors give them. Pass "
             "source='transformers' for classes from 0 and pixels of the original images, or "
@@ -103,39 +104,37 @@ def _from_dict(
             pair[place] for pair in letterboxes_for_corners(batch, torch.device("cpu"))
         )
         boxes = near + boxes / original * fitted
-    elif names[0] and "background" not in str(names[0]).casefold():  # Else they count from 1 too.
-        classes = classes - 1
+    else:
+        labels = labels - classes.first_torchvision_label()
     scores = own.get("scores", torch.ones(len(boxes))).detach().cpu()
     masks = own.get("masks")
     masks = masks[:, 0] if masks is not None and masks.ndim == 4 else masks
-    return _Sample(torch.column_stack([boxes, scores, classes]), masks, own.get("keypoints"))
+    return _Sample(torch.column_stack([boxes, scores, labels]), masks, own.get("keypoints"))
 
 
-def _from_queries(batch: Batch, given: Any, class_count: int) -> list[_Sample]:
+def _from_queries(batch: Batch, given: Any, model: QueryModel, class_count: int) -> list[_Sample]:
     """Read the raw output of a model that was given `batch.to_transformers()`."""
     logits, boxes = (given[key].detach().float().cpu() for key in ("logits", "pred_boxes"))
     _check_length(batch, len(logits))
-    name = type(given).__name__
-    if logits.shape[-1] - class_count not in (0, 0 if name.startswith(_WITH_SIGMOIDS) else 1):
+    if logits.shape[-1] != (class_count + 1 if model.has_softmax else class_count):
+        remark = ", of which the last is for no object," if model.has_softmax else ""
         raise DataError(
-            f"The model has {logits.shape[-1]} logits for {class_count} classes. Pass Evaluator "
-            "its own names, as in names=model.config.id2label."
+            f"The model has {logits.shape[-1]} logits{remark} for {class_count} classes. Pass "
+            "Evaluator its own names, as in names=model.config.id2label."
         )
     near, fitted, _ = (
-        own[: len(boxes)] for own in letterboxes_for_corners(batch, torch.device("cpu"))
+        part[: len(boxes)] for part in letterboxes_for_corners(batch, torch.device("cpu"))
     )
-    if name.startswith(_WITHOUT_PIXEL_MASK) and near.any():
-        raise DataError(
-            f"The model behind {name} ignores pixel_mask, so it would misplace boxes in an image "
-            "with a border. Set dataset.fit to stretch."
-        )
+    frame = fitted if model.obeys_mask else torch.tensor(size_of(batch) * 2)
     (centres, sides), samples = boxes.chunk(2, -1), []
-    all_corners = near + torch.cat([centres - sides / 2, centres + sides / 2], -1) * fitted
-    for own, corners in zip(logits, all_corners):
-        if own.shape[-1] > class_count:  # The last one stands for no object.
-            (scores, classes), queries = own.softmax(-1)[:, :-1].max(-1), torch.arange(len(own))
+    all_corners = near + torch.cat([centres - sides / 2, centres + sides / 2], -1) * frame
+    for by_query, corners in zip(logits, all_corners):
+        if model.has_softmax:
+            scores, classes = by_query.softmax(-1)[:, :-1].max(-1)
+            queries = torch.arange(len(by_query))
         else:
-            scores, pairs = own.sigmoid().flatten().topk(min(own.numel(), _MOST_DETECTIONS))
+            count = min(by_query.numel(), max(len(by_query), _FEWEST_PAIRS))
+            scores, pairs = by_query.sigmoid().flatten().topk(count)
             queries, classes = pairs // class_count, pairs % class_count
         samples.append(_Sample(torch.column_stack([corners[queries], scores, classes])))
     return samples
