@@ -127,7 +127,7 @@ def test_an_earlier_state_is_refused_with_the_key_that_resumes_it(folder):
         loader.load_state_dict(state)
     with Loader(folder, config(32, keys), device="cpu") as loader:
         loader.load_state_dict(loader.state_dict())
-        with pytest.raises(DataError, match=r'set dataset\.val_groups to "files"'):
+        with pytest.raises(DataError, match=r"set dataset\.val_groups to files.*split\(\)"):
             loader.load_state_dict(state)
     with pytest.raises(DataError, match="was split with auto"):
         open_index(open_index(folder, "train", keys), "train", by_files)

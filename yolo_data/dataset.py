@@ -43,6 +43,8 @@ _CHOOSING_KEYS = (
     "test.annotation",
     "fraction",
     "val_fraction",
+    "val_groups",
+    "empty_images",
     "tile_size",
 )
 

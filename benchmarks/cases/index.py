@@ -93,7 +93,7 @@ def cached_open(bench: Bench):
 
 def choosing(bench: Bench):
     def chain():
-        return mix(index.select(classes=index.names[::-1]).split(0.5), [3, 1])
+        return mix(index.select(classes=index.names[::-1]).split(0.5, groups="files"), [3, 1])
 
     def plain():
         order = np.random.default_rng(0).permutation(len(paths))

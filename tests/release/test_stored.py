@@ -19,6 +19,7 @@ RESTORING = {
     "tiled-outlines": ("dataset.tight_boxes", False),
     "twelve-bits": ("dataset.value_range", "type"),
     "one-channel": ("model.input_channels", 3),
+    "val-fraction": ("dataset.val_groups", "files"),  # Its stripes are near copies of each other.
     "empty-tiles": ("dataset.empty_tiles_by_path", True),
 }
 

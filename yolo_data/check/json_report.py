@@ -18,6 +18,10 @@ def as_json(report: DatasetReport) -> dict[str, Any]:
         "ok": not report.errors,
         "errors": report.errors,
         "warnings": report.warnings,
+        "findings": [
+            {"kind": finding.kind, "level": report.level_of(finding), "message": finding.message}
+            for finding in report.findings
+        ],
         "deep": report.is_deep,
         "splits": {split.name: _split(split) for split in report.splits},
         "shared_images": [{"train": train, "val": val} for train, val in report.shared],

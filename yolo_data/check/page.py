@@ -29,6 +29,7 @@ class _Finding(NamedTuple):
 def as_html(report: DatasetReport) -> str:
     findings = [tag("li", f"Error: {error}", css="error") for error in report.errors]
     findings += [tag("li", f"Warning: {warning}", css="warning") for warning in report.warnings]
+    findings += [tag("li", f"Ignored: {message}") for message in report.ignored]
     content = [
         tag("p", verdict(report), css="verdict error" if report.errors else "verdict"),
         tag("ul", *findings),

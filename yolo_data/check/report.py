@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.batching.levels import ValueRange
+from yolo_data.check import findings as kinds
+from yolo_data.check.coinciding import coinciding_boxes
 from yolo_data.check.files import undecodable_images
+from yolo_data.check.findings import Finding, name_of
 from yolo_data.check.leaks import Leak, leaks_between
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
@@ -19,7 +22,7 @@ from yolo_data.index import WHOLE, Data, Index, read_splits
 from yolo_data.index.bands import with_notes_for
 from yolo_data.index.contrast import range_holding
 from yolo_data.index.identical import shared_images
-from yolo_data.index.notes import Kind, Loss, Note
+from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.summary import has_polygons_as_boxes, polygons_as_boxes
 from yolo_data.plan import Recipe
 from yolo_data.plan.lost_objects import lost_objects
@@ -71,8 +74,29 @@ class DatasetReport:
     shared: list[tuple[str, str]]  # A training image, and its twin in val.
     leaks: list[Leak]
     is_deep: bool
-    errors: list[str]  # Any of these fails the check.
-    warnings: list[str]
+    findings: list[Finding]
+    ignored_kinds: frozenset[str]
+
+    def level_of(self, finding: Finding) -> str:
+        if finding.kind in self.ignored_kinds:
+            return "ignored"
+        return "error" if finding.is_error else "warning"
+
+    @property
+    def errors(self) -> list[str]:
+        """Any of these fails the check."""
+        return self._messages("error")
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._messages("warning")
+
+    @property
+    def ignored(self) -> list[str]:
+        return self._messages("ignored")
+
+    def _messages(self, level: str) -> list[str]:
+        return [finding.message for finding in self.findings if self.level_of(finding) == level]
 
 
 def _in_whole(box: Sequence[float], index: Index, tile: int) -> list[float]:
@@ -81,25 +105,43 @@ def _in_whole(box: Sequence[float], index: Index, tile: int) -> list[float]:
     return (pixels / np.tile(index.whole.image_wh[parent], 2)).tolist()
 
 
-def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetReport:
-    indexes, warnings = read_splits(data, settings.dataset)
+def check_dataset(
+    data: Data, settings: Settings, is_deep: bool, ignored_kinds: frozenset[str] = frozenset()
+) -> DatasetReport:
+    indexes, absences = read_splits(data, settings.dataset)
+    return check_indexes(indexes, absences, data, settings, is_deep, ignored_kinds)
+
+
+def check_indexes(
+    indexes: dict[str, Index],
+    absences: Sequence[str],
+    data: Data,
+    settings: Settings,
+    is_deep: bool,
+    ignored_kinds: frozenset[str],
+) -> DatasetReport:
+    """Check the splits of `data`. `absences` say why any of train and val is missing."""
+    findings = [Finding(kinds.MISSING_SPLIT, absence) for absence in absences]
     indexes = {name: with_notes_for(index, settings) for name, index in indexes.items()}
     if WHOLE in indexes:  # Train and test mode both read it, and it is checked once.
         indexes = {"train": indexes[WHOLE]}
-        if len(indexes["train"].box_rows) and indexes["train"].parts[0].role == "train":
-            warnings.append(
+        is_unsplit = indexes["train"].parts[0].role == "train" and not isinstance(data, Index)
+        if len(indexes["train"].box_rows) and is_unsplit:
+            message = (
                 "The dataset has no splits, so it has no val. Set dataset.val_fraction to make one."
             )
-    splits, errors = [], []
+            findings.append(Finding(kinds.MISSING_SPLIT, message))
+    splits = []
     for name, notes in _notes_by_split(indexes).items():
         try:
             split_settings = settled(settings, indexes[name], data, name == "train")
         except DataError as refusal:  # A loader would stop here, and the check goes on.
-            errors.append(f"{name}: {refusal}")
+            findings.append(Finding(kinds.REFUSED_CONFIG, f"{name}: {refusal}", is_error=True))
             split_settings = settings
         splits.append(_check_split(name, indexes[name], notes, split_settings, is_deep))
     for split in splits:
-        _judge(split, errors, warnings, settings.dataset.strict)
+        for finding in _findings_in(split, settings.dataset.strict):
+            findings.append(finding._replace(message=f"{split.name}: {finding.message}"))
     shared = {
         name: shared_images(indexes["train"].whole, index.whole)
         for name, index in indexes.items()
@@ -107,16 +149,18 @@ def check_dataset(data: Data, settings: Settings, is_deep: bool) -> DatasetRepor
     }
     for name, pairs in shared.items():
         if pairs:
-            errors.append(
-                f"{name} shares {counted(len(pairs), 'image')} with train, which inflates its "
-                "scores." + f" The first is {pairs[0][1]}." * (name != "val")
-            )
+            images = counted(len(pairs), "image")
+            message = f"{name} shares {images} with train, which inflates its scores."
+            if name != "val":  # Those of val have a section of their own.
+                message += f" The first is {pairs[0][1]}."
+            findings.append(Finding(name_of(Kind.SHARED_IMAGES), message, is_error=True))
     leaks = list(leaks_between(indexes))
     for leak in leaks:
         # A model never learns from val, so a leak from there into test does far less harm.
         is_error = leak.first_split == "train" or settings.dataset.strict
-        (errors if is_error else warnings).append(f"{leak.title}, which inflates its scores.")
-    return DatasetReport(splits, shared.get("val", []), leaks, is_deep, errors, warnings)
+        message = f"{leak.title}, which inflates its scores."
+        findings.append(Finding(leak.kind.value, message, is_error))
+    return DatasetReport(splits, shared.get("val", []), leaks, is_deep, findings, ignored_kinds)
 
 
 def _notes_by_split(indexes: dict[str, Index]) -> dict[str, list[Note]]:
@@ -141,6 +185,7 @@ def _notes_by_split(indexes: dict[str, Index]) -> dict[str, list[Note]]:
 def _check_split(
     name: str, index: Index, notes: list[Note], settings: Settings, is_deep: bool
 ) -> SplitReport:
+    notes = notes + coinciding_boxes(index.whole)
     if is_deep:
         notes = notes + undecodable_images(index, settings)
     by_kind = defaultdict(list)
@@ -155,27 +200,32 @@ def _check_split(
     return SplitReport(name, index, recipe, box_statistics(index, recipe), dict(by_kind), *ranges)
 
 
-def _judge(split: SplitReport, errors: list[str], warnings: list[str], is_strict: bool) -> None:
-    name, statistics = split.name, split.statistics
+def _findings_in(split: SplitReport, is_strict: bool) -> Iterator[Finding]:
+    statistics = split.statistics
     for kind, notes in split.notes.items():
-        is_error = is_strict or kind.loss is not Loss.NOTHING
-        (errors if is_error else warnings).append(f"{name}: {kind.happened(len(notes))}.")
+        is_error = kind.loss is not Loss.NOTHING or (is_strict and kind not in OF_A_SPLIT)
+        yield Finding(name_of(kind), f"{kind.happened(len(notes))}.", is_error)
+    absent_count = int((statistics.class_counts == 0).sum())
     if not len(split.index.box_rows):
-        (errors if name == "train" else warnings).append(f"{name}: there are no boxes.")
-    elif absent := int((statistics.class_counts == 0).sum()):
-        warnings.append(f"{name}: there is no box for {counted(absent, 'class')}.")
+        yield Finding(kinds.NO_BOXES, "there are no boxes.", is_error=split.name == "train")
+    elif absent_count:
+        message = f"there is no box for {counted(absent_count, 'class')}."
+        yield Finding(name_of(Kind.LACKING_CLASS), message)
     if has_polygons_as_boxes(split.index):
-        warnings.append(f"{name}: {polygons_as_boxes(split.index)}")
+        yield Finding(kinds.POLYGONS_AS_BOXES, polygons_as_boxes(split.index))
     if split.max_bbox_needed > split.recipe.max_bbox:
         share = (statistics.boxes_per_sample > split.recipe.max_bbox).mean()
-        warnings.append(
-            f"{name}: {share:.2%} of samples lose boxes. Raise dataset.max_bbox_per_scale from "
-            f"{split.recipe.max_bbox} to {split.max_bbox_needed}."
+        yield Finding(
+            kinds.MAX_BBOX,
+            f"{share:.2%} of samples lose boxes. Raise dataset.max_bbox_per_scale from "
+            f"{split.recipe.max_bbox} to {split.max_bbox_needed}.",
         )
-    warnings += [f"{name}: {message}" for message in lost_objects(split.index, split.recipe)]
+    for message in lost_objects(split.index, split.recipe):
+        yield Finding(kinds.LOST_OBJECTS, message)
     if filtered := len(statistics.too_small) + len(statistics.too_thin):
-        warnings.append(
-            f"{name}: the box filter always drops {counted(filtered, 'box')}, whatever the zoom. "
+        yield Finding(
+            kinds.FILTERED_BOXES,
+            f"the box filter always drops {counted(filtered, 'box')}, whatever the zoom. "
             "Raise model.image_size, set dataset.tile_size, or loosen min_box_side and "
-            "max_box_aspect in dataset.train."
+            "max_box_aspect in dataset.train.",
         )

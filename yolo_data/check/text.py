@@ -28,8 +28,12 @@ def as_text(report: DatasetReport) -> str:
     for leak in report.leaks:
         lines.append(f"{leak.title}. {leak.remedy}")
         lines += [*_cut([f"{second} ~ {first}" for first, second in leak.pairs], "  "), ""]
+    lines += [f"ignored: {message}" for message in report.ignored]
     lines += [f"warning: {warning}" for warning in report.warnings]
     lines += [f"error: {error}" for error in report.errors]
+    failing = {finding.kind for finding in report.findings if report.level_of(finding) == "error"}
+    if failing:
+        lines.append(f"To accept these errors, add --ignore {','.join(sorted(failing))}")
     return "\n".join(map(printable, [*lines, verdict(report)]))
 
 

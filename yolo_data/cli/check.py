@@ -6,6 +6,7 @@ import argparse
 import json
 
 from yolo_data.check import as_html, as_json, as_text, check_dataset
+from yolo_data.check.findings import checked_kinds
 from yolo_data.cli import options, output
 from yolo_data.index import roots_of
 
@@ -17,7 +18,7 @@ def execute(arguments: argparse.Namespace) -> int:
     data, page = options.required_data(arguments), None
     if arguments.html is not None:
         page = output.chosen_file(arguments.html, roots_of(data, "train", settings.dataset))
-    report = check_dataset(data, settings, arguments.deep)
+    report = check_dataset(data, settings, arguments.deep, checked_kinds(arguments.ignore))
     if page:
         with output.writing(page):
             page.write_text(as_html(report), encoding="utf-8")

@@ -106,6 +106,13 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--deep", action="store_true", help="also decode every image")
     add("--strict", action="store_true", help="fail on any note, as dataset.strict does")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="KIND",
+        help="let findings of this kind pass, such as near_copies. Repeat it for several.",
+    )
     add("--json", action="store_true", help="print the report as JSON")
     add("--html", metavar="FILE", help="also write one self-contained page")
 

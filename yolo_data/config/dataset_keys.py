@@ -372,11 +372,7 @@ class DatasetSettings:
         "(../guides/choosing-data.md#make-a-validation-split).",
         one_of(*GROUP_KINDS),
         # The dataset decides whether it has an effect, so the loader adds it to the state.
-        Saved(
-            "if it moves an image",
-            lambda use: None,
-            if_absent='"files" (or pass groups="files" to split())',
-        ),
+        Saved("if it moves an image", lambda use: None, if_absent="files"),
     )
     empty_images: bool = key(
         True, "Keep the images without a box, in every split. `--no-empty` turns it off."

@@ -253,6 +253,11 @@ class Kind(Enum):
         "Correct or remove it.",
     )
     REPEATED_BOX = (Loss.NOTHING, "a box is repeated, and is used once", "Remove the repeat.")
+    COINCIDING_BOXES = (
+        Loss.NOTHING,
+        "two boxes of one class nearly coincide, and both are used",
+        "Remove one if they show the same object.",
+    )
     EXTRA_COLUMNS = (
         Loss.NOTHING,
         "a row has a confidence or track id, which is ignored",

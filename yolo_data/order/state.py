@@ -119,7 +119,12 @@ def _how_to_resume(saved: Mapping[str, Any], differences: Iterable[str]) -> str:
         else:
             value = json.dumps(saved.get(difference, key.default), default=str)
         steps.append(f"{names[0]} to {value}")
-    return f"For the samples of the saved run, set {' and '.join(steps)}. " if steps else ""
+    if not steps:
+        return ""
+    advice = f"For the samples of the saved run, set {' and '.join(steps)}. "
+    if "val_groups" in differences:
+        advice += "If you call split() yourself, pass it that value as groups instead. "
+    return advice
 
 
 def _length(run: Mapping[str, Any]) -> str:
