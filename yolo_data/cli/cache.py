@@ -14,6 +14,7 @@ from yolo_data.config import Settings
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index import cache_file as label_cache
 from yolo_data.index import fast_start, paths_in
+from yolo_data.index.copies import cache as copies_cache
 from yolo_data.index.layout.splits import SPLITS
 from yolo_data.index.locating import found_sources, innermost
 from yolo_data.pixels import disk_cache
@@ -106,7 +107,12 @@ def _entries_of_place(
 
 
 def _entries(folder: Path) -> Iterator[_Entry]:
-    for kind, pattern in (("labels", label_cache.PATTERN), ("journal", fast_start.PATTERN)):
+    patterns = {
+        "labels": label_cache.PATTERN,
+        "journal": fast_start.PATTERN,
+        "copies": copies_cache.PATTERN,
+    }
+    for kind, pattern in patterns.items():
         for file in _named(folder, pattern, _FILE_NAME):
             entry = _Entry(file, kind, remark="unreadable")
             with contextlib.suppress(*_UNREADABLE):
@@ -119,8 +125,9 @@ def _entries(folder: Path) -> Iterator[_Entry]:
             remark = f": {held} of {images} images at {size} px"
             entry = _Entry(file, "pixels", origin, remark, sources)
         yield entry
-    for file in _named(folder, label_cache.PARTIAL_PATTERN, _FILE_NAME):
-        yield _Entry(file, "partial", remark=file.name)
+    for pattern in (label_cache.PARTIAL_PATTERN, copies_cache.PARTIAL_PATTERN):
+        for file in _named(folder, pattern, _FILE_NAME):
+            yield _Entry(file, "partial", remark=file.name)
     for path, origin in versions.all_folders(folder).items():
         yield _Entry(path, "archive", remark=f"{origin} ({path.name})" if origin else path.name)
     for path in _named(folder, "synthetic/*", _SHAPES_NAME):

@@ -22,7 +22,7 @@ from yolo_data.support.fingerprint import digest, fingerprint_of
 if TYPE_CHECKING:
     from yolo_data.index.record import Index
 
-FORMAT_VERSION = 2  # Raise it when a thumbnail's pixels change, or the pairs that are found.
+FORMAT_VERSION = 3  # Raise it when a thumbnail's pixels change, or the pairs that are found.
 PATTERN, PARTIAL_PATTERN = "thumbnails/*.npy", "thumbnails/*.partial"
 _LEAST_FOR_KEPT_PAIRS = 500  # Fewer thumbnails are matched in a moment.
 

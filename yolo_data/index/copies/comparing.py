@@ -13,8 +13,9 @@ import numpy as np
 from yolo_data.index.copies.thumbnails import SIDE
 
 _LEAST_COARSE_CORRELATION = 0.75
-_LEAST_AGREEMENT, _MOST_DIFFERENCE, _LEAST_DETAIL = 0.9, 1.6, 0.3  # See _Likeness.
+_LEAST_AGREEMENT, _MOST_DIFFERENCE, _LEAST_DETAIL = 0.9, 1.6, 0.55  # See _Likeness.
 _MOST_MOVE = 0.15 * SIDE  # In cells, for a shift and for a stretch.
+_NO_MOVE = 0.12  # In cells. Resizing alone moves a picture by less.
 _FAINT = 0.1  # Of a picture's mean energy of detail. A place with less hardly counts.
 
 _CELLS = np.arange(SIDE)
@@ -37,7 +38,7 @@ class _Likeness(NamedTuple):
 
     agreement: np.ndarray  # The mean correlation of the small places that have detail, up to 1.
     difference: np.ndarray  # The largest at one place, such as an object that only one shows.
-    detail: np.ndarray  # The share of the picture that has detail. Simple ones agree by chance.
+    detail: np.ndarray  # The share of the picture that has detail.
 
 
 def are_copies(pictures: np.ndarray) -> np.ndarray:
@@ -55,10 +56,12 @@ def are_copies(pictures: np.ndarray) -> np.ndarray:
     likeness = _likeness(*_overlaid(pictures, warps))
     # Where all else agrees closely, as under a fixed camera, even a small difference is an object.
     most_difference = np.minimum(0.4 + 35 * (1 - likeness.agreement), _MOST_DIFFERENCE)
+    # Any two plain shapes can be moved onto each other, so simple pictures must match in place.
+    is_in_place = np.abs(warps).max(axis=(1, 2)) <= _NO_MOVE
     is_copy[undecided[is_likely]] = (
         (likeness.agreement >= _LEAST_AGREEMENT)
         & (likeness.difference <= most_difference)
-        & (likeness.detail >= _LEAST_DETAIL)
+        & (is_in_place | (likeness.detail >= _LEAST_DETAIL))
     )
     return is_copy
 

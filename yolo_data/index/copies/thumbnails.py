@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
 
+from yolo_data.errors import DataError
 from yolo_data.index.headers import TURNS, turned_upright
 from yolo_data.index.image_bytes import ImageBytes, Request
 from yolo_data.index.jpegs import decoded_jpeg, is_jpeg
+from yolo_data.index.pillow_formats import MissingPluginError
 from yolo_data.index.raw_pixels import raw_pixels, tiff_in
 from yolo_data.index.tiling.record import Tiling
 from yolo_data.index.value_samples import is_missing, sample_of
@@ -22,8 +24,10 @@ SIDE = 32
 _LEAST_DECODED_SIDE = 56  # A JPEG is reduced as far as leaves this many pixels.
 _SAMPLED_SIDE = 256  # Of a side that is several times as long, only some pixels are read.
 _LUMA = np.array([77, 150, 29])  # A JPEG's own weights for red, green and blue, in 256ths.
+_LARGE_BYTES, _LARGE_PIXELS = 2**26, 2**24  # Beyond these, only a few threads work at once.
 _BAR_NOISE = 4  # Levels of 255.
 _LEAST_CONTRAST = 4  # Levels of 255. A picture with less is flat.
+_LEAST_BEND = 8  # Levels of a thumbnail. With less it shows only a gradient, which is flat too.
 
 
 def thumbnails_of(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,10 +54,11 @@ def thumbnails_of(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.n
             was_read[rows] = True
 
     requests = images.requests(np.unique(parents))
-    are_shards = len(requests) < len(positions) and not index.tiling
-    unit = " groups" if are_shards else " images"
+    most_bytes = max((request.byte_count for request in requests), default=0)
+    most_pixels = tiling.whole.image_wh[parents].prod(axis=1).max(initial=0)
+    are_large = bool(most_bytes > _LARGE_BYTES or most_pixels > _LARGE_PIXELS)
     for _ in map_with_progress(
-        fill, requests, "Making thumbnails", unit=unit, are_large=are_shards
+        fill, requests, "Making thumbnails", unit=" reads", are_large=are_large
     ):
         pass
     return thumbnails, was_read
@@ -71,7 +76,10 @@ def thumbnail_of(pixels: np.ndarray, no_data: float | None = None) -> np.ndarray
     contrast = sums.max()
     if contrast < _LEAST_CONTRAST * height * width:
         return np.zeros((SIDE, SIDE), np.uint8)
-    return np.asarray((sums * 255 + contrast // 2) // contrast, np.uint8)
+    levels = (sums * 255 + contrast // 2) // contrast
+    if max(np.abs(np.diff(levels, 2, axis)).max() for axis in (0, 1)) < _LEAST_BEND:
+        return np.zeros((SIDE, SIDE), np.uint8)
+    return np.asarray(levels, np.uint8)
 
 
 def _between_bars(grey: np.ndarray) -> slice:
@@ -100,7 +108,10 @@ def _from_file(content: bytes, index: Index, image_id: int, rectangles: np.ndarr
     orientation, image_wh = index.orientations.item(image_id), index.image_wh[image_id].tolist()
     file_wh = image_wh[::-1] if TURNS[orientation][0] else image_wh
     reduction = _reduction(rectangles) if is_jpeg(content) else 1
-    pixels = _decoded(content, file_wh, reduction)
+    try:
+        pixels = _decoded(content, file_wh, reduction)
+    except MissingPluginError as error:  # To pass over it would give this machine other splits.
+        raise DataError(f"Cannot compare {index.path(image_id)}: {error}") from None
     if pixels is None:
         return np.zeros((len(rectangles), SIDE, SIDE), np.uint8)
     upright, tiff = turned_upright(pixels, orientation), tiff_in(content)
