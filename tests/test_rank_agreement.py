@@ -4,6 +4,7 @@ import copy
 import os
 import socket
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch.distributed as dist
@@ -30,9 +31,10 @@ def on_rank(tmp_path, monkeypatch):
     dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
     monkeypatch.setattr(dist, "get_world_size", lambda: 3)
 
-    def run(rank, index, /, **arguments):
+    def run(rank, index, /, before=len, **arguments):
         monkeypatch.setattr(dist, "get_rank", lambda: rank)
         loader = Loader(index, config(32), device="cpu", **arguments)
+        before(loader)
         list(loader)
         return loader
 
@@ -67,6 +69,26 @@ def test_the_seed_of_validation_and_a_look_by_one_rank_are_free(on_rank, index, 
     next(iter(Loader(shorter, config(32), device="cpu", seed=7)))
     on_rank(1, index)
     on_rank(0, index)
+
+
+def break_off(loader):
+    list(islice(loader, 2))
+
+
+def test_a_rank_that_is_an_epoch_ahead_is_stopped(on_rank, index):
+    on_rank(1, index, batch_size=1)
+    on_rank(2, index, lambda loader: next(iter(loader)), batch_size=1)
+    with pytest.raises(DataError, match=r"epoch 1 on rank 0, and in epoch 0 on rank 1.*set_epoch"):
+        on_rank(0, index, break_off, batch_size=1)
+
+
+def test_a_broken_pass_is_free_on_all_ranks_or_before_set_epoch_or_in_test_mode(on_rank, index):
+    for rank in (0, 1):
+        on_rank(rank, index, break_off, batch_size=1)
+    on_rank(0, index, lambda loader: (list(loader), loader.set_epoch(4)), batch_size=1)
+    on_rank(1, index, lambda loader: (break_off(loader), loader.set_epoch(4)), batch_size=1)
+    on_rank(0, index, break_off, mode="test", batch_size=1, rank=0, world_size=3)
+    on_rank(1, index, mode="test", batch_size=1, rank=1, world_size=3)
 
 
 def test_a_rank_with_other_boxes_is_stopped(on_rank, index):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import torch.distributed as dist
 
@@ -27,23 +27,45 @@ class Order(NamedTuple):
 
 def check_that_ranks_agree(order: Order, world_size: int) -> None:
     """Compare with the first rank that got here. No rank waits for another, so any may skip it."""
-    if not _has_usable_store() or world_size != dist.get_world_size():
+    first = _of_first_rank((order.source, order.seed is None), order[1:], world_size)
+    if first is None:
         return
-    rank, name = dist.get_rank(), ascii((order.source, order.seed is None))
-    key = f"yolo_data/order/{hashlib.sha256(name.encode()).hexdigest()[:16]}"
-    try:
-        store = dist.distributed_c10d._get_default_store()
-        # A dataset may change between two loaders, so each rank's nth meets the others' nth.
-        turn = store.add(f"{key}/turns/{rank}", 1)
-        first = store.compare_set(f"{key}/{turn}", "", json.dumps([rank, *order[1:]]))
-    except RuntimeError:  # The process that holds the store has ended.
-        return
-    other_rank, *facts = json.loads(first)
+    rank, (other_rank, *facts) = dist.get_rank(), first
     if problem := _difference(rank, order, other_rank, Order(order.source, *facts)):
         raise DataError(
             f"{problem} As it is, the ranks would repeat some samples and skip others. If each "
             "rank is meant to go through a whole dataset by itself, pass world_size=1."
         )
+
+
+def check_that_epochs_agree(order: Order, chosen: int, epoch: int, world_size: int) -> None:
+    """Compare the epoch of each rank's first long pass since it was set to the epoch `chosen`."""
+    first = _of_first_rank((order.source, "from epoch", chosen), [epoch], world_size)
+    if first is None:
+        return
+    other_rank, other_epoch = first
+    if epoch != other_epoch:
+        raise DataError(
+            f"The loader of {order.source} is in epoch {epoch} on rank {dist.get_rank()}, and in "
+            f"epoch {other_epoch} on rank {other_rank}, so the ranks repeat some samples and skip "
+            "others. One rank has broken off a pass by itself, which counts as an epoch. Call "
+            "loader.set_epoch(epoch) on every rank before each pass."
+        )
+
+
+def _of_first_rank(subject: tuple[Any, ...], facts: Sequence[Any], world_size: int) -> Any:
+    """Return the first rank to state its facts, and then those. Without a store, return None."""
+    if not _has_usable_store() or world_size != dist.get_world_size():
+        return None
+    rank = dist.get_rank()
+    key = f"yolo_data/order/{hashlib.sha256(ascii(subject).encode()).hexdigest()[:16]}"
+    try:
+        store = dist.distributed_c10d._get_default_store()
+        # A dataset may change between two loaders, so each rank's nth meets the others' nth.
+        turn = store.add(f"{key}/turns/{rank}", 1)
+        return json.loads(store.compare_set(f"{key}/{turn}", "", json.dumps([rank, *facts])))
+    except RuntimeError:  # The process that holds the store has ended.
+        return None
 
 
 def _difference(rank: int, order: Order, other_rank: int, other: Order) -> str | None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
 from yolo_data.errors import DataError, warn
-from yolo_data.order.agreement import Order, check_that_ranks_agree
+from yolo_data.order.agreement import Order, check_that_epochs_agree, check_that_ranks_agree
 from yolo_data.order.position import Position
 from yolo_data.order.progress import Progress
 from yolo_data.order.ranks import Ranks
@@ -18,6 +18,7 @@ from yolo_data.order.torch_parts import PassBatches, PassSteps, unchanged
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import counted, quoted
 
+_LONG_PASS = 50  # In batches. One rank alone may take fewer, for example to draw them.
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")
 
@@ -141,6 +142,7 @@ class EpochLoader(ABC, Generic[Item]):
             # Only now, since Lightning calls `set_epoch` after `iter`.
             self._follow_process_group()
             start, steps, changes = self._progress.begin(opened), len(self), self._share_changes
+            long_pass = min(_LONG_PASS, steps - start.step)
             with closing(self._batches(start)) as batches:
                 for count, batch in enumerate(batches, 1):
                     if self._transform is not None:
@@ -150,6 +152,8 @@ class EpochLoader(ABC, Generic[Item]):
                         self._progress.note_going_on(opened)
                     elif self._progress.note_first_batch(opened):
                         self._check_ranks()
+                    if count == long_pass and count > 1:
+                        self._check_epoch(start.epoch)
                     yield batch
                     if self._share_changes != changes:
                         raise DataError(
@@ -213,3 +217,12 @@ class EpochLoader(ABC, Generic[Item]):
         self._has_checked_ranks = True
         if self._ranks.world_size > 1 and (order := self._epoch_order()):
             check_that_ranks_agree(order, self._ranks.world_size)
+
+    def _check_epoch(self, epoch: int) -> None:
+        """A rank that has broken off a pass by itself would stay an epoch ahead of the others."""
+        chosen, self._progress.chosen_epoch = self._progress.chosen_epoch, None
+        if chosen is None or self._ranks is None or self._ranks.world_size == 1:
+            return
+        order = self._epoch_order()
+        if order and order.seed is not None:
+            check_that_epochs_agree(order, chosen, epoch, self._ranks.world_size)

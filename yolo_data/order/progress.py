@@ -27,6 +27,7 @@ class Progress:
 
     next_start: Position
     epoch_start: Position  # Of the epoch reached. Only resuming puts it past step 0.
+    chosen_epoch: int | None  # From `set_epoch` or a state. None once the ranks have compared it.
     _reached: Position  # By the latest pass that counts.
     _leader: Pass | None  # The open pass whose position a state holds.
     _has_looked: bool
@@ -109,7 +110,7 @@ class Progress:
 
     def _begin_at(self, position: Position) -> None:
         self._reached = self.next_start = self.epoch_start = position
-        self._leader, self._has_looked = None, False
+        self.chosen_epoch, self._leader, self._has_looked = position.epoch, None, False
 
     def _lead_if_free(self, opened: Pass) -> None:
         if self._leader is None or self._leader.start is None:
