@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import pytest
 from yacs.config import CfgNode
@@ -12,6 +13,7 @@ from yolo_data.config import KEYS, config_of, loader_settings
 from yolo_data.config.settings import AUTO_KEYS
 
 FLIP = "dataset.train.fliplr"
+LIMIT = "dataset.max_bbox_per_scale"
 
 
 def nested(name, value):
@@ -120,3 +122,26 @@ def test_a_refused_state_names_the_settings_that_resume_it(tmp_path):
         steps = r"set dataset\.train\.degrees to 5\.0 and dataset\.train\.mixup to 0\.0\."
         with pytest.raises(DataError, match=steps):
             after.load_state_dict(before.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("saved_keys", "keys"),
+    [
+        # What a nested dict gave in release 0.3.0: no augmentation, and another size and limit.
+        ({"dataset.train.data_aug": False, "model.image_size": 96, LIMIT: 90}, {}),
+        ({"dataset.train.degrees": 5}, {"dataset.train.data_aug": False}),
+        ({"model.image_width": 96, "model.image_height": 32}, {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Without dataset.train.data_aug")
+def test_the_named_settings_give_the_saved_run(tmp_path, saved_keys, keys):
+    data = write_dataset(tmp_path, 4)
+    with Loader(data, config(keys=saved_keys)) as loader:
+        state = loader.state_dict()
+    with Loader(data, config(keys=keys)) as loader, pytest.raises(DataError) as caught:
+        loader.load_state_dict(state)
+    steps = re.search(r"saved run, set (.*)\. To go on", str(caught.value))[1]
+    named = dict(step.split(" to ") for step in steps.split(" and "))
+    with Loader(data, config(keys={**keys, **named})) as loader:
+        assert loader.state_dict() == state
+    assert ("dataset.train.scale" in named) == ("dataset.train.degrees" in saved_keys)

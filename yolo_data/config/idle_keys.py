@@ -16,13 +16,14 @@ _OFF_BY_DEFAULT = (
 )
 _TRAIN_KEYS = [f"dataset.train.{each.name}" for each in fields(TrainSettings)]
 _DATA_AUG = "dataset.train.data_aug"
+AUGMENTATION_KEYS = [
+    "dataset.mosaic",
+    "dataset.color",
+    *_TRAIN_KEYS[_TRAIN_KEYS.index(_DATA_AUG) + 1 :],
+]
 # Each switch, and the keys that do nothing while it is off.
 _KEYS_BY_SWITCH = {
-    _DATA_AUG: [
-        "dataset.mosaic",
-        "dataset.color",
-        *_TRAIN_KEYS[_TRAIN_KEYS.index(_DATA_AUG) + 1 :],
-    ],
+    _DATA_AUG: AUGMENTATION_KEYS,
     "dataset.mosaic": [name for name in _TRAIN_KEYS if name.startswith("dataset.train.mosaic_")],
     "dataset.color": [name for name in _TRAIN_KEYS if name.startswith("dataset.train.hsv_")],
 }

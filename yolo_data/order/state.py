@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from typing import Any, Iterable, Mapping
 
+from yolo_data.config.idle_keys import AUGMENTATION_KEYS
 from yolo_data.config.keys import AS_CLOSING_EPOCH, AS_MAX_BBOX
 from yolo_data.config.settings import (
     CHANNELS_WERE_STATED,
@@ -57,7 +58,7 @@ def position_in(
     elif differences and strict:
         raise DataError(
             f"The state is from a different run: {'; '.join(differences.values())}. "
-            f"{_how_to_resume(saved, differences)}To go on all the same, pass strict=False."
+            f"{_how_to_resume(saved, run, differences)}To go on all the same, pass strict=False."
         )
     elif differences:
         has_meaning = _length(saved) == _length(run) and differences.keys().isdisjoint(
@@ -105,21 +106,43 @@ def _differences(saved: Mapping[str, Any], run: dict[str, Any], is_elastic: bool
     }
 
 
-def _how_to_resume(saved: Mapping[str, Any], differences: Iterable[str]) -> str:
+def _how_to_resume(
+    saved: Mapping[str, Any], run: dict[str, Any], differences: Iterable[str]
+) -> str:
     """Give the config keys and values of the saved run, for those differences that are keys."""
-    steps = []
+    values = {}
+    if _augments(saved) != _augments(run) and run.get("mode") == saved.get("mode"):
+        values[f"dataset.{run['mode']}.data_aug"] = json.dumps(_augments(saved))
     for difference in differences:
-        names = [name for name in KEYS if KEYS[name].saved and name_in_states(name) == difference]
-        if len(names) != 1:  # Three keys make the output's size.
-            continue
-        key = KEYS[names[0]]
-        assert key.saved
-        if difference not in saved and key.saved.if_absent:
-            value = key.saved.if_absent
-        else:
-            value = json.dumps(saved.get(difference, key.default), default=str)
-        steps.append(f"{names[0]} to {value}")
-    return f"For the samples of the saved run, set {' and '.join(steps)}. " if steps else ""
+        values.update(_keys_for(difference, saved))
+    if not _augments(saved):  # The strengths then have no effect.
+        values = {name: value for name, value in values.items() if name not in AUGMENTATION_KEYS}
+    if values and saved.get(AS_MAX_BBOX.name) != run.get(AS_MAX_BBOX.name):
+        values.update(_keys_for(AS_MAX_BBOX.name, saved))
+    steps = " and ".join(f"{name} to {value}" for name, value in values.items())
+    return f"For the samples of the saved run, set {steps}. " if steps else ""
+
+
+def _augments(run: Mapping[str, Any]) -> bool:
+    """Every run with `data_aug` saves this key, and no other does."""
+    return name_in_states("dataset.train.fliplr") in run
+
+
+def _keys_for(entry: str, saved: Mapping[str, Any]) -> dict[str, str]:
+    """Return the config keys behind an entry of a state, with their values as users write them."""
+    names = [name for name in KEYS if KEYS[name].saved and name_in_states(name) == entry]
+    if "model.image_size" in names and entry in saved:  # Such as 640, or "640x384".
+        width, _, height = str(saved[entry]).partition("x")
+        if height:
+            return {"model.image_width": width, "model.image_height": height}
+        return {"model.image_size": width}
+    if len(names) != 1:
+        return {}
+    key = KEYS[names[0]]
+    assert key.saved
+    if entry not in saved and key.saved.if_absent:
+        return {names[0]: key.saved.if_absent}
+    return {names[0]: json.dumps(saved.get(entry, key.default), default=str)}
 
 
 def _length(run: Mapping[str, Any]) -> str:
