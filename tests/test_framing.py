@@ -205,3 +205,18 @@ def test_keypoints_and_oriented_boxes_reach_the_other_libraries(data):
         centres = labels["oriented"][:, :2] / labels["size"].flip(0) * obb.sizes[place]
         torch.testing.assert_close(centres, obb.oriented_to_original()[place, :2, :2])
         assert torch.equal(obb.to_torchvision()[1][place]["oriented"], obb.oriented[place, :2])
+
+
+def test_choosing_samples_or_trimming_the_padding_warps_nothing(data):
+    batch = val_batch(data)
+    chosen = batch.replace(**{name: tensor[[2, 0]] for name, tensor in batch._asdict().items()})
+    assert torch.equal(chosen.to_original(), batch.to_original()[[2, 0]])
+    trimmed = batch.replace(images=batch.images / 255, labels=batch.labels[:, :50])
+    assert torch.equal(trimmed.to_original(), batch.to_original()[:, :50])
+    assert batch.replace(images=batch.images.flip(0), labels=batch.labels.flip(0)).is_warped
+
+
+def test_channels_on_the_last_axis_are_not_taken_for_a_stretch(data):
+    batch = val_batch(data)
+    with pytest.raises(DataError, match=r"must stay \(B, C, H, W\)"):
+        batch.replace(images=batch.images.permute(0, 2, 3, 1), labels=batch.labels)

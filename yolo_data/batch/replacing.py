@@ -25,15 +25,20 @@ def replaced(batch: Any, fields: dict[str, Tensor]) -> tuple[Any, Framing]:
     followers = [name for name in _TASK_FIELDS if name in batch._fields and name not in fields]
     may_warp = "images" in fields and not batch.is_warped
 
-    if "labels" in fields and (followers or may_warp) and not _has_same_boxes(result, batch):
-        if followers:
-            raise DataError(
-                f"The new labels have other boxes, which {followers[0]} cannot follow. Pass "
-                f"{followers[0]} to replace too."
-            )
+    if "labels" in fields and followers and not _has_same_boxes(result, batch.labels):
+        raise DataError(
+            f"The new labels have other boxes, which {followers[0]} cannot follow. Pass "
+            f"{followers[0]} to replace too."
+        )
+    if "labels" in fields and may_warp and not _has_same_boxes(result, _labels_for(result, batch)):
         return result, Framing(is_warped=True)
     if not torch.is_tensor(result.images) or size_of(result) == size_of(batch):
         return result, framing
+    if result.images.shape[1:] == batch.images.movedim(1, -1).shape[1:]:
+        raise DataError(
+            "A batch's images must stay (B, C, H, W), since its methods take their size from the "
+            "last two axes. Move the channels outside the batch, or use memory_format."
+        )
 
     old_size, size = size_of(batch), size_of(result)
     resized = "The images go from {}x{} to {}x{}".format(*old_size, *size)
@@ -61,11 +66,20 @@ def replaced(batch: Any, fields: dict[str, Tensor]) -> tuple[Any, Framing]:
     return result, Framing(drawn_size=() if size == drawn_size else drawn_size)
 
 
-def _has_same_boxes(batch: Any, earlier: Any) -> bool:
+def _labels_for(batch: Any, earlier: Any) -> Tensor:
+    """Return the earlier labels of the samples and rows that are left, in their new order."""
+    labels: Tensor = earlier.labels
+    if torch.is_tensor(batch.indices) and batch.indices.tolist() != earlier.indices.tolist():
+        places = {index: place for place, index in enumerate(earlier.indices.tolist())}
+        labels = labels[[places.get(index, 0) for index in batch.indices.tolist()]]
+    return labels[:, : batch.labels.shape[-2]] if torch.is_tensor(batch.labels) else labels
+
+
+def _has_same_boxes(batch: Any, earlier_labels: Tensor) -> bool:
     """Classes may have changed, and rows may have become padding."""
-    if not torch.is_tensor(batch.labels) or batch.labels.shape != earlier.labels.shape:
+    if not torch.is_tensor(batch.labels) or batch.labels.shape != earlier_labels.shape:
         return False
-    shifts = batch.labels[..., 1:] - earlier.labels[..., 1:].to(batch.labels)
+    shifts = batch.labels[..., 1:] - earlier_labels[..., 1:].to(batch.labels)
     return not ((shifts.abs() > _ROUNDING).any(-1) & batch.mask()).any()
 
 
