@@ -37,6 +37,7 @@ def test_a_dict_means_the_same_nested_or_dotted():
     "set_key",
     [
         lambda cfg: setattr(cfg.dataset.train, "fliplr", 0.5),
+        lambda cfg: cfg.dataset.train.update(fliplr=0.5),
         lambda cfg: cfg.merge_from_list([FLIP, "0.5"]),
         lambda cfg: cfg.dataset.merge_from_list(["train.fliplr", 0.5]),
         lambda cfg: cfg.merge_from_other_cfg(CfgNode(nested(FLIP, 0.5))),
@@ -55,10 +56,19 @@ def test_a_key_counts_as_set_even_to_the_value_that_it_had(set_key):
 
 def test_copies_and_dumps_keep_the_keys_that_are_unset(tmp_path):
     cfg = load_config(None, [FLIP, 0.5])
-    copies = [cfg.clone(), copy.copy(cfg), pickle.loads(pickle.dumps(cfg))]
+    copies = [cfg.clone(), copy.copy(cfg), pickle.loads(pickle.dumps(cfg)), {**cfg}]
     copies += [write(tmp_path / "dump.yaml", cfg.dump()), config_of(loader_settings(cfg))]
     for each in copies:
         assert loader_settings(each).automatic == AUTO_KEYS - {FLIP}
+
+
+def test_a_dict_with_sections_ignores_only_a_programs_own_keys():
+    sections = {"dataset": {"mosaic": False}}
+    assert loader_settings({**sections, "mode": "x", "base": "resnet"}) == loader_settings(sections)
+    assert loader_settings({**load_config(), FLIP: 0.1}).dataset.train.fliplr == 0.1
+    for stray in ({"train.fliplr": 0}, {"base": "mine.yaml"}, {"models": {"image_size": 64}}):
+        with pytest.raises(DataError, match=next(iter(stray))):
+            loader_settings({**sections, **stray})
 
 
 def test_graphcores_configs_set_the_number_of_boxes():

@@ -61,6 +61,15 @@ def test_crowded_samples_keep_every_box(train, limit, caplog):
     assert f"{LIMIT} is raised from 300 to {limit}" in caplog.text
 
 
+def test_a_limit_that_was_raised_rises_further_for_another_dataset(tmp_path):
+    with Loader(index_with([350]), config(160), mode="test", device="cpu") as loader:
+        cfg = loader.cfg
+    (tmp_path / "saved.yaml").write_text(cfg.dump())
+    for kept in (cfg, tmp_path / "saved.yaml", Dataset(index_with([350]), config(160), "test").cfg):
+        assert limit_of(index_with([350]), kept, mode="test") == 400
+        assert limit_of(index_with([450]), kept, mode="test") == 500
+
+
 def test_the_limit_follows_the_mode_the_tiles_and_the_weights():
     index, cfg = index_with([350, 20, 20, 20, 1, 1]), config(160)
     assert limit_of(index, cfg) == limit_of(index, cfg, seed=3, rank=1, world_size=2) == 500

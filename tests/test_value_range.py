@@ -109,6 +109,22 @@ def test_every_way_to_a_split_gives_the_range_of_train(tmp_path, caplog):
     assert np.abs(greys(data)[0] - stretched(scene(8100, 8200, 9), 8000, 8300)).max() < 0.51
 
 
+def test_a_train_split_that_cannot_be_read_is_refused_with_the_key(tmp_path):
+    data = write(thermal(tmp_path) / "data.yaml", "{train: images/train, val: images/val, nc: 1}")
+    for image in (tmp_path / "images/train").iterdir():
+        image.unlink()
+    with pytest.raises(DataError, match=f"set {KEY} to the range of the training.*No images"):
+        range_of(data)
+    assert range_of(data, {KEY: [1, 9000]}) == [1, 9000]
+
+
+def test_a_dataset_shows_the_range_in_a_copy_of_its_config(tmp_path):
+    cfg = config(48)
+    cfg.freeze()
+    assert Dataset(thermal(tmp_path), cfg, "train").cfg.dataset.value_range == [8000, 8300]
+    assert cfg.dataset.value_range == []
+
+
 def test_a_mix_has_one_range_even_if_a_dataset_has_no_val(tmp_path):
     both = [thermal(tmp_path / "a"), thermal(tmp_path / "b", low=8200)]
     assert range_of(mix([open_index(data, "val") for data in both])) == [8000, 8500]
@@ -139,6 +155,7 @@ def test_every_interface_finds_the_same_pixels(tmp_path, poptorch, capsys):
             assert torch.equal(next(iter(remote)).images[:2], expected)
         with IpuLoader(data, cfg, mode="test", asynchronous=False) as loader:
             assert torch.equal(next(iter(loader)).images[:2], expected)
+            assert loader.cfg.dataset.value_range == same
     lone = config(48, {"dataset.test.image": str(data / "images/val/000.tif")})
     assert len(Dataset(None, lone, "test_inference")[0][0].unique()) > 90
     assert main(["check", str(data), "--json"]) == 0

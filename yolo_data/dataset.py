@@ -17,6 +17,7 @@ from PIL import Image
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, DatasetSettings, Settings, expanded_config, loader_settings
 from yolo_data.config.idle_keys import check_training_keys
+from yolo_data.config.loading import with_found_values
 from yolo_data.engine.incidents import Incidents
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.worker_cache import WorkerCache
@@ -67,7 +68,6 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self.mode = checked_mode(mode, "test_inference")
         self.cfg = expanded_config(cfg)
         settings, is_training = loader_settings(self.cfg), mode == "train"
-        self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         self.maximum_synthetic_data = 10_000
         self._repeats = mode == "test_inference"
 
@@ -85,6 +85,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
                 self._decoder = HostDecoder.for_mode(index, settings, is_training)
                 if verbose and index.tiling:
                     inform("Dataset decodes a whole image for each tile. Loader decodes it once.")
+        self.cfg = with_found_values(self.cfg, settings)
+        self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         recipe = Recipe.from_settings(settings, is_training)
         if not self._repeats:
             warn_of_lost_objects(self._decoder.index, recipe)

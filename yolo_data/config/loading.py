@@ -13,7 +13,8 @@ from typing import Any, Iterable, Mapping, Sequence, Union
 from yacs.config import CfgNode
 
 from yolo_data.config.idle_keys import refuse_idle_keys
-from yolo_data.config.node import leaves, node_of, unset_keys
+from yolo_data.config.keys import AUTO
+from yolo_data.config.node import automatic_keys, leaves, node_of, unset_keys, with_values
 from yolo_data.config.settings import KEYS, Settings, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.storage.textfiles import YAML_NULLS, StrPath, read_yaml
@@ -51,7 +52,7 @@ def expanded_config(cfg: Config | None) -> Any:
     if isinstance(cfg, CfgNode) or not isinstance(cfg, Mapping):
         return cfg
     base = cfg.get("base")
-    if isinstance(base, str) and _shipped(Path(base)):
+    if isinstance(base, str) and (base.endswith((".yaml", ".yml")) or _shipped(Path(base))):
         raise DataError(f"base is a key of config files. Here, pass load_config({base!r}, [...]).")
     return load_config(None, [word for pair in _our_keys_in(cfg).items() for word in pair])
 
@@ -99,6 +100,16 @@ def config_of(settings: Settings) -> CfgNode:
     node = _node_for(settings, read)
     node.freeze()
     return node
+
+
+def with_found_values(cfg: Any, settings: Settings) -> Any:
+    """Return an expanded config as it is, or a copy with the values that the dataset decided."""
+    if not settings.found:
+        return cfg
+    if not isinstance(cfg, CfgNode):
+        return settings
+    values = {name: unfrozen(attrgetter(name)(settings)) for name in settings.found}
+    return with_values(cfg, values, _binding_keys(settings))
 
 
 def find_config_file(path: StrPath) -> Path:
@@ -158,15 +169,19 @@ def _not_a_config(cfg: Any) -> DataError:
 
 def _our_keys_in(tree: Mapping[str, Any]) -> dict[str, Any]:
     """Flatten a dict. With sections, it may be a whole program's config, with keys of its own."""
-    values = dict(leaves(tree))
+    values: dict[str, Any] = {}
+    for name, value in tree.items():
+        values.update(leaves({name: value}))
+        values.update(dict.fromkeys(automatic_keys({name: value}), AUTO))  # As in `{**cfg, ...}`.
     if not any(isinstance(tree.get(name), Mapping) for name in _LOADER_SECTIONS):
         return values
-    absent_sections = [name for name in _LOADER_SECTIONS if name not in tree]
+    absent = [name for name in _LOADER_SECTIONS if name not in tree]
     ours = {}
     for name, value in values.items():
         section = name.partition(".")[0]
-        is_mistyped = difflib.get_close_matches(section, absent_sections, cutoff=0.8)
-        if name in KEYS or section in _LOADER_SECTIONS or is_mistyped:
+        is_dotted = section not in tree
+        is_mistyped = section != name and difflib.get_close_matches(section, absent, cutoff=0.8)
+        if name in KEYS or section in _LOADER_SECTIONS or is_dotted or is_mistyped:
             ours[name] = value
     ours.pop("model.half", None)
     return ours
@@ -179,7 +194,12 @@ def _settings_from(values: Mapping[str, Any], node: Any) -> Settings:
 
 def _node_for(settings: Settings, names: Iterable[str]) -> CfgNode:
     values = {name: unfrozen(attrgetter(name)(settings)) for name in names}
-    return node_of(values, settings.given)
+    return node_of(values, _binding_keys(settings))
+
+
+def _binding_keys(settings: Settings) -> frozenset[str]:
+    """A model needs the range and the channels that it was trained on, but not its rows."""
+    return settings.given - (settings.found & {"dataset.max_bbox_per_scale"})
 
 
 def _checked(tree: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,10 @@ class ConfigNode(CfgNode, metaclass=_EqualToCfgNode):
             self.__dict__["_unset"] = self._unset - {f"{self._prefix}{name}"}
         super().__setitem__(name, value)
 
+    def update(self, *mappings: Any, **values: Any) -> None:
+        for name, value in dict(*mappings, **values).items():
+            self[name] = value
+
     def __repr__(self) -> str:
         return redacted(super().__repr__())
 
@@ -52,13 +56,8 @@ class ConfigNode(CfgNode, metaclass=_EqualToCfgNode):
 
     def dump(self, **options: Any) -> str:
         """Write `auto` for a key that the dataset may change, so that the text means the same."""
-        copy, unset = self.clone(), unset_keys(self)
-        automatic = [
-            name
-            for name, value in leaves(self)
-            if name in unset and name in AUTO_KEYS and value == KEYS[name].auto
-        ]
-        copy._set_keys_with_words((name, AUTO) for name in automatic)
+        copy = self.clone()
+        copy._set_keys_with_words((name, AUTO) for name in automatic_keys(self))
         return str(CfgNode.dump(copy, **options))
 
     def _set_keys_with_words(self, pairs: Iterable[tuple[str, Any]]) -> None:
@@ -89,11 +88,35 @@ def node_of(values: Mapping[str, Any], given: Collection[str]) -> CfgNode:
     return root
 
 
-def unset_keys(tree: Any) -> set[str]:
-    """Return the keys that nobody has set. In a node that is not ours, every key counts as set."""
-    if not isinstance(tree, ConfigNode):
+def with_values(root: CfgNode, values: Mapping[str, Any], given: Collection[str]) -> CfgNode:
+    """Return a copy with other values for some dotted keys. Those not among `given` stay unset."""
+    copy = root.clone()
+    for name, value in values.items():
+        *sections, last = name.split(".")
+        node = copy
+        for section in sections:
+            node = node.setdefault(section, CfgNode())
+        node[last] = value
+        if name not in given and isinstance(node, ConfigNode):
+            node.__dict__["_unset"] = node._unset | {name}
+    return copy
+
+
+def unset_keys(tree: Any, prefix: str = "") -> set[str]:
+    """Return the keys that nobody has set. In a section that is not ours, all count as set."""
+    if not isinstance(tree, Mapping):
         return set()
-    return set(tree._unset).union(*map(unset_keys, tree.values()))
+    unset = set(tree._unset) if isinstance(tree, ConfigNode) and tree._prefix == prefix else set()
+    for name, section in tree.items():
+        if isinstance(section, Mapping):
+            unset |= unset_keys(section, f"{prefix}{name}.")
+    return unset
+
+
+def automatic_keys(tree: Mapping[str, Any]) -> list[str]:
+    """Return the unset keys for which `auto` means the same. It would raise Graphcore's 90."""
+    unset = unset_keys(tree) & AUTO_KEYS
+    return [name for name, value in leaves(tree) if name in unset and value >= KEYS[name].auto]
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -82,6 +82,11 @@ def _of_train_split(part: Part, of_unread_records: Sequence[ValueSample]) -> _Me
         (train,) = read_part(request).parts
     except MissingSplitError:
         return _Measured(part.value_samples, is_train=False)
+    except DataError as error:
+        raise DataError(
+            "Deep images take their range of values from the train split, which cannot be read. "
+            f"To do without it, set {_KEY} to the range of the training. {error}"
+        ) from None
     if train.role != "train":  # The user named one split's folder or file. Look around it.
         with ignoring_bad_input(), discovering(dataset):
             if not find_source(part.root, "train", dataset).is_whole:

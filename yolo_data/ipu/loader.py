@@ -192,6 +192,11 @@ class IpuLoader(WrappedLoader):
         """The dataset that `Batch.indices` refers to, with its class `names`."""
         return self._source.index
 
+    @property
+    def cfg(self) -> Any:
+        """A frozen copy of the settings that it reads, with all that the dataset decided."""
+        return self._source.cfg
+
 
 def wrap(
     make_loader: Callable[..., Any],
