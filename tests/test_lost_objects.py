@@ -240,6 +240,12 @@ def test_a_class_that_the_filter_would_remove_is_refused():
     Loader(cars_and_balls([100, 100, 110, 110], cars=20), config(160)).close()  # Under 5%.
 
 
+def test_a_rare_class_that_the_filter_would_remove_is_told():
+    index = cars_and_balls([100, 100, 110, 110], images=10, cars=24)
+    with pytest.warns(DataWarning, match="100% of the objects of the class 'ball'"):
+        Loader(index, config(160)).close()
+
+
 def test_a_thin_class_is_refused_unless_a_turn_keeps_it():
     index, keys = cars_and_balls([0, 100, 1500, 140]), {"dataset.train.max_box_aspect": 20}
     with pytest.raises(DataError, match=r"'ball'.*max_box_aspect"):

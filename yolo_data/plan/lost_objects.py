@@ -20,6 +20,7 @@ _MOST_OF_A_CLASS = 0.5  # So is this loss of a common class.
 _NEARLY_ALL = 0.9  # And this one is refused.
 # A common class has at least this share of the objects, and this many.
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 3
+_TELLING_COUNT = 10  # With fewer objects, a partial loss or that of a rare class may be chance.
 _PROBED_BOXES = 20_000
 _GOLDEN_STEP = (5**0.5 - 1) / 2  # Its multiples spread evenly, and keep step with no pattern.
 _ZOOMS = 9
@@ -36,11 +37,15 @@ class _Losses(NamedTuple):
     def main_cause(self, is_chosen: np.ndarray | slice) -> str:
         return max(self.causes, key=lambda cause: self.causes[cause][is_chosen].sum())
 
-    def worst_class(self, shares: np.ndarray) -> tuple[int, float]:
-        """Return the common class with the highest mean of `shares`, and that mean."""
+    @property
+    def common_count(self) -> float:
+        return max(_COMMON_SHARE * len(self.classes), _COMMON_COUNT)
+
+    def worst_class(self, shares: np.ndarray, fewest: float) -> tuple[int, float]:
+        """Of the classes with at least `fewest` boxes, return that with the highest mean share."""
         counts = np.bincount(self.classes)
-        is_common = counts >= max(_COMMON_SHARE * len(shares), _COMMON_COUNT)
-        means = np.where(is_common, np.bincount(self.classes, shares) / counts.clip(min=1), 0)
+        means = np.bincount(self.classes, shares) / counts.clip(min=1)
+        means[counts < fewest] = 0
         return int(means.argmax()), float(means.max())
 
     def of_class(self, class_id: int, share: float, index: Index) -> str:
@@ -58,7 +63,7 @@ def refuse_lost_classes(settings: Settings, index: Index, is_training: bool) -> 
         return
     if not (losses := _losses(index, recipe)):
         return
-    class_id, share = losses.worst_class(losses.dropped)
+    class_id, share = losses.worst_class(losses.dropped, losses.common_count)
     if share >= _NEARLY_ALL:
         raise LostObjectsError(
             f"{losses.of_class(class_id, share, index)} The class has "
@@ -77,8 +82,15 @@ def lost_objects(index: Index, recipe: Recipe) -> list[str]:
         return []
     if (share := losses.lost.mean()) >= _LARGE_SHARE:
         return [f"About {share:.0%} of the objects {losses.main_cause(slice(None))}."]
-    class_id, share = losses.worst_class(losses.lost)
-    return [losses.of_class(class_id, share, index)] if share >= _MOST_OF_A_CLASS else []
+    for shares, fewest, least_share in (
+        (losses.lost, losses.common_count, _NEARLY_ALL),
+        (losses.lost, max(losses.common_count, _TELLING_COUNT), _MOST_OF_A_CLASS),
+        (losses.dropped, _TELLING_COUNT, _NEARLY_ALL),
+    ):
+        class_id, share = losses.worst_class(shares, fewest)
+        if share >= least_share:
+            return [losses.of_class(class_id, share, index)]
+    return []
 
 
 def _losses(index: Index, recipe: Recipe) -> _Losses | None:
