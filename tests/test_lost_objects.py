@@ -276,6 +276,8 @@ def test_check_fails_where_a_loader_would_refuse(tmp_path, capsys):
         *(
             "door_lh,door_rh",
             "links,rechts",
+            "bras gauche,bras droit",
+            "main gauche,main droite",
             "左转,右转",
             "L_R_paw,R_R_paw",
             "keep-left,Keep Right",

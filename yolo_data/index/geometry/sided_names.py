@@ -15,7 +15,7 @@ def _both_ways(*pairs: tuple[str, str]) -> dict[str, str]:
 
 # These count anywhere in a name, as in `turnleft`.
 _OTHER_SIDE = _both_ways(
-    *[("left", "right"), ("links", "rechts"), ("linke", "rechte"), ("gauche", "droite")],
+    *[("left", "right"), ("links", "rechts"), ("linke", "rechte"), ("gauche", "droit")],
     *[("izquierd", "derech"), ("esquerd", "direit"), ("sinistr", "destr"), ("лев", "прав")],
     ("左", "右"),
 )
@@ -41,7 +41,8 @@ def mirrored_pairs(names: Sequence[str]) -> list[tuple[int, int]]:
 
 def _key_of(name: str) -> str:
     words = (word.strip(string.digits) for word in words_in(name))
-    return _JOINED_SIDE.sub(r"\1 ", " ".join(filter(None, words)))
+    key = " ".join(filter(None, words)).replace("droite", "droit")  # Both go with `gauche`.
+    return _JOINED_SIDE.sub(r"\1 ", key)
 
 
 def _mirror_images(key: str, known: dict[str, int]) -> Iterator[str]:
