@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.containers import write_shards
 from tests.helpers import config, one_epoch, write, write_dataset
 from yolo_data import DataError, DataWarning, load_config, open_index
 from yolo_data.export import export
+from yolo_data.service.access import Token
 
 KINDS = ["a named pipe", "a device", "a socket"]
 
@@ -89,3 +91,18 @@ def test_an_image_that_is_replaced_after_the_scan_counts_as_damaged(tmp_path, ki
     replace_with(kind, tmp_path / "data/images/0003.png", monkeypatch)
     with pytest.warns(DataWarning, match=f"0003.png.*is {kind}"):
         one_epoch(index, config(32), mode="test")
+
+
+def test_a_config_or_a_token_may_come_from_a_pipe_of_the_shell():
+    @contextmanager
+    def piped(text):
+        reader, writer = os.pipe()
+        os.write(writer, text.encode())
+        os.close(writer)
+        yield f"/dev/fd/{reader}"
+        os.close(reader)
+
+    with piped("base: training-640\nmodel: {image_size: 96}") as path:
+        assert load_config(path).model.image_size == 96
+    with piped("word\n") as path:
+        assert Token.find(path).secret == "word"

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.storage.textfiles import StrPath, read_bytes, read_text
+from yolo_data.storage.textfiles import StrPath, read_bytes, read_text_or_pipe
 from yolo_data.support.defaults import DEFAULT_PORT, LOOPBACK, TOKEN_VARIABLE
 from yolo_data.support.wording import quoted
 
@@ -41,7 +41,7 @@ class Token:
         else:
             source = "the token file"
             try:
-                text = read_text(os.path.expanduser(file), _FILE_BYTES)
+                text = read_text_or_pipe(os.path.expanduser(file), _FILE_BYTES)
             except DataError as error:  # The name may be the token itself, given by mistake.
                 reason = str(error).replace(os.path.expanduser(file), source, 1)
                 raise DataError(reason[0].upper() + reason[1:]) from None

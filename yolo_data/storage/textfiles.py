@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 from typing import Any, Callable, Union
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
@@ -20,6 +21,7 @@ from yolo_data.support.wording import quoted
 StrPath = Union[str, "os.PathLike[str]"]
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE_TAG, _TEXT_TAG = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
+_SHELLS_PIPE = re.compile(r"/dev/stdin|(?:/dev|/proc/self)/fd/\d+")
 _PLAIN_XML_BYTES = 1_000_000
 # Only a DOCTYPE can declare entities. UTF-16, which has zero bytes, is the only encoding of the
 # parser's that could hide one. The last two bring namespaces.
@@ -35,6 +37,20 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 def read_text(path: StrPath, limit: int) -> str:
     return decoded_text(read_bytes(path, limit), path)
+
+
+def read_text_or_pipe(path: StrPath, limit: int) -> str:
+    """Also read a pipe that the user's shell has opened, as it does for `--config <(...)`."""
+    if not _SHELLS_PIPE.fullmatch(os.fspath(path)):
+        return read_text(path, limit)
+    try:
+        with open(path, "rb") as pipe:
+            content = pipe.read(limit + 1)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > limit:
+        raise DataError(f"{path} gives more than the limit of {limit} bytes.")
+    return decoded_text(content, path)
 
 
 def decoded_text(content: bytes, path: StrPath) -> str:
@@ -160,7 +176,7 @@ def _yaml_error(problem: str, place: Any) -> yaml.MarkedYAMLError:
 def read_yaml(path: StrPath, limit: int = limits.YAML_BYTES) -> dict[str, Any]:
     """Read a YAML mapping. Its scalars stay text: the caller knows what type each should be."""
     try:
-        content = yaml.load(read_text(path, limit), _TextLoader)
+        content = yaml.load(read_text_or_pipe(path, limit), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Put a path with backslashes in single quotes." * ("escape" in str(error.problem))
