@@ -88,6 +88,15 @@ def test_ranks_that_waited_for_a_check_share_its_answer(server, cache, monkeypat
     assert len(server.starts) == len(versions_in(cache)) == 1
 
 
+def test_the_kept_copy_serves_if_the_server_sends_a_page_in_its_place(server, cache, caplog):
+    server.body = tar_of({"a": b"old"})
+    content_at(server.url, cache)
+    server.body, server.headers = b"\n<html>Please sign in</html>", {"ETag": '"2"'}
+    assert content_at(server.url, cache) == b"old" and "sent a page" in caplog.text
+    server.body, server.headers = tar_of({"<b>": b"", "a": b"new"}), {"ETag": '"3"'}
+    assert content_at(server.url, cache) == b"new"
+
+
 def test_the_kept_copy_serves_if_the_server_is_gone_but_not_if_it_has_another(
     server, cache, caplog
 ):

@@ -139,6 +139,8 @@ def _downloaded(versions: Versions) -> _Version:
     fingerprint = _download(versions, file, is_only_a_check=False)
     if fingerprint and (folder := versions.with_fingerprint(fingerprint)):
         return _Version(folder, fingerprint)
+    if versions.kept() and _is_a_page(file):
+        raise StorageError(f"The server of {versions.origin} sent a page in place of the archive.")
     folder = versions.folder_for(_digest_of(file))
     if not folder.is_dir():
         _unpack(versions, file, folder)
@@ -148,6 +150,12 @@ def _downloaded(versions: Versions) -> _Version:
             "again to compare it. Set dataset.trust_cache to use the kept copy without that."
         )
     return _Version(folder, fingerprint)
+
+
+def _is_a_page(file: Path) -> bool:
+    """Some servers say with the status 200 that a link has expired, or that one must sign in."""
+    head = files.read(str(file), 0, _HEAD_BYTES)
+    return head.lstrip().startswith((b"<", b"{")) and b"\0" not in head
 
 
 def _download(versions: Versions, file: Path, is_only_a_check: bool) -> str:
