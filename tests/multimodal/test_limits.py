@@ -15,6 +15,7 @@ from tests.multimodal.helpers import seeded
 from yolo_data import DataError, load_config
 from yolo_data import multimodal as mm
 from yolo_data.multimodal import synthetic
+from yolo_data.multimodal.seeding import SeededDataset
 
 ROUNDS, REGIONS, HUB = 4, 6, "hub"
 
@@ -216,3 +217,8 @@ def test_persistent_workers_follow_set_epoch(tmp_path):
         assert torch.equal(item[-1], dataset[0][-1])
         masks.add(tuple(item[-1].tolist()))
     assert len(masks) == 3
+
+
+def test_a_dataset_without_a_generator_needs_no_shared_memory(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "share_memory_", lambda tensor: pytest.fail("It is shared."))
+    SeededDataset(None).set_epoch(1)

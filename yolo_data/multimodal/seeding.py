@@ -27,11 +27,14 @@ class SeededDataset(Dataset[Any]):
 
     def __init__(self, rng: np.random.Generator | None) -> None:
         self._seed = None if rng is None else int(generator(rng).integers(2**63))
-        self._share_epoch(0)
+        if self._seed is not None:
+            self._share_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch's masks, for this process and for the workers that it has started."""
         epoch = whole_number("epoch", epoch, 0)
+        if self._seed is None:  # No epoch counts, so it needs no shared memory.
+            return
         if self._epoch_owner == os.getpid():
             self._epoch.share_memory_().fill_(epoch)  # A deep copy is not shared yet.
         else:  # Another rank, or a BatchLoader's worker, must not change its parent's epoch.
