@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import pytest
 from yacs.config import CfgNode
@@ -12,6 +13,7 @@ from yolo_data.config import KEYS, config_of, loader_settings
 from yolo_data.config.settings import AUTO_KEYS
 
 FLIP = "dataset.train.fliplr"
+LIMIT = "dataset.max_bbox_per_scale"
 
 
 def nested(name, value):
@@ -35,6 +37,7 @@ def test_a_dict_means_the_same_nested_or_dotted():
     "set_key",
     [
         lambda cfg: setattr(cfg.dataset.train, "fliplr", 0.5),
+        lambda cfg: cfg.dataset.train.update(fliplr=0.5),
         lambda cfg: cfg.merge_from_list([FLIP, "0.5"]),
         lambda cfg: cfg.dataset.merge_from_list(["train.fliplr", 0.5]),
         lambda cfg: cfg.merge_from_other_cfg(CfgNode(nested(FLIP, 0.5))),
@@ -53,10 +56,19 @@ def test_a_key_counts_as_set_even_to_the_value_that_it_had(set_key):
 
 def test_copies_and_dumps_keep_the_keys_that_are_unset(tmp_path):
     cfg = load_config(None, [FLIP, 0.5])
-    copies = [cfg.clone(), copy.copy(cfg), pickle.loads(pickle.dumps(cfg))]
+    copies = [cfg.clone(), copy.copy(cfg), pickle.loads(pickle.dumps(cfg)), {**cfg}]
     copies += [write(tmp_path / "dump.yaml", cfg.dump()), config_of(loader_settings(cfg))]
     for each in copies:
         assert loader_settings(each).automatic == AUTO_KEYS - {FLIP}
+
+
+def test_a_dict_with_sections_ignores_only_a_programs_own_keys():
+    sections = {"dataset": {"mosaic": False}}
+    assert loader_settings({**sections, "mode": "x", "base": "resnet"}) == loader_settings(sections)
+    assert loader_settings({**load_config(), FLIP: 0.1}).dataset.train.fliplr == 0.1
+    for stray in ({"train.fliplr": 0}, {"base": "mine.yaml"}, {"models": {"image_size": 64}}):
+        with pytest.raises(DataError, match=next(iter(stray))):
+            loader_settings({**sections, **stray})
 
 
 def test_graphcores_configs_set_the_number_of_boxes():
@@ -120,3 +132,26 @@ def test_a_refused_state_names_the_settings_that_resume_it(tmp_path):
         steps = r"set dataset\.train\.degrees to 5\.0 and dataset\.train\.mixup to 0\.0\."
         with pytest.raises(DataError, match=steps):
             after.load_state_dict(before.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("saved_keys", "keys"),
+    [
+        # What a nested dict gave in release 0.3.0: no augmentation, and another size and limit.
+        ({"dataset.train.data_aug": False, "model.image_size": 96, LIMIT: 90}, {}),
+        ({"dataset.train.degrees": 5}, {"dataset.train.data_aug": False}),
+        ({"model.image_width": 96, "model.image_height": 32}, {}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Without dataset.train.data_aug")
+def test_the_named_settings_give_the_saved_run(tmp_path, saved_keys, keys):
+    data = write_dataset(tmp_path, 4)
+    with Loader(data, config(keys=saved_keys)) as loader:
+        state = loader.state_dict()
+    with Loader(data, config(keys=keys)) as loader, pytest.raises(DataError) as caught:
+        loader.load_state_dict(state)
+    steps = re.search(r"saved run, set (.*)\. To go on", str(caught.value))[1]
+    named = dict(step.split(" to ") for step in steps.split(" and "))
+    with Loader(data, config(keys={**keys, **named})) as loader:
+        assert loader.state_dict() == state
+    assert ("dataset.train.scale" in named) == ("dataset.train.degrees" in saved_keys)

@@ -61,6 +61,15 @@ def test_crowded_samples_keep_every_box(train, limit, caplog):
     assert f"{LIMIT} is raised from 300 to {limit}" in caplog.text
 
 
+def test_a_limit_that_was_raised_rises_further_for_another_dataset(tmp_path):
+    with Loader(index_with([350]), config(160), mode="test", device="cpu") as loader:
+        cfg = loader.cfg
+    (tmp_path / "saved.yaml").write_text(cfg.dump())
+    for kept in (cfg, tmp_path / "saved.yaml", Dataset(index_with([350]), config(160), "test").cfg):
+        assert limit_of(index_with([350]), kept, mode="test") == 400
+        assert limit_of(index_with([450]), kept, mode="test") == 500
+
+
 def test_the_limit_follows_the_mode_the_tiles_and_the_weights():
     index, cfg = index_with([350, 20, 20, 20, 1, 1]), config(160)
     assert limit_of(index, cfg) == limit_of(index, cfg, seed=3, rank=1, world_size=2) == 500
@@ -231,6 +240,12 @@ def test_a_class_that_the_filter_would_remove_is_refused():
     Loader(cars_and_balls([100, 100, 110, 110], cars=20), config(160)).close()  # Under 5%.
 
 
+def test_a_rare_class_that_the_filter_would_remove_is_told():
+    index = cars_and_balls([100, 100, 110, 110], images=10, cars=24)
+    with pytest.warns(DataWarning, match="100% of the objects of the class 'ball'"):
+        Loader(index, config(160)).close()
+
+
 def test_a_thin_class_is_refused_unless_a_turn_keeps_it():
     index, keys = cars_and_balls([0, 100, 1500, 140]), {"dataset.train.max_box_aspect": 20}
     with pytest.raises(DataError, match=r"'ball'.*max_box_aspect"):
@@ -261,6 +276,8 @@ def test_check_fails_where_a_loader_would_refuse(tmp_path, capsys):
         *(
             "door_lh,door_rh",
             "links,rechts",
+            "bras gauche,bras droit",
+            "main gauche,main droite",
             "左转,右转",
             "L_R_paw,R_R_paw",
             "keep-left,Keep Right",
