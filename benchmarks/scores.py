@@ -2,7 +2,7 @@
 
 The data is synthetic. Each object is detected about three times, and random boxes fill the rest.
 The Evaluator is timed from the first `add` to the result, and pycocotools from `loadRes` to
-`summarize`. Each runs in a new process, where it has read the true boxes before.
+`summarize`. Both have read the true boxes before, and to be compared each runs in a new process.
 """
 
 from __future__ import annotations
@@ -161,10 +161,12 @@ def growth(options) -> None:
     folders = {
         size: write_inputs(options.scratch / f"size{n}", size) for n, size in enumerate(sizes)
     }
-    measurements = {size: partial(in_new_process, ours, path) for size, path in folders.items()}
+    measurements = {size: partial(ours, path) for size, path in folders.items()}
     runs = in_turns(measurements, options.trials)
-    seconds = {size: statistics.median(run.seconds for run in runs[size]) for size in sizes}
-    print_heading("Ten times the", "Images, detections and classes", "Seconds", "Factor")
+    seconds = {
+        size: statistics.median(run.processor_seconds for run in runs[size]) for size in sizes
+    }
+    print_heading("Ten times the", "Images, detections and classes", "Processor seconds", "Factor")
     for name, (small, large) in steps.items():
         times = f"{seconds[small]:.2f} to {seconds[large]:.2f}"
         factor = f"{seconds[large] / seconds[small]:.1f}"

@@ -29,7 +29,9 @@ class Detected(NamedTuple):
 
     def taken(self, rows: np.ndarray) -> Detected:
         shapes = None if self.shapes is None else self.shapes[rows]
-        return Detected(*(column[rows] for column in self[:4]), shapes)
+        return Detected(
+            self.images[rows], self.classes[rows], self.xywh[rows], self.scores[rows], shapes
+        )
 
 
 class Pairs(NamedTuple):
@@ -109,7 +111,8 @@ class _Boxes:
 
 class _OrientedBoxes:
     def __init__(self, objects: Objects, detected: Detected, image_wh: np.ndarray) -> None:
-        outlines = np.where(objects.is_crowd, None, objects.shapes)
+        outlines = objects.shapes.copy()
+        outlines[objects.is_crowd] = None  # A crowd is its upright box.
         rectangles = map(true_rectangle, outlines, objects.xywh, image_wh[objects.images])
         self._true, self._found = np.reshape(list(rectangles), (-1, 5)), detected.shapes
         self.objects = objects._replace(areas=rotated.areas_of(self._true))
@@ -158,7 +161,7 @@ class _Keypoints:
         true = np.reshape(poses, (-1, len(sigmas), 3))
         lacks_area = [bool(shapes and shapes.get("lacks_area")) for shapes in objects.shapes]
         areas = objects.areas * np.where(lacks_area, _MASK_SHARE, 1)
-        has_any = true[..., 2].any(1)
+        has_any = np.asarray(true[..., 2].any(1))
         self.objects = objects._replace(areas=np.where(has_any, areas, -1))
         self._found, self._is_compared = detected.shapes, (true[..., 2] > 0) | ~has_any[:, None]
         # Each keypoint should lie between `_near` and `_far`, which are one point if it is known.

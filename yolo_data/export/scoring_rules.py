@@ -20,7 +20,7 @@ def marked_regions(index: Index) -> dict[int, list[Region]]:
     """Return by image those that come from no COCO file. There, each region needs a class."""
     regions = defaultdict(list)
     for image, class_id, cx, cy, w, h in marks_of(index).regions.tolist():
-        xywh = ([cx - w / 2, cy - h / 2, w, h] * np.tile(index.image_wh[int(image)], 2)).tolist()
+        xywh = (np.tile(index.image_wh[int(image)], 2) * [cx - w / 2, cy - h / 2, w, h]).tolist()
         classes = range(len(index.names)) if class_id == ANY_CLASS else [int(class_id)]
         for each in classes:
             regions[int(image)].append(
