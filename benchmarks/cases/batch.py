@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 from functools import partial
 
 import cv2
@@ -12,8 +10,6 @@ import torch
 from harness.contenders import config
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco_masks
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from cases.bench import Bench
 from cases.files import KINDS
@@ -154,37 +150,6 @@ def add_masks(kind, bench: Bench):
     )
 
 
-def coco_scores(kind, bench: Bench):
-    def by_pycocotools():
-        with contextlib.redirect_stdout(io.StringIO()):
-            truth.createIndex()
-            scoring = COCOeval(truth, truth.loadRes([dict(each) for each in found]), "bbox")
-            scoring.evaluate()
-            scoring.accumulate()
-
-    evaluator, objects, found = evaluator_for(bench, kind), [], []
-    with bench.loader(kind, _ROOMY, mode="test") as loader:
-        index = loader.index
-        for batch in loader:
-            evaluator.add(batch, list(detections(len(batch.images))))
-    for number in range(len(index)):
-        for name, cx, cy, w, h in (index.boxes(number) * [1, 640, 640, 640, 640]).tolist():
-            box = {"bbox": [cx - w / 2, cy - h / 2, w, h], "area": w * h, "iscrowd": 0}
-            objects.append({**box, "id": len(objects) + 1, "image_id": number, "category_id": name})
-        for x0, y0, x1, y1, score, name in detections(1)[0].tolist():
-            box = {"bbox": [x0, y0, x1 - x0, y1 - y0], "score": score}
-            found.append({**box, "image_id": number, "category_id": name})
-    truth = COCO()
-    truth.dataset = {
-        "images": [{"id": number} for number in range(len(index))],
-        "categories": [{"id": number} for number in range(len(index.names))],
-        "annotations": objects,
-    }
-    work = f"`coco_scores()`, {len(index)} images, {KINDS[kind].title}"
-    comparison = bench.per_call(work, evaluator.coco_scores, "pycocotools", by_pycocotools)
-    return comparison._replace(is_slow=True)
-
-
 CASES = {
     "batch/to-ultralytics": partial(to_ultralytics, "photos"),
     "batch/to-ultralytics-masks": partial(to_ultralytics, "segment-crowded"),
@@ -198,6 +163,4 @@ CASES = {
     "evaluator/add-boxes": add_boxes,
     "evaluator/add-masks": partial(add_masks, "segment"),
     "evaluator/add-masks-1080p": partial(add_masks, "segment-1080p"),
-    "evaluator/scores": partial(coco_scores, "photos"),
-    "evaluator/scores-busy": partial(coco_scores, "busy"),
 }
