@@ -98,9 +98,11 @@ def test_the_last_epochs_have_no_mosaic_or_mixup_even_after_a_resume(data, devic
         assert_same(actual, expected)
     with Loader(data, cfg, device=device, batch_size=11) as saved:
         list(saved)
-        next(iter(saved))
+        batches = iter(saved)
+        next(batches)
+        state = saved.state_dict()
     with Loader(data, cfg, device=device, batch_size=11) as resumed:
-        resumed.load_state_dict(json.loads(json.dumps(saved.state_dict())))
+        resumed.load_state_dict(json.loads(json.dumps(state)))
         assert torch.equal(joined(resumed).images, closed[0].images[11:])
 
 
