@@ -46,7 +46,7 @@ def test_a_manifest_gives_the_channels_in_every_interface(tmp_path, poptorch, ca
         assert torch.equal(next(iter(remote)).images[0], expected)
     with IpuLoader(data, cfg, mode="test", asynchronous=False) as loader:
         assert torch.equal(next(iter(loader)).images[0], expected)
-    assert main(["check", str(data), "--deep"]) == 0
+    assert main(["check", str(data), "--deep", "--ignore", "near_copies"]) == 0
     assert "pages" not in capsys.readouterr().out
     small = ["--device", "cpu", "--compile-only", "--print-summary", "model.image_size", "64"]
     assert main(["run", "--data", str(data), *small]) == 0

@@ -60,7 +60,7 @@ def test_a_choice_of_images_is_checked_with_the_config(data):
 
 def test_only_the_ignored_kinds_pass(data, capsys):
     report = check(data, ignore=["near-copies", "value_count"])
-    assert kinds(report, "error") == {"relatives"} and len(report.ignored) == 2
+    assert kinds(report, "error") == {"relatives"} and len(report.ignored) == 1
     assert "--ignore relatives" in str(report)
     words = ["check", str(data), "--ignore", "near_copies,relatives", "--ignore", "value_count"]
     assert main(words) == 0 and "ignored: " in capsys.readouterr().out

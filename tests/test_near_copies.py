@@ -341,6 +341,11 @@ def test_check_fails_on_a_leak_and_shows_its_pairs(tmp_path, capsys):
     assert "{val} ~ {train}".format(**pair("b.jpg", "mirror.jpg")) in capsys.readouterr().out
 
 
+def test_a_check_that_ignores_near_copies_decodes_nothing(tmp_path, capsys, decoded):
+    data = write_splits(tmp_path / "data", train={"a.jpg": scene(0)}, val={"b.png": scene(0)})
+    assert checked(capsys, data, "--ignore", "near_copies")["ok"] and not decoded
+
+
 @pytest.mark.parametrize(("seed", "other"), [(0, "train"), (1, "val")])
 def test_a_leak_from_val_into_test_fails_only_a_strict_check(tmp_path, capsys, seed, other):
     splits = {"train": {"a.jpg": scene(0)}, "val": {"b.jpg": scene(1)}}

@@ -239,7 +239,7 @@ def test_the_commands_take_a_task(data, task, tmp_path, capsys, monkeypatch):
     keys = ["dataset.task", task, "model.image_size", "64", "dataset.train.copy_paste", "0.5"]
     for command in (
         ["preview", "--data", data, "--out", tmp_path / "shapes.png"],
-        ["check", "--data", data, "--html", tmp_path / "check.html"],
+        ["check", "--data", data, "--ignore", "near_copies", "--html", tmp_path / "check.html"],
         ["export", "--data", data, "--out", tmp_path / "out"],
         ["bench", "--epochs", "1"],
     ):

@@ -57,17 +57,17 @@ class Leak:
         return f"{_REMEDIES[self.kind]}, or let dataset.val_fraction make the split."
 
 
-def leaks_between(indexes: Mapping[str, Index]) -> Iterator[Leak]:
+def leaks_between(indexes: Mapping[str, Index], compares_pixels: bool) -> Iterator[Leak]:
     """Compare each two splits. An image is listed under the closest relation that it has."""
+    kinds = list(LeakKind) if compares_pixels else [LeakKind.RELATIVES]
     for first_split, second_split in combinations(sorted(indexes, key=SPLITS.index), 2):
         first, second = indexes[first_split].whole, indexes[second_split].whole
         listed = {path for _, path in shared_images(first, second)}
-        for kind, find in _FINDERS.items():
+        for kind in kinds:
             if listed.issuperset(second.paths()):
                 break
-            pairs = [
-                pair for pair in _paths(first, second, find(first, second)) if pair[1] not in listed
-            ]
+            found = _paths(first, second, _FINDERS[kind](first, second))
+            pairs = [pair for pair in found if pair[1] not in listed]
             listed.update(path for _, path in pairs)
             if pairs:
                 yield Leak(kind, first_split, second_split, pairs)

@@ -14,7 +14,7 @@ from yolo_data.check import findings as kinds
 from yolo_data.check.coinciding import coinciding_boxes
 from yolo_data.check.files import undecodable_images
 from yolo_data.check.findings import Finding, name_of
-from yolo_data.check.leaks import Leak, leaks_between
+from yolo_data.check.leaks import Leak, LeakKind, leaks_between
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
@@ -154,7 +154,8 @@ def check_indexes(
             if name != "val":  # Those of val have a section of their own.
                 message += f" The first is {pairs[0][1]}."
             findings.append(Finding(name_of(Kind.SHARED_IMAGES), message, is_error=True))
-    leaks = list(leaks_between(indexes))
+    # The search for near copies reads every image, so ignoring them also spares that.
+    leaks = list(leaks_between(indexes, LeakKind.NEAR_COPIES.value not in ignored_kinds))
     for leak in leaks:
         # A model never learns from val, so a leak from there into test does far less harm.
         is_error = leak.first_split == "train" or settings.dataset.strict
