@@ -72,7 +72,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="where the detections go (default: detections.json in inference.plot_dir)",
     )
-    add("--benchmark", action="store_true", help="stop after 101 batches, and skip pycocotools")
+    add("--benchmark", action="store_true", help="stop after 101 batches, and skip COCO's scores")
     add("--compile-only", action="store_true", help="stop once the model and loader are built")
     add("--profile-dir", metavar="FOLDER", help="where PopTorch writes its profile")
     add("--show-config", action="store_true", help="print the merged config")
