@@ -76,7 +76,7 @@ CHANGES = {
     "all at once": lambda pixels: encoded(pixels[5:, -7::-1] // 2 + 40, quality=50),
     "letterboxed": lambda pixels: encoded(np.pad(pixels, ((20, 20), (0, 0), (0, 0)))),
     "turned by EXIF": turned_by_exif,
-    "12 bits": lambda pixels: cv2.imencode(".png", pixels[..., ::-1] * np.uint16(16))[1].tobytes(),
+    "12 bits": lambda pixels: bytes(cv2.imencode(".png", np.uint16(pixels[..., ::-1]) * 16)[1]),
 }
 
 
