@@ -21,7 +21,7 @@ _FAINT = 0.1  # Of a picture's mean energy of detail. A place with less hardly c
 _CELLS = np.arange(SIDE)
 _FROM_CENTRE = _CELLS - (SIDE - 1) / 2
 _MOVES = np.stack([np.ones(SIDE), _FROM_CENTRE / (SIDE / 2)])  # Of each cell, by shift and stretch.
-_SLOPE = np.gradient(np.eye(SIDE), axis=0)
+_SLOPE = np.asarray(np.gradient(np.eye(SIDE), axis=0))
 
 
 def _blur_matrix(sigma: float) -> np.ndarray:
