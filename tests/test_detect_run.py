@@ -56,6 +56,7 @@ def weights(tmp_path_factory):
         model = Yolov4P5(load_config("inference-yolov4p5.yaml"))
     state = model.optimize_for_inference(fuse_all_layers=False).state_dict()
     entries = {name: torch.zeros(()).expand(value.shape) for name, value in state.items()}
+    entries["headp3.detect.bias"] = entries["headp4.detect.bias"] = torch.full((340,), -9.0)
     bias = torch.full((340,), -9.0)
     bias[:2], bias[[4, 5 + 11]] = 0, 3
     bias[2:4] = torch.logit((torch.tensor([24 / 171, 8 / 384])).sqrt() / 2)

@@ -13,8 +13,8 @@ AT_EDGE = 2.0  # In pixels. A box that ends this near an inner edge of its tile 
 _LEAST_AGREEMENT = 0.5  # Of the smaller of two shapes.
 _FIT_POWER = 4  # So that a close fit counts for more than a high score.
 _LEAST_CONSISTENCY = 0.8
-# Two sides at the very same place multiply a fit by 6, and two that are a pixel apart by 1.45.
-_SAME_SIDE_REWARD, _SAME_SIDE_NOISE = 0.5, 0.1
+# Two sides at the very same place multiply a fit by 6, and two that are a pixel apart by 1.05.
+_SAME_SIDE_REWARD, _SAME_SIDE_NOISE = 0.05, 0.01
 
 
 class Pairs(NamedTuple):
