@@ -81,13 +81,20 @@ class WithOriented:
             )
         near, fitted, original = letterboxes(self, oriented.device)
         centres, sides, angles = oriented.float().split([2, 2, 1], -1)
-        # Where the axes' scales differ, the `w` side follows exactly, and `h` keeps the area.
-        scales, cos, sin = original / fitted, angles.cos(), angles.sin()
-        along = scales * torch.cat([cos, sin], -1)
-        (x, y), gain = along.split(1, -1), along.norm(dim=-1, keepdim=True)
-        gains = torch.cat([gain, scales.prod(-1, keepdim=True) / gain.clamp(min=1e-30)], -1)
+        scales, is_tall = original / fitted, sides[..., 1:] > sides[..., :1]
+        length, breadth = torch.where(is_tall, sides.flip(-1), sides).split(1, -1)
+        direction = torch.where(is_tall, angles + torch.pi / 2, angles)
+        cos, sin = direction.cos(), direction.sin()
+        along, across = scales * torch.cat([cos, sin], -1), scales * torch.cat([-sin, cos], -1)
+        (x, y), gain = along.split(1, -1), along.norm(dim=-1, keepdim=True).clamp(min=1e-30)
+        # A stretch makes a rectangle a parallelogram. The box around that lies along its longer
+        # side, and is longer than that side by the overhang of the other.
+        overhang = breadth * (along / gain * across).sum(-1, keepdim=True).abs() / gain
+        length = torch.maximum(length - overhang, breadth) * gain
+        mapped = torch.cat([length, breadth * scales.prod(-1, keepdim=True) / gain], -1)
+        sides = torch.where(is_tall, mapped.flip(-1), mapped)
         turn = torch.atan2(cos * y - sin * x, cos * x + sin * y)
-        return torch.cat([(centres - near) * scales, sides * gains, angles + turn], -1)
+        return torch.cat([(centres - near) * scales, sides, angles + turn], -1)
 
 
 METHODS = {"masks": WithMasks, "keypoints": WithKeypoints, "oriented": WithOriented}
