@@ -40,6 +40,9 @@ def named(*names):
         ("video01/0001", "video01/0002", "video02/0001"),
         ("videos/beach/0001", "videos/beach/0002", "videos/town/0001"),
         ("MOT17-02/img1/000001", "MOT17-02/img1/000002", "MOT17-04/img1/000001"),
+        ("3fa9c1b0-a_frame1", "20481177-a_frame2", "9d04e6c2-b_frame1"),
+        ("3fa9c1b0-frame1", "3fa9c1b0-frame2", "9d04e6c2-frame1"),
+        ("20240101-frame1", "20240101-frame2", "20240102-frame1"),
         ("train-0.tar/a_frame1", "train-1.tar/a_frame2", "train-0.tar/b_frame1"),
     ],
 )
@@ -56,6 +59,7 @@ def test_names_show_one_source(first, relative, stranger):
         *("2020_10_12_13_54_5{}", "cam_2020-01-02-03-04-0{}", "0000002_00005_d_000001{}"),
         *("ceramic_tile_{}", "pizza_slice_{}", "wireframe_{}", "paper_clip_{}", "covid19_{}"),
         *("david_1_{}", "cats/{}", "videos/images/{}", "frames/train/{}", "batch1/{}"),
+        "3fa9c1b{}-image",
     ],
 )
 def test_numbered_photographs_are_not_relatives(pattern):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence, Tuple
 
@@ -47,6 +48,7 @@ _ANY_MARK = re.compile(
     rf"frame|vid|clip|movie|seq|[-_.](?:rf[._]|[xyr]\d|row|tile|slice|patch|crop)|{_VIDEO_SUFFIX}"
     r"|___|\d[-_]\d+[-_]\d+[-_]\d"
 )
+_UPLOAD_ID = re.compile(r"([0-9a-f]{8})-.")  # Label Studio puts one before each file's name.
 _CONTAINER = re.compile(r"/[^/]*\.(?:tar|parquet/\d+)(?=/|$)")  # A Parquet row has a number.
 _LEAST_RESIZED_SLICE = 64  # The parts of a date or a time differ by less.
 
@@ -59,7 +61,7 @@ class _Name(NamedTuple):
 
 def source_ids(index: Index) -> np.ndarray:
     """Return (N,) numbers that the files of one source share, or NO_SOURCE if a name shows none."""
-    return _source_ids(list(_names(index)), index.image_wh)
+    return _source_ids(_without_upload_ids(list(_names(index))), index.image_wh)
 
 
 def relatives_by_name(index: Index, other: Index) -> np.ndarray:
@@ -67,7 +69,7 @@ def relatives_by_name(index: Index, other: Index) -> np.ndarray:
 
     Each image of `other` that has relatives is paired with the first of them.
     """
-    names = [*_names(index), *_names(other)]
+    names = _without_upload_ids([*_names(index), *_names(other)])
     ids = _source_ids(names, np.concatenate([index.image_wh, other.image_wh]))
     first_ids, other_ids = ids[: len(index)], ids[len(index) :]
     shared = np.setdiff1d(np.intersect1d(first_ids, other_ids), [NO_SOURCE])
@@ -144,6 +146,20 @@ def _names(index: Index) -> Iterator[_Name]:
         folder, _, file = path.rpartition("/")
         plain_folder, is_video = _described_folder(folder, roots[part_id])
         yield _Name(plain_folder, (file.rpartition(".")[0] or file).lower(), is_video)
+
+
+def _without_upload_ids(names: list[_Name]) -> list[_Name]:
+    """An id that several files have is that of their video, and ids without letters are dates."""
+    matches = enumerate(_UPLOAD_ID.match(name.stem) for name in names)
+    ids = {position: match.group(1) for position, match in matches if match}
+    if all(map(str.isdecimal, ids.values())):
+        return names
+    plain_names, counts = list(names), Counter(ids.values())
+    for position, upload_id in ids.items():
+        if counts[upload_id] == 1:
+            stem = names[position].stem[len(upload_id) + 1 :]
+            plain_names[position] = names[position]._replace(stem=stem)
+    return plain_names
 
 
 @lru_cache(maxsize=4096)
