@@ -521,6 +521,10 @@ def test_an_area_that_the_shape_cannot_have_is_replaced(tmp_path, placeholder, h
         each["area"] = placeholder
     with pytest.warns(DataWarning, match=f"{len(content['annotations'])} objects an area that"):
         assert scored() == close_to(expected)
+    if not has_outlines:
+        for each in content["annotations"]:
+            del each["area"]
+        assert scored() == close_to(expected)
 
 
 def test_touching_pairs_are_those_of_a_comparison_of_all():
@@ -531,3 +535,62 @@ def test_touching_pairs_are_those_of_a_comparison_of_all():
         touch = ((a[:, None, :2] <= b[:, 2:]) & (a[:, None, 2:] >= b[:, :2])).all(2)
         expected = np.argwhere(touch & (a_keys[:, None] == b_keys)).tolist()
         assert sorted(map(list, zip(*touching_pairs(a, a_keys, b, b_keys)))) == expected
+
+
+@pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
+@pytest.mark.parametrize("size", [(400, 230), (230, 690)])
+def test_a_stretched_batchs_oriented_boxes_score_one(tmp_path, size):
+    boxes = np.random.default_rng(0).uniform([90, 90, 40, 20, -2], [140, 140, 110, 90, 2], (20, 5))
+    data = write_dota(tmp_path, [(box, "ship 0") for box in boxes], size)
+    cfg = config(160, {"dataset.task": "obb", "dataset.fit": "stretch"})
+    with Loader(data, cfg, mode="test", device="cpu") as loader:
+        (batch,) = loader
+    evaluator = Evaluator(data, cfg)
+    rows = torch.cat([batch.oriented[0, :20], torch.tensor([[0.9, 0]] * 20)], 1)
+    short_side_first = rows[:, [0, 1, 3, 2, 4, 5, 6]] + torch.tensor([0, 0, 0, 0, np.pi / 2, 0, 0])
+    for same_boxes in (rows, short_side_first):
+        evaluator.add(batch, [same_boxes])
+        assert evaluator.coco_scores().map == close_to(1)
+
+
+@pytest.mark.filterwarnings("ignore::yolo_data.DataWarning")
+@pytest.mark.parametrize("source", ["coco", "records"])
+@pytest.mark.parametrize("task", ["segment", "obb"])
+@pytest.mark.parametrize(("choice", "of_the_first_alone"), [("box", 51 / 101), ("drop", 1)])
+def test_objects_without_an_outline_are_scored_as_they_are_loaded(
+    tmp_path, source, task, choice, of_the_first_alone
+):
+    boxes, outline = [[8, 8, 64, 32], [128, 8, 64, 32]], [8, 8, 72, 8, 72, 40, 8, 40]
+    if source == "coco":
+        write(tmp_path / "val2017/0.jpg", PICTURE)
+        objects = [{"id": n, "image_id": 0, "category_id": 1, "bbox": boxes[n]} for n in range(2)]
+        objects[0]["segmentation"] = [outline]
+        images, categories = [{"id": 0, "file_name": "0.jpg"}], [{"id": 1, "name": "ant"}]
+        data = save(tmp_path, {"images": images, "annotations": objects, "categories": categories})
+    else:
+        corners = [[x, y, x + w, y + h] for x, y, w, h in boxes]
+        record = {"boxes": corners, "classes": [0, 0], "polygons": [[outline], []]}
+        data = from_records([{"image": PICTURE, **record}], ["ant"])
+    keys = {"dataset.task": task, "dataset.missing_outlines": choice, "dataset.mask_ratio": 1}
+    with Loader(data, config(SIDE, keys), mode="test", device="cpu") as loader:
+        (batch,) = loader
+    evaluator, loaded = Evaluator(data, config(SIDE, keys)), int(batch.mask()[0].sum())
+    for count, expected in ((loaded, 1), (1, of_the_first_alone)):
+        labels = torch.tensor([[0.9, 0]] * count)
+        if task == "obb":
+            evaluator.add(batch, [torch.cat([batch.oriented[0, :count], labels], 1)])
+        else:
+            rows = torch.cat([batch.corners()[0, :count], labels], 1)
+            evaluator.add(batch, [rows], masks=batch.instance_masks()[:, :count])
+        assert evaluator.coco_scores("obb" if task == "obb" else "segm").map == close_to(expected)
+
+
+def test_names_that_differ_only_in_case_are_two_classes():
+    boxes = {"a": [0, 0, 32, 32], "A": [64, 0, 96, 32], "Dot": [128, 0, 160, 32]}
+    record = {"image": PICTURE, "boxes": list(boxes.values()), "classes": [0, 1, 2]}
+    index, names = from_records([record], list(boxes)), ["dot", "A", "a"]
+    evaluator = Evaluator(index, config(SIDE), names=names)
+    rows = [[*box, 1, number] for number, box in enumerate(reversed(boxes.values()))]
+    with Loader(index, config(SIDE), mode="test", device="cpu") as loader:
+        evaluator.add(next(iter(loader)), [torch.tensor(rows)])
+    assert evaluator.coco_scores().map == close_to(1)

@@ -39,7 +39,8 @@ def where_they_agree(
     is_difficult[has_label] = labelled.is_difficult[label_of[has_label]]
     for row in np.flatnonzero(has_label).tolist():
         drawn = labelled.shapes[label_of[row]]
-        shapes[row] = drawn and {**drawn, "lacks_area": False}
+        lacks_area = bool(shapes[row] and shapes[row].get("lacks_area"))
+        shapes[row] = drawn and {**drawn, "lacks_area": lacks_area}
     stated = stated._replace(shapes=shapes, is_difficult=is_difficult)
     kept = labelled.taken(np.isin(labelled.images, differing))
     return Objects.joined([stated.taken(~np.isin(stated.images, differing)), kept]), differing

@@ -58,8 +58,10 @@ def carried_names(detections: Any, dataset_names: Sequence[str]) -> tuple[str, .
 def matched(names: Sequence[str], dataset_names: Sequence[str]) -> Classes:
     if tuple(names) == tuple(dataset_names):  # Two classes may share a name.
         return Classes(names, np.arange(len(names)))
-    number_of = {name.casefold(): number for number, name in enumerate(dataset_names)}
-    class_of = [number_of.get(name.casefold(), -1) for name in names]
+    number_of = {name: number for number, name in enumerate(dataset_names)}
+    # Case may tell two classes apart, as for letters, so it is overlooked only for the others.
+    unmatched = {name.casefold(): number_of[name] for name in sorted(set(number_of) - set(names))}
+    class_of = [number_of.get(name, unmatched.get(name.casefold(), -1)) for name in names]
     known = set(class_of)
     unknown = [name for number, name in enumerate(dataset_names) if number not in known]
     if len(unknown) == len(dataset_names):

@@ -16,8 +16,10 @@ from yolo_data.detect.objects import Objects, labelled_objects
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.index import Index
+from yolo_data.index.coordinates import rotated_outline
 from yolo_data.index.formats.coco import Document, key_of, read_document, true_boxes
 from yolo_data.index.formats.coco.lvis import LvisRules, is_lvis, lvis_rules
+from yolo_data.index.formats.coco.masks import outline_of
 from yolo_data.index.headers import Header
 from yolo_data.index.parts import NO_CLASS, Part
 from yolo_data.index.source import CocoIds
@@ -83,6 +85,8 @@ def _truth_of(
         return _PartTruth(labelled_objects(index, images))
     document, ids = found
     stated, lvis = _in_document(document, ids, part, index, images)
+    if (settings.dataset.task, settings.dataset.missing_outlines) == ("segment", "box"):
+        stated = _with_boxes_as_outlines(stated)
     origin = ids.annotation_file
     if not (part.coco_ids or settings.dataset.given("test.annotation")):
         # The file only lies beside the labels, which may have been corrected since.
@@ -104,6 +108,16 @@ def _truth_of(
         )
         stated = Objects.joined([stated, crowds.taken(np.isin(crowds.images, differing))])
     return _PartTruth(with_possible_areas(stated, document.path), origin, ids, lvis)
+
+
+def _with_boxes_as_outlines(objects: Objects) -> Objects:
+    """Give a file's objects that have no outline the rectangles that the index gives them."""
+    shapes = objects.shapes.copy()
+    for row, given in enumerate(objects.shapes):
+        if given and not outline_of(given["segmentation"]).outline:
+            rectangle = list(rotated_outline(objects.xywh[row].tolist(), 0))
+            shapes[row] = {**given, "segmentation": [rectangle]}
+    return objects._replace(shapes=shapes)
 
 
 def _document_of(

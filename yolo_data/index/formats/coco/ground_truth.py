@@ -59,7 +59,10 @@ def true_boxes(
         if is_stored_size((entry.get("width"), entry.get("height")), header):
             xywh[row] = upright_xywh(xywh[row], header)
             shapes[row] = shapes[row] and _upright(shapes[row], header)
-    areas = np.where(np.nan_to_num(stated) > 0, stated, np.abs(xywh[:, 2] * xywh[:, 3]))
+    has_area = np.nan_to_num(stated) > 0
+    areas = np.where(has_area, stated, np.abs(xywh[:, 2] * xywh[:, 3]))
+    for row in np.flatnonzero(~has_area):
+        shapes[row] = shapes[row] and {**shapes[row], "lacks_area": True}
     is_used = (images >= 0) & (classes >= 0) & ~np.isnan(xywh[:, 0])
     if len(set(file_names.values())) < len(file_names):
         is_used &= ~repeated_objects(annotations.table()[document.rows], images, classes)
