@@ -39,7 +39,7 @@ def test_tensors_are_read_as_they_were_saved(tmp_path, is_zip, flawed_torch):
     for dtype in (torch.half, torch.bfloat16, torch.double, torch.uint8, torch.bool):
         saved[str(dtype)] = (table.abs() * 9).to(dtype)
     torch.save(saved, tmp_path / "a.pt", _use_new_zipfile_serialization=is_zip)
-    loaded = checkpoint._read(str(tmp_path / "a.pt"))
+    loaded, _ = checkpoint._read(str(tmp_path / "a.pt"))
     assert list(loaded) == list(saved)
     for name, tensor in saved.items():
         assert loaded[name].dtype == tensor.dtype and loaded[name].equal(tensor), name

@@ -28,6 +28,7 @@ def assert_same_boxes(index, other):
 
 
 @each_format
+@pytest.mark.filterwarnings("ignore:YOLO's format cannot hold the difficult flag")
 @pytest.mark.parametrize("writer", formats.ONE_OF_EACH)
 def test_every_format_is_exported_with_its_splits(tmp_path, writer, format):
     writer(tmp_path / "data")

@@ -9,6 +9,7 @@ import pytest
 from tests.helpers import ROW, config, texture, write, write_dataset
 from yolo_data import DataWarning, open_index
 from yolo_data.index import cache as label_cache
+from yolo_data.index.cache_file import FORMAT_VERSION
 
 
 @pytest.fixture
@@ -28,7 +29,8 @@ def test_a_second_run_scans_nothing_and_reports_the_same(data, cache, monkeypatc
     monkeypatch.setattr(label_cache, "scan", None)
     assert content(open_index(data)) == content(first) and first.notes
     (file,) = cache.glob("index/*")
-    assert file.suffix == ".npy" and b'"version": 3' in np.load(file, allow_pickle=False).tobytes()
+    version = f'"version": {FORMAT_VERSION}'.encode()
+    assert file.suffix == ".npy" and version in np.load(file, allow_pickle=False).tobytes()
     assert sorted(data.rglob("*")) == files_before
 
 

@@ -177,8 +177,9 @@ def test_a_server_killed_and_restarted_and_then_terminated(running, expected):
             server.process.terminate()  # With a client still attached.
             status, output, errors = finish(server.process)
             assert status == 0 and output.startswith("Serving train and test batches from cpu")
-            expected = ("yolo_data: ", "warning: Train and val")  # The dataset has no splits.
-            assert all(line.startswith(expected) for line in errors.splitlines()), errors
+            expected = ("yolo_data: ", "Scanning: ")  # A busy machine shows a progress bar.
+            lines = filter(str.strip, errors.splitlines())
+            assert all(line.startswith(expected) for line in lines), errors
             with pytest.raises(DataError, match="No server sent step 0 of epoch 0 within 3 s"):
                 list(orphan)
 
