@@ -102,8 +102,11 @@ def test_an_image_that_fails_is_not_cached_and_is_tried_again(data, kind):
         with pytest.warns(DataWarning, match="0003"):
             assert 3 not in joined(loader).classes()
         write(file, content)
-        for _ in range(60):  # Past all that was made ahead.
-            list(loader)
+        with warnings.catch_warnings():
+            # Jobs overlap, so a batch with the image may come before one that still lacks it.
+            warnings.filterwarnings("ignore", ".*0003.png cannot be decoded")
+            for _ in range(60):  # Past all that was made ahead.
+                list(loader)
         mended = joined(loader)
     with Loader(data, config(SIZE), device="cpu") as loader:
         loader.set_epoch(61)

@@ -332,16 +332,6 @@ def test_a_batchs_oriented_boxes_score_one_and_turned_ones_nothing(tmp_path):
         evaluated(data, lambda _: rows.numpy())
 
 
-def test_ultralytics_oriented_results_are_scored(tmp_path):
-    results = pytest.importorskip("ultralytics.engine.results")
-    data = write_dota(tmp_path, [([100, 90, 120, 16, 0.8], "ship 0")])
-    cfg, rows = config(SIDE, {"dataset.task": "obb"}), torch.tensor([[100, 90, 120, 16, 0.8, 1, 0]])
-    evaluator = Evaluator(data, cfg)
-    with Loader(data, cfg, mode="test", device="cpu") as loader:
-        evaluator.add(next(iter(loader)), [results.Results(PICTURE, "a", {0: "ship"}, obb=rows)])
-    assert evaluator.coco_scores().map == close_to(1)
-
-
 def test_of_two_crossed_objects_with_one_box_only_the_marked_one_is_difficult(tmp_path):
     rising, falling = [100, 100, 120, 16, np.pi / 4], [100, 100, 120, 16, -np.pi / 4]
     data = write_dota(tmp_path, [(rising, "ship 0"), (falling, "ship 2")])

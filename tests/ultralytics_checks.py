@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 import torch
 from ultralytics.cfg import get_cfg
+from ultralytics.engine.results import Results
 from ultralytics.nn import tasks
 from ultralytics.utils.ops import scale_boxes, xywh2xyxy, xywhr2xyxyxyxy
 
-from tests.helpers import config, one_epoch, write
+from tests.helpers import config, one_epoch, texture, write
 from tests.painted import painted_records, task_config, write_coco
 from tests.training import example
 from yolo_data import Loader
+from yolo_data.detect import Evaluator
 
 
 def check_that_boxes_map_back_to_the_original_images(data):
@@ -97,9 +99,24 @@ def check_that_its_losses_take_every_task(folder):
     assert gaps.max() < 0.01
 
 
+def check_that_oriented_results_are_scored(folder):
+    picture = texture(256, 256)
+    write(folder / "oriented/images/a.png", picture)
+    write(folder / "oriented/labels/a.txt", "0 0.25 0.125 0.875 0.75 0.75 0.875 0.125 0.25\n")
+    data, cfg = folder / "oriented", config(256, {"dataset.task": "obb"})
+    evaluator = Evaluator(data, cfg)
+    with Loader(data, cfg, mode="test", batch_size=1, device="cpu") as loader:
+        batch = next(iter(loader))
+    for angle, expected in ((torch.pi / 4, 1), (-torch.pi / 4, 0)):
+        rows = torch.tensor([[128, 128, 226.3, 45.3, angle, 1, 0]])
+        evaluator.add(batch, [Results(picture, "a", {0: "0"}, obb=rows)])
+        assert round(evaluator.coco_scores().map, 6) == expected
+
+
 if __name__ == "__main__":
     data, folder = map(Path, sys.argv[1:])
     check_that_boxes_map_back_to_the_original_images(data)
     check_that_its_losses_take_every_task(folder)
     for name in ("train_ultralytics", "../tests/release/0.2.0/train_ultralytics"):
         check_the_example_trainer(example(name), data, folder)  # Users have copies of the second.
+    check_that_oriented_results_are_scored(folder)
