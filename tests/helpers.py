@@ -1,5 +1,6 @@
 """Datasets that the tests write, and short ways to run a loader over them."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import torch
 from PIL import Image
 
 from yolo_data import Loader, load_config
+from yolo_data.cli import main
 from yolo_data.config import loader_settings
 from yolo_data.pixels.files import FileReader
 from yolo_data.plan import Recipe
@@ -85,6 +87,14 @@ def one_epoch(data, cfg, device="cpu", **arguments):
 def assert_same(batch, other, count=None):
     for name, ours, theirs in zip(batch._fields, batch, other):
         assert torch.equal(ours[:count], theirs[:count]), name
+
+
+def checked(capsys, *arguments):
+    capsys.readouterr()
+    status = main(["check", *map(str, arguments), "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert status == (0 if report["ok"] else 1)
+    return report
 
 
 def loader_threads():

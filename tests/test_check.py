@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import re
 import shutil
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tests import formats
-from tests.helpers import ROW, config, joined, one_epoch, write, write_dataset
+from tests.helpers import ROW, checked, config, joined, one_epoch, write, write_dataset
 from yolo_data import Loader
 from yolo_data.batch.drawing import draw_sheet
 from yolo_data.cli import main
@@ -24,14 +23,6 @@ def data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     formats.ultralytics(tmp_path / "data")
     return tmp_path / "data"
-
-
-def checked(capsys, *arguments):
-    capsys.readouterr()
-    status = main(["check", *map(str, arguments), "--json"])
-    report = json.loads(capsys.readouterr().out)
-    assert status == (0 if report["ok"] else 1)
-    return report
 
 
 def append(file, text):

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import json
 import os
 
 import cv2
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import ROW, write
+from tests.helpers import ROW, checked, write
 from tests.test_containers import row, write_table, write_tar
 from yolo_data import DataError, from_records, mix, open_index
 from yolo_data.cli import main
@@ -312,14 +311,6 @@ def write_splits(folder, **splits):
     entries = "".join(f"{split}: {split}/images\n" for split in splits)
     write(folder / "data.yaml", entries + "names: [thing]")
     return folder
-
-
-def checked(capsys, *arguments):
-    capsys.readouterr()
-    status = main(["check", *map(str, arguments), "--json"])
-    report = json.loads(capsys.readouterr().out)
-    assert status == (0 if report["ok"] else 1)
-    return report
 
 
 def test_check_fails_on_a_leak_and_shows_its_pairs(tmp_path, capsys):

@@ -181,12 +181,12 @@ class Dataset(torch.utils.data.Dataset[Item]):
     def get_image_names_shapes(self, path: StrPath) -> tuple[list[str], list[Any], list[Any]]:
         """Return the paths, [width, height] and ids of the usable images in a list file."""
         # The keys that choose this dataset's own images have no say over another list.
-        own = loader_settings(self.cfg)
+        settings = loader_settings(self.cfg)
         keys = {
             f"dataset.{key}": operator.attrgetter(key)(DatasetSettings()) for key in _CHOOSING_KEYS
         }
         return _described(
-            open_split(path, "train" if self.mode == "train" else "val", own.changed(keys))
+            open_split(path, "train" if self.mode == "train" else "val", settings.changed(keys))
         )
 
     def verify_images(

@@ -160,9 +160,9 @@ def _task_for_ultralytics(
 def _smallest_on_top(batch: Any) -> torch.Tensor:
     """Turn planes into the layout `overlap`."""
     maps = torch.zeros_like(batch.masks[:, 0], dtype=torch.int64)
-    for own, planes in zip(maps, real_masks(batch)):
+    for object_map, planes in zip(maps, real_masks(batch)):
         for row in planes.sum((1, 2)).argsort(descending=True).tolist():
-            own.masked_fill_(planes[row], row + 1)
+            object_map.masked_fill_(planes[row], row + 1)
     return maps
 
 

@@ -123,13 +123,13 @@ class Evaluator:
         is_plain = masks is None and keypoints is None
         shapes = [[]] * size if is_plain else found_shapes(batch, lengths, masks, keypoints)
         images = zip(torch.cat(columns, -1).numpy(), batch.indices.tolist(), lengths, shapes)
-        for sample, (own, image, count, own_shapes) in enumerate(images):
+        for sample, (image_rows, image, count, image_shapes) in enumerate(images):
             if image < 0:
                 continue
             vars(self).pop("_found", None)
-            self._added.rows[image], places = self._in_dataset_classes(own[:count], classes)
+            self._added.rows[image], places = self._in_dataset_classes(image_rows[:count], classes)
             self._added.shapes[image] = (
-                [_NO_SHAPES] * len(places) if is_plain else [own_shapes[p] for p in places]
+                [_NO_SHAPES] * len(places) if is_plain else [image_shapes[p] for p in places]
             )
             self._added.oriented.pop(image, None)
             if oriented is not None and len(places):

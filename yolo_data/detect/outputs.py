@@ -59,25 +59,29 @@ def output_of(batch: Batch, given: Any, classes: Classes, source: str | None) ->
     return _padded(batch, [_sample(batch, *each, classes, source) for each in enumerate(given)])
 
 
-def _sample(batch: Batch, place: int, own: Any, classes: Classes, source: str | None) -> _Sample:
-    if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 6:
-        return _Sample(own)
-    if isinstance(own, Tensor) and own.ndim == 2 and own.shape[1] == 7:
-        return _from_oriented(own)
-    if isinstance(own, Mapping) and {"boxes", "labels"} <= own.keys():
-        return _from_dict(batch, place, own, classes, source)
-    is_oriented = getattr(own, "obb", None) is not None
-    if getattr(own, "boxes", None) is None and not is_oriented:
-        raise _unknown(own)
-    if tuple(own.orig_shape) != batch.images.shape[-2:]:
+def _sample(
+    batch: Batch, place: int, prediction: Any, classes: Classes, source: str | None
+) -> _Sample:
+    if isinstance(prediction, Tensor) and prediction.ndim == 2 and prediction.shape[1] == 6:
+        return _Sample(prediction)
+    if isinstance(prediction, Tensor) and prediction.ndim == 2 and prediction.shape[1] == 7:
+        return _from_oriented(prediction)
+    if isinstance(prediction, Mapping) and {"boxes", "labels"} <= prediction.keys():
+        return _from_dict(batch, place, prediction, classes, source)
+    is_oriented = getattr(prediction, "obb", None) is not None
+    if getattr(prediction, "boxes", None) is None and not is_oriented:
+        raise _unknown(prediction)
+    if tuple(prediction.orig_shape) != batch.images.shape[-2:]:
         raise DataError(
-            f"A result is for an image of {tuple(own.orig_shape)}, which is not the batch's. "
-            "Predict on batch.images.float() / 255."
+            f"A result is for an image of {tuple(prediction.orig_shape)}, which is not the "
+            "batch's. Predict on batch.images.float() / 255."
         )
     if is_oriented:  # A tracker puts its ids before the last two columns.
-        return _from_oriented(torch.as_tensor(own.obb.data)[:, [0, 1, 2, 3, 4, -2, -1]])
-    shapes = (None if part is None else part.data for part in (own.masks, own.keypoints))
-    return _Sample(own.boxes.data[:, [0, 1, 2, 3, -2, -1]], *shapes)
+        return _from_oriented(torch.as_tensor(prediction.obb.data)[:, [0, 1, 2, 3, 4, -2, -1]])
+    shapes = (
+        None if part is None else part.data for part in (prediction.masks, prediction.keypoints)
+    )
+    return _Sample(prediction.boxes.data[:, [0, 1, 2, 3, -2, -1]], *shapes)
 
 
 def _from_oriented(rows: Tensor) -> _Sample:
@@ -89,11 +93,11 @@ def _from_oriented(rows: Tensor) -> _Sample:
 
 
 def _from_dict(
-    batch: Batch, place: int, own: Mapping[str, Tensor], classes: Classes, source: str | None
+    batch: Batch, place: int, prediction: Mapping[str, Tensor], classes: Classes, source: str | None
 ) -> _Sample:
     """The two libraries have the same keys, with other meanings, and only their order differs."""
-    boxes, labels = own["boxes"].detach().float().cpu(), own["labels"].cpu()
-    if source is None and (next(iter(own)) == "scores" or (labels == 0).any()):
+    boxes, labels = prediction["boxes"].detach().float().cpu(), prediction["labels"].cpu()
+    if source is None and (next(iter(prediction)) == "scores" or (labels == 0).any()):
         raise DataError(
             "These detections are not as torchvision's detectors give them. Pass "
             "source='transformers' for classes from 0 and pixels of the original images, or "
@@ -106,10 +110,10 @@ def _from_dict(
         boxes = near + boxes / original * fitted
     else:
         labels = labels - classes.first_torchvision_label()
-    scores = own.get("scores", torch.ones(len(boxes))).detach().cpu()
-    masks = own.get("masks")
+    scores = prediction.get("scores", torch.ones(len(boxes))).detach().cpu()
+    masks = prediction.get("masks")
     masks = masks[:, 0] if masks is not None and masks.ndim == 4 else masks
-    return _Sample(torch.column_stack([boxes, scores, labels]), masks, own.get("keypoints"))
+    return _Sample(torch.column_stack([boxes, scores, labels]), masks, prediction.get("keypoints"))
 
 
 def _from_queries(batch: Batch, given: Any, model: QueryModel, class_count: int) -> list[_Sample]:
@@ -142,10 +146,10 @@ def _from_queries(batch: Batch, given: Any, model: QueryModel, class_count: int)
 
 def _padded(batch: Batch, samples: list[_Sample]) -> Output:
     samples = samples + [_Sample(torch.zeros(0, 6))] * (len(batch.indices) - len(samples))
-    rows = [own.rows.detach().float().cpu() for own in samples]
+    rows = [sample.rows.detach().float().cpu() for sample in samples]
     masks, keypoints, oriented = (_filled(parts) for parts in list(zip(*samples))[1:])
     keypoints = keypoints and pad_sequence(keypoints, batch_first=True)
-    counts = torch.tensor([len(own) for own in rows])
+    counts = torch.tensor([len(sample_rows) for sample_rows in rows])
     if oriented and [len(boxes) for boxes in oriented] != counts.tolist():
         raise DataError("Some images have oriented detections, and others have upright ones.")
     oriented = oriented and pad_sequence(oriented, batch_first=True)

@@ -92,10 +92,11 @@ def _with_shares(
     parts: list[Part] = []
     shares: list[float] = []
     for index, total in zip(indexes, totals):
-        own = np.array(index.shares or [1.0])
-        own *= np.bincount(index.groups(), minlength=len(own)) > 0  # A subset may lack a group.
+        index_shares = np.array(index.shares or [1.0])
+        group_sizes = np.bincount(index.groups(), minlength=len(index_shares))
+        index_shares[group_sizes == 0] = 0  # A subset may lack a group.
         parts += [replace(part, group=part.group + len(shares)) for part in index.parts]
-        shares += (total * own / (own.sum() or 1)).tolist()
+        shares += (total * index_shares / (index_shares.sum() or 1)).tolist()
     return tuple(parts), tuple(shares)
 
 
@@ -107,14 +108,14 @@ def _joined_geometry(indexes: Sequence[Index]) -> Geometry | None:
 
 def _joined_tiling(indexes: Sequence[Index]) -> Tiling:
     tilings = list(map(Tiling.of, indexes))
-    firsts = np.cumsum([0, *(len(own.whole) for own in tilings)])
+    firsts = np.cumsum([0, *(len(tiling.whole) for tiling in tilings)])
     return Tiling(
-        _joined([own.whole for own in tilings], None),
-        np.concatenate([own.parents + first for own, first in zip(tilings, firsts)]),
-        np.concatenate([own.rectangles for own in tilings]),
-        np.concatenate([own.box_shares for own in tilings]),
-        np.concatenate([own.follows_outline for own in tilings]),
-        all(own.is_tight for own in tilings),
+        _joined([tiling.whole for tiling in tilings], None),
+        np.concatenate([tiling.parents + first for tiling, first in zip(tilings, firsts)]),
+        np.concatenate([tiling.rectangles for tiling in tilings]),
+        np.concatenate([tiling.box_shares for tiling in tilings]),
+        np.concatenate([tiling.follows_outline for tiling in tilings]),
+        all(tiling.is_tight for tiling in tilings),
         any(tiling.is_by_content for tiling in tilings),
     )
 

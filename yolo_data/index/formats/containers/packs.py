@@ -85,16 +85,19 @@ class PackSource:
 
     def scan_inputs(self) -> ScanInputs:
         names = (f"{self.stem}.index.npz", "data.yaml", MANIFEST)
-        own = [os.path.join(self.root, name) for name in names]
+        pack_files = [os.path.join(self.root, name) for name in names]
+        index_file, data_yaml = pack_files[:2]
         if task_in_reading():
-            own.append(self._shape_file)
+            pack_files.append(self._shape_file)
         if has_coco(self.root, self.stem):
-            own.append(os.path.join(self.root, ids_name(self.stem)))
+            pack_files.append(os.path.join(self.root, ids_name(self.stem)))
         if is_file(self._marks_file):
-            own.append(self._marks_file)
-        rules = Manifest.read(own[1]).label_rules() if is_file(own[1]) else LabelRules()
-        listing = listing_of_containers(self.places, own, partial(self._index, own[0], rules))
-        return ScanInputs([*self.places, *own], rules, lambda: listing)
+            pack_files.append(self._marks_file)
+        rules = Manifest.read(data_yaml).label_rules() if is_file(data_yaml) else LabelRules()
+        listing = listing_of_containers(
+            self.places, pack_files, partial(self._index, index_file, rules)
+        )
+        return ScanInputs([*self.places, *pack_files], rules, lambda: listing)
 
     def _index(self, file: str, rules: LabelRules) -> Index:
         stamps = Stamps(packed(self.places))
