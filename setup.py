@@ -87,6 +87,7 @@ setup(
             "mypy",
             NVIMGCODEC.format(cuda=13),  # Without a GPU, tests use its CPU backend.
             "pytest",
+            "pytest-timeout",
             "pytest-xdist",
             "ruff",
             "scipy",  # For the loss of Hugging Face's DETR.

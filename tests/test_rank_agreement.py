@@ -9,7 +9,7 @@ from itertools import islice
 import pytest
 import torch.distributed as dist
 
-from tests.helpers import config, write_dataset
+from tests.helpers import config, finish, python, write_dataset
 from yolo_data import DataError, Loader, open_index
 from yolo_data.order.agreement import Order, check_that_ranks_agree
 
@@ -127,7 +127,25 @@ def test_a_forked_child_leaves_its_parents_store_alone(on_rank, index, shorter):
     if not child:
         try:
             check_that_ranks_agree(Order(shorter.origin, 5, "", 4, 0), 3)
-        finally:
             os._exit(0)
-    os.waitpid(child, 0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0) == (child, 0)
     on_rank(1, index)
+
+
+def test_the_comparison_never_allocates_without_the_gil(tmp_path, monkeypatch):
+    """Python's debugging allocator aborts on that. Otherwise it is a rare crash in any thread."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    monkeypatch.setenv("PYTHONMALLOC", "debug")
+    program = f"""
+import torch.distributed as dist
+from yolo_data.order.agreement import Order, check_that_ranks_agree
+dist.init_process_group("gloo", "file://{tmp_path}/store", rank=0, world_size=1)
+dist.get_world_size = lambda: 2
+for rank in (0, 1):
+    dist.get_rank = lambda: rank
+    check_that_ranks_agree(Order("data", 5 + rank, "", 4, 0), 2)
+"""
+    status, _, errors = finish(python("-c", program))
+    assert status == 1 and "rank 1 has 6 samples, and rank 0 has 5" in errors

@@ -63,7 +63,10 @@ def _of_first_rank(subject: tuple[Any, ...], facts: Sequence[Any], world_size: i
         store = dist.distributed_c10d._get_default_store()
         # A dataset may change between two loaders, so each rank's nth meets the others' nth.
         turn = store.add(f"{key}/turns/{rank}", 1)
-        return json.loads(store.compare_set(f"{key}/{turn}", "", json.dumps([rank, *facts])))
+        # Not compare_set: in torch 2.0 it allocates without the GIL, which corrupts memory.
+        if store.add(f"{key}/{turn}/arrivals", 1) == 1:
+            store.set(f"{key}/{turn}/facts", json.dumps([rank, *facts]))
+        return json.loads(store.get(f"{key}/{turn}/facts"))
     except RuntimeError:  # The process that holds the store has ended.
         return None
 
