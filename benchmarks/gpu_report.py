@@ -47,7 +47,7 @@ def steps_for(data, device, is_brief):
         return [f"benchmarks/{name}.py", source, "--device", device, *words]
 
     cores = usable_cores()
-    tests = ["tests/test_cuda.py", "-k", "auto"] if is_brief else ["-n", min(cores, 4)]
+    tests = ["tests/devices/test_cuda.py", "-k", "auto"] if is_brief else ["-n", min(cores, 4)]
     parts = "--only kernel_alone four_cores device_cache"
     training = "--files 6400 --batch-size 32 --epochs 2"
     versus = f"--only train --trials 1 --peer-workers {max(cores - 2, 1)}"

@@ -33,7 +33,7 @@ from yolo_data.plan.run_order import in_runs
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
-from tests.containers import write_parquet  # noqa: E402
+from tests.reading.container_writers import write_parquet  # noqa: E402
 
 SHARDS = {"dataset.train.shuffle": "shards"}
 

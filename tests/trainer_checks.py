@@ -17,7 +17,7 @@ from ultralytics.data import build_yolo_dataset
 from ultralytics.engine.results import Results
 
 from tests.helpers import config, texture, write
-from tests.serving import local_batches
+from tests.service.serving import local_batches
 from yolo_data import DataError, DataWarning
 from yolo_data.detect import Evaluator
 from yolo_data.integrations.ultralytics import trainer_for

@@ -12,7 +12,7 @@ from ultralytics.nn import tasks
 from ultralytics.utils.ops import scale_boxes, xywh2xyxy, xywhr2xyxyxyxy
 
 from tests.helpers import config, one_epoch, texture, write
-from tests.painted import painted_records, task_config, write_coco
+from tests.plan.painted import painted_records, task_config, write_coco
 from tests.training import example
 from yolo_data import Loader
 from yolo_data.detect import Evaluator

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from yolo_data.batch import Batch
     from yolo_data.config import load_config
     from yolo_data.dataset import Dataset
-    from yolo_data.index import Index, from_records, mix, open_index
+    from yolo_data.index import Index, mix
     from yolo_data.loader import Loader
+    from yolo_data.reading import from_records, open_index
 else:  # Importing torch takes seconds, and only what makes batches needs it.
     __getattr__, __dir__ = lazy_names(
         __name__,
@@ -19,10 +20,10 @@ else:  # Importing torch takes seconds, and only what makes batches needs it.
             "Dataset": ".dataset",
             "Index": ".index",
             "Loader": ".loader",
-            "from_records": ".index",
+            "from_records": ".reading",
             "load_config": ".config",
             "mix": ".index",
-            "open_index": ".index",
+            "open_index": ".reading",
         },
     )
 

@@ -24,15 +24,16 @@ from yolo_data.engine.worker_cache import WorkerCache
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.lone_image import LoneImageDecoder
 from yolo_data.graphcore.opening import open_as_graphcore_does
-from yolo_data.index import Data, Index, check_val_mode, index_of_images, open_split, summarise
-from yolo_data.index.formats import yolo
-from yolo_data.index.layout.pairing import label_paths
+from yolo_data.index import Index, summarise
 from yolo_data.order.ranks import Ranks
 from yolo_data.pixels import HostDecoder, UndecodableError
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.lost_objects import warn_of_lost_objects
 from yolo_data.plan.settling import settled
+from yolo_data.reading import Data, check_val_mode, index_of_images, open_split
+from yolo_data.reading.discovery.pairing import label_paths
+from yolo_data.reading.formats import yolo
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity

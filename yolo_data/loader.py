@@ -25,13 +25,14 @@ from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.index import Data, Index, check_val_mode, open_for_mode, summarise
+from yolo_data.index import Index, summarise
 from yolo_data.order.agreement import Order
 from yolo_data.order.copying import CopyableLoader, Unchanging
 from yolo_data.order.position import Position
 from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.settling import settled
+from yolo_data.reading import Data, check_val_mode, open_for_mode
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
 from yolo_data.support.log import inform, verbosity
 from yolo_data.support.wording import quoted

@@ -47,7 +47,7 @@ def slow_web_server(folder: Path):
 def slow_minio(scratch: Path, folders: list[Path]):
     """Upload the folders, and give their URLs."""
     sys.path.append(str(HERE.parent.parent))
-    from tests.stores import Minio
+    from tests.storage.stores import Minio
 
     with ExitStack() as stack:
         minio = Minio(scratch)

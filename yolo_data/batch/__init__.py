@@ -13,12 +13,9 @@ from yolo_data.batch.drawing import draw_sheet
 from yolo_data.batch.framing import Framing, has_flat_borders, letterboxes_for_corners, warps
 from yolo_data.batch.replacing import replaced
 from yolo_data.batch.task_methods import FIELDS_OF_TASK, METHODS
-from yolo_data.batching.levels import (
-    USUAL_FORM,
-    ImageForm,
-)
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
+from yolo_data.layout.levels import USUAL_FORM, ImageForm
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.wording import quoted
 

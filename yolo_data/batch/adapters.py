@@ -12,8 +12,8 @@ from yolo_data.batch.framing import NO_WAY_BACK, letterboxes, size_of
 from yolo_data.batch.masks import enlarged
 from yolo_data.batch.query_models import model_of_type
 from yolo_data.batch.task_methods import keypoints_in_pixels, real_masks
-from yolo_data.batching.conversion import as_levels
 from yolo_data.errors import DataError
+from yolo_data.layout.conversion import as_levels
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch

@@ -12,8 +12,8 @@ import torch
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from yolo_data.batch.task_methods import keypoints_in_pixels, real_masks
-from yolo_data.batching.conversion import as_levels
-from yolo_data.batching.marks import (
+from yolo_data.layout.conversion import as_levels
+from yolo_data.layout.marks import (
     colour_of,
     draw_box,
     draw_keypoints,

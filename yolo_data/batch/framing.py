@@ -7,8 +7,8 @@ from typing import Any, Mapping, NamedTuple
 import torch
 from torch import Tensor
 
-from yolo_data.batching.letterbox import centred_xy, fitted_wh
 from yolo_data.errors import DataError
+from yolo_data.layout.letterbox import centred_xy, fitted_wh
 
 # The augmentations that move a picture or add another, by the names that a state has for them.
 _WARPING_STEPS = (

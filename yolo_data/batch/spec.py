@@ -13,11 +13,11 @@ import torch
 
 from yolo_data.batch import Batch, batch_of
 from yolo_data.batch.framing import Framing, warps
-from yolo_data.batching.letterbox import OutputSize
-from yolo_data.batching.levels import USUAL_FORM, USUAL_LEVELS, ImageForm, Levels
-from yolo_data.batching.padding import Scattered
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
+from yolo_data.layout.letterbox import OutputSize
+from yolo_data.layout.levels import USUAL_FORM, USUAL_LEVELS, ImageForm, Levels
+from yolo_data.layout.padding import Scattered
 
 if TYPE_CHECKING:
     from yolo_data.engine.builder import Planned

@@ -11,11 +11,12 @@ from yolo_data.check.report import DatasetReport, check_dataset, check_indexes
 from yolo_data.check.text import as_text, verdict
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import WHOLE, Data, Index, read_splits
+from yolo_data.index import Index
 from yolo_data.index.choosing.classes import with_joined_classes
-from yolo_data.index.layout.splits import SPLITS
-from yolo_data.index.reading import read_split
 from yolo_data.index.rereading import with_needed_shapes
+from yolo_data.reading import WHOLE, Data, read_splits
+from yolo_data.reading.discovery.splits import SPLITS
+from yolo_data.reading.reading import read_split
 from yolo_data.storage.archives import checking_once
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import quoted

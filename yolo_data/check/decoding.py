@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from yolo_data.batching.letterbox import OutputSize
 from yolo_data.index import Index
+from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels import DecodedForm, HostDecoder
 from yolo_data.storage.retries import DEFAULT_SECONDS
 

@@ -7,11 +7,11 @@ from typing import Any, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from yolo_data.batching.letterbox import OutputSize
-from yolo_data.batching.levels import ValueRange
-from yolo_data.batching.marks import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.check.decoding import decoder_for
 from yolo_data.index import Index
+from yolo_data.layout.letterbox import OutputSize
+from yolo_data.layout.levels import ValueRange
+from yolo_data.layout.marks import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.pixels import DecodedForm, UndecodableError
 
 _DECODED_SIDE = 1280  # Enough for a crop of a small object.

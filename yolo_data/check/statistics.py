@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from yolo_data.batching.letterbox import fitted_wh
 from yolo_data.check.simulation import simulated_counts
 from yolo_data.config.dataset_keys import SMALLEST_CROP
 from yolo_data.index import Index
+from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.plan import Recipe
 
 

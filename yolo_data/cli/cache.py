@@ -12,12 +12,13 @@ from typing import Iterator, NamedTuple, Sequence
 from yolo_data.cli import options
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index import cache_file as label_cache
-from yolo_data.index import fast_start, paths_in
 from yolo_data.index.copies import cache as copies_cache
-from yolo_data.index.layout.splits import SPLITS
-from yolo_data.index.locating import found_sources, innermost
 from yolo_data.pixels import disk_cache
+from yolo_data.reading import paths_in
+from yolo_data.reading.cache import cache_file as label_cache
+from yolo_data.reading.cache import fast_start
+from yolo_data.reading.discovery.splits import SPLITS
+from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives, host_lock
 from yolo_data.storage.archives import versions
 from yolo_data.storage.cache_folder import cache_folder, disk_bytes

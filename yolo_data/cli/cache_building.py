@@ -9,13 +9,14 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.devices.lanes import HostLane
 from yolo_data.errors import DataError, warn
-from yolo_data.index import Data, Index, check_val_mode, open_split
-from yolo_data.index.layout.splits import MissingSplitError
+from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.disk_cache import DiskCache
 from yolo_data.pixels.every_image import decode_each
 from yolo_data.plan.settling import settled
+from yolo_data.reading import Data, check_val_mode, open_split
+from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.defaults import SPLIT_OF_MODE
 

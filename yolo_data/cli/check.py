@@ -8,7 +8,7 @@ import json
 from yolo_data.check import as_html, as_json, as_text, check_dataset
 from yolo_data.check.findings import checked_kinds
 from yolo_data.cli import options, output
-from yolo_data.index import roots_of
+from yolo_data.reading import roots_of
 
 
 def execute(arguments: argparse.Namespace) -> int:

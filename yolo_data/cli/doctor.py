@@ -20,8 +20,8 @@ from yolo_data.devices.choice import chosen_device
 from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
 from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.errors import DataWarning
-from yolo_data.index import Data
 from yolo_data.loader import Loader
+from yolo_data.reading import Data
 from yolo_data.support.wording import printable
 
 _SYNTHETIC_IMAGES = 32

@@ -6,7 +6,7 @@ import argparse
 
 from yolo_data.export import export
 from yolo_data.export.folder import new_folder
-from yolo_data.index import open_index
+from yolo_data.reading import open_index
 from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import printable

@@ -8,9 +8,9 @@ import platform
 import torch
 
 from yolo_data.config import Settings
-from yolo_data.index import Data
 from yolo_data.ipu import IpuLoader
 from yolo_data.loader import Loader
+from yolo_data.reading import Data
 
 
 def without_default_cache(arguments: argparse.Namespace, settings: Settings) -> Settings:

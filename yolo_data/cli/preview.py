@@ -13,13 +13,13 @@ from yolo_data.cli import loaders, options, output
 from yolo_data.config import Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
-from yolo_data.index import paths_in, roots_of
-from yolo_data.index.locating import found_sources
 from yolo_data.loader import Loader
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.box_kernel import carry_boxes
 from yolo_data.plan.samples import NO_IMAGE
+from yolo_data.reading import paths_in, roots_of
+from yolo_data.reading.locating import found_sources
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Callable
 
-from yolo_data.batching.letterbox import FILL
-from yolo_data.batching.levels import WHOLE_TYPE, ValueRange
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
     AS_MAX_BBOX,
@@ -24,6 +22,8 @@ from yolo_data.config.keys import (
     one_of,
 )
 from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD, VALUE_RANGE
+from yolo_data.layout.letterbox import FILL
+from yolo_data.layout.levels import WHOLE_TYPE, ValueRange
 from yolo_data.storage.retries import DEFAULT_SECONDS
 from yolo_data.support import limits
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config.keys import IF_CHANGED, UNUSED, Saved, at_least, between, key, one_of
 from yolo_data.config.values import LAYER_NAMES
+from yolo_data.layout.letterbox import OutputSize
 from yolo_data.support import limits
 
 _AS_SIZE = Saved("always", lambda use: use.settings.model.size.label, "image_size")

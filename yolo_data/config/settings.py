@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Mapping
 
-from yolo_data.batching.levels import ImageForm, Levels
 from yolo_data.config.app_keys import EvalSettings, InferenceSettings, IpuSettings, TrainingSettings
 from yolo_data.config.dataset_keys import DatasetSettings
 from yolo_data.config.keys import AUTO, Use, keys_of
 from yolo_data.config.model_keys import ModelSettings, SystemSettings
 from yolo_data.config.multimodal_keys import MultimodalSettings
 from yolo_data.errors import DataError
+from yolo_data.layout.levels import ImageForm, Levels
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import os
 from numbers import Real
 from typing import Any, Callable, Mapping, NamedTuple
 
-from yolo_data.batching.levels import EACH_IMAGE, WHOLE_TYPE
+from yolo_data.layout.levels import EACH_IMAGE, WHOLE_TYPE
 from yolo_data.storage.textfiles import YAML_NULLS
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

@@ -1,9 +1,9 @@
 """YOLOv4-P5, and the scoring of any detector. The data pipeline never imports this package."""
 
-from yolo_data.detect.checkpoint import load_model
-from yolo_data.detect.coco_scores import CocoScores
-from yolo_data.detect.evaluator import Evaluator
-from yolo_data.detect.model import Yolov4P5
-from yolo_data.detect.nms import Detections
+from yolo_data.detect.evaluation.coco_scores import CocoScores
+from yolo_data.detect.evaluation.evaluator import Evaluator
+from yolo_data.detect.yolov4.checkpoint import load_model
+from yolo_data.detect.yolov4.model import Yolov4P5
+from yolo_data.detect.yolov4.nms import Detections
 
 __all__ = ["CocoScores", "Detections", "Evaluator", "Yolov4P5", "load_model"]

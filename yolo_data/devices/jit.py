@@ -115,7 +115,7 @@ def _checksum(folder: Path) -> int:
         here,
         here.with_name("jit_cache.py"),  # It decides the form of the saved files.
         here.with_name("aligned.py"),
-        here.parent.parent / "batching/levels.py",  # Kernels have its constants compiled in.
+        here.parent.parent / "layout/levels.py",  # Kernels have its constants compiled in.
         *sorted(here.with_name("simd").glob("*.py")),
         *sorted(folder.glob("*.py")),
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.batching.levels import TOP_LEVEL
+from yolo_data.layout.levels import TOP_LEVEL
 
 
 class Tolerance(NamedTuple):

@@ -11,12 +11,12 @@ import torch
 
 from yolo_data.batch import Batch, with_framing
 from yolo_data.batch.framing import Framing
-from yolo_data.batching.padding import Scattered
 from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import Lane
 from yolo_data.engine.batch_room import refuse_oversized_batch, remedy_for
 from yolo_data.engine.hook import Hook, HookedDrawing, HookEffects
 from yolo_data.index import Index
+from yolo_data.layout.padding import Scattered
 from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.pool import MEMORY_REMEDY
 from yolo_data.plan import Labels, Recipe, Samples, labels_for

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 
 from yolo_data.batch import Batch
-from yolo_data.batching.padding import pad_boxes
 from yolo_data.devices.lanes import Lane
 from yolo_data.errors import DataError
 from yolo_data.index import Index
+from yolo_data.layout.padding import pad_boxes
 from yolo_data.plan import Samples
 from yolo_data.redaction import redacted_cause
 from yolo_data.render import CpuRenderer, Scene

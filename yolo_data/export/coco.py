@@ -14,12 +14,13 @@ from yolo_data.export.contents import BOXES_ONLY, FORMAT_VERSION, ExportedSplit
 from yolo_data.export.manifest import stated_channels
 from yolo_data.export.numbers import distinct_boxes, rounded
 from yolo_data.export.scoring_rules import lvis_lists, lvis_rules_of, marked_regions
-from yolo_data.index import WHOLE, Index
-from yolo_data.index.formats.coco import key_of
-from yolo_data.index.formats.coco.lvis import ABSENT, INCOMPLETE
-from yolo_data.index.formats.coco.originals import Original, Originals, Region, originals_of
+from yolo_data.index import Index
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.marks_in_use import difficult_rows
+from yolo_data.reading import WHOLE
+from yolo_data.reading.formats.coco import key_of
+from yolo_data.reading.formats.coco.lvis import ABSENT, INCOMPLETE
+from yolo_data.reading.formats.coco.originals import Original, Originals, Region, originals_of
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import listed, quoted

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import count
 from typing import Any, Mapping, Sequence
 
-from yolo_data.index.formats.coco import key_of
-from yolo_data.index.formats.coco.document import in_order_of_ids
-from yolo_data.index.formats.coco.originals import Originals
+from yolo_data.reading.formats.coco import key_of
+from yolo_data.reading.formats.coco.document import in_order_of_ids
+from yolo_data.reading.formats.coco.originals import Originals
 from yolo_data.support.log import inform
 
 

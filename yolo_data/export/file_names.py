@@ -9,8 +9,8 @@ from typing import Sequence
 
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.layout.folders import is_image_name, is_under
-from yolo_data.index.layout.splits import (
+from yolo_data.reading.discovery.folders import is_image_name, is_under
+from yolo_data.reading.discovery.splits import (
     IMAGE_FOLDER_NAMES,
     are_split_names,
     split_of,

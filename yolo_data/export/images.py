@@ -9,7 +9,7 @@ from pathlib import Path
 from yolo_data.export.contents import ExportedSplit
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.layout.folders import is_under
+from yolo_data.reading.discovery.folders import is_under
 from yolo_data.storage.archives import unpacked_folder_around
 from yolo_data.storage.cache_folder import cache_folder, user_cache_folder
 from yolo_data.storage.paths import is_url

@@ -12,7 +12,7 @@ from yolo_data.index import Index
 from yolo_data.index.choosing.classes import renumbered
 from yolo_data.index.choosing.subsets import taken
 from yolo_data.index.parts import NO_CLASS, Part
-from yolo_data.index.reading import read_part
+from yolo_data.reading.reading import read_part
 from yolo_data.storage.files import is_file
 
 

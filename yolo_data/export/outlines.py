@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.index.geometry.record import polygons_in
-from yolo_data.index.geometry.tracing import bridged, traced
 from yolo_data.plan.shapes.clipping import clipped, rings_of
 from yolo_data.plan.shapes.spans import area_of, spans_of
+from yolo_data.reading.labels.tracing import bridged, traced
 
 _IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
 

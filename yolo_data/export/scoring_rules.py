@@ -8,12 +8,12 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.index import Index
-from yolo_data.index.formats.coco import read_document
-from yolo_data.index.formats.coco.lvis import ABSENT, INCOMPLETE, LvisRules, is_lvis, lvis_rules
-from yolo_data.index.formats.coco.originals import Original, Region
 from yolo_data.index.marks import ANY_CLASS
 from yolo_data.index.marks_in_use import marks_of
 from yolo_data.index.parts import NO_CLASS
+from yolo_data.reading.formats.coco import read_document
+from yolo_data.reading.formats.coco.lvis import ABSENT, INCOMPLETE, LvisRules, is_lvis, lvis_rules
+from yolo_data.reading.formats.coco.originals import Original, Region
 
 
 def marked_regions(index: Index) -> dict[int, list[Region]]:

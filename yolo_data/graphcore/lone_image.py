@@ -10,9 +10,9 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.index import index_of_images
-from yolo_data.index.value_range import with_value_range
 from yolo_data.pixels import DecodedForm, HostDecoder
+from yolo_data.reading import index_of_images
+from yolo_data.reading.value_range import with_value_range
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.paths import is_http, public_part
 from yolo_data.storage.synthetic import synthetic_jpeg

@@ -10,8 +10,8 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.index.opening import open_for_mode
 from yolo_data.index.record import Index
+from yolo_data.reading.opening import open_for_mode
 
 
 def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> Index:

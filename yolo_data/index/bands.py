@@ -9,10 +9,10 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
+from yolo_data.imaging.tiffs import Layout
 from yolo_data.index.contrast import notes_on_clipping
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.record import Index
-from yolo_data.index.tiffs import Layout
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted

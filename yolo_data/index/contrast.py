@@ -10,12 +10,12 @@ from typing import Callable, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
+from yolo_data.imaging.pillow_formats import MissingPluginError
+from yolo_data.imaging.raw_pixels import raw_pixels, tiff_in
+from yolo_data.imaging.value_samples import ValueSample, band_spans, sample_of, whole_range
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.pillow_formats import MissingPluginError
-from yolo_data.index.raw_pixels import raw_pixels, tiff_in
 from yolo_data.index.record import Index
-from yolo_data.index.value_samples import ValueSample, band_spans, sample_of, whole_range
 from yolo_data.support import limits
 from yolo_data.support.extras import MissingExtraError
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
+from yolo_data.imaging.value_samples import ValueSample
 from yolo_data.index.marks import NO_MARKS, Marks
-from yolo_data.index.source import CocoIds
-from yolo_data.index.value_samples import ValueSample
+from yolo_data.reading.source import CocoIds
 from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
 

@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from yolo_data.batching.padding import places_in_samples
+from yolo_data.layout.padding import places_in_samples
 
 _CHUNK = 256
 

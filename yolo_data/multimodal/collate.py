@@ -7,8 +7,8 @@ from typing import Any, Callable, Mapping, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import length_mask
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import length_mask
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.tensors import checked_fill, stack_padded, tensor_from
 from yolo_data.support.arguments import whole_number

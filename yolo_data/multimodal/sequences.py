@@ -8,8 +8,8 @@ from typing import Any, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import pad_arrays
 from yolo_data.support.arguments import whole_number
 
 

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import length_mask, pad_rows
+from yolo_data.layout.padding import length_mask, pad_rows
 from yolo_data.multimodal.captions.writer import write_caption_arrow
 from yolo_data.storage.cache_folder import written_once
 from yolo_data.storage.synthetic import synthetic_dataset

@@ -8,8 +8,8 @@ from typing import Sequence
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import copy_into, pad_arrays
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import copy_into, pad_arrays
 from yolo_data.multimodal.checks import slots_for
 
 

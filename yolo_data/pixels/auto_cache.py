@@ -13,13 +13,13 @@ import psutil
 
 from yolo_data.devices.lanes import HostLane
 from yolo_data.index import Index
-from yolo_data.index.records.images import Records
 from yolo_data.pixels import ram_cache
 from yolo_data.pixels.budget import GB, Budget, local_ranks
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.host_room import host_room, is_address_space_limited
 from yolo_data.pixels.memory_cache import MemoryCache
 from yolo_data.pixels.segments import Segment
+from yolo_data.reading.records.images import Records
 
 _SHARE = 0.25  # Of the free memory, for all the caches of a host together.
 # A rank that starts late finds less memory free than the one that made the cache. It should still

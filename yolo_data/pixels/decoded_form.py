@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.letterbox import FILL, OutputSize, fitted_wh
-from yolo_data.batching.levels import USUAL_LEVELS, Levels, ValueRange
 from yolo_data.config import Settings
+from yolo_data.layout.letterbox import FILL, OutputSize, fitted_wh
+from yolo_data.layout.levels import USUAL_LEVELS, Levels, ValueRange
 
 
 class DecodedForm(NamedTuple):

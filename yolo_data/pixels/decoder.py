@@ -8,16 +8,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from yolo_data.batching.letterbox import FILL, OutputSize
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
+from yolo_data.imaging.headers import TURNS, turned_upright
+from yolo_data.imaging.jpegs import is_jpeg
+from yolo_data.imaging.raw_pixels import header_in, tiff_in
+from yolo_data.imaging.tiffs import Layout
 from yolo_data.index import Index
 from yolo_data.index.bands import bands_fit, mismatch
-from yolo_data.index.headers import TURNS, turned_upright
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.jpegs import is_jpeg
-from yolo_data.index.raw_pixels import header_in, tiff_in
-from yolo_data.index.tiffs import Layout
+from yolo_data.layout.letterbox import FILL, OutputSize
 from yolo_data.pixels.decoded_form import DecodedForm
 from yolo_data.pixels.formats import (
     Encoded,

@@ -8,9 +8,9 @@ from typing import Iterator, Union
 import cv2
 import numpy as np
 
-from yolo_data.index.jpegs import decoded_jpeg, is_jpeg
-from yolo_data.index.pillow_formats import MissingPluginError, is_decoded_by_pillow
-from yolo_data.index.raw_pixels import by_opencv, raw_pixels, rgba_by_pillow
+from yolo_data.imaging.jpegs import decoded_jpeg, is_jpeg
+from yolo_data.imaging.pillow_formats import MissingPluginError, is_decoded_by_pillow
+from yolo_data.imaging.raw_pixels import by_opencv, raw_pixels, rgba_by_pillow
 
 Encoded = Union[bytes, np.ndarray]  # A whole file. An array is flat uint8.
 _FLAGS = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR}  # By channels.

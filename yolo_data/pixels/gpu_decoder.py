@@ -15,8 +15,8 @@ from yolo_data.devices.allocation import allocating
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
 from yolo_data.devices.obstacles import gist_of
 from yolo_data.errors import warn
-from yolo_data.index.headers import TURNS
-from yolo_data.index.jpegs import decoded_jpeg
+from yolo_data.imaging.headers import TURNS
+from yolo_data.imaging.jpegs import decoded_jpeg
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.files import FileContents, FileReader
 from yolo_data.pixels.jpeg_markers import may_hide_losses, whole_jpegs

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.levels import EACH_IMAGE, LUMA, Levels
-from yolo_data.index.tiffs import Tiff
-from yolo_data.index.value_samples import is_missing, sample_of, whole_range
+from yolo_data.imaging.tiffs import Tiff
+from yolo_data.imaging.value_samples import is_missing, sample_of, whole_range
+from yolo_data.layout.levels import EACH_IMAGE, LUMA, Levels
 
 _VALUES_AT_A_TIME = 2**17  # So that the floats between stay in the processor's cache.
 _LUMA = np.array(LUMA, np.float32)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.letterbox import centred_xy, fitted_wh
+from yolo_data.layout.letterbox import centred_xy, fitted_wh
 from yolo_data.plan import colour
 from yolo_data.plan.cropping import SourceBoxes, random_frames
 from yolo_data.plan.cutout import DRAWS_PER_PATCH, patches_from

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.batching.levels import LUMA
+from yolo_data.layout.levels import LUMA
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.recipe import Recipe
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.padding import pad_boxes
 from yolo_data.index import Index
+from yolo_data.layout.padding import pad_boxes
 from yolo_data.plan.box_kernel import KeptBoxes
 from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.recipe import Recipe

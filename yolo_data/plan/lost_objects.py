@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.batching.letterbox import fitted_wh
 from yolo_data.config import Settings, TrainSettings
 from yolo_data.config.dataset_keys import SMALLEST_CROP
 from yolo_data.errors import LostObjectsError, warn
 from yolo_data.index import Index
+from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.plan.recipe import Recipe
 from yolo_data.support.limits import SMALLEST_TILE
 from yolo_data.support.wording import quoted

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Mapping
 
-from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import DatasetSettings, Settings, TrainSettings
 from yolo_data.errors import DataError
+from yolo_data.layout.letterbox import OutputSize
 from yolo_data.support import limits
 
 

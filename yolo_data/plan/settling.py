@@ -6,13 +6,14 @@ from dataclasses import replace
 from operator import attrgetter
 
 from yolo_data.config import KEYS, Settings
-from yolo_data.index import Data, Index
+from yolo_data.index import Index
 from yolo_data.index.bands import with_channels
 from yolo_data.index.missing_outlines import refuse_missing_outlines
-from yolo_data.index.value_range import with_value_range
 from yolo_data.plan.box_room import with_room_for_boxes
 from yolo_data.plan.lost_objects import refuse_lost_classes
 from yolo_data.plan.sided_classes import without_misleading_flip
+from yolo_data.reading import Data
+from yolo_data.reading.value_range import with_value_range
 
 
 def settled(

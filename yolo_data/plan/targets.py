@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.batching.padding import Scattered, pad_rows, places_in_samples
 from yolo_data.index import Index
+from yolo_data.layout.padding import Scattered, pad_rows, places_in_samples
 from yolo_data.plan.labels import Labels
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import Samples

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.batching.conversion import write_floats
-from yolo_data.batching.letterbox import OutputSize
-from yolo_data.batching.levels import TOP_LEVEL
 from yolo_data.devices.lanes import HostLane, Lane
 from yolo_data.devices.spare_buffers import SpareBuffers
+from yolo_data.layout.conversion import write_floats
+from yolo_data.layout.letterbox import OutputSize
+from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.plan import Recipe
 from yolo_data.render.cpu_extras import Extras, draw_with_extras
 from yolo_data.render.cpu_kernel import draw_pictures

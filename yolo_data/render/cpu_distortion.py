@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from numba import types
 
-from yolo_data.batching.levels import LUMA
 from yolo_data.devices import jit
 from yolo_data.devices.simd.memory import Pointer, address_of, pointer_to
 from yolo_data.devices.simd.vectors import LANES, Floats, clamped, full, minimum
+from yolo_data.layout.levels import LUMA
 from yolo_data.render.cpu_colour import bgr_of, hsv_of
 from yolo_data.render.cpu_rows import (
     Pixels,

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.batching.levels import TOP_LEVEL
 from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
+from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.render.scene import PIVOT_GRID, Scene
 
 PIXELS_PER_PROGRAM = 512

@@ -11,10 +11,10 @@ import torch
 
 from yolo_data.batch.framing import warps
 from yolo_data.batch.spec import BatchSpec, TaskSpec
-from yolo_data.batching.letterbox import FILL, OutputSize
-from yolo_data.batching.levels import USUAL_FORM, ImageForm, Levels
 from yolo_data.errors import DataError
 from yolo_data.index import Index
+from yolo_data.layout.letterbox import FILL, OutputSize
+from yolo_data.layout.levels import USUAL_FORM, ImageForm, Levels
 from yolo_data.order.position import Position, parts_in
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.arguments import whole_number

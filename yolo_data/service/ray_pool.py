@@ -10,7 +10,8 @@ from typing import Any
 
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import Data, Index, paths_in
+from yolo_data.index import Index
+from yolo_data.reading import Data, paths_in
 from yolo_data.redaction import redacted
 from yolo_data.service.access import LOOPBACK, Certificate, Credentials, Endpoint, Token
 from yolo_data.service.clients import ServerLimits

@@ -8,10 +8,10 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
-from yolo_data.batching.conversion import write_floats
 from yolo_data.devices.lanes import lane_for
 from yolo_data.devices.spare_buffers import SpareBuffers
 from yolo_data.engine.builder import Delivery
+from yolo_data.layout.conversion import write_floats
 from yolo_data.order.position import Position
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Description, UnavailableError, decoded

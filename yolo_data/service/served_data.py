@@ -14,10 +14,11 @@ from yolo_data.devices.obstacles import kernel_obstacle
 from yolo_data.engine.assembly import assemble, with_share_and_seed
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, StorageError, warn
-from yolo_data.index import Data, check_val_mode, open_for_mode, summarise
-from yolo_data.index.layout.splits import MissingSplitError
+from yolo_data.index import summarise
 from yolo_data.order.share import EpochShare
 from yolo_data.plan.settling import settled
+from yolo_data.reading import Data, check_val_mode, open_for_mode
+from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.service.file_digest import digest_of_files
 from yolo_data.service.protocol import Description, SampleOptions
 from yolo_data.support.arguments import checked_mode, thread_count

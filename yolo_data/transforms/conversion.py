@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import pad_boxes
 from yolo_data.errors import DataError, warn
+from yolo_data.layout.padding import pad_boxes
 from yolo_data.support.arguments import whole_number
 from yolo_data.transforms.inputs import ArrayPair, Pair, array_and_labels
 

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from yolo_data.batching.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.errors import DataError
+from yolo_data.layout.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.plan.augment import IS_BEFORE_CENTRE
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from yolo_data.batching.letterbox import FILL
 from yolo_data.errors import DataError
+from yolo_data.layout.letterbox import FILL
 from yolo_data.plan.corners import pixel_corners
 from yolo_data.plan.warp import warp_matrices
 from yolo_data.support.arguments import whole_number

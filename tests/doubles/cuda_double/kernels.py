@@ -10,8 +10,8 @@ import numpy as np
 
 def draw_samples(memory, table, addresses, *arguments):
     from yolo_data.batch.spec import BatchSpec
-    from yolo_data.batching.letterbox import OutputSize
-    from yolo_data.batching.levels import ImageForm, Levels
+    from yolo_data.layout.letterbox import OutputSize
+    from yolo_data.layout.levels import ImageForm, Levels
     from yolo_data.render import CpuRenderer
 
     extras = [part if part is None else memory.load_tensor(part).numpy() for part in arguments[:4]]

@@ -21,7 +21,7 @@ from yolo_data.cli.run.report import report_pass
 from yolo_data.cli.run.target import Target, chosen_target
 from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
-from yolo_data.index import roots_of
+from yolo_data.reading import roots_of
 from yolo_data.redaction import redacted
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.defaults import SPLIT_OF_MODE

@@ -23,9 +23,9 @@ from yolo_data.dataset import Dataset
 from yolo_data.devices.lanes import wait_for
 from yolo_data.errors import DataWarning
 from yolo_data.graphcore.class_names import class_names
-from yolo_data.index import Data
 from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
 from yolo_data.plan.settling import settled
+from yolo_data.reading import Data
 from yolo_data.support.log import verbosity
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.

@@ -16,8 +16,8 @@ from yolo_data.cli.run.report import Timings, report_model
 from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings
 from yolo_data.detect import Yolov4P5, load_model
-from yolo_data.detect.model import check_sides
-from yolo_data.detect.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner
+from yolo_data.detect.yolov4.model import check_sides
+from yolo_data.detect.yolov4.runners import SMALL_SIDE, IpuRunner, Runner, TorchRunner
 from yolo_data.errors import DataError
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import printable

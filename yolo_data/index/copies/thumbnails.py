@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.headers import TURNS, turned_upright
+from yolo_data.imaging.headers import TURNS, turned_upright
+from yolo_data.imaging.jpegs import decoded_jpeg, is_jpeg
+from yolo_data.imaging.pillow_formats import MissingPluginError
+from yolo_data.imaging.raw_pixels import raw_pixels, tiff_in
+from yolo_data.imaging.value_samples import is_missing, sample_of
 from yolo_data.index.image_bytes import ImageBytes, Request
-from yolo_data.index.jpegs import decoded_jpeg, is_jpeg
-from yolo_data.index.pillow_formats import MissingPluginError
-from yolo_data.index.raw_pixels import raw_pixels, tiff_in
 from yolo_data.index.tiling.record import Tiling
-from yolo_data.index.value_samples import is_missing, sample_of
 from yolo_data.support.parallel import map_with_progress
 
 if TYPE_CHECKING:

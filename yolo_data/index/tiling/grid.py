@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from yolo_data.batching.padding import places_in_samples
 from yolo_data.config.dataset_keys import MOST_OVERLAP
 from yolo_data.errors import DataError
 from yolo_data.index.choosing.path_draws import tile_draws, tile_draws_by_path
 from yolo_data.index.tiling.cutting import cut
+from yolo_data.layout.padding import places_in_samples
 from yolo_data.support import limits
 from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.wording import quoted

@@ -7,8 +7,8 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import length_mask, pad_rows
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import length_mask, pad_rows
 from yolo_data.multimodal.checks import slots_for
 from yolo_data.multimodal.tensors import row_counts, stack_padded
 

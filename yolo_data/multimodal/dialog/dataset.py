@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import pad_arrays
 from yolo_data.multimodal.checks import probability
 from yolo_data.multimodal.dialog.cut_graphs import cut_history_graph, cut_image_graph
 from yolo_data.multimodal.dialog.edges import question_edge_masking

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import pad_arrays
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import pad_arrays
 from yolo_data.multimodal.checks import overflow_error, probability, truncates
 from yolo_data.multimodal.seeding import generator
 from yolo_data.support.arguments import whole_number

@@ -11,8 +11,8 @@ from typing import Mapping, Sequence
 import numpy as np
 import torch
 
-from yolo_data.batching.padding import Padded, length_mask, pad_arrays, pad_rows
 from yolo_data.errors import DataError
+from yolo_data.layout.padding import Padded, length_mask, pad_arrays, pad_rows
 from yolo_data.multimodal import checks
 from yolo_data.multimodal.tensors import row_counts
 

@@ -1,0 +1,1 @@
+"""Scoring any detector's output against the labels of a split."""

@@ -1,0 +1,224 @@
+"""What a split is scored against: the labels that were opened, with their crowds and rules."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Sequence
+
+import numpy as np
+
+from yolo_data.config import Settings
+from yolo_data.detect.evaluation.agreement import where_they_agree
+from yolo_data.detect.evaluation.areas import with_possible_areas
+from yolo_data.detect.evaluation.objects import Objects, labelled_objects
+from yolo_data.errors import DataError, StorageError, warn
+from yolo_data.graphcore.class_names import class_names, read_class_file
+from yolo_data.imaging.headers import Header
+from yolo_data.index import Index
+from yolo_data.index.parts import NO_CLASS, Part
+from yolo_data.reading.formats.coco import Document, key_of, read_document, true_boxes
+from yolo_data.reading.formats.coco.lvis import LvisRules, is_lvis, lvis_rules
+from yolo_data.reading.formats.coco.masks import outline_of
+from yolo_data.reading.labels.coordinates import rotated_outline
+from yolo_data.reading.source import CocoIds
+from yolo_data.storage.files import is_file
+from yolo_data.support.wording import counted
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    origin: str  # What was read, for messages.
+    names: Sequence[str]
+    image_ids: Sequence[Any]  # What a results file calls each image of the index.
+    category_ids: Sequence[Any] | None  # And each class. Without them, a class is its number.
+    boxes: Objects
+    image_wh: np.ndarray
+    lvis: LvisRules | None
+
+    @property
+    def rules(self) -> str:
+        if self.lvis:
+            return "lvis"
+        return "coco+difficult" if self.boxes.is_difficult.any() else "coco"
+
+    def name_of(self, class_id: int) -> str:
+        return self.names[class_id] if class_id < len(self.names) else str(class_id)
+
+    def in_order_of_ids(self, images: list[int]) -> list[int]:
+        ids = {image: self.image_ids[image] for image in images}
+        are_numbers = all(isinstance(image_id, (int, float)) for image_id in ids.values())
+        return sorted(sorted(ids), key=lambda image: ids[image] if are_numbers else str(ids[image]))
+
+
+class _PartTruth(NamedTuple):
+    objects: Objects
+    origin: str = ""  # These two are set only if an annotation file has a say.
+    ids: CocoIds | None = None
+    lvis: LvisRules | None = None
+
+
+def read_truth(index: Index, settings: Settings) -> Truth:
+    names = class_names(index, settings)
+    parts = [
+        _truth_of(part, index, np.flatnonzero(index.part_ids == number), names, settings)
+        for number, part in enumerate(index.parts)
+    ]
+    objects = Objects.joined([part.objects for part in parts])
+    lvis_parts = [part.lvis for part in parts if part.lvis]
+    lvis = LvisRules.joined(lvis_parts) if lvis_parts else None
+    if len(parts) == 1 and (ids := parts[0].ids):
+        origin, image_ids, category_ids = parts[0].origin, ids.image_ids, ids.category_ids
+        if not index.parts[0].has_classes_of(index.names):
+            category_ids = index.parts[0].ids_by_class(category_ids, len(names))
+        return Truth(origin, names, image_ids, category_ids, objects, index.image_wh, lvis)
+    image_ids, usual_ids = _ids_from_paths(index.paths()), _usual_ids(names, settings)
+    return Truth(index.origin, names, image_ids, usual_ids, objects, index.image_wh, lvis)
+
+
+def _truth_of(
+    part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
+) -> _PartTruth:
+    found = _document_of(part, index, images, names, settings) if len(images) else None
+    if found is None:
+        return _PartTruth(labelled_objects(index, images))
+    document, ids = found
+    stated, lvis = _in_document(document, ids, part, index, images)
+    if (settings.dataset.task, settings.dataset.missing_outlines) == ("segment", "box"):
+        stated = _with_boxes_as_outlines(stated)
+    origin = ids.annotation_file
+    if not (part.coco_ids or settings.dataset.given("test.annotation")):
+        # The file only lies beside the labels, which may have been corrected since.
+        labelled = labelled_objects(index, images)
+        stated, differing = where_they_agree(labelled, stated, index.image_wh)
+        if len(differing) == len(images):
+            return _PartTruth(labelled)
+        if len(differing):
+            agreeing = counted(len(images) - len(differing), "image")
+            origin = f"{part.origin}, and {origin} for the {agreeing} where it agrees"
+        if lvis:
+            agreed = np.setdiff1d(images, differing).tolist()
+            lvis = lvis._replace(complete={image: lvis.complete[image] for image in agreed})
+    elif part.coco_ids and (settings.dataset.task == "obb" or len(part.marks.objects)):
+        # Only the index has read the file's rotations and difficult objects.
+        crowds = stated.taken(stated.is_crowd)
+        stated, differing = where_they_agree(
+            labelled_objects(index, images), stated, index.image_wh
+        )
+        stated = Objects.joined([stated, crowds.taken(np.isin(crowds.images, differing))])
+    return _PartTruth(with_possible_areas(stated, document.path), origin, ids, lvis)
+
+
+def _with_boxes_as_outlines(objects: Objects) -> Objects:
+    """Give a file's objects that have no outline the rectangles that the index gives them."""
+    shapes = objects.shapes.copy()
+    for row, given in enumerate(objects.shapes):
+        if given and not outline_of(given["segmentation"]).outline:
+            rectangle = list(rotated_outline(objects.xywh[row].tolist(), 0))
+            shapes[row] = {**given, "segmentation": [rectangle]}
+    return objects._replace(shapes=shapes)
+
+
+def _document_of(
+    part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
+) -> tuple[Document, CocoIds] | None:
+    """Return a part's annotation file, with the ids of `images` and of its classes as read."""
+    if ids := part.coco_ids:
+        image_ids = [ids.image_ids[row] for row in index.part_rows[images]]
+        return read_document(ids.annotation_file), ids._replace(image_ids=image_ids)
+    # Graphcore's layout.
+    file = os.path.join(part.root, "annotations", settings.dataset.test.annotation)
+    if not (part.root and is_file(file)) or settings.dataset.val_fraction:
+        return None
+    if settings.dataset.task == "pose" and not settings.dataset.given("test.annotation"):
+        return None
+    try:
+        document, is_as_read = read_document(file), part.has_classes_of(index.names)
+        present = index.box_rows[np.isin(index.box_images(), images), 0]
+        used = np.flatnonzero(np.isin(part.class_of, present)).tolist()
+        categories = _categories_in(document, used, names if is_as_read else part.names, settings)
+        image_ids = _images_in(document, [index.path(image) for image in images])
+    except StorageError:
+        raise
+    except DataError as error:
+        warn(f"{error} The split's own labels are the truth instead.")
+        return None
+    return document, CocoIds(document.path, categories, image_ids)
+
+
+def _in_document(
+    document: Document, ids: CocoIds, part: Part, index: Index, images: np.ndarray
+) -> tuple[Objects, LvisRules | None]:
+    headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
+    turned = {place: Header(*header) for place, header in enumerate(headers) if header[2] != 1}
+    boxes = true_boxes(document, ids, turned, index.geometry.skeleton if index.geometry else None)
+    objects = Objects(images[boxes.images], *boxes[1:], np.zeros(len(boxes.images), bool))
+    if part.has_classes_of(index.names):  # The file may know of more classes than the labels do.
+        class_of = np.arange(len(ids.category_ids))
+    else:
+        class_of = np.array([*part.class_of, *[NO_CLASS] * len(ids.category_ids)])
+    lvis = None
+    if is_lvis(document):
+        lvis = lvis_rules(document, ids, images.tolist(), class_of.tolist())
+    objects = objects._replace(classes=class_of[objects.classes])
+    return objects.taken(objects.classes != NO_CLASS), lvis
+
+
+def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:
+    """Give COCO's classes their category ids, so that a results file can be submitted."""
+    class_file = read_class_file(settings)
+    has_ids = class_file.names == tuple(names) and 0 < len(names) == len(class_file.category_ids)
+    return list(map(_number_or_text, class_file.category_ids)) if has_ids else None
+
+
+def _images_in(document: Document, paths: list[str]) -> list[Any]:
+    """Find each image by its file's name, or else by that name as a number."""
+    by_stem = {_stem(image["file_name"]): image for image in document.images.values()}
+    found = [
+        by_stem.get(stem) or document.images.get(key_of(_number_or_text(stem)))
+        for stem in map(_stem, paths)
+    ]
+    if None in found:
+        raise DataError(f"{document.path} does not list {paths[found.index(None)]}.")
+    ids = [image["id"] for image in filter(None, found)]
+    if len(set(map(key_of, ids))) < len(ids):
+        raise DataError(f"Images that share a name cannot be told apart in {document.path}.")
+    return ids
+
+
+def _categories_in(
+    document: Document, used: list[int], names: Sequence[str], settings: Settings
+) -> list[Any]:
+    """Find each class by its name, or else by `coco_91_class`."""
+    by_name = {category.name: category.id for category in document.categories.values()}
+    if names and all(name in by_name for name in names):
+        return [by_name[name] for name in names]
+    keys = read_class_file(settings).category_ids
+    for class_id in used or [0]:
+        if class_id >= len(keys) or keys[class_id] not in document.categories:
+            raise DataError(
+                f"'coco_91_class' in {settings.model.class_name_path} does not give class "
+                f"{class_id} a category of {document.path}."
+            )
+    return [document.categories[key].id if key in document.categories else None for key in keys]
+
+
+def _ids_from_paths(paths: list[str]) -> Sequence[Any]:
+    """Use the shortest form that tells the images apart: numbers as in COCO, stems, or paths."""
+    stems = list(map(_stem, paths))
+    ids = list(map(int, stems)) if all(map(str.isdecimal, stems)) else stems
+    if len(set(ids)) == len(paths):
+        return ids
+    if len(set(paths)) < len(paths):  # A mix may hold an image twice.
+        return range(len(paths))
+    top = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071  They may be URLs.
+    return [path[top:] for path in paths]
+
+
+def _stem(path: str) -> str:
+    return Path(path.replace("\\", "/")).stem
+
+
+def _number_or_text(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

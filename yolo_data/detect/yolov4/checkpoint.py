@@ -1,0 +1,126 @@
+"""Loading a checkpoint by position, since names differ between the programs that write them."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tarfile
+from typing import Any, Mapping
+
+import torch
+from torch import Tensor
+
+from yolo_data.config import Config, Settings, settings_of
+from yolo_data.detect.yolov4.model import Yolov4P5
+from yolo_data.detect.yolov4.stored_anchors import with_stored_anchors
+from yolo_data.detect.yolov4.tensor_files import load_tensors
+from yolo_data.errors import DataError, warn
+from yolo_data.storage.files import refuse_special_file
+from yolo_data.storage.textfiles import StrPath
+
+_FIRST_SAFE_TORCH = "2.10"  # In earlier ones, a file can get past `weights_only` and run code.
+_NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}
+
+
+def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
+    """Return the model in `eval()` with the weights of a file, fused as far as the file is.
+
+    The anchors are the file's own, if it has them and the config states none.
+    Raises DataError if the file is not a flat dict of tensors, or does not fit the config.
+    """
+    path = os.path.expanduser(weights)
+    entries, anchors = _read(path)
+    settings = with_stored_anchors(settings_of(cfg), anchors, path)
+    model = Yolov4P5(settings).eval()
+    misfits = []
+    for fuse_all_layers in (None, False, True):
+        if fuse_all_layers is not None:
+            model.optimize_for_inference(fuse_all_layers)
+        expected = model.state_dict()
+        place = _fitting_count(entries, expected)
+        if place == len(expected):
+            break
+        misfits.append((place, _misfit(entries, expected, place, settings)))
+    else:
+        _, furthest = max(misfits, key=lambda misfit: misfit[0])
+        raise DataError(f"{path} does not fit YOLOv4-P5: {furthest}")
+    if surplus := list(entries)[len(expected) :]:
+        warn(
+            f"{path} has {len(entries)} entries, and the model takes {len(expected)}. "
+            f"Those from {surplus[0]!r} on are not used."
+        )
+    model.load_state_dict(dict(zip(expected, entries.values())))
+    for name, value in zip(entries, model.state_dict().values()):
+        if not value.sum().isfinite():
+            raise DataError(f"{path}: {name!r} holds values that are not finite.")
+    return model
+
+
+def _loaded(path: str) -> Any:
+    refuse_special_file(path)
+    try:
+        if not tarfile.is_tarfile(path):
+            if torch.__version__ < _FIRST_SAFE_TORCH:  # It compares as a version, not as text.
+                return load_tensors(path)
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except pickle.UnpicklingError:
+        raise DataError(
+            f"{path} is not a checkpoint of tensors alone. If it is a download, see that it is "
+            "not a web page or a Git LFS pointer. Other objects could run code, so write it "
+            "with torch.save(model.state_dict(), path)."
+        ) from None
+    except Exception:  # What torch raises depends on where the bytes stop making sense.
+        raise DataError(f"{path} is cut short, or was not written by torch.save.") from None
+    raise DataError(f"{path} is an archive. Unpack it, and name the .pt file inside.")
+
+
+def _read(path: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the weights, and the entries about anchors."""
+    content = _loaded(path)
+    if not isinstance(content, Mapping):
+        raise DataError(f"{path} holds a {type(content).__name__}, not a dict of tensors.")
+    entries = {str(name): value for name, value in content.items() if "anchor" not in str(name)}
+    for name, value in entries.items():
+        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+            raise DataError(
+                f"{path} must be a flat dict of plain tensors, but {name!r} is of the type "
+                f"{type(value).__name__}. Save the model's state_dict() alone."
+            )
+    return entries, {str(name): value for name, value in content.items() if "anchor" in str(name)}
+
+
+def _fitting_count(entries: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> int:
+    """Count the entries before the first that does not fit."""
+    fits = [
+        given.shape == wanted.shape and (given.is_floating_point() or not wanted.ndim)
+        for given, wanted in zip(entries.values(), expected.values())
+    ]
+    return [*fits, False].index(False)
+
+
+def _misfit(
+    entries: Mapping[str, Tensor], expected: Mapping[str, Tensor], place: int, settings: Settings
+) -> str:
+    key, wanted = list(expected.items())[place]
+    if place == len(entries):
+        return f"it ends after {place} of {len(expected)} entries, before {key}."
+    name, given = list(entries.items())[place]
+    normalization = _NORMALIZATION_BY_COUNT.get(len(entries), settings.model.normalization)
+    if normalization != settings.model.normalization:
+        remedy = f"It has {len(entries)} entries, so set model.normalization to {normalization}."
+    elif key.startswith("head"):
+        remedy = "Set model.n_classes and model.anchors as they were in training."
+    elif place == 0 and given.ndim == 4 and given.shape[1] != wanted.shape[1]:
+        remedy = "Set model.input_channels as it was in training."
+    else:
+        remedy = "Entries are matched by position, so they must be in the model's order."
+    return (
+        f"entry {place + 1}, {name!r}, is {_described(given)}, "
+        f"where {key} is {_described(wanted)}. {remedy}"
+    )
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).partition('.')[2]} {list(tensor.shape)}"

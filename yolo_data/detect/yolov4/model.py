@@ -1,0 +1,124 @@
+"""YOLOv4-P5, with the layer names, order and outputs of Graphcore's."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from yolo_data.config import Config, settings_of
+from yolo_data.config.model_keys import AnchorSettings
+from yolo_data.detect.yolov4.backbone import Backbone, CrossStage
+from yolo_data.detect.yolov4.layers import Style, Unit
+from yolo_data.detect.yolov4.neck import Neck
+from yolo_data.detect.yolov4.nms import Suppression
+from yolo_data.errors import DataError
+from yolo_data.support.arguments import whole_number
+
+_STRIDES = [8, 16, 32]
+
+
+class Head(nn.Module):
+    """Predicts x, y, w, h, objectness and the classes, for each anchor of each cell."""
+
+    anchor_wh: Tensor
+
+    def __init__(self, channels: int, anchor_wh: Tensor, stride: int, class_count: int) -> None:
+        super().__init__()
+        self.detect = nn.Conv2d(channels, len(anchor_wh) * (5 + class_count), 1)
+        self.register_buffer("anchor_wh", anchor_wh, persistent=False)
+        self.stride = stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return raw (B, anchors, rows, columns, 5 + classes) values."""
+        count, _, rows, columns = x.shape
+        raw = self.detect(x.to(self.detect.weight.dtype))
+        return raw.reshape(count, len(self.anchor_wh), -1, rows, columns).permute(0, 1, 3, 4, 2)
+
+    def decoded(self, raw: Tensor) -> Tensor:
+        """Return (B, n, 5 + classes) rows: cx, cy, w, h in input pixels, then probabilities."""
+        values = raw.float().sigmoid()  # Past 512, float16 counts in half pixels.
+        rows, columns = (torch.arange(side, device=raw.device).float() for side in raw.shape[2:4])
+        cx = (2 * values[..., 0:1] - 0.5 + columns[:, None]) * self.stride
+        cy = (2 * values[..., 1:2] - 0.5 + rows[:, None, None]) * self.stride
+        wh = (2 * values[..., 2:4]) ** 2 * self.anchor_wh.float()[:, None, None]
+        return torch.cat([cx, cy, wh, values[..., 4:]], -1).flatten(1, 3)
+
+
+class Yolov4P5(nn.Module):
+    """The model that the `model` and `inference` sections describe, with random weights.
+
+    It takes (B, C, H, W) images, uint8 or floats from 0 to 1, whose sides are multiples of 32.
+    In training it returns the three heads' raw values, finest first. After `eval()` it returns
+    `Detections`, or the three heads' decoded rows if `inference.nms` is false.
+    """
+
+    def __init__(self, cfg: Config) -> None:
+        super().__init__()
+        settings = settings_of(cfg)
+        model = settings.model
+        if (strides := list(model.strides)) != _STRIDES:
+            raise DataError(f"model.strides must be {_STRIDES} for YOLOv4-P5, not {strides}.")
+        style = Style(model.activation, model.normalization)
+        class_count = whole_number("model.n_classes", model.n_classes, 1)
+        self.suppression = Suppression.from_settings(settings)
+        self.suppresses = settings.inference.nms
+        self.backbone = Backbone(style, model.input_channels)
+        self.neck = Neck(style)
+        self.headp3 = Head(256, _anchor_wh(model.anchors, "p3"), _STRIDES[0], class_count)
+        self.headp4 = Head(512, _anchor_wh(model.anchors, "p4"), _STRIDES[1], class_count)
+        self.headp5 = Head(1024, _anchor_wh(model.anchors, "p5"), _STRIDES[2], class_count)
+
+    @property
+    def heads(self) -> tuple[Head, Head, Head]:
+        return self.headp3, self.headp4, self.headp5
+
+    def forward(self, images: Tensor) -> Any:
+        if self.training:
+            return self._raw(images)
+        if self.suppresses:
+            return self.suppression.detections(self.candidates(images))
+        return self._decoded(images)
+
+    def candidates(self, images: Tensor) -> Tensor:
+        """Return the decoded rows that NMS chooses from. No shape here depends on the pixels."""
+        return self.suppression.candidates(torch.cat(self._decoded(images), 1))
+
+    def optimize_for_inference(self, fuse_all_layers: bool = True) -> Yolov4P5:
+        """Fold each unit's batch norm into its convolution, and switch to `eval()`.
+
+        `fuse_all_layers` also folds the backbone's five norms that follow a join.
+        """
+        for module in list(self.modules()):
+            if isinstance(module, Unit) or (fuse_all_layers and isinstance(module, CrossStage)):
+                module.fuse()
+        return self.eval()
+
+    def _raw(self, images: Tensor) -> tuple[Tensor, ...]:
+        check_sides(images.shape)
+        x = images.to(self.backbone.conv1.conv.weight.dtype)
+        maps = self.neck(*self.backbone(x if images.is_floating_point() else x / 255))
+        return tuple(head(level) for head, level in zip(self.heads, maps))
+
+    def _decoded(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(head.decoded(raw) for head, raw in zip(self.heads, self._raw(images)))
+
+
+def check_sides(shape: Sequence[int]) -> None:
+    height, width = shape[-2:]
+    if height % _STRIDES[-1] or width % _STRIDES[-1]:
+        raise DataError(
+            f"YOLOv4-P5 takes images whose sides are multiples of {_STRIDES[-1]}, "
+            f"not {width}x{height}."
+        )
+
+
+def _anchor_wh(anchors: AnchorSettings, level: str) -> Tensor:
+    widths, heights = (list(getattr(anchors, level + side)) for side in ("width", "height"))
+    if not len(widths) or len(widths) != len(heights) or min(*widths, *heights) <= 0:
+        raise DataError(
+            f"model.anchors.{level}width and {level}height must be equally long lists of "
+            f"positive numbers, not {widths} and {heights}."
+        )
+    return torch.tensor(list(zip(widths, heights)), dtype=torch.float32)

@@ -1,0 +1,1 @@
+"""Image files: their headers, and the libraries that decode them."""

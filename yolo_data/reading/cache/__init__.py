@@ -1,0 +1,1 @@
+"""The label cache, which spares a dataset that has not changed a second scan."""

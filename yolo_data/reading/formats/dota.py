@@ -1,0 +1,30 @@
+"""DOTA's format: for each image, rows of four corners in pixels, a class name and a flag."""
+
+from __future__ import annotations
+
+import re
+
+from yolo_data.index.notes import Kind
+from yolo_data.reading.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
+from yolo_data.reading.formats.text_rows import fields_of, lines_of_labels
+from yolo_data.storage.textfiles import read_text
+from yolo_data.support import limits
+
+_HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)
+
+
+def read_shapes(path: str) -> ImageShapes:
+    shapes = []
+    for number, line in lines_of_labels(read_text(path, limits.LABEL_FILE_BYTES), path):
+        fields = fields_of(line)
+        if not fields or _HEADER.match(line):
+            continue
+        coordinates, words = fields[:8], fields[8:]
+        flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else "0"
+        shape = polygon_shape(class_name(" ".join(words)), coordinates, number)
+        if flag.strip("0"):  # DOTA's own tool for tiles writes 2 for an object that it has cut.
+            shape = shape._replace(is_difficult=True)
+        # The words of a row that is not numbers are not a class.
+        is_row = words and shape.xywh
+        shapes.append(shape if is_row else Shape("", line, remark=Kind.NOT_A_ROW, line=number))
+    return ImageShapes((None, None), shapes)

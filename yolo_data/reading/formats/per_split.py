@@ -1,0 +1,205 @@
+"""Finding and reading a split whose named shapes lie in files that describe many images."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Iterable, Mapping, NamedTuple, Sequence
+
+from yolo_data.errors import DataError
+from yolo_data.imaging.headers import Header
+from yolo_data.index.geometry.record import Skeleton
+from yolo_data.reading.discovery.folders import names_in
+from yolo_data.reading.discovery.image_lists import distinct_images
+from yolo_data.reading.discovery.splits import (
+    choose_split,
+    dataset_root,
+    split_of,
+    split_on_way,
+    split_word_in,
+    splits_of_ways,
+)
+from yolo_data.reading.discovery.written_paths import located_images, normalised
+from yolo_data.reading.formats import cvat, hugging_face
+from yolo_data.reading.formats.shapes import (
+    ImageEntry,
+    ShapeFile,
+    labels_from,
+    names_of,
+    skeleton_of,
+)
+from yolo_data.reading.formats.signatures import CVAT
+from yolo_data.reading.formats.yolo import manifests_in
+from yolo_data.reading.formats.yolo.names import agreed_names, name_files_near
+from yolo_data.reading.labels.boxes import ImageLabels
+from yolo_data.reading.source import Listing, ScanInputs, described
+from yolo_data.storage.files import (
+    is_file,
+)
+from yolo_data.storage.textfiles import read_text
+from yolo_data.support import limits
+from yolo_data.support.remembering import remembered
+from yolo_data.support.wording import listed
+
+
+class _Classes(NamedTuple):
+    names: tuple[str, ...] | None
+    written: Sequence[str]  # How the shapes refer to each.
+
+
+@dataclass(frozen=True)
+class PerSplitSource:
+    format: str
+    places: tuple[str, ...]  # The files that describe this split.
+    all_files: tuple[str, ...]  # Those of every split, which share one list of names.
+    root: str
+    is_whole: bool
+    box_format: str
+    subset: str | None = None  # The split to take from a file that holds several.
+
+    @property
+    def origin(self) -> str:
+        return described(self.places, self.is_whole) + f" ({self.subset})" * bool(self.subset)
+
+    def scan_inputs(self) -> ScanInputs:
+        name_files = name_files_near([os.path.dirname(file) for file in self.all_files], self.root)
+        files = [*self.all_files, *name_files, *self._manifests()]
+        return ScanInputs(files, (), lambda: self._listing(name_files))
+
+    def _manifests(self) -> list[str]:
+        return [manifest.path for manifest in manifests_in(self.root)[:1]]
+
+    def _listing(self, name_files: Sequence[str]) -> Listing:
+        files = {path: _read(self.format, path, self.box_format) for path in self.all_files}
+        found = [
+            (image, (path, entry))
+            for path in self.places
+            for image, entry in self._located(path, files[path].entries)
+        ]
+        images, repeats = distinct_images((image for image, _ in found), listed(self.places))
+        entries = defaultdict(list)
+        for image, (path, entry) in found:
+            entries[image].append((path, entry))
+            if path != entries[image][0][0]:
+                raise DataError(
+                    f"{entries[image][0][0]} and {path} both describe {image}. Name one."
+                )
+
+        has_ids = all(file.has_class_ids for file in files.values())
+        used = names_of(entry.labelled for file in files.values() for entry in file.entries)
+        names, written = (
+            self._numbered_classes(used, name_files) if has_ids else _named_classes(used, files)
+        )
+        class_ids = {name: number for number, name in enumerate(written)}
+
+        def labels_of(number: int, header: Header) -> ImageLabels:
+            path, first = entries[images[number]][0]
+            shapes = [
+                shape for _, entry in entries[images[number]] for shape in entry.labelled.shapes
+            ]
+            drawn = first.labelled._replace(shapes=shapes)
+            return labels_from(path, drawn, class_ids, header, first.written_path)
+
+        return Listing(
+            images,
+            labels_of,
+            names,
+            self.places,
+            repeats,
+            len(class_ids),
+            label_files=self.places,
+            manifests=[*name_files, *self._manifests()] if has_ids else (),
+            skeleton=self._skeleton(files.values()),
+        )
+
+    def _skeleton(self, files: Iterable[ShapeFile]) -> Skeleton | None:
+        named = skeleton_of(entry.labelled for file in files for entry in file.entries)
+        if named and not named.names:
+            return next((each.label_rules().skeleton for each in manifests_in(self.root)), None)
+        return named
+
+    def _numbered_classes(self, used: set[str], name_files: Sequence[str]) -> _Classes:
+        stated = next((each.label_rules().names for each in manifests_in(self.root)), None)
+        names = stated or agreed_names(name_files)
+        ids = (int(name) for name in used if name.isdecimal() and float(name) < limits.CLASSES)
+        return _Classes(names, list(map(str, range(len(names or ()) or max(ids, default=-1) + 1))))
+
+    def _located(self, path: str, entries: Sequence[ImageEntry]) -> list[tuple[str, ImageEntry]]:
+        beside, by_subset = os.path.dirname(path), defaultdict(list)
+        for entry in entries:
+            if self.subset in (None, _split_of_entry(entry.subset, entry.written_path)):
+                by_subset[entry.subset].append(entry)
+        located: list[tuple[str, ImageEntry]] = []
+        for subset, members in by_subset.items():
+            ways = (os.path.join("images", subset), subset, "", "images")
+            homes = [os.path.join(top, way) for top in (beside, self.root) for way in ways]
+            split = self.subset or _split_of_file(path, self.root)
+            written = [entry.written_path for entry in members]
+            located += zip(located_images(written, homes, self.root, split), members)
+        return located
+
+
+def in_file(key: str, path: str, box_format: str) -> PerSplitSource:
+    """Read a file whole, with the classes of the files that the other splits keep in its way."""
+    beside, name = os.path.split(path)
+    root = dataset_root(beside)
+    siblings = sorted(filter(split_word_in, names_in(root))) if root != beside else []
+    twins = filter(is_file, (os.path.join(root, folder, name) for folder in siblings))
+    all_files = _train_first({path, *twins}, root)
+    return PerSplitSource(key, (path,), all_files, root, True, box_format)
+
+
+def in_folder(
+    key: str, folder: str, files: Sequence[str], split: str, box_format: str
+) -> PerSplitSource:
+    """A file's split is in its name or its folder's. Failing that, its entries may name splits."""
+    root, all_files = dataset_root(folder), _train_first(set(files), folder)
+    places: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for file, own in splits_of_ways({file: file[len(folder) :] for file in all_files}).items():
+        places[own] += (file,)
+    are_mixed = not places
+    for file in all_files if are_mixed else ():
+        for own in _splits_within(key, file):
+            places[own] += (file,)
+    if not places:
+        return PerSplitSource(key, all_files, all_files, root, True, box_format)
+    name = choose_split(split, {name: name for name in places}, folder)
+    subset = name if are_mixed else None
+    return PerSplitSource(key, places[name], all_files, root, False, box_format, subset)
+
+
+def _named_classes(used: set[str], files: Mapping[str, ShapeFile]) -> _Classes:
+    declared = [name for file in files.values() for name in file.names if name]
+    names = tuple(dict.fromkeys([*declared, *sorted(used)]))
+    return _Classes(names, names)
+
+
+def _train_first(files: set[str], top: str) -> tuple[str, ...]:
+    return tuple(sorted(files, key=lambda file: (_split_of_file(file, top) != "train", file)))
+
+
+def _split_of_file(path: str, top: str) -> str | None:
+    return split_on_way(path[len(top) :])
+
+
+def _split_of_entry(subset: str, written_path: str) -> str | None:
+    folders = reversed(normalised(written_path).split("/")[:-1])
+    return split_word_in(subset) or next(filter(None, map(split_of, folders)), None)
+
+
+@remembered
+def _splits_within(key: str, path: str) -> list[str]:
+    """Search the text, which is far quicker than parsing it when the label cache still holds."""
+    hint, limit = (
+        (cvat.SPLIT_HINT, limits.XML_BYTES)
+        if key == CVAT.key
+        else (hugging_face.SPLIT_HINT, limits.JSON_BYTES)
+    )
+    splits = {_split_of_entry(*found) for found in set(hint.findall(read_text(path, limit)))}
+    return sorted(filter(None, splits))
+
+
+@remembered
+def _read(key: str, path: str, box_format: str) -> ShapeFile:
+    return cvat.read_file(path) if key == CVAT.key else hugging_face.read_file(path, box_format)

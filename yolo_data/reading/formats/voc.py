@@ -1,0 +1,70 @@
+"""Pascal VOC's format: an XML file for each image."""
+
+from __future__ import annotations
+
+from typing import Iterator
+from xml.etree.ElementTree import Element
+
+from yolo_data.reading.formats.shapes import ImageShapes, Shape, box_shape, polygon_shape
+from yolo_data.reading.labels.drawn import outlined, task_in_reading
+from yolo_data.storage.textfiles import read_xml
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_TRUE_VALUES = ("1", "true")
+
+
+def read_shapes(path: str) -> ImageShapes | None:
+    root = read_xml(path)
+    if root.tag != "annotation":
+        return None
+    shapes = []
+    for element in _objects_in(root):
+        if (element.findtext("difficult") or "").strip().lower() in _TRUE_VALUES:
+            shapes += [shape._replace(is_difficult=True) for shape in _shapes_of(element)]
+        else:
+            shapes += _shapes_of(element)
+    return ImageShapes((root.findtext("size/width"), root.findtext("size/height")), shapes)
+
+
+def _objects_in(parent: Element) -> Iterator[Element]:
+    """Tools wrap objects in `objects`, or nest them. A `part` has a box too, but is no object."""
+    for element in parent:
+        if element.tag == "object":
+            yield element
+        if len(element) and element.tag not in ("part", "parts", "bndbox"):
+            yield from _objects_in(element)
+
+
+def _shapes_of(element: Element) -> list[Shape]:
+    name = (element.findtext("name") or "").strip()
+    boxes = element.findall("bndbox")
+    if not boxes and (polygons := element.findall("polygon")):
+        return [polygon_shape(name, _coordinates(polygon)) for polygon in polygons]
+    rotation = _rotation_of(element)
+    corners = (
+        [(box.findtext(tag) or box.get(tag) or "?").strip() for tag in _CORNERS]
+        for box in boxes or [element]
+    )
+    shapes = [box_shape(name, values, rotation) for values in corners]
+    if task_in_reading() and len(shapes) == 1 and (polygons := element.findall("polygon")):
+        return [shapes[0]._replace(drawn=outlined(map(_coordinates, polygons)))]
+    return shapes
+
+
+def _rotation_of(element: Element) -> str:
+    if element.find("attributes") is None:  # A search by a path takes longer than all the rest.
+        return "0"
+    return element.findtext("attributes/attribute[name='rotation']/value") or "0"
+
+
+def _coordinates(polygon: Element) -> list[str]:
+    """Read `x1`, `y1`, `x2` and so on, or points that each hold an `x` and a `y`."""
+    xs, ys = (
+        [
+            (leaf.text or "").strip()
+            for leaf in polygon.iter()
+            if leaf.tag.rstrip("0123456789") == axis
+        ]
+        for axis in "xy"
+    )
+    return [value for point in zip(xs, ys) for value in point] if len(xs) == len(ys) else []

@@ -1,0 +1,1 @@
+"""The rules that labels must meet, whichever format they come from."""

@@ -1,0 +1,84 @@
+"""Which split some images belong to, and keeping training and validation to their own."""
+
+from __future__ import annotations
+
+import os
+
+from yolo_data.index.record import Index
+from yolo_data.reading.discovery.folders import is_under
+from yolo_data.reading.discovery.splits import MissingSplitError, split_of, split_word_in
+from yolo_data.reading.source import Source
+from yolo_data.storage.files import is_file
+from yolo_data.support.wording import listed
+
+_PROBES = 100
+
+
+def role_of_whole(source: Source, index: Index, is_called_val: bool) -> str:
+    """Return the split that a dataset without splits says it is. The default is train.
+
+    A file's own name comes first. Then come the folders of its images, the folders that it lies
+    in, and the name of the archive that it came from.
+    """
+    place = source.places[0]
+    # A label file is named after its image, which may well be called `val_001.jpg`.
+    is_image_label = len(index) == 1 and _stem(index.path(0)) == _stem(place)
+    if is_file(place) and not is_image_label:
+        roles = {split_word_in(os.path.basename(file)) for file in source.places}
+        if len(roles) == 1 and (role := roles.pop()):
+            return role
+    if place not in index.label_places:  # An annotation file may take its images from anywhere.
+        probes = range(0, len(index), len(index) // _PROBES + 1)
+        folders = {os.path.dirname(index.path(image_id)) for image_id in probes}
+        roles = {role_of_folder(folder, source.root) for folder in folders}
+        if len(roles) == 1 and (role := roles.pop()):
+            return role
+    if role := role_of_folder(place, source.root):
+        return role
+    return "val" if is_called_val and not is_image_label else "train"
+
+
+def says_val(name: str) -> bool:
+    """`Orchard-val` does. The other splits' words are too common to count, as in `crash_test`."""
+    return split_word_in(name) == "val"
+
+
+def refuse_unless_val(index: Index, was_given: bool) -> None:
+    """Refuse what test mode would read in place of a val that the dataset lacks.
+
+    An Index that `was_given` by the user may hold anything but training data.
+    """
+    allowed = ("val", "test", "") if was_given else ("val",)
+    others = [part.origin for part in index.parts if part.role not in allowed]
+    if others:
+        raise MissingSplitError(
+            f"There is no 'val' split in {listed(others)}, and validating on the images that a "
+            "model trains on would inflate its scores. Set dataset.val_fraction, for example to "
+            "0.2, in the config of both training and validation. To go through all the images, "
+            'use mode="test", or open_index() without a split.'
+        )
+
+
+def refuse_val_in_training(index: Index) -> None:
+    origins = [part.origin for part in index.parts if part.role == "val"]
+    if origins:
+        raise MissingSplitError(
+            f"Train mode would read validation data: {listed(origins)}. To divide it into a train "
+            "and a val, set dataset.val_fraction or call index.split(). To train on all of it, set "
+            'dataset.train_on_val. To go through it in order, use mode="val".'
+        )
+
+
+def role_of_folder(folder: str, root: str) -> str | None:
+    """Look at the names from `folder` up to the dataset's own folder, `root`."""
+    above = os.path.dirname(root)
+    if not is_under(folder, above):
+        return None
+    names = reversed(folder[len(above) :].split(os.sep))
+    if role := next(filter(None, map(split_of, names)), None):
+        return role
+    return "val" if says_val(os.path.basename(root)) else None
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]

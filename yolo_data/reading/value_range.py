@@ -1,0 +1,156 @@
+"""Deciding `dataset.value_range` from the train split, so that every split has the same one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import NamedTuple, Sequence
+
+import numpy as np
+
+from yolo_data.config import Settings
+from yolo_data.errors import DataError, ignoring_bad_input, warn
+from yolo_data.imaging.raw_pixels import header_in
+from yolo_data.imaging.value_samples import ValueSample
+from yolo_data.index import contrast
+from yolo_data.index.image_bytes import ImageBytes
+from yolo_data.index.parts import Part
+from yolo_data.index.record import Index
+from yolo_data.layout.levels import WHOLE_TYPE, Levels
+from yolo_data.reading.discovery.splits import MissingSplitError
+from yolo_data.reading.formats.given_keys import find_source
+from yolo_data.reading.locating import Data, discovering
+from yolo_data.reading.reading import read_part, read_split
+from yolo_data.reading.records.images import Records
+from yolo_data.support.log import inform
+
+_KEY = "dataset.value_range"
+_CHOICES = f"Set {_KEY} to image, which stretches each image by its own values"
+
+
+class _Measured(NamedTuple):
+    samples: Sequence[ValueSample]
+    is_train: bool  # Whether they are known to come from a train split.
+
+
+def with_value_range(settings: Settings, index: Index, data: Data, is_training: bool) -> Settings:
+    """Give deep images a range, unless the user has set one.
+
+    It comes from each dataset's train split as that was read, so no choice of images, classes or
+    tiles changes it, and the two sides of `split` share it.
+    """
+    if settings.dataset.value_range:
+        return settings
+    parts = index.parts
+    unread = {part: _samples_of_unread_records(part) for part in parts}
+    if not any(part.value_samples or unread[part] for part in parts):
+        _ask_for_a_missing_extra(index.whole)
+        return settings
+    if isinstance(data, (list, tuple)) and len(data) > 1 and not is_training:
+        with suppress(MissingSplitError):  # Some of the mix's datasets may have no val.
+            parts = read_split(data, "train", settings.dataset).parts
+    measured = [_of_train_split(part, unread.get(part, ())) for part in parts]
+    datasets = [each.samples for each in measured]
+    if not any(datasets):  # Train has only 8 bits.
+        datasets = [part.value_samples for part in index.parts]
+        measured = [_Measured(samples, is_train=False) for samples in datasets]
+
+    ends = () if contrast.fill_their_types(datasets) else contrast.range_holding(datasets)
+    _refuse_if_flat(datasets, ends)
+    if settings.model.uint_io and settings.model.input_channels not in (1, 3):
+        _refuse_if_a_band_is_flat(datasets, ends)
+    if not ends:
+        return settings.changed({_KEY: WHOLE_TYPE})
+    _refuse_if_8_bits_change(index.whole, ends)
+    for note in contrast.notes_on_clipping(index, ends):
+        warn(f"{note}. {note.remedy}")
+    if is_training or all(each.is_train for each in measured):
+        inform(f"{_KEY} is {list(ends)}, which holds the values of the training images.")
+    else:
+        inform(
+            f"{_KEY} is {list(ends)}, which holds the values of this dataset. For a model that was "
+            "trained on another, set that key to the range of its training."
+        )
+    return settings.changed({_KEY: ends})
+
+
+def _of_train_split(part: Part, of_unread_records: Sequence[ValueSample]) -> _Measured:
+    if part.request is None:
+        return _Measured([*part.value_samples, *of_unread_records], is_train=False)
+    dataset = part.request.dataset
+    request = part.request._replace(split="train", task=dataset.shapes_for(True))
+    try:
+        (train,) = read_part(request).parts
+    except MissingSplitError:
+        return _Measured(part.value_samples, is_train=False)
+    except DataError as error:
+        raise DataError(
+            "Deep images take their range of values from the train split, which cannot be read. "
+            f"To do without it, set {_KEY} to the range of the training. {error}"
+        ) from None
+    if train.role != "train":  # The user named one split's folder or file. Look around it.
+        with ignoring_bad_input(), discovering(dataset):
+            if not find_source(part.root, "train", dataset).is_whole:
+                (train,) = read_part(request._replace(place=part.root)).parts
+    return _Measured(train.value_samples, is_train=train.origin != part.origin)
+
+
+def _samples_of_unread_records(part: Part) -> list[ValueSample]:
+    """The scan has not seen records that state their size. The first tells whether to measure."""
+    records = part.containers[0] if part.containers else None
+    if not isinstance(records, Records) or not records.stated_sizes:
+        return []
+    positions = list(records.stated_sizes)
+    first = records.images[positions[0]]
+    if isinstance(first, str) and first.lower().endswith((".jpg", ".jpeg")):
+        return []
+
+    def read(position: int) -> bytes:
+        return records.read([position], [0])[0]
+
+    with suppress(OSError):
+        header = header_in(read(positions[0]))
+        if header and not header.is_deep:
+            return []
+    sizes = np.array(list(records.stated_sizes.values()))
+    chosen = [positions[n] for n in contrast.positions_to_probe(sizes)]
+    return list(filter(None, (contrast.probe(read, n, f"record {n}") for n in chosen)))
+
+
+def _ask_for_a_missing_extra(index: Index) -> None:
+    """Deep images go unmeasured if they need the `tiff` extra. Decoding them raises that error."""
+    deep = np.flatnonzero(index.bands[:, 2])
+    if len(deep):
+        for image_id in deep[contrast.positions_to_probe(index.image_wh[deep])].tolist():
+            contrast.probe(ImageBytes(index).read, image_id, index.path(image_id))
+
+
+def _refuse_if_flat(datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]) -> None:
+    for samples in datasets:
+        if loss := contrast.flattened(samples, ends):
+            raise DataError(
+                f"The images differ too much for one range of values: {loss}. {_CHOICES}. If the "
+                f"values themselves matter, set it to {list(ends) if ends else WHOLE_TYPE}."
+            )
+
+
+def _refuse_if_a_band_is_flat(
+    datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]
+) -> None:
+    for samples in datasets:
+        if loss := contrast.flattened_band(samples, ends):
+            raise DataError(
+                f"The bands differ too much for one range in 8 bits: {loss}. Set model.uint_io to "
+                "false and model.precision to single, which keep all levels. Or set "
+                f"{_KEY} to {list(ends) if ends else WHOLE_TYPE} to accept the loss."
+            )
+
+
+def _refuse_if_8_bits_change(index: Index, ends: tuple[float, ...]) -> None:
+    counts, _, are_deep = index.bands.T
+    shallow = np.flatnonzero((counts > 0) & (are_deep == 0))
+    if len(shallow) and ends != (0, 255) and Levels(ends).changes_8_bits:
+        raise DataError(
+            f"The deep images need the range {list(ends)}, which would spoil the 8-bit ones, such "
+            f"as {index.path(shallow[0])}. {_CHOICES}, or to {WHOLE_TYPE}, which gives each the "
+            "whole range of its type."
+        )
