@@ -14,8 +14,8 @@ from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.rereading import with_needed_shapes
+from yolo_data.index.split_names import SPLITS
 from yolo_data.reading import WHOLE, Data, read_splits
-from yolo_data.reading.discovery.splits import SPLITS
 from yolo_data.reading.reading import read_split
 from yolo_data.storage.archives import checking_once
 from yolo_data.support.log import verbosity

@@ -13,11 +13,11 @@ from yolo_data.cli import options
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.copies import cache as copies_cache
+from yolo_data.index.split_names import SPLITS
 from yolo_data.pixels import disk_cache
 from yolo_data.reading import paths_in
 from yolo_data.reading.cache import cache_file as label_cache
 from yolo_data.reading.cache import fast_start
-from yolo_data.reading.discovery.splits import SPLITS
 from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives, host_lock
 from yolo_data.storage.archives import versions

@@ -19,8 +19,8 @@ from yolo_data.index import Index
 from yolo_data.index.choosing.classes import with_joined_classes
 from yolo_data.index.identical import shared_images
 from yolo_data.index.missing_outlines import refuse_missing_outlines
+from yolo_data.index.split_names import SPLITS
 from yolo_data.reading import WHOLE
-from yolo_data.reading.discovery.splits import SPLITS
 from yolo_data.storage.paths import dataset_holding, is_url, real_path
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 from yolo_data.config import DatasetSettings
 from yolo_data.imaging.value_samples import ValueSample
 from yolo_data.index.marks import NO_MARKS, Marks
-from yolo_data.reading.source import CocoIds
 from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
 
@@ -22,6 +21,14 @@ IMAGE_COLUMNS = (
 )
 NO_CLASS = -1
 OWN_FILE = -1  # In place of a container, for an image that is a file by itself.
+
+
+class CocoIds(NamedTuple):
+    """What evaluation needs to speak of a split as its annotation file does."""
+
+    annotation_file: str  # It still holds the crowds, which are not training boxes.
+    category_ids: Sequence[Any]  # For each class, or None if this split lacks it.
+    image_ids: Sequence[Any]  # For each image.
 
 
 class PartRequest(NamedTuple):

@@ -16,11 +16,10 @@ from yolo_data.index.copies import finding
 from yolo_data.index.geometry.fitting import boxes_around_outlines
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.notes import Note
-from yolo_data.index.parts import Part
+from yolo_data.index.parts import CocoIds, Part
 from yolo_data.index.rereading import with_outlines
 from yolo_data.index.tiling import grid
 from yolo_data.index.tiling.record import Tiling, Window
-from yolo_data.reading.source import CocoIds
 from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import quoted
 

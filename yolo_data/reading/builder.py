@@ -19,12 +19,11 @@ from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.marks import Marks
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import Part
+from yolo_data.index.parts import CocoIds, Part
 from yolo_data.index.record import Index
 from yolo_data.reading.geometry_builder import GeometryBuilder
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.labels.drawn import task_in_reading
-from yolo_data.reading.source import CocoIds
 from yolo_data.storage.containers import Container
 from yolo_data.support import limits
 

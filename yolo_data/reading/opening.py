@@ -12,7 +12,7 @@ from yolo_data.index.missing_outlines import with_missing_outlines_settled
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.record import Index
 from yolo_data.index.rereading import with_needed_shapes
-from yolo_data.reading.discovery.splits import split_of
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.locating import Data
 from yolo_data.reading.reading import read_split
 from yolo_data.reading.roles import refuse_unless_val, refuse_val_in_training

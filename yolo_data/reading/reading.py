@@ -16,10 +16,11 @@ from yolo_data.index.missing_outlines import with_missing_outlines_settled
 from yolo_data.index.mixing import joined_by_name, mix
 from yolo_data.index.parts import PartRequest
 from yolo_data.index.record import Index
+from yolo_data.index.split_names import SPLITS, split_of
 from yolo_data.reading.cache.fast_start import Opened, opened_split
 from yolo_data.reading.cache.scans import cached_scan
 from yolo_data.reading.chosen_by_keys import chosen_by_keys
-from yolo_data.reading.discovery.splits import SPLITS, MissingSplitError, split_of
+from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import LOCATING_KEYS, find_source, has_given_file
 from yolo_data.reading.labels.drawn import reading_for
 from yolo_data.reading.locating import (

@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable, NamedTuple, Protocol, Sequence
+from typing import Any, Callable, Protocol, Sequence
 
 from yolo_data.imaging.headers import Header
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.parts import CocoIds
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed
 
 _MOST_PLACES = 20  # A manifest may name every image.
-
-
-class CocoIds(NamedTuple):
-    """What evaluation needs to speak of a split as its annotation file does."""
-
-    annotation_file: str  # It still holds the crowds, which are not training boxes.
-    category_ids: Sequence[Any]  # For each class, or None if this split lacks it.
-    image_ids: Sequence[Any]  # For each image.
 
 
 @dataclass(frozen=True)

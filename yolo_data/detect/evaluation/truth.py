@@ -17,12 +17,11 @@ from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.imaging.headers import Header
 from yolo_data.index import Index
-from yolo_data.index.parts import NO_CLASS, Part
+from yolo_data.index.parts import NO_CLASS, CocoIds, Part
 from yolo_data.reading.formats.coco import Document, key_of, read_document, true_boxes
 from yolo_data.reading.formats.coco.lvis import LvisRules, is_lvis, lvis_rules
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels.coordinates import rotated_outline
-from yolo_data.reading.source import CocoIds
 from yolo_data.storage.files import is_file
 from yolo_data.support.wording import counted
 

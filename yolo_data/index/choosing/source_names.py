@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Iterator, NamedTuple, Sequence, Tuple
 
 import numpy as np
 
-from yolo_data.reading.discovery.splits import split_of
+from yolo_data.index.split_names import split_of
 
 if TYPE_CHECKING:
     from yolo_data.index.record import Index

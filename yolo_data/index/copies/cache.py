@@ -12,8 +12,8 @@ import numpy as np
 from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
 from yolo_data.index.parts import Part
+from yolo_data.index.split_names import split_of
 from yolo_data.index.tiling.record import Tiling
-from yolo_data.reading.discovery.splits import split_of
 from yolo_data.storage import array_files
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.host_lock import host_lock

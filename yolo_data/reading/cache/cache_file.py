@@ -15,10 +15,9 @@ from yolo_data.index.geometry.record import ARRAYS as GEOMETRY_ARRAYS
 from yolo_data.index.geometry.record import Geometry, Skeleton
 from yolo_data.index.marks import Marks
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import IMAGE_COLUMNS, Part
+from yolo_data.index.parts import IMAGE_COLUMNS, CocoIds, Part
 from yolo_data.index.record import Index
 from yolo_data.reading.inventory import Inventory
-from yolo_data.reading.source import CocoIds
 from yolo_data.storage import array_files
 from yolo_data.storage.containers import ByteRanges, RowGroup
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from typing import Iterator, Sequence
 
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.discovery.folders import images_under, names_in
 from yolo_data.reading.discovery.image_lists import lines_of
 from yolo_data.reading.discovery.pairing import stem_of
-from yolo_data.reading.discovery.splits import split_of, whole_place
+from yolo_data.reading.discovery.splits import whole_place
 from yolo_data.support.remembering import remembered
 
 SET_FOLDERS = ("/ImageSets/Main", "/ImageSets")

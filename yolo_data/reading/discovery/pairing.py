@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Callable, Iterator, NamedTuple, Sequence
 
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.discovery.folders import (
     files_under,
     is_image_name,
@@ -18,7 +19,7 @@ from yolo_data.reading.discovery.folders import (
     plain_name,
     split_listing,
 )
-from yolo_data.reading.discovery.splits import IMAGE_FOLDER_NAMES, split_of, split_word_in, words_of
+from yolo_data.reading.discovery.splits import IMAGE_FOLDER_NAMES, split_word_in, words_of
 from yolo_data.storage.paths import normal, split_path
 from yolo_data.support.remembering import remembered
 

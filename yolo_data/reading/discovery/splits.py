@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.discovery.folders import is_image_name, names_in
 from yolo_data.storage.files import (
     is_file,
@@ -16,7 +17,6 @@ from yolo_data.storage.files import (
 from yolo_data.storage.paths import split_path
 
 Place = TypeVar("Place")
-SPLITS = ("train", "val", "test")
 IMAGE_FOLDER_NAMES = ("images", "jpegimages")
 _MARKS_OF_A_DATASET = ("data.yaml", "obj.data", "obj.names", "classes.txt")
 _LOOSE_WORDS = {
@@ -27,15 +27,6 @@ _LOOSE_WORDS = {
     "testset": "test",
 }
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # Digits, punctuation and camelCase part them.
-_SPLIT_NAME = re.compile(
-    r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test|testing))(?:\d{4})?"
-)
-
-
-def split_of(name: str) -> str | None:
-    """Return `train`, `val` or `test` for a name such as `Valid` or `train2017`."""
-    match = _SPLIT_NAME.fullmatch(name.lower())
-    return match.lastgroup if match else None
 
 
 def words_of(name: str) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from yolo_data.imaging.headers import Header
 from yolo_data.index.geometry.record import Skeleton, points_in, polygons_in
+from yolo_data.index.parts import CocoIds
 from yolo_data.reading.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.reading.formats.coco.document import Document
 from yolo_data.reading.formats.coco.masks import outline_of
@@ -19,7 +20,6 @@ from yolo_data.reading.labels.coordinates import (
     upright_xywh,
 )
 from yolo_data.reading.labels.drawn import NOTHING
-from yolo_data.reading.source import CocoIds
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 

@@ -9,12 +9,13 @@ import numpy as np
 from yolo_data.imaging.headers import Header
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.parts import CocoIds
 from yolo_data.reading.discovery.image_lists import distinct_images
 from yolo_data.reading.formats.coco.document import Category, Document
 from yolo_data.reading.formats.coco.labels import AnnotationReader
 from yolo_data.reading.formats.coco.repeats import repeated_objects
 from yolo_data.reading.labels.boxes import ImageLabels
-from yolo_data.reading.source import CocoIds, Listing
+from yolo_data.reading.source import Listing
 
 
 def listed_split(

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.index.parts import NO_CLASS
+from yolo_data.index.parts import NO_CLASS, CocoIds
 from yolo_data.reading.formats.coco.annotations import is_annotation, key_of
 from yolo_data.reading.formats.coco.document import Document
 from yolo_data.reading.formats.coco.ground_truth import places_of
-from yolo_data.reading.source import CocoIds
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 

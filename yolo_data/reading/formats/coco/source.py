@@ -9,10 +9,10 @@ from functools import partial
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.discovery.splits import (
     choose_split,
     dataset_root,
-    split_of,
     split_places,
     splits_of_ways,
 )

@@ -23,7 +23,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry.record import Geometry
 from yolo_data.index.marks import ANY_CLASS, Marks
-from yolo_data.reading.source import CocoIds
+from yolo_data.index.parts import CocoIds
 from yolo_data.storage.files import is_file
 from yolo_data.storage.textfiles import parse_json, read_bytes, read_text
 from yolo_data.support import limits

@@ -9,14 +9,10 @@ from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind, Note
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.discovery.braces import expanded
 from yolo_data.reading.discovery.folders import is_image_name, names_in, walk
-from yolo_data.reading.discovery.splits import (
-    are_split_names,
-    split_of,
-    split_on_way,
-    split_word_in,
-)
+from yolo_data.reading.discovery.splits import are_split_names, split_on_way, split_word_in
 from yolo_data.reading.formats.signatures import CONTAINER_FORMATS, is_numbered
 from yolo_data.storage.files import is_folder
 from yolo_data.support.wording import listed

@@ -12,10 +12,11 @@ from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.geometry.record import Skeleton
 from yolo_data.index.notes import Note
 from yolo_data.index.record import Index
+from yolo_data.index.split_names import split_of
 from yolo_data.reading.builder import IndexBuilder
 from yolo_data.reading.discovery.braces import expanded
 from yolo_data.reading.discovery.folders import is_under
-from yolo_data.reading.discovery.splits import choose_split, dataset_root, split_of
+from yolo_data.reading.discovery.splits import choose_split, dataset_root
 from yolo_data.reading.formats.containers import parquet_files, series, tar_shards
 from yolo_data.reading.formats.containers.classes import Classes, classes_of, stated_rules
 from yolo_data.reading.formats.containers.contents import Contents, Member
