@@ -63,14 +63,14 @@ def microseconds_per_image(loader, seconds):
 def without_cuda():
     """Return a context in which a CPU loader does all the host's work of the GPU path."""
 
-    def renderer_for(lane, spec, recipe):
-        renderer = TritonRenderer(spec, lane)
+    def renderer_for(backend, spec, recipe):
+        renderer = TritonRenderer(spec, backend)
         renderer.launch, renderer.new_images = lambda *_: None, lambda: torch.empty(0)
         return choices.RendererChoice(renderer)
 
     stack = ExitStack()
     stack.enter_context(mock.patch.object(assembly, "choose_renderer", renderer_for))
-    stack.enter_context(mock.patch.object(choices, "_is_on_gpu", lambda lane: True))
+    stack.enter_context(mock.patch.object(choices, "_is_on_gpu", lambda backend: True))
     stack.enter_context(mock.patch.object(choices, "decoder_trial", lambda *_: []))
     stack.enter_context(mock.patch.object(GpuDecoder, "_place", lambda *_: None))
     return stack

@@ -19,7 +19,7 @@ from harness.tables import spread, usable_cores
 from harness.timing import exhaust, timed
 
 from yolo_data import Loader
-from yolo_data.devices.lanes import wait_for
+from yolo_data.devices.backends import wait_for
 from yolo_data.render import TritonRenderer
 
 CACHED_FILES = 4096  # Of COCO's photographs, 3.4 GB: within a cache's share of a 16 GB card.

@@ -18,7 +18,7 @@ if not torch.cuda.is_available():
 
 from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
 from tests.helpers import ROOT, one_epoch, write
-from yolo_data.devices.obstacles import has_triton
+from yolo_data.devices.choice import has_triton
 from yolo_data.engine import assembly, prefetcher
 from yolo_data.engine.choices import RendererChoice
 from yolo_data.render import TritonRenderer, gpu
@@ -149,8 +149,8 @@ def interpret_triton(monkeypatch):
     # A thread that a closed loader gave up on would go on to launch kernels in the next test.
     monkeypatch.setattr(prefetcher, "_STOP_SECONDS", 300)
 
-    def with_triton(lane, spec, recipe):
-        return RendererChoice(TritonRenderer(spec, lane))
+    def with_triton(backend, spec, recipe):
+        return RendererChoice(TritonRenderer(spec, backend))
 
     return lambda: monkeypatch.setattr(assembly, "choose_renderer", with_triton)
 

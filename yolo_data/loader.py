@@ -144,7 +144,7 @@ class Loader(CopyableLoader[Batch]):
     @property
     def device(self) -> torch.device:
         """Where the batches lie."""
-        return self._stages.lane.device
+        return self._stages.backend.device
 
     @property
     def batch_size(self) -> int:

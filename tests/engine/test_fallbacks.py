@@ -13,7 +13,7 @@ from yolo_data import Batch, DataError, DataWarning, Loader
 from yolo_data.service import RemoteLoader
 
 CFG = config(48)
-OBSTACLES = {
+FALLBACKS = {
     "compute capability 7.0, and the kernel needs 7.5": ("capability", (7, 0)),
     "Triton does not start .*gcc": ("triton_starts", False),
     "does not compile": ("triton_compiles", False),
@@ -40,9 +40,9 @@ def mps(monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["auto", "cuda:1"])
-@pytest.mark.parametrize("reason", OBSTACLES)
+@pytest.mark.parametrize("reason", FALLBACKS)
 def test_the_cpus_batches_arrive_on_the_device_with_one_warning(data, cuda_double, device, reason):
-    setattr(cuda_double, *OBSTACLES[reason])
+    setattr(cuda_double, *FALLBACKS[reason])
     with pytest.warns(DataWarning, match=f"drawn on the CPU.*{reason}") as caught:
         batches = local_batches(data, CFG, 2, device)
     assert len(caught) == 1 and not cuda_double.launches
@@ -74,10 +74,10 @@ def test_floats_and_caches_work_too(data, cuda_double, cache_data, precision, dt
     assert torch.equal(images, (levels / 255).to(dtype))
 
 
-@pytest.mark.parametrize("reason", OBSTACLES)
+@pytest.mark.parametrize("reason", FALLBACKS)
 def test_a_server_draws_on_the_cpu(data, cuda_double, reason):
     pytest.importorskip("pyarrow.flight")
-    setattr(cuda_double, *OBSTACLES[reason])
+    setattr(cuda_double, *FALLBACKS[reason])
     with pytest.warns(DataWarning, match=reason), serving(data, CFG, "cuda") as address:  # noqa: SIM117
         with RemoteLoader(address, device="cpu") as loader:
             batches = list(loader)

@@ -14,8 +14,8 @@ from tests.helpers import assert_same, config, joined, one_epoch, recipe_of, wri
 from yolo_data import DataWarning, Loader, load_config
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import loader_settings
-from yolo_data.devices.lanes import HostLane, lane_for
-from yolo_data.devices.obstacles import codec_remedy, gist_of
+from yolo_data.devices.backends import HostBackend, backend_for
+from yolo_data.devices.choice import codec_remedy, gist_of
 from yolo_data.pixels import gpu_decoder, gpu_trial
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 from yolo_data.render import TritonRenderer
@@ -53,36 +53,36 @@ def library():
     return pytest.importorskip("nvidia.nvimgcodec")
 
 
-def trial_of(cfg, lane, is_training=True):
+def trial_of(cfg, backend, is_training=True):
     spec = BatchSpec.from_settings(loader_settings(cfg), is_training, 4, True)
-    return renderer_trial(TritonRenderer(spec, lane), recipe_of(cfg, is_training))
+    return renderer_trial(TritonRenderer(spec, backend), recipe_of(cfg, is_training))
 
 
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.real_gpu)])
-def lane(request):
-    """A lane in which the real kernels run."""
+def backend(request):
+    """A backend in which the real kernels run."""
     if request.param == "cuda":
-        return lane_for(torch.device("cuda", 0))
+        return backend_for(torch.device("cuda", 0))
     request.getfixturevalue("interpret_triton")
-    return HostLane()
+    return HostBackend()
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_the_real_kernel_passes_with_room_to_spare(lane, name):
-    trial = trial_of(CONFIGS[name], lane)
+def test_the_real_kernel_passes_with_room_to_spare(backend, name):
+    trial = trial_of(CONFIGS[name], backend)
     assert len(trial) == len(recipe_of(CONFIGS[name]).variants)
     for agreement in trial:
         assert 1 - agreement.share_within_levels < (1 - agreement.share_required) / 2
 
 
-def test_the_real_kernel_passes_in_test_mode(lane):
-    assert [agreement.ok for agreement in trial_of(config(48), lane, False)] == [True]
+def test_the_real_kernel_passes_in_test_mode(backend):
+    assert [agreement.ok for agreement in trial_of(config(48), backend, False)] == [True]
 
 
 @pytest.mark.parametrize("channels", [3, 1])
-def test_the_real_decoder_passes(lane, library, channels):
-    codecs = gpu_decoder.open_codecs(lane, channels, 2)[:1]
-    trial = gpu_trial.decoder_trial(codecs, lane, channels)
+def test_the_real_decoder_passes(backend, library, channels):
+    codecs = gpu_decoder.open_codecs(backend, channels, 2)[:1]
+    trial = gpu_trial.decoder_trial(codecs, backend, channels)
     assert len(trial) == 8 and all(agreement.ok for agreement in trial)
 
 
@@ -160,10 +160,10 @@ def test_a_broken_kernel_is_not_used(jpegs, cuda_double, monkeypatch, name, faul
 
 @pytest.mark.parametrize("step", SKIPPED_STEPS)
 def test_a_step_is_tried_however_rare_it_is(cuda_double, monkeypatch, step):
-    cfg, lane = config(96, **{step: 0.001}), lane_for(torch.device("cuda", 0))
-    assert trial_of(cfg, lane)[0].ok
+    cfg, backend = config(96, **{step: 0.001}), backend_for(torch.device("cuda", 0))
+    assert trial_of(cfg, backend)[0].ok
     change_scene(monkeypatch, SKIPPED_STEPS[step])
-    assert not trial_of(cfg, lane)[0].ok
+    assert not trial_of(cfg, backend)[0].ok
 
 
 def test_the_kernel_of_the_last_epochs_is_tried_too(jpegs, cuda_double, monkeypatch):

@@ -20,8 +20,8 @@ from tests.helpers import (
 )
 from tests.service.serving import assert_same_batches, eventually, local_batches, serving
 from yolo_data import DataError, Loader
-from yolo_data.devices.lanes import HostLane
-from yolo_data.devices.spare_buffers import SpareBuffers
+from yolo_data.devices.backends import HostBackend
+from yolo_data.devices.memory import SpareBuffers
 from yolo_data.engine import prefetcher
 from yolo_data.pixels.files import FileReader
 from yolo_data.service import RemoteLoader
@@ -39,8 +39,10 @@ def consume(loader):
 
 
 def test_a_smaller_block_takes_a_smaller_pool(data, monkeypatch):
-    sizes, allocate = [], HostLane.allocate
-    monkeypatch.setattr(HostLane, "allocate", lambda lane, n: sizes.append(n) or allocate(lane, n))
+    sizes, allocate = [], HostBackend.allocate
+    monkeypatch.setattr(
+        HostBackend, "allocate", lambda backend, n: sizes.append(n) or allocate(backend, n)
+    )
     largest = []
     for block_size in (512, 8):
         sizes.clear()
@@ -153,13 +155,13 @@ def test_a_cache_whose_budget_is_too_large_names_the_budget(data, cuda_double):
 
 
 def test_a_full_host_names_the_block_size_too(data, monkeypatch):
-    def refuse(lane, byte_count):
+    def refuse(backend, byte_count):
         if byte_count > 1000:
             raise MemoryError
-        return allocate(lane, byte_count)
+        return allocate(backend, byte_count)
 
-    allocate = HostLane.allocate
-    monkeypatch.setattr(HostLane, "allocate", refuse)
+    allocate = HostBackend.allocate
+    monkeypatch.setattr(HostBackend, "allocate", refuse)
     with Loader(data, config(32), device="cpu") as loader:  # noqa: SIM117
         with pytest.raises(MemoryError, match=r"no room on cpu .*dataset\.train\.block_size"):
             consume(loader)
@@ -184,7 +186,7 @@ def test_buffers_that_come_back_after_the_memory_is_freed_are_dropped(monkeypatc
     spares, buffers = SpareBuffers((4,), np.uint8, 3), [np.zeros(4, np.uint8) for _ in range(3)]
     alive = [weakref.ref(buffer) for buffer in buffers]
     with monkeypatch.context() as patch:
-        patch.setattr("yolo_data.devices.spare_buffers.aligned_empty", lambda *_: buffers.pop(0))
+        patch.setattr("yolo_data.devices.memory.aligned_empty", lambda *_: buffers.pop(0))
         tensors = [spares.tensor() for _ in range(3)]
     del tensors[0]
     assert alive[0]() is not None

@@ -9,7 +9,7 @@ import torch
 from tests.helpers import config, one_epoch, write_dataset
 from tests.service.serving import serving
 from yolo_data import Loader
-from yolo_data.devices.lanes import CudaLane
+from yolo_data.devices.backends import CudaBackend
 from yolo_data.pixels import GpuDecoder, nvidia_codec, pool
 from yolo_data.service import RemoteLoader, client_stream
 
@@ -41,52 +41,52 @@ def assert_caught(double, pattern):
     assert any(re.match(pattern, fault) for fault in faults), faults
 
 
-def without_wait_event(lane, batch, mark):
+def without_wait_event(backend, batch, mark):
     for tensor in batch:
-        tensor.record_stream(torch.cuda.current_stream(lane.device))
+        tensor.record_stream(torch.cuda.current_stream(backend.device))
     return batch
 
 
-def without_record_stream(lane, batch, mark):
-    torch.cuda.current_stream(lane.device).wait_event(mark)
+def without_record_stream(backend, batch, mark):
+    torch.cuda.current_stream(backend.device).wait_event(mark)
     return batch
 
 
-LANE_FAULTS = {
+BACKEND_FAULTS = {
     "no wait_event": ("hand_over", without_wait_event, "Race.* yolo_data/"),
     "no record_stream": ("hand_over", without_record_stream, "Early free.*no record_stream"),
-    "an empty mark": ("mark", lambda lane: torch.cuda.Event(), "Race.* yolo_data/"),
-    "the default stream": ("adopt_thread", lambda lane: None, "(Race|Early free).* yolo_data/"),
+    "an empty mark": ("record_event", lambda backend: torch.cuda.Event(), "Race.* yolo_data/"),
+    "the default stream": ("bind_thread", lambda backend: None, "(Race|Early free).* yolo_data/"),
 }
 
 
-@pytest.mark.parametrize("name", LANE_FAULTS)
-def test_a_broken_lane_is_caught(pngs, cuda_double, monkeypatch, name):
-    method, replacement, pattern = LANE_FAULTS[name]
+@pytest.mark.parametrize("name", BACKEND_FAULTS)
+def test_a_broken_backend_is_caught(pngs, cuda_double, monkeypatch, name):
+    method, replacement, pattern = BACKEND_FAULTS[name]
     consume(Loader(pngs, CFG, device="cuda"))
     assert not cuda_double.faults
-    monkeypatch.setattr(CudaLane, method, replacement)
+    monkeypatch.setattr(CudaBackend, method, replacement)
     consume(Loader(pngs, CFG, device="cuda"))
     assert_caught(cuda_double, pattern)
 
 
-@pytest.mark.parametrize("name", LANE_FAULTS)
-def test_a_remote_loaders_broken_lane_is_caught(pngs, cuda_double, monkeypatch, name):
+@pytest.mark.parametrize("name", BACKEND_FAULTS)
+def test_a_remote_loaders_broken_backend_is_caught(pngs, cuda_double, monkeypatch, name):
     pytest.importorskip("pyarrow.flight")
-    method, replacement, pattern = LANE_FAULTS[name]
-    monkeypatch.setattr(CudaLane, method, replacement)
+    method, replacement, pattern = BACKEND_FAULTS[name]
+    monkeypatch.setattr(CudaBackend, method, replacement)
     with serving(pngs, CFG) as address, torch.cuda.stream(torch.cuda.Stream()):
         consume(RemoteLoader(address, device="cuda"))
     assert_caught(cuda_double, pattern)
 
 
 def test_threads_that_stay_on_the_first_device_are_caught(pngs, cuda_double, monkeypatch):
-    def adopt_only_the_stream(lane):
-        adopt(lane)
+    def adopt_only_the_stream(backend):
+        adopt(backend)
         torch.cuda.set_device(0)
 
-    adopt = CudaLane.adopt_thread
-    monkeypatch.setattr(CudaLane, "adopt_thread", adopt_only_the_stream)
+    adopt = CudaBackend.bind_thread
+    monkeypatch.setattr(CudaBackend, "bind_thread", adopt_only_the_stream)
     consume(Loader(pngs, CFG, device="cuda:1"))
     assert_caught(
         cuda_double, r"Wrong device: yolo_data/render/gpu\w*.py:\d+ .* cuda:1 on .* cuda:0"
@@ -97,12 +97,12 @@ def test_a_staging_buffer_that_is_used_again_is_caught(pngs, cuda_double, monkey
     buffer = torch.empty(2**20, dtype=torch.uint8, pin_memory=True)
 
     @contextmanager
-    def writing(lane, target):
+    def writing(backend, target):
         staging = buffer[: target.nbytes].view(target.dtype).view(target.shape)
         yield staging.numpy()
         target.copy_(staging, non_blocking=True)
 
-    monkeypatch.setattr(CudaLane, "writing", writing)
+    monkeypatch.setattr(CudaBackend, "writing", writing)
     consume(Loader(pngs, CFG, device="cuda", num_workers=1))
     assert_caught(cuda_double, "No host wait: pinned memory is changed while yolo_data/")
 
@@ -122,7 +122,7 @@ def test_decoding_over_the_last_group_without_a_wait_is_caught(jpegs, cuda_doubl
     monkeypatch.setattr(GpuDecoder, "group_size", 2)
     loader = Loader(jpegs, CFG, device="cuda", num_workers=1)
     loader._stages.gpu_decoder._is_sound[:] = True  # The first look at a file also waits.
-    monkeypatch.setattr(CudaLane, "wait", lambda lane: None)
+    monkeypatch.setattr(CudaBackend, "wait", lambda backend: None)
     consume(loader)
     assert_caught(cuda_double, "Race: yolo_data/pixels/nvidia_codec.* writes .*gpu_decoder.* reads")
 
@@ -134,7 +134,7 @@ def test_reading_the_codecs_images_without_a_wait_is_caught(jpegs, cuda_double, 
 
 
 def test_a_codec_with_a_stream_of_another_device_is_caught(jpegs, cuda_double, monkeypatch):
-    one_epoch(jpegs, CFG, "cuda:1")  # The lane's own stream now exists, and is right.
+    one_epoch(jpegs, CFG, "cuda:1")  # The backend's own stream now exists, and is right.
     stream = torch.cuda.Stream
     monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority=0: stream(0))
     one_epoch(jpegs, CFG, "cuda:1")

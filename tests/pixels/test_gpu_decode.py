@@ -39,7 +39,7 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         return "cuda"
     request.getfixturevalue("interpret_triton")  # For the decoder's kernel alone.
-    monkeypatch.setattr(choices, "_is_on_gpu", lambda lane: True)
+    monkeypatch.setattr(choices, "_is_on_gpu", lambda backend: True)
     monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # It is slow to interpret.
     return "cpu"
 

@@ -23,7 +23,7 @@ from tests.helpers import (
 )
 from yolo_data import DataWarning, Loader, open_index
 from yolo_data.cli import main
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels import DecodedForm, HostDecoder, disk_cache
 from yolo_data.pixels.memory_cache import MemoryCache
@@ -83,7 +83,7 @@ def test_a_cache_that_does_not_fit_holds_what_fits_and_says_so(data, device, dec
 
 
 def test_a_host_cache_serves_a_renderer_elsewhere():
-    cache = MemoryCache(np.array([3, 2, 4]), 2, HostLane())
+    cache = MemoryCache(np.array([3, 2, 4]), 2, HostBackend())
     images = [np.arange(size, dtype=np.uint8) + size for size in (3, 2, 4)]
     outs = [np.zeros_like(image) for image in images]
     assert not any(cache.load(*pair) for pair in enumerate(outs))

@@ -21,7 +21,7 @@ from tests.pixels.ram_caches import (
     prefix,  # noqa: F401
 )
 from yolo_data import DataWarning, open_index
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels import (
     DecodedForm,
@@ -184,10 +184,10 @@ def test_without_segments_each_loader_has_its_own_cache(data, new, decoded, monk
 
 
 def test_a_failed_decode_neither_spoils_nor_hides_what_another_loader_filled(squares):
-    index, lane, ids = open_index(squares), HostLane(), np.array([[3]])
+    index, backend, ids = open_index(squares), HostBackend(), np.array([[3]])
     caches = [opened(index) for _ in range(2)]
     sizes = np.full(10, IMAGE_BYTES)
-    failing, other = (ImagePool(sizes, 0, each, lane, lane.allocate) for each in caches)
+    failing, other = (ImagePool(sizes, 0, each, backend, backend.allocate) for each in caches)
     (lease, empty), (_, also_empty) = (pool.lease(ids, ids > 0) for pool in (failing, other))
     with pytest.raises(UndecodableError), failing.writing(3, 3) as spoilt:
         with other.writing(3, 3) as out:
@@ -204,8 +204,8 @@ def test_a_failed_decode_neither_spoils_nor_hides_what_another_loader_filled(squ
 
 
 def test_closing_leaves_the_memory_to_a_thread_that_still_works(squares):
-    closed, lane = opened(open_index(squares)), HostLane()
-    pool = ImagePool(np.full(10, IMAGE_BYTES), 0, closed, lane, lane.allocate)
+    closed, backend = opened(open_index(squares)), HostBackend()
+    pool = ImagePool(np.full(10, IMAGE_BYTES), 0, closed, backend, backend.allocate)
     with pool.writing(9, 9) as out:
         closed.close()
         out[:] = 1
@@ -291,6 +291,6 @@ def test_the_room_is_the_least_under_any_cgroup_limit(tmp_path, monkeypatch, cas
     monkeypatch.setattr(host_room, "_PROCESS", tmp_path / "self")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert host_room.host_room() == 1000
-    assert budget.memory_budget(HostLane.device) == 100  # A server's, which it does not share.
+    assert budget.memory_budget(HostBackend.device) == 100  # A server's, which it does not share.
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=700))
     assert host_room.host_room() == 700

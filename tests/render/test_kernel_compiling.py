@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import finish, python
-from yolo_data.devices.obstacles import has_triton
+from yolo_data.devices.choice import has_triton
 
 # Triton's own launcher specialises the arguments, so alignment hints are as on a GPU. Only its
 # driver is replaced, and the launch stops once the kernel is compiled.
@@ -24,7 +24,7 @@ from tests.helpers import config, recipe_of
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.batching.letterbox import OutputSize
 from yolo_data.config import load_config, loader_settings
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.pixels import GpuDecoder
 from yolo_data.pixels.gpu_kernel import place_images
 from yolo_data.render import TritonRenderer, gpu
@@ -56,7 +56,7 @@ def compile_only(self, *arguments, warmup, **options):
     }))
 
 def compile_for(spec, recipe):
-    renderer = TritonRenderer(spec, HostLane())
+    renderer = TritonRenderer(spec, HostBackend())
     for form in recipe.variants:
         for drawing in renderer.drawings(blank_scene(form), [renderer.new_images()]):
             drawing()
@@ -79,7 +79,7 @@ for cfg in [
     compile_for(BatchSpec.from_settings(loader_settings(cfg), True, 1, True), recipe_of(cfg))
 for channels in (3, 1):
     host = SimpleNamespace(channels=channels)
-    decoder = SimpleNamespace(_kernel=place_images, lane=HostLane(), host=host)
+    decoder = SimpleNamespace(_kernel=place_images, backend=HostBackend(), host=host)
     GpuDecoder._place(decoder, np.ones((2, 8), np.int64))
 """
 

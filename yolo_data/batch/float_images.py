@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd.streaming import finish_streaming, stream
-from yolo_data.devices.spare_buffers import SpareBuffers
+from yolo_data.devices.memory import SpareBuffers
+from yolo_data.devices.simd.memory import finish_streaming, stream
 from yolo_data.layout.conversion import as_fractions
 from yolo_data.layout.levels import TOP_LEVEL, ImageForm
 

@@ -12,7 +12,7 @@ import torch
 from yolo_data.cli import bench_pipeline, loaders, options
 from yolo_data.cli.bench_figures import peak_memory_mb, speed_rows
 from yolo_data.config import DEFAULT_CONFIG, Settings
-from yolo_data.devices.lanes import wait_for
+from yolo_data.devices.backends import wait_for
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.loader import Loader
 from yolo_data.pixels import GpuDecoder, HostDecoder

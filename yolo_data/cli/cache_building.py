@@ -7,7 +7,7 @@ from typing import Sequence
 import numpy as np
 
 from yolo_data.config import Settings
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Index
 from yolo_data.pixels import HostDecoder
@@ -38,7 +38,7 @@ def build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
 def _build(index: Index, settings: Settings, mode: str) -> None:
     settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
     decoder = HostDecoder.for_mode(index, settings, mode == "train")
-    store = open_caches(settings.dataset, mode == "train", decoder, HostLane()).store
+    store = open_caches(settings.dataset, mode == "train", decoder, HostBackend()).store
     if not isinstance(store, DiskCache):
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
 

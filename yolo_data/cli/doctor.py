@@ -16,8 +16,7 @@ from yolo_data import __version__
 from yolo_data.cli import loaders, options
 from yolo_data.cli.doctor_comparison import Comparison, compare_with_cpu
 from yolo_data.config import Settings
-from yolo_data.devices.choice import chosen_device
-from yolo_data.devices.obstacles import Obstacle, gpu_obstacle
+from yolo_data.devices.choice import Fallback, chosen_device, why_no_gpu
 from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.errors import DataWarning
 from yolo_data.loader import Loader
@@ -95,12 +94,12 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
     ) as loader:
         found = loader.diagnostics()
         settings = settings.changed({"model.input_channels": loader.cfg.model.input_channels})
-    render_obstacle = gpu_obstacle() if device.type == "cpu" else found.renderer_obstacle
-    decode_obstacle = found.decoder_obstacle
-    if render_obstacle:
-        decode_obstacle = Obstacle("a GPU decodes only if it also draws the batches")
-    renderer = _choice(found.renderer, render_obstacle)
-    decoder = _choice(found.decoder, decode_obstacle)
+    render_fallback = why_no_gpu() if device.type == "cpu" else found.renderer_obstacle
+    decode_fallback = found.decoder_obstacle
+    if render_fallback:
+        decode_fallback = Fallback("a GPU decodes only if it also draws the batches")
+    renderer = _choice(found.renderer, render_fallback)
+    decoder = _choice(found.decoder, decode_fallback)
     comparisons = []
     if device.type != "cpu":
         comparisons = compare_with_cpu(data, settings, device, decodes_on_gpu=decoder.is_fastest)
@@ -119,10 +118,10 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
     )
 
 
-def _choice(name: str, obstacle: Obstacle | None) -> Choice:
-    if obstacle is None:
+def _choice(name: str, fallback: Fallback | None) -> Choice:
+    if fallback is None:
         return Choice(name, is_fastest=True)
-    return Choice(name, False, obstacle.reason, obstacle.remedy or None)
+    return Choice(name, False, fallback.reason, fallback.remedy or None)
 
 
 def _gpu(device: torch.device) -> Gpu:

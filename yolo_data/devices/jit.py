@@ -114,7 +114,6 @@ def _checksum(folder: Path) -> int:
     files = [
         here,
         here.with_name("jit_cache.py"),  # It decides the form of the saved files.
-        here.with_name("aligned.py"),
         here.parent.parent / "layout/levels.py",  # Kernels have its constants compiled in.
         *sorted(here.with_name("simd").glob("*.py")),
         *sorted(folder.glob("*.py")),

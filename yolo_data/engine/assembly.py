@@ -10,7 +10,7 @@ import torch
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Settings
 from yolo_data.config.idle_keys import check_training_keys
-from yolo_data.devices.lanes import lane_for
+from yolo_data.devices.backends import backend_for
 from yolo_data.engine.builder import BatchBuilder
 from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer
 from yolo_data.engine.hook import Hook
@@ -44,12 +44,12 @@ def assemble(
     is_accelerated = device.type != "cpu"
     spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_accelerated, index)
     spec = spec.unfinished if is_for_clients else spec  # They make any floats.
-    lane = lane_for(device)
-    renderer, render_obstacle, render_trial = choose_renderer(lane, spec, recipe)
-    pool_lane = renderer.source_lane
+    backend = backend_for(device)
+    renderer, render_fallback, render_trial = choose_renderer(backend, spec, recipe)
+    pool_backend = renderer.source_backend
     decoder = HostDecoder.for_mode(index, settings, is_training)
-    gpu_decoder, decode_obstacle, decode_trial = choose_gpu_decoder(
-        decoder, pool_lane, threads, settings.dataset
+    gpu_decoder, decode_fallback, decode_trial = choose_gpu_decoder(
+        decoder, pool_backend, threads, settings.dataset
     )
     return Stages(
         index=index,
@@ -62,15 +62,15 @@ def assemble(
             settings.dataset,
             is_training,
             decoder,
-            pool_lane,
+            pool_backend,
             share.world_size,
             decodes_on_gpu=gpu_decoder is not None,
         ),
-        builder=BatchBuilder(decoder, recipe, renderer, lane, augment),
-        pool_lane=pool_lane,
-        allocate_pool=pool_lane.allocate,
-        render_obstacle=render_obstacle,
-        decode_obstacle=decode_obstacle,
+        builder=BatchBuilder(decoder, recipe, renderer, backend, augment),
+        pool_backend=pool_backend,
+        allocate_pool=pool_backend.allocate,
+        render_fallback=render_fallback,
+        decode_fallback=decode_fallback,
         trials=(*render_trial, *decode_trial),
         storage_timeout=settings.dataset.storage_timeout,
     )

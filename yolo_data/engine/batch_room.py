@@ -9,7 +9,7 @@ import torch
 
 from yolo_data.batch.spec import BatchSpec, TaskSpec
 from yolo_data.config import Settings
-from yolo_data.devices.allocation import OutOfMemoryError
+from yolo_data.devices.memory import OutOfMemoryError
 from yolo_data.pixels.host_room import host_room
 
 _SURELY_FITS = 2**28  # Below so many bytes, the host is not asked.

@@ -11,8 +11,8 @@ import torch
 
 from yolo_data.batch import Batch, with_framing
 from yolo_data.batch.framing import Framing
-from yolo_data.devices.allocation import allocating
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
+from yolo_data.devices.memory import allocating
 from yolo_data.engine.batch_room import refuse_oversized_batch, remedy_for
 from yolo_data.engine.hook import Hook, HookedDrawing, HookEffects
 from yolo_data.index import Index
@@ -31,7 +31,7 @@ class Delivery(NamedTuple):
     batch: Batch
     boxes_cut: int
     failures: dict[int, str]  # Why each image that could not be decoded was left out.
-    mark: Any = None  # The lane's token for the moment at which the batch is complete.
+    mark: Any = None  # The backend's token for the moment at which the batch is complete.
     shown: Iterable[int] = ()  # Images that it is known to show, and that are therefore sound.
 
 
@@ -85,11 +85,11 @@ class BatchBuilder:
         decoder: HostDecoder,
         recipe: Recipe,
         renderer: Renderer,
-        lane: Lane,
+        backend: Backend,
         augment: Hook | None = None,
     ) -> None:
-        self.renderer, self.lane, self.spec = renderer, lane, renderer.spec
-        refuse_oversized_batch(self.spec, lane.device)
+        self.renderer, self.backend, self.spec = renderer, backend, renderer.spec
+        refuse_oversized_batch(self.spec, backend.device)
         self._decoder, self._index = decoder, decoder.index
         self.recipe = replace(recipe, flip_idx=flip_idx_for(self._index, recipe))
         self._augment = augment
@@ -103,7 +103,7 @@ class BatchBuilder:
 
     def with_batch_size(self, batch_size: int) -> BatchBuilder:
         renderer = self.renderer.with_batch_size(batch_size)
-        return BatchBuilder(self._decoder, self.recipe, renderer, self.lane, self._augment)
+        return BatchBuilder(self._decoder, self.recipe, renderer, self.backend, self._augment)
 
     def prepare(
         self, samples: Samples, addresses: np.ndarray, failures: dict[int, str]
@@ -118,7 +118,7 @@ class BatchBuilder:
             is_blank |= np.isin(image_ids, list(failures))
         shown = samples.without(is_blank)
         label_bytes = len(samples) * self._label_bytes
-        with allocating("labels", label_bytes, self.lane.device, remedy_for("labels")):
+        with allocating("labels", label_bytes, self.backend.device, remedy_for("labels")):
             labels = labels_for(shown, self._index, self.recipe)
             tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
 
@@ -136,7 +136,7 @@ class BatchBuilder:
         if self._augment is not None:
             assert isinstance(self.renderer, CpuRenderer)
             hooked = HookedDrawing(
-                self._augment, self.renderer, self.lane, self._index, self.recipe.may_cut_boxes
+                self._augment, self.renderer, self.backend, self._index, self.recipe.may_cut_boxes
             )
             batches = [delivery.batch for delivery in deliveries]
             return Prepared(deliveries, *hooked.drawings(scene, samples, labels.rows, batches))
@@ -146,25 +146,25 @@ class BatchBuilder:
         fields = self.spec.fields.items()
         arrays = {name: field.values(planned) for name, field in fields if field.values}
         return {
-            name: self._padded(own) if isinstance(own, Scattered) else self.lane.upload(own)
+            name: self._padded(own) if isinstance(own, Scattered) else self.backend.upload(own)
             for name, own in arrays.items()
         }
 
     def _padded(self, scattered: Scattered) -> torch.Tensor:
         rows, places, room = scattered
         flat, whole = (math.prod(room), *rows.shape[1:]), (*room, *rows.shape[1:])
-        with allocating("masks", math.prod(flat), self.lane.device, remedy_for("masks")):
-            if self.lane.device.type != "cuda":
+        with allocating("masks", math.prod(flat), self.backend.device, remedy_for("masks")):
+            if self.backend.device.type != "cuda":
                 padded = np.zeros(flat, rows.dtype)
                 padded[places] = rows
-                return self.lane.upload(padded.reshape(whole))
-            tensor = self.lane.allocate(math.prod(flat)).view(flat).zero_()
+                return self.backend.upload(padded.reshape(whole))
+            tensor = self.backend.allocate(math.prod(flat)).view(flat).zero_()
             if len(rows):
-                tensor.index_copy_(0, self.lane.upload(places), self.lane.upload(rows))
+                tensor.index_copy_(0, self.backend.upload(places), self.backend.upload(rows))
             return tensor.view(whole)
 
     def _new_images(self, batch_count: int) -> list[torch.Tensor]:
-        with allocating("another batch", self._image_bytes, self.lane.device, MEMORY_REMEDY):
+        with allocating("another batch", self._image_bytes, self.backend.device, MEMORY_REMEDY):
             return [self.renderer.new_images() for _ in range(batch_count)]
 
 

@@ -8,9 +8,9 @@ import torch
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import DatasetSettings
-from yolo_data.devices.allocation import OutOfMemoryError, allocating
-from yolo_data.devices.lanes import Lane
-from yolo_data.devices.obstacles import Obstacle, codec_remedy, gist_of, kernel_obstacle
+from yolo_data.devices.backends import Backend
+from yolo_data.devices.choice import Fallback, codec_remedy, gist_of, why_no_kernel
+from yolo_data.devices.memory import OutOfMemoryError, allocating
 from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.errors import warn
 from yolo_data.pixels import GpuDecoder, HostDecoder
@@ -26,67 +26,69 @@ _REPORT_IT = "Please report this, with the output of: yolo-data doctor"
 
 class RendererChoice(NamedTuple):
     renderer: Renderer
-    obstacle: Obstacle | None = None  # Why the CPU draws for a GPU.
+    fallback: Fallback | None = None  # Why the CPU draws for a GPU.
     trial: Sequence[Agreement] = ()  # Empty if the GPU's kernel did not get to draw.
 
 
 class DecoderChoice(NamedTuple):
     decoder: GpuDecoder | None = None
-    obstacle: Obstacle | None = None  # Why the host decodes for a pool on a GPU.
+    fallback: Fallback | None = None  # Why the host decodes for a pool on a GPU.
     trial: Sequence[Agreement] = ()
 
 
-def choose_renderer(lane: Lane, spec: BatchSpec, recipe: Recipe) -> RendererChoice:
-    """Return a renderer for the lane's device, and warn if a GPU cannot draw its own batches."""
-    if lane.device.type == "cpu":
-        return RendererChoice(_on_cpu(lane, spec, recipe))
+def choose_renderer(backend: Backend, spec: BatchSpec, recipe: Recipe) -> RendererChoice:
+    """Return a renderer for the backend's device, and warn if a GPU cannot draw its own batches."""
+    if backend.device.type == "cpu":
+        return RendererChoice(_on_cpu(backend, spec, recipe))
     if recipe.has_hook:  # The caller has asked for it, so it is no cause for a warning.
-        needs_host = Obstacle("augment needs the pixels on the host")
-        return RendererChoice(_on_cpu(lane, spec, recipe), needs_host)
-    obstacle = kernel_obstacle(lane.device)
+        needs_host = Fallback("augment needs the pixels on the host")
+        return RendererChoice(_on_cpu(backend, spec, recipe), needs_host)
+    fallback = why_no_kernel(backend.device)
     trial: list[Agreement] = []
-    if obstacle is None:
+    if fallback is None:
         try:
-            with allocating("a sample", spec.images.sample_bytes, lane.device, "Free some first."):
-                renderer = TritonRenderer(spec, lane)
+            with allocating(
+                "a sample", spec.images.sample_bytes, backend.device, "Free some first."
+            ):
+                renderer = TritonRenderer(spec, backend)
                 trial = renderer_trial(renderer, recipe)
         except OutOfMemoryError:
             raise
         except Exception as error:  # Triton, its assembler and the driver each have their own.
-            obstacle = Obstacle(
+            fallback = Fallback(
                 f"the GPU kernel does not compile or start ({gist_of(error)})",
                 "Install the version of Triton that torch asks for, and a driver that suits both.",
             )
         else:
-            obstacle = _obstacle_in(trial, "the GPU kernel draws")
-            if obstacle is None:
+            fallback = _fallback_in(trial, "the GPU kernel draws")
+            if fallback is None:
                 return RendererChoice(renderer, trial=trial)
-    warn(obstacle.explained(f"Batches are drawn on the CPU and copied to {lane.device}"))
-    return RendererChoice(_on_cpu(lane, spec, recipe), obstacle, trial)
+    warn(fallback.explained(f"Batches are drawn on the CPU and copied to {backend.device}"))
+    return RendererChoice(_on_cpu(backend, spec, recipe), fallback, trial)
 
 
 def choose_gpu_decoder(
-    host: HostDecoder, lane: Lane, threads: int, dataset: DatasetSettings
+    host: HostDecoder, backend: Backend, threads: int, dataset: DatasetSettings
 ) -> DecoderChoice:
     """Return a decoder for a pool on a GPU, or else what keeps that from having one."""
-    if not _is_on_gpu(lane):
+    if not _is_on_gpu(backend):
         return DecoderChoice()
     if reason := _reason_to_stay_on_host(host, dataset):  # No cause for a warning.
-        return DecoderChoice(obstacle=Obstacle(reason))
+        return DecoderChoice(fallback=Fallback(reason))
     trial: list[Agreement] = []
     try:
-        codecs = open_codecs(lane, host.channels, threads)
-        trial = decoder_trial(codecs, lane, host.channels)
-        are_losses_shown = shows_losses(codecs[0], lane, host.channels)
+        codecs = open_codecs(backend, host.channels, threads)
+        trial = decoder_trial(codecs, backend, host.channels)
+        are_losses_shown = shows_losses(codecs[0], backend, host.channels)
     except Exception as error:  # Such as a build for a newer driver, or one without nvJPEG.
-        obstacle: Obstacle | None = _codec_obstacle(error)
+        fallback: Fallback | None = _codec_fallback(error)
     else:
-        obstacle = _obstacle_in(trial, "the GPU decodes")
-    if obstacle is None:
-        decoder = GpuDecoder(host, lane, codecs, dataset.train.block_size, are_losses_shown)
+        fallback = _fallback_in(trial, "the GPU decodes")
+    if fallback is None:
+        decoder = GpuDecoder(host, backend, codecs, dataset.train.block_size, are_losses_shown)
         return DecoderChoice(decoder, trial=trial)
-    warn(obstacle.explained("Images are decoded on the host"))
-    return DecoderChoice(None, obstacle, trial)
+    warn(fallback.explained("Images are decoded on the host"))
+    return DecoderChoice(None, fallback, trial)
 
 
 def _reason_to_stay_on_host(host: HostDecoder, dataset: DatasetSettings) -> str | None:
@@ -101,25 +103,27 @@ def _reason_to_stay_on_host(host: HostDecoder, dataset: DatasetSettings) -> str 
     return None
 
 
-def _codec_obstacle(error: Exception) -> Obstacle:
+def _codec_fallback(error: Exception) -> Fallback:
     if isinstance(error, ModuleNotFoundError) and error.name in ("nvidia", LIBRARY):
-        return Obstacle("nvImageCodec is not installed", codec_remedy())
+        return Fallback("nvImageCodec is not installed", codec_remedy())
     if isinstance(error, torch.cuda.OutOfMemoryError):
-        return Obstacle("the GPU has no room to try nvImageCodec", "Free some memory first.")
-    return Obstacle(f"nvImageCodec does not work ({gist_of(error)})", codec_remedy())
+        return Fallback("the GPU has no room to try nvImageCodec", "Free some memory first.")
+    return Fallback(f"nvImageCodec does not work ({gist_of(error)})", codec_remedy())
 
 
-def _obstacle_in(trial: Sequence[Agreement], action: str) -> Obstacle | None:
+def _fallback_in(trial: Sequence[Agreement], action: str) -> Fallback | None:
     if failure := worst_failure(trial):
-        return Obstacle(f"{action} {failure.case} wrongly ({failure.figures})", _REPORT_IT)
+        return Fallback(f"{action} {failure.case} wrongly ({failure.figures})", _REPORT_IT)
     return None
 
 
-def _on_cpu(lane: Lane, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:
-    renderer = UploadingRenderer(spec, lane) if lane.device.type == "cuda" else CpuRenderer(spec)
+def _on_cpu(backend: Backend, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:
+    renderer = (
+        UploadingRenderer(spec, backend) if backend.device.type == "cuda" else CpuRenderer(spec)
+    )
     renderer.compile_for(recipe)
     return renderer
 
 
-def _is_on_gpu(lane: Lane) -> bool:
-    return lane.device.type == "cuda"
+def _is_on_gpu(backend: Backend) -> bool:
+    return backend.device.type == "cuda"

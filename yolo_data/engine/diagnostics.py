@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from yolo_data.devices.obstacles import Obstacle
+from yolo_data.devices.choice import Fallback
 from yolo_data.devices.trials import Agreement
 from yolo_data.engine.schedule import decoding_lead
 from yolo_data.engine.stages import Stages
@@ -16,8 +16,8 @@ class Diagnostics:
 
     renderer: str
     decoder: str  # With a GPU decoder, the host still takes the files that it cannot.
-    renderer_obstacle: Obstacle | None  # Why the CPU draws for a GPU, with a `reason` and `remedy`.
-    decoder_obstacle: Obstacle | None  # Why the host decodes for the GPU's renderer.
+    renderer_obstacle: Fallback | None  # Why the CPU draws for a GPU, with a `reason` and `remedy`.
+    decoder_obstacle: Fallback | None  # Why the host decodes for the GPU's renderer.
     stage_seconds: dict[str, float]  # For plan, read, decode and render, summed over the threads.
     gpu_decoded_share: float
     batches_ahead: int  # The most batches whose images are decoded before they are asked for.
@@ -28,8 +28,8 @@ class Diagnostics:
         return cls(
             renderer=stages.builder.renderer.name,
             decoder=(stages.gpu_decoder or stages.decoder).name,
-            renderer_obstacle=stages.render_obstacle,
-            decoder_obstacle=stages.decode_obstacle,
+            renderer_obstacle=stages.render_fallback,
+            decoder_obstacle=stages.decode_fallback,
             stage_seconds=dict(stages.clock.seconds),
             gpu_decoded_share=stages.clock.gpu_decoded_share,
             batches_ahead=decoding_lead(stages, threads),

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from yolo_data.batch import Batch
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.layout.padding import pad_boxes
@@ -39,7 +39,7 @@ class HookEffects(NamedTuple):
 class HookedDrawing:
     hook: Hook
     renderer: CpuRenderer
-    lane: Lane
+    backend: Backend
     index: Index
     may_cut_boxes: bool
 
@@ -68,7 +68,7 @@ class HookedDrawing:
                 rows[:, 0] += batch.first_class
                 padded = pad_boxes(rows, np.array([len(rows)]), labels.shape[1])
                 cut.flat[sample] = padded.cut.item()
-                with self.lane.writing(batch.labels[place]) as label_rows:
+                with self.backend.writing(batch.labels[place]) as label_rows:
                     label_rows[...] = padded.rows
             if not is_direct:
                 self.renderer.finish(pixels, out)

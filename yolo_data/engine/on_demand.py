@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.engine.builder import BatchBuilder, Delivery
 from yolo_data.engine.hook import Hook
 from yolo_data.engine.worker_cache import WorkerCache
@@ -38,7 +38,7 @@ class OnDemand:
         self._cache = cache
         renderer = CpuRenderer(spec)
         renderer.compile_for(recipe)
-        self._builder = BatchBuilder(decoder, recipe, renderer, HostLane(), hook)
+        self._builder = BatchBuilder(decoder, recipe, renderer, HostBackend(), hook)
 
     def sample(self, image_id: int, draws: Draws) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""

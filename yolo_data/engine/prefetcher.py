@@ -67,7 +67,7 @@ class Prefetcher:
         self._taken += 1
         self._wake_one()
         self.position = self.position.advanced(self._stages.share.steps)
-        return result._replace(batch=self._stages.lane.hand_over(result.batch, result.mark))
+        return result._replace(batch=self._stages.backend.hand_over(result.batch, result.mark))
 
     def rest(self) -> None:
         """Wait for the next pass. Memory on a GPU is given back if that does not come soon."""
@@ -112,7 +112,7 @@ class Prefetcher:
 
     def _work(self) -> None:
         try:
-            self._stages.lane.adopt_thread()
+            self._stages.backend.bind_thread()
             schedule = self._schedule
             while schedule and not self._is_stopped:
                 self._run_or_wait(schedule)

@@ -53,7 +53,7 @@ class Schedule:
         self._decoding_lead = decoding_lead(stages, threads)
         image_bytes, cache = stages.decoder.stored_bytes, stages.caches.resident
         self._pool = ImagePool(
-            image_bytes, slot_count, cache, stages.pool_lane, stages.allocate_pool
+            image_bytes, slot_count, cache, stages.pool_backend, stages.allocate_pool
         )
         self.reads = ReadAhead(stages.reader, stages.is_cached, threads, stages.storage_timeout)
         self._decodes = DecodeQueue(stages, self._pool, self.reads, threads)
@@ -124,7 +124,7 @@ class Schedule:
             self._pool.release(job.lease)
             self._is_pool_full = False
         while self._in_progress and not self._in_progress[0].drawings_left:
-            mark = self._stages.lane.mark()
+            mark = self._stages.backend.record_event()
             prepared = self._in_progress.popleft().prepared
             for delivery in prepared.drawn() if prepared else ():
                 self._deliver(delivery._replace(mark=mark))

@@ -11,8 +11,8 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import torch
 
-from yolo_data.devices.lanes import Lane
-from yolo_data.devices.obstacles import Obstacle
+from yolo_data.devices.backends import Backend
+from yolo_data.devices.choice import Fallback
 from yolo_data.devices.trials import Agreement
 from yolo_data.engine.builder import BatchBuilder, Prepared
 from yolo_data.engine.clock import StageClock
@@ -41,10 +41,10 @@ class Stages:
     gpu_decoder: GpuDecoder | None
     caches: Caches
     builder: BatchBuilder
-    pool_lane: Lane  # Of the decoded images. It is not `lane` only where the CPU draws for a GPU.
-    allocate_pool: Callable[[int], torch.Tensor]  # Gives that many bytes in the pool's lane.
-    render_obstacle: Obstacle | None  # Why the CPU draws for a GPU.
-    decode_obstacle: Obstacle | None  # Why the host decodes for a pool on a GPU.
+    pool_backend: Backend  # Of the decoded images. It differs only where the CPU draws for a GPU.
+    allocate_pool: Callable[[int], torch.Tensor]  # Gives that many bytes in the pool's backend.
+    render_fallback: Fallback | None  # Why the CPU draws for a GPU.
+    decode_fallback: Fallback | None  # Why the host decodes for a pool on a GPU.
     trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
     storage_timeout: float
     clock: StageClock = field(default_factory=StageClock)
@@ -54,13 +54,13 @@ class Stages:
         return self.planner.recipe
 
     @property
-    def lane(self) -> Lane:
+    def backend(self) -> Backend:
         """Where the batches lie."""
-        return self.builder.lane
+        return self.builder.backend
 
     @property
     def pools_on_gpu(self) -> bool:
-        return self.pool_lane.device.type != "cpu"
+        return self.pool_backend.device.type != "cpu"
 
     @property
     def is_all_cached(self) -> bool:

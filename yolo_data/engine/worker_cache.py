@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from yolo_data.config import DatasetSettings
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.errors import DataError, DataWarning, warn
 from yolo_data.pixels import HostDecoder, MemoryCache
 from yolo_data.pixels.caches import Caches, open_caches
@@ -36,10 +36,10 @@ class WorkerCache:
         return self._caches
 
     def _opened(self) -> Caches:
-        nothing = MemoryCache(self._decoder.stored_bytes, 0, HostLane())
+        nothing = MemoryCache(self._decoder.stored_bytes, 0, HostBackend())
         try:
             caches = open_caches(
-                self._dataset, self._is_training, self._decoder, HostLane(), scope=self._scope
+                self._dataset, self._is_training, self._decoder, HostBackend(), scope=self._scope
             )
         except DataError as error:
             warn(f"Dataset caches no images. {error}")

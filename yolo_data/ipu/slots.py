@@ -16,7 +16,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
-from yolo_data.devices.spare_buffers import SpareBuffers
+from yolo_data.devices.memory import SpareBuffers
 
 Tensors = Sequence[torch.Tensor]
 _HEADER = struct.Struct("q")  # The bytes of the message that are in this slot or still to come.

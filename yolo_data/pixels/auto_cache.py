@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.index import Index
 from yolo_data.pixels import ram_cache
 from yolo_data.pixels.budget import GB, Budget, local_ranks
@@ -107,6 +107,6 @@ def _private_cache(decoder: HostDecoder, byte_count: int, ranks: int) -> MemoryC
     taken = sum(cache.memory.numel() for cache in _private_caches)
     if ranks * (taken + byte_count) > _SHARE * host_room():
         return None
-    cache = MemoryCache(decoder.stored_bytes, len(decoder.stored_bytes), HostLane())
+    cache = MemoryCache(decoder.stored_bytes, len(decoder.stored_bytes), HostBackend())
     _private_caches.add(cache)
     return cache

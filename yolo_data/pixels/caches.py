@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from yolo_data.config import DatasetSettings
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
 from yolo_data.errors import DataError, warn
 from yolo_data.pixels.auto_cache import choose_auto_cache
 from yolo_data.pixels.budget import GB, Budget, disk_budget, memory_budget
@@ -67,7 +67,7 @@ def open_caches(
     dataset: DatasetSettings,
     is_training: bool,
     decoder: HostDecoder,
-    lane: Lane,
+    backend: Backend,
     world_size: int = 1,
     decodes_on_gpu: bool = False,
     scope: str | None = None,
@@ -78,10 +78,10 @@ def open_caches(
     split = dataset.split(is_training)
     kind = "ram" if split.cache_data is True else split.cache_data
     sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * GB
-    nothing = MemoryCache(sizes, 0, lane)
+    nothing = MemoryCache(sizes, 0, backend)
     if kind == "auto":
         cache, choice = choose_auto_cache(decoder, asked, world_size, decodes_on_gpu, scope)
-        caches = _with_ram_cache(cache, nothing, lane) if cache else Caches(nothing)
+        caches = _with_ram_cache(cache, nothing, backend) if cache else Caches(nothing)
         return replace(caches, choice=choice)
     if kind == "disk":
         if not decoder.index.has_versions:
@@ -94,15 +94,15 @@ def open_caches(
             return Caches(nothing, _disk_cache(file, decoder, asked))
         except OSError as error:
             warn(f"Cannot use the pixel cache {file} ({error.strerror}), so there is none.")
-    elif kind == "device" and lane.device.type != "cpu":
-        budget = Budget(asked or memory_budget(lane.device))
+    elif kind == "device" and backend.device.type != "cpu":
+        budget = Budget(asked or memory_budget(backend.device))
         count = budget.fitting(sizes)
         _warn_if_partial(kind, sizes, count, budget)
-        return Caches(MemoryCache(sizes, count, lane))
+        return Caches(MemoryCache(sizes, count, backend))
     elif kind:
         cache, budget = open_ram_cache(decoder, asked, scope)
         _warn_if_partial(kind, sizes, cache.count, budget)
-        return _with_ram_cache(cache, nothing, lane)
+        return _with_ram_cache(cache, nothing, backend)
     return Caches(nothing)
 
 
@@ -122,8 +122,8 @@ def _disk_cache(file: Path, decoder: HostDecoder, asked: float) -> DiskCache:
     return cache
 
 
-def _with_ram_cache(cache: MemoryCache, nothing: MemoryCache, lane: Lane) -> Caches:
-    return Caches(cache) if lane.device.type == "cpu" else Caches(nothing, cache)
+def _with_ram_cache(cache: MemoryCache, nothing: MemoryCache, backend: Backend) -> Caches:
+    return Caches(cache) if backend.device.type == "cpu" else Caches(nothing, cache)
 
 
 def _warn_if_partial(kind: str, image_bytes: np.ndarray, count: int, budget: Budget) -> None:

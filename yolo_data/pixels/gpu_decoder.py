@@ -11,9 +11,9 @@ import numpy as np
 import simplejpeg
 import torch
 
-from yolo_data.devices.allocation import allocating
-from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
-from yolo_data.devices.obstacles import gist_of
+from yolo_data.devices.backends import LAUNCH_LOCK, Backend
+from yolo_data.devices.choice import gist_of
+from yolo_data.devices.memory import allocating
 from yolo_data.errors import warn
 from yolo_data.imaging.headers import TURNS
 from yolo_data.imaging.jpegs import decoded_jpeg
@@ -52,7 +52,7 @@ class GpuDecoder:
     def __init__(
         self,
         host: HostDecoder,
-        lane: Lane,
+        backend: Backend,
         codecs: Sequence[NvidiaCodec],
         block_size: int,
         shows_losses: bool = True,
@@ -60,7 +60,7 @@ class GpuDecoder:
         """Unless the codecs' pictures show that data is missing, the host checks each file once."""
         from yolo_data.pixels.gpu_kernel import place_images  # Triton is slow to load.
 
-        self.host, self.lane, self._codecs, self._kernel = host, lane, codecs, place_images
+        self.host, self.backend, self._codecs, self._kernel = host, backend, codecs, place_images
         self._given = self._refused = 0
         self._has_warned, self._shows_losses = False, shows_losses
         self._is_sound = np.zeros(len(host.index), bool)  # Known to have lost no data.
@@ -86,8 +86,8 @@ class GpuDecoder:
 
     def new_stagings(self) -> SimpleQueue[Staging]:
         """Return the memory that `decode` needs. The caller owns it, so an idle loader has none."""
-        with allocating("decoding JPEGs", self.staging_bytes, self.lane.device, _MEMORY_REMEDY):
-            return self.stagings_in(self.lane.allocate(self.staging_bytes))
+        with allocating("decoding JPEGs", self.staging_bytes, self.backend.device, _MEMORY_REMEDY):
+            return self.stagings_in(self.backend.allocate(self.staging_bytes))
 
     def stagings_in(self, memory: torch.Tensor) -> SimpleQueue[Staging]:
         """Share out `staging_bytes` of memory among the codecs."""
@@ -130,7 +130,7 @@ class GpuDecoder:
         whole = list(itertools.compress(files.each(), is_whole.tolist()))
         sources, staging = np.zeros(len(image_ids), np.int64), stagings.get()
         try:
-            self.lane.wait()  # Until the last group has been moved out of the staging memory.
+            self.backend.wait()  # Until the last group has been moved out of the staging memory.
             try:
                 sources[is_whole] = staging.decode(whole, self._cells_needed[image_ids[is_whole]])
             except (RuntimeError, MemoryError, ValueError) as error:
@@ -169,7 +169,7 @@ class GpuDecoder:
         suspects, channels = unchecked, self.host.channels
         if self._shows_losses:
             repeats = staging.end_in_repeats(
-                sources[unchecked], file_wh[unchecked], channels, self.lane
+                sources[unchecked], file_wh[unchecked], channels, self.backend
             )
             suspects = unchecked[repeats | may_hide_losses(*files, unchecked)]
         contents = files.each()
@@ -182,7 +182,7 @@ class GpuDecoder:
     def _place(self, table: np.ndarray) -> None:
         most_pixels = int((table[:, -2] * table[:, -1]).max())
         kernel = self._kernel[(-(-most_pixels // PIXELS_PER_PROGRAM), len(table))]
-        on_device = self.lane.upload(table)
+        on_device = self.backend.upload(table)
         with LAUNCH_LOCK:
             kernel(on_device, self.host.channels, PIXELS_PER_PROGRAM)
 
@@ -198,7 +198,7 @@ class GpuDecoder:
             )
 
 
-def open_codecs(lane: Lane, channels: int, threads: int) -> list[NvidiaCodec]:
+def open_codecs(backend: Backend, channels: int, threads: int) -> list[NvidiaCodec]:
     """Start the library's decoders, which share out the loader's number of threads.
 
     A codec takes the size of its first group as the most that its JPEG engine is ever given. The
@@ -207,10 +207,10 @@ def open_codecs(lane: Lane, channels: int, threads: int) -> list[NvidiaCodec]:
     picture, count = np.zeros(_FIRST_PICTURE_SHAPE, np.uint8), GpuDecoder.group_size
     file = np.frombuffer(simplejpeg.encode_jpeg(picture), np.uint8).copy()
     threads_each = max(threads // _CODECS, _LEAST_THREADS)
-    with lane.visiting():
-        codecs = [NvidiaCodec(lane.device, channels, threads_each) for _ in range(_CODECS)]
-        memory = lane.allocate(count * picture.size)
-        lane.wait()
+    with backend.activated():
+        codecs = [NvidiaCodec(backend.device, channels, threads_each) for _ in range(_CODECS)]
+        memory = backend.allocate(count * picture.size)
+        backend.wait()
         for codec in codecs:
             Staging(codec, memory, picture.size).decode([file] * count, np.ones(count, np.int64))
     return codecs

@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 import numpy as np
 from PIL import ExifTags, Image
 
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
 from yolo_data.devices.trials import Agreement, Tolerance, waves
 from yolo_data.imaging.flawed_jpegs import JPEG_END
 from yolo_data.layout.letterbox import OutputSize
@@ -45,7 +45,9 @@ _DETAIL_WAVELENGTH, _COLOUR_WAVELENGTH = 7, 60
 _TOLERANCE = Tolerance(levels=8, share_required=0.995)
 
 
-def decoder_trial(codecs: Sequence[NvidiaCodec], lane: Lane, channels: int) -> list[Agreement]:
+def decoder_trial(
+    codecs: Sequence[NvidiaCodec], backend: Backend, channels: int
+) -> list[Agreement]:
     """Compare each kind of JPEG, and give the result of the codec that does worst on it.
 
     A kind that the library refuses is left out, since a loader decodes such files on the host.
@@ -53,7 +55,7 @@ def decoder_trial(codecs: Sequence[NvidiaCodec], lane: Lane, channels: int) -> l
     files = [_jpeg(kind, seed) for seed, kind in enumerate(_KINDS.values())]
     records = [{"image": file, "boxes": [[0, 0, 9, 9]], "classes": [0]} for file in files]
     host = HostDecoder(from_records(records, ["any"], verbose=False), DecodedForm(_SIZE, channels))
-    by_codec = [_decoded(GpuDecoder(host, lane, [codec], len(files)), files) for codec in codecs]
+    by_codec = [_decoded(GpuDecoder(host, backend, [codec], len(files)), files) for codec in codecs]
     agreements = []
     for image_id, case in enumerate(_KINDS):
         expected = np.empty(host.stored_bytes[image_id], np.uint8)
@@ -70,21 +72,21 @@ def decoder_trial(codecs: Sequence[NvidiaCodec], lane: Lane, channels: int) -> l
     return agreements
 
 
-def shows_losses(codec: NvidiaCodec, lane: Lane, channels: int) -> bool:
+def shows_losses(codec: NvidiaCodec, backend: Backend, channels: int) -> bool:
     """Say whether a JPEG that is cut and closed is refused, or ends in blocks that are alike."""
     kind = _Kind((128, 96))
     whole, image_bytes = _jpeg(kind, seed=0), kind.wh[0] * kind.wh[1] * 3
     # The whole file goes first, so that a decoder that leaves old pixels in place has some.
     contents = (whole, whole[: len(whole) // 2] + JPEG_END, whole[:-500] + JPEG_END)
     noise = np.random.default_rng(0).integers(0, 256, len(contents) * image_bytes, np.uint8)
-    with lane.visiting():
-        staging = Staging(codec, lane.upload(noise), image_bytes)
-        lane.wait()
+    with backend.activated():
+        staging = Staging(codec, backend.upload(noise), image_bytes)
+        backend.wait()
         files = [np.frombuffer(content, np.uint8).copy() for content in contents]
         addresses = staging.decode(files, np.ones(len(files), np.int64))[1:]
         addresses = addresses[addresses > 0]
         file_wh = np.tile(kind.wh, (len(addresses), 1))
-        return bool(staging.end_in_repeats(addresses, file_wh, channels, lane).all())
+        return bool(staging.end_in_repeats(addresses, file_wh, channels, backend).all())
 
 
 def _jpeg(kind: _Kind, seed: int) -> bytes:
@@ -106,12 +108,12 @@ def _jpeg(kind: _Kind, seed: int) -> bytes:
 
 def _decoded(decoder: GpuDecoder, files: list[bytes]) -> dict[int, np.ndarray]:
     """Return the flat pixels of each file that was decoded, by its place in the list."""
-    lane, byte_counts = decoder.lane, decoder.host.stored_bytes
+    backend, byte_counts = decoder.backend, decoder.host.stored_bytes
     starts = np.cumsum(byte_counts) - byte_counts
-    with lane.visiting():
+    with backend.activated():
         # Reused memory may hold the right pixels of an earlier trial.
-        memory = lane.allocate(int(byte_counts.sum())).zero_()
-        stagings = decoder.stagings_in(lane.allocate(decoder.staging_bytes).zero_())
+        memory = backend.allocate(int(byte_counts.sum())).zero_()
+        stagings = decoder.stagings_in(backend.allocate(decoder.staging_bytes).zero_())
         waiting, filled = np.arange(len(files)), []
         while len(waiting):
             group, waiting = np.split(waiting, [decoder.group_length(waiting)])

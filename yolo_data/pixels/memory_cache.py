@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from yolo_data.devices.allocation import allocating
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
+from yolo_data.devices.memory import allocating
 
 READ_PAST_END = 128  # Renderers may load this many bytes after an image.
 _REMEDY = "Lower dataset.cache_budget_gb, or turn cache_data off."
@@ -25,11 +25,15 @@ class SharedArrays:
 class MemoryCache:
     """Room for the first `count` images, end to end, which the first epoch fills.
 
-    A renderer in the same lane reads it in place. For one in another lane, it is a CopyingCache.
+    A renderer on the same device reads the images in place. For any other, this is a CopyingCache.
     """
 
     def __init__(
-        self, image_bytes: np.ndarray, count: int, lane: Lane, shared: SharedArrays | None = None
+        self,
+        image_bytes: np.ndarray,
+        count: int,
+        backend: Backend,
+        shared: SharedArrays | None = None,
     ) -> None:
         self.count, self.is_shared = count, shared is not None
         self.offsets = np.concatenate([[0], np.cumsum(image_bytes[:count])])
@@ -37,8 +41,8 @@ class MemoryCache:
             self.memory, self.is_filled = torch.from_numpy(shared.pixels), shared.is_filled
             return
         byte_count = int(self.offsets[-1]) + READ_PAST_END
-        with allocating("the pixel cache", byte_count, lane.device, _REMEDY):
-            self.memory = lane.allocate(byte_count)
+        with allocating("the pixel cache", byte_count, backend.device, _REMEDY):
+            self.memory = backend.allocate(byte_count)
         self.is_filled = np.zeros(count, bool)
 
     def holds(self, image_id: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from yolo_data.devices.lanes import sleep_until_done
+from yolo_data.devices.backends import sleep_until_done
 from yolo_data.support.cores import usable_cores
 
 LIBRARY = "nvidia.nvimgcodec"

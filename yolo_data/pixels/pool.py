@@ -9,8 +9,8 @@ from typing import Callable, ContextManager, Iterator
 import numpy as np
 import torch
 
-from yolo_data.devices.allocation import allocating
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
+from yolo_data.devices.memory import allocating
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
 
 _NOWHERE = -1
@@ -63,19 +63,19 @@ class ImagePool:
         image_bytes: np.ndarray,
         slot_count: int,
         cache: MemoryCache,
-        lane: Lane,
+        backend: Backend,
         allocate: Callable[[int], torch.Tensor],
     ) -> None:
-        """`allocate` gives the slots' memory, which must lie in the lane."""
+        """`allocate` gives the slots' memory, which must lie in the backend."""
         cached = self._cached_count = cache.count
         slot_count *= cached < len(image_bytes)
         slot_bytes = -(-(int(image_bytes.max()) + READ_PAST_END) // _ALIGNMENT) * _ALIGNMENT
         self._image_bytes, self._is_filled = image_bytes, cache.is_filled
         self._is_shared = cache.is_shared
         purpose = f"a pool of {slot_count} decoded images"
-        with allocating(purpose, slot_count * slot_bytes, lane.device, MEMORY_REMEDY):
+        with allocating(purpose, slot_count * slot_bytes, backend.device, MEMORY_REMEDY):
             self._allocations = (cache.memory, allocate(slot_count * slot_bytes))
-        self._writers = [lane.part_writer(memory) for memory in self._allocations]
+        self._writers = [backend.part_writer(memory) for memory in self._allocations]
         starts = (cache.offsets[:cached], np.arange(slot_count) * slot_bytes)
         self._starts = np.concatenate(starts)
         self.addresses = np.concatenate(  # Of each place.

@@ -15,7 +15,7 @@ from typing import Iterator
 
 import numpy as np
 
-from yolo_data.devices.lanes import HostLane
+from yolo_data.devices.backends import HostBackend
 from yolo_data.index import Index
 from yolo_data.pixels.budget import Budget, ram_budget
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
@@ -45,7 +45,7 @@ def open_ram_cache(
             return new_cache(name, sizes, budget), budget
     except OSError:  # There are no segments on macOS, and a sandbox may forbid them.
         budget = ram_budget(asked, host_room(), is_shared=False)
-        return MemoryCache(sizes, budget.fitting(sizes), HostLane()), budget
+        return MemoryCache(sizes, budget.fitting(sizes), HostBackend()), budget
 
 
 @contextmanager
@@ -95,7 +95,7 @@ def new_cache(name: str, sizes: np.ndarray, budget: Budget) -> MemoryCache:
     count = budget.fitting(sizes)
     mapping = new_segment(name, _pixels_start(count) + int(sizes[:count].sum()) + READ_PAST_END)
     _HEADER.pack_into(mapping, 0, count, budget.byte_count, budget.is_cut, True)
-    return MemoryCache(sizes, count, HostLane(), _arrays(mapping, count))
+    return MemoryCache(sizes, count, HostBackend(), _arrays(mapping, count))
 
 
 def joined_cache(mapping: mmap.mmap, sizes: np.ndarray, room: float) -> tuple[MemoryCache, Budget]:
@@ -107,7 +107,7 @@ def joined_cache(mapping: mmap.mmap, sizes: np.ndarray, room: float) -> tuple[Me
     if usable < count:
         arrays = SharedArrays(arrays.is_filled[:usable], arrays.pixels)
         budget = Budget(float(sizes[:usable].sum()), is_cut=True)
-    return MemoryCache(sizes, usable, HostLane(), arrays), budget
+    return MemoryCache(sizes, usable, HostBackend(), arrays), budget
 
 
 def _arrays(mapping: mmap.mmap, count: int) -> SharedArrays:

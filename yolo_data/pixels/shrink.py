@@ -15,12 +15,12 @@ import numpy as np
 from numba import types
 
 from yolo_data.devices import jit
-from yolo_data.devices.aligned import aligned_parts
 from yolo_data.devices.simd.memory import (
     QUAD,
     Pointer,
     address_of,
     after,
+    aligned_parts,
     copy_bytes,
     fill_bytes,
     load_quads,

@@ -7,7 +7,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
 _CELLS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
@@ -35,7 +35,7 @@ class Staging:
         return np.where(is_decoded, self._memory.data_ptr() + cells * self._cell_bytes, 0)
 
     def end_in_repeats(
-        self, addresses: np.ndarray, file_wh: np.ndarray, channels: int, lane: Lane
+        self, addresses: np.ndarray, file_wh: np.ndarray, channels: int, backend: Backend
     ) -> np.ndarray:
         """Say of n decoded images whether their last blocks are alike, or too few to compare.
 
@@ -44,8 +44,8 @@ class Staging:
         widths, heights = file_wh[:, :1, None], file_wh[:, 1:, None]
         pixels = (heights - 1) * widths + np.maximum(widths + _LAST_COLUMNS, 0)  # (n, 2, 8)
         starts = (addresses - self._memory.data_ptr())[:, None, None] + pixels * channels
-        on_device = self._memory[lane.upload(starts[..., None] + np.arange(channels))]
-        lane.wait()  # The copy would spin while it waits.
+        on_device = self._memory[backend.upload(starts[..., None] + np.arange(channels))]
+        backend.wait()  # The copy would spin while it waits.
         values = on_device.cpu().numpy()
         are_alike = (values[:, 0] == values[:, 1]).all(axis=(1, 2))
         return np.asarray(are_alike | (file_wh[:, 0] < -_LAST_COLUMNS.min()))

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.devices.lanes import HostLane, Lane
-from yolo_data.devices.spare_buffers import SpareBuffers
+from yolo_data.devices.backends import Backend, HostBackend
+from yolo_data.devices.memory import SpareBuffers
 from yolo_data.layout.conversion import write_floats
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import TOP_LEVEL
@@ -33,7 +33,7 @@ _PIXELS_PER_CALL = 3_000_000  # A few milliseconds: far more than handing over t
 
 class CpuRenderer:
     name = "CPU"
-    source_lane: Lane = HostLane()
+    source_backend: Backend = HostBackend()
     cached_job_factor = 1
 
     def __init__(self, spec: BatchSpec) -> None:
@@ -114,16 +114,16 @@ class CpuRenderer:
 class UploadingRenderer(CpuRenderer):
     """Draws into pinned memory. Unless they are deep, only bytes cross the bus."""
 
-    def __init__(self, spec: BatchSpec, lane: Lane) -> None:
+    def __init__(self, spec: BatchSpec, backend: Backend) -> None:
         super().__init__(spec)
-        self._lane, self._direct = lane, spec.unfinished
+        self._backend, self._direct = backend, spec.unfinished
 
     def with_batch_size(self, batch_size: int) -> UploadingRenderer:
-        return UploadingRenderer(replace(self.spec, batch_size=batch_size), self._lane)
+        return UploadingRenderer(replace(self.spec, batch_size=batch_size), self._backend)
 
     def new_images(self) -> torch.Tensor:
         wanted = self.spec.images
-        return torch.empty(wanted.shape, dtype=wanted.dtype, device=self._lane.device)
+        return torch.empty(wanted.shape, dtype=wanted.dtype, device=self._backend.device)
 
     def sliceable(self, images: torch.Tensor) -> torch.Tensor:
         return images
@@ -140,7 +140,7 @@ class UploadingRenderer(CpuRenderer):
     def _writing(self, out: torch.Tensor) -> Iterator[np.ndarray]:
         is_float = out.is_floating_point()
         pixels = torch.empty_like(out, dtype=self._direct.image_dtype) if is_float else out
-        with self._lane.writing(pixels) as pinned:
+        with self._backend.writing(pixels) as pinned:
             yield pinned
         if is_float:
             write_floats(pixels, out, self.spec.form)

@@ -8,8 +8,7 @@ import numpy as np
 from numba import types
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd.memory import Pointer, after, pointer_to, store
-from yolo_data.devices.simd.streaming import finish_streaming
+from yolo_data.devices.simd.memory import Pointer, after, finish_streaming, pointer_to, store
 from yolo_data.devices.simd.vectors import (
     LANES,
     VECTOR_BYTES,

@@ -9,8 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd.memory import fill_bytes
-from yolo_data.devices.simd.streaming import finish_streaming
+from yolo_data.devices.simd.memory import fill_bytes, finish_streaming
 from yolo_data.devices.simd.vectors import LANES, in_span, minimum, where
 from yolo_data.render.cpu_colour import NEUTRAL, Gains, is_neutral, needs_hsv, store_span, to_hsv
 from yolo_data.render.cpu_layers import draw_row

@@ -8,8 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple, Tuple
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd.memory import Pointer, fill_bytes
-from yolo_data.devices.simd.streaming import stream_bytes
+from yolo_data.devices.simd.memory import Pointer, fill_bytes, stream_bytes
 from yolo_data.devices.simd.vectors import LANES, Floats
 
 Span = Tuple[int, int]  # The first column, and the one after the last.

@@ -8,8 +8,7 @@ import numpy as np
 from numba import types
 
 from yolo_data.devices import jit
-from yolo_data.devices.aligned import aligned_parts
-from yolo_data.devices.simd.memory import after, fill_bytes, pointer_to
+from yolo_data.devices.simd.memory import after, aligned_parts, fill_bytes, pointer_to
 from yolo_data.devices.simd.vectors import FLOATS, INTS, LANES, VECTOR_BYTES
 from yolo_data.render.cpu_rows import Row
 from yolo_data.render.cpu_sampling import Places

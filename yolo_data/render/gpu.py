@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.devices.lanes import LAUNCH_LOCK, Lane
+from yolo_data.devices.backends import LAUNCH_LOCK, Backend
 from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.render.scene import PIVOT_GRID, Scene
 
@@ -38,12 +38,12 @@ class TritonRenderer:
     # With nothing left to decode, the fixed cost of a job is all that limits a GPU.
     cached_job_factor = 4
 
-    def __init__(self, spec: BatchSpec, lane: Lane) -> None:
+    def __init__(self, spec: BatchSpec, backend: Backend) -> None:
         # Triton is optional, and slow to load.
         from yolo_data.render.gpu_colour import measure_pivots
         from yolo_data.render.gpu_kernel import draw_samples
 
-        self.spec, self.source_lane, self._kernel = spec, lane, draw_samples
+        self.spec, self.source_backend, self._kernel = spec, backend, draw_samples
         self._images, self._pivot_kernel, levels = spec.images, measure_pivots, spec.levels
         fill = round(levels.fill * levels.top / TOP_LEVEL)
         self._blank = np.full(_BLANK_BYTES // levels.dtype.itemsize, fill, levels.dtype)
@@ -51,11 +51,11 @@ class TritonRenderer:
         self.samples_per_job = min(_SAMPLES_PER_JOB, _BYTES_PER_JOB // sample_bytes)
 
     def with_batch_size(self, batch_size: int) -> TritonRenderer:
-        return TritonRenderer(replace(self.spec, batch_size=batch_size), self.source_lane)
+        return TritonRenderer(replace(self.spec, batch_size=batch_size), self.source_backend)
 
     def new_images(self) -> torch.Tensor:
         wanted = self._images
-        return torch.empty(wanted.shape, dtype=wanted.dtype, device=self.source_lane.device)
+        return torch.empty(wanted.shape, dtype=wanted.dtype, device=self.source_backend.device)
 
     def free_memory(self) -> None:
         pass  # Torch's allocator keeps the spare memory.
@@ -88,7 +88,7 @@ class TritonRenderer:
             columns.append(_layers(scene.canvas_from_pixel[:, layers:], tiles[:, first_paste:]))
         floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
         # The blank tiles' image travels at the end of the table.
-        table = self.source_lane.upload(np.append(floats.astype("f4"), self._blank.view("f4")))
+        table = self.source_backend.upload(np.append(floats.astype("f4"), self._blank.view("f4")))
 
         within = np.arange(self.spec.batch_size) * self._images.sample_bytes
         targets = np.add.outer([images.data_ptr() for images in batches], within)
@@ -103,8 +103,8 @@ class TritonRenderer:
         counts = (layers, first_paste // layers, scene.patches.shape[1], pastes)
         images = None
         if scene.distortions.size:
-            images = self.source_lane.upload(np.dstack([scene.addresses, scene.source_wh]))
-        on_device = self.source_lane.upload(addresses)
+            images = self.source_backend.upload(np.dstack([scene.addresses, scene.source_wh]))
+        on_device = self.source_backend.upload(addresses)
         return SceneTables(table, on_device, counts, stencils, self._uploaded_extras(scene), images)
 
     def _uploaded_extras(self, scene: Scene) -> list[torch.Tensor | None]:
@@ -116,7 +116,7 @@ class TritonRenderer:
             form.mean_and_std(self.spec.channels) if form.is_normalised else np.empty(0),
         ]
         return [
-            self.source_lane.upload(table.astype(f"{table.dtype.kind}4")) if table.size else None
+            self.source_backend.upload(table.astype(f"{table.dtype.kind}4")) if table.size else None
             for table in tables
         ]
 
@@ -127,7 +127,7 @@ class TritonRenderer:
         addresses = np.zeros(is_used.shape, np.int64)
         if not is_used.any():
             return None, addresses
-        used = self.source_lane.upload(stencils[is_used])
+        used = self.source_backend.upload(stencils[is_used])
         addresses[is_used] = used.data_ptr() + np.arange(len(used)) * stencils[0, 0].nbytes
         return used, addresses
 

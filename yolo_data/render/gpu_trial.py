@@ -111,17 +111,17 @@ def _drawn(
     recipe: Recipe,
 ) -> np.ndarray:
     """Draw each sample as a batch of one, and read them back as (B, C, H, W)."""
-    lane, image_ids = renderer.source_lane, samples.image_ids
+    backend, image_ids = renderer.source_backend, samples.image_ids
     spare_bytes = np.zeros(READ_PAST_END, np.uint8)
     picture_wh = np.array([picture.shape[1::-1] for picture in pictures])
-    with lane.visiting():
-        held = [lane.upload(np.append(each.view(np.uint8), spare_bytes)) for each in pictures]
+    with backend.activated():
+        held = [backend.upload(np.append(each.view(np.uint8), spare_bytes)) for each in pictures]
         addresses = np.array([memory.data_ptr() for memory in held])[image_ids]
         addresses[image_ids == NO_IMAGE] = 0
         scene = scene_for(samples, picture_wh[image_ids], addresses, stencils, recipe.smooths)
         batches = [renderer.new_images() for _ in range(len(samples))]
         for images in batches:
-            with lane.writing(images) as pixels:
+            with backend.writing(images) as pixels:
                 pixels.fill(0)  # Reused memory may hold the right pixels of an earlier trial.
         for drawing in renderer.drawings(scene, batches):
             drawing()

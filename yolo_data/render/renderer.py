@@ -7,14 +7,14 @@ from typing import Callable, Protocol, Sequence
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.devices.lanes import Lane
+from yolo_data.devices.backends import Backend
 from yolo_data.render.scene import Scene
 
 
 class Renderer(Protocol):
     name: str
     spec: BatchSpec
-    source_lane: Lane  # Where the images that it reads must lie.
+    source_backend: Backend  # Where the images that it reads must lie.
     samples_per_job: int  # Small batches are prepared together, to spread the fixed cost.
     cached_job_factor: int  # A job is so many times as large if every image is cached.
 

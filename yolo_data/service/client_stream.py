@@ -116,7 +116,7 @@ class ClientStream:
             raise UnavailableError("it dropped the work that it had done ahead")
 
     def _taken(self, position: Position) -> HostBatch:
-        self._stages.lane.adopt_thread()
+        self._stages.backend.bind_thread()
         try:
             delivery = self._prefetcher.take()
         except Exception:

@@ -83,7 +83,9 @@ class Fetcher:
             self._changed.notify_all()
         self._servers.warn_of_full_servers()
         self._servers.warn_of_lasting_failures()
-        return delivery._replace(batch=self._receiver.lane.hand_over(delivery.batch, delivery.mark))
+        return delivery._replace(
+            batch=self._receiver.backend.hand_over(delivery.batch, delivery.mark)
+        )
 
     def rest(self) -> None:
         pass  # It holds only a few batches.
@@ -112,7 +114,7 @@ class Fetcher:
     def _work(self, server: int) -> None:
         client = secrets.token_hex(8)
         try:
-            self._receiver.lane.adopt_thread()
+            self._receiver.backend.bind_thread()
             while not self._stopped.is_set():
                 self._use_until_it_fails(server, client)
                 self._stopped.wait(RETRY_SECONDS)

@@ -8,8 +8,8 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
-from yolo_data.devices.lanes import lane_for
-from yolo_data.devices.spare_buffers import SpareBuffers
+from yolo_data.devices.backends import backend_for
+from yolo_data.devices.memory import SpareBuffers
 from yolo_data.engine.builder import Delivery
 from yolo_data.layout.conversion import write_floats
 from yolo_data.order.position import Position
@@ -32,7 +32,7 @@ class RemoteFiles:
 
 class Receiver:
     def __init__(self, description: Description, device: torch.device) -> None:
-        self.lane = lane_for(device)
+        self.backend = backend_for(device)
         self.files = RemoteFiles()
         self.spec = description.spec_on(device)
         self._columns, self._sent = Columns(self.spec), self.spec.unfinished.images
@@ -44,7 +44,7 @@ class Receiver:
         return SpareBuffers(self._sent.shape, self._sent.numpy_dtype, most_kept)
 
     def receive(self, chunks: Iterator[Any], position: Position, spares: SpareBuffers) -> Delivery:
-        """Read the batch at a position. The calling thread must have adopted the lane."""
+        """Read the batch at a position. The calling thread must have adopted the backend."""
         first = next(chunks, None)
         if first is None or first.app_metadata is None:
             raise UnavailableError("it ended a reply early")
@@ -57,22 +57,22 @@ class Receiver:
             for name, field in self._columns.fields.items()
             if name != "images"
         }
-        with self.lane.writing(levels) as pixels:
+        with self.backend.writing(levels) as pixels:
             messages = (chunk.data for chunk in itertools.chain([first], chunks))
             self._columns.fill({"images": pixels, **arrays}, messages)
         leaders = set(arrays["indices"].tolist())
-        tensors = {name: self.lane.upload(array) for name, array in arrays.items()}
+        tensors = {name: self.backend.upload(array) for name, array in arrays.items()}
         batch = self.spec.batch(images=self._images(levels), **tensors)
         self.files.paths.update((image, printable(path)) for image, path, _ in metadata.failures)
         failures = {image: printable(reason) for image, _, reason in metadata.failures}
         return Delivery(
-            batch, metadata.boxes_cut, failures, self.lane.mark(), leaders - {*failures}
+            batch, metadata.boxes_cut, failures, self.backend.record_event(), leaders - {*failures}
         )
 
     def _new_levels(self, spares: SpareBuffers) -> torch.Tensor:
-        if self.lane.device.type == "cuda":
+        if self.backend.device.type == "cuda":
             sent = self._sent
-            memory = self.lane.allocate(sent.shape[0] * sent.sample_bytes)
+            memory = self.backend.allocate(sent.shape[0] * sent.sample_bytes)
             return memory.view(sent.dtype).view(sent.shape)
         return spares.tensor()
 

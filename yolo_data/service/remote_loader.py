@@ -150,7 +150,7 @@ class RemoteLoader(CopyableLoader[Batch]):
 
     @property
     def device(self) -> torch.device:
-        return self._receiver.lane.device
+        return self._receiver.backend.device
 
     @property
     def batch_size(self) -> int:

@@ -9,8 +9,7 @@ import torch
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, Settings, loader_settings
-from yolo_data.devices.choice import chosen_device
-from yolo_data.devices.obstacles import kernel_obstacle
+from yolo_data.devices.choice import chosen_device, why_no_kernel
 from yolo_data.engine.assembly import assemble, with_share_and_seed
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, StorageError, warn
@@ -108,8 +107,8 @@ class ServedData:
 
 def _drawing_device(device: torch.device) -> torch.device:
     """Batches leave from the host's memory, so a GPU that cannot draw them is of no use."""
-    obstacle = None if device.type == "cpu" else kernel_obstacle(device)
-    if obstacle is None:
+    fallback = None if device.type == "cpu" else why_no_kernel(device)
+    if fallback is None:
         return device
-    warn(obstacle.explained("Batches are drawn on the CPU"))
+    warn(fallback.explained("Batches are drawn on the CPU"))
     return torch.device("cpu")

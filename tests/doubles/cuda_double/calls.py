@@ -12,7 +12,7 @@ _GO_BETWEENS = {"contextlib", "numpy", "torch", "torchvision", "triton", "weakre
 class Call(NamedTuple):
     name: str
     thread: str
-    line: str  # As in "yolo_data/devices/lanes.py:95".
+    line: str  # As in "yolo_data/devices/backends.py:95".
 
     @classmethod
     def here(cls, name):

@@ -20,7 +20,7 @@ from yolo_data.cli.options import micro_batch_size
 from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings
 from yolo_data.dataset import Dataset
-from yolo_data.devices.lanes import wait_for
+from yolo_data.devices.backends import wait_for
 from yolo_data.errors import DataWarning
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError

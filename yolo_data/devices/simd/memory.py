@@ -9,13 +9,16 @@ each index for a sign. So code with pointers both compiles and runs much faster.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from yolo_data.devices import jit
 from yolo_data.devices.simd.vectors import (
     BYTE,
     BYTES,
@@ -26,12 +29,22 @@ from yolo_data.devices.simd.vectors import (
     VECTOR_BYTES,
     WORD,
     concatenated,
+    minimum,
     picked,
     vector_of,
 )
 
 Pointer = Any  # For annotations. Pointers exist only in compiled code.
 QUAD = 4  # Lanes. A quad of floats or ints has 16 bytes.
+LINE_BYTES = 64  # A line of the processor's caches.
+
+
+def aligned_parts(*byte_counts: int) -> tuple[np.ndarray, list[int]]:
+    """Return new memory, and the addresses of parts of it. They are valid while it lives."""
+    lengths = [-(-count // LINE_BYTES) * LINE_BYTES for count in byte_counts]
+    memory = np.empty(sum(lengths) + LINE_BYTES, np.uint8)
+    first = -(-memory.ctypes.data // LINE_BYTES) * LINE_BYTES
+    return memory, list(itertools.accumulate([first, *lengths[:-1]]))
 
 
 def _at(builder, address, pointee=BYTE):
@@ -217,3 +230,48 @@ def _prefetch(builder, pointer):
     declared = ir.FunctionType(ir.VoidType(), [pointer.type, WORD, WORD, WORD])
     function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], declared)
     builder.call(function, [pointer, WORD(0), WORD(2), WORD(1)])  # Data, to read, into L2.
+
+
+# Streaming stores write past the caches. An ordinary store first reads the cache line that it
+# changes. For an output that is larger than the caches, that doubles the traffic, and evicts the
+# source images.
+
+
+@jit.inlined
+def stream(source: np.ndarray, target: np.ndarray) -> None:
+    """Copy between flat, contiguous arrays of one dtype and length. End with `finish_streaming`."""
+    count = len(target) * target.itemsize
+    stream_bytes(np.int64(target.ctypes.data), np.int64(source.ctypes.data), count)
+
+
+@jit.inner_loop
+def stream_bytes(target, source, count):
+    """Do the same between addresses. Only whole lines of the caches can be streamed."""
+    head = minimum(-target & (LINE_BYTES - 1), count)
+    tail = count - ((count - head) & (LINE_BYTES - 1))
+    for at in range(head, tail, LINE_BYTES):
+        _stream_line(target + at, source + at)
+    if tail - head < count:
+        copy_bytes(target, source, head)
+        copy_bytes(target + tail, source + tail, count - tail)
+
+
+@intrinsic
+def finish_streaming(typing):
+    """Make sure that other threads see all that has been streamed."""
+
+    def emit(context, builder, signature, args):
+        builder.fence("seq_cst")
+
+    return types.void(), emit
+
+
+@intrinsic
+def _stream_line(typing, target, source):
+    def emit(context, builder, signature, args):
+        line = vector_of(WORD, LINE_BYTES // 4)
+        target, source = (builder.inttoptr(address, line.as_pointer()) for address in args)
+        store = builder.store(builder.load(source, align=1), target, align=LINE_BYTES)
+        store.set_metadata("nontemporal", builder.module.add_metadata([WORD(1)]))
+
+    return types.void(types.int64, types.int64), emit

@@ -1,15 +1,37 @@
-"""Reusing the batches that the caller has let go of, since new pages cost a fault each."""
+"""Memory for tensors: errors that name a remedy, and buffers that are reused."""
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import deque
-from typing import Any, Sequence
+from contextlib import contextmanager
+from typing import Any, Iterator, Sequence
 
 import numpy as np
 import torch
 
-from yolo_data.devices.aligned import aligned_empty
+from yolo_data.devices.simd.memory import aligned_parts
+from yolo_data.errors import DataError
+
+
+class OutOfMemoryError(DataError, MemoryError, torch.cuda.OutOfMemoryError):
+    """It is also what numpy and torch raise, for trainers that then retry with a smaller batch."""
+
+
+@contextmanager
+def allocating(purpose: str, byte_count: int, device: torch.device, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemoryError:  # An inner step has named a more exact cause.
+        raise
+    except (MemoryError, torch.cuda.OutOfMemoryError):
+        # Accelerate and Lightning go by torch's words, and not by the error's type.
+        opening = "CUDA out of memory. " if device.type == "cuda" else ""
+        raise OutOfMemoryError(
+            f"{opening}There is no room on {device} for {purpose}, which would take "
+            f"{byte_count / 1e9:.3g} GB. {remedy}"
+        ) from None
 
 
 class SpareBuffers:
@@ -48,3 +70,8 @@ class _BufferInUse:
         # The callback is C code. In Python code, such as `__del__`, a Ctrl-C would be swallowed.
         self._reference = _BufferReference(self, returned.append)
         self._reference.buffer = buffer
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    memory, (address,) = aligned_parts(math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.ndarray(tuple(shape), dtype, memory, address - memory.ctypes.data)

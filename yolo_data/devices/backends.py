@@ -1,6 +1,6 @@
-"""A lane is where the loader's threads put tensors, and how those reach the caller.
+"""A backend is where the loader's threads put tensors, and how those reach the caller.
 
-`CudaLane` is all the code that deals with CUDA streams. The rest runs on a `HostLane` too.
+`CudaBackend` is all the code that deals with CUDA streams. The rest runs on a `HostBackend` too.
 """
 
 from __future__ import annotations
@@ -20,17 +20,17 @@ PartWriter = Callable[[slice], ContextManager[np.ndarray]]
 LAUNCH_LOCK = threading.Lock()  # Triton compiles at a first launch, and not thread-safely.
 
 
-class Lane(Protocol):
+class Backend(Protocol):
     device: torch.device
 
-    def adopt_thread(self) -> None:
-        """Make the calling thread work in this lane, for the rest of its life."""
+    def bind_thread(self) -> None:
+        """Make the calling thread work in this backend, for the rest of its life."""
 
-    def visiting(self) -> ContextManager[Any]:
-        """Return a context in which a thread that is not the loader's works in this lane."""
+    def activated(self) -> ContextManager[Any]:
+        """Return a context in which a thread that is not the loader's works in this backend."""
 
     def allocate(self, byte_count: int) -> torch.Tensor:
-        """Return flat uint8 memory, which the lane's threads may write to."""
+        """Return flat uint8 memory, which the backend's threads may write to."""
 
     def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
         """Return a context that gives a host array, whose content ends up in `target`."""
@@ -41,7 +41,7 @@ class Lane(Protocol):
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """Return `array` as a tensor. The caller gives up the array."""
 
-    def mark(self) -> Any:
+    def record_event(self) -> Any:
         """Return a token for all the work that has been queued so far."""
 
     def wait(self) -> None:
@@ -51,19 +51,19 @@ class Lane(Protocol):
         """Return a batch that was complete at `mark`, ready for use by the calling thread."""
 
 
-def lane_for(device: torch.device) -> Lane:
+def backend_for(device: torch.device) -> Backend:
     if device.type == "cuda":
-        return CudaLane(device)
-    return HostLane() if device.type == "cpu" else MpsLane(device)
+        return CudaBackend(device)
+    return HostBackend() if device.type == "cpu" else MpsBackend(device)
 
 
-class HostLane:
+class HostBackend:
     device = torch.device("cpu")
 
-    def adopt_thread(self) -> None:
+    def bind_thread(self) -> None:
         pass
 
-    def visiting(self) -> ContextManager[Any]:
+    def activated(self) -> ContextManager[Any]:
         return nullcontext()
 
     def allocate(self, byte_count: int) -> torch.Tensor:
@@ -79,7 +79,7 @@ class HostLane:
     def upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array)
 
-    def mark(self) -> None:
+    def record_event(self) -> None:
         pass
 
     def wait(self) -> None:
@@ -89,7 +89,7 @@ class HostLane:
         return batch
 
 
-class MpsLane(HostLane):
+class MpsBackend(HostBackend):
     """Copies each batch on the caller's own thread, since Apple's backend is not thread-safe."""
 
     def __init__(self, device: torch.device) -> None:
@@ -99,7 +99,7 @@ class MpsLane(HostLane):
         return batch.to(self.device)
 
 
-class CudaLane:
+class CudaBackend:
     """Uploads and kernels share one side stream, so memory is reused in the order of queueing.
 
     Torch's pinned allocator reuses a staging buffer only after the copy from it has ended.
@@ -109,20 +109,20 @@ class CudaLane:
         self.device = device
         self._stream = _side_stream(device)
 
-    def adopt_thread(self) -> None:
+    def bind_thread(self) -> None:
         # Not a context manager, whose way out would open a CUDA context on device 0.
         torch.cuda.set_device(self.device)
         torch.cuda.set_stream(self._stream)
-        self.mark()  # Only a real call gives a thread its context, which Triton 3.0 does not do.
+        self.record_event()  # A real call gives the thread a context. Triton 3.0 makes none.
 
     @contextmanager
-    def visiting(self) -> Iterator[None]:
+    def activated(self) -> Iterator[None]:
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):  # noqa: SIM117
             with torch.inference_mode(False):  # Its tensors could not be written to outside it.
                 yield
 
     def allocate(self, byte_count: int) -> torch.Tensor:
-        with self.visiting():
+        with self.activated():
             return torch.empty(byte_count, dtype=torch.uint8, device=self.device)
 
     @contextmanager
@@ -141,7 +141,7 @@ class CudaLane:
             staging[...] = array
         return tensor
 
-    def mark(self) -> torch.cuda.Event:
+    def record_event(self) -> torch.cuda.Event:
         event: torch.cuda.Event = self._stream.record_event()
         return event
 
