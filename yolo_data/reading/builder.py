@@ -23,7 +23,6 @@ from yolo_data.index.parts import CocoIds, Part
 from yolo_data.index.record import Index
 from yolo_data.reading.geometry_builder import GeometryBuilder
 from yolo_data.reading.labels.boxes import ImageLabels
-from yolo_data.reading.labels.drawn import task_in_reading
 from yolo_data.storage.containers import Container
 from yolo_data.support import limits
 
@@ -72,8 +71,8 @@ def note_on_size(header: Header, path: str) -> Note | None:
 
 
 class IndexBuilder:
-    def __init__(self) -> None:
-        self._shapes = GeometryBuilder(task) if (task := task_in_reading()) else None
+    def __init__(self, task: str) -> None:
+        self._shapes = GeometryBuilder(task) if task else None
         self.notes: list[Note] = []
         self._paths: list[str] = []
         self._rows = array("q")  # For each image: its header, key, span, version and box count.

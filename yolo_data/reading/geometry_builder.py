@@ -13,8 +13,8 @@ from yolo_data.errors import DataError
 from yolo_data.index.geometry.record import Geometry, Skeleton, points_in
 from yolo_data.index.notes import Kind, Note, excerpt
 from yolo_data.index.record import Index
-from yolo_data.reading.labels.boxes import ImageLabels, Marked
-from yolo_data.reading.labels.drawn import NOTHING, POINT_BYTES
+from yolo_data.reading.labels.boxes import GeometryEntry, ImageLabels
+from yolo_data.reading.labels.drawn import NO_GEOMETRY, POINT_BYTES
 from yolo_data.support import limits
 
 _OUTLINE_FAULTS = (Kind.SHORT_POLYGON, Kind.BAD_OUTLINE, Kind.LARGE_OUTLINE)
@@ -22,12 +22,12 @@ _LACKS = {"segment": Kind.NO_OUTLINE, "obb": Kind.NO_ORIENTATION, "pose": Kind.N
 _FAR_OUTSIDE = 2.0  # As a fraction of the image.
 _LEAST_OVERLAP = 0.3  # The IoU of a box with the box around its outline.
 _ROUNDED_PIXELS = 4  # A box as thin as this may miss its outline through rounding alone.
-_UNMARKED = Marked(NOTHING, 0, "")
+_UNMARKED = GeometryEntry(NO_GEOMETRY, 0, "")
 
 
 class _Object(NamedTuple):
     row: int
-    marked: Marked
+    marked: GeometryEntry
     path: str
     image: str
     box: Sequence[float]

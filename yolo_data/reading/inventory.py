@@ -12,7 +12,7 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.record import Index
 from yolo_data.reading.discovery.folders import is_under
 from yolo_data.reading.discovery.splits import dataset_around
-from yolo_data.reading.source import Listing, Source, listing_of
+from yolo_data.reading.source import Listing, Source, inputs_of, listing_of
 from yolo_data.reading.unused_files import unused_files
 from yolo_data.storage.journal import recording
 from yolo_data.support.wording import counted
@@ -40,13 +40,17 @@ class Inventory(NamedTuple):
     watched: list[str]  # The folders and files whose change would outdate it.
 
 
-def take_inventory(index: Index, own: Source, dataset: DatasetSplits, cache: str) -> Inventory:
+def take_inventory(
+    index: Index, own: Source, task: str, dataset: DatasetSplits, cache: str
+) -> Inventory:
     """`index` is the scan of `own`. Nothing in the folder `cache` is part of the dataset."""
-    listings, class_count = {own: listing_of(own)}, 0
+    listings, class_count = {own: listing_of(own, task)}, 0
     watched = [place for source in dataset.sources.values() for place in source.places]
     for source in dict.fromkeys(dataset.sources.values()).keys() - {own}:
         with ignoring_bad_input():  # Opening it will say why. Until then, it is unused.
-            listings[source] = listing = listing_of(source)
+            # No shapes are needed, but files that the scan has parsed need not be parsed again.
+            is_parsed = inputs_of(source).files == inputs_of(own).files
+            listings[source] = listing = listing_of(source, task if is_parsed else "")
             if listing.count_classes and not index.has_names:
                 watched += [*listing.label_files, *listing.label_places]
                 class_count = max(class_count, listing.count_classes())

@@ -22,7 +22,6 @@ from yolo_data.reading.cache.scans import cached_scan
 from yolo_data.reading.chosen_by_keys import chosen_by_keys
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import LOCATING_KEYS, find_source, has_given_file
-from yolo_data.reading.labels.drawn import reading_for
 from yolo_data.reading.locating import (
     Data,
     cache_folder_of,
@@ -150,12 +149,12 @@ def read_part(request: PartRequest) -> Index:
     def usual_route() -> Opened:
         source = find_source(place, split, dataset)
         find_dataset = partial(dataset_splits, place, dataset)
-        cached = cached_scan(source, find_dataset, folder, dataset.trust_cache)
+        cached = cached_scan(source, task, find_dataset, folder, dataset.trust_cache)
         if source.is_whole and not has_given_file(split, dataset):
             return Opened(cached, role_of_whole(source, cached.stored.scanned.index, is_called_val))
         return Opened(cached, split_of(split) or "")
 
-    with discovering(dataset), reading_for(task):
+    with discovering(dataset):
         asked = (place, split, task, is_called_val, attrgetter(*LOCATING_KEYS)(dataset))
         index = opened_split(asked, folder, dataset.trust_cache, usual_route)
     part = replace(index.parts[0], request=request, hold=hold_on(request.place))

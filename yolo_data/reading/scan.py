@@ -22,14 +22,14 @@ from yolo_data.support.parallel import map_with_progress
 _HEADER_BYTES = 2**16  # One request then covers nearly every header.
 
 
-def scan(listing: Listing, origin: str, root: str, stamps: Stamps) -> Index:
+def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) -> Index:
     def read(number: int) -> tuple[Inspected, ImageLabels] | Note:
         image = inspected_file(listing.images[number], sizes[number])
         return (
             image if isinstance(image, Note) else (image, listing.labels_of(number, image.header))
         )
 
-    builder, kept, sizes, versions = IndexBuilder(), [], stamps.sizes, stamps.values[:, 1:]
+    builder, kept, sizes, versions = IndexBuilder(task), [], stamps.sizes, stamps.values[:, 1:]
     results = map_with_progress(read, range(len(listing.images)), "Scanning", holds_gil=True)
     for number, result in enumerate(results):
         if isinstance(result, Note):
@@ -58,7 +58,7 @@ def scan(listing: Listing, origin: str, root: str, stamps: Stamps) -> Index:
 def index_of_images(paths: list[str]) -> Index:
     """Index bare images, in the order given."""
     listing = Listing(paths, lambda number, _: ImageLabels(paths[number]), None, ())
-    return scan(listing, "images", "", Stamps(packed(paths)))
+    return scan(listing, "", "images", "", Stamps(packed(paths)))
 
 
 def inspected_file(path: str, size: int) -> Inspected | Note:

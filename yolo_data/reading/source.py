@@ -39,7 +39,7 @@ class ScanInputs:
 
     files: Sequence[str]  # Those that labels and names come from.
     facts: Any  # All else that a listing depends on, as plain values.
-    listing: Callable[[], Listing]
+    listing: Callable[[str], Listing]  # Takes the task, which is empty for boxes alone.
 
 
 class Source(Protocol):
@@ -74,8 +74,8 @@ def inputs_of(source: Source) -> ScanInputs:
 
 
 @remembered
-def listing_of(source: Source) -> Listing:
-    return inputs_of(source).listing()
+def listing_of(source: Source, task: str) -> Listing:
+    return inputs_of(source).listing(task)
 
 
 def described(places: Sequence[str], is_whole: bool, most: int = _MOST_PLACES) -> str:

@@ -13,7 +13,7 @@ from yolo_data.index.geometry.record import points_in, polygons_in
 from yolo_data.plan.shapes.frames import tightest_angle
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels.coordinates import rotated_outline
-from yolo_data.reading.labels.drawn import NOTHING
+from yolo_data.reading.labels.drawn import NO_GEOMETRY
 from yolo_data.support.extras import import_extra
 
 _PIXELS_AT_A_TIME = 2**23
@@ -77,7 +77,7 @@ def encoded(mask: np.ndarray) -> dict[str, Any]:
 
 def true_keypoints(shapes: dict[str, Any] | None, count: int) -> Sequence[float]:
     """Return x, y and visibility for each keypoint, or zeros if the object has none."""
-    values = NOTHING.with_keypoints(shapes["keypoints"]).keypoints if shapes else ()
+    values = NO_GEOMETRY.with_keypoints(shapes["keypoints"]).keypoints if shapes else ()
     return values if len(values) == 3 * count else [0.0] * 3 * count
 
 

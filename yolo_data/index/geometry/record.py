@@ -105,7 +105,7 @@ class Geometry:
 
 
 def points_in(outlines: bytes | bytearray) -> np.ndarray:
-    """View the bytes of Drawn's outlines as rows of Geometry's `points`."""
+    """View the bytes of ObjectGeometry's outlines as rows of Geometry's `points`."""
     return np.frombuffer(outlines, np.float32).reshape(-1, 2)
 
 

@@ -16,7 +16,6 @@ from yolo_data.reading.cache import cache_file
 from yolo_data.reading.cache.cache_file import FORMAT_VERSION, CacheEntry, ScanResult
 from yolo_data.reading.cache.stamps import Stamps, packed
 from yolo_data.reading.inventory import DatasetSplits, take_inventory
-from yolo_data.reading.labels.drawn import reading_for, task_in_reading
 from yolo_data.reading.scan import scan
 from yolo_data.reading.source import Source, inputs_of, listing_of
 from yolo_data.storage import files
@@ -34,25 +33,28 @@ class Cached(NamedTuple):
 
 
 def cached_scan(
-    source: Source, find_dataset: Callable[[], DatasetSplits], folder: Path, trust_cache: bool
+    source: Source,
+    task: str,
+    find_dataset: Callable[[], DatasetSplits],
+    folder: Path,
+    trust_cache: bool,
 ) -> Cached:
-    file = _file_of(source, folder)
+    file = _file_of(source, task, folder)
     stored = load_unless_outdated(file)
     if stored and trust_cache:
         return Cached(stored, None)
     began, earlier = time.time(), stored.scanned if stored else None
-    scanned, dataset = _scanned(source, earlier), find_dataset()
+    scanned, dataset = _scanned(source, task, earlier), find_dataset()
     if stored and scanned is earlier and _still_holds(stored, dataset):
         return Cached(stored, file)
 
     # Train and val have one inventory, unless it must count the other's classes.
     partner = dataset.partner_of(source) if scanned.index.has_names and not stored else None
-    other = cache_file.load(_file_of(partner, folder)) if partner else None
+    other = cache_file.load(_file_of(partner, task, folder)) if partner else None
     if other and _still_holds(other, dataset):
         stored = other._replace(scanned=scanned)
     else:
-        with reading_for(""):  # It lists the other splits, and needs none of their shapes.
-            inventory = take_inventory(scanned.index, source, dataset, str(folder))
+        inventory = take_inventory(scanned.index, source, task, dataset, str(folder))
         # Only the walk tells what to watch, so these stamps come late, and must be older than it.
         stamps = Stamps(packed(inventory.watched))
         key = digest(dataset, stamps.digest) if stamps.last_change <= began else ""
@@ -84,8 +86,8 @@ def completed(stored: CacheEntry, role: str) -> Index:
     return replace(index, names=names, parts=(part,), notes=notes, copies=inventory.copies)
 
 
-def _file_of(source: Source, folder: Path) -> Path:
-    name = digest(source, task_in_reading())[:24]
+def _file_of(source: Source, task: str, folder: Path) -> Path:
+    name = digest(source, task)[:24]
     return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
@@ -93,19 +95,19 @@ def _still_holds(stored: CacheEntry, dataset: DatasetSplits) -> bool:
     return stored.inventory_key == digest(dataset, Stamps(packed(stored.inventory.watched)).digest)
 
 
-def _scanned(source: Source, earlier: ScanResult | None) -> ScanResult:
+def _scanned(source: Source, task: str, earlier: ScanResult | None) -> ScanResult:
     inputs = inputs_of(source)
     label_files = "\n".join(inputs.files), Stamps(packed(inputs.files)).digest
     label_key = digest(inputs.facts, label_files, installed_plugins())
     is_same = earlier and earlier.label_key == label_key
     if earlier and is_same and earlier.image_key == Stamps(earlier.images).digest:
         return earlier
-    listing = listing_of(source)
+    listing = listing_of(source, task)
     images = packed(listing.images)
     stamps = Stamps(images)
     with recording(None):  # All that a scan reads has a stamp by now.
         own = listing.read_containers
-        index = own() if own else scan(listing, source.origin, source.root, stamps)
+        index = own() if own else scan(listing, task, source.origin, source.root, stamps)
     return ScanResult(index, label_key, stamps.digest, images)
 
 

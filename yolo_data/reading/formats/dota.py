@@ -13,7 +13,7 @@ from yolo_data.support import limits
 _HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)
 
 
-def read_shapes(path: str) -> ImageShapes:
+def read_shapes(path: str, task: str) -> ImageShapes:
     shapes = []
     for number, line in lines_of_labels(read_text(path, limits.LABEL_FILE_BYTES), path):
         fields = fields_of(line)
@@ -21,7 +21,7 @@ def read_shapes(path: str) -> ImageShapes:
             continue
         coordinates, words = fields[:8], fields[8:]
         flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else "0"
-        shape = polygon_shape(class_name(" ".join(words)), coordinates, number)
+        shape = polygon_shape(class_name(" ".join(words)), coordinates, task, number)
         if flag.strip("0"):  # DOTA's own tool for tiles writes 2 for an object that it has cut.
             shape = shape._replace(is_difficult=True)
         # The words of a row that is not numbers are not a class.

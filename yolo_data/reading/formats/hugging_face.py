@@ -14,7 +14,7 @@ from yolo_data.index.notes import Kind
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.formats.shapes import ImageEntry, ImageShapes, Shape, ShapeFile, class_name
 from yolo_data.reading.labels.coordinates import numbers
-from yolo_data.reading.labels.drawn import NOTHING, task_in_reading
+from yolo_data.reading.labels.drawn import NO_GEOMETRY
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 
@@ -33,7 +33,7 @@ class _Object(NamedTuple):
     keypoints: Any
 
 
-def read_file(path: str, box_format: str) -> ShapeFile:
+def read_file(path: str, box_format: str, task: str) -> ShapeFile:
     entries = []
     for number, line in enumerate(read_text(path, limits.JSON_BYTES).split("\n"), 1):
         if not (line := line.lstrip("\ufeff").strip()):
@@ -43,7 +43,7 @@ def read_file(path: str, box_format: str) -> ShapeFile:
         name = row.get("file_name") if isinstance(row, dict) else None
         if not isinstance(name, str) or not name or "\0" in name:
             raise DataError(f"{place}: each line must be an object with a 'file_name'.")
-        drawn = shapes_in(row, place, box_format, number)
+        drawn = shapes_in(row, place, box_format, task, number)
         entries.append(ImageEntry(name, str(row.get("split", "")), drawn))
     return ShapeFile(entries)
 
@@ -56,7 +56,9 @@ def has_objects(row: dict[str, Any]) -> bool:
     )
 
 
-def shapes_in(row: dict[str, Any], place: str, box_format: str, line: int = 0) -> ImageShapes:
+def shapes_in(
+    row: dict[str, Any], place: str, box_format: str, task: str, line: int = 0
+) -> ImageShapes:
     objects, categories = _objects(row, place), row.get("categories")
     if categories and _is_list_of_dicts(categories):  # As in COCO, where ids need not start at 0.
         names = {str(each.get("id")): each.get("name") for each in categories}
@@ -66,7 +68,7 @@ def shapes_in(row: dict[str, Any], place: str, box_format: str, line: int = 0) -
             else each
             for each in objects
         ]
-    shapes = [_shape(each, box_format, line) for each in objects]
+    shapes = [_shape(each, box_format, task, line) for each in objects]
     if len({shape.detail for shape in shapes}) < len(shapes):  # Two objects may have one box.
         digests = (hash(repr((each.segmentation, each.keypoints))) for each in objects)
         shapes = [shape._replace(outline=[own] * 2) for shape, own in zip(shapes, digests)]
@@ -127,14 +129,14 @@ def _first_of(value: Any) -> Any:
     return value[0] if isinstance(value, list) and value else value
 
 
-def _shape(item: _Object, box_format: str, line: int) -> Shape:
+def _shape(item: _Object, box_format: str, task: str, line: int) -> Shape:
     category, bbox, is_crowd, segmentation, keypoints = item
     if isinstance(category, float) and category.is_integer():
         category = int(category)
     name = class_name(str(category)) if type(category) in (str, int) else ""
     detail = f"{name} at {bbox}"
     if is_crowd in (1, "1"):
-        region = _shape(item._replace(is_crowd=False), box_format, line).xywh
+        region = _shape(item._replace(is_crowd=False), box_format, task, line).xywh
         detail = f"a crowd of {detail}"
         return Shape(name, detail, remark=Kind.IGNORED_REGION, line=line, region=region)
     if not isinstance(bbox, list) or (values := numbers(bbox)) is None:
@@ -143,5 +145,5 @@ def _shape(item: _Object, box_format: str, line: int) -> Shape:
         return Shape(name, detail, remark=Kind.BBOX_COUNT, line=line)
     x, y, w, h = values
     xywh = (x, y, w - x, h - y) if box_format == "xyxy" else values
-    drawn = outline_of(segmentation).with_keypoints(keypoints) if task_in_reading() else NOTHING
+    drawn = outline_of(segmentation).with_keypoints(keypoints) if task else NO_GEOMETRY
     return Shape(name, detail, xywh, line=line, drawn=drawn)

@@ -15,7 +15,7 @@ from yolo_data.reading.formats.shapes import (
 )
 from yolo_data.reading.labels import tracing
 from yolo_data.reading.labels.coordinates import enclosing_xywh, rotated_outline
-from yolo_data.reading.labels.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
 from yolo_data.reading.labels.png_masks import PngMask
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
@@ -24,11 +24,11 @@ _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 _NOT_REGIONS = ("point", "points", "line", "linestrip")
 
 
-def read_shapes(path: str) -> ImageShapes | None:
-    return shapes_in(parse_json(read_text(path, limits.LABEL_FILE_BYTES), path))
+def read_shapes(path: str, task: str) -> ImageShapes | None:
+    return shapes_in(parse_json(read_text(path, limits.LABEL_FILE_BYTES), path), task)
 
 
-def shapes_in(content: Any) -> ImageShapes | None:
+def shapes_in(content: Any, task: str) -> ImageShapes | None:
     items = content.get("shapes") if isinstance(content, dict) else None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         return None
@@ -36,21 +36,21 @@ def shapes_in(content: Any) -> ImageShapes | None:
     objects: dict[Any, list[Shape]] = {}
     groups: dict[Any, str | None] = {}
     for place, item in enumerate(items):
-        shape, group = _shape(item), item.get("group_id")
+        shape, group = _shape(item, task), item.get("group_id")
         is_piece = group is not None and shape.xywh and item.get("shape_type") != "rectangle"
         key = (shape.name, str(group)) if is_piece else place
-        if task_in_reading():
+        if task:
             shape = shape._replace(drawn=_drawn(shape, item), masks=_masks(shape, item))
             groups[key] = None if group is None else str(group)
         objects.setdefault(key, []).append(shape)
     shapes = list(map(_joined, objects.values()))
-    if task_in_reading() == "pose":
+    if task == "pose":
         shapes = with_poses(shapes, list(groups.values()))
     size = (content.get("imageWidth"), content.get("imageHeight"))
     return ImageShapes(size, shapes)
 
 
-def _shape(item: dict[str, Any]) -> Shape:
+def _shape(item: dict[str, Any], task: str) -> Shape:
     label, kind, points = item.get("label"), item.get("shape_type"), item.get("points")
     name = class_name(str(label)) if isinstance(label, (str, int)) else ""
     if name == _BACKGROUND or (name == _IGNORED and kind in _NOT_REGIONS):
@@ -60,7 +60,7 @@ def _shape(item: dict[str, Any]) -> Shape:
     if not (isinstance(points, list) and all(type(p) is list and len(p) == 2 for p in points)):
         points = []
     # A rectangle's two corners come in the order in which they were drawn.
-    shape = polygon_shape(name, [value for point in points for value in point])
+    shape = polygon_shape(name, [value for point in points for value in point], task)
     if kind == "circle" and len(shape.outline) == 4:  # Its centre, and a point on its edge.
         x, y, edge_x, edge_y = shape.outline
         radius = math.hypot(edge_x - x, edge_y - y)
@@ -70,18 +70,18 @@ def _shape(item: dict[str, Any]) -> Shape:
     return shape
 
 
-def _drawn(shape: Shape, item: dict[str, Any]) -> Drawn:
+def _drawn(shape: Shape, item: dict[str, Any]) -> ObjectGeometry:
     kind, points = item.get("shape_type"), item.get("points")
     if kind == "point" and shape.remark is Kind.NO_BOX and isinstance(points, list):
         labelled = [[*point, 2] for point in points if isinstance(point, list)]
-        return NOTHING.with_keypoints(labelled, [shape.name])
+        return NO_GEOMETRY.with_keypoints(labelled, [shape.name])
     if not shape.xywh or len(shape.outline) != 4:
         return shape.drawn
     x, y, width, height = shape.xywh
     if kind == "circle":
         return tracing.ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
     if kind == "mask":
-        return NOTHING
+        return NO_GEOMETRY
     return outlined([rotated_outline(shape.xywh, 0)]) if kind == "rectangle" else shape.drawn
 
 
@@ -98,7 +98,7 @@ def _joined(pieces: list[Shape]) -> Shape:
     corners = [value for x, y, w, h in boxes for value in (x, y, x + w, y + h)]
     outline = [value for piece in pieces for value in piece.outline]
     faults = tuple(fault for piece in pieces for fault in piece.drawn.faults)
-    drawn = Drawn(b"".join(piece.drawn.outline for piece in pieces), faults=faults)
+    drawn = ObjectGeometry(b"".join(piece.drawn.outline for piece in pieces), faults=faults)
     masks = tuple(mask for piece in pieces for mask in piece.masks)
     xywh = enclosing_xywh(corners)
     return pieces[0]._replace(xywh=xywh, outline=outline, drawn=drawn, masks=masks)

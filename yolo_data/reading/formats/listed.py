@@ -37,8 +37,8 @@ class ListedSource:
         images, repeats = images_at(self.places, self.root)
         inputs = list(map(inputs_of, self.splits))
 
-        def listing() -> Listing:
-            listings = list(map(listing_of, self.splits))
+        def listing(task: str) -> Listing:
+            listings = [listing_of(split, task) for split in self.splits]
             known = {
                 image: (split, number)
                 for split in reversed(range(len(listings)))

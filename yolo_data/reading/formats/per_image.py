@@ -34,7 +34,7 @@ from yolo_data.support.wording import listed
 
 class _Reader(NamedTuple):
     kept: LabelFiles
-    read: Callable[[str], ImageShapes | None]  # It gives None for a file of another format.
+    read: Callable[[str, str], ImageShapes | None]  # It gives None for a file of another format.
     mismatch: str  # What such a file is told.
 
 
@@ -77,8 +77,8 @@ class PerImageSource:
         # One list of names serves all splits. A file with no image, such as a backup, has no say.
         files = tuple(sorted({*filter(None, _all_pairs(self.format, self.root).values()), *own}))
 
-        def listing() -> Listing:
-            parsed = _parsed(self.format, files)
+        def listing(task: str) -> Listing:
+            parsed = _parsed(self.format, files, task)
             names, class_ids = _classes(names_of(filter(None, parsed.values())))
 
             def labels_of(number: int, header: Header) -> ImageLabels:
@@ -87,9 +87,9 @@ class PerImageSource:
                     return unlabelled(images[number])
                 if (drawn := parsed[path]) is None:
                     raise DataError(f"{path} {reader.mismatch}.")
-                return labels_from(path, drawn, class_ids, header, "its image")
+                return labels_from(path, drawn, class_ids, header, "its image", task)
 
-            skeleton = skeleton_of(filter(None, parsed.values()))
+            skeleton = skeleton_of(filter(None, parsed.values()), task)
             # LabelMe's points come in the order in which they were drawn.
             skeleton = skeleton and Skeleton.of_lists([sorted(skeleton.names, key=_by_number)])
             folders = pairing.folders
@@ -140,5 +140,8 @@ def _all_pairs(key: str, root: str) -> dict[str, str | None]:
 
 
 @remembered
-def _parsed(key: str, files: tuple[str, ...]) -> dict[str, ImageShapes | None]:
-    return dict(zip(files, map_with_progress(READERS[key].read, files, "Reading", holds_gil=True)))
+def _parsed(key: str, files: tuple[str, ...], task: str) -> dict[str, ImageShapes | None]:
+    def read(file: str) -> ImageShapes | None:
+        return READERS[key].read(file, task)
+
+    return dict(zip(files, map_with_progress(read, files, "Reading", holds_gil=True)))

@@ -65,13 +65,13 @@ class PerSplitSource:
     def scan_inputs(self) -> ScanInputs:
         name_files = name_files_near([os.path.dirname(file) for file in self.all_files], self.root)
         files = [*self.all_files, *name_files, *self._manifests()]
-        return ScanInputs(files, (), lambda: self._listing(name_files))
+        return ScanInputs(files, (), lambda task: self._listing(name_files, task))
 
     def _manifests(self) -> list[str]:
         return [manifest.path for manifest in manifests_in(self.root)[:1]]
 
-    def _listing(self, name_files: Sequence[str]) -> Listing:
-        files = {path: _read(self.format, path, self.box_format) for path in self.all_files}
+    def _listing(self, name_files: Sequence[str], task: str) -> Listing:
+        files = {path: _read(self.format, path, self.box_format, task) for path in self.all_files}
         found = [
             (image, (path, entry))
             for path in self.places
@@ -99,7 +99,7 @@ class PerSplitSource:
                 shape for _, entry in entries[images[number]] for shape in entry.labelled.shapes
             ]
             drawn = first.labelled._replace(shapes=shapes)
-            return labels_from(path, drawn, class_ids, header, first.written_path)
+            return labels_from(path, drawn, class_ids, header, first.written_path, task)
 
         return Listing(
             images,
@@ -110,11 +110,11 @@ class PerSplitSource:
             len(class_ids),
             label_files=self.places,
             manifests=[*name_files, *self._manifests()] if has_ids else (),
-            skeleton=self._skeleton(files.values()),
+            skeleton=self._skeleton(files.values(), task),
         )
 
-    def _skeleton(self, files: Iterable[ShapeFile]) -> Skeleton | None:
-        named = skeleton_of(entry.labelled for file in files for entry in file.entries)
+    def _skeleton(self, files: Iterable[ShapeFile], task: str) -> Skeleton | None:
+        named = skeleton_of((entry.labelled for file in files for entry in file.entries), task)
         if named and not named.names:
             return next((each.label_rules().skeleton for each in manifests_in(self.root)), None)
         return named
@@ -201,5 +201,9 @@ def _splits_within(key: str, path: str) -> list[str]:
 
 
 @remembered
-def _read(key: str, path: str, box_format: str) -> ShapeFile:
-    return cvat.read_file(path) if key == CVAT.key else hugging_face.read_file(path, box_format)
+def _read(key: str, path: str, box_format: str, task: str) -> ShapeFile:
+    return (
+        cvat.read_file(path, task)
+        if key == CVAT.key
+        else hugging_face.read_file(path, box_format, task)
+    )

@@ -11,11 +11,11 @@ from yolo_data.index.marks import ANY_CLASS
 from yolo_data.index.notes import Kind
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.labels.coordinates import Outline, enclosing_xywh, numbers, rotated_outline
-from yolo_data.reading.labels.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
 from yolo_data.reading.labels.png_masks import PngMask, with_masks
 
 _NOT_OBJECTS = (Kind.NO_BOX, Kind.IGNORED_REGION, Kind.NOT_A_ROW)  # Their names are not classes.
-_UPRIGHT = Drawn(is_oriented=True)
+_UPRIGHT = ObjectGeometry(is_oriented=True)
 
 
 class Shape(NamedTuple):
@@ -25,7 +25,7 @@ class Shape(NamedTuple):
     outline: Outline = ()
     remark: Kind | None = None  # What to note. Without a box, it is the reason why.
     line: int = 0
-    drawn: Drawn = NOTHING  # Only if a task needs it.
+    drawn: ObjectGeometry = NO_GEOMETRY  # Only if a task needs it.
     masks: tuple[PngMask, ...] = ()  # They join `drawn` once the size of their image is known.
     is_difficult: bool = False
     region: Sequence[float] | None = None  # The x, y, w, h of a crowd, or of a region to ignore.
@@ -54,7 +54,7 @@ class ShapeFile(NamedTuple):
         return all(entry.labelled.has_class_ids for entry in self.entries)
 
 
-def box_shape(name: str, corners: Sequence[Any], rotation: Any = 0) -> Shape:
+def box_shape(name: str, corners: Sequence[Any], rotation: Any, task: str) -> Shape:
     """Take x0, y0, x1, y1 as they are written, and CVAT's angle in degrees."""
     detail, values = f"{name} at {' '.join(map(str, corners))}", decimals([*corners, rotation])
     if values is None:
@@ -64,16 +64,16 @@ def box_shape(name: str, corners: Sequence[Any], rotation: Any = 0) -> Shape:
     if not degrees or min(xywh[2:]) <= 0:
         return Shape(name, detail, xywh, drawn=_UPRIGHT)
     outline = rotated_outline(xywh, degrees)
-    if task_in_reading():
+    if task:
         return Shape(name, detail, enclosing_xywh(outline), outline, drawn=outlined([outline]))
     return Shape(name, detail, enclosing_xywh(outline), outline, Kind.ROTATED)
 
 
-def polygon_shape(name: str, coordinates: Sequence[Any], line: int = 0) -> Shape:
+def polygon_shape(name: str, coordinates: Sequence[Any], task: str, line: int = 0) -> Shape:
     detail, outline = f"{name} at {' '.join(map(str, coordinates[:8]))}", decimals(coordinates)
     if not outline or len(outline) % 2:
         return Shape(name, detail, remark=Kind.NOT_NUMBERS, line=line)
-    drawn = outlined([outline]) if task_in_reading() else NOTHING
+    drawn = outlined([outline]) if task else NO_GEOMETRY
     return Shape(name, detail, enclosing_xywh(outline), outline, line=line, drawn=drawn)
 
 
@@ -96,8 +96,8 @@ def with_poses(shapes: Sequence[Shape], groups: Sequence[Any]) -> list[Shape]:
     return list(result.values())
 
 
-def skeleton_of(images: Iterable[ImageShapes]) -> Skeleton | None:
-    if not task_in_reading():
+def skeleton_of(images: Iterable[ImageShapes], task: str) -> Skeleton | None:
+    if not task:
         return None
     lists = {tuple(s.drawn.keypoint_names) for image in images for s in image.shapes if s.xywh}
     return Skeleton.of_lists(sorted(lists, key=lambda names: (-len(names), names)))
@@ -118,7 +118,12 @@ def names_of(images: Iterable[ImageShapes]) -> set[str]:
 
 
 def labels_from(
-    path: str, labelled: ImageShapes, class_ids: Mapping[str, int], header: Header, what: str
+    path: str,
+    labelled: ImageShapes,
+    class_ids: Mapping[str, int],
+    header: Header,
+    what: str,
+    task: str,
 ) -> ImageLabels:
     """`path` is the file that holds the shapes, and `what` is how it calls the image."""
     labels = ImageLabels(path)
@@ -136,6 +141,6 @@ def labels_from(
                 labels.call_last_difficult()
             if remark:
                 labels.note_last(remark, line, detail)
-            if task_in_reading():
+            if task:
                 labels.mark_last(with_masks(drawn, masks, header), line, detail)
     return labels

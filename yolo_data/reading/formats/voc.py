@@ -6,23 +6,23 @@ from typing import Iterator
 from xml.etree.ElementTree import Element
 
 from yolo_data.reading.formats.shapes import ImageShapes, Shape, box_shape, polygon_shape
-from yolo_data.reading.labels.drawn import outlined, task_in_reading
+from yolo_data.reading.labels.drawn import outlined
 from yolo_data.storage.textfiles import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE_VALUES = ("1", "true")
 
 
-def read_shapes(path: str) -> ImageShapes | None:
+def read_shapes(path: str, task: str) -> ImageShapes | None:
     root = read_xml(path)
     if root.tag != "annotation":
         return None
     shapes = []
     for element in _objects_in(root):
         if (element.findtext("difficult") or "").strip().lower() in _TRUE_VALUES:
-            shapes += [shape._replace(is_difficult=True) for shape in _shapes_of(element)]
+            shapes += [shape._replace(is_difficult=True) for shape in _shapes_of(element, task)]
         else:
-            shapes += _shapes_of(element)
+            shapes += _shapes_of(element, task)
     return ImageShapes((root.findtext("size/width"), root.findtext("size/height")), shapes)
 
 
@@ -35,18 +35,18 @@ def _objects_in(parent: Element) -> Iterator[Element]:
             yield from _objects_in(element)
 
 
-def _shapes_of(element: Element) -> list[Shape]:
+def _shapes_of(element: Element, task: str) -> list[Shape]:
     name = (element.findtext("name") or "").strip()
     boxes = element.findall("bndbox")
     if not boxes and (polygons := element.findall("polygon")):
-        return [polygon_shape(name, _coordinates(polygon)) for polygon in polygons]
+        return [polygon_shape(name, _coordinates(polygon), task) for polygon in polygons]
     rotation = _rotation_of(element)
     corners = (
         [(box.findtext(tag) or box.get(tag) or "?").strip() for tag in _CORNERS]
         for box in boxes or [element]
     )
-    shapes = [box_shape(name, values, rotation) for values in corners]
-    if task_in_reading() and len(shapes) == 1 and (polygons := element.findall("polygon")):
+    shapes = [box_shape(name, values, rotation, task) for values in corners]
+    if task and len(shapes) == 1 and (polygons := element.findall("polygon")):
         return [shapes[0]._replace(drawn=outlined(map(_coordinates, polygons)))]
     return shapes
 

@@ -15,7 +15,7 @@ from yolo_data.reading.labels.coordinates import (
     upright_points,
     upright_xywh,
 )
-from yolo_data.reading.labels.drawn import Drawn
+from yolo_data.reading.labels.drawn import ObjectGeometry
 
 _ROUNDING = 1e-3  # Three decimals in a centre and a size can put a corner this far outside.
 _SMALLEST_SIDE = 1e-9  # A side must still be above 0 as a float32.
@@ -23,10 +23,10 @@ _SMALLEST_SIDE = 1e-9  # A side must still be above 0 as a float32.
 Box = Tuple[float, float, float, float, float]  # Class, then cx, cy, w, h as fractions.
 
 
-class Marked(NamedTuple):
+class GeometryEntry(NamedTuple):
     """An object's shapes, and its place in its file."""
 
-    drawn: Drawn
+    drawn: ObjectGeometry
     line: int
     detail: Any
 
@@ -39,7 +39,7 @@ class ImageLabels:
         self.boxes: list[Box] = []
         self.notes: list[Note] = []
         self.polygon_count = 0
-        self.marked: dict[int, Marked] = {}  # By place in `boxes`, if a task needs shapes.
+        self.marked: dict[int, GeometryEntry] = {}  # By place in `boxes`, if a task needs shapes.
         self.outlines: list[bytes] = []  # In place of that, if each box has one and nothing else.
         self.difficult: set[int] = set()  # Places in `boxes`.
         self.regions: list[Box] = []  # Crowds and regions to ignore, which give no box.
@@ -55,9 +55,9 @@ class ImageLabels:
         """Remark on the box that was just kept."""
         self.note(kind, line, detail, self.boxes[-1][1:])
 
-    def mark_last(self, drawn: Drawn, line: int, detail: Any) -> None:
+    def mark_last(self, drawn: ObjectGeometry, line: int, detail: Any) -> None:
         """Give the box that was just kept its shapes."""
-        self.marked[len(self.boxes) - 1] = Marked(drawn, line, detail)
+        self.marked[len(self.boxes) - 1] = GeometryEntry(drawn, line, detail)
 
     def as_fractions(self, points: np.ndarray) -> np.ndarray:
         """Convert (n, 2) points that have the unit and the frame of the boxes that were added."""

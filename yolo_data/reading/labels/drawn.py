@@ -5,30 +5,17 @@ from __future__ import annotations
 import math
 import struct
 from array import array
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Iterable, NamedTuple, Sequence
 
 from yolo_data.index.notes import Kind
 from yolo_data.support import limits
-from yolo_data.support.context import holding
 
 POINT_BYTES = 8
 _END = struct.pack("=2f", math.nan, math.nan)
 _VISIBLE = 2
 
-# Every parser asks this before it spends anything on shapes. It is empty for plain detection.
-_TASK = ContextVar("task", default="")
-task_in_reading = _TASK.get
 
-
-@contextmanager
-def reading_for(task: str) -> Iterator[None]:
-    with holding(_TASK, task):
-        yield
-
-
-class Drawn(NamedTuple):
+class ObjectGeometry(NamedTuple):
     """Its coordinates have the unit of its box."""
 
     outline: bytes = b""  # Rows of Geometry's `points`.
@@ -43,7 +30,7 @@ class Drawn(NamedTuple):
         points = zip(*[iter(self.keypoints)] * 3)
         return [value for x, y, visibility in points if visibility > 0 for value in (x, y)]
 
-    def with_keypoints(self, values: Any, names: Sequence[str] = ()) -> Drawn:
+    def with_keypoints(self, values: Any, names: Sequence[str] = ()) -> ObjectGeometry:
         """Take a flat list of x, y and visibility, or a list of pairs or of triples."""
         try:
             if values and isinstance(values[0], (list, tuple)):
@@ -57,10 +44,10 @@ class Drawn(NamedTuple):
         return self._replace(keypoints=keypoints, keypoint_names=names)
 
 
-NOTHING = Drawn()
+NO_GEOMETRY = ObjectGeometry()
 
 
-def outlined(polygons: Iterable[Sequence[Any]]) -> Drawn:
+def outlined(polygons: Iterable[Sequence[Any]]) -> ObjectGeometry:
     """Take polygons that are each x, y, x, y and so on. Those that are unusable become faults."""
     points: list[bytes] = []
     faults = []
@@ -74,8 +61,8 @@ def outlined(polygons: Iterable[Sequence[Any]]) -> Drawn:
             points += packed, _END
     outline = b"".join(points)
     if len(outline) > POINT_BYTES * limits.OUTLINE_POINTS:
-        return Drawn(faults=(Kind.LARGE_OUTLINE,))
-    return Drawn(outline, faults=tuple(faults))
+        return ObjectGeometry(faults=(Kind.LARGE_OUTLINE,))
+    return ObjectGeometry(outline, faults=tuple(faults))
 
 
 def ring_of(polygon: Any) -> bytes:

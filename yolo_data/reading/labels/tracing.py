@@ -8,11 +8,11 @@ from typing import Sequence
 import numpy as np
 
 from yolo_data.index.notes import Kind
-from yolo_data.reading.labels.drawn import Drawn, outlined
+from yolo_data.reading.labels.drawn import ObjectGeometry, outlined
 from yolo_data.reading.labels.run_outlines import Runs, corners_of, parts_of
 from yolo_data.support import limits
 
-TOO_LARGE = Drawn(faults=(Kind.LARGE_OUTLINE,))
+TOO_LARGE = ObjectGeometry(faults=(Kind.LARGE_OUTLINE,))
 _ELLIPSE_POINTS = 128  # At a radius of 500 px, the polygon strays by 0.15 px.
 
 
@@ -21,27 +21,27 @@ def from_runs(
     line: int,
     are_columns: bool,
     corner: Sequence[float] = (0, 0),
-) -> Drawn:
+) -> ObjectGeometry:
     """Trace runs that go along rows or columns of `line` pixels. Every second one is drawn."""
     if len(lengths) > limits.MASK_RUNS:
         return TOO_LARGE
     runs = np.array(lengths, np.int64)
     runs = runs[: len(runs) // 2 * 2]
     if line < 1 or runs.min(initial=0) < 0 or runs.max(initial=0) > limits.IMAGE_PIXELS:
-        return Drawn(faults=(Kind.BAD_OUTLINE,))
+        return ObjectGeometry(faults=(Kind.BAD_OUTLINE,))
     if not runs[1::2].any():
-        return Drawn()
+        return ObjectGeometry()
     if int(runs[0]) % line + int(runs[1:].sum()) + line > limits.MASK_PIXELS:
         return TOO_LARGE
     return _outline(Runs.of_lengths(runs, line), are_columns, corner)
 
 
-def from_mask(mask: np.ndarray, corner: Sequence[float] = (0, 0)) -> Drawn:
+def from_mask(mask: np.ndarray, corner: Sequence[float] = (0, 0)) -> ObjectGeometry:
     runs = Runs.along_rows(mask)
     return TOO_LARGE if 2 * len(runs.starts) > limits.MASK_RUNS else _outline(runs, False, corner)
 
 
-def _outline(runs: Runs, are_columns: bool, corner: Sequence[float]) -> Drawn:
+def _outline(runs: Runs, are_columns: bool, corner: Sequence[float]) -> ObjectGeometry:
     """Count the points before each step that takes long for a speckled mask."""
     corners = corners_of(runs)
     if len(corners.signs) > limits.OUTLINE_POINTS:
@@ -79,7 +79,7 @@ def bridged(rings: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([*pieces, *stops[-2:0:-1]])
 
 
-def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> Drawn:
+def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> ObjectGeometry:
     along = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
     turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
     points = complex(cx, cy) + (rx * np.cos(along) + 1j * ry * np.sin(along)) * turn

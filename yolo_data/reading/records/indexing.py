@@ -20,7 +20,6 @@ from yolo_data.index.record import Index
 from yolo_data.reading.builder import IndexBuilder, Inspected, inspected, note_on_size
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.labels.coordinates import is_stored_size, numbers
-from yolo_data.reading.labels.drawn import reading_for
 from yolo_data.reading.opening import refuse_if_unusable
 from yolo_data.reading.records.images import Records, called, encoded, plain, snapshot
 from yolo_data.reading.records.other_keys import READ_KEYS, unread_label_keys
@@ -89,8 +88,8 @@ def from_records(
     contents = [(image.inspected, labels.boxes) for image, labels, _ in kept.values()]
     folder = f"records-{zlib.crc32(ascii(contents).encode()):08x}"  # It tells two sources apart.
 
-    with reading_for(_task_of(each.labels for each in kept.values())):
-        builder, sources, stated_sizes = IndexBuilder(), [None] * len(rows), {}
+    builder = IndexBuilder(_task_of(each.labels for each in kept.values()))
+    sources, stated_sizes = [None] * len(rows), {}
     builder.notes += [each for each in found if isinstance(each, Note)]
     builder.notes += _notes_on_keys(kept.values())
     for position, (image, labels, _) in kept.items():

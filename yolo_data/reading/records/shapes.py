@@ -9,7 +9,7 @@ from PIL import Image
 
 from yolo_data.errors import DataError
 from yolo_data.reading.formats.coco.masks import outline_of
-from yolo_data.reading.labels.drawn import Drawn
+from yolo_data.reading.labels.drawn import ObjectGeometry
 from yolo_data.reading.labels.tracing import from_mask
 from yolo_data.support.torch_types import is_tensor
 from yolo_data.support.wording import counted, quoted
@@ -18,13 +18,13 @@ from yolo_data.support.wording import counted, quoted
 class TracedMask(NamedTuple):
     """It takes little memory, so a stream's masks are kept in this form."""
 
-    drawn: Drawn
+    drawn: ObjectGeometry
     wh: tuple[int, ...]
 
 
 def shapes_in(
     record: Mapping[str, Any], count: int, image_wh: Sequence[int], position: int
-) -> Sequence[Drawn | None]:
+) -> Sequence[ObjectGeometry | None]:
     """Return the shapes of each of `count` boxes. Masks must have the size `image_wh`."""
     given = {
         "polygons": _nested_lists(record.get("polygons")),
@@ -101,7 +101,7 @@ def _pixels_of(mask: Any) -> np.ndarray | None:
 
 def _outline(
     polygons: Any, mask: TracedMask | None, image_wh: Sequence[int], position: int
-) -> Drawn:
+) -> ObjectGeometry:
     if mask is None:
         return outline_of(polygons)
     if polygons:

@@ -11,7 +11,7 @@ import numpy as np
 from yolo_data.index.notes import Kind
 from yolo_data.reading.formats.coco.masks import enclosing_box, outline_of
 from yolo_data.reading.labels.coordinates import enclosing_xywh, numbers, rotated_outline
-from yolo_data.reading.labels.drawn import NOTHING, Drawn, outlined, ring_of
+from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined, ring_of
 
 PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # An annotation's sort.
 _RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode", "difficult"])
@@ -37,7 +37,7 @@ class Annotations:
         self.lacks_a_bbox = False
         self.difficult: set[int] = set()  # Rows. Conversions of VOC and DOTA keep that key.
         # A plain outline is kept bare, since Python's collector would walk a million tuples often.
-        self.shapes: list[Drawn | bytes] = []
+        self.shapes: list[ObjectGeometry | bytes] = []
 
     def absorb_with_shapes(self, item: dict[str, Any]) -> Any:
         if not is_annotation(item):
@@ -45,7 +45,7 @@ class Annotations:
         polygons: Any = item.get("segmentation")
         is_usual = type(polygons) is list and len(polygons) == 1 and "keypoints" not in item
         outline = ring_of(polygons[0]) if is_usual else b""
-        shape: Drawn | bytes = outline
+        shape: ObjectGeometry | bytes = outline
         if not outline:
             drawn = _drawn_in(item)
             outline, shape = drawn.outline, drawn if any(drawn[1:]) else drawn.outline
@@ -100,10 +100,10 @@ def is_annotation(item: dict[str, Any]) -> bool:
     return "image_id" in item and "file_name" not in item and "segments_info" not in item
 
 
-def _drawn_in(item: dict[str, Any]) -> Drawn:
+def _drawn_in(item: dict[str, Any]) -> ObjectGeometry:
     """Return an annotation's shapes. A rotated box serves for an outline where it has none."""
     if item.get("iscrowd", 0) in _TRUE_VALUES:  # COCO's own crowds have no attributes.
-        return Drawn(faults=(Kind.CROWD_MASK,)) if "attributes" in item else NOTHING
+        return ObjectGeometry(faults=(Kind.CROWD_MASK,)) if "attributes" in item else NO_GEOMETRY
     drawn, bbox = outline_of(item.get("segmentation")), item.get("bbox")
     if not (drawn.outline or _RARE_KEYS.isdisjoint(item)) and type(bbox) is list:
         _, _, corners = _as_its_flags_say(item, numbers(bbox) or [], None)
@@ -113,7 +113,7 @@ def _drawn_in(item: dict[str, Any]) -> Drawn:
 
 
 def _around_keypoints(item: dict[str, Any]) -> Sequence[float]:
-    outline = NOTHING.with_keypoints(item.get("keypoints")).labelled_points
+    outline = NO_GEOMETRY.with_keypoints(item.get("keypoints")).labelled_points
     return enclosing_xywh(outline) if outline else _NO_BOX
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.reading.formats.coco.annotations import Annotations, Row, key_of
 from yolo_data.reading.formats.signatures import PANOPTIC, not_understood
-from yolo_data.reading.labels.drawn import task_in_reading
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
@@ -35,8 +34,8 @@ class Document:
     categories: dict[str, Category]  # By key, in the order of their ids.
 
 
-def read_document(path: str) -> Document:
-    return _read(path, bool(task_in_reading()))
+def read_document(path: str, with_shapes: bool = False) -> Document:
+    return _read(path, with_shapes)
 
 
 def read_categories(path: str) -> dict[str, Category]:

@@ -19,7 +19,7 @@ from yolo_data.reading.labels.coordinates import (
     upright_points,
     upright_xywh,
 )
-from yolo_data.reading.labels.drawn import NOTHING
+from yolo_data.reading.labels.drawn import NO_GEOMETRY
 from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 
@@ -53,7 +53,7 @@ def true_boxes(
     if skeleton and skeleton.names:
         categories = list(map(document.categories.get, annotations.category_codes))
         for own, code in zip(shapes, category_codes.tolist()):
-            given = np.reshape(NOTHING.with_keypoints(own["keypoints"]).keypoints, (-1, 3))
+            given = np.reshape(NO_GEOMETRY.with_keypoints(own["keypoints"]).keypoints, (-1, 3))
             placed = skeleton.placed(given, getattr(categories[code], "keypoints", ()))
             own["keypoints"] = [] if placed is None else placed.ravel().tolist()
     for row in np.flatnonzero(np.isin(images, list(turned))):

@@ -19,8 +19,8 @@ from yolo_data.reading.formats.coco.annotations import (
     UNKNOWN_MODE,
 )
 from yolo_data.reading.formats.coco.document import Document
-from yolo_data.reading.labels.boxes import ImageLabels, Marked
-from yolo_data.reading.labels.drawn import Drawn, task_in_reading
+from yolo_data.reading.labels.boxes import GeometryEntry, ImageLabels
+from yolo_data.reading.labels.drawn import ObjectGeometry
 
 _FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
 
@@ -42,8 +42,9 @@ class AnnotationReader:
         table: np.ndarray,
         class_of_key: Mapping[str, int],
         skeleton: Skeleton,
+        task: str,
     ) -> None:
-        self._skeleton = skeleton
+        self._skeleton, self._task = skeleton, task
         self._document, self._table, self._class_of_key = document, table, class_of_key
         self._category_keys = list(document.annotations.category_codes)
         class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], float)
@@ -66,23 +67,23 @@ class AnnotationReader:
         if labels.notes or not labels.add_if_clean(boxes):
             for row, values in zip(rows.tolist(), self._table[rows].tolist()):
                 self._add(labels, row, values, header)
-        elif task_in_reading():
+        elif self._task:
             shapes: Any = list(map(self._document.annotations.shapes.__getitem__, rows.tolist()))
-            if task_in_reading() != "pose" and set(map(type, shapes)) == {bytes} and all(shapes):
+            if self._task != "pose" and set(map(type, shapes)) == {bytes} and all(shapes):
                 labels.outlines = shapes
             else:
                 labels.marked = dict(enumerate(map(self._marked, rows.tolist())))
         return labels
 
-    def _marked(self, row: int) -> Marked:
+    def _marked(self, row: int) -> GeometryEntry:
         drawn = self._document.annotations.shapes[row]
         if isinstance(drawn, bytes):
-            drawn = Drawn(drawn)
+            drawn = ObjectGeometry(drawn)
         elif drawn.keypoints:  # Each category has a list of its own.
             key = self._category_keys[int(self._table.item(row, 1))]
             if (names := self._document.categories[key].keypoints) != self._skeleton.names:
                 drawn = drawn._replace(keypoints=()).with_keypoints(drawn.keypoints, names)
-        return Marked(drawn, 0, f"annotation {self._document.annotations.ids[row]}")
+        return GeometryEntry(drawn, 0, f"annotation {self._document.annotations.ids[row]}")
 
     def _add(self, labels: ImageLabels, row: int, values: list[Any], header: Header) -> None:
         _, category, sort, shape, *xywh = values
@@ -91,7 +92,7 @@ class AnnotationReader:
         if key not in self._document.categories:
             labels.note(Kind.BAD_CLASS, 0, f"annotation {ids[row]}, category_id {key}")
         elif sort == CROWD or key not in self._class_of_key:
-            if task_in_reading() == "segment" and Kind.CROWD_MASK in self._marked(row).drawn.faults:
+            if self._task == "segment" and Kind.CROWD_MASK in self._marked(row).drawn.faults:
                 labels.note(Kind.CROWD_MASK, 0, detail)
         elif math.isnan(xywh[0]):
             labels.note(_FAULTS.get(sort, Kind.NOT_NUMBERS), 0, f"annotation {ids[row]}")
@@ -102,7 +103,7 @@ class AnnotationReader:
             is_kept = labels.add_pixels(self._class_of_key[key], xywh, header, detail, 0, outline)
             if is_kept and row in self._document.annotations.difficult:
                 labels.call_last_difficult()
-            if is_kept and task_in_reading():
+            if is_kept and self._task:
                 labels.mark_last(*self._marked(row))
             elif is_kept and sort == ROTATED:
                 labels.note_last(Kind.ROTATED, 0, detail)

@@ -19,7 +19,10 @@ from yolo_data.reading.source import Listing
 
 
 def listed_split(
-    document: Document, train: dict[str, Category], locate: Callable[[list[str]], list[str]]
+    document: Document,
+    train: dict[str, Category],
+    locate: Callable[[list[str]], list[str]],
+    task: str,
 ) -> Listing:
     """List a split, whose classes start with `train`'s categories. `locate` finds its images."""
     classes = {key: category for key, category in train.items() if not category.is_parent}
@@ -32,7 +35,7 @@ def listed_split(
     table = document.annotations.table()
     rows, edges, left_out = _grouped(document, table, path_of_key, images, class_of_key)
     skeleton = Skeleton.of_lists(category.keypoints for category in classes.values())
-    reader = AnnotationReader(document, table, class_of_key, skeleton)
+    reader = AnnotationReader(document, table, class_of_key, skeleton, task)
 
     def labels_of(number: int, header: Header) -> ImageLabels:
         own = rows[edges[number] : edges[number + 1]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from yolo_data.index.notes import Kind
 from yolo_data.reading.labels.coordinates import enclosing_xywh
-from yolo_data.reading.labels.drawn import NOTHING, Drawn, outlined
+from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
 from yolo_data.reading.labels.tracing import TOO_LARGE, from_runs
 from yolo_data.support import limits
 
@@ -26,10 +26,10 @@ def enclosing_box(segmentation: Any) -> Sequence[float] | None:
         return None
 
 
-def outline_of(segmentation: Any) -> Drawn:
+def outline_of(segmentation: Any) -> ObjectGeometry:
     """Also take one bare polygon, and polygons that are lists of pairs."""
     if not segmentation:
-        return NOTHING
+        return NO_GEOMETRY
     try:
         if isinstance(segmentation, dict):
             counts, height = segmentation["counts"], int(segmentation["size"][0])
@@ -44,7 +44,7 @@ def outline_of(segmentation: Any) -> Drawn:
         is_pairs = len(first) == 2 and set(map(len, segmentation)) == {2}
         return outlined([_flat(segmentation)] if is_pairs else segmentation)
     except (LookupError, TypeError, ValueError, ArithmeticError):
-        return Drawn(faults=(Kind.BAD_OUTLINE,))
+        return ObjectGeometry(faults=(Kind.BAD_OUTLINE,))
 
 
 def _flat(points: list[Any]) -> list[Any]:

@@ -55,13 +55,15 @@ class CocoSource:
     def scan_inputs(self) -> ScanInputs:
         homes = self._image_homes()
 
-        def listing() -> Listing:
+        def listing(task: str) -> Listing:
             is_train = self.file == self.train_file
             train = None if is_train else read_categories(self.train_file)
-            document = read_document(self.file)
+            document = read_document(self.file, with_shapes=bool(task))
             split = split_of(_split_name(self.file) or "")
             locate = partial(located_images, homes=homes, root=self.root, split=split)
-            return listed_split(document, document.categories if train is None else train, locate)
+            return listed_split(
+                document, document.categories if train is None else train, locate, task
+            )
 
         return ScanInputs([self.file, self.train_file], homes, listing)
 

@@ -37,8 +37,7 @@ from yolo_data.reading.formats.containers.source import container_version, listi
 from yolo_data.reading.formats.signatures import SHARDS
 from yolo_data.reading.formats.yolo import Manifest
 from yolo_data.reading.formats.yolo.label_rows import LabelRules
-from yolo_data.reading.labels.drawn import task_in_reading
-from yolo_data.reading.source import ScanInputs, described
+from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.files import is_file
 
@@ -87,19 +86,21 @@ class PackSource:
         names = (f"{self.stem}.index.npz", "data.yaml", MANIFEST)
         pack_files = [os.path.join(self.root, name) for name in names]
         index_file, data_yaml = pack_files[:2]
-        if task_in_reading():
+        if is_file(self._shape_file):
             pack_files.append(self._shape_file)
         if has_coco(self.root, self.stem):
             pack_files.append(os.path.join(self.root, ids_name(self.stem)))
         if is_file(self._marks_file):
             pack_files.append(self._marks_file)
         rules = Manifest.read(data_yaml).label_rules() if is_file(data_yaml) else LabelRules()
-        listing = listing_of_containers(
-            self.places, pack_files, partial(self._index, index_file, rules)
-        )
-        return ScanInputs([*self.places, *pack_files], rules, lambda: listing)
 
-    def _index(self, file: str, rules: LabelRules) -> Index:
+        def listing(task: str) -> Listing:
+            read = partial(self._index, index_file, rules, task)
+            return listing_of_containers(self.places, pack_files, read)
+
+        return ScanInputs([*self.places, *pack_files], rules, listing)
+
+    def _index(self, file: str, rules: LabelRules, task: str) -> Index:
         stamps = Stamps(packed(self.places))
         for path, size, packed_size in zip(self.places, stamps.sizes, self.sizes):
             if size != packed_size:
@@ -140,20 +141,20 @@ class PackSource:
             origin=self.origin,
             label_places=self.places,
             has_names=bool(rules.names),
-            geometry=self._geometry(len(arrays["box_rows"]), rules) if task_in_reading() else None,
+            geometry=self._geometry(len(arrays["box_rows"]), rules, task) if task else None,
         )
         index = with_measured_values(index)
-        if task_in_reading() != "segment":
+        if task != "segment":
             return index
         return replace(index, notes=(*notes_on_left_out(index, np.arange(len(index.box_rows))),))
 
-    def _geometry(self, box_count: int, rules: LabelRules) -> Geometry:
+    def _geometry(self, box_count: int, rules: LabelRules, task: str) -> Geometry:
         if not is_file(self._shape_file):
-            return replace(Geometry.empty(box_count), task=task_in_reading())
+            return replace(Geometry.empty(box_count), task=task)
         are_sound = partial(are_sound_shapes, box_count=box_count)
         arrays = arrays_in(self._shape_file, _SHAPE_ARRAYS, are_sound)
         skeleton = rules.skeleton_of(arrays["keypoints"].shape[1])
-        return Geometry(task_in_reading(), **arrays, skeleton=skeleton)
+        return Geometry(task, **arrays, skeleton=skeleton)
 
 
 def _paths(names: np.ndarray, shard_ids: np.ndarray, shards: Sequence[str]) -> dict[str, Any]:

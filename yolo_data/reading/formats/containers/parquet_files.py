@@ -22,7 +22,7 @@ from yolo_data.support.wording import listed
 _USUAL_COLUMNS = ("image.bytes", "image", "img.bytes")
 
 
-def read_file(path: str, size: int, box_format: str) -> Contents:
+def read_file(path: str, size: int, box_format: str, task: str) -> Contents:
     members: list[Member] = []
     containers: list[Container] = [ByteRanges(path)]
     notes, first_row = [], 0
@@ -44,22 +44,22 @@ def read_file(path: str, size: int, box_format: str) -> Contents:
                     notes.append(image if content else Note(Kind.MISSING_IMAGE, name))
                     continue
                 where = (0, offsets[number]) if offsets else (len(containers) - 1, number)
-                drawn = _shapes_of(row, place, box_format)
+                drawn = _shapes_of(row, place, box_format, task)
                 members.append(Member(name, image, (*where, len(content)), place, drawn))
             first_row += len(rows)
         return Contents(members, containers, notes)
 
 
-def read_labels(path: str, size: int, box_format: str) -> list[ImageShapes | None]:
+def read_labels(path: str, size: int, box_format: str, task: str) -> list[ImageShapes | None]:
     """Return each row's shapes, without reading any image."""
     with opened_parquet(path, size) as parquet:
         rows = (row for group in range(parquet.group_count) for row in parquet.rows(group))
-        return [_shapes_of(row, f"{path}/{n}", box_format) for n, row in enumerate(rows)]
+        return [_shapes_of(row, f"{path}/{n}", box_format, task) for n, row in enumerate(rows)]
 
 
-def _shapes_of(row: dict[str, Any], place: str, box_format: str) -> ImageShapes | None:
+def _shapes_of(row: dict[str, Any], place: str, box_format: str, task: str) -> ImageShapes | None:
     is_labelled = "objects" in row or hugging_face.has_objects(row)
-    return hugging_face.shapes_in(row, place, box_format) if is_labelled else None
+    return hugging_face.shapes_in(row, place, box_format, task) if is_labelled else None
 
 
 def _image_column(parquet: Parquet, path: str) -> str:

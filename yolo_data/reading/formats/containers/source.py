@@ -51,28 +51,36 @@ class ContainerSource:
     def scan_inputs(self) -> ScanInputs:
         rules, name_files = stated_rules(self.all_files, self.root, self.manifest)
         gaps = series.gaps_in(self.places) if self.is_found else []
-        listing = listing_of_containers(self.places, name_files, partial(self._index, rules, gaps))
-        return ScanInputs([*self.all_files, *name_files], (rules, gaps), lambda: listing)
 
-    def _index(self, rules: LabelRules, gaps: list[Note]) -> Index:
+        def listing(task: str) -> Listing:
+            read = partial(self._index, rules, gaps, task)
+            return listing_of_containers(self.places, name_files, read)
+
+        return ScanInputs([*self.all_files, *name_files], (rules, gaps), listing)
+
+    def _index(self, rules: LabelRules, gaps: list[Note], task: str) -> Index:
         stamps = _each(files.stamp_of, self.places)
-        contents = _each(partial(_contents, self.format, self.box_format), self.places)
+        contents = _each(partial(_contents, self.format, self.box_format, task), self.places)
 
         def all_labels() -> list[Any]:
-            others = _each(self._labels_in, [p for p in self.all_files if p not in self.places])
+            others = _each(
+                partial(self._labels_in, task), [p for p in self.all_files if p not in self.places]
+            )
             labels = [member.labels for own in contents for member in own.members]
             return labels + [each for own in others for each in own]
 
         tables = self.all_files if self.format == PARQUET.key else ()
         classes = classes_of(rules, dict(zip(tables, _each(_declared_names, tables))), all_labels)
-        builder = IndexBuilder()
+        builder = IndexBuilder(task)
         containers: list[Container] = []
         for stamp, own in zip(stamps, contents):
             for member in own.members:
                 number, offset, length = member.span
                 span = (len(containers) + number, offset, length)
                 version = (container_version(*stamp[1:]), offset)
-                builder.add(member.path, member.image, span, version, _labels(member, classes))
+                builder.add(
+                    member.path, member.image, span, version, _labels(member, classes, task)
+                )
             builder.notes += own.notes
             containers += own.containers
         return builder.index(
@@ -83,15 +91,17 @@ class ContainerSource:
             last_notes=gaps,
             label_places=self.places,
             containers=containers,
-            skeleton=_skeleton_in(contents, rules.skeleton),
+            skeleton=_skeleton_in(contents, rules.skeleton, task),
             stated_channels=rules.channels,
         )
 
-    def _labels_in(self, path: str) -> Sequence[Any]:
+    def _labels_in(self, task: str, path: str) -> Sequence[Any]:
         if self.format == SHARDS.key:
-            return [each.labels for each in _contents(self.format, self.box_format, path).members]
+            return [
+                each.labels for each in _contents(self.format, self.box_format, task, path).members
+            ]
         with _reading(path) as size:
-            return parquet_files.read_labels(path, size, self.box_format)
+            return parquet_files.read_labels(path, size, self.box_format, task)
 
 
 def in_file(key: str, path: str, box_format: str) -> ContainerSource:
@@ -161,9 +171,9 @@ def _each(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
     return list(map_with_progress(function, paths, "Scanning", True, unit=" files", are_large=True))
 
 
-def _contents(key: str, box_format: str, path: str) -> Contents:
+def _contents(key: str, box_format: str, task: str, path: str) -> Contents:
     with _reading(path) as size:
-        return _READERS[key](path, size, box_format)
+        return _READERS[key](path, size, box_format, task)
 
 
 def _declared_names(path: str) -> list[str]:
@@ -182,17 +192,17 @@ def _reading(path: str) -> Iterator[int]:
         raise DataError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from None
 
 
-def _skeleton_in(contents: Sequence[Contents], stated: Skeleton) -> Skeleton:
+def _skeleton_in(contents: Sequence[Contents], stated: Skeleton, task: str) -> Skeleton:
     labels = (member.labels for own in contents for member in own.members)
-    named = skeleton_of(each for each in labels if isinstance(each, ImageShapes))
+    named = skeleton_of((each for each in labels if isinstance(each, ImageShapes)), task)
     return named if named and named.names else stated
 
 
-def _labels(member: Member, classes: Classes) -> ImageLabels:
+def _labels(member: Member, classes: Classes, task: str) -> ImageLabels:
     if member.labels is None:
         return unlabelled(member.path)
     if isinstance(member.labels, str):
-        return parse_labels(member.labels, member.label_path, classes.rules)
+        return parse_labels(member.labels, member.label_path, classes.rules, task)
     header = member.image.header
     class_ids = classes.by_id if member.labels.has_class_ids else classes.by_name
-    return labels_from(member.label_path, member.labels, class_ids, header, "its image")
+    return labels_from(member.label_path, member.labels, class_ids, header, "its image", task)

@@ -28,7 +28,7 @@ _LOCAL_READ = 2**14  # On a drive, skipping the pixels pays. From a store, fewer
 _NOT_A_PICTURE = re.compile("mask|seg|depth|label|normal|thumb")
 
 
-def read_shard(path: str, size: int, box_format: str) -> Contents:
+def read_shard(path: str, size: int, box_format: str, task: str) -> Contents:
     images: dict[str, tuple[Inspected | Note, int, int]] = {}
     labels: dict[str, dict[str, tuple[str, bytes]]] = {".txt": {}, ".json": {}}  # By key.
     notes = []
@@ -59,7 +59,9 @@ def read_shard(path: str, size: int, box_format: str) -> Contents:
             )
         else:
             own = (by_key.get(key) or by_key.get(_first_part(name)) for by_key in labels.values())
-            members.append(Member(place, image, (0, offset, length), *_labels(box_format, *own)))
+            members.append(
+                Member(place, image, (0, offset, length), *_labels(box_format, task, *own))
+            )
     known = {*pictures, *map(_first_part, images)}
     orphans = (own[key][0] for own in labels.values() for key in own if key not in known)
     notes += [Note(Kind.NO_IMAGE, orphan) for orphan in orphans]
@@ -109,10 +111,10 @@ def _unlikeliness(name: str) -> tuple[bool, int, bool]:
 
 
 def _labels(
-    box_format: str, rows: tuple[str, bytes] | None, document: tuple[str, bytes] | None
+    box_format: str, task: str, rows: tuple[str, bytes] | None, document: tuple[str, bytes] | None
 ) -> tuple[str, str | ImageShapes | None]:
     """Take the file that has boxes. The other is then a caption or metadata."""
-    drawn = _shapes_in(*document, box_format) if document else None
+    drawn = _shapes_in(*document, box_format, task) if document else None
     if document and drawn and any(shape.xywh for shape in drawn.shapes):
         return document[0], drawn
     text = decoded_text(rows[1], rows[0]) if rows else ""
@@ -121,12 +123,12 @@ def _labels(
     return (rows[0], text) if rows else ("", None)
 
 
-def _shapes_in(place: str, document: bytes, box_format: str) -> ImageShapes | None:
+def _shapes_in(place: str, document: bytes, box_format: str, task: str) -> ImageShapes | None:
     content = parse_json(decoded_text(document, place), place)
     content = {"objects": content} if isinstance(content, list) else content
     if not isinstance(content, dict):
         return None
-    drawn = labelme.shapes_in(content)
+    drawn = labelme.shapes_in(content, task)
     if drawn is None and hugging_face.has_objects(content):
-        return hugging_face.shapes_in(content, place, box_format)
+        return hugging_face.shapes_in(content, place, box_format, task)
     return drawn

@@ -13,7 +13,7 @@ from yolo_data.reading.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.reading.formats.yolo.poses import has_visibility_flags
 from yolo_data.reading.labels.boxes import Box, ImageLabels
 from yolo_data.reading.labels.coordinates import numbers
-from yolo_data.reading.labels.drawn import NOTHING, Drawn, outlined, task_in_reading
+from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
 from yolo_data.support import limits
 
 _LARGEST_FRACTION = 2.0
@@ -50,10 +50,10 @@ class LabelRules:
         return Skeleton.numbered(count, self.flip_idx)
 
 
-def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
+def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> ImageLabels:
     """Read every row that can be read, and give a note for each of the others."""
     labels = ImageLabels(path)
-    if task_in_reading() in ("", OUTLINES) and labels.add_if_clean(_plain_rows(text, rules)):
+    if task in ("", OUTLINES) and labels.add_if_clean(_plain_rows(text, rules)):
         return labels
     lines = ((number, line, fields_of(line)) for number, line in lines_of_labels(text, path))
     rows = [(number, line, fields, numbers(fields)) for number, line, fields in lines if fields]
@@ -69,7 +69,7 @@ def parse_labels(text: str, path: str, rules: LabelRules) -> ImageLabels:
         if has_ids_first and len(values) == 6:
             values.append(values.pop(1))
         is_track = has_tracks and len(values) == 7 and values[6].is_integer()
-        _add_row(labels, values, is_track, rules, number, line)
+        _add_row(labels, values, is_track, rules, task, number, line)
     return labels
 
 
@@ -96,6 +96,7 @@ def _add_row(
     values: list[float],
     is_track: bool,
     rules: LabelRules,
+    task: str,
     number: int,
     line: str,
 ) -> None:
@@ -119,7 +120,7 @@ def _add_row(
         box, outline = (coordinates, []) if is_box else (_enclosing_box(coordinates), coordinates)
         if labels.add(abs(class_id), box, number, line, outline):
             labels.polygon_count += not is_box
-            if task_in_reading():
+            if task:
                 labels.mark_last(
                     outlined([outline]) if outline else _pose(values, rules), number, line
                 )
@@ -129,11 +130,11 @@ def _add_row(
                 labels.note_last(Kind.UNNAMED_CLASS, number, f"class {class_id:g}")
 
 
-def _pose(values: list[float], rules: LabelRules) -> Drawn:
+def _pose(values: list[float], rules: LabelRules) -> ObjectGeometry:
     if len(values) != rules.pose_length:
-        return NOTHING
+        return NO_GEOMETRY
     length = rules.keypoint_length or (3 if has_visibility_flags(values) else 2)
-    return NOTHING.with_keypoints(list(zip(*[iter(values[5:])] * length)))
+    return NO_GEOMETRY.with_keypoints(list(zip(*[iter(values[5:])] * length)))
 
 
 def _enclosing_box(points: list[float]) -> list[float]:

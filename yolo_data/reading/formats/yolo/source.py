@@ -65,7 +65,7 @@ class YoloSource:
         notes = [*repeats, *pairing.notes, *agreed.notes]
         label_files = list(filter(None, pairing.label_files))
 
-        def listing() -> Listing:
+        def listing(task: str) -> Listing:
             refuse_other_formats(label_files)
             rules, guesses = _with_guessed_poses(agreed.rules, label_files)
 
@@ -73,7 +73,7 @@ class YoloSource:
                 file = pairing.label_files[number]
                 if file is None:
                     return unlabelled(images[number])
-                return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules)
+                return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules, task)
 
             class_count = rules.stated_class_count
             is_counted = rules.names or class_count
