@@ -13,7 +13,7 @@ from tests.service.serving import serving
 from tests.storage.stores import web  # noqa: F401
 from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, open_index
 from yolo_data.pixels import HostDecoder, sharing
-from yolo_data.reading.cache import stamps
+from yolo_data.reading import stamps
 from yolo_data.storage import files
 from yolo_data.storage.stores.protocol import stamp_from_version
 

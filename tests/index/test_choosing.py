@@ -15,9 +15,9 @@ from tests.helpers import assert_same, config, joined, one_epoch, texture, write
 from tests.reading import writers as formats
 from yolo_data import DataError, Dataset, DataWarning, Index, Loader, mix, open_index
 from yolo_data.cli import main
-from yolo_data.index.choosing.path_draws import path_draws
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import Part
+from yolo_data.index.random_numbers import path_draws
 
 NAMES = {"a": ["cat", "dog", "car"], "b": ["car", "bus", "cat", "é"]}
 

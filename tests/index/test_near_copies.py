@@ -14,7 +14,8 @@ from tests.helpers import ROW, checked, write
 from tests.reading.formats.test_containers import row, write_table, write_tar
 from yolo_data import DataError, from_records, mix, open_index
 from yolo_data.cli import main
-from yolo_data.index.copies import cache, candidates, thumbnails
+from yolo_data.index.copies import hashes as hashing
+from yolo_data.index.copies import near, thumbnails
 from yolo_data.index.copies.hashes import MIRROR_SIGNS, hashes_of, random_bytes
 from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnail_of
@@ -209,7 +210,7 @@ def test_only_new_and_changed_images_are_decoded_again(tmp_path, decoded, capsys
     assert open_index(data).near_copies().tolist() == [[0, 1]] and len(decoded) == 4
     assert sorted(data.rglob("*")) == files
 
-    (file,) = cache_folder().glob(cache.PATTERN)
+    (file,) = cache_folder().glob(near.PATTERN)
     file.write_bytes(file.read_bytes()[:-500])
     assert open_index(data).near_copies().tolist() == [[0, 1]] and len(decoded) == 7
     main(["cache", "clear", str(data)])
@@ -225,12 +226,12 @@ def test_a_record_that_was_never_read_is_never_cached():
 
 
 def test_pairs_are_cached_by_their_thumbnails(monkeypatch):
-    monkeypatch.setattr(cache, "_LEAST_FOR_KEPT_PAIRS", 0)
+    monkeypatch.setattr(near, "_LEAST_FOR_KEPT_PAIRS", 0)
     index = index_of([scene(0), scene(1), scene(0)])
     assert index.near_copies().tolist() == [[0, 2]]
     assert index.select(images=[0, 2, 1]).near_copies().tolist() == [[0, 1]]
     assert index.select(images=[0]).near_copies(index.select(images=[2, 1])).tolist() == [[0, 0]]
-    monkeypatch.setattr(cache, "matching_pairs", None)
+    monkeypatch.setattr(near, "matching_pairs", None)
     assert index.near_copies().tolist() == [[0, 2]]
 
 
@@ -251,7 +252,7 @@ def test_hashes_are_the_same_on_every_machine():
     pixels = random_bytes("test", 8 * 50 * 70 * 3).reshape(8, 50, 70, 3)
     small = np.array([thumbnail_of(picture) for picture in pixels])
     hashes = hashes_of(small)
-    orders = [candidates._order(hashes.words.repeat(2, axis=0), number) for number in range(4)]
+    orders = [hashing._order(hashes.words.repeat(2, axis=0), number) for number in range(4)]
     assert fingerprint_of(small, *hashes, *orders) == "eab3c855515ee82d"
 
 
@@ -263,17 +264,17 @@ def test_different_bits_match_a_count_for_each_mirror(monkeypatch):
     for words in (first ^ second).tolist():
         counts = np.array([bin(word).count("1") for word in words])
         expected.append(np.where(MIRROR_SIGNS > 0, counts, 64 - counts).sum(axis=1).min())
-    assert candidates._different_bits(first, second).tolist() == expected
+    assert hashing._different_bits(first, second).tolist() == expected
 
 
 def test_the_comparisons_grow_as_the_images_do(monkeypatch):
-    compared, count_bits = [], candidates._different_bits
+    compared, count_bits = [], hashing._different_bits
 
     def spy(first, second):
         compared.append(len(first))
         return count_bits(first, second)
 
-    monkeypatch.setattr(candidates, "_different_bits", spy)
+    monkeypatch.setattr(hashing, "_different_bits", spy)
     small = np.random.default_rng(0).integers(0, 256, (3000, SIDE, SIDE), np.uint8)
     small[2000:2010] = small[:10, :, ::-1]
     assert matching_pairs(small).tolist() == [[n, n + 2000] for n in range(10)]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from yolo_data import from_records
-from yolo_data.index.choosing.source_names import NO_SOURCE, relatives_by_name, source_ids
+from yolo_data.index import relatives_by_name
+from yolo_data.index.groups import NO_SOURCE, source_ids
 
 HASHES = ("f2332c8122d766057ea441ac7d49a407", "d535e0c5b1813a82dafc84012f5fbf6d")
 

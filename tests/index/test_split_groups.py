@@ -12,7 +12,7 @@ from tests.helpers import ROW, config, texture, write
 from yolo_data import DataError, Loader, from_records, mix, open_index
 from yolo_data.cli import main
 from yolo_data.export import export
-from yolo_data.index.choosing.groups import connected
+from yolo_data.index.groups import connected
 from yolo_data.index.notes import Kind
 
 VIDEOS, FRAMES, PHOTOS = 8, 4, 24

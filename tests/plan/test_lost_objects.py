@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import config, one_epoch, recipe_of, texture, write
 from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, mix, open_index
 from yolo_data.cli import main
-from yolo_data.index.geometry.sided_names import mirrored_pairs
+from yolo_data.index import mirrored_pairs
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner
 from yolo_data.plan.box_room import boxes_needed

@@ -111,7 +111,7 @@ def test_one_inventory_serves_later_runs_and_the_other_split(tmp_path, monkeypat
     formats.coco(tmp_path)
     write(tmp_path / "more/a.jpg", texture(20, 20))
     (note,) = open_index(tmp_path, "train").notes
-    monkeypatch.setattr("yolo_data.reading.cache.scans.take_inventory", None)
+    monkeypatch.setattr("yolo_data.reading.label_cache.take_inventory", None)
     assert [open_index(tmp_path, split).notes for split in SPLITS] == [(note,)] * 2
 
 

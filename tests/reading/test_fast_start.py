@@ -11,9 +11,7 @@ import pytest
 from tests.helpers import ROW, config, texture, write, write_exact_dataset
 from tests.reading import writers as formats
 from yolo_data import DataError, open_index
-from yolo_data.reading import reading
-from yolo_data.reading.cache import scans as label_cache
-from yolo_data.reading.cache import stamps
+from yolo_data.reading import label_cache, reader, stamps
 from yolo_data.storage import array_files, files
 
 
@@ -29,7 +27,7 @@ def outcome(data, split, cfg=None):
 def test_a_second_start_works_out_no_layout(tmp_path, monkeypatch, writer):
     writer(tmp_path)
     expected = [outcome(tmp_path, split) for split in ("train", "val")]
-    monkeypatch.setattr(reading, "find_source", None)
+    monkeypatch.setattr(reader, "find_source", None)
     assert [outcome(tmp_path, split) for split in ("train", "val")] == expected
 
 
@@ -60,7 +58,7 @@ def test_the_working_folder_counts_only_if_a_path_depends_on_it(tmp_path, monkey
         assert len(open_index(manifest)) == count
     own = write(tmp_path / "2/pets/data.yaml", "train: images/train\nnc: 3")
     open_index(own)
-    monkeypatch.chdir(tmp_path), monkeypatch.setattr(reading, "find_source", None)
+    monkeypatch.chdir(tmp_path), monkeypatch.setattr(reader, "find_source", None)
     assert len(open_index(own)) == 2
 
 

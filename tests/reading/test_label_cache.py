@@ -8,8 +8,8 @@ import pytest
 
 from tests.helpers import ROW, config, texture, write, write_dataset
 from yolo_data import DataWarning, open_index
-from yolo_data.reading.cache import scans as label_cache
-from yolo_data.reading.cache.cache_file import FORMAT_VERSION
+from yolo_data.reading import label_cache
+from yolo_data.reading.cache_file import FORMAT_VERSION
 
 
 @pytest.fixture

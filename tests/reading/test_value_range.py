@@ -17,7 +17,7 @@ from tests.service.serving import serving
 from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, mix, open_index
 from yolo_data.cli import main
 from yolo_data.export import export
-from yolo_data.index import contrast
+from yolo_data.reading import bands
 
 tifffile = pytest.importorskip("tifffile")
 KEY = "dataset.value_range"
@@ -187,8 +187,8 @@ def test_val_s_cache_follows_a_change_of_train(tmp_path, cache):
 
 def test_only_the_first_scan_of_deep_images_decodes_any(tmp_path, monkeypatch):
     decoded = []
-    decode = contrast.raw_pixels
-    monkeypatch.setattr(contrast, "raw_pixels", lambda data: decoded.append(1) or decode(data))
+    decode = bands.raw_pixels
+    monkeypatch.setattr(bands, "raw_pixels", lambda data: decoded.append(1) or decode(data))
     ordinary = write_split(tmp_path / "ordinary", [texture(48, 48)], "")
     assert range_of(ordinary) == [] and not decoded
     deep = write_split(tmp_path / "deep", [scene(8000, 8300)] * 70, "")

@@ -37,7 +37,7 @@ from tests.storage.stores import (
 from yolo_data import DataError, Dataset, Loader, from_records, mix, open_index
 from yolo_data.cli import main
 from yolo_data.export import export
-from yolo_data.reading.cache import scans as label_cache
+from yolo_data.reading import label_cache
 from yolo_data.storage.stores.drivers import DriverStore
 
 CFG = config(48, block_size=8)

@@ -11,12 +11,10 @@ from yolo_data.check.report import DatasetReport, check_dataset, check_indexes
 from yolo_data.check.text import as_text, verdict
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import Index
-from yolo_data.index.choosing.classes import with_joined_classes
-from yolo_data.index.rereading import with_needed_shapes
-from yolo_data.index.split_names import SPLITS
+from yolo_data.index import Index, with_joined_classes
+from yolo_data.index.parts import SPLITS
 from yolo_data.reading import WHOLE, Data, read_splits
-from yolo_data.reading.reading import read_split
+from yolo_data.reading.reader import read_split, with_needed_shapes
 from yolo_data.storage.archives import checking_once
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import quoted

@@ -11,8 +11,7 @@ import numpy as np
 from yolo_data.check.markup import bar, image, tag
 from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import SplitReport
-from yolo_data.index import Index
-from yolo_data.index.choosing.classes import with_joined_classes
+from yolo_data.index import Index, with_joined_classes
 from yolo_data.layout.levels import ValueRange
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted

@@ -9,10 +9,8 @@ from typing import Iterator, Mapping
 
 import numpy as np
 
-from yolo_data.index import Index
-from yolo_data.index.choosing.source_names import relatives_by_name
-from yolo_data.index.identical import shared_images
-from yolo_data.index.split_names import SPLITS
+from yolo_data.index import Index, relatives_by_name, shared_images
+from yolo_data.index.parts import SPLITS
 from yolo_data.support.wording import counted
 
 

@@ -17,17 +17,15 @@ from yolo_data.check.leaks import Leak, LeakKind, leaks_between
 from yolo_data.check.statistics import BoxStatistics, box_statistics
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.index import Index
-from yolo_data.index.bands import with_notes_for
-from yolo_data.index.contrast import range_holding
-from yolo_data.index.identical import shared_images
+from yolo_data.index import Index, has_polygons_as_boxes, polygons_as_boxes, shared_images
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
-from yolo_data.index.summary import has_polygons_as_boxes, polygons_as_boxes
 from yolo_data.layout.levels import ValueRange
 from yolo_data.plan import Recipe
 from yolo_data.plan.lost_objects import lost_objects
 from yolo_data.plan.settling import settled
 from yolo_data.reading import WHOLE, Data, read_splits
+from yolo_data.reading.bands import with_notes_for
+from yolo_data.reading.value_range import range_holding
 from yolo_data.support.wording import counted
 
 

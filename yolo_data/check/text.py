@@ -10,7 +10,7 @@ import numpy as np
 from yolo_data.check.report import DatasetReport, SplitReport
 from yolo_data.check.statistics import spread_of
 from yolo_data.config.settings import unfrozen
-from yolo_data.index.summary import contents
+from yolo_data.index import contents
 from yolo_data.support.wording import capitalised, counted, printable
 
 _MOST_LINES = 10

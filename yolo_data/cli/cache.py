@@ -12,12 +12,10 @@ from typing import Iterator, NamedTuple, Sequence
 from yolo_data.cli import options
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index.copies import cache as copies_cache
-from yolo_data.index.split_names import SPLITS
+from yolo_data.index.copies import near as copies_cache
+from yolo_data.index.parts import SPLITS
 from yolo_data.pixels import disk_cache
-from yolo_data.reading import paths_in
-from yolo_data.reading.cache import cache_file as label_cache
-from yolo_data.reading.cache import fast_start
+from yolo_data.reading import cache_file, label_cache, paths_in
 from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives, host_lock
 from yolo_data.storage.archives import versions
@@ -109,15 +107,15 @@ def _entries_of_place(
 
 def _entries(folder: Path) -> Iterator[_Entry]:
     patterns = {
-        "labels": label_cache.PATTERN,
-        "journal": fast_start.PATTERN,
+        "labels": cache_file.PATTERN,
+        "journal": label_cache.PATTERN,
         "copies": copies_cache.PATTERN,
     }
     for kind, pattern in patterns.items():
         for file in _named(folder, pattern, _FILE_NAME):
             entry = _Entry(file, kind, remark="unreadable")
             with contextlib.suppress(*_UNREADABLE):
-                entry = _Entry(file, kind, label_cache.origin_of(file))
+                entry = _Entry(file, kind, cache_file.origin_of(file))
             yield entry
     for file in _named(folder, disk_cache.PATTERN, _FILE_NAME):
         entry = _Entry(file, "pixels", remark="unreadable")
@@ -126,7 +124,7 @@ def _entries(folder: Path) -> Iterator[_Entry]:
             remark = f": {held} of {images} images at {size} px"
             entry = _Entry(file, "pixels", origin, remark, sources)
         yield entry
-    for pattern in (label_cache.PARTIAL_PATTERN, copies_cache.PARTIAL_PATTERN):
+    for pattern in (cache_file.PARTIAL_PATTERN, copies_cache.PARTIAL_PATTERN):
         for file in _named(folder, pattern, _FILE_NAME):
             yield _Entry(file, "partial", remark=file.name)
     for path, origin in versions.all_folders(folder).items():

@@ -11,9 +11,9 @@ from yolo_data.export import export
 from yolo_data.export.contents import ALL_SHAPES
 from yolo_data.export.folder import checked_max_side, new_folder
 from yolo_data.index import summarise
-from yolo_data.index.bands import with_notes_for
-from yolo_data.index.missing_outlines import with_missing_outlines_settled
 from yolo_data.reading import WHOLE, read_splits, roots_of
+from yolo_data.reading.bands import with_notes_for
+from yolo_data.reading.missing_shapes import with_missing_outlines_settled
 from yolo_data.reading.opening import refuse_any_note, refuse_if_unusable, refuse_unsupported
 
 

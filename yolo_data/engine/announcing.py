@@ -7,7 +7,7 @@ from typing import Iterator
 
 import numpy as np
 
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 from yolo_data.pixels import MemoryCache
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.plan.epoch import Block

@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_data.engine.stages import Stages
 from yolo_data.engine.task import Task
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 from yolo_data.pixels import EmptySlots, ImagePool
 from yolo_data.pixels.decoder import FullSize
 from yolo_data.pixels.read_ahead import ReadAhead

@@ -14,9 +14,8 @@ from yolo_data.export.contents import BOXES_ONLY, FORMAT_VERSION, ExportedSplit
 from yolo_data.export.manifest import stated_channels
 from yolo_data.export.numbers import distinct_boxes, rounded
 from yolo_data.export.scoring_rules import lvis_lists, lvis_rules_of, marked_regions
-from yolo_data.index import Index
-from yolo_data.index.geometry.record import Skeleton
-from yolo_data.index.marks_in_use import difficult_rows
+from yolo_data.index import Index, difficult_rows
+from yolo_data.index.geometry import Skeleton
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco import key_of
 from yolo_data.reading.formats.coco.lvis import ABSENT, INCOMPLETE

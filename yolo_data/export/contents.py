@@ -11,10 +11,9 @@ import numpy as np
 
 from yolo_data.errors import DataError, StorageError
 from yolo_data.index import Index
-from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.geometry import Geometry
 from yolo_data.index.parts import OWN_FILE
-from yolo_data.index.rereading import with_geometry
-from yolo_data.reading.reading import read_part
+from yolo_data.reading.reader import read_part, with_geometry
 from yolo_data.storage.paths import is_url
 from yolo_data.support.log import inform
 

@@ -15,12 +15,10 @@ from yolo_data.export.keypoint_files import keypoint_file_of, poses_beside
 from yolo_data.export.partial_folder import becoming
 from yolo_data.export.shards import write_shards
 from yolo_data.export.yolo import write_yolo
-from yolo_data.index import Index
-from yolo_data.index.choosing.classes import with_joined_classes
-from yolo_data.index.identical import shared_images
-from yolo_data.index.missing_outlines import refuse_missing_outlines
-from yolo_data.index.split_names import SPLITS
+from yolo_data.index import Index, shared_images, with_joined_classes
+from yolo_data.index.parts import SPLITS
 from yolo_data.reading import WHOLE
+from yolo_data.reading.missing_shapes import refuse_missing_outlines
 from yolo_data.storage.paths import dataset_holding, is_url, real_path
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number

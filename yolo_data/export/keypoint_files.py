@@ -8,11 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from yolo_data.export.contents import ExportedSplit
-from yolo_data.index import Index
-from yolo_data.index.choosing.classes import renumbered
-from yolo_data.index.choosing.subsets import taken
+from yolo_data.index import Index, renumbered, taken
 from yolo_data.index.parts import NO_CLASS, Part
-from yolo_data.reading.reading import read_part
+from yolo_data.reading.reader import read_part
 from yolo_data.storage.files import is_file
 
 

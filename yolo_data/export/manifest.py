@@ -9,7 +9,7 @@ import yaml
 
 from yolo_data.errors import DataError
 from yolo_data.export.contents import FORMAT_VERSION, ExportedSplit
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.support import limits
 
 _MOST_KEYPOINT_NAMES = 100_000  # Ultralytics lists them for each class. One list tells us all.

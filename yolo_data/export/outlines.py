@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.index.geometry.record import polygons_in
+from yolo_data.index.geometry import polygons_in
 from yolo_data.plan.shapes.clipping import clipped, rings_of
 from yolo_data.plan.shapes.spans import area_of, spans_of
 from yolo_data.reading.labels.tracing import bridged, traced

@@ -7,10 +7,8 @@ from typing import Any, Sequence
 
 import numpy as np
 
-from yolo_data.index import Index
-from yolo_data.index.marks import ANY_CLASS
-from yolo_data.index.marks_in_use import marks_of
-from yolo_data.index.parts import NO_CLASS
+from yolo_data.index import Index, marks_of
+from yolo_data.index.parts import ANY_CLASS, NO_CLASS
 from yolo_data.reading.formats.coco import read_document
 from yolo_data.reading.formats.coco.lvis import ABSENT, INCOMPLETE, LvisRules, is_lvis, lvis_rules
 from yolo_data.reading.formats.coco.originals import Original, Region

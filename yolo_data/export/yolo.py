@@ -13,9 +13,8 @@ from yolo_data.export.contents import BOXES_ONLY, ExportedSplit
 from yolo_data.export.manifest import write_manifest
 from yolo_data.export.numbers import distinct_boxes, rounded
 from yolo_data.export.scoring_rules import lvis_rules_of
-from yolo_data.index import Index
-from yolo_data.index.geometry.fitting import boxes_fit_outlines
-from yolo_data.index.marks_in_use import difficult_rows, marks_of
+from yolo_data.index import Index, difficult_rows, marks_of
+from yolo_data.index.geometry import boxes_fit_outlines
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco.originals import region_count
 from yolo_data.support import limits

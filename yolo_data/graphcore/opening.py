@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.index.record import Index
+from yolo_data.index import Index
 from yolo_data.reading.opening import open_for_mode
 
 

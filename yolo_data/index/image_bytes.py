@@ -13,7 +13,7 @@ from yolo_data.storage.containers import ByteRanges, Container, RowGroup
 from yolo_data.storage.retries import damage_error
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
 
 KEY_BYTES = 4096  # The scan has read these anyway, for the header.
 Outcome = Union[bytes, OSError]  # An image, or the lasting reason why it cannot be had.

@@ -10,13 +10,13 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.choosing.classes import with_joined_classes
-from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.arrays import Tiling
+from yolo_data.index.geometry import Geometry
+from yolo_data.index.index import Index
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import IMAGE_COLUMNS, Part
-from yolo_data.index.record import Index
-from yolo_data.index.runs import joined_offsets
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index.ragged import joined_offsets
+from yolo_data.index.selecting import with_joined_classes
 from yolo_data.support.wording import listed, quoted
 
 _JOINED = {"path_bytes", "box_rows", *IMAGE_COLUMNS} - {"part_ids"}

@@ -1,18 +1,47 @@
-"""Where the images of an Index come from. A mix has several parts, and any other index has one."""
+"""The names that splits go by."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
+import numpy as np
+
 from yolo_data.config import DatasetSettings
 from yolo_data.imaging.value_samples import ValueSample
-from yolo_data.index.marks import NO_MARKS, Marks
 from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
+
+SPLITS = ("train", "val", "test")
+_SPLIT_NAME = re.compile(
+    r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test|testing))(?:\d{4})?"
+)
+
+
+def split_of(name: str) -> str | None:
+    """Return `train`, `val` or `test` for a name such as `Valid` or `train2017`."""
+    match = _SPLIT_NAME.fullmatch(name.lower())
+    return match.lastgroup if match else None
+
+
+ANY_CLASS = -2  # Of a region that hides objects of every class.
+
+
+class Marks(NamedTuple):
+    """Images and classes are numbered as their part was read, so choosing changes nothing here."""
+
+    # (M, 7) float64: image, class, cx, cy, w, h, and 1 if it is difficult. Objects that cross may
+    # share a box, so it also has the others with such a box, in the order of the index.
+    objects: np.ndarray
+    regions: np.ndarray  # (R, 6) float64: image, class or ANY_CLASS, and cx, cy, w, h as fractions
+
+
+NO_MARKS = Marks(np.empty((0, 7)), np.empty((0, 6)))
+
 
 # The arrays of an Index that have one row for each image.
 IMAGE_COLUMNS = (

@@ -6,8 +6,8 @@ from collections import Counter
 
 from yolo_data.config import TrainSettings
 from yolo_data.config.dataset_keys import OUTLINES
+from yolo_data.index.index import Index
 from yolo_data.index.notes import Kind
-from yolo_data.index.record import Index
 from yolo_data.support.wording import capitalised, counted, printable
 
 

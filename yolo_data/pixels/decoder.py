@@ -15,7 +15,6 @@ from yolo_data.imaging.jpegs import is_jpeg
 from yolo_data.imaging.raw_pixels import header_in, tiff_in
 from yolo_data.imaging.tiffs import Layout
 from yolo_data.index import Index
-from yolo_data.index.bands import bands_fit, mismatch
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.layout.letterbox import FILL, OutputSize
 from yolo_data.pixels.decoded_form import DecodedForm
@@ -26,6 +25,7 @@ from yolo_data.pixels.formats import (
     decoded_values,
 )
 from yolo_data.pixels.values import ValueMap, write_levels
+from yolo_data.reading.bands import bands_fit, mismatch
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier, using
 
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.

@@ -6,7 +6,7 @@ from typing import Callable, Iterator
 
 import numpy as np
 
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.formats import UndecodableError
 from yolo_data.support.parallel import map_with_progress

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.formats import UndecodableError
 

@@ -7,12 +7,12 @@ from operator import attrgetter
 
 from yolo_data.config import KEYS, Settings
 from yolo_data.index import Index
-from yolo_data.index.bands import with_channels
-from yolo_data.index.missing_outlines import refuse_missing_outlines
 from yolo_data.plan.box_room import with_room_for_boxes
 from yolo_data.plan.lost_objects import refuse_lost_classes
 from yolo_data.plan.sided_classes import without_misleading_flip
 from yolo_data.reading import Data
+from yolo_data.reading.bands import with_channels
+from yolo_data.reading.missing_shapes import refuse_missing_outlines
 from yolo_data.reading.value_range import with_value_range
 
 

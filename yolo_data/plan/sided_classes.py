@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from yolo_data.config import Settings
-from yolo_data.index import Index
-from yolo_data.index.geometry.sided_names import mirrored_pairs
+from yolo_data.index import Index, mirrored_pairs
 from yolo_data.support.log import inform
 from yolo_data.support.wording import quoted
 

@@ -2,7 +2,7 @@
 
 from yolo_data.reading.locating import Data, paths_in, roots_of
 from yolo_data.reading.opening import check_val_mode, open_for_mode, open_index, open_split
-from yolo_data.reading.reading import WHOLE, read_splits
+from yolo_data.reading.reader import WHOLE, read_splits
 from yolo_data.reading.records import from_records
 from yolo_data.reading.scan import index_of_images
 

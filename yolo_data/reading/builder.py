@@ -14,13 +14,12 @@ from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header, read_header
 from yolo_data.imaging.jpegs import is_jpeg, is_too_short
 from yolo_data.imaging.pillow_formats import MissingPluginError
-from yolo_data.index.contrast import with_measured_values
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index import Index
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
-from yolo_data.index.marks import Marks
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import CocoIds, Part
-from yolo_data.index.record import Index
+from yolo_data.index.parts import CocoIds, Marks, Part
+from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.geometry_builder import GeometryBuilder
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.storage.containers import Container

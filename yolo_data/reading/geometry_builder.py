@@ -10,9 +10,9 @@ from typing import Iterator, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.geometry.record import Geometry, Skeleton, points_in
+from yolo_data.index import Index
+from yolo_data.index.geometry import Geometry, Skeleton, points_in
 from yolo_data.index.notes import Kind, Note, excerpt
-from yolo_data.index.record import Index
 from yolo_data.reading.labels.boxes import GeometryEntry, ImageLabels
 from yolo_data.reading.labels.drawn import NO_GEOMETRY, POINT_BYTES
 from yolo_data.support import limits

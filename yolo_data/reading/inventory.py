@@ -7,9 +7,8 @@ from itertools import chain, islice
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from yolo_data.errors import ignoring_bad_input
-from yolo_data.index.identical import copies_among
+from yolo_data.index import Index, copies_among
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.record import Index
 from yolo_data.reading.discovery.folders import is_under
 from yolo_data.reading.discovery.splits import dataset_around
 from yolo_data.reading.source import Listing, Source, inputs_of, listing_of

@@ -9,8 +9,8 @@ from typing import Any, Iterator, Mapping, Sequence, Union
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index.record import Index
-from yolo_data.index.split_names import SPLITS, split_of
+from yolo_data.index import Index
+from yolo_data.index.parts import SPLITS, split_of
 from yolo_data.reading.discovery.braces import first_named, is_pattern
 from yolo_data.reading.discovery.folders import names_in
 from yolo_data.reading.formats.given_keys import find_source, named_folder

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from yolo_data.index.record import Index
-from yolo_data.index.split_names import split_of
+from yolo_data.index import Index
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import is_under
 from yolo_data.reading.discovery.splits import MissingSplitError, split_word_in
 from yolo_data.reading.source import Source

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from yolo_data.index import Index
 from yolo_data.index.image_bytes import KEY_BYTES
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import OWN_FILE
-from yolo_data.index.record import Index
 from yolo_data.reading.builder import IndexBuilder, Inspected, inspected
-from yolo_data.reading.cache.stamps import Stamps, packed
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.source import Listing
+from yolo_data.reading.stamps import Stamps, packed
 from yolo_data.storage import files
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.range_file import RangeFile

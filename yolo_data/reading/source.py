@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, Protocol, Sequence
 
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import CocoIds
 from yolo_data.reading.labels.boxes import ImageLabels

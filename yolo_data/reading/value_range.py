@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple, Sequence
 
@@ -10,16 +12,16 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, ignoring_bad_input, warn
 from yolo_data.imaging.raw_pixels import header_in
-from yolo_data.imaging.value_samples import ValueSample
-from yolo_data.index import contrast
+from yolo_data.imaging.value_samples import ValueSample, whole_range
+from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import Part
-from yolo_data.index.record import Index
 from yolo_data.layout.levels import WHOLE_TYPE, Levels
+from yolo_data.reading.bands import notes_on_clipping, positions_to_probe, probe
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import find_source
 from yolo_data.reading.locating import Data, discovering
-from yolo_data.reading.reading import read_part, read_split
+from yolo_data.reading.reader import read_part, read_split
 from yolo_data.reading.records.images import Records
 from yolo_data.support.log import inform
 
@@ -54,14 +56,14 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
         datasets = [part.value_samples for part in index.parts]
         measured = [_Measured(samples, is_train=False) for samples in datasets]
 
-    ends = () if contrast.fill_their_types(datasets) else contrast.range_holding(datasets)
+    ends = () if fill_their_types(datasets) else range_holding(datasets)
     _refuse_if_flat(datasets, ends)
     if settings.model.uint_io and settings.model.input_channels not in (1, 3):
         _refuse_if_a_band_is_flat(datasets, ends)
     if not ends:
         return settings.changed({_KEY: WHOLE_TYPE})
     _refuse_if_8_bits_change(index.whole, ends)
-    for note in contrast.notes_on_clipping(index, ends):
+    for note in notes_on_clipping(index, ends):
         warn(f"{note}. {note.remedy}")
     if is_training or all(each.is_train for each in measured):
         inform(f"{_KEY} is {list(ends)}, which holds the values of the training images.")
@@ -112,21 +114,21 @@ def _samples_of_unread_records(part: Part) -> list[ValueSample]:
         if header and not header.is_deep:
             return []
     sizes = np.array(list(records.stated_sizes.values()))
-    chosen = [positions[n] for n in contrast.positions_to_probe(sizes)]
-    return list(filter(None, (contrast.probe(read, n, f"record {n}") for n in chosen)))
+    chosen = [positions[n] for n in positions_to_probe(sizes)]
+    return list(filter(None, (probe(read, n, f"record {n}") for n in chosen)))
 
 
 def _ask_for_a_missing_extra(index: Index) -> None:
     """Deep images go unmeasured if they need the `tiff` extra. Decoding them raises that error."""
     deep = np.flatnonzero(index.bands[:, 2])
     if len(deep):
-        for image_id in deep[contrast.positions_to_probe(index.image_wh[deep])].tolist():
-            contrast.probe(ImageBytes(index).read, image_id, index.path(image_id))
+        for image_id in deep[positions_to_probe(index.image_wh[deep])].tolist():
+            probe(ImageBytes(index).read, image_id, index.path(image_id))
 
 
 def _refuse_if_flat(datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]) -> None:
     for samples in datasets:
-        if loss := contrast.flattened(samples, ends):
+        if loss := flattened(samples, ends):
             raise DataError(
                 f"The images differ too much for one range of values: {loss}. {_CHOICES}. If the "
                 f"values themselves matter, set it to {list(ends) if ends else WHOLE_TYPE}."
@@ -137,7 +139,7 @@ def _refuse_if_a_band_is_flat(
     datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]
 ) -> None:
     for samples in datasets:
-        if loss := contrast.flattened_band(samples, ends):
+        if loss := flattened_band(samples, ends):
             raise DataError(
                 f"The bands differ too much for one range in 8 bits: {loss}. Set model.uint_io to "
                 "false and model.precision to single, which keep all levels. Or set "
@@ -154,3 +156,93 @@ def _refuse_if_8_bits_change(index: Index, ends: tuple[float, ...]) -> None:
             f"as {index.path(shallow[0])}. {_CHOICES}, or to {WHOLE_TYPE}, which gives each the "
             "whole range of its type."
         )
+
+
+_IMAGES_PER_OUTLIER = 32
+_SENSOR_TOPS = (255, 1023, 4095, 16383)  # Of 8, 10, 12 and 14 bits.
+_FEWEST_LEVELS = 16
+
+
+def fill_their_types(datasets: Sequence[Sequence[ValueSample]]) -> bool:
+    """Tell whether the whole range of each type clips nothing, and keeps half of the levels."""
+    for dtype in {sample.dtype for samples in datasets for sample in samples}:
+        of_type = [[each for each in samples if each.dtype == dtype] for samples in datasets]
+        (low, high), (floor, ceiling) = _extent(of_type), whole_range(dtype)
+        is_narrow = 0 < high - low < (ceiling - floor) / 2
+        if is_narrow or low < floor or high > ceiling:
+            return False
+    return True
+
+
+def range_holding(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+    """Return round ends around the values of some datasets, of which one at least has samples."""
+    low, high = _extent(datasets)
+    if low == high:  # Every image is blank.
+        low, high = min(low, 0), max(high, 1)
+    for top in _SENSOR_TOPS:
+        if low >= 0 and high <= top and high - low >= 0.75 * top:
+            return 0, top
+    digits = 2 - math.floor(math.log10(high - low))
+    if all(np.dtype(sample.dtype).kind != "f" for samples in datasets for sample in samples):
+        digits = min(digits, 0)
+    unit = 10.0**-digits
+    ends = (
+        round(math.floor(low / unit) * unit, digits),
+        round(math.ceil(high / unit) * unit, digits),
+    )
+    low, high = (int(end) if end.is_integer() else end for end in ends)
+    return low, high
+
+
+def flattened(
+    samples: Sequence[ValueSample], ends: Sequence[float], fewest_levels: int = _FEWEST_LEVELS
+) -> str | None:
+    """Describe the loss, if most images of some type keep only a few of 256 levels.
+
+    Without `ends`, each image has the whole range of its type.
+    """
+    for dtype in sorted({sample.dtype for sample in samples}):
+        of_type = [sample for sample in samples if sample.dtype == dtype]
+        floor, ceiling = ends or whole_range(dtype)
+        losses = []
+        for sample in of_type:
+            span = max(min(sample.high, ceiling) - max(sample.low, floor), 0)
+            levels = math.floor(255 * span / (ceiling - floor)) + 1
+            if levels < fewest_levels and sample.distinct > 2 * levels:
+                losses.append(
+                    f"{sample.path} has values from {sample.low:g} to {sample.high:g}, which would "
+                    f"become {levels} of 256 levels"
+                )
+        if len(losses) > len(of_type) / 2:
+            return losses[0]
+    return None
+
+
+def flattened_band(samples: Sequence[ValueSample], ends: Sequence[float]) -> str | None:
+    """Describe the loss, if one band keeps only a few of 256 levels in most images."""
+    losses: dict[int, list[str]] = defaultdict(list)
+    for sample in samples:
+        floor, ceiling = ends or whole_range(sample.dtype)
+        for band, span in enumerate(sample.band_spans, 1):
+            levels = math.floor(255 * span / (ceiling - floor)) + 1
+            if span and levels < _FEWEST_LEVELS:
+                losses[band].append(
+                    f"band {band} of {sample.path} would keep {levels} of 256 levels"
+                )
+    return next((found[0] for found in losses.values() if len(found) > len(samples) / 2), None)
+
+
+def _extent(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+    lows, highs = zip(*(_extent_of_one(samples) for samples in datasets if samples))
+    return min(lows), max(highs)
+
+
+def _extent_of_one(samples: Sequence[ValueSample]) -> tuple[float, float]:
+    """Hold every image, unless a rare one, such as a frame of a fire, would flatten the others."""
+    lows = sorted(sample.low for sample in samples)
+    highs = sorted((sample.high for sample in samples), reverse=True)
+    outliers = len(samples) // _IMAGES_PER_OUTLIER
+    usual_span = highs[outliers] - lows[outliers]
+    if 0 < 4 * usual_span < highs[0] - lows[0]:
+        return lows[outliers], highs[outliers]
+    return lows[0], highs[0]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.helpers import texture, write
 from yolo_data import open_index
-from yolo_data.index.geometry.record import points_in
+from yolo_data.index.geometry import points_in
 from yolo_data.index.notes import Kind
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels import tracing

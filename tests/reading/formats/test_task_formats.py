@@ -12,7 +12,7 @@ from tests.helpers import assert_same, one_epoch, texture, write
 from tests.plan.painted import centres, inside, iou, task_config
 from yolo_data import DataError, from_records, open_index
 from yolo_data.export import export
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
 from yolo_data.reading.labels.tracing import traced
 from yolo_data.support import limits

@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_data.detect.evaluation.objects import Objects
 from yolo_data.errors import warn
-from yolo_data.index.geometry.record import points_in, polygons_in
+from yolo_data.index.geometry import points_in, polygons_in
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.support.wording import counted
 

@@ -19,7 +19,7 @@ from yolo_data.detect.evaluation.overlaps import (
 from yolo_data.detect.evaluation.stitching import Found
 from yolo_data.detect.evaluation.truth import Truth
 from yolo_data.errors import DataError
-from yolo_data.index.marks import ANY_CLASS
+from yolo_data.index.parts import ANY_CLASS
 from yolo_data.reading.formats.coco.lvis import FREQUENCIES
 
 _AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}

@@ -24,7 +24,7 @@ from yolo_data.detect.evaluation.table import evaluation_table
 from yolo_data.detect.evaluation.touching import touching_pairs
 from yolo_data.detect.evaluation.truth import read_truth
 from yolo_data.errors import DataError, warn
-from yolo_data.index.runs import places_in_runs
+from yolo_data.index.ragged import places_in_runs
 from yolo_data.order.ranks import has_process_group
 from yolo_data.reading import Data, open_split
 from yolo_data.storage.textfiles import StrPath

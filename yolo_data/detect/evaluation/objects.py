@@ -6,9 +6,8 @@ from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.index import Index
-from yolo_data.index.marks_in_use import difficult_rows, marks_of
-from yolo_data.index.runs import places_in_runs
+from yolo_data.index import Index, difficult_rows, marks_of
+from yolo_data.index.ragged import places_in_runs
 
 
 class Objects(NamedTuple):

@@ -16,7 +16,7 @@ from yolo_data.detect.evaluation.coco_shapes import (
 from yolo_data.detect.evaluation.objects import Objects, corners_from, pair_keys
 from yolo_data.detect.evaluation.touching import touching_pairs
 from yolo_data.errors import DataError
-from yolo_data.index.marks import ANY_CLASS
+from yolo_data.index.parts import ANY_CLASS
 
 LEAST_OVERLAP = 0.5  # No score counts a smaller one.
 _MASK_SHARE = 0.53  # Of a person's box, on average in COCO. Keypoints are scored by that area.

@@ -11,7 +11,7 @@ from yolo_data.detect.evaluation.mask_runs import Runs
 from yolo_data.detect.evaluation.rotated import upright_boxes
 from yolo_data.detect.evaluation.seams import Views, merged
 from yolo_data.errors import DataError
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 
 Shapes = Dict[str, Any]  # Of one detection, with COCO's keys.
 

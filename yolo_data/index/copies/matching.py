@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from yolo_data.index.copies.candidates import MOST_PER_IMAGE, candidate_pairs
-from yolo_data.index.copies.comparing import are_copies
-from yolo_data.index.copies.hashes import Hashes, aligned_correlations, correlations, hashes_of
+from yolo_data.index.copies.hashes import (
+    MOST_PER_IMAGE,
+    Hashes,
+    aligned_correlations,
+    candidate_pairs,
+    correlations,
+    hashes_of,
+)
+from yolo_data.index.copies.thumbnails import SIDE
 from yolo_data.support.parallel import map_with_progress
 
 _LEAST_ALIGNED_CORRELATION = 0.8
@@ -64,3 +72,129 @@ def _confirmed(pairs: np.ndarray, thumbnails: np.ndarray, spectra: np.ndarray) -
         chunk = slice(start, start + _PAIRS_IN_CACHE)
         is_copy[chunk] = are_copies(pictures[:, chunk])
     return np.asarray(pairs[is_copy])
+
+
+_LEAST_COARSE_CORRELATION = 0.75
+_LEAST_AGREEMENT, _MOST_DIFFERENCE, _LEAST_DETAIL = 0.9, 1.6, 0.55  # See _Likeness.
+_MOST_MOVE = 0.15 * SIDE  # In cells, for a shift and for a stretch.
+_NO_MOVE = 0.12  # In cells. Resizing alone moves a picture by less.
+_FAINT = 0.1  # Of a picture's mean energy of detail. A place with less hardly counts.
+
+_CELLS = np.arange(SIDE)
+_FROM_CENTRE = _CELLS - (SIDE - 1) / 2
+_MOVES = np.stack([np.ones(SIDE), _FROM_CENTRE / (SIDE / 2)])  # Of each cell, by shift and stretch.
+_SLOPE = np.asarray(np.gradient(np.eye(SIDE), axis=0))
+
+
+def _blur_matrix(sigma: float) -> np.ndarray:
+    weights = np.exp(-0.5 * ((_CELLS[:, None] - _CELLS) / sigma) ** 2)
+    weights[weights < 1e-4] = 0
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+_FINE, _MEDIUM, _COARSE, _WIDE = map(_blur_matrix, (0.7, 1.2, 2.0, 4.0))
+
+
+class _Likeness(NamedTuple):
+    """Each field has a value for each pair."""
+
+    agreement: np.ndarray  # The mean correlation of the small places that have detail, up to 1.
+    difference: np.ndarray  # The largest at one place, such as an object that only one shows.
+    detail: np.ndarray  # The share of the picture that has detail.
+
+
+def are_copies(pictures: np.ndarray) -> np.ndarray:
+    """Return (n,) booleans. The second picture of a pair must already be mirrored as the first."""
+    is_copy = np.asarray((pictures[0] == pictures[1]).all(axis=(1, 2)))
+    undecided = np.flatnonzero(~is_copy)
+    pictures = pictures[:, undecided].astype(np.float64)
+
+    coarse = _details(pictures, _MEDIUM, _WIDE)
+    warps, correlations = _aligned(coarse, np.zeros((len(undecided), 2, 2)))
+    is_likely = correlations >= _LEAST_COARSE_CORRELATION
+    pictures, warps = pictures[:, is_likely], warps[is_likely]
+
+    warps, _ = _aligned(_details(pictures, _FINE, _COARSE), warps)
+    likeness = _likeness(*_overlaid(pictures, warps))
+    # Where all else agrees closely, as under a fixed camera, even a small difference is an object.
+    most_difference = np.minimum(0.4 + 35 * (1 - likeness.agreement), _MOST_DIFFERENCE)
+    # Any two plain shapes can be moved onto each other, so simple pictures must match in place.
+    is_in_place = np.abs(warps).max(axis=(1, 2)) <= _NO_MOVE
+    is_copy[undecided[is_likely]] = (
+        (likeness.agreement >= _LEAST_AGREEMENT)
+        & (likeness.difference <= most_difference)
+        & (is_in_place | (likeness.detail >= _LEAST_DETAIL))
+    )
+    return is_copy
+
+
+def _blurred(pictures: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    return np.asarray(blur @ pictures @ blur.T)
+
+
+def _details(pictures: np.ndarray, slight_blur: np.ndarray, strong_blur: np.ndarray) -> np.ndarray:
+    return np.asarray(_blurred(pictures, slight_blur) - _blurred(pictures, strong_blur))
+
+
+def _normalised(pictures: np.ndarray) -> np.ndarray:
+    energies = np.einsum("...yx,...yx->...", pictures, pictures) / SIDE**2
+    return np.asarray(pictures * (energies[..., None, None] + 1e-9) ** -0.5)
+
+
+def _aligned(pictures: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Improve warps by Lucas and Kanade's method. Also return the last correlations that it saw.
+
+    Warps are (n, 2, 2): for y and for x, a shift and a stretch, in cells.
+    """
+    for _ in range(2):
+        overlaid, is_shared = _overlaid(pictures, warps)
+        first, second = _normalised(overlaid)
+        mean, difference = (first + second) / 2, first - second
+        slopes = np.stack([_SLOPE @ mean, mean @ _SLOPE.T]) * is_shared
+        # Each axis is solved by itself, from sums along the other.
+        strengths = _sums_by_row_and_column(slopes, slopes)
+        pulls = _sums_by_row_and_column(slopes, np.broadcast_to(difference, slopes.shape))
+        equations = (strengths[..., None, :] * _MOVES) @ _MOVES.T + 0.1 * np.eye(2)
+        steps = np.linalg.solve(equations, (pulls @ _MOVES.T)[..., None])[..., 0]
+        warps = (warps + steps).clip(-_MOST_MOVE, _MOST_MOVE)
+    return warps, np.einsum("nyx,nyx->n", first, second) / SIDE**2
+
+
+def _sums_by_row_and_column(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return (n, 2, SIDE) sums of products: of the first by row, and of the second by column."""
+    by_row = np.einsum("nyx,nyx->ny", left[0], right[0])
+    return np.stack([by_row, np.einsum("nyx,nyx->nx", left[1], right[1])], axis=1)
+
+
+def _overlaid(pictures: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Move each picture half of the way to the other. Also return a mask of what both show."""
+    moves = warps @ _MOVES / 2  # (n, 2, SIDE)
+    is_inside = np.abs(_FROM_CENTRE) + np.abs(moves) <= SIDE / 2 - 1
+    places = np.stack([_CELLS - moves, _CELLS + moves])
+    # Repeat the edge of the shared part, so that what only one picture shows leaves no trace.
+    lowest = np.where(is_inside, places, SIDE).min(axis=-1, keepdims=True)
+    highest = np.where(is_inside, places, 0).max(axis=-1, keepdims=True)
+    places = places.clip(lowest, highest)
+    cells, fractions = np.divmod(places.ravel(), 1)
+    sampling, rows = np.zeros((places.size, SIDE)), np.arange(places.size)
+    sampling[rows, cells.astype(np.int64)] = 1 - fractions
+    sampling[rows, cells.astype(np.int64) + 1] = fractions
+    sampling = sampling.reshape(*places.shape, SIDE)
+    overlaid = sampling[:, :, 0] @ pictures @ sampling[:, :, 1].swapaxes(-1, -2)
+    return overlaid, is_inside[:, 0, :, None] & is_inside[:, 1, None, :]
+
+
+def _likeness(pictures: np.ndarray, is_shared: np.ndarray) -> _Likeness:
+    details = _normalised(_details(pictures, _FINE, _COARSE) * is_shared)
+    first, second = details
+    energies, noise = _blurred(details**2, _COARSE), _FAINT / 20
+    correlations = (_blurred(first * second, _COARSE) + noise) / np.sqrt((energies + noise).prod(0))
+    energy = energies.mean(axis=0)
+    weights = is_shared * energy / (energy + _FAINT)
+    total = weights.sum(axis=(1, 2)) + 1e-9
+    differences = _blurred((first - second) ** 2, _FINE) / (energy + 5 * _FAINT)
+    return _Likeness(
+        (weights * correlations).sum(axis=(1, 2)) / total,
+        differences.max(axis=(1, 2)),
+        total / is_shared.sum(axis=(1, 2)),
+    )

@@ -13,12 +13,12 @@ from yolo_data.imaging.jpegs import decoded_jpeg, is_jpeg
 from yolo_data.imaging.pillow_formats import MissingPluginError
 from yolo_data.imaging.raw_pixels import raw_pixels, tiff_in
 from yolo_data.imaging.value_samples import is_missing, sample_of
+from yolo_data.index.arrays import Tiling
 from yolo_data.index.image_bytes import ImageBytes, Request
-from yolo_data.index.tiling.record import Tiling
 from yolo_data.support.parallel import map_with_progress
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
 
 SIDE = 32
 _LEAST_DECODED_SIDE = 56  # A JPEG is reduced as far as leaves this many pixels.

@@ -9,7 +9,7 @@ import numpy as np
 from yolo_data.config import loader_settings
 from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError
-from yolo_data.index.geometry.sided_names import mirrored_pairs
+from yolo_data.index import mirrored_pairs
 from yolo_data.integrations.albumentations import hook_for
 from yolo_data.support.extras import import_extra
 from yolo_data.support.log import inform

@@ -11,11 +11,10 @@ from typing import Any, Mapping
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index import Index
-from yolo_data.index.choosing.classes import renumbered
-from yolo_data.index.contrast import flattened
+from yolo_data.index import Index, renumbered
 from yolo_data.index.parts import NO_CLASS
 from yolo_data.reading import open_index
+from yolo_data.reading.value_range import flattened
 from yolo_data.storage.cache_folder import written_once
 
 _LEAST_NAMES = 2000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_data.index import Index
-from yolo_data.index.runs import places_in_runs
+from yolo_data.index.ragged import places_in_runs
 from yolo_data.plan.box_kernel import ALL_WHOLE, KeptBoxes, carry_boxes
 from yolo_data.plan.corners import pixel_corners
 from yolo_data.plan.recipe import Recipe

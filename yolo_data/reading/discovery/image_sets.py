@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Iterator, Sequence
 
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import images_under, names_in
 from yolo_data.reading.discovery.image_lists import lines_of
 from yolo_data.reading.discovery.pairing import stem_of

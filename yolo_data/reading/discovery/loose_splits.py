@@ -6,7 +6,7 @@ import os
 from collections import Counter, defaultdict
 
 from yolo_data.errors import DataError
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import is_image_name, split_listing, walk
 from yolo_data.reading.discovery.image_lists import is_image_list
 from yolo_data.reading.discovery.splits import (

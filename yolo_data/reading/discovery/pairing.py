@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Callable, Iterator, NamedTuple, Sequence
 
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import (
     files_under,
     is_image_name,

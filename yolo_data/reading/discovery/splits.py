@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import Iterable, Mapping, TypeVar
 
 from yolo_data.errors import DataError
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import is_image_name, names_in
 from yolo_data.storage.files import (
     is_file,

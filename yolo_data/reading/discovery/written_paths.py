@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from typing import Iterator, Sequence, Tuple
 from urllib.parse import quote
 
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import is_image_name, names_in, plain_name, walk
 from yolo_data.reading.discovery.splits import split_on_way
 from yolo_data.storage.files import (

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.braces import is_pattern
 from yolo_data.reading.discovery.image_sets import SET_FOLDERS, folder_of_set, is_image_set
 from yolo_data.reading.discovery.splits import dataset_root

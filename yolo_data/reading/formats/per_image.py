@@ -9,7 +9,7 @@ from typing import Callable, Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.reading.discovery.folders import is_image_name, walk
 from yolo_data.reading.discovery.image_lists import distinct_images, images_at, is_list_of_paths
 from yolo_data.reading.discovery.image_sets import images_in_sets, is_image_set, sets_by_split

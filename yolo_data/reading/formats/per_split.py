@@ -9,8 +9,8 @@ from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton
-from yolo_data.index.split_names import split_of
+from yolo_data.index.geometry import Skeleton
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import names_in
 from yolo_data.reading.discovery.image_lists import distinct_images
 from yolo_data.reading.discovery.splits import (

@@ -6,7 +6,7 @@ import os
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index.split_names import SPLITS, split_of
+from yolo_data.index.parts import SPLITS, split_of
 from yolo_data.reading.discovery.folders import is_image_name, is_under, names_in, split_listing
 from yolo_data.reading.discovery.image_lists import first_listed_image, is_image_list
 from yolo_data.reading.discovery.image_sets import folder_of_set, is_image_set

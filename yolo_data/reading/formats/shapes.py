@@ -6,9 +6,9 @@ import unicodedata
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton
-from yolo_data.index.marks import ANY_CLASS
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
+from yolo_data.index.parts import ANY_CLASS
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.labels.coordinates import Outline, enclosing_xywh, numbers, rotated_outline
 from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined

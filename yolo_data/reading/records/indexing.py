@@ -14,9 +14,9 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header, usual_suffix
-from yolo_data.index.marks import ANY_CLASS
+from yolo_data.index import Index
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.record import Index
+from yolo_data.index.parts import ANY_CLASS
 from yolo_data.reading.builder import IndexBuilder, Inspected, inspected, note_on_size
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.labels.coordinates import is_stored_size, numbers

@@ -7,7 +7,7 @@ from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton, points_in, polygons_in
+from yolo_data.index.geometry import Skeleton, points_in, polygons_in
 from yolo_data.index.parts import CocoIds
 from yolo_data.reading.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.reading.formats.coco.document import Document

@@ -8,7 +8,7 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
 from yolo_data.reading.formats.coco.annotations import (
     CROWD,

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import numpy as np
 
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import CocoIds
 from yolo_data.reading.discovery.image_lists import distinct_images

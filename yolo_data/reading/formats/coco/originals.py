@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry.record import points_in, polygons_in
+from yolo_data.index.geometry import points_in, polygons_in
 from yolo_data.index.parts import NO_CLASS
 from yolo_data.reading.formats.coco.annotations import CROWD, IGNORED, is_annotation, key_of
 from yolo_data.reading.formats.coco.document import Document, read_document
@@ -26,7 +26,7 @@ from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index import Index
 
 _KNOWN_KEYS = {
     "images": {"id", "file_name", "width", "height"},

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.splits import (
     choose_split,
     dataset_root,

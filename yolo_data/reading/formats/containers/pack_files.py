@@ -20,10 +20,9 @@ from typing import Any, Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
-from yolo_data.index.geometry.record import Geometry
-from yolo_data.index.marks import ANY_CLASS, Marks
-from yolo_data.index.parts import CocoIds
+from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
+from yolo_data.index.geometry import Geometry
+from yolo_data.index.parts import ANY_CLASS, CocoIds, Marks
 from yolo_data.storage.files import is_file
 from yolo_data.storage.textfiles import parse_json, read_bytes, read_text
 from yolo_data.support import limits

@@ -10,13 +10,11 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.contrast import with_measured_values
-from yolo_data.index.geometry.record import ARRAYS as _SHAPE_ARRAYS
-from yolo_data.index.geometry.record import Geometry
-from yolo_data.index.lacking_shapes import notes_on_left_out
+from yolo_data.index import Index
+from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
+from yolo_data.index.geometry import Geometry
 from yolo_data.index.parts import Part
-from yolo_data.index.record import Index
-from yolo_data.reading.cache.stamps import Stamps, packed
+from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.discovery.folders import names_in
 from yolo_data.reading.discovery.splits import choose_split
 from yolo_data.reading.formats.containers.pack_files import (
@@ -37,7 +35,9 @@ from yolo_data.reading.formats.containers.source import container_version, listi
 from yolo_data.reading.formats.signatures import SHARDS
 from yolo_data.reading.formats.yolo import Manifest
 from yolo_data.reading.formats.yolo.label_rows import LabelRules
+from yolo_data.reading.missing_shapes import notes_on_left_out
 from yolo_data.reading.source import Listing, ScanInputs, described
+from yolo_data.reading.stamps import Stamps, packed
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.files import is_file
 

@@ -9,7 +9,7 @@ from typing import Iterable, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.braces import expanded
 from yolo_data.reading.discovery.folders import is_image_name, names_in, walk
 from yolo_data.reading.discovery.splits import are_split_names, split_on_way, split_word_in

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Callable, Iterator, Sequence
 
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index import Index
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Note
-from yolo_data.index.record import Index
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.builder import IndexBuilder
 from yolo_data.reading.discovery.braces import expanded
 from yolo_data.reading.discovery.folders import is_under

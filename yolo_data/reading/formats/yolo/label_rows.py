@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Sequence
 
 from yolo_data.config.dataset_keys import OUTLINES
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
 from yolo_data.reading.formats.text_rows import fields_of, lines_of_labels
 from yolo_data.reading.formats.yolo.poses import has_visibility_flags

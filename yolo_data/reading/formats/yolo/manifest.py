@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Sequence
 
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index.split_names import split_of
+from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.braces import first_named
 from yolo_data.reading.discovery.folders import is_image_name, is_under
 from yolo_data.reading.discovery.image_lists import is_image_list

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Callable, Sequence
 
 import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
+from yolo_data.imaging.pillow_formats import MissingPluginError
+from yolo_data.imaging.raw_pixels import raw_pixels, tiff_in
 from yolo_data.imaging.tiffs import Layout
-from yolo_data.index.contrast import notes_on_clipping
+from yolo_data.imaging.value_samples import ValueSample, band_spans, sample_of
+from yolo_data.index import Index
+from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.record import Index
 from yolo_data.support import limits
+from yolo_data.support.extras import MissingExtraError
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
 
 _KEY = "model.input_channels"
+_FEWEST_PROBES, _MOST_PROBES = 4, 64
+_PROBED_PIXELS = 2**27
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _MOST_COUNTED = 255  # An index holds the number of bands in a byte.
 
 
@@ -111,3 +119,65 @@ def _refuse_to_grey_other_datasets(index: Index, origin: str) -> None:
             f"The manifest of {origin} gives 'channels: 1', and {index.path(coloured[0])} in "
             f"another dataset of the mix has colours. Set {_KEY} to 3 or 1."
         )
+
+
+def with_measured_values(index: Index) -> Index:
+    """Decode a few of a new index's deep images. It is all that a scan decodes."""
+    deep = np.flatnonzero(index.bands[:, 2])
+    if not len(deep):
+        return index
+    images = ImageBytes(index)
+    chosen = deep[positions_to_probe(index.image_wh[deep])].tolist()
+    try:
+        samples = [probe(images.read, image_id, index.path(image_id)) for image_id in chosen]
+    except MissingExtraError:  # Labels can be read without it. A loader asks for it.
+        return index
+    (part,) = index.parts
+    return replace(index, parts=(replace(part, value_samples=tuple(filter(None, samples))),))
+
+
+def positions_to_probe(image_wh: np.ndarray) -> list[int]:
+    """Spread the choice without a fixed step, which could meet only one of alternating cameras."""
+    affordable = int(_PROBED_PIXELS / image_wh.prod(axis=1).mean())
+    count = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
+    if len(image_wh) <= count:
+        return list(range(len(image_wh)))
+    share = len(image_wh) / count
+    return sorted({int((n + n * _GOLDEN_RATIO % 1) * share) for n in range(count)})
+
+
+def probe(read: Callable[[int], bytes], image_id: int, path: str) -> ValueSample | None:
+    """Return None for an image that is damaged or holds no data. A loader reports the damage."""
+    try:
+        data = read(image_id)
+        pixels, tiff = raw_pixels(data), tiff_in(data)
+    except (OSError, MissingPluginError):
+        return None
+    except MemoryError:
+        raise DataError(
+            f"There is not enough memory to decode {path}. Split it into several files, or remove "
+            "it if it is damaged."
+        ) from None
+    if pixels is None or pixels.dtype == np.uint8:
+        return None
+    no_data = tiff.no_data if tiff else None
+    sample = sample_of(pixels, no_data, path)
+    if sample and pixels.shape[2] not in (1, 3):
+        return sample._replace(band_spans=band_spans(pixels[..., : limits.BANDS], no_data))
+    return sample
+
+
+def notes_on_clipping(index: Index, ends: Sequence[float]) -> list[Note]:
+    """Give a note for each dataset in which a range misses most values of most images."""
+    floor, ceiling = ends
+    notes = []
+    for part in index.parts:
+        outside = [each for each in part.value_samples if not floor <= each.median <= ceiling]
+        if len(outside) > len(part.value_samples) / 2:
+            path, low, _, high, *_ = outside[0]
+            detail = (
+                f"its values from {low:g} to {high:g} are clipped to the range from {floor:g} to "
+                f"{ceiling:g}"
+            )
+            notes.append(Note(Kind.FLATTENED, path, detail=detail, image=path))
+    return notes

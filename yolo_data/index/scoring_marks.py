@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from yolo_data.index.marks import ANY_CLASS, Marks
-from yolo_data.index.parts import NO_CLASS
-from yolo_data.index.record import Index
+from yolo_data.index.index import Index
+from yolo_data.index.parts import ANY_CLASS, NO_CLASS, Marks
 
 
 def marks_of(index: Index) -> Marks:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from yolo_data.index.geometry.record import Geometry
+from yolo_data.index.geometry import Geometry
 
 _POINTS_AT_A_TIME = 2**18
 

@@ -1,4 +1,4 @@
-"""Keeping thumbnails between runs, in one file for each split that was read, and their pairs."""
+"""The near copies within one index, or between two."""
 
 from __future__ import annotations
 
@@ -9,18 +9,25 @@ from typing import TYPE_CHECKING, Iterable, NamedTuple
 
 import numpy as np
 
+from yolo_data.index.arrays import Tiling
 from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
-from yolo_data.index.parts import Part
-from yolo_data.index.split_names import split_of
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index.parts import Part, split_of
 from yolo_data.storage import array_files
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.host_lock import host_lock
 from yolo_data.support.fingerprint import digest, fingerprint_of
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
+
+
+def near_copies(index: Index, other: Index | None) -> np.ndarray:
+    if other is None:
+        return cached_pairs(cached_thumbnails(index), None, index.parts[0])
+    thumbnails = np.concatenate([cached_thumbnails(index), cached_thumbnails(other)])
+    return np.asarray(cached_pairs(thumbnails, len(index), index.parts[0]) - [0, len(index)])
+
 
 FORMAT_VERSION = 3  # Raise it when a thumbnail's pixels change, or the pairs that are found.
 PATTERN, PARTIAL_PATTERN = "thumbnails/*.npy", "thumbnails/*.partial"

@@ -77,7 +77,7 @@ def _stamps(paths: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _group_at(paths: np.ndarray, start: int) -> np.ndarray:
-    from yolo_data.reading.cache.statx import stamps_from
+    from yolo_data.reading.statx import stamps_from
 
     def path_at(place: int) -> str:
         return os.fsdecode(paths[place : place + _GROUP_BYTES].tobytes().partition(b"\0")[0])

@@ -10,16 +10,13 @@ from typing import Any, Mapping, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.choosing import classes as class_choice
-from yolo_data.index.choosing import splitting, subsets
-from yolo_data.index.copies import finding
-from yolo_data.index.geometry.fitting import boxes_around_outlines
-from yolo_data.index.geometry.record import Geometry
+from yolo_data.index import selecting, splitting
+from yolo_data.index.arrays import Tiling, Window
+from yolo_data.index.copies import near
+from yolo_data.index.geometry import Geometry, boxes_around_outlines
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import CocoIds, Part
-from yolo_data.index.rereading import with_outlines
-from yolo_data.index.tiling import grid
-from yolo_data.index.tiling.record import Tiling, Window
+from yolo_data.index.tiles import cut_into_tiles
 from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import quoted
 
@@ -91,10 +88,10 @@ class Index:
             seed: With each image's path in its dataset, it decides which `fraction` keeps.
             empty: If false, leave out the images that have no box after the other choices.
         """
-        index = self if images is None else subsets.with_images(self, images)
-        index = index if fraction is None else subsets.with_fraction(index, fraction, seed)
-        index = index if classes is None else class_choice.with_classes(index, classes)
-        return index if empty else subsets.without_empty(index)
+        index = self if images is None else selecting.with_images(self, images)
+        index = index if fraction is None else selecting.with_fraction(index, fraction, seed)
+        index = index if classes is None else selecting.with_classes(index, classes)
+        return index if empty else selecting.without_empty(index)
 
     def split(
         self, val_fraction: float, seed: int = 0, groups: Any = "auto", stratify: bool = False
@@ -126,7 +123,7 @@ class Index:
         """
         if other is not None and not isinstance(other, Index):
             raise DataError(f"other must be an Index, as open_index gives, not {quoted(other)}.")
-        return finding.near_copies(self, other)
+        return near.near_copies(self, other)
 
     def tiles(self, size: int, overlap: float = 0.2, empty_share: float = 1.0) -> Index:
         """Return an index of square windows, at the images' own resolution.
@@ -140,11 +137,13 @@ class Index:
                 larger than that lies whole in some tile.
             empty_share: Leave out tiles without a box until they are at most this share of all.
         """
+        from yolo_data.reading.reader import with_outlines
+
         configs = [part.request.dataset for part in self.parts if part.request]
         is_tight = all(dataset.tight_boxes for dataset in configs)
         is_by_path = any(dataset.empty_tiles_by_path for dataset in configs)
         whole = with_outlines(self) if is_tight else self
-        return grid.tiles(whole, size, overlap, empty_share, is_tight, is_by_path)
+        return cut_into_tiles(whole, size, overlap, empty_share, is_tight, is_by_path)
 
     def window(self, i: int) -> Window:
         """Return the position of tile `i`'s image before the cut, and x0, y0, x1, y1 in it."""

@@ -8,20 +8,29 @@ from functools import partial
 from operator import attrgetter
 from typing import Callable
 
+import numpy as np
+
 from yolo_data.config import DatasetSettings
-from yolo_data.errors import DataError, warn
-from yolo_data.index.choosing.classes import with_joined_classes
-from yolo_data.index.lacking_shapes import notes_on_lack
-from yolo_data.index.missing_outlines import with_missing_outlines_settled
-from yolo_data.index.mixing import joined_by_name, mix
-from yolo_data.index.parts import PartRequest
-from yolo_data.index.record import Index
-from yolo_data.index.split_names import SPLITS, split_of
-from yolo_data.reading.cache.fast_start import Opened, opened_split
-from yolo_data.reading.cache.scans import cached_scan
-from yolo_data.reading.chosen_by_keys import chosen_by_keys
+from yolo_data.config.dataset_keys import OUTLINES
+from yolo_data.errors import DataError, StorageError, warn
+from yolo_data.index import (
+    Index,
+    cut_again,
+    cut_into_tiles,
+    joined_by_name,
+    mix,
+    renumbered,
+    taken,
+    with_joined_classes,
+    with_tightness,
+)
+from yolo_data.index.geometry import Geometry
+from yolo_data.index.notes import Kind
+from yolo_data.index.parts import SPLITS, PartRequest, split_of
+from yolo_data.index.ragged import places_in_runs
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import LOCATING_KEYS, find_source, has_given_file
+from yolo_data.reading.label_cache import Opened, cached_scan, opened_split
 from yolo_data.reading.locating import (
     Data,
     cache_folder_of,
@@ -30,6 +39,11 @@ from yolo_data.reading.locating import (
     found_sources,
     paths_in,
     place_of,
+)
+from yolo_data.reading.missing_shapes import (
+    notes_on_lack,
+    notes_on_left_out,
+    with_missing_outlines_settled,
 )
 from yolo_data.reading.roles import role_of_whole, says_val
 from yolo_data.storage.archives import checking_once, hold_on
@@ -175,3 +189,136 @@ def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> In
     if split_of(split) == "test" and role != "test" and (dataset.val_fraction or not is_alone):
         raise MissingSplitError(f"{path} has no 'test' split.")
     return index
+
+
+def chosen_by_keys(
+    index: Index, side: str | None, is_train: bool, dataset: DatasetSettings
+) -> Index:
+    """Apply the keys that were not applied when the index was opened."""
+    keys = {
+        name: dataset.given(name) for name in ("classes", "fraction", "val_fraction", "tile_size")
+    }
+    keys["val_fraction"] = keys["val_fraction"] if side in ("train", "val") else None
+    _refuse_idle_groups(index, dataset)
+    due = {}
+    for name, value in keys.items():
+        applied = {(name, value) in part.applied_keys for part in index.parts}
+        if len(applied) > 1:
+            raise DataError(
+                f"dataset.{name} was applied to some datasets of the mix when they were opened, "
+                "and not to the others. Open all of them with it, or none."
+            )
+        if value and not applied.pop():
+            due[name] = value
+    was_thinned = all(("empty_images", False) in part.applied_keys for part in index.parts)
+    if not dataset.empty_images and not was_thinned:
+        due["empty_images"] = False
+    if not due:
+        return index
+    try:
+        classes = due.get("classes")
+        if classes and not isinstance(classes[0], str):
+            classes = dict(classes)
+        index = index.select(classes, due.get("fraction"))
+        if "val_fraction" in due:
+            index = index.split(due["val_fraction"], groups=dataset.val_groups)[side == "val"]
+        if "empty_images" in due:
+            if not len(index.box_rows):
+                raise MissingSplitError(
+                    f"No image of {index.origin} has a box, and dataset.empty_images is off."
+                )
+            index = index.select(empty=False)
+        if "tile_size" in due:  # Scores need every tile, since false detections lie in empty ones.
+            empty_share = dataset.tile_empty_share if is_train else 1
+            layout = (dataset.tile_size, dataset.tile_overlap, empty_share)
+            whole = with_outlines(index) if dataset.tight_boxes else index
+            index = cut_into_tiles(whole, *layout, dataset.tight_boxes, dataset.empty_tiles_by_path)
+    except (StorageError, MissingSplitError):
+        raise
+    except DataError as error:
+        raise DataError(f"Cannot apply dataset.{' and dataset.'.join(due)}: {error}") from None
+    if "val_fraction" in due:
+        due["val_groups"] = dataset.val_groups
+    parts = (replace(p, applied_keys=(*p.applied_keys, *due.items())) for p in index.parts)
+    return replace(index, parts=tuple(parts))
+
+
+def _refuse_idle_groups(index: Index, dataset: DatasetSettings) -> None:
+    groups = dataset.given("val_groups")
+    if groups and not dataset.val_fraction:
+        raise DataError(
+            "The config sets dataset.val_groups, which has no effect without "
+            "dataset.val_fraction. Set that too. If you call split() yourself, pass it groups."
+        )
+    for part in index.parts:
+        applied = dict(part.applied_keys).get("val_groups", groups)
+        if groups and applied != groups:
+            raise DataError(
+                f"dataset.val_groups is {groups}, but {index.origin} was split with {applied}. "
+                "Give open_index() the same config."
+            )
+
+
+_OF_A_TASK = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEYPOINTS)
+
+
+def with_needed_shapes(index: Index, dataset: DatasetSettings, is_training: bool) -> Index:
+    """The index may have been opened with another config, and cut into tiles by hand."""
+    task = dataset.shapes_for(is_training)
+    if not task and index.tiling and dataset.tight_boxes:
+        task = OUTLINES
+    return with_tightness(with_geometry(index, task), dataset.tight_boxes)
+
+
+def with_outlines(index: Index) -> Index:
+    return with_geometry(index, OUTLINES)
+
+
+def with_geometry(index: Index, task: str) -> Index:
+    if not task or all(part.request and part.request.task == task for part in index.parts):
+        return index
+    if task == OUTLINES and all(part.request.task for part in index.parts if part.request):
+        return index  # The outlines are read for every task, and records always have theirs.
+    if index.tiling:
+        return cut_again(index, partial(with_geometry, task=task))
+    known = index.geometry or Geometry.empty(len(index.box_rows))
+    notes = [note for note in index.notes if known.task == task or note.kind not in _OF_A_TASK]
+    parts, pieces, places = [], [], []
+    for number, part in enumerate(index.parts):
+        images = np.flatnonzero(index.part_ids == number)
+        places.append(places_in_runs(index.box_offsets, images))
+        if part.request:
+            dataset = part.request.dataset  # For poses, COCO has another file.
+            dataset = replace(dataset, task=task) if task == "pose" else dataset
+            request = part.request._replace(dataset=dataset, task=task)
+            own = _read_again(index, images, number, request)
+            if not own.geometry or not np.array_equal(own.box_rows, index.box_rows[places[-1]]):
+                raise _mismatch(part.origin, task)
+            parts.append(replace(part, request=request))
+            pieces.append(own.geometry)
+            notes += [note for note in own.notes if note.kind is not Kind.SHARED_IMAGES]
+        else:
+            parts.append(part)
+            pieces.append(known.taken(places[-1]))
+            notes += notes_on_lack(pieces[-1], task, part.origin)
+            if task == "segment" != known.task:
+                notes += notes_on_left_out(index, places[-1])
+    joined = Geometry.joined([replace(piece, task=task) for piece in pieces])
+    geometry = joined.taken(np.argsort(np.concatenate(places)))
+    return replace(index, geometry=geometry, parts=tuple(parts), notes=tuple(dict.fromkeys(notes)))
+
+
+def _read_again(index: Index, images: np.ndarray, number: int, request: PartRequest) -> Index:
+    """Choose the same images and classes from a part as `index` has."""
+    part, whole, rows = index.parts[number], request.read(request), index.part_rows[images]
+    if whole.names != part.names or rows.max(initial=-1) >= len(whole):
+        raise _mismatch(part.origin, request.task)
+    return renumbered(taken(whole, rows, ""), part.class_of, index.names)
+
+
+def _mismatch(origin: str, task: str) -> DataError:
+    return DataError(
+        f"The index of {origin} was opened without the shapes for {task}, and those belong to "
+        "other objects than it has. Give open_index() the loader's config, as in "
+        "open_index(data, 'train', cfg)."
+    )

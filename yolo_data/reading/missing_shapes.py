@@ -1,4 +1,4 @@
-"""What becomes of the objects that lack the outline which `segment` or `obb` needs."""
+"""Telling that a dataset has none of the shapes that a task needs, and what it has instead."""
 
 from __future__ import annotations
 
@@ -9,11 +9,37 @@ import numpy as np
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import LostObjectsError
-from yolo_data.index.geometry.record import Geometry
-from yolo_data.index.notes import Kind
-from yolo_data.index.record import Index
-from yolo_data.index.tiling.cutting import cut_again
-from yolo_data.support.wording import quoted
+from yolo_data.index import Index, cut_again
+from yolo_data.index.geometry import Geometry
+from yolo_data.index.notes import Kind, Note
+from yolo_data.support.wording import counted, quoted
+
+_NEEDED = {"segment": "polygons or masks", "obb": "oriented boxes or polygons", "pose": "keypoints"}
+
+
+def notes_on_lack(geometry: Geometry | None, task: str, origin: str) -> list[Note]:
+    if not geometry or task not in _NEEDED or not len(geometry.keypoints):
+        return []
+    outlines, poses = geometry.has_outline.sum(), geometry.has_keypoints.sum()
+    if poses if task == "pose" else outlines:
+        return []
+    found = counted(len(geometry.keypoints), "box")
+    found += (
+        f", {outlines} with polygons" if outlines else f", {poses} with keypoints" * bool(poses)
+    )
+    return [Note(Kind.NO_SHAPES, origin, detail=f"{task} needs {_NEEDED[task]}; found {found}")]
+
+
+def notes_on_left_out(index: Index, rows: np.ndarray) -> list[Note]:
+    """Note the rows that segmentation leaves out, where no label file is at hand to point to."""
+    has_outline = index.geometry.has_outline[rows] if index.geometry else np.zeros(len(rows), bool)
+    lacking = rows[~has_outline] if has_outline.any() else rows[:0]
+    paths = map(index.path, index.images_of(lacking))
+    return [
+        Note(Kind.NO_OUTLINE, path, 0, index.names[int(class_id)], path, tuple(box))
+        for path, (class_id, *box) in zip(paths, index.box_rows[lacking].tolist())
+    ]
+
 
 _STRAY_SHARE = 0.01
 _FEW, _SHARE_OF_FEW = 3, 0.1  # In a small dataset, so many are strays up to this share.

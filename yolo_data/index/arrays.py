@@ -11,7 +11,7 @@ import numpy as np
 from yolo_data.support.fingerprint import fingerprint_of
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
 
 
 class Window(NamedTuple):

@@ -15,7 +15,7 @@ from yolo_data.storage import files
 from yolo_data.support.parallel import map_with_progress
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
 
 
 def first_copies(index: Index) -> np.ndarray:

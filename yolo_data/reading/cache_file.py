@@ -11,12 +11,11 @@ import numpy as np
 
 from yolo_data.errors import warn
 from yolo_data.imaging.value_samples import ValueSample
-from yolo_data.index.geometry.record import ARRAYS as GEOMETRY_ARRAYS
-from yolo_data.index.geometry.record import Geometry, Skeleton
-from yolo_data.index.marks import Marks
+from yolo_data.index import Index
+from yolo_data.index.geometry import ARRAYS as GEOMETRY_ARRAYS
+from yolo_data.index.geometry import Geometry, Skeleton
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import IMAGE_COLUMNS, CocoIds, Part
-from yolo_data.index.record import Index
+from yolo_data.index.parts import IMAGE_COLUMNS, CocoIds, Marks, Part
 from yolo_data.reading.inventory import Inventory
 from yolo_data.storage import array_files
 from yolo_data.storage.containers import ByteRanges, RowGroup

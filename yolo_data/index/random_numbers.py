@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from yolo_data.index.record import Index
+    from yolo_data.index.index import Index
 
 _MASKS = np.array([256**count - 1 for count in range(9)], np.uint64)  # Each keeps so many bytes.
 _FOR_TILES = 2

@@ -1,1 +1,0 @@
-"""The outlines and keypoints of objects, which only tasks other than detection need."""

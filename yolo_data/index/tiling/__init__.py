@@ -1,1 +1,0 @@
-"""Tiles of large images, as rows of an Index."""

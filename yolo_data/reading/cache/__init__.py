@@ -1,1 +1,0 @@
-"""The label cache, which spares a dataset that has not changed a second scan."""
