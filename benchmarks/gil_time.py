@@ -27,7 +27,7 @@ from harness.timing import exhaust, timed
 from numba import types
 
 from yolo_data import Loader
-from yolo_data.engine import assembly, choices
+from yolo_data.engine import assembly
 from yolo_data.pixels import GpuDecoder
 from yolo_data.render import TritonRenderer
 
@@ -66,12 +66,12 @@ def without_cuda():
     def renderer_for(backend, spec, recipe):
         renderer = TritonRenderer(spec, backend)
         renderer.launch, renderer.new_images = lambda *_: None, lambda: torch.empty(0)
-        return choices.RendererChoice(renderer)
+        return assembly.RendererChoice(renderer)
 
     stack = ExitStack()
     stack.enter_context(mock.patch.object(assembly, "choose_renderer", renderer_for))
-    stack.enter_context(mock.patch.object(choices, "_is_on_gpu", lambda backend: True))
-    stack.enter_context(mock.patch.object(choices, "decoder_trial", lambda *_: []))
+    stack.enter_context(mock.patch.object(assembly, "_is_on_gpu", lambda backend: True))
+    stack.enter_context(mock.patch.object(assembly, "decoder_trial", lambda *_: []))
     stack.enter_context(mock.patch.object(GpuDecoder, "_place", lambda *_: None))
     return stack
 

@@ -20,7 +20,7 @@ from tests.doubles.cuda_double import CudaDouble, is_installed, is_supported
 from tests.helpers import ROOT, one_epoch, write
 from yolo_data.devices.choice import has_triton
 from yolo_data.engine import assembly, prefetcher
-from yolo_data.engine.choices import RendererChoice
+from yolo_data.engine.assembly import RendererChoice
 from yolo_data.render import TritonRenderer, gpu
 
 DOUBLES = str(Path(__file__).parent / "doubles")

@@ -16,14 +16,12 @@ from PIL import Image
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, DatasetSettings, Settings, expanded_config, loader_settings
-from yolo_data.config.idle_keys import check_training_keys
 from yolo_data.config.loading import with_found_values
-from yolo_data.engine.incidents import Incidents
-from yolo_data.engine.on_demand import OnDemand
-from yolo_data.engine.worker_cache import WorkerCache
+from yolo_data.config.settings import check_training_keys
+from yolo_data.engine.on_demand import OnDemand, WorkerCache
+from yolo_data.engine.problems import ProblemReporter
 from yolo_data.errors import DataError, warn
-from yolo_data.graphcore.lone_image import LoneImageDecoder
-from yolo_data.graphcore.opening import open_as_graphcore_does
+from yolo_data.graphcore.opening import LoneImageDecoder, open_as_graphcore_does
 from yolo_data.index import Index, summarise
 from yolo_data.order.ranks import Ranks
 from yolo_data.pixels import HostDecoder, UndecodableError
@@ -100,7 +98,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
         cache = None if self._repeats else WorkerCache(settings.dataset, is_training, self._decoder)
         self._maker = OnDemand(self._decoder, recipe, spec, cache=cache)
-        self._incidents = Incidents(
+        self._problems = ProblemReporter(
             self._index, recipe.max_bbox, len(self._index.whole), self._decoder
         )
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
@@ -131,7 +129,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
         worker = getattr(torch.utils.data.get_worker_info(), "id", 0)
         draws = Draws(torch.initial_seed(), *self._ranks, worker, place, self._calls)
         delivery = self._maker.sample(place % len(self._index), draws)
-        self._incidents.report(delivery)
+        self._problems.report(delivery)
         batch = delivery.batch._replace(indices=torch.tensor([place]))
         return tuple(tensor[0] for tensor in batch)
 

@@ -14,23 +14,22 @@ import torch
 
 from yolo_data.batch import Batch
 from yolo_data.config import Config, Settings, config_of, loader_settings
-from yolo_data.devices.choice import chosen_device
+from yolo_data.devices.choice import Fallback, chosen_device
+from yolo_data.devices.trials import Agreement
 from yolo_data.engine.assembly import assemble
-from yolo_data.engine.batch_room import refuse_oversized_settings
-from yolo_data.engine.diagnostics import Diagnostics
+from yolo_data.engine.builder import refuse_oversized_settings
 from yolo_data.engine.hook import Hook
-from yolo_data.engine.incidents import Incidents
-from yolo_data.engine.lookahead import Lookahead
+from yolo_data.engine.identity import identity_of
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.prefetcher import Prefetcher
+from yolo_data.engine.prefetching_loader import CopyableLoader, Lookahead, Unchanging
+from yolo_data.engine.problems import ProblemReporter
+from yolo_data.engine.schedule import decoding_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import Index, summarise
-from yolo_data.order.agreement import Order
-from yolo_data.order.copying import CopyableLoader, Unchanging
-from yolo_data.order.position import Position
-from yolo_data.order.ranks import Ranks
-from yolo_data.order.share import EpochShare
+from yolo_data.order.ranks import Order, Ranks
+from yolo_data.order.share import EpochShare, Position
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, open_for_mode
 from yolo_data.support.arguments import checked_mode, thread_count, whole_number
@@ -84,7 +83,7 @@ class Loader(CopyableLoader[Batch]):
         DataError: For bad input of any kind.
     """
 
-    _WORKING_PARTS = ("_stages", "_incidents", "_lookahead", "_finalizer")
+    _WORKING_PARTS = ("_stages", "_problems", "_lookahead", "_finalizer")
 
     def __init__(
         self,
@@ -154,7 +153,7 @@ class Loader(CopyableLoader[Batch]):
     @property
     def boxes_cut(self) -> int:
         """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
-        return self._incidents.boxes_cut
+        return self._problems.boxes_cut
 
     def sample(self, i: int) -> Batch:
         """Return the sample that image `i` of `index` leads in this epoch, as a batch of one.
@@ -168,7 +167,9 @@ class Loader(CopyableLoader[Batch]):
         spec = replace(stages.builder.spec, batch_size=1)
         maker = OnDemand(stages.decoder, stages.recipe, spec, self._loader_arguments.augment)
         delivery = maker.made(samples)
-        Incidents(self.index, spec.max_bbox, len(self.index.whole), stages.decoder).report(delivery)
+        ProblemReporter(self.index, spec.max_bbox, len(self.index.whole), stages.decoder).report(
+            delivery
+        )
         return delivery.batch.to(self.device)
 
     def diagnostics(self) -> Diagnostics:
@@ -215,7 +216,7 @@ class Loader(CopyableLoader[Batch]):
         return True
 
     def _run(self) -> dict[str, Any]:
-        return self._stages.run
+        return identity_of(self._stages)
 
     def _make_working_parts(self, arguments: _Arguments, image_weights: Any) -> None:
         index, settings, share = arguments.index, arguments.settings, arguments.share
@@ -231,7 +232,7 @@ class Loader(CopyableLoader[Batch]):
             image_weights,
             arguments.augment,
         )
-        self._incidents = Incidents(
+        self._problems = ProblemReporter(
             index, settings.dataset.max_bbox_per_scale, len(index.whole), self._stages.decoder
         )
         # Training follows a validation, and needs the GPU's memory more than the next one does.
@@ -241,7 +242,7 @@ class Loader(CopyableLoader[Batch]):
         has_extra_thread = self._may_add_thread and not self._stages.is_all_cached
         threads = self._threads + 1 if has_extra_thread else self._threads
         prefetcher_at = partial(Prefetcher, self._stages, thread_count=threads, stop=stop)
-        self._lookahead = Lookahead(prefetcher_at, share.steps, self._incidents)
+        self._lookahead = Lookahead(prefetcher_at, share.steps, self._problems)
         self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
 
     def _remake_working_parts(self, boxes_cut: int) -> None:
@@ -250,7 +251,34 @@ class Loader(CopyableLoader[Batch]):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)
             self._make_working_parts(arguments, arguments.image_weights)
-        self._incidents.boxes_cut = boxes_cut
+        self._problems.boxes_cut = boxes_cut
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Which path a Loader takes, and where its threads have spent their time so far."""
+
+    renderer: str
+    decoder: str  # With a GPU decoder, the host still takes the files that it cannot.
+    renderer_obstacle: Fallback | None  # Why the CPU draws for a GPU, with a `reason` and `remedy`.
+    decoder_obstacle: Fallback | None  # Why the host decodes for the GPU's renderer.
+    stage_seconds: dict[str, float]  # For plan, read, decode and render, summed over the threads.
+    gpu_decoded_share: float
+    batches_ahead: int  # The most batches whose images are decoded before they are asked for.
+    trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
+
+    @classmethod
+    def of(cls, stages: Stages, threads: int) -> Diagnostics:
+        return cls(
+            renderer=stages.builder.renderer.name,
+            decoder=(stages.gpu_decoder or stages.decoder).name,
+            renderer_obstacle=stages.render_fallback,
+            decoder_obstacle=stages.decode_fallback,
+            stage_seconds=dict(stages.clock.seconds),
+            gpu_decoded_share=stages.clock.gpu_decoded_share,
+            batches_ahead=decoding_lead(stages, threads),
+            trials=stages.trials,
+        )
 
 
 def _copied(image_weights: Any) -> np.ndarray | None:

@@ -13,7 +13,7 @@ import torch
 from tests.doubles.cuda_double import kernels
 from tests.helpers import loader_threads, write, write_dataset
 from yolo_data.cli import bench, main
-from yolo_data.engine import choices
+from yolo_data.engine import assembly
 from yolo_data.pixels import GpuDecoder, gpu_decoder
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
@@ -145,7 +145,7 @@ def test_a_decoder_that_mirrors_images_fails(doctor, cuda_double, monkeypatch):
     assert status == 1 and "decoder FAILS on a grey JPEG" in text and "leave that step" in text
     assert report["decoder"]["name"] == "simplejpeg and OpenCV"
 
-    monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # As if only real files showed it.
+    monkeypatch.setattr(assembly, "decoder_trial", lambda *_: [])  # As if only real files show it.
     status, report, text = doctor()
     assert status == 1 and verdicts(report) == {"renderer": True, "decoder": False}
     assert "dataset.gpu_decode to false" in text

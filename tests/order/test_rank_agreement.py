@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from tests.helpers import config, finish, python, write_dataset
 from yolo_data import DataError, Loader, open_index
-from yolo_data.order.agreement import Order, check_that_ranks_agree
+from yolo_data.order.ranks import Order, check_that_ranks_agree
 
 
 @pytest.fixture(scope="module")

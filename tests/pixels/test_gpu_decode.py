@@ -22,8 +22,8 @@ from tests.helpers import (
 from tests.imaging.test_damaged_jpegs import KINDS, losses, photograph
 from tests.imaging.test_images import FORMS, encoded
 from yolo_data import DataWarning, Loader
-from yolo_data.engine import choices
-from yolo_data.engine.incidents import Incidents
+from yolo_data.engine import assembly
+from yolo_data.engine.problems import ProblemReporter
 from yolo_data.pixels import GpuDecoder, HostDecoder, gpu_decoder, nvidia_codec
 from yolo_data.pixels.jpeg_markers import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
@@ -39,8 +39,8 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         return "cuda"
     request.getfixturevalue("interpret_triton")  # For the decoder's kernel alone.
-    monkeypatch.setattr(choices, "_is_on_gpu", lambda backend: True)
-    monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # It is slow to interpret.
+    monkeypatch.setattr(assembly, "_is_on_gpu", lambda backend: True)
+    monkeypatch.setattr(assembly, "decoder_trial", lambda *_: [])  # It is slow to interpret.
     return "cpu"
 
 
@@ -154,7 +154,7 @@ def test_a_jpeg_that_lacks_data_goes_to_the_host(
     tmp_path, cuda_double, calls, checked, monkeypatch
 ):
     damaged = write_losses(tmp_path)
-    monkeypatch.setattr(Incidents, "report", lambda *_: None)  # It would stop at so many.
+    monkeypatch.setattr(ProblemReporter, "report", lambda *_: None)  # It would stop at so many.
     batch = one_epoch(tmp_path, config(16), "cuda", mode="test", batch_size=len(damaged) + 4)
     assert calls["host"] == damaged
     assert (batch.images.flatten(1) == 114).all(1).sum() == len(damaged)
@@ -216,7 +216,7 @@ def test_a_group_is_bounded_in_bytes_and_a_giant_goes_to_the_host(
     tmp_path, device, calls, monkeypatch
 ):
     monkeypatch.setattr(gpu_decoder, "_GROUP_BYTES", 3 * 32 * 32 * 3 + 1000)
-    monkeypatch.setattr(choices, "decoder_trial", lambda *_: [])  # Its pictures would be giants.
+    monkeypatch.setattr(assembly, "decoder_trial", lambda *_: [])  # Its pictures would be giants.
     for number, side in enumerate([30] * 7 + [60]):
         write(tmp_path / f"{number}.jpg", texture(side, side))
     one_epoch(tmp_path, config(20), device, mode="test", batch_size=8)

@@ -1,4 +1,4 @@
-"""The keys under `dataset`: which files are read, and how they are cached and augmented."""
+"""The keys under `dataset` and `multimodal`: what is read, and how it is cached and augmented."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Any, Callable
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
     AS_MAX_BBOX,
+    CLASS_CHOICE,
     FRACTION,
     IF_AUGMENTING,
     IF_AUGMENTING_AND_CHANGED,
     IF_CHANGED,
+    SWITCH_OR_WORD,
+    VALUE_RANGE,
     Range,
     Saved,
     at_least,
@@ -21,7 +24,6 @@ from yolo_data.config.keys import (
     key,
     one_of,
 )
-from yolo_data.config.values import CLASS_CHOICE, SWITCH_OR_WORD, VALUE_RANGE
 from yolo_data.layout.letterbox import FILL
 from yolo_data.layout.levels import WHOLE_TYPE, ValueRange
 from yolo_data.storage.retries import DEFAULT_SECONDS
@@ -511,3 +513,30 @@ class DatasetSettings:
         """Return the value of a key such as `train.file`, or None if it is the default or empty."""
         value, default = (attrgetter(name)(section) for section in (self, DatasetSettings()))
         return value if value and value != default else None
+
+
+@dataclass(frozen=True)
+class MultimodalSettings:
+    pipeline: str = key("", "The name of a [multimodal pipeline](../guides/multimodal.md).")
+    features: str = key("", "The path of its region features.")
+    tokenizer: str = key(
+        "google-bert/bert-base-uncased", "A Hugging Face name or folder, `clip` or `clip-fast`."
+    )
+    token_mask_prob: float = key(0.1, "The fraction of dialog tokens to mask.", FRACTION)
+    region_mask_prob: float = key(0.15, "The fraction of regions to mask.", FRACTION)
+    max_tokens: int = key(
+        256, "The maximum number of tokens per sample, with CLS and SEP.", at_least(2)
+    )
+    max_regions: int = key(37, "The maximum number of regions per sample.", at_least(1))
+    max_masked: int = key(40, "The maximum number of region targets per sample.", at_least(1))
+    max_captions: int = key(
+        5,
+        "The maximum number of captions per image in test mode. In train mode each caption is a "
+        "sample.",
+        at_least(1),
+    )
+    overflow: str = key(
+        "error",
+        "What happens to a sample that is past a limit. The included configs use `truncate`.",
+        one_of("error", "truncate"),
+    )

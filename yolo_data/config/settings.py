@@ -1,4 +1,4 @@
-"""A whole config as one frozen record, and the part of it that a loader's state holds."""
+"""A whole config as one frozen record, with the rules that span several of its keys."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Mapping
 
-from yolo_data.config.app_keys import EvalSettings, InferenceSettings, IpuSettings, TrainingSettings
-from yolo_data.config.dataset_keys import DatasetSettings
-from yolo_data.config.keys import AUTO, Use, keys_of
-from yolo_data.config.model_keys import ModelSettings, SystemSettings
-from yolo_data.config.multimodal_keys import MultimodalSettings
-from yolo_data.errors import DataError
+from yolo_data.config.dataset_keys import DatasetSettings, MultimodalSettings
+from yolo_data.config.keys import AUTO, IF_AUGMENTING_AND_CHANGED, Key, Use, keys_of
+from yolo_data.config.model_keys import (
+    EvalSettings,
+    InferenceSettings,
+    IpuSettings,
+    ModelSettings,
+    SystemSettings,
+    TrainingSettings,
+)
+from yolo_data.errors import DataError, warn
 from yolo_data.layout.levels import ImageForm, Levels
+from yolo_data.support.wording import listed
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,10 @@ class Settings:
                 )
         return ImageForm(dataset.fit, dataset.mean, dataset.std)
 
+    def value_of(self, name: str) -> Any:
+        """Return the value of a dotted key, such as `dataset.train.degrees`."""
+        return attrgetter(name)(self)
+
     def changed(self, values: Mapping[str, Any]) -> Settings:
         """Return a copy with other values for some dotted keys. The values are not checked."""
         automatic = {name for name in AUTO_KEYS if values.get(name) == AUTO}
@@ -80,7 +90,7 @@ class Settings:
         augments = self.dataset.split(is_training).data_aug
         saved: dict[str, Any] = {"mode": "train" if is_training else "test"}
         for name, key in KEYS.items():
-            use = Use(attrgetter(name)(self), key.default, self, is_training, augments)
+            use = Use(self.value_of(name), key.default, self, is_training, augments)
             if key.saved and (value := key.saved.value(use)) is not None:
                 key.check_range(name, use.value)
                 saved[name_in_states(name)] = unfrozen(value)
@@ -93,8 +103,70 @@ class Settings:
 
 KEYS = dict(keys_of(Settings))
 AUTO_KEYS = frozenset(name for name, key in KEYS.items() if key.auto is not None)
-MAX_BBOX_WAS_RAISED = "max_bbox was raised"  # An entry of a state.
-CHANNELS_WERE_STATED = "input_channels are from the manifest"  # Another.
+# Entries of a saved state, which say that the dataset has decided a key.
+MAX_BBOX_WAS_RAISED = "max_bbox was raised"
+CHANNELS_WERE_STATED = "input_channels are from the manifest"
+
+_DATA_AUG = "dataset.train.data_aug"
+_TRAIN_KEYS = [name for name in KEYS if name.startswith("dataset.train.")]
+# The keys that need `data_aug`. TrainSettings declares those of its section after that key.
+AUGMENTATION_KEYS = [
+    "dataset.mosaic",
+    "dataset.color",
+    *_TRAIN_KEYS[_TRAIN_KEYS.index(_DATA_AUG) + 1 :],
+]
+# Each switch, and the keys that do nothing while it is off.
+_KEYS_BY_SWITCH = {
+    _DATA_AUG: AUGMENTATION_KEYS,
+    "dataset.mosaic": [name for name in KEYS if name.startswith("dataset.train.mosaic_")],
+    "dataset.color": [name for name in KEYS if name.startswith("dataset.train.hsv_")],
+}
+
+
+def refuse_idle_keys(settings: Settings) -> None:
+    """Refuse an augmentation whose switch is off only because nobody has set it."""
+    for switch, names in _KEYS_BY_SWITCH.items():
+        if switch in settings.given or settings.value_of(switch):
+            continue
+        if switch == _DATA_AUG and settings.dataset.test.data_aug:
+            continue
+        idle = [name for name in names if name in settings.given and settings.value_of(name)]
+        if idle:
+            raise DataError(
+                f"The config sets {listed(idle)}, which would have no effect, since {switch} is "
+                "off by default. To start from the usual training recipe, put `base: training-640` "
+                f"in the config file. Or else set {switch} to true."
+            )
+
+
+def check_training_keys(settings: Settings) -> None:
+    """Refuse `close_mosaic` without a number of epochs, and warn of keys that have no effect."""
+    dataset, train = settings.dataset, settings.dataset.train
+    if not train.data_aug:
+        steps = [name for name in AUGMENTATION_KEYS if _is_opt_in(KEYS[name])]
+        if idle := " and ".join(name for name in steps if settings.value_of(name)):
+            warn(f"Without dataset.train.data_aug, there is no effect from {idle}.")
+        return
+    if train.close_mosaic and "training.epochs" not in settings.given:
+        raise DataError(
+            "dataset.train.close_mosaic counts back from the end of the training. Set "
+            "training.epochs to the length of your run."
+        )
+    if not dataset.mosaic and 0 < train.mosaic_probability < 1:
+        warn("Without dataset.mosaic, there is no effect from dataset.train.mosaic_probability.")
+    for name in ("dataset.train.gray", "dataset.train.bgr"):
+        if settings.value_of(name) and settings.model.input_channels != 3:
+            warn(f"Unless model.input_channels is 3, there is no effect from {name}.")
+    if train.close_mosaic >= max(settings.training.epochs, 1):
+        warn(
+            f"dataset.train.close_mosaic is {train.close_mosaic} and training.epochs is "
+            f"{settings.training.epochs}, so no epoch has mosaic or any other strong step."
+        )
+
+
+def _is_opt_in(key: Key) -> bool:
+    """Say whether a key turns on a step of augmentation, and does not just tune the usual ones."""
+    return key.default is False or (not key.default and key.saved is IF_AUGMENTING_AND_CHANGED)
 
 
 def name_in_states(name: str) -> str:

@@ -1,27 +1,37 @@
-"""Putting the stages together for a config and a device."""
+"""Putting the stages together, with the fastest renderer and decoder that work on a device."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Sequence
 
 import torch
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.config import Settings
-from yolo_data.config.idle_keys import check_training_keys
-from yolo_data.devices.backends import backend_for
+from yolo_data.config import DatasetSettings, Settings
+from yolo_data.config.settings import check_training_keys
+from yolo_data.devices.backends import Backend, backend_for
+from yolo_data.devices.choice import Fallback, codec_remedy, gist_of, why_no_kernel
+from yolo_data.devices.memory import OutOfMemoryError, allocating
+from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.engine.builder import BatchBuilder
-from yolo_data.engine.choices import choose_gpu_decoder, choose_renderer
 from yolo_data.engine.hook import Hook
 from yolo_data.engine.stages import Stages
+from yolo_data.errors import warn
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.pixels.caches import open_caches
 from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.gpu_decoder import open_codecs, suits_gpu
+from yolo_data.pixels.gpu_trial import decoder_trial, shows_losses
+from yolo_data.pixels.nvidia_codec import LIBRARY
 from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.lost_objects import warn_of_lost_objects
+from yolo_data.render import CpuRenderer, Renderer, TritonRenderer, UploadingRenderer
+from yolo_data.render.gpu_trial import renderer_trial
+
+_REPORT_IT = "Please report this, with the output of: yolo-data doctor"
 
 
 def assemble(
@@ -81,3 +91,108 @@ def with_share_and_seed(stages: Stages, share: EpochShare, seed: int) -> Stages:
     builder = stages.builder.with_batch_size(share.batch_size)
     planner = replace(stages.planner, seed=seed)
     return replace(stages, planner=planner, share=share, builder=builder)
+
+
+class RendererChoice(NamedTuple):
+    renderer: Renderer
+    fallback: Fallback | None = None  # Why the CPU draws for a GPU.
+    trial: Sequence[Agreement] = ()  # Empty if the GPU's kernel did not get to draw.
+
+
+class DecoderChoice(NamedTuple):
+    decoder: GpuDecoder | None = None
+    fallback: Fallback | None = None  # Why the host decodes for a pool on a GPU.
+    trial: Sequence[Agreement] = ()
+
+
+def choose_renderer(backend: Backend, spec: BatchSpec, recipe: Recipe) -> RendererChoice:
+    """Return a renderer for the backend's device, and warn if a GPU cannot draw its own batches."""
+    if backend.device.type == "cpu":
+        return RendererChoice(_on_cpu(backend, spec, recipe))
+    if recipe.has_hook:  # The caller has asked for it, so it is no cause for a warning.
+        needs_host = Fallback("augment needs the pixels on the host")
+        return RendererChoice(_on_cpu(backend, spec, recipe), needs_host)
+    fallback = why_no_kernel(backend.device)
+    trial: list[Agreement] = []
+    if fallback is None:
+        try:
+            with allocating(
+                "a sample", spec.images.sample_bytes, backend.device, "Free some first."
+            ):
+                renderer = TritonRenderer(spec, backend)
+                trial = renderer_trial(renderer, recipe)
+        except OutOfMemoryError:
+            raise
+        except Exception as error:  # Triton, its assembler and the driver each have their own.
+            fallback = Fallback(
+                f"the GPU kernel does not compile or start ({gist_of(error)})",
+                "Install the version of Triton that torch asks for, and a driver that suits both.",
+            )
+        else:
+            fallback = _fallback_in(trial, "the GPU kernel draws")
+            if fallback is None:
+                return RendererChoice(renderer, trial=trial)
+    warn(fallback.explained(f"Batches are drawn on the CPU and copied to {backend.device}"))
+    return RendererChoice(_on_cpu(backend, spec, recipe), fallback, trial)
+
+
+def choose_gpu_decoder(
+    host: HostDecoder, backend: Backend, threads: int, dataset: DatasetSettings
+) -> DecoderChoice:
+    """Return a decoder for a pool on a GPU, or else what keeps that from having one."""
+    if not _is_on_gpu(backend):
+        return DecoderChoice()
+    if reason := _reason_to_stay_on_host(host, dataset):  # No cause for a warning.
+        return DecoderChoice(fallback=Fallback(reason))
+    trial: list[Agreement] = []
+    try:
+        codecs = open_codecs(backend, host.channels, threads)
+        trial = decoder_trial(codecs, backend, host.channels)
+        are_losses_shown = shows_losses(codecs[0], backend, host.channels)
+    except Exception as error:  # Such as a build for a newer driver, or one without nvJPEG.
+        fallback: Fallback | None = _codec_fallback(error)
+    else:
+        fallback = _fallback_in(trial, "the GPU decodes")
+    if fallback is None:
+        decoder = GpuDecoder(host, backend, codecs, dataset.train.block_size, are_losses_shown)
+        return DecoderChoice(decoder, trial=trial)
+    warn(fallback.explained("Images are decoded on the host"))
+    return DecoderChoice(None, fallback, trial)
+
+
+def _reason_to_stay_on_host(host: HostDecoder, dataset: DatasetSettings) -> str | None:
+    if not dataset.gpu_decode:
+        return "dataset.gpu_decode is false"
+    if host.is_cut.all():
+        return "tiles are cut on the host"
+    if not host.decoded_form.is_for_pictures:
+        return "dataset.value_range and bands are read on the host"
+    if not suits_gpu(host).any():
+        return "the dataset has no JPEG for the GPU"
+    return None
+
+
+def _codec_fallback(error: Exception) -> Fallback:
+    if isinstance(error, ModuleNotFoundError) and error.name in ("nvidia", LIBRARY):
+        return Fallback("nvImageCodec is not installed", codec_remedy())
+    if isinstance(error, torch.cuda.OutOfMemoryError):
+        return Fallback("the GPU has no room to try nvImageCodec", "Free some memory first.")
+    return Fallback(f"nvImageCodec does not work ({gist_of(error)})", codec_remedy())
+
+
+def _fallback_in(trial: Sequence[Agreement], action: str) -> Fallback | None:
+    if failure := worst_failure(trial):
+        return Fallback(f"{action} {failure.case} wrongly ({failure.figures})", _REPORT_IT)
+    return None
+
+
+def _on_cpu(backend: Backend, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:
+    renderer = (
+        UploadingRenderer(spec, backend) if backend.device.type == "cuda" else CpuRenderer(spec)
+    )
+    renderer.compile_for(recipe)
+    return renderer
+
+
+def _is_on_gpu(backend: Backend) -> bool:
+    return backend.device.type == "cuda"

@@ -15,7 +15,7 @@ from yolo_data.engine.builder import Delivery
 from yolo_data.engine.schedule import Schedule
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, closed_loader_error
-from yolo_data.order.position import Position
+from yolo_data.order.share import Position
 from yolo_data.storage.retries import POLL_SECONDS
 from yolo_data.support.threads import join_within
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from yolo_data.devices.backends import Backend
 from yolo_data.devices.choice import Fallback
 from yolo_data.devices.trials import Agreement
 from yolo_data.engine.builder import BatchBuilder, Prepared
-from yolo_data.engine.clock import StageClock
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
@@ -26,9 +25,29 @@ from yolo_data.pixels.files import FileReader
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.pixels.staging import Staging
 from yolo_data.plan import Planner, Recipe, Samples
-from yolo_data.plan.shapes.objects import has_tight_boxes
 from yolo_data.redaction import redacted_cause
 from yolo_data.support.extras import MissingExtraError
+
+STAGES = ("plan", "read", "decode", "render")
+
+
+class StageClock:
+    """Counts elapsed time and not processor time, so that waiting for a drive or a GPU shows."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.decoded = {"host": 0, "gpu": 0}  # Images.
+
+    @contextmanager
+    def running(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        elapsed = time.perf_counter() - start
+        self.seconds[stage] += elapsed  # No lock: a fork could copy it held. A race costs little.
+
+    @property
+    def gpu_decoded_share(self) -> float:
+        return self.decoded["gpu"] / max(sum(self.decoded.values()), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,40 +91,6 @@ class Stages:
         renderer = self.builder.renderer
         factor = renderer.cached_job_factor if self.is_all_cached else 1
         return max(factor * renderer.samples_per_job // self.share.batch_size, 1)
-
-    @property
-    def run(self) -> dict[str, Any]:
-        """Name all that decides the samples. Rank, threads and device do not."""
-        run = {
-            "dataset": f"{len(self.index)} images, {self.index.fingerprint}",
-            "seed": self.planner.seed,
-            "batch_size": self.share.batch_size,
-            "world_size": self.share.world_size,
-            **copy.deepcopy(self.recipe.saved),
-        }
-        if self.planner.weights is not None:
-            run["image_weights"] = self.planner.weights_digest
-        if groups := max(part.regrouped_by for part in self.index.parts):
-            run["val_groups"] = groups
-        if self.index.tiling:
-            run["tiles"] = self.index.tiling.fingerprint
-            if self.index.tiling.is_by_content:
-                run["empty_tiles_by_path"] = False
-        elif self.planner.runs is not None:
-            run["layout of the shards"] = self.planner.runs_digest
-        if self.planner.runs is not None and self.recipe.is_training:
-            run["block_size"] = self.recipe.block_size  # Runs are mingled block by block.
-        if self.recipe.has_hook:
-            run["augment"] = True
-        is_tight = has_tight_boxes(self.index, self.recipe)
-        if is_tight:
-            run["tight_boxes"] = True
-        if (self.recipe.uses_shapes or is_tight) and self.index.geometry:
-            run["shapes"] = self.index.geometry.fingerprint
-        if self.recipe.task == "pose":
-            run["keypoints"] = self.builder.spec.task.keypoints
-            run["flip_idx"] = list(self.builder.recipe.flip_idx)
-        return run
 
     def is_cached(self, image_id: int) -> bool:
         """Say whether an image's file need not be read."""

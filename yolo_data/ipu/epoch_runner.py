@@ -9,7 +9,7 @@ from typing import Any, Collection, Generator, Iterator, Mapping, NamedTuple
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.order.position import Position
+from yolo_data.order.share import Position
 from yolo_data.order.state import STATE_KEYS, saved_state
 
 

@@ -15,14 +15,12 @@ from yolo_data.config import Config, loader_settings
 from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError, closed_loader_error
 from yolo_data.index import Index
-from yolo_data.ipu.child_dataset import ChildDataset
 from yolo_data.ipu.epoch_runner import EpochRunner
 from yolo_data.ipu.options import loader_keywords, options_from_config
-from yolo_data.ipu.ring import Ring
+from yolo_data.ipu.ring import ChildDataset, Ring
 from yolo_data.loader import Loader
-from yolo_data.order.epochs import EpochLoader
-from yolo_data.order.position import Position
-from yolo_data.order.share import EpochShare
+from yolo_data.order.epoch_loader import EpochLoader
+from yolo_data.order.share import EpochShare, Position
 from yolo_data.reading import Data
 from yolo_data.support.wording import quoted
 

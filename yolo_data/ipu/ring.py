@@ -1,23 +1,130 @@
-"""The parent's end of PopTorch's asynchronous loader."""
+"""Passing batches from PopTorch's child process to its parent."""
 
 from __future__ import annotations
 
 import atexit
+import contextlib
+import io
+import itertools
 import multiprocessing
+import multiprocessing.util
+import os
+import pickle
+import signal
+import struct
 import threading
+import traceback
 import warnings
 from contextlib import suppress
-from typing import Any, Iterator
+from dataclasses import dataclass
+from typing import Any, Callable, Generator, Iterator, Sequence
 
-from yolo_data.errors import DataError
-from yolo_data.ipu.child_dataset import ChildDataset
-from yolo_data.ipu.sdk import import_poptorch
-from yolo_data.ipu.slots import ChildMessage, Copier, read_message
-from yolo_data.order.position import Position
+import numpy as np
+import torch
+
+from yolo_data.devices.memory import SpareBuffers
+from yolo_data.errors import DataError, DataWarning
+from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
+from yolo_data.ipu.options import import_poptorch
+from yolo_data.order.share import EpochPart, Position
 from yolo_data.redaction import redacted_cause
+from yolo_data.support.log import verbosity
 
+Tensors = Sequence[torch.Tensor]
+_HEADER = struct.Struct("q")  # The bytes of the message that are in this slot or still to come.
+_SMALLEST_ENVELOPE = 1 << 16
+_LARGE_BYTES = 1 << 20  # New pages for such a tensor take several times as long as its copy.
 _GRACE_SECONDS = 1.5  # PopTorch itself would wait 20 s for a child that is stuck.
 _POLL_MS = 5  # Of the child, while the ring is full. PopTorch's 0.1 keeps a core busy.
+
+
+@dataclass(frozen=True)
+class ChildMessage:
+    """What the child has to say at one step."""
+
+    warnings: Sequence[Warning]
+    batch: Any = None
+    boxes_cut: int = 0
+    error: BaseException | None = None
+    traceback: str = ""
+
+
+class SlotWriter:
+    """The first message fixes the size of the envelope, as the first slot fixes the ring."""
+
+    def __init__(self) -> None:
+        self._room = 0
+        self._tensors: Tensors = ()
+
+    def slots(
+        self, message: ChildMessage, tensors: Tensors = (), borrowed: Tensors = ()
+    ) -> Iterator[list[Any]]:
+        """The reader gets views of the ring for the `borrowed` ones, and copies of the rest."""
+        pickled = memoryview(_pickled(message, tensors, borrowed))
+        self._room = self._room or max(_SMALLEST_ENVELOPE, 2 * len(pickled))
+        self._tensors = tensors or self._tensors  # An error must fill a whole slot too.
+        for start in range(0, len(pickled), self._room):
+            content = _HEADER.pack(len(pickled) - start) + pickled[start : start + self._room]
+            envelope = np.zeros(_HEADER.size + self._room, np.uint8)
+            envelope[: len(content)] = np.frombuffer(content, np.uint8)
+            yield [torch.from_numpy(envelope), *self._tensors]
+
+
+class Copier:
+    """Copies tensors out of the ring, into memory that the caller has let go of if there is any."""
+
+    def __init__(self) -> None:
+        self._spares: dict[int, SpareBuffers] = {}  # By their number of bytes.
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        size = tensor.numel() * tensor.element_size()
+        if size < _LARGE_BYTES or not tensor.is_contiguous():
+            return tensor.clone()
+        if size not in self._spares:
+            self._spares[size] = SpareBuffers((size,), np.uint8, most_kept=2)
+        return self._spares[size].tensor().view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
+def read_message(slots: Iterator[Tensors], copier: Copier) -> ChildMessage:
+    """Take the next message."""
+    pickled = io.BytesIO()
+    is_whole = False
+    while not is_whole:
+        envelope, *tensors = next(slots)
+        content = envelope.numpy().data
+        (left,) = _HEADER.unpack_from(content)
+        is_whole = pickled.write(content[_HEADER.size :][:left]) == left
+    pickled.seek(0)
+    return _Unpickler(pickled, tensors, copier).load()
+
+
+def _pickled(message: ChildMessage, tensors: Tensors, borrowed: Tensors) -> bytes:
+    pickled = io.BytesIO()
+    _Pickler(pickled, tensors, borrowed).dump(message)
+    return pickled.getvalue()
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, tensors: Tensors, borrowed: Tensors) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        lent = set(map(id, borrowed))
+        self._references = {
+            id(each): (place, id(each) in lent) for place, each in enumerate(tensors)
+        }
+
+    def persistent_id(self, value: Any) -> tuple[int, bool] | None:
+        return self._references.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, tensors: Tensors, copier: Copier) -> None:
+        super().__init__(file)
+        self._tensors, self._copier = tensors, copier
+
+    def persistent_load(self, reference: tuple[int, bool]) -> torch.Tensor:
+        place, is_borrowed = reference
+        tensor = self._tensors[place]
+        return tensor if is_borrowed else self._copier.copy_of(tensor)
 
 
 class ChildError(Exception):
@@ -128,3 +235,104 @@ class Ring:
 def _kill(children: set[Any]) -> None:
     for child in children:
         child.kill()
+
+
+class ChildDataset(torch.utils.data.IterableDataset):
+    """Yields slots from the position last asked for, through epoch after epoch.
+
+    PopTorch thus sees no epoch end, and keeps its ring full across them. It raises nothing,
+    since the parent would lose the error or wait for ever: it sends it.
+    """
+
+    def __init__(
+        self,
+        make_loader: Callable[..., Any],
+        share: dict[str, int],
+        run: dict[str, Any],
+        borrowed: tuple[Any, ...],
+    ) -> None:
+        # The child starts later, but must make the loader that these would make now.
+        self._pickled_maker = _pickled_maker(make_loader)
+        self._folder, self._environment = os.getcwd(), dict(os.environ)
+        self._keywords, self._run, self._borrowed = share, run, borrowed
+        self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
+        self.earlier: tuple[
+            EpochPart, ...
+        ] = ()  # For every request. It is fixed once the child starts.
+        # The rest changes only in the child.
+        self._runner: EpochRunner | None = None
+        self._writer = SlotWriter()
+        self._warnings: dict[tuple[type, str], Warning] = {}
+
+    def request(self, epoch: int, step: int, warnings_seen: int) -> None:
+        """In the parent, say where the child's next pass begins."""
+        self._request.copy_(torch.tensor([epoch, step, warnings_seen]))
+
+    def __iter__(self) -> Iterator[list[torch.Tensor]]:
+        # Warnings that came with batches which the parent discarded are sent again.
+        epoch, step, sent = self._request.tolist()
+        try:
+            with contextlib.closing(self._stream(epoch, step)) as stream:
+                while True:
+                    with self._recording_warnings():
+                        batch, tensors, boxes_cut, borrowed = next(stream)
+                    news, sent = self._warnings_from(sent), len(self._warnings)
+                    message = ChildMessage(news, batch, boxes_cut)
+                    yield from self._writer.slots(message, tensors, borrowed)
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            failure, trace = _portable(error, RuntimeError), traceback.format_exc()
+        message = ChildMessage(self._warnings_from(sent), error=failure, traceback=trace)
+        yield from self._writer.slots(message)
+
+    def _stream(self, epoch: int, step: int) -> Generator[CheckedBatch, None, None]:
+        self._runner = self._runner or self._open()
+        yield from self._runner.batches(self._run, Position(epoch, step, self.earlier))
+        for later in itertools.count(epoch + 1):
+            yield from self._runner.batches(self._run, Position(later, 0))
+
+    def _open(self) -> EpochRunner:
+        # Ctrl-C would end the child with status 0, which leaves a parent that goes on spinning.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        os.chdir(self._folder)
+        os.environ.clear()
+        os.environ.update(self._environment)
+        # The parent has made this loader once, and shown what it says as it starts.
+        with warnings.catch_warnings(), verbosity(False), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            loader = pickle.loads(self._pickled_maker)(**self._keywords)
+        runner = EpochRunner(loader, self._keywords["batch_size"], self._borrowed)
+        multiprocessing.util.Finalize(None, runner.close, exitpriority=0)  # atexit does not run.
+        return runner
+
+    @contextlib.contextmanager
+    def _recording_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", DataWarning)
+            try:
+                yield
+            finally:
+                for record in caught:
+                    key = record.category, str(record.message)
+                    self._warnings.setdefault(key, _portable(record.message, UserWarning))
+
+    def _warnings_from(self, first: int) -> list[Warning]:
+        return list(itertools.islice(self._warnings.values(), first, None))
+
+
+def _pickled_maker(make_loader: Callable[..., Any]) -> bytes:
+    try:
+        return pickle.dumps(make_loader)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise DataError(
+            "The loader is made in another process, but its make_loader or augment cannot be "
+            f"pickled ({error}). Use a top-level class or function, with functools.partial, or "
+            "pass asynchronous=False."
+        ) from redacted_cause(error)
+
+
+def _portable(exception: Any, substitute: type) -> Any:
+    """Return the exception if it survives pickling, else a `substitute` with its name and text."""
+    with contextlib.suppress(Exception):
+        if str(pickle.loads(pickle.dumps(exception))) == str(exception):
+            return exception
+    return substitute(f"{type(exception).__name__}: {exception}")

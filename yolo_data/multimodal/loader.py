@@ -14,12 +14,9 @@ import torch
 from torch.utils.data import DataLoader
 
 from yolo_data.errors import DataError
-from yolo_data.order.agreement import Order
-from yolo_data.order.epochs import EpochLoader
-from yolo_data.order.position import Position
-from yolo_data.order.ranks import Ranks
-from yolo_data.order.share import DealtShare
-from yolo_data.order.torch_parts import unchanged
+from yolo_data.order.epoch_loader import EpochLoader, unchanged
+from yolo_data.order.ranks import Order, Ranks
+from yolo_data.order.share import DealtShare, Position
 from yolo_data.plan.draws import Draws, Stream
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import MissingExtraError

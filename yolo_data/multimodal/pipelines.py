@@ -12,7 +12,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from yolo_data.config import Config, ModelSettings, settings_of
-from yolo_data.config.multimodal_keys import MultimodalSettings
+from yolo_data.config.dataset_keys import MultimodalSettings
 from yolo_data.errors import DataError
 from yolo_data.multimodal import synthetic
 from yolo_data.multimodal.captions.collate import vlp_collate

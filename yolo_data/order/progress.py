@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Callable
 
-from yolo_data.order.position import Position
+from yolo_data.order.share import Position
 
 
 @dataclass(eq=False)

@@ -1,15 +1,20 @@
-"""Which rank this process is, of how many."""
+"""Finding this process's rank, and checking that all ranks divide an epoch alike."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Sequence
 
 import torch
+import torch.distributed as dist
 
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number
+
+_inherited_group: Any = None  # After a fork, its store's socket is still the parent's.
 
 
 @dataclass(frozen=True)
@@ -68,3 +73,94 @@ def _place_in_environment() -> tuple[Any, Any]:
     texts = os.environ.get("RANK") or None, os.environ.get("WORLD_SIZE") or "1"
     rank, world_size = (int(text) if text and text.isdecimal() else text for text in texts)
     return rank, world_size
+
+
+class Order(NamedTuple):
+    """All that decides which samples each rank takes."""
+
+    source: str  # Only loaders of the same source are compared.
+    length: int  # In samples.
+    fingerprint: str
+    batch_size: int
+    seed: int | None  # None if nothing is shuffled.
+
+
+def check_that_ranks_agree(order: Order, world_size: int) -> None:
+    """Compare with the first rank that got here. No rank waits for another, so any may skip it."""
+    first = _of_first_rank((order.source, order.seed is None), order[1:], world_size)
+    if first is None:
+        return
+    rank, (other_rank, *facts) = dist.get_rank(), first
+    if problem := _difference(rank, order, other_rank, Order(order.source, *facts)):
+        raise DataError(
+            f"{problem} As it is, the ranks would repeat some samples and skip others. If each "
+            "rank is meant to go through a whole dataset by itself, pass world_size=1."
+        )
+
+
+def check_that_epochs_agree(order: Order, chosen: int, epoch: int, world_size: int) -> None:
+    """Compare the epoch of each rank's first long pass since it was set to the epoch `chosen`."""
+    first = _of_first_rank((order.source, "from epoch", chosen), [epoch], world_size)
+    if first is None:
+        return
+    other_rank, other_epoch = first
+    if epoch != other_epoch:
+        raise DataError(
+            f"The loader of {order.source} is in epoch {epoch} on rank {dist.get_rank()}, and in "
+            f"epoch {other_epoch} on rank {other_rank}, so the ranks repeat some samples and skip "
+            "others. One rank has broken off a pass by itself, which counts as an epoch. Call "
+            "loader.set_epoch(epoch) on every rank before each pass."
+        )
+
+
+def _of_first_rank(subject: tuple[Any, ...], facts: Sequence[Any], world_size: int) -> Any:
+    """Return the first rank to state its facts, and then those. Without a store, return None."""
+    if not _has_usable_store() or world_size != dist.get_world_size():
+        return None
+    rank = dist.get_rank()
+    key = f"yolo_data/order/{hashlib.sha256(ascii(subject).encode()).hexdigest()[:16]}"
+    try:
+        store = dist.distributed_c10d._get_default_store()
+        # A dataset may change between two loaders, so each rank's nth meets the others' nth.
+        turn = store.add(f"{key}/turns/{rank}", 1)
+        # Not compare_set: in torch 2.0 it allocates without the GIL, which corrupts memory.
+        if store.add(f"{key}/{turn}/arrivals", 1) == 1:
+            store.set(f"{key}/{turn}/facts", json.dumps([rank, *facts]))
+        return json.loads(store.get(f"{key}/{turn}/facts"))
+    except RuntimeError:  # The process that holds the store has ended.
+        return None
+
+
+def _difference(rank: int, order: Order, other_rank: int, other: Order) -> str | None:
+    if (order.length, order.fingerprint) != (other.length, other.fingerprint):
+        detail = ", with other sizes or boxes" if order.length == other.length else ""
+        return (
+            f"Ranks have read {order.source} differently: rank {rank} has {order.length} samples, "
+            f"and rank {other_rank} has {other.length}{detail}. The likely cause is that files "
+            "changed or could not be read during a scan, or that hosts hold different copies. "
+            "Run yolo-data check on each host."
+        )
+    for name in ("seed", "batch_size"):
+        if getattr(order, name) != getattr(other, name):
+            return (
+                f"The loader of {order.source} has {name}={getattr(order, name)} on rank {rank}, "
+                f"and {name}={getattr(other, name)} on rank {other_rank}. Give all ranks the same."
+            )
+    return None
+
+
+def _default_group() -> Any:
+    return dist.group.WORLD if has_process_group() else None
+
+
+def _has_usable_store() -> bool:
+    group = _default_group()
+    return group not in (None, _inherited_group) and dist.get_backend() != "mpi"  # It has none.
+
+
+def _note_fork() -> None:
+    global _inherited_group
+    _inherited_group = _default_group()
+
+
+os.register_at_fork(after_in_child=_note_fork)

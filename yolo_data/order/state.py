@@ -6,17 +6,16 @@ import json
 from dataclasses import replace
 from typing import Any, Iterable, Mapping
 
-from yolo_data.config.idle_keys import AUGMENTATION_KEYS
 from yolo_data.config.keys import AS_CLOSING_EPOCH, AS_MAX_BBOX
 from yolo_data.config.settings import (
+    AUGMENTATION_KEYS,
     CHANNELS_WERE_STATED,
     KEYS,
     MAX_BBOX_WAS_RAISED,
     name_in_states,
 )
 from yolo_data.errors import DataError, warn
-from yolo_data.order.position import EpochPart, Position, parts_in
-from yolo_data.order.share import EpochShare
+from yolo_data.order.share import EpochPart, EpochShare, Position, parts_in
 from yolo_data.support.arguments import whole_number
 
 FORMAT_VERSION = 1

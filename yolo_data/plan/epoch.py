@@ -11,8 +11,7 @@ from typing import Any, Iterator, NamedTuple
 import numpy as np
 
 from yolo_data.index import Index
-from yolo_data.order.position import Position
-from yolo_data.order.share import EpochShare
+from yolo_data.order.share import EpochShare, Position
 from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.cropping import NO_BOXES, SourceBoxes
 from yolo_data.plan.draws import Draws, Stream

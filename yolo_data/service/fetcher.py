@@ -10,8 +10,7 @@ from contextlib import closing
 from yolo_data.batch.spec import DETECT
 from yolo_data.engine.builder import Delivery
 from yolo_data.errors import closed_loader_error
-from yolo_data.order.position import Position
-from yolo_data.order.share import EpochShare
+from yolo_data.order.share import EpochShare, Position
 from yolo_data.service.connection import Connection
 from yolo_data.service.dispatch import Claim, Dispatch
 from yolo_data.service.protocol import Ticket, UnavailableError

@@ -15,7 +15,7 @@ from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.layout.letterbox import FILL, OutputSize
 from yolo_data.layout.levels import USUAL_FORM, ImageForm, Levels
-from yolo_data.order.position import Position, parts_in
+from yolo_data.order.share import Position, parts_in
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted

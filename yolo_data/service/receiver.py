@@ -12,7 +12,7 @@ from yolo_data.devices.backends import backend_for
 from yolo_data.devices.memory import SpareBuffers
 from yolo_data.engine.builder import Delivery
 from yolo_data.layout.conversion import write_floats
-from yolo_data.order.position import Position
+from yolo_data.order.share import Position
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Description, UnavailableError, decoded
 from yolo_data.support.wording import printable

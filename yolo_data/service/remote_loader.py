@@ -15,14 +15,11 @@ import torch
 from yolo_data.batch import Batch
 from yolo_data.config import TrainSettings
 from yolo_data.devices.choice import chosen_device
-from yolo_data.engine.incidents import Incidents
-from yolo_data.engine.lookahead import Lookahead
+from yolo_data.engine.prefetching_loader import CopyableLoader, Lookahead, Unchanging
+from yolo_data.engine.problems import ProblemReporter
 from yolo_data.errors import DataError
-from yolo_data.order.agreement import Order
-from yolo_data.order.copying import CopyableLoader, Unchanging
-from yolo_data.order.position import Position
-from yolo_data.order.ranks import Ranks
-from yolo_data.order.share import EpochShare
+from yolo_data.order.ranks import Order, Ranks
+from yolo_data.order.share import EpochShare, Position
 from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.protocol import SampleOptions
@@ -92,7 +89,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         DataError: For bad input, a refusal, servers that differ, or no batch within `timeout`.
     """
 
-    _WORKING_PARTS = ("_servers", "_receiver", "_incidents", "_lookahead", "_finalizer")
+    _WORKING_PARTS = ("_servers", "_receiver", "_problems", "_lookahead", "_finalizer")
 
     def __init__(
         self,
@@ -159,7 +156,7 @@ class RemoteLoader(CopyableLoader[Batch]):
     @property
     def boxes_cut(self) -> int:
         """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
-        return self._incidents.boxes_cut
+        return self._problems.boxes_cut
 
     def close(self) -> None:
         """Stop fetching, and free memory here and on the servers. Batches stay valid."""
@@ -209,14 +206,14 @@ class RemoteLoader(CopyableLoader[Batch]):
         self._receiver = Receiver(description, given.device)
         shard = given.options.rank, given.options.world_size
         self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
-        self._incidents = Incidents(
+        self._problems = ProblemReporter(
             self._receiver.files, description.max_bbox, description.image_count
         )
         block_size = description.run.get("block_size", TrainSettings.block_size)
         fetcher_at = partial(
             Fetcher, self._servers, self._receiver, self._share, block_size, given.buffer_bytes
         )
-        self._lookahead = Lookahead(fetcher_at, self._share.steps, self._incidents)
+        self._lookahead = Lookahead(fetcher_at, self._share.steps, self._problems)
         self._finalizer = weakref.finalize(self, self._lookahead.close)
 
     def _remake_working_parts(self, boxes_cut: int) -> None:
@@ -228,7 +225,7 @@ class RemoteLoader(CopyableLoader[Batch]):
                 f"{'; '.join(differences)}. Make a new RemoteLoader."
             )
         self._make_working_parts()
-        self._incidents.boxes_cut = boxes_cut
+        self._problems.boxes_cut = boxes_cut
 
 
 def _locators(addresses: Any) -> list[Locator]:

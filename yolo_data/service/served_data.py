@@ -11,6 +11,7 @@ from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.devices.choice import chosen_device, why_no_kernel
 from yolo_data.engine.assembly import assemble, with_share_and_seed
+from yolo_data.engine.identity import identity_of
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.index import summarise
@@ -68,7 +69,7 @@ class ServedData:
         settings, is_training = self._settled[checked_mode(options.mode)], options.mode == "train"
         spec_for = partial(BatchSpec.from_settings, settings, is_training, stages.share.batch_size)
         specs = {kind: spec_for(kind != "cpu", stages.index) for kind in ("cpu", "cuda")}
-        description = Description.of(specs, stages.run, stages.index)
+        description = Description.of(specs, identity_of(stages), stages.index)
         return replace(description, files=self.file_digests[checked_mode(options.mode)])
 
     def share(self, options: SampleOptions) -> EpochShare:

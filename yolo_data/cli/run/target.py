@@ -13,7 +13,7 @@ from yolo_data.cli.run import flags
 from yolo_data.config import Settings
 from yolo_data.devices.choice import chosen_device
 from yolo_data.errors import DataError
-from yolo_data.ipu.sdk import import_poptorch, is_simulated
+from yolo_data.ipu.options import import_poptorch, is_simulated
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.wording import counted
 

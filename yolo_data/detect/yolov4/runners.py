@@ -12,7 +12,7 @@ from yolo_data.detect.yolov4.model import Yolov4P5
 from yolo_data.detect.yolov4.nms import Detections
 from yolo_data.devices.backends import wait_for
 from yolo_data.errors import DataError
-from yolo_data.ipu.sdk import import_poptorch
+from yolo_data.ipu.options import import_poptorch
 from yolo_data.redaction import redacted_cause
 
 # A CPU gains nothing from more pixels at a time, and each takes about 1 kB of activations.

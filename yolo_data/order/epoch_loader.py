@@ -1,4 +1,4 @@
-"""What every loader shares, wherever its batches are made: the position, and how it moves."""
+"""The base class of every loader: its passes, its position, its ranks and its saved state."""
 
 from __future__ import annotations
 
@@ -8,19 +8,21 @@ from functools import partial
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
 from yolo_data.errors import DataError, warn
-from yolo_data.order.agreement import Order, check_that_epochs_agree, check_that_ranks_agree
-from yolo_data.order.position import Position
 from yolo_data.order.progress import Progress
-from yolo_data.order.ranks import Ranks
-from yolo_data.order.share import EpochShare
+from yolo_data.order.ranks import Order, Ranks, check_that_epochs_agree, check_that_ranks_agree
+from yolo_data.order.share import EpochShare, Position
 from yolo_data.order.state import position_in, saved_state
-from yolo_data.order.torch_parts import PassBatches, PassSteps, unchanged
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import counted, quoted
 
 _LONG_PASS = 50  # In batches. One rank alone may take fewer, for example to draw them.
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")
+
+
+def unchanged(batch: Any) -> Any:
+    """The `collate_fn`."""
+    return batch
 
 
 class EpochLoader(ABC, Generic[Item]):
@@ -226,3 +228,35 @@ class EpochLoader(ABC, Generic[Item]):
         order = self._epoch_order()
         if order and order.seed is not None:
             check_that_epochs_agree(order, chosen, epoch, self._ranks.world_size)
+
+
+class PassSteps:
+    """The `batch_sampler`."""
+
+    def __init__(self, loader: Any, spare: int) -> None:
+        """`spare` further steps let a resumed pass end by itself, however many are skipped."""
+        self.sampler, self.set_epoch, self._spare = loader, loader.set_epoch, spare
+
+    def __len__(self) -> int:
+        return len(self.sampler) + self._spare
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+
+class PassBatches:
+    """The `dataset`."""
+
+    def __init__(self, pass_from: Callable[[int], Iterator[Any]], sample_count: int) -> None:
+        self._pass_from, self._sample_count = pass_from, sample_count
+        self._batches: Iterator[Any] = iter(())
+        self._next_step: int | None = None
+
+    def __len__(self) -> int:
+        return self._sample_count
+
+    def __getitems__(self, step: int) -> Any:
+        if step != self._next_step:
+            self._batches = self._pass_from(step)
+        self._next_step = step + 1
+        return next(self._batches)

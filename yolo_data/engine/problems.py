@@ -18,7 +18,7 @@ class ImagePaths(Protocol):
     def path(self, i: int) -> str: ...
 
 
-class Incidents:
+class ProblemReporter:
     """Counts batches as they are handed out, so a warning comes from the caller's own thread."""
 
     def __init__(
