@@ -12,7 +12,7 @@ import numpy as np
 
 from yolo_data.engine.builder import Delivery, Prepared
 from yolo_data.engine.stages import Stages
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 from yolo_data.pixels import EmptySlots, ImagePool, Lease, MemoryCache
 from yolo_data.pixels.decoder import FullSize
 from yolo_data.pixels.read_ahead import ReadAhead
