@@ -85,7 +85,7 @@ def test_a_rate_limit_is_outwaited_without_requests_and_is_named(hub, clock, cap
     retrier, overdue = retries.Retrier(120), []
     hub.is_rate_limited = lambda: clock.now < 300
     clock.on_sleep = lambda: overdue.append(retrier.check_overdue())
-    with retries.using(retrier):
+    with files.using(retrier):
         assert files.read(f"{PETS}/a.bin") == CONTENT
     assert len(hub.resolved) == 2 and overdue and not any(overdue)
     assert "a.bin after 10 s: the store's rate limit is reached, for 300 s" in caplog.text
@@ -93,10 +93,10 @@ def test_a_rate_limit_is_outwaited_without_requests_and_is_named(hub, clock, cap
 
 def test_a_rate_limit_that_never_ends_is_an_error_and_closing_ends_the_wait(hub, clock):
     hub.is_rate_limited, retrier = lambda: True, retries.Retrier(5)
-    with retries.using(retrier), pytest.raises(DataError, match="1805 s: the store's rate limit"):
+    with files.using(retrier), pytest.raises(DataError, match="1805 s: the store's rate limit"):
         files.read(f"{PETS}/a.bin")
     clock.now, clock.on_sleep = 0, lambda: setattr(retrier, "is_cancelled", True)
-    with retries.using(retrier), pytest.raises(DataError):
+    with files.using(retrier), pytest.raises(DataError):
         files.read(f"{PETS}/a.bin")
     assert clock.now < 1
 
@@ -169,7 +169,7 @@ def test_a_late_renewal_is_waited_for_and_a_missing_one_is_named(bucket, clock):
     bucket.token, clock.on_sleep = "new", lambda: clock.now > 1 and write_credentials("new")
     assert files.stamp_of(KEY)[0] == 99 and clock.now > 1  # It is not taken for a missing file.
     bucket.token = "newer"
-    with retries.using(retries.Retrier(1)), pytest.raises(DataError, match=r"1 s: .*have expired"):
+    with files.using(retries.Retrier(1)), pytest.raises(DataError, match=r"1 s: .*have expired"):
         files.read(KEY)
 
 

@@ -16,7 +16,8 @@ from yolo_data.config.keys import AUTO
 from yolo_data.config.node import automatic_keys, leaves, node_of, unset_keys, with_values
 from yolo_data.config.settings import KEYS, Settings, refuse_idle_keys, unfrozen
 from yolo_data.errors import DataError
-from yolo_data.storage.textfiles import YAML_NULLS, StrPath, read_yaml
+from yolo_data.storage.files import read_yaml
+from yolo_data.storage.textfiles import YAML_NULLS, StrPath
 from yolo_data.support.defaults import DEFAULT_CONFIG
 from yolo_data.support.wording import quoted
 

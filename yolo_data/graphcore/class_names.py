@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 from yolo_data.config import ModelSettings, Settings, find_config_file
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.storage.textfiles import read_yaml
+from yolo_data.storage.files import read_yaml
 
 
 class ClassFile(NamedTuple):

@@ -18,15 +18,11 @@ from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.layout.letterbox import FILL, OutputSize
 from yolo_data.pixels.decoded_form import DecodedForm
-from yolo_data.pixels.formats import (
-    Encoded,
-    UndecodableError,
-    decoded_picture,
-    decoded_values,
-)
+from yolo_data.pixels.formats import Encoded, UndecodableError, decoded_picture, decoded_values
 from yolo_data.pixels.values import ValueMap, write_levels
 from yolo_data.reading.bands import bands_fit, mismatch
-from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier, using
+from yolo_data.storage.files import using
+from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier
 
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
 _MOST_KEPT_BYTES = 2**24

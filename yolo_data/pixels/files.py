@@ -20,8 +20,8 @@ from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import Part
 from yolo_data.storage.containers import ByteRanges
+from yolo_data.storage.files import with_retries
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.retries import with_retries
 
 _open = types.ExternalFunction("open", types.intc(types.voidptr, types.intc))
 _read = types.ExternalFunction("read", types.intp(types.intc, types.intp, types.uintp))

@@ -16,7 +16,8 @@ import numpy as np
 from yolo_data.errors import closed_loader_error
 from yolo_data.index.image_bytes import Outcome, Request
 from yolo_data.pixels.files import FileContents, FileReader
-from yolo_data.storage.retries import Retrier, using
+from yolo_data.storage.files import using
+from yolo_data.storage.retries import Retrier
 
 _BYTES_AHEAD = 160_000_000
 _MOST_BYTES = 240_000_000  # With those that a decoding thread is waiting for.

@@ -13,7 +13,7 @@ from yolo_data.reading.discovery.folders import is_under
 from yolo_data.reading.discovery.splits import dataset_around
 from yolo_data.reading.source import Listing, Source, inputs_of, listing_of
 from yolo_data.reading.unused_files import unused_files
-from yolo_data.storage.journal import recording
+from yolo_data.storage.files import recording
 from yolo_data.support.wording import counted
 
 _MOST_COPIES = 20  # Enough for a warning. `check` finds them all.

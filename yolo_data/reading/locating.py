@@ -17,15 +17,11 @@ from yolo_data.reading.formats.given_keys import find_source, named_folder
 from yolo_data.reading.formats.signatures import MANIFEST_SUFFIXES
 from yolo_data.reading.inventory import DatasetSplits
 from yolo_data.reading.source import Source
-from yolo_data.storage import remote
 from yolo_data.storage.archives import checking_once, is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
-from yolo_data.storage.files import (
-    is_folder,
-    refuse_special_file,
-)
+from yolo_data.storage.drive import refuse_special_file
+from yolo_data.storage.files import ambient, is_folder, watching
 from yolo_data.storage.paths import dataset_path, is_url
-from yolo_data.storage.retries import watching
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.remembering import remembering
 from yolo_data.support.wording import quoted
@@ -54,12 +50,12 @@ def discovering(dataset: DatasetSettings) -> Iterator[None]:
 def place_of(path: str, split: str, dataset: DatasetSettings) -> str:
     """Return a dataset's absolute path or URL, after unpacking the archive if `path` is one."""
     if is_pattern(path):
-        remote.reached(first_named(path))
+        ambient().reach(first_named(path))
         return dataset_path(path)
     refuse_special_file(dataset_path(path) if path.startswith("file://") else path)
     if is_archive(path, cache := cache_folder_of(split, dataset)):
         return innermost(unpacked(path, cache, dataset.trust_cache))
-    return remote.reached(path)
+    return ambient().reach(path)
 
 
 def dataset_splits(place: str, dataset: DatasetSettings) -> DatasetSplits:

@@ -14,9 +14,9 @@ from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.source import Listing
 from yolo_data.reading.stamps import Stamps, packed
 from yolo_data.storage import files
+from yolo_data.storage.files import with_retries
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.range_file import RangeFile
-from yolo_data.storage.retries import with_retries
 from yolo_data.support.parallel import map_with_progress
 
 _HEADER_BYTES = 2**16  # One request then covers nearly every header.

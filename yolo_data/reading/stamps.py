@@ -12,9 +12,9 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from yolo_data.storage import files, journal
+from yolo_data.storage import files
+from yolo_data.storage.files import with_retries
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.retries import with_retries
 from yolo_data.storage.stores.protocol import stamp_from_version
 from yolo_data.support.parallel import map_with_progress
 
@@ -45,7 +45,7 @@ class Stamps:
         # An edit within the tick of the last one would keep its time, so let that tick pass.
         if abs(time.time() - self.last_change) < _CLOCK_TICK_SECONDS:
             time.sleep(_CLOCK_TICK_SECONDS)
-        if record := journal.current():
+        if record := files.ambient().journal:
             record.stamped[paths.tobytes()] = self.digest
 
     @property

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.storage.textfiles import StrPath, read_bytes, read_text_or_pipe
+from yolo_data.storage.files import read_bytes, read_text_or_pipe
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.defaults import DEFAULT_PORT, LOOPBACK, TOKEN_VARIABLE
 from yolo_data.support.wording import quoted
 

@@ -11,7 +11,9 @@ from yolo_data.storage.retries import damage_error
 
 
 class Container(Protocol):
-    def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+    def read(
+        self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
+    ) -> list[bytes]:
         """Return some images in one request. `offsets` ascend. See `files` for its errors."""
 
     def is_fixed(self, offset: int) -> bool:
@@ -24,9 +26,13 @@ class ByteRanges:
 
     path: str
 
-    def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+    def read(
+        self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
+    ) -> list[bytes]:
         first = offsets[0]
-        content = files.read(self.path, first, offsets[-1] + lengths[-1] - first, is_known=True)
+        content = (storage or files.ambient()).read(
+            self.path, first, offsets[-1] + lengths[-1] - first, is_known=True
+        )
         return [content[at - first : at - first + count] for at, count in zip(offsets, lengths)]
 
     def is_fixed(self, offset: int) -> bool:
@@ -43,15 +49,17 @@ class RowGroup:
     column: str
     byte_count: int
 
-    def read(self, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+    def read(
+        self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
+    ) -> list[bytes]:
         """A loader keeps the `whole` group between requests instead."""
-        return self.images_in(self.whole(), offsets)
+        return self.images_in(self.whole(storage), offsets)
 
     def is_fixed(self, offset: int) -> bool:
         return True
 
-    def whole(self) -> Any:
-        with opened_parquet(self.path, self.file_size) as parquet:
+    def whole(self, storage: files.Storage | None = None) -> Any:
+        with opened_parquet(self.path, self.file_size, storage) as parquet:
             return parquet.images(self.number, self.column)
 
     @staticmethod

@@ -1,200 +1,272 @@
-"""All that the package asks of a drive or a store.
-
-A passing error is tried again, and then raised as StorageError. It never looks like a missing file.
-An OSError from here is therefore a lasting fact about one file.
-"""
+"""`Storage`, through which the package asks a drive or a store about its files."""
 
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
+import re
 import stat
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterator, Sequence, TypeVar
+from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError
-from yolo_data.storage import journal, paths, remote
-from yolo_data.storage.paths import is_url
-from yolo_data.storage.retries import with_retries
+from yolo_data.storage import drive, paths
+from yolo_data.storage.drive import FILE, FOLDER, LOCKED_FOLDER, MISSING, OTHER, is_litter
+from yolo_data.storage.paths import StrPath, is_url
+from yolo_data.storage.remote import RemoteListings, refusal_error
+from yolo_data.storage.retries import Retrier, watched_retrier
 from yolo_data.storage.stores import Stamp, store_of
+from yolo_data.storage.textfiles import decoded_text, parse_xml, parse_yaml
+from yolo_data.support import limits
+from yolo_data.support.context import holding
 from yolo_data.support.parallel import map_with_progress
 
-MISSING, FILE, FOLDER, LOCKED_FOLDER, OTHER = "missing", "file", "folder", "locked", "other"
 NO_STAMP = (-1, 0, 0)
 PIECE_BYTES = 2**23  # So that a slow link is not taken for a stuck one, and a retry is cheap.
-_FLAGS = os.O_RDONLY | os.O_CLOEXEC
-_SPECIAL_FILES = {
-    stat.S_IFIFO: "a named pipe",
-    stat.S_IFCHR: "a device",
-    stat.S_IFBLK: "a device",
-    stat.S_IFSOCK: "a socket",
-}
+_SHELLS_PIPE = re.compile(r"/dev/stdin|(?:/dev|/proc/self)/fd/\d+")
 
 
-def kind_of(path: str) -> str:
-    if is_url(path):
-        found = remote.entry(path)
-        kind = MISSING if found is None else FOLDER if found.is_folder else FILE
-    else:
+class Storage:
+    """Reads local paths and URLs alike. Any thread may use it.
+
+    An error that may pass is tried again, and then raised as StorageError, so it never looks like
+    a missing file. An OSError from here is a lasting fact about one file.
+
+    A store's listings are remembered, so make a new Storage for each open of a dataset. The
+    contents of files are never remembered.
+    """
+
+    def __init__(self, retrier: Retrier | None = None) -> None:
+        self.retrier = retrier or Retrier()
+        self.journal: Journal | None = None
+        self._remote = RemoteListings(self.retrier)
+
+    @contextmanager
+    def recording(self, journal: Journal | None) -> Iterator[None]:
+        """Write this block's requests and answers into `journal`. None pauses the recording."""
+        outer_journal, self.journal = self.journal, journal
         try:
-            kind = MISSING if "\0" in path else with_retries(path, _local_kind, path)
+            yield
+        finally:
+            self.journal = outer_journal
+
+    def reach(self, path: str) -> str:
+        """Return a dataset's absolute path, or its URL once the store has let us in."""
+        path = paths.dataset_path(path)
+        if is_url(path):
+            self._remote.reach(path)
+        return path
+
+    def kind_of(self, path: str) -> str:
+        """Return MISSING, FILE, FOLDER, LOCKED_FOLDER or OTHER."""
+        kind = MISSING
+        if is_url(path):
+            if entry := self._remote.entry(path):
+                kind = FOLDER if entry.is_folder else FILE
+        elif "\0" not in path:
+            try:
+                kind = self.retrier.run(path, drive.kind_of, path)
+            except (OSError, UnicodeError):
+                kind = MISSING
+        if self.journal:
+            self.journal.kinds[path] = kind
+        return kind
+
+    def exists(self, path: str) -> bool:
+        return self.kind_of(path) != MISSING
+
+    def is_file(self, path: str) -> bool:
+        """A named pipe or a device counts too, so that reading it fails and tells the user."""
+        return self.kind_of(path) in (FILE, OTHER)
+
+    def is_folder(self, path: str) -> bool:
+        return self.kind_of(path) in (FOLDER, LOCKED_FOLDER)
+
+    def can_list(self, folder: str) -> bool:
+        if self.kind_of(folder) != FOLDER:
+            return False
+        return not (is_url(folder) and self._remote.is_refused(folder))
+
+    def in_working_folder(self, written: str, base_folder: str) -> list[str]:
+        """Return the guess that a path is relative to the working folder, for a local dataset."""
+        guesses = [] if is_url(base_folder) else [os.path.abspath(written)]
+        if self.journal and not os.path.isabs(written):
+            self.journal.in_working_folder.update(guesses)
+        return guesses
+
+    def listing(self, folder: str) -> tuple[list[str], list[str]]:
+        """Return the names of files and of folders, without litter. A missing folder has none."""
+        files: list[str] = []
+        folders: list[str] = []
+        list_folder = self._remote_listing if is_url(folder) else self._local_listing
+        try:
+            files, folders = list_folder(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except PermissionError:
+            if not is_url(folder) or self._remote.may_be_in_dataset(folder):
+                self.kind_of(folder)  # The journal must notice when the folder is unlocked.
+                raise
+        if self.journal:
+            self.journal.listings[folder] = summary_of(files, folders)
+        return files, folders
+
+    def stamp_of(self, path: str) -> Stamp:
+        """Return what changes when a file does, or NO_STAMP for a missing file.
+
+        On a drive, the stamp holds the change time too, which catches a copy that keeps its times.
+        """
+        if is_url(path):
+            return self._remote.stamp(path) or NO_STAMP
+        try:
+            status = self.retrier.run(path, os.stat, path)
         except (OSError, UnicodeError):
-            kind = MISSING
-    if record := journal.current():
-        record.kinds[path] = kind
-    return kind
+            return NO_STAMP
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def read(
+        self, path: str, start: int = 0, length: int | None = None, *, is_known: bool = False
+    ) -> bytes:
+        """Return some bytes of a file, fewer if it ends, or all if `length` is None.
+
+        If a file `is_known` to have been there, and is gone with its folder, that is an outage.
+        """
+        if self.journal:
+            self.journal.files_read.add(path)
+        if length == 0:
+            return b""
+        try:
+            return self.retrier.run(path, _read_known if is_known else _read, path, start, length)
+        except PermissionError as error:
+            if is_url(path):  # Credentials expire, and must not cost a run its images.
+                raise refusal_error(path, error) from None
+            raise
+
+    def read_whole(self, path: str, limit: int) -> bytes:
+        """Read a file of at most `limit` bytes. A large one comes from a store piece by piece."""
+        if self.journal:
+            self.journal.files_read.add(path)
+        if not is_url(path):
+            return self.retrier.run(path, drive.read_whole, path, limit)
+        first_piece = self.read(path, 0, PIECE_BYTES)
+        if len(first_piece) <= limit and len(first_piece) < PIECE_BYTES:
+            return first_piece
+        size = self.stamp_of(path)[0]
+        if size > limit:
+            raise drive.too_large_error(path, size, limit)
+        if paths.is_http(path):  # A web server may send only whole files.
+            return self.read(path)
+        starts = range(PIECE_BYTES, size, PIECE_BYTES)
+        return b"".join([first_piece, *(self.read(path, start, PIECE_BYTES) for start in starts)])
+
+    # The methods below raise DataError, and never OSError.
+
+    def read_bytes(self, path: StrPath, limit: int) -> bytes:
+        try:
+            return self.read_whole(os.fspath(path), limit)
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+
+    def read_text(self, path: StrPath, limit: int) -> str:
+        return decoded_text(self.read_bytes(path, limit), path)
+
+    def read_text_or_pipe(self, path: StrPath, limit: int) -> str:
+        """Also read a pipe that the user's shell has opened, as it does for `--config <(...)`."""
+        if not _SHELLS_PIPE.fullmatch(os.fspath(path)):
+            return self.read_text(path, limit)
+        try:
+            with open(path, "rb") as pipe:
+                content = pipe.read(limit + 1)
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+        if len(content) > limit:
+            raise DataError(f"{path} gives more than the limit of {limit} bytes.")
+        return decoded_text(content, path)
+
+    def head_of(self, path: StrPath, count: int) -> str:
+        """Return the start of any file, to tell its kind by. One that cannot be read is empty."""
+        try:
+            return self.read(os.fspath(path), 0, count).decode("utf-8-sig", "replace")
+        except OSError:
+            return ""
+
+    def read_xml(self, path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> Element:
+        return parse_xml(self.read_bytes(path, limit), path)
+
+    def read_yaml(self, path: StrPath, limit: int = limits.YAML_BYTES) -> dict[str, Any]:
+        return parse_yaml(self.read_text_or_pipe(path, limit), path)
+
+    def _remote_listing(self, folder: str) -> tuple[list[str], list[str]]:
+        entries = self._remote.entries(folder)
+        names = [name for name in entries if not is_litter(name)]
+        return (
+            [name for name in names if not entries[name].is_folder],
+            [name for name in names if entries[name].is_folder],
+        )
+
+    def _local_listing(self, folder: str) -> tuple[list[str], list[str]]:
+        def leads_to_folder(name: str) -> bool:
+            try:
+                return stat.S_ISDIR(self.retrier.run(folder, os.stat, f"{folder}/{name}").st_mode)
+            except OSError:
+                return False
+
+        files, folders, links = self.retrier.run(folder, drive.names_in, folder)
+        are_folders = map_with_progress(leads_to_folder, links, "Listing", holds_gil=True)
+        for name, is_folder in zip(links, are_folders):
+            if is_folder:
+                folders.append(name)
+            else:
+                files.append(name)
+        return files, folders
 
 
-def exists(path: str) -> bool:
-    return kind_of(path) != MISSING
+@contextmanager
+def watching(seconds: float) -> Iterator[Storage]:
+    """Give a Storage that retries for `seconds`, and logs which file a hung drive is holding."""
+    with watched_retrier(seconds) as retrier:
+        storage = Storage(retrier)
+        if outer := _AMBIENT.get():  # AMBIENT
+            storage.journal = outer.journal
+            storage._remote.share(outer._remote)
+        with holding(_AMBIENT, storage):
+            yield storage
 
 
-def is_file(path: str) -> bool:
-    """A named pipe or a device counts too, so that it is not passed over. Reading it then fails."""
-    return kind_of(path) in (FILE, OTHER)
+@dataclass
+class Journal:
+    """All that storage was asked while a dataset was opened, with the answers.
+
+    If storage still gives the same answers, opening the dataset again would give the same index.
+    """
+
+    kinds: dict[str, str] = field(default_factory=dict)  # What was found at each path.
+    listings: dict[str, tuple[int, str]] = field(default_factory=dict)  # See `summary_of`.
+    files_read: set[str] = field(default_factory=set)
+    stamped: dict[bytes, str] = field(default_factory=dict)  # A digest for each list of paths.
+    in_working_folder: set[str] = field(default_factory=set)  # Guesses that depend on that folder.
 
 
-def is_folder(path: str) -> bool:
-    return kind_of(path) in (FOLDER, LOCKED_FOLDER)
-
-
-def can_list(folder: str) -> bool:
-    return kind_of(folder) == FOLDER and not (is_url(folder) and remote.is_refused(folder))
+def summary_of(files: Sequence[str], folders: Sequence[str]) -> tuple[int, str]:
+    """Return the length of a listing, and a digest of its names."""
+    names = "\0".join(files) + "/" + "\0".join(folders)
+    return len(files) + len(folders), hashlib.sha256(names.encode(errors="replace")).hexdigest()
 
 
 def real_path(path: str) -> str:
     return path if is_url(path) else os.path.realpath(path)
 
 
-def in_working_folder(written: str, home: str) -> list[str]:
-    """Return the guess that a path is relative to the working folder, for a local dataset."""
-    guesses = [] if is_url(home) else [os.path.abspath(written)]
-    if (record := journal.current()) and not os.path.isabs(written):
-        record.in_working_folder.update(guesses)
-    return guesses
-
-
-def listing(folder: str) -> tuple[list[str], list[str]]:
-    """Return the names of files and of folders, without litter. A missing folder has none."""
-    names: tuple[list[str], list[str]] = ([], [])
-    try:
-        if is_url(folder):
-            for name, entry in remote.entries(folder).items():
-                if not is_litter(name):
-                    names[entry.is_folder].append(name)
-        else:
-            names = _local_listing(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except PermissionError:
-        if not is_url(folder) or remote.may_be_in_dataset(folder):
-            kind_of(folder)
-            raise
-    if record := journal.current():
-        record.listings[folder] = journal.summary_of(*names)
-    return names
-
-
-def is_litter(name: str) -> bool:
-    """Tell the files and folders that operating systems, editors and archivers leave behind."""
-    return name[:1] == "." or name == "__MACOSX"
-
-
-def stamp_of(path: str) -> Stamp:
-    """On a drive it holds the change time too, which catches a copy that keeps its times."""
+def _read(path: str, start: int, length: int | None) -> bytes:
     if is_url(path):
-        return remote.stamp(path) or NO_STAMP
-    try:
-        found = with_retries(path, os.stat, path)
-    except (OSError, UnicodeError):
-        return NO_STAMP
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
-def read(path: str, start: int = 0, length: int | None = None, *, is_known: bool = False) -> bytes:
-    """Return some bytes of a file, fewer if it ends, or all if `length` is None.
-
-    If a file `is_known` to have been there, and is gone with its whole folder, that is an outage.
-    """
-    if record := journal.current():
-        record.files_read.add(path)
-    if length == 0:
-        return b""
-    try:
-        return with_retries(path, _read_known if is_known else _read, path, start, length)
-    except PermissionError as error:
-        if is_url(path):  # Credentials expire, and must not cost a run its images.
-            raise remote.refusal(path, error) from None
-        raise
-
-
-def read_whole(path: str, limit: int) -> bytes:
-    """Read a file of at most `limit` bytes. A large one comes from a store piece by piece."""
-    if record := journal.current():
-        record.files_read.add(path)
-    if not is_url(path):
-        return with_retries(path, _read_local_file, path, limit)
-    pieces = [read(path, 0, PIECE_BYTES)]
-    if len(pieces[0]) > limit or len(pieces[0]) == PIECE_BYTES:
-        size = _within(limit, stamp_of(path)[0], path)
-        if paths.is_http(path):  # It may send only whole files.
-            return read(path)
-        pieces += [
-            read(path, start, PIECE_BYTES) for start in range(PIECE_BYTES, size, PIECE_BYTES)
-        ]
-    return b"".join(pieces)
-
-
-def refuse_special_file(path: str) -> None:
-    """Call it before a library opens a local path, since a named pipe would block it for ever."""
-    try:
-        kind = _SPECIAL_FILES.get(stat.S_IFMT(os.stat(path).st_mode))
-    except (OSError, ValueError):  # The library then says what is wrong.
-        return
-    if kind:
-        raise DataError(f"{path} is {kind}, and not a file. Name a file in its place.")
-
-
-def _open_file(path: str) -> tuple[int, int]:
-    """Return a descriptor and a size. Anything but a regular file raises a lasting error."""
-    try:
-        number = os.open(path, _FLAGS | os.O_NONBLOCK | os.O_NOCTTY)  # A named pipe would block.
-    except OSError as error:
-        if error.errno in (errno.ENXIO, errno.ENODEV, errno.EOPNOTSUPP):  # As a socket gives.
-            _require_regular(os.stat(path).st_mode)
-        raise
-    try:
-        status = os.fstat(number)
-        _require_regular(status.st_mode)
-    except OSError:
-        os.close(number)
-        raise
-    return number, status.st_size
-
-
-def _require_regular(mode: int) -> None:
-    if stat.S_ISDIR(mode):
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
-    if not stat.S_ISREG(mode):
-        kind = _SPECIAL_FILES.get(stat.S_IFMT(mode), "something else")
-        raise OSError(errno.EINVAL, f"it is {kind}, and not a file")
-
-
-def _read_local_file(path: str, limit: int | None = None) -> bytes:
-    number, size = _open_file(path)
-    try:
-        # One more byte is asked for, so the usual file needs no second call to find its end.
-        content = os.read(number, (size if limit is None else _within(limit, size, path)) + 1)
-        if len(content) == size:
-            return content
-        with open(number, "rb", buffering=0, closefd=False) as file:
-            return content + file.read()
-    finally:
-        os.close(number)
-
-
-def _within(limit: int, size: int, path: str) -> int:
-    if size > limit:
-        raise DataError(f"{path} has {size} bytes, and such a file may have {limit}.")
-    return size
+        return store_of(path).read(path, start, length)
+    if length is None:
+        return drive.read_whole(path)
+    return drive.read_range(path, start, length)
 
 
 def _read_known(path: str, start: int, length: int | None) -> bytes:
@@ -203,65 +275,102 @@ def _read_known(path: str, start: int, length: int | None) -> bytes:
     except FileNotFoundError:
         folder = paths.split_path(path)[0]
         try:
-            store_of(path).entry(folder) if is_url(path) else os.stat(folder)
+            if is_url(path):
+                store_of(path).entry(folder)
+            else:
+                os.stat(folder)
         except FileNotFoundError:
             if not paths.is_http(path):  # A web server need not show its folders.
                 raise OSError(errno.EIO, "its whole folder is missing") from None
         return _read(path, start, length)  # The folder may have come back just now.
 
 
-def _read(path: str, start: int, length: int | None) -> bytes:
-    if is_url(path):
-        return store_of(path).read(path, start, length)
-    if length is None:
-        return _read_local_file(path)
-    number, _ = _open_file(path)
-    try:
-        content = os.pread(number, length, start)
-        while len(content) < length and (
-            more := os.pread(number, length - len(content), start + len(content))
-        ):
-            content += more
-        return content
-    finally:
-        os.close(number)
+# AMBIENT: all that follows serves callers that are not given a Storage yet.
+
+Result = TypeVar("Result")
+_AMBIENT: ContextVar[Storage | None] = ContextVar("storage", default=None)
 
 
-def _local_kind(path: str) -> str:
-    mode = os.stat(path).st_mode
-    if not stat.S_ISDIR(mode):
-        return FILE if stat.S_ISREG(mode) else OTHER
-    if os.access(path, os.R_OK):
-        return FOLDER
-    try:  # `access` also says no when the drive fails.
-        os.close(os.open(path, _FLAGS))
-    except PermissionError:
-        return LOCKED_FOLDER
-    return FOLDER
+def ambient() -> Storage:
+    return _AMBIENT.get() or Storage()
 
 
-def _local_listing(folder: str) -> tuple[list[str], list[str]]:
-    def attempt() -> tuple[list[str], list[str], list[str]]:
-        files: list[str] = []
-        folders: list[str] = []
-        links: list[str] = []
-        for entry in os.scandir(folder):
-            name = entry.name
-            if name[0] == "." or name == "__MACOSX":  # A call of `is_litter` adds a third.
-                continue
-            if entry.is_file(follow_symlinks=False):
-                files.append(name)
-            else:
-                (folders if entry.is_dir(follow_symlinks=False) else links).append(name)
-        return files, folders, links
+@contextmanager
+def using(retrier: Retrier) -> Iterator[None]:
+    with holding(_AMBIENT, Storage(retrier)):
+        yield
 
-    def leads_to_folder(name: str) -> bool:
-        try:
-            return stat.S_ISDIR(with_retries(folder, os.stat, f"{folder}/{name}").st_mode)
-        except OSError:
-            return False
 
-    files, folders, links = with_retries(folder, attempt)
-    for name, leads in zip(links, map_with_progress(leads_to_folder, links, "Listing", True)):
-        (folders if leads else files).append(name)
-    return files, folders
+@contextmanager
+def recording(journal: Journal | None) -> Iterator[None]:
+    storage = ambient()
+    with holding(_AMBIENT, storage), storage.recording(journal):
+        yield
+
+
+def with_retries(file: object, request: Callable[..., Result], *arguments: Any) -> Result:
+    return ambient().retrier.run(file, request, *arguments)
+
+
+def kind_of(path: str) -> str:
+    return ambient().kind_of(path)
+
+
+def exists(path: str) -> bool:
+    return ambient().exists(path)
+
+
+def is_file(path: str) -> bool:
+    return ambient().is_file(path)
+
+
+def is_folder(path: str) -> bool:
+    return ambient().is_folder(path)
+
+
+def can_list(path: str) -> bool:
+    return ambient().can_list(path)
+
+
+def in_working_folder(written: str, home: str) -> list[str]:
+    return ambient().in_working_folder(written, home)
+
+
+def listing(path: str) -> tuple[list[str], list[str]]:
+    return ambient().listing(path)
+
+
+def stamp_of(path: str) -> Stamp:
+    return ambient().stamp_of(path)
+
+
+def read(path: str, start: int = 0, length: int | None = None, *, is_known: bool = False) -> bytes:
+    return ambient().read(path, start, length, is_known=is_known)
+
+
+def read_whole(path: str, limit: int) -> bytes:
+    return ambient().read_whole(path, limit)
+
+
+def read_bytes(path: StrPath, limit: int) -> bytes:
+    return ambient().read_bytes(path, limit)
+
+
+def read_text(path: StrPath, limit: int) -> str:
+    return ambient().read_text(path, limit)
+
+
+def read_text_or_pipe(path: StrPath, limit: int) -> str:
+    return ambient().read_text_or_pipe(path, limit)
+
+
+def head_of(path: StrPath, count: int) -> str:
+    return ambient().head_of(path, count)
+
+
+def read_xml(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> Element:
+    return ambient().read_xml(path, limit)
+
+
+def read_yaml(path: StrPath, limit: int = limits.YAML_BYTES) -> dict[str, Any]:
+    return ambient().read_yaml(path, limit)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Iterator, Sequence
 
 from yolo_data.errors import DataError
+from yolo_data.storage.files import Storage
 from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.retries import damage_error
 from yolo_data.support.extras import MissingExtraError, import_extra
@@ -73,7 +74,7 @@ class Parquet:
 
 
 @contextmanager
-def opened_parquet(path: str, size: int) -> Iterator[Parquet]:
+def opened_parquet(path: str, size: int, storage: Storage | None = None) -> Iterator[Parquet]:
     """Whatever pyarrow finds wrong with the file becomes a lasting OSError."""
     arrow = import_extra("pyarrow", "parquet")
     if int(arrow.__version__.partition(".")[0]) < _OLDEST_VERSION:
@@ -81,7 +82,7 @@ def opened_parquet(path: str, size: int) -> Iterator[Parquet]:
             f"pyarrow {arrow.__version__} cannot read Parquet files safely. Upgrade it: "
             "pip install 'yolo_data[parquet]'"
         )
-    with RangeFile(path, size, _LEAST_READ) as file:
+    with RangeFile(path, size, _LEAST_READ, storage) as file:
         try:
             yield Parquet(file)
         except DataError:

@@ -6,12 +6,13 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, Union
 from urllib.parse import unquote
 
 from yolo_data.errors import DataError
 from yolo_data.redaction import without_password
 
+StrPath = Union[str, "os.PathLike[str]"]
 _TOP = re.compile(r"[A-Za-z][\w+.-]+://[^/]*")
 _CHAINED = re.compile(r"(?:\w+::)+\w+://|\w+://.*::\w+://")
 # An @ in a query that directly follows the host does not end a password.

@@ -14,7 +14,10 @@ from yolo_data.storage.retries import damage_error
 class RangeFile(io.RawIOBase):
     """Use it in a `with` block, whose end raises any failure that a parser has swallowed."""
 
-    def __init__(self, path: str, size: int, least_read: int) -> None:
+    def __init__(
+        self, path: str, size: int, least_read: int, storage: files.Storage | None = None
+    ) -> None:
+        self._storage = storage or files.ambient()
         self.name, self._size, self._least_read = path, size, least_read
         self._position = self._held_from = 0
         self._held = b""
@@ -49,7 +52,9 @@ class RangeFile(io.RawIOBase):
     def _hold(self, start: int, stop: int) -> None:
         try:
             content = b"".join(
-                files.read(self.name, first, min(stop - first, files.PIECE_BYTES), is_known=True)
+                self._storage.read(
+                    self.name, first, min(stop - first, files.PIECE_BYTES), is_known=True
+                )
                 for first in range(start, stop, files.PIECE_BYTES)
             )
             if len(content) < stop - start:

@@ -6,103 +6,99 @@ import errno
 
 from yolo_data.errors import StorageError
 from yolo_data.storage import paths, stores
-from yolo_data.storage.retries import with_retries
-from yolo_data.storage.stores import Entry, Stamp
-from yolo_data.support.remembering import remembered
+from yolo_data.storage.retries import Retrier
+from yolo_data.storage.stores.protocol import Entry, Stamp, stamp_from_version
 
 
-def reach(url: str) -> None:
-    """Make sure that a store lets us in, so that a refusal is not taken for an empty dataset."""
-    stores.renew_if_reconfigured()
-    _homes().add(url)
-    try:
-        if with_retries(url, lambda: stores.store_of(url).entry(url)).is_folder:
-            entries(url)
-        else:
-            _homes().add(paths.split_path(url)[0])
-    except FileNotFoundError:
-        pass
-    except PermissionError as error:
-        if "403" not in str(error) or not paths.is_http(url):  # It may only forbid listing.
-            raise refusal(url, error) from None
+class RemoteListings:
+    """Remembers what stores have answered, and answers from a folder's listing where it can."""
+
+    def __init__(self, retrier: Retrier) -> None:
+        self._retrier = retrier
+        self._listings: dict[str, dict[str, Entry]] = {}
+        self._entries: dict[str, Entry] = {}  # Those that were asked for one by one.
+        self._datasets: set[str] = set()  # The URLs that are being opened.
+
+    def share(self, other: RemoteListings) -> None:  # AMBIENT
+        self._listings, self._entries = other._listings, other._entries
+        self._datasets = other._datasets
+
+    def reach(self, url: str) -> None:
+        """Check that a store lets us in, so that a refusal is not taken for an empty dataset."""
+        stores.renew_if_reconfigured()
+        self._datasets.add(url)
+        try:
+            if self._ask_for_entry(url).is_folder:
+                self.entries(url)
+            else:
+                self._datasets.add(paths.split_path(url)[0])
+        except FileNotFoundError:
+            pass
+        except PermissionError as error:
+            if "403" not in str(error) or not paths.is_http(url):  # It may only forbid listing.
+                raise refusal_error(url, error) from None
+
+    def entries(self, folder: str) -> dict[str, Entry]:
+        if folder not in self._listings:
+            if self._is_below_a_listing(folder):
+                entry = self.entry(folder)
+                if entry is None or not entry.is_folder:
+                    raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+            self._listings[folder] = self._retrier.run(
+                folder, lambda: stores.store_of(folder).entries(folder)
+            )
+        return self._listings[folder]
+
+    def entry(self, url: str) -> Entry | None:
+        """Return None for a path that is missing, or hidden from us."""
+        folder, name = paths.split_path(url)
+        try:
+            if self._is_below_a_listing(url):
+                return self.entries(folder).get(name)
+            return self._single_entry(url)
+        except OSError:
+            return None
+
+    def stamp(self, url: str) -> Stamp | None:
+        """A folder's stamp stands for its names, as its time does on a drive."""
+        entry = self.entry(url)
+        if entry is None:
+            return None
+        try:
+            if entry.is_folder:
+                return stamp_from_version(0, sorted(self.entries(url)))
+            return entry.stamp or self._single_entry(url).stamp
+        except OSError:
+            return None
+
+    def is_refused(self, folder: str) -> bool:
+        try:
+            self.entries(folder)
+        except OSError as error:
+            return isinstance(error, PermissionError)
+        return False
+
+    def may_be_in_dataset(self, url: str) -> bool:
+        """Outside a dataset a refusal means nothing, since a policy often hides other prefixes."""
+        if url in self._datasets:
+            return False
+        return self._is_below_a_listing(url) or not self._datasets.isdisjoint(paths.parents(url))
+
+    def _is_below_a_listing(self, url: str) -> bool:
+        return any(parent in self._listings for parent in paths.parents(url))
+
+    def _single_entry(self, url: str) -> Entry:
+        if url not in self._entries:
+            self._entries[url] = self._ask_for_entry(url)
+        return self._entries[url]
+
+    def _ask_for_entry(self, url: str) -> Entry:
+        return self._retrier.run(url, lambda: stores.store_of(url).entry(url))
 
 
-def refusal(url: str, error: OSError) -> StorageError:
-    stores.forget(url)  # Its credentials may be corrected in a file.
+def refusal_error(url: str, error: OSError) -> StorageError:
+    stores.forget(url)  # The user may correct its credentials in a file, and try again.
     return StorageError(
         f"Cannot read {paths.public_part(url)}: {error.strerror}. Check the URL, and the "
         "credentials in the environment."
     )
-
-
-def entries(folder: str) -> dict[str, Entry]:
-    listings = _listings()
-    if folder not in listings:
-        if _is_below_a_listing(folder) and not (entry(folder) or Entry(False)).is_folder:
-            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
-        listings[folder] = with_retries(folder, lambda: stores.store_of(folder).entries(folder))
-    return listings[folder]
-
-
-def is_refused(folder: str) -> bool:
-    try:
-        entries(folder)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return False
-
-
-def may_be_in_dataset(url: str) -> bool:
-    """Outside a dataset a refusal means nothing, since a policy often hides all other prefixes."""
-    return url not in _homes() and (
-        _is_below_a_listing(url) or not _homes().isdisjoint(paths.parents(url))
-    )
-
-
-def entry(url: str) -> Entry | None:
-    """Return None for a path that is missing, or hidden from us."""
-    folder, name = paths.split_path(url)
-    try:
-        return entries(folder).get(name) if _is_below_a_listing(url) else _entry(url)
-    except OSError:
-        return None
-
-
-def stamp(url: str) -> Stamp | None:
-    """A folder's stamp stands for its names, as its time does on a drive."""
-    found = entry(url)
-    try:
-        if found and found.is_folder:
-            return stores.protocol.stamp_from_version(0, sorted(entries(url)))
-        return found and (found.stamp or _entry(url).stamp)
-    except OSError:
-        return None
-
-
-def _is_below_a_listing(url: str) -> bool:
-    listings = _listings()
-    return any(parent in listings for parent in paths.parents(url))
-
-
-@remembered
-def _entry(url: str) -> Entry:
-    return with_retries(url, lambda: stores.store_of(url).entry(url))
-
-
-@remembered
-def _listings() -> dict[str, dict[str, Entry]]:
-    return {}
-
-
-@remembered
-def _homes() -> set[str]:
-    """The datasets that are being opened."""
-    return set()
-
-
-def reached(path: str) -> str:
-    """Return a dataset's absolute path, or its URL once the store has answered."""
-    place = paths.dataset_path(path)
-    if paths.is_url(place):
-        reach(place)
-    return place

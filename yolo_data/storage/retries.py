@@ -7,14 +7,12 @@ import random
 import threading
 import time
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Callable, Iterator, TypeVar
 
 from yolo_data.errors import StorageError
 from yolo_data.redaction import redacted
 from yolo_data.storage.paths import Link, public_part
-from yolo_data.support.context import holding
 from yolo_data.support.log import logger
 from yolo_data.support.wording import printable
 
@@ -141,22 +139,9 @@ def _shown(file: object) -> str:
     return public_part(file) if isinstance(file, Link) else redacted(str(file))
 
 
-_CURRENT = ContextVar("retrier", default=Retrier())  # noqa: B039
-
-
-def with_retries(file: object, request: Callable[..., Result], *arguments: Any) -> Result:
-    return _CURRENT.get().run(file, request, *arguments)
-
-
 @contextmanager
-def using(retrier: Retrier) -> Iterator[None]:
-    with holding(_CURRENT, retrier):
-        yield
-
-
-@contextmanager
-def watching(seconds: float) -> Iterator[None]:
-    """For the caller's own thread. If a drive holds that, only another thread can name the file."""
+def watched_retrier(seconds: float) -> Iterator[Retrier]:
+    """Give a Retrier with a thread that logs stuck requests, which their own threads cannot do."""
     retrier, is_done = Retrier(seconds), threading.Event()
 
     def watch() -> None:
@@ -166,8 +151,7 @@ def watching(seconds: float) -> Iterator[None]:
     watcher = threading.Thread(target=watch, name="yolo_data-watch", daemon=True)
     watcher.start()
     try:
-        with using(retrier):
-            yield
+        yield retrier
     finally:
         retrier.is_cancelled = True
         is_done.set()

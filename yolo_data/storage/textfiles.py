@@ -1,12 +1,10 @@
-"""Reading the text, YAML, JSON and XML files that users write."""
+"""Parsing the text, YAML, JSON and XML files that users write."""
 
 from __future__ import annotations
 
 import io
 import json
-import os
-import re
-from typing import Any, Callable, Union
+from typing import Any, Callable
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import yaml
@@ -14,43 +12,16 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from yolo_data.errors import DataError
-from yolo_data.storage import files
+from yolo_data.storage.paths import StrPath
 from yolo_data.support import limits
 from yolo_data.support.wording import quoted
 
-StrPath = Union[str, "os.PathLike[str]"]
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE_TAG, _TEXT_TAG = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:str"
-_SHELLS_PIPE = re.compile(r"/dev/stdin|(?:/dev|/proc/self)/fd/\d+")
 _PLAIN_XML_BYTES = 1_000_000
 # Only a DOCTYPE can declare entities. UTF-16, which has zero bytes, is the only encoding of the
 # parser's that could hide one. The last two bring namespaces.
 _NOT_IN_PLAIN_XML = (b"<!DOCTYPE", b"\0", b"xmlns", b"xml:")
-
-
-def read_bytes(path: StrPath, limit: int) -> bytes:
-    try:
-        return files.read_whole(os.fspath(path), limit)
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def read_text(path: StrPath, limit: int) -> str:
-    return decoded_text(read_bytes(path, limit), path)
-
-
-def read_text_or_pipe(path: StrPath, limit: int) -> str:
-    """Also read a pipe that the user's shell has opened, as it does for `--config <(...)`."""
-    if not _SHELLS_PIPE.fullmatch(os.fspath(path)):
-        return read_text(path, limit)
-    try:
-        with open(path, "rb") as pipe:
-            content = pipe.read(limit + 1)
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > limit:
-        raise DataError(f"{path} gives more than the limit of {limit} bytes.")
-    return decoded_text(content, path)
 
 
 def decoded_text(content: bytes, path: StrPath) -> str:
@@ -61,14 +32,6 @@ def decoded_text(content: bytes, path: StrPath) -> str:
     if text is None or "\0" in text:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def head_of(path: StrPath, count: int) -> str:
-    """Return the start of any file, to tell its kind by. One that cannot be read is empty."""
-    try:
-        return files.read(os.fspath(path), 0, count).decode("utf-8-sig", "replace")
-    except OSError:
-        return ""
 
 
 def parse_json(
@@ -82,9 +45,9 @@ def parse_json(
         raise DataError(f"{path}: not valid JSON: {error}.") from None
 
 
-def read_xml(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> Element:
+def parse_xml(content: bytes, path: StrPath) -> Element:
     """Return the root of an XML file, with no namespace on any tag."""
-    content = read_bytes(path, limit).lstrip()
+    content = content.lstrip()
     root = _plain_xml(content)
     return _guarded_xml(content, path) if root is None else root
 
@@ -173,10 +136,10 @@ def _yaml_error(problem: str, place: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
-def read_yaml(path: StrPath, limit: int = limits.YAML_BYTES) -> dict[str, Any]:
-    """Read a YAML mapping. Its scalars stay text: the caller knows what type each should be."""
+def parse_yaml(text: str, path: StrPath) -> dict[str, Any]:
+    """Parse a YAML mapping. Its scalars stay text: the caller knows what type each should be."""
     try:
-        content = yaml.load(read_text_or_pipe(path, limit), _TextLoader)
+        content = yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Put a path with backslashes in single quotes." * ("escape" in str(error.problem))

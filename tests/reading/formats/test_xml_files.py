@@ -6,6 +6,7 @@ import pytest
 
 from yolo_data import DataError
 from yolo_data.storage import textfiles
+from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 
 WITH_ENTITY = '<!DOCTYPE a [<!ENTITY e "text">]><a>&e;</a>'
@@ -17,7 +18,7 @@ def nested(depth):
 
 def outcome(path):
     try:
-        return tostring(textfiles.read_xml(path), "unicode")
+        return tostring(Storage().read_xml(path), "unicode")
     except DataError as error:
         return str(error)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.storage.files import refuse_special_file
+from yolo_data.storage.drive import refuse_special_file
 from yolo_data.support.extras import import_extra
 from yolo_data.support.wording import quoted
 

@@ -11,7 +11,8 @@ from yolo_data.errors import DataError
 from yolo_data.multimodal.captions.images import get_image
 from yolo_data.multimodal.captions.tables import VERSION, VERSION_KEY
 from yolo_data.multimodal.stores.formats import read_json
-from yolo_data.storage.textfiles import StrPath, read_bytes
+from yolo_data.storage.files import read_bytes
+from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.extras import import_extra
 from yolo_data.support.progress import progress_bar
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.stores.pickles import only_pickle
-from yolo_data.storage.textfiles import StrPath, read_bytes
+from yolo_data.storage.files import read_bytes
+from yolo_data.storage.textfiles import StrPath
 
 _SPATIAL_RELATIONS = 12
 

@@ -14,7 +14,7 @@ from yolo_data.multimodal.checks import MissingKeyError, overflow_error, probabi
 from yolo_data.multimodal.stores import formats
 from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.tensors import tensor_from
-from yolo_data.storage.files import refuse_special_file
+from yolo_data.storage.drive import refuse_special_file
 from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.parallel import map_with_progress

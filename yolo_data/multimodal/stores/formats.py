@@ -10,7 +10,8 @@ from typing import IO, Any, Collection
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.storage.textfiles import StrPath, parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support import limits
 from yolo_data.support.extras import import_extra
 

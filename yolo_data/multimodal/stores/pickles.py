@@ -12,7 +12,8 @@ from typing import IO, Any, ClassVar
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.storage.textfiles import StrPath, read_bytes
+from yolo_data.storage.files import read_bytes
+from yolo_data.storage.textfiles import StrPath
 
 _HOLDS_POINTERS = 0b111  # numpy's dtype flags ITEM_REFCOUNT, LIST_PICKLE and ITEM_IS_POINTER.
 

@@ -12,11 +12,12 @@ from yolo_data.reading.discovery.folders import IMAGE_SUFFIXES, images_under, is
 from yolo_data.reading.discovery.splits import dataset_root, split_word_in
 from yolo_data.reading.discovery.written_paths import located_images, normalised
 from yolo_data.storage.files import (
+    head_of,
     is_file,
     is_folder,
     is_litter,
+    read_text,
 )
-from yolo_data.storage.textfiles import head_of, read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed

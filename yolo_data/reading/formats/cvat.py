@@ -22,7 +22,7 @@ from yolo_data.reading.formats.shapes import (
 from yolo_data.reading.labels import tracing
 from yolo_data.reading.labels.coordinates import enclosing_xywh, numbers
 from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry
-from yolo_data.storage.textfiles import read_xml
+from yolo_data.storage.files import read_xml
 from yolo_data.support import limits
 
 SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")

@@ -7,7 +7,7 @@ import re
 from yolo_data.index.notes import Kind
 from yolo_data.reading.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
 from yolo_data.reading.formats.text_rows import fields_of, lines_of_labels
-from yolo_data.storage.textfiles import read_text
+from yolo_data.storage.files import read_text
 from yolo_data.support import limits
 
 _HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)

@@ -15,7 +15,8 @@ from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.formats.shapes import ImageEntry, ImageShapes, Shape, ShapeFile, class_name
 from yolo_data.reading.labels.coordinates import numbers
 from yolo_data.reading.labels.drawn import NO_GEOMETRY
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')

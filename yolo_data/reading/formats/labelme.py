@@ -17,7 +17,8 @@ from yolo_data.reading.labels import tracing
 from yolo_data.reading.labels.coordinates import enclosing_xywh, rotated_outline
 from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
 from yolo_data.reading.labels.png_masks import PngMask
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"

@@ -36,8 +36,8 @@ from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
     is_file,
+    read_text,
 )
-from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed

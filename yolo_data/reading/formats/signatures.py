@@ -12,9 +12,9 @@ from yolo_data.errors import DataError
 from yolo_data.reading.discovery.image_lists import is_image_list
 from yolo_data.reading.discovery.image_sets import is_image_set
 from yolo_data.storage.files import (
+    head_of,
     is_folder,
 )
-from yolo_data.storage.textfiles import head_of
 from yolo_data.support.probing import evenly_spaced
 from yolo_data.support.wording import listed
 

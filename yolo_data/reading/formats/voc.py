@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from yolo_data.reading.formats.shapes import ImageShapes, Shape, box_shape, polygon_shape
 from yolo_data.reading.labels.drawn import outlined
-from yolo_data.storage.textfiles import read_xml
+from yolo_data.storage.files import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE_VALUES = ("1", "true")

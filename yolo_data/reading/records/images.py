@@ -18,8 +18,9 @@ from yolo_data.imaging.headers import read_header, turned_upright
 from yolo_data.imaging.raw_pixels import raw_pixels
 from yolo_data.redaction import redacted_cause
 from yolo_data.storage import files
+from yolo_data.storage.files import with_retries
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
-from yolo_data.storage.retries import damage_error, with_retries
+from yolo_data.storage.retries import damage_error
 from yolo_data.support import limits
 from yolo_data.support.extras import import_extra
 from yolo_data.support.torch_types import is_tensor

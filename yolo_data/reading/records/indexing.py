@@ -26,8 +26,9 @@ from yolo_data.reading.records.other_keys import READ_KEYS, unread_label_keys
 from yolo_data.reading.records.shapes import shapes_in, traced_masks
 from yolo_data.reading.scan import inspected_file
 from yolo_data.storage import files, stores
+from yolo_data.storage.files import watching, with_retries
 from yolo_data.storage.paths import is_url, public_part
-from yolo_data.storage.retries import DEFAULT_SECONDS, watching, with_retries
+from yolo_data.storage.retries import DEFAULT_SECONDS
 from yolo_data.support.log import verbosity
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.torch_types import is_iterable_dataset

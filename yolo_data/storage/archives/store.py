@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 from yolo_data.errors import DataError, StorageError
-from yolo_data.storage import files, remote
+from yolo_data.storage import files
 from yolo_data.storage.archives import legacy
 from yolo_data.storage.archives.holds import Hold, exclusive
 from yolo_data.storage.archives.unpack import unpack
 from yolo_data.storage.archives.versions import Versions, is_legacy
+from yolo_data.storage.files import watching, with_retries
 from yolo_data.storage.paths import Link, is_http, is_url, public_part
 from yolo_data.storage.private_folders import make_private_folder
 from yolo_data.storage.range_file import RangeFile
-from yolo_data.storage.retries import watching, with_retries
 from yolo_data.storage.stores import store_of
 from yolo_data.support.context import holding
 from yolo_data.support.fingerprint import digest
@@ -49,7 +49,7 @@ def is_archive(data: str, cache: Path) -> bool:
         versions = Versions(data, cache)
         if is_url(versions.place) and versions.kept():  # Its store may be out of reach.
             return True
-        return files.is_file(remote.reached(data))
+        return files.is_file(files.ambient().reach(data))
     if has_suffix or "?" in data or Versions(data, cache).kept():
         return True
     with suppress(OSError):
@@ -189,7 +189,7 @@ def _fingerprint_of_file(versions: Versions) -> str:
         with ExitStack() as stack:
             if versions.kept():
                 stack.enter_context(watching(_CHECK_SECONDS))
-            stamp = files.stamp_of(remote.reached(place))
+            stamp = files.stamp_of(files.ambient().reach(place))
         if stamp == files.NO_STAMP:
             raise StorageError(f"The archive {versions.origin} was not found.")
         return digest(*stamp[:2])

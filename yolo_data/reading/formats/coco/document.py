@@ -11,7 +11,8 @@ import numpy as np
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.reading.formats.coco.annotations import Annotations, Row, key_of
 from yolo_data.reading.formats.signatures import PANOPTIC, not_understood
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 

@@ -20,7 +20,8 @@ from yolo_data.reading.labels.coordinates import (
     upright_xywh,
 )
 from yolo_data.reading.labels.drawn import NO_GEOMETRY
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 _SHAPE_KEYS = ("segmentation", "keypoints")

@@ -11,7 +11,8 @@ from yolo_data.index.parts import NO_CLASS, CocoIds
 from yolo_data.reading.formats.coco.annotations import is_annotation, key_of
 from yolo_data.reading.formats.coco.document import Document
 from yolo_data.reading.formats.coco.ground_truth import places_of
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}

@@ -22,7 +22,8 @@ from yolo_data.reading.labels.coordinates import (
     upright_points,
     upright_xywh,
 )
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 if TYPE_CHECKING:

@@ -22,11 +22,11 @@ from yolo_data.reading.formats.coco.listing import listed_split
 from yolo_data.reading.formats.signatures import COCO, LVIS, Format
 from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
+    head_of,
     is_file,
     is_folder,
 )
 from yolo_data.storage.paths import normal
-from yolo_data.storage.textfiles import head_of
 
 _NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic")
 _COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[')

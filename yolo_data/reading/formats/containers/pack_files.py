@@ -23,8 +23,8 @@ from yolo_data.errors import DataError
 from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.parts import ANY_CLASS, CocoIds, Marks
-from yolo_data.storage.files import is_file
-from yolo_data.storage.textfiles import parse_json, read_bytes, read_text
+from yolo_data.storage.files import is_file, read_bytes, read_text
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 FORMAT_VERSION = 2

@@ -18,6 +18,7 @@ from yolo_data.reading.formats.shapes import ImageShapes
 from yolo_data.reading.formats.yolo.label_rows import LabelRules, parse_labels
 from yolo_data.storage import files
 from yolo_data.storage.containers import ByteRanges
+from yolo_data.storage.drive import is_litter
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.tars import whole_members
@@ -76,7 +77,7 @@ def _files_in(path: str, size: int) -> Iterator[tuple[str, tarfile.TarInfo, Any]
             tar = tarfile.open(fileobj=file, mode="r:")  # noqa: SIM115
             for info in whole_members(tar):
                 name = posixpath.normpath("/" + info.name).lstrip("/")
-                if info.isdir() or any(map(files.is_litter, name.split("/"))):
+                if info.isdir() or any(map(is_litter, name.split("/"))):
                     continue
                 if info.offset_data + info.size > size:
                     raise tarfile.ReadError("it is cut short")

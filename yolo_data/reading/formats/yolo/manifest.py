@@ -19,9 +19,11 @@ from yolo_data.storage.files import (
     exists,
     in_working_folder,
     is_folder,
+    read_text,
+    read_yaml,
 )
 from yolo_data.storage.paths import resolved
-from yolo_data.storage.textfiles import YAML_NULLS, read_text, read_yaml
+from yolo_data.storage.textfiles import YAML_NULLS
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import quoted

@@ -11,9 +11,9 @@ from yolo_data.reading.discovery.splits import split_word_in
 from yolo_data.reading.formats.signatures import NAME_FILES
 from yolo_data.storage.files import (
     is_file,
+    read_text,
 )
 from yolo_data.storage.paths import normal, parents
-from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 
 Names = Tuple[str, ...]

@@ -37,8 +37,8 @@ from yolo_data.reading.source import Listing, ScanInputs, described, unlabelled
 from yolo_data.storage.files import (
     is_file,
     is_folder,
+    read_text,
 )
-from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 
 LABEL_FILES = LabelFiles(".txt", ("labels", "Labels"), lambda files: format_of_most(files) == YOLO)
