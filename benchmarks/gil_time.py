@@ -28,7 +28,7 @@ from numba import types
 
 from yolo_data import Loader
 from yolo_data.engine import assembly
-from yolo_data.pixels import GpuDecoder
+from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.render import TritonRenderer
 
 _THIS_THREAD = resource.RUSAGE_THREAD

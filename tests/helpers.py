@@ -15,7 +15,7 @@ from PIL import Image
 from yolo_data import Loader, load_config
 from yolo_data.cli import main
 from yolo_data.config import loader_settings
-from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.file_reader import FileReader
 from yolo_data.plan import Recipe
 
 ROOT = Path(__file__).parent.parent

@@ -22,9 +22,10 @@ from yolo_data.engine.on_demand import OnDemand, WorkerCache
 from yolo_data.engine.problems import ProblemReporter
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.opening import LoneImageDecoder, open_as_graphcore_does
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.index import Index, summarise
 from yolo_data.order.ranks import Ranks
-from yolo_data.pixels import HostDecoder, UndecodableError
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.plan import Recipe
 from yolo_data.plan.draws import Draws
 from yolo_data.plan.lost_objects import warn_of_lost_objects

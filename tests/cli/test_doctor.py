@@ -14,7 +14,8 @@ from tests.doubles.cuda_double import kernels
 from tests.helpers import loader_threads, write, write_dataset
 from yolo_data.cli import bench, main
 from yolo_data.engine import assembly
-from yolo_data.pixels import GpuDecoder, gpu_decoder
+from yolo_data.pixels import gpu_decoder
+from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.pixels.nvidia_codec import NvidiaCodec
 
 SMALL = ("model.image_size", "48")

@@ -8,7 +8,7 @@ import numba
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-from yolo_data.devices import jit, jit_cache
+from yolo_data.devices import jit
 
 DAMAGES = {
     "emptied": lambda data: b"",
@@ -79,7 +79,7 @@ def refuse_writing(*arguments, **options):
     ],
 )
 def test_code_that_cannot_be_kept_is_mentioned_once(monkeypatch, caplog, owner, name, failure):
-    monkeypatch.setattr(jit_cache, "_has_told", False)
+    monkeypatch.setattr(jit, "_has_told", False)
     assert not is_loaded_from_cache(1j) and not caplog.messages
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, failure)

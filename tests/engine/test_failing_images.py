@@ -12,7 +12,8 @@ from tests.helpers import assert_same, config, joined, one_epoch, texture, write
 from tests.service.serving import serving
 from tests.storage.stores import web  # noqa: F401
 from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, open_index
-from yolo_data.pixels import HostDecoder, sharing
+from yolo_data.pixels import ram_cache
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.reading import stamps
 from yolo_data.storage import files
 from yolo_data.storage.stores.protocol import stamp_from_version
@@ -130,8 +131,8 @@ def test_trusting_ranks_share_only_with_their_counterparts(tmp_path, monkeypatch
 
     def scopes_in_new_process(port, world_size):
         monkeypatch.setenv("MASTER_PORT", port)
-        sharing._times_opened.clear()
-        return [sharing.sharing_scope(index, world_size) for _ in range(2)]
+        ram_cache._times_opened.clear()
+        return [ram_cache.sharing_scope(index, world_size) for _ in range(2)]
 
     rank, other_rank = (scopes_in_new_process("1", 2) for _ in range(2))
     strangers = [*scopes_in_new_process("2", 2), *scopes_in_new_process("1", 1)]

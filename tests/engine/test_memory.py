@@ -23,7 +23,7 @@ from yolo_data import DataError, Loader
 from yolo_data.devices.backends import HostBackend
 from yolo_data.devices.memory import SpareBuffers
 from yolo_data.engine import prefetcher
-from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.file_reader import FileReader
 from yolo_data.service import RemoteLoader
 
 NOTHING = 512  # Torch's smallest allocation, which an empty cache takes.

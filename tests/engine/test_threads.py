@@ -22,7 +22,7 @@ from tests.helpers import (
 from yolo_data import DataError, Loader
 from yolo_data.engine.schedule import Schedule
 from yolo_data.order.share import Position
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.render import CpuRenderer
 
 

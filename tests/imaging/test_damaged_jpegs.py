@@ -11,10 +11,12 @@ from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.imaging.test_images import encoded
 from yolo_data import DataWarning, from_records, open_index
 from yolo_data.cli import main
-from yolo_data.imaging import flawed_jpegs, jpegs
+from yolo_data.imaging import jpegs
+from yolo_data.imaging import jpegs as flawed_jpegs
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.index.notes import Kind
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 
 END, WH = b"\xff\xd9", (200, 152)
 KINDS = {

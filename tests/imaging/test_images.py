@@ -12,10 +12,11 @@ from PIL import Image, ImageOps
 
 from tests.helpers import config, joined, one_epoch, texture, write, write_dataset
 from yolo_data import DataError, DataWarning, Loader, open_index
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.imaging.headers import read_header
 from yolo_data.index.notes import Kind
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.pixels.shrink import shrink
 
 

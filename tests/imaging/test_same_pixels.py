@@ -15,7 +15,7 @@ from yolo_data import DataError, from_records, open_index
 from yolo_data.index.notes import Kind
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import Levels
-from yolo_data.pixels import DecodedForm, HostDecoder
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 
 tifffile = pytest.importorskip("tifffile")
 LUMA = np.array([[0.299], [0.587], [0.114]])

@@ -7,9 +7,10 @@ from PIL import Image
 from tests.helpers import texture, write
 from tests.imaging.test_images import encoded
 from yolo_data import open_index
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
-from yolo_data.pixels.jpeg_markers import whole_jpegs
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
+from yolo_data.pixels.jpeg_checks import whole_jpegs
 
 END = b"\xff\xd9"
 KINDS = {

@@ -17,8 +17,8 @@ from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, mix
 from yolo_data.cli import main
 from yolo_data.detect import Evaluator
 from yolo_data.export import export
-from yolo_data.pixels import HostDecoder
-from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.file_reader import FileReader
 
 TILED = {"dataset.tile_size": 64, "dataset.tile_overlap": 0.25}
 

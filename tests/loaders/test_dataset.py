@@ -16,7 +16,8 @@ from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.plan.test_boxes import NO_FILTER, paint_and_boxes, write_painted
 from yolo_data import DataError, Dataset, DataWarning, from_records
 from yolo_data.batch import TrainBatch
-from yolo_data.pixels import HostDecoder, ram_cache
+from yolo_data.pixels import ram_cache
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.plan import Samples
 
 NAMES = ["10", "2", "0a", "000007"]

@@ -10,7 +10,8 @@ from tests.helpers import config, one_epoch, write_dataset
 from tests.service.serving import serving
 from yolo_data import Loader
 from yolo_data.devices.backends import CudaBackend
-from yolo_data.pixels import GpuDecoder, nvidia_codec, pool
+from yolo_data.pixels import nvidia_codec, pool
+from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.service import RemoteLoader, client_stream
 
 CFG = config(32)

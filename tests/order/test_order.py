@@ -10,7 +10,7 @@ import torch
 from tests.helpers import assert_same, config, joined, one_epoch, recipe_of, write_dataset
 from yolo_data import DataError, Loader
 from yolo_data.order.share import EpochShare
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.plan import Planner
 from yolo_data.plan.draws import Draws, Stream
 

@@ -10,7 +10,7 @@ import torch
 
 from tests.helpers import assert_same, config, joined, write_dataset
 from yolo_data import DataError, DataWarning, Loader
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.decoder import HostDecoder
 
 STEPS = 5
 FIRST_RELEASE_STATE = """{"version": 1, "epoch": 1, "step": 2, "run": {

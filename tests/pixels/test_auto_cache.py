@@ -32,7 +32,8 @@ from tests.pixels.ram_caches import (
 )
 from yolo_data import Dataset, from_records, load_config, open_index
 from yolo_data.cli import main
-from yolo_data.pixels import HostDecoder, auto_cache, host_room, ram_cache, segments
+from yolo_data.pixels import budget, ram_cache, segments
+from yolo_data.pixels.decoder import HostDecoder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares the cache")
 COUNT, SIDE = 8, 200
@@ -48,7 +49,9 @@ def data(tmp_path_factory):
 @pytest.fixture
 def set_free(monkeypatch):
     """Return a function that gives the host room for so many copies of the dataset."""
-    return lambda copies: monkeypatch.setattr(auto_cache, "host_room", lambda: copies * ALL_BYTES)
+    return lambda copies: monkeypatch.setattr(
+        ram_cache, "free_host_memory", lambda: copies * ALL_BYTES
+    )
 
 
 def failing(number):
@@ -229,7 +232,7 @@ def test_a_limited_address_space_is_left_to_the_program(data, new, kind):
 
 
 def test_a_host_that_never_overcommits_gets_no_cache(data, new, tmp_path, monkeypatch):
-    monkeypatch.setattr(host_room, "_OVERCOMMIT", write(tmp_path / "mode", "2\n"))
+    monkeypatch.setattr(budget, "_OVERCOMMIT", write(tmp_path / "mode", "2\n"))
     assert not is_cached(new(data, AUTO))
 
 

@@ -9,7 +9,7 @@ import psutil
 from tests.helpers import texture, write
 from yolo_data import open_index
 from yolo_data.index.image_bytes import content_key
-from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.file_reader import FileReader
 
 
 def test_it_reads_what_python_reads_and_nothing_for_a_file_that_fails(tmp_path):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 import torch
 from PIL import Image
+from yolo_data.pixels.jpeg_checks import whole_jpegs
 
 from tests.helpers import (
     assert_same,
@@ -24,10 +25,10 @@ from tests.imaging.test_images import FORMS, encoded
 from yolo_data import DataWarning, Loader
 from yolo_data.engine import assembly
 from yolo_data.engine.problems import ProblemReporter
-from yolo_data.pixels import GpuDecoder, HostDecoder, gpu_decoder, nvidia_codec
-from yolo_data.pixels.jpeg_markers import whole_jpegs
-from yolo_data.pixels.nvidia_codec import NvidiaCodec
-from yolo_data.pixels.staging import Staging
+from yolo_data.pixels import gpu_decoder, nvidia_codec
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.gpu_decoder import GpuDecoder
+from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging
 
 pytest.importorskip("nvidia.nvimgcodec")
 ON_HOST = {"dataset.gpu_decode": False}

@@ -25,7 +25,8 @@ from yolo_data import DataWarning, Loader, open_index
 from yolo_data.cli import main
 from yolo_data.devices.backends import HostBackend
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import DecodedForm, HostDecoder, disk_cache
+from yolo_data.pixels import disk_cache
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.pixels.memory_cache import MemoryCache
 
 SIZE = 32

@@ -22,16 +22,11 @@ from tests.pixels.ram_caches import (
 )
 from yolo_data import DataWarning, open_index
 from yolo_data.devices.backends import HostBackend
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import (
-    DecodedForm,
-    HostDecoder,
-    ImagePool,
-    UndecodableError,
-    budget,
-    host_room,
-    ram_cache,
-)
+from yolo_data.pixels import budget, ram_cache
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
+from yolo_data.pixels.pool import ImagePool
 from yolo_data.pixels.segments import new_segment
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares the cache")
@@ -65,7 +60,9 @@ def decoded(monkeypatch):
 @pytest.fixture
 def set_room(monkeypatch):
     """Return a function that gives the host room for so many images of `squares`."""
-    return lambda images: monkeypatch.setattr(ram_cache, "host_room", lambda: images * IMAGE_BYTES)
+    return lambda images: monkeypatch.setattr(
+        ram_cache, "free_host_memory", lambda: images * IMAGE_BYTES
+    )
 
 
 def opened(index, size=200, channels=3, asked=0):
@@ -288,9 +285,9 @@ def test_the_room_is_the_least_under_any_cgroup_limit(tmp_path, monkeypatch, cas
     write(tmp_path / "self/mountinfo", f"9 1 0:3 {root} {tmp_path}/top rw shared:4 - {kind}\n")
     for name, text in files.items():
         write(tmp_path / "top" / name, f"{text}\n")
-    monkeypatch.setattr(host_room, "_PROCESS", tmp_path / "self")
+    monkeypatch.setattr(budget, "_PROCESS", tmp_path / "self")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert host_room.host_room() == 1000
+    assert budget.free_host_memory() == 1000
     assert budget.memory_budget(HostBackend.device) == 100  # A server's, which it does not share.
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=700))
-    assert host_room.host_room() == 700
+    assert budget.free_host_memory() == 700

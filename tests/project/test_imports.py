@@ -6,7 +6,7 @@ import pytest
 
 import yolo_data
 from tests.helpers import ROOT, finish, python, write_dataset
-from yolo_data import pixels, plan
+from yolo_data import plan
 from yolo_data.multimodal.pipelines import PIPELINES
 from yolo_data.support.defaults import EXPORT_FORMATS, PIPELINE_NAMES
 
@@ -66,7 +66,7 @@ def test_asking_for_the_loader_imports_all_that_it_needs_and_no_more():
     assert not loaded & {*FOR_URLS, *OPTIONAL}
 
 
-@pytest.mark.parametrize("package", [yolo_data, pixels, plan])
+@pytest.mark.parametrize("package", [yolo_data, plan])
 def test_names_that_load_on_demand_are_like_any_others(package):
     assert set(package.__all__) <= set(dir(package))
     for name in package.__all__:

@@ -22,10 +22,10 @@ import numpy as np, torch, triton
 from triton.backends.compiler import GPUTarget
 from tests.helpers import config, recipe_of
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.batching.letterbox import OutputSize
+from yolo_data.layout.letterbox import OutputSize
 from yolo_data.config import load_config, loader_settings
 from yolo_data.devices.backends import HostBackend
-from yolo_data.pixels import GpuDecoder
+from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.pixels.gpu_kernel import place_images
 from yolo_data.render import TritonRenderer, gpu
 from yolo_data.render.scene import blank_scene

@@ -21,7 +21,7 @@ from tests.service.serving import (
 from tests.storage.stores import write_certificate
 from yolo_data import DataError, DataWarning
 from yolo_data.cli import main
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.service import RemoteLoader, clients
 from yolo_data.service.access import Certificate, Endpoint, Token
 from yolo_data.service.connection import Connection

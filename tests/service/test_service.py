@@ -22,7 +22,7 @@ from tests.service.serving import (
     serving,
 )
 from yolo_data import DataError, DataWarning, Loader, ipu
-from yolo_data.pixels import HostDecoder
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.service import RemoteLoader, fetcher
 
 pytest.importorskip("pyarrow.flight")

@@ -31,7 +31,7 @@ from tests.storage.stores import (
 )
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.pixels import files as drive_reader
+from yolo_data.pixels import file_reader as drive_reader
 from yolo_data.pixels import read_ahead
 from yolo_data.storage import retries
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from yolo_data.index import Index
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import DecodedForm, HostDecoder
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.storage.retries import DEFAULT_SECONDS
 
 _SMALL_DATASET_PIXELS = 100_000_000

@@ -6,8 +6,8 @@ from yolo_data.check.decoding import decoder_for
 from yolo_data.config import Settings
 from yolo_data.index import Index
 from yolo_data.index.notes import Kind, Note
-from yolo_data.pixels import DecodedForm
-from yolo_data.pixels.every_image import decode_each
+from yolo_data.pixels.decoder import DecodedForm
+from yolo_data.pixels.surveys import decode_each
 
 
 def undecodable_images(index: Index, settings: Settings) -> list[Note]:

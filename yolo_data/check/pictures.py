@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from yolo_data.check.decoding import decoder_for
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.index import Index
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import ValueRange
 from yolo_data.layout.marks import colour_of, draw_box, draw_keypoints, draw_polygon
-from yolo_data.pixels import DecodedForm, UndecodableError
+from yolo_data.pixels.decoder import DecodedForm
 
 _DECODED_SIDE = 1280  # Enough for a crop of a small object.
 _THUMBNAIL_SIDE, _MARGIN = 232, 12  # The margin shows a box that leaves its image.

@@ -15,7 +15,8 @@ from yolo_data.config import DEFAULT_CONFIG, Settings
 from yolo_data.devices.backends import wait_for
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.loader import Loader
-from yolo_data.pixels import GpuDecoder, HostDecoder
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.redaction import redacted
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.cores import usable_cores

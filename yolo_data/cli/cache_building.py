@@ -10,10 +10,10 @@ from yolo_data.config import Settings
 from yolo_data.devices.backends import HostBackend
 from yolo_data.errors import DataError, warn
 from yolo_data.index import Index
-from yolo_data.pixels import HostDecoder
 from yolo_data.pixels.caches import open_caches
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache
-from yolo_data.pixels.every_image import decode_each
+from yolo_data.pixels.surveys import decode_each
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, open_split
 from yolo_data.reading.discovery.splits import MissingSplitError

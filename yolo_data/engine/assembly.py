@@ -20,10 +20,10 @@ from yolo_data.engine.stages import Stages
 from yolo_data.errors import warn
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
-from yolo_data.pixels import GpuDecoder, HostDecoder
 from yolo_data.pixels.caches import open_caches
-from yolo_data.pixels.files import FileReader
-from yolo_data.pixels.gpu_decoder import open_codecs, suits_gpu
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.file_reader import FileReader
+from yolo_data.pixels.gpu_decoder import GpuDecoder, open_codecs, suits_gpu
 from yolo_data.pixels.gpu_trial import decoder_trial, shows_losses
 from yolo_data.pixels.nvidia_codec import LIBRARY
 from yolo_data.plan import Planner, Recipe

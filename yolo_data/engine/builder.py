@@ -20,8 +20,8 @@ from yolo_data.devices.memory import OutOfMemoryError, allocating
 from yolo_data.engine.hook import Hook, HookedDrawing, HookEffects
 from yolo_data.index import Index
 from yolo_data.layout.padding import Scattered
-from yolo_data.pixels import HostDecoder
-from yolo_data.pixels.host_room import host_room
+from yolo_data.pixels.budget import free_host_memory
+from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.pool import MEMORY_REMEDY
 from yolo_data.plan import Labels, Recipe, Samples, labels_for
 from yolo_data.plan.shapes.keypoints import flip_idx_for
@@ -200,7 +200,7 @@ def refuse_oversized_batch(spec: BatchSpec, device: torch.device) -> None:
         if device.type != "cuda" or name not in _MADE_ON_A_GPU
     }
     total = sum(sizes.values())
-    if total < _SURELY_FITS or total <= (room := min(host_room(), _address_room())):
+    if total < _SURELY_FITS or total <= (room := min(free_host_memory(), _address_room())):
         return
     largest = max(sizes, key=sizes.__getitem__)
     raise OutOfMemoryError(

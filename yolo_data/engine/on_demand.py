@@ -13,10 +13,11 @@ from yolo_data.devices.backends import HostBackend
 from yolo_data.engine.builder import BatchBuilder, Delivery
 from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError, DataWarning, warn
-from yolo_data.pixels import HostDecoder, MemoryCache, UndecodableError
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.pixels.caches import Caches, CopyingCache, open_caches
-from yolo_data.pixels.memory_cache import READ_PAST_END
-from yolo_data.pixels.sharing import sharing_scope
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
+from yolo_data.pixels.ram_cache import sharing_scope
 from yolo_data.plan import Recipe
 from yolo_data.plan.augment import plan_samples
 from yolo_data.plan.cropping import SourceBoxes

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from yolo_data.engine.builder import Delivery
 from yolo_data.errors import DataError, warn
-from yolo_data.pixels import HostDecoder
-from yolo_data.pixels.survey import LARGE_SHARE, TOLERATED_FILES, widespread_failures
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.surveys import LARGE_SHARE, TOLERATED_FILES, widespread_failures
 
 _TOLERATED_SHARE = 0.01  # Of a large dataset's files.
 

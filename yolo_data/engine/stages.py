@@ -16,14 +16,16 @@ from yolo_data.devices.choice import Fallback
 from yolo_data.devices.trials import Agreement
 from yolo_data.engine.builder import BatchBuilder, Prepared
 from yolo_data.errors import DataError
+from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
-from yolo_data.pixels import EmptySlots, GpuDecoder, HostDecoder, ImagePool, Lease, UndecodableError
 from yolo_data.pixels.caches import Caches
-from yolo_data.pixels.decoder import FullSize
-from yolo_data.pixels.files import FileReader
+from yolo_data.pixels.decoder import FullSize, HostDecoder
+from yolo_data.pixels.file_reader import FileReader
+from yolo_data.pixels.gpu_decoder import GpuDecoder
+from yolo_data.pixels.nvidia_codec import Staging
+from yolo_data.pixels.pool import EmptySlots, ImagePool, Lease
 from yolo_data.pixels.read_ahead import ReadAhead
-from yolo_data.pixels.staging import Staging
 from yolo_data.plan import Planner, Recipe, Samples
 from yolo_data.redaction import redacted_cause
 from yolo_data.support.extras import MissingExtraError

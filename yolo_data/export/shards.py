@@ -18,12 +18,13 @@ from yolo_data.export.coco import CocoFiles
 from yolo_data.export.contents import ExportedSplit
 from yolo_data.export.manifest import write_manifest
 from yolo_data.export.yolo import YoloRows, task_of_shapes
-from yolo_data.imaging.flawed_jpegs import JPEG_START
+from yolo_data.imaging.decoding import UndecodableError
+from yolo_data.imaging.jpegs import JPEG_START
 from yolo_data.imaging.tiffs import Layout
 from yolo_data.index import marks_of
 from yolo_data.index.image_bytes import content_key
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.reading.formats.containers import pack_files
 from yolo_data.support.parallel import map_with_progress
 

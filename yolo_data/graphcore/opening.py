@@ -14,7 +14,7 @@ import numpy as np
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.pixels import DecodedForm, HostDecoder
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.reading import index_of_images
 from yolo_data.reading.opening import open_for_mode
 from yolo_data.reading.value_range import with_value_range

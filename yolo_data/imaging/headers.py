@@ -7,25 +7,14 @@ import struct
 import zlib
 from typing import IO, NamedTuple
 
-import numpy as np
 from PIL import ExifTags, Image
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from yolo_data.imaging.orientation import TURNS, turned_wh
 from yolo_data.imaging.pillow_formats import PARSE_ERRORS, opened
 from yolo_data.imaging.tiffs import Layout, is_tiff, read_tiff
 
-# For each EXIF orientation: whether the file's rows are columns, then the steps along y and x.
-TURNS = {
-    1: (False, 1, 1),
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, -1, 1),
-    7: (True, -1, -1),
-    8: (True, 1, -1),
-}
 _PNG_DEPTH_BYTE = 24
 _PNG_BANDS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By the colour type, which is the next byte.
 _BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have no segment.
@@ -89,14 +78,14 @@ def _jpeg_header(file: IO[bytes]) -> Header | None:
         return None
     height, width = struct.unpack_from(">HH", frame, 1)
     orientation = _exif_orientation(exif) if exif else 1
-    return Header(*_upright(width, height, orientation), orientation, min(frame[5], 3))
+    return Header(*turned_wh((width, height), orientation), orientation, min(frame[5], 3))
 
 
 def _tiff_header(file: IO[bytes]) -> Header | None:
     """A TIFF is turned upright as it is decoded, so no orientation is left to apply."""
     if not (tiff := read_tiff(file)):
         return None
-    size = _upright(tiff.width, tiff.height, tiff.orientation)
+    size = turned_wh((tiff.width, tiff.height), tiff.orientation)
     count = min(tiff.band_count, 3) if tiff.is_indirect else tiff.band_count
     return Header(*size, 1, count, tiff.layout, tiff.is_deep, tiff.has_more_pages)
 
@@ -114,7 +103,7 @@ def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
         is_deep = is_deep or _jpeg2000_bits(file) > 8
     orientation = _exif_orientation(exif) if exif else 1
     return Header(
-        *_upright(*image.size, orientation),
+        *turned_wh(image.size, orientation),
         orientation,
         count,
         Layout.PICTURE,
@@ -148,11 +137,7 @@ def _exif_orientation(data: bytes) -> int:
         orientation = exif.get(ExifTags.Base.Orientation, 1)
     except PARSE_ERRORS:
         return 1
-    return int(orientation) if orientation in range(1, 9) else 1
-
-
-def _upright(width: int, height: int, orientation: int) -> tuple[int, int]:
-    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    return int(orientation) if orientation in range(1, len(TURNS) + 1) else 1
 
 
 def usual_suffix(content: bytes) -> str:
@@ -160,9 +145,3 @@ def usual_suffix(content: bytes) -> str:
     return next(
         (suffix for start, suffix in _SUFFIXES.items() if content.startswith(start)), ".img"
     )
-
-
-def turned_upright(image: np.ndarray, orientation: int) -> np.ndarray:
-    swaps, step_y, step_x = TURNS[orientation]
-    image = image[::step_y, ::step_x]
-    return image.transpose(1, 0, 2) if swaps else image

@@ -10,6 +10,7 @@ from typing import IO, Any, Iterator, NamedTuple
 import cv2
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
+from yolo_data.imaging.orientation import TURNS
 from yolo_data.support import limits
 
 _KIND, _WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION = 254, 256, 257, 258, 262, 274
@@ -84,10 +85,11 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
     # OpenCV 4 reads their values right, but shears the last tile of each row as it makes 8 bits.
     has_deep_grey_tiles = is_deep and samples == 1 and _TILE_WIDTH in first
     is_sheared = has_deep_grey_tiles and cv2.__version__.startswith("4.")
+    orientation = _most(first, _ORIENTATION, 1)
     tiff = Tiff(
         width=width,
         height=height,
-        orientation=_most(first, _ORIENTATION, 1),
+        orientation=orientation if orientation in TURNS else 1,
         band_count=len(pages) if is_stack else samples,
         layout=Layout.PAGES if is_stack else Layout.PICTURE if is_picture else Layout.BANDS,
         is_deep=is_deep,

@@ -11,13 +11,11 @@ import numpy as np
 from yolo_data.config import DatasetSettings
 from yolo_data.devices.backends import Backend
 from yolo_data.errors import DataError, warn
-from yolo_data.pixels.auto_cache import choose_auto_cache
 from yolo_data.pixels.budget import GB, Budget, disk_budget, memory_budget
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache, cache_file
 from yolo_data.pixels.memory_cache import MemoryCache
-from yolo_data.pixels.ram_cache import open_ram_cache
-from yolo_data.pixels.sharing import sharing_scope
+from yolo_data.pixels.ram_cache import choose_auto_cache, open_ram_cache, sharing_scope
 from yolo_data.storage.cache_folder import cache_folder
 
 _CUT = (

@@ -1,33 +1,77 @@
-"""Decoding a file on the host, into the form in which images are held."""
+"""Decoding a file on the host, into the form in which images are stored."""
 
 from __future__ import annotations
 
 import threading
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.imaging.headers import TURNS, turned_upright
+from yolo_data.imaging.decoding import (
+    Encoded,
+    UndecodableError,
+    decoded_picture,
+    decoded_values,
+    header_in,
+    tiff_in,
+)
+from yolo_data.imaging.headers import TURNS
 from yolo_data.imaging.jpegs import is_jpeg
-from yolo_data.imaging.raw_pixels import header_in, tiff_in
-from yolo_data.imaging.tiffs import Layout
+from yolo_data.imaging.orientation import turned_upright, write_upright
+from yolo_data.imaging.tiffs import Layout, Tiff
+from yolo_data.imaging.value_samples import is_missing, sample_of, whole_range
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.layout.letterbox import FILL, OutputSize
-from yolo_data.pixels.decoded_form import DecodedForm
-from yolo_data.pixels.formats import Encoded, UndecodableError, decoded_picture, decoded_values
-from yolo_data.pixels.values import ValueMap, write_levels
+from yolo_data.layout.letterbox import FILL, OutputSize, fitted_wh
+from yolo_data.layout.levels import EACH_IMAGE, LUMA, USUAL_LEVELS, Levels, ValueRange
 from yolo_data.reading.bands import bands_fit, mismatch
 from yolo_data.storage.files import using
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier
 
+
+class DecodedForm(NamedTuple):
+    """An image is upright, (H, W, C) with its channels reversed, and no larger than is needed."""
+
+    size: OutputSize
+    channels: int
+    levels: Levels = USUAL_LEVELS
+    fit: str = "letterbox"
+    detail: float = 1.0  # How far the recipe may enlarge a fitted image without a loss.
+    is_turned: bool = False  # Whether it may be fitted to the output on its side.
+    is_for_show: bool = False  # Take the first three of any number of bands.
+
+    @classmethod
+    def of(cls, settings: Settings, is_training: bool) -> DecodedForm:
+        model, dataset = settings.model, settings.dataset
+        plain = cls(model.size, model.input_channels, settings.levels, dataset.fit)
+        if not dataset.split(is_training).data_aug:
+            return plain
+        return plain._replace(detail=dataset.train.detail, is_turned=dataset.train.rot90 > 0)
+
+    @classmethod
+    def for_show(cls, size: OutputSize, value_range: ValueRange) -> DecodedForm:
+        return cls(size, 3, Levels.of(value_range, FILL, 3, as_floats=False), is_for_show=True)
+
+    @property
+    def is_for_pictures(self) -> bool:
+        """Whether an ordinary decoder's 8-bit grey or BGR is just what is wanted of 8-bit files."""
+        return self.channels in (1, 3) and not (self.levels.is_deep or self.levels.changes_8_bits)
+
+    def stored_wh(self, image_wh: np.ndarray) -> np.ndarray:
+        """A small image stays as it is, since the warp enlarges it at no cost."""
+        needed = fitted_wh(image_wh, self.size, self.fit)
+        if self.is_turned:
+            needed = np.maximum(needed, fitted_wh(image_wh, (self.size[1], self.size[0]), self.fit))
+        if self.detail > 1:
+            needed = np.ceil(needed * self.detail).astype(np.int64)
+        return np.asarray(np.minimum(image_wh, needed))
+
+
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
 _MOST_KEPT_BYTES = 2**24
 _threads = threading.local()
-_FLIP_CODES = {(-1, 1): 0, (1, -1): 1, (-1, -1): -1}  # OpenCV's, by the steps along y and x.
 
 PIXELS_VERSION = 2  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
 _VALUES_VERSION = 2  # The same for TIFFs and for ranges alone, so that other caches stay.
@@ -103,7 +147,7 @@ class HostDecoder:
             image = held if orientation == 1 else np.empty((height, width, self.channels), np.uint8)
             _shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
         if image is not held:
-            _write_upright(image, orientation, held)
+            write_upright(image, orientation, held)
 
     def whole(self, image_id: int, data: Encoded) -> FullSize:
         """Decode all of the file that an image or a tile lies in, or raise UndecodableError."""
@@ -116,7 +160,7 @@ class HostDecoder:
         if orientation == 1:
             return FullSize(pixels)
         upright = np.empty(turned_upright(pixels, orientation).shape, np.uint8)
-        _write_upright(pixels, orientation, upright)
+        write_upright(pixels, orientation, upright)
         return FullSize(upright)
 
     def tile_of(self, whole: FullSize, image_id: int) -> FullSize:
@@ -207,19 +251,65 @@ def _room_for(byte_count: int) -> np.ndarray | None:
     return np.asarray(_threads.room[:byte_count])
 
 
-def _write_upright(image: np.ndarray, orientation: int, out: np.ndarray) -> None:
-    """Copy `turned_upright(image)` into contiguous `out`, ten times as fast as numpy would."""
-    swaps, step_y, step_x = TURNS[orientation]
-    if swaps:
-        cv2.transpose(image, out)
-        image, step_y, step_x = out, step_x, step_y
-    if (step_y, step_x) in _FLIP_CODES:
-        cv2.flip(image, _FLIP_CODES[step_y, step_x], out)
-    elif not swaps:
-        out[...] = image
-
-
 def _shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarray) -> None:
     from yolo_data.pixels.shrink import shrink  # No other part of decoding needs Numba.
 
     shrink(source, extent_x, extent_y, out)
+
+
+_VALUES_AT_A_TIME = 2**17  # So that the floats between stay in the processor's cache.
+_LUMA = np.array(LUMA, np.float32)
+
+
+class ValueMap(NamedTuple):
+    """What one file's values mean. All its tiles share it."""
+
+    black: float
+    white: float
+    no_data: float | None  # It becomes black, as NaN does.
+
+    @classmethod
+    def of(cls, raw: np.ndarray, tiff: Tiff | None, levels: Levels, channels: int) -> ValueMap:
+        """`raw` is the whole (H, W, bands) image, and `tiff` describes its file if that is one."""
+        no_data = tiff.no_data if tiff else None
+        low, high = whole_range(raw.dtype)
+        if levels.value_range == EACH_IMAGE:
+            sample = sample_of(_bands_in_use(raw, channels), no_data)
+            if sample and sample.low < sample.high:
+                low, high = sample.low, sample.high
+        elif levels.ends and (raw.dtype != np.uint8 or levels.changes_8_bits):
+            low, high = levels.ends
+        return cls(high, low, no_data) if tiff and tiff.is_inverted else cls(low, high, no_data)
+
+
+def write_levels(raw: np.ndarray, value_map: ValueMap, top: int, out: np.ndarray) -> None:
+    """Map (H, W, bands) values into (H, W, C) `out`, from 0 to `top`, in reverse order."""
+    black, white, no_data = value_map
+    precision = np.result_type(raw.dtype, np.float32).type
+    step = max(_VALUES_AT_A_TIME // raw[0].size, 1)
+    for start in range(0, len(raw), step):
+        rows = raw[start : start + step]
+        if no_data is not None:
+            rows = np.where(is_missing(rows, no_data), precision(np.nan), rows)
+        with np.errstate(over="ignore", invalid="ignore"):  # Marks of no data are huge.
+            values = _in_channels(rows, out.shape[2]).astype(precision, order="C")
+            values -= precision(black)
+            values *= precision(top / (white - black))
+        values += 0.5
+        np.fmin(np.fmax(values, 0, out=values), top, out=values)  # fmax turns a NaN into 0.
+        out[start : start + step] = values
+
+
+def _bands_in_use(raw: np.ndarray, channels: int) -> np.ndarray:
+    if raw.shape[2] == channels:
+        return raw
+    if channels == 2:  # OpenCV gives grey with alpha as four.
+        return raw[..., ::3]
+    return raw[..., :1] if raw.shape[2] < 3 else raw[..., :3]
+
+
+def _in_channels(raw: np.ndarray, channels: int) -> np.ndarray:
+    bands = _bands_in_use(raw, channels)
+    if bands.shape[2] > channels:
+        return np.asarray((bands * _LUMA).sum(axis=2, keepdims=True))
+    return bands[..., ::-1]

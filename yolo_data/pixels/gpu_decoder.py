@@ -18,10 +18,9 @@ from yolo_data.errors import warn
 from yolo_data.imaging.headers import TURNS
 from yolo_data.imaging.jpegs import decoded_jpeg
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.pixels.files import FileContents, FileReader
-from yolo_data.pixels.jpeg_markers import may_hide_losses, whole_jpegs
-from yolo_data.pixels.nvidia_codec import NvidiaCodec
-from yolo_data.pixels.staging import Staging, cells_for
+from yolo_data.pixels.file_reader import FileContents, FileReader
+from yolo_data.pixels.jpeg_checks import may_hide_losses, whole_jpegs
+from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging, cells_for
 
 PIXELS_PER_PROGRAM = 1024
 _MEMORY_REMEDY = "Set dataset.gpu_decode to false to decode on the host."

@@ -10,13 +10,11 @@ from PIL import ExifTags, Image
 
 from yolo_data.devices.backends import Backend
 from yolo_data.devices.trials import Agreement, Tolerance, waves
-from yolo_data.imaging.flawed_jpegs import JPEG_END
+from yolo_data.imaging.jpegs import JPEG_END
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.pixels.decoded_form import DecodedForm
-from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.pixels.gpu_decoder import GpuDecoder
-from yolo_data.pixels.nvidia_codec import NvidiaCodec
-from yolo_data.pixels.staging import Staging
+from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging
 from yolo_data.reading.records.indexing import from_records
 
 

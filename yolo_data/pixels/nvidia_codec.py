@@ -1,4 +1,4 @@
-"""All the calls to nvImageCodec."""
+"""x"""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from yolo_data.devices.backends import sleep_until_done
+from yolo_data.devices.backends import Backend, sleep_until_done
 from yolo_data.support.cores import usable_cores
 
 LIBRARY = "nvidia.nvimgcodec"
@@ -68,3 +68,57 @@ class NvidiaCodec:
                 if self._stream:
                     sleep_until_done(self._stream)
         return np.array([image is not None for image in images], bool)
+
+
+_CELLS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
+_CELL_ALIGNMENT = 768  # Of whole pixels, and of the 256 bytes that CUDA itself aligns to.
+# Columns near the end of a row, but not at its edge, and those that lie one unit of blocks earlier.
+_LAST_COLUMNS = np.array([range(-10, -2), range(-26, -18)])
+
+
+class Staging:
+    """It is cut into equal cells, and an image takes as many neighbouring ones as it needs.
+
+    Wrapping memory for the library takes longer than all else that the host does for an image. So
+    each cell has one wrapper, which reaches to the end of the memory and is made only once.
+    """
+
+    def __init__(self, codec: NvidiaCodec, memory: torch.Tensor, cell_bytes: int) -> None:
+        self._codec, self._memory, self._cell_bytes = codec, memory, cell_bytes
+        self._targets: list[Any] = [None] * (len(memory) // cell_bytes)
+
+    def decode(self, files: Sequence[np.ndarray], cell_counts: np.ndarray) -> np.ndarray:
+        """Return the (n,) address of each decoded image, or 0 where the library gave none."""
+        cells = np.cumsum(cell_counts) - cell_counts
+        targets = [self._targets[cell] or self._new_target(cell) for cell in cells.tolist()]
+        is_decoded = self._codec.decode(files, targets)
+        return np.where(is_decoded, self._memory.data_ptr() + cells * self._cell_bytes, 0)
+
+    def end_in_repeats(
+        self, addresses: np.ndarray, file_wh: np.ndarray, channels: int, backend: Backend
+    ) -> np.ndarray:
+        """Say of n decoded images whether their last blocks are alike, or too few to compare.
+
+        A decoder that runs out of data goes on with one block, again and again.
+        """
+        widths, heights = file_wh[:, :1, None], file_wh[:, 1:, None]
+        pixels = (heights - 1) * widths + np.maximum(widths + _LAST_COLUMNS, 0)  # (n, 2, 8)
+        starts = (addresses - self._memory.data_ptr())[:, None, None] + pixels * channels
+        on_device = self._memory[backend.upload(starts[..., None] + np.arange(channels))]
+        backend.wait()  # The copy would spin while it waits.
+        values = on_device.cpu().numpy()
+        are_alike = (values[:, 0] == values[:, 1]).all(axis=(1, 2))
+        return np.asarray(are_alike | (file_wh[:, 0] < -_LAST_COLUMNS.min()))
+
+    def _new_target(self, cell: int) -> Any:
+        self._targets[cell] = self._codec.target(self._memory[cell * self._cell_bytes :])
+        return self._targets[cell]
+
+
+def cells_for(image_bytes: np.ndarray, group_size: int, most_bytes: int) -> tuple[int, int]:
+    """Return the size and number of cells that hold a usual group, or the largest image."""
+    usual, largest = image_bytes.sum() / max(len(image_bytes), 1), image_bytes.max(initial=1)
+    cell_bytes = _CELL_ALIGNMENT * (1 + int(usual / _CELLS_PER_IMAGE / _CELL_ALIGNMENT))
+    # An image leaves half of its last cell empty, on average.
+    for_group = min(int(group_size * (_CELLS_PER_IMAGE + 0.5)), most_bytes // cell_bytes)
+    return cell_bytes, max(for_group, -(-int(largest) // cell_bytes))

@@ -1,27 +1,35 @@
-"""The `ram` cache: one for all the loaders of a host that decode the same images alike.
-
-Its segment holds a header, a flag for each image, and then the images. The first loader chooses how
-many images there is room for, and later ones read that from the header.
-"""
+"""x"""
 
 from __future__ import annotations
 
 import hashlib
+import math
 import mmap
+import os
 import struct
 import uuid
+import weakref
+from collections import Counter
 from contextlib import contextmanager
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 import numpy as np
+import psutil
 
 from yolo_data.devices.backends import HostBackend
 from yolo_data.index import Index
-from yolo_data.pixels.budget import Budget, ram_budget
+from yolo_data.pixels.budget import (
+    GB,
+    Budget,
+    free_host_memory,
+    is_address_space_limited,
+    local_ranks,
+    ram_budget,
+)
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
-from yolo_data.pixels.host_room import host_room
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache, SharedArrays
 from yolo_data.pixels.segments import Segment, found_segments, new_segment, segments_lock
+from yolo_data.reading.records.images import Records
 
 FORMAT_VERSION = PIXELS_VERSION + 1  # Add 1 to it for each change of the layout.
 PREFIX = "yolo_data-pixels-"  # Of every version, so that all count each other's memory.
@@ -38,13 +46,13 @@ def open_ram_cache(
     try:
         with host_caches() as segments:
             reserved = sum(segment.unfilled for segment in segments if segment.name != name)
-            room = max(host_room() - reserved, 0)
+            room = max(free_host_memory() - reserved, 0)
             if mapping := mapping_named(name, segments):
                 return joined_cache(mapping, sizes, room)
             budget = ram_budget(asked, room, is_shared=key is not None)
             return new_cache(name, sizes, budget), budget
     except OSError:  # There are no segments on macOS, and a sandbox may forbid them.
-        budget = ram_budget(asked, host_room(), is_shared=False)
+        budget = ram_budget(asked, free_host_memory(), is_shared=False)
         return MemoryCache(sizes, budget.fitting(sizes), HostBackend()), budget
 
 
@@ -118,3 +126,110 @@ def _arrays(mapping: mmap.mmap, count: int) -> SharedArrays:
 
 def _pixels_start(count: int) -> int:
     return -(-(_HEADER.size + count) // _ALIGNMENT) * _ALIGNMENT
+
+
+# Launchers give all ranks the same values, which no other running job has.
+_JOB_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "PMIX_NAMESPACE")
+_times_opened: Counter[str] = Counter()  # By an index's origin.
+
+
+def sharing_scope(index: Index, world_size: int = 1) -> str:
+    """Return a name that loaders must have in common to share. Call it once for each loader."""
+    if not any(part.request and part.request.dataset.trust_cache for part in index.parts):
+        return ""
+    job = [os.environ.get(name, "") for name in _JOB_VARIABLES]
+    if not any(job) or max(world_size, local_ranks()) == 1:
+        return uuid.uuid4().hex
+    _times_opened[index.origin] += 1
+    return ascii((*job, _times_opened[index.origin]))
+
+
+_SHARE = 0.25  # Of the free memory, for all the caches of a host together.
+# A rank that starts late finds less memory free than the one that made the cache. It should still
+# join, since the other ranks would wait for it at every step.
+_JOINING_SHARE = 0.5
+_private_caches: weakref.WeakSet[MemoryCache] = weakref.WeakSet()  # Those that are no segments.
+
+
+class Choice(NamedTuple):
+    cache: MemoryCache | None
+    sentence: str  # For the loader's summary.
+
+
+def choose_auto_cache(
+    decoder: HostDecoder, asked: float, world_size: int, decodes_on_gpu: bool, scope: str
+) -> Choice:
+    """`asked` is a further limit in bytes, or 0."""
+    if decodes_on_gpu:  # Only the host can fill the cache, and the GPU decodes faster than it.
+        return _uncached("the GPU decodes them")
+    if _may_change(decoder.index):
+        return _uncached("the records may give other pixels each time")
+    if is_address_space_limited():  # Nothing tells how much of it the program has yet to map.
+        return _uncached("the address space of this process is limited")
+    byte_count = int(decoder.stored_bytes.sum())
+    size = _worded(byte_count)
+    if byte_count > (asked or math.inf):
+        return _uncached(f"their {size} exceed dataset.cache_budget_gb")
+    try:
+        cache = _whole_cache(decoder, byte_count, asked, world_size, scope)
+    except (OSError, MemoryError):
+        return _uncached("the system does not tell or grant its free memory")
+    if cache is None:
+        return _uncached(f"their {size} do not fit in a quarter of the free memory")
+    return Choice(cache, f"The decoded images are cached in RAM, and take {size}.")
+
+
+def _uncached(reason: str) -> Choice:
+    return Choice(None, f"The decoded images are not cached, since {reason}.")
+
+
+def _worded(byte_count: int) -> str:
+    if byte_count >= GB:
+        return f"{byte_count / GB:.1f} GB"
+    return f"{math.ceil(byte_count / 1e6)} MB"
+
+
+def _may_change(index: Index) -> bool:
+    """A function may give other pixels at each call, and an array may be written to."""
+    containers = [each for part in index.parts for each in part.containers]
+    sources = (image for each in containers if isinstance(each, Records) for image in each.images)
+    return not all(source is None or isinstance(source, (str, bytes)) for source in sources)
+
+
+def _whole_cache(
+    decoder: HostDecoder, byte_count: int, asked: float, world_size: int, scope: str
+) -> MemoryCache | None:
+    if byte_count > _SHARE * psutil.virtual_memory().total:
+        return None  # So a large dataset spends no time on naming its images, or on a search.
+    # A record's version covers only the start of its bytes, which is too little to share by.
+    has_records = not all(part.root for part in decoder.index.parts)
+    key = None if has_records else sharing_key(decoder, asked, scope)
+    name = segment_name(key)
+    try:
+        with host_caches() as segments:
+            return _shared_cache(decoder, byte_count, name, segments)
+    except OSError:  # There are no segments on macOS, and `ulimit -f` also limits their size.
+        return _private_cache(decoder, byte_count, local_ranks(world_size))
+
+
+def _shared_cache(
+    decoder: HostDecoder, byte_count: int, name: str, segments: list[Segment]
+) -> MemoryCache | None:
+    sizes, free = decoder.stored_bytes, free_host_memory()
+    if mapping := mapping_named(name, segments):
+        cache, _ = joined_cache(mapping, sizes, _JOINING_SHARE * free)
+        return cache if cache.count == len(sizes) else None
+    taken = sum(segment.size for segment in segments)
+    filled = taken - sum(segment.unfilled for segment in segments)
+    if taken + byte_count > _SHARE * (free + filled):
+        return None
+    return new_cache(name, sizes, Budget(byte_count))
+
+
+def _private_cache(decoder: HostDecoder, byte_count: int, ranks: int) -> MemoryCache | None:
+    taken = sum(cache.memory.numel() for cache in _private_caches)
+    if ranks * (taken + byte_count) > _SHARE * free_host_memory():
+        return None
+    cache = MemoryCache(decoder.stored_bytes, len(decoder.stored_bytes), HostBackend())
+    _private_caches.add(cache)
+    return cache

@@ -15,7 +15,7 @@ import numpy as np
 
 from yolo_data.errors import closed_loader_error
 from yolo_data.index.image_bytes import Outcome, Request
-from yolo_data.pixels.files import FileContents, FileReader
+from yolo_data.pixels.file_reader import FileContents, FileReader
 from yolo_data.storage.files import using
 from yolo_data.storage.retries import Retrier
 

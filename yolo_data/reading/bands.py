@@ -10,8 +10,8 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, warn
+from yolo_data.imaging.decoding import raw_pixels, tiff_in
 from yolo_data.imaging.pillow_formats import MissingPluginError
-from yolo_data.imaging.raw_pixels import raw_pixels, tiff_in
 from yolo_data.imaging.tiffs import Layout
 from yolo_data.imaging.value_samples import ValueSample, band_spans, sample_of
 from yolo_data.index import Index

@@ -11,7 +11,7 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError, ignoring_bad_input, warn
-from yolo_data.imaging.raw_pixels import header_in
+from yolo_data.imaging.decoding import header_in
 from yolo_data.imaging.value_samples import ValueSample, whole_range
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes

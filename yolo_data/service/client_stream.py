@@ -19,7 +19,7 @@ from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.schedule import drawing_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.order.share import Position
-from yolo_data.pixels.survey import widespread_failures
+from yolo_data.pixels.surveys import widespread_failures
 from yolo_data.redaction import redacted
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Ticket, UnavailableError

@@ -23,7 +23,8 @@ from yolo_data.dataset import Dataset
 from yolo_data.devices.backends import wait_for
 from yolo_data.errors import DataWarning
 from yolo_data.graphcore.class_names import class_names
-from yolo_data.pixels import DecodedForm, HostDecoder, UndecodableError
+from yolo_data.imaging.decoding import UndecodableError
+from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data
 from yolo_data.support.log import verbosity

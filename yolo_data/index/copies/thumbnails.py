@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.imaging.headers import TURNS, turned_upright
+from yolo_data.imaging.decoding import raw_pixels, tiff_in
+from yolo_data.imaging.headers import TURNS
 from yolo_data.imaging.jpegs import decoded_jpeg, is_jpeg
+from yolo_data.imaging.orientation import turned_upright
 from yolo_data.imaging.pillow_formats import MissingPluginError
-from yolo_data.imaging.raw_pixels import raw_pixels, tiff_in
 from yolo_data.imaging.value_samples import is_missing, sample_of
 from yolo_data.index.arrays import Tiling
 from yolo_data.index.image_bytes import ImageBytes, Request

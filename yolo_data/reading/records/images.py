@@ -14,8 +14,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from yolo_data.errors import DataError
-from yolo_data.imaging.headers import read_header, turned_upright
-from yolo_data.imaging.raw_pixels import raw_pixels
+from yolo_data.imaging.decoding import raw_pixels
+from yolo_data.imaging.headers import read_header
+from yolo_data.imaging.orientation import turned_upright
 from yolo_data.redaction import redacted_cause
 from yolo_data.storage import files
 from yolo_data.storage.files import with_retries

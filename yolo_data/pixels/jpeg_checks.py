@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.imaging.flawed_jpegs import HOLE_ZEROS, SUSPECT_ZEROS
+from yolo_data.imaging.jpegs import HOLE_ZEROS, SUSPECT_ZEROS
 
 _START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN = 0xD8, 0xD9, 0xDA
 _PROGRESSIVE_FRAME, _RESTART_INTERVAL, _FIRST_RESTART = 0xC2, 0xDD, 0xD0
