@@ -27,9 +27,9 @@ from harness.timing import exhaust, timed
 from yolo_data import Loader, open_index
 from yolo_data.export import export
 from yolo_data.pixels.read_ahead import ReadAhead
-from yolo_data.plan.draws import Draws, Stream
 from yolo_data.plan.epoch import block_edges
-from yolo_data.plan.run_order import in_runs
+from yolo_data.plan.image_order import grouped_order
+from yolo_data.plan.random_streams import RandomStreams, Stream
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
@@ -142,11 +142,11 @@ def max_side(scratch, options):
 
 def shuffling(scratch, options):
     """Count the classes in a batch, where each run of 100,000 images has one class of 100."""
-    count, draws = 100_000, Draws(0, 0, 0)
+    count, streams = 100_000, RandomStreams(0, 0, 0)
     print_heading("Run", "Block", "Classes in a batch of 64", "In 16 batches")
     for length, block_size in [(1, 512), (64, 512), (64, 2048), (100, 512), (1000, 512)]:
         runs, edges = np.arange(count) // length, block_edges(count, block_size)
-        order = in_runs(draws.permutation(Stream.ORDER, count), runs, edges, draws)
+        order = grouped_order(streams.permutation(Stream.ORDER, count), runs, edges, streams)
         classes = order[: count // 1024 * 1024] // length * length // 1000
         means = [np.mean([len(set(row)) for row in classes.reshape(-1, n)]) for n in (64, 1024)]
         print_row(length, block_size, f"{means[0]:.1f}", f"{means[1]:.0f}")

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.random_streams import RandomStreams, Stream
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Layer:
         self.flip_x = self.flips[0] < self.train.fliplr
         self.flip_y = self.flips[1] < self.train.flipud
 
-    def tiles(self):
+    def cells(self):
         """Yield each image's id, resized pixels, and left and top on the canvas."""
         for number, image_id in enumerate(self.image_ids[: 4 if self.is_mosaic else 1]):
             image = Image.open(self.index.path(image_id)).convert("RGB")
@@ -63,7 +63,7 @@ class Layer:
     def boxes(self):
         """Return rows of class from 0, x0, y0, x1, y1 in output pixels."""
         rows = []
-        for image_id, pixels, left, top in self.tiles():
+        for image_id, pixels, left, top in self.cells():
             height, width = pixels.shape[:2]
             for class_id, cx, cy, w, h in self.index.boxes(image_id).tolist():
                 near = (left + (cx - w / 2) * width, top + (cy - h / 2) * height)
@@ -84,10 +84,10 @@ class Layer:
         return rows
 
     def pixels(self):
-        """Return the (H, W, 3) float picture, and a mask of the pixels that mix no two tiles."""
+        """Return the (H, W, 3) float picture, and a mask of the pixels that mix no two cells."""
         margin = max(self.size)
         canvas = np.full((*self.canvas_size[::-1] + 2 * margin, 4), 114.0)
-        for number, (_, pixels, left, top) in enumerate(self.tiles()):
+        for number, (_, pixels, left, top) in enumerate(self.cells()):
             region = canvas[margin + top :, margin + left :][: len(pixels), : pixels.shape[1]]
             region[..., :3], region[..., 3] = pixels, number
         canvas = np.pad(canvas[margin:-margin, margin:-margin], 2, constant_values=114)[..., 2:-2]
@@ -146,7 +146,7 @@ class Sample:
         return np.array(rows).reshape(-1, 5)
 
     def pixels(self):
-        """Return the (H, W, 3) float picture, and a mask of the pixels on no tile's edge."""
+        """Return the (H, W, 3) float picture, and a mask of the pixels on no cell's edge."""
         pictures, masks = zip(*(layer.pixels() for layer in self.layers))
         share = np.median(self.mixup[1:])
         picture = pictures[0] * (1 - share) + pictures[-1] * share
@@ -178,9 +178,9 @@ def _covered_share(box, patch):
 
 def first_epoch(index, cfg, seed):
     """Return the training samples of a dataset that has from 4 (8 for mixup) to 512 images."""
-    draws, count, tiles = Draws(seed, 0, 0), len(index), 4 if cfg.dataset.mosaic else 1
-    order = draws.permutation(Stream.ORDER, count)
-    shifts = [0, *draws.permutation(Stream.PARTNERS, count - 1) + 1]
+    streams, count, cells = RandomStreams(seed, 0, 0), len(index), 4 if cfg.dataset.mosaic else 1
+    order = streams.permutation(Stream.ORDER, count)
+    shifts = [0, *streams.permutation(Stream.PARTNERS, count - 1) + 1]
 
     def layers(own_draws, own_shifts):
         numbers = zip(
@@ -194,11 +194,13 @@ def first_epoch(index, cfg, seed):
             for place, own in enumerate(numbers)
         ]
 
-    pairs = zip(layers(draws, shifts[:tiles]), layers(Draws(seed, 0, 0, 1), shifts[tiles:]))
+    pairs = zip(
+        layers(streams, shifts[:cells]), layers(RandomStreams(seed, 0, 0, 1), shifts[cells:])
+    )
     numbers = zip(
-        draws.symmetric(Stream.COLOUR, count, 3),
-        draws.uniform(Stream.MIXUP, count, 64),
-        draws.uniform(Stream.CUTOUT, count),
-        draws.uniform(Stream.PATCHES, count, len(cfg.dataset.train.cutout_scales), 7),
+        streams.symmetric(Stream.COLOUR, count, 3),
+        streams.uniform(Stream.MIXUP, count, 64),
+        streams.uniform(Stream.CUTOUT, count),
+        streams.uniform(Stream.PATCHES, count, len(cfg.dataset.train.cutout_scales), 7),
     )
     return [Sample(cfg, list(pair), *own) for pair, own in zip(pairs, numbers)]

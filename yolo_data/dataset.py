@@ -27,8 +27,8 @@ from yolo_data.index import Index, summarise
 from yolo_data.order.ranks import Ranks
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.plan import Recipe
-from yolo_data.plan.draws import Draws
 from yolo_data.plan.lost_objects import warn_of_lost_objects
+from yolo_data.plan.random_streams import RandomStreams
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, index_of_images, open_split
 from yolo_data.reading.discovery.pairing import label_paths
@@ -128,8 +128,8 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self._calls += 1
         # Workers have copies of the count, and a `worker_init_fn` may give them all one seed.
         worker = getattr(torch.utils.data.get_worker_info(), "id", 0)
-        draws = Draws(torch.initial_seed(), *self._ranks, worker, place, self._calls)
-        delivery = self._maker.sample(place % len(self._index), draws)
+        streams = RandomStreams(torch.initial_seed(), *self._ranks, worker, place, self._calls)
+        delivery = self._maker.sample(place % len(self._index), streams)
         self._problems.report(delivery)
         batch = delivery.batch._replace(indices=torch.tensor([place]))
         return tuple(tensor[0] for tensor in batch)

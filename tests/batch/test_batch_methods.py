@@ -10,9 +10,9 @@ from tests.helpers import texture
 from yolo_data.batch import batch_of
 from yolo_data.batch.drawing import _tint
 from yolo_data.detect.evaluation.coco_shapes import encoded, found_shapes
+from yolo_data.imaging.overlays import colour_of, write_name
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.layout.levels import ImageForm
-from yolo_data.layout.marks import colour_of, write_name
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 SIZES = [(500, 375), (21, 64), (40, 40), (1, 300), (96, 33)]

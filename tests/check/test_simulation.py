@@ -7,7 +7,8 @@ from tests.helpers import config, recipe_of, texture, write
 from yolo_data import open_index
 from yolo_data.check import simulation
 from yolo_data.order.share import EpochShare
-from yolo_data.plan import Planner, labels_for
+from yolo_data.plan import Planner
+from yolo_data.plan.labels import labels_for
 
 
 @pytest.fixture

@@ -180,7 +180,7 @@ def test_a_kernel_that_rounds_differently_is_used(jpegs, cuda_double, monkeypatc
     def rounded_differently(images):
         noise = np.random.default_rng(0).integers(-2, 3, images.shape)
         images = (images + noise).clip(0, 255)
-        images[:, size // 2] = 114  # A row that falls on the other side of a tile's edge.
+        images[:, size // 2] = 114  # A row that falls on the other side of a cell's edge.
         return images
 
     change_pixels(monkeypatch, rounded_differently)

@@ -156,7 +156,7 @@ def test_an_error_while_decoding_reaches_the_caller_with_the_file_name(data, mon
 
 
 def test_an_error_while_drawing_reaches_the_caller(data, monkeypatch):
-    monkeypatch.setattr(CpuRenderer, "_draw", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(CpuRenderer, "_render", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         one_epoch(data, config())
     assert not loader_threads()

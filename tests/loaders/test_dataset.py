@@ -241,7 +241,7 @@ def test_bad_arguments_and_idle_keys_are_named(root):
 
 
 @pytest.mark.parametrize("warp", [{}, {"degrees": 180, "shear": 20, "perspective": 0.01}])
-def test_tiles_out_of_view_are_not_decoded_and_not_missed(tmp_path, monkeypatch, warp):
+def test_cells_out_of_view_are_not_decoded_and_not_missed(tmp_path, monkeypatch, warp):
     data, cfg = write_dataset(tmp_path, 30), config(translate=0.5, mixup=0.5, **warp, **NO_FILTER)
     reads, read = [], HostDecoder.read
     monkeypatch.setattr(HostDecoder, "read", lambda self, i: reads.append(i) or read(self, i))

@@ -12,7 +12,7 @@ from yolo_data import DataError, Loader
 from yolo_data.order.share import EpochShare
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.plan import Planner
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.random_streams import RandomStreams, Stream
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def test_partners_are_uniform_over_the_dataset():
 
 
 def test_draws_are_the_same_in_every_version_of_numpy():
-    assert Draws(1, 2, 3).permutation(Stream.ORDER, 8).tolist() == [7, 3, 4, 5, 6, 1, 2, 0]
+    assert RandomStreams(1, 2, 3).permutation(Stream.ORDER, 8).tolist() == [7, 3, 4, 5, 6, 1, 2, 0]
 
 
 @pytest.mark.parametrize(("batch_size", "threads"), [(1, 1), (3, 7), (16, 2), (100, 3), (5, 0)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests import oracle
 from tests.plan.painted import centres, inside
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.random_streams import RandomStreams, Stream
 
 
 @dataclass
@@ -46,7 +46,7 @@ class View:
         return inside(polygons, *self.canvas.transpose(2, 0, 1)) & on_canvas
 
     def objects(self):
-        for image_id, pixels, *corner in self.layer.tiles():
+        for image_id, pixels, *corner in self.layer.cells():
             record = self.records[image_id]
             scale = np.divide(pixels.shape[1::-1], record["image"].shape[1::-1])
             for number, class_id in enumerate(record["classes"]):
@@ -72,10 +72,10 @@ def _dense(polygon):
 
 
 def first_epoch(index, records, cfg, seed):
-    """Yield each sample's objects, its picture, and a mask of the pixels on no tile's edge."""
+    """Yield each sample's objects, its picture, and a mask of the pixels on no cell's edge."""
     count, train = len(index), cfg.dataset.train
-    order = Draws(seed, 0, 0).permutation(Stream.ORDER, count)
-    shifts = [0, *Draws(seed, 0, 0).permutation(Stream.PARTNERS, count - 1) + 1]
+    order = RandomStreams(seed, 0, 0).permutation(Stream.ORDER, count)
+    shifts = [0, *RandomStreams(seed, 0, 0).permutation(Stream.PARTNERS, count - 1) + 1]
     shifts = shifts[(4 if cfg.dataset.mosaic else 1) * (2 if train.mixup else 1) :]
     lone = copy.deepcopy(cfg)
     lone.dataset.mosaic = False
@@ -85,12 +85,12 @@ def first_epoch(index, records, cfg, seed):
         objects = [each for layer in sample.layers for each in View(layer, records).objects()]
         picture, is_unmixed = sample.pixels()
         for (number, chance), shift in zip(pastes, shifts):
-            draws = Draws(seed, 0, 0, number)
-            toss, *uniform = draws.uniform(Stream.PASTE, count, 5)[place]
+            streams = RandomStreams(seed, 0, 0, number)
+            toss, *uniform = streams.uniform(Stream.PASTE, count, 5)[place]
             if toss >= chance:
                 continue
-            flips = draws.uniform(Stream.FLIPS, count, 2)[place]
-            warp = draws.symmetric(Stream.WARP, count, 8)[place]
+            flips = streams.uniform(Stream.FLIPS, count, 2)[place]
+            warp = streams.symmetric(Stream.WARP, count, 8)[place]
             layer = oracle.Layer(
                 index, lone, [order[(place + shift) % count]], 1, flips, None, warp
             )
@@ -106,7 +106,7 @@ def first_epoch(index, records, cfg, seed):
 
 
 def _rectangle(view, uniform):
-    ((_, pixels, *corner),) = view.layer.tiles()
+    ((_, pixels, *corner),) = view.layer.cells()
     signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
     corners = (uniform[:2] + signs * np.sqrt(uniform[2]) / 2).clip(0, 1)
     return view.mask([corners * pixels.shape[1::-1] + corner])

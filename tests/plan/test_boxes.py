@@ -10,7 +10,8 @@ from tests import oracle
 from tests.helpers import config, one_epoch, recipe_of, write, write_dataset
 from yolo_data import DataWarning, Loader, open_index
 from yolo_data.order.share import EpochShare
-from yolo_data.plan import Planner, Samples, labels_for
+from yolo_data.plan import Planner, Samples
+from yolo_data.plan.labels import labels_for
 
 PAINTS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)
 NO_FILTER = {"min_box_side": 0, "max_box_aspect": 1e9, "min_box_visible": 0}
@@ -150,7 +151,7 @@ def test_past_max_bbox_the_largest_stay_in_order_and_one_warning_names_the_key(t
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_each_kept_box_names_its_source_row_and_tile(tmp_path, seed):
+def test_each_kept_box_names_its_source_row_and_cell(tmp_path, seed):
     index = open_index(write_dataset(tmp_path, 12, seed=seed))
     cfg = config(80, {"dataset.max_bbox_per_scale": 5}, mixup=0.5, cutout=0.5, degrees=20)
     recipe = recipe_of(cfg)
@@ -158,15 +159,15 @@ def test_each_kept_box_names_its_source_row_and_tile(tmp_path, seed):
     labels = labels_for(samples, index, recipe)
     kept, real_rows = labels.kept, labels.rows[labels.rows[..., 3] > 0]
     assert labels.cut.any() and len(real_rows) == len(kept.source_rows) > 20
-    for label, sample, row, tile in zip(real_rows, kept.owners, kept.source_rows, kept.tiles):
-        image = samples.image_ids[sample, tile]
+    for label, sample, row, cell in zip(real_rows, kept.owners, kept.source_rows, kept.cells):
+        image = samples.image_ids[sample, cell]
         assert index.box_offsets[image] <= row < index.box_offsets[image + 1]
         # Carry that one box alone, by hand.
         class_id, *box = index.box_rows[row].astype(float)
-        placed, window = samples.placed[sample, tile], samples.windows[sample, tile]
+        placed, window = samples.placed[sample, cell], samples.windows[sample, cell]
         signs = np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]])
         points = placed[:2] + (box[:2] + signs * box[2:] / 2) * (placed[2:] - placed[:2])
-        matrix = samples.output_from_canvas[sample, tile // 4]
+        matrix = samples.output_from_canvas[sample, cell // 4]
         points = points.clip(window[:2], window[2:]) @ matrix[:2, :2].T + matrix[:2, 2]
         near, far = points.min(0).clip(0, 80) / 80, points.max(0).clip(0, 80) / 80
         np.testing.assert_allclose(label, [class_id + 1, *(near + far) / 2, *far - near], atol=1e-6)

@@ -14,7 +14,8 @@ from tests.plan.painted import KEEP_ALL, iou, names_of, paint_of, painted_record
 from tests.service.serving import assert_same_batches, local_batches, serving
 from yolo_data import DataError, DataWarning, Loader, from_records, load_config, open_index
 from yolo_data.order.share import EpochShare
-from yolo_data.plan import Planner, labels_for
+from yolo_data.plan import Planner
+from yolo_data.plan.labels import labels_for
 
 STILL = {"scale": 0, "translate": 0, "fliplr": 0}
 LONE = {"dataset.mosaic": False, "dataset.color": False}

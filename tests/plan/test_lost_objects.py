@@ -12,7 +12,7 @@ from yolo_data.cli import main
 from yolo_data.index import mirrored_pairs
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner
-from yolo_data.plan.box_room import boxes_needed
+from yolo_data.plan.settling import boxes_needed
 
 LIMIT = "dataset.max_bbox_per_scale"
 

@@ -23,7 +23,7 @@ from tests.plan.painted import (
 )
 from tests.service.serving import local_batches
 from yolo_data import DataError, Loader, from_records, open_index
-from yolo_data.plan.shapes.frames import tightest_angle
+from yolo_data.plan.labels.polygons import tightest_angle
 
 PASTES = {"copy_paste": 0.8, "cutmix": 0.5}
 PLANES = {"dataset.mask_layout": "planes"}

@@ -6,8 +6,8 @@ import torch
 
 from tests.helpers import assert_same, config, joined, one_epoch, write_dataset, write_pair
 from yolo_data import DataError, Loader
-from yolo_data.plan.draws import Draws
-from yolo_data.plan.weights import drawn_images
+from yolo_data.plan.image_order import weighted_images
+from yolo_data.plan.random_streams import RandomStreams
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def test_an_image_is_drawn_its_expected_number_of_times_give_or_take_rounding(se
     rng = np.random.default_rng(seed)
     weights = rng.random(50) ** 4 * (rng.random(50) < 0.8)
     expected = 50 * weights / weights.sum()
-    epochs = (drawn_images(weights, Draws(seed, epoch, 0)) for epoch in range(1000))
+    epochs = (weighted_images(weights, RandomStreams(seed, epoch, 0)) for epoch in range(1000))
     counts = np.array([np.bincount(ids, minlength=50) for ids in epochs])
     assert (np.floor(expected) <= counts).all() and (counts <= np.ceil(expected)).all()
     np.testing.assert_allclose(counts.mean(axis=0), expected, atol=0.07)

@@ -12,9 +12,9 @@ from tests.helpers import finish, python, texture
 from yolo_data.devices.simd import windows
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.render import Scene
-from yolo_data.render.cpu import draw_samples
+from yolo_data.render.cpu_kernel import render_scene
 
-# Source pixels for each output pixel. Past 2, an upright tile takes the general path.
+# Source pixels for each output pixel. Past 2, an upright cell takes the general path.
 STEPS = [0.03, 0.7, 1, 1.3, 1.999, 2, 2.001, 5]
 
 
@@ -45,7 +45,7 @@ def drawn(image, matrix, output_wh):
     }
     out = between_guards(np.empty((1, channels, *output_wh[::-1]), np.uint8), at_end=True, spare=0)
     unused = dict.fromkeys(["distortions", "colour_maps", "taps"])
-    draw_samples(Scene(**scene, **unused), None, tuple(range(channels)), 114, out)
+    render_scene(Scene(**scene, **unused), None, tuple(range(channels)), 114, out)
     return out[0].transpose(1, 2, 0)[..., ::-1]
 
 

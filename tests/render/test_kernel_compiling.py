@@ -58,7 +58,7 @@ def compile_only(self, *arguments, warmup, **options):
 def compile_for(spec, recipe):
     renderer = TritonRenderer(spec, HostBackend())
     for form in recipe.variants:
-        for drawing in renderer.drawings(blank_scene(form), [renderer.new_images()]):
+        for drawing in renderer.render_calls(blank_scene(form), [renderer.new_images()]):
             drawing()
 
 triton.JITFunction.run = compile_only

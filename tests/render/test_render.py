@@ -60,14 +60,14 @@ def test_mixup_cutout_and_oblong_outputs_match_the_oracle(
 def assert_like_the_oracle(data, cfg, device):
     actual = hwc(one_epoch(data, cfg, device, seed=5).images)
     samples = oracle.first_epoch(open_index(data), cfg, seed=5)
-    expected, is_inside_tiles = map(np.array, zip(*(sample.pixels() for sample in samples)))
-    errors = np.abs(actual - expected)[is_inside_tiles]
-    assert is_inside_tiles.mean() > 0.85 and expected.std() > 15
+    expected, is_inside_cells = map(np.array, zip(*(sample.pixels() for sample in samples)))
+    errors = np.abs(actual - expected)[is_inside_cells]
+    assert is_inside_cells.mean() > 0.85 and expected.std() > 15
     # A hue gain is discontinuous at pure red, where a last bit can choose either side.
     assert (errors > 0.6).mean() <= (0.001 if cfg.dataset.color else 0)
 
 
-def test_tiles_meet_without_a_seam(tmp_path, device):
+def test_cells_meet_without_a_seam(tmp_path, device):
     for number in range(4):
         write(tmp_path / f"images/{number}.png", np.full((91, 91, 3), 250, np.uint8))
         write(tmp_path / f"labels/{number}.txt", "0 .5 .5 .5 .5")

@@ -109,9 +109,9 @@ def test_inputs_are_left_alone_and_labels_keep_their_dtype(transform, kind):
 def test_a_chain_of_one_channel_ends_in_one_channel(mode):
     grey = texture(40, 30)[..., 0]
     image = Image.fromarray(grey.astype(np.uint16) * 257 if mode == "I;16" else grey).convert(mode)
-    tiles = [ResizeImage(40)((image, LABEL))] * 4
+    cells = [ResizeImage(40)((image, LABEL))] * 4
     steps = [RandomPerspective(**STILL, border_to_remove=(0, 0)), HSV(0.5, 0.5, 0), Pad(80)]
-    tensor, _ = chain(tiles, Mosaic(40, 1), *steps, Cutout([], 0), ToNumpy(), ToTensor(4, "uint"))
+    tensor, _ = chain(cells, Mosaic(40, 1), *steps, Cutout([], 0), ToNumpy(), ToTensor(4, "uint"))
     assert tensor.shape == (1, 80, 80)
     np.testing.assert_array_equal(tensor[0, 10:70], np.tile(grey, (2, 2)))
 
@@ -165,9 +165,9 @@ def test_mosaic_and_warp_match_the_oracle(tmp_path, perspective):
         draws = np.random.RandomState(seed).uniform(-1, 1, 8)
         expected = oracle.Layer(index, cfg, ids, 0, np.ones(2), np.zeros(2), draws)
         np.random.seed(seed)
-        tiles = [ResizeImage(64)(read(index, number)) for number in ids]
+        cells = [ResizeImage(64)(read(index, number)) for number in ids]
         warp = RandomPerspective(**strengths, border_to_remove=[64, 64])
-        image, labels = chain(tiles, Mosaic(64, 3), warp)
+        image, labels = chain(cells, Mosaic(64, 3), warp)
         rows = np.column_stack([labels[:, 0], corners(labels, (64, 64))])
         np.testing.assert_allclose(rows, np.reshape(expected.boxes(), (-1, 5)), atol=1e-3)
         errors = np.abs(np.asarray(image) - expected.pixels()[0])

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.nn.functional import pad
 
+from yolo_data.batch.conversion import as_levels
 from yolo_data.batch.float_images import fractions_of, in_top_left_corner
 from yolo_data.batch.framing import NO_WAY_BACK, letterboxes, size_of
 from yolo_data.batch.masks import enlarged
 from yolo_data.batch.query_models import model_of_type
 from yolo_data.batch.task_methods import keypoints_in_pixels, real_masks
 from yolo_data.errors import DataError
-from yolo_data.layout.conversion import as_levels
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
+from yolo_data.batch.conversion import as_levels
 from yolo_data.batch.task_methods import keypoints_in_pixels, real_masks
-from yolo_data.layout.conversion import as_levels
-from yolo_data.layout.marks import (
+from yolo_data.imaging.overlays import (
     colour_of,
     draw_box,
     draw_keypoints,

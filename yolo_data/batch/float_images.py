@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolo_data.batch.conversion import as_fractions
 from yolo_data.devices import jit
 from yolo_data.devices.memory import SpareBuffers
 from yolo_data.devices.simd.memory import finish_streaming, stream
-from yolo_data.layout.conversion import as_fractions
 from yolo_data.layout.levels import TOP_LEVEL, ImageForm
 
 _AS_THEY_ARE = np.empty((2, 0), np.float32)  # In place of a mean and a deviation to undo.

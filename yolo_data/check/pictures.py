@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw, ImageOps
 
 from yolo_data.check.decoding import decoder_for
 from yolo_data.imaging.decoding import UndecodableError
+from yolo_data.imaging.overlays import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.index import Index
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import ValueRange
-from yolo_data.layout.marks import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.pixels.decoder import DecodedForm
 
 _DECODED_SIDE = 1280  # Enough for a crop of a small object.

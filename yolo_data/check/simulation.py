@@ -11,10 +11,10 @@ import numpy as np
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe, Samples
-from yolo_data.plan.cropping import SourceBoxes
+from yolo_data.plan.augment import SourceBoxes
+from yolo_data.plan.image_order import sampling_weights
 from yolo_data.plan.labels import kept_objects
-from yolo_data.plan.shapes.stencils import blank_stencils
-from yolo_data.plan.weights import sampling_weights
+from yolo_data.plan.labels.pasting import blank_stencils
 
 # Whole epochs are planned until one of these three is reached.
 _ENOUGH_EPOCHS, _ENOUGH_SAMPLES, _ENOUGH_BOXES = 300, 20_000, 3_000_000
@@ -26,7 +26,7 @@ def simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
     """Return the number of boxes in each sample, after the filter and before any cut."""
     if not recipe.augmentation:
         return np.diff(index.box_offsets)
-    boxes_per_epoch = max(len(index.box_rows) * recipe.tile_count, 1)
+    boxes_per_epoch = max(len(index.box_rows) * recipe.cell_count, 1)
     epochs = math.ceil(
         min(_ENOUGH_EPOCHS, _ENOUGH_SAMPLES / len(index), _ENOUGH_BOXES / boxes_per_epoch)
     )

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, replace
 import torch
 
 from yolo_data.batch import Batch
+from yolo_data.batch.conversion import as_levels
 from yolo_data.config import Settings
 from yolo_data.devices.trials import Agreement, Tolerance
-from yolo_data.layout.conversion import as_levels
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.loader import Loader
 from yolo_data.reading import Data

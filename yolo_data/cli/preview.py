@@ -16,7 +16,7 @@ from yolo_data.graphcore.class_names import class_names
 from yolo_data.loader import Loader
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe
-from yolo_data.plan.box_kernel import carry_boxes
+from yolo_data.plan.labels.boxes import carry_boxes
 from yolo_data.plan.samples import NO_IMAGE
 from yolo_data.reading import paths_in, roots_of
 from yolo_data.reading.locating import found_sources
@@ -44,13 +44,13 @@ def execute(arguments: argparse.Namespace) -> None:
     with loaders.loader_from(arguments, settings, data) as loader:
         batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
     settings = loader_settings(loader.cfg)
-    samples = list(itertools.islice(_tiles(loader, settings, arguments.seed, len(batches)), count))
+    samples = list(itertools.islice(_cells(loader, settings, arguments.seed, len(batches)), count))
     names = class_names(loader.index, settings)
     output.save_picture(draw_sheet(batches, names, count, samples), file)
-    for number, tiles in enumerate(samples, 1):
+    for number, cells in enumerate(samples, 1):
         print(f"Sample {number}:")
-        for place, tile in enumerate(tiles, 1):
-            print(printable(f"  {place}. {tile.path}"))
+        for place, cell in enumerate(cells, 1):
+            print(printable(f"  {place}. {cell.path}"))
     print(f"Picture: {file}")
 
 
@@ -61,7 +61,7 @@ def _has_only_val(data: list[str], settings: Settings) -> bool:
     return "val" in splits and "train" not in splits
 
 
-def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[ShownImage]]:
+def _cells(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterator[list[ShownImage]]:
     """Plan the first batches again, and find the middle of what shows of each image.
 
     The box around a whole image would not do, since under rotation it covers its neighbours too.
@@ -73,14 +73,14 @@ def _tiles(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterato
         is_used = np.isin(np.arange(len(index)), image_ids)
         offsets = np.append(0, np.cumsum(is_used * len(grid)))
         rows = np.tile(grid, (is_used.sum(), 1))
-        cells = carry_boxes(plan.samples.placement, rows, offsets, recipe.size)
+        shown = carry_boxes(plan.samples.placement, rows, offsets, recipe.size)
         for sample in np.flatnonzero(image_ids[:, 0] != NO_IMAGE):
-            own = cells.only(cells.owners == sample)
+            own = shown.only(shown.owners == sample)
             yield [
                 ShownImage(
-                    index.path(image_ids[sample, tile]), *_middle(own.boxes[own.tiles == tile])
+                    index.path(image_ids[sample, cell]), *_middle(own.boxes[own.cells == cell])
                 )
-                for tile in np.unique(own.tiles)
+                for cell in np.unique(own.cells)
             ]
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from yolo_data.batch import Batch
 from yolo_data.detect.yolov4.nms import Detections
-from yolo_data.layout.marks import draw_box
+from yolo_data.imaging.overlays import draw_box
 
 
 def detection_pictures(

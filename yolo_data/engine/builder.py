@@ -23,9 +23,8 @@ from yolo_data.layout.padding import Scattered
 from yolo_data.pixels.budget import free_host_memory
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.pool import MEMORY_REMEDY
-from yolo_data.plan import Labels, Recipe, Samples, labels_for
-from yolo_data.plan.shapes.keypoints import flip_idx_for
-from yolo_data.plan.targets import target_for
+from yolo_data.plan import Recipe, Samples
+from yolo_data.plan.labels import Labels, flip_idx_for, labels_for, target_for
 from yolo_data.render import CpuRenderer, Renderer, scene_for
 
 _SURELY_FITS = 2**28  # Below so many bytes, the host is not asked.
@@ -115,9 +114,9 @@ class BatchBuilder:
     def prepare(
         self, samples: Samples, addresses: np.ndarray, failures: dict[int, str]
     ) -> Prepared:
-        """Make whole batches, given the (B, T) addresses of the tiles' images.
+        """Make whole batches, given the (B, T) addresses of the cells' images.
 
-        A tile is blank, and has no boxes, if its address is 0 or its image is among `failures`.
+        A cell is blank, and has no boxes, if its address is 0 or its image is among `failures`.
         """
         image_ids, batch_size = samples.image_ids, self.spec.batch_size
         is_blank = addresses == 0
@@ -147,7 +146,7 @@ class BatchBuilder:
             )
             batches = [delivery.batch for delivery in deliveries]
             return Prepared(deliveries, *hooked.drawings(scene, samples, labels.rows, batches))
-        return Prepared(deliveries, self.renderer.drawings(scene, images))
+        return Prepared(deliveries, self.renderer.render_calls(scene, images))
 
     def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:
         fields = self.spec.fields.items()

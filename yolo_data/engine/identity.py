@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from yolo_data.engine.stages import Stages
-from yolo_data.plan.shapes.objects import has_tight_boxes
+from yolo_data.plan.labels import has_tight_boxes
 
 
 def identity_of(stages: Stages) -> dict[str, Any]:
@@ -31,9 +31,9 @@ def identity_of(stages: Stages) -> dict[str, Any]:
         identity["tiles"] = index.tiling.fingerprint
         if index.tiling.is_by_content:
             identity["empty_tiles_by_path"] = False
-    elif planner.runs is not None:
-        identity["layout of the shards"] = planner.runs_digest
-    if planner.runs is not None and recipe.is_training:
+    elif planner.groups is not None:
+        identity["layout of the shards"] = planner.groups_digest
+    if planner.groups is not None and recipe.is_training:
         identity["block_size"] = recipe.block_size  # Shards and tiles are shuffled block by block.
     if recipe.has_hook:
         identity["augment"] = True

@@ -19,9 +19,8 @@ from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
 from yolo_data.pixels.ram_cache import sharing_scope
 from yolo_data.plan import Recipe
-from yolo_data.plan.augment import plan_samples
-from yolo_data.plan.cropping import SourceBoxes
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.augment import SourceBoxes, plan_samples
+from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.plan.samples import NO_IMAGE, Samples
 from yolo_data.render import CpuRenderer
 
@@ -46,13 +45,15 @@ class OnDemand:
         renderer.compile_for(recipe)
         self._builder = BatchBuilder(decoder, recipe, renderer, HostBackend(), hook)
 
-    def sample(self, image_id: int, draws: Draws) -> Delivery:
+    def sample(self, image_id: int, streams: RandomStreams) -> Delivery:
         """Return a batch of one. Partners are uniform over the dataset, with replacement."""
         image_ids = np.full((1, self._recipe.images_per_sample), image_id, np.int64)
         if partner_count := self._recipe.images_per_sample - 1:
-            image_ids[0, 1:] = draws.uniform(Stream.PARTNERS, partner_count) * len(self._index)
+            image_ids[0, 1:] = streams.uniform(Stream.PARTNERS, partner_count) * len(self._index)
         boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
-        return self.made(plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, draws))
+        return self.made(
+            plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, streams)
+        )
 
     def made(self, samples: Samples) -> Delivery:
         """Draw one planned sample."""

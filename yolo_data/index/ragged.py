@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from yolo_data.layout.padding import places_in_samples
+from yolo_data.layout.padding import positions_in_groups
 
 _CHUNK = 256
 
@@ -32,7 +32,7 @@ def taken_runs(
 def places_in_runs(offsets: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return where the values of each position's run lie, one run after another."""
     lengths = offsets[positions + 1] - offsets[positions]
-    return np.asarray(offsets[positions].repeat(lengths) + places_in_samples(lengths))
+    return np.asarray(offsets[positions].repeat(lengths) + positions_in_groups(lengths))
 
 
 def joined_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:

@@ -15,7 +15,7 @@ from yolo_data.index.outline_clipping import pieces_within
 from yolo_data.index.parts import IMAGE_COLUMNS
 from yolo_data.index.ragged import places_in_runs, taken_runs
 from yolo_data.index.random_numbers import tile_draws, tile_draws_by_path
-from yolo_data.layout.padding import places_in_samples
+from yolo_data.layout.padding import positions_in_groups
 from yolo_data.support import limits
 from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.wording import quoted
@@ -51,7 +51,7 @@ def _grid(image_wh: np.ndarray, size: int, step: int) -> tuple[np.ndarray, np.nd
             "(dataset.tile_size) or lower their overlap (dataset.tile_overlap)."
         )
     parents = np.arange(len(image_wh)).repeat(across * down)
-    rows, columns = np.divmod(places_in_samples(across * down), across[parents])
+    rows, columns = np.divmod(positions_in_groups(across * down), across[parents])
     near = np.minimum(np.column_stack([columns, rows]) * min(step, size), last[parents])
     return parents, np.hstack([near, np.minimum(near + size, image_wh[parents])])
 

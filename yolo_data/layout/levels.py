@@ -10,6 +10,7 @@ from yolo_data.layout.letterbox import FILL
 
 TOP_LEVEL = 255
 LUMA = (0.299, 0.587, 0.114)  # The shares of red, green and blue in grey.
+PIVOT_GRID = 32  # Contrast pivots on an image's mean grey, sampled in so many rows and columns.
 _TOP_OF_16_BITS = 65535
 
 # The words that `dataset.value_range` takes in place of two numbers.

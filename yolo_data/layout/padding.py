@@ -41,13 +41,13 @@ def pad_rows(
     lengths = np.minimum(counts, limit)
     cut, kept = counts - lengths, None
     if cut.any():
-        kept = np.flatnonzero(places_in_samples(counts) < limit)
+        kept = np.flatnonzero(positions_in_groups(counts) < limit)
         if priority is not None:
             by_priority = np.lexsort((-priority, np.repeat(np.arange(len(counts)), counts)))
             kept = np.sort(by_priority[kept])
         rows = rows[kept]
     padded = _filled((len(counts), limit, *rows.shape[1:]), 0, rows.dtype)
-    places = np.repeat(np.arange(len(counts)) * limit, lengths) + places_in_samples(lengths)
+    places = np.repeat(np.arange(len(counts)) * limit, lengths) + positions_in_groups(lengths)
     padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
     return Padded(padded, lengths, cut, kept)
 
@@ -101,6 +101,6 @@ def _filled(shape: Sequence[int], fill: Any, dtype: Any) -> np.ndarray:
     return np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
 
 
-def places_in_samples(counts: np.ndarray) -> np.ndarray:
+def positions_in_groups(counts: np.ndarray) -> np.ndarray:
     """Number the members of consecutive runs from 0: [2, 0, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

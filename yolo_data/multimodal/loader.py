@@ -17,7 +17,7 @@ from yolo_data.errors import DataError
 from yolo_data.order.epoch_loader import EpochLoader, unchanged
 from yolo_data.order.ranks import Order, Ranks
 from yolo_data.order.share import DealtShare, Position
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.extras import MissingExtraError
 
@@ -100,7 +100,7 @@ class BatchLoader(EpochLoader[Any]):
         count = self._share.image_count
         if not self._shuffles:
             return np.arange(count)
-        return Draws(self._seed, epoch, 0).permutation(Stream.ORDER, count)
+        return RandomStreams(self._seed, epoch, 0).permutation(Stream.ORDER, count)
 
     def _new_workers(self) -> DataLoader[Any]:
         return DataLoader(

@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from yolo_data.plan.corners import pixel_corners
+from yolo_data.layout.boxes import pixel_corners
 
 DRAWS_PER_PATCH = 7
 _DARKEST, _LIGHTEST = 64, 190

@@ -12,13 +12,16 @@ import numpy as np
 
 from yolo_data.index import Index
 from yolo_data.order.share import EpochShare, Position
-from yolo_data.plan.augment import plan_samples
-from yolo_data.plan.cropping import NO_BOXES, SourceBoxes
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.augment import NO_BOXES, SourceBoxes, plan_samples
+from yolo_data.plan.image_order import (
+    grouped_order,
+    sampling_weights,
+    shuffle_groups,
+    weighted_images,
+)
+from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.plan.recipe import Recipe
-from yolo_data.plan.run_order import in_runs, runs_of
 from yolo_data.plan.samples import Samples
-from yolo_data.plan.weights import drawn_images, sampling_weights
 from yolo_data.support.fingerprint import fingerprint_of
 
 
@@ -27,7 +30,7 @@ class PlannedBatches:
     """Consecutive whole batches of one epoch."""
 
     samples: Samples
-    is_last_use: np.ndarray  # (B, T) bool: no later tile of the same block needs this image
+    is_last_use: np.ndarray  # (B, T) bool: no later cell of the same block needs this image
     first_block: int  # The `number` of the block that the first sample belongs to.
 
 
@@ -47,24 +50,27 @@ class Planner:
     recipe: Recipe
     seed: int
     weights: np.ndarray | None = None  # (N,) float64
-    runs: np.ndarray | None = None  # (N,) int64. The images of a run stay together in an epoch.
+    groups: np.ndarray | None = None  # (N,) int64. The images of a run stay together in an epoch.
     boxes: SourceBoxes = NO_BOXES  # Only a crop needs them.
     # The last orders, by seed, epoch and lap. A server starts afresh at every block.
     _orders: deque[tuple[Any, np.ndarray]] = field(default_factory=lambda: deque(maxlen=3))
 
     @classmethod
     def of(cls, index: Index, recipe: Recipe, seed: int, image_weights: Any = None) -> Planner:
-        weights, runs = sampling_weights(index, recipe, image_weights), runs_of(index, recipe)
+        weights, groups = (
+            sampling_weights(index, recipe, image_weights),
+            shuffle_groups(index, recipe),
+        )
         boxes = SourceBoxes(index.box_rows, index.box_offsets)
-        return cls(index.image_wh, recipe, seed, weights, runs, boxes)
+        return cls(index.image_wh, recipe, seed, weights, groups, boxes)
 
     @cached_property
     def weights_digest(self) -> str | None:
         return None if self.weights is None else fingerprint_of(self.weights)
 
     @cached_property
-    def runs_digest(self) -> str | None:
-        return None if self.runs is None else fingerprint_of(self.runs)
+    def groups_digest(self) -> str | None:
+        return None if self.groups is None else fingerprint_of(self.groups)
 
     def batches(
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
@@ -107,9 +113,9 @@ class Planner:
                 return
             order = self._order(epoch, lap)
             for block in np.flatnonzero((edges[1:] > first) & (edges[:-1] < last)).tolist():
-                draws = Draws(self.seed, epoch, lap * block_count + block)
-                image_ids = _with_partners(order[edges[block] : edges[block + 1]], recipe, draws)
-                samples = plan_samples(image_ids, self.image_wh, self.boxes, recipe, draws)
+                streams = RandomStreams(self.seed, epoch, lap * block_count + block)
+                image_ids = _with_partners(order[edges[block] : edges[block + 1]], recipe, streams)
+                samples = plan_samples(image_ids, self.image_wh, self.boxes, recipe, streams)
                 yield samples[max(first - edges[block], 0) : last - edges[block]]
 
     def _order(self, epoch: int, lap: int) -> np.ndarray:
@@ -118,13 +124,13 @@ class Planner:
             return np.arange(image_count)
         order = dict(self._orders.copy()).get(key)
         if order is None:
-            draws = Draws(*key)
-            order = draws.permutation(Stream.ORDER, image_count)
+            streams = RandomStreams(*key)
+            order = streams.permutation(Stream.ORDER, image_count)
             if self.weights is not None:
-                order = drawn_images(self.weights, draws)[order]
-            if self.runs is not None:
+                order = weighted_images(self.weights, streams)[order]
+            if self.groups is not None:
                 edges = block_edges(image_count, self.recipe.block_size)
-                order = in_runs(order, self.runs, edges, draws)
+                order = grouped_order(order, self.groups, edges, streams)
             self._orders.append((key, order))
         return order
 
@@ -145,12 +151,12 @@ def block_edges(image_count: int, block_size: int) -> np.ndarray:
     return np.arange(block_count + 1) * image_count // block_count
 
 
-def _with_partners(leaders: np.ndarray, recipe: Recipe, draws: Draws) -> np.ndarray:
+def _with_partners(leaders: np.ndarray, recipe: Recipe, streams: RandomStreams) -> np.ndarray:
     """Return (n, T) ids, whose further columns are the first one under distinct cyclic shifts."""
     if recipe.images_per_sample == 1:
         return leaders[:, None]
     # Shift 0 comes last, so an image only meets itself in a dataset of fewer than T.
-    shifts = np.append(draws.permutation(Stream.PARTNERS, len(leaders) - 1) + 1, 0)
+    shifts = np.append(streams.permutation(Stream.PARTNERS, len(leaders) - 1) + 1, 0)
     places = np.arange(len(leaders))[:, None] + [
         0,
         *np.resize(shifts, recipe.images_per_sample - 1),

@@ -142,7 +142,7 @@ class Recipe:
 
     @property
     def mirror_count(self) -> int:
-        """Pastes that show the first layer's own tiles again. They come last."""
+        """Pastes that show the first layer's own cells again. They come last."""
         return (4 if self.mosaic else 1) if self.copy_paste and self.pastes_mirror else 0
 
     @property
@@ -152,9 +152,11 @@ class Recipe:
     @property
     def images_per_sample(self) -> int:
         """Images that are chosen for a sample."""
-        return self.tile_count - self.mirror_count
+        return self.cell_count - self.mirror_count
 
     @property
-    def tile_count(self) -> int:
-        """Tiles in a sample, over all its layers and pastes."""
+    def cell_count(self) -> int:
+        """Cells in a sample, over all its layers and pastes."""
         return self.layer_count * (4 if self.mosaic else 1) + self.paste_count
+
+    tile_count = cell_count

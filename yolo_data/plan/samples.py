@@ -7,10 +7,12 @@ from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.plan.colour import NO_DISTORTION
 from yolo_data.plan.recipe import Recipe
 
 NO_IMAGE = -1
+# In the order in which they apply: factors for brightness, contrast and saturation, a shift of the
+# hue in turns, and contrast again. At most one of the two contrasts is in use.
+NO_DISTORTION = np.array([1.0, 1.0, 1.0, 0.0, 1.0])
 CHOICE_BITS = 53  # Of one draw. Each is the coin that decides on one of a donor's objects.
 
 
@@ -26,12 +28,12 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """B samples of L layers each: one, or two for mixup. The layers share out T tiles, in order.
+    """B samples of L layers each: one, or two for mixup. The layers share out T cells, in order.
 
-    K further layers, of one tile each, are pasted over those: that of cutmix, and then those of
+    K further layers, of one cell each, are pasted over those: that of cutmix, and then those of
     copy-paste. T and L count them too.
 
-    A layer's tiles lie on a canvas, which is never drawn. Coordinates are continuous: pixel `i`
+    A layer's cells lie on a canvas, which is never drawn. Coordinates are continuous: pixel `i`
     covers `[i, i + 1)`. A rectangle is x0, y0, x1, y1.
     """
 
@@ -46,7 +48,7 @@ class Samples:
     pastes: np.ndarray  # (B, K, 5) float64: cutmix's rectangle of its image, and copy-paste's coins
     # Of the rest, each has a second axis of length 0 in a recipe that does not use it.
     crops: np.ndarray  # (B, T, 4) float64 fractions of the image. A box's centre must lie inside.
-    distortions: np.ndarray  # (B, 5) float64, as `plan/colour.py` describes
+    distortions: np.ndarray  # (B, 5) float64, as `plan/augment.py` describes
     colour_maps: np.ndarray  # (B, 3, 3) float64, from RGB to RGB
     seeds: np.ndarray  # (B, 1) int64, for the user's hook
 
@@ -56,7 +58,7 @@ class Samples:
 
     @property
     def first_paste(self) -> int:
-        """The first tile that is pasted. Those before it belong to the mixed layers."""
+        """The first cell that is pasted. Those before it belong to the mixed layers."""
         return int(self.image_ids.shape[1]) - self.paste_count
 
     @property
@@ -65,7 +67,7 @@ class Samples:
 
     @property
     def placement(self) -> Placement:
-        """All of its layers have as many tiles. So with pastes, each tile is a layer."""
+        """All of its layers have as many cells. So with pastes, each cell is a layer."""
         whole = Placement(*(getattr(self, name) for name in Placement._fields))
         if not (pastes := self.paste_count):
             return whole
@@ -73,9 +75,9 @@ class Samples:
         warps, zoom = (table.repeat(repeats, axis=1) for table in whole[-2:])
         return whole._replace(output_from_canvas=warps, zoom=zoom)
 
-    def pasted_layers(self, tiles: np.ndarray) -> np.ndarray:
-        """Return 0 for each tile that lies under the pastes, and k + 1 for paste k."""
-        return np.asarray(np.maximum(tiles - self.first_paste + 1, 0))
+    def pasted_layers(self, cells: np.ndarray) -> np.ndarray:
+        """Return 0 for each cell that lies under the pastes, and k + 1 for paste k."""
+        return np.asarray(np.maximum(cells - self.first_paste + 1, 0))
 
     def __len__(self) -> int:
         return len(self.image_ids)
@@ -90,10 +92,10 @@ class Samples:
 
     @classmethod
     def fillers(cls, count: int, recipe: Recipe) -> Samples:
-        tile_count, layer_count = recipe.tile_count, recipe.layer_count + recipe.paste_count
-        placed = np.tile([0.0, 0.0, 1.0, 1.0], (count, tile_count, 1))
+        cell_count, layer_count = recipe.cell_count, recipe.layer_count + recipe.paste_count
+        placed = np.tile([0.0, 0.0, 1.0, 1.0], (count, cell_count, 1))
         return cls(
-            image_ids=np.full((count, tile_count), NO_IMAGE, np.int64),
+            image_ids=np.full((count, cell_count), NO_IMAGE, np.int64),
             placed=placed,
             windows=placed,
             output_from_canvas=np.tile(np.eye(3), (count, layer_count, 1, 1)),
@@ -102,18 +104,18 @@ class Samples:
             gains=np.ones((count, 3)),
             patches=np.zeros((count, len(recipe.patch_scales), 7), np.int64),
             pastes=np.zeros((count, recipe.paste_count, 5)),
-            crops=placed[:, : tile_count * bool(recipe.iou_crop)],
+            crops=placed[:, : cell_count * bool(recipe.iou_crop)],
             distortions=np.tile(NO_DISTORTION, (count, bool(recipe.photometric))),
             colour_maps=np.tile(np.eye(3), (count, recipe.maps_colours, 1)),
             seeds=np.zeros((count, int(recipe.has_hook)), np.int64),
         )
 
     def without(self, is_lost: np.ndarray) -> Samples:
-        """Blank the tiles of a (B, T) mask. Everything else stays where it is."""
+        """Blank the cells of a (B, T) mask. Everything else stays where it is."""
         return replace(self, image_ids=np.where(is_lost, NO_IMAGE, self.image_ids))
 
     def is_out_of_view(self, output_wh: tuple[int, int]) -> np.ndarray:
-        """Return a (B, T) mask of the tiles that lie wholly past one edge of the output."""
+        """Return a (B, T) mask of the cells that lie wholly past one edge of the output."""
         warps = self.placement.output_from_canvas
         matrices = warps.repeat(self.image_ids.shape[1] // warps.shape[1], axis=1)[:, :, None]
         corners = self.windows[..., [[0, 1], [2, 1], [0, 3], [2, 3]]]  # (B, T, 4, 2)

@@ -8,16 +8,16 @@ from typing import Any, Sequence
 import numpy as np
 
 from yolo_data.config import TrainSettings
-from yolo_data.plan.draws import Draws, Stream
+from yolo_data.plan.random_streams import RandomStreams, Stream
 
 _QUARTER_COSINES = np.array([1, 0, -1, 0])
 
 
-def random_turns(count: int, chance: float, draws: Draws) -> np.ndarray:
+def random_turns(count: int, chance: float, streams: RandomStreams) -> np.ndarray:
     """Return a number of quarter turns, anticlockwise, for each of `count` layers."""
     if not chance:
         return np.zeros(count, np.int64)
-    coins, amounts = draws.uniform(Stream.TURNS, count, 2).T
+    coins, amounts = streams.uniform(Stream.TURNS, count, 2).T
     return np.asarray((coins < chance) * (1 + 3 * amounts), np.int64)
 
 
@@ -26,7 +26,7 @@ def random_warps(
     output_wh: np.ndarray,
     turns: np.ndarray,
     strengths: TrainSettings,
-    draws: Draws,
+    streams: RandomStreams,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a warp, flips and a turn for each of (n, 2) canvases, and the zoom in each.
 
@@ -35,7 +35,7 @@ def random_warps(
     count, (width, height) = len(canvas_wh), output_wh.T
     low, high = strengths.zooms
     warps, zoom = warp_matrices(
-        draws.symmetric(Stream.WARP, count, 8),
+        streams.symmetric(Stream.WARP, count, 8),
         canvas_wh,
         output_wh,
         degrees=strengths.degrees,
@@ -46,7 +46,7 @@ def random_warps(
         perspective=strengths.perspective,
     )
     chances = [strengths.fliplr, strengths.flipud]
-    flip_x, flip_y = (draws.uniform(Stream.FLIPS, count, 2) < chances).T
+    flip_x, flip_y = (streams.uniform(Stream.FLIPS, count, 2) < chances).T
     flips = [[1 - 2 * flip_x, 0, flip_x * width], [0, 1 - 2 * flip_y, flip_y * height], [0, 0, 1]]
     warps = _stacked(flips, count) @ warps
     if not turns.any():

@@ -2,8 +2,7 @@
 
 from yolo_data.render.cpu import CpuRenderer, UploadingRenderer
 from yolo_data.render.gpu import TritonRenderer
-from yolo_data.render.renderer import Renderer
-from yolo_data.render.scene import Scene, scene_for
+from yolo_data.render.scene import Renderer, Scene, scene_for
 
 __all__ = [
     "CpuRenderer",

@@ -11,19 +11,16 @@ from typing import Any, Callable, Iterator, Sequence
 import numpy as np
 import torch
 
+from yolo_data.batch.conversion import write_floats
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.devices.backends import Backend, HostBackend
 from yolo_data.devices.memory import SpareBuffers
-from yolo_data.layout.conversion import write_floats
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.plan import Recipe
-from yolo_data.render.cpu_extras import Extras, draw_with_extras
-from yolo_data.render.cpu_kernel import draw_pictures
-from yolo_data.render.cpu_rows import Output
-from yolo_data.render.cpu_sampling import Bands
-from yolo_data.render.cpu_scratch import new_scratch
-from yolo_data.render.cpu_tiles import tables_of
+from yolo_data.render.cpu_kernel import render_scene
+from yolo_data.render.cpu_kernel.full_loop import Extras
+from yolo_data.render.cpu_kernel.sampling import Bands
 from yolo_data.render.scene import Scene, blank_scene
 
 _SPARE_BUFFERS = 4
@@ -53,7 +50,7 @@ class CpuRenderer:
         spec = self.spec.unfinished if recipe.has_hook else self._direct
         out = np.empty((1, spec.channels, 1, 1), spec.images.numpy_dtype)
         for form in recipe.variants:
-            self._draw_as(spec, blank_scene(replace(form, size=OutputSize(1, 1))), out)
+            self._render_as(spec, blank_scene(replace(form, size=OutputSize(1, 1))), out)
 
     def with_batch_size(self, batch_size: int) -> CpuRenderer:
         return CpuRenderer(replace(self.spec, batch_size=batch_size))
@@ -64,7 +61,9 @@ class CpuRenderer:
     def free_memory(self) -> None:
         self._spares.free_memory()
 
-    def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
+    def render_calls(
+        self, scene: Scene, batches: Sequence[torch.Tensor]
+    ) -> list[Callable[[], None]]:
         calls: list[Callable[[], None]] = []
         size = self.spec.batch_size
         for number, images in enumerate(batches):
@@ -72,7 +71,7 @@ class CpuRenderer:
             for start in range(0, size, self._samples_per_call):
                 stop, first = min(start + self._samples_per_call, size), number * size
                 part = scene.part(slice(first + start, first + stop))
-                calls.append(partial(self._draw, part, parts[start:stop]))
+                calls.append(partial(self._render, part, parts[start:stop]))
         return calls
 
     def sliceable(self, images: torch.Tensor) -> Any:
@@ -82,7 +81,7 @@ class CpuRenderer:
         """Return a scene's images as `BatchSpec.unfinished` has them."""
         spec = self.spec.unfinished
         pixels = np.empty((len(scene.mix), *spec.images.shape[1:]), spec.images.numpy_dtype)
-        self._draw_as(spec, scene, pixels)
+        self._render_as(spec, scene, pixels)
         return pixels
 
     def finish(self, pixels: np.ndarray, out: Any) -> None:
@@ -92,13 +91,13 @@ class CpuRenderer:
         else:
             write_floats(torch.from_numpy(pixels), torch.from_numpy(out), self.spec.form)
 
-    def _draw(self, scene: Scene, out: Any) -> None:
+    def _render(self, scene: Scene, out: Any) -> None:
         if self._direct is self.spec:
-            self._draw_as(self.spec, scene, out)
+            self._render_as(self.spec, scene, out)
         else:
             self.finish(self.unfinished(scene), out)
 
-    def _draw_as(self, spec: BatchSpec, scene: Scene, out: np.ndarray) -> None:
+    def _render_as(self, spec: BatchSpec, scene: Scene, out: np.ndarray) -> None:
         steps = (scene.distortions, scene.colour_maps, scene.taps)
         is_float, is_picture = out.dtype != np.uint8, spec.channels == len(self._channels)
         extras = None
@@ -108,7 +107,7 @@ class CpuRenderer:
             colour_maps = np.ascontiguousarray(scene.colour_maps, np.float64)
             taps = np.ascontiguousarray(scene.taps, np.int64)
             extras = Extras(distortions, colour_maps, taps, self._bands, mean_and_std)
-        draw_samples(scene, extras, self._channels, spec.levels.fill, out)
+        render_scene(scene, extras, self._channels, spec.levels.fill, out)
 
 
 class UploadingRenderer(CpuRenderer):
@@ -132,9 +131,9 @@ class UploadingRenderer(CpuRenderer):
         with self._writing(out) as pinned:
             pinned[...] = pixels
 
-    def _draw(self, scene: Scene, out: torch.Tensor) -> None:
+    def _render(self, scene: Scene, out: torch.Tensor) -> None:
         with self._writing(out) as pinned:
-            self._draw_as(self._direct, scene, pinned)
+            self._render_as(self._direct, scene, pinned)
 
     @contextmanager
     def _writing(self, out: torch.Tensor) -> Iterator[np.ndarray]:
@@ -144,20 +143,3 @@ class UploadingRenderer(CpuRenderer):
             yield pinned
         if is_float:
             write_floats(pixels, out, self.spec.form)
-
-
-def draw_samples(
-    scene: Scene, extras: Extras | None, channels: tuple[int, ...], fill: int, out: np.ndarray
-) -> None:
-    """Draw into contiguous (B, C, H, W) `out`, with the loop that has just the steps needed."""
-    assert out.flags.c_contiguous and len(out) == len(scene.mix)
-    _, band_count, height, width = out.shape
-    output = Output(out.ctypes.data, band_count, height, width, width * out.itemsize)
-    _memory, scratch = new_scratch(scene.addresses.shape[1], out.shape[1:])
-    _arrays, tables = tables_of(scene, channels, fill)
-    # Given None, a loop is compiled without pasting.
-    stencils = np.ascontiguousarray(scene.stencils) if scene.stencils.size else None
-    if extras is None:
-        draw_pictures(tables, stencils, scratch, output)
-    else:
-        draw_with_extras(tables, stencils, scratch, output, extras)

@@ -11,13 +11,13 @@ import torch
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.devices.backends import LAUNCH_LOCK, Backend
-from yolo_data.layout.levels import TOP_LEVEL
-from yolo_data.render.scene import PIVOT_GRID, Scene
+from yolo_data.layout.levels import PIVOT_GRID, TOP_LEVEL
+from yolo_data.render.scene import Scene
 
 PIXELS_PER_PROGRAM = 512
 _SAMPLES_PER_JOB = 96  # With fewer, the host's work for each job limits a fast GPU.
 _BYTES_PER_JOB = 120_000_000
-_BLANK_TILE = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
+_BLANK_CELL = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
 _EVERYWHERE = (-1e30, -1e30, 1e30, 1e30)  # The window of a paste, whose stencil alone decides.
 _BLANK_BYTES = 64  # That pixel and its right neighbour, of the most and the deepest bands.
 
@@ -27,7 +27,7 @@ class SceneTables(NamedTuple):
 
     floats: torch.Tensor
     addresses: torch.Tensor
-    counts: tuple[int, int, int, int]  # Layers, tiles in a layer, patches and pastes.
+    counts: tuple[int, int, int, int]  # Layers, cells in a layer, patches and pastes.
     stencils: torch.Tensor | None  # `addresses` point into them.
     extras: list[torch.Tensor | None]  # Distortions, colour maps, taps, and the mean and std.
     images: torch.Tensor | None  # As `measure_pivots` takes them, if there are distortions.
@@ -40,8 +40,7 @@ class TritonRenderer:
 
     def __init__(self, spec: BatchSpec, backend: Backend) -> None:
         # Triton is optional, and slow to load.
-        from yolo_data.render.gpu_colour import measure_pivots
-        from yolo_data.render.gpu_kernel import draw_samples
+        from yolo_data.render.gpu_kernel import draw_samples, measure_pivots
 
         self.spec, self.source_backend, self._kernel = spec, backend, draw_samples
         self._images, self._pivot_kernel, levels = spec.images, measure_pivots, spec.levels
@@ -60,7 +59,9 @@ class TritonRenderer:
     def free_memory(self) -> None:
         pass  # Torch's allocator keeps the spare memory.
 
-    def drawings(self, scene: Scene, batches: Sequence[torch.Tensor]) -> list[Callable[[], None]]:
+    def render_calls(
+        self, scene: Scene, batches: Sequence[torch.Tensor]
+    ) -> list[Callable[[], None]]:
         return [partial(self.launch, self._uploaded(scene, batches), batches)]
 
     def launch(self, tables: SceneTables, batches: Sequence[torch.Tensor]) -> None:
@@ -78,16 +79,16 @@ class TritonRenderer:
             )
 
     def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> SceneTables:
-        (count, pastes), tile_count = scene.stencils.shape[:2], scene.addresses.shape[1]
-        layers, first_paste = scene.canvas_from_pixel.shape[1] - pastes, tile_count - pastes
-        tiles = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
-        mixed = _layers(scene.canvas_from_pixel[:, :layers], tiles[:, :first_paste])
+        (count, pastes), cell_count = scene.stencils.shape[:2], scene.addresses.shape[1]
+        layers, first_paste = scene.canvas_from_pixel.shape[1] - pastes, cell_count - pastes
+        cells = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
+        mixed = _layers(scene.canvas_from_pixel[:, :layers], cells[:, :first_paste])
         columns = [scene.gains, scene.mix, scene.patches.any(axis=(1, 2)), mixed, scene.patches]
         if pastes:
-            tiles[:, first_paste:, :4] = _EVERYWHERE
-            columns.append(_layers(scene.canvas_from_pixel[:, layers:], tiles[:, first_paste:]))
+            cells[:, first_paste:, :4] = _EVERYWHERE
+            columns.append(_layers(scene.canvas_from_pixel[:, layers:], cells[:, first_paste:]))
         floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
-        # The blank tiles' image travels at the end of the table.
+        # The blank cells' image travels at the end of the table.
         table = self.source_backend.upload(np.append(floats.astype("f4"), self._blank.view("f4")))
 
         within = np.arange(self.spec.batch_size) * self._images.sample_bytes
@@ -132,8 +133,8 @@ class TritonRenderer:
         return used, addresses
 
 
-def _layers(matrices: np.ndarray, tiles: np.ndarray) -> np.ndarray:
-    """Give each of (B, L) layers its matrix, a blank tile, and its share of the (B, T) tiles."""
+def _layers(matrices: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Give each of (B, L) layers its matrix, a blank cell, and its share of the (B, T) cells."""
     by_layer = (*matrices.shape[:2], -1)
-    blanks = np.broadcast_to(_BLANK_TILE, (*matrices.shape[:2], len(_BLANK_TILE)))
-    return np.dstack([matrices.reshape(by_layer), blanks, tiles.reshape(by_layer)])
+    blanks = np.broadcast_to(_BLANK_CELL, (*matrices.shape[:2], len(_BLANK_CELL)))
+    return np.dstack([matrices.reshape(by_layer), blanks, cells.reshape(by_layer)])

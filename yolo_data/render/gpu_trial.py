@@ -14,14 +14,12 @@ from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.pixels.decoder import DecodedForm
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.plan import Recipe, Samples
-from yolo_data.plan.augment import plan_samples
-from yolo_data.plan.cropping import SourceBoxes
-from yolo_data.plan.draws import Draws
+from yolo_data.plan.augment import SourceBoxes, plan_samples
+from yolo_data.plan.labels.pasting import blank_stencils
+from yolo_data.plan.random_streams import RandomStreams
 from yolo_data.plan.samples import NO_IMAGE
-from yolo_data.plan.shapes.stencils import blank_stencils
 from yolo_data.render.cpu import CpuRenderer
-from yolo_data.render.renderer import Renderer
-from yolo_data.render.scene import scene_for
+from yolo_data.render.scene import Renderer, scene_for
 
 # Small and smooth, so that the GPU's float32 coordinates cost a small fraction of a level.
 _PICTURE_WH = np.array([[257, 193], [161, 255], [200, 200], [251, 147], [224, 239]])
@@ -31,7 +29,7 @@ _BOXES = SourceBoxes(  # One in the middle of each picture, for a crop to keep.
     np.arange(len(_PICTURE_WH) + 1),
 )
 _STRONG_GAINS = (1.1, 0.7, 1.2)
-_STENCIL_CELL = 5  # Pixels. Its edges fall on every bit of a byte.
+_SQUARE_SIDE = 5  # Pixels. Its edges fall on every bit of a byte.
 _LEVELS = 2  # Fused multiply-add and a GPU's division round differently from the CPU.
 _SHARE_AT_PURE_RED = 0.001  # There, a last bit decides which way a gain turns the hue.
 _LEAST_SHARE_REQUIRED = 0.75  # Of a tiny output, in which one row is a large share.
@@ -61,7 +59,7 @@ def renderer_trial(renderer: Renderer, recipe: Recipe) -> list[Agreement]:
 
 
 def renderer_tolerance(size: OutputSize) -> Tolerance:
-    """Allow also for a whole row and column, which rounding can move across the edge of a tile."""
+    """Allow also for a whole row and column, which rounding can move across the edge of a cell."""
     share_beyond = _SHARE_AT_PURE_RED + 1 / size.width + 1 / size.height
     return Tolerance(_LEVELS, max(1 - share_beyond, _LEAST_SHARE_REQUIRED))
 
@@ -74,8 +72,8 @@ def _picture(wh: Sequence[int], spec: BatchSpec, seed: int) -> np.ndarray:
 def _samples(recipe: Recipe) -> Samples:
     """Plan one sample as the recipe has it, and two that take each of its steps for certain."""
     image_ids = np.add.outer(np.arange(3), np.arange(recipe.images_per_sample)) % len(_PICTURE_WH)
-    usual = plan_samples(image_ids[:1], _PICTURE_WH, _BOXES, recipe, Draws(0))
-    certain = plan_samples(image_ids[1:], _PICTURE_WH, _BOXES, _certain(recipe), Draws(1))
+    usual = plan_samples(image_ids[:1], _PICTURE_WH, _BOXES, recipe, RandomStreams(0))
+    certain = plan_samples(image_ids[1:], _PICTURE_WH, _BOXES, _certain(recipe), RandomStreams(1))
     certain.gains[0] = _STRONG_GAINS  # A recipe's own may be too weak to be missed.
     if certain.colour_maps.size:
         certain.colour_maps[0] = np.eye(3)[[1, 2, 0]]
@@ -92,10 +90,10 @@ def _certain(recipe: Recipe) -> Recipe:
 
 
 def _stencils(samples: Samples, recipe: Recipe) -> np.ndarray:
-    """Share half of a chequerboard's cells among the pastes that each sample has."""
+    """Share half of a chequerboard's squares among the pastes that each sample has."""
     stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
     has_paste = samples.image_ids[:, samples.first_paste :] != NO_IMAGE
-    across, down = (np.arange(side) // _STENCIL_CELL for side in recipe.size)
+    across, down = (np.arange(side) // _SQUARE_SIDE for side in recipe.size)
     for paste in range(samples.paste_count):
         shows = np.add.outer(down, across) % (2 * samples.paste_count) == paste
         bits = np.packbits(shows, axis=1, bitorder="little")
@@ -123,7 +121,7 @@ def _drawn(
         for images in batches:
             with backend.writing(images) as pixels:
                 pixels.fill(0)  # Reused memory may hold the right pixels of an earlier trial.
-        for drawing in renderer.drawings(scene, batches):
+        for drawing in renderer.render_calls(scene, batches):
             drawing()
         return np.concatenate([images.cpu().numpy() for images in batches])
 

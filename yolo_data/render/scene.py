@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Callable, NamedTuple, Protocol, Sequence
 
 import numpy as np
+import torch
 
+from yolo_data.batch.spec import BatchSpec
+from yolo_data.devices.backends import Backend
 from yolo_data.plan import Recipe, Samples
-from yolo_data.plan.shapes.stencils import blank_stencils
+from yolo_data.plan.labels.pasting import blank_stencils
 
 # The plan's coordinates are continuous, but a renderer numbers pixels, which puts their centres on
 # whole numbers. This file alone converts between the two.
 _OUTPUT_FROM_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-PIVOT_GRID = 32  # Contrast pivots on the mean grey of so many rows and columns of each image.
 _WIDEST_STEP = 1.5  # Source pixels from one sample to the next. Each sample blends two.
 _MOST_TAPS = 64
 
 
 class Scene(NamedTuple):
-    """B samples of L layers, which share out T tiles in order.
+    """B samples of L layers, which share out T cells in order.
 
-    A layer's pixel shows the tile whose window holds its canvas point. The layers are mixed, but
-    for the last K, which have one tile each and replace the pixels that their stencils mark. The
+    A layer's pixel shows the cell whose window holds its canvas point. The layers are mixed, but
+    for the last K, which have one cell each and replace the pixels that their stencils mark. The
     result is recoloured, and the patches are painted over it in order. The colour map comes last.
     """
 
@@ -97,3 +99,25 @@ def _inverse(matrices: np.ndarray) -> np.ndarray:
     )
     determinants = (matrices[..., 0, :] * cofactors[..., 0, :]).sum(axis=-1)
     return np.ascontiguousarray(cofactors.swapaxes(-1, -2) / determinants[..., None, None])
+
+
+class Renderer(Protocol):
+    name: str
+    spec: BatchSpec
+    source_backend: Backend  # Where the images that it reads must lie.
+    samples_per_job: int  # Small batches are prepared together, to spread the fixed cost.
+    cached_job_factor: int  # A job is so many times as large if every image is cached.
+
+    def with_batch_size(self, batch_size: int) -> Renderer:
+        """Return another renderer of the same kind, which has nothing left to compile."""
+
+    def new_images(self) -> torch.Tensor:
+        """Return memory for a batch, which nothing else refers to."""
+
+    def free_memory(self) -> None:
+        """Let go of what is kept for later batches."""
+
+    def render_calls(
+        self, scene: Scene, batches: Sequence[torch.Tensor]
+    ) -> list[Callable[[], None]]:
+        """Return calls that together draw `scene` into `batches`. They may run at once."""

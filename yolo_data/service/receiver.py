@@ -8,10 +8,10 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
+from yolo_data.batch.conversion import write_floats
 from yolo_data.devices.backends import backend_for
 from yolo_data.devices.memory import SpareBuffers
 from yolo_data.engine.builder import Delivery
-from yolo_data.layout.conversion import write_floats
 from yolo_data.order.share import Position
 from yolo_data.service.columns import Columns
 from yolo_data.service.protocol import BatchMetadata, Description, UnavailableError, decoded

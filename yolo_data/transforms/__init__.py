@@ -8,8 +8,15 @@ choices come from numpy's global generator.
 
 from yolo_data.transforms.colour import HSV, Cutout
 from yolo_data.transforms.conversion import ToNumpy, ToTensor
-from yolo_data.transforms.placing import Mosaic, Pad, PadNumpy, ResizeImage
-from yolo_data.transforms.warping import HorizontalFlip, RandomPerspective, VerticalFlip
+from yolo_data.transforms.geometry import (
+    HorizontalFlip,
+    Mosaic,
+    Pad,
+    PadNumpy,
+    RandomPerspective,
+    ResizeImage,
+    VerticalFlip,
+)
 
 __all__ = [
     "HSV",

@@ -16,7 +16,7 @@ def draw_samples(memory, table, addresses, *arguments):
 
     extras = [part if part is None else memory.load_tensor(part).numpy() for part in arguments[:4]]
     like_output, width, height, channels, top = arguments[4:9]
-    layer_count, tile_count, patch_count, paste_count, _block = arguments[9:]
+    layer_count, cell_count, patch_count, paste_count, _block = arguments[9:]
     floats, places = (memory.load_tensor(part).numpy() for part in (table, addresses))
     values = np.dtype(np.uint16 if top > 255 else np.uint8)
     blank_value = int(floats[-16:].view(values)[0])
@@ -33,7 +33,7 @@ def draw_samples(memory, table, addresses, *arguments):
             memory.load(blank, 2 * channels * values.itemsize).view(values) == blank_value
         ).all()
     sources = np.hstack([sources[..., 1:].reshape(len(places), -1), pasted[..., 1]])
-    scene = _scene(floats.astype(float), sources, stencils, layer_count, tile_count, patch_count)
+    scene = _scene(floats.astype(float), sources, stencils, layer_count, cell_count, patch_count)
     distortions, colour_maps, taps, mean_and_std = extras
     scene = scene._replace(
         distortions=scene.distortions if distortions is None else distortions[:, :5].astype(float),
@@ -48,29 +48,29 @@ def draw_samples(memory, table, addresses, *arguments):
     shapes = (len(targets), channels, OutputSize(width, height), like_output.dtype, 1)
     renderer = CpuRenderer(BatchSpec(*shapes, False, form=form, levels=levels))
     images = renderer.new_images()
-    for drawing in renderer.drawings(scene, [images]):
+    for drawing in renderer.render_calls(scene, [images]):
         drawing()
     for target, image in zip(targets, images.numpy()):
         memory.store(target, image.nbytes)[:] = image.view(np.uint8).ravel()
 
 
-def _scene(floats, addresses, stencils, layer_count, tile_count, patch_count):
+def _scene(floats, addresses, stencils, layer_count, cell_count, patch_count):
     from yolo_data.render import Scene
 
-    count, patches_start = len(floats), 5 + layer_count * (19 + 10 * tile_count)
+    count, patches_start = len(floats), 5 + layer_count * (19 + 10 * cell_count)
     layers = floats[:, 5:patches_start].reshape(count, layer_count, -1)
-    tiles = layers[..., 19:].reshape(count, -1, 10)  # After the matrix and the blank tile.
+    cells = layers[..., 19:].reshape(count, -1, 10)  # After the matrix and the blank cell.
     patches_stop = patches_start + 7 * patch_count
     pastes = floats[:, patches_stop:].reshape(count, stencils.shape[1], 29)
-    tiles = np.hstack([tiles, pastes[..., 19:]])
+    cells = np.hstack([cells, pastes[..., 19:]])
     scene = Scene(
         canvas_from_pixel=np.hstack([layers[..., :9], pastes[..., :9]]).reshape(count, -1, 3, 3),
         mix=floats[:, 3],
         gains=floats[:, :3],
         patches=floats[:, patches_start:patches_stop].reshape(count, patch_count, 7).astype(int),
-        windows=tiles[..., :4],
-        source_from_canvas=tiles[..., 4:8],
-        source_wh=tiles[..., 8:].astype(int),
+        windows=cells[..., :4],
+        source_from_canvas=cells[..., 4:8],
+        source_wh=cells[..., 8:].astype(int),
         addresses=addresses,
         stencils=stencils,
         distortions=np.empty((count, 0)),

@@ -10,7 +10,7 @@ import torch
 from yolo_data.detect.evaluation.rotated import within_image
 from yolo_data.errors import DataError
 from yolo_data.index.geometry import points_in, polygons_in
-from yolo_data.plan.shapes.frames import tightest_angle
+from yolo_data.plan.labels.polygons import tightest_angle
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels.coordinates import rotated_outline
 from yolo_data.reading.labels.drawn import NO_GEOMETRY

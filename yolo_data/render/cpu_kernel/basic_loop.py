@@ -11,22 +11,44 @@ import numpy as np
 from yolo_data.devices import jit
 from yolo_data.devices.simd.memory import fill_bytes, finish_streaming
 from yolo_data.devices.simd.vectors import LANES, in_span, minimum, where
-from yolo_data.render.cpu_colour import NEUTRAL, Gains, is_neutral, needs_hsv, store_span, to_hsv
-from yolo_data.render.cpu_layers import draw_row
-from yolo_data.render.cpu_rows import Output, Planes, Row, Span, fill_beside, write_out
-from yolo_data.render.cpu_sampling import sample_warped
-from yolo_data.render.cpu_scratch import (
+from yolo_data.render.cpu_kernel.buffers import (
     BLANK,
     FIRST,
     KEPT,
+    Output,
+    Planes,
+    Row,
     Scratch,
+    Span,
     clear_rows,
+    fill_beside,
     lines_in,
     places_in,
     row_in,
+    write_out,
 )
-from yolo_data.render.cpu_tiles import Sample, Tables, sample_of, source_of, takes_upright_path
-from yolo_data.render.cpu_upright import copy_span, is_whole_shift, sample_upright
+from yolo_data.render.cpu_kernel.cells import (
+    Sample,
+    Tables,
+    draw_row,
+    sample_of,
+    source_of,
+    takes_upright_path,
+)
+from yolo_data.render.cpu_kernel.colour import (
+    NEUTRAL,
+    Gains,
+    is_neutral,
+    needs_hsv,
+    store_span,
+    to_hsv,
+)
+from yolo_data.render.cpu_kernel.sampling import (
+    copy_span,
+    is_whole_shift,
+    sample_upright,
+    sample_warped,
+)
 
 
 @jit.compiled
@@ -39,10 +61,10 @@ def draw_pictures(
     for number in range(tables.sample_count):
         sample = sample_of(tables, stencils, number, scratch, out)
         gains, matrix = sample.gains, sample.source_from_pixel[0]
-        is_copy = sample.tile_count == 1 and is_neutral(gains) and is_whole_shift(matrix)
-        # Unless layers are blended, each tile can go to HSV as it is sampled, which is faster.
+        is_copy = sample.cell_count == 1 and is_neutral(gains) and is_whole_shift(matrix)
+        # Unless layers are blended, each cell can go to HSV as it is sampled, which is faster.
         is_hsv = needs_hsv(planes.channels, gains) and sample.mix == 0
-        tile_gains = gains if is_hsv else NEUTRAL
+        cell_gains = gains if is_hsv else NEUTRAL
         if is_hsv:
             to_hsv(row_in(scratch, BLANK), (0, LANES), gains)
         # Grey has no hue or saturation.
@@ -53,7 +75,7 @@ def draw_pictures(
                 copy_span(source_of(sample, 0), matrix, y, span, planes)
             else:
                 span = draw_row(
-                    sample, stencils, y, no_span, planes, scratch, _draw_tile, tile_gains
+                    sample, stencils, y, no_span, planes, scratch, _draw_cell, cell_gains
                 )
                 store_span(first, span, gains, is_hsv, planes)
             fill_beside(planes, span, background)
@@ -63,17 +85,17 @@ def draw_pictures(
 
 
 @jit.inlined
-def _draw_tile(
-    sample: Sample, tile: int, y: int, span: Span, scratch: Scratch, row: Row, gains: Gains
+def _draw_cell(
+    sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, gains: Gains
 ) -> None:
     """Sampling writes whole blocks. To put back the two ends costs less than to mask each."""
-    source, matrix = source_of(sample, tile), sample.source_from_pixel[tile]
+    source, matrix = source_of(sample, cell), sample.source_from_pixel[cell]
     places, kept, step = places_in(scratch), row_in(scratch, KEPT), len(sample.channels)
     head, tail = span[0] // LANES, (span[1] - 1) // LANES
     for channel in range(step):
         kept[channel], kept[step + channel] = row[head * step + channel], row[tail * step + channel]
-    if takes_upright_path(sample, tile):
-        sample_upright(source, matrix, y, span, places, lines_in(scratch, tile), gains, row)
+    if takes_upright_path(sample, cell):
+        sample_upright(source, matrix, y, span, places, lines_in(scratch, cell), gains, row)
     else:
         sample_warped(source, matrix, y, span, places, row)
         if needs_hsv(step, gains):

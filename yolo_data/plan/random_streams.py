@@ -21,7 +21,7 @@ class Stream(IntEnum):
     CUTOUT = 8
     PATCHES = 9
     WEIGHTS = 10
-    RUNS = 11
+    GROUPS = 11
     IN_BLOCK = 12
     PASTE = 13
     ZOOM_OUT = 14
@@ -32,14 +32,14 @@ class Stream(IntEnum):
     HOOK = 19
 
 
-class Draws:
+class RandomStreams:
     def __init__(self, seed: int, *place: int) -> None:
         """The loader's `place` is an epoch and a block."""
         self._seed, self._place = seed, place
 
-    def of_layer(self, number: int) -> Draws:
+    def of_layer(self, number: int) -> RandomStreams:
         """Each further layer draws apart, and so leaves the first as it is without them."""
-        return Draws(self._seed, *self._place, number) if number else self
+        return RandomStreams(self._seed, *self._place, number) if number else self
 
     def uniform(self, stream: Stream, *shape: int) -> np.ndarray:
         """Draw doubles in [0, 1), from raw PCG64 output, which numpy keeps across versions."""

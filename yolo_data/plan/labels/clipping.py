@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_data.devices import jit
 
-TILE_SIDES = 4  # The first half-planes. The others are the output's.
+CELL_SIDES = 4  # The first half-planes. The others are the output's.
 _TOLERANCE = 1e-9
 
 
@@ -18,8 +18,8 @@ _TOLERANCE = 1e-9
 def view_of(
     placed: np.ndarray, window: np.ndarray, output_from_canvas: np.ndarray, size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return a tile's matrix from its image to the output, and the (8, 3) half-planes in view."""
-    matrix, planes = np.empty((3, 3)), np.zeros((2 * TILE_SIDES, 3))
+    """Return a cell's matrix from its image to the output, and the (8, 3) half-planes in view."""
+    matrix, planes = np.empty((3, 3)), np.zeros((2 * CELL_SIDES, 3))
     for row in range(3):
         across, down, shift = output_from_canvas[row]
         matrix[row, 0] = across * (placed[2] - placed[0])

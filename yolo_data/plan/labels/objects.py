@@ -1,24 +1,68 @@
-"""Which objects a sample shows, where their outlines or pastes have a say in that."""
+"""The padded labels of planned samples."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
+from yolo_data.layout.boxes import pixel_corners
+from yolo_data.plan.labels.boxes import ALL_WHOLE, KeptBoxes, carry_boxes
+from yolo_data.plan.labels.outlines import Outlines, Sources, carry_outlines
+from yolo_data.plan.labels.pasting import blank_stencils, chosen_objects, cover, draw_stencils
+from yolo_data.plan.labels.polygons import sides_of
 
 from yolo_data.index import Index
 from yolo_data.index.ragged import places_in_runs
-from yolo_data.plan.box_kernel import ALL_WHOLE, KeptBoxes, carry_boxes
-from yolo_data.plan.corners import pixel_corners
+from yolo_data.layout.padding import pad_boxes
+from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import NO_IMAGE, Samples
-from yolo_data.plan.shapes.frames import sides_of
-from yolo_data.plan.shapes.outlines import Outlines, Sources, carry_outlines
-from yolo_data.plan.shapes.pasting import chosen_objects
-from yolo_data.plan.shapes.stencils import cover, draw_stencils
 
 _TOUCHING = 1e-4  # In pixels. An outline that only touches the view has no more in it.
 _NO_POINTS = np.empty((0, 2), np.float32)
+
+
+class Labels(NamedTuple):
+    rows: np.ndarray  # (B, max_bbox, 5) float32: class, cx, cy, w, h, as fractions of the output
+    kept: KeptBoxes  # The real ones among those rows, in their order, with their rows of the Index
+    outlines: Outlines | None  # Of the same, where the task or a paste needed them.
+    cut: np.ndarray  # (B,) int64, the boxes that did not fit
+    stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel in which a paste shows
+
+
+def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
+    stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
+    objects = kept_objects(samples, index, recipe, stencils)
+    visible = objects.kept
+    classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
+    rows = np.concatenate([classes, visible.boxes], axis=1)
+    padded = pad_boxes(rows, visible.counts, recipe.max_bbox)
+    kept, outlines = objects if padded.kept is None else objects.only(padded.kept)
+    return Labels(padded.rows, kept, outlines, padded.cut, stencils)
+
+
+def kept_objects(samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray) -> Objects:
+    """Return all that would have a label, were there no limit to their number."""
+    objects = visible_objects(samples, index, recipe, stencils)
+    objects = _not_hidden(objects, samples, recipe)
+    if recipe.iou_crop and samples.crops.size:
+        objects = _centred_in_crops(objects, samples, index)
+    return objects
+
+
+def _not_hidden(objects: Objects, samples: Samples, recipe: Recipe) -> Objects:
+    train, kept = recipe.augmentation, objects.kept
+    if not (train and train.cutout):
+        return objects
+    large = samples.patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
+    hidden = is_hidden(kept.boxes, large[kept.owners], recipe.size, train.cutout_obscured_pct)
+    return objects.only(~hidden)
+
+
+def _centred_in_crops(objects: Objects, samples: Samples, index: Index) -> Objects:
+    kept = objects.kept
+    centres, crops = index.box_rows[kept.source_rows, 1:3], samples.crops[kept.owners, kept.cells]
+    return objects.only(((crops[:, :2] < centres) & (centres < crops[:, 2:])).all(axis=1))
 
 
 class Objects(NamedTuple):
@@ -55,7 +99,7 @@ def visible_objects(
     if not samples.paste_count:
         return Objects(kept, outlines)
 
-    owners, layers = kept.owners, samples.pasted_layers(kept.tiles)
+    owners, layers = kept.owners, samples.pasted_layers(kept.cells)
     if recipe.cutmix:
         _draw_rectangles(samples, recipe, stencils)
     if recipe.copy_paste:
@@ -85,19 +129,19 @@ def _tightened(boxes: KeptBoxes, samples: Samples, index: Index, recipe: Recipe)
     tight, _ = _from_outlines(outlined, samples, index, recipe)
     plain = boxes.only(~index.follows_outline[boxes.source_rows])
     owners = np.concatenate([tight.owners, plain.owners])
-    all_boxes, rows, tiles = map(np.concatenate, zip(tight[:3], plain[:3]))
-    order = np.lexsort((rows, tiles, owners))
-    return KeptBoxes(all_boxes[order], rows[order], tiles[order], tight.counts + plain.counts)
+    all_boxes, rows, cells = map(np.concatenate, zip(tight[:3], plain[:3]))
+    order = np.lexsort((rows, cells, owners))
+    return KeptBoxes(all_boxes[order], rows[order], cells[order], tight.counts + plain.counts)
 
 
 def _every_object(samples: Samples, index: Index) -> KeptBoxes:
     """List the objects of the samples' images. Their boxes have yet to be carried."""
-    owners, tiles = np.nonzero(samples.image_ids != NO_IMAGE)
-    images = samples.image_ids[owners, tiles]
+    owners, cells = np.nonzero(samples.image_ids != NO_IMAGE)
+    images = samples.image_ids[owners, cells]
     rows = places_in_runs(index.box_offsets, images)
     counts = index.box_offsets[images + 1] - index.box_offsets[images]
     per_sample = np.bincount(owners.repeat(counts), minlength=len(samples))
-    return KeptBoxes(index.box_rows[rows, 1:], rows, tiles.repeat(counts), per_sample)
+    return KeptBoxes(index.box_rows[rows, 1:], rows, cells.repeat(counts), per_sample)
 
 
 def _from_outlines(
@@ -121,7 +165,7 @@ def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
     elif geometry and _tightens_samples(index, recipe):
         runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
         runs[~index.follows_outline[rows]] = 0
-    sources = Sources(kept.owners, np.ascontiguousarray(kept.tiles), rectangles, runs, points)
+    sources = Sources(kept.owners, np.ascontiguousarray(kept.cells), rectangles, runs, points)
     outlines = carry_outlines(samples.placement, sources, recipe.size, recipe.task == "obb")
     if index.tiling:
         outlines.shares[:] *= index.tiling.box_shares[rows]
@@ -129,10 +173,10 @@ def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
 
 
 def _draw_rectangles(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> None:
-    tile = samples.first_paste
-    owners = np.flatnonzero(samples.image_ids[:, tile] != NO_IMAGE)
+    cell = samples.first_paste
+    owners = np.flatnonzero(samples.image_ids[:, cell] != NO_IMAGE)
     corners, runs = samples.pastes[owners, 0, :4], np.zeros((len(owners), 2), np.int64)
-    sources = Sources(owners, np.full(len(owners), tile), corners.copy(), runs, _NO_POINTS)
+    sources = Sources(owners, np.full(len(owners), cell), corners.copy(), runs, _NO_POINTS)
     outlines = carry_outlines(samples.placement, sources, recipe.size)
     draw_stencils(outlines, owners, 0, recipe.size.width, stencils)
 

@@ -8,53 +8,68 @@ import numpy as np
 from numba import types
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd.memory import Pointer, after, finish_streaming, pointer_to, store
+from yolo_data.devices.simd.memory import (
+    Pointer,
+    address_of,
+    after,
+    finish_streaming,
+    pointer_to,
+    store,
+)
 from yolo_data.devices.simd.vectors import (
     LANES,
     VECTOR_BYTES,
     clamped,
     full,
     in_span,
+    minimum,
     to_bytes,
     to_floats,
     to_ints,
     where,
 )
-from yolo_data.render.cpu_colour import NEUTRAL, recolour
-from yolo_data.render.cpu_distortion import distort, mean_grey
-from yolo_data.render.cpu_layers import draw_row
-from yolo_data.render.cpu_rows import (
+from yolo_data.layout.levels import LUMA, PIVOT_GRID
+from yolo_data.render.cpu_kernel.buffers import (
+    FIRST,
+    INT_PAIR,
+    MATRIX,
+    SAMPLED,
+    TAP,
+    Matrix,
     Output,
+    Places,
     Planes,
     Row,
+    Scratch,
     Span,
+    Triple,
     blocks_of,
+    clear_rows,
+    lines_in,
     pixels_at,
+    places_in,
+    row_in,
     store_pixels,
     vectors_of,
     write_out,
 )
-from yolo_data.render.cpu_sampling import Bands, Places, SourceImage, sample_bands, sample_warped
-from yolo_data.render.cpu_scratch import (
-    FIRST,
-    SAMPLED,
-    TAP,
-    Scratch,
-    clear_rows,
-    lines_in,
-    places_in,
-    row_in,
-)
-from yolo_data.render.cpu_spans import INT_PAIR, MATRIX, Matrix, Triple
-from yolo_data.render.cpu_tiles import (
+from yolo_data.render.cpu_kernel.cells import (
     Sample,
     Tables,
+    draw_row,
     layer_of,
     sample_of,
     source_of,
     takes_upright_path,
 )
-from yolo_data.render.cpu_upright import sample_upright
+from yolo_data.render.cpu_kernel.colour import NEUTRAL, distort, recolour
+from yolo_data.render.cpu_kernel.sampling import (
+    Bands,
+    SourceImage,
+    sample_bands,
+    sample_upright,
+    sample_warped,
+)
 
 
 class Extras(NamedTuple):
@@ -92,7 +107,7 @@ def draw_with_extras(
         sample = sample_of(tables, stencils, number, scratch, out)
         look = _look_of(extras, number, sample, scratch)
         for y in range(out.height):
-            draw_row(sample, stencils, y, (0, out.width), planes, scratch, _draw_tile, look)
+            draw_row(sample, stencils, y, (0, out.width), planes, scratch, _draw_cell, look)
             _finish_row(row_in(scratch, FIRST), y, sample, look, planes)
             write_out(planes, number, y, out)
     finish_streaming()
@@ -105,9 +120,9 @@ def _look_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _
     distortion = after(pointer_to(extras.distortions, types.float64), number * distortion_count)
     total, image_count = 0.0, 0
     if distortion_count and distortion[1] * distortion[4] != 1:
-        for tile in range(sample.tile_count):
-            if sample.addresses[tile]:
-                source = source_of(sample, tile)
+        for cell in range(sample.cell_count):
+            if sample.addresses[cell]:
+                source = source_of(sample, cell)
                 total += mean_grey(source, extras.bands, distortion[0], places, sampled)
                 image_count += 1
     return _Look(
@@ -127,16 +142,16 @@ def _look_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _
 
 
 @jit.inlined
-def _draw_tile(
-    sample: Sample, tile: int, y: int, span: Span, scratch: Scratch, row: Row, look: _Look
+def _draw_cell(
+    sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, look: _Look
 ) -> None:
-    source, matrix = source_of(sample, tile), sample.source_from_pixel[tile]
+    source, matrix = source_of(sample, cell), sample.source_from_pixel[cell]
     places = places_in(scratch)
-    taps = look.taps[layer_of(sample, tile)] if look.is_smoothed else (1, 1)
+    taps = look.taps[layer_of(sample, cell)] if look.is_smoothed else (1, 1)
     is_plain = taps[0] * taps[1] == 1 and _is_plain_picture(source, look)
-    if is_plain and takes_upright_path(sample, tile):
+    if is_plain and takes_upright_path(sample, cell):
         sample_upright(
-            source, matrix, y, span, places, lines_in(scratch, tile), NEUTRAL, look.sampled
+            source, matrix, y, span, places, lines_in(scratch, cell), NEUTRAL, look.sampled
         )
     else:
         _sample_averaged(source, matrix, y, span, places, taps, look)
@@ -237,3 +252,19 @@ def _map_colours(row: Row, span: Span, rgb_map: Matrix) -> None:
             red * to_red[0] + green * to_red[1] + blue * to_red[2],
         )
         store_pixels(row, block, mapped)
+
+
+@jit.inlined
+def mean_grey(
+    source: SourceImage, bands: Bands, brightness: float, places: Places, row: Row
+) -> float:
+    """Return an image's mean level once it is brightened. `places` and `row` are scratch."""
+    across, down = source.width / PIVOT_GRID, source.height / PIVOT_GRID
+    matrix = (across, 0.0, across / 2 - 0.5), (0.0, down, down / 2 - 0.5), (0.0, 0.0, 1.0)
+    levels, total = pointer_to(address_of(row), types.float32), 0.0
+    for y in range(PIVOT_GRID):
+        sample_bands(source, bands, matrix, y, (0, PIVOT_GRID), places, row)
+        for i in range(bands.number * PIVOT_GRID):
+            share = LUMA[2 - i // LANES % 3] if bands.number == 3 else 1 / bands.number
+            total += minimum(levels[i] * brightness, 255) * share
+    return total / PIVOT_GRID**2

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.plan.samples import Placement
-from yolo_data.plan.shapes.clipping import (
-    TILE_SIDES,
+from yolo_data.plan.labels.clipping import (
+    CELL_SIDES,
     clipped,
     is_cut,
     projected,
@@ -18,15 +17,15 @@ from yolo_data.plan.shapes.clipping import (
     view_of,
     visible_points,
 )
-from yolo_data.plan.shapes.frames import extents, tightest_angle
-from yolo_data.plan.shapes.spans import area_of
+from yolo_data.plan.labels.polygons import area_of, extents, tightest_angle
+from yolo_data.plan.samples import Placement
 
 
 class Sources(NamedTuple):
     """M objects in their images. One without points is its rectangle."""
 
     owners: np.ndarray  # (M,) int64, each one's sample, in ascending order
-    tiles: np.ndarray  # (M,) int64
+    cells: np.ndarray  # (M,) int64
     rectangles: np.ndarray  # (M, 4) float64 corners, as fractions of the image
     runs: np.ndarray  # (M, 2) int64, the range of each one's `points`
     points: np.ndarray  # As in Geometry.
@@ -52,8 +51,8 @@ def carry_outlines(
     count, directions = len(sources.owners), 1 + are_oriented
     angles, bounds = np.zeros((count, directions)), np.zeros((count, directions, 4))
     columns = (angles, bounds, np.zeros(count), np.zeros((count, 2), np.int64))
-    tiles = (placement.placed, placement.windows, placement.output_from_canvas)
-    return Outlines(*columns, _carry(*tiles, *sources, (size[0], size[1]), *columns))
+    cells = (placement.placed, placement.windows, placement.output_from_canvas)
+    return Outlines(*columns, _carry(*cells, *sources, (size[0], size[1]), *columns))
 
 
 @jit.compiled
@@ -62,7 +61,7 @@ def _carry(
     windows: np.ndarray,
     output_from_canvas: np.ndarray,
     owners: np.ndarray,
-    tiles: np.ndarray,
+    cells: np.ndarray,
     rectangles: np.ndarray,
     point_runs: np.ndarray,
     points: np.ndarray,
@@ -72,20 +71,20 @@ def _carry(
     shares: np.ndarray,
     runs: np.ndarray,
 ) -> np.ndarray:
-    tiles_per_layer = placed.shape[1] // output_from_canvas.shape[1]
+    cells_per_layer = placed.shape[1] // output_from_canvas.shape[1]
     pieces, total = [], 0
     for row in range(len(owners)):
-        sample, tile, (start, stop) = owners[row], tiles[row], point_runs[row]
-        warp = output_from_canvas[sample, tile // tiles_per_layer]
-        matrix, planes = view_of(placed[sample, tile], windows[sample, tile], warp, size)
+        sample, cell, (start, stop) = owners[row], cells[row], point_runs[row]
+        warp = output_from_canvas[sample, cell // cells_per_layer]
+        matrix, planes = view_of(placed[sample, cell], windows[sample, cell], warp, size)
         x0, y0, x1, y1 = rectangles[row]
         whole = rings_of(points[start:stop]) if start < stop else rectangle(x0, y0, x1, y1)
-        on_canvas = clipped(whole, planes[:TILE_SIDES])
-        in_view = clipped(on_canvas, planes[TILE_SIDES:])
+        on_canvas = clipped(whole, planes[:CELL_SIDES])
+        in_view = clipped(on_canvas, planes[CELL_SIDES:])
         if not len(in_view):
             continue
         shares[row] = 1
-        if is_cut(on_canvas, planes[TILE_SIDES:]):
+        if is_cut(on_canvas, planes[CELL_SIDES:]):
             shares[row] = area_of(in_view) / max(area_of(on_canvas), 1e-300)
         rings = projected(in_view, matrix)
         hull = projected(visible_points(whole, planes), matrix) if is_cut(whole, planes) else rings

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Tuple
 
 from yolo_data.devices import jit
-from yolo_data.devices.simd.memory import store
+from yolo_data.devices.simd.memory import Pointer, store
 from yolo_data.devices.simd.vectors import (
     LANES,
     Floats,
+    clamped,
     full,
     magnitude,
     maximum,
@@ -17,7 +18,8 @@ from yolo_data.devices.simd.vectors import (
     to_bytes,
     where,
 )
-from yolo_data.render.cpu_rows import (
+from yolo_data.layout.levels import LUMA
+from yolo_data.render.cpu_kernel.buffers import (
     Pixels,
     Planes,
     Row,
@@ -135,3 +137,34 @@ def _from_hsv_row(hsv_row: Row, block: int) -> Pixels:
 def _fade(way_from_primary: Floats) -> Floats:
     """A channel is full within a sixth of a turn of its primary, and fades over the next sixth."""
     return minimum(maximum(way_from_primary, 1), 2)
+
+
+@jit.inlined
+def distort(row: Row, channels: int, span: Span, distortion: Pointer, pivot: float) -> None:
+    """Change the blocks of a span in place. Only BGR has saturation and hue."""
+    brightness, contrast, saturation = distortion[0], distortion[1], distortion[2]
+    hue_shift, late_contrast, grey = distortion[3] % 1 * 6, distortion[4], full(pivot)
+    for i in vectors_of(span, channels):
+        row[i] = _away(minimum(row[i] * brightness, 255), grey, contrast)
+    if channels == 3 and saturation != 1:
+        for block in blocks_of(span):
+            store_pixels(row, block, _saturated(pixels_at(row, block), saturation))
+    if channels == 3 and distortion[3]:
+        for block in blocks_of(span):
+            hue, chroma, value = hsv_of(pixels_at(row, block))
+            store_pixels(row, block, bgr_of(hue + hue_shift, chroma, value))
+    if late_contrast != 1:
+        for i in vectors_of(span, channels):
+            row[i] = _away(row[i], grey, late_contrast)
+
+
+@jit.inlined
+def _saturated(pixels: Pixels, factor: float) -> Pixels:
+    blue, green, red = pixels
+    grey = red * LUMA[0] + green * LUMA[1] + blue * LUMA[2]
+    return _away(blue, grey, factor), _away(green, grey, factor), _away(red, grey, factor)
+
+
+@jit.inlined
+def _away(levels: Floats, grey: Floats, factor: float) -> Floats:
+    return clamped(grey + (levels - grey) * factor, 255)

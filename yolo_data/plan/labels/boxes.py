@@ -20,7 +20,7 @@ class KeptBoxes(NamedTuple):
 
     boxes: np.ndarray  # (M, 4) cx, cy, w, h, as fractions of the output
     source_rows: np.ndarray  # (M,) int64, each one's place among the labels that were given
-    tiles: np.ndarray  # (M,) int64, the tile of its sample in which it lies
+    cells: np.ndarray  # (M,) int64, the cell of its sample in which it lies
     counts: np.ndarray  # (B,) int64
 
     @property
@@ -31,7 +31,7 @@ class KeptBoxes(NamedTuple):
     def only(self, chosen: np.ndarray) -> KeptBoxes:
         """Keep the boxes of an (M,) mask, or of sorted places."""
         counts = np.bincount(self.owners[chosen], minlength=len(self.counts))
-        return KeptBoxes(self.boxes[chosen], self.source_rows[chosen], self.tiles[chosen], counts)
+        return KeptBoxes(self.boxes[chosen], self.source_rows[chosen], self.cells[chosen], counts)
 
 
 def carry_boxes(
@@ -75,19 +75,19 @@ def _carry(
 ) -> int:
     min_side, max_aspect, min_visible = limits
     output_width, output_height = output_wh
-    tiles_per_layer = image_ids.shape[1] // zoom.shape[1]
+    cells_per_layer = image_ids.shape[1] // zoom.shape[1]
     kept = 0
     for sample in range(len(image_ids)):
         kept_before = kept
-        for tile in range(image_ids.shape[1]):
-            image = image_ids[sample, tile]
+        for cell in range(image_ids.shape[1]):
+            image = image_ids[sample, cell]
             if image < 0:
                 continue
-            layer = tile // tiles_per_layer
+            layer = cell // cells_per_layer
             matrix = output_from_canvas[sample, layer]
             for row in range(box_offsets[image], box_offsets[image + 1]):
-                x0, x1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 0)
-                y0, y1 = _on_canvas(box_rows, row, placed, windows, sample, tile, 1)
+                x0, x1 = _on_canvas(box_rows, row, placed, windows, sample, cell, 0)
+                y0, y1 = _on_canvas(box_rows, row, placed, windows, sample, cell, 1)
                 whole_area = (x1 - x0) * (y1 - y0) * zoom[sample, layer] ** 2
                 whole_area /= shares[row] if len(shares) else 1
                 left, top, right, bottom = _hull(matrix, x0, y0, x1, y1)
@@ -106,7 +106,7 @@ def _carry(
                     boxes[kept, 0] = (left + width / 2) / output_width
                     boxes[kept, 1] = (top + height / 2) / output_height
                     boxes[kept, 2], boxes[kept, 3] = width / output_width, height / output_height
-                    sources[kept, 0], sources[kept, 1] = row, tile
+                    sources[kept, 0], sources[kept, 1] = row, cell
                     kept += 1
         counts[sample] = kept - kept_before
     return kept
@@ -119,14 +119,14 @@ def _on_canvas(
     placed: np.ndarray,
     windows: np.ndarray,
     sample: int,
-    tile: int,
+    cell: int,
     axis: int,
 ) -> tuple[float, float]:
     """Return a box's near and far edge along one axis, clipped to its image's window."""
-    origin = placed[sample, tile, axis]
-    extent = placed[sample, tile, axis + 2] - origin
+    origin = placed[sample, cell, axis]
+    extent = placed[sample, cell, axis + 2] - origin
     centre, half = origin + box_rows[row, 1 + axis] * extent, box_rows[row, 3 + axis] * extent / 2
-    low, high = windows[sample, tile, axis], windows[sample, tile, axis + 2]
+    low, high = windows[sample, cell, axis], windows[sample, cell, axis + 2]
     return minimum(maximum(centre - half, low), high), minimum(maximum(centre + half, low), high)
 
 

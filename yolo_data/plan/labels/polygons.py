@@ -1,0 +1,139 @@
+"""The rectangles that enclose points: in a given direction, or in that of the least area."""
+
+from __future__ import annotations
+
+from typing import Tuple
+
+import numpy as np
+
+from yolo_data.devices import jit
+
+Extents = Tuple[float, float, float, float]  # The least along and across, and then the most.
+NOWHERE = (np.inf, np.inf, -np.inf, -np.inf)
+_AREA_COLUMNS, _AREA_ROWS = 4096, 64
+
+
+@jit.inlined
+def including(so_far: Extents, x: float, y: float, cos: float, sin: float) -> Extents:
+    along, across = x * cos + y * sin, y * cos - x * sin
+    low, high = (min(so_far[0], along), min(so_far[1], across)), so_far[2:]
+    return low[0], low[1], max(high[0], along), max(high[1], across)
+
+
+@jit.inlined
+def extents(points: np.ndarray, angle: float) -> Extents:
+    found, cos, sin = NOWHERE, np.cos(angle), np.sin(angle)
+    for i in range(len(points)):
+        if not np.isnan(points[i, 0]):
+            found = including(found, points[i, 0], points[i, 1], cos, sin)
+    return found
+
+
+@jit.compiled
+def tightest_angle(points: np.ndarray) -> float:
+    """The smallest rectangle lies along an edge of the hull, so wrap the points and try each."""
+    first = 0
+    for i in range(len(points)):
+        if (points[i, 0], points[i, 1]) < (points[first, 0], points[first, 1]):
+            first = i
+    corner, least_area, best = first, np.inf, 0.0
+    for _ in range(len(points)):
+        following = _next_on_hull(points, corner)
+        angle = np.arctan2(
+            points[following, 1] - points[corner, 1], points[following, 0] - points[corner, 0]
+        )
+        low, near, high, far = extents(points, angle)
+        if (high - low) * (far - near) < least_area:
+            least_area, best = (high - low) * (far - near), angle
+        corner = following
+        if points[corner, 0] == points[first, 0] and points[corner, 1] == points[first, 1]:
+            break
+    return best
+
+
+@jit.inlined
+def _next_on_hull(points: np.ndarray, corner: int) -> int:
+    best, best_x, best_y = corner, 0.0, 0.0
+    for i in range(len(points)):
+        x, y = points[i, 0] - points[corner, 0], points[i, 1] - points[corner, 1]
+        turn = best_x * y - best_y * x
+        if turn < 0 or (turn == 0 and x * x + y * y > best_x * best_x + best_y * best_y):
+            best, best_x, best_y = i, x, y
+    return best
+
+
+def sides_of(bounds: np.ndarray) -> np.ndarray:
+    return np.asarray(bounds[:, 2:] - bounds[:, :2])
+
+
+@jit.compiled
+def spans_of(rings: np.ndarray, pixel_side: float, width: int, height: int) -> np.ndarray:
+    """Return (n, 3) rows of y, x0 and x1 on a grid whose cells have the side `pixel_side`.
+
+    The work grows with the outline's length, and not with its area. Two polygons' spans may
+    overlap.
+    """
+    # Count each row's crossings, and then put each crossing among those of its row.
+    ends = np.zeros(height + 2, np.int64)
+    for i in range(len(rings) - 1):
+        top, bottom = _rows_crossed(rings, i, pixel_side, height)
+        ends[top + 1] += 1
+        ends[bottom + 1] -= 1
+    crossing = total = 0
+    for y in range(height + 1):
+        crossing, total = crossing + ends[y], total + crossing + ends[y]
+        ends[y] = total
+    starts, keys, polygon = ends.copy(), np.empty(total, np.int64), 0
+    for i in range(len(rings) - 1):
+        polygon += np.isnan(rings[i, 0])
+        top, bottom = _rows_crossed(rings, i, pixel_side, height)
+        upper, lower = (i, i + 1) if rings[i, 1] < rings[i + 1, 1] else (i + 1, i)
+        x0, y0 = rings[upper, 0] / pixel_side, rings[upper, 1] / pixel_side
+        slope = (rings[lower, 0] - rings[upper, 0]) / (rings[lower, 1] - rings[upper, 1])
+        for y in range(top, bottom):
+            key = polygon << 32 | _first_centre(x0 + (y + 0.5 - y0) * slope, width)
+            place = ends[y]
+            while place > starts[y] and keys[place - 1] > key:
+                keys[place], place = keys[place - 1], place - 1
+            keys[place] = key
+            ends[y] += 1
+    spans = np.empty((total // 2, 3), np.int64)
+    for y in range(height):
+        for i in range(starts[y] // 2, ends[y] // 2):
+            spans[i, 0] = y
+            spans[i, 1], spans[i, 2] = keys[2 * i] & 0xFFFFFFFF, keys[2 * i + 1] & 0xFFFFFFFF
+    return spans
+
+
+@jit.inlined
+def pixel_count(spans: np.ndarray) -> int:
+    count = 0
+    for i in range(len(spans)):
+        count += spans[i, 2] - spans[i, 1]
+    return count
+
+
+@jit.compiled
+def area_of(rings: np.ndarray) -> float:
+    """Estimate it on a grid, since the shoelace formula knows nothing of the even-odd rule."""
+    left, top, right, bottom = extents(rings, 0.0)
+    if not (left < right and top < bottom):
+        return 0.0
+    across, down = (right - left) / _AREA_COLUMNS, (bottom - top) / _AREA_ROWS
+    on_grid = np.empty_like(rings)
+    for i in range(len(rings)):
+        on_grid[i, 0], on_grid[i, 1] = (rings[i, 0] - left) / across, (rings[i, 1] - top) / down
+    return pixel_count(spans_of(on_grid, 1.0, _AREA_COLUMNS, _AREA_ROWS)) * across * down
+
+
+@jit.inlined
+def _rows_crossed(rings: np.ndarray, i: int, pixel_side: float, height: int) -> tuple[int, int]:
+    y0, y1 = rings[i, 1] / pixel_side, rings[i + 1, 1] / pixel_side
+    if np.isnan(y0 + y1):
+        return 0, 0
+    return _first_centre(min(y0, y1), height), _first_centre(max(y0, y1), height)
+
+
+@jit.inlined
+def _first_centre(place: float, count: int) -> int:
+    return int(min(np.ceil(place - 0.5), count)) if place > 0 else 0
