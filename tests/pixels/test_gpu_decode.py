@@ -8,7 +8,6 @@ import psutil
 import pytest
 import torch
 from PIL import Image
-from yolo_data.pixels.jpeg_checks import whole_jpegs
 
 from tests.helpers import (
     assert_same,
@@ -28,6 +27,7 @@ from yolo_data.engine.problems import ProblemReporter
 from yolo_data.pixels import gpu_decoder, nvidia_codec
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.gpu_decoder import GpuDecoder
+from yolo_data.pixels.jpeg_checks import whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging
 
 pytest.importorskip("nvidia.nvimgcodec")

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+
+from yolo_data.index import Index
+from yolo_data.index.ragged import places_in_runs
 from yolo_data.layout.boxes import pixel_corners
+from yolo_data.layout.padding import pad_boxes
+from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.labels.boxes import ALL_WHOLE, KeptBoxes, carry_boxes
 from yolo_data.plan.labels.outlines import Outlines, Sources, carry_outlines
 from yolo_data.plan.labels.pasting import blank_stencils, chosen_objects, cover, draw_stencils
 from yolo_data.plan.labels.polygons import sides_of
-
-from yolo_data.index import Index
-from yolo_data.index.ragged import places_in_runs
-from yolo_data.layout.padding import pad_boxes
-from yolo_data.plan.cutout import is_hidden
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import NO_IMAGE, Samples
 
