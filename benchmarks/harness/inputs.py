@@ -14,8 +14,7 @@ import numpy as np
 
 from yolo_data import mix, open_index
 from yolo_data.export.contents import named_task
-from yolo_data.export.manifest import skeleton_keys
-from yolo_data.export.yolo import YoloRows
+from yolo_data.export.yolo import YoloRows, skeleton_keys
 
 
 class Copy(NamedTuple):

@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 from torch.nn.functional import grid_sample
+from yolo_data.detect.evaluation.shapes import encoded, found_shapes
 
 from tests.helpers import texture
 from yolo_data.batch import batch_of
 from yolo_data.batch.drawing import _tint
-from yolo_data.detect.evaluation.coco_shapes import encoded, found_shapes
 from yolo_data.imaging.overlays import colour_of, write_name
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.layout.levels import ImageForm

@@ -15,7 +15,7 @@ from yolo_data.cli import main
 
 @pytest.fixture(autouse=True)
 def short_simulation(monkeypatch):
-    monkeypatch.setattr("yolo_data.check.simulation._ENOUGH_SAMPLES", 16)
+    monkeypatch.setattr("yolo_data.check.statistics._ENOUGH_SAMPLES", 16)
 
 
 @pytest.fixture(scope="module")

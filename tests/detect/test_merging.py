@@ -8,10 +8,9 @@ from tests.helpers import config, texture
 from tests.service.serving import local_batches
 from yolo_data import from_records
 from yolo_data.detect import Evaluator
-from yolo_data.detect.evaluation import seams
-from yolo_data.detect.evaluation.coco_shapes import encoded, mask_tools
-from yolo_data.detect.evaluation.mask_runs import Runs
-from yolo_data.detect.evaluation.rotated import corners_of, rotated_iou
+from yolo_data.detect.evaluation import merging
+from yolo_data.detect.evaluation.geometry import corners_of, rotated_iou
+from yolo_data.detect.evaluation.shapes import Runs, encoded, mask_tools
 
 pytest.importorskip("pycocotools")
 QUARTER = np.pi / 4
@@ -61,14 +60,14 @@ def test_the_pieces_of_rods_join_their_own_rod(name, overlap):
 
 
 def test_boxes_that_follow_a_slanted_outline_are_one_object():
-    views = seams.Views(
+    views = merging.Views(
         np.array([[60.0, 5, 120, 65, 1, 0], [80, 45, 130, 95, 1, 0]]),
         np.arange(2),
         np.array([[0, 0, 120, 120], [80, 0, 200, 120]]),
         None,
         None,
     )
-    assert seams.merged(views, np.array([200, 120])).rows.tolist() == [[60, 5, 130, 95, 1, 0]]
+    assert merging.merged(views, np.array([200, 120])).rows.tolist() == [[60, 5, 130, 95, 1, 0]]
 
 
 def test_a_partly_hidden_object_keeps_the_part_that_its_uncut_view_lacks():
@@ -78,9 +77,9 @@ def test_a_partly_hidden_object_keeps_the_part_that_its_uncut_view_lacks():
 
 
 def test_only_detections_that_touch_are_compared(monkeypatch):
-    compared, fits = [], seams.fit_of_boxes
+    compared, fits = [], merging.fit_of_boxes
     monkeypatch.setattr(
-        seams,
+        merging,
         "fit_of_boxes",
         lambda pairs, *rest: compared.append(len(pairs.first)) or fits(pairs, *rest),
     )
@@ -88,8 +87,8 @@ def test_only_detections_that_touch_are_compared(monkeypatch):
     rows = np.column_stack([near, near + 4, np.ones(len(near)), np.zeros(len(near))])
     tiles = np.arange(2).repeat(len(rows))
     rectangles = np.array([[0, 0, 300, 400], [100, 0, 400, 400]])[tiles]
-    views = seams.Views(np.vstack([rows, rows]), tiles, rectangles, None, None)
-    assert np.array_equal(seams.merged(views, np.array([400, 400])).rows, rows)
+    views = merging.Views(np.vstack([rows, rows]), tiles, rectangles, None, None)
+    assert np.array_equal(merging.merged(views, np.array([400, 400])).rows, rows)
     assert sum(compared) == len(rows)
 
 

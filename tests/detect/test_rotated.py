@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.detect.oracles import plain_rotated_iou
-from yolo_data.detect.evaluation.rotated import rotated_iou, shared_areas, upright_boxes
+from yolo_data.detect.evaluation.geometry import rotated_iou, shared_areas, upright_boxes
 
 
 def random_boxes(rng, count):

@@ -12,8 +12,7 @@ from tests.detect.oracles import plain_rotated_iou, plain_shared_area
 from tests.helpers import config, texture, write
 from yolo_data import DataError, DataWarning, Loader, from_records, mix, open_index
 from yolo_data.detect import Evaluator
-from yolo_data.detect.evaluation.rotated import corners_of
-from yolo_data.detect.evaluation.touching import touching_pairs
+from yolo_data.detect.evaluation.geometry import corners_of, touching_pairs
 from yolo_data.export import export
 
 pytest.importorskip("faster_coco_eval")

@@ -243,7 +243,7 @@ def test_masks_of_coco_are_those_of_pycocotools(samples):
 @pytest.mark.parametrize("task", ["segment", "pose", "obb"])
 def test_the_commands_take_a_task(data, task, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("yolo_data.cli.bench._SYNTHETIC_IMAGES", 8)
-    monkeypatch.setattr("yolo_data.check.simulation._ENOUGH_SAMPLES", 16)
+    monkeypatch.setattr("yolo_data.check.statistics._ENOUGH_SAMPLES", 16)
     keys = ["dataset.task", task, "model.image_size", "64", "dataset.train.copy_paste", "0.5"]
     for command in (
         ["preview", "--data", data, "--out", tmp_path / "shapes.png"],

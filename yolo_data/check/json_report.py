@@ -25,12 +25,12 @@ def as_json(report: DatasetReport) -> dict[str, Any]:
         "deep": report.is_deep,
         "splits": {split.name: _split(split) for split in report.splits},
         "shared_images": [{"train": train, "val": val} for train, val in report.shared],
-        **{kind.value: _pairs(report, kind) for kind in LeakKind},
+        **{kind.value: _leaked_pairs(report, kind) for kind in LeakKind},
     }
     return dict(redacted_values(content))
 
 
-def _pairs(report: DatasetReport, kind: LeakKind) -> list[dict[str, str]]:
+def _leaked_pairs(report: DatasetReport, kind: LeakKind) -> list[dict[str, str]]:
     return [
         {leak.first_split: first, leak.second_split: second}
         for leak in report.leaks

@@ -9,7 +9,7 @@ from yolo_data.cli import options
 from yolo_data.errors import DataError, warn
 from yolo_data.export import export
 from yolo_data.export.contents import ALL_SHAPES
-from yolo_data.export.folder import checked_max_side, new_folder
+from yolo_data.export.exporting import checked_max_side, new_folder
 from yolo_data.index import summarise
 from yolo_data.reading import WHOLE, read_splits, roots_of
 from yolo_data.reading.bands import with_notes_for

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from yolo_data.export import export
-from yolo_data.export.folder import new_folder
+from yolo_data.export.exporting import new_folder
 from yolo_data.reading import open_index
 from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import whole_number

@@ -1,24 +1,33 @@
-"""Writing labels in COCO's format."""
+"""Writing labels in COCO's format, with the ids and the scoring rules of their source."""
 
 from __future__ import annotations
 
 import json
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from yolo_data.errors import DataError, warn
-from yolo_data.export.coco_ids import category_ids, distinct_ids
-from yolo_data.export.contents import BOXES_ONLY, FORMAT_VERSION, ExportedSplit
-from yolo_data.export.manifest import stated_channels
-from yolo_data.export.numbers import distinct_boxes, rounded
-from yolo_data.export.scoring_rules import lvis_lists, lvis_rules_of, marked_regions
+from yolo_data.export.contents import (
+    BOXES_ONLY,
+    FORMAT_VERSION,
+    ExportedSplit,
+    distinct_boxes,
+    rounded,
+    stated_channels,
+)
 from yolo_data.index import Index, difficult_rows
 from yolo_data.index.geometry import Skeleton
+from yolo_data.index.marks import ANY_CLASS
+from yolo_data.index.marks_in_use import marks_of
+from yolo_data.index.parts import NO_CLASS
 from yolo_data.reading import WHOLE
-from yolo_data.reading.formats.coco import key_of
-from yolo_data.reading.formats.coco.lvis import ABSENT, INCOMPLETE
+from yolo_data.reading.formats.coco import key_of, read_document
+from yolo_data.reading.formats.coco.document import in_order_of_ids
+from yolo_data.reading.formats.coco.lvis import ABSENT, INCOMPLETE, LvisRules, is_lvis, lvis_rules
 from yolo_data.reading.formats.coco.originals import Original, Originals, Region, originals_of
 from yolo_data.support import limits
 from yolo_data.support.log import inform
@@ -220,3 +229,85 @@ def _categories(index: Index, originals: Originals, ids: Sequence[Any]) -> list[
                 category["skeleton"] = stated["skeleton"]
         categories.append(category)
     return categories
+
+
+def distinct_ids(ids: Sequence[Any], what: str) -> list[Any]:
+    """Keep ids that are all different, and give a new one for each None."""
+    if _has_repeats(ids):
+        inform(f"Some {what} have the same id, so all get new ones.")
+        return _numbered(len(ids))
+    return _filled(ids)
+
+
+def category_ids(originals: Mapping[str, Originals], class_count: int) -> dict[str, list[Any]]:
+    """Return each split's ids. A reader orders the classes by those of train, if there is one."""
+    stated = {
+        split: [found.categories.get(class_id, {}).get("id") for class_id in range(class_count)]
+        for split, found in originals.items()
+    }
+    first_stated = [next((i for i in ids if i is not None), None) for ids in zip(*stated.values())]
+    usual = _filled(first_stated)
+    chosen = {
+        split: [other if given is None else given for given, other in zip(ids, usual)]
+        for split, ids in stated.items()
+    }
+    leading = [chosen["train"]] if "train" in chosen else chosen.values()
+    keys = [list(map(key_of, ids)) for ids in leading]
+    if any(map(_has_repeats, chosen.values())) or any(k != in_order_of_ids(k) for k in keys):
+        inform(
+            "The categories get new ids, since their own would put the classes in another order."
+        )
+        return dict.fromkeys(originals, _numbered(class_count))
+    return chosen
+
+
+def _numbered(length: int) -> list[Any]:
+    return list(range(1, length + 1))  # pycocotools takes 0 for no match.
+
+
+def _filled(ids: Sequence[Any]) -> list[Any]:
+    keys = (key_of(given) for given in ids if given is not None)
+    new_ids = count(max((int(key) for key in keys if key.isdecimal()), default=0) + 1)
+    return [next(new_ids) if given is None else given for given in ids]
+
+
+def _has_repeats(ids: Sequence[Any]) -> bool:
+    keys = [key_of(given) for given in ids if given is not None]
+    return len(set(keys)) < len(keys)
+
+
+def marked_regions(index: Index) -> dict[int, list[Region]]:
+    """Return by image those that come from no COCO file. There, each region needs a class."""
+    regions = defaultdict(list)
+    for image, class_id, cx, cy, w, h in marks_of(index).regions.tolist():
+        xywh = (np.tile(index.image_wh[int(image)], 2) * [cx - w / 2, cy - h / 2, w, h]).tolist()
+        classes = range(len(index.names)) if class_id == ANY_CLASS else [int(class_id)]
+        for each in classes:
+            regions[int(image)].append(
+                Region(Original(None, None, None), each, xywh, True, None, None)
+            )
+    return regions
+
+
+def lvis_rules_of(index: Index) -> LvisRules | None:
+    found = []
+    for number, part in enumerate(index.parts):
+        if not (ids := part.coco_ids) or not is_lvis(
+            document := read_document(ids.annotation_file)
+        ):
+            continue
+        images = np.flatnonzero(index.part_ids == number)
+        ids = ids._replace(image_ids=[ids.image_ids[row] for row in index.part_rows[images]])
+        class_of = [*part.class_of, *[NO_CLASS] * len(ids.category_ids)]
+        found.append(lvis_rules(document, ids, images.tolist(), class_of))
+    return LvisRules.joined(found) if found else None
+
+
+def lvis_lists(rules: LvisRules, index: Index, image: int, ids: Sequence[Any]) -> dict[str, Any]:
+    """Return the keys of an image's entry. One from another dataset is complete in every class."""
+    present = set(index.boxes(image)[:, 0].astype(int).tolist())
+    complete = rules.complete[image] if image in rules.complete else set(range(len(ids)))
+    return {
+        ABSENT: [ids[class_id] for class_id in sorted(complete - present)],
+        INCOMPLETE: [ids[class_id] for class_id in sorted(present - complete)],
+    }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Mapping, Sequence
@@ -11,9 +12,12 @@ import numpy as np
 
 from yolo_data.errors import DataError, StorageError
 from yolo_data.index import Index
+from yolo_data.index.choosing.classes import renumbered
+from yolo_data.index.choosing.subsets import taken
 from yolo_data.index.geometry import Geometry
-from yolo_data.index.parts import OWN_FILE
+from yolo_data.index.parts import NO_CLASS, OWN_FILE, Part
 from yolo_data.reading.reader import read_part, with_geometry
+from yolo_data.storage.files import is_file
 from yolo_data.storage.paths import is_url
 from yolo_data.support.log import inform
 
@@ -21,6 +25,7 @@ FORMAT_VERSION = 2
 ALL_SHAPES = "export"  # What a dataset is read for where no task is named. It requires no shape.
 BOXES_ONLY = "To write only the boxes, pass --boxes-only or boxes_only=True."
 _TASKS = ("segment", "obb", "pose")
+_NUDGE = 1e-11  # Too little to show in a float32.
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,18 @@ def named_task(indexes: Sequence[Index]) -> str:
     if len(tasks) > 1:
         raise DataError("The splits have different kinds of shapes. Open all with one config.")
     return tasks.pop() if tasks else ""
+
+
+def stated_channels(splits: Sequence[ExportedSplit]) -> int:
+    """Return the `channels` of the sources' manifests, or 0 if they state none."""
+    parts = [part for split in splits for part in split.index.parts]
+    origins = {part.stated_channels: part.origin for part in parts if part.stated_channels}
+    if len(origins) > 1:
+        stated = ", ".join(f"{count} for {origin}" for count, origin in origins.items())
+        raise DataError(
+            f"The manifests give different 'channels': {stated}. Export each by itself."
+        )
+    return next(iter(origins), 0)
 
 
 def without_shapes(indexes: Mapping[str, Index]) -> dict[str, Index]:
@@ -105,3 +122,57 @@ def _different_keypoints(owners: str) -> DataError:
         f"The {owners} have different keypoints, and an export holds only one kind. Export each by "
         f"itself. {BOXES_ONLY}"
     )
+
+
+def keypoint_file_of(part: Part) -> str:
+    """Return the file that `dataset.task pose` would have read instead, or nothing."""
+    if not (part.coco_ids and part.request) or is_file(part.request.place):
+        return ""
+    folder, name = os.path.split(part.coco_ids.annotation_file)
+    file = os.path.join(folder, name.replace("instances", "person_keypoints", 1))
+    return file if "instances" in name and is_file(file) else ""
+
+
+def poses_beside(split: ExportedSplit) -> ExportedSplit | None:
+    """Choose the same images and classes from that file, for a split of one dataset."""
+    (part,) = split.index.parts
+    assert part.request
+    dataset = replace(part.request.dataset, task="pose")
+    poses = read_part(part.request._replace(dataset=dataset, task="pose"))
+    name_of_path = dict(zip(split.index.paths(), split.file_names))
+    positions = np.flatnonzero([path in name_of_path for path in poses.paths()])
+    poses = _with_classes_of(taken(poses, positions, ""), split.index)
+    if not len(poses) or not poses.names:
+        return None
+    return ExportedSplit(split.name, poses, [name_of_path[path] for path in poses.paths()])
+
+
+def _with_classes_of(poses: Index, index: Index) -> Index:
+    (part,) = index.parts
+    new_name_of = {
+        name: index.names[class_id]
+        for name, class_id in zip(part.names, part.class_of)
+        if class_id != NO_CLASS
+    }
+    names = tuple(dict.fromkeys(new_name_of[name] for name in poses.names if name in new_name_of))
+    class_of = {old: names.index(new) for old, new in new_name_of.items() if new in names}
+    return renumbered(poses, [class_of.get(name, NO_CLASS) for name in poses.names], names)
+
+
+def rounded(values: np.ndarray, decimals: int) -> list[float]:
+    numbers = values.astype(np.float64).round(decimals).ravel().tolist()
+    return [int(number) if number.is_integer() else number for number in numbers]
+
+
+def distinct_boxes(rows: np.ndarray, decimals: int) -> list[tuple[int, list[float]]]:
+    """Return the class and the four numbers of each of one image's rows.
+
+    Two objects may have one box. The second is nudged, or a reader would drop it as a repeat.
+    """
+    boxes = []
+    seen: Counter[tuple[float, ...]] = Counter()
+    for row in map(tuple, rows.astype(np.float64).round(decimals).tolist()):
+        class_id, x, y, w, h = row
+        boxes.append((int(class_id), [x, y, w - seen[row] * _NUDGE, h]))
+        seen[row] += 1
+    return boxes

@@ -16,8 +16,7 @@ import simplejpeg
 from yolo_data.errors import DataError
 from yolo_data.export.coco import CocoFiles
 from yolo_data.export.contents import ExportedSplit
-from yolo_data.export.manifest import write_manifest
-from yolo_data.export.yolo import YoloRows, task_of_shapes
+from yolo_data.export.yolo import YoloRows, task_of_shapes, write_manifest
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.imaging.jpegs import JPEG_START
 from yolo_data.imaging.tiffs import Layout

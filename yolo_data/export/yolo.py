@@ -1,20 +1,27 @@
-"""Writing labels in YOLO's format, whose rows hold one kind of shape."""
+"""Writing labels in YOLO's format, whose rows hold one kind of shape, and its `data.yaml`."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
 import cv2
 import numpy as np
+import yaml
 
 from yolo_data.errors import DataError, warn
-from yolo_data.export.contents import BOXES_ONLY, ExportedSplit
-from yolo_data.export.manifest import write_manifest
-from yolo_data.export.numbers import distinct_boxes, rounded
-from yolo_data.export.scoring_rules import lvis_rules_of
+from yolo_data.export.coco import lvis_rules_of
+from yolo_data.export.contents import (
+    BOXES_ONLY,
+    FORMAT_VERSION,
+    ExportedSplit,
+    distinct_boxes,
+    rounded,
+    stated_channels,
+)
 from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.geometry import boxes_fit_outlines
+from yolo_data.index.geometry.record import Skeleton
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco.originals import region_count
 from yolo_data.support import limits
@@ -28,6 +35,7 @@ _QUADRILATERAL_ROWS = 5  # Four points, and the row that ends them.
 _RIGHT_ANGLE_SLACK = 0.02  # As a cosine. It is about one degree.
 _ULTRALYTICS_SLACK = 0.01  # How far a fraction may lie outside 0 to 1.
 _OTHER_FORMATS = "The formats coco and shards keep them."
+_MOST_KEYPOINT_NAMES = 100_000  # Ultralytics lists them for each class. One list tells us all.
 
 
 class YoloRows:
@@ -219,3 +227,54 @@ def _oriented(polygons: list[np.ndarray], wh: np.ndarray) -> np.ndarray:
     if len(points) == 4:
         return points
     return np.asarray(cv2.boxPoints(cv2.minAreaRect((points * wh).astype(np.float32))) / wh)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """Outside double quotes, PyYAML writes some line breaks so that they come back changed."""
+        style = None if data.isprintable() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def write_manifest(
+    splits: Sequence[ExportedSplit],
+    folder: Path,
+    places: dict[str, str],
+    task: str,
+    with_skeleton: bool,
+) -> None:
+    names, geometry = splits[0].index.names, splits[0].index.geometry
+    manifest: dict[str, Any] = dict(places)
+    if any(split.index.has_names for split in splits):
+        manifest["names"] = dict(enumerate(names))
+    else:
+        manifest["nc"] = len(names)
+    if channels := stated_channels(splits):
+        manifest["channels"] = channels
+    if task:
+        manifest["task"] = task
+    if geometry and with_skeleton:
+        manifest.update(skeleton_keys(geometry.skeleton, len(names), has_pose_rows=task == "pose"))
+    manifest["yolo_data_export"] = FORMAT_VERSION
+    content = yaml.dump(manifest, None, _Dumper, allow_unicode=True, sort_keys=False).encode()
+    if len(names) >= limits.CLASSES or len(content) > limits.MANIFEST_BYTES:
+        raise DataError(
+            f"The names of {len(names)} classes are more than a data.yaml may hold. Keep fewer "
+            "with dataset.classes, or export to the format coco."
+        )
+    (folder / "data.yaml").write_bytes(content)
+
+
+def skeleton_keys(skeleton: Skeleton, class_count: int, has_pose_rows: bool) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    if has_pose_rows:
+        keys["kpt_shape"] = [len(skeleton.names), 3]
+    if skeleton.flip_idx:
+        keys["flip_idx"] = list(skeleton.flip_idx)
+    if skeleton.has_names:
+        count = class_count if class_count * len(skeleton.names) <= _MOST_KEYPOINT_NAMES else 1
+        keys["kpt_names"] = {class_id: list(skeleton.names) for class_id in range(count)}
+    return keys

@@ -8,6 +8,7 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.detect.evaluation.curves import Contest, curves_of, library
+from yolo_data.detect.evaluation.merging import Found
 from yolo_data.detect.evaluation.objects import pair_keys, places_of_each
 from yolo_data.detect.evaluation.overlaps import (
     Detected,
@@ -16,7 +17,6 @@ from yolo_data.detect.evaluation.overlaps import (
     measure_for,
     overlapping_pairs,
 )
-from yolo_data.detect.evaluation.stitching import Found
 from yolo_data.detect.evaluation.truth import Truth
 from yolo_data.errors import DataError
 from yolo_data.index.parts import ANY_CLASS

@@ -14,14 +14,19 @@ from torch import Tensor
 from yolo_data.batch import Batch
 from yolo_data.batch.spec import TaskSpec
 from yolo_data.config import Config, loader_settings
-from yolo_data.detect.evaluation.class_matching import Classes, carried_names, listed_names, matched
 from yolo_data.detect.evaluation.coco_scores import CocoScores, coco_scores, usual_sigmas
-from yolo_data.detect.evaluation.coco_shapes import found_shapes
+from yolo_data.detect.evaluation.geometry import touching_pairs
+from yolo_data.detect.evaluation.merging import Found, stitched
 from yolo_data.detect.evaluation.objects import corners_from
-from yolo_data.detect.evaluation.outputs import output_of
-from yolo_data.detect.evaluation.stitching import Found, stitched
+from yolo_data.detect.evaluation.outputs import (
+    Classes,
+    carried_names,
+    listed_names,
+    matched,
+    output_of,
+)
+from yolo_data.detect.evaluation.shapes import found_shapes
 from yolo_data.detect.evaluation.table import evaluation_table
-from yolo_data.detect.evaluation.touching import touching_pairs
 from yolo_data.detect.evaluation.truth import read_truth
 from yolo_data.errors import DataError, warn
 from yolo_data.index.ragged import places_in_runs

@@ -6,15 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from yolo_data.detect.evaluation import rotated
-from yolo_data.detect.evaluation.coco_shapes import (
-    mask_tools,
-    true_keypoints,
-    true_mask,
-    true_rectangle,
-)
+from yolo_data.detect.evaluation import geometry as rotated
+from yolo_data.detect.evaluation.geometry import touching_pairs
 from yolo_data.detect.evaluation.objects import Objects, corners_from, pair_keys
-from yolo_data.detect.evaluation.touching import touching_pairs
+from yolo_data.detect.evaluation.shapes import mask_tools, true_keypoints, true_mask, true_rectangle
 from yolo_data.errors import DataError
 from yolo_data.index.parts import ANY_CLASS
 

@@ -6,9 +6,9 @@ from typing import Sequence
 
 import numpy as np
 
+from yolo_data.detect.evaluation.merging import Found
 from yolo_data.detect.evaluation.objects import places_of_each
 from yolo_data.detect.evaluation.overlaps import Pairs, detected_in, measure_for, overlapping_pairs
-from yolo_data.detect.evaluation.stitching import Found
 from yolo_data.detect.evaluation.truth import Truth
 from yolo_data.support.wording import printable
 

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
+import cv2
 import numpy as np
 
 from yolo_data.config import Settings
-from yolo_data.detect.evaluation.agreement import where_they_agree
-from yolo_data.detect.evaluation.areas import with_possible_areas
-from yolo_data.detect.evaluation.objects import Objects, labelled_objects
+from yolo_data.detect.evaluation.geometry import touching_pairs
+from yolo_data.detect.evaluation.objects import Objects, corners_from, labelled_objects, pair_keys
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.imaging.headers import Header
 from yolo_data.index import Index
+from yolo_data.index.geometry.record import points_in, polygons_in
 from yolo_data.index.parts import NO_CLASS, CocoIds, Part
 from yolo_data.reading.formats.coco import Document, key_of, read_document, true_boxes
 from yolo_data.reading.formats.coco.lvis import LvisRules, is_lvis, lvis_rules
@@ -24,6 +25,12 @@ from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels.coordinates import rotated_outline
 from yolo_data.storage.files import is_file
 from yolo_data.support.wording import counted
+
+# How far a converter's rounding moves a corner: COCO has two decimals, and fractions have five.
+_SLACK_PIXELS, _SLACK_SHARE = 0.02, 2e-5
+# A thread of one pixel covers the length of its box. An object that is partly hidden covers less.
+_LEAST_THICKNESS = 0.1
+_SLACK_PIXELS, _SLACK_FACTOR = 2, 1.5  # Masks and boxes are rounded, and may be drawn apart.
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,3 +228,82 @@ def _stem(path: str) -> str:
 
 def _number_or_text(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
+
+
+def where_they_agree(
+    labelled: Objects, stated: Objects, image_wh: np.ndarray
+) -> tuple[Objects, np.ndarray]:
+    """Return the true objects, and the images in which the labels differ from the file.
+
+    Those images keep their labels. The others take the file's crowds, areas and unrounded boxes,
+    which labels in YOLO's format cannot hold. Outlines and keypoints are always the labels' own.
+    """
+    wh = image_wh[stated.images]
+    ours, theirs = corners_from(labelled.xywh), corners_from(stated.xywh).clip(0, np.tile(wh, 2))
+    slack = _SLACK_PIXELS + _SLACK_SHARE * wh.max(1)
+    labels, rows = touching_pairs(
+        ours,
+        pair_keys(labelled.images, labelled.classes),
+        theirs,
+        pair_keys(stated.images, stated.classes),
+    )
+    is_same = np.abs(ours[labels] - theirs[rows]).max(1) <= slack[rows]
+    is_same &= ~(labelled.is_crowd[labels] | stated.is_crowd[rows])
+    label_of = _one_label_each(labels[is_same], rows[is_same], len(stated.images))
+    is_unstated = ~np.isin(np.arange(len(ours)), label_of)
+    is_unlabelled = (label_of < 0) & ~stated.is_crowd
+    differing = np.union1d(labelled.images[is_unstated], stated.images[is_unlabelled])
+    has_label = label_of >= 0
+    shapes, is_difficult = stated.shapes.copy(), stated.is_difficult.copy()
+    is_difficult[has_label] = labelled.is_difficult[label_of[has_label]]
+    for row in np.flatnonzero(has_label).tolist():
+        drawn = labelled.shapes[label_of[row]]
+        lacks_area = bool(shapes[row] and shapes[row].get("lacks_area"))
+        shapes[row] = drawn and {**drawn, "lacks_area": lacks_area}
+    stated = stated._replace(shapes=shapes, is_difficult=is_difficult)
+    kept = labelled.taken(np.isin(labelled.images, differing))
+    return Objects.joined([stated.taken(~np.isin(stated.images, differing)), kept]), differing
+
+
+def _one_label_each(labels: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
+    """Return each row's label, or -1. Rows share one only if the file repeats an object."""
+    label_of, used = np.full(row_count, -1), set()
+    label_of[rows] = labels
+    settled = set()
+    for row, label in sorted(zip(rows.tolist(), labels.tolist())):
+        if row not in settled and label not in used:
+            label_of[row] = label
+            settled.add(row)
+            used.add(label)
+    return label_of
+
+
+def with_possible_areas(objects: Objects, path: str) -> Objects:
+    """Areas sort objects by size, and set how far a keypoint may be off."""
+    sides = np.abs(objects.xywh[:, 2:])
+    box_areas = sides.prod(1)
+    least = np.minimum(_LEAST_THICKNESS * sides.max(1), _LEAST_THICKNESS * box_areas)
+    most = _SLACK_FACTOR * (sides + _SLACK_PIXELS).prod(1)
+    is_impossible = ((objects.areas < least) | (objects.areas > most)) & ~objects.is_crowd
+    if not is_impossible.any():
+        return objects
+    # A placeholder is no truer where it happens to fit the box.
+    is_made_up = np.isin(objects.areas, objects.areas[is_impossible]) & (objects.areas != box_areas)
+    first = is_impossible.argmax()
+    warn(
+        f"{path} gives {counted(int(is_made_up.sum()), 'object')} an area that cannot be true, "
+        f"such as {objects.areas[first]:g} for a box of {sides[first, 0]:g}x{sides[first, 1]:g}. "
+        "Scores use the area of the outline or the box instead. Correct or remove 'area'."
+    )
+    areas, shapes = objects.areas.copy(), objects.shapes.copy()
+    for row in np.flatnonzero(is_made_up).tolist():
+        within_outline = _area_within(shapes[row]["segmentation"]) if shapes[row] else 0
+        areas[row] = within_outline or box_areas[row]
+        if shapes[row] and not within_outline:
+            shapes[row] = {**shapes[row], "lacks_area": True}
+    return objects._replace(areas=areas, shapes=shapes)
+
+
+def _area_within(segmentation: Any) -> float:
+    polygons = polygons_in(points_in(outline_of(segmentation).outline))
+    return sum(cv2.contourArea(polygon.astype(np.float32)) for polygon in polygons)

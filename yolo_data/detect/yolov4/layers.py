@@ -1,4 +1,7 @@
-"""The smallest parts of YOLOv4-P5, and the folding of batch norm into a convolution."""
+"""The backbone (CSPDarknet) and the neck of YOLOv4-P5, and the layers that they are made of.
+
+Checkpoints are matched by position, so the order of each module's attributes is fixed.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate, max_pool2d
 
 from yolo_data.errors import DataError
 from yolo_data.support.wording import quoted
 
 _EPS = 1e-3
 _ACTIVATIONS = {"mish": nn.Mish, "relu": nn.ReLU}
+_POOL_SIDES = (5, 9, 13)
 
 
 @dataclass(frozen=True)
@@ -99,3 +104,137 @@ def folded(norm: nn.Module, *convs: nn.Conv2d) -> nn.Module:
         conv.weight.mul_(own_gain[:, None, None, None])
         conv.bias = nn.Parameter(own_bias.clone())
     return nn.Identity()
+
+
+class CrossStage(nn.Module):
+    """Half of the channels go through residual pairs, and half go round them."""
+
+    def __init__(self, style: Style, channels: int, depth: int) -> None:
+        super().__init__()
+        half = channels // 2
+        self.bottleneck_conv1 = Unit(style, channels, half, 1)
+        self.bottleneck_conv2 = bare(channels, half)
+        self.conv1 = bare(half, half)
+        self.conv2 = Unit(style, channels, channels, 1)
+        self.norm = style.norm(channels)
+        self.act = style.act()
+        self.res_modules = pairs(style, half, depth, is_residual=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        deep = self.conv1(self.res_modules(self.bottleneck_conv1(x)))
+        return self.conv2(self.act(self.norm(joined(deep, self.bottleneck_conv2(x)))))
+
+    def fuse(self) -> None:
+        self.norm = folded(self.norm, self.conv1, self.bottleneck_conv2)
+
+
+class Stage(nn.Module):
+    """Halves the sides and doubles the channels."""
+
+    def __init__(self, style: Style, channels: int, depth: int) -> None:
+        super().__init__()
+        self.downsample = Unit(style, channels // 2, channels, 3, stride=2)
+        self.csp = CrossStage(style, channels, depth)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.csp(self.downsample(x))
+
+
+class Backbone(nn.Module):
+    def __init__(self, style: Style, input_channels: int) -> None:
+        super().__init__()
+        self.conv1 = Unit(style, input_channels, 32, 3)
+        self.cspdark1 = Stage(style, 64, depth=1)
+        self.cspdark2 = Stage(style, 128, depth=3)
+        self.cspdark3 = Stage(style, 256, depth=15)
+        self.cspdark4 = Stage(style, 512, depth=15)
+        self.cspdark5 = Stage(style, 1024, depth=7)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return maps of 256, 512 and 1024 channels, at strides 8, 16 and 32."""
+        c3 = self.cspdark3(self.cspdark2(self.cspdark1(self.conv1(x))))
+        c4 = self.cspdark4(c3)
+        return c3, c4, self.cspdark5(c4)
+
+
+class Merge(nn.Module):
+    """Turns two maps of `channels` each into one."""
+
+    def __init__(self, style: Style, channels: int) -> None:
+        super().__init__()
+        self.bottleneck_conv1 = Unit(style, 2 * channels, channels, 1)
+        self.conv1 = bare(channels, channels)
+        self.conv2 = Unit(style, 2 * channels, channels, 1)
+        self.norm = style.norm(2 * channels)
+        self.act = style.act()
+        self.res_modules = pairs(style, channels, 3, is_residual=False)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        x = self.bottleneck_conv1(joined(first, second))
+        return self.conv2(self.act(self.norm(joined(self.res_modules(x), self.conv1(x)))))
+
+
+class PyramidPooling(nn.Module):
+    def __init__(self, style: Style) -> None:
+        super().__init__()
+        self.conv_up2 = Unit(style, 1024, 512, 1)
+        self.conv_up1 = bare(1024, 512)
+        self.conv1 = Unit(style, 512, 512, 3)
+        self.conv2 = Unit(style, 512, 512, 1)
+        self.maxp_bottleneck_conv = Unit(style, 2048, 512, 1)
+        self.conv3 = Unit(style, 512, 512, 3)
+        self.norm = style.norm(1024)
+        self.act = style.act()
+        self.cat_bottleneck = Unit(style, 1024, 512, 1)
+        self.convup = Unit(style, 512, 256, 1)
+
+    def forward(self, c5: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the pooled map, and a narrower one for the next scale."""
+        x = self.conv2(self.conv1(self.conv_up2(c5)))
+        pools = (max_pool2d(x, side, stride=1, padding=side // 2) for side in _POOL_SIDES)
+        deep = self.conv3(self.maxp_bottleneck_conv(joined(x, *pools)))
+        pooled = self.cat_bottleneck(self.act(self.norm(joined(deep, self.conv_up1(c5)))))
+        return pooled, self.convup(pooled)
+
+
+class Up(nn.Module):
+    def __init__(self, style: Style, channels: int, outputs: int, kernel: int) -> None:
+        super().__init__()
+        self.conv1 = Unit(style, 2 * channels, channels, 1)
+        self.bneck_csp = Merge(style, channels)
+        self.conv2 = Unit(style, channels, outputs, kernel)
+
+    def forward(self, lateral: Tensor, coarser: Tensor) -> tuple[Tensor, Tensor]:
+        merged = self.bneck_csp(self.conv1(lateral), interpolate(coarser, scale_factor=2.0))
+        return merged, self.conv2(merged)
+
+
+class Down(nn.Module):
+    def __init__(self, style: Style, channels: int) -> None:
+        super().__init__()
+        self.bottleneck_conv = Unit(style, channels // 2, channels, 3, stride=2)
+        self.csp_neck = Merge(style, channels)
+        self.conv = Unit(style, channels, 2 * channels, 3)
+
+    def forward(self, lateral: Tensor, finer: Tensor) -> tuple[Tensor, Tensor]:
+        merged = self.csp_neck(self.bottleneck_conv(finer), lateral)
+        return merged, self.conv(merged)
+
+
+class Neck(nn.Module):
+    def __init__(self, style: Style) -> None:
+        super().__init__()
+        self.SPP = PyramidPooling(style)
+        self.cspUp1 = Up(style, 256, outputs=128, kernel=1)
+        self.cspUp2 = Up(style, 128, outputs=256, kernel=3)
+        self.cspDown1 = Down(style, 256)
+        self.cspDown2 = Down(style, 512)
+
+    def forward(self, c3: Tensor, c4: Tensor, c5: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return maps of the same shapes as the backbone's."""
+        n5, rising = self.SPP(c5)
+        n4, rising = self.cspUp1(c4, rising)
+        n3, p3 = self.cspUp2(c3, rising)
+        falling, p4 = self.cspDown1(n4, n3)
+        _, p5 = self.cspDown2(n5, falling)
+        return p3, p4, p5

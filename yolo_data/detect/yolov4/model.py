@@ -9,9 +9,7 @@ from torch import Tensor, nn
 
 from yolo_data.config import Config, settings_of
 from yolo_data.config.model_keys import AnchorSettings
-from yolo_data.detect.yolov4.backbone import Backbone, CrossStage
-from yolo_data.detect.yolov4.layers import Style, Unit
-from yolo_data.detect.yolov4.neck import Neck
+from yolo_data.detect.yolov4.layers import Backbone, CrossStage, Neck, Style, Unit
 from yolo_data.detect.yolov4.nms import Suppression
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number

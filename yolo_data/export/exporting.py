@@ -1,28 +1,39 @@
-"""Making the new dataset's folder, which appears whole or not at all."""
+"""The function `export`: its checks of the arguments, and the placing of the images."""
 
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Mapping, Sequence
 
 from yolo_data.errors import DataError, warn
 from yolo_data.export.coco import write_coco
-from yolo_data.export.contents import ExportedSplit, named_task, with_all_shapes, without_shapes
+from yolo_data.export.contents import (
+    ExportedSplit,
+    keypoint_file_of,
+    named_task,
+    poses_beside,
+    with_all_shapes,
+    without_shapes,
+)
 from yolo_data.export.file_names import file_names
-from yolo_data.export.images import place_images
-from yolo_data.export.keypoint_files import keypoint_file_of, poses_beside
 from yolo_data.export.partial_folder import becoming
 from yolo_data.export.shards import write_shards
 from yolo_data.export.yolo import write_yolo
 from yolo_data.index import Index, shared_images, with_joined_classes
+from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import SPLITS
 from yolo_data.reading import WHOLE
+from yolo_data.reading.discovery.folders import is_under
 from yolo_data.reading.missing_shapes import refuse_missing_outlines
+from yolo_data.storage.archives import unpacked_folder_around
+from yolo_data.storage.cache_folder import cache_folder, user_cache_folder
 from yolo_data.storage.paths import dataset_holding, is_url, real_path
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.defaults import EXPORT_FORMATS
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted, quoted
 
 _LEAST_SIDE = 32
@@ -160,3 +171,45 @@ def _with_same_names(indexes: Mapping[str, Index]) -> dict[str, Index]:
     if len({index.names for index in indexes.values()}) == 1:
         return dict(indexes)
     return dict(zip(indexes, with_joined_classes(list(indexes.values()))))
+
+
+def place_images(split: ExportedSplit, folder: Path, copy: bool) -> None:
+    """Link only to a local file that will stay. One in a cache may be removed at any time."""
+    images, caches = ImageBytes(split.index), _cache_folders(split.index)
+    real_folder = lru_cache(maxsize=None)(os.path.realpath)
+
+    def is_in_a_cache(path: str) -> bool:
+        parent = os.path.dirname(path)
+        parents = [real_folder(parent)]
+        if os.path.islink(path):  # As in an export of an archive by release 0.3.0.
+            parents.append(os.path.dirname(os.path.realpath(path)))
+        return any(
+            unpacked_folder_around(parent) or any(is_under(parent, cache) for cache in caches)
+            for parent in parents
+        )
+
+    def place(image_id: int) -> None:
+        source, target = split.index.path(image_id), folder / split.file_names[image_id]
+        if copy or is_url(source) or images.container_of(image_id) or is_in_a_cache(source):
+            try:
+                content = images.read(image_id)
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, source) from None
+            target.write_bytes(content)
+        else:
+            os.stat(source)  # A link to a file that is gone would be made without complaint.
+            os.symlink(source, target)
+
+    split.make_folders(folder)
+    for _ in map_with_progress(place, range(len(split.index)), "Exporting"):
+        pass
+
+
+def _cache_folders(index: Index) -> set[str]:
+    """Other programs, such as Hugging Face's, keep their downloads in the user's cache folder."""
+    folders = {cache_folder(), user_cache_folder()}
+    for part in index.parts:
+        if part.request:
+            dataset = part.request.dataset
+            folders.update(cache_folder(side.cache_path) for side in (dataset.train, dataset.test))
+    return set(map(os.path.realpath, folders))

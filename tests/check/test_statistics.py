@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import config, recipe_of, texture, write
 from yolo_data import open_index
-from yolo_data.check import simulation
+from yolo_data.check import statistics
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner
 from yolo_data.plan.labels import labels_for
@@ -44,9 +44,9 @@ def counts_of_the_loader(index, recipe):
     ids=str,
 )
 def test_the_counts_are_those_of_the_loaders_labels(index, train, monkeypatch):
-    monkeypatch.setattr(simulation, "_ENOUGH_EPOCHS", 20)
+    monkeypatch.setattr(statistics, "_ENOUGH_EPOCHS", 20)
     recipe = recipe_of(config(64, {"model.image_width": 96}, **train))
-    counts = simulation.simulated_counts(index, recipe)
+    counts = statistics.simulated_counts(index, recipe)
     assert len(counts) == 20 * len(index) and counts.any()
     np.testing.assert_array_equal(counts[: len(index)], counts_of_the_loader(index, recipe))
 
@@ -54,5 +54,5 @@ def test_the_counts_are_those_of_the_loaders_labels(index, train, monkeypatch):
 @pytest.mark.parametrize(("enough_boxes", "epochs"), [(1, 1), (1000, 3)])
 def test_crowded_images_get_fewer_epochs_but_whole_ones(index, enough_boxes, epochs, monkeypatch):
     assert len(index.box_rows) == 120  # A mosaic shows each box four times an epoch.
-    monkeypatch.setattr(simulation, "_ENOUGH_BOXES", enough_boxes)
-    assert len(simulation.simulated_counts(index, recipe_of(config()))) == epochs * len(index)
+    monkeypatch.setattr(statistics, "_ENOUGH_BOXES", enough_boxes)
+    assert len(statistics.simulated_counts(index, recipe_of(config()))) == epochs * len(index)

@@ -1,4 +1,7 @@
-"""The geometry of oriented boxes: rows of cx, cy, w, h and angle, as in `batch.oriented`."""
+"""The geometry of scoring: which boxes touch, and the areas that oriented boxes share.
+
+An oriented box is a row of cx, cy, w, h and angle, as in `batch.oriented`.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,39 @@ from yolo_data.devices import jit
 _CORNER_SIGNS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)], np.float64)
 # Each of eight cuts adds one corner to the first four. Rounding can make it half as many again.
 _MOST_CORNERS = 128
+
+
+def touching_pairs(
+    first: np.ndarray, first_keys: np.ndarray, second: np.ndarray, second_keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places in two arrays of x0, y0, x1, y1 of the boxes that touch and share a key."""
+    ours = np.flatnonzero(np.isin(first_keys, second_keys))
+    corners = np.concatenate([first[ours], second]).astype(np.float64)
+    keys = np.concatenate([first_keys[ours], second_keys]).astype(np.int64)
+    order = np.lexsort((corners[:, 0], keys))
+    sweep = (corners[order], keys[order], order < len(ours))
+    pairs = np.empty((2 * len(order), 2), np.int64)
+    if (count := _sweep(*sweep, pairs)) > len(pairs):
+        pairs = np.empty((count, 2), np.int64)
+        _sweep(*sweep, pairs)
+    places = order[pairs[:count]]
+    return ours[places.min(1)], places.max(1) - len(ours)
+
+
+@jit.compiled
+def _sweep(corners: np.ndarray, keys: np.ndarray, is_first: np.ndarray, pairs: np.ndarray) -> int:
+    """Go through the boxes from left to right. Count the pairs, and write those that have room."""
+    count = 0
+    for i in range(len(corners)):
+        top, right, bottom = corners[i, 1], corners[i, 2], corners[i, 3]
+        for j in range(i + 1, len(corners)):
+            if keys[j] != keys[i] or corners[j, 0] > right:
+                break
+            if (is_first[i] != is_first[j]) & (corners[j, 1] <= bottom) & (corners[j, 3] >= top):
+                if count < len(pairs):
+                    pairs[count, 0], pairs[count, 1] = i, j
+                count += 1
+    return count
 
 
 def corners_of(boxes: np.ndarray) -> np.ndarray:
