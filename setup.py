@@ -53,10 +53,11 @@ setup(
     python_requires=">=3.8",
     packages=[*find_packages(include=["yolo_data", "yolo_data.*"]), "yolo_data.configs"],
     package_dir={"yolo_data": "yolo_data", "yolo_data.configs": "configs"},
-    package_data={"yolo_data": ["py.typed"], "yolo_data.configs": ["*.yaml"]},
+    package_data={"yolo_data": ["py.typed", "templates/*.html"], "yolo_data.configs": ["*.yaml"]},
     install_requires=[
         "defusedxml>=0.7.1",
         "fsspec>=2023.12.1",
+        "Jinja2>=3.0.0",
         "llvmlite>=0.39",
         "numba>=0.56.4",
         "numpy>=1.19.5",

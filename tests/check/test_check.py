@@ -134,7 +134,8 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attributes)))
 
     def handle_data(self, data):
-        self.texts.append(data)
+        if data.strip():
+            self.texts.append(data)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -1,23 +1,40 @@
-"""The command `check` as a function."""
+"""Examining a dataset: the function `check`, and the rules that say what is an error."""
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Mapping
+from collections import defaultdict
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 
-from yolo_data.check.findings import checked_kinds
-from yolo_data.check.json_report import as_json
+from yolo_data.check import report as kinds
+from yolo_data.check.coinciding import coinciding_boxes
+from yolo_data.check.leaks import Leak, LeakKind, leaks_between
 from yolo_data.check.page import as_html
-from yolo_data.check.report import DatasetReport, check_dataset, check_indexes
-from yolo_data.check.text import as_text, verdict
+from yolo_data.check.report import DatasetReport, Finding, SplitReport, name_of, parse_kinds
+from yolo_data.check.statistics import box_statistics
+from yolo_data.check.text import as_json, as_text
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import Index, with_joined_classes
+from yolo_data.index import (
+    Index,
+    has_polygons_as_boxes,
+    polygons_as_boxes,
+    shared_images,
+    with_joined_classes,
+)
+from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.parts import SPLITS
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.surveys import decode_each
+from yolo_data.plan import Recipe
+from yolo_data.plan.lost_objects import lost_objects
+from yolo_data.plan.settling import settled
 from yolo_data.reading import WHOLE, Data, read_splits
+from yolo_data.reading.bands import with_notes_for
 from yolo_data.reading.reader import read_split, with_needed_shapes
+from yolo_data.reading.value_range import range_holding
 from yolo_data.storage.archives import checking_once
 from yolo_data.support.log import verbosity
-from yolo_data.support.wording import quoted
+from yolo_data.support.wording import counted, quoted
 
 
 class Report:
@@ -42,7 +59,7 @@ class Report:
         return as_text(self._report)
 
     def __repr__(self) -> str:
-        return f"<Report: {verdict(self._report)}>"
+        return f"<Report: {self._report.verdict}>"
 
     def as_json(self) -> dict[str, Any]:
         """Return what `--json` prints."""
@@ -74,7 +91,7 @@ def check(
         ignore: The kinds of finding that may pass, such as `"near_copies"`.
         verbose: Show progress bars.
     """
-    ignored_kinds = checked_kinds(ignore)
+    ignored_kinds = parse_kinds(ignore)
     settings = loader_settings(cfg).changed({"dataset.train_on_val": True})  # It trains nothing.
     if strict:
         settings = settings.changed({"dataset.strict": True})
@@ -83,7 +100,15 @@ def check(
             return Report(check_dataset(splits, settings, deep, ignored_kinds))
         indexes = _as_loaded(splits, settings)
         data = next(iter(indexes.values()))  # Train, if there is one, decides settings for all.
-        return Report(check_indexes(indexes, [], data, settings, deep, ignored_kinds))
+        return Report(_check_indexes(indexes, [], data, settings, deep, ignored_kinds))
+
+
+def check_dataset(
+    data: Data, settings: Settings, is_deep: bool, ignored_kinds: frozenset[str]
+) -> DatasetReport:
+    """Read all splits of a dataset, and check them."""
+    indexes, absences = read_splits(data, settings.dataset)
+    return _check_indexes(indexes, absences, data, settings, is_deep, ignored_kinds)
 
 
 def _as_loaded(splits: Index | Mapping[str, Index], settings: Settings) -> dict[str, Index]:
@@ -107,3 +132,136 @@ def _as_loaded(splits: Index | Mapping[str, Index], settings: Settings) -> dict[
     if len({index.names for index in shaped}) > 1:
         shaped = with_joined_classes(shaped)
     return dict(zip(indexes, shaped))
+
+
+def _check_indexes(
+    indexes: dict[str, Index],
+    absences: Sequence[str],
+    data: Data,
+    settings: Settings,
+    is_deep: bool,
+    ignored_kinds: frozenset[str],
+) -> DatasetReport:
+    """Check the splits of `data`. `absences` say why any of train and val is missing."""
+    findings = [Finding(kinds.MISSING_SPLIT, absence) for absence in absences]
+    indexes = {name: with_notes_for(index, settings) for name, index in indexes.items()}
+    if WHOLE in indexes:  # Train and test mode both read it, and it is checked once.
+        indexes = {"train": indexes[WHOLE]}
+        is_unsplit = indexes["train"].parts[0].role == "train" and not isinstance(data, Index)
+        if len(indexes["train"].box_rows) and is_unsplit:
+            message = (
+                "The dataset has no splits, so it has no val. Set dataset.val_fraction to make one."
+            )
+            findings.append(Finding(kinds.MISSING_SPLIT, message))
+    splits = []
+    for name, notes in _notes_by_split(indexes).items():
+        try:
+            split_settings = settled(settings, indexes[name], data, name == "train")
+        except DataError as refusal:  # A loader would stop here, and the check goes on.
+            findings.append(Finding(kinds.REFUSED_CONFIG, f"{name}: {refusal}", is_error=True))
+            split_settings = settings
+        splits.append(_check_split(name, indexes[name], notes, split_settings, is_deep))
+    for split in splits:
+        for finding in _findings_in(split, settings.dataset.strict):
+            findings.append(finding._replace(message=f"{split.name}: {finding.message}"))
+    shared = {}
+    for name, index in indexes.items():
+        if name != "train" and "train" in indexes:
+            shared[name] = shared_images(indexes["train"].whole, index.whole)
+    findings += [_shared_images_finding(name, pairs) for name, pairs in shared.items() if pairs]
+    # The search for near copies reads every image, so ignoring them also spares that.
+    leaks = list(leaks_between(indexes, LeakKind.NEAR_COPIES.value not in ignored_kinds))
+    findings += [_leak_finding(leak, settings.dataset.strict) for leak in leaks]
+    return DatasetReport(splits, shared.get("val", []), leaks, is_deep, findings, ignored_kinds)
+
+
+def _notes_by_split(indexes: dict[str, Index]) -> dict[str, list[Note]]:
+    """Give a note on an image to the splits that hold it, and any other to the first that has it.
+
+    The note on shared images is left out, since the report lists those separately.
+    """
+    seen: set[Note] = set()
+    notes: dict[str, list[Note]] = {}
+    for name, index in indexes.items():
+        paths, notes[name] = set(index.paths()), []
+        for note in index.notes:
+            belongs_here = note.image in paths if note.image else note not in seen
+            if belongs_here and note.kind is not Kind.SHARED_IMAGES:
+                notes[name].append(note)
+        seen.update(index.notes)
+    return notes
+
+
+def _check_split(
+    name: str, index: Index, notes: list[Note], settings: Settings, is_deep: bool
+) -> SplitReport:
+    notes = notes + coinciding_boxes(index.whole)
+    if is_deep:
+        notes += _undecodable_images(index, settings)
+    by_kind = defaultdict(list)
+    for note in sorted(notes, key=lambda note: -note.kind.loss.value):
+        by_kind[note.kind].append(note)
+    recipe = Recipe.from_settings(settings, name == "train")
+    samples = [part.value_samples for part in index.parts]
+    return SplitReport(
+        name,
+        index,
+        recipe,
+        box_statistics(index, recipe),
+        dict(by_kind),
+        value_range=settings.dataset.value_range,
+        suggested_range=range_holding(samples) if any(samples) else None,
+    )
+
+
+def _undecodable_images(index: Index, settings: Settings) -> list[Note]:
+    """Decode every image, except those whose bands do not fit, which have a note already."""
+    unfit = {note.path for note in index.notes if note.kind is Kind.BAND_COUNT}
+    decoder = HostDecoder.for_mode(index, settings, is_training=False)
+    failures = decode_each(decoder, "Decoding", lambda image: index.path(image) not in unfit)
+    return [Note(Kind.UNDECODABLE_IMAGE, index.path(image), detail=why) for image, why in failures]
+
+
+def _findings_in(split: SplitReport, is_strict: bool) -> Iterator[Finding]:
+    statistics = split.statistics
+    for kind, notes in split.notes.items():
+        is_error = kind.loss is not Loss.NOTHING or (is_strict and kind not in OF_A_SPLIT)
+        yield Finding(name_of(kind), f"{kind.happened(len(notes))}.", is_error)
+    absent_count = int((statistics.class_counts == 0).sum())
+    if not len(split.index.box_rows):
+        yield Finding(kinds.NO_BOXES, "there are no boxes.", is_error=split.name == "train")
+    elif absent_count:
+        message = f"there is no box for {counted(absent_count, 'class')}."
+        yield Finding(name_of(Kind.LACKING_CLASS), message)
+    if has_polygons_as_boxes(split.index):
+        yield Finding(kinds.POLYGONS_AS_BOXES, polygons_as_boxes(split.index))
+    if split.max_bbox_needed > split.recipe.max_bbox:
+        share = (statistics.boxes_per_sample > split.recipe.max_bbox).mean()
+        yield Finding(
+            kinds.MAX_BBOX,
+            f"{share:.2%} of samples lose boxes. Raise dataset.max_bbox_per_scale from "
+            f"{split.recipe.max_bbox} to {split.max_bbox_needed}.",
+        )
+    for message in lost_objects(split.index, split.recipe):
+        yield Finding(kinds.LOST_OBJECTS, message)
+    if filtered := len(statistics.too_small) + len(statistics.too_thin):
+        yield Finding(
+            kinds.FILTERED_BOXES,
+            f"the box filter always drops {counted(filtered, 'box')}, whatever the zoom. "
+            "Raise model.image_size, set dataset.tile_size, or loosen min_box_side and "
+            "max_box_aspect in dataset.train.",
+        )
+
+
+def _shared_images_finding(split: str, pairs: list[tuple[str, str]]) -> Finding:
+    images = counted(len(pairs), "image")
+    message = f"{split} shares {images} with train, which inflates its scores."
+    if split != "val":  # The report lists those of val in full.
+        message += f" The first is {pairs[0][1]}."
+    return Finding(name_of(Kind.SHARED_IMAGES), message, is_error=True)
+
+
+def _leak_finding(leak: Leak, is_strict: bool) -> Finding:
+    # A model never learns from val, so a leak from there into test does far less harm.
+    is_error = leak.first_split == "train" or is_strict
+    return Finding(leak.kind.value, f"{leak.title}, which inflates its scores.", is_error)

@@ -16,6 +16,7 @@ _IMAGES_PER_CHUNK = 8192
 
 
 def coinciding_boxes(index: Index) -> list[Note]:
+    """Return a note for each pair of boxes that seem to label one object twice."""
     notes = []
     pairs = coinciding_rows(index)
     for (first, second), image_id in zip(pairs.tolist(), index.images_of(pairs[:, 0]).tolist()):
@@ -40,17 +41,18 @@ def coinciding_rows(index: Index) -> np.ndarray:
 
 
 def _pairs(groups: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """Compare each of (n, 4) boxes with its next neighbours in its group, while they are near."""
-    places = 4 * groups + boxes[:, 0] + _SLANT * boxes[:, 1]  # No box reaches into the next group.
-    order = np.argsort(places, kind="stable")
-    places, boxes = places[order], boxes[order]
-    reaches = (1 - LEAST_IOU) * (boxes[:, 2] + _SLANT * boxes[:, 3])
+    """Return (n, 2) positions of twins: boxes of cx, cy, w, h in one group that nearly coincide."""
+    # Groups lie so far apart that no search crosses from one into the next.
+    sort_keys = 4 * groups + boxes[:, 0] + _SLANT * boxes[:, 1]
+    order = np.argsort(sort_keys, kind="stable")
+    sort_keys, boxes = sort_keys[order], boxes[order]
+    radii = (1 - LEAST_IOU) * (boxes[:, 2] + _SLANT * boxes[:, 3])
     positions = np.arange(len(boxes))
-    later_counts = places.searchsorted(places + reaches, "right") - positions - 1
+    later_counts = sort_keys.searchsorted(sort_keys + radii, "right") - positions - 1
     pairs = _first_twins(boxes, positions, later_counts, step=1)
     # A search ends at the first twin, so it may have stopped short of a box that is still alone.
     alone = np.setdiff1d(positions, pairs) if len(pairs) else positions[:0]
-    earlier_counts = positions - places.searchsorted(places - reaches)
+    earlier_counts = positions - sort_keys.searchsorted(sort_keys - radii)
     pairs = np.concatenate([pairs, _first_twins(boxes, alone, earlier_counts, step=-1)])
     return np.asarray(order[pairs])
 
@@ -58,7 +60,10 @@ def _pairs(groups: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 def _first_twins(
     boxes: np.ndarray, searching: np.ndarray, neighbour_counts: np.ndarray, step: int
 ) -> np.ndarray:
-    """Pair boxes with their first twins in one direction, so a pile of them costs one round."""
+    """Pair each `searching` box with its first twin, looking forwards (`step` 1) or backwards (-1).
+
+    Stopping at the first twin makes a pile of equal boxes cost one round.
+    """
     found, distance = [np.empty((0, 2), np.int64)], 1
     while len(searching := searching[neighbour_counts[searching] >= distance]):
         others = searching + step * distance
@@ -76,7 +81,7 @@ def _ious(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _have_other_outlines(index: Index, first: int, second: int) -> bool:
-    """Two crossed ships have one enclosing box, and are still two objects."""
+    """Say whether two objects differ in their outlines, as crossed ships within one box do."""
     geometry = index.geometry
     if not geometry or not geometry.has_outline[[first, second]].all():
         return False

@@ -72,5 +72,6 @@ def leaks_between(indexes: Mapping[str, Index], compares_pixels: bool) -> Iterat
 
 
 def _paths(first: Index, second: Index, positions: np.ndarray) -> list[tuple[str, str]]:
-    in_order = sorted(positions.tolist(), key=lambda pair: pair[::-1])
+    """Turn (n, 2) positions in two indexes into pairs of paths, in the order of the second."""
+    in_order = sorted(positions.tolist(), key=lambda pair: (pair[1], pair[0]))
     return [(first.path(in_first), second.path(in_second)) for in_first, in_second in in_order]

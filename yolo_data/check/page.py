@@ -1,132 +1,190 @@
-"""A report as one HTML page: the verdict, each split and its problems, and then the classes."""
+"""A report as one HTML page. This chooses its pictures, and `templates/check.html` lays it out."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Iterator, Mapping, NamedTuple, Sequence
-from xml.etree.ElementTree import Element
 
 import numpy as np
+from PIL import Image
 
-from yolo_data.check.class_sections import class_sections
 from yolo_data.check.leaks import Leak
-from yolo_data.check.markup import bar, image, page, tag
 from yolo_data.check.pictures import Pictures
 from yolo_data.check.report import DatasetReport, SplitReport
-from yolo_data.check.text import figures, verdict
+from yolo_data.index import Index, with_joined_classes
+from yolo_data.layout.levels import ValueRange
+from yolo_data.support.pages import render_page
+from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import capitalised, counted
 
-_MAX_THUMBNAILS = 12  # For each kind of problem.
-_MAX_ROWS = 500  # The JSON report lists everything.
-
-
-class _Finding(NamedTuple):
-    place: str
-    detail: str
-    image: str
-    box: Sequence[float] = ()
+_MOST_THUMBNAILS = 12  # For each kind of problem.
+_MOST_ROWS = 500  # The JSON report lists everything.
+_MOST_CLASSES = 2000
+_MOST_CROPS, _MOST_CROPS_OF_A_CLASS = 600, 5
 
 
 def as_html(report: DatasetReport) -> str:
-    findings = [tag("li", f"Error: {error}", css="error") for error in report.errors]
-    findings += [tag("li", f"Warning: {warning}", css="warning") for warning in report.warnings]
-    findings += [tag("li", f"Ignored: {message}") for message in report.ignored]
-    content = [
-        tag("p", verdict(report), css="verdict error" if report.errors else "verdict"),
-        tag("ul", *findings),
-    ]
-    for split in report.splits:
-        content += _split_section(split)
-    if report.shared:
-        val = next(split for split in report.splits if split.name == "val")
-        shared = [_Finding(own, f"= {twin}" * (twin != own), own) for twin, own in report.shared]
-        content += [tag("h2", "In both train and val")]
-        content += _problem(val, "Remove each from one split.", shared)
-    for leak in report.leaks:
-        content += _leak_section(leak, {split.name: split for split in report.splits})
-    return page("Dataset check", *content, *class_sections(report.splits))
-
-
-def _split_section(split: SplitReport) -> Iterator[Element]:
-    statistics = split.statistics
-    yield tag("h2", split.name)
-    rows = (tag("tr", tag("th", title), tag("td", text)) for title, text in figures(split).items())
-    yield tag("table", *rows, css="figures")
-    yield tag(
-        "div",
-        _plot("Boxes by size in pixels", statistics.box_sizes, split.name),
-        _plot("Images by their number of boxes", statistics.boxes_per_image, split.name),
-        css="row",
+    splits = {split.name: split for split in report.splits}
+    return render_page(
+        "check.html",
+        report=report,
+        problems={name: list(_problems_in(split)) for name, split in splits.items()},
+        shared=_shared_images(splits["val"], report.shared) if report.shared else None,
+        leaks=[(leak, _leaked_pairs(leak, splits)) for leak in report.leaks],
+        classes=_class_summaries(report.splits),
+        binned=_binned,
+        most_rows=_MOST_ROWS,
+        most_classes=_MOST_CLASSES,
+        most_crops=_MOST_CROPS,
     )
-    for kind, notes in split.notes.items():
-        yield tag("h3", capitalised(kind.happened(len(notes))))
-        findings = [_Finding(note.place, note.detail, note.image, note.box) for note in notes]
-        yield from _problem(split, kind.remedy, findings)
-    if filtered := split.filtered_boxes():
-        yield tag("h3", f"The box filter always drops {counted(len(filtered), 'box')}")
-        findings = [
-            _Finding(b.image, f"{b.class_name}, {b.reason}", b.image, b.box) for b in filtered
-        ]
-        yield from _problem(split, "Raise model.image_size, or loosen the filter.", findings)
 
 
-def _leak_section(leak: Leak, splits: Mapping[str, SplitReport]) -> Iterator[Element]:
-    """Show each pair side by side, without boxes, so that the eye can judge it."""
-    sides = splits[leak.first_split], splits[leak.second_split]
-    pictures = [Pictures(side.index.whole, side.value_range) for side in sides]
-    yield tag("h2", leak.title)
-    yield tag("p", leak.remedy)
-    one_for_each_image = {second: (first, second) for first, second in leak.pairs}
-    shown = []
-    for paths in list(one_for_each_image.values())[:_MAX_THUMBNAILS]:
-        halves = []
-        for side, drawer, path in zip(sides, pictures, paths):
-            if picture := drawer.plain_thumbnail(side.image_ids[path]):
-                caption = tag("figcaption", f"{side.name}: {path.rpartition('/')[2]}")
-                halves.append(tag("figure", image(picture, path), caption))
-        shown.append(tag("div", *halves, css="pair"))
-    yield tag("div", *shown, css="row")
-    yield _listing(leak.pairs)
+@dataclass(frozen=True)
+class _Thumbnail:
+    picture: Image.Image
+    path: str
+    fault: str = ""  # What is wrong with the box that the picture highlights.
+
+    @property
+    def file_name(self) -> str:
+        return self.path.rpartition("/")[2]
 
 
-def _problem(split: SplitReport, remedy: str, findings: Sequence[_Finding]) -> Iterator[Element]:
-    yield tag("p", remedy)
-    yield tag("div", *_thumbnails(split, findings), css="row")
-    yield _listing([(finding.place, finding.detail) for finding in findings])
+class _Case(NamedTuple):
+    """One occurrence of a problem."""
+
+    location: str  # A file, perhaps with a line.
+    detail: str
+    image: str
+    box: Sequence[float] = ()  # cx, cy, w, h, as fractions
 
 
-def _listing(lines: Sequence[tuple[str, str]]) -> Element:
-    rows = (tag("tr", tag("td", left), tag("td", right)) for left, right in lines[:_MAX_ROWS])
-    count = len(lines)
-    title = "Where" if count <= _MAX_ROWS else f"The first {_MAX_ROWS} of {count}"
-    details = tag("details", tag("summary", title), tag("table", *rows))
-    if count <= _MAX_THUMBNAILS:
-        details.set("open", "")
-    return details
+class _Problem(NamedTuple):
+    title: str
+    remedy: str
+    thumbnails: list[_Thumbnail]
+    rows: list[tuple[str, str]]  # The location and the detail of each case.
 
 
-def _thumbnails(split: SplitReport, findings: Sequence[_Finding]) -> Iterator[Element]:
-    shown = {(f.image, *f.box): f for f in findings[:_MAX_ROWS] if f.image in split.image_ids}
-    pictures = Pictures(split.index.whole, split.value_range)
-    for finding in list(shown.values())[:_MAX_THUMBNAILS]:
-        if picture := pictures.thumbnail(split.image_ids[finding.image], finding.box):
-            name = finding.image.rpartition("/")[2]
-            detail = [tag("div", finding.detail, css="error")] if finding.box else []
-            caption = tag("figcaption", tag("div", name), *detail)
-            yield tag("figure", image(picture, finding.image), caption)
+class _ClassSummary(NamedTuple):
+    name: str
+    total: int
+    counts: list[int]  # Its boxes in each split.
+    shares: list[float]  # The same, as fractions of each split's boxes.
+    crops: list[_Thumbnail]
 
 
-def _plot(title: str, values: np.ndarray, css: str) -> Element:
-    """Count values in 0, 1, 2 to 3, 4 to 7, and so on."""
+class _Example(NamedTuple):
+    """A box that the gallery shows."""
+
+    class_id: int
+    split: int
+    image_id: int
+    row: int  # Of the split's `box_rows`.
+
+
+def _binned(values: np.ndarray) -> dict[str, int]:
+    """Count values in the bins 0, 1, 2 to 3, 4 to 7, and so on, from the first bin that has any."""
     counts = np.bincount(np.frexp(np.floor(values))[1])
-    bins = ["0", "1", *(f"{2 ** (n - 1)} to {2**n - 1}" for n in range(2, len(counts)))]
-    rows = [
-        tag(
-            "tr",
-            tag("th", name),
-            tag("td", f"{count:,}", css="number"),
-            bar(count / max(counts), css),
-        )
-        for name, count, is_reached in zip(bins, counts, counts.cumsum())
-        if is_reached
+    labels = ["0", "1", *(f"{2 ** (n - 1)} to {2**n - 1}" for n in range(2, len(counts)))]
+    bins = zip(labels, counts.tolist(), counts.cumsum())
+    return {label: count for label, count, count_so_far in bins if count_so_far}
+
+
+def _problems_in(split: SplitReport) -> Iterator[_Problem]:
+    for kind, notes in split.notes.items():
+        cases = [_Case(note.place, note.detail, note.image, note.box) for note in notes]
+        yield _problem(split, capitalised(kind.happened(len(notes))), kind.remedy, cases)
+    if boxes := split.filtered_boxes():
+        title = f"The box filter always drops {counted(len(boxes), 'box')}"
+        cases = [_Case(b.image, f"{b.class_name}, {b.reason}", b.image, b.box) for b in boxes]
+        yield _problem(split, title, "Raise model.image_size, or loosen the filter.", cases)
+
+
+def _shared_images(val: SplitReport, pairs: Sequence[tuple[str, str]]) -> _Problem:
+    cases = [
+        _Case(val_path, "" if train_path == val_path else f"= {train_path}", val_path)
+        for train_path, val_path in pairs
     ]
-    return tag("div", tag("h3", title), tag("table", *rows), css="plot")
+    return _problem(val, "In both train and val", "Remove each from one split.", cases)
+
+
+def _problem(split: SplitReport, title: str, remedy: str, cases: Sequence[_Case]) -> _Problem:
+    distinct = {(c.image, *c.box): c for c in cases[:_MOST_ROWS] if c.image in split.image_ids}
+    pictures, thumbnails = Pictures(split.index.whole, split.value_range), []
+    for case in list(distinct.values())[:_MOST_THUMBNAILS]:
+        if picture := pictures.thumbnail(split.image_ids[case.image], case.box):
+            thumbnails.append(_Thumbnail(picture, case.image, case.detail if case.box else ""))
+    return _Problem(title, remedy, thumbnails, [(case.location, case.detail) for case in cases])
+
+
+def _leaked_pairs(leak: Leak, splits: Mapping[str, SplitReport]) -> list[dict[str, _Thumbnail]]:
+    """Return each pair's two thumbnails by split. They have no boxes, to be easy to compare."""
+    sides = splits[leak.first_split], splits[leak.second_split]
+    pictures = {side.name: Pictures(side.index.whole, side.value_range) for side in sides}
+    one_for_each_image = {second: (first, second) for first, second in leak.pairs}
+    pairs = []
+    for paths in list(one_for_each_image.values())[:_MOST_THUMBNAILS]:
+        pair = {}
+        for side, path in zip(sides, paths):
+            if picture := pictures[side.name].plain_thumbnail(side.image_ids[path]):
+                pair[side.name] = _Thumbnail(picture, path)
+        pairs.append(pair)
+    return pairs
+
+
+def _class_summaries(splits: Sequence[SplitReport]) -> list[_ClassSummary]:
+    """Return all classes with the commonest first, or none if there is no box."""
+    indexes = with_joined_classes([split.index for split in splits])
+    names = indexes[0].names
+    counts = np.column_stack(  # (classes, splits)
+        [np.bincount(index.box_rows[:, 0].astype(int), minlength=len(names)) for index in indexes]
+    )
+    if not counts.any():
+        return []
+    totals, shares = counts.sum(axis=1), counts / counts.sum(axis=0).clip(min=1)
+    commonest = np.argsort(-totals, kind="stable")
+    shown = commonest[totals[commonest] > 0][:_MOST_CROPS].tolist()
+    crops = _crops_by_class(indexes, splits[0].value_range, shown)
+    return [
+        _ClassSummary(names[n], totals.item(n), counts[n].tolist(), shares[n].tolist(), crops[n])
+        for n in commonest.tolist()
+    ]
+
+
+def _crops_by_class(
+    indexes: Sequence[Index], value_range: ValueRange, classes: list[int]
+) -> defaultdict[int, list[_Thumbnail]]:
+    pictures = [Pictures(index, value_range) for index in indexes]
+    examples = list(_random_examples(indexes, classes))
+    rows_by_image = defaultdict(list)  # So that an image is decoded once.
+    for example in examples:
+        rows_by_image[example.split, example.image_id].append(example.row)
+
+    def crop_image(key: tuple[int, int]) -> dict[int, Image.Image]:
+        split, image_id = key
+        return pictures[split].crops(image_id, rows_by_image[key])
+
+    keys = list(rows_by_image)
+    crops_by_image = dict(zip(keys, list(map_with_progress(crop_image, keys, "Drawing"))))
+    crops = defaultdict(list)
+    for class_id, split, image_id, row in examples:
+        if crop := crops_by_image[split, image_id].get(row):
+            crops[class_id].append(_Thumbnail(crop, indexes[split].path(image_id)))
+    return crops
+
+
+def _random_examples(indexes: Sequence[Index], classes: list[int]) -> Iterator[_Example]:
+    """Pick a few boxes of each class from all splits. One dataset always shows the same ones."""
+    per_class = min(_MOST_CROPS // len(classes), _MOST_CROPS_OF_A_CLASS)
+    starts = np.cumsum([0, *(len(index.box_rows) for index in indexes)])
+    shuffled = np.random.default_rng(0).permutation(starts[-1])
+    class_ids = np.concatenate([index.box_rows[:, 0] for index in indexes])[shuffled].astype(int)
+    order = np.argsort(class_ids, kind="stable")
+    edges = np.searchsorted(class_ids[order], range(len(indexes[0].names) + 1))
+    for class_id in classes:
+        for position in shuffled[order[edges[class_id] : edges[class_id + 1]][:per_class]]:
+            split = int(np.searchsorted(starts, position, "right")) - 1
+            row = int(position - starts[split])
+            yield _Example(class_id, split, int(indexes[split].images_of(row)), row)

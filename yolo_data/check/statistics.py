@@ -13,10 +13,10 @@ from yolo_data.index import Index
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Recipe, Samples
-from yolo_data.plan.cropping import SourceBoxes
+from yolo_data.plan.augment import SourceBoxes
+from yolo_data.plan.image_order import sampling_weights
 from yolo_data.plan.labels import kept_objects
-from yolo_data.plan.shapes.stencils import blank_stencils
-from yolo_data.plan.weights import sampling_weights
+from yolo_data.plan.labels.pasting import blank_stencils
 
 # Whole epochs are planned until one of these three is reached.
 _ENOUGH_EPOCHS, _ENOUGH_SAMPLES, _ENOUGH_BOXES = 300, 20_000, 3_000_000
@@ -43,11 +43,10 @@ def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
     if index.tiling:  # A sliver at the edge of a tile is no fault of the dataset.
         is_whole = index.tiling.has_whole_boxes(slice(None))
         too_small, too_thin = too_small & is_whole, too_thin & is_whole
-    # An image meets itself only in a dataset of fewer images than tiles, or if it is drawn twice.
     ranked = np.sort(per_image)[::-1]
-    busiest = np.resize(
-        ranked[:1] if recipe.balance_classes or index.shares else ranked, recipe.tile_count
-    )
+    if recipe.balance_classes or index.shares:  # Then one image may fill all cells of a sample.
+        ranked = ranked[:1]
+    busiest = np.resize(ranked, recipe.cell_count)  # A very small dataset repeats its images too.
     return BoxStatistics(
         class_counts=np.bincount(index.box_rows[:, 0].astype(int), minlength=len(index.names)),
         boxes_per_image=per_image,
@@ -60,12 +59,12 @@ def box_statistics(index: Index, recipe: Recipe) -> BoxStatistics:
 
 
 def _always_filtered(sides: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-    """Judge (M, 2) sides by the kindest warp that the recipe allows."""
+    """Say which of (M, 2) sides in pixels stay too small, and too thin, under every warp."""
     limits, never = recipe.augmentation, np.zeros(len(sides), bool)
     if not limits or limits.perspective:  # Near the horizon, perspective enlarges anything.
         return never, never
     short, long = np.sort(sides, axis=1).T
-    # A turn or a shear widens a hull by a share of its other side.
+    # A rotation or a shear widens the enclosing box by a share of its other side.
     lean = np.sin(np.radians(min(limits.degrees, 90))) + np.tan(np.radians(limits.shear))
     widest = short * (1 + lean) + long * lean
     is_reshaped = lean or (recipe.fit == "stretch" and (limits.iou_crop or limits.rot90))
@@ -81,10 +80,10 @@ def spread_of(values: np.ndarray) -> dict[str, float]:
 
 
 def simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
-    """Return the number of boxes in each sample, after the filter and before any cut."""
+    """Plan epochs as a loader would, and count each sample's boxes before `max_bbox` cuts any."""
     if not recipe.augmentation:
         return np.diff(index.box_offsets)
-    boxes_per_epoch = max(len(index.box_rows) * recipe.tile_count, 1)
+    boxes_per_epoch = max(len(index.box_rows) * recipe.cell_count, 1)
     epochs = math.ceil(
         min(_ENOUGH_EPOCHS, _ENOUGH_SAMPLES / len(index), _ENOUGH_BOXES / boxes_per_epoch)
     )
@@ -92,16 +91,15 @@ def simulated_counts(index: Index, recipe: Recipe) -> np.ndarray:
     stencil_bytes = recipe.paste_count * recipe.size.width * recipe.size.height // 8
     chunk = min(chunk, max(_MOST_STENCIL_BYTES // max(stencil_bytes, 1), 1))
     weights = sampling_weights(index, recipe, None)
-    boxes, first = SourceBoxes(index.box_rows, index.box_offsets), recipe.in_epoch(0)
+    boxes = SourceBoxes(index.box_rows, index.box_offsets)
+    first_recipe = replace(recipe.in_epoch(0), closing_epoch=None)
     parents = index.tiling.parents if index.tiling else None
-    planner = Planner(
-        index.image_wh, replace(first, closing_epoch=None), 0, weights, parents, boxes
-    )
+    planner = Planner(index.image_wh, first_recipe, 0, weights, parents, boxes)
     plans = planner.batches(EpochShare(len(index), 1), epoch=0, step=0, at_a_time=chunk)
     plans = itertools.islice(plans, epochs * math.ceil(len(index) / chunk))
-    return np.concatenate([_counts(plan.samples, index, recipe) for plan in plans])
+    return np.concatenate([_box_counts(plan.samples, index, recipe) for plan in plans])
 
 
-def _counts(samples: Samples, index: Index, recipe: Recipe) -> np.ndarray:
+def _box_counts(samples: Samples, index: Index, recipe: Recipe) -> np.ndarray:
     stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
     return kept_objects(samples, index, recipe, stencils).kept.counts

@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 
-from yolo_data.check import as_html, as_json, as_text, check_dataset
-from yolo_data.check.findings import checked_kinds
+from yolo_data.check.checking import check_dataset
+from yolo_data.check.page import as_html
+from yolo_data.check.report import parse_kinds
+from yolo_data.check.text import as_json, as_text
 from yolo_data.cli import options, output
 from yolo_data.reading import roots_of
 
@@ -18,7 +20,7 @@ def execute(arguments: argparse.Namespace) -> int:
     data, page = options.required_data(arguments), None
     if arguments.html is not None:
         page = output.chosen_file(arguments.html, roots_of(data, "train", settings.dataset))
-    report = check_dataset(data, settings, arguments.deep, checked_kinds(arguments.ignore))
+    report = check_dataset(data, settings, arguments.deep, parse_kinds(arguments.ignore))
     if page:
         with output.writing(page):
             page.write_text(as_html(report), encoding="utf-8")

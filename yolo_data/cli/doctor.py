@@ -15,12 +15,12 @@ import torch
 
 from yolo_data import __version__
 from yolo_data.batch import Batch
+from yolo_data.batch.conversion import as_levels
 from yolo_data.cli import loaders, options
 from yolo_data.config import Settings
 from yolo_data.devices.choice import Fallback, chosen_device, why_no_gpu
 from yolo_data.devices.trials import Agreement, Tolerance, worst_failure
 from yolo_data.errors import DataWarning
-from yolo_data.layout.conversion import as_levels
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.loader import Loader
 from yolo_data.reading import Data

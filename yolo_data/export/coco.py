@@ -19,11 +19,9 @@ from yolo_data.export.contents import (
     rounded,
     stated_channels,
 )
-from yolo_data.index import Index, difficult_rows
+from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.geometry import Skeleton
-from yolo_data.index.marks import ANY_CLASS
-from yolo_data.index.marks_in_use import marks_of
-from yolo_data.index.parts import NO_CLASS
+from yolo_data.index.parts import ANY_CLASS, NO_CLASS
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco import key_of, read_document
 from yolo_data.reading.formats.coco.document import in_order_of_ids

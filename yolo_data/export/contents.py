@@ -11,9 +11,7 @@ from typing import Mapping, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError, StorageError
-from yolo_data.index import Index
-from yolo_data.index.choosing.classes import renumbered
-from yolo_data.index.choosing.subsets import taken
+from yolo_data.index import Index, renumbered, taken
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.parts import NO_CLASS, OWN_FILE, Part
 from yolo_data.reading.reader import read_part, with_geometry

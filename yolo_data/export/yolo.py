@@ -20,8 +20,7 @@ from yolo_data.export.contents import (
     stated_channels,
 )
 from yolo_data.index import Index, difficult_rows, marks_of
-from yolo_data.index.geometry import boxes_fit_outlines
-from yolo_data.index.geometry.record import Skeleton
+from yolo_data.index.geometry import Skeleton, boxes_fit_outlines
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco.originals import region_count
 from yolo_data.support import limits

@@ -19,7 +19,7 @@ from yolo_data.detect.evaluation.geometry import (
 )
 from yolo_data.detect.evaluation.shapes import Runs, mask_tools
 from yolo_data.errors import DataError
-from yolo_data.index.tiling.record import Tiling
+from yolo_data.index import Tiling
 
 Shapes = Dict[str, Any]  # Of one detection, with COCO's keys.
 _OUTWARDS = np.array([-1, -1, 1, 1])  # For x0, y0, x1, y1.

@@ -17,7 +17,7 @@ from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
 from yolo_data.imaging.headers import Header
 from yolo_data.index import Index
-from yolo_data.index.geometry.record import points_in, polygons_in
+from yolo_data.index.geometry import points_in, polygons_in
 from yolo_data.index.parts import NO_CLASS, CocoIds, Part
 from yolo_data.reading.formats.coco import Document, key_of, read_document, true_boxes
 from yolo_data.reading.formats.coco.lvis import LvisRules, is_lvis, lvis_rules
