@@ -21,7 +21,7 @@ from harness.timing import in_new_process
 
 from yolo_data import open_index
 from yolo_data.export import export
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 METRICS = ("mAP50", "mAP50-95")
 TASKS = {  # The end of its model's name, and the letter of its own metric.

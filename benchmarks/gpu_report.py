@@ -20,7 +20,7 @@ from typing import NamedTuple
 import torch
 from harness.tables import hardware, usable_cores
 
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 ROOT = Path(__file__).parent.parent
 _LINES_OF_ERRORS = 30

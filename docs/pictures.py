@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL import Image
 
 from yolo_data import Loader
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 FOLDER = Path(__file__).with_name("images")
 SIDE, GAP = 400, 8

@@ -21,7 +21,7 @@ from tests.service.serving import local_batches
 from yolo_data import DataError, DataWarning
 from yolo_data.detect import Evaluator
 from yolo_data.integrations.ultralytics import trainer_for
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
 OWN_LOSSES = {"detect": "box", "segment": "seg", "pose": "pose", "obb": "box"}

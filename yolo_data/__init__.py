@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from yolo_data.errors import DataError, DataWarning
-from yolo_data.support.lazy_names import lazy_names
+from yolo_data.support.imports import lazy_names
 
 if TYPE_CHECKING:
     from yolo_data.batch import Batch

@@ -32,8 +32,9 @@ from yolo_data.order.ranks import Order, Ranks
 from yolo_data.order.share import EpochShare, Position
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, open_for_mode
-from yolo_data.support.arguments import checked_mode, thread_count, whole_number
+from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.log import inform, verbosity
+from yolo_data.support.parallel import thread_count
 from yolo_data.support.wording import quoted
 
 

@@ -21,7 +21,7 @@ from PIL import Image
 from cases.bench import Bench, Comparison
 from yolo_data import multimodal
 from yolo_data.multimodal import synthetic
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 
 def stored_records(folder) -> list[bytes]:

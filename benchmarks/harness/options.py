@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.peer import keep_offline
 from harness.tables import hardware
 from harness.timing import share_imports
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 _SYNTHETIC_IMAGES, _TINY_IMAGES = 128, 16
 _SHARED = {  # What each option says, and its value with --tiny.

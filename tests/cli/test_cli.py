@@ -11,7 +11,7 @@ from yolo_data import DataError, open_index
 from yolo_data.batch.drawing import draw_sheet
 from yolo_data.cli import bench, main, preview, run
 from yolo_data.storage.cache_folder import written_once
-from yolo_data.storage.synthetic import synthetic_dataset
+from yolo_data.synthetic import synthetic_dataset
 
 PIPELINE_ONLY = ["model.strides", "[]"]  # The model refuses this at once, and `run` goes on.
 

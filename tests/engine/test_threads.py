@@ -110,7 +110,7 @@ def test_the_next_epoch_is_made_ahead_by_the_same_threads(data):
 def test_only_a_loader_that_decodes_has_a_thread_to_spare(
     data, monkeypatch, cache, workers, expected
 ):
-    monkeypatch.setattr("yolo_data.support.arguments.usable_cores", lambda: 2)
+    monkeypatch.setattr("yolo_data.support.parallel.usable_cores", lambda: 2)
     with Loader(data, config(cache_data=cache), device="cpu", num_workers=workers) as loader:
         list(loader)
         assert sum("read" not in thread.name for thread in loader_threads()) == expected

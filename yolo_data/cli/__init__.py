@@ -11,7 +11,7 @@ from typing import Any, Sequence
 
 from yolo_data.cli.parser import build_parser
 from yolo_data.errors import DataError
-from yolo_data.support.extras import MissingExtraError
+from yolo_data.support.imports import MissingExtraError
 from yolo_data.support.wording import printable
 
 _INTERRUPTED = 130  # What a shell reports for Ctrl-C.

@@ -19,7 +19,7 @@ from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.redaction import redacted
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.cores import usable_cores
+from yolo_data.support.parallel import usable_cores
 
 _SYNTHETIC_IMAGES = 1024
 _MB = 1e6

@@ -12,7 +12,7 @@ from yolo_data.cli.options import micro_batch_size
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
 from yolo_data.multimodal import BatchLoader, open_pipeline
-from yolo_data.support.cores import usable_cores
+from yolo_data.support.parallel import usable_cores
 
 
 @dataclass(frozen=True)

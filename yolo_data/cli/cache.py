@@ -17,11 +17,11 @@ from yolo_data.index.parts import SPLITS
 from yolo_data.pixels import disk_cache
 from yolo_data.reading import cache_file, label_cache, paths_in
 from yolo_data.reading.locating import found_sources, innermost
-from yolo_data.storage import archives, host_lock
+from yolo_data.storage import archives
 from yolo_data.storage.archives import versions
-from yolo_data.storage.cache_folder import cache_folder, disk_bytes
-from yolo_data.storage.synthetic import is_synthetic_dataset
+from yolo_data.storage.cache_folder import LOCK_PATTERN, cache_folder, disk_bytes
 from yolo_data.support.defaults import SPLIT_OF_MODE
+from yolo_data.synthetic import is_synthetic_dataset
 
 # Only our own names may match, since `cache_path` may be a folder that holds other files.
 _FILE_NAME = re.compile(r"(?:[0-9a-f]{24}|[0-9a-f]{16}-[0-9a-f]{16})\.v\d+\.[\w.]+")
@@ -72,7 +72,7 @@ def execute(arguments: argparse.Namespace) -> None:
         count, total = count + 1, total + size
     if arguments.action == "clear" and not arguments.data:
         for folder in folders:
-            for lock in _named(folder, host_lock.PATTERN, _LOCK_NAME):
+            for lock in _named(folder, LOCK_PATTERN, _LOCK_NAME):
                 _remove(lock)
     verb = "Removed" if arguments.action == "clear" else "Found"
     print(f"{verb} {count} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")

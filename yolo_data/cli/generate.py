@@ -7,9 +7,9 @@ import argparse
 from yolo_data.export import export
 from yolo_data.export.exporting import new_folder
 from yolo_data.reading import open_index
-from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import printable
+from yolo_data.synthetic import synthetic_dataset
 
 _VAL_SHARE = 5  # One image in this many.
 

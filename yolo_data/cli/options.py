@@ -7,8 +7,8 @@ import os
 
 from yolo_data.config import KEYS, Settings, load_config, settings_of
 from yolo_data.errors import DataError
-from yolo_data.storage.synthetic import synthetic_dataset
 from yolo_data.support.arguments import checked_mode, whole_number
+from yolo_data.synthetic import synthetic_dataset
 
 
 def take_words(arguments: argparse.Namespace, words: list[str]) -> None:

@@ -10,9 +10,8 @@ from PIL import Image
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.storage.cache_folder import cache_folder, make_private_folder
 from yolo_data.storage.paths import dataset_holding, real_path
-from yolo_data.storage.private_folders import make_private_folder
 from yolo_data.storage.textfiles import StrPath
 
 

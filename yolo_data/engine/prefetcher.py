@@ -17,7 +17,7 @@ from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, closed_loader_error
 from yolo_data.order.share import Position
 from yolo_data.storage.retries import POLL_SECONDS
-from yolo_data.support.threads import join_within
+from yolo_data.support.parallel import join_within
 
 _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
 _REST_SECONDS = 10.0  # Between passes. After that long, starting afresh costs 1% of the time.

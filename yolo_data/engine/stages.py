@@ -28,7 +28,7 @@ from yolo_data.pixels.pool import EmptySlots, ImagePool, Lease
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.plan import Planner, Recipe, Samples
 from yolo_data.redaction import redacted_cause
-from yolo_data.support.extras import MissingExtraError
+from yolo_data.support.imports import MissingExtraError
 
 STAGES = ("plan", "read", "decode", "render")
 

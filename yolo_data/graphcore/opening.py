@@ -20,7 +20,7 @@ from yolo_data.reading.opening import open_for_mode
 from yolo_data.reading.value_range import with_value_range
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.paths import is_http, public_part
-from yolo_data.storage.synthetic import synthetic_jpeg
+from yolo_data.synthetic import synthetic_jpeg
 
 
 def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> Index:

@@ -22,7 +22,7 @@ from yolo_data.imaging.pillow_formats import (
 )
 from yolo_data.imaging.tiffs import ROW_BY_PAGE, Tiff, is_tiff, read_tiff, with_plain_tags
 from yolo_data.support import limits
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 
 class _InMemory(io.RawIOBase):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import quoted
 
 __all__ = ["hook_for"]

@@ -19,7 +19,7 @@ from yolo_data.order.ranks import Order, Ranks
 from yolo_data.order.share import DealtShare, Position
 from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.extras import MissingExtraError
+from yolo_data.support.imports import MissingExtraError
 
 _Task = Tuple[int, np.ndarray]  # An epoch, and the indices of one batch.
 _BAD_INPUT = (DataError, MissingExtraError, pickle.UnpicklingError)

@@ -16,8 +16,8 @@ import torch
 from yolo_data.layout.padding import length_mask, pad_rows
 from yolo_data.multimodal.captions.writer import write_caption_arrow
 from yolo_data.storage.cache_folder import written_once
-from yolo_data.storage.synthetic import synthetic_dataset
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
+from yolo_data.synthetic import synthetic_dataset
 
 _VERSION = 1  # Part of each folder's name. Raise it when the data changes.
 _WORDS = ("a", "the", "is", "two", "red", "dog", "kite", "man", "on", "yes", "no", "what", "there")

@@ -6,7 +6,7 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.redaction import redacted_cause
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 _CLIP_CLASSES = {"clip": "CLIPTokenizer", "clip-fast": "CLIPTokenizerFast"}
 

@@ -14,8 +14,7 @@ import numpy as np
 import psutil
 import torch
 
-from yolo_data.storage.cache_folder import disk_bytes
-from yolo_data.storage.private_folders import make_private_folder
+from yolo_data.storage.cache_folder import disk_bytes, make_private_folder
 
 GB = 1e9
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.

@@ -25,7 +25,7 @@ import numpy as np
 
 from yolo_data.errors import warn
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
-from yolo_data.storage.private_folders import make_private_folder
+from yolo_data.storage.cache_folder import make_private_folder
 
 FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PATTERN = "pixels/*.v*.pixels"

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from yolo_data.devices.backends import Backend, sleep_until_done
-from yolo_data.support.cores import usable_cores
+from yolo_data.support.parallel import usable_cores
 
 LIBRARY = "nvidia.nvimgcodec"
 

@@ -13,7 +13,7 @@ from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.plan.recipe import Recipe
 from yolo_data.storage.containers import ByteRanges, RowGroup
-from yolo_data.support.torch_types import is_tensor
+from yolo_data.support.imports import is_tensor
 
 _RUN_LENGTH = 64  # Users' runs rest on it, so no release may change it.
 _TOLERATED_REREADS = 4

@@ -18,7 +18,7 @@ from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
 from yolo_data.support import limits
-from yolo_data.support.extras import MissingExtraError
+from yolo_data.support.imports import MissingExtraError
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
 

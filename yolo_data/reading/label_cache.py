@@ -26,11 +26,10 @@ from yolo_data.reading.scan import scan
 from yolo_data.reading.source import Source, inputs_of, listing_of
 from yolo_data.reading.stamps import Stamps, digest_of, packed, unpacked_paths
 from yolo_data.storage import array_files, files
+from yolo_data.storage.cache_folder import host_lock
 from yolo_data.storage.files import Journal, recording, summary_of
-from yolo_data.storage.host_lock import host_lock
-from yolo_data.support.fingerprint import digest
+from yolo_data.support.fingerprint import digest, evenly_spaced
 from yolo_data.support.parallel import map_with_progress
-from yolo_data.support.probing import evenly_spaced
 
 PATTERN = "journals/*.v[0-9]*"
 _FEW = 1000  # Files. A trusted cache is still checked against lists and folders as short as this.

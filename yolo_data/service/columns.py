@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.service.protocol import UnavailableError
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 # The receiver joins each message's pieces in a new buffer. One this small stays in the processor's
 # cache and is reused by malloc, which makes it cheaper than a whole batch that is not copied again.

@@ -27,7 +27,7 @@ from yolo_data.service.protocol import (
     encoded,
 )
 from yolo_data.storage.textfiles import parse_json
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import printable
 
 _GRPC_OPTIONS = [("grpc.enable_http_proxy", 0)]  # A proxy set for downloads is not for batches.

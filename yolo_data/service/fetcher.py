@@ -16,7 +16,7 @@ from yolo_data.service.dispatch import Claim, Dispatch
 from yolo_data.service.protocol import Ticket, UnavailableError
 from yolo_data.service.receiver import Receiver
 from yolo_data.service.server_group import RETRY_SECONDS, ServerGroup
-from yolo_data.support.threads import join_within
+from yolo_data.support.parallel import join_within
 
 _STOP_SECONDS = 2.0  # A call to a server that hangs is left to reach its deadline.
 _RECHECK_SECONDS = 1.0  # Time alone can end a server's rest.

@@ -11,9 +11,8 @@ from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.storage import files
 from yolo_data.storage.containers import RowGroup
 from yolo_data.storage.files import watching
-from yolo_data.support.fingerprint import fingerprint_of
+from yolo_data.support.fingerprint import evenly_spaced, fingerprint_of
 from yolo_data.support.parallel import map_with_progress
-from yolo_data.support.probing import evenly_spaced
 
 _PROBED_IMAGES = 64
 _PROBED_BYTES = 2**19  # Of each, from its middle.

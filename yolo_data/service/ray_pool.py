@@ -22,7 +22,7 @@ from yolo_data.service.served_data import ServedData
 from yolo_data.service.server_group import Locator
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.extras import MissingExtraError, import_extra
+from yolo_data.support.imports import MissingExtraError, import_extra
 from yolo_data.support.log import verbosity
 
 

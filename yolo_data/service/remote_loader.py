@@ -27,7 +27,7 @@ from yolo_data.service.receiver import Receiver
 from yolo_data.service.server_group import Locator, ServerGroup
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode, positive_number, whole_number
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
 

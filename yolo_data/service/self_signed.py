@@ -6,7 +6,7 @@ import datetime
 import ipaddress
 
 from yolo_data.service.access import Certificate
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 _CLOCK_SKEW = datetime.timedelta(days=1)
 _LIFETIME = datetime.timedelta(days=3650)  # Its key is never stored, so it ends with the server.

@@ -21,8 +21,9 @@ from yolo_data.reading import Data, check_val_mode, open_for_mode
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.service.file_digest import digest_of_files
 from yolo_data.service.protocol import Description, SampleOptions
-from yolo_data.support.arguments import checked_mode, thread_count
+from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform
+from yolo_data.support.parallel import thread_count
 
 
 class ServedData:

@@ -30,7 +30,7 @@ from yolo_data.service.protocol import (
     request_in,
 )
 from yolo_data.service.served_data import ServedData
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.log import inform
 
 arrow = import_extra("pyarrow", "service")

@@ -6,12 +6,10 @@ and the last holds a checksum of each of the others. Each starts at a multiple o
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import mmap
 import os
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any, Sequence
@@ -19,12 +17,13 @@ from typing import Any, Sequence
 import numpy as np
 import psutil
 
+from yolo_data.storage.cache_folder import make_private_folder
 from yolo_data.storage.paths import parents
-from yolo_data.storage.private_folders import make_private_folder
+from yolo_data.support.atomic import written_atomically
 
 _ALIGNMENT = 64
 _LEAST_MAPPED_BYTES = 2**24
-# There another host may replace the file, and a process that had mapped it would be killed.
+# On these, another host may replace the file, and a process that had mapped it would be killed.
 _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse", "9p")
 
 
@@ -37,7 +36,7 @@ def load(file: Path) -> tuple[Any, list[np.ndarray]]:
     """Raises OSError, ValueError or whatever else numpy makes of a damaged file."""
     with open(file, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        if size >= _LEAST_MAPPED_BYTES and _is_on_own_drive(file):
+        if size >= _LEAST_MAPPED_BYTES and _is_on_local_drive(file):
             # Private, so that the arrays count as writable and no loop is compiled a second time.
             content: Any = mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_COPY)
         else:
@@ -51,26 +50,20 @@ def load(file: Path) -> tuple[Any, list[np.ndarray]]:
             arrays.append(array.reshape(shape))
             start = stream.tell() + array.nbytes
             start += -start % _ALIGNMENT
-    header, *rest, checksums = arrays
-    if checksums.tolist() != _checksums([header, *rest]):
+    header, *contents, checksums = arrays
+    if checksums.tolist() != _checksums([header, *contents]):
         raise ValueError("wrong checksum")
-    return json.loads(header.tobytes()), rest
+    return json.loads(header.tobytes()), contents
 
 
 def save(file: Path, header: Any, arrays: Sequence[np.ndarray]) -> None:
     parts = [np.frombuffer(json.dumps(header).encode(), np.uint8)]
     parts += map(np.ascontiguousarray, arrays)
-    partial = file.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        make_private_folder(file.parent)
-        with open(partial, "wb") as stream:
-            for array in (*parts, np.array(_checksums(parts))):
-                stream.write(bytes(-stream.tell() % _ALIGNMENT))
-                np.save(stream, array, allow_pickle=False)
-        os.replace(partial, file)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    make_private_folder(file.parent)
+    with written_atomically(file) as draft, open(draft, "wb") as stream:
+        for array in (*parts, np.array(_checksums(parts))):
+            stream.write(bytes(-stream.tell() % _ALIGNMENT))
+            np.save(stream, array, allow_pickle=False)
 
 
 def _checksums(parts: Sequence[np.ndarray]) -> list[int]:
@@ -80,7 +73,8 @@ def _checksums(parts: Sequence[np.ndarray]) -> list[int]:
     ]
 
 
-def _is_on_own_drive(file: Path) -> bool:
+def _is_on_local_drive(file: Path) -> bool:
     kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
-    kind = next((kinds[up] for up in parents(os.path.realpath(file)) if up in kinds), "")
+    folders = parents(os.path.realpath(file))
+    kind = next((kinds[folder] for folder in folders if folder in kinds), "")
     return not kind.startswith(_SHARED_FILE_SYSTEMS)

@@ -1,16 +1,26 @@
-"""Where caches live."""
+"""The cache folder: where it is, keeping it private, and taking turns to write in it."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import shutil
+import socket
+import stat
 import sys
-import tempfile
+import threading
+import zlib
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Callable
+from typing import IO, Callable, Iterator
 
 from yolo_data.errors import DataError
-from yolo_data.storage.private_folders import close_to_others, make_private_folder
+from yolo_data.support.atomic import written_atomically
+from yolo_data.support.log import logger
+
+_OTHER_USERS = stat.S_IRWXG | stat.S_IRWXO
+LOCK_PATTERN = "locks/*.????????.lock"
+_NOTICE_SECONDS = 30.0
 
 
 def cache_folder(cache_path: str = "") -> Path:
@@ -18,7 +28,7 @@ def cache_folder(cache_path: str = "") -> Path:
     chosen = cache_path or os.environ.get("YOLO_DATA_CACHE")
     if not chosen:
         folder = user_cache_folder() / "yolo_data"
-        close_to_others(folder)
+        _close_to_others(folder)
         return folder
     return Path(os.path.abspath(os.path.expanduser(chosen)))
 
@@ -41,11 +51,9 @@ def written_once(name: str, write: Callable[[Path], object], needed_file: str = 
                 return folder
             shutil.rmtree(folder, ignore_errors=True)
         make_private_folder(folder.parent)
-        with tempfile.TemporaryDirectory(".partial", dir=folder.parent) as scratch:
-            partial = Path(scratch, "data")
-            partial.mkdir()
-            write(partial)
-            partial.rename(folder)
+        with written_atomically(folder) as draft:
+            draft.mkdir()
+            write(draft)
     except OSError as error:
         if not os.path.exists(folder / needed_file):  # Else another process was faster.
             raise DataError(
@@ -58,3 +66,51 @@ def written_once(name: str, write: Callable[[Path], object], needed_file: str = 
 def disk_bytes(file: Path) -> int:
     """Return what a file really takes, which for a sparse one is less than its size."""
     return file.lstat().st_blocks * 512
+
+
+def make_private_folder(folder: Path) -> None:
+    """Make a folder that other users cannot open, since caches hold labels and pixels.
+
+    A folder that exists keeps its permissions, so that its owner can choose to share it.
+    """
+    folder.mkdir(stat.S_IRWXU, parents=True, exist_ok=True)
+
+
+def _close_to_others(folder: Path) -> None:
+    with suppress(OSError):  # It is not there yet, or is read-only, or is another user's.
+        mode = stat.S_IMODE(folder.stat().st_mode)
+        if mode & _OTHER_USERS:
+            folder.chmod(mode & ~_OTHER_USERS)
+
+
+@contextmanager
+def host_lock(cache: Path, name: str) -> Iterator[IO[bytes] | None]:
+    """Make the processes of one host take turns, so that one does the work that all of them need.
+
+    Give the lock's file, in which a holder may leave a message for the next. A kill frees the lock.
+    Where the cache folder cannot be written or locked, give None. Work is then only done twice.
+    """
+    host = zlib.crc32(os.fsencode(socket.gethostname()))  # Hosts may share a cache folder.
+    path = cache / "locks" / f"{name}.{host:08x}.lock"
+    held = None
+    with ExitStack() as stack:
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(open(path, "a+b", buffering=0))
+            _wait_for(file, path)
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A fork would keep it past `close`.
+            held = file
+        yield held
+
+
+def _wait_for(file: IO[bytes], path: Path) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        message = "Waiting for another process that is opening the same data, and holds %s."
+        notice = threading.Timer(_NOTICE_SECONDS, logger.warning, [message, path])
+        notice.start()
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        finally:
+            notice.cancel()

@@ -1,13 +1,26 @@
-"""Things that hold many images. An index gives each image an offset and a length in one."""
+"""Files that hold many images, such as tars and Parquet files.
+
+An index gives each image an offset and a length in its container.
+"""
 
 from __future__ import annotations
 
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, Sequence
+from typing import Any, Iterator, Protocol, Sequence
 
+from yolo_data.errors import DataError
 from yolo_data.storage import files
-from yolo_data.storage.parquet import opened_parquet
+from yolo_data.storage.files import Storage
+from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.retries import damage_error
+from yolo_data.support.imports import MissingExtraError, import_extra
+
+# Older ones cannot check pages, and most of them unpickle a type that a file describes.
+_OLDEST_VERSION = 15
+_LEAST_READ = 2**16
+_PREFIX_BYTES = 64
+_MASK_RUNS = "counts"  # pycocotools encodes these as bytes.
 
 
 class Container(Protocol):
@@ -67,3 +80,81 @@ class RowGroup:
         if rows[-1] >= len(whole):
             raise damage_error("its file has changed since the dataset was scanned")
         return [whole[row].as_py() or b"" for row in rows]
+
+
+class Parquet:
+    def __init__(self, file: RangeFile) -> None:
+        self._file = file
+        self._reader = import_extra("pyarrow.parquet", "parquet").ParquetFile(
+            file, pre_buffer=False, page_checksum_verification=True
+        )
+        self.group_count = self._reader.num_row_groups
+        self.metadata = self._reader.metadata.metadata or {}
+        self._leaves = list(self._reader.schema)
+
+    def binary_columns(self) -> list[str]:
+        """Return the dotted paths of the columns that hold one string of bytes in each row."""
+        return [
+            leaf.path for leaf in self._leaves if _is_binary(leaf) and not leaf.max_repetition_level
+        ]
+
+    def rows(self, group: int) -> list[dict[str, Any]]:
+        """Return all of a row group's values but the strings of bytes that may be images."""
+        leaves = enumerate(self._leaves)
+        columns = [
+            place for place, leaf in leaves if not _is_binary(leaf) or leaf.name == _MASK_RUNS
+        ]
+        table = self._reader.reader.read_row_group(group, columns, use_threads=False)
+        table.validate(full=True)
+        return table.to_pylist() or [{}] * self._reader.metadata.row_group(group).num_rows
+
+    def images(self, group: int, column: str) -> Any:
+        """Return a binary column as an Arrow array."""
+        table = self._reader.read_row_group(group, [column], use_threads=False)
+        return table.flatten().column(0)
+
+    def byte_count(self, group: int, column: str) -> int:
+        return int(self._chunk(group, column).total_uncompressed_size)
+
+    def offsets_of(self, images: Sequence[bytes], group: int, column: str) -> list[int] | None:
+        """Find images in the file itself, where they lie as they are unless it is compressed."""
+        chunk = self._chunk(group, column)
+        if chunk.compression != "UNCOMPRESSED":
+            return None
+        start = chunk.dictionary_page_offset or chunk.data_page_offset
+        self._file.seek(start)
+        stored, offsets, end = self._file.read(chunk.total_compressed_size), [], 0
+        for image in images:
+            at = stored.find(len(image).to_bytes(4, "little") + image[:_PREFIX_BYTES], end) + 4
+            if image and (at < 4 or not stored.startswith(image, at)):
+                return None
+            offsets.append(start + at)
+            end = at + len(image) if image else end
+        return offsets
+
+    def _chunk(self, group: int, column: str) -> Any:
+        place = [leaf.path for leaf in self._leaves].index(column)
+        return self._reader.metadata.row_group(group).column(place)
+
+
+@contextmanager
+def opened_parquet(path: str, size: int, storage: Storage | None = None) -> Iterator[Parquet]:
+    """Whatever pyarrow finds wrong with the file becomes a lasting OSError."""
+    arrow = import_extra("pyarrow", "parquet")
+    if int(arrow.__version__.partition(".")[0]) < _OLDEST_VERSION:
+        raise MissingExtraError(
+            f"pyarrow {arrow.__version__} cannot read Parquet files safely. Upgrade it: "
+            "pip install 'yolo_data[parquet]'"
+        )
+    with RangeFile(path, size, _LEAST_READ, storage) as file:
+        try:
+            yield Parquet(file)
+        except DataError:
+            raise
+        except (arrow.ArrowException, OSError, ValueError, IndexError, OverflowError) as error:
+            reason = str(error).partition("\n")[0].rstrip(". ")
+            raise damage_error(f"it is not a whole Parquet file ({reason})") from None
+
+
+def _is_binary(leaf: Any) -> bool:
+    return bool(leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE")

@@ -1,4 +1,4 @@
-"""Checking the numbers that users pass as arguments."""
+"""Checking the arguments that users pass."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.support.cores import usable_cores
 from yolo_data.support.wording import quoted
 
 
@@ -30,16 +29,10 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def thread_count(num_workers: int | None, most_by_default: int) -> int:
-    if num_workers is None:
-        num_workers = min(most_by_default, usable_cores())
-    return max(whole_number("num_workers", num_workers, 0), 1)
-
-
 def checked_mode(mode: Any, *others: str) -> str:
     """Return `train`, `test` or one of `others`. Val mode makes the batches of test mode."""
     choices = ("train", "test", "val", *others)
     if not isinstance(mode, str) or mode not in choices:
-        *first, last = map(repr, choices)
-        raise DataError(f"mode must be {', '.join(first)} or {last}, not {quoted(mode)}.")
+        *leading, last = map(repr, choices)
+        raise DataError(f"mode must be {', '.join(leading)} or {last}, not {quoted(mode)}.")
     return "test" if mode == "val" else mode

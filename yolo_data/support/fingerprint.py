@@ -1,11 +1,14 @@
-"""Digests, for a loader's state and for the names of caches."""
+"""Cheap stand-ins for large data: digests, and evenly spaced samples."""
 
 from __future__ import annotations
 
 import hashlib
-from typing import Iterable
+import math
+from typing import Iterable, Sequence, TypeVar
 
 import numpy as np
+
+Item = TypeVar("Item")
 
 
 def fingerprint_of(*arrays: np.ndarray) -> str:
@@ -25,3 +28,9 @@ def fingerprint_of_items(items: Iterable[object]) -> str:
 
 def digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def evenly_spaced(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Return at most `most` items, starting with the first."""
+    step = max(math.ceil(len(items) / most), 1)
+    return items[::step]

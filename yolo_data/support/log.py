@@ -1,25 +1,32 @@
-"""The package's logger, whose messages show by default, and how one call is made quiet."""
+"""The package's logger and progress bars, which show by default, and how to silence a call."""
 
 from __future__ import annotations
 
 import logging
 import sys
+import threading
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Iterator
+from typing import Any, Iterator
+
+from tqdm import tqdm
 
 from yolo_data.redaction import redacted
-from yolo_data.support.context import holding
 
 logger = logging.getLogger("yolo_data")
+# Like a log level, this changes no result. It is per thread, so that one quiet loader does not
+# silence another.
 _is_silenced = ContextVar("is_silenced", default=False)
 
 
 @contextmanager
 def verbosity(verbose: bool) -> Iterator[None]:
     """Without `verbose`, hide this thread's summaries and progress bars. Warnings still show."""
-    with holding(_is_silenced, _is_silenced.get() or not verbose):
+    token = _is_silenced.set(_is_silenced.get() or not verbose)
+    try:
         yield
+    finally:
+        _is_silenced.reset(token)
 
 
 def is_verbose() -> bool:
@@ -48,3 +55,23 @@ def _redact(record: logging.LogRecord) -> bool:
 logger.addFilter(_redact)
 logger.addHandler(_DefaultHandler())
 logger.setLevel(logger.level or logging.INFO)  # The program may have set one before the import.
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # tqdm's monitor is a thread that outlives the bar.
+
+
+_Bar.set_lock(threading.RLock())  # tqdm's default is a process lock, which needs /dev/shm.
+
+
+def progress_bar(title: str, total: int | None, unit: str = " images") -> Any:
+    """Return a bar that appears only once the work has taken a while."""
+    return _Bar(
+        total=total,
+        desc=title,
+        unit=unit,
+        unit_scale=unit == "B",
+        delay=0.5,
+        mininterval=0.5,
+        disable=not is_verbose(),
+    )

@@ -34,25 +34,26 @@ def quoted(value: Any) -> str:
 
 
 def listed(items: Sequence[str], most: int = 5) -> str:
-    """Join the first items of a list, and count the rest."""
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    """Join the first items of a list, and count the others."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
 
 
 def printable(text: str) -> str:
     """Drop credentials, and escape what would break a line or steer a terminal."""
     text = redacted(text)
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"{count} {noun}"
     ending = "es" if noun.endswith(("s", "x", "ch")) else "s"
-    return f"{count} {noun}{ending if count != 1 else ''}"
+    return f"{count} {noun}{ending}"
 
 
 def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    """Capitalise the first letter. `str.capitalize` would also lower all the others."""
     return text[:1].upper() + text[1:]

@@ -16,7 +16,7 @@ import numpy as np
 
 from yolo_data.detect.evaluation.overlaps import Pairs
 from yolo_data.devices import jit
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 _GROUP_SIZE = 8  # In pairs. Smaller groups are put together, since each has a fixed cost.
 _LONE_FOUND, _LONE_TRUE, _FIRST_GROUP = range(3)  # Two groups hold all that overlaps nothing.

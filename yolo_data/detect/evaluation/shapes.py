@@ -14,7 +14,7 @@ from yolo_data.plan.labels.polygons import tightest_angle
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels.coordinates import rotated_outline
 from yolo_data.reading.labels.drawn import NO_GEOMETRY
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 _PIXELS_AT_A_TIME = 2**23
 _COLUMN_STEP = 2**32  # More than any image's height.

@@ -11,7 +11,7 @@ from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError
 from yolo_data.index import mirrored_pairs
 from yolo_data.integrations.albumentations import hook_for
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.log import inform
 from yolo_data.support.wording import listed, quoted
 

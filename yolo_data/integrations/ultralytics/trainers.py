@@ -10,7 +10,7 @@ from yolo_data.integrations.ultralytics.arguments import (
     spare_sided_classes,
 )
 from yolo_data.integrations.ultralytics.batches import TrainingBatches
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.log import inform
 from yolo_data.support.wording import listed, quoted
 

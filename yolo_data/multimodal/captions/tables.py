@@ -10,7 +10,7 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.storage.drive import refuse_special_file
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import quoted
 
 VERSION_KEY, VERSION = b"yolo_data.captions.version", b"1"  # Other tools' files have none.

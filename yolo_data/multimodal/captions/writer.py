@@ -13,8 +13,8 @@ from yolo_data.multimodal.captions.tables import VERSION, VERSION_KEY
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.storage.files import read_bytes
 from yolo_data.storage.textfiles import StrPath
-from yolo_data.support.extras import import_extra
-from yolo_data.support.progress import progress_bar
+from yolo_data.support.imports import import_extra
+from yolo_data.support.log import progress_bar
 
 _ROWS_AT_A_TIME = 256  # Bounds the memory that writing takes.
 _CELL_BYTES = 2**31 - 2  # The most that a binary value in Arrow may have.

@@ -11,7 +11,7 @@ from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.redaction import redacted_cause
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.progress import progress_bar
+from yolo_data.support.log import progress_bar
 from yolo_data.support.wording import quoted
 
 Tokenize = Callable[[str], Sequence[int]]

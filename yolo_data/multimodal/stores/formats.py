@@ -13,7 +13,7 @@ from yolo_data.errors import DataError
 from yolo_data.storage.files import read_text
 from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support import limits
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 
 def read_json(path: StrPath, kind: type = dict) -> Any:

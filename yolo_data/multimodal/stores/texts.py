@@ -13,7 +13,7 @@ from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.stores.formats import msgpack_map, read_counts, read_json
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 
 
 class TxtTokLmdb:

@@ -18,7 +18,7 @@ from yolo_data.storage.files import (
     in_working_folder,
 )
 from yolo_data.storage.paths import is_url, public_part, resolved
-from yolo_data.support.probing import evenly_spaced
+from yolo_data.support.fingerprint import evenly_spaced
 from yolo_data.support.remembering import remembered
 
 _FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|[A-Za-z][\w+.-]+:/")

@@ -15,7 +15,7 @@ from yolo_data.storage.files import (
     head_of,
     is_folder,
 )
-from yolo_data.support.probing import evenly_spaced
+from yolo_data.support.fingerprint import evenly_spaced
 from yolo_data.support.wording import listed
 
 

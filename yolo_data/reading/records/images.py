@@ -23,8 +23,7 @@ from yolo_data.storage.files import with_retries
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
 from yolo_data.storage.retries import damage_error
 from yolo_data.support import limits
-from yolo_data.support.extras import import_extra
-from yolo_data.support.torch_types import is_tensor
+from yolo_data.support.imports import import_extra, is_tensor
 from yolo_data.support.wording import quoted
 
 _PIXEL_TYPES = (np.uint8, np.uint16, np.int16, np.float32)

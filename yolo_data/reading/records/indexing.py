@@ -29,9 +29,9 @@ from yolo_data.storage import files, stores
 from yolo_data.storage.files import watching, with_retries
 from yolo_data.storage.paths import is_url, public_part
 from yolo_data.storage.retries import DEFAULT_SECONDS
+from yolo_data.support.imports import is_iterable_dataset
 from yolo_data.support.log import verbosity
 from yolo_data.support.parallel import map_with_progress
-from yolo_data.support.torch_types import is_iterable_dataset
 from yolo_data.support.wording import counted, listed, quoted
 
 _UNREAD = (0, 0)  # In place of a version.

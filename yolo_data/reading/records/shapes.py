@@ -11,7 +11,7 @@ from yolo_data.errors import DataError
 from yolo_data.reading.formats.coco.masks import outline_of
 from yolo_data.reading.labels.drawn import ObjectGeometry
 from yolo_data.reading.labels.tracing import from_mask
-from yolo_data.support.torch_types import is_tensor
+from yolo_data.support.imports import is_tensor
 from yolo_data.support.wording import counted, quoted
 
 

@@ -14,7 +14,7 @@ import requests
 from yolo_data.errors import DataError, StorageError
 from yolo_data.storage.paths import public_part
 from yolo_data.storage.stores.protocol import is_busy
-from yolo_data.support.progress import progress_bar
+from yolo_data.support.log import progress_bar
 
 _TIMEOUT_SECONDS = 30  # For connecting, and for each silence.
 _PAUSES = (1.0, 4.0)  # Before the second attempt, and the third. Progress starts the count again.

@@ -17,9 +17,9 @@ from yolo_data.storage.archives import legacy
 from yolo_data.storage.archives.holds import Hold, exclusive
 from yolo_data.storage.archives.unpack import unpack
 from yolo_data.storage.archives.versions import Versions, is_legacy
+from yolo_data.storage.cache_folder import make_private_folder
 from yolo_data.storage.files import watching, with_retries
 from yolo_data.storage.paths import Link, is_http, is_url, public_part
-from yolo_data.storage.private_folders import make_private_folder
 from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.stores import store_of
 from yolo_data.support.context import holding

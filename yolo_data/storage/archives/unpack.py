@@ -17,7 +17,7 @@ from typing import IO, Any, Callable, Iterator, NamedTuple
 from yolo_data.errors import DataError
 from yolo_data.storage.tars import whole_members
 from yolo_data.support import limits
-from yolo_data.support.progress import progress_bar
+from yolo_data.support.log import progress_bar
 
 # zipfile raises RuntimeError for a password, and for a method of compression that it lacks.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error)

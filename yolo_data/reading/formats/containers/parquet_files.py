@@ -14,8 +14,7 @@ from yolo_data.reading.discovery.folders import is_image_name
 from yolo_data.reading.formats import hugging_face
 from yolo_data.reading.formats.containers.contents import Contents, Member
 from yolo_data.reading.formats.shapes import ImageShapes
-from yolo_data.storage.containers import ByteRanges, Container, RowGroup
-from yolo_data.storage.parquet import Parquet, opened_parquet
+from yolo_data.storage.containers import ByteRanges, Container, Parquet, RowGroup, opened_parquet
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.wording import listed
 

@@ -13,7 +13,7 @@ from yolo_data.reading.formats.yolo.poses import guessed_pose_length
 from yolo_data.reading.labels.coordinates import numbers
 from yolo_data.storage.files import head_of, read_text
 from yolo_data.support import limits
-from yolo_data.support.probing import evenly_spaced
+from yolo_data.support.fingerprint import evenly_spaced
 from yolo_data.support.wording import listed
 
 _PROBES, _PROBE_BYTES = 100, 8192
