@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import operator
 import warnings
-import weakref
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Callable, Generator, Sequence
+from typing import Any, Callable, Sequence
 
 import numpy as np
 import torch
 
 from yolo_data.batch import Batch
 from yolo_data.config import Config, Settings, config_of, loader_settings
-from yolo_data.devices.choice import Fallback, chosen_device
+from yolo_data.devices.choice import Fallback
 from yolo_data.devices.trials import Agreement
 from yolo_data.engine.assembly import assemble
 from yolo_data.engine.builder import refuse_oversized_settings
@@ -22,37 +21,22 @@ from yolo_data.engine.hook import Hook
 from yolo_data.engine.identity import identity_of
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.prefetcher import Prefetcher
-from yolo_data.engine.prefetching_loader import CopyableLoader, Lookahead, Unchanging
+from yolo_data.engine.prefetching_loader import Lookahead, PrefetchingLoader, SharedByCopies
 from yolo_data.engine.problems import ProblemReporter
 from yolo_data.engine.schedule import decoding_lead
-from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, DataWarning
 from yolo_data.index import Index, summarise
-from yolo_data.order.ranks import Order, Ranks
-from yolo_data.order.share import EpochShare, Position
+from yolo_data.order.ranks import Ranks
+from yolo_data.order.share import EpochShare
+from yolo_data.order.state import Identity
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, open_for_mode
-from yolo_data.support.arguments import checked_mode, whole_number
+from yolo_data.support.arguments import check_function, checked_mode, whole_number
 from yolo_data.support.log import inform, verbosity
 from yolo_data.support.parallel import thread_count
-from yolo_data.support.wording import quoted
 
 
-@dataclass(frozen=True, eq=False)
-class _Arguments(Unchanging):
-    """A loader's arguments, with nothing left to read or to look up."""
-
-    index: Index
-    settings: Settings
-    is_training: bool
-    share: EpochShare
-    seed: int
-    device: torch.device
-    augment: Hook | None
-    image_weights: np.ndarray | None = None  # (N,) float64
-
-
-class Loader(CopyableLoader[Batch]):
+class Loader(PrefetchingLoader):
     """Iterates over one epoch of fixed-shape batches at a time, made ahead on threads.
 
     Args:
@@ -73,10 +57,10 @@ class Loader(CopyableLoader[Batch]):
             if the group is made later, or else in the environment. Test mode divides the data only
             if you pass both.
         image_weights: For train mode, a number for each image of the index. An epoch
-            keeps its length, and draws images in proportion.
+            keeps its length, and picks images in proportion.
         augment: Called as `augment(image, labels, rng)` on the loader's threads, for each finished
             sample. It takes and returns an (H, W, C) array, and (n, 5) rows of a class from 0 and
-            cx, cy, w, h as fractions. Draw from `rng` alone, and resuming stays exact.
+            cx, cy, w, h as fractions. Resuming stays exact if `rng` is all its randomness.
         transform: Takes each Batch, on the caller's thread. Its result is what is handed out.
         verbose: Log a summary of the dataset, and show progress bars while it is read.
 
@@ -84,7 +68,7 @@ class Loader(CopyableLoader[Batch]):
         DataError: For bad input of any kind.
     """
 
-    _WORKING_PARTS = ("_stages", "_problems", "_lookahead", "_finalizer")
+    _NOT_COPIED = ("_stages",)
 
     def __init__(
         self,
@@ -104,28 +88,28 @@ class Loader(CopyableLoader[Batch]):
         verbose: bool = True,
     ) -> None:
         is_training = checked_mode(mode) == "train"
-        super().__init__(is_training, transform)
-        if augment is not None and not callable(augment):
-            raise DataError(f"augment must be a function, not {quoted(augment)}.")
+        ranks = Ranks.find(rank, world_size, is_training)
+        super().__init__(is_training, ranks, seed, transform, device)
+        if augment is not None:
+            check_function("augment", augment)
         settings = loader_settings(cfg)
         if batch_size is None:
             batch_size = settings.model.micro_batch_size
-        batch_size, seed = whole_number("batch_size", batch_size, 1), whole_number("seed", seed, 0)
-        self._threads = thread_count(num_workers, settings.system.num_workers)
-        self._may_add_thread = num_workers is None and self._threads < settings.system.num_workers
-        self._ranks = ranks = Ranks.find(rank, world_size, is_training)
-        self._asked_device = device
-        device = chosen_device(device)
-        refuse_oversized_settings(settings, batch_size, device)
+        batch_size = whole_number("batch_size", batch_size, 1)
+        threads = thread_count(num_workers, settings.system.num_workers)
+        may_add_thread = num_workers is None and threads < settings.system.num_workers
+        refuse_oversized_settings(settings, batch_size, self.device)
 
         with verbosity(verbose):
             index = open_for_mode(data, settings, is_training)
             check_val_mode(index, data, mode)
         with verbosity(verbose and ranks.rank == 0):
             settings = settled(settings, index, data, is_training, image_weights)
+        arguments = _Arguments(index, settings, augment, image_weights, threads, may_add_thread)
+        self._loader_arguments = arguments
         share = EpochShare(len(index), batch_size, ranks.rank, ranks.world_size)
-        arguments = _Arguments(index, settings, is_training, share, seed, device, augment)
-        self._make_working_parts(arguments, image_weights)
+        self._assemble(share, self.device)
+        # The weights have been checked by now, and the caller may write to its array later.
         self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
         if verbose and ranks.rank == 0 and not ranks.awaits_group:
             summary = summarise(index, settings.dataset.train if is_training else None)
@@ -141,21 +125,6 @@ class Loader(CopyableLoader[Batch]):
         """A frozen copy of the settings that it reads, with all that the dataset decided."""
         return config_of(self._loader_arguments.settings)
 
-    @property
-    def device(self) -> torch.device:
-        """Where the batches lie."""
-        return self._stages.backend.device
-
-    @property
-    def batch_size(self) -> int:
-        """The samples per batch on this rank."""
-        return self._stages.share.batch_size
-
-    @property
-    def boxes_cut(self) -> int:
-        """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
-        return self._problems.boxes_cut
-
     def sample(self, i: int) -> Batch:
         """Return the sample that image `i` of `index` leads in this epoch, as a batch of one.
 
@@ -168,91 +137,66 @@ class Loader(CopyableLoader[Batch]):
         spec = replace(stages.builder.spec, batch_size=1)
         maker = OnDemand(stages.decoder, stages.recipe, spec, self._loader_arguments.augment)
         delivery = maker.made(samples)
-        ProblemReporter(self.index, spec.max_bbox, len(self.index.whole), stages.decoder).report(
-            delivery
-        )
+        ProblemReporter.for_decoder(stages.decoder, spec.max_bbox).report(delivery)
         return delivery.batch.to(self.device)
 
     def diagnostics(self) -> Diagnostics:
         """Say which decoder and renderer are in use, and how long each stage has taken so far."""
-        return Diagnostics.of(self._stages, self._threads)
-
-    def close(self) -> None:
-        """Stop the threads and free their memory. Batches already handed out stay valid."""
-        self._finalizer()
-
-    @property
-    def _epoch_share(self) -> EpochShare:
-        return self._stages.share
-
-    def _about(self) -> str:
-        spec = self._stages.builder.spec
-        mode, shape = (
-            "train" if spec.is_training else "test",
-            "x".join(map(str, spec.images.shape[1:])),
-        )
-        return (
-            f": {mode} mode, {spec.task.task}, {shape} on {self.device}, from {self.index.origin}"
+        stages = self._stages
+        return Diagnostics(
+            renderer=stages.builder.renderer.name,
+            decoder=(stages.gpu_decoder or stages.decoder).name,
+            renderer_obstacle=stages.render_fallback,
+            decoder_obstacle=stages.decode_fallback,
+            stage_seconds=dict(stages.clock.seconds),
+            gpu_decoded_share=stages.clock.gpu_decoded_share,
+            batches_ahead=decoding_lead(stages, self._thread_count()),
+            trials=stages.trials,
         )
 
-    def _batches(self, start: Position) -> Generator[Batch, None, None]:
-        return self._lookahead.batches(start)
-
-    def _epoch_order(self) -> Order:
-        index, arguments = self.index, self._loader_arguments
-        seed = arguments.seed if arguments.is_training else None
-        return Order(index.origin, len(index), index.fingerprint, self.batch_size, seed)
-
-    def _take_ranks(self, ranks: Ranks) -> bool:
-        share = replace(self._stages.share, rank=ranks.rank, world_size=ranks.world_size)
-        device = self.device
-        if device.type == "cuda":  # A rank chooses its GPU as it joins the group.
-            device = chosen_device(self._asked_device)
-        if not self._finalizer.alive or (share, device) == (self._stages.share, self.device):
-            return False
-        close_old_parts = self._finalizer
-        self._loader_arguments = replace(self._loader_arguments, share=share, device=device)
-        self._remake_working_parts(self.boxes_cut)
-        close_old_parts()  # Last, so that the new parts find the cache still in memory.
-        return True
-
-    def _run(self) -> dict[str, Any]:
+    def _identity(self) -> Identity:
         return identity_of(self._stages)
 
-    def _make_working_parts(self, arguments: _Arguments, image_weights: Any) -> None:
-        index, settings, share = arguments.index, arguments.settings, arguments.share
-        is_training, seed, device = arguments.is_training, arguments.seed, arguments.device
-        self._stages = assemble(
-            index,
-            settings,
-            is_training,
-            share,
-            seed,
-            device,
-            self._threads,
-            image_weights,
-            arguments.augment,
-        )
-        self._problems = ProblemReporter(
-            index, settings.dataset.max_bbox_per_scale, len(index.whole), self._stages.decoder
-        )
-        # Training follows a validation, and needs the GPU's memory more than the next one does.
-        is_brief = not is_training and self._stages.pools_on_gpu
-        stop = share.steps if is_brief else None
-        # Each decode ends with a wait for the GIL, and one more thread keeps the cores busy then.
-        has_extra_thread = self._may_add_thread and not self._stages.is_all_cached
-        threads = self._threads + 1 if has_extra_thread else self._threads
-        prefetcher_at = partial(Prefetcher, self._stages, thread_count=threads, stop=stop)
-        self._lookahead = Lookahead(prefetcher_at, share.steps, self._problems)
-        self._finalizer = weakref.finalize(self, _shut_down, self._lookahead, self._stages)
+    def _source_and_fingerprint(self) -> tuple[str, str]:
+        return self.index.origin, self.index.fingerprint
 
-    def _remake_working_parts(self, boxes_cut: int) -> None:
-        arguments = self._loader_arguments
-        chosen_device(arguments.device)  # A pickle may be loaded on a host without that GPU.
+    def _repr_details(self) -> str:
+        spec = self._stages.builder.spec
+        mode = "train" if self._is_training else "test"
+        shape = "x".join(map(str, spec.images.shape[1:]))
+        origin = self.index.origin
+        return f": {mode} mode, {spec.task.task}, {shape} on {self.device}, from {origin}"
+
+    def _restart(self, share: EpochShare, device: torch.device) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)
-            self._make_working_parts(arguments, arguments.image_weights)
-        self._problems.boxes_cut = boxes_cut
+            self._assemble(share, device)
+
+    def _assemble(self, share: EpochShare, device: torch.device) -> None:
+        arguments = self._loader_arguments
+        self._stages = stages = assemble(
+            arguments.index,
+            arguments.settings,
+            self._is_training,
+            share,
+            self._seed,
+            device,
+            arguments.threads,
+            arguments.image_weights,
+            arguments.augment,
+        )
+        # Training follows a validation, and needs the GPU's memory more than the next one does.
+        stop = share.steps if stages.pools_on_gpu and not self._is_training else None
+        new_prefetcher = partial(Prefetcher, stages, thread_count=self._thread_count(), stop=stop)
+        problems = ProblemReporter.for_decoder(stages.decoder, stages.builder.spec.max_bbox)
+        self._start(Lookahead(new_prefetcher, problems, stages.free_memory), share, device)
+
+    def _thread_count(self) -> int:
+        arguments = self._loader_arguments
+        # Each decode ends with a wait for the GIL, and one more thread keeps the cores busy then.
+        if arguments.may_add_thread and not self._stages.is_all_cached:
+            return arguments.threads + 1
+        return arguments.threads
 
 
 @dataclass(frozen=True)
@@ -268,27 +212,20 @@ class Diagnostics:
     batches_ahead: int  # The most batches whose images are decoded before they are asked for.
     trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
 
-    @classmethod
-    def of(cls, stages: Stages, threads: int) -> Diagnostics:
-        return cls(
-            renderer=stages.builder.renderer.name,
-            decoder=(stages.gpu_decoder or stages.decoder).name,
-            renderer_obstacle=stages.render_fallback,
-            decoder_obstacle=stages.decode_fallback,
-            stage_seconds=dict(stages.clock.seconds),
-            gpu_decoded_share=stages.clock.gpu_decoded_share,
-            batches_ahead=decoding_lead(stages, threads),
-            trials=stages.trials,
-        )
+
+@dataclass(frozen=True, eq=False)
+class _Arguments(SharedByCopies):
+    """The arguments from which a Loader assembles its stages, with nothing left to read."""
+
+    index: Index
+    settings: Settings
+    augment: Hook | None
+    image_weights: Sequence[float] | np.ndarray | torch.Tensor | None
+    threads: int
+    may_add_thread: bool  # The number of threads is the default, and is limited by the cores.
 
 
 def _copied(image_weights: Any) -> np.ndarray | None:
-    """The caller may write to its own weights later. They have been checked by now."""
     if isinstance(image_weights, torch.Tensor):
         image_weights = image_weights.detach().cpu().double().numpy()
     return None if image_weights is None else np.array(image_weights, np.float64)
-
-
-def _shut_down(lookahead: Lookahead, stages: Stages) -> None:
-    lookahead.close()
-    stages.free_memory()

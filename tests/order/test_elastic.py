@@ -54,7 +54,7 @@ def check_a_chain(make, samples_of, seed, legs=4):
         assert states == [state] * world
         left = without(left, seen, most_fill=steps_left * size * world - len(left))
         if taken is None:
-            assert not left and (state["epoch"], state["step"], state["version"]) == (2, 0, 1)
+            assert not left and (state["epoch"], state["step"], state["version"]) == (2, 0, 2)
             return
 
 

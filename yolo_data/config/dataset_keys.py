@@ -98,6 +98,7 @@ class TrainSettings:
                 else None
             ),
         ),
+        is_strong=True,
     )
     mosaic_jitter: float = key(
         0.0,
@@ -138,12 +139,14 @@ class TrainSettings:
         "times as wide and high.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
+        is_strong=True,
     )
     iou_crop: float = key(
         0.0,
         "The probability of SSD's [random crop](augmentation.md#the-detr-recipe) around the boxes.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
+        is_strong=True,
     )
     shear: float = key(0.0, "Shear each axis by up to this many degrees.", below(45), IF_AUGMENTING)
     translate: float = key(
@@ -170,6 +173,7 @@ class TrainSettings:
         "warp. Its weight is drawn from Beta(32, 32). The boxes of both stay.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
+        is_strong=True,
     )
     copy_paste: float = key(
         0.0,
@@ -177,6 +181,7 @@ class TrainSettings:
         "image.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
+        is_strong=True,
     )
     copy_paste_mode: str = key(
         "other",
@@ -190,6 +195,7 @@ class TrainSettings:
         "The probability of pasting a rectangle of another image.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
+        is_strong=True,
     )
     hsv_h_gain: float = key(
         0.5, "Multiply the hue by 1 ± this. Hue wraps around.", FRACTION, IF_AUGMENTING
@@ -207,6 +213,7 @@ class TrainSettings:
         "(augmentation.md#the-detr-recipe).",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
+        is_strong=True,
     )
     gray: float = key(
         0.0, "The probability of turning a sample grey.", FRACTION, IF_AUGMENTING_AND_CHANGED

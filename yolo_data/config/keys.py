@@ -86,6 +86,7 @@ class Key:
     saved: Saved | None
     value_type: ValueType
     auto: float | None  # What `auto` stands for until the dataset decides, if the key takes it.
+    is_strong: bool  # It is a strong augmentation, which `close_mosaic` turns off.
 
     def checked(self, name: str, value: Any) -> Any:
         """Return `value` as this key's type, or raise a DataError that names the key."""
@@ -113,10 +114,11 @@ def key(
     saved: Saved | None = None,
     value_type: ValueType | None = None,
     auto: float | None = None,
+    is_strong: bool = False,
 ) -> Any:
     """Declare a key. Its type is that of its default, and a list's default is a tuple."""
     value_type = value_type or TYPE_BY_DEFAULT[type(default)]
-    declared = Key(default, meaning, allowed, saved, value_type, auto)
+    declared = Key(default, meaning, allowed, saved, value_type, auto, is_strong)
     return field(default=default, metadata={"key": declared})
 
 

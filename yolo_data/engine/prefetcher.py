@@ -69,7 +69,7 @@ class Prefetcher:
         self.position = self.position.advanced(self._stages.share.steps)
         return result._replace(batch=self._stages.backend.hand_over(result.batch, result.mark))
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         """Wait for the next pass. Memory on a GPU is given back if that does not come soon."""
         if self._has_end:
             self.stop()

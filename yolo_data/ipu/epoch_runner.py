@@ -10,7 +10,7 @@ import torch
 
 from yolo_data.errors import DataError
 from yolo_data.order.share import Position
-from yolo_data.order.state import STATE_KEYS, saved_state
+from yolo_data.order.state import Identity, identity_in, saved_state
 
 
 class CheckedBatch(NamedTuple):
@@ -33,13 +33,12 @@ class EpochRunner:
         if not self.steps:
             raise DataError(f"The loader has no batches of {batch_size} samples.")
         state = loader.state_dict() if hasattr(loader, "state_dict") else None
-        is_ours = isinstance(state, Mapping) and state.keys() >= STATE_KEYS
-        self.state: Mapping[str, Any] | None = state if is_ours else None
+        self.state: Mapping[str, Any] | None = state if identity_in(state) else None  # If ours.
 
-    def batches(self, run: dict[str, Any], start: Position) -> Generator[CheckedBatch, None, None]:
-        """Yield an epoch from `start` on. A loader of ours refuses a `run` that is not its own."""
+    def batches(self, identity: Identity, start: Position) -> Generator[CheckedBatch, None, None]:
+        """Yield an epoch from `start` on. A loader of ours checks that `identity` is its own."""
         if self.state:
-            self._loader.load_state_dict(saved_state(run, start))
+            self._loader.load_state_dict(saved_state(identity, start))
         elif hasattr(self._loader, "set_epoch"):
             self._loader.set_epoch(start.epoch)
         elif hasattr(getattr(self._loader, "sampler", None), "set_epoch"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from contextlib import closing
 from functools import partial
 from typing import Any, Callable, Generator, Sequence
@@ -13,15 +12,17 @@ import torch
 from yolo_data.batch import Batch
 from yolo_data.config import Config, loader_settings
 from yolo_data.engine.hook import Hook
-from yolo_data.errors import DataError, closed_loader_error
+from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.ipu.epoch_runner import EpochRunner
+from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
 from yolo_data.ipu.options import loader_keywords, options_from_config
-from yolo_data.ipu.ring import ChildDataset, Ring
+from yolo_data.ipu.ring import ChildDataset, ChildMessage, Ring
 from yolo_data.loader import Loader
 from yolo_data.order.epoch_loader import EpochLoader
-from yolo_data.order.share import EpochShare, Position
+from yolo_data.order.share import Position
+from yolo_data.order.state import Identity, identity_in
 from yolo_data.reading import Data
+from yolo_data.support.arguments import check_function
 from yolo_data.support.wording import quoted
 
 
@@ -39,33 +40,29 @@ class WrappedLoader(EpochLoader[Any]):
         if not isinstance(borrowed, (list, tuple)):
             raise DataError(f"borrowed must be a list of keys, not {quoted(borrowed)}.")
         borrowed = tuple(borrowed)
-        if not callable(make_loader):
-            raise DataError(
-                f"make_loader must be a function that makes a loader, not {quoted(make_loader)}. "
-                "Use functools.partial."
-            )
+        check_function(
+            "make_loader",
+            make_loader,
+            "a function that makes a loader, such as a functools.partial",
+        )
         self._options, self._micro_batch_size = options, micro_batch_size
         self._keywords = loader_keywords(options, micro_batch_size)
         self._boxes_cut = 0
         # Even when a child will make its own, so that bad input is reported here and now.
         self._source = make_loader(**self._keywords)
         self._runner = EpochRunner(self._source, self.batch_size, borrowed)
+        self._share = self._source._share if isinstance(self._source, EpochLoader) else None
         state = self._runner.state
-        self._identity = dict(state["run"]) if state else self._outline()
-        super().__init__(is_training=self._identity.get("mode") == "train")
+        self._source_identity = identity_in(state) or self._identity_of_foreign_loader()
+        super().__init__(is_training=self._source_identity.get("mode") == "train")
         if state:
             self.load_state_dict(state)
         self._ring: Ring | None = None
         if asynchronous:
             self._runner.close()
-            self._ring = Ring(
-                options,
-                ChildDataset(make_loader, self._keywords, self._identity, borrowed),
-                len(self),
-            )
-        self._finalizer = weakref.finalize(
-            self, self._ring.stop if self._ring else self._runner.close
-        )
+            dataset = ChildDataset(make_loader, self._keywords, self._source_identity, borrowed)
+            self._ring = Ring(options, dataset, len(self))
+        self._call_on_close(self._ring.stop if self._ring else self._runner.close)
 
     @property
     def options(self) -> Any:
@@ -86,16 +83,7 @@ class WrappedLoader(EpochLoader[Any]):
         """The number of batches in a whole epoch, which is the same in every process."""
         return self._runner.steps
 
-    def close(self) -> None:
-        """Stop the child process or the threads. Batches already handed out stay as they are."""
-        self._finalizer()
-
-    @property
-    def _epoch_share(self) -> EpochShare | None:
-        return self._source._epoch_share if isinstance(self._source, EpochLoader) else None
-
     def _batches(self, start: Position) -> Generator[Any, None, None]:
-        self._check_open()
         if loader_keywords(self._options, self._micro_batch_size) != self._keywords:
             raise DataError(
                 "The options' batch size or processes have changed since the loader was made. "
@@ -106,30 +94,26 @@ class WrappedLoader(EpochLoader[Any]):
                 self._boxes_cut += delivery.boxes_cut
                 yield delivery.batch
 
-    def _deliveries(self, start: Position) -> Generator[Any, None, None]:
+    def _deliveries(self, start: Position) -> Generator[CheckedBatch | ChildMessage, None, None]:
         if self._ring is None:
-            yield from self._runner.batches(self._identity, start)
+            yield from self._runner.batches(self._source_identity, start)
             return
         self._ring.forget_a_dead_child()
         for step in range(start.step, len(self)):
             self._check_open()
             yield self._ring.take(start._replace(step=step))
 
-    def _run(self) -> dict[str, Any]:
-        return dict(self._identity)
+    def _identity(self) -> Identity:
+        return dict(self._source_identity)
 
-    def _outline(self) -> dict[str, Any]:
-        """Name what can be known of a loader that has no state of ours."""
+    def _identity_of_foreign_loader(self) -> Identity:
+        """Return the little that is known of a loader from another library."""
         return {
             "loader": type(self._source).__name__,
             "steps": len(self),
             "batch_size": self.batch_size,
             "world_size": self._keywords["world_size"],
         }
-
-    def _check_open(self) -> None:
-        if not self._finalizer.alive:
-            raise closed_loader_error()
 
 
 class IpuLoader(WrappedLoader):
@@ -215,7 +199,7 @@ def wrap(
         micro_batch_size: The samples that the model's own code sees at a time.
         asynchronous: Make batches in PopTorch's child process.
         borrowed: The parts of a batch that are too large to copy out of that process's memory: keys
-            of a dict, names of fields, or places in a list. They last only until the next batch
+            of a dict, names of fields, or positions in a list. They last only until the next batch
             is taken.
     """
     return WrappedLoader(make_loader, options, micro_batch_size, asynchronous, borrowed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import pickle
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Callable, Generator, Mapping, Tuple
 
@@ -15,8 +15,9 @@ from torch.utils.data import DataLoader
 
 from yolo_data.errors import DataError
 from yolo_data.order.epoch_loader import EpochLoader, unchanged
-from yolo_data.order.ranks import Order, Ranks
+from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import DealtShare, Position
+from yolo_data.order.state import Identity
 from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.imports import MissingExtraError
@@ -37,6 +38,8 @@ class BatchLoader(EpochLoader[Any]):
         rank, world_size: As for `Loader`, where `shuffle` stands for train mode.
     """
 
+    _share: DealtShare
+
     def __init__(
         self,
         dataset: Any,
@@ -49,13 +52,12 @@ class BatchLoader(EpochLoader[Any]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        super().__init__(is_training=shuffle)
+        ranks = Ranks.find(rank, world_size, shuffle)
+        super().__init__(bool(shuffle), ranks, seed)
         if not len(dataset):
             raise DataError("The dataset is empty.")
         batch_size = whole_number("batch_size", batch_size, 1)
-        self._ranks = ranks = Ranks.find(rank, world_size, shuffle)
         self._share = DealtShare(len(dataset), batch_size, ranks.rank, ranks.world_size)
-        self._seed, self._shuffles = whole_number("seed", seed, 0), bool(shuffle)
         self._worker_count = whole_number("num_workers", num_workers, 0)
         self._maker = _BatchMaker(dataset, collate, batch_size)
         self._idle: list[DataLoader[Any]] = []
@@ -63,10 +65,6 @@ class BatchLoader(EpochLoader[Any]):
     def close(self) -> None:
         """Stop the workers. Another pass would start new ones."""
         self._idle = []
-
-    @property
-    def _epoch_share(self) -> DealtShare:
-        return self._share
 
     def _batches(self, start: Position) -> Generator[Any, None, None]:
         order = self._order(start.epoch)
@@ -86,19 +84,12 @@ class BatchLoader(EpochLoader[Any]):
                 yield batch
         idle[:] = [workers]
 
-    def _epoch_order(self) -> Order:
-        share, seed = self._share, self._seed if self._shuffles else None
-        source = f"the {type(self._maker.dataset).__name__}"
-        return Order(source, share.image_count, "", share.batch_size, seed)
-
-    def _take_ranks(self, ranks: Ranks) -> bool:
-        old_share = self._share
-        self._share = replace(old_share, rank=ranks.rank, world_size=ranks.world_size)
-        return self._share != old_share
+    def _source_and_fingerprint(self) -> tuple[str, str]:
+        return f"the {type(self._maker.dataset).__name__}", ""
 
     def _order(self, epoch: int) -> np.ndarray:
         count = self._share.image_count
-        if not self._shuffles:
+        if not self._is_training:
             return np.arange(count)
         return RandomStreams(self._seed, epoch, 0).permutation(Stream.ORDER, count)
 
@@ -119,14 +110,14 @@ class BatchLoader(EpochLoader[Any]):
         """It takes a walk over the dataset, so it waits until a state needs it."""
         return getattr(self._maker.dataset, "fingerprint", None)
 
-    def _run(self) -> dict[str, Any]:
+    def _identity(self) -> Identity:
         share = self._share
         return {
             "samples": share.image_count,
             "batch_size": share.batch_size,
             "world_size": share.world_size,
             "seed": self._seed,
-            "mode": "train" if self._shuffles else "test",
+            "mode": "train" if self._is_training else "test",
             "contents": self._contents,
         }
 

@@ -2,65 +2,78 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any, Callable, Generator, Generic, Iterator, Mapping, TypeVar
 
-from yolo_data.errors import DataError, warn
+from yolo_data.errors import DataError, closed_loader_error, warn
 from yolo_data.order.progress import Progress
 from yolo_data.order.ranks import Order, Ranks, check_that_epochs_agree, check_that_ranks_agree
 from yolo_data.order.share import EpochShare, Position
-from yolo_data.order.state import position_in, saved_state
-from yolo_data.support.arguments import whole_number
-from yolo_data.support.wording import counted, quoted
+from yolo_data.order.state import Identity, position_in, saved_state
+from yolo_data.support.arguments import check_function, whole_number
+from yolo_data.support.wording import counted
 
-_LONG_PASS = 50  # In batches. One rank alone may take fewer, for example to draw them.
+# Ranks compare their epochs at this batch of a pass. One rank alone may take fewer, to plot them.
+_EPOCH_CHECK_BATCH = 50
 Item = TypeVar("Item")
 Self = TypeVar("Self", bound="EpochLoader[Any]")
 
 
 def unchanged(batch: Any) -> Any:
-    """The `collate_fn`."""
+    """The `collate_fn` for items that are whole batches already."""
     return batch
 
 
 class EpochLoader(ABC, Generic[Item]):
-    """Hands out one epoch at a time, and counts only the batches that it has handed out."""
+    """Hands out one epoch at a time, and counts only the batches that it has handed out.
 
-    _loaded: Position | None = None
-    _ranks: Ranks | None = None  # None where `torch.distributed` has no say.
-    _has_checked_ranks = False
-    _share_changes = 0
+    A subclass sets `_share`, and supplies `_batches` and `_identity`.
+    """
 
-    def __init__(self, is_training: bool, transform: Callable[[Item], Any] | None = None) -> None:
-        if transform is not None and not callable(transform):
-            raise DataError(f"transform must be a function of one batch, not {quoted(transform)}.")
-        self._transform = transform
+    _share: EpochShare | None  # None for a wrapped loader whose order is unknown.
+
+    def __init__(
+        self,
+        is_training: bool,
+        ranks: Ranks | None = None,
+        seed: int = 0,
+        transform: Callable[[Item], Any] | None = None,
+    ) -> None:
+        """Without `ranks`, the loader ignores `torch.distributed`."""
+        if transform is not None:
+            check_function("transform", transform, "a function of one batch")
+        self._is_training, self._transform = is_training, transform
+        self._seed = whole_number("seed", seed, 0)
+        self._ranks, self._has_checked_ranks = ranks, False
+        self._share_changes = 0
         self._progress = Progress(Position(0, 0), is_training)
-
-    def __len__(self) -> int:
-        """The number of batches in a whole epoch, which is the same on every rank."""
-        self._follow_process_group()
-        assert self._epoch_share
-        return self._epoch_share.steps
-
-    @abstractmethod
-    def close(self) -> None:
-        """Stop all work and free its memory."""
+        self._loaded_position: Position | None = None
+        self._finalizer: weakref.finalize[Any, Any] | None = None
 
     @abstractmethod
     def _batches(self, start: Position) -> Generator[Item, None, None]:
-        """Yield the rest of an epoch. It may be closed early, or never resumed after its end."""
+        """Yield an epoch from `start` on. It may be closed early, or left at its last batch."""
 
     @abstractmethod
-    def _run(self) -> dict[str, Any]:
-        """Name all that decides the samples, in values fit for JSON."""
+    def _identity(self) -> Identity:
+        """Return all that decides the samples, in values fit for JSON."""
 
-    @property
-    @abstractmethod
-    def _epoch_share(self) -> EpochShare | None:
-        """How the ranks share an epoch, if that is known."""
+    def _source_and_fingerprint(self) -> tuple[str, str]:
+        """Return a name for the data and a digest of it, which the ranks compare."""
+        return "the data", ""
+
+    def _repr_details(self) -> str:
+        return ""
+
+    def _take_share(self, share: EpochShare) -> bool:
+        """Make the batches of `share` from now on, and say whether that changes anything."""
+        has_changed = share != self._share
+        self._share = share
+        return has_changed
 
     @property
     def epoch(self) -> int:
@@ -75,32 +88,39 @@ class EpochLoader(ABC, Generic[Item]):
         """
         return self
 
-    @property
-    def batch_sampler(self) -> PassSteps:
-        """Accelerate's `skip_first_batches` builds on this and on the next three attributes."""
-        return PassSteps(self, spare=len(self.dataset) * self._is_resuming)
+    # Accelerate's `skip_first_batches` builds a new DataLoader from the next four attributes.
+    collate_fn = staticmethod(unchanged)
+    prefetch_factor = None
 
     @property
-    def dataset(self) -> PassBatches:
+    def batch_sampler(self) -> _StepSampler:
+        """A stand-in for trainers that expect a DataLoader. It yields an epoch's steps."""
+        return _StepSampler(self, extra_steps=len(self.dataset) if self._is_resuming else 0)
+
+    @property
+    def dataset(self) -> _BatchDataset:
         """A stand-in for trainers that expect a DataLoader. Its length is an epoch's samples."""
-        share = self._epoch_share
-        return PassBatches(self._pass_from, share.image_count if share else len(self))
+        return _BatchDataset(self._pass_from, self._share.image_count if self._share else len(self))
 
-    collate_fn, prefetch_factor = staticmethod(unchanged), None
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch, which is the same on every rank."""
+        self._follow_process_group()
+        assert self._share
+        return self._share.steps
 
     def __repr__(self) -> str:
-        steps, share, (epoch, step, _) = len(self), self._epoch_share, self._progress.position
-        size = f" of {share.batch_size} samples" if share else ""
-        rank = (
-            f", rank {share.rank} of {share.world_size}" if share and share.world_size > 1 else ""
-        )
-        position = f"at step {step} of epoch {epoch}"
-        return f"<{type(self).__name__} of {steps} batches{size}{rank}, {position}{self._about()}>"
+        text = f"{type(self).__name__} of {len(self)} batches"
+        if share := self._share:
+            text += f" of {share.batch_size} samples"
+            if share.world_size > 1:
+                text += f", rank {share.rank} of {share.world_size}"
+        position = self._progress.position
+        return f"<{text}, at step {position.step} of epoch {position.epoch}{self._repr_details()}>"
 
     def __iter__(self) -> Iterator[Item]:
-        """Run through an epoch. A pass that is broken off counts, unless it is a single look."""
+        """Go through an epoch. A pass that is broken off counts, unless it took a single batch."""
         batches = self._pass()
-        next(batches)  # It is now open, and will clean up even if no batch is ever asked for.
+        next(batches)  # The pass is now open, and will clean up even if no batch is asked for.
         return batches
 
     def set_epoch(self, epoch: int) -> None:
@@ -118,7 +138,7 @@ class EpochLoader(ABC, Generic[Item]):
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as a small dict fit for JSON."""
         self._follow_process_group()
-        return saved_state(self._run(), self._progress.position)
+        return saved_state(self._identity(), self._progress.position)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Make the next pass give the samples of the saved epoch that no rank had been handed.
@@ -127,8 +147,14 @@ class EpochLoader(ABC, Generic[Item]):
         DataError, and with `strict=False` it only warns.
         """
         self._follow_process_group()
-        self._loaded = position_in(state_dict, self._run(), len(self), self._epoch_share, strict)
-        self._progress.jump_to(self._loaded)
+        position = position_in(state_dict, self._identity(), len(self), self._share, strict)
+        self._loaded_position = position
+        self._progress.jump_to(position)
+
+    def close(self) -> None:
+        """Stop all work ahead and free its memory. Batches already handed out stay valid."""
+        if self._finalizer:
+            self._finalizer()
 
     def __enter__(self: Self) -> Self:
         return self
@@ -136,40 +162,57 @@ class EpochLoader(ABC, Generic[Item]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _call_on_close(self, shut_down: Callable[[], None]) -> None:
+        """Have `shut_down` called when the loader is closed or dropped, or the program exits.
+
+        `shut_down` must not refer to the loader, or the loader is never dropped.
+        """
+        self._finalizer = weakref.finalize(self, shut_down)
+
+    @property
+    def _is_closed(self) -> bool:
+        return self._finalizer is not None and not self._finalizer.alive
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise closed_loader_error()
+
     def _pass(self) -> Iterator[Any]:
         """Yield None, and then the batches."""
-        opened = self._progress.open()
+        this_pass = self._progress.open()
         try:
             yield None
-            # Only now, since Lightning calls `set_epoch` after `iter`.
+            # The start is chosen only now, since Lightning calls `set_epoch` after `iter`.
             self._follow_process_group()
-            start, steps, changes = self._progress.begin(opened), len(self), self._share_changes
-            long_pass = min(_LONG_PASS, steps - start.step)
+            start = self._progress.begin(this_pass)
+            steps, share_changes = len(self), self._share_changes
+            epoch_check_batch = min(_EPOCH_CHECK_BATCH, steps - start.step)
+            self._check_open()
             with closing(self._batches(start)) as batches:
                 for count, batch in enumerate(batches, 1):
                     if self._transform is not None:
                         batch = self._transform(batch)
-                    opened.position = start.advanced(steps, count)
+                    this_pass.position = start.advanced(steps, count)
                     if count > 1:
-                        self._progress.note_going_on(opened)
-                    elif self._progress.note_first_batch(opened):
+                        self._progress.note_going_on(this_pass)
+                        if count == epoch_check_batch:
+                            self._check_epoch(start.epoch)
+                    elif self._progress.note_first_batch(this_pass):
                         self._check_ranks()
-                    if count == long_pass and count > 1:
-                        self._check_epoch(start.epoch)
                     yield batch
-                    if self._share_changes != changes:
+                    if self._share_changes != share_changes:
                         raise DataError(
                             "The process joined a group during this pass, which changed the "
                             "loader's share of the data. Start a new pass."
                         )
-                    if count == 1:
+                    if count == 1:  # The caller has come back for more, so this is no mere look.
                         self._check_ranks()
-                        self._progress.note_going_on(opened)
+                        self._progress.note_going_on(this_pass)
         finally:
-            self._progress.close(opened)
+            self._progress.close(this_pass)
 
     def _pass_from(self, step: int) -> Iterator[Item]:
-        """A state that has been loaded knows better than a trainer's count of steps."""
+        """Begin a pass at a trainer's `step`, unless a loaded state says where to begin."""
         if not self._is_resuming:
             if step >= len(self):
                 return iter(())
@@ -182,70 +225,64 @@ class EpochLoader(ABC, Generic[Item]):
     @property
     def _is_resuming(self) -> bool:
         start = self._progress.next_start
-        return start == self._loaded and start.step > 0
-
-    def _about(self) -> str:
-        """Return the end of its `repr`."""
-        return ""
-
-    def _take_ranks(self, ranks: Ranks) -> bool:
-        """Make the batches of these ranks from now on, and say whether that changed anything."""
-        return False
-
-    def _epoch_order(self) -> Order | None:
-        """Name what the ranks must agree on, to divide an epoch between them."""
-        return None
+        return start == self._loaded_position and start.step > 0
 
     def _follow_process_group(self) -> None:
-        """A loader is often made before the group is, as with Lightning's `ddp_spawn`."""
+        """Take the rank from a group that was made after the loader, as `ddp_spawn` makes it."""
         ranks = self._ranks.in_new_group() if self._ranks else None
         if ranks is None:
             return
-        old_share = self._epoch_share
-        has_changed = self._take_ranks(ranks)
+        old_share = self._share
+        assert old_share
+        new_share = replace(old_share, rank=ranks.rank, world_size=ranks.world_size)
+        has_changed = self._take_share(new_share)
         self._ranks, self._has_checked_ranks = ranks, False
         if has_changed:
-            assert old_share and self._epoch_share
-            converted = partial(self._epoch_share.position_from, old_share)
-            self._progress.convert(converted)
-            self._loaded = converted(self._loaded) if self._loaded else None
+            in_new_share = partial(new_share.position_from, old_share)
+            self._progress.convert(in_new_share)
+            if self._loaded_position:
+                self._loaded_position = in_new_share(self._loaded_position)
             self._share_changes += 1
 
     def _check_ranks(self) -> None:
-        """It waits for a pass that is no look, since one rank alone may look at any loader."""
+        """Compare the order with the other ranks', once. One rank alone may take a mere look."""
         if self._ranks is None or self._has_checked_ranks:
             return
         self._ranks.check_known()
         self._has_checked_ranks = True
-        if self._ranks.world_size > 1 and (order := self._epoch_order()):
-            check_that_ranks_agree(order, self._ranks.world_size)
+        if self._ranks.world_size > 1:
+            check_that_ranks_agree(self._epoch_order(), self._ranks.world_size)
 
     def _check_epoch(self, epoch: int) -> None:
-        """A rank that has broken off a pass by itself would stay an epoch ahead of the others."""
-        chosen, self._progress.chosen_epoch = self._progress.chosen_epoch, None
-        if chosen is None or self._ranks is None or self._ranks.world_size == 1:
-            return
-        order = self._epoch_order()
-        if order and order.seed is not None:
-            check_that_epochs_agree(order, chosen, epoch, self._ranks.world_size)
+        """Catch a rank that has broken off a pass by itself, and so is an epoch ahead."""
+        chosen_epoch, self._progress.chosen_epoch = self._progress.chosen_epoch, None
+        world_size = self._ranks.world_size if self._ranks else 1
+        if chosen_epoch is not None and world_size > 1 and self._is_training:
+            check_that_epochs_agree(self._epoch_order(), chosen_epoch, epoch, world_size)
+
+    def _epoch_order(self) -> Order:
+        assert self._share
+        source, fingerprint = self._source_and_fingerprint()
+        seed = self._seed if self._is_training else None
+        return Order(source, self._share.image_count, fingerprint, self._share.batch_size, seed)
 
 
-class PassSteps:
-    """The `batch_sampler`."""
+class _StepSampler:
+    """A `batch_sampler` whose "indices" are steps, so that skipped batches are never made."""
 
-    def __init__(self, loader: Any, spare: int) -> None:
-        """`spare` further steps let a resumed pass end by itself, however many are skipped."""
-        self.sampler, self.set_epoch, self._spare = loader, loader.set_epoch, spare
+    def __init__(self, loader: EpochLoader[Any], extra_steps: int) -> None:
+        """`extra_steps` let a resumed pass reach its end, however many steps a trainer skips."""
+        self.sampler, self.set_epoch, self._extra_steps = loader, loader.set_epoch, extra_steps
 
     def __len__(self) -> int:
-        return len(self.sampler) + self._spare
+        return len(self.sampler) + self._extra_steps
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
 
 
-class PassBatches:
-    """The `dataset`."""
+class _BatchDataset:
+    """A `dataset` that gives a whole batch for each step of a `_StepSampler`."""
 
     def __init__(self, pass_from: Callable[[int], Iterator[Any]], sample_count: int) -> None:
         self._pass_from, self._sample_count = pass_from, sample_count

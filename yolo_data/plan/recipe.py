@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Mapping
 
-from yolo_data.config import DatasetSettings, Settings, TrainSettings
+from yolo_data.config import KEYS, Settings, TrainSettings
+from yolo_data.config.settings import AUGMENTATION_KEYS
 from yolo_data.errors import DataError
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.support import limits
+
+
+def _from_key(name: str) -> Any:
+    """Declare a field of Recipe that takes its default and its value from a config key."""
+    return field(default=KEYS[name].default, metadata={"key": name})
 
 
 @dataclass(frozen=True)
@@ -19,32 +25,34 @@ class Recipe:
     is_training: bool  # Shuffle, and fill the last batch with real samples.
     size: OutputSize
     max_bbox: int
+    channels: int = _from_key("model.input_channels")
+    fit: str = _from_key("dataset.fit")
+    task: str = _from_key("dataset.task")
+    tight_boxes: bool = _from_key("dataset.tight_boxes")
+    mask_ratio: int = _from_key("dataset.mask_ratio")
+    mask_margin: float = _from_key("dataset.mask_margin")
+    mask_layout: str = _from_key("dataset.mask_layout")
+    flip_idx: tuple[float, ...] = _from_key("dataset.flip_idx")
+    block_size: int = _from_key("dataset.train.block_size")
     balance_classes: bool = False
-    block_size: int = TrainSettings.block_size  # It bounds the images that are held.
     shuffles_shards: bool = False
-    augmentation: TrainSettings | None = None  # The strengths. All below is off without them.
-    color: bool = False
-    mosaic: float = 0.0  # A chance, as are the next six.
-    mixup: float = 0.0
-    cutmix: float = 0.0
-    copy_paste: float = 0.0
-    photometric: float = 0.0
-    zoom_out: float = 0.0
-    iou_crop: float = 0.0
-    closing_epoch: int | None = None  # The first without those seven.
-    pastes_mirror: bool = False
-    fit: str = DatasetSettings.fit
-    channels: int = 3
     has_hook: bool = False
     may_cut_boxes: bool = True  # Whether the user has chosen `max_bbox`.
-    task: str = "detect"
     uses_shapes: bool = False  # Whether the task or copy-paste needs outlines or keypoints.
-    tight_boxes: bool = True
-    mask_ratio: int = DatasetSettings.mask_ratio
-    mask_margin: float = DatasetSettings.mask_margin
-    mask_layout: str = DatasetSettings.mask_layout
-    flip_idx: tuple[float, ...] = ()
     saved: Mapping[str, Any] = field(default_factory=dict, compare=False)  # As in a state.
+
+    augmentation: TrainSettings | None = None  # The strengths. All below is off without them.
+    color: bool = _from_key("dataset.color")
+    pastes_mirror: bool = False
+    closing_epoch: int | None = None  # The first without the strong steps.
+    # The probabilities of the strong steps.
+    mosaic: float = 0.0
+    mixup: float = _from_key("dataset.train.mixup")
+    cutmix: float = _from_key("dataset.train.cutmix")
+    copy_paste: float = _from_key("dataset.train.copy_paste")
+    photometric: float = _from_key("dataset.train.photometric")
+    zoom_out: float = _from_key("dataset.train.zoom_out")
+    iou_crop: float = _from_key("dataset.train.iou_crop")
 
     @classmethod
     def from_settings(cls, settings: Settings, is_training: bool) -> Recipe:
@@ -54,40 +62,29 @@ class Recipe:
                 f"The output would be {size.width}x{size.height}, past {limits.IMAGE_PIXELS} "
                 "pixels. Lower model.image_size, or model.image_width and model.image_height."
             )
-        plain = cls(
+        augments = dataset.split(is_training).data_aug
+        values = {
+            name: settings.value_of(key)
+            for name, key in _KEY_BY_FIELD.items()
+            if augments or key not in AUGMENTATION_KEYS
+        }
+        if augments:
+            values.update(
+                augmentation=train,
+                mosaic=train.mosaic_probability if dataset.mosaic else 0.0,
+                pastes_mirror=train.copy_paste_mode == "mirror",
+                closing_epoch=settings.closing_epoch,
+            )
+        return cls(
             is_training,
             size,
             dataset.max_bbox_per_scale,
             balance_classes=is_training and train.balance_classes,
-            block_size=train.block_size,
             shuffles_shards=train.shuffle == "shards",
             may_cut_boxes="dataset.max_bbox_per_scale" not in settings.automatic | settings.found,
-            fit=dataset.fit,
-            channels=settings.model.input_channels,
-            task=dataset.task,
             uses_shapes=dataset.needs_shapes(is_training),
-            tight_boxes=dataset.tight_boxes,
-            mask_ratio=dataset.mask_ratio,
-            mask_margin=dataset.mask_margin,
-            mask_layout=dataset.mask_layout,
-            flip_idx=dataset.flip_idx,
             saved=settings.saved(is_training),
-        )
-        if not dataset.split(is_training).data_aug:
-            return plain
-        return replace(
-            plain,
-            augmentation=train,
-            color=dataset.color,
-            mosaic=train.mosaic_probability if dataset.mosaic else 0.0,
-            mixup=train.mixup,
-            cutmix=train.cutmix,
-            copy_paste=train.copy_paste,
-            pastes_mirror=train.copy_paste_mode == "mirror",
-            photometric=train.photometric,
-            zoom_out=train.zoom_out,
-            iou_crop=train.iou_crop,
-            closing_epoch=settings.closing_epoch,
+            **values,
         )
 
     def in_epoch(self, epoch: int) -> Recipe:
@@ -97,9 +94,7 @@ class Recipe:
     @property
     def closed(self) -> Recipe:
         """The same without the strong steps."""
-        return replace(
-            self, mosaic=0, mixup=0, cutmix=0, copy_paste=0, photometric=0, zoom_out=0, iou_crop=0
-        )
+        return replace(self, mosaic=0, **_WITHOUT_STRONG_STEPS)
 
     @property
     def variants(self) -> set[Recipe]:
@@ -160,3 +155,9 @@ class Recipe:
         return self.layer_count * (4 if self.mosaic else 1) + self.paste_count
 
     tile_count = cell_count
+
+
+_KEY_BY_FIELD = {each.name: each.metadata["key"] for each in fields(Recipe) if each.metadata}
+_WITHOUT_STRONG_STEPS: dict[str, Any] = {
+    name: 0 for name, key in _KEY_BY_FIELD.items() if KEYS[key].is_strong
+}

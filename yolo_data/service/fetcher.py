@@ -86,7 +86,7 @@ class Fetcher:
             batch=self._receiver.backend.hand_over(delivery.batch, delivery.mark)
         )
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         pass  # It holds only a few batches.
 
     def resume(self) -> bool:

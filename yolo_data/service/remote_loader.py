@@ -5,21 +5,20 @@ from __future__ import annotations
 import copy
 import os
 import sys
-import weakref
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Callable, Generator, Iterable
+from typing import Any, Callable, Iterable
 
 import torch
 
 from yolo_data.batch import Batch
 from yolo_data.config import TrainSettings
-from yolo_data.devices.choice import chosen_device
-from yolo_data.engine.prefetching_loader import CopyableLoader, Lookahead, Unchanging
+from yolo_data.engine.prefetching_loader import Lookahead, PrefetchingLoader, SharedByCopies
 from yolo_data.engine.problems import ProblemReporter
 from yolo_data.errors import DataError
-from yolo_data.order.ranks import Order, Ranks
-from yolo_data.order.share import EpochShare, Position
+from yolo_data.order.ranks import Ranks
+from yolo_data.order.share import EpochShare
+from yolo_data.order.state import Identity
 from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.fetcher import Fetcher
 from yolo_data.service.protocol import SampleOptions
@@ -58,18 +57,17 @@ def _access_with_token(token_file: str | None, tls_roots: bytes | None, no_tls: 
 
 
 @dataclass(frozen=True, eq=False)
-class _Arguments(Unchanging):
+class _Arguments(SharedByCopies):
     """A remote loader's arguments, once they have been checked."""
 
     locators: list[Locator]
     access: _Access
-    options: SampleOptions
-    device: torch.device
+    options: SampleOptions  # With the rank and the world size that the loader first had.
     timeout: float  # In seconds.
     buffer_bytes: int
 
 
-class RemoteLoader(CopyableLoader[Batch]):
+class RemoteLoader(PrefetchingLoader):
     """Gives the batches of a Loader, made by one or more `yolo-data serve` processes.
 
     Args:
@@ -89,7 +87,7 @@ class RemoteLoader(CopyableLoader[Batch]):
         DataError: For bad input, a refusal, servers that differ, or no batch within `timeout`.
     """
 
-    _WORKING_PARTS = ("_servers", "_receiver", "_problems", "_lookahead", "_finalizer")
+    _NOT_COPIED = ("_servers",)
 
     def __init__(
         self,
@@ -116,116 +114,72 @@ class RemoteLoader(CopyableLoader[Batch]):
                 "of a client's. Use transform, which takes each batch, or a Loader."
             )
         import_extra("pyarrow.flight", "service")
-        checked_mode(mode)  # "val" is sent as it is, since only a server knows if it has a val.
-        super().__init__(mode == "train", transform)
+        is_training = checked_mode(mode) == "train"
+        ranks = Ranks.find(rank, world_size, is_training)
+        super().__init__(is_training, ranks, seed, transform, device)
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)
-        self._ranks = ranks = Ranks.find(rank, world_size, mode == "train")
-        seed = whole_number("seed", seed, 0)
-        options = SampleOptions(mode, batch_size, seed, ranks.rank, ranks.world_size)
-        self._asked_device = device
-        device = chosen_device(device)
+        # The mode "val" is sent as it is, since only a server knows if it has that split.
+        options = SampleOptions(mode, batch_size, self._seed, ranks.rank, ranks.world_size)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
         access = _Access.read(token_file, tls_roots, no_tls)
         self._loader_arguments = _Arguments(
-            _locators(addresses), access, options, device, timeout, buffer_bytes
+            _locators(addresses), access, options, timeout, buffer_bytes
         )
 
-        self._servers = self._new_server_group()
+        self._servers = self._new_server_group(options)
         self._description = description = self._servers.agreed_description()
         if verbose and options.rank == 0:
             contents = {"image": description.image_count, "class": len(description.names)}
             counts = ", ".join(counted(count, noun) for noun, count in contents.items())
             inform(f"{counts}, from {self._servers.summary}.")
-        self._make_working_parts()
+        batch_size = description.spec_on(self.device).batch_size
+        share = EpochShare(description.image_count, batch_size, ranks.rank, ranks.world_size)
+        self._start_fetching(share, self.device)
 
     @property
     def names(self) -> tuple[str, ...]:
         """The dataset's class names."""
         return tuple(self._description.names)
 
-    @property
-    def device(self) -> torch.device:
-        return self._receiver.backend.device
-
-    @property
-    def batch_size(self) -> int:
-        return self._share.batch_size
-
-    @property
-    def boxes_cut(self) -> int:
-        """How many boxes, in the batches handed out, did not fit `dataset.max_bbox_per_scale`."""
-        return self._problems.boxes_cut
-
-    def close(self) -> None:
-        """Stop fetching, and free memory here and on the servers. Batches stay valid."""
-        self._finalizer()
-
-    @property
-    def _epoch_share(self) -> EpochShare:
-        return self._share
-
-    def _about(self) -> str:
-        return f": {self._loader_arguments.options.mode} mode, from {self._servers.summary}"
-
-    def _batches(self, start: Position) -> Generator[Batch, None, None]:
-        return self._lookahead.batches(start)
-
-    def _epoch_order(self) -> Order:
-        options, description = self._loader_arguments.options, self._description
-        seed = options.seed if options.mode == "train" else None
-        fingerprint = description.run["dataset"]
-        return Order("the served data", description.image_count, fingerprint, self.batch_size, seed)
-
-    def _take_ranks(self, ranks: Ranks) -> bool:
-        given = self._loader_arguments
-        options = replace(given.options, rank=ranks.rank, world_size=ranks.world_size)
-        device = chosen_device(self._asked_device) if given.device.type == "cuda" else given.device
-        share = replace(self._share, rank=ranks.rank, world_size=ranks.world_size)
-        if not self._finalizer.alive or (share, device) == (self._share, self.device):
-            return False
-        self._servers.check_process()
-        close_old_parts = self._finalizer
-        self._loader_arguments = replace(given, options=options, device=device)
-        run = {**self._description.run, "world_size": ranks.world_size}
-        self._description = replace(self._description, run=run)
-        self._remake_working_parts(self.boxes_cut)
-        close_old_parts()
-        return True
-
-    def _run(self) -> dict[str, Any]:
+    def _identity(self) -> Identity:
         return copy.deepcopy(self._description.run)
 
-    def _new_server_group(self) -> ServerGroup:
-        given = self._loader_arguments
-        return ServerGroup(given.locators, given.access.credentials, given.options, given.timeout)
+    def _source_and_fingerprint(self) -> tuple[str, str]:
+        return "the served data", self._description.run["dataset"]
 
-    def _make_working_parts(self) -> None:
-        given, description = self._loader_arguments, self._description
-        self._receiver = Receiver(description, given.device)
-        shard = given.options.rank, given.options.world_size
-        self._share = EpochShare(description.image_count, self._receiver.spec.batch_size, *shard)
-        self._problems = ProblemReporter(
-            self._receiver.files, description.max_bbox, description.image_count
-        )
-        block_size = description.run.get("block_size", TrainSettings.block_size)
-        fetcher_at = partial(
-            Fetcher, self._servers, self._receiver, self._share, block_size, given.buffer_bytes
-        )
-        self._lookahead = Lookahead(fetcher_at, self._share.steps, self._problems)
-        self._finalizer = weakref.finalize(self, self._lookahead.close)
+    def _repr_details(self) -> str:
+        return f": {self._loader_arguments.options.mode} mode, from {self._servers.summary}"
 
-    def _remake_working_parts(self, boxes_cut: int) -> None:
-        chosen_device(self._loader_arguments.device)  # A pickle may be loaded on another host.
-        self._servers = self._new_server_group()
-        if differences := self._description.differences(self._servers.agreed_description()):
+    def _restart(self, share: EpochShare, device: torch.device) -> None:
+        if hasattr(self, "_servers"):  # A copy has none yet.
+            self._servers.check_process()
+        options = self._loader_arguments.options
+        servers = self._new_server_group(
+            replace(options, rank=share.rank, world_size=share.world_size)
+        )
+        identity = {**self._description.run, "world_size": share.world_size}
+        description = replace(self._description, run=identity)
+        if differences := description.differences(servers.agreed_description()):
             raise DataError(
                 "The servers no longer serve the batches that they did when the loader was made: "
                 f"{'; '.join(differences)}. Make a new RemoteLoader."
             )
-        self._make_working_parts()
-        self._problems.boxes_cut = boxes_cut
+        self._servers, self._description = servers, description
+        self._start_fetching(share, device)
+
+    def _new_server_group(self, options: SampleOptions) -> ServerGroup:
+        given = self._loader_arguments
+        return ServerGroup(given.locators, given.access.credentials, options, given.timeout)
+
+    def _start_fetching(self, share: EpochShare, device: torch.device) -> None:
+        description, buffer_bytes = self._description, self._loader_arguments.buffer_bytes
+        receiver = Receiver(description, device)
+        block_size = description.run.get("block_size", TrainSettings.block_size)
+        new_fetcher = partial(Fetcher, self._servers, receiver, share, block_size, buffer_bytes)
+        problems = ProblemReporter(receiver.files, description.max_bbox, description.image_count)
+        self._start(Lookahead(new_fetcher, problems), share, device)
 
 
 def _locators(addresses: Any) -> list[Locator]:

@@ -29,6 +29,11 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def check_function(name: str, value: Any, expected: str = "a function") -> None:
+    if not callable(value):
+        raise DataError(f"{name} must be {expected}, not {quoted(value)}.")
+
+
 def checked_mode(mode: Any, *others: str) -> str:
     """Return `train`, `test` or one of `others`. Val mode makes the batches of test mode."""
     choices = ("train", "test", "val", *others)
