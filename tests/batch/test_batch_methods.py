@@ -5,11 +5,12 @@ import pytest
 import torch
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 from torch.nn.functional import grid_sample
-from yolo_data.detect.evaluation.shapes import encoded, found_shapes
 
 from tests.helpers import texture
-from yolo_data.batch import batch_of
+from yolo_data.batch.batch import make_batch
 from yolo_data.batch.drawing import _tint
+from yolo_data.batch.fields import BatchInfo
+from yolo_data.detect.evaluation.shapes import encoded, found_shapes
 from yolo_data.imaging.overlays import colour_of, write_name
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.layout.levels import ImageForm
@@ -25,7 +26,7 @@ def batch_with(images, sizes=SIZES, form=None, is_training=False, counts=None, *
         rows[:count] = torch.tensor([1, 0.5, 0.5, 0.2, 0.2])
     fields = {"images": images, "labels": labels, "sizes": torch.tensor(sizes)}
     fields.update(indices=torch.arange(len(sizes)), **task)
-    return batch_of(tuple(fields), is_training, fields, form or ImageForm())
+    return make_batch(fields, BatchInfo(is_training, form or ImageForm()))
 
 
 def pictures(width, height, count=None):

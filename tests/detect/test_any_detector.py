@@ -12,7 +12,7 @@ from tests.plan.painted import painted_records, task_config, write_coco
 from tests.service.serving import local_batches
 from tests.training import tiny_detector
 from yolo_data import DataError, DataWarning
-from yolo_data.batch.query_models import QUERY_MODELS
+from yolo_data.batch.adapters import QUERY_MODELS
 from yolo_data.detect import Evaluator
 
 pytest.importorskip("pycocotools")

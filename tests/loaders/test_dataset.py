@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, default_collate
 from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.plan.test_boxes import NO_FILTER, paint_and_boxes, write_painted
 from yolo_data import DataError, Dataset, DataWarning, from_records
-from yolo_data.batch import TrainBatch
+from yolo_data.batch import Batch
 from yolo_data.pixels import ram_cache
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.plan import Samples
@@ -76,7 +76,7 @@ def test_augmented_boxes_lie_on_their_paint(tmp_path, mosaic):
     torch.manual_seed(0)
     dataset, checked = Dataset(write_painted(tmp_path, 12, (70, 200)), cfg, "train"), 0
     for number in range(60):
-        batch = TrainBatch(*(part[None] for part in dataset[number % 3]))
+        batch = Batch.of(*(part[None] for part in dataset[number % 3]), mode="train", cfg=cfg)
         if batch.classes()[batch.mask()].bincount(minlength=1).max() <= 1:  # No image came twice.
             pairs = [(hull, box) for hull, box in paint_and_boxes(batch) if hull is not None]
             assert all(np.abs(hull - box).max() <= 1 for hull, box in pairs)

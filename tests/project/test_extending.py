@@ -1,42 +1,39 @@
 """A new key or field, added as docs/architecture.md says, reaches everything that needs it."""
 
-import json
-import shutil
-
 import pytest
 
 from tests.helpers import ROOT, config, finish, python, write, write_dataset
-from yolo_data import Loader
+from yolo_data import DataError, Loader, load_config
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import loader_settings
-
-NEW_KEY = '    blur: float = key(0.0, "A probability.", FRACTION, IF_AUGMENTING_AND_CHANGED)\n'
-USE_OF_KEY = """
-import json
-from yolo_data import DataError, load_config
-from yolo_data.config import loader_settings
+from yolo_data.config.keys import FRACTION, IF_AUGMENTING_AND_CHANGED
+from yolo_data.config.settings import KEYS
 from yolo_data.plan import Recipe
 
-def recipe(*overrides):
-    return Recipe.from_settings(loader_settings(load_config(None, overrides)), True)
-
-try:
-    recipe("dataset.train.blur", 2)
-except DataError as error:
-    blurred = recipe("dataset.train.blur", "0.25")
-    print(json.dumps([str(error), blurred.augmentation.blur, blurred.saved, recipe().saved]))
-"""
-NEW_FIELD = (
-    '            "counts": Field((count,), torch.int64, lambda it: it.labels.kept.counts),\n'
-)
+# The keys that are declared as the page's example is. A new one joins them by itself.
+PROBABILITIES = [
+    name
+    for name, key in KEYS.items()
+    if name.startswith("dataset.train.")
+    and (key.default, key.allowed, key.saved) == (0.0, FRACTION, IF_AUGMENTING_AND_CHANGED)
+]
 USE_OF_FIELD = """
 import pickle, sys
+import torch
 sys.path.append(sys.argv[2])  # The double of PopTorch.
 from tests.helpers import config
-from tests.serving import serving
+from tests.service.serving import serving
 from yolo_data import Dataset, Loader
+from yolo_data.batch.spec import BatchSpec, Field
+from yolo_data.engine.builder import FIELD_VALUES
 from yolo_data.ipu import IpuLoader
 from yolo_data.service import RemoteLoader
+
+usual_fields = BatchSpec.fields.fget
+BatchSpec.fields = property(
+    lambda spec: {**usual_fields(spec), "counts": Field((spec.batch_size,), torch.int64)}
+)
+FIELD_VALUES["counts"] = lambda planned: planned.labels.kept.counts
 
 if __name__ == "__main__":
     data, cfg = sys.argv[1], config(32)
@@ -53,30 +50,24 @@ if __name__ == "__main__":
 """
 
 
-def output_with_one_more_line(folder, file, after, line, program, *arguments):
-    """Run a program on a copy of the package, in which `file` has gained `line`."""
-    for name in ("yolo_data", "configs"):
-        shutil.copytree(ROOT / name, folder / name)
-    source = folder / "yolo_data" / file
-    source.write_text(source.read_text("utf-8").replace(after, after + line), "utf-8")
-    status, output, errors = finish(python(write(folder / "main.py", program), *arguments))
-    assert status == 0, errors
-    return output
+def recipe(*overrides):
+    return Recipe.from_settings(loader_settings(load_config(None, overrides)), True)
 
 
-def test_one_line_gives_a_key_its_type_range_and_part_in_a_state(tmp_path):
-    place = ("config/dataset_keys.py", "class TrainSettings:\n")
-    output = output_with_one_more_line(tmp_path, *place, NEW_KEY, USE_OF_KEY)
-    error, value, blurred, plain = json.loads(output)
-    assert (error, value) == ("dataset.train.blur must be from 0 to 1, not 2.0.", 0.25)
-    assert "blur" not in plain and blurred == {**plain, "blur": 0.25}
+@pytest.mark.parametrize("name", PROBABILITIES)
+def test_its_declaration_gives_a_key_its_type_range_and_part_in_a_state(name):
+    with pytest.raises(DataError, match=rf"^{name} must be from 0 to 1, not 2\.0\.$"):
+        recipe(name, 2)
+    short_name, plain, changed = name.rpartition(".")[2], recipe(), recipe(name, "0.25")
+    assert getattr(changed.augmentation, short_name) == 0.25
+    assert short_name not in plain.saved and changed.saved == {**plain.saved, short_name: 0.25}
 
 
-def test_one_line_takes_a_field_through_every_loader(tmp_path):
+def test_a_shape_and_its_values_take_a_field_through_every_loader(tmp_path):
     pytest.importorskip("pyarrow.flight")
-    place = ("batch/spec.py", "lambda it: it.leaders),\n")
-    arguments = (write_dataset(tmp_path / "data", 8), ROOT / "tests/doubles")
-    output = output_with_one_more_line(tmp_path, *place, NEW_FIELD, USE_OF_FIELD, *arguments)
+    program, data = write(tmp_path / "main.py", USE_OF_FIELD), write_dataset(tmp_path / "data", 8)
+    status, output, errors = finish(python(program, data, ROOT / "tests/doubles"))
+    assert status == 0, errors
     assert output.split() == ["7", "True"]
 
 
@@ -88,5 +79,5 @@ def test_the_spec_describes_real_batches(tmp_path, mode, keys):
         (batch,) = loader
     spec = BatchSpec.from_settings(loader_settings(cfg), mode == "train", 4, for_accelerator=False)
     assert tuple(spec.fields) == batch._fields
-    assert [field[:2] for field in spec.fields.values()] == [(t.shape, t.dtype) for t in batch]
+    assert list(spec.fields.values()) == [(t.shape, t.dtype) for t in batch]
     assert spec.batch_bytes == sum(tensor.numpy().nbytes for tensor in batch)

@@ -13,9 +13,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from yolo_data.batch.fields import BatchFields
 from yolo_data.devices import jit
 
 _PIXELS_AT_A_TIME = 2**24
+
+
+def real_masks(batch: BatchFields) -> list[Tensor]:
+    """Return for each sample (n, h, w) booleans, for the rows that hold a box."""
+    counts = batch.mask().sum(1).tolist()
+    return [separate_masks(masks[None], count)[0] for masks, count in zip(batch.masks, counts)]
 
 
 def separate_masks(masks: Tensor, count: int) -> Tensor:
@@ -39,7 +46,7 @@ def separate_masks(masks: Tensor, count: int) -> Tensor:
 
 
 def enlarged(masks: Tensor, ratio: int) -> Tensor:
-    """Turn (n, h, w) booleans into uint8, with each pixel repeated `ratio` times both ways."""
+    """Turn (n, h, w) booleans into uint8, `ratio` times as high and as wide."""
     count, height, width = masks.shape
     if masks.device.type != "cpu":
         blocks = masks.to(torch.uint8)[:, :, None, :, None].expand(-1, -1, ratio, -1, ratio)
@@ -50,6 +57,14 @@ def enlarged(masks: Tensor, ratio: int) -> Tensor:
     if len(used):
         result[used] = np.stack([rows[used]] * ratio, axis=-1).reshape(len(used), 1, -1)
     return torch.from_numpy(result.reshape(count, height * ratio, width * ratio))
+
+
+def resize_nearest(masks: Tensor, width: int, height: int) -> Tensor:
+    """Take the pixel under each new pixel's centre. Torch's resizing takes no int16."""
+    for axis, count in ((-1, width), (-2, height)):
+        centres = 2 * torch.arange(count, device=masks.device) + 1
+        masks = masks.index_select(axis, centres * masks.shape[axis] // (2 * count))
+    return masks
 
 
 def resampled(
@@ -90,9 +105,9 @@ class _Taps(NamedTuple):
     share: np.ndarray  # float32, the weight of the one after
 
     @classmethod
-    def at(cls, places: Tensor, length: int) -> _Taps:
-        """It rounds as `grid_sample` does, which decides the pixels that lie just on an edge."""
-        exact = (places.float() + 1).numpy().astype(np.float64) * (length / 2) - 0.5
+    def at(cls, positions: Tensor, length: int) -> _Taps:
+        """Round as `grid_sample` does, since that decides the pixels that lie on an edge."""
+        exact = (positions.float() + 1).numpy().astype(np.float64) * (length / 2) - 0.5
         centres = exact.astype(np.float32).clip(0, length - 1)
         before = centres.astype(np.uint32)
         return cls(before, np.minimum(before + 1, length - 1), centres - np.floor(centres))
@@ -130,25 +145,25 @@ def _resample(mask: np.ndarray, columns: _Taps, rows: _Taps, out: np.ndarray) ->
     lefts, rights = columns.before[start:stop], columns.after[start:stop]
     shares = columns.share[start:stop]
 
-    # Two rows of the mask, spread to the new width. A row's parity gives its place.
-    taps, held = np.empty((2, 2, len(shares)), np.float32), np.empty(2, np.int64)
-    held[0] = held[1] = -1
+    # Two rows of the mask, spread to the new width. A row's parity gives its slot.
+    taps, rows_in_taps = np.empty((2, 2, len(shares)), np.float32), np.empty(2, np.int64)
+    rows_in_taps[0] = rows_in_taps[1] = -1
     for y in range(len(rows.share)):
         top, bottom = rows.before[y], rows.after[y]
         if not (in_row[top] or in_row[bottom]):
             continue
         for row in (top, bottom):
-            if held[row % 2] != row:
-                held[row % 2] = row
+            if rows_in_taps[row % 2] != row:
+                rows_in_taps[row % 2] = row
                 _spread(mask[row], lefts, taps[row % 2, 0])
                 _spread(mask[row], rights, taps[row % 2, 1])
         _blend(taps[top % 2], taps[bottom % 2], shares, rows.share[y], out[y, start:stop])
 
 
 @jit.inlined
-def _spread(line: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
-    for x in range(len(places)):
-        out[x] = line[places[x]]
+def _spread(line: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    for x in range(len(columns)):
+        out[x] = line[columns[x]]
 
 
 @jit.inlined

@@ -5,23 +5,19 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from yolo_data.batch import Batch, batch_of
-from yolo_data.batch.framing import Framing, warps
+from yolo_data.batch.batch import Batch, make_batch
+from yolo_data.batch.fields import BatchInfo
+from yolo_data.batch.framing import warps
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
+from yolo_data.index import Index
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import USUAL_FORM, USUAL_LEVELS, ImageForm, Levels
-from yolo_data.layout.padding import Scattered
-
-if TYPE_CHECKING:
-    from yolo_data.engine.builder import Planned
-    from yolo_data.index import Index
 
 
 class Field(NamedTuple):
@@ -29,8 +25,6 @@ class Field(NamedTuple):
 
     shape: tuple[int, ...]  # The batch size comes first.
     dtype: torch.dtype
-    # None for the images, which a renderer draws.
-    values: Callable[[Planned], np.ndarray | Scattered] | None
 
     @property
     def numpy_dtype(self) -> np.dtype:
@@ -51,10 +45,12 @@ class TaskSpec(NamedTuple):
 
     @classmethod
     def from_settings(cls, settings: Settings, index: Index | None) -> TaskSpec:
-        dataset, (width, height) = settings.dataset, settings.model.size
+        dataset = settings.dataset
+        if dataset.task == "pose" and index and index.geometry:
+            return cls("pose", keypoints=len(index.geometry.skeleton.names))
         if dataset.task != "segment":
-            geometry = index.geometry if index and dataset.task == "pose" else None
-            return cls(dataset.task, keypoints=len(geometry.skeleton.names) if geometry else 0)
+            return cls(dataset.task)
+        width, height = settings.model.size
         if width % dataset.mask_ratio or height % dataset.mask_ratio:
             raise DataError(
                 f"dataset.mask_ratio is {dataset.mask_ratio}, and must divide both sides of the "
@@ -64,23 +60,13 @@ class TaskSpec(NamedTuple):
             raise DataError("Masks can number 32767 objects. Lower dataset.max_bbox_per_scale.")
         return cls(dataset.task, dataset.mask_ratio, dataset.mask_layout)
 
-    def fields(self, count: int, max_bbox: int, size: OutputSize) -> dict[str, Field]:
-        values, sides = attrgetter("target"), [side // self.mask_ratio for side in size[::-1]]
-        if self.task == "pose":
-            return {"keypoints": Field((count, max_bbox, self.keypoints, 3), torch.float32, values)}
-        if self.task == "obb":
-            return {"oriented": Field((count, max_bbox, 5), torch.float32, values)}
-        if self.mask_layout == "planes":
-            return {"masks": Field((count, max_bbox, *sides), torch.uint8, values)}
-        return {"masks": Field((count, *sides), torch.int16, values)} if self.mask_layout else {}
-
 
 DETECT = TaskSpec()
 
 
 @dataclass(frozen=True)
 class BatchSpec:
-    """All that makes, sends or receives batches takes their fields from here."""
+    """The plain values that decide the fields, for all code that makes or receives batches."""
 
     batch_size: int
     channels: int
@@ -95,14 +81,25 @@ class BatchSpec:
 
     @property
     def fields(self) -> dict[str, Field]:
-        count, (width, height) = self.batch_size, self.size
-        return {
-            "images": Field((count, self.channels, height, width), self.image_dtype, None),
-            "labels": Field((count, self.max_bbox, 5), torch.float32, lambda it: it.labels.rows),
-            "sizes": Field((count, 2), torch.int64, lambda it: it.leader_wh),
-            "indices": Field((count,), torch.int64, lambda it: it.leaders),
-            **self.task.fields(count, self.max_bbox, self.size),
+        """The fields in their order. `engine/builder.py` gives each its values."""
+        count, rows, task = self.batch_size, self.max_bbox, self.task
+        width, height = self.size
+        fields = {
+            "images": Field((count, self.channels, height, width), self.image_dtype),
+            "labels": Field((count, rows, 5), torch.float32),
+            "sizes": Field((count, 2), torch.int64),
+            "indices": Field((count,), torch.int64),
         }
+        mask_hw = (height // task.mask_ratio, width // task.mask_ratio)
+        if task.task == "pose":
+            fields["keypoints"] = Field((count, rows, task.keypoints, 3), torch.float32)
+        elif task.task == "obb":
+            fields["oriented"] = Field((count, rows, 5), torch.float32)
+        elif task.mask_layout == "planes":
+            fields["masks"] = Field((count, rows, *mask_hw), torch.uint8)
+        elif task.mask_layout == "overlap":
+            fields["masks"] = Field((count, *mask_hw), torch.int16)
+        return fields
 
     @classmethod
     def from_settings(
@@ -113,12 +110,19 @@ class BatchSpec:
         for_accelerator: bool,
         index: Index | None = None,
     ) -> BatchSpec:
-        model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
-        dtype = getattr(torch, model.image_dtype(for_accelerator))
-        task = TaskSpec.from_settings(settings, index)
-        shapes = (batch_size, model.input_channels, model.size, dtype, max_bbox)
-        is_warped = warps(settings.saved(is_training))
-        return cls(*shapes, is_training, task, settings.image_form, settings.levels, is_warped)
+        model = settings.model
+        return cls(
+            batch_size=batch_size,
+            channels=model.input_channels,
+            size=model.size,
+            image_dtype=getattr(torch, model.image_dtype(for_accelerator)),
+            max_bbox=settings.dataset.max_bbox_per_scale,
+            is_training=is_training,
+            task=TaskSpec.from_settings(settings, index),
+            is_warped=warps(settings.saved(is_training)),
+            form=settings.image_form,
+            levels=settings.levels,
+        )
 
     @property
     def needs_form(self) -> bool:
@@ -146,5 +150,5 @@ class BatchSpec:
 
     def batch(self, **tensors: torch.Tensor) -> Batch:
         """Make a batch from a tensor for each field."""
-        framing = Framing(self.is_warped)
-        return batch_of(self._field_names, self.is_training, tensors, self.form, framing)
+        in_order = {name: tensors[name] for name in self._field_names}
+        return make_batch(in_order, BatchInfo(self.is_training, self.form, self.is_warped))

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 import torch
 
-from yolo_data.batch import Batch, with_framing
-from yolo_data.batch.framing import Framing
+from yolo_data.batch import Batch
+from yolo_data.batch.batch import as_warped
 from yolo_data.batch.spec import BatchSpec, TaskSpec
 from yolo_data.config import Settings
 from yolo_data.devices.backends import Backend
@@ -54,7 +54,7 @@ class Prepared(NamedTuple):
         for delivery, boxes_cut, is_warped in zip(self.deliveries, *self.hook_effects):
             batch, total_cut = delivery.batch, delivery.boxes_cut + int(boxes_cut.sum())
             if is_warped.any():
-                batch = with_framing(batch, Framing(is_warped=True))
+                batch = as_warped(batch)
             deliveries.append(delivery._replace(batch=batch, boxes_cut=total_cut))
         return deliveries
 
@@ -81,6 +81,17 @@ class Planned(NamedTuple):
     def leader_wh(self) -> np.ndarray:
         leaders = self.leaders
         return self.source.image_wh[leaders] * (leaders >= 0)[:, None]
+
+
+# How each field of a BatchSpec gets its values. A renderer fills the images.
+FIELD_VALUES: dict[str, Callable[[Planned], np.ndarray | Scattered]] = {
+    "labels": lambda planned: planned.labels.rows,
+    "sizes": lambda planned: planned.leader_wh,
+    "indices": lambda planned: planned.leaders,
+    "masks": lambda planned: planned.target,
+    "keypoints": lambda planned: planned.target,
+    "oriented": lambda planned: planned.target,
+}
 
 
 class BatchBuilder:
@@ -149,8 +160,8 @@ class BatchBuilder:
         return Prepared(deliveries, self.renderer.render_calls(scene, images))
 
     def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:
-        fields = self.spec.fields.items()
-        arrays = {name: field.values(planned) for name, field in fields if field.values}
+        names = [name for name in self.spec.fields if name != "images"]
+        arrays = {name: FIELD_VALUES[name](planned) for name in names}
         return {
             name: self._padded(own) if isinstance(own, Scattered) else self.backend.upload(own)
             for name, own in arrays.items()

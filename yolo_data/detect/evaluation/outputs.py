@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from yolo_data.batch import Batch
+from yolo_data.batch.adapters import QueryModel, model_of_output, model_of_type
 from yolo_data.batch.framing import letterboxes_for_corners, size_of
-from yolo_data.batch.query_models import QueryModel, model_of_output, model_of_type
 from yolo_data.detect.evaluation.geometry import upright_boxes
 from yolo_data.errors import DataError, warn
 from yolo_data.support.wording import quoted
