@@ -130,7 +130,7 @@ class Loader(PrefetchingLoader):
 
         The CPU makes it on your thread, and `transform` is not applied. The position does not move.
         """
-        stages, image_id = self._stages, self.index.place(operator.index(i))
+        stages, image_id = self._stages, self.index.position(operator.index(i))
         samples = stages.planner.led_by(image_id, self.epoch)
         if samples is None:
             raise DataError(f"With these weights, image {i} leads no sample in epoch {self.epoch}.")

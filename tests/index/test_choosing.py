@@ -17,7 +17,7 @@ from yolo_data import DataError, Dataset, DataWarning, Index, Loader, mix, open_
 from yolo_data.cli import main
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import Part
-from yolo_data.index.random_numbers import path_draws
+from yolo_data.index.random_numbers import random_by_path
 
 NAMES = {"a": ["cat", "dog", "car"], "b": ["car", "bus", "cat", "é"]}
 
@@ -145,7 +145,7 @@ def test_paths_that_differ_in_any_one_place_get_independent_draws():
             part_ids=np.zeros(len(paths), int),
             parts=[Part.as_read(root, "", (), None)],
         )
-        draws.append(path_draws(index, 0, 0))
+        draws.append(random_by_path(index, 0, 0))
     assert np.array_equal(*draws) and len(set(draws[0])) == len(names)
     assert np.abs(np.histogram(draws[0], 10, (0, 1))[0] - 2000).max() < 150
     assert abs(np.corrcoef(draws[0][1:], draws[0][:-1])[0, 1]) < 0.03

@@ -12,7 +12,7 @@ from tests.helpers import ROW, config, texture, write
 from yolo_data import DataError, Loader, from_records, mix, open_index
 from yolo_data.cli import main
 from yolo_data.export import export
-from yolo_data.index.groups import connected
+from yolo_data.index.groups import connected_components
 from yolo_data.index.notes import Kind
 
 VIDEOS, FRAMES, PHOTOS = 8, 4, 24
@@ -82,7 +82,7 @@ def test_chains_of_pairs_are_followed(seed):
     for _ in range(60):
         for first, second in pairs.tolist():
             expected[first] = expected[second] = min(expected[first], expected[second])
-    assert connected(60, pairs).tolist() == expected
+    assert connected_components(60, pairs).tolist() == expected
 
 
 def test_the_users_keys_make_the_groups(index):

@@ -14,13 +14,8 @@ from yolo_data.check.statistics import box_statistics
 from yolo_data.check.text import as_json, as_text
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import (
-    Index,
-    has_polygons_as_boxes,
-    polygons_as_boxes,
-    shared_images,
-    with_joined_classes,
-)
+from yolo_data.index import Index, has_polygons_as_boxes, shared_images, with_joined_classes
+from yolo_data.index import describe_polygons_as_boxes as polygons_as_boxes
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.parts import SPLITS
 from yolo_data.pixels.decoder import HostDecoder

@@ -13,7 +13,7 @@ from yolo_data.check.leaks import Leak, LeakKind
 from yolo_data.check.statistics import BoxStatistics, spread_of
 from yolo_data.config.settings import unfrozen
 from yolo_data.errors import DataError
-from yolo_data.index import Index, contents
+from yolo_data.index import Index, describe_contents
 from yolo_data.index.notes import Kind, Note
 from yolo_data.layout.levels import ValueRange
 from yolo_data.plan import Recipe
@@ -106,7 +106,7 @@ class SplitReport:
         sizes = _spread_text(statistics.box_sizes, " (the square root of the area)")
         figures = {
             "Source": index.origin,
-            "Contents": contents(index),
+            "Contents": describe_contents(index),
             f"Boxes per {unit}": _spread_text(statistics.boxes_per_image),
             f"Box size at {self.recipe.size.label} px": sizes,
             "Boxes per sample": self._max_bbox_text(),

@@ -11,9 +11,9 @@ from typing import Mapping, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError, StorageError
-from yolo_data.index import Index, renumbered, taken
+from yolo_data.index import Index, renumber_classes, take_images
 from yolo_data.index.geometry import Geometry
-from yolo_data.index.parts import NO_CLASS, OWN_FILE, Part
+from yolo_data.index.parts import LOOSE_FILE, NO_CLASS, Part
 from yolo_data.reading.reader import read_part, with_geometry
 from yolo_data.storage.files import is_file
 from yolo_data.storage.paths import is_url
@@ -101,7 +101,9 @@ def _read_again(index: Index) -> Index:
     except StorageError:
         raise
     except DataError:
-        paths = (index.path(row) for row in np.flatnonzero(index.spans[:, 0] == OWN_FILE).tolist())
+        paths = (
+            index.path(row) for row in np.flatnonzero(index.spans[:, 0] == LOOSE_FILE).tolist()
+        )
         missing = next((path for path in paths if not (is_url(path) or os.path.exists(path))), "")
         change = f"{missing} is gone" if missing else f"The labels of {index.origin} have changed"
         raise DataError(f"{change} since the index was opened. Open it again.") from None
@@ -139,7 +141,7 @@ def poses_beside(split: ExportedSplit) -> ExportedSplit | None:
     poses = read_part(part.request._replace(dataset=dataset, task="pose"))
     name_of_path = dict(zip(split.index.paths(), split.file_names))
     positions = np.flatnonzero([path in name_of_path for path in poses.paths()])
-    poses = _with_classes_of(taken(poses, positions, ""), split.index)
+    poses = _with_classes_of(take_images(poses, positions, ""), split.index)
     if not len(poses) or not poses.names:
         return None
     return ExportedSplit(split.name, poses, [name_of_path[path] for path in poses.paths()])
@@ -154,7 +156,7 @@ def _with_classes_of(poses: Index, index: Index) -> Index:
     }
     names = tuple(dict.fromkeys(new_name_of[name] for name in poses.names if name in new_name_of))
     class_of = {old: names.index(new) for old, new in new_name_of.items() if new in names}
-    return renumbered(poses, [class_of.get(name, NO_CLASS) for name in poses.names], names)
+    return renumber_classes(poses, [class_of.get(name, NO_CLASS) for name in poses.names], names)
 
 
 def rounded(values: np.ndarray, decimals: int) -> list[float]:

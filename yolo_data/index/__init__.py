@@ -4,25 +4,32 @@ Other folders take these names from here. Beyond them they import only the modul
 data: `notes`, `parts`, `geometry`, `ragged` and `image_bytes`.
 """
 
-from yolo_data.index.arrays import Tiling
+from yolo_data.index.arrays import IMAGE_COLUMNS, IndexArrays, Tiling, take_boxes, take_images
 from yolo_data.index.copies.identical import copies_among, shared_images
 from yolo_data.index.groups import relatives_by_name
 from yolo_data.index.index import Index
 from yolo_data.index.mirror_names import mirrored_pairs
 from yolo_data.index.mixing import joined_by_name, mix
 from yolo_data.index.scoring_marks import difficult_rows, marks_of
-from yolo_data.index.selecting import renumbered, taken, with_joined_classes
+from yolo_data.index.selecting import renumber_classes, with_joined_classes
 from yolo_data.index.splitting import is_side_of_split
-from yolo_data.index.summary import contents, has_polygons_as_boxes, polygons_as_boxes, summarise
-from yolo_data.index.tiles import cut_again, cut_into_tiles, with_tightness
+from yolo_data.index.summary import (
+    describe_contents,
+    describe_polygons_as_boxes,
+    has_polygons_as_boxes,
+    summarise,
+)
+from yolo_data.index.tiles import cut_into_tiles, relabel_tiles, with_tight_boxes
 
 __all__ = [
+    "IMAGE_COLUMNS",
     "Index",
+    "IndexArrays",
     "Tiling",
-    "contents",
     "copies_among",
-    "cut_again",
     "cut_into_tiles",
+    "describe_contents",
+    "describe_polygons_as_boxes",
     "difficult_rows",
     "has_polygons_as_boxes",
     "is_side_of_split",
@@ -30,12 +37,13 @@ __all__ = [
     "marks_of",
     "mirrored_pairs",
     "mix",
-    "polygons_as_boxes",
+    "relabel_tiles",
     "relatives_by_name",
-    "renumbered",
+    "renumber_classes",
     "shared_images",
     "summarise",
-    "taken",
+    "take_boxes",
+    "take_images",
     "with_joined_classes",
-    "with_tightness",
+    "with_tight_boxes",
 ]

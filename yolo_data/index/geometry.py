@@ -1,4 +1,4 @@
-"""What an index holds of each object beyond its box."""
+"""The outlines and keypoints of an index's objects, which plain detection does not need."""
 
 from __future__ import annotations
 
@@ -11,16 +11,23 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.index.mirror_names import flip_idx_of
-from yolo_data.index.ragged import joined_offsets, taken_runs
+from yolo_data.index.ragged import joined_offsets, take_ragged
 from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import listed
 
 ARRAYS = ("points", "point_offsets", "keypoints")
 
+# How far an edge of a box may lie from its outline: the larger of these two.
+_SLACK_PIXELS = 2.0
+_SLACK_SHARE = 0.1  # Of the box's side.
+_QUADRILATERAL_ROWS = 5  # Four points, and the row that ends them.
+
 
 class Skeleton(NamedTuple):
-    names: tuple[str, ...] = ()  # Of the keypoints. They are numbers where a format has none.
-    flip_idx: tuple[int, ...] = ()  # Each one's mirror image, if that is known. It is unchecked.
+    """The keypoints that every object of a dataset has."""
+
+    names: tuple[str, ...] = ()  # They are numbers where a format has no names.
+    flip_idx: tuple[int, ...] = ()  # Each one's mirror image, if that is known. Not validated.
 
     @classmethod
     def numbered(cls, count: int, flip_idx: tuple[int, ...] = ()) -> Skeleton:
@@ -28,17 +35,21 @@ class Skeleton(NamedTuple):
 
     @classmethod
     def of_lists(cls, lists: Iterable[Sequence[str]]) -> Skeleton:
-        """Join the names of several classes, and pair those that differ only in their side."""
-        first, *others = [own for own in dict.fromkeys(map(tuple, lists)) if own] or [()]
-        names = tuple(dict.fromkeys(chain(first, *others))) if others else first
+        """Join the keypoint names of several classes, and pair each with its mirror image."""
+        distinct = [names for names in dict.fromkeys(map(tuple, lists)) if names]
+        # A single list stays as it is, even if it repeats a name.
+        names = distinct[0] if len(distinct) == 1 else tuple(dict.fromkeys(chain(*distinct)))
         return cls(names, flip_idx_of(names))
 
     def placed(self, keypoints: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
-        """Put (n, 3) keypoints in order, by their names if they have any. None is a miscount."""
+        """Put (n, 3) keypoints in the skeleton's order, by their names if they have any.
+
+        Return None if their number fits neither their names nor the skeleton.
+        """
         if len(names) == len(keypoints) and set(names) <= set(self.names) and names != self.names:
-            placed = np.zeros((len(self.names), 3), keypoints.dtype)
-            placed[list(map(self.names.index, names))] = keypoints
-            return placed if len(names) else None
+            ordered = np.zeros((len(self.names), 3), keypoints.dtype)
+            ordered[list(map(self.names.index, names))] = keypoints
+            return ordered if len(names) else None
         return keypoints if len(keypoints) == len(self.names) else None
 
     @property
@@ -48,13 +59,13 @@ class Skeleton(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """It has an entry for each of an index's M boxes. Coordinates are fractions of the image.
+    """The outline and keypoints of each of an index's M boxes, as fractions of the image.
 
     An outline is any number of polygons, and covers their union. A polygon is one ring, filled by
     the even-odd rule. It reaches a hole by a bridge, which is an edge that it walks both ways.
     """
 
-    task: str  # What it was read for.
+    task: str  # The task for which the shapes were read.
     points: np.ndarray  # (P, 2) float32. A row of NaNs ends each polygon.
     point_offsets: np.ndarray  # (M + 1,) int64 into points
     keypoints: np.ndarray  # (M, K, 3) float32: x, y and COCO's visibility, or zeros
@@ -69,11 +80,11 @@ class Geometry:
     def joined(cls, parts: Sequence[Geometry]) -> Geometry:
         task = next((part.task for part in parts if part.task), "")
         skeleton = _shared_skeleton([part.skeleton for part in parts], is_needed=task == "pose")
-        row = (len(skeleton.names), 3)
-        keypoints = [
-            own if own.shape[1:] == row else np.zeros((len(own), *row), np.float32)
-            for own in (part.keypoints for part in parts)
-        ]
+        keypoints = []
+        for part in parts:
+            shape = (len(part.keypoints), len(skeleton.names), 3)
+            fits = part.keypoints.shape == shape
+            keypoints.append(part.keypoints if fits else np.zeros(shape, np.float32))
         points = np.concatenate([part.points for part in parts])
         offsets = joined_offsets([part.point_offsets for part in parts])
         return cls(task, points, offsets, np.concatenate(keypoints), skeleton)
@@ -93,7 +104,7 @@ class Geometry:
         return fingerprint_of(self.points, self.point_offsets, self.keypoints)
 
     def taken(self, rows: np.ndarray) -> Geometry:
-        points, offsets = taken_runs(self.points, self.point_offsets, rows)
+        points, offsets = take_ragged(self.points, self.point_offsets, rows)
         return replace(self, points=points, point_offsets=offsets, keypoints=self.keypoints[rows])
 
     def points_of(self, row: int) -> np.ndarray:
@@ -110,18 +121,21 @@ def points_in(outlines: bytes | bytearray) -> np.ndarray:
 
 
 def polygons_in(points: np.ndarray) -> list[np.ndarray]:
+    """Split (P, 2) points into float64 polygons, at the rows of NaNs."""
     ends = np.flatnonzero(np.isnan(points[:, 0])).tolist()
     return [points[start + 1 : stop].astype(float) for start, stop in zip([-1, *ends], ends)]
 
 
 def _shared_skeleton(skeletons: Sequence[Skeleton], is_needed: bool) -> Skeleton:
-    own = [each for each in skeletons if each.names]
-    names = {each.names for each in own if each.has_names}
-    flips = {each.flip_idx for each in own if each.flip_idx}
-    if max(len(names), len(flips), len({len(each.names) for each in own})) == 1:
-        return Skeleton(next(iter(names), own[0].names), next(iter(flips), ()))
-    if own and is_needed:
-        found = (f"{len(each.names)} ({listed(each.names)})" for each in dict.fromkeys(own))
+    """Return the skeleton that some datasets agree on. One that lacks names or flips adapts."""
+    skeletons = [skeleton for skeleton in dict.fromkeys(skeletons) if skeleton.names]
+    names = {skeleton.names for skeleton in skeletons if skeleton.has_names}
+    flips = {skeleton.flip_idx for skeleton in skeletons if skeleton.flip_idx}
+    counts = {len(skeleton.names) for skeleton in skeletons}
+    if len(counts) == 1 and len(names) <= 1 and len(flips) <= 1:
+        return Skeleton(next(iter(names), skeletons[0].names), next(iter(flips), ()))
+    if skeletons and is_needed:
+        found = (f"{len(skeleton.names)} ({listed(skeleton.names)})" for skeleton in skeletons)
         raise DataError(
             "The datasets of a mix need the same keypoints, in the same order and with the same "
             f"flip_idx. These have {' and '.join(found)}."
@@ -129,23 +143,17 @@ def _shared_skeleton(skeletons: Sequence[Skeleton], is_needed: bool) -> Skeleton
     return Skeleton()
 
 
-# How far an edge of a box may lie from its outline: the larger of these two.
-_SLACK_PIXELS = 2.0
-_SLACK_SHARE = 0.1  # Of the box's side.
-_QUADRILATERAL_ROWS = 5  # Four points, and the row that ends them.
-
-
 def boxes_around_outlines(
     geometry: Geometry, boxes: np.ndarray, image_wh: np.ndarray
 ) -> np.ndarray:
-    """Say of (M, 4) cx, cy, w, h, in images of (M, 2) sizes, which were drawn around their outline.
+    """Say of (M, 4) cx, cy, w, h, in images of (M, 2) sizes, which just enclose their outline.
 
     A box that includes hidden parts, or whose outline is in another unit, says more than that
     outline does. An outline that is an upright rectangle says no more than its box.
     """
-    is_followed = boxes_fit_outlines(geometry, boxes, image_wh)
-    is_followed[_upright_rectangles(geometry)] = False
-    return is_followed
+    is_around = boxes_fit_outlines(geometry, boxes, image_wh)
+    is_around[_upright_rectangles(geometry)] = False
+    return is_around
 
 
 def boxes_fit_outlines(geometry: Geometry, boxes: np.ndarray, image_wh: np.ndarray) -> np.ndarray:

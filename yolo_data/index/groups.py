@@ -1,4 +1,9 @@
-"""Which images belong together, so that a split must keep them on one side."""
+"""Which images belong together, so that a split must keep them on one side.
+
+An image's source is the photograph or video that it was made from, as its file name shows. A number
+alone shows nothing, since cameras and datasets number unrelated photographs. Each rule needs a
+pattern that a tool leaves. Users' splits rest on these rules, so changing one moves images.
+"""
 
 from __future__ import annotations
 
@@ -6,41 +11,78 @@ import os
 import re
 from collections import Counter
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping, NamedTuple, Sequence, Tuple
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.config.dataset_keys import GROUP_KINDS
 from yolo_data.errors import DataError
+from yolo_data.index.arrays import IndexArrays
+from yolo_data.index.copies.near import find_near_copies
 from yolo_data.index.parts import split_of
 from yolo_data.support.wording import counted, quoted
 
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
+NO_SOURCE = -1
+
+_VIDEO_SUFFIX = r"[._](?:mp4|m4v|mov|avi|mkv|webm|mpe?g|mts|wmv|flv)"
+_NUMBERED_VIDEO = r"(?<![a-z])(?:video|vid|clip|movie|seq|sequence)[-_ ]?\d+"
+
+# All of these see names in lower case, without their suffix. Shards write dots as underscores.
+_ROBOFLOW = re.compile(r"(?:_(?:jpe?g|png|bmp|webp|tiff?))?[._]rf[._][0-9a-z]{20,32}(?![0-9a-z])")
+_CORNERS = re.compile(r"[-_](\d{1,6})[-_](\d{1,6})[-_](\d{1,6})[-_](\d{1,6})$")
+_SLICE = re.compile(
+    r"__[\d._]+__\d+___\d+$"  # DOTA's tools: P0001__1024__0___824
+    r"|[-_]x\d+[-_]?y\d+$|[-_]y\d+[-_]?x\d+$|[-_]r(?:ow)?\d+[-_]?c(?:ol)?\d+$"
+    # These words need a number before them, since ceramic_tile_7 and pizza_slice_2 are photographs.
+    r"|(?<=\d)[-_](?:tile|slice|patch|crop)(?:[-_]?\d+)(?:[-_]\d+)*$"
+)
+_FRAME = re.compile(r"(?:(?<![a-z])|(?<=video)|(?<=key))frame[-_ ]?\d+")
+_FRAME_OF_FILE = re.compile(rf"{_VIDEO_SUFFIX}(?:[-_ #]+(?:t=)?|(?=\d))\d[\d._]*$")
+_LAST_NUMBER = re.compile(r"[-_ ](?:f|img|image)?[-_]?\d+$")
+_VIDEO = re.compile(_NUMBERED_VIDEO)
+_VIDEO_FOLDER = re.compile(
+    rf"(?:{_NUMBERED_VIDEO}[^/]*|{_VIDEO_SUFFIX})(?:/(?:images|frames|img))?$"
+    r"|[^/]/img1$"  # MOTChallenge
+    r"|(?:^|/)(?:videos|sequences|clips|frames)/(?!(?:images|imgs?|jpegimages|data)$)[^/]+$"
+)
+# Every name that a rule above can match has one of these. Most names have none, and end here.
+_ANY_PATTERN = re.compile(
+    rf"frame|vid|clip|movie|seq|[-_.](?:rf[._]|[xyr]\d|row|tile|slice|patch|crop)|{_VIDEO_SUFFIX}"
+    r"|___|\d[-_]\d+[-_]\d+[-_]\d"
+)
+_UPLOAD_ID = re.compile(r"([0-9a-f]{8})-.")  # Label Studio puts one before each file's name.
+_CONTAINER = re.compile(r"/[^/]*\.(?:tar|parquet/\d+)(?=/|$)")  # A Parquet row has a number.
+_LEAST_RESIZED_SLICE = 64  # The parts of a date or a time differ by less.
 
 
-def related_pairs(index: Index, groups: Any) -> np.ndarray:
-    """Return (n, 2) positions in `index.whole` that `groups` links, identical files apart."""
+class _Name(NamedTuple):
+    folder: str  # Without the words that name a split.
+    stem: str
+    is_in_video_folder: bool
+
+
+def related_pairs(index: IndexArrays, groups: Any) -> np.ndarray:
+    """Return (n, 2) positions in `index.whole` that `groups` links, apart from identical files."""
     whole = index.whole
     if isinstance(groups, str) and groups in GROUP_KINDS:
         if groups == "files":
             return np.empty((0, 2), np.int64)
         if groups == "folders":
-            folders = (without_containers(os.path.dirname(path)) for path in whole.paths())
+            folders = (_without_containers(os.path.dirname(path)) for path in whole.paths())
             return pairs_sharing(_key_ids(folders))
-        return np.concatenate([pairs_sharing(source_ids(whole)), whole.near_copies()])
+        return np.concatenate([pairs_sharing(source_ids(whole)), find_near_copies(whole, None)])
     pairs = pairs_sharing(_key_ids(_given_keys(index, groups)))
     return index.tiling.parents[pairs] if index.tiling else pairs
 
 
 def pairs_sharing(ids: np.ndarray) -> np.ndarray:
     """Pair each position with the first that has its id, unless that id is NO_SOURCE."""
-    _, firsts, places = np.unique(ids, return_index=True, return_inverse=True)
-    positions = np.flatnonzero((ids != NO_SOURCE) & (firsts[places] != np.arange(len(ids))))
-    return np.stack([firsts[places[positions]], positions], axis=1)
+    _, firsts, ranks = np.unique(ids, return_index=True, return_inverse=True)
+    positions = np.flatnonzero((ids != NO_SOURCE) & (firsts[ranks] != np.arange(len(ids))))
+    return np.stack([firsts[ranks[positions]], positions], axis=1)
 
 
-def connected(count: int, pairs: np.ndarray) -> np.ndarray:
+def connected_components(count: int, pairs: np.ndarray) -> np.ndarray:
     """Return for each of `count` items the lowest one that a chain of pairs leads to."""
     roots = np.arange(count)
     while True:
@@ -53,7 +95,7 @@ def connected(count: int, pairs: np.ndarray) -> np.ndarray:
             roots = higher
 
 
-def _given_keys(index: Index, groups: Any) -> list[Any]:
+def _given_keys(index: IndexArrays, groups: Any) -> list[Any]:
     if callable(groups):
         return [groups(path) for path in index.paths()]
     if hasattr(groups, "tolist"):  # The elements of a tensor are never equal as keys.
@@ -88,52 +130,12 @@ def _key_ids(keys: Iterable[Any]) -> np.ndarray:
     return np.array(ids, np.int64)
 
 
-NO_SOURCE = -1
-Source = Tuple[str, str]  # A folder, and the name of the photograph or video.
-
-_VIDEO_SUFFIX = r"[._](?:mp4|m4v|mov|avi|mkv|webm|mpe?g|mts|wmv|flv)"
-_NUMBERED_VIDEO = r"(?<![a-z])(?:video|vid|clip|movie|seq|sequence)[-_ ]?\d+"
-
-# All of these see names in lower case, without their suffix. Shards write dots as underscores.
-_ROBOFLOW = re.compile(r"(?:_(?:jpe?g|png|bmp|webp|tiff?))?[._]rf[._][0-9a-z]{20,32}(?![0-9a-z])")
-_CORNERS = re.compile(r"[-_](\d{1,6})[-_](\d{1,6})[-_](\d{1,6})[-_](\d{1,6})$")
-_SLICE = re.compile(
-    r"__[\d._]+__\d+___\d+$"  # DOTA's tools: P0001__1024__0___824
-    r"|[-_]x\d+[-_]?y\d+$|[-_]y\d+[-_]?x\d+$|[-_]r(?:ow)?\d+[-_]?c(?:ol)?\d+$"
-    # These words need a number before them, since ceramic_tile_7 and pizza_slice_2 are photographs.
-    r"|(?<=\d)[-_](?:tile|slice|patch|crop)(?:[-_]?\d+)(?:[-_]\d+)*$"
-)
-_FRAME = re.compile(r"(?:(?<![a-z])|(?<=video)|(?<=key))frame[-_ ]?\d+")
-_FRAME_OF_FILE = re.compile(rf"{_VIDEO_SUFFIX}(?:[-_ #]+(?:t=)?|(?=\d))\d[\d._]*$")
-_LAST_NUMBER = re.compile(r"[-_ ](?:f|img|image)?[-_]?\d+$")
-_VIDEO = re.compile(_NUMBERED_VIDEO)
-_VIDEO_FOLDER = re.compile(
-    rf"(?:{_NUMBERED_VIDEO}[^/]*|{_VIDEO_SUFFIX})(?:/(?:images|frames|img))?$"
-    r"|[^/]/img1$"  # MOTChallenge
-    r"|(?:^|/)(?:videos|sequences|clips|frames)/(?!(?:images|imgs?|jpegimages|data)$)[^/]+$"
-)
-# Every name that a rule above can match has one of these. Most names have none, and end here.
-_ANY_MARK = re.compile(
-    rf"frame|vid|clip|movie|seq|[-_.](?:rf[._]|[xyr]\d|row|tile|slice|patch|crop)|{_VIDEO_SUFFIX}"
-    r"|___|\d[-_]\d+[-_]\d+[-_]\d"
-)
-_UPLOAD_ID = re.compile(r"([0-9a-f]{8})-.")  # Label Studio puts one before each file's name.
-_CONTAINER = re.compile(r"/[^/]*\.(?:tar|parquet/\d+)(?=/|$)")  # A Parquet row has a number.
-_LEAST_RESIZED_SLICE = 64  # The parts of a date or a time differ by less.
-
-
-class _Name(NamedTuple):
-    folder: str  # Without the words that name a split.
-    stem: str
-    is_in_video_folder: bool
-
-
-def source_ids(index: Index) -> np.ndarray:
+def source_ids(index: IndexArrays) -> np.ndarray:
     """Return (N,) numbers that the files of one source share, or NO_SOURCE if a name shows none."""
     return _source_ids(_without_upload_ids(list(_names(index))), index.image_wh)
 
 
-def relatives_by_name(index: Index, other: Index) -> np.ndarray:
+def relatives_by_name(index: IndexArrays, other: IndexArrays) -> np.ndarray:
     """Return (n, 2) positions in `index` and `other` whose names show one source.
 
     Each image of `other` that has relatives is paired with the first of them.
@@ -147,21 +149,23 @@ def relatives_by_name(index: Index, other: Index) -> np.ndarray:
     first_names = {names[position] for position in firsts.tolist()}
     is_reused = [names[len(index) + position] in first_names for position in others.tolist()]
     others = others[~np.isin(other_ids[others], other_ids[others[np.array(is_reused, bool)]])]
-    sources, places = np.unique(first_ids[firsts], return_index=True)
-    partners = firsts[places[np.searchsorted(sources, other_ids[others])]]
+    sources, first_of_source = np.unique(first_ids[firsts], return_index=True)
+    partners = firsts[first_of_source[np.searchsorted(sources, other_ids[others])]]
     return np.stack([partners, others], axis=1)
 
 
-def without_containers(folder: str) -> str:
-    """An image's shard says nothing of where the image came from."""
+def _without_containers(folder: str) -> str:
+    """Remove shards from a path, since they say nothing of an image's source."""
     return _CONTAINER.sub("", folder)
 
 
-def source_name(stem: str, image_wh: Sequence[int], is_in_video_folder: bool = False) -> str | None:
+def _source_name(
+    stem: str, image_wh: Sequence[int], is_in_video_folder: bool = False
+) -> str | None:
     """Return the name of what a file was made from. It is empty for a video without a name.
 
-    Marks come off in the reverse of the order in which tools add them: a video is cut into frames,
-    those into slices, and Roboflow renames the result.
+    The patterns come off in the reverse of the order in which tools add them: a video is cut into
+    frames, those into slices, and Roboflow renames the result.
     """
     name = stem
     if roboflow := _ROBOFLOW.search(name):
@@ -172,8 +176,8 @@ def source_name(stem: str, image_wh: Sequence[int], is_in_video_folder: bool = F
 
 
 def _without_slice(name: str, image_wh: Sequence[int]) -> str:
-    if mark := _SLICE.search(name):
-        return name[: mark.start()]
+    if suffix := _SLICE.search(name):
+        return name[: suffix.start()]
     if corners := _CORNERS.search(name):
         x0, y0, x1, y1 = map(int, corners.groups())
         is_padded = any(number != str(int(number)) for number in corners.groups())
@@ -197,28 +201,29 @@ def _without_frame(name: str, is_in_video_folder: bool) -> str:
 
 def _source_ids(names: Sequence[_Name], image_wh: np.ndarray) -> np.ndarray:
     ids = np.full(len(names), NO_SOURCE)
-    id_of: dict[Source, int] = {}
+    id_of: dict[tuple[str, str], int] = {}  # By a folder, and the name of the photograph or video.
     for position, (folder, stem, is_in_video_folder) in enumerate(names):
-        if is_in_video_folder or _ANY_MARK.search(stem):
-            source = source_name(stem, image_wh[position].tolist(), is_in_video_folder)
+        if is_in_video_folder or _ANY_PATTERN.search(stem):
+            source = _source_name(stem, image_wh[position].tolist(), is_in_video_folder)
             if source is not None:
                 ids[position] = id_of.setdefault((folder, source), len(id_of))
     if id_of:  # The photograph itself may lie among its slices.
         for position in np.flatnonzero(ids == NO_SOURCE).tolist():
-            ids[position] = id_of.get(names[position][:2], NO_SOURCE)
+            name = names[position]
+            ids[position] = id_of.get((name.folder, name.stem), NO_SOURCE)
     return ids
 
 
-def _names(index: Index) -> Iterator[_Name]:
+def _names(index: IndexArrays) -> Iterator[_Name]:
     roots = [part.root for part in index.parts]
     for path, part_id in zip(index.paths(), index.part_ids.tolist()):
         folder, _, file = path.rpartition("/")
-        plain_folder, is_video = _described_folder(folder, roots[part_id])
+        plain_folder, is_video = _describe_folder(folder, roots[part_id])
         yield _Name(plain_folder, (file.rpartition(".")[0] or file).lower(), is_video)
 
 
 def _without_upload_ids(names: list[_Name]) -> list[_Name]:
-    """An id that several files have is that of their video, and ids without letters are dates."""
+    """Strip Label Studio's ids. A shared id names a video, and ids without letters are dates."""
     matches = enumerate(_UPLOAD_ID.match(name.stem) for name in names)
     ids = {position: match.group(1) for position, match in matches if match}
     if all(map(str.isdecimal, ids.values())):
@@ -232,17 +237,17 @@ def _without_upload_ids(names: list[_Name]) -> list[_Name]:
 
 
 @lru_cache(maxsize=4096)
-def _described_folder(folder: str, root: str) -> tuple[str, bool]:
+def _describe_folder(folder: str, root: str) -> tuple[str, bool]:
     """Return a name that a folder has in every split, and whether it holds one video's frames."""
     is_inside = (folder + "/").startswith(os.path.join(root, ""))
     # What lies above the dataset must not count, or moving it would change its split.
-    inner = _without_splits(folder[len(root) :]) if is_inside else ""
-    return _without_splits(folder), bool(_VIDEO_FOLDER.search(inner.lower()))
+    relative_path = _without_splits(folder[len(root) :]) if is_inside else ""
+    return _without_splits(folder), bool(_VIDEO_FOLDER.search(relative_path.lower()))
 
 
 def _without_splits(folder: str) -> str:
     names = []
-    for name in without_containers(folder).split("/"):
+    for name in _without_containers(folder).split("/"):
         words = [word for word in re.split(r"[-_ ]", name) if not split_of(word)]
         if any(words) and not split_of(name):
             names.append("_".join(words))

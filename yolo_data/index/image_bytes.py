@@ -1,19 +1,17 @@
-"""The bytes of an index's images, wherever they lie."""
+"""The bytes of an index's images, from loose files, shards, Parquet or records."""
 
 from __future__ import annotations
 
 import zlib
-from typing import TYPE_CHECKING, Any, NamedTuple, Sequence, Union
+from typing import Any, NamedTuple, Sequence, Union
 
 import numpy as np
 
-from yolo_data.index.parts import OWN_FILE
+from yolo_data.index.arrays import IndexArrays
+from yolo_data.index.parts import LOOSE_FILE
 from yolo_data.storage import files
 from yolo_data.storage.containers import ByteRanges, Container, RowGroup
 from yolo_data.storage.retries import damage_error
-
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
 
 KEY_BYTES = 4096  # The scan has read these anyway, for the header.
 Outcome = Union[bytes, OSError]  # An image, or the lasting reason why it cannot be had.
@@ -33,23 +31,35 @@ class Request(NamedTuple):
     byte_count: int
 
 
-class ImageBytes:
-    """Any thread may use it. A failure that may pass is a StorageError, as in `storage.files`."""
+class _Span(NamedTuple):
+    """Where an image's bytes lie. Sorting these puts the neighbours in a container together."""
 
-    def __init__(self, index: Index) -> None:
+    container_id: int
+    offset: int
+    length: int
+    image_id: int
+    turn: int  # The image's position among those that were asked for.
+
+
+class ImageBytes:
+    """Reads images, from any thread. A failure that may pass is raised as a StorageError."""
+
+    def __init__(self, index: IndexArrays) -> None:
         self._index = index
-        self.containers = [each for part in index.parts for each in part.containers]
-        self._firsts = np.cumsum([0, *(len(part.containers) for part in index.parts)])
-        self._groups: tuple[tuple[RowGroup, Any], ...] = ()  # Those that were used last.
+        self.containers = [container for part in index.parts for container in part.containers]
+        self._first_containers = np.cumsum([0, *(len(part.containers) for part in index.parts)])
+        self._recent_groups: tuple[tuple[RowGroup, Any], ...] = ()  # With their decoded rows.
 
     def container_ids(self, image_ids: Any) -> np.ndarray:
-        """Return places in `containers`, or OWN_FILE."""
-        own, part_ids = self._index.spans[image_ids, 0], self._index.part_ids[image_ids]
-        return np.where(own == OWN_FILE, OWN_FILE, own + self._firsts[part_ids])
+        """Return positions in `containers`, or LOOSE_FILE."""
+        in_part, part_ids = self._index.spans[image_ids, 0], self._index.part_ids[image_ids]
+        return np.where(
+            in_part == LOOSE_FILE, LOOSE_FILE, in_part + self._first_containers[part_ids]
+        )
 
     def container_of(self, image_id: int) -> Container | None:
         number, part = self._index.spans.item(image_id, 0), self._index.part_ids.item(image_id)
-        return None if number == OWN_FILE else self._index.parts[part].containers[number]
+        return None if number == LOOSE_FILE else self._index.parts[part].containers[number]
 
     def read(self, image_id: int) -> bytes:
         """Return one image, or raise the lasting OSError."""
@@ -60,24 +70,16 @@ class ImageBytes:
 
     def requests(self, image_ids: np.ndarray) -> list[Request]:
         """Gather distinct images into few requests, in the order in which each is first needed."""
-        containers, (offsets, lengths) = (
-            self.container_ids(image_ids),
-            self._index.spans[image_ids, 1:].T,
-        )
-        rows = sorted(
-            zip(
-                *(a.tolist() for a in (containers, offsets, lengths, image_ids)),
-                range(len(offsets)),
-            )
-        )
-        groups: list[list[Any]] = []
-        for row in rows:
-            if groups and self._is_beside(groups[-1], *row[:3]):
-                groups[-1].append(row)
+        offsets, lengths = self._index.spans[image_ids, 1:].T.tolist()
+        container_ids, turns = self.container_ids(image_ids).tolist(), range(len(image_ids))
+        gathered: list[list[_Span]] = []
+        for span in sorted(map(_Span, container_ids, offsets, lengths, image_ids.tolist(), turns)):
+            if gathered and self._can_join(gathered[-1], span):
+                gathered[-1].append(span)
             else:
-                groups.append([row])
-        groups.sort(key=lambda group: min(row[-1] for row in group))
-        return [Request([row[3] for row in group], self._cost(group)) for group in groups]
+                gathered.append([span])
+        gathered.sort(key=lambda spans: min(span.turn for span in spans))
+        return list(map(self._request_for, gathered))
 
     def fetch(self, image_ids: Sequence[int]) -> list[Outcome]:
         """Read the images of one request, or any of them in the same order."""
@@ -88,7 +90,7 @@ class ImageBytes:
                 return [self._checked(image_ids[0], content)]
             offsets, lengths = self._index.spans[image_ids, 1:].T.tolist()
             if isinstance(container, RowGroup):
-                images = container.images_in(self._whole(container, len(offsets)), offsets)
+                images = container.images_in(self._decoded_group(container, len(offsets)), offsets)
             else:
                 images = container.read(offsets, lengths)
         except OSError as error:
@@ -96,23 +98,24 @@ class ImageBytes:
         return list(map(self._checked, image_ids, images))
 
     def is_as_scanned(self, image_id: int, image: Any) -> bool:
-        """It goes by the content, so a file that was only touched or copied anew is the same."""
+        """Compare the content, so a file that was only touched or copied counts as the same."""
         return bool(content_key(len(image), image) == self._index.content_keys.item(image_id))
 
     def free_memory(self) -> None:
-        self._groups = ()
+        self._recent_groups = ()
 
-    def _whole(self, group: RowGroup, wanted: int) -> Any:
-        """Keep a group of which only a part is wanted, since the next request may want the rest."""
-        whole = dict(self._groups).get(group)
-        whole = group.whole() if whole is None else whole
+    def _decoded_group(self, group: RowGroup, wanted: int) -> Any:
+        """Decode a row group, and keep it if the next request may want its other rows."""
+        whole = dict(self._recent_groups).get(group)
+        if whole is None:
+            whole = group.whole()
         if wanted < len(whole):
-            others = [each for each in self._groups if each[0] != group]
-            self._groups = (*others, (group, whole))[-_KEPT_GROUPS:]
+            others = [(other, rows) for other, rows in self._recent_groups if other != group]
+            self._recent_groups = (*others, (group, whole))[-_KEPT_GROUPS:]
         return whole
 
     def _checked(self, image_id: int, image: bytes) -> Outcome:
-        """Another image in its place does not go with the boxes that were read for the first."""
+        """Give an error for an image that has changed, since its boxes may no longer fit it."""
         container = self.container_of(image_id)
         if container and not container.is_fixed(self._index.spans.item(image_id, 1)):
             return image
@@ -121,16 +124,20 @@ class ImageBytes:
         changed = "its shard" if isinstance(container, (ByteRanges, RowGroup)) else "its file"
         return damage_error(f"{changed} has changed since the dataset was scanned")
 
-    def _is_beside(self, group: list[Any], number: int, offset: int, length: int) -> bool:
-        (own, first, *_), (_, last, last_length, *_) = group[0], group[-1]
-        container = self.containers[number] if own == number != OWN_FILE else None
+    def _can_join(self, spans: list[_Span], span: _Span) -> bool:
+        """Tell whether the read that gives some images can also give the next one."""
+        first, last = spans[0], spans[-1]
+        if span.container_id == LOOSE_FILE or span.container_id != first.container_id:
+            return False
+        container = self.containers[span.container_id]
         if isinstance(container, ByteRanges):
-            is_near = offset - last - last_length <= _WIDEST_GAP
-            return bool(is_near and offset + length - first <= files.PIECE_BYTES)
+            is_near = span.offset - last.offset - last.length <= _WIDEST_GAP
+            return is_near and span.offset + span.length - first.offset <= files.PIECE_BYTES
         return isinstance(container, RowGroup)
 
-    def _cost(self, group: list[Any]) -> int:
-        container = None if group[0][0] == OWN_FILE else self.containers[group[0][0]]
+    def _request_for(self, spans: list[_Span]) -> Request:
+        image_ids, container_id = [span.image_id for span in spans], spans[0].container_id
+        container = None if container_id == LOOSE_FILE else self.containers[container_id]
         if isinstance(container, RowGroup):
-            return container.byte_count
-        return sum(row[2] for row in group)
+            return Request(image_ids, container.byte_count)
+        return Request(image_ids, sum(span.length for span in spans))

@@ -10,16 +10,16 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.arrays import Tiling
+from yolo_data.index.arrays import IMAGE_COLUMNS, Tiling
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.index import Index
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import IMAGE_COLUMNS, Part
+from yolo_data.index.parts import Part
 from yolo_data.index.ragged import joined_offsets
 from yolo_data.index.selecting import with_joined_classes
 from yolo_data.support.wording import listed, quoted
 
-_JOINED = {"path_bytes", "box_rows", *IMAGE_COLUMNS} - {"part_ids"}
+_CONCATENATED = {"path_bytes", "box_rows", *IMAGE_COLUMNS} - {"part_ids"}
 
 
 def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Index:
@@ -32,71 +32,80 @@ def mix(indexes: Sequence[Index], weights: Sequence[float] | None = None) -> Ind
     is_list = isinstance(indexes, (list, tuple))
     if not is_list or not indexes or not all(isinstance(index, Index) for index in indexes):
         raise DataError(f"mix takes a list of indexes from open_index(), not {quoted(indexes)}.")
-    totals = _checked(weights, indexes)
+    dataset_shares = _checked_weights(weights, indexes)
     _refuse_numbers_beside_names(indexes)
-    return joined_by_name(indexes, totals)
+    return joined_by_name(indexes, dataset_shares)
 
 
-def joined_by_name(indexes: Sequence[Index], totals: list[float] | None = None) -> Index:
-    """Do as `mix`, but take the number of a class that has no name for its name."""
-    joined = _joined(with_joined_classes(indexes), totals)
-    return replace(joined, notes=(*joined.notes, *_similar_names(joined.names, indexes)))
+def joined_by_name(indexes: Sequence[Index], dataset_shares: list[float] | None = None) -> Index:
+    """Join datasets without the checks of `mix`. A class without a name goes by its number."""
+    joined = _joined(with_joined_classes(indexes), dataset_shares)
+    return replace(joined, notes=(*joined.notes, *_notes_on_similar_names(joined.names, indexes)))
 
 
-def _joined(alike: Sequence[Index], totals: list[float] | None) -> Index:
-    parts, shares = _with_shares(alike, totals)
-    first_parts = np.cumsum([0, *(len(index.parts) for index in alike)])
-    origin = f"a mix of {' + '.join(index.origin for index in alike)}"
+def _joined(indexes: Sequence[Index], dataset_shares: list[float] | None) -> Index:
+    """Concatenate indexes that already have the same classes."""
+    parts, shares = _parts_and_shares(indexes, dataset_shares)
+    first_parts = np.cumsum([0, *(len(index.parts) for index in indexes)])
+    origin = f"a mix of {' + '.join(index.origin for index in indexes)}"
     return Index(
-        **{name: np.concatenate([getattr(index, name) for index in alike]) for name in _JOINED},
-        path_offsets=joined_offsets([index.path_offsets for index in alike]),
-        box_offsets=joined_offsets([index.box_offsets for index in alike]),
-        part_ids=np.concatenate([index.part_ids + n for index, n in zip(alike, first_parts)]),
+        **{
+            name: np.concatenate([getattr(index, name) for index in indexes])
+            for name in _CONCATENATED
+        },
+        path_offsets=joined_offsets([index.path_offsets for index in indexes]),
+        box_offsets=joined_offsets([index.box_offsets for index in indexes]),
+        part_ids=np.concatenate([index.part_ids + n for index, n in zip(indexes, first_parts)]),
         parts=parts,
-        names=alike[0].names,
-        notes=tuple(note for index in alike for note in index.notes),
-        polygon_count=sum(index.polygon_count for index in alike),
+        names=indexes[0].names,
+        notes=tuple(note for index in indexes for note in index.notes),
+        polygon_count=sum(index.polygon_count for index in indexes),
         origin=origin,
-        label_places=tuple(place for index in alike for place in index.label_places),
-        has_names=any(index.has_names for index in alike),
-        copies=tuple(note for index in alike for note in index.copies),
+        label_places=tuple(path for index in indexes for path in index.label_places),
+        has_names=any(index.has_names for index in indexes),
+        copies=tuple(note for index in indexes for note in index.copies),
         shares=shares,
-        geometry=_joined_geometry(alike),
-        tiling=_joined_tiling(alike) if any(index.tiling for index in alike) else None,
+        geometry=_joined_geometry(indexes),
+        tiling=_joined_tiling(indexes) if any(index.tiling for index in indexes) else None,
     )
 
 
-def _checked(weights: Any, indexes: Sequence[Index]) -> list[float] | None:
-    """Return each dataset's share of an epoch, or None if every image counts alike."""
+def _checked_weights(weights: Any, indexes: Sequence[Index]) -> list[float] | None:
+    """Return each dataset's share of an epoch, or None if every image counts indexes."""
     if weights is None:  # The shares within an earlier mix still hold.
         has_shares = any(index.shares for index in indexes)
         return [float(len(index)) for index in indexes] if has_shares else None
     try:
-        totals = np.asarray(weights, np.float64)
+        dataset_shares = np.asarray(weights, np.float64)
     except (TypeError, ValueError):
-        totals = np.empty(0)
-    is_valid = totals.shape == (len(indexes),) and np.isfinite(totals).all() and totals.min() >= 0
-    if not is_valid or not totals.any():
+        dataset_shares = np.empty(0)
+    is_valid = (
+        dataset_shares.shape == (len(indexes),)
+        and np.isfinite(dataset_shares).all()
+        and dataset_shares.min() >= 0
+    )
+    if not is_valid or not dataset_shares.any():
         raise DataError(
             f"weights must be {len(indexes)} numbers, one for each index, that are at least 0 and "
             f"not all 0. They are {quoted(weights)}."
         )
-    return list(totals / totals.max())
+    return list(dataset_shares / dataset_shares.max())
 
 
-def _with_shares(
-    indexes: Sequence[Index], totals: list[float] | None
+def _parts_and_shares(
+    indexes: Sequence[Index], dataset_shares: list[float] | None
 ) -> tuple[tuple[Part, ...], tuple[float, ...] | None]:
-    if totals is None:
+    """Return the parts of a mix, and each group's share of an epoch."""
+    if dataset_shares is None:
         return tuple(part for index in indexes for part in index.parts), None
     parts: list[Part] = []
     shares: list[float] = []
-    for index, total in zip(indexes, totals):
+    for index, dataset_share in zip(indexes, dataset_shares):
         index_shares = np.array(index.shares or [1.0])
         group_sizes = np.bincount(index.groups(), minlength=len(index_shares))
         index_shares[group_sizes == 0] = 0  # A subset may lack a group.
         parts += [replace(part, group=part.group + len(shares)) for part in index.parts]
-        shares += (total * index_shares / (index_shares.sum() or 1)).tolist()
+        shares += (dataset_share * index_shares / (index_shares.sum() or 1)).tolist()
     return tuple(parts), tuple(shares)
 
 
@@ -110,7 +119,7 @@ def _joined_tiling(indexes: Sequence[Index]) -> Tiling:
     tilings = list(map(Tiling.of, indexes))
     firsts = np.cumsum([0, *(len(tiling.whole) for tiling in tilings)])
     return Tiling(
-        _joined([tiling.whole for tiling in tilings], None),
+        _joined([index.whole for index in indexes], None),
         np.concatenate([tiling.parents + first for tiling, first in zip(tilings, firsts)]),
         np.concatenate([tiling.rectangles for tiling in tilings]),
         np.concatenate([tiling.box_shares for tiling in tilings]),
@@ -131,11 +140,12 @@ def _refuse_numbers_beside_names(indexes: Sequence[Index]) -> None:
         )
 
 
-def _similar_names(names: Sequence[str], indexes: Sequence[Index]) -> Iterator[Note]:
+def _notes_on_similar_names(names: Sequence[str], indexes: Sequence[Index]) -> Iterator[Note]:
     spellings = defaultdict(list)
     for name in names:
         spellings[re.sub(r"[\s_-]+", "", name.casefold())].append(name)
-    for group in (group for group in spellings.values() if len(group) > 1):
-        if not any(set(group) <= set(index.names) for index in indexes):
+    for group in spellings.values():
+        # Names that one dataset has side by side are meant to differ.
+        if len(group) > 1 and not any(set(group) <= set(index.names) for index in indexes):
             owner = next(index for index in indexes if group[-1] in index.names)
             yield Note(Kind.SIMILAR_NAMES, owner.parts[0].root, detail=listed(group))

@@ -12,20 +12,22 @@ _QUOTED_LENGTH = 80
 
 
 class Loss(Enum):
+    """What a flaw costs the dataset."""
+
     NOTHING = 0
     A_BOX = 1
     AN_IMAGE = 2
 
 
 class Kind(Enum):
-    """Members' names are stored in the label cache, and printed by `check --json`."""
+    """A kind of flaw. Its name is stored in the label cache, and printed by `check --json`."""
 
     def __init__(self, loss: Loss, reason: str, remedy: str) -> None:
         self.loss, self.reason, self.remedy = loss, reason, remedy
 
     def happened(self, count: int) -> str:
         """Return the reason, and how often it applies."""
-        return self.reason + f" ({count} times)" * (count > 1)
+        return f"{self.reason} ({count} times)" if count > 1 else self.reason
 
     MISSING_IMAGE = (
         Loss.AN_IMAGE,
@@ -340,15 +342,16 @@ class _NoteFields(NamedTuple):
     path: str
     line: int = 0  # From 1, or 0 where the file has no lines to speak of.
     detail: str = ""
-    image: str = ""  # The indexed image that it is about, if any.
-    box: Sequence[float] = ()  # The box that it is about: cx, cy, w, h, as fractions.
+    image: str = ""  # The indexed image that the note is about, if any.
+    box: Sequence[float] = ()  # The box that the note is about: cx, cy, w, h, as fractions.
 
 
 class Note(_NoteFields):
-    """It prints as a sentence, and its `remedy` says what to do."""
+    """One flaw in a dataset. It prints as a sentence, and its `remedy` says what to do."""
 
     __slots__ = ()
 
+    # A NamedTuple cannot define this itself, which is why the fields have a class of their own.
     def __new__(
         cls,
         kind: Kind,
@@ -378,4 +381,5 @@ class Note(_NoteFields):
 
 
 def excerpt(detail: Any) -> str:
+    """Shorten what a label file holds, for the detail of a note."""
     return redacted(str(detail)).strip()[:_QUOTED_LENGTH]

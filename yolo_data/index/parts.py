@@ -1,10 +1,13 @@
-"""The names that splits go by."""
+"""Where the images of an Index come from. A part is one split of one dataset.
+
+A mix has several parts, and any other index has one.
+"""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
@@ -13,10 +16,11 @@ from yolo_data.imaging.value_samples import ValueSample
 from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
 
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
-
 SPLITS = ("train", "val", "test")
+NO_CLASS = -1  # For a class that was read, and that the index has dropped.
+ANY_CLASS = -2  # For an ignored region that hides objects of every class.
+LOOSE_FILE = -1  # Stands for the container of an image that is a file by itself.
+
 _SPLIT_NAME = re.compile(
     r"(?:(?P<train>train|training)|(?P<val>val|valid|validation)|(?P<test>test|testing))(?:\d{4})?"
 )
@@ -28,69 +32,61 @@ def split_of(name: str) -> str | None:
     return match.lastgroup if match else None
 
 
-ANY_CLASS = -2  # Of a region that hides objects of every class.
+class CocoIds(NamedTuple):
+    """The ids by which a COCO annotation file knows a split's classes and images."""
+
+    annotation_file: str  # It still holds the crowds, which are not training boxes.
+    category_ids: Sequence[Any]  # For each class, or None if this split lacks the class.
+    image_ids: Sequence[Any]  # For each image.
 
 
-class Marks(NamedTuple):
-    """Images and classes are numbered as their part was read, so choosing changes nothing here."""
+class ScoringMarks(NamedTuple):
+    """Labels that only scoring uses: which objects are difficult, and which regions to ignore.
 
-    # (M, 7) float64: image, class, cx, cy, w, h, and 1 if it is difficult. Objects that cross may
-    # share a box, so it also has the others with such a box, in the order of the index.
+    A part numbers their images and classes as it was read, so selecting changes nothing here.
+    """
+
+    # (M, 7) float64: image, class, cx, cy, w, h, and 1 if the object is difficult. Objects that
+    # cross may share a box, so all objects with such a box are here, in the order of the index.
     objects: np.ndarray
     regions: np.ndarray  # (R, 6) float64: image, class or ANY_CLASS, and cx, cy, w, h as fractions
 
 
-NO_MARKS = Marks(np.empty((0, 7)), np.empty((0, 6)))
-
-
-# The arrays of an Index that have one row for each image.
-IMAGE_COLUMNS = (
-    *("image_wh", "orientations", "bands", "content_keys", "spans", "versions"),
-    *("part_ids", "part_rows"),
-)
-NO_CLASS = -1
-OWN_FILE = -1  # In place of a container, for an image that is a file by itself.
-
-
-class CocoIds(NamedTuple):
-    """What evaluation needs to speak of a split as its annotation file does."""
-
-    annotation_file: str  # It still holds the crowds, which are not training boxes.
-    category_ids: Sequence[Any]  # For each class, or None if this split lacks it.
-    image_ids: Sequence[Any]  # For each image.
+NO_MARKS = ScoringMarks(np.empty((0, 7)), np.empty((0, 6)))
 
 
 class PartRequest(NamedTuple):
-    """How a part was asked for, so that its shapes can be read later."""
+    """The arguments with which a part was read, so that it can be read again for another task."""
 
-    place: str
+    place: str  # The dataset's absolute path or URL. For an archive, the folder it was unpacked to.
     split: str
     dataset: DatasetSettings
-    task: str  # Empty if only its boxes were read.
-    read: Callable[[PartRequest], Index]  # What answers such a request.
-    is_called_val: bool = False  # By the name that the user gave, which may be an archive's.
+    task: str  # Empty if only the boxes were read.
+    is_called_val: bool = False  # Whether the name that the user gave, even an archive's, says val.
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     """One split of one dataset, as it was read."""
 
-    root: str  # Empty for records, which have no folder.
-    origin: str
-    role: str  # The split that its images belong to, or empty once the user has picked among them.
+    root: str  # The dataset's folder. It is empty for records, which have none.
+    origin: str  # What was read, for messages.
+    role: str  # The split that the images belong to, or empty once the user has picked among them.
     names: tuple[str, ...]
     coco_ids: CocoIds | None
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
     containers: tuple[Container, ...] = ()
-    group: int = 0  # Its place in `Index.shares`.
-    past_draws: tuple[tuple[int, int], ...] = ()  # The seed and stream of each that has thinned it.
-    regrouped_by: str = ""  # The `groups` of a split, if it gave other sides than "files" does.
+    group: int = 0  # The part's position in `Index.shares`.
+    used_streams: tuple[tuple[int, int], ...] = ()  # The seed and stream of each random subset.
+    regrouped_by: str = ""  # The `groups` of a split, if they gave other sides than "files" does.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.
     request: PartRequest | None = None  # Records have none.
-    stated_channels: int = 0  # The `channels` of its manifest, if it has them.
-    value_samples: tuple[ValueSample, ...] = ()  # Of a few of its deep images.
-    hold: Hold | None = None  # It keeps the files in place, if they were unpacked from an archive.
-    marks: Marks = NO_MARKS  # A COCO file's regions are not here, since it is read for scores.
+    stated_channels: int = 0  # The `channels` of the manifest, if it has that key.
+    value_samples: tuple[ValueSample, ...] = ()  # Of a few of the deep images.
+    hold: Hold | None = (
+        None  # It keeps files that were unpacked from an archive from being deleted.
+    )
+    marks: ScoringMarks = NO_MARKS  # Without a COCO file's regions, since scoring reads that file.
 
     @classmethod
     def as_read(
@@ -101,6 +97,7 @@ class Part:
         coco_ids: CocoIds | None,
         containers: Sequence[Container] = (),
     ) -> Part:
+        """Return a part that has all of its classes, and no role yet."""
         return cls(root, origin, "", names, coco_ids, tuple(range(len(names))), tuple(containers))
 
     def has_classes_of(self, names: tuple[str, ...]) -> bool:
@@ -108,12 +105,17 @@ class Part:
         return names == self.names and self.class_of == tuple(range(len(names)))
 
     def renumbered(self, new_classes: Sequence[int]) -> Part:
-        """Follow the index, whose class `c` becomes `new_classes[c]`."""
+        """Return the part of an index whose class `c` has become `new_classes[c]`."""
         class_of = (NO_CLASS if old == NO_CLASS else new_classes[old] for old in self.class_of)
         return replace(self, class_of=tuple(class_of))
 
     def ids_by_class(self, category_ids: Sequence[Any], class_count: int) -> list[Any]:
-        """Reorder ids that follow `names`. Classes that were merged take their first one's id."""
-        pairs = [pair for pair in zip(self.class_of, category_ids) if pair[1] is not None]
-        first_ids = dict(reversed(pairs))
+        """Turn ids in the order of `names` into ids in the order of the index's classes.
+
+        Classes that were merged take the id of the first of them.
+        """
+        first_ids: dict[int, Any] = {}
+        for class_id, category_id in zip(self.class_of, category_ids):
+            if category_id is not None:
+                first_ids.setdefault(class_id, category_id)
         return [first_ids.get(class_id) for class_id in range(class_count)]

@@ -1,4 +1,4 @@
-"""Ragged arrays: values laid end to end, with offsets that mark where each run begins."""
+"""Ragged arrays: rows of different lengths laid end to end, with the offset where each begins."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ from typing import Sequence
 
 import numpy as np
 
-from yolo_data.layout.padding import positions_in_groups
+from yolo_data.layout.padding import positions_in_groups as positions_in_groups
 
-_CHUNK = 256
+_CHUNK = 256  # Rows. The indices of so many fit the processor's cache.
 
 
-def taken_runs(
-    values: np.ndarray, offsets: np.ndarray, positions: np.ndarray
+def take_ragged(
+    values: np.ndarray, offsets: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gather each position's run of `values`, in chunks whose indices fit the processor's cache."""
-    starts = offsets[positions]
-    lengths = offsets[positions + 1] - starts
+    """Return the values and the offsets of a ragged array that has only some rows."""
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
     new_offsets = np.append(0, np.cumsum(lengths))
     shifts = starts - new_offsets[:-1]
     gathered = np.empty((new_offsets[-1], *values.shape[1:]), values.dtype)
-    for first in range(0, len(positions), _CHUNK):
-        last = min(first + _CHUNK, len(positions))
+    for first in range(0, len(rows), _CHUNK):
+        last = min(first + _CHUNK, len(rows))
         start, stop = new_offsets[first], new_offsets[last]
         sources = shifts[first:last].repeat(lengths[first:last])
         sources += np.arange(start, stop)
@@ -29,11 +29,18 @@ def taken_runs(
     return gathered, new_offsets
 
 
-def places_in_runs(offsets: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Return where the values of each position's run lie, one run after another."""
-    lengths = offsets[positions + 1] - offsets[positions]
-    return np.asarray(offsets[positions].repeat(lengths) + positions_in_groups(lengths))
+def positions_in_ragged(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the positions of the values of some rows, one row after another."""
+    lengths = offsets[rows + 1] - offsets[rows]
+    return np.asarray(offsets[rows].repeat(lengths) + positions_in_groups(lengths))
 
 
 def joined_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the offsets of several ragged arrays whose values are concatenated."""
     return np.append(0, np.cumsum(np.concatenate(list(map(np.diff, offsets)))))
+
+
+def chunks_of_rows(lengths: np.ndarray, value_count: int) -> list[np.ndarray]:
+    """Divide the rows with these lengths into chunks that hold about `value_count` values."""
+    breaks = np.flatnonzero(np.diff(np.cumsum(lengths) // value_count)) + 1
+    return np.split(np.arange(len(lengths)), breaks)

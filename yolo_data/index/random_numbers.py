@@ -7,73 +7,72 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
+from yolo_data.index.arrays import AnyIndex, IndexArrays, Tiling
 
+# Each use has its own stream. With a shared one, a small fraction would fall wholly in val.
+FRACTION_STREAM, SPLIT_STREAM, _TILE_STREAM = 0, 1, 2
 _MASKS = np.array([256**count - 1 for count in range(9)], np.uint64)  # Each keeps so many bytes.
-_FOR_TILES = 2
 _CHUNK = 8192  # So that the arrays of a step fit the processor's cache.
 
 
-def path_draws(index: Index, seed: int, stream: int) -> np.ndarray:
+def random_by_path(index: IndexArrays, seed: int, stream: int) -> np.ndarray:
     """Return (N,) doubles in [0, 1).
 
-    Images that an earlier draw chose get new numbers, or one side of a split could not be split.
+    Each earlier use of this seed and stream gives the images new numbers. Otherwise the val side
+    of a split, whose numbers are all low, could not be split again.
     """
-    keys = [(stream, part.past_draws.count((seed, stream))) for part in index.parts]
-    salts = [
-        np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64) for key in keys
-    ]
-    are_records = np.array([not part.root for part in index.parts])[index.part_ids]
-    positions = index.spans[:, 1].astype(np.uint64)  # A record goes by its place among the others.
-    hashes = np.where(are_records, _mixed(positions), _inner_path_hashes(index))
+    salts = []
+    for part in index.parts:
+        key = (stream, part.used_streams.count((seed, stream)))
+        salts.append(np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64))
+    is_record = np.array([not part.root for part in index.parts])[index.part_ids]
+    record_numbers = index.spans[:, 1].astype(np.uint64)  # A record has no path to go by.
+    hashes = np.where(is_record, _mixed(record_numbers), _relative_path_hashes(index))
     bits = _mixed(hashes + np.concatenate(salts)[index.part_ids])
     return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
 
 
-def tile_draws(index: Index) -> np.ndarray:
+def with_stream_used(index: AnyIndex, seed: int, stream: int) -> AnyIndex:
+    """Record that `random_by_path` has chosen images with this seed and stream."""
+    parts = (replace(p, used_streams=(*p.used_streams, (seed, stream))) for p in index.parts)
+    return replace(index, parts=tuple(parts))
+
+
+def random_for_tiles_by_content(tiling: Tiling) -> np.ndarray:
     """Return (N,) uint64 that depend on each tile's corner and on the bytes of its image.
 
     So they are the same in a folder, in its shards and in any export, whose paths all differ.
     """
-    keys = index.whole.content_keys
+    keys = tiling.whole.content_keys
     # Images that share a key, as uncompressed ones with a black border do, go by their order too.
     order = np.argsort(keys, kind="stable")
     repeats = np.empty(len(keys), np.uint64)
     repeats[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return _with_corners(index, _mixed(_mixed(keys.astype(np.uint64)) + repeats))
+    return _mixed_with_corners(tiling, _mixed(_mixed(keys.astype(np.uint64)) + repeats))
 
 
-def tile_draws_by_path(index: Index) -> np.ndarray:
-    return _with_corners(index, (path_draws(index.whole, 0, _FOR_TILES) * 2**53).astype(np.uint64))
+def random_for_tiles_by_path(tiling: Tiling) -> np.ndarray:
+    """Return (N,) uint64 that depend on each tile's corner and on the path of its image."""
+    numbers = random_by_path(tiling.whole, 0, _TILE_STREAM)
+    return _mixed_with_corners(tiling, (numbers * 2**53).astype(np.uint64))
 
 
-def _with_corners(index: Index, image_bits: np.ndarray) -> np.ndarray:
-    assert index.tiling
-    x, y = index.tiling.rectangles[:, :2].T.astype(np.uint64)
-    return _mixed(image_bits[index.tiling.parents] ^ _mixed(x << np.uint64(32) | y))
+def _mixed_with_corners(tiling: Tiling, image_bits: np.ndarray) -> np.ndarray:
+    x, y = tiling.rectangles[:, :2].T.astype(np.uint64)
+    return _mixed(image_bits[tiling.parents] ^ _mixed(x << np.uint64(32) | y))
 
 
-def after_draw(index: Index, seed: int, stream: int) -> Index:
-    parts = (replace(part, past_draws=(*part.past_draws, (seed, stream))) for part in index.parts)
-    return replace(index, parts=tuple(parts))
-
-
-def _inner_path_hashes(index: Index) -> np.ndarray:
+def _relative_path_hashes(index: IndexArrays) -> np.ndarray:
     """Hash each path from its dataset's folder on, or whole if it lies outside."""
     roots = [os.fsencode(os.path.join(part.root, "")) for part in index.parts]
     root_offsets = np.cumsum([0, *map(len, roots)])
     root_words = _words_of(np.frombuffer(b"".join(roots), np.uint8))
     root_hashes = _hashes(root_words, root_offsets[:-1], root_offsets[1:])[index.part_ids]
-    words, starts, stops = (
-        _words_of(index.path_bytes),
-        index.path_offsets[:-1],
-        index.path_offsets[1:],
-    )
+    words = _words_of(index.path_bytes)
+    starts, stops = index.path_offsets[:-1], index.path_offsets[1:]
     root_stops = np.minimum(starts + np.diff(root_offsets)[index.part_ids], stops)
     is_inside = _hashes(words, starts, root_stops) == root_hashes
     return _hashes(words, np.where(is_inside, root_stops, starts), stops)
@@ -86,14 +85,15 @@ def _words_of(content: np.ndarray) -> np.ndarray:
 
 
 def _hashes(words: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Hash many runs of bytes side by side, since a loop over a million takes seconds."""
+    """Hash many ranges of bytes side by side, since a loop over a million takes seconds."""
     hashes = np.zeros(len(starts), np.uint64)
     for first in range(0, len(starts), _CHUNK):
-        own, places, ends = (array[first : first + _CHUNK] for array in (hashes, starts, stops))
-        for offset in range(0, (ends - places).max(), 8):
-            counts = (ends - places - offset).clip(0, 8)
-            word = words[np.minimum(places + offset, ends)] & _MASKS[counts]
-            np.copyto(own, _mixed(own ^ word), where=counts > 0)
+        chunk = slice(first, first + _CHUNK)
+        begins, ends = starts[chunk], stops[chunk]
+        for offset in range(0, (ends - begins).max(), 8):
+            counts = (ends - begins - offset).clip(0, 8)
+            word = words[np.minimum(begins + offset, ends)] & _MASKS[counts]
+            np.copyto(hashes[chunk], _mixed(hashes[chunk] ^ word), where=counts > 0)
     return hashes
 
 

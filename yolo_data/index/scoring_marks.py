@@ -1,43 +1,52 @@
-"""The marks of an index's parts, for the images and classes that the index has now."""
+"""The difficult objects and ignored regions of the images and classes that an index has now."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
-from yolo_data.index.index import Index
-from yolo_data.index.parts import ANY_CLASS, NO_CLASS, Marks
+from yolo_data.index.arrays import IndexArrays
+from yolo_data.index.parts import ANY_CLASS, NO_CLASS, Part, ScoringMarks
 
 
-def marks_of(index: Index) -> Marks:
-    """Number the images and classes as the index does. It must not be one of tiles."""
+def marks_of(index: IndexArrays) -> ScoringMarks:
+    """Return the marks of all parts, numbered as in the index, which must not be tiled."""
     objects: list[list[float]] = []
     regions: list[list[float]] = []
-    for number, part in enumerate(index.parts):
-        if not any(map(len, part.marks)):
-            continue
-        images_of_row = defaultdict(list)  # A selection may hold an image twice.
-        for image in np.flatnonzero(index.part_ids == number).tolist():
-            images_of_row[index.part_rows.item(image)].append(image)
-        for kept, rows in zip((objects, regions), part.marks):
-            for part_row, as_read, *values in rows.tolist():
-                class_id = ANY_CLASS if as_read == ANY_CLASS else part.class_of[int(as_read)]
-                if class_id != NO_CLASS:
-                    kept += [[image, class_id, *values] for image in images_of_row[part_row]]
-    return Marks(np.reshape(objects, (-1, 7)), np.reshape(regions, (-1, 6)))
+    for part_id, part in enumerate(index.parts):
+        if len(part.marks.objects) or len(part.marks.regions):
+            images_of_row = defaultdict(list)  # A selection may hold an image twice.
+            for image in np.flatnonzero(index.part_ids == part_id).tolist():
+                images_of_row[index.part_rows.item(image)].append(image)
+            objects += _renumbered(part.marks.objects, part, images_of_row)
+            regions += _renumbered(part.marks.regions, part, images_of_row)
+    return ScoringMarks(np.reshape(objects, (-1, 7)), np.reshape(regions, (-1, 6)))
 
 
-def difficult_rows(index: Index) -> np.ndarray:
-    """Return (M,) booleans for `box_rows`. Objects with one box come in the same order in both."""
-    marked = marks_of(index).objects
-    waiting: dict[Any, list[float]] = defaultdict(list)
-    as_stored = marked[:, 1:6].astype(np.float32)
-    for image, box, flag in zip(marked[:, 0].tolist(), as_stored.tolist(), marked[:, 6].tolist()):
-        waiting[(image, *box)].append(flag)
-    are_difficult, owners = np.zeros(len(index.box_rows), bool), index.box_images()
-    for row in np.flatnonzero(np.isin(owners, marked[:, 0])).tolist():
-        if flags := waiting.get((owners.item(row), *index.box_rows[row].tolist())):
-            are_difficult[row] = flags.pop(0)
-    return are_difficult
+def difficult_rows(index: IndexArrays) -> np.ndarray:
+    """Return (M,) booleans, true for the rows of `box_rows` that are difficult objects."""
+    objects = marks_of(index).objects
+    images, flags = objects[:, 0], objects[:, 6]
+    boxes = objects[:, 1:6].astype(np.float32)  # As `box_rows` holds them.
+    # Objects that share a box come in the same order in the marks and in the index.
+    flags_of_box = defaultdict(list)
+    for image, box, flag in zip(images.tolist(), boxes.tolist(), flags.tolist()):
+        flags_of_box[(image, *box)].append(flag)
+    is_difficult, box_images = np.zeros(len(index.box_rows), bool), index.box_images()
+    for row in np.flatnonzero(np.isin(box_images, images)).tolist():
+        if unused_flags := flags_of_box.get((box_images.item(row), *index.box_rows[row].tolist())):
+            is_difficult[row] = unused_flags.pop(0)
+    return is_difficult
+
+
+def _renumbered(
+    marks: np.ndarray, part: Part, images_of_row: dict[int, list[int]]
+) -> list[list[float]]:
+    """Give a part's marks the index's images and classes, and drop those that the index lacks."""
+    kept = []
+    for part_row, part_class, *values in marks.tolist():
+        class_id = ANY_CLASS if part_class == ANY_CLASS else part.class_of[int(part_class)]
+        if class_id != NO_CLASS:
+            kept += [[image, class_id, *values] for image in images_of_row[part_row]]
+    return kept

@@ -1,130 +1,129 @@
-"""Dividing an index into a train and a val, with each group of images on one side."""
+"""Dividing an index into a train and a val, with each group of images on one side.
+
+Each file has a random number, and is in val if that is below `val_fraction`. A group follows its
+leader: the file whose path within the dataset comes first.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.index.copies.identical import first_copies, inner_paths
-from yolo_data.index.groups import connected, pairs_sharing, related_pairs
+from yolo_data.index.arrays import AnyIndex, IndexArrays, take_images
+from yolo_data.index.copies.identical import first_copies, sorted_by_relative_path
+from yolo_data.index.groups import connected_components, pairs_sharing, related_pairs
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Note
 from yolo_data.index.parts import Part
-from yolo_data.index.random_numbers import after_draw, path_draws
-from yolo_data.index.selecting import files_of, taken
+from yolo_data.index.random_numbers import SPLIT_STREAM, random_by_path, with_stream_used
+from yolo_data.index.selecting import one_row_per_file, with_role
 from yolo_data.support.arguments import is_number, whole_number
 from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import counted, listed, quoted
 
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
+_UNDECIDED, _TRAIN, _VAL = -1, 0, 1
+_MOST_REPAIRS = 2000
+_MOST_CANDIDATES = 32
+_RANDOM_MOVE_SHARE = 0.2
 
-_FOR_SPLIT = 1  # With the stream of `fraction`, a small fraction would fall wholly in val.
 
-
-def train_and_val(
-    index: Index, val_fraction: Any, seed: Any, groups: Any, stratify: Any
-) -> tuple[Index, Index]:
+def split_into_train_and_val(
+    index: AnyIndex, val_fraction: Any, seed: Any, groups: Any, stratify: Any
+) -> tuple[AnyIndex, AnyIndex]:
     if not is_number(val_fraction) or not 0 < val_fraction < 1:
         raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
     if not isinstance(stratify, (bool, np.bool_)):
         raise DataError(f"stratify must be True or False, not {quoted(stratify)}.")
     seed = whole_number("seed", seed, 0)
     pairs = related_pairs(index, groups)
-    files, file_of = files_of(index)
-    draws, copies = path_draws(files, seed, _FOR_SPLIT), first_copies(files)
+    files, file_of = one_row_per_file(index)
+    numbers, copies = random_by_path(files, seed, SPLIT_STREAM), first_copies(files)
     leaders = _leaders(files, copies, pairs)
-    is_val = _drawn_sides(draws, leaders, copies, val_fraction)[file_of]
+    is_val = _random_sides(numbers, leaders, copies, val_fraction)[file_of]
     if stratify:
-        group_of = _in_drawn_order(leaders, draws)[file_of]
-        is_val_group = stratified(index, group_of, val_fraction, seed)
-        if is_val_group.any():  # It has none if no class lies in two groups.
+        group_of = _groups_in_random_order(leaders, numbers)[file_of]
+        is_val_group = _stratified_sides(index, group_of, val_fraction, seed)
+        if is_val_group.any():  # Val has no group if no class lies in two groups.
             is_val = is_val_group[group_of]
     if is_val.all() or not is_val.any():
-        raise _one_sided(files, leaders, copies, val_fraction, seed, is_val.any())
+        is_one_group = bool((leaders == leaders[0]).all() and (leaders != copies).any())
+        empty_side = "train" if is_val.any() else "val"
+        raise _one_sided_error(files, is_one_group, val_fraction, seed, empty_side)
 
-    is_regrouped = not np.array_equal(is_val, draws[copies][file_of] < val_fraction)
+    # Whether the groups, or stratifying, gave other sides than identical files alone would have.
+    is_regrouped = not np.array_equal(is_val, numbers[copies][file_of] < val_fraction)
     choice = f"val_fraction {val_fraction:g}, seed {seed}"
-    index = after_draw(index, seed, _FOR_SPLIT)
+    index = with_stream_used(index, seed, SPLIT_STREAM)
     # What the dataset's own train and val shared has no bearing on these two.
     notes = [note for note in index.notes if note.kind not in (Kind.SHARED_IMAGES, *OF_A_SPLIT)]
     if is_regrouped:
         choice += f", grouped {fingerprint_of(is_val.astype(np.uint8))[:8]}"
-    if is_regrouped and isinstance(groups, str) and not stratify:
-        parts = (replace(part, regrouped_by=groups) for part in index.parts)
-        index = replace(index, parts=tuple(parts))
+        if isinstance(groups, str) and not stratify:
+            parts = (replace(part, regrouped_by=groups) for part in index.parts)
+            index = replace(index, parts=tuple(parts))
 
     sides = []
-    for role, is_kept in (("train", ~is_val), ("val", is_val)):
-        side = taken(index, np.flatnonzero(is_kept), f"{role} side of {choice}")
+    for role, is_kept, share in ("train", ~is_val, 1 - val_fraction), ("val", is_val, val_fraction):
+        side = take_images(index, np.flatnonzero(is_kept), f"{role} side of {choice}")
         side_notes = _notes_on_classes(side, index, role)
         if is_regrouped:
-            share = val_fraction if role == "val" else 1 - val_fraction
             side_notes += _notes_on_size(side, index, role, share)
-        parts = (replace(part, role=role) for part in side.parts)
-        sides.append(replace(side, parts=tuple(parts), notes=(*notes, *side_notes), copies=()))
+        sides.append(replace(with_role(side, role), notes=(*notes, *side_notes), copies=()))
     return sides[0], sides[1]
 
 
 def is_side_of_split(part: Part) -> bool:
-    """Tell whether `train_and_val` has given a part its role."""
-    return any(stream == _FOR_SPLIT for _, stream in part.past_draws)
+    """Tell whether `split_into_train_and_val` has given a part its role."""
+    return any(stream == SPLIT_STREAM for _, stream in part.used_streams)
 
 
-def _leaders(files: Index, copies: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def _leaders(files: IndexArrays, copies: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Return for each file the one of its group whose path within the dataset comes first."""
     if not len(pairs):
         return copies
-    places = files.tiling.parents if files.tiling else np.arange(len(files))
-    pairs = np.concatenate([pairs, places[pairs_sharing(copies)]])
-    group_of = connected(len(files.whole), pairs)[places]
-    members = np.flatnonzero(np.bincount(group_of)[group_of] > 1)
-    paths = inner_paths(files, members)
-    members = members[sorted(range(len(members)), key=paths.__getitem__)]
+    parents = files.tiling.parents if files.tiling else np.arange(len(files))
+    pairs = np.concatenate([pairs, parents[pairs_sharing(copies)]])
+    group_of = connected_components(len(files.whole), pairs)[parents]
+    members = sorted_by_relative_path(files, np.flatnonzero(np.bincount(group_of)[group_of] > 1))
     _, firsts, ranks = np.unique(group_of[members], return_index=True, return_inverse=True)
     leaders = np.arange(len(files))
     leaders[members] = members[firsts[ranks]]
     return leaders
 
 
-def _in_drawn_order(leaders: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Return each file's group, where groups are numbered in the order of their leaders' draws."""
+def _groups_in_random_order(leaders: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Return each file's group, where groups are numbered by their leaders' random numbers."""
     distinct, group_of = np.unique(leaders, return_inverse=True)
-    return np.asarray(np.argsort(draws[distinct], kind="stable").argsort()[group_of])
+    return np.asarray(np.argsort(numbers[distinct], kind="stable").argsort()[group_of])
 
 
-def _drawn_sides(
-    draws: np.ndarray, leaders: np.ndarray, copies: np.ndarray, val_fraction: float
+def _random_sides(
+    numbers: np.ndarray, leaders: np.ndarray, copies: np.ndarray, val_fraction: float
 ) -> np.ndarray:
     """Return whether each file is in val. A group goes where its leader would have gone alone.
 
     With a few large groups, chance could make the split useless, so those may be moved.
     """
-    is_val = draws < val_fraction
+    is_val = numbers < val_fraction
     movable = np.unique(leaders[leaders != copies])  # They hold more than identical files.
     if len(movable):
         sizes = np.bincount(leaders)[movable]
         is_val[movable[sizes > len(leaders) / 2]] = val_fraction > 0.5
         smaller = movable[sizes <= len(leaders) / 2]
         if len(smaller) and not is_val[leaders].any():
-            is_val[smaller[draws[smaller].argmin()]] = True
+            is_val[smaller[numbers[smaller].argmin()]] = True
         elif len(smaller) and is_val[leaders].all():
-            is_val[smaller[draws[smaller].argmax()]] = False
+            is_val[smaller[numbers[smaller].argmax()]] = False
     return np.asarray(is_val[leaders])
 
 
-def _one_sided(
-    files: Index,
-    leaders: np.ndarray,
-    copies: np.ndarray,
-    val_fraction: float,
-    seed: int,
-    has_val: bool,
+def _one_sided_error(
+    files: IndexArrays, is_one_group: bool, val_fraction: float, seed: int, empty_side: str
 ) -> DataError:
     images = counted(len(files), "image")
-    if (leaders == leaders[0]).all() and (leaders != copies).any():
+    if is_one_group:
         return DataError(
             f"All {images} of {files.origin} form one group, as the frames of one video do, so any "
             "val would show what train shows. Add other images, or give split() a key for each "
@@ -133,11 +132,11 @@ def _one_sided(
         )
     return DataError(
         f"With val_fraction {val_fraction:g} and seed {seed}, none of the {images} falls in "
-        f"{'train' if has_val else 'val'}. Change either one."
+        f"{empty_side}. Change either one."
     )
 
 
-def _notes_on_classes(side: Index, index: Index, role: str) -> list[Note]:
+def _notes_on_classes(side: IndexArrays, index: IndexArrays, role: str) -> list[Note]:
     in_side, in_index = (
         np.bincount(each.box_rows[:, 0].astype(np.int64), minlength=len(index.names))
         for each in (side, index)
@@ -148,21 +147,15 @@ def _notes_on_classes(side: Index, index: Index, role: str) -> list[Note]:
     return [Note(Kind.LACKING_CLASS, side.origin, detail=f"{role} has no {listed(names, 20)}")]
 
 
-def _notes_on_size(side: Index, index: Index, role: str, share: float) -> list[Note]:
+def _notes_on_size(side: IndexArrays, index: IndexArrays, role: str, share: float) -> list[Note]:
     if len(side) >= share * len(index) / 2:
         return []
     detail = f"{role} has {len(side)} of {len(index)}"
     return [Note(Kind.UNEVEN_SPLIT, side.origin, detail=detail)]
 
 
-_OPEN, _TRAIN, _VAL = -1, 0, 1
-_MOST_REPAIRS = 2000
-_MOST_CANDIDATES = 32
-_RANDOM_MOVE_SHARE = 0.2
-
-
-class _Holdings(NamedTuple):
-    """An entry for each class that a group holds, sorted by class and then by group."""
+class _ClassCounts(NamedTuple):
+    """How many images of each group show each class. Sorted by class and then by group."""
 
     classes: np.ndarray
     groups: np.ndarray
@@ -173,58 +166,72 @@ class _Holdings(NamedTuple):
         return slice(self.offsets[class_id], self.offsets[class_id + 1])
 
 
-def stratified(index: Index, group_of: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Return whether each group is in val. Groups are numbered from 0 in a random order."""
-    holdings = _holdings(index, group_of)
-    sides = np.full(group_of.max() + 1, _OPEN)
-    group_counts = np.diff(holdings.offsets)
-    for class_id in np.argsort(group_counts, kind="stable")[np.sum(group_counts == 0) :]:
-        entries = holdings.of_class(class_id)
-        _deal(sides, holdings.groups[entries], holdings.image_counts[entries], share)
-    _repair(sides, holdings, seed)
+def _stratified_sides(
+    index: IndexArrays, group_of: np.ndarray, share: float, seed: int
+) -> np.ndarray:
+    """Return whether each group is in val. Groups are numbered from 0 in a random order.
+
+    Each class gets its share of both sides. Classes take their turn from the rarest to the
+    commonest, since the rarest has the fewest choices.
+    """
+    class_counts = _count_classes(index, group_of)
+    sides = np.full(group_of.max() + 1, _UNDECIDED)
+    group_counts = np.diff(class_counts.offsets)
+    for class_id in np.argsort(group_counts, kind="stable"):
+        if group_counts[class_id]:
+            entries = class_counts.of_class(class_id)
+            _assign_sides(
+                sides, class_counts.groups[entries], class_counts.image_counts[entries], share
+            )
+    _repair(sides, class_counts, seed)
     return np.asarray(sides == _VAL)
 
 
-def _holdings(index: Index, group_of: np.ndarray) -> _Holdings:
-    """Images without boxes count as one more class."""
+def _count_classes(index: IndexArrays, group_of: np.ndarray) -> _ClassCounts:
+    """Count each group's images by class. Images without boxes count as one more class."""
     background, group_count = len(index.names), group_of.max() + 1
     empty_images = np.flatnonzero(np.diff(index.box_offsets) == 0)
+    # A pair of numbers is coded as one, so that repeats can be found by sorting.
     box_codes = index.box_rows[:, 0].astype(np.int64) * len(index) + index.box_images()
     codes = np.sort(np.append(box_codes, background * len(index) + empty_images))
     classes, images = np.divmod(codes[np.append(True, codes[1:] != codes[:-1])], len(index))
     codes, image_counts = np.unique(classes * group_count + group_of[images], return_counts=True)
     classes, groups = np.divmod(codes, group_count)
-    return _Holdings(classes, groups, image_counts, classes.searchsorted(np.arange(background + 2)))
+    return _ClassCounts(
+        classes, groups, image_counts, classes.searchsorted(np.arange(background + 2))
+    )
 
 
-def _deal(sides: np.ndarray, groups: np.ndarray, sizes: np.ndarray, share: float) -> None:
+def _assign_sides(sides: np.ndarray, groups: np.ndarray, sizes: np.ndarray, share: float) -> None:
     """Give a side to each of one class's groups that has none yet."""
-    is_open = sides[groups] == _OPEN
+    is_undecided = sides[groups] == _UNDECIDED
     wanted = share * sizes.sum() - sizes[sides[groups] == _VAL].sum()
-    open_groups, open_sizes = groups[is_open], sizes[is_open]
-    is_val = np.zeros(len(open_groups), bool)
+    undecided, undecided_sizes = groups[is_undecided], sizes[is_undecided]
+    is_val = np.zeros(len(undecided), bool)
     # Take groups in their order while they fit. After one that is too large, smaller ones may.
-    while len(fitting := np.flatnonzero(~is_val & (open_sizes <= wanted))):
-        chosen = fitting[open_sizes[fitting].cumsum() <= wanted]
+    while len(fitting := np.flatnonzero(~is_val & (undecided_sizes <= wanted))):
+        chosen = fitting[undecided_sizes[fitting].cumsum() <= wanted]
         is_val[chosen] = True
-        wanted -= open_sizes[chosen].sum()
-    sides[open_groups] = np.where(is_val, _VAL, _TRAIN)
+        wanted -= undecided_sizes[chosen].sum()
+    sides[undecided] = np.where(is_val, _VAL, _TRAIN)
     if not is_val.all():
-        smallest = np.flatnonzero(~is_val)[open_sizes[~is_val].argmin()]
-        is_nearer = open_sizes[smallest] < 2 * wanted
+        smallest = np.flatnonzero(~is_val)[undecided_sizes[~is_val].argmin()]
+        is_nearer = undecided_sizes[smallest] < 2 * wanted
         train_count = np.sum(sides[groups] == _TRAIN)
         if train_count > 1 and (is_nearer or train_count == len(groups)):
-            sides[open_groups[smallest]] = _VAL
+            sides[undecided[smallest]] = _VAL
 
 
-def _repair(sides: np.ndarray, holdings: _Holdings, seed: int) -> None:
+def _repair(sides: np.ndarray, class_counts: _ClassCounts, seed: int) -> None:
     """Move groups until no class lacks a side, where rarer classes have taken all its groups.
 
     One move may take another class off a side, and some datasets have no solution. So this is a
     random walk of limited length, as in WalkSAT, and it ends at the best split that it has seen.
     """
-    totals = np.diff(holdings.offsets)
-    in_val = np.bincount(holdings.classes[sides[holdings.groups] == _VAL], minlength=len(totals))
+    totals = np.diff(class_counts.offsets)
+    in_val = np.bincount(
+        class_counts.classes[sides[class_counts.groups] == _VAL], minlength=len(totals)
+    )
     is_required = totals > 1
     is_required[-1] = False  # The images without boxes
 
@@ -235,20 +242,22 @@ def _repair(sides: np.ndarray, holdings: _Holdings, seed: int) -> None:
     lacking = np.flatnonzero(lacks_a_side(slice(None)))
     if not len(lacking):
         return
-    order = np.argsort(holdings.groups, kind="stable")
-    starts = holdings.groups[order].searchsorted(np.arange(len(sides) + 1))
+    order = np.argsort(class_counts.groups, kind="stable")
+    starts = class_counts.groups[order].searchsorted(np.arange(len(sides) + 1))
 
     def classes_of(group: int) -> np.ndarray:
-        return np.asarray(holdings.classes[order[starts[group] : starts[group + 1]]])
+        return np.asarray(class_counts.classes[order[starts[group] : starts[group + 1]]])
 
     rng = np.random.RandomState(seed % 2**32)  # Unlike Generator's, its numbers never change.
     fewest, moves_since_best = len(lacking), []
     for _ in range(_MOST_REPAIRS + len(lacking)):
-        candidates = holdings.groups[holdings.of_class(rng.choice(lacking))][:_MOST_CANDIDATES]
+        candidates = class_counts.groups[class_counts.of_class(rng.choice(lacking))][
+            :_MOST_CANDIDATES
+        ]
         change = 1 if sides[candidates[0]] == _TRAIN else -1
-        harms = [lacks_a_side(classes_of(group), change).sum() for group in candidates]
-        is_random = min(harms) > 0 and rng.random_sample() < _RANDOM_MOVE_SHARE
-        group = rng.choice(candidates) if is_random else candidates[np.argmin(harms)]
+        classes_harmed = [lacks_a_side(classes_of(group), change).sum() for group in candidates]
+        is_random = min(classes_harmed) > 0 and rng.random_sample() < _RANDOM_MOVE_SHARE
+        group = rng.choice(candidates) if is_random else candidates[np.argmin(classes_harmed)]
         sides[group] += change
         in_val[classes_of(group)] += change
         moves_since_best.append(group)

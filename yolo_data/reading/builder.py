@@ -18,7 +18,7 @@ from yolo_data.index import Index
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import CocoIds, Marks, Part
+from yolo_data.index.parts import CocoIds, Part, ScoringMarks
 from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.geometry_builder import GeometryBuilder
 from yolo_data.reading.labels.boxes import ImageLabels
@@ -77,7 +77,7 @@ class IndexBuilder:
         self._rows = array("q")  # For each image: its header, key, span, version and box count.
         self._box_values = array("f")
         self._polygon_count = 0
-        self._marked_objects, self._regions = array("d"), array("d")  # The rows of Marks.
+        self._marked_objects, self._regions = array("d"), array("d")  # The rows of ScoringMarks.
 
     def add(
         self,
@@ -128,7 +128,7 @@ class IndexBuilder:
         marked = np.array(self._marked_objects, np.float64).reshape(-1, 7)
         if marked[:, 6].sum() == len(box_rows):  # A flag on every object is a tool's default.
             marked = marked[:0]
-        marks = Marks(marked, np.array(self._regions, np.float64).reshape(-1, 6))
+        marks = ScoringMarks(marked, np.array(self._regions, np.float64).reshape(-1, 6))
         index = Index(
             path_bytes=np.frombuffer(bytearray().join(paths), np.uint8),
             path_offsets=np.cumsum([0, *map(len, paths)], dtype=np.int64),

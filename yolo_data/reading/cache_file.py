@@ -11,11 +11,11 @@ import numpy as np
 
 from yolo_data.errors import warn
 from yolo_data.imaging.value_samples import ValueSample
-from yolo_data.index import Index
+from yolo_data.index import IMAGE_COLUMNS, Index
 from yolo_data.index.geometry import ARRAYS as GEOMETRY_ARRAYS
 from yolo_data.index.geometry import Geometry, Skeleton
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import IMAGE_COLUMNS, CocoIds, Marks, Part
+from yolo_data.index.parts import CocoIds, Part, ScoringMarks
 from yolo_data.reading.inventory import Inventory
 from yolo_data.storage import array_files
 from yolo_data.storage.containers import ByteRanges, RowGroup
@@ -55,7 +55,7 @@ def load(file: Path) -> CacheEntry | None:
         header, (images, marked_objects, regions, *arrays) = array_files.load(file)
         if header["version"] != FORMAT_VERSION:
             return None
-        index = _index_in(header, arrays, Marks(marked_objects, regions))
+        index = _index_in(header, arrays, ScoringMarks(marked_objects, regions))
         scanned = ScanResult(index, images=images, **header["keys"])
         notes, copies, *rest = header["inventory"]
         inventory = Inventory(_notes_in(notes), _notes_in(copies), *rest)
@@ -96,7 +96,7 @@ def save(file: Path, stored: CacheEntry) -> bool:
     return True
 
 
-def _index_in(header: dict[str, Any], arrays: list[Any], marks: Marks) -> Index:
+def _index_in(header: dict[str, Any], arrays: list[Any], marks: ScoringMarks) -> Index:
     names, ids = tuple(header["names"]), header["coco_ids"] and CocoIds(*header["coco_ids"])
     containers = [_CONTAINERS[kind](*fields) for kind, *fields in header["containers"]]
     geometry = None

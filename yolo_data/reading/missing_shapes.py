@@ -9,7 +9,7 @@ import numpy as np
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import LostObjectsError
-from yolo_data.index import Index, cut_again
+from yolo_data.index import Index, relabel_tiles
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.notes import Kind, Note
 from yolo_data.support.wording import counted, quoted
@@ -63,7 +63,7 @@ def with_missing_outlines_settled(index: Index, dataset: DatasetSettings) -> Ind
     if not _is_lacking(index.whole, index, task).any():
         return index
     if index.tiling:
-        return cut_again(index, partial(with_missing_outlines_settled, dataset=dataset))
+        return relabel_tiles(index, partial(with_missing_outlines_settled, dataset=dataset))
     if choice == "drop":
         return _without_notes(_only(index, ~_is_lacking(index, index, task)), Kind.NO_ORIENTATION)
     if task == "obb":  # The plan takes the box of any object that has no outline.

@@ -15,19 +15,19 @@ from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.index import (
     Index,
-    cut_again,
     cut_into_tiles,
     joined_by_name,
     mix,
-    renumbered,
-    taken,
+    relabel_tiles,
+    renumber_classes,
+    take_images,
     with_joined_classes,
-    with_tightness,
+    with_tight_boxes,
 )
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.notes import Kind
 from yolo_data.index.parts import SPLITS, PartRequest, split_of
-from yolo_data.index.ragged import places_in_runs
+from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import LOCATING_KEYS, find_source, has_given_file
 from yolo_data.reading.label_cache import Opened, cached_scan, opened_split
@@ -157,7 +157,7 @@ def _read_all(paths: list[str], split: str, dataset: DatasetSettings) -> list[In
 
 
 def read_part(request: PartRequest) -> Index:
-    place, split, dataset, task, _, is_called_val = request
+    place, split, dataset, task, is_called_val = request
     folder = cache_folder_of(split, dataset)
 
     def usual_route() -> Opened:
@@ -181,7 +181,7 @@ def _read(path: str, split: str, dataset: DatasetSettings, is_alone: bool) -> In
     with discovering(dataset):
         place, task = place_of(path, split, dataset), dataset.shapes_for(split_of(split) == "train")
         is_called_val = says_val(os.path.basename(public_part(path)))
-        index = read_part(PartRequest(place, split, dataset, task, read_part, is_called_val))
+        index = read_part(PartRequest(place, split, dataset, task, is_called_val))
     role = index.parts[0].role
     if role and not split_of(split):  # A split of any other name that was found has no role.
         raise MissingSplitError(f"{index.origin} has no {split!r} split. {_KNOWN_SPLITS}")
@@ -267,7 +267,7 @@ def with_needed_shapes(index: Index, dataset: DatasetSettings, is_training: bool
     task = dataset.shapes_for(is_training)
     if not task and index.tiling and dataset.tight_boxes:
         task = OUTLINES
-    return with_tightness(with_geometry(index, task), dataset.tight_boxes)
+    return with_tight_boxes(with_geometry(index, task), dataset.tight_boxes)
 
 
 def with_outlines(index: Index) -> Index:
@@ -280,13 +280,13 @@ def with_geometry(index: Index, task: str) -> Index:
     if task == OUTLINES and all(part.request.task for part in index.parts if part.request):
         return index  # The outlines are read for every task, and records always have theirs.
     if index.tiling:
-        return cut_again(index, partial(with_geometry, task=task))
+        return relabel_tiles(index, partial(with_geometry, task=task))
     known = index.geometry or Geometry.empty(len(index.box_rows))
     notes = [note for note in index.notes if known.task == task or note.kind not in _OF_A_TASK]
     parts, pieces, places = [], [], []
     for number, part in enumerate(index.parts):
         images = np.flatnonzero(index.part_ids == number)
-        places.append(places_in_runs(index.box_offsets, images))
+        places.append(positions_in_ragged(index.box_offsets, images))
         if part.request:
             dataset = part.request.dataset  # For poses, COCO has another file.
             dataset = replace(dataset, task=task) if task == "pose" else dataset
@@ -310,10 +310,10 @@ def with_geometry(index: Index, task: str) -> Index:
 
 def _read_again(index: Index, images: np.ndarray, number: int, request: PartRequest) -> Index:
     """Choose the same images and classes from a part as `index` has."""
-    part, whole, rows = index.parts[number], request.read(request), index.part_rows[images]
+    part, whole, rows = index.parts[number], read_part(request), index.part_rows[images]
     if whole.names != part.names or rows.max(initial=-1) >= len(whole):
         raise _mismatch(part.origin, request.task)
-    return renumbered(taken(whole, rows, ""), part.class_of, index.names)
+    return renumber_classes(take_images(whole, rows, ""), part.class_of, index.names)
 
 
 def _mismatch(origin: str, task: str) -> DataError:

@@ -8,7 +8,7 @@ from typing import Any
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import KEY_BYTES
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import OWN_FILE
+from yolo_data.index.parts import LOOSE_FILE
 from yolo_data.reading.builder import IndexBuilder, Inspected, inspected
 from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.source import Listing
@@ -35,7 +35,7 @@ def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) ->
         if isinstance(result, Note):
             builder.notes.append(result)
         else:
-            span = (OWN_FILE, 0, sizes[number])
+            span = (LOOSE_FILE, 0, sizes[number])
             builder.add(
                 listing.images[number], result[0], span, versions[number].tolist(), result[1]
             )

@@ -29,7 +29,7 @@ from yolo_data.detect.evaluation.shapes import found_shapes
 from yolo_data.detect.evaluation.table import evaluation_table
 from yolo_data.detect.evaluation.truth import read_truth
 from yolo_data.errors import DataError, warn
-from yolo_data.index.ragged import places_in_runs
+from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.order.ranks import has_process_group
 from yolo_data.reading import Data, open_split
 from yolo_data.storage.textfiles import StrPath
@@ -245,7 +245,7 @@ class Evaluator:
         )
         if (images >= len(self._index)).any() or (self._index.image_wh[images] != wh).any():
             raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
-        rows = places_in_runs(self._index.box_offsets, images)
+        rows = positions_in_ragged(self._index.box_offsets, images)
         centres, sides = np.hsplit(self._index.box_rows[rows, 1:], 2)
         # A task's boxes follow its outlines, which may fill only a part of the dataset's box.
         has_task = len(batch) > len(Batch._fields)

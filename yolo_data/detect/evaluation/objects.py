@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple, Sequence
 import numpy as np
 
 from yolo_data.index import Index, difficult_rows, marks_of
-from yolo_data.index.ragged import places_in_runs
+from yolo_data.index.ragged import positions_in_ragged
 
 
 class Objects(NamedTuple):
@@ -50,7 +50,7 @@ def places_of_each(wanted: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarr
 
 def labelled_objects(index: Index, images: np.ndarray) -> Objects:
     """Return the boxes that some images have in the index, and then their regions."""
-    rows = places_in_runs(index.box_offsets, images)
+    rows = positions_in_ragged(index.box_offsets, images)
     owners = index.box_images()[rows]
     boxes = _objects(index, owners, index.box_rows[rows], is_crowd=False)
     if geometry := index.geometry:

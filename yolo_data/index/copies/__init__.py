@@ -1,1 +1,1 @@
-"""Finding near copies: thumbnails, hashes that propose pairs, and a comparison that decides."""
+"""Finding copies of an image: identical files, and near copies that show the same picture."""

@@ -1,10 +1,14 @@
-"""Describing thumbnails by their coarse shapes, in a way that mirroring changes only in sign.
+"""Hashing thumbnails by their coarse shapes, and proposing the pairs whose hashes are alike.
 
-A picture is the sum of four parts, each of them even or odd from left to right, and even or odd
-from top to bottom. A mirror negates the parts that are odd along its axis. So each part gets its
-own word of the hash, and one hash serves all four mirror images.
+A picture is the sum of four components, each of them even or odd from left to right, and even or
+odd from top to bottom. A mirror negates the components that are odd along its axis. So each
+component gets one 64-bit word of the hash, and one hash serves all four mirror images.
 
 Hashes are made of whole numbers that a float holds exactly, so every machine gets the same bits.
+
+To find pairs in about linear time, the hashes are sorted many times, each time by other bits.
+Similar hashes are neighbours in some of those orders, and only neighbours are compared. A pair is
+coded as first * count + second.
 """
 
 from __future__ import annotations
@@ -18,31 +22,38 @@ import numpy as np
 from yolo_data.index.copies.thumbnails import SIDE
 from yolo_data.support.parallel import map_with_progress
 
-# The sign of each part (columns) as it is, mirrored left to right, top to bottom, and both.
+# The sign of each component (columns): unmirrored, left to right, top to bottom, and both.
 MIRROR_SIGNS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
 WORD_BITS = 64
 _WAVES = 10  # Cosines along each axis.
-_PART_WAVES = _WAVES**2 // 4
-_HASH_REACH, _SPECTRUM_REACH = 4.0, 7.0  # Finer waves count little, since a crop shifts them.
+_COMPONENT_WAVES = _WAVES**2 // 4
+_HASH_CUTOFF, _SPECTRUM_CUTOFF = 4.0, 7.0  # Finer waves count little, since a crop shifts them.
 _CHUNK = 2048
+
+MOST_PER_IMAGE = 16
+_ORDERS, _NEIGHBOURS = 48, 4
+_LEAST_CORRELATION = 0.55
+_HASHES_IN_CACHE, _SPECTRA_IN_CACHE = 2**15, 2**11  # So many are worked on at once.
+# Each byte with its bits four positions apart.
+_SPREAD = np.array([int(f"{byte:b}", 16) for byte in range(256)], np.uint32)
 
 
 class Hashes(NamedTuple):
-    words: np.ndarray  # (N, 4) uint64, one for each part
-    spectra: np.ndarray  # (N, 4, 25) int8, each part's waves. They tell more than the words do.
+    words: np.ndarray  # (N, 4) uint64, one for each component
+    spectra: np.ndarray  # (N, 4, 25) int8, each component's waves, which say more than a word
 
 
 def hashes_of(thumbnails: np.ndarray) -> Hashes:
     words = np.empty((len(thumbnails), 4), np.uint64)
-    spectra = np.empty((len(thumbnails), 4, _PART_WAVES), np.int8)
+    spectra = np.empty((len(thumbnails), 4, _COMPONENT_WAVES), np.int8)
     cosines = np.rint(60 * np.cos(_angles()))
-    hash_weights, spectrum_weights = _weights(_HASH_REACH), _weights(_SPECTRUM_REACH)
-    noise = random_bytes("planes", 4 * _PART_WAVES * WORD_BITS * 4).astype(np.float64)
-    planes = noise.reshape(4, _PART_WAVES, WORD_BITS, 4).sum(axis=3) - 510  # Roughly normal.
+    hash_weights, spectrum_weights = _weights(_HASH_CUTOFF), _weights(_SPECTRUM_CUTOFF)
+    noise = random_bytes("planes", 4 * _COMPONENT_WAVES * WORD_BITS * 4).astype(np.float64)
+    planes = noise.reshape(4, _COMPONENT_WAVES, WORD_BITS, 4).sum(axis=3) - 510  # Roughly normal.
     for start in range(0, len(thumbnails), _CHUNK):
         chunk = slice(start, start + _CHUNK)
         rows = thumbnails[chunk].reshape(-1, SIDE).astype(np.float32) @ cosines.T.astype(np.float32)
-        waves = _by_part(cosines @ rows.reshape(-1, SIDE, _WAVES).astype(np.float64))
+        waves = _by_component(cosines @ rows.reshape(-1, SIDE, _WAVES).astype(np.float64))
         is_above = (waves * hash_weights).transpose(1, 0, 2) @ planes > 0
         words[chunk] = np.packbits(is_above, axis=2).view("<u8")[..., 0].T
         weighted = waves * spectrum_weights
@@ -52,7 +63,7 @@ def hashes_of(thumbnails: np.ndarray) -> Hashes:
 
 
 def random_bytes(purpose: str, count: int) -> np.ndarray:
-    """Return bytes that, unlike numpy's draws, no version of any library changes."""
+    """Return bytes that, unlike numpy's random numbers, no version of any library changes."""
     return np.frombuffer(hashlib.shake_128(purpose.encode()).digest(count), np.uint8)
 
 
@@ -72,9 +83,9 @@ def aligned_correlations(first: np.ndarray, second: np.ndarray, mirrors: np.ndar
     first, second = (each / np.linalg.norm(each, axis=1, keepdims=True).clip(1) for each in flat)
     changes = ((first + second) / 2 @ _changes_by_warps()).reshape(-1, 4, _WAVES**2)
     difference = (first - second)[..., None]
-    pulls = changes @ difference
-    warps = np.linalg.solve(changes @ changes.swapaxes(1, 2) + 0.5 * np.eye(4), pulls)
-    unexplained = (difference**2).sum(axis=(1, 2)) - (warps * pulls).sum(axis=(1, 2))
+    gradients = changes @ difference
+    warps = np.linalg.solve(changes @ changes.swapaxes(1, 2) + 0.5 * np.eye(4), gradients)
+    unexplained = (difference**2).sum(axis=(1, 2)) - (warps * gradients).sum(axis=(1, 2))
     return np.asarray(1 - unexplained / 2)
 
 
@@ -87,34 +98,26 @@ def _changes_by_warps() -> np.ndarray:
     same = np.eye(_WAVES)
     changes = [np.kron(each, same) for each in along_axis]
     changes += [np.kron(same, each) for each in along_axis]
-    order = _by_part(np.arange(_WAVES**2).reshape(1, _WAVES, _WAVES)).ravel()
-    weights = _weights(_SPECTRUM_REACH).ravel().clip(1)
+    order = _by_component(np.arange(_WAVES**2).reshape(1, _WAVES, _WAVES)).ravel()
+    weights = _weights(_SPECTRUM_CUTOFF).ravel().clip(1)
     return np.hstack([each[np.ix_(order, order)] * weights / weights[:, None] for each in changes])
 
 
 def _angles() -> np.ndarray:
-    """Return (_WAVES, SIDE): the phase of each wave in each cell."""
+    """Return (_WAVES, SIDE): the phase of each wave in each pixel."""
     return np.asarray(np.pi * np.outer(np.arange(_WAVES), np.arange(SIDE) + 0.5) / SIDE)
 
 
-def _weights(reach: float) -> np.ndarray:
+def _weights(cutoff: float) -> np.ndarray:
     """Weigh each wave by its frequency, since in photographs its strength falls at that rate."""
     frequencies = np.hypot(*np.indices((_WAVES, _WAVES)))
-    return _by_part(np.rint(16 * frequencies**1.25 / (1 + (frequencies / reach) ** 6))[None])
+    return _by_component(np.rint(16 * frequencies**1.25 / (1 + (frequencies / cutoff) ** 6))[None])
 
 
-def _by_part(waves: np.ndarray) -> np.ndarray:
-    """Turn (n, _WAVES, _WAVES) into (n, 4, _PART_WAVES)."""
-    parts = [waves[:, odd_y::2, odd_x::2] for odd_y in (0, 1) for odd_x in (0, 1)]
-    return np.stack(parts, axis=1).reshape(len(waves), 4, _PART_WAVES)
-
-
-MOST_PER_IMAGE = 16
-_ORDERS, _NEIGHBOURS = 48, 4
-_LEAST_CORRELATION = 0.55
-_HASHES_IN_CACHE, _SPECTRA_IN_CACHE = 2**15, 2**11  # So many are worked on at once.
-# Each byte with its bits four places apart.
-_SPREAD = np.array([int(f"{byte:b}", 16) for byte in range(256)], np.uint32)
+def _by_component(waves: np.ndarray) -> np.ndarray:
+    """Turn (n, _WAVES, _WAVES) into (n, 4, _COMPONENT_WAVES)."""
+    components = [waves[:, odd_y::2, odd_x::2] for odd_y in (0, 1) for odd_x in (0, 1)]
+    return np.stack(components, axis=1).reshape(len(waves), 4, _COMPONENT_WAVES)
 
 
 def candidate_pairs(hashes: Hashes, first_count: int | None = None) -> np.ndarray:
@@ -125,7 +128,7 @@ def candidate_pairs(hashes: Hashes, first_count: int | None = None) -> np.ndarra
     count = len(hashes.words)
     if count < 2 or first_count in (0, count):
         return np.empty((0, 2), np.int64)
-    search = partial(_like_neighbours, hashes, first_count)
+    search = partial(_similar_neighbours, hashes, first_count)
     found = []
     for pairs in map_with_progress(
         search, range(_ORDERS), "Matching", unit=" orders", are_large=True
@@ -136,7 +139,7 @@ def candidate_pairs(hashes: Hashes, first_count: int | None = None) -> np.ndarra
     return np.column_stack(np.divmod(_closest(found, count)[0], count))
 
 
-def _like_neighbours(
+def _similar_neighbours(
     hashes: Hashes, first_count: int | None, number: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the codes and the correlations of the pairs that one order finds."""
@@ -153,21 +156,23 @@ def _like_neighbours(
     scores = np.empty(len(codes))
     for start in range(0, len(codes), _SPECTRA_IN_CACHE):
         chunk = slice(start, start + _SPECTRA_IN_CACHE)
-        scores[chunk] = correlations(*hashes.spectra.take(np.divmod(codes[chunk], count), axis=0))[
-            0
-        ]
-    is_like = scores >= _LEAST_CORRELATION
-    return codes[is_like], scores[is_like]
+        first_spectra, second_spectra = hashes.spectra.take(np.divmod(codes[chunk], count), axis=0)
+        scores[chunk], _ = correlations(first_spectra, second_spectra)
+    is_similar = scores >= _LEAST_CORRELATION
+    return codes[is_similar], scores[is_similar]
 
 
 def _most_different_bits(count: int) -> int:
-    """Of 256. Among more hashes, neighbours are closer by chance, and distant ones seldom meet."""
+    """Return in how many of 256 bits a proposed pair may differ, among `count` hashes.
+
+    Among more hashes, neighbours are closer by chance, and distant ones seldom meet.
+    """
     doublings = (count // 2**15).bit_length()
     return max(72 - 5 * doublings, 40)
 
 
 def _order(words: np.ndarray, number: int) -> np.ndarray:
-    """Sort by 32 bits of each hash, and break ties the same way on every machine."""
+    """Sort by 32 bits of each hash, and break ties alike on every machine."""
     # Each order shuffles equal hashes anew, so that all of them meet. The first leaves them be.
     shuffle = pow(0x9E3779B1, number, 2**32)
     tags = np.arange(len(words), dtype=np.uint32) * np.uint32(shuffle)
@@ -179,33 +184,34 @@ def _sort_keys(words: np.ndarray, number: int) -> np.ndarray:
     """Return 8 bits of each word, in a form that is the same for a hash's mirror images."""
     starts = random_bytes(f"order {number}", 4) % (WORD_BITS - 7)
     even, odd_x, odd_y, odd_both = (
-        (words[:, part] >> np.uint64(start)).astype(np.uint8) for part, start in enumerate(starts)
+        (words[:, component] >> np.uint64(start)).astype(np.uint8)
+        for component, start in enumerate(starts)
     )
     # Mirror each hash so that two of its bits are zero.
     flip_x, flip_y = (odd_x & 1) * np.uint8(255), (odd_y & 1) * np.uint8(255)
-    # Take the words' bits in turn, so that the leading ones tell of all four parts.
+    # Take the words' bits in turn, so that the leading ones tell of all four components.
     keys = np.zeros(len(words), np.uint32)
-    for part in (even, odd_x ^ flip_x, odd_y ^ flip_y, odd_both ^ flip_x ^ flip_y):
-        keys = keys << 1 | _SPREAD.take(part)
+    for component in (even, odd_x ^ flip_x, odd_y ^ flip_y, odd_both ^ flip_x ^ flip_y):
+        keys = keys << 1 | _SPREAD.take(component)
     return keys
 
 
 def _neighbours(
     order: np.ndarray, first_count: int | None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield places in `order`, as two arrays whose elements pair up."""
+    """Yield positions in `order`, as two arrays whose elements pair up."""
     if first_count is None:
         for distance in range(1, _NEIGHBOURS + 1):
-            for places in _chunks(np.arange(len(order) - distance)):
-                yield places, places + distance
+            for positions in _chunks(np.arange(len(order) - distance)):
+                yield positions, positions + distance
         return
-    # Each side looks for its neighbours among the other, however many of its own lie between.
-    for is_asking in (order < first_count, order >= first_count):
-        asking, answering = np.flatnonzero(is_asking), np.flatnonzero(~is_asking)
-        for chunk in _chunks(np.arange(len(asking))):
-            answers_before = asking[chunk] - chunk
+    # Each side looks for neighbours on the other side, however many of its side lie between.
+    for is_query in (order < first_count, order >= first_count):
+        queries, others = np.flatnonzero(is_query), np.flatnonzero(~is_query)
+        for chunk in _chunks(np.arange(len(queries))):
+            others_before = queries[chunk] - chunk
             for distance in range(-_NEIGHBOURS // 2, _NEIGHBOURS // 2):
-                yield asking[chunk], answering.take(answers_before + distance, mode="clip")
+                yield queries[chunk], others.take(others_before + distance, mode="clip")
 
 
 def _chunks(values: np.ndarray) -> list[np.ndarray]:
@@ -234,10 +240,10 @@ def _closest(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep each pair once, and only if it is among the best of one of its images."""
     codes, scores = map(np.concatenate, zip(*found))
-    codes, places = np.unique(codes, return_index=True)
-    scores = scores[places]
+    codes, firsts = np.unique(codes, return_index=True)
+    scores = scores[firsts]
     first, second = np.divmod(codes, count)
-    # Among equals, near positions win, so that a long run of equal frames stays joined.
+    # Among equals, near positions win, so that a long series of equal frames stays joined.
     best_first = np.lexsort((second - first, -scores))
     images = np.column_stack([first, second])[best_first].ravel()
     by_image = np.argsort(images, kind="stable")

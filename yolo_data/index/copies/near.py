@@ -1,15 +1,19 @@
-"""The near copies within one index, or between two."""
+"""The near copies within one index, or between two.
+
+Each image becomes a small grey thumbnail. Hashes of the thumbnails propose pairs, and a comparison
+of the two thumbnails decides. The thumbnails of each split, and the pairs, are kept in the cache.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Iterable, NamedTuple
+from typing import Iterable, NamedTuple
 
 import numpy as np
 
-from yolo_data.index.arrays import Tiling
+from yolo_data.index.arrays import IndexArrays, Tiling
 from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
 from yolo_data.index.parts import Part, split_of
@@ -17,29 +21,28 @@ from yolo_data.storage import array_files
 from yolo_data.storage.cache_folder import cache_folder, host_lock
 from yolo_data.support.fingerprint import digest, fingerprint_of
 
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
-
-
-def near_copies(index: Index, other: Index | None) -> np.ndarray:
-    if other is None:
-        return cached_pairs(cached_thumbnails(index), None, index.parts[0])
-    thumbnails = np.concatenate([cached_thumbnails(index), cached_thumbnails(other)])
-    return np.asarray(cached_pairs(thumbnails, len(index), index.parts[0]) - [0, len(index)])
-
-
 FORMAT_VERSION = 3  # Raise it when a thumbnail's pixels change, or the pairs that are found.
 PATTERN, PARTIAL_PATTERN = "thumbnails/*.npy", "thumbnails/*.partial"
 _LEAST_FOR_KEPT_PAIRS = 500  # Fewer thumbnails are matched in a moment.
 
 
 class _Stored(NamedTuple):
+    """The content of one cache file."""
+
     names: np.ndarray  # (n,) uint64, sorted: a digest of each image's path and window
     versions: np.ndarray  # (n,) uint64: a digest of all that changes when the image does
     thumbnails: np.ndarray  # (n, SIDE, SIDE) uint8
 
 
-def cached_thumbnails(index: Index) -> np.ndarray:
+def find_near_copies(index: IndexArrays, other: IndexArrays | None) -> np.ndarray:
+    """Return the (n, 2) pairs that `Index.near_copies` describes."""
+    if other is None:
+        return _cached_pairs(_cached_thumbnails(index), None, index.parts[0])
+    thumbnails = np.concatenate([_cached_thumbnails(index), _cached_thumbnails(other)])
+    return np.asarray(_cached_pairs(thumbnails, len(index), index.parts[0]) - [0, len(index)])
+
+
+def _cached_thumbnails(index: IndexArrays) -> np.ndarray:
     """Return (N, SIDE, SIDE) thumbnails, and decode only the images that are new or changed."""
     thumbnails = np.empty((len(index), SIDE, SIDE), np.uint8)
     for part_id, part in enumerate(index.parts):
@@ -51,7 +54,7 @@ def cached_thumbnails(index: Index) -> np.ndarray:
     return thumbnails
 
 
-def cached_pairs(thumbnails: np.ndarray, first_count: int | None, part: Part) -> np.ndarray:
+def _cached_pairs(thumbnails: np.ndarray, first_count: int | None, part: Part) -> np.ndarray:
     """Return `matching_pairs`. Their file is named after the thumbnails, so it is never stale."""
     if len(thumbnails) < _LEAST_FOR_KEPT_PAIRS:
         return matching_pairs(thumbnails, first_count)
@@ -68,11 +71,12 @@ def cached_pairs(thumbnails: np.ndarray, first_count: int | None, part: Part) ->
 
 
 def _fill(
-    thumbnails: np.ndarray, index: Index, positions: np.ndarray, part: Part, file: Path
+    thumbnails: np.ndarray, index: IndexArrays, positions: np.ndarray, part: Part, file: Path
 ) -> None:
+    """Set the thumbnails at the positions of one part, and add the new ones to its cache file."""
     # Nothing tells when the image of a record that was never read has changed.
     has_version = index.versions[positions].any(axis=1) | bool(part.root)
-    stored, (names, versions) = _loaded(file), _keys(index, positions)
+    stored, (names, versions) = _load(file), _keys(index, positions)
     is_known = np.zeros(len(positions), bool)
     if len(stored.names):
         rows = stored.names.searchsorted(names).clip(max=len(stored.names) - 1)
@@ -82,12 +86,8 @@ def _fill(
     thumbnails[positions[lacking]], was_read = thumbnails_of(index, positions[lacking])
     new = lacking[was_read & has_version[lacking]]
     if len(new):
-        _save(
-            file,
-            part.origin,
-            _Stored(names[new], versions[new], thumbnails[positions[new]]),
-            stored,
-        )
+        added = _Stored(names[new], versions[new], thumbnails[positions[new]])
+        _save(file, part.origin, added, stored)
 
 
 def _folder_of(part: Part) -> Path:
@@ -101,14 +101,15 @@ def _file_of(part: Part, name: str) -> Path:
     return _folder_of(part) / "thumbnails" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
-def _keys(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _keys(index: IndexArrays, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `names` and the `versions` under which some images are stored."""
     tiling = Tiling.of(index)
     whole, parents = tiling.whole, tiling.parents[positions]
     windows = np.where(tiling.is_cut[positions, None], tiling.rectangles[positions], 0)
     facts = [whole.versions, whole.content_keys, whole.spans[:, 1:], whole.image_wh]
     paths = index.paths()
-    names = (ascii(paths[i]).encode() + each.tobytes() for i, each in zip(positions, windows))
-    versions = (row.tobytes() for row in np.column_stack([each[parents] for each in facts]))
+    names = (ascii(paths[i]).encode() + window.tobytes() for i, window in zip(positions, windows))
+    versions = (row.tobytes() for row in np.column_stack([fact[parents] for fact in facts]))
     return _digests(names), _digests(versions)
 
 
@@ -117,7 +118,7 @@ def _digests(items: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(joined, "<u8")
 
 
-def _loaded(file: Path) -> _Stored:
+def _load(file: Path) -> _Stored:
     with contextlib.suppress(Exception):  # Whatever is wrong with the file, it is made again.
         return _Stored(*array_files.load(file)[1])
     no_keys = np.empty(0, np.uint64)

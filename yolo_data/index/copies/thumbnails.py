@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.imaging.decoding import raw_pixels, tiff_in
-from yolo_data.imaging.headers import TURNS
 from yolo_data.imaging.jpegs import decoded_jpeg, is_jpeg
-from yolo_data.imaging.orientation import turned_upright
+from yolo_data.imaging.orientation import turned_upright, turned_wh
 from yolo_data.imaging.pillow_formats import MissingPluginError
 from yolo_data.imaging.value_samples import is_missing, sample_of
-from yolo_data.index.arrays import Tiling
+from yolo_data.index.arrays import IndexArrays, Tiling
 from yolo_data.index.image_bytes import ImageBytes, Request
 from yolo_data.support.parallel import map_with_progress
-
-if TYPE_CHECKING:
-    from yolo_data.index.index import Index
 
 SIDE = 32
 _LEAST_DECODED_SIDE = 56  # A JPEG is reduced as far as leaves this many pixels.
@@ -31,7 +27,7 @@ _LEAST_CONTRAST = 4  # Levels of 255. A picture with less is flat.
 _LEAST_BEND = 8  # Levels of a thumbnail. With less it shows only a gradient, which is flat too.
 
 
-def thumbnails_of(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def thumbnails_of(index: IndexArrays, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return (n, SIDE, SIDE) uint8 thumbnails, and a mask of those whose file could be read.
 
     Each is stretched to the levels 0 to 255. That of a flat or damaged image is all zeros.
@@ -58,10 +54,7 @@ def thumbnails_of(index: Index, positions: np.ndarray) -> tuple[np.ndarray, np.n
     most_bytes = max((request.byte_count for request in requests), default=0)
     most_pixels = tiling.whole.image_wh[parents].prod(axis=1).max(initial=0)
     are_large = bool(most_bytes > _LARGE_BYTES or most_pixels > _LARGE_PIXELS)
-    for _ in map_with_progress(
-        fill, requests, "Making thumbnails", unit=" reads", are_large=are_large
-    ):
-        pass
+    list(map_with_progress(fill, requests, "Making thumbnails", unit=" reads", are_large=are_large))
     return thumbnails, was_read
 
 
@@ -92,7 +85,7 @@ def _between_bars(grey: np.ndarray) -> slice:
 
 
 def _bar_height(grey: np.ndarray) -> int:
-    """A bar has one level, and unlike a white sky it ends in a straight line."""
+    """Return the height of a bar at the top. Unlike a white sky, a bar ends in a straight line."""
     level = int(grey[0, 0])
     if int(grey[0].max()) - int(grey[0].min()) > _BAR_NOISE:
         return 0
@@ -104,10 +97,12 @@ def _bar_height(grey: np.ndarray) -> int:
     return 0
 
 
-def _from_file(content: bytes, index: Index, image_id: int, rectangles: np.ndarray) -> np.ndarray:
+def _from_file(
+    content: bytes, index: IndexArrays, image_id: int, rectangles: np.ndarray
+) -> np.ndarray:
     """Return a thumbnail for each of some rectangles of the upright image."""
     orientation, image_wh = index.orientations.item(image_id), index.image_wh[image_id].tolist()
-    file_wh = image_wh[::-1] if TURNS[orientation][0] else image_wh
+    file_wh = turned_wh(image_wh, orientation)
     reduction = _reduction(rectangles) if is_jpeg(content) else 1
     try:
         pixels = _decoded(content, file_wh, reduction)
@@ -122,6 +117,7 @@ def _from_file(content: bytes, index: Index, image_id: int, rectangles: np.ndarr
 
 
 def _reduction(rectangles: np.ndarray) -> int:
+    """Return the factor by which a JPEG can be shrunk while it is decoded."""
     shortest_side = (rectangles[:, 2:] - rectangles[:, :2]).min()
     return next((n for n in (8, 4, 2) if shortest_side >= n * _LEAST_DECODED_SIDE), 1)
 
@@ -160,7 +156,7 @@ def _stretched(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
 
 @lru_cache(256)
 def _overlaps(length: int) -> np.ndarray:
-    """Return (SIDE, length): how much of each pixel lies in each cell, in SIDEths of a pixel."""
-    cell_starts, pixel_starts = np.arange(SIDE)[:, None] * length, np.arange(length) * SIDE
-    ends = np.minimum(cell_starts + length, pixel_starts + SIDE)
-    return np.asarray((ends - np.maximum(cell_starts, pixel_starts)).clip(0), np.float64)
+    """Return (SIDE, length): how much of each pixel lies in each thumbnail pixel, times SIDE."""
+    thumbnail_starts, pixel_starts = np.arange(SIDE)[:, None] * length, np.arange(length) * SIDE
+    ends = np.minimum(thumbnail_starts + length, pixel_starts + SIDE)
+    return np.asarray((ends - np.maximum(thumbnail_starts, pixel_starts)).clip(0), np.float64)

@@ -11,7 +11,7 @@ from typing import Any, Iterator, Mapping
 import numpy as np
 
 from yolo_data.errors import DataError, LostObjectsError, warn
-from yolo_data.index import Index, renumbered
+from yolo_data.index import Index, renumber_classes
 from yolo_data.index.parts import NO_CLASS
 from yolo_data.integrations.ultralytics.arguments import CLOSED, UNFLIPPED, hook_in, keys_for
 from yolo_data.loader import Loader
@@ -122,7 +122,7 @@ def training_index(places: Any, data: Mapping[str, Any], args: Any, keys: dict[s
     if len(classes) and (classes == NO_CLASS).all():
         raise DataError(f"No box in {index.origin} has one of classes={chosen}.")
     new_classes = [NO_CLASS if new >= data["nc"] else new for new in new_classes]
-    return renumbered(index, new_classes, tuple(map(str, data["names"].values())))
+    return renumber_classes(index, new_classes, tuple(map(str, data["names"].values())))
 
 
 def _refuse_flat_images(index: Index) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_data.index import Index
-from yolo_data.index.ragged import places_in_runs
+from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.layout.boxes import pixel_corners
 from yolo_data.layout.padding import pad_boxes
 from yolo_data.plan.cutout import is_hidden
@@ -138,7 +138,7 @@ def _every_object(samples: Samples, index: Index) -> KeptBoxes:
     """List the objects of the samples' images. Their boxes have yet to be carried."""
     owners, cells = np.nonzero(samples.image_ids != NO_IMAGE)
     images = samples.image_ids[owners, cells]
-    rows = places_in_runs(index.box_offsets, images)
+    rows = positions_in_ragged(index.box_offsets, images)
     counts = index.box_offsets[images + 1] - index.box_offsets[images]
     per_sample = np.bincount(owners.repeat(counts), minlength=len(samples))
     return KeptBoxes(index.box_rows[rows, 1:], rows, cells.repeat(counts), per_sample)

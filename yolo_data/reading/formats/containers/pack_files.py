@@ -22,7 +22,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry import Geometry
-from yolo_data.index.parts import ANY_CLASS, CocoIds, Marks
+from yolo_data.index.parts import ANY_CLASS, CocoIds, ScoringMarks
 from yolo_data.storage.files import is_file, read_bytes, read_text
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
@@ -64,11 +64,11 @@ def marks_name(stem: str) -> str:
     return f"{stem}.marks.npz"
 
 
-def write_marks(folder: Path, stem: str, marks: Marks) -> None:
+def write_marks(folder: Path, stem: str, marks: ScoringMarks) -> None:
     np.savez(folder / marks_name(stem), objects=marks.objects, regions=marks.regions)
 
 
-def marks_in(file: str, class_count: int) -> Marks:
+def marks_in(file: str, class_count: int) -> ScoringMarks:
     def are_sound(arrays: Mapping[str, np.ndarray]) -> bool:
         objects, regions = arrays.values()
         classes = np.append(objects[:, 1], regions[regions[:, 1] != ANY_CLASS, 1])
@@ -79,7 +79,7 @@ def marks_in(file: str, class_count: int) -> Marks:
             and np.isin(classes, range(class_count)).all()
         )
 
-    return Marks(**arrays_in(file, Marks._fields, are_sound))
+    return ScoringMarks(**arrays_in(file, ScoringMarks._fields, are_sound))
 
 
 def coco_name(stem: str) -> str:
