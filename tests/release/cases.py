@@ -68,7 +68,10 @@ CASES = {
         epoch=1,
     ),
 }
-DISK_CACHE_CASES = ("test", "test-oblong-grey")
+METHODS = {  # An augmented batch has no way back to its originals.
+    "train": ("mask", "classes", "corners"),
+    "test": ("mask", "classes", "corners", "to_original"),
+}
 MODES = ("train", "test")
 
 
@@ -81,3 +84,9 @@ def seeded_items(dataset):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(5)
         return [[tensor[None] for tensor in dataset[place]] for place in (4, 2, 0, 2)]
+
+
+def last_small_batch(data, mode):
+    """In test mode, this batch has fillers."""
+    keys = {"model.image_size": 16, "dataset.max_bbox_per_scale": 12}
+    return Case(keys, {"mode": mode}).batches(data)[-1]

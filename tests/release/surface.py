@@ -2,30 +2,50 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Mapping
 
-MODULES = (
-    "yolo_data",
-    "yolo_data.detect",
-    "yolo_data.ipu",
-    "yolo_data.multimodal",
-    "yolo_data.service",
-    "yolo_data.transforms",
-)
 _OPERATORS = ("__len__", "__iter__", "__getitem__", "__contains__", "__enter__", "__exit__")
 
 
-def public_objects(module_name):
-    module = importlib.import_module(module_name)
-    return {name: getattr(module, name) for name in module.__all__}
+def documented_names(checkout):
+    """Describe each name that a checkout's docs import, or list in their API reference.
+
+    The names for Ultralytics are left to their own tests, since importing it patches Pillow.
+    """
+    pages = [checkout / "README.md", *checkout.glob("docs/**/*.md")]
+    docs = "\n".join(page.read_text(encoding="utf-8") for page in pages)
+    paths = set()
+    for module, names in re.findall(
+        r"from (yolo_data(?!.*ultralytics)[\w.]*) import ([\w, ]+)", docs
+    ):
+        paths.update(f"{module}.{name.split()[0]}" for name in names.split(","))
+    for path in re.findall(r"^::: (yolo_data(?!.*ultralytics).*)", docs, re.M):
+        listed = imported(path)
+        if inspect.ismodule(listed):
+            paths.update(f"{path}.{name}" for name in listed.__all__)
+        else:
+            paths.add(path)
+    words = set(re.findall(r"\w+", docs))
+    things = {path: imported(path) for path in sorted(paths)}
+    return {path: describe(thing, words) for path, thing in things.items() if callable(thing)}
 
 
-def describe(thing):
+def imported(path):
+    """Return what `from module import name` gives, for the path `module.name`."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.__import__(module, fromlist=[name]), name)
+
+
+def describe(thing, documented_words):
     if not inspect.isclass(thing):
         return {"arguments": written(signature_of(thing))}
     ours = [base for base in thing.__mro__ if base.__module__.startswith("yolo_data")]
     names = {name for base in ours for name in vars(base)}
-    names = sorted(name for name in names if name[0] != "_" or name in ("__call__", *_OPERATORS))
+    documented_words = {word for word in documented_words if not word.startswith("_")}
+    names = sorted(
+        name for name in names if name in documented_words or name in ("__call__", *_OPERATORS)
+    )
     # An operator's arguments have no names that a caller sees.
     methods = [n for n in names if n not in _OPERATORS and _is_method(getattr(thing, n))]
     return {

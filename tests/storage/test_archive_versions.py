@@ -1,6 +1,7 @@
 """Archives that change, servers that go away, and clearing what was unpacked."""
 
 import gc
+import hashlib
 import os
 import pickle
 import shutil
@@ -10,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import config, one_epoch, write, write_dataset
-from tests.release.cache_files import unpacked_path
 from tests.storage.test_downloads import (
     DATE,
     content_at,
@@ -214,6 +214,12 @@ def test_a_read_only_cache_serves_only_the_current_version(server, tmp_path, cac
     for archive in archives:
         with pytest.raises(DataError, match="Read-only"):
             unpacked(archive, cache)
+
+
+def unpacked_path(cache, archive):
+    """Return the folder into which release 0.3.0 unpacked an archive."""
+    identity = (str(archive), archive.stat().st_size, archive.stat().st_mtime_ns)
+    return cache / "archives" / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]}.v1"
 
 
 def test_links_that_an_earlier_release_exported_survive_until_forced(tmp_path, cache, capsys):
