@@ -1,23 +1,23 @@
 """Fixed-shape batches for vision-and-language models: dialog, masked regions and captions."""
 
-from yolo_data.multimodal.captions.collate import vlp_collate
+from yolo_data.multimodal.captions.arrow_files import read_caption_dicts, write_caption_arrow
+from yolo_data.multimodal.captions.dataset import CaptionDataset, VLPreDatasetMapper, vlp_collate
 from yolo_data.multimodal.captions.images import build_transform_gen, get_image
-from yolo_data.multimodal.captions.mapper import CaptionDataset, VLPreDatasetMapper
-from yolo_data.multimodal.captions.tables import read_caption_dicts
-from yolo_data.multimodal.captions.writer import write_caption_arrow
 from yolo_data.multimodal.collate import MetaCollate, VarLengthCollate
-from yolo_data.multimodal.dialog.collate import visdial_collate
-from yolo_data.multimodal.dialog.dataset import VisDialDataset
-from yolo_data.multimodal.dialog.edges import question_edge_masking
-from yolo_data.multimodal.dialog.image import encode_image_input
+from yolo_data.multimodal.dialog.dataset import VisDialDataset, visdial_collate
+from yolo_data.multimodal.dialog.edge_masking import question_edge_masking
+from yolo_data.multimodal.dialog.encoders import (
+    encode_image_input,
+    encode_input,
+    encode_input_with_mask,
+)
+from yolo_data.multimodal.dialog.graphs import VisDialGraphs
 from yolo_data.multimodal.dialog.rounds import read_visdial
-from yolo_data.multimodal.dialog.stored_graphs import VisDialGraphs
-from yolo_data.multimodal.dialog.tokens import encode_input, encode_input_with_mask
 from yolo_data.multimodal.graphs import to_data_list, to_dense_batch
 from yolo_data.multimodal.loader import BatchLoader
 from yolo_data.multimodal.pipelines import open_pipeline
-from yolo_data.multimodal.regions.batch import get_gather_index
 from yolo_data.multimodal.regions.collates import (
+    get_gather_index,
     mrc_collate,
     mrc_only_img_collate,
     mrfr_collate,
@@ -29,18 +29,17 @@ from yolo_data.multimodal.regions.datasets import (
     OnlyImgMrcDataset,
     OnlyImgMrfrDataset,
 )
-from yolo_data.multimodal.sequences import (
+from yolo_data.multimodal.stores.pickles import load_pickle_lines
+from yolo_data.multimodal.stores.uniter import DetectFeatLmdb, DetectFeatNpz, TxtTokLmdb
+from yolo_data.multimodal.stores.visdial import VisDialFeatures
+from yolo_data.multimodal.tensors import (
     batch_iter,
     build_len_mask_batch,
     flatten,
     list2tensorpad,
+    pad_tensors,
     sequence_mask,
 )
-from yolo_data.multimodal.stores.detections import DetectFeatLmdb, DetectFeatNpz
-from yolo_data.multimodal.stores.dialog_features import VisDialFeatures
-from yolo_data.multimodal.stores.pickles import load_pickle_lines
-from yolo_data.multimodal.stores.texts import TxtTokLmdb
-from yolo_data.multimodal.tensors import pad_tensors
 
 __all__ = [
     "BatchLoader",

@@ -9,7 +9,7 @@ import torch
 
 from yolo_data.errors import DataError
 from yolo_data.layout.padding import length_mask
-from yolo_data.multimodal import checks
+from yolo_data.multimodal import arguments
 from yolo_data.multimodal.tensors import checked_fill, stack_padded, tensor_from
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
@@ -22,7 +22,7 @@ class VarLengthCollate:
         ignore_symbol: The value of padding.
         max_shape: Limits for an item's leading dimensions: a tuple, or a dict of them that mirrors
             the items. A limited key `k` gains `k_valid`, and a bare array gives `(padded, valid)`.
-        batch_size: Appends fillers, and adds `sample_valid`. A call's own comes before it.
+        batch_size: Appends fillers, and adds `sample_valid`. One that is given to a call wins.
         overflow: `"truncate"` keeps the leading entries, and counts the rest in `k_dropped`.
     """
 
@@ -37,26 +37,34 @@ class VarLengthCollate:
         self.ignore_symbol = ignore_symbol
         self._max_shape = None if max_shape is None else _checked_limits(max_shape)
         self._batch_size = self._checked_size(batch_size)
-        self._truncates = checks.truncates(overflow)
+        self._truncates = arguments.should_truncate(overflow)
 
     def __call__(self, batch: Sequence[Any], *, batch_size: int | None = None) -> Any:
         batch_size = self._checked_size(batch_size) or self._batch_size
-        slots = checks.slots_for(batch, batch_size)
+        sample_count = arguments.padded_batch_size(batch, batch_size)
         limits = () if self._max_shape is None else self._max_shape
         if not isinstance(batch[0], Mapping):
-            padded, sizes = self._pad(batch, limits, slots, "item")
-            return padded if self._max_shape is None else (padded, _valid(sizes, limits, slots))
-        collated = self._collate_dicts(batch, limits, slots, "item")
+            padded, sizes = self._pad(batch, limits, sample_count, "item")
+            return (
+                padded
+                if self._max_shape is None
+                else (padded, _valid_mask(sizes, limits, sample_count))
+            )
+        collated = self._collate_dicts(batch, limits, sample_count, "item")
         if batch_size:
-            _add(collated, "sample_valid", torch.arange(slots) < len(batch), batch[0])
+            _add_new_key(
+                collated, "sample_valid", torch.arange(sample_count) < len(batch), batch[0]
+            )
         return collated
 
     def _checked_size(self, batch_size: int | None) -> int | None:
         if batch_size is not None and self._max_shape is None:
             raise DataError("batch_size needs max_shape. Pass {} if no size varies.")
-        return checks.optional_limit("batch_size", batch_size)
+        return arguments.optional_limit("batch_size", batch_size)
 
-    def _collate_dicts(self, items: Sequence[Any], limits: Any, slots: int, name: str) -> Any:
+    def _collate_dicts(
+        self, items: Sequence[Any], limits: Any, sample_count: int, name: str
+    ) -> Any:
         first = items[0]
         for number, item in enumerate(items):
             if not isinstance(item, Mapping) or item.keys() != first.keys():
@@ -67,40 +75,44 @@ class VarLengthCollate:
         collated: dict[Any, Any] = {}
         for key in first:
             values, inner = [item[key] for item in items], f"{name}[{key!r}]"
-            own = limits.get(key, ()) if isinstance(limits, dict) else limits
+            key_limits = limits.get(key, ()) if isinstance(limits, dict) else limits
             if isinstance(values[0], Mapping):
-                collated[key] = self._collate_dicts(values, own, slots, inner)
+                collated[key] = self._collate_dicts(values, key_limits, sample_count, inner)
                 continue
-            collated[key], sizes = self._pad(values, own, slots, inner)
-            if own:
-                _add(collated, f"{key}_valid", _valid(sizes, own, slots), first)
-            if own and self._truncates:
-                dropped = np.zeros((slots, len(own)), np.int64)
-                dropped[: len(sizes)] = np.maximum(sizes[:, : len(own)] - own, 0)
-                _add(collated, f"{key}_dropped", torch.from_numpy(dropped), first)
+            collated[key], sizes = self._pad(values, key_limits, sample_count, inner)
+            if key_limits:
+                _add_new_key(
+                    collated, f"{key}_valid", _valid_mask(sizes, key_limits, sample_count), first
+                )
+            if key_limits and self._truncates:
+                dropped = np.zeros((sample_count, len(key_limits)), np.int64)
+                dropped[: len(sizes)] = np.maximum(sizes[:, : len(key_limits)] - key_limits, 0)
+                _add_new_key(collated, f"{key}_dropped", torch.from_numpy(dropped), first)
         return collated
 
     def _pad(
-        self, values: Sequence[Any], limits: Any, slots: int, name: str
+        self, values: Sequence[Any], limits: Any, sample_count: int, name: str
     ) -> tuple[torch.Tensor, np.ndarray]:
-        """Return the padded values, and their (samples, dimensions) sizes before."""
+        """Return the padded values, and their (samples, dimensions) sizes before the padding."""
         tensors, sizes = _tensors_and_sizes(values, name)
         if isinstance(limits, dict) or len(limits) > sizes.shape[1]:
             raise DataError(f"max_shape is {limits} for {name} of shape {tuple(tensors[0].shape)}.")
         smallest, largest = sizes.min(axis=0).tolist(), sizes.max(axis=0).tolist()
-        for axis, limit in enumerate(() if self._truncates else limits):
-            checks.check_fit(
-                sizes[:, axis], f"along dimension {axis} of {name}", "max_shape", limit
-            )
+        if not self._truncates:
+            for axis, limit in enumerate(limits):
+                unit = f"along dimension {axis} of {name}"
+                arguments.check_fit(sizes[:, axis], unit, "max_shape", limit)
         if self._max_shape is not None and smallest[len(limits) :] != largest[len(limits) :]:
             raise DataError(
                 f"The shape of {name} varies from {tuple(smallest)} to {tuple(largest)}. "
                 "Give max_shape a limit for each dimension that varies."
             )
         shape, fill = (*limits, *largest[len(limits) :]), 0.0
-        if slots > len(values) or any(size < room for size, room in zip(smallest, shape)):
+        if sample_count > len(values) or any(
+            size < padded_size for size, padded_size in zip(smallest, shape)
+        ):
             fill = checked_fill(f"ignore_symbol for {name}", self.ignore_symbol, tensors[0].dtype)
-        return stack_padded(tensors, (slots, *shape), fill), sizes
+        return stack_padded(tensors, (sample_count, *shape), fill), sizes
 
 
 class MetaCollate:
@@ -112,17 +124,17 @@ class MetaCollate:
 
     def __call__(self, batch: Sequence[Any], **options: Any) -> Any:
         """`options`, such as `batch_size`, go to `collate`."""
-        checks.slots_for(batch, None)
+        arguments.padded_batch_size(batch, None)
         if not isinstance(batch[0], Mapping):
             return self.collate(batch, **options)
         for number, item in enumerate(batch):
             if not isinstance(item, Mapping) or self.meta_name not in item:
-                raise checks.MissingKeyError(
+                raise arguments.MissingKeyError(
                     f"Sample {number} has no key {quoted(self.meta_name)}."
                 )
-        rest = [{key: item[key] for key in item if key != self.meta_name} for item in batch]
+        without_meta = [{key: item[key] for key in item if key != self.meta_name} for item in batch]
         meta = [item[self.meta_name] for item in batch]
-        return {**self.collate(rest, **options), self.meta_name: meta}
+        return {**self.collate(without_meta, **options), self.meta_name: meta}
 
 
 def _checked_limits(limits: Any) -> Any:
@@ -162,8 +174,8 @@ def _tensor(value: Any, name: str) -> torch.Tensor:
     )
 
 
-def _valid(sizes: np.ndarray, limits: tuple[int, ...], slots: int) -> torch.Tensor:
-    valid = np.zeros((slots, *limits), bool)
+def _valid_mask(sizes: np.ndarray, limits: tuple[int, ...], sample_count: int) -> torch.Tensor:
+    valid = np.zeros((sample_count, *limits), bool)
     real = valid[: len(sizes)]
     real[...] = True
     for axis, limit in enumerate(limits):
@@ -172,7 +184,9 @@ def _valid(sizes: np.ndarray, limits: tuple[int, ...], slots: int) -> torch.Tens
     return torch.from_numpy(valid)
 
 
-def _add(collated: dict[Any, Any], key: str, value: torch.Tensor, item: Mapping[Any, Any]) -> None:
+def _add_new_key(
+    collated: dict[Any, Any], key: str, value: torch.Tensor, item: Mapping[Any, Any]
+) -> None:
     if key in item or key in collated:
         raise DataError(f"The collate adds the key {quoted(key)}, which is taken. Rename yours.")
     collated[key] = value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal import checks
+from yolo_data.multimodal import arguments
 from yolo_data.support.arguments import whole_number
 
 
@@ -33,10 +33,10 @@ def to_dense_batch(
     batch_size = whole_number("batch_size", batch_size, 1)
     max_nodes = whole_number("max_nodes", max_nodes, 1)
     order, edges = _grouped(batch_idx, batch_size)
-    if not checks.truncates(overflow):
+    if not arguments.should_truncate(overflow):
         if (count := _graph_count(batch_idx)) > batch_size:
-            raise checks.overflow_error("batch_idx", count, "graphs", "batch_size", batch_size)
-        checks.check_fit(edges.diff().cpu().numpy(), "nodes", "max_nodes", max_nodes)
+            raise arguments.overflow_error("batch_idx", count, "graphs", "batch_size", batch_size)
+        arguments.check_fit(edges.diff().cpu().numpy(), "nodes", "max_nodes", max_nodes)
     places = edges[:-1, None] + torch.arange(max_nodes, device=edges.device)
     valid = places < edges[1:, None]
     # Padding reads a spare row of zeros, so that no value or gradient can leak through it.

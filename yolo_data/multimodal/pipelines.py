@@ -15,17 +15,14 @@ from yolo_data.config import Config, ModelSettings, settings_of
 from yolo_data.config.dataset_keys import MultimodalSettings
 from yolo_data.errors import DataError
 from yolo_data.multimodal import synthetic
-from yolo_data.multimodal.captions.collate import vlp_collate
+from yolo_data.multimodal.captions.arrow_files import read_caption_dicts
+from yolo_data.multimodal.captions.dataset import CaptionDataset, VLPreDatasetMapper, vlp_collate
 from yolo_data.multimodal.captions.images import build_transform_gen
-from yolo_data.multimodal.captions.mapper import CaptionDataset, VLPreDatasetMapper
-from yolo_data.multimodal.captions.tables import read_caption_dicts
 from yolo_data.multimodal.collate import MetaCollate, VarLengthCollate
-from yolo_data.multimodal.dialog.collate import visdial_collate
-from yolo_data.multimodal.dialog.dataset import VisDialDataset
+from yolo_data.multimodal.dialog.dataset import VisDialDataset, visdial_collate
 from yolo_data.multimodal.regions import collates, datasets
-from yolo_data.multimodal.stores.detections import DetectFeatLmdb, DetectFeatNpz
-from yolo_data.multimodal.stores.dialog_features import VisDialFeatures
-from yolo_data.multimodal.stores.texts import TxtTokLmdb
+from yolo_data.multimodal.stores.uniter import DetectFeatLmdb, DetectFeatNpz, TxtTokLmdb
+from yolo_data.multimodal.stores.visdial import VisDialFeatures
 from yolo_data.multimodal.tokenizers import load_tokenizer
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode, whole_number
@@ -103,14 +100,14 @@ def _visdial(request: _Request) -> Pipeline:
 
 
 def _with_text(kind: Any, collate: Callable[..., Any], request: _Request) -> Pipeline:
-    keys, store = request.keys, _detections(request.features(synthetic.write_regions))
+    keys, store = request.keys, _open_features(request.features(synthetic.write_regions))
     texts = TxtTokLmdb(request.path(synthetic.write_regions, "texts"), max_txt_len=-1)
     dataset = kind(keys.region_mask_prob, texts, store, rng=request.rng)
     return dataset, partial(collate, max_txt_len=keys.max_tokens, **_region_limits(keys))
 
 
 def _image_only(kind: Any, collate: Callable[..., Any], request: _Request) -> Pipeline:
-    store = _detections(request.path(synthetic.write_regions, "features"))
+    store = _open_features(request.path(synthetic.write_regions, "features"))
     dataset = kind(request.keys.region_mask_prob, store, rng=request.rng)
     return dataset, partial(collate, **_region_limits(request.keys))
 
@@ -136,7 +133,7 @@ def _captions(request: _Request) -> Pipeline:
 
 
 def _ragged(request: _Request) -> Pipeline:
-    store = _detections(request.path(synthetic.write_regions, "features"))
+    store = _open_features(request.path(synthetic.write_regions, "features"))
     padding = VarLengthCollate(
         max_shape=(request.keys.max_regions,), overflow=request.keys.overflow
     )
@@ -158,8 +155,8 @@ class _StoredArrays(Dataset[Any]):
         return {**self._store.get_dump(self._names[index]), "meta": self._names[index]}
 
 
-def _detections(folder: Path) -> Any:
-    """The store cuts no regions, so that the collate applies `max_regions` and counts the rest."""
+def _open_features(folder: Path) -> Any:
+    """Open region features whole, so that the collate applies `max_regions` and counts the cut."""
     if (folder / "data.mdb").is_file():
         raise DataError(f"{folder} is one database. Name the folder of features that holds it.")
     if not any(folder.glob("*/data.mdb")):

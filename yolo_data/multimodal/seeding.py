@@ -1,4 +1,4 @@
-"""Random draws that depend on a sample's place, and not on the worker that makes it."""
+"""Random numbers that depend on a sample's position, and not on the worker that makes it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class SeededDataset(Dataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch's masks, for this process and for the workers that it has started."""
         epoch = whole_number("epoch", epoch, 0)
-        if self._seed is None:  # No epoch counts, so it needs no shared memory.
+        if self._seed is None:  # The masks are random, so the epoch is not needed.
             return
         if self._epoch_owner == os.getpid():
             self._epoch.share_memory_().fill_(epoch)  # A deep copy is not shared yet.
@@ -41,7 +41,7 @@ class SeededDataset(Dataset[Any]):
             self._share_epoch(epoch)
 
     def _share_epoch(self, epoch: int) -> None:
-        """Keep it in shared memory, where a DataLoader's persistent workers see it change."""
+        """Keep the epoch in shared memory, where persistent workers see it change."""
         self._epoch = torch.tensor(epoch, device="cpu").share_memory_()
         self._epoch_owner = os.getpid()
 

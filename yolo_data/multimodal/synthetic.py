@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from yolo_data.layout.padding import length_mask, pad_rows
-from yolo_data.multimodal.captions.writer import write_caption_arrow
+from yolo_data.multimodal.captions.arrow_files import write_caption_arrow
 from yolo_data.storage.cache_folder import written_once
 from yolo_data.support.imports import import_extra
 from yolo_data.synthetic import synthetic_dataset
@@ -107,10 +107,10 @@ def write_regions(folder: Path, size: Size) -> None:
             key: {
                 b"nd": True,
                 b"type": "<f2",
-                b"shape": a.shape,
-                b"data": a.astype("<f2").tobytes(),
+                b"shape": array.shape,
+                b"data": array.astype("<f2").tobytes(),
             }
-            for key, a in _regions(rng, counts[name], size).items()
+            for key, array in _regions(rng, counts[name], size).items()
         }
         return name, msgpack.packb(members)
 
@@ -125,7 +125,7 @@ def write_regions(folder: Path, size: Size) -> None:
         for text, name in image_of.items()
     )
     _write_database(folder / "texts", texts, {})
-    _write_json(folder / "texts/id2len.json", {text: len(own) for text, own in ids.items()})
+    _write_json(folder / "texts/id2len.json", {text: len(tokens) for text, tokens in ids.items()})
     _write_json(folder / "texts/txt2img.json", image_of)
     meta = {"CLS": 101, "SEP": 102, "MASK": 103, "v_range": [1000, 30000]}
     _write_json(folder / "texts/meta.json", meta)
@@ -175,13 +175,13 @@ def _write_database(
     try:
         with lmdb.open(str(folder), map_size=2**20, lock=False, sync=False) as environment:
             for key, value in itertools.chain(records, index.items()):
-                while not _is_put(lmdb, environment, key, value):
+                while not _try_put(lmdb, environment, key, value):
                     environment.set_mapsize(2 * environment.info()["map_size"])
     except lmdb.Error as error:
         raise OSError(None, str(error)) from error
 
 
-def _is_put(lmdb: Any, environment: Any, key: str, value: bytes) -> bool:
+def _try_put(lmdb: Any, environment: Any, key: str, value: bytes) -> bool:
     """Return False if the map is full. It starts small, since `ulimit -v` counts all of it."""
     try:
         with environment.begin(write=True) as transaction:

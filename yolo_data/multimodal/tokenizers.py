@@ -14,7 +14,9 @@ _CLIP_CLASSES = {"clip": "CLIPTokenizer", "clip-fast": "CLIPTokenizerFast"}
 def load_tokenizer(name: str, clip_source: str | None = None) -> Any:
     """`name` is on the Hub, a folder, or `clip` or `clip-fast`, which both load `clip_source`."""
     transformers = import_extra("transformers", "multimodal")
-    source = clip_source or "openai/clip-vit-base-patch32" if name in _CLIP_CLASSES else name
+    source = name
+    if name in _CLIP_CLASSES:
+        source = clip_source or "openai/clip-vit-base-patch32"
     kind = getattr(transformers, _CLIP_CLASSES.get(name, "AutoTokenizer"))
     try:
         tokenizer = kind.from_pretrained(source, trust_remote_code=False)

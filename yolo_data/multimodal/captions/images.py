@@ -59,7 +59,7 @@ def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
     image.load()
     try:
         turn = _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Pillow has no one error for damaged EXIF, and the pixels are still good.
+    except Exception:  # Pillow has no single error for damaged EXIF, and the pixels are still good.
         turn = None
     if turn is not None:
         image = image.transpose(turn)
@@ -67,8 +67,11 @@ def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
     _check_depth(image, mode)
     image = image if mode == image.mode else image.convert(mode)
     # torch cannot resize bool or uint16.
-    wider = "L" if mode == "1" else "I" if mode.startswith("I;") else None
-    pixels = np.atleast_3d(np.array(image.convert(wider) if wider else image))
+    if mode == "1":
+        image = image.convert("L")
+    elif mode.startswith("I;"):
+        image = image.convert("I")
+    pixels = np.atleast_3d(np.array(image))
     if image_format == _YUV:
         return pixels / 255 @ _YUV_FROM_RGB.T
     return pixels[:, :, ::-1] if image_format == "BGR" else pixels

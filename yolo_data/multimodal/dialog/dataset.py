@@ -1,28 +1,33 @@
-"""VisDial's rounds with their images, encoded for a model."""
+"""VisDial's rounds with their images, encoded for a model and stacked into batches."""
 
 from __future__ import annotations
 
 from array import array
-from typing import Any
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import torch
 
 from yolo_data.errors import DataError
 from yolo_data.layout.padding import pad_arrays
-from yolo_data.multimodal.checks import probability
-from yolo_data.multimodal.dialog.cut_graphs import cut_history_graph, cut_image_graph
-from yolo_data.multimodal.dialog.edges import question_edge_masking
-from yolo_data.multimodal.dialog.image import encode_image_input
+from yolo_data.multimodal.arguments import check_fit, optional_limit, probability, should_truncate
+from yolo_data.multimodal.collate import VarLengthCollate
+from yolo_data.multimodal.dialog.edge_masking import question_edge_masking
+from yolo_data.multimodal.dialog.encoders import (
+    TokenEncoder,
+    encode_image_input,
+    question_span,
+    sequence_length,
+)
+from yolo_data.multimodal.dialog.graphs import VisDialGraphs, cut_history_graph, cut_image_graph
 from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_relevance
-from yolo_data.multimodal.dialog.stored_graphs import VisDialGraphs
-from yolo_data.multimodal.dialog.tokens import TokenEncoder, question_span, sequence_length
 from yolo_data.multimodal.seeding import SeededDataset
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
 
 _IMAGE_KEYS = ("image_feat", "image_loc", "image_mask", "image_target", "image_label")
+_LABELS = ("masked_tokens", "image_label", "next_sentence_label", "gt_index", "masked_edge_labels")
 
 
 class VisDialDataset(SeededDataset):
@@ -67,9 +72,11 @@ class VisDialDataset(SeededDataset):
         if dense is not None and mode == "train":
             raise DataError("Dense annotations score every option, so they need mode='test'.")
         self._trains, self._path = mode == "train", path
-        mask_prob = probability("mask_prob", mask_prob) * self._trains
+        mask_prob = probability("mask_prob", mask_prob)
+        self._region_mask_prob = probability("region_mask_prob", region_mask_prob)
+        if not self._trains:
+            mask_prob = self._region_mask_prob = 0.0
         self._encoder = TokenEncoder(special_ids, max_seq_len, max_sep_len, mask_prob, overflow)
-        self._region_mask_prob = probability("region_mask_prob", region_mask_prob) * self._trains
         self._negative_prob = probability("negative_prob", negative_prob)
         self._max_regions = whole_number("max_regions", max_regions, 1)
         self._features, self._graphs, self._overflow = features, graphs, overflow
@@ -97,12 +104,15 @@ class VisDialDataset(SeededDataset):
         number = self._usable[index]
         record, rng = self._rounds[number], self._rng_for(number)
         name = f"Round {record.round_id} of image {record.image_id} in {self._path}"
-        item = (self._one_answer if self._trains else self._all_options)(record, rng, name)
+        if self._trains:
+            item = self._one_answer(record, rng, name)
+        else:
+            item = self._all_options(record, rng, name)
         item.update(self._image(record, rng), image_id=record.image_id, round_id=record.round_id)
         if tokens_cut := self._rounds.tokens_cut(number):
             item["tokens_dropped"] += tokens_cut * item.get("option_valid", 1)
         if self._graphs is not None:
-            dialog, _ = self._rounds.place(number)
+            dialog, _ = self._rounds.dialog_and_round(number)
             item.update(self._graphs.edges(dialog, record.round_id, record.image_id))
             if self._encoder.truncates:
                 item.update(self._cut_graphs(item, record.round_id))
@@ -132,9 +142,11 @@ class VisDialDataset(SeededDataset):
         answer, others = record.answer or [], []
         if rng.random() < self._negative_prob:
             kept = record.utterances[-1:] if self._encoder.truncates else record.utterances
-            room = self._encoder.max_seq_len - sequence_length([*kept, []])
+            free_tokens = self._encoder.max_seq_len - sequence_length([*kept, []])
             options = record.answer_options or []
-            others = [option for option in options if len(option) <= room and option != answer]
+            others = [
+                option for option in options if len(option) <= free_tokens and option != answer
+            ]
         answer = others[rng.integers(len(others))] if others else answer
         return {
             **self._encoded(record, answer, rng, name),
@@ -205,7 +217,7 @@ class VisDialDataset(SeededDataset):
 
 
 def _check_question_graph(edges: np.ndarray, tokens: int, words: int, name: str) -> None:
-    """Its nodes are the words and the hub. With word pieces, edges would join the wrong tokens."""
+    """The nodes are whole words and a hub, so with word pieces edges would join wrong tokens."""
     last_node = int(edges.max(initial=-1))
     is_for_other_tokens = len(edges) > 0 and tokens != words and last_node != tokens
     if last_node > tokens or is_for_other_tokens:
@@ -225,3 +237,40 @@ def _masked_question_edges(item: dict[str, Any], rng: np.random.Generator) -> di
         "masked_edge_nodes": list(zip(*ends[:2])),
         "masked_edge_positions": list(zip(*ends[2:])),
     }
+
+
+def visdial_collate(
+    inputs: Sequence[Mapping[str, torch.Tensor]],
+    *,
+    max_edges: int | None = None,
+    batch_size: int | None = None,
+    overflow: str = "error",
+) -> dict[str, torch.Tensor]:
+    """Stack rounds, and pad their graphs to `max_edges`, or to the largest of each kind.
+
+    `batch_size` appends fillers, and adds `sample_valid`. A filler's labels are all -1.
+    """
+    max_edges = optional_limit("max_edges", max_edges)
+    keys = list(inputs[0]) if len(inputs) else []
+    limits = {
+        key: (max_edges or max(len(item[key]) for item in inputs),)
+        for key in keys
+        if key.endswith(("_edges", "_edge_attributes"))
+    }
+    if max_edges and not should_truncate(overflow):
+        for key in limits:
+            check_fit(np.array([len(item[key]) for item in inputs]), key, "max_edges", max_edges)
+    collate = VarLengthCollate(max_shape=limits, batch_size=batch_size, overflow=overflow)
+    # The dataset counts the edges of nodes that it cut. Those past `max_edges` are added to that.
+    counts = {f"{key}_dropped": f"{key}_dropped_with_nodes" for key in limits}
+    renamed = [{counts.get(key, key): value for key, value in item.items()} for item in inputs]
+    batch: dict[str, torch.Tensor] = collate(renamed)
+    for total, with_nodes in counts.items():
+        if with_nodes in batch:
+            batch[total] = batch.pop(with_nodes) + batch.get(total, 0)
+    for key in _LABELS:
+        if key in batch:
+            batch[key][len(inputs) :] = -1
+    for key in ("input_mask", "image_mask"):
+        batch[key][..., 0] = 1  # Softmax over a filler or a spare option would otherwise give NaN.
+    return batch

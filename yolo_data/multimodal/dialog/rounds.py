@@ -6,7 +6,7 @@ from array import array
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal import checks
+from yolo_data.multimodal import arguments
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.redaction import redacted_cause
 from yolo_data.storage.textfiles import StrPath
@@ -64,7 +64,7 @@ class Rounds(Sequence[Round]):
 
     def __init__(self, path: StrPath, tokenize: Tokenize, max_rounds: int, overflow: str) -> None:
         self._max_rounds = whole_number("max_rounds", max_rounds, 1)
-        truncates = checks.truncates(overflow)
+        truncates = arguments.should_truncate(overflow)
         self._texts, self._options = _Lists(), _Lists()
         self._turns = _Lists()  # A dialog's caption, questions and answers, as rows of `_texts`.
         self._image_ids: list[int] = []
@@ -81,7 +81,9 @@ class Rounds(Sequence[Round]):
                 self._add(dialog, rows, name)
                 if not truncates and (count := len(dialog["dialog"]) + 1) > self._max_rounds:
                     unit = "rounds with its caption"
-                    raise checks.overflow_error(name, count, unit, "max_rounds", self._max_rounds)
+                    raise arguments.overflow_error(
+                        name, count, unit, "max_rounds", self._max_rounds
+                    )
                 bar.update()
 
     def __len__(self) -> int:
@@ -91,7 +93,7 @@ class Rounds(Sequence[Round]):
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[number] for number in chosen]
-        dialog, round_id = self.place(chosen)
+        dialog, round_id = self.dialog_and_round(chosen)
         *history, answer = self._turns[dialog][: 2 * round_id + 1]
         is_cut, gt_index = round_id >= self._max_rounds, self._gt_indices[chosen]
         return Round(
@@ -104,7 +106,7 @@ class Rounds(Sequence[Round]):
             gt_index=None if gt_index == _ABSENT else gt_index,
         )
 
-    def place(self, index: int) -> tuple[int, int]:
+    def dialog_and_round(self, index: int) -> tuple[int, int]:
         """Return the dialog's number in the file, from 0, and the round's in the dialog, from 1."""
         return self._dialogs[index], self._round_ids[index]
 
@@ -113,7 +115,7 @@ class Rounds(Sequence[Round]):
         return self._image_ids[self._dialogs[index]], self._round_ids[index]
 
     def has_answer(self, index: int) -> bool:
-        dialog, round_id = self.place(index)
+        dialog, round_id = self.dialog_and_round(index)
         return self._turns[dialog][2 * round_id] != _ABSENT
 
     def option_count(self, index: int) -> int:
@@ -121,7 +123,7 @@ class Rounds(Sequence[Round]):
 
     def tokens_cut(self, index: int) -> int:
         """Count the tokens that `max_rounds` cut from the history, with their SEPs."""
-        dialog, round_id = self.place(index)
+        dialog, round_id = self.dialog_and_round(index)
         history = self._turns[dialog][: 2 * round_id]
         return sum(self._texts.length(row) + 1 for row in history[: 1 - 2 * self._max_rounds])
 
@@ -129,14 +131,14 @@ class Rounds(Sequence[Round]):
         return self._question_words[index]
 
     def _add(self, dialog: Any, rows: _TextRows, name: str) -> None:
-        place = name
+        subject = name
         try:
-            place = name = f"{name} (image {dialog['image_id']})"
+            subject = name = f"{name} (image {dialog['image_id']})"
             if not isinstance(dialog["image_id"], int):
                 raise DataError(f"image_id is {dialog['image_id']!r}, not a whole number")
             turns = [rows.of_text(dialog["caption"])]
             for round_id, entry in enumerate(dialog["dialog"], 1):
-                place = f"{name}, round {round_id}"
+                subject = f"{name}, round {round_id}"
                 if turns[-1] == _ABSENT:
                     raise DataError("the round before it has no answer")
                 turns += rows.of("questions", [entry["question"]])
@@ -151,9 +153,9 @@ class Rounds(Sequence[Round]):
                 self._round_ids.append(round_id)
                 self._question_words.append(rows.words_in_question(entry["question"]))
         except KeyError as error:
-            raise DataError(f"{place} has no {error}.") from None
+            raise DataError(f"{subject} has no {error}.") from None
         except (DataError, TypeError, AttributeError) as error:
-            problem = f"{place}: {error}."
+            problem = f"{subject}: {error}."
             raise DataError(problem) from redacted_cause(error)
         self._turns.add(turns)
         self._image_ids.append(dialog["image_id"])

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal.checks import MissingKeyError, probability
+from yolo_data.multimodal.arguments import MissingKeyError, probability
 from yolo_data.multimodal.seeding import SeededDataset
 from yolo_data.multimodal.tensors import tensor_from
 from yolo_data.support.fingerprint import fingerprint_of_items

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal.checks import MissingKeyError
+from yolo_data.multimodal.arguments import MissingKeyError
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.imports import import_extra
 

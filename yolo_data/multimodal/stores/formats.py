@@ -64,7 +64,7 @@ def msgpack_map(content: bytes, name: str) -> dict[Any, Any]:
 def msgpack_arrays(
     content: bytes, wanted: Collection[str] | None, name: str
 ) -> dict[str, np.ndarray]:
-    """Do as `npz_arrays` does, for msgpack-numpy's layout. That library would unpickle objects."""
+    """Decode the `wanted` arrays in msgpack-numpy's layout. That library would unpickle objects."""
     arrays = {}
     for key, member in msgpack_map(content, name).items():
         if not isinstance(member, dict) or not member.get(b"nd"):

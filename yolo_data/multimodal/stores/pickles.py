@@ -44,8 +44,8 @@ def _records(content: bytes, name: object, trusted: bool) -> list[Any]:
         try:
             records.append((pickle.Unpickler if trusted else _DataUnpickler)(file).load())
         except Exception as error:  # A damaged pickle can raise nearly anything.
-            place = f"{name}: record {len(records) + 1}"
-            raise pickle.UnpicklingError(f"{place} {_cause(error)}") from error
+            location = f"{name}: record {len(records) + 1}"
+            raise pickle.UnpicklingError(f"{location} {_cause(error)}") from error
     return records
 
 

@@ -30,7 +30,7 @@ class VisDialFeatures:
         first, *widths = self._first_widths
         if [features.shape[1], classes.shape[1]] != widths:
             raise DataError(
-                f"{self._place(key)} has features and cls_prob of width {features.shape[1]} and "
+                f"{self._location(key)} has features and cls_prob of width {features.shape[1]} and "
                 f"{classes.shape[1]}. Those of image {first} have {widths[0]} and {widths[1]}."
             )
         boxes = np.empty((len(corners) + 1, 5), np.float32)
@@ -64,15 +64,15 @@ class VisDialFeatures:
             if corners.shape[1] != 4:
                 raise ValueError(f"its boxes have width {corners.shape[1]}, not 4")
         except KeyError as error:
-            raise DataError(f"{self._place(key)} has no {error}.") from None
+            raise DataError(f"{self._location(key)} has no {error}.") from None
         except (TypeError, ValueError) as error:
-            raise DataError(f"{self._place(key)} cannot be used: {error}.") from None
+            raise DataError(f"{self._location(key)} cannot be used: {error}.") from None
         return features, corners, classes, image_wh
 
     def _unpickled(self, key: str) -> Any:
-        return only_pickle(self._database[key], self._place(key), self._trusted)
+        return only_pickle(self._database[key], self._location(key), self._trusted)
 
-    def _place(self, key: str) -> str:
+    def _location(self, key: str) -> str:
         return f"{key!r} in {self._database.path}"
 
 

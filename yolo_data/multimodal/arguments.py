@@ -1,4 +1,4 @@
-"""The arguments that every pipeline takes: probabilities, limits, and what to do past a limit."""
+"""Checking the arguments that every pipeline takes: limits, and what to do past a limit."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from yolo_data.support.wording import quoted
 class MissingKeyError(DataError, KeyError):
     """A KeyError that the command line shows as it does any DataError."""
 
-    __str__ = Exception.__str__  # KeyError's own puts the message in quotes.
+    __str__ = Exception.__str__  # That of KeyError puts the message in quotes.
 
 
 def probability(name: str, value: Any) -> float:
@@ -30,7 +30,7 @@ def optional_limit(name: str, value: Any) -> int | None:
     return None if value is None else whole_number(name, value, 1)
 
 
-def truncates(overflow: str) -> bool:
+def should_truncate(overflow: str) -> bool:
     if overflow not in ("error", "truncate"):
         raise DataError(f"overflow must be 'error' or 'truncate', not {quoted(overflow)}.")
     return overflow == "truncate"
@@ -50,11 +50,11 @@ def check_fit(sizes: np.ndarray, unit: str, name: str, limit: int) -> None:
         raise overflow_error(f"Batch sample {sample}", sizes[sample], unit, name, limit)
 
 
-def slots_for(batch: Sized, batch_size: int | None) -> int:
+def padded_batch_size(batch: Sized, batch_size: int | None) -> int:
     """Return the number of samples that a batch will have, fillers included."""
     if not len(batch):
         raise DataError("The batch is empty.")
-    slots = optional_limit("batch_size", batch_size) or len(batch)
-    if len(batch) > slots:
-        raise DataError(f"The batch has {len(batch)} samples, and batch_size is {slots}.")
-    return slots
+    sample_count = optional_limit("batch_size", batch_size) or len(batch)
+    if len(batch) > sample_count:
+        raise DataError(f"The batch has {len(batch)} samples, and batch_size is {sample_count}.")
+    return sample_count

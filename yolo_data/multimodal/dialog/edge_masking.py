@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal.checks import probability
+from yolo_data.multimodal.arguments import probability
 from yolo_data.multimodal.seeding import generator
 from yolo_data.support.arguments import whole_number
 
@@ -34,7 +34,7 @@ def question_edge_masking(
 
     Returns:
         A masked copy of the attributes, then lists of `max_len`: labels, first nodes, second
-        nodes, and those nodes' places in the sequence. Padding has the label -1 and repeats the
+        nodes, and those nodes' positions in the sequence. Padding has the label -1 and repeats the
         last edge. If no edge can be chosen, it joins node 0 to the node one past the question.
         That is VD-GR's hub, so a graph without a hub needs one spare row.
     """
@@ -57,8 +57,8 @@ def question_edge_masking(
     firsts, seconds = pairs[chosen].T.tolist() if len(chosen) else ([0], [end - start])
     firsts += firsts[-1:] * (max_len - len(firsts))
     seconds += seconds[-1:] * (max_len - len(seconds))
-    places = [node + start for node in firsts], [node + start for node in seconds]
-    return (_masked_copy(question_edge_attributes, chosen), labels, firsts, seconds, *places)
+    positions = [node + start for node in firsts], [node + start for node in seconds]
+    return (_masked_copy(question_edge_attributes, chosen), labels, firsts, seconds, *positions)
 
 
 def _array(values: Any) -> np.ndarray:
@@ -112,6 +112,6 @@ def _copy(values: Any) -> Any:
 
 def _last_class(row: Any) -> Any:
     if isinstance(row, (list, tuple)):
-        return type(row)(type(value)(place == len(row)) for place, value in enumerate(row, 1))
+        return type(row)(type(value)(number == len(row)) for number, value in enumerate(row, 1))
     row[:-1], row[-1] = 0, 1
     return row

@@ -1,4 +1,4 @@
-"""A dialog as one sequence for BERT, with some of its tokens masked."""
+"""The inputs of VisDial-BERT: a dialog's tokens and an image's regions, each partly masked."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ import numpy as np
 import torch
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal import checks
+from yolo_data.layout.padding import pad_arrays
+from yolo_data.multimodal import arguments
+from yolo_data.multimodal.arguments import overflow_error, probability, should_truncate
 from yolo_data.multimodal.seeding import generator
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
 Utterances = Sequence[Sequence[int]]
+_ZEROED_SHARE = 0.9  # The share of chosen regions that lose their features.
 
 
 class Encoded(NamedTuple):
@@ -22,11 +25,13 @@ class Encoded(NamedTuple):
     tokens: np.ndarray
     segments: np.ndarray
     sep_indices: np.ndarray  # (1, max_sep_len)
-    masked_tokens: np.ndarray  # The true id where a token is masked, and else -1.
+    masked_tokens: np.ndarray  # The true id where a token is masked, and otherwise -1.
     input_mask: np.ndarray
 
 
 class TokenEncoder:
+    """Joins the utterances of a dialog into one sequence for BERT, and masks some tokens."""
+
     def __init__(
         self,
         special_ids: tuple[int, int, int],
@@ -38,8 +43,8 @@ class TokenEncoder:
         self._cls, self._sep, self._mask = special_ids
         self.max_seq_len = whole_number("max_seq_len", max_seq_len, 1)
         self.max_sep_len = whole_number("max_sep_len", max_sep_len, 1)
-        self.truncates = checks.truncates(overflow)
-        self._mask_prob = checks.probability("mask_prob", mask_prob)
+        self.truncates = arguments.should_truncate(overflow)
+        self._mask_prob = arguments.probability("mask_prob", mask_prob)
 
     def encode(
         self,
@@ -58,17 +63,21 @@ class TokenEncoder:
             ids.extend(utterance)
             seps.append(len(ids))
             ids.append(self._sep)
-        count, sep_places = len(ids), np.array(seps)
+        count, sep_positions = len(ids), np.array(seps)
 
         tokens, segments, masked, input_mask = np.zeros((4, 1, self.max_seq_len), np.int64)
         sep_indices = np.zeros((1, self.max_sep_len), np.int64)
-        tokens[0, :count], input_mask[0, :count], sep_indices[0, : len(seps)] = ids, 1, sep_places
-        utterance_numbers = sep_places.searchsorted(np.arange(count))
+        tokens[0, :count], input_mask[0, :count], sep_indices[0, : len(seps)] = (
+            ids,
+            1,
+            sep_positions,
+        )
+        utterance_numbers = sep_positions.searchsorted(np.arange(count))
         segments[0, :count] = (utterance_numbers + (int(start_segment) + first)) & 1
         masked.fill(-1)
         if self._mask_prob:
             is_chosen = rng.random(count) < self._mask_prob
-            is_chosen[0] = is_chosen[sep_places] = False
+            is_chosen[0] = is_chosen[sep_positions] = False
             (chosen,) = is_chosen.nonzero()
             masked[0][chosen] = tokens[0][chosen]
             tokens[0][chosen] = self._mask
@@ -88,7 +97,7 @@ class TokenEncoder:
         if length <= limit:
             size, unit, key, limit = count, "utterances", "max_sep_len", self.max_sep_len
         if not self.truncates:
-            raise checks.overflow_error(name, size, unit, key, limit)
+            raise arguments.overflow_error(name, size, unit, key, limit)
         raise DataError(
             f"{name} has {size} {unit} when cut to its question and answer, and {key} is {limit}."
         )
@@ -156,3 +165,49 @@ def encode_input(
     settings = CLS, SEP, MASK, max_seq_len, max_sep_len, mask_prob
     parts = encode_input_with_mask(utterances, start_segment, *settings, rng=rng, overflow=overflow)
     return (*parts[:4], *parts[5:])
+
+
+def encode_image_input(
+    features: np.ndarray,
+    num_boxes: int,
+    boxes: np.ndarray,
+    image_target: np.ndarray,
+    max_regions: int = 37,
+    mask_prob: float = 0.15,
+    *,
+    rng: np.random.Generator | None = None,
+    overflow: str = "error",
+) -> tuple[torch.Tensor, ...]:
+    """Pad (N, D), (N, 5) and (N, C) to `max_regions` rows. Row 0 is the whole image.
+
+    `overflow="truncate"` keeps the first rows of an image that has more.
+
+    Returns:
+        `features, spatials, image_mask, image_target` as float32, and int64 `image_label`. That is
+        1 on the regions to predict, of which there is always one, 0 on row 0, and otherwise -1.
+    """
+    rows = whole_number("max_regions", max_regions, 1)
+    mask_prob, rng = probability("mask_prob", mask_prob), generator(rng)
+    if not should_truncate(overflow) and int(num_boxes) > rows:
+        raise overflow_error("The image", int(num_boxes), "rows of regions", "max_regions", rows)
+    count = min(int(num_boxes), rows)
+    if count < 1:
+        raise DataError(f"The image has no regions: num_boxes is {num_boxes}.")
+    padded = []
+    for name, given in (("features", features), ("boxes", boxes), ("image_target", image_target)):
+        array = np.asarray(given)
+        if array.ndim != 2 or len(array) < count:
+            raise DataError(f"num_boxes is {num_boxes}, and {name} has the shape {array.shape}.")
+        padded.append(pad_arrays([array[:count]], (1, rows, array.shape[1]), dtype=np.float32)[0])
+
+    # Given that a number is below `mask_prob`, it is below 0.9 of that with probability 0.9.
+    randoms = rng.random(count)
+    padded[0][:count][randoms < _ZEROED_SHARE * mask_prob] = 0
+    labels = np.full(rows, -1, np.int64)
+    labels[:count][randoms < mask_prob] = 1
+    if count > 1:
+        labels[rng.integers(1, count)] = 1
+    labels[0] = 0
+    is_real = np.zeros(rows, np.float32)
+    is_real[:count] = 1
+    return tuple(map(torch.from_numpy, (padded[0], padded[1], is_real, padded[2], labels)))
