@@ -191,13 +191,13 @@ def test_a_pipeline_cuts_regions_only_by_its_own_limit(tmp_path, form):
 
 def test_a_synthetic_database_maps_little_more_than_it_holds(tmp_path, monkeypatch):
     lmdb, sizes = pytest.importorskip("lmdb"), []
-    is_put = synthetic._is_put
+    try_put = synthetic._try_put
 
     def spied(lmdb, environment, key, value):
         sizes.append(environment.info()["map_size"])
-        return is_put(lmdb, environment, key, value)
+        return try_put(lmdb, environment, key, value)
 
-    monkeypatch.setattr(synthetic, "_is_put", spied)
+    monkeypatch.setattr(synthetic, "_try_put", spied)
     records = [(str(number), bytes([number]) * 900_000) for number in range(9)]
     synthetic._write_database(tmp_path / "db", records, {})
     assert max(sizes) < 3 * 9 * 900_000

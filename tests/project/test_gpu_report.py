@@ -1,6 +1,7 @@
 """The runner behind `make gpu`. `.ci/run` rehearses its real steps on the CUDA double."""
 
 import importlib
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -22,9 +23,23 @@ def gpu_report(monkeypatch):
     return importlib.import_module("gpu_report")
 
 
-def test_the_tests_come_first_and_all_steps_fit_in_eight_minutes(gpu_report):
-    steps = gpu_report.steps_for("data", "cuda:0", is_brief=False)
-    assert "pytest" in steps[0].arguments and sum(step.seconds for step in steps) <= 465
+def test_the_tests_come_first(gpu_report):
+    assert "pytest" in gpu_report.steps_for("data", "cuda:0", is_brief=False)[0].arguments
+
+
+def test_a_step_gets_the_time_that_earlier_ones_left_and_no_more(gpu_report, tmp_path, monkeypatch):
+    now, allowed = [0], []
+
+    def run_for_25_seconds(step, seconds):
+        allowed.append(seconds)
+        now[0] += min(25, seconds)
+        return gpu_report.Outcome(step, "passed", 25, "")
+
+    monkeypatch.setattr(gpu_report, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(gpu_report, "run", run_for_25_seconds)
+    steps = [gpu_report.Step("A step", seconds, []) for seconds in (40, 5, 10)]
+    gpu_report.run_all(steps, "A machine.", tmp_path / "report.md")
+    assert allowed == [40, 20, 10] and now == [55]
 
 
 def test_it_goes_on_past_a_step_that_fails_or_hangs(gpu_report, tmp_path):

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Sequence
 from yolo_data.errors import DataError
 from yolo_data.multimodal.captions.images import get_image
 from yolo_data.multimodal.stores.formats import read_json
-from yolo_data.storage.files import refuse_special_file
-from yolo_data.storage.textfiles import StrPath, read_bytes
-from yolo_data.support.extras import import_extra
-from yolo_data.support.progress import progress_bar
+from yolo_data.storage.drive import refuse_special_file
+from yolo_data.storage.files import read_bytes
+from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.imports import import_extra
+from yolo_data.support.log import progress_bar
 from yolo_data.support.wording import quoted
 
 VERSION_KEY, VERSION = b"yolo_data.captions.version", b"1"  # Other tools' files have none.

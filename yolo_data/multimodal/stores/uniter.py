@@ -22,7 +22,7 @@ from yolo_data.multimodal.tensors import tensor_from
 from yolo_data.storage.drive import refuse_special_file
 from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support.arguments import whole_number
-from yolo_data.support.extras import import_extra
+from yolo_data.support.imports import import_extra
 from yolo_data.support.parallel import map_with_progress
 
 _FIXED_COUNT = -1  # The `conf_th` that gives every image `num_bb` regions.
