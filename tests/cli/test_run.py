@@ -15,11 +15,11 @@ from tests.helpers import finish, python, texture, write
 from yolo_data import DataWarning, load_config
 from yolo_data.cli import main, run
 from yolo_data.cli.parser import build_parser
-from yolo_data.cli.run import flags as run_flags
 from yolo_data.cli.run import model as run_model
 from yolo_data.cli.run.outputs import _detector_names
+from yolo_data.cli.run.target import config_from
 from yolo_data.detect import Yolov4P5
-from yolo_data.detect.yolov4.runners import TorchRunner
+from yolo_data.detect.yolov4.runners import Step, Timing, TorchRunner
 from yolo_data.graphcore.class_names import read_class_file
 
 SMALL = ["--image-size", "32", "--batch-size", "2"]
@@ -94,7 +94,7 @@ def output_of(capsys, *arguments):
 
 
 def config_of(*words, overrides=()):
-    return run_flags.config_from(
+    return config_from(
         build_parser().parse_args(["run", *words], argparse.Namespace(overrides=overrides))
     )
 
@@ -113,7 +113,7 @@ def test_a_flag_that_is_not_given_overrides_nothing():
         "inference": {"plot_output": True},
         "training": {"auto_loss_scaling": True, "logging_interval": 7, "weight_avg_decay": 0.5},
     }
-    file = write(Path("own.yaml"), json.dumps(keys))
+    file = write(Path("custom.yaml"), json.dumps(keys))
     assert config_of("--config", str(file)) == load_config(file)
 
 
@@ -201,8 +201,8 @@ def test_classes_are_matched_by_name_whenever_one_has_moved():
     cocos = read_class_file(cfg).names
     respelt = [{"motorcycle": "motorbike", "tv": "tvmonitor"}.get(name, name) for name in cocos]
 
-    def names_for(own):
-        return _detector_names(cfg, SimpleNamespace(has_names=True, names=own))
+    def names_for(in_dataset):
+        return _detector_names(cfg, SimpleNamespace(has_names=True, names=in_dataset))
 
     assert names_for(respelt) == (respelt, False)
     assert names_for(sorted(respelt)) == names_for(["Dog", "yak"]) == (cocos, True)
@@ -255,7 +255,7 @@ def test_random_weights_time_a_few_batches_and_claim_no_accuracy(coco, capsys, m
 )
 def test_a_slow_cpu_gets_less_to_do(coco, capsys, monkeypatch, seconds, size, expected):
     def slow(_, images):
-        return SimpleNamespace(detections=None, seconds=seconds * len(images), latencies=(1, 1, 1))
+        return Step(None, Timing(seconds * len(images), 1, 1, 1))
 
     monkeypatch.setattr(run_model, "_RANDOM_SECONDS", 30)
     monkeypatch.setattr(TorchRunner, "__call__", slow)

@@ -10,8 +10,8 @@ from PIL import Image
 from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.reading import writers as formats
 from yolo_data import DataError, DataWarning, Loader
+from yolo_data.cli.run.outputs import detection_pictures
 from yolo_data.detect import Detections, Evaluator
-from yolo_data.detect.plots import detection_pictures
 
 COCO = pytest.importorskip("pycocotools.coco").COCO
 COCOeval = pytest.importorskip("pycocotools.cocoeval").COCOeval

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import config, one_epoch, write_dataset
 from yolo_data import open_index
-from yolo_data.cli.output import default_place
+from yolo_data.cli.options import outside_dataset
 from yolo_data.storage.cache_folder import written_once
 
 
@@ -30,7 +30,7 @@ def test_every_kind_of_cache_is_private_in_an_open_folder(tmp_path, cache):
     archive = shutil.make_archive(str(tmp_path / "data"), "zip", data)
     one_epoch(archive, config(32, cache_data="disk"))
     written_once("made/once", lambda folder: (folder / "file").touch())
-    default_place(data / "plots", Path("plots", "batch.png"), [data]).touch()
+    outside_dataset(data / "plots", Path("plots", "batch.png"), [data]).touch()
     files = [file.relative_to(cache) for file in cache.rglob("*") if file.is_file()]
     files = [file for file in files if file.parts[0] != "locks"]  # A lock holds only a time.
     assert {"archives", "index", "made", "pixels", "plots"} <= {file.parts[0] for file in files}

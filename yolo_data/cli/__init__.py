@@ -18,7 +18,8 @@ _INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # A positional argument could not take pairs on both sides of an option.
+    """Carry out a command line, and return its exit status."""
+    # A positional argument could not take KEY VALUE pairs on both sides of an option.
     arguments, words = build_parser().parse_known_args(argv)
     try:
         _refuse_unknown(arguments, words)
@@ -45,13 +46,13 @@ def _refuse_unknown(arguments: argparse.Namespace, words: list[str]) -> None:
 
 def _execute(arguments: argparse.Namespace, words: list[str]) -> int:
     """Only here are libraries imported, and only those that this command needs."""
-    from yolo_data.cli.options import take_words
+    from yolo_data.cli.options import parse_words
     from yolo_data.storage.archives import checking_once
 
-    take_words(arguments, words)
-    command = importlib.import_module(f"yolo_data.cli.{arguments.command}")
+    parse_words(arguments, words)
+    module = importlib.import_module(f"yolo_data.cli.{arguments.module}")
     with checking_once():
-        return command.execute(arguments) or 0
+        return getattr(module, f"{arguments.command}_command")(arguments) or 0
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

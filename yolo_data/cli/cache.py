@@ -5,29 +5,39 @@ from __future__ import annotations
 import argparse
 import contextlib
 import re
-import shutil
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
+import numpy as np
+
 from yolo_data.cli import options
 from yolo_data.config import Settings
-from yolo_data.errors import DataError, ignoring_bad_input
+from yolo_data.errors import DataError, ignoring_bad_input, warn
+from yolo_data.index import Index
 from yolo_data.index.copies import near as copies_cache
 from yolo_data.index.parts import SPLITS
 from yolo_data.pixels import disk_cache
-from yolo_data.reading import cache_file, label_cache, paths_in
+from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.disk_cache import DiskCache
+from yolo_data.pixels.surveys import decode_each
+from yolo_data.reading import Data, cache_file, check_val_mode, label_cache, open_split, paths_in
+from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives
 from yolo_data.storage.archives import versions
 from yolo_data.storage.cache_folder import LOCK_PATTERN, cache_folder, disk_bytes
+from yolo_data.support.arguments import checked_mode
+from yolo_data.support.atomic import remove_folder_atomically
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.synthetic import is_synthetic_dataset
 
 # Only our own names may match, since `cache_path` may be a folder that holds other files.
 _FILE_NAME = re.compile(r"(?:[0-9a-f]{24}|[0-9a-f]{16}-[0-9a-f]{16})\.v\d+\.[\w.]+")
 _LOCK_NAME = re.compile(r"[0-9a-f]{24}\.[0-9a-f]{8}\.lock")
-_SHAPES_NAME = re.compile(r"\d+(?:-pose|-segment)?\.v\d+(?:\.partial)?")
-_MULTIMODAL_NAME = re.compile(r"(?:captions|dialogs|regions)(?:-\d+){3}\.v\d+(?:\.partial)?")
+_VERSION_AND_DRAFT = r"\.v\d+(?:(?:\.[0-9a-f]{16})?\.partial)?"
+
+_SHAPES_NAME = re.compile(r"\d+(?:-pose|-segment)?" + _VERSION_AND_DRAFT)
+_MULTIMODAL_NAME = re.compile(r"(?:captions|dialogs|regions)(?:-\d+){3}" + _VERSION_AND_DRAFT)
 _IN_USE = "since a run is using it. Clear it again when that has ended."
 _LINKED_TO = (
     "since release 0.3.0 unpacked it, and exports that were made then link to its images. Export "
@@ -37,31 +47,31 @@ _UNREADABLE = (OSError, EOFError, ValueError, KeyError, TypeError)
 
 
 class _Entry(NamedTuple):
+    """One cache on disk: a file or a folder."""
+
     path: Path
     kind: str
-    origin: str = ""
+    origin: str = ""  # The split that it was made from.
     remark: str = ""
-    sources: Sequence[str] = ()
+    sources: Sequence[str] = ()  # For pixels, a digest of the origin of each dataset in the mix.
 
 
-def execute(arguments: argparse.Namespace) -> None:
+def cache_command(arguments: argparse.Namespace) -> None:
     settings = options.settings_from(arguments)
     modes = [settings.model.mode] if arguments.mode else ["train", "test"]
     if arguments.action == "build":
-        from yolo_data.cli.cache_building import build_modes  # No other action needs torch.
-
-        build_modes(options.required_data(arguments), settings, modes)
+        _build_modes(options.required_data(arguments), settings, modes)
     splits = settings.dataset.train, settings.dataset.test
     folders = list(dict.fromkeys(cache_folder(split.cache_path) for split in splits))
     entries = [entry for folder in folders for entry in _entries(folder)]
     if arguments.data:
         wanted = [SPLIT_OF_MODE[modes[0]]] if arguments.mode else SPLITS
-        owned = [
+        of_data = [
             entry
             for path in paths_in(arguments.data)
             for entry in _entries_of(path, wanted, entries, folders, settings)
         ]
-        entries = [entry for entry in entries if entry in owned]
+        entries = [entry for entry in entries if entry in of_data]
     count = total = 0
     for entry in entries:
         size = _size_of(entry.path)
@@ -78,6 +88,51 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"{verb} {count} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 
 
+def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
+    """Fill the pixel cache of each mode. Of two modes, one may lack its split."""
+    from yolo_data.plan.settling import settled  # It needs Numba, and the other actions do not.
+
+    absences = []
+    for mode in modes:
+        try:
+            index = open_split(data, SPLIT_OF_MODE[mode], settings)
+            check_val_mode(index, data, mode)
+            _build(index, settled(settings, index, data, mode == "train"), checked_mode(mode))
+        except MissingSplitError as error:
+            absences.append(error)
+    if len(absences) == len(modes):
+        raise absences[0]
+
+
+def _build(index: Index, settings: Settings, mode: str) -> None:
+    from yolo_data.devices.backends import HostBackend
+    from yolo_data.pixels.caches import open_caches
+
+    settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
+    decoder = HostDecoder.for_mode(index, settings, mode == "train")
+    store = open_caches(settings.dataset, mode == "train", decoder, HostBackend()).store
+    if not isinstance(store, DiskCache):
+        raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
+
+    if store.is_read_only:
+        if store.count < len(index):
+            raise DataError(
+                f"{store.file} is not complete, and cannot be written. Set YOLO_DATA_CACHE to a "
+                "folder that can."
+            )
+        return
+
+    def is_missing(image_id: int) -> bool:
+        image = np.empty(decoder.stored_bytes[image_id], np.uint8)
+        return image_id < store.count and not store.load(image_id, image)
+
+    planned = store.count
+    for image_id, reason in decode_each(decoder, "Caching", is_missing, store.save):
+        warn(f"{index.path(image_id)} cannot be decoded: {reason}.")
+    if store.count < planned:
+        raise DataError("The cache is not complete. Make room, and build it again to go on.")
+
+
 def _entries_of(
     path: str, splits: Sequence[str], entries: list[_Entry], folders: list[Path], settings: Settings
 ) -> Iterator[_Entry]:
@@ -85,27 +140,28 @@ def _entries_of(
     unpacked = [each for folder in folders for each in versions.Versions(path, folder).folders()]
     if not unpacked:
         if not archives.is_archive(path, folders[0]):
-            yield from _entries_of_place(path, splits, entries, settings)
+            yield from _entries_of_dataset(path, splits, entries, settings)
         return
     for folder in unpacked:
         if len(splits) > 1:
             yield from (e for e in entries if e.path == folder or f"/{folder.name}" in e.origin)
         with ignoring_bad_input():  # An archive need not hold a dataset.
-            yield from _entries_of_place(innermost(str(folder)), splits, entries, settings)
+            yield from _entries_of_dataset(innermost(str(folder)), splits, entries, settings)
 
 
-def _entries_of_place(
-    place: str, splits: Sequence[str], entries: list[_Entry], settings: Settings
+def _entries_of_dataset(
+    path: str, splits: Sequence[str], entries: list[_Entry], settings: Settings
 ) -> Iterator[_Entry]:
     if settings.dataset.val_fraction and "val" in splits:
         splits = [*splits, "train"]
-    sources = found_sources(place, splits[0], settings.dataset)
+    sources = found_sources(path, splits[0], settings.dataset)
     origins = [source.origin for split, source in sources.items() if split in splits]
     digests = set(map(disk_cache.source_digest, origins))
     yield from (e for e in entries if e.origin in origins or digests.intersection(e.sources))
 
 
 def _entries(folder: Path) -> Iterator[_Entry]:
+    """Find all caches in one cache folder."""
     patterns = {
         "labels": cache_file.PATTERN,
         "journal": label_cache.PATTERN,
@@ -149,7 +205,7 @@ def _size_of(path: Path) -> int:
 
 
 def _remove_or_say_why(entry: _Entry, is_forced: bool) -> str:
-    """Return the reason why it stays, or nothing."""
+    """Remove a cache and return "", or else return the reason why the cache stays."""
     if entry.kind != "archive":
         _remove(entry.path)
         return ""
@@ -166,13 +222,9 @@ def _remove_or_say_why(entry: _Entry, is_forced: bool) -> str:
 
 def _remove(path: Path) -> None:
     try:
-        if not path.is_dir():
+        if path.is_dir():
+            remove_folder_atomically(path)
+        else:
             path.unlink(missing_ok=True)
-            return
-        remains = path if path.suffix == ".partial" else path.with_name(f"{path.name}.partial")
-        if remains != path:  # So that a kill cannot leave half a dataset under its name.
-            shutil.rmtree(remains, ignore_errors=True)
-            path.rename(remains)
-        shutil.rmtree(remains)
     except OSError as error:
         raise DataError(f"Cannot remove {path}: {error.strerror}.") from None

@@ -52,6 +52,8 @@ _DECODER_TOLERANCE = Tolerance(levels=8, share_required=0.95)
 
 @dataclass(frozen=True)
 class Choice:
+    """The renderer or the decoder that a loader has chosen."""
+
     name: str
     is_fastest: bool
     reason: str | None = None  # Why a faster one is not used.
@@ -67,8 +69,25 @@ class Gpu:
 
 
 @dataclass(frozen=True)
+class Comparison(Agreement):
+    """How a GPU's batches agree with the CPU's. `ok` also needs their labels to be identical."""
+
+    images: int
+    gpu_decoded_share: float
+    labels_are_identical: bool
+
+    @property
+    def sentence(self) -> str:
+        text = f"The {self.part} {'passes' if self.ok else 'FAILS'} on {self.images} images. "
+        if self.part == "decoder":
+            text += f"The GPU decoded {self.gpu_decoded_share:.0%} of the files. "
+        labels = "are identical" if self.labels_are_identical else "differ"
+        return f"{text}Labels {labels}, and {self.figures}."
+
+
+@dataclass(frozen=True)
 class Diagnosis:
-    """Its fields are the keys of `--json`, so none may be renamed or removed."""
+    """The fields are the keys of `--json`, so none may be renamed or removed."""
 
     version: int
     ok: bool
@@ -83,7 +102,7 @@ class Diagnosis:
     comparisons: list[Comparison]
 
 
-def execute(arguments: argparse.Namespace) -> int:
+def doctor_command(arguments: argparse.Namespace) -> int:
     no_caches = {"dataset.train.cache_data": False, "dataset.test.cache_data": False}
     settings = options.settings_from(arguments).changed(no_caches)  # A cache would skip decoding.
     data = arguments.data or options.synthetic_data(_SYNTHETIC_IMAGES, settings)
@@ -100,20 +119,20 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
     with Loader(
         data, settings, mode=settings.model.mode, device=device, rank=0, world_size=1
     ) as loader:
-        found = loader.diagnostics()
+        diagnostics = loader.diagnostics()
         settings = settings.changed({"model.input_channels": loader.cfg.model.input_channels})
-    render_fallback = why_no_gpu() if device.type == "cpu" else found.renderer_obstacle
-    decode_fallback = found.decoder_obstacle
+    render_fallback = why_no_gpu() if device.type == "cpu" else diagnostics.renderer_obstacle
+    decode_fallback = diagnostics.decoder_obstacle
     if render_fallback:
         decode_fallback = Fallback("a GPU decodes only if it also draws the batches")
-    renderer = _choice(found.renderer, render_fallback)
-    decoder = _choice(found.decoder, decode_fallback)
+    renderer = _choice(diagnostics.renderer, render_fallback)
+    decoder = _choice(diagnostics.decoder, decode_fallback)
     comparisons = []
     if device.type != "cpu":
-        comparisons = compare_with_cpu(data, settings, device, decodes_on_gpu=decoder.is_fastest)
+        comparisons = _compare_with_cpu(data, settings, device, decodes_on_gpu=decoder.is_fastest)
     return Diagnosis(
         version=1,
-        ok=all(each.ok for each in (*found.trials, *comparisons)),
+        ok=all(each.ok for each in (*diagnostics.trials, *comparisons)),
         packages=_packages(),
         system=platform.platform(),
         device=loaders.device_name(device),
@@ -121,7 +140,7 @@ def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis
         samples=_samples(settings, device),
         renderer=renderer,
         decoder=decoder,
-        trials=list(found.trials),
+        trials=list(diagnostics.trials),
         comparisons=comparisons,
     )
 
@@ -160,7 +179,7 @@ def _packages() -> dict[str, str]:
 
 
 def _text_of(diagnosis: Diagnosis) -> str:
-    """It names no user, host or folder, so that it can be pasted into a bug report."""
+    """Return the report. It names no user, host or folder, so it can go into a bug report."""
     rows = [
         ("Packages", ", ".join(" ".join(pair) for pair in diagnosis.packages.items())),
         ("System", diagnosis.system),
@@ -198,39 +217,23 @@ def _result_of(diagnosis: Diagnosis) -> str:
     return "The loader is ready to use."
 
 
-@dataclass(frozen=True)
-class Comparison(Agreement):
-    """It is `ok` only if the labels agree too."""
-
-    images: int
-    gpu_decoded_share: float
-    labels_are_identical: bool
-
-    @property
-    def sentence(self) -> str:
-        decoding = f"The GPU decoded {self.gpu_decoded_share:.0%} of the files. "
-        return (
-            f"The {self.part} {'passes' if self.ok else 'FAILS'} on {self.images} images. "
-            f"{decoding if self.part == 'decoder' else ''}"
-            f"Labels {'are identical' if self.labels_are_identical else 'differ'}, and "
-            f"{self.figures}."
-        )
-
-
-def compare_with_cpu(
+def _compare_with_cpu(
     data: Data, settings: Settings, device: torch.device, decodes_on_gpu: bool
 ) -> list[Comparison]:
     """Compare the renderer on the host's decoding first, so that a failure names its part."""
-    on_host, on_gpu = (settings.changed({"dataset.gpu_decode": each}) for each in (False, True))
+    on_host = settings.changed({"dataset.gpu_decode": False})
+    on_gpu = settings.changed({"dataset.gpu_decode": True})
     expected, _ = _first_batches(data, on_host, torch.device("cpu"))
-    comparisons = [_compared("renderer", *_first_batches(data, on_host, device), expected)]
+    comparisons = [_compare_batches("renderer", *_first_batches(data, on_host, device), expected)]
     if decodes_on_gpu:
-        comparisons.append(_compared("decoder", *_first_batches(data, on_gpu, device), expected))
+        comparisons.append(
+            _compare_batches("decoder", *_first_batches(data, on_gpu, device), expected)
+        )
     return comparisons
 
 
 def _first_batches(data: Data, settings: Settings, device: torch.device) -> tuple[Batch, float]:
-    """Return them as one, and the share of the images that the GPU decoded."""
+    """Return a loader's first batches as one, and the share of its images that the GPU decoded."""
     with Loader(
         data,
         settings,
@@ -246,7 +249,7 @@ def _first_batches(data: Data, settings: Settings, device: torch.device) -> tupl
     return joined.replace(images=as_levels(joined).short()), loader.diagnostics().gpu_decoded_share
 
 
-def _compared(part: str, actual: Batch, gpu_share: float, expected: Batch) -> Comparison:
+def _compare_batches(part: str, actual: Batch, gpu_share: float, expected: Batch) -> Comparison:
     height, width = expected.images.shape[-2:]
     is_renderer = part == "renderer"
     tolerance = renderer_tolerance(OutputSize(width, height)) if is_renderer else _DECODER_TOLERANCE

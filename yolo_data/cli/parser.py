@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from typing import Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from yolo_data import __version__
 from yolo_data.graphcore.flags import KEY_BY_FLAG, SETTING_BY_SWITCH
@@ -19,46 +19,27 @@ from yolo_data.support.defaults import (
     TOKEN_VARIABLE,
 )
 
-_ABOUT = {
-    "run": "Run the pipeline and YOLOv4-P5 over a dataset, and report their speed and accuracy.",
-    "bench": "Measure the loader's speed and memory, and each stage's share of its work.",
-    "check": "Show what is wrong with a dataset, and what a config would do to its boxes.",
-    "preview": "Draw samples exactly as a model gets them, with their boxes, classes and files.",
-    "export": "Write a dataset, with cleaned labels, as YOLO, COCO or tar shards into a new "
-    "folder.",
-    "cache": "Build, list or clear the caches on disk.",
-    "serve": "Serve batches to RemoteLoaders, by Apache Arrow Flight.",
-    "doctor": "Say which decoder and renderer this machine will use, and check a GPU against the "
-    "CPU.",
-    "generate": "Write a small dataset of coloured shapes, to try the package without any data of "
-    "your own.",
-}
 _DEVICES = "cpu, cuda, cuda:N or mps"
 _RUN_MODES = ("train", "test", "val", "test_inference")
 _DEFAULT = "(default: %(default)s)"
 
 
+class _Command(NamedTuple):
+    module: str  # In `yolo_data.cli`. Its function `<name>_command` carries the command out.
+    add_options: Callable[[argparse.ArgumentParser], None]
+    about: str
+
+
 def build_parser() -> argparse.ArgumentParser:
-    """Each command is carried out by `execute` in the module of its name."""
     parser = argparse.ArgumentParser(
         "yolo-data", description="A data pipeline for object detection."
     )
     parser.add_argument("--version", action="version", version=f"yolo_data {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-
-    parsers = {
-        name: commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        for name, about in _ABOUT.items()
-    }
-    _add_run(parsers["run"])
-    _add_bench(parsers["bench"])
-    _add_check(parsers["check"])
-    _add_preview(parsers["preview"])
-    _add_export(parsers["export"])
-    _add_cache(parsers["cache"])
-    _add_serve(parsers["serve"])
-    _add_doctor(parsers["doctor"])
-    _add_generate(parsers["generate"])
+    for name, (module, add_options, about) in _COMMANDS.items():
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        command.set_defaults(module=module)
+        add_options(command)
     return parser
 
 
@@ -132,12 +113,7 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     _add_data_options(parser)
     add = parser.add_argument
     add("--out", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
-    add(
-        "--format",
-        choices=EXPORT_FORMATS,
-        default="yolo",
-        help="what to write (default: %(default)s)",
-    )
+    add("--format", choices=EXPORT_FORMATS, default="yolo", help=f"what to write {_DEFAULT}")
     add("--copy", action="store_true", help="copy the images, in place of linking to them")
     add("--boxes-only", action="store_true", help="leave out outlines and keypoints")
     add("--max-side", type=int, metavar="N", help="for shards, shrink larger images to this size")
@@ -245,5 +221,48 @@ def _add_loader_options(
         type=int,
         default=0,
         metavar="N",
-        help="the seed of all random choices (default: 0)",
+        help=f"the seed of all random choices {_DEFAULT}",
     )
+
+
+_COMMANDS = {
+    "run": _Command(
+        "run",
+        _add_run,
+        "Run the pipeline and YOLOv4-P5 over a dataset, and report their speed and accuracy.",
+    ),
+    "bench": _Command(
+        "bench",
+        _add_bench,
+        "Measure the loader's speed and memory, and each stage's share of its work.",
+    ),
+    "check": _Command(
+        "datasets",
+        _add_check,
+        "Show what is wrong with a dataset, and what a config would do to its boxes.",
+    ),
+    "preview": _Command(
+        "preview",
+        _add_preview,
+        "Draw samples exactly as a model gets them, with their boxes, classes and files.",
+    ),
+    "export": _Command(
+        "datasets",
+        _add_export,
+        "Write a dataset, with cleaned labels, as YOLO, COCO or tar shards into a new folder.",
+    ),
+    "cache": _Command("cache", _add_cache, "Build, list or clear the caches on disk."),
+    "serve": _Command(
+        "serve", _add_serve, "Serve batches to RemoteLoaders, by Apache Arrow Flight."
+    ),
+    "doctor": _Command(
+        "doctor",
+        _add_doctor,
+        "Say which decoder and renderer this machine will use, and check a GPU against the CPU.",
+    ),
+    "generate": _Command(
+        "datasets",
+        _add_generate,
+        "Write a small dataset of coloured shapes, to try the package without data of your own.",
+    ),
+}

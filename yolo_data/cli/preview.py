@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import math
 from typing import Iterator
 
 import numpy as np
 
 from yolo_data.batch.drawing import ShownImage, draw_sheet
-from yolo_data.cli import loaders, options, output
+from yolo_data.cli import loaders, options
 from yolo_data.config import Settings, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.graphcore.class_names import class_names
@@ -23,34 +24,32 @@ from yolo_data.reading.locating import found_sources
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
 
-_MAX_COUNT, _GRID = 256, 24
+_MAX_COUNT = 256
+_GRID = 24  # Boxes along each side of an image, which show where its parts land in a sample.
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    settings, data, count = (
-        options.settings_from(arguments),
-        options.required_data(arguments),
-        arguments.count,
-    )
+def preview_command(arguments: argparse.Namespace) -> None:
+    settings, data = options.settings_from(arguments), options.required_data(arguments)
+    count = arguments.count
     if not 1 <= count <= _MAX_COUNT:
         raise DataError(f"--count must be from 1 to {_MAX_COUNT}, not {count}.")
     if not arguments.mode and _has_only_val(data, settings):
         settings = settings.changed({"model.mode": "val"})
     roots = roots_of(data, SPLIT_OF_MODE[settings.model.mode], settings.dataset)
     if arguments.out is None:
-        file = output.default_output(settings, "preview.png", roots)
+        file = options.default_output(settings, "preview.png", roots)
     else:
-        file = output.chosen_file(arguments.out, roots)
+        file = options.chosen_file(arguments.out, roots)
     with loaders.loader_from(arguments, settings, data) as loader:
-        batches = list(itertools.islice(loader, -(-count // loader.batch_size)))
+        batches = list(itertools.islice(loader, math.ceil(count / loader.batch_size)))
     settings = loader_settings(loader.cfg)
     samples = list(itertools.islice(_cells(loader, settings, arguments.seed, len(batches)), count))
     names = class_names(loader.index, settings)
-    output.save_picture(draw_sheet(batches, names, count, samples), file)
+    options.save_picture(draw_sheet(batches, names, count, samples), file)
     for number, cells in enumerate(samples, 1):
         print(f"Sample {number}:")
-        for place, cell in enumerate(cells, 1):
-            print(printable(f"  {place}. {cell.path}"))
+        for cell_number, cell in enumerate(cells, 1):
+            print(printable(f"  {cell_number}. {cell.path}"))
     print(f"Picture: {file}")
 
 
@@ -75,12 +74,13 @@ def _cells(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterato
         rows = np.tile(grid, (is_used.sum(), 1))
         shown = carry_boxes(plan.samples.placement, rows, offsets, recipe.size)
         for sample in np.flatnonzero(image_ids[:, 0] != NO_IMAGE):
-            own = shown.only(shown.owners == sample)
+            in_sample = shown.only(shown.owners == sample)
             yield [
                 ShownImage(
-                    index.path(image_ids[sample, cell]), *_middle(own.boxes[own.cells == cell])
+                    index.path(image_ids[sample, cell]),
+                    *_middle(in_sample.boxes[in_sample.cells == cell]),
                 )
-                for cell in np.unique(own.cells)
+                for cell in np.unique(in_sample.cells)
             ]
 
 

@@ -11,18 +11,14 @@ from typing import Any
 
 from yolo_data.cli import options
 from yolo_data.config import load_config
-from yolo_data.service.access import (
-    Certificate,
-    Endpoint,
-    Token,
-)
+from yolo_data.service.access import Certificate, Endpoint, Token
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.served_data import ServedData
 
 _POLL_SECONDS = 0.2  # A signal that lands on one of gRPC's threads does not wake this one.
 
 
-def execute(arguments: argparse.Namespace) -> None:
+def serve_command(arguments: argparse.Namespace) -> None:
     from yolo_data.service.server import Server  # It imports pyarrow.
 
     data, cfg = options.required_data(arguments), load_config(arguments.config, arguments.overrides)
@@ -38,12 +34,12 @@ def execute(arguments: argparse.Namespace) -> None:
     usual_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     try:
         served = ServedData(data, cfg, arguments.device, arguments.num_workers)
-        _run(Server(served, endpoint, limits), served)
+        _serve_until_stopped(Server(served, endpoint, limits), served)
     finally:
         signal.signal(signal.SIGTERM, usual_handler)
 
 
-def _run(server: Any, served: ServedData) -> None:
+def _serve_until_stopped(server: Any, served: ServedData) -> None:
     """Wait for SIGTERM or Ctrl-C."""
     try:
         modes = " and ".join(served.modes)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any
 
 from yolo_data.batch.drawing import draw_sheet
-from yolo_data.cli import options, output
-from yolo_data.cli.run import flags
+from yolo_data.cli import options
 from yolo_data.cli.run.batch_sources import (
     BENCHMARK_STEPS,
     BatchSource,
@@ -17,13 +16,17 @@ from yolo_data.cli.run.batch_sources import (
     SplitBatches,
     TimedPass,
 )
-from yolo_data.cli.run.report import report_pass
-from yolo_data.cli.run.target import Target, chosen_target
+from yolo_data.cli.run.model import Inference, report_pass
+from yolo_data.cli.run.target import (
+    THRESHOLD_KEY,
+    chosen_target,
+    config_from,
+    scores_weights,
+)
 from yolo_data.config import Settings, settings_of
 from yolo_data.errors import DataError
 from yolo_data.reading import roots_of
 from yolo_data.redaction import redacted
-from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
 
@@ -31,9 +34,9 @@ _DATASET_ROOTS = ("/localdata/datasets", ".")  # Graphcore's default, then the w
 _SYNTHETIC_IMAGES = 256
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    cfg = flags.config_from(arguments)
-    settings = options.for_looking(settings_of(cfg))
+def run_command(arguments: argparse.Namespace) -> None:
+    cfg = config_from(arguments)
+    settings = options.allowing_train_on_val(settings_of(cfg))
     mode, data = settings.model.mode, arguments.data
     if arguments.results is not None and (arguments.weights is None or mode not in ("test", "val")):
         raise DataError("--results needs --weights, and mode test or val.")
@@ -48,21 +51,21 @@ def execute(arguments: argparse.Namespace) -> None:
         paths = roots_of(data, SPLIT_OF_MODE[mode], settings.dataset)
     target = chosen_target(arguments, settings, paths)
     print(f"Device: {target.name}")
-    if flags.scores_weights(arguments, cfg):
+    if scores_weights(arguments, cfg):
         threshold = settings.inference.class_conf_threshold
-        print(f"Detections count above a score of {threshold:g} ({flags.THRESHOLD_KEY}).")
-    source: BatchSource = (
-        RepeatedBatches(arguments, settings, target)
-        if mode == "test_inference"
-        else SplitBatches(arguments, settings, target, data)
-    )
-    if isinstance(source, SplitBatches):  # The model must take what the dataset gives.
+        print(f"Detections count above a score of {threshold:g} ({THRESHOLD_KEY}).")
+    source: BatchSource
+    if mode == "test_inference":
+        source = RepeatedBatches(arguments, settings, target)
+    else:
+        source = SplitBatches(arguments, settings, target, data)
+        # The model must take what the dataset gives.
         settings = settings.changed({"model.input_channels": source.settings.model.input_channels})
     with closing(source):
-        figures = _run(arguments, settings, target, source, paths)
+        figures = _measure(Inference(arguments, settings, target, source, paths))
     if wandb_init and figures:
-        folder = output.default_output(settings, "wandb", paths)  # It adds that name itself.
-        with output.writing(folder):
+        folder = options.default_output(settings, "wandb", paths)  # wandb adds that name itself.
+        with options.writing(folder):
             run = wandb_init(
                 project="yolo_data", config=_without_secrets(cfg), dir=str(folder.parent)
             )
@@ -70,41 +73,35 @@ def execute(arguments: argparse.Namespace) -> None:
         run.finish()
 
 
-def _run(
-    arguments: argparse.Namespace,
-    settings: Settings,
-    target: Target,
-    source: BatchSource,
-    paths: Sequence[StrPath],
-) -> dict[str, float]:
-    from yolo_data.cli.run.model import Inference, built_model
-
-    mode, inference = settings.model.mode, Inference(arguments, settings, target, source, paths)
+def _measure(inference: Inference) -> dict[str, float]:
+    """Time the pipeline and the model, as far as the options ask, and return the figures."""
+    arguments, mode = inference.arguments, inference.settings.model.mode
     if arguments.compile_only:
-        model = built_model(arguments, settings)
+        model = inference.build_model()
         if mode != "train":
             inference.compile(model)
         print("The model and the loader are built.")
         return {}
     if arguments.weights is not None and mode != "train":
-        timed, figures = inference.run(built_model(arguments, settings))
+        timed, figures = inference.run(inference.build_model())
         figures.update(report_pass(timed, mode, ", with the model"))
-        _draw(timed, settings, source, paths)
+        _draw_first_batch(timed, inference)
         return figures
 
     if mode == "train" and (arguments.weights is not None or arguments.print_summary):
-        built_model(arguments, settings)
-    is_cut = arguments.benchmark or mode == "test_inference"
-    timed = TimedPass(source, target.device, BENCHMARK_STEPS if is_cut else None)
+        inference.build_model()
+    limit = BENCHMARK_STEPS if arguments.benchmark or mode == "test_inference" else None
+    timed = TimedPass(inference.source, inference.target.device, limit)
     for _ in timed:
         pass
     figures = report_pass(timed, mode)
-    _draw(timed, settings, source, paths)
+    _draw_first_batch(timed, inference)
     if mode == "train":
         print("Train mode times the pipeline alone, and trains nothing. See the tutorial.")
         return figures
     try:
-        figures.update(inference.run(built_model(arguments, settings))[1])
+        _, model_figures = inference.run(inference.build_model())
+        figures.update(model_figures)
     except DataError as error:  # The pipeline takes settings that this one model does not.
         if arguments.benchmark:
             raise
@@ -112,29 +109,29 @@ def _run(
     return figures
 
 
-def _draw(
-    timed: TimedPass, settings: Settings, source: BatchSource, paths: Sequence[StrPath]
-) -> None:
-    file = output.default_output(settings, "batch.png", paths)
-    output.save_picture(draw_sheet([timed.first], source.names), file)
+def _draw_first_batch(timed: TimedPass, inference: Inference) -> None:
+    file = options.default_output(inference.settings, "batch.png", inference.dataset_paths)
+    options.save_picture(draw_sheet([timed.first], inference.source.names), file)
     print(f"Picture: {file}")
 
 
 def _configured_data(settings: Settings) -> list[str]:
+    """Find the dataset that `dataset.name` names. If that is only the default, generate one."""
     name = settings.dataset.name
-    places = list(dict.fromkeys(Path(root, name).absolute() for root in _DATASET_ROOTS if name))
-    found = next(filter(Path.exists, places), None)
-    if found is None and settings.dataset.given("name"):
+    folders = list(dict.fromkeys(Path(root, name).absolute() for root in _DATASET_ROOTS if name))
+    for folder in folders:
+        if folder.exists():
+            return [str(folder)]
+    if settings.dataset.given("name"):
         raise DataError(
-            f"dataset.name is {name!r}, but there is no {' and no '.join(map(str, places))}. Name "
+            f"dataset.name is {name!r}, but there is no {' and no '.join(map(str, folders))}. Name "
             "the dataset with --data."
         )
-    if found is None:
-        print(
-            f"No --data was given, and the dataset {name!r} is not at "
-            f"{' or '.join(map(str, places))}. Using synthetic data."
-        )
-    return [str(found)] if found else options.synthetic_data(_SYNTHETIC_IMAGES, settings)
+    print(
+        f"No --data was given, and the dataset {name!r} is not at "
+        f"{' or '.join(map(str, folders))}. Using synthetic data."
+    )
+    return options.synthetic_data(_SYNTHETIC_IMAGES, settings)
 
 
 def _without_secrets(cfg: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import time
 import warnings
 from contextlib import closing
@@ -24,6 +25,7 @@ from yolo_data.devices.backends import wait_for
 from yolo_data.errors import DataWarning
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.imaging.decoding import UndecodableError
+from yolo_data.loader import Loader
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data
@@ -33,28 +35,27 @@ BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
 
 class SplitBatches:
+    """The batches of a dataset's split, from a Loader or an IpuLoader."""
+
     def __init__(
-        self,
-        arguments: argparse.Namespace,
-        settings: Settings,
-        target: Target,
-        data: Data,
+        self, arguments: argparse.Namespace, settings: Settings, target: Target, data: Data
     ) -> None:
         settings = loaders.without_default_cache(arguments, settings)
         mode, size = settings.model.mode, micro_batch_size(arguments, settings)
-        common = {"mode": mode, "num_workers": arguments.num_workers, "seed": arguments.seed}
-        self._loader = (
-            ipu.IpuLoader(
+        self._loader: ipu.IpuLoader | Loader
+        if target.is_ipu:
+            self._loader = ipu.IpuLoader(
                 data,
                 settings,
+                mode=mode,
                 options=target.ipu_options,
                 micro_batch_size=size,
+                num_workers=arguments.num_workers,
+                seed=arguments.seed,
                 borrowed=["images"],
-                **common,
             )
-            if target.is_ipu
-            else loaders.loader_from(arguments, settings, data, target.device)
-        )
+        else:
+            self._loader = loaders.loader_from(arguments, settings, data, target.device)
         self.data, self.has_names = data, self._loader.index.has_names
         with verbosity(False), warnings.catch_warnings():  # The loader has said it all.
             warnings.simplefilter("ignore", DataWarning)
@@ -71,7 +72,7 @@ class SplitBatches:
     def batches(self) -> Generator[Batch, None, None]:
         yield from self._loader
 
-    def original(self, image: int) -> Image.Image | None:
+    def original_image(self, image: int) -> Image.Image | None:
         try:
             return Image.fromarray(self._decoder.whole_rgb(image))
         except UndecodableError:  # The loader has warned of it.
@@ -86,7 +87,7 @@ class SplitBatches:
 
 
 class RepeatedBatches:
-    """Mode `test_inference`. Its labels are placeholders, so the batches hold none."""
+    """The batches of mode `test_inference`, which repeat one image and hold no labels."""
 
     has_names = False
     names: Sequence[str] = ()
@@ -99,7 +100,7 @@ class RepeatedBatches:
         self.image_count = len(self) * self._size
 
     def __len__(self) -> int:
-        return -(-len(self._dataset) // self._size)
+        return math.ceil(len(self._dataset) / self._size)
 
     def batches(self) -> Generator[Batch, None, None]:
         for start in range(0, self.image_count, self._size):
@@ -110,7 +111,7 @@ class RepeatedBatches:
             batch = Batch.of(*tensors, mode="test", cfg=self._settings)
             yield batch._replace(labels=torch.zeros_like(batch.labels)).to(self._device)
 
-    def original(self, image: int) -> Image.Image | None:
+    def original_image(self, image: int) -> Image.Image | None:
         return self._dataset.get_image(image)
 
     def close(self) -> None:

@@ -21,10 +21,18 @@ _GPU_WARM_UP_CALLS = 3
 SMALL_SIDE = 256  # A crop this large shows a CPU's pace in a fraction of a second.
 
 
+class Timing(NamedTuple):
+    """Of one call of the model, in seconds. The three latencies differ only on an IPU."""
+
+    seconds: float  # The whole call, with NMS.
+    lowest_latency: float
+    highest_latency: float
+    mean_latency: float
+
+
 class Step(NamedTuple):
     detections: Detections | None  # None if `inference.nms` is false.
-    seconds: float  # The whole call, with NMS.
-    latencies: tuple[float, float, float]  # Lowest, highest and mean. Only an IPU's differ.
+    timing: Timing
 
 
 class Runner(Protocol):
@@ -37,7 +45,7 @@ class Runner(Protocol):
 
 
 class TorchRunner:
-    """It takes the model over. A CPU computes in float32 whatever the precision."""
+    """Moves the model to the device, in place. A CPU computes in float32 whatever the precision."""
 
     def __init__(self, model: Yolov4P5, precision: str, device: torch.device) -> None:
         self._is_gpu, self._device = device.type != "cpu", device
@@ -45,8 +53,11 @@ class TorchRunner:
         self._model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def prepare(self, images: Tensor) -> None:
-        for _ in range(_GPU_WARM_UP_CALLS if self._is_gpu else 1):
-            self(images if self._is_gpu else images[:1, :, :SMALL_SIDE, :SMALL_SIDE])
+        if self._is_gpu:
+            for _ in range(_GPU_WARM_UP_CALLS):
+                self(images)
+        else:
+            self(images[:1, :, :SMALL_SIDE, :SMALL_SIDE])
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Step:
@@ -62,14 +73,14 @@ class TorchRunner:
         found = Detections(*map(torch.cat, zip(*outputs))) if self._model.suppresses else None
         wait_for(self._device)
         seconds = time.perf_counter() - start
-        return Step(found, seconds, (seconds, seconds, seconds))
+        return Step(found, Timing(seconds, seconds, seconds, seconds))
 
     def close(self) -> None:
         pass
 
 
 class IpuRunner:
-    """The IPU takes all whose shapes are fixed. Suppression is not, so the host does that."""
+    """Runs the model on an IPU. NMS has no fixed shapes, so the host does that."""
 
     def __init__(self, model: Yolov4P5, precision: str, options: Any) -> None:
         self._suppression = model.suppression if model.suppresses else None
@@ -89,7 +100,7 @@ class IpuRunner:
         start = time.perf_counter()
         output = self._executor(images)
         found = self._suppression.detections(output) if self._suppression else None
-        return Step(found, time.perf_counter() - start, self._executor.getLatency())
+        return Step(found, Timing(time.perf_counter() - start, *self._executor.getLatency()))
 
     def close(self) -> None:
         self._executor.destroy()

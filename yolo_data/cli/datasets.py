@@ -1,8 +1,9 @@
-"""`yolo-data export`: a dataset written anew as YOLO, COCO or tar shards."""
+"""The commands on a dataset's files, which need no torch: `check`, `export` and `generate`."""
 
 from __future__ import annotations
 
 import argparse
+import json
 from dataclasses import replace
 
 from yolo_data.cli import options
@@ -11,13 +12,37 @@ from yolo_data.export import export
 from yolo_data.export.contents import ALL_SHAPES
 from yolo_data.export.exporting import checked_max_side, new_folder
 from yolo_data.index import summarise
-from yolo_data.reading import WHOLE, read_splits, roots_of
+from yolo_data.reading import WHOLE, open_index, read_splits, roots_of
 from yolo_data.reading.bands import with_notes_for
 from yolo_data.reading.missing_shapes import with_missing_outlines_settled
 from yolo_data.reading.opening import refuse_any_note, refuse_if_unusable, refuse_unsupported
+from yolo_data.support.arguments import whole_number
+from yolo_data.support.wording import printable
+from yolo_data.synthetic import synthetic_dataset
+
+_VAL_SHARE = 5  # One image in this many.
 
 
-def execute(arguments: argparse.Namespace) -> None:
+def check_command(arguments: argparse.Namespace) -> int:
+    from yolo_data.check.checking import check_dataset  # It needs Numba, and the others do not.
+
+    settings = options.settings_from(arguments)
+    if arguments.strict:
+        settings = settings.changed({"dataset.strict": True})
+    data, page = options.required_data(arguments), None
+    if arguments.html is not None:
+        page = options.chosen_file(arguments.html, roots_of(data, "train", settings.dataset))
+    report = check_dataset(data, settings, arguments.deep, arguments.ignore)
+    if page:
+        with options.writing(page):
+            page.write_text(report.as_html(), encoding="utf-8")
+    print(json.dumps(report.as_json(), indent=2) if arguments.json else report)
+    if page and not arguments.json:
+        print(f"Page: {page}")
+    return 0 if report.ok else 1
+
+
+def export_command(arguments: argparse.Namespace) -> None:
     settings, data = options.settings_from(arguments), options.required_data(arguments)
     dataset = settings.dataset
     if arguments.out is None:
@@ -51,5 +76,17 @@ def execute(arguments: argparse.Namespace) -> None:
     if WHOLE in splits:
         print("The export has no splits either. To make them, add: dataset.val_fraction 0.2")
     has_links = any(path.is_symlink() for path in folder.glob("images/**/*"))
-    images = "copies" if not has_links else "links to the originals. To copy them, add --copy"
+    images = "links to the originals. To copy them, add --copy" if has_links else "copies"
     print(f"Exported to {folder}. Its images are {images}.")
+
+
+def generate_command(arguments: argparse.Namespace) -> None:
+    count, task = whole_number("--images", arguments.images, _VAL_SHARE), arguments.task
+    folder = new_folder(arguments.folder, [])
+    source = synthetic_dataset(count, "" if task == "detect" else task)
+    index = open_index(source, cfg={"dataset.task": task})
+    train_count = count - count // _VAL_SHARE
+    train = index.select(images=range(train_count))
+    val = index.select(images=range(train_count, count))
+    export({"train": train, "val": val}, folder, copy=True)
+    print(printable(f"Wrote {len(train)} train and {len(val)} val images to {folder}."))
