@@ -136,7 +136,7 @@ class Loader(PrefetchingLoader):
             raise DataError(f"With these weights, image {i} leads no sample in epoch {self.epoch}.")
         spec = replace(stages.builder.spec, batch_size=1)
         maker = OnDemand(stages.decoder, stages.recipe, spec, self._loader_arguments.augment)
-        delivery = maker.made(samples)
+        delivery = maker.render(samples)
         ProblemReporter.for_decoder(stages.decoder, spec.max_bbox).report(delivery)
         return delivery.batch.to(self.device)
 
@@ -205,7 +205,9 @@ class Diagnostics:
 
     renderer: str
     decoder: str  # With a GPU decoder, the host still takes the files that it cannot.
-    renderer_obstacle: Fallback | None  # Why the CPU draws for a GPU, with a `reason` and `remedy`.
+    renderer_obstacle: (
+        Fallback | None
+    )  # Why the CPU renders for a GPU, with a `reason` and `remedy`.
     decoder_obstacle: Fallback | None  # Why the host decodes for the GPU's renderer.
     stage_seconds: dict[str, float]  # For plan, read, decode and render, summed over the threads.
     gpu_decoded_share: float

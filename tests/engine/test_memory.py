@@ -101,7 +101,7 @@ def test_a_training_loader_gives_its_pool_back_after_a_while(data, cuda_double, 
     with Loader(data, config(32), device="cuda") as loader:
         first = joined(loader)
         assert torch.cuda.memory_allocated() > NOTHING and loader_threads()
-        monkeypatch.setattr(prefetcher, "_REST_SECONDS", 0.05)
+        monkeypatch.setattr(prefetcher, "_PAUSE_SECONDS", 0.05)
         second = joined(loader)
         eventually(lambda: torch.cuda.memory_allocated() <= NOTHING and not loader_threads())
         assert_same(joined([first, second, *loader]), expected)
@@ -114,7 +114,7 @@ def test_a_pass_may_begin_just_as_a_rest_runs_out(data, monkeypatch):
     with Loader(data, cfg, device="cuda", batch_size=30) as loader:
         epochs = []
         for number in range(12):
-            monkeypatch.setattr(prefetcher, "_REST_SECONDS", number * 1e-4)
+            monkeypatch.setattr(prefetcher, "_PAUSE_SECONDS", number * 1e-4)
             epochs.append(joined(loader))
     assert_same(joined(epochs), expected)
     assert not loader_threads()  # Also those that were at work when a rest ran out.

@@ -128,7 +128,7 @@ def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     )
     for taken in range(12):
         while task := schedule.next_task(taken):
-            task.finish(task.run())
+            task.finish(task.work())
         # Two jobs of 32 samples are drawn ahead, and the job that reaches that far is finished.
         assert 64 <= (len(delivered) - taken) * loader.batch_size < 96
     schedule.reads.stop()  # On a busy machine the drive may look slow, and get threads.

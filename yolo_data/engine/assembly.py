@@ -46,6 +46,7 @@ def assemble(
     augment: Hook | None = None,
     is_for_clients: bool = False,
 ) -> Stages:
+    """Return the stages of a loader, or with `is_for_clients` those of one split of a server."""
     recipe = replace(Recipe.from_settings(settings, is_training), has_hook=augment is not None)
     if is_training:
         check_training_keys(settings)
@@ -53,7 +54,8 @@ def assemble(
     planner = Planner.of(index, recipe, seed, image_weights)
     is_accelerated = device.type != "cpu"
     spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_accelerated, index)
-    spec = spec.unfinished if is_for_clients else spec  # They make any floats.
+    if is_for_clients:  # Clients convert the images to floats, so that fewer bytes are sent.
+        spec = spec.unfinished
     backend = backend_for(device)
     renderer, render_fallback, render_trial = choose_renderer(backend, spec, recipe)
     pool_backend = renderer.source_backend
@@ -95,8 +97,8 @@ def with_share_and_seed(stages: Stages, share: EpochShare, seed: int) -> Stages:
 
 class RendererChoice(NamedTuple):
     renderer: Renderer
-    fallback: Fallback | None = None  # Why the CPU draws for a GPU.
-    trial: Sequence[Agreement] = ()  # Empty if the GPU's kernel did not get to draw.
+    fallback: Fallback | None = None  # Why the CPU renders for a GPU.
+    trial: Sequence[Agreement] = ()  # Empty if the GPU's kernel never ran.
 
 
 class DecoderChoice(NamedTuple):
@@ -106,24 +108,23 @@ class DecoderChoice(NamedTuple):
 
 
 def choose_renderer(backend: Backend, spec: BatchSpec, recipe: Recipe) -> RendererChoice:
-    """Return a renderer for the backend's device, and warn if a GPU cannot draw its own batches."""
-    if backend.device.type == "cpu":
-        return RendererChoice(_on_cpu(backend, spec, recipe))
+    """Return a renderer that has passed its trial, and warn if a GPU falls back to the CPU."""
+    device = backend.device
+    if device.type == "cpu":
+        return RendererChoice(_cpu_renderer(backend, spec, recipe))
     if recipe.has_hook:  # The caller has asked for it, so it is no cause for a warning.
         needs_host = Fallback("augment needs the pixels on the host")
-        return RendererChoice(_on_cpu(backend, spec, recipe), needs_host)
-    fallback = why_no_kernel(backend.device)
+        return RendererChoice(_cpu_renderer(backend, spec, recipe), needs_host)
+    fallback = why_no_kernel(device)
     trial: list[Agreement] = []
     if fallback is None:
         try:
-            with allocating(
-                "a sample", spec.images.sample_bytes, backend.device, "Free some first."
-            ):
+            with allocating("a sample", spec.images.sample_bytes, device, "Free some first."):
                 renderer = TritonRenderer(spec, backend)
                 trial = renderer_trial(renderer, recipe)
         except OutOfMemoryError:
             raise
-        except Exception as error:  # Triton, its assembler and the driver each have their own.
+        except Exception as error:  # Triton, its assembler and the driver raise different types.
             fallback = Fallback(
                 f"the GPU kernel does not compile or start ({gist_of(error)})",
                 "Install the version of Triton that torch asks for, and a driver that suits both.",
@@ -132,14 +133,14 @@ def choose_renderer(backend: Backend, spec: BatchSpec, recipe: Recipe) -> Render
             fallback = _fallback_in(trial, "the GPU kernel draws")
             if fallback is None:
                 return RendererChoice(renderer, trial=trial)
-    warn(fallback.explained(f"Batches are drawn on the CPU and copied to {backend.device}"))
-    return RendererChoice(_on_cpu(backend, spec, recipe), fallback, trial)
+    warn(fallback.explained(f"Batches are drawn on the CPU and copied to {device}"))
+    return RendererChoice(_cpu_renderer(backend, spec, recipe), fallback, trial)
 
 
 def choose_gpu_decoder(
     host: HostDecoder, backend: Backend, threads: int, dataset: DatasetSettings
 ) -> DecoderChoice:
-    """Return a decoder for a pool on a GPU, or else what keeps that from having one."""
+    """Return a decoder for a pool on a GPU, or else the reason why the host must decode."""
     if not _is_on_gpu(backend):
         return DecoderChoice()
     if reason := _reason_to_stay_on_host(host, dataset):  # No cause for a warning.
@@ -186,10 +187,9 @@ def _fallback_in(trial: Sequence[Agreement], action: str) -> Fallback | None:
     return None
 
 
-def _on_cpu(backend: Backend, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:
-    renderer = (
-        UploadingRenderer(spec, backend) if backend.device.type == "cuda" else CpuRenderer(spec)
-    )
+def _cpu_renderer(backend: Backend, spec: BatchSpec, recipe: Recipe) -> CpuRenderer:
+    is_cuda = backend.device.type == "cuda"
+    renderer = UploadingRenderer(spec, backend) if is_cuda else CpuRenderer(spec)
     renderer.compile_for(recipe)
     return renderer
 

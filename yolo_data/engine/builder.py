@@ -17,7 +17,7 @@ from yolo_data.batch.spec import BatchSpec, TaskSpec
 from yolo_data.config import Settings
 from yolo_data.devices.backends import Backend
 from yolo_data.devices.memory import OutOfMemoryError, allocating
-from yolo_data.engine.hook import Hook, HookedDrawing, HookEffects
+from yolo_data.engine.hook import Hook, HookedRenderer, HookEffects
 from yolo_data.index import Index
 from yolo_data.layout.padding import Scattered
 from yolo_data.pixels.budget import free_host_memory
@@ -37,17 +37,19 @@ class Delivery(NamedTuple):
     batch: Batch
     boxes_cut: int
     failures: dict[int, str]  # Why each image that could not be decoded was left out.
-    mark: Any = None  # The backend's token for the moment at which the batch is complete.
-    shown: Iterable[int] = ()  # Images that it is known to show, and that are therefore sound.
+    event: Any = None  # The backend's record of the moment at which the batch is complete.
+    shown: Iterable[int] = ()  # Images that the batch is known to show, which so have decoded.
 
 
 class Prepared(NamedTuple):
-    deliveries: list[Delivery]  # Whole but for their pixels.
-    drawings: list[Callable[[], None]]
+    """Batches that lack only their pixels, and the calls that render those, in any order."""
+
+    deliveries: list[Delivery]
+    render_calls: list[Callable[[], None]]
     hook_effects: HookEffects | None = None
 
-    def drawn(self) -> list[Delivery]:
-        """Return the deliveries, once every drawing has run."""
+    def finished(self) -> list[Delivery]:
+        """Return the deliveries, once every render call has ended."""
         if self.hook_effects is None:
             return self.deliveries
         deliveries = []
@@ -152,11 +154,11 @@ class BatchBuilder:
         scene = scene_for(shown, *sources, labels.stencils, self.recipe.smooths)
         if self._augment is not None:
             assert isinstance(self.renderer, CpuRenderer)
-            hooked = HookedDrawing(
+            hooked = HookedRenderer(
                 self._augment, self.renderer, self.backend, self._index, self.recipe.may_cut_boxes
             )
             batches = [delivery.batch for delivery in deliveries]
-            return Prepared(deliveries, *hooked.drawings(scene, samples, labels.rows, batches))
+            return Prepared(deliveries, *hooked.render_calls(scene, samples, labels.rows, batches))
         return Prepared(deliveries, self.renderer.render_calls(scene, images))
 
     def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:

@@ -26,9 +26,9 @@ from yolo_data.render import CpuRenderer
 
 
 class OnDemand:
-    """It has no thread or lock, so it survives pickling and forking.
+    """Makes single samples with no thread or lock, and so survives pickling and forking.
 
-    With no order to go by, it shares a decoded image between samples only through a `cache`.
+    Samples come in no known order, so they share a decoded image only through a `cache`.
     """
 
     def __init__(
@@ -51,34 +51,30 @@ class OnDemand:
         if partner_count := self._recipe.images_per_sample - 1:
             image_ids[0, 1:] = streams.uniform(Stream.PARTNERS, partner_count) * len(self._index)
         boxes = SourceBoxes(self._index.box_rows, self._index.box_offsets)
-        return self.made(
+        return self.render(
             plan_samples(image_ids, self._index.image_wh, boxes, self._recipe, streams)
         )
 
-    def made(self, samples: Samples) -> Delivery:
-        """Draw one planned sample."""
+    def render(self, samples: Samples) -> Delivery:
+        """Return one planned sample as a batch of one."""
         in_view = samples.image_ids
         if self._recipe.augmentation:
             in_view = samples.without(samples.is_out_of_view(self._recipe.size)).image_ids
-        pixels, failures = self._decoded(in_view)
-        addresses = [[pixels[i].ctypes.data if i in pixels else 0 for i in in_view[0]]]
-        prepared = self._builder.prepare(samples, np.array(addresses), failures)
-        for drawing in prepared.drawings:
-            drawing()
-        (delivery,) = prepared.drawn()
-        return delivery
-
-    def _decoded(self, image_ids: np.ndarray) -> tuple[dict[int, np.ndarray], dict[int, str]]:
         pixels, failures = {}, {}
-        for image_id in set(image_ids.ravel().tolist()) - {NO_IMAGE}:
+        for image_id in set(in_view.ravel().tolist()) - {NO_IMAGE}:
             try:
                 pixels[image_id] = self._pixels_of(image_id)
             except UndecodableError as error:
                 failures[image_id] = str(error)
-        return pixels, failures
+        addresses = [[pixels[i].ctypes.data if i in pixels else 0 for i in in_view[0]]]
+        prepared = self._builder.prepare(samples, np.array(addresses), failures)
+        for call in prepared.render_calls:
+            call()
+        (delivery,) = prepared.finished()
+        return delivery
 
     def _pixels_of(self, image_id: int) -> np.ndarray:
-        """Return flat bytes, past whose end a renderer may read."""
+        """Return a decoded image as flat bytes, past whose end a renderer may safely read."""
         cache: CopyingCache | None = None
         if self._cache:
             resident, store = self._cache.caches.resident, self._cache.caches.store
@@ -96,15 +92,16 @@ class OnDemand:
 
 
 class WorkerCache:
-    """Open it before the workers start, so that it outlives those of each epoch.
+    """The pixel cache of a Dataset, which all the workers of a DataLoader fill and read.
 
-    A forked worker inherits the open cache. One that gets a pickled copy joins it at its first use.
+    Open it before the workers start, so that it outlives those of each epoch. A forked worker
+    inherits the open cache. One that gets a pickled copy joins the cache at its first use.
     """
 
     def __init__(self, dataset: DatasetSettings, is_training: bool, decoder: HostDecoder) -> None:
         self._dataset, self._is_training, self._decoder = dataset, is_training, decoder
         self._scope = sharing_scope(decoder.index)
-        self._caches: Caches | None = self._opened()
+        self._caches: Caches | None = self._open()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_caches": None}
@@ -114,23 +111,23 @@ class WorkerCache:
         if self._caches is None:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DataWarning)  # The original has given them.
-                self._caches = self._opened()
+                self._caches = self._open()
         return self._caches
 
-    def _opened(self) -> Caches:
-        nothing = MemoryCache(self._decoder.stored_bytes, 0, HostBackend())
+    def _open(self) -> Caches:
+        empty = MemoryCache(self._decoder.stored_bytes, 0, HostBackend())
         try:
             caches = open_caches(
                 self._dataset, self._is_training, self._decoder, HostBackend(), scope=self._scope
             )
         except DataError as error:
             warn(f"Dataset caches no images. {error}")
-            return Caches(nothing)
+            return Caches(empty)
         if caches.resident.is_shared or not caches.resident.count:
             return caches
-        # Each worker would fill a copy of its own, which no budget has counted.
+        # Each worker would fill a separate copy, which no budget has counted.
         reason = "workers cannot share memory on this system"
         if caches.choice:
-            return Caches(nothing, choice=f"The decoded images are not cached, since {reason}.")
+            return Caches(empty, choice=f"The decoded images are not cached, since {reason}.")
         warn(f"Dataset keeps no images in RAM, since {reason}. Set cache_data to disk.")
-        return Caches(nothing)
+        return Caches(empty)

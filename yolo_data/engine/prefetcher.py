@@ -20,7 +20,7 @@ from yolo_data.storage.retries import POLL_SECONDS
 from yolo_data.support.parallel import join_within
 
 _STOP_SECONDS = 5.0  # A thread stuck on a dead network drive must not keep the program alive.
-_REST_SECONDS = 10.0  # Between passes. After that long, starting afresh costs 1% of the time.
+_PAUSE_SECONDS = 10.0  # After so long between passes, starting afresh costs 1% of the time.
 
 
 class Prefetcher:
@@ -39,8 +39,9 @@ class Prefetcher:
         self._results: SimpleQueue[Delivery | BaseException] = SimpleQueue()
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self._has_end = stop is not None
-        # While it rests, when it gives up. Whoever pops that decides, the caller or a thread.
-        self._rests_until: deque[float] = deque()
+        # During a pause, this holds the time at which the threads give up. The caller pops it to
+        # resume, and a thread pops it to stop. Only one of them can succeed, so it needs no lock.
+        self._pause_deadline: deque[float] = deque()
         blocks = stages.planner.blocks(stages.share, position, stop)
         self._schedule: Schedule | None = Schedule(
             stages, blocks, thread_count, self._results.put, has_gaps=bool(position.earlier)
@@ -67,20 +68,20 @@ class Prefetcher:
         self._taken += 1
         self._wake_one()
         self.position = self.position.advanced(self._stages.share.steps)
-        return result._replace(batch=self._stages.backend.hand_over(result.batch, result.mark))
+        return result._replace(batch=self._stages.backend.hand_over(result.batch, result.event))
 
     def pause(self) -> None:
         """Wait for the next pass. Memory on a GPU is given back if that does not come soon."""
         if self._has_end:
             self.stop()
-        holds_gpu = self._stages.pools_on_gpu
-        self._rests_until.append(time.monotonic() + (_REST_SECONDS if holds_gpu else math.inf))
+        seconds = _PAUSE_SECONDS if self._stages.pools_on_gpu else math.inf
+        self._pause_deadline.append(time.monotonic() + seconds)
         self._wake_one()
 
     def resume(self) -> bool:
-        """End a rest, and say whether it can still make batches."""
-        is_here = self._process_id == os.getpid()  # A fork copies no thread.
-        return self._end_rest() and is_here and not self._is_stopped
+        """End a pause, and say whether the threads can still make batches."""
+        is_same_process = self._process_id == os.getpid()  # A fork copies no thread.
+        return self._end_pause() and is_same_process and not self._is_stopped
 
     def stop(self) -> None:
         """End the threads and free their memory. Any thread may call it, any number of times."""
@@ -95,14 +96,14 @@ class Prefetcher:
         if threading.current_thread() not in (*self._threads, *readers):
             self._is_joined = True
             join_within(_STOP_SECONDS, chain(self._threads, readers))
-        self._schedule = None  # A thread that is still at work has its own hold on the pool.
+        self._schedule = None  # A thread that is still at work keeps the pool alive.
         with suppress(Empty):
             while True:
                 self._results.get_nowait()
         self._results.put(closed_loader_error())
 
     def _next_result(self) -> Delivery | BaseException:
-        """A thread that is stuck in a read can say nothing, so the caller watches the time."""
+        """Wait for a result. A thread stuck in a read cannot say so, so this watches the time."""
         while True:
             with suppress(Empty):
                 return self._results.get(timeout=POLL_SECONDS)
@@ -115,34 +116,34 @@ class Prefetcher:
             self._stages.backend.bind_thread()
             schedule = self._schedule
             while schedule and not self._is_stopped:
-                self._run_or_wait(schedule)
+                self._work_or_wait(schedule)
         except BaseException as error:
             self._results.put(error)
         finally:
             self._wake_ups.put(None)
 
-    def _run_or_wait(self, schedule: Schedule) -> None:
+    def _work_or_wait(self, schedule: Schedule) -> None:
         with self._schedule_lock:
             task = schedule.next_task(self._taken)
         if task is None:
             self._wait()
             return
         self._wake_one()  # There may be more, and that thread will wake the next in turn.
-        result = task.run()
+        result = task.work()
         with self._schedule_lock:
             task.finish(result)
 
     def _wait(self) -> None:
-        left = min(self._rests_until.copy(), default=math.inf) - time.monotonic()
-        if left > 0:
+        seconds_left = min(self._pause_deadline.copy(), default=math.inf) - time.monotonic()
+        if seconds_left > 0:
             with suppress(Empty):
-                self._wake_ups.get(timeout=None if left == math.inf else left)
-        elif self._end_rest():
+                self._wake_ups.get(timeout=None if seconds_left == math.inf else seconds_left)
+        elif self._end_pause():
             self.stop()
 
-    def _end_rest(self) -> bool:
+    def _end_pause(self) -> bool:
         try:
-            self._rests_until.pop()
+            self._pause_deadline.pop()
         except IndexError:
             return False
         return True

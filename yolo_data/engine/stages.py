@@ -34,14 +34,14 @@ STAGES = ("plan", "read", "decode", "render")
 
 
 class StageClock:
-    """Counts elapsed time and not processor time, so that waiting for a drive or a GPU shows."""
+    """The time in each stage. It is elapsed time, so that waiting for a drive or a GPU shows."""
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(STAGES, 0.0)
-        self.decoded = {"host": 0, "gpu": 0}  # Images.
+        self.decoded = {"host": 0, "gpu": 0}  # How many images each has decoded.
 
     @contextmanager
-    def running(self, stage: str) -> Iterator[None]:
+    def timing(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         elapsed = time.perf_counter() - start
@@ -54,6 +54,8 @@ class StageClock:
 
 @dataclass(frozen=True, eq=False)
 class Stages:
+    """The parts that make one loader's batches. A Schedule decides when each method is called."""
+
     index: Index
     planner: Planner
     share: EpochShare
@@ -62,9 +64,9 @@ class Stages:
     gpu_decoder: GpuDecoder | None
     caches: Caches
     builder: BatchBuilder
-    pool_backend: Backend  # Of the decoded images. It differs only where the CPU draws for a GPU.
+    pool_backend: Backend  # Of the decoded images. It is the host if the CPU renders for a GPU.
     allocate_pool: Callable[[int], torch.Tensor]  # Gives that many bytes in the pool's backend.
-    render_fallback: Fallback | None  # Why the CPU draws for a GPU.
+    render_fallback: Fallback | None  # Why the CPU renders for a GPU.
     decode_fallback: Fallback | None  # Why the host decodes for a pool on a GPU.
     trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
     storage_timeout: float
@@ -85,7 +87,7 @@ class Stages:
 
     @property
     def is_all_cached(self) -> bool:
-        """Whether the renderer's own memory has room for every image."""
+        """Whether the renderer's own memory can hold every image."""
         return self.caches.resident.count == len(self.index)
 
     @property
@@ -96,9 +98,9 @@ class Stages:
 
     def is_cached(self, image_id: int) -> bool:
         """Say whether an image's file need not be read."""
-        caches, tiling = (self.caches.resident, self.caches.store), self.index.tiling
+        resident, store, tiling = self.caches.resident, self.caches.store, self.index.tiling
         tiles = tiling.tiles_of(tiling.parents[image_id]).tolist() if tiling else [image_id]
-        return all(any(cache and cache.holds(tile) for cache in caches) for tile in tiles)
+        return all(resident.holds(tile) or (store and store.holds(tile)) for tile in tiles)
 
     def decodes_on_gpu(self, image_ids: np.ndarray) -> np.ndarray:
         if self.gpu_decoder is None:
@@ -109,17 +111,17 @@ class Stages:
     def decode_on_host(
         self, pool: ImagePool, reads: ReadAhead, group: EmptySlots
     ) -> dict[int, str]:
-        """Fill places, and return the reason for each image whose file cannot be decoded."""
+        """Decode images into their slots. Return the reason for each one that fails."""
         pairs = list(zip(group.image_ids.tolist(), group.places.tolist()))
-        with self.clock.running("read"):
-            wanted = [(i, place) for i, place in pairs if not self._loaded(i, place, pool)]
+        with self.clock.timing("read"):
+            wanted = [pair for pair in pairs if not self._load_from_store(*pair, pool)]
             image_ids = np.array([image_id for image_id, _ in wanted], np.int64)
             files, failures = reads.read(image_ids, self.reader)
-        with self.clock.running("decode"):
-            for (image_id, place), data in zip(wanted, files.each()):
-                with self._decoding(image_id, failures), pool.writing(image_id, place) as out:
+        with self.clock.timing("decode"):
+            for (image_id, slot), data in zip(wanted, files.each()):
+                with self._noting_failure(image_id, failures), pool.writing(image_id, slot) as out:
                     self.decoder.decode(image_id, data, out)
-                    self._save(image_id, out)
+                    self._save_to_store(image_id, out)
         self.reader.recycle(files)
         self.clock.decoded["host"] += len(wanted) - len(failures)
         return failures
@@ -127,13 +129,16 @@ class Stages:
     def decode_tiles(
         self, reads: ReadAhead, tiles: np.ndarray, are_views: bool
     ) -> dict[int, FullSize | str]:
-        """Return some tiles of one image, or for each the reason why it cannot be decoded."""
+        """Return some tiles of one image, or for each the reason why it cannot be decoded.
+
+        With `are_views`, the tiles are not copied, and so keep the whole image in memory.
+        """
         assert self.index.tiling
         first = self.index.tiling.first_siblings(tiles[:1])
-        with self.clock.running("read"):
+        with self.clock.timing("read"):
             files, failures = reads.read(first, self.reader)
         found: dict[int, FullSize | str] = {}
-        with self.clock.running("decode"), self._decoding(first.item(), failures):
+        with self.clock.timing("decode"), self._noting_failure(first.item(), failures):
             whole = self.decoder.whole(first.item(), files.each()[0])
             for tile in tiles.tolist():
                 view = self.decoder.tile_of(whole, tile)
@@ -141,21 +146,19 @@ class Stages:
         self.reader.recycle(files)
         return found or dict.fromkeys(tiles.tolist(), failures[first.item()])
 
-    def place_tiles(
+    def copy_tiles(
         self, pool: ImagePool, group: EmptySlots, tiles: list[FullSize | str]
     ) -> dict[int, str]:
-        """Fill places, and return the reason for each tile that there is none of."""
+        """Copy tiles into their slots. Return the reason for each one whose image has failed."""
         failures = {}
-        with self.clock.running("decode"):
-            for image_id, place, tile in zip(
-                group.image_ids.tolist(), group.places.tolist(), tiles
-            ):
+        with self.clock.timing("decode"):
+            for image_id, slot, tile in zip(group.image_ids.tolist(), group.places.tolist(), tiles):
                 if isinstance(tile, str):
                     failures[image_id] = tile
                     continue
-                with pool.writing(image_id, place) as out:
+                with pool.writing(image_id, slot) as out:
                     self.decoder.hold(image_id, tile, out)
-                    self._save(image_id, out)
+                    self._save_to_store(image_id, out)
         self.clock.decoded["host"] += len(tiles) - len(failures)
         return failures
 
@@ -167,10 +170,10 @@ class Stages:
         group: EmptySlots,
         stagings: SimpleQueue[Staging],
     ) -> np.ndarray:
-        """Fill places, and return a mask of those that were filled."""
-        with self.clock.running("read"):
+        """Decode images into their slots on the GPU. Return a mask of those that succeeded."""
+        with self.clock.timing("read"):
             files, _ = reads.read(group.image_ids, decoder.reader)  # The host reports a failure.
-        with self.clock.running("decode"):
+        with self.clock.timing("decode"):
             is_filled = decoder.decode(
                 group.image_ids, files, pool.addresses[group.places], stagings
             )
@@ -180,12 +183,12 @@ class Stages:
 
     def prepare(self, samples: Samples, lease: Lease, failures: dict[int, str]) -> Prepared:
         """Make labels and tables, now that it is known which images decoded."""
-        with self.clock.running("plan"):
+        with self.clock.timing("plan"):
             return self.builder.prepare(samples, lease.addresses, failures)
 
-    def draw(self, drawing: Callable[[], None]) -> None:
-        with self.clock.running("render"):
-            drawing()
+    def render(self, call: Callable[[], None]) -> None:
+        with self.clock.timing("render"):
+            call()
 
     def free_memory(self) -> None:
         self.reader.free_memory()
@@ -194,17 +197,17 @@ class Stages:
         if self.gpu_decoder:
             self.gpu_decoder.close()
 
-    def _loaded(self, image_id: int, place: int, pool: ImagePool) -> bool:
+    def _load_from_store(self, image_id: int, slot: int, pool: ImagePool) -> bool:
         store = self.caches.store
         if store is None:
             return False
         if self.pools_on_gpu and not store.holds(image_id):
             return False  # Or an empty buffer would be uploaded.
-        with pool.writing(image_id, place) as out:
+        with pool.writing(image_id, slot) as out:
             return store.load(image_id, out)
 
     @contextmanager
-    def _decoding(self, image_id: int, failures: dict[int, str]) -> Iterator[None]:
+    def _noting_failure(self, image_id: int, failures: dict[int, str]) -> Iterator[None]:
         try:
             yield
         except UndecodableError as error:
@@ -215,6 +218,6 @@ class Stages:
             problem = f"Decoding {self.index.path(image_id)} failed: {error!r}"
             raise DataError(problem) from redacted_cause(error)
 
-    def _save(self, image_id: int, out: np.ndarray) -> None:
+    def _save_to_store(self, image_id: int, out: np.ndarray) -> None:
         if self.caches.store:
             self.caches.store.save(image_id, out)

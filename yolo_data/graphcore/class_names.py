@@ -1,4 +1,4 @@
-"""The file that `model.class_name_path` names, and the datasets that it speaks for."""
+"""The file that `model.class_name_path` names, and the datasets whose classes it names."""
 
 from __future__ import annotations
 
@@ -26,10 +26,15 @@ def read_class_file(settings: Settings) -> ClassFile:
 
 
 def class_names(index: Index, settings: Settings) -> Sequence[str]:
-    """Prefer the dataset's names. COCO's, the default, would mislabel any other dataset."""
+    """Return the dataset's names, or else those of the class file.
+
+    The default file has COCO's names, so it serves only the dataset that `dataset.name` names.
+    """
     is_chosen = Path(settings.model.class_name_path) != Path(ModelSettings.class_name_path)
-    is_graphcores = all(Path(part.root).name == settings.dataset.name for part in index.parts)
-    if index.has_names or not (is_chosen or is_graphcores):
+    is_the_named_dataset = all(
+        Path(part.root).name == settings.dataset.name for part in index.parts
+    )
+    if index.has_names or not (is_chosen or is_the_named_dataset):
         return index.names
     names = read_class_file(settings).names
     return [*names, *index.names[len(names) :]]

@@ -1,4 +1,4 @@
-"""The flags of Graphcore's `run.py` that are another way to write a config key."""
+"""The flags of Graphcore's `run.py` that stand for a config key."""
 
 KEY_BY_FLAG = {
     "--num-ipus": "system.num_ipus",

@@ -24,7 +24,7 @@ from yolo_data.synthetic import synthetic_jpeg
 
 
 def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> Index:
-    """Prefer the very list file that Graphcore's would read to any other account of the dataset."""
+    """Open a split. If the list file that Graphcore's app would read exists, use that one."""
     dataset, data = settings.dataset, root
     key = "train.file" if is_training or dataset.val_fraction else "test.file"
     if isinstance(root, (str, os.PathLike)) and dataset.format in ("auto", "yolo"):
@@ -46,7 +46,9 @@ def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> 
 
 
 def _check_classes(index: Index, class_count: int) -> None:
-    for row in np.flatnonzero(index.box_rows[:, 0] >= class_count)[:1]:
+    bad_rows = np.flatnonzero(index.box_rows[:, 0] >= class_count)
+    if len(bad_rows):
+        row = bad_rows[0]
         image_id = int(index.images_of(row))
         raise DataError(
             f"The labels of {index.path(image_id)} have class {index.box_rows[row, 0]:.0f}, which "
@@ -55,7 +57,7 @@ def _check_classes(index: Index, class_count: int) -> None:
 
 
 class LoneImageDecoder(HostDecoder):
-    """Keeps its file in memory, and decodes it anew for each sample as a real dataset would."""
+    """Decodes the image of `test_inference` from memory, anew for each sample."""
 
     def __init__(self, settings: Settings) -> None:
         source = settings.dataset.test.image

@@ -1,10 +1,10 @@
-"""Running any loader from a chosen position, and holding its batches to fixed shapes."""
+"""Iterating over any loader from a chosen position, and checking that its shapes are fixed."""
 
 from __future__ import annotations
 
 import dataclasses
 from itertools import islice
-from typing import Any, Collection, Generator, Iterator, Mapping, NamedTuple
+from typing import Any, Collection, Generator, Iterable, Iterator, Mapping, NamedTuple
 
 import torch
 
@@ -17,16 +17,16 @@ class CheckedBatch(NamedTuple):
     batch: Any
     tensors: list[torch.Tensor]  # Those in the batch, always in the same order.
     boxes_cut: int
-    borrowed: list[torch.Tensor]  # Those of them that need not outlast the next batch.
+    borrowed: list[torch.Tensor]  # The tensors that need not outlast the next batch.
 
 
 class EpochRunner:
-    """It runs wherever the batches are made: in the caller's process, or in PopTorch's child."""
+    """Drives the user's loader, either in the caller's process or in PopTorch's child."""
 
     def __init__(self, loader: Any, batch_size: int, borrowed: Collection[Any]) -> None:
         """`borrowed` is as for `wrap`."""
         self._loader, self._batch_size, self._borrowed = loader, batch_size, borrowed
-        self._first_forms: dict[str, str] = {}
+        self._first_types: dict[str, str] = {}  # Each tensor's shape and dtype, by its name.
         if not hasattr(loader, "__len__"):
             raise DataError(f"The loader must have a length, and {type(loader).__name__} has none.")
         self.steps = len(loader)
@@ -36,22 +36,22 @@ class EpochRunner:
         self.state: Mapping[str, Any] | None = state if identity_in(state) else None  # If ours.
 
     def batches(self, identity: Identity, start: Position) -> Generator[CheckedBatch, None, None]:
-        """Yield an epoch from `start` on. A loader of ours checks that `identity` is its own."""
+        """Yield an epoch from `start` on. A loader of ours checks that `identity` matches."""
         if self.state:
             self._loader.load_state_dict(saved_state(identity, start))
         elif hasattr(self._loader, "set_epoch"):
             self._loader.set_epoch(start.epoch)
         elif hasattr(getattr(self._loader, "sampler", None), "set_epoch"):
             self._loader.sampler.set_epoch(start.epoch)  # The caller cannot reach a child's.
-        count, cut = start.step, self._boxes_cut()
-        for batch in islice(self._loader, 0 if self.state else start.step, None):
+        to_skip = 0 if self.state else start.step  # Another library's loader cannot seek.
+        count, cut_so_far = start.step, self._boxes_cut()
+        for batch in islice(self._loader, to_skip, None):
             count += 1
             if count > self.steps:
                 break
-            before, cut = cut, self._boxes_cut()
-            yield CheckedBatch(
-                batch, self._tensors_of(batch), cut - before, self._borrowed_in(batch)
-            )
+            boxes_cut = self._boxes_cut() - cut_so_far
+            cut_so_far += boxes_cut
+            yield CheckedBatch(batch, self._tensors_of(batch), boxes_cut, self._borrowed_in(batch))
         if count != self.steps:
             found = count if count < self.steps else "more"
             raise DataError(f"The loader's length is {self.steps}, but it gave {found} batches.")
@@ -66,21 +66,21 @@ class EpochRunner:
     def _tensors_of(self, batch: Any) -> list[torch.Tensor]:
         # PopTorch's ring would cast another dtype and broadcast a single sample, in silence.
         tensors = dict(_named_tensors(batch, "batch"))
-        forms = {name: f"{[*tensor.shape]} {tensor.dtype}" for name, tensor in tensors.items()}
-        if not self._first_forms:
+        types = {name: f"{[*tensor.shape]} {tensor.dtype}" for name, tensor in tensors.items()}
+        if not self._first_types:
             self._check_first(tensors)
-            self._first_forms = forms
-        for name in {**self._first_forms, **forms}:
-            first, now = self._first_forms.get(name, "absent"), forms.get(name, "absent")
+            self._first_types = types
+        for name in {**self._first_types, **types}:
+            first, now = self._first_types.get(name, "absent"), types.get(name, "absent")
             if first != now:
                 raise DataError(
                     f"An IPU needs fixed shapes and dtypes, but {name} was {first} and is now "
                     f"{now}. Pad every batch, the last one too."
                 )
-        return [tensors[name] for name in self._first_forms]
+        return [tensors[name] for name in self._first_types]
 
     def _borrowed_in(self, batch: Any) -> list[torch.Tensor]:
-        parts = {key: part for key, _, part in _parts(batch)}
+        parts = dict(_parts(batch))
         for key in self._borrowed:
             if key not in parts:
                 raise DataError(f"borrowed names {key!r}, but a batch has only {[*parts]}.")
@@ -98,19 +98,22 @@ class EpochRunner:
 
 
 def _named_tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield each tensor within `value`, with a name for messages, such as `batch.masks[0]`."""
     if isinstance(value, torch.Tensor):
         yield name, value
-    for _, suffix, part in _parts(value):
-        yield from _named_tensors(part, name + suffix)
+    for key, part in _parts(value):
+        is_attribute = isinstance(key, str) and not isinstance(value, Mapping)
+        yield from _named_tensors(part, f"{name}.{key}" if is_attribute else f"{name}[{key!r}]")
 
 
-def _parts(value: Any) -> list[tuple[Any, str, Any]]:
-    """List what a container holds: each part's key, how Python writes that key, and the part."""
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Return what a container holds, each part with its key, field name or position."""
     if isinstance(value, Mapping):
-        return [(key, f"[{key!r}]", part) for key, part in value.items()]
+        return value.items()
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return [(key, f".{key}", part) for key, part in zip(value._fields, value)]
+        return zip(value._fields, value)
     if isinstance(value, (list, tuple)):
-        return [(place, f"[{place}]", part) for place, part in enumerate(value)]
-    fields = dataclasses.fields(value) if dataclasses.is_dataclass(type(value)) else ()
-    return [(field.name, f".{field.name}", getattr(value, field.name)) for field in fields]
+        return enumerate(value)
+    if dataclasses.is_dataclass(type(value)):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return ()

@@ -16,6 +16,7 @@ _SIMULATOR_VARIABLES = ("POPTORCH_IPU_MODEL", "POPTORCH_SMALL_IPU_MODEL")
 
 
 def import_poptorch() -> Any:
+    """Import PopTorch on first use, since that installs hooks for the whole process."""
     try:
         import poptorch
     except (ImportError, AssertionError) as error:  # It asserts on the version of torch.
@@ -96,7 +97,7 @@ def combined_batch_size(options: Any, micro_batch_size: int) -> int:
 
 
 def loader_keywords(options: Any, micro_batch_size: int) -> dict[str, int]:
-    """Return the keywords with which this process's loader is made."""
+    """Return the keywords with which the loader of this process is made."""
     return {
         "batch_size": combined_batch_size(options, micro_batch_size),
         "rank": options.Distributed.processId,

@@ -1,9 +1,14 @@
-"""Passing batches from PopTorch's child process to its parent."""
+"""Passing batches from PopTorch's child process to its parent.
+
+PopTorch has a ring of shared buffers, whose slots hold only a flat list of fixed tensors. So each
+of our slots is an envelope of bytes, and then the batch's tensors. The envelope holds a pickled
+message, in which those tensors are only numbers. A message that outgrows the envelope goes on in
+the next slots. Both ends are processes of one program, so nothing foreign is ever unpickled.
+"""
 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import io
 import itertools
 import multiprocessing
@@ -15,7 +20,7 @@ import struct
 import threading
 import traceback
 import warnings
-from contextlib import suppress
+from contextlib import closing, contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Generator, Iterator, Sequence
 
@@ -27,6 +32,7 @@ from yolo_data.errors import DataError, DataWarning
 from yolo_data.ipu.epoch_runner import CheckedBatch, EpochRunner
 from yolo_data.ipu.options import import_poptorch
 from yolo_data.order.share import EpochPart, Position
+from yolo_data.order.state import Identity
 from yolo_data.redaction import redacted_cause
 from yolo_data.support.log import verbosity
 
@@ -38,101 +44,8 @@ _GRACE_SECONDS = 1.5  # PopTorch itself would wait 20 s for a child that is stuc
 _POLL_MS = 5  # Of the child, while the ring is full. PopTorch's 0.1 keeps a core busy.
 
 
-@dataclass(frozen=True)
-class ChildMessage:
-    """What the child has to say at one step."""
-
-    warnings: Sequence[Warning]
-    batch: Any = None
-    boxes_cut: int = 0
-    error: BaseException | None = None
-    traceback: str = ""
-
-
-class SlotWriter:
-    """The first message fixes the size of the envelope, as the first slot fixes the ring."""
-
-    def __init__(self) -> None:
-        self._room = 0
-        self._tensors: Tensors = ()
-
-    def slots(
-        self, message: ChildMessage, tensors: Tensors = (), borrowed: Tensors = ()
-    ) -> Iterator[list[Any]]:
-        """The reader gets views of the ring for the `borrowed` ones, and copies of the rest."""
-        pickled = memoryview(_pickled(message, tensors, borrowed))
-        self._room = self._room or max(_SMALLEST_ENVELOPE, 2 * len(pickled))
-        self._tensors = tensors or self._tensors  # An error must fill a whole slot too.
-        for start in range(0, len(pickled), self._room):
-            content = _HEADER.pack(len(pickled) - start) + pickled[start : start + self._room]
-            envelope = np.zeros(_HEADER.size + self._room, np.uint8)
-            envelope[: len(content)] = np.frombuffer(content, np.uint8)
-            yield [torch.from_numpy(envelope), *self._tensors]
-
-
-class Copier:
-    """Copies tensors out of the ring, into memory that the caller has let go of if there is any."""
-
-    def __init__(self) -> None:
-        self._spares: dict[int, SpareBuffers] = {}  # By their number of bytes.
-
-    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        size = tensor.numel() * tensor.element_size()
-        if size < _LARGE_BYTES or not tensor.is_contiguous():
-            return tensor.clone()
-        if size not in self._spares:
-            self._spares[size] = SpareBuffers((size,), np.uint8, most_kept=2)
-        return self._spares[size].tensor().view(tensor.dtype).view(tensor.shape).copy_(tensor)
-
-
-def read_message(slots: Iterator[Tensors], copier: Copier) -> ChildMessage:
-    """Take the next message."""
-    pickled = io.BytesIO()
-    is_whole = False
-    while not is_whole:
-        envelope, *tensors = next(slots)
-        content = envelope.numpy().data
-        (left,) = _HEADER.unpack_from(content)
-        is_whole = pickled.write(content[_HEADER.size :][:left]) == left
-    pickled.seek(0)
-    return _Unpickler(pickled, tensors, copier).load()
-
-
-def _pickled(message: ChildMessage, tensors: Tensors, borrowed: Tensors) -> bytes:
-    pickled = io.BytesIO()
-    _Pickler(pickled, tensors, borrowed).dump(message)
-    return pickled.getvalue()
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, tensors: Tensors, borrowed: Tensors) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        lent = set(map(id, borrowed))
-        self._references = {
-            id(each): (place, id(each) in lent) for place, each in enumerate(tensors)
-        }
-
-    def persistent_id(self, value: Any) -> tuple[int, bool] | None:
-        return self._references.get(id(value))
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, tensors: Tensors, copier: Copier) -> None:
-        super().__init__(file)
-        self._tensors, self._copier = tensors, copier
-
-    def persistent_load(self, reference: tuple[int, bool]) -> torch.Tensor:
-        place, is_borrowed = reference
-        tensor = self._tensors[place]
-        return tensor if is_borrowed else self._copier.copy_of(tensor)
-
-
-class ChildError(Exception):
-    """The cause of an error from the child. Its text is the traceback there."""
-
-
 class Ring:
-    """Gives the batch at any position. Taken in order, even across epochs, it is already there."""
+    """The parent's end. It gives the batch at any position, and has those that come next ready."""
 
     def __init__(self, options: Any, dataset: ChildDataset, steps: int) -> None:
         self._options, self._dataset, self._steps = options, dataset, steps
@@ -141,7 +54,7 @@ class Ring:
         self._position: Position | None = None  # Of the next batch in the ring.
         self._children: set[Any] = set()
         self._warnings_seen = 0
-        self._copier = Copier()
+        self._copier = _Copier()
 
     def take(self, position: Position) -> ChildMessage:
         try:
@@ -164,7 +77,7 @@ class Ring:
     def stop(self) -> None:
         """End the child. A later `take` starts another."""
         loader, self._loader, self._slots = self._loader, None, iter(())
-        self._position, self._warnings_seen, self._copier = None, 0, Copier()
+        self._position, self._warnings_seen, self._copier = None, 0, _Copier()
         children, self._children = self._children, set()
         if loader is not None:
             atexit.unregister(self.stop)
@@ -175,7 +88,7 @@ class Ring:
             killer.cancel()
 
     def forget_a_dead_child(self) -> None:
-        """PopTorch would fail, or wait for ever, for its answer."""
+        """Drop a child that has died between passes. PopTorch would fail, or wait for ever."""
         if not all(child.is_alive() for child in self._children):
             self.stop()
 
@@ -188,7 +101,7 @@ class Ring:
             others = multiprocessing.active_children()
             self._loader = self._start(others)
             self._children = set(multiprocessing.active_children()).difference(others)
-            atexit.register(self.stop)  # It then runs before PopTorch's own, which would wait.
+            atexit.register(self.stop)  # This comes before PopTorch's handler, which would wait.
         self._slots = iter(self._loader)
 
     def _start(self, others: list[Any]) -> Any:
@@ -199,7 +112,7 @@ class Ring:
                 self._dataset,
                 batch_size=None,  # The dataset's batches are whole,
                 drop_last=False,  # padded,
-                auto_distributed_partitioning=False,  # and this process's own.
+                auto_distributed_partitioning=False,  # and already this process's share.
                 num_workers=0,
                 mode=poptorch.DataLoaderMode.Async,
                 async_options={
@@ -224,7 +137,7 @@ class Ring:
 
     def _read(self) -> ChildMessage:
         try:
-            return read_message(self._slots, self._copier)
+            return _read_message(self._slots, self._copier)
         except (AssertionError, StopIteration) as error:
             raise RuntimeError(
                 "PopTorch's loading process ended without a report. It may have been killed for "
@@ -232,36 +145,29 @@ class Ring:
             ) from redacted_cause(error)
 
 
-def _kill(children: set[Any]) -> None:
-    for child in children:
-        child.kill()
-
-
 class ChildDataset(torch.utils.data.IterableDataset):
-    """Yields slots from the position last asked for, through epoch after epoch.
+    """The child's end. It yields slots from the position last asked for, epoch after epoch.
 
-    PopTorch thus sees no epoch end, and keeps its ring full across them. It raises nothing,
-    since the parent would lose the error or wait for ever: it sends it.
+    PopTorch thus sees no end of an epoch, and keeps its ring full. An error is sent in a slot and
+    never raised, since the parent would lose it or wait for ever.
     """
 
     def __init__(
         self,
         make_loader: Callable[..., Any],
-        share: dict[str, int],
-        run: dict[str, Any],
+        keywords: dict[str, int],
+        identity: Identity,
         borrowed: tuple[Any, ...],
     ) -> None:
         # The child starts later, but must make the loader that these would make now.
         self._pickled_maker = _pickled_maker(make_loader)
         self._folder, self._environment = os.getcwd(), dict(os.environ)
-        self._keywords, self._run, self._borrowed = share, run, borrowed
+        self._keywords, self._identity, self._borrowed = keywords, identity, borrowed
         self._request = torch.zeros(3, dtype=torch.int64).share_memory_()
-        self.earlier: tuple[
-            EpochPart, ...
-        ] = ()  # For every request. It is fixed once the child starts.
-        # The rest changes only in the child.
+        self.earlier: tuple[EpochPart, ...] = ()  # Of every request, until the child is restarted.
+        # The attributes below change only in the child.
         self._runner: EpochRunner | None = None
-        self._writer = SlotWriter()
+        self._writer = _SlotWriter()
         self._warnings: dict[tuple[type, str], Warning] = {}
 
     def request(self, epoch: int, step: int, warnings_seen: int) -> None:
@@ -272,12 +178,12 @@ class ChildDataset(torch.utils.data.IterableDataset):
         # Warnings that came with batches which the parent discarded are sent again.
         epoch, step, sent = self._request.tolist()
         try:
-            with contextlib.closing(self._stream(epoch, step)) as stream:
+            with closing(self._stream(epoch, step)) as stream:
                 while True:
                     with self._recording_warnings():
                         batch, tensors, boxes_cut, borrowed = next(stream)
-                    news, sent = self._warnings_from(sent), len(self._warnings)
-                    message = ChildMessage(news, batch, boxes_cut)
+                    new_warnings, sent = self._warnings_from(sent), len(self._warnings)
+                    message = ChildMessage(new_warnings, batch, boxes_cut)
                     yield from self._writer.slots(message, tensors, borrowed)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             failure, trace = _portable(error, RuntimeError), traceback.format_exc()
@@ -286,9 +192,9 @@ class ChildDataset(torch.utils.data.IterableDataset):
 
     def _stream(self, epoch: int, step: int) -> Generator[CheckedBatch, None, None]:
         self._runner = self._runner or self._open()
-        yield from self._runner.batches(self._run, Position(epoch, step, self.earlier))
+        yield from self._runner.batches(self._identity, Position(epoch, step, self.earlier))
         for later in itertools.count(epoch + 1):
-            yield from self._runner.batches(self._run, Position(later, 0))
+            yield from self._runner.batches(self._identity, Position(later, 0))
 
     def _open(self) -> EpochRunner:
         # Ctrl-C would end the child with status 0, which leaves a parent that goes on spinning.
@@ -297,14 +203,14 @@ class ChildDataset(torch.utils.data.IterableDataset):
         os.environ.clear()
         os.environ.update(self._environment)
         # The parent has made this loader once, and shown what it says as it starts.
-        with warnings.catch_warnings(), verbosity(False), contextlib.redirect_stderr(io.StringIO()):
+        with warnings.catch_warnings(), verbosity(False), redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             loader = pickle.loads(self._pickled_maker)(**self._keywords)
         runner = EpochRunner(loader, self._keywords["batch_size"], self._borrowed)
         multiprocessing.util.Finalize(None, runner.close, exitpriority=0)  # atexit does not run.
         return runner
 
-    @contextlib.contextmanager
+    @contextmanager
     def _recording_warnings(self) -> Iterator[None]:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DataWarning)
@@ -317,6 +223,103 @@ class ChildDataset(torch.utils.data.IterableDataset):
 
     def _warnings_from(self, first: int) -> list[Warning]:
         return list(itertools.islice(self._warnings.values(), first, None))
+
+
+@dataclass(frozen=True)
+class ChildMessage:
+    """What the child sends at one step: a batch or an error, and any new warnings."""
+
+    warnings: Sequence[Warning]
+    batch: Any = None
+    boxes_cut: int = 0
+    error: BaseException | None = None
+    traceback: str = ""
+
+
+class ChildError(Exception):
+    """The cause of an error from the child. Its text is the traceback there."""
+
+
+class _SlotWriter:
+    """Packs messages into slots. The first one fixes the size of every envelope."""
+
+    def __init__(self) -> None:
+        self._capacity = 0
+        self._tensors: Tensors = ()
+
+    def slots(
+        self, message: ChildMessage, tensors: Tensors = (), borrowed: Tensors = ()
+    ) -> Iterator[list[Any]]:
+        """Yield a message's slots. The reader copies each tensor out, unless it is `borrowed`."""
+        file = io.BytesIO()
+        _Pickler(file, tensors, borrowed).dump(message)
+        pickled = memoryview(file.getvalue())
+        self._capacity = self._capacity or max(_SMALLEST_ENVELOPE, 2 * len(pickled))
+        self._tensors = tensors or self._tensors  # An error must fill a whole slot too.
+        for start in range(0, len(pickled), self._capacity):
+            content = _HEADER.pack(len(pickled) - start) + pickled[start : start + self._capacity]
+            envelope = np.zeros(_HEADER.size + self._capacity, np.uint8)
+            envelope[: len(content)] = np.frombuffer(content, np.uint8)
+            yield [torch.from_numpy(envelope), *self._tensors]
+
+
+class _Copier:
+    """Copies tensors out of the ring, into memory that the caller has let go of if there is any."""
+
+    def __init__(self) -> None:
+        self._spares: dict[int, SpareBuffers] = {}  # By their number of bytes.
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        size = tensor.numel() * tensor.element_size()
+        if size < _LARGE_BYTES or not tensor.is_contiguous():
+            return tensor.clone()
+        if size not in self._spares:
+            self._spares[size] = SpareBuffers((size,), np.uint8, most_kept=2)
+        return self._spares[size].tensor().view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
+def _read_message(slots: Iterator[Tensors], copier: _Copier) -> ChildMessage:
+    """Unpack the next message, from as many slots as it takes."""
+    pickled = io.BytesIO()
+    is_whole = False
+    while not is_whole:
+        envelope, *tensors = next(slots)
+        content = envelope.numpy().data
+        (bytes_left,) = _HEADER.unpack_from(content)
+        is_whole = pickled.write(content[_HEADER.size :][:bytes_left]) == bytes_left
+    pickled.seek(0)
+    return _Unpickler(pickled, tensors, copier).load()
+
+
+class _Pickler(pickle.Pickler):
+    """Writes each of a slot's tensors as its number there, and whether it is borrowed."""
+
+    def __init__(self, file: io.BytesIO, tensors: Tensors, borrowed: Tensors) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        borrowed_ids = set(map(id, borrowed))
+        self._references = {
+            id(tensor): (number, id(tensor) in borrowed_ids)
+            for number, tensor in enumerate(tensors)
+        }
+
+    def persistent_id(self, value: Any) -> tuple[int, bool] | None:
+        return self._references.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, tensors: Tensors, copier: _Copier) -> None:
+        super().__init__(file)
+        self._tensors, self._copier = tensors, copier
+
+    def persistent_load(self, reference: tuple[int, bool]) -> torch.Tensor:
+        number, is_borrowed = reference
+        tensor = self._tensors[number]
+        return tensor if is_borrowed else self._copier.copy_of(tensor)
+
+
+def _kill(children: set[Any]) -> None:
+    for child in children:
+        child.kill()
 
 
 def _pickled_maker(make_loader: Callable[..., Any]) -> bytes:
@@ -332,7 +335,7 @@ def _pickled_maker(make_loader: Callable[..., Any]) -> bytes:
 
 def _portable(exception: Any, substitute: type) -> Any:
     """Return the exception if it survives pickling, else a `substitute` with its name and text."""
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         if str(pickle.loads(pickle.dumps(exception))) == str(exception):
             return exception
     return substitute(f"{type(exception).__name__}: {exception}")

@@ -12,24 +12,31 @@ from yolo_data.order.share import Position
 class Pass:
     """One iterator over a loader."""
 
-    position: Position  # After the batches that it has handed out.
-    start: Position | None = None  # It is decided when the first batch is asked for.
-    jumps: int = 0  # Those that the loader had made by then.
-    is_under_way: bool = False  # Whether it has been asked for a second batch.
+    position: Position  # After the batches that the pass has handed out.
+    start: Position | None = None  # Decided when the first batch is asked for.
+    jumps: int = 0  # How many jumps the loader had made by then.
+    is_under_way: bool = False  # Whether a second batch has been asked for.
+
+    @property
+    def next_epoch(self) -> Position:
+        assert self.start
+        return Position(self.start.epoch + 1, 0)
 
 
 class Progress:
-    """A pass counts as an epoch even if it is broken off, unless it is a look.
+    """A loader's position, as its passes move it.
 
-    A look takes the first batch and no more, and leaves no trace. One that directly follows another
-    is how some loops train, so that one counts.
+    A pass counts as an epoch even if it is broken off, unless it is a *look*: a pass that takes
+    only the first batch, as `next(iter(loader))` does. A look leaves no trace. But some loops train
+    by one look after another, so a look counts if it directly follows one. A *jump* is a move to
+    another position by `set_epoch` or by a loaded state.
     """
 
     next_start: Position
     epoch_start: Position  # Of the epoch reached. Only resuming puts it past step 0.
     chosen_epoch: int | None  # From `set_epoch` or a state. None once the ranks have compared it.
     _reached: Position  # By the latest pass that counts.
-    _leader: Pass | None  # The open pass whose position a state holds.
+    _current: Pass | None  # The open pass whose position a state holds.
     _has_looked: bool
 
     def __init__(self, start: Position, is_training: bool) -> None:
@@ -39,8 +46,8 @@ class Progress:
 
     @property
     def position(self) -> Position:
-        """What a state holds."""
-        return self._leader.position if self._leader else self._reached
+        """The position that a saved state holds."""
+        return self._current.position if self._current else self._reached
 
     def jump_to(self, position: Position) -> None:
         self._jumps += 1
@@ -55,75 +62,72 @@ class Progress:
             self.jump_to(start)
 
     def count_next_pass(self) -> None:
-        """Do not take it for a look, however short it is."""
+        """Count the next pass as an epoch, however short it is."""
         self._has_looked = True
 
     def convert(self, converted: Callable[[Position], Position]) -> None:
-        """Count in other steps from now on."""
-        self._jumps, self._leader = self._jumps + 1, None
-        self._reached, self.next_start, self.epoch_start = map(
-            converted, (self._reached, self.next_start, self.epoch_start)
-        )
+        """Convert every position, because an epoch now has another number of steps."""
+        self._jumps, self._current = self._jumps + 1, None
+        self._reached = converted(self._reached)
+        self.next_start = converted(self.next_start)
+        self.epoch_start = converted(self.epoch_start)
 
     def for_a_copy(self) -> Progress:
-        """A copy goes on as if it had loaded the state, but it validates on the whole split."""
+        """Return the progress of a copied loader. In test mode, a copy starts its split afresh."""
         position = self.position
         if not self._is_training and position != self.epoch_start:
             position = Position(position.epoch, 0)
         return Progress(position, self._is_training)
 
     def open(self) -> Pass:
+        """Note that an iterator has been made."""
         opened = Pass(self.next_start)
-        self._lead_if_free(opened)
+        self._make_current_if_free(opened)
         return opened
 
     def begin(self, opened: Pass) -> Position:
+        """Note that a pass is asked for its first batch, and return where it starts."""
         opened.start, opened.jumps = self.next_start, self._jumps
         opened.position = opened.start
-        self._lead_if_free(opened)
+        self._make_current_if_free(opened)
         return opened.start
 
     def note_first_batch(self, begun: Pass) -> bool:
-        """Say whether the pass is already known to be no look."""
+        """Note a pass's first batch, and say whether the pass is already known to count."""
         if begun.jumps != self._jumps:
             return False
         follows_a_look, self._has_looked = self._has_looked, True
-        if follows_a_look and self._leader is begun:
-            self._keep(begun)
+        if follows_a_look and self._current is begun:
+            self._count(begun)
         elif follows_a_look:  # Within another pass, which keeps the position.
-            self.next_start = _after(begun)
+            self.next_start = begun.next_epoch
         return follows_a_look
 
     def note_going_on(self, begun: Pass) -> None:
-        """The pass is past its first batch, so the position is its own."""
+        """Note that a pass has gone past its first batch, so that it moves the position."""
         if begun.jumps == self._jumps:
-            self._keep(begun)
+            self._count(begun)
             begun.is_under_way, self._has_looked = True, False
-            self._leader = None if begun.position == _after(begun) else begun
+            self._current = None if begun.position == begun.next_epoch else begun
 
     def close(self, opened: Pass) -> None:
-        if self._leader is not opened:
+        if self._current is not opened:
             return
-        self._leader = None
+        self._current = None
         if opened.is_under_way:  # Any looks since its last batch were made within it.
-            self.next_start, self._has_looked = _after(opened), False
+            self.next_start, self._has_looked = opened.next_epoch, False
 
     def _begin_at(self, position: Position) -> None:
         self._reached = self.next_start = self.epoch_start = position
-        self.chosen_epoch, self._leader, self._has_looked = position.epoch, None, False
+        self.chosen_epoch, self._current, self._has_looked = position.epoch, None, False
 
-    def _lead_if_free(self, opened: Pass) -> None:
-        if self._leader is None or self._leader.start is None:
-            self._leader = opened
+    def _make_current_if_free(self, opened: Pass) -> None:
+        if self._current is None or self._current.start is None:
+            self._current = opened
 
-    def _keep(self, begun: Pass) -> None:
-        self._reached, self.next_start = begun.position, _after(begun)
+    def _count(self, begun: Pass) -> None:
+        self._reached, self.next_start = begun.position, begun.next_epoch
         if self._is_training and begun.start and begun.position != self.next_start:
             self.epoch_start = begun.start
         else:
             self.epoch_start = Position(begun.position.epoch, 0)
-
-
-def _after(begun: Pass) -> Position:
-    assert begun.start
-    return Position(begun.start.epoch + 1, 0)

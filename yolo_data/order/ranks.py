@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Sequence
+from typing import Any, NamedTuple
 
-import torch
 import torch.distributed as dist
 
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.fingerprint import digest
 
-_inherited_group: Any = None  # After a fork, its store's socket is still the parent's.
+# The process group that a fork has copied. Its store is unusable, since the parent has the socket.
+_inherited_group: Any = None
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """A loader's rank and world size, and what is needed to find them again."""
+    """A loader's rank and world size, and what is needed to find them again in a new group."""
 
     rank: int
     world_size: int
@@ -29,10 +29,11 @@ class Ranks:
 
     @classmethod
     def find(cls, rank: int | None, world_size: int | None, is_training: bool) -> Ranks:
-        arguments, group = (rank, world_size, is_training), _place_in_group()
+        """Take what is not given from the process group, or else from the environment."""
+        arguments, group = (rank, world_size, is_training), _rank_and_size_in_group()
         if not is_training and (rank is None or world_size is None):
             return cls(0, 1, arguments, group)  # So that validating on one rank sees everything.
-        found_rank, found_size = group or _place_in_environment()
+        found_rank, found_size = group or (_variable("RANK", None), _variable("WORLD_SIZE", 1))
         size = whole_number("world_size", found_size if world_size is None else world_size, 1)
         if rank is None:
             rank = found_rank if size > 1 else 0
@@ -46,8 +47,8 @@ class Ranks:
         return cls(rank, size, arguments, group)
 
     def in_new_group(self) -> Ranks | None:
-        """Find them again, if the process has joined a group since. Leaving one changes nothing."""
-        if _place_in_group() in (None, self.group):
+        """Return new ranks if the process has joined a group since. Leaving one changes nothing."""
+        if _rank_and_size_in_group() in (None, self.group):
             return None
         return Ranks.find(*self.arguments)
 
@@ -60,19 +61,19 @@ class Ranks:
 
 
 def has_process_group() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+    return dist.is_available() and dist.is_initialized()
 
 
-def _place_in_group() -> tuple[int, int] | None:
-    if not has_process_group():
-        return None
-    return torch.distributed.get_rank(), torch.distributed.get_world_size()
+def _rank_and_size_in_group() -> tuple[int, int] | None:
+    return (dist.get_rank(), dist.get_world_size()) if has_process_group() else None
 
 
-def _place_in_environment() -> tuple[Any, Any]:
-    texts = os.environ.get("RANK") or None, os.environ.get("WORLD_SIZE") or "1"
-    rank, world_size = (int(text) if text and text.isdecimal() else text for text in texts)
-    return rank, world_size
+def _variable(name: str, default: int | None) -> Any:
+    """Return an environment variable as a number. Other text is left for `whole_number`."""
+    text = os.environ.get(name)
+    if not text:
+        return default
+    return int(text) if text.isdecimal() else text
 
 
 class Order(NamedTuple):
@@ -86,12 +87,12 @@ class Order(NamedTuple):
 
 
 def check_that_ranks_agree(order: Order, world_size: int) -> None:
-    """Compare with the first rank that got here. No rank waits for another, so any may skip it."""
-    first = _of_first_rank((order.source, order.seed is None), order[1:], world_size)
+    """Compare with the first rank that got here. No rank waits, so any may skip the check."""
+    first = _facts_of_first_rank((order.source, order.seed is None), order[1:], world_size)
     if first is None:
         return
-    rank, (other_rank, *facts) = dist.get_rank(), first
-    if problem := _difference(rank, order, other_rank, Order(order.source, *facts)):
+    other_rank, facts = first
+    if problem := _difference(dist.get_rank(), order, other_rank, Order(order.source, *facts)):
         raise DataError(
             f"{problem} As it is, the ranks would repeat some samples and skip others. If each "
             "rank is meant to go through a whole dataset by itself, pass world_size=1."
@@ -99,8 +100,8 @@ def check_that_ranks_agree(order: Order, world_size: int) -> None:
 
 
 def check_that_epochs_agree(order: Order, chosen: int, epoch: int, world_size: int) -> None:
-    """Compare the epoch of each rank's first long pass since it was set to the epoch `chosen`."""
-    first = _of_first_rank((order.source, "from epoch", chosen), [epoch], world_size)
+    """Compare the `epoch` that each rank trains in, after all were set to the epoch `chosen`."""
+    first = _facts_of_first_rank((order.source, "from epoch", chosen), epoch, world_size)
     if first is None:
         return
     other_rank, other_epoch = first
@@ -113,19 +114,22 @@ def check_that_epochs_agree(order: Order, chosen: int, epoch: int, world_size: i
         )
 
 
-def _of_first_rank(subject: tuple[Any, ...], facts: Sequence[Any], world_size: int) -> Any:
-    """Return the first rank to state its facts, and then those. Without a store, return None."""
+def _facts_of_first_rank(subject: tuple[Any, ...], facts: Any, world_size: int) -> Any:
+    """Offer this rank's facts on a subject. Return the first rank that did so, and its facts.
+
+    The facts must be fit for JSON. Without the store of a process group, the result is None.
+    """
     if not _has_usable_store() or world_size != dist.get_world_size():
         return None
     rank = dist.get_rank()
-    key = f"yolo_data/order/{hashlib.sha256(ascii(subject).encode()).hexdigest()[:16]}"
+    key = f"yolo_data/order/{digest(*subject)[:16]}"
     try:
         store = dist.distributed_c10d._get_default_store()
         # A dataset may change between two loaders, so each rank's nth meets the others' nth.
         turn = store.add(f"{key}/turns/{rank}", 1)
         # Not compare_set: in torch 2.0 it allocates without the GIL, which corrupts memory.
         if store.add(f"{key}/{turn}/arrivals", 1) == 1:
-            store.set(f"{key}/{turn}/facts", json.dumps([rank, *facts]))
+            store.set(f"{key}/{turn}/facts", json.dumps([rank, facts]))
         return json.loads(store.get(f"{key}/{turn}/facts"))
     except RuntimeError:  # The process that holds the store has ended.
         return None
@@ -155,7 +159,7 @@ def _default_group() -> Any:
 
 def _has_usable_store() -> bool:
     group = _default_group()
-    return group not in (None, _inherited_group) and dist.get_backend() != "mpi"  # It has none.
+    return group not in (None, _inherited_group) and dist.get_backend() != "mpi"  # MPI has none.
 
 
 def _note_fork() -> None:

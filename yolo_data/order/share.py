@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
@@ -18,14 +17,14 @@ class EpochPart(NamedTuple):
 
     batch_size: int
     world_size: int
-    steps_left: int  # When it was broken off.
+    steps_left: int  # When the part was broken off.
 
 
 class Position(NamedTuple):
-    """Its methods take `steps`, the number of batches in an epoch.
+    """Where a batch lies in a run. The methods take `steps`, the number of batches in an epoch.
 
-    What `earlier` parts have left of an epoch takes that epoch's last steps. So every epoch ends at
-    the same step, and only a rank's share has to know of the parts.
+    The samples that `earlier` parts have left of an epoch fill that epoch's last steps. So every
+    epoch ends at the same step, and only `EpochShare` has to know of the parts.
     """
 
     epoch: int
@@ -33,7 +32,7 @@ class Position(NamedTuple):
     earlier: tuple[EpochPart, ...] = ()
 
     def batch_number(self, steps: int) -> int:
-        """Count from the first batch of epoch 0."""
+        """Count the batches before this one, from the start of epoch 0."""
         return self.epoch * steps + self.step
 
     def advanced(self, steps: int, by: int = 1) -> Position:
@@ -41,20 +40,13 @@ class Position(NamedTuple):
         return Position(epoch, step, self.earlier if epoch == self.epoch else ())
 
 
-def parts_in(rows: Any) -> tuple[EpochPart, ...]:
-    """Read parts from JSON, or raise DataError."""
-    if not isinstance(rows, (list, tuple)) or not all(
-        isinstance(row, (list, tuple)) and len(row) == len(EpochPart._fields) for row in rows
-    ):
-        raise DataError(
-            f"earlier must list rows of {', '.join(EpochPart._fields)}, not {quoted(rows)}."
-        )
-    return tuple(EpochPart(*map(whole_number, EpochPart._fields, row, repeat(1))) for row in rows)
-
-
 @dataclass(frozen=True)
 class EpochShare:
-    """One rank's contiguous range of samples. All ranks take the same number of steps."""
+    """One rank's contiguous range of samples. All ranks take the same number of steps.
+
+    Samples are numbered by their order in the whole epoch. Numbers from `image_count` on stand for
+    the samples that fill up the last batches.
+    """
 
     image_count: int
     batch_size: int
@@ -66,57 +58,69 @@ class EpochShare:
         return -(-self.image_count // (self.batch_size * self.world_size))
 
     def first_sample(self, step: int) -> int:
-        """Return the place in the whole epoch at which this rank's batch `step` begins."""
+        """Return the number of the sample with which this rank's batch `step` begins."""
         return (self.rank * self.steps + step) * self.batch_size
 
     def first_step(self, earlier: Sequence[EpochPart]) -> int:
-        """Return the step at which an epoch goes on after some parts."""
-        return self.steps - self._of(self.remaining(earlier)).steps if earlier else 0
+        """Return the step at which an epoch goes on after its `earlier` parts."""
+        if not earlier:
+            return 0
+        return self.steps - replace(self, image_count=len(self.remaining(earlier))).steps
 
     def check(self, position: Position) -> None:
         if not self.first_step(position.earlier) <= position.step < self.steps:
             raise DataError(f"Step {position.step} is outside an epoch of {self.steps} steps.")
 
-    def position_from(self, old: EpochShare, position: Position) -> Position:
+    def position_after(self, old: EpochShare, position: Position) -> Position:
         """Return the position in this share that has the same samples to come as one in `old`."""
-        sizes, old_sizes = (self.batch_size, self.world_size), (old.batch_size, old.world_size)
-        if sizes == old_sizes:
+        if (self.batch_size, self.world_size) == (old.batch_size, old.world_size):
             return position
         epoch, step, earlier = position
         if step > old.first_step(earlier):
-            earlier += (EpochPart(*old_sizes, old.steps - step),)
-        elif earlier and earlier[-1][:2] == sizes:  # Back in the share that the epoch began in.
-            return Position(epoch, self.steps - earlier[-1].steps_left, earlier[:-1])
+            earlier += (EpochPart(old.batch_size, old.world_size, old.steps - step),)
         return Position(epoch, self.first_step(earlier), earlier)
 
+    def position_from(self, old: EpochShare, position: Position) -> Position:
+        """Like `position_after`, but undo a change of share after which no batch was taken.
+
+        A state may be loaded before the process joins its group. The ranks then get the very
+        batches that they would have had without the interruption.
+        """
+        epoch, step, earlier = position
+        sizes = (self.batch_size, self.world_size)
+        if earlier and sizes != (old.batch_size, old.world_size):
+            last = earlier[-1]
+            if sizes == (last.batch_size, last.world_size) and step <= old.first_step(earlier):
+                return Position(epoch, self.steps - last.steps_left, earlier[:-1])
+        return self.position_after(old, position)
+
     def ranges(self, start: Position, stop: int) -> list[tuple[int, int]]:
-        """Return where in the whole epoch this rank's samples lie, up to step `stop`."""
+        """Return the ranges of the numbers of this rank's samples, from `start` to step `stop`."""
         if not start.earlier:
             return [(self.first_sample(start.step), self.first_sample(stop))]
-        rest = self.remaining(start.earlier)
-        own = self._of(rest)
-        first, last = (own.first_sample(own.steps - self.steps + s) for s in (start.step, stop))
-        fill = np.arange(max(first, len(rest)), last) + (self.image_count - len(rest))
-        places = np.append(rest[first:last], fill)
-        runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
-        return [(run.item(0), run.item(-1) + 1) for run in runs]
+        remaining = self.remaining(start.earlier)
+        share = replace(self, image_count=len(remaining))  # As if they were a whole epoch.
+        first_step = self.steps - share.steps
+        begin = share.first_sample(start.step - first_step)
+        end = share.first_sample(stop - first_step)
+        fillers = np.arange(max(begin, len(remaining)), end) + (self.image_count - len(remaining))
+        numbers = np.append(remaining[begin:end], fillers)
+        pieces = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+        return [(piece.item(0), piece.item(-1) + 1) for piece in pieces]
 
     def remaining(self, earlier: Sequence[EpochPart]) -> np.ndarray:
-        """Return the places in the epoch, short of its fill, that earlier parts have left."""
-        rest = np.arange(self.image_count)
+        """Return the numbers of the samples that the `earlier` parts have left, without fillers."""
+        numbers = np.arange(self.image_count)
         for batch_size, world_size, steps_left in earlier:
-            part = replace(self._of(rest), batch_size=batch_size, world_size=world_size)
+            part = type(self)(len(numbers), batch_size, world_size=world_size)
             if steps_left >= part.steps:
                 raise DataError(f"{list(earlier)} are no parts of an epoch of this dataset.")
-            rest = rest[part.steps_of_samples() >= part.steps - steps_left]
-        return rest
+            numbers = numbers[part.steps_of_samples() >= part.steps - steps_left]
+        return numbers
 
     def steps_of_samples(self) -> np.ndarray:
-        """Return the step in which some rank hands out each place of the epoch."""
+        """Return, for each sample of the epoch, the step at which its rank hands it out."""
         return np.arange(self.image_count) // self.batch_size % self.steps
-
-    def _of(self, rest: np.ndarray) -> EpochShare:
-        return replace(self, image_count=len(rest))
 
 
 class DealtShare(EpochShare):
@@ -126,7 +130,20 @@ class DealtShare(EpochShare):
         return np.arange(self.image_count) // (self.batch_size * self.world_size)
 
     def batches(self, start: Position) -> list[np.ndarray]:
-        """Return the places in the epoch of each batch from `start` on. Some may be short."""
-        own, size = self.remaining(start.earlier)[self.rank :: self.world_size], self.batch_size
+        """Return the numbers of the samples in each batch from `start` on. Some may be short."""
+        numbers, size = self.remaining(start.earlier)[self.rank :: self.world_size], self.batch_size
         first = self.first_step(start.earlier)
-        return [own[(step - first) * size :][:size] for step in range(start.step, self.steps)]
+        return [numbers[(step - first) * size :][:size] for step in range(start.step, self.steps)]
+
+
+def parts_in(rows: Any) -> tuple[EpochPart, ...]:
+    """Read a position's `earlier` from JSON, or raise DataError."""
+    names = EpochPart._fields
+    if not isinstance(rows, (list, tuple)) or not all(
+        isinstance(row, (list, tuple)) and len(row) == len(names) for row in rows
+    ):
+        raise DataError(f"earlier must list rows of {', '.join(names)}, not {quoted(rows)}.")
+    return tuple(
+        EpochPart(*(whole_number(name, value, 1) for name, value in zip(names, row)))
+        for row in rows
+    )

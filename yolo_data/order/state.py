@@ -15,7 +15,7 @@ from yolo_data.config.settings import (
     name_in_states,
 )
 from yolo_data.errors import DataError, warn
-from yolo_data.order.share import EpochPart, EpochShare, Position, parts_in
+from yolo_data.order.share import EpochShare, Position, parts_in
 from yolo_data.support.arguments import whole_number
 
 Identity = Dict[str, Any]  # All that decides a run's samples. A state holds it under "run".
@@ -98,7 +98,8 @@ def position_in(
             return Position(position.epoch + 1, 0)
         raise DataError(f"The state is at step {position.step} of an epoch of {saved_steps} steps.")
     if saved_share and share:
-        return _in_new_share(position, saved_share, share)
+        saved_share.check(position)
+        return share.position_after(saved_share, position)
     return position
 
 
@@ -119,17 +120,6 @@ def _saved_share(saved: Identity, share: EpochShare) -> EpochShare:
     batch_size = whole_number("The state's batch_size", saved.get("batch_size"), 1)
     world_size = whole_number("The state's world_size", saved.get("world_size"), 1)
     return replace(share, batch_size=batch_size, world_size=world_size)
-
-
-def _in_new_share(position: Position, old: EpochShare, new: EpochShare) -> Position:
-    """Return the position in the `new` share that has the same samples still to come."""
-    old.check(position)
-    if old == new:
-        return position
-    epoch, step, earlier = position
-    if step > old.first_step(earlier):
-        earlier += (EpochPart(old.batch_size, old.world_size, old.steps - step),)
-    return Position(epoch, new.first_step(earlier), earlier)
 
 
 def _differences(saved: Identity, current: Identity, may_resize: bool) -> dict[str, str]:

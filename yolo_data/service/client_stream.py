@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from yolo_data.engine.prefetcher import Prefetcher
-from yolo_data.engine.schedule import drawing_lead
+from yolo_data.engine.schedule import rendering_lead
 from yolo_data.engine.stages import Stages
 from yolo_data.order.share import Position
 from yolo_data.pixels.surveys import widespread_failures
@@ -52,7 +52,7 @@ class ClientStream:
     @property
     def byte_count(self) -> int:
         """The most memory that it takes: for decoding, for decoded images, and for batches."""
-        batches = drawing_lead(self._stages, self._thread_count) + _BATCHES_IN_HAND
+        batches = rendering_lead(self._stages, self._thread_count) + _BATCHES_IN_HAND
         staging = self._stages.gpu_decoder.staging_bytes if self._stages.gpu_decoder else 0
         batch_bytes = self._stages.builder.spec.batch_bytes
         return staging + self._pool_memory.byte_count + batches * batch_bytes

@@ -83,7 +83,7 @@ class Fetcher:
         self._servers.warn_of_full_servers()
         self._servers.warn_of_lasting_failures()
         return delivery._replace(
-            batch=self._receiver.backend.hand_over(delivery.batch, delivery.mark)
+            batch=self._receiver.backend.hand_over(delivery.batch, delivery.event)
         )
 
     def pause(self) -> None:
