@@ -97,10 +97,10 @@ class Layer:
             np.float32([self.warped(*p) for p in square]), square
         )
         centres = np.dstack(np.meshgrid(*map(np.arange, self.size))) + 0.5
-        places = (cv2.perspectiveTransform(centres, backwards) + 1.5).clip(
+        points = (cv2.perspectiveTransform(centres, backwards) + 1.5).clip(
             0, self.canvas_size + 2.5
         )
-        (x, y), (across, down) = places.astype(int).transpose(2, 0, 1), np.split(places % 1, 2, 2)
+        (x, y), (across, down) = points.astype(int).transpose(2, 0, 1), np.split(points % 1, 2, 2)
         corners = [canvas[y + dy, x + dx] for dy in (0, 1) for dx in (0, 1)]
         upper = corners[0] * (1 - across) + corners[1] * across
         lower = corners[2] * (1 - across) + corners[3] * across
@@ -114,10 +114,10 @@ class Layer:
 class Sample:
     cfg: object
     layers: list
-    colour: np.ndarray  # In [-1, 1). The rest are in [0, 1).
+    colour: np.ndarray  # In [-1, 1). The fields below are in [0, 1).
     mixup: np.ndarray
     cutout: float
-    patch_draws: np.ndarray
+    patch_numbers: np.ndarray
 
     def __post_init__(self):
         self.train = self.cfg.dataset.train
@@ -127,14 +127,18 @@ class Sample:
     def patches(self):
         """Yield each patch's scale, its corners and its colour."""
         size = output_wh(self.cfg)
-        for scale, draws in zip(self.train.cutout_scales, self.patch_draws):
+        for scale, uniform in zip(self.train.cutout_scales, self.patch_numbers):
             choices = [range(1, int(side * scale)) for side in size]
             if self.cutout < self.train.cutout and all(choices):
-                width, height = map(_pick, choices, draws[:2])
-                x, y = map(_pick, map(range, size), draws[2:4])
+                width, height = map(_pick, choices, uniform[:2])
+                x, y = map(_pick, map(range, size), uniform[2:4])
                 x0, y0 = max(x - width // 2, 0), max(y - height // 2, 0)
                 corners = (x0, y0, min(x0 + width, size[0]), min(y0 + height, size[1]))
-                yield scale, corners, [_pick(range(64, 191), draw) for draw in draws[4:]]
+                yield (
+                    scale,
+                    corners,
+                    [_pick(range(64, 191), uniform_number) for uniform_number in uniform[4:]],
+                )
 
     def boxes(self):
         """Return rows of class from 0, x0, y0, x1, y1 in output pixels."""
@@ -166,8 +170,8 @@ def output_wh(cfg):
     return np.array([side or cfg.model.image_size for side in sides])
 
 
-def _pick(choices, draw):
-    return choices[int(draw * len(choices))]
+def _pick(choices, uniform_number):
+    return choices[int(uniform_number * len(choices))]
 
 
 def _covered_share(box, patch):
@@ -182,16 +186,18 @@ def first_epoch(index, cfg, seed):
     order = streams.permutation(Stream.ORDER, count)
     shifts = [0, *streams.permutation(Stream.PARTNERS, count - 1) + 1]
 
-    def layers(own_draws, own_shifts):
+    def layers(layer_streams, layer_shifts):
         numbers = zip(
-            own_draws.uniform(Stream.MOSAIC, count),
-            own_draws.uniform(Stream.FLIPS, count, 2),
-            own_draws.symmetric(Stream.MOSAIC_CENTRE, count, 2),
-            own_draws.symmetric(Stream.WARP, count, 8),
+            layer_streams.uniform(Stream.MOSAIC, count),
+            layer_streams.uniform(Stream.FLIPS, count, 2),
+            layer_streams.symmetric(Stream.MOSAIC_CENTRE, count, 2),
+            layer_streams.symmetric(Stream.WARP, count, 8),
         )
         return [
-            Layer(index, cfg, [order[(place + shift) % count] for shift in own_shifts], *own)
-            for place, own in enumerate(numbers)
+            Layer(
+                index, cfg, [order[(position + shift) % count] for shift in layer_shifts], *values
+            )
+            for position, values in enumerate(numbers)
         ]
 
     pairs = zip(
@@ -203,4 +209,4 @@ def first_epoch(index, cfg, seed):
         streams.uniform(Stream.CUTOUT, count),
         streams.uniform(Stream.PATCHES, count, len(cfg.dataset.train.cutout_scales), 7),
     )
-    return [Sample(cfg, list(pair), *own) for pair, own in zip(pairs, numbers)]
+    return [Sample(cfg, list(pair), *values) for pair, values in zip(pairs, numbers)]

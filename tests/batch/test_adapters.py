@@ -154,5 +154,5 @@ def test_the_v2_example_loses_no_box_to_rounding_at_the_edge():
 
 @pytest.mark.usefixtures("offline_ultralytics")
 def test_ultralytics_takes_the_batches(data, tmp_path):
-    status, _, errors = finish(python("-m", "tests.ultralytics_checks", data, tmp_path))
+    status, _, errors = finish(python("-m", "tests.batch.ultralytics_checks", data, tmp_path))
     assert status == 0, errors

@@ -60,7 +60,7 @@ def test_a_training_sample_stays_whole_and_keeps_its_normalisation(data):
     inputs = batch.to_transformers()
     assert torch.equal(inputs["pixel_values"], batch.images) and inputs["pixel_mask"].all()
     boxes, classes = (
-        torch.cat([own[key] for own in inputs["labels"]]) for key in ("boxes", "class_labels")
+        torch.cat([each[key] for each in inputs["labels"]]) for key in ("boxes", "class_labels")
     )
     torch.testing.assert_close(boxes, batch.labels[batch.mask()][:, 1:])
     assert torch.equal(classes, batch.classes()[batch.mask()])
@@ -73,9 +73,9 @@ def test_accelerate_skips_batches_without_making_them(data):
     with Loader(data, config(), device="cpu", transform=lambda b: made.append(b) or b) as loader:
         assert accelerator.prepare(loader) is loader and len(loader.dataset) == 18
         loader.set_epoch(1)
-        rest = accelerator.skip_first_batches(loader, 3)
-        assert len(rest) == 2
-        assert_same_batches([*rest, *loader], expected[STEPS + 3 :])
+        remaining = accelerator.skip_first_batches(loader, 3)
+        assert len(remaining) == 2
+        assert_same_batches([*remaining, *loader], expected[STEPS + 3 :])
     assert len(made) == 2 + STEPS
 
 

@@ -8,7 +8,7 @@ from tests.helpers import ROOT, finish, python
 from tests.training import torchrun
 
 pytestmark = pytest.mark.usefixtures("offline_ultralytics")
-CHECKS = ROOT / "tests/trainer_checks.py"
+CHECKS = ROOT / "tests/integrations/trainer_checks.py"
 
 
 @pytest.mark.parametrize("check", ["training", "arguments"])

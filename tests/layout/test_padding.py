@@ -10,8 +10,8 @@ def test_padding_matches_a_sample_by_sample_loop(seed):
     counts, limit = rng.integers(0, 9, rng.integers(1, 7)), int(rng.integers(1, 9))
     rows, priority = rng.uniform(1, 2, (counts.sum(), 3)), rng.integers(0, 4, counts.sum())
     padded = pad_rows(rows, counts, limit, priority)
-    for sample, own in enumerate(np.split(np.arange(len(rows)), np.cumsum(counts)[:-1])):
-        kept = sorted(sorted(own, key=lambda row: -priority[row])[:limit])
+    for sample, members in enumerate(np.split(np.arange(len(rows)), np.cumsum(counts)[:-1])):
+        kept = sorted(sorted(members, key=lambda row: -priority[row])[:limit])
         assert padded.rows[sample].tolist() == rows[kept].tolist() + [[0] * 3] * (limit - len(kept))
         assert padded.lengths[sample] == len(kept)
     assert np.array_equal(padded.cut, np.maximum(counts - limit, 0))
@@ -23,7 +23,7 @@ def test_without_a_priority_the_first_rows_stay_and_zeros_follow(seed):
     counts, limit = rng.integers(0, 9, 5), int(rng.integers(0, 9))
     rows = rng.integers(1, 99, counts.sum())
     samples = np.split(rows, np.cumsum(counts)[:-1])
-    expected = [(own.tolist() + [0] * limit)[:limit] for own in samples]
+    expected = [(sample.tolist() + [0] * limit)[:limit] for sample in samples]
     padded = pad_rows(rows, counts, limit)
     assert padded.rows.tolist() == pad_arrays(samples, (5, limit)).tolist() == expected
     assert np.array_equal(length_mask(padded.lengths, limit), padded.rows != 0)

@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, default_collate
 
 from tests.helpers import config, one_epoch, texture, write, write_dataset
-from tests.plan.test_boxes import NO_FILTER, paint_and_boxes, write_painted
+from tests.plan.painted import KEEP_ALL, paint_and_boxes, write_painted
 from yolo_data import DataError, Dataset, DataWarning, from_records
 from yolo_data.batch import Batch
 from yolo_data.pixels import ram_cache
@@ -72,7 +72,7 @@ def test_items_without_augmentation_are_the_loaders(tmp_path, keys):
 
 @pytest.mark.parametrize("mosaic", [True, False])
 def test_augmented_boxes_lie_on_their_paint(tmp_path, mosaic):
-    cfg = config(97, {"dataset.mosaic": mosaic, "dataset.color": False}, flipud=0.5, **NO_FILTER)
+    cfg = config(97, {"dataset.mosaic": mosaic, "dataset.color": False}, flipud=0.5, **KEEP_ALL)
     torch.manual_seed(0)
     dataset, checked = Dataset(write_painted(tmp_path, 12, (70, 200)), cfg, "train"), 0
     for number in range(60):
@@ -242,7 +242,7 @@ def test_bad_arguments_and_idle_keys_are_named(root):
 
 @pytest.mark.parametrize("warp", [{}, {"degrees": 180, "shear": 20, "perspective": 0.01}])
 def test_cells_out_of_view_are_not_decoded_and_not_missed(tmp_path, monkeypatch, warp):
-    data, cfg = write_dataset(tmp_path, 30), config(translate=0.5, mixup=0.5, **warp, **NO_FILTER)
+    data, cfg = write_dataset(tmp_path, 30), config(translate=0.5, mixup=0.5, **warp, **KEEP_ALL)
     reads, read = [], HostDecoder.read
     monkeypatch.setattr(HostDecoder, "read", lambda self, i: reads.append(i) or read(self, i))
     torch.manual_seed(0)

@@ -12,6 +12,7 @@ JOINTS = ["left_hand", "right_hand", "head"]
 # Red marks any object. Green and blue tell which.
 COLOURS = np.array([(255, g, b) for g in range(15, 256, 40) for b in range(15, 256, 40)])
 JOINT_COLOURS = np.array([(0, 255, 0), (0, 0, 255), (0, 255, 255)])
+PAINTS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)  # For `write_painted`.
 # No filter, so that all paint has a label.
 KEEP_ALL = {"min_box_side": 0, "min_box_visible": 0, "max_box_aspect": 1e9}
 WARPS = {"degrees": 180, "shear": 5, "perspective": 0.0004, "flipud": 0.5, "translate": 0.25}
@@ -66,8 +67,8 @@ def painted_records(count=10, kinds=("blob", "ring", "parts"), with_joints=False
     for number in range(count):
         width, height = SIDE, int(rng.integers(150, 200))
         image, objects = texture(width, height, number) // 32, []
-        for place, class_id in enumerate((2 * number, 2 * number + 1)):
-            centre = np.array([64 + 128 * place, height / 2]) + rng.uniform(-1, 1, 2) * (2, 12)
+        for column, class_id in enumerate((2 * number, 2 * number + 1)):
+            centre = np.array([64 + 128 * column, height / 2]) + rng.uniform(-1, 1, 2) * (2, 12)
             polygons = [p + centre for p in outline(rng, kinds[class_id % len(kinds)], 60)]
             image[inside(polygons, *centres(width, height))] = COLOURS[class_id]
             joints = centre + np.array([(-18, 6), (18, 6), (0, -16)]) + rng.uniform(-3, 3, (3, 2))
@@ -88,9 +89,9 @@ def names_of(records):
 
 def write_coco(folder, records, splits=("train", "val")):
     objects = [
-        (number, *own)
+        (number, *fields)
         for number, record in enumerate(records)
-        for own in zip(*(record[key] for key in ("classes", "boxes", "polygons", "keypoints")))
+        for fields in zip(*(record[key] for key in ("classes", "boxes", "polygons", "keypoints")))
     ]
     content = {
         "images": [{"id": n, "file_name": f"{n:02}.png"} for n in range(len(records))],
@@ -129,3 +130,31 @@ def paint_of(image):
 
 def iou(mask, other):
     return (mask & other).sum() / max((mask | other).sum(), 1)
+
+
+def write_painted(folder, count, sides):
+    """Paint a rectangle on each black image. Only three are painted, so none has a twin."""
+    rng = np.random.default_rng(sides)
+    for number in range(count):
+        size = rng.integers(*sides, 2) | 1
+        near = (size * rng.uniform(0, 0.4, 2)).astype(int) * (rng.random(2) < 0.7)
+        far = np.where(rng.random(2) < 0.7, (size * rng.uniform(0.6, 1, 2)).astype(int), size)
+        image = np.zeros((size[1], size[0], 3), np.uint8)
+        if number < len(PAINTS):
+            image[near[1] : far[1], near[0] : far[0]] = PAINTS[number]
+            box = np.hstack([(near + far) / 2 / size, (far - near) / size])
+            write(folder / "labels" / f"{number}.txt", f"{number} {' '.join(map(str, box))}")
+        write(folder / "images" / f"{number}.png", image)
+    return folder
+
+
+def paint_and_boxes(batch):
+    """Yield the hull of each paint's pixels and its box, either of which may be None."""
+    batch = batch.to("cpu")
+    for image, classes, corners in zip(batch.images, batch.classes(), batch.corners()):
+        for class_id in range(len(PAINTS)):
+            ys, xs = np.nonzero(image[class_id].numpy() > 127)
+            hull = np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]) if len(xs) else None
+            boxes = corners[classes == class_id].numpy()
+            assert len(boxes) <= 1
+            yield hull, boxes[0] if len(boxes) else None

@@ -81,25 +81,25 @@ def first_epoch(index, records, cfg, seed):
     lone.dataset.mosaic = False
     pastes = [pair for pair in ((2, train.cutmix), (3, train.copy_paste)) if pair[1]]
 
-    for place, sample in enumerate(oracle.first_epoch(index, cfg, seed)):
+    for position, sample in enumerate(oracle.first_epoch(index, cfg, seed)):
         objects = [each for layer in sample.layers for each in View(layer, records).objects()]
         picture, is_unmixed = sample.pixels()
         for (number, chance), shift in zip(pastes, shifts):
             streams = RandomStreams(seed, 0, 0, number)
-            toss, *uniform = streams.uniform(Stream.PASTE, count, 5)[place]
+            toss, *uniform = streams.uniform(Stream.PASTE, count, 5)[position]
             if toss >= chance:
                 continue
-            flips = streams.uniform(Stream.FLIPS, count, 2)[place]
-            warp = streams.symmetric(Stream.WARP, count, 8)[place]
+            flips = streams.uniform(Stream.FLIPS, count, 2)[position]
+            warp = streams.symmetric(Stream.WARP, count, 8)[position]
             layer = oracle.Layer(
-                index, lone, [order[(place + shift) % count]], 1, flips, None, warp
+                index, lone, [order[(position + shift) % count]], 1, flips, None, warp
             )
             view = View(layer, records)
-            own = list(view.objects())
-            stencil = _rectangle(view, uniform) if number == 2 else _chosen(own, uniform[3])
+            pasted = list(view.objects())
+            stencil = _rectangle(view, uniform) if number == 2 else _chosen(pasted, uniform[3])
             for each in objects:
                 _keep(each, ~stencil)
-            objects += [_keep(each, stencil) for each in own]
+            objects += [_keep(each, stencil) for each in pasted]
             pixels, is_plain = layer.pixels()
             picture[stencil], is_unmixed = pixels[stencil], np.where(stencil, is_plain, is_unmixed)
         yield objects, picture, is_unmixed
@@ -112,9 +112,9 @@ def _rectangle(view, uniform):
     return view.mask([corners * pixels.shape[1::-1] + corner])
 
 
-def _chosen(objects, draw):
+def _chosen(objects, uniform):
     offered = [each for each in objects if len(each.edge) or each.mask.any()]
-    chosen = [each for each in offered if int(draw * 2**53) >> each.number & 1] or offered
+    chosen = [each for each in offered if int(uniform * 2**53) >> each.number & 1] or offered
     return np.any([each.mask for each in chosen] + [objects[0].mask & False], axis=0)
 
 

@@ -17,7 +17,7 @@ from tests.helpers import (
     write,
     write_dataset,
 )
-from tests.plan.test_boxes import NO_FILTER, paint_and_boxes, write_painted
+from tests.plan.painted import KEEP_ALL, paint_and_boxes, write_painted
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.order.share import EpochShare
@@ -133,7 +133,7 @@ def test_augmented_test_mode_ends_with_blank_fillers(data):
 @pytest.mark.parametrize("mode", ["train", "test"])
 def test_boxes_lie_on_their_paint_in_an_oblong_output(tmp_path, output_wh, mode):
     keys = dict(zip(("model.image_width", "model.image_height"), output_wh))
-    cfg = config(keys={"dataset.color": False, **keys}, flipud=0.5, **NO_FILTER)
+    cfg = config(keys={"dataset.color": False, **keys}, flipud=0.5, **KEEP_ALL)
     with Loader(write_painted(tmp_path, 4, (50, 300)), cfg, mode=mode) as loader:
         batch = joined(joined(loader) for _ in range(8))
     assert batch.images.shape[:1:-1] == output_wh
@@ -156,13 +156,13 @@ def test_an_image_just_fits_any_output():
 
 
 def test_a_broken_image_leaves_the_rest_of_a_mixed_sample(tmp_path):
-    data, cfg = write_dataset(tmp_path, 8), config(mixup=1, **NO_FILTER)
+    data, cfg = write_dataset(tmp_path, 8), config(mixup=1, **KEEP_ALL)
     whole, file = one_epoch(data, cfg), data / "images/0003.png"
     write(file, file.read_bytes()[:200])
     with pytest.warns(DataWarning, match="0003"):
-        rest = one_epoch(data, cfg)
+        others = one_epoch(data, cfg)
     assert torch.equal(
-        rest.labels[rest.mask()], whole.labels[whole.mask() & (whole.classes() != 3)]
+        others.labels[others.mask()], whole.labels[whole.mask() & (whole.classes() != 3)]
     )
 
 

@@ -8,48 +8,18 @@ import torch
 
 from tests import oracle
 from tests.helpers import config, one_epoch, recipe_of, write, write_dataset
+from tests.plan.painted import KEEP_ALL, paint_and_boxes, write_painted
 from yolo_data import DataWarning, Loader, open_index
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner, Samples
 from yolo_data.plan.labels import labels_for
-
-PAINTS = np.array([[255, 0, 0], [0, 255, 0], [0, 0, 255]], np.uint8)
-NO_FILTER = {"min_box_side": 0, "max_box_aspect": 1e9, "min_box_visible": 0}
-
-
-def write_painted(folder, count, sides):
-    """Paint a rectangle on each black image. Only three are painted, so none has a twin."""
-    rng = np.random.default_rng(sides)
-    for number in range(count):
-        size = rng.integers(*sides, 2) | 1
-        near = (size * rng.uniform(0, 0.4, 2)).astype(int) * (rng.random(2) < 0.7)
-        far = np.where(rng.random(2) < 0.7, (size * rng.uniform(0.6, 1, 2)).astype(int), size)
-        image = np.zeros((size[1], size[0], 3), np.uint8)
-        if number < len(PAINTS):
-            image[near[1] : far[1], near[0] : far[0]] = PAINTS[number]
-            box = np.hstack([(near + far) / 2 / size, (far - near) / size])
-            write(folder / "labels" / f"{number}.txt", f"{number} {' '.join(map(str, box))}")
-        write(folder / "images" / f"{number}.png", image)
-    return folder
-
-
-def paint_and_boxes(batch):
-    """Yield the hull of each paint's pixels and its box, either of which may be None."""
-    batch = batch.to("cpu")
-    for image, classes, corners in zip(batch.images, batch.classes(), batch.corners()):
-        for class_id in range(len(PAINTS)):
-            ys, xs = np.nonzero(image[class_id].numpy() > 127)
-            hull = np.array([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]) if len(xs) else None
-            boxes = corners[classes == class_id].numpy()
-            assert len(boxes) <= 1
-            yield hull, boxes[0] if len(boxes) else None
 
 
 @pytest.mark.parametrize("sides", [(20, 60), (70, 400)], ids=["enlarged", "shrunk"])
 @pytest.mark.parametrize("mosaic", [True, False])
 def test_box_edges_lie_within_a_pixel_of_their_paint(tmp_path, device, mosaic, sides):
     keys = {"dataset.mosaic": mosaic, "dataset.color": False}
-    cfg = config(97, keys, translate=0.3, flipud=0.5, **NO_FILTER)
+    cfg = config(97, keys, translate=0.3, flipud=0.5, **KEEP_ALL)
     checked = 0
     with Loader(write_painted(tmp_path, 4, sides), cfg, device=device) as loader:
         for _ in range(8):
@@ -79,7 +49,7 @@ def test_letterboxed_boxes_lie_on_their_paint_and_map_back(tmp_path, device):
 
 
 def test_boxes_hold_their_paint_when_the_horizon_is_in_view(tmp_path, device):
-    cfg = config(200, {"dataset.color": False}, perspective=0.01, degrees=30, **NO_FILTER)
+    cfg = config(200, {"dataset.color": False}, perspective=0.01, degrees=30, **KEEP_ALL)
     checked = 0
     with Loader(write_painted(tmp_path, 4, (200, 300)), cfg, device=device) as loader:
         for _ in range(5):
@@ -98,8 +68,8 @@ def test_a_box_that_crosses_the_horizon_is_not_mirrored_back(tmp_path):
         np.array([[[1, 0, 0], [0, 1, 0], [0, -0.02, 1]]]),
     )
     recipe = recipe_of(config(100), False)
-    own = {"placed": whole, "windows": whole, "output_from_canvas": tilt[None]}
-    samples = replace(Samples.fillers(1, recipe), image_ids=np.array([[0]]), **own)
+    fields = {"placed": whole, "windows": whole, "output_from_canvas": tilt[None]}
+    samples = replace(Samples.fillers(1, recipe), image_ids=np.array([[0]]), **fields)
     labels = labels_for(samples, open_index(tmp_path), recipe)
     # The near corner, at (10, 10), has a depth of 0.8. The far edge runs off to the bottom right.
     np.testing.assert_allclose(labels.rows[0, 0], [0, 0.5625, 0.5625, 0.875, 0.875], rtol=1e-6)

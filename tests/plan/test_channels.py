@@ -39,8 +39,8 @@ def test_a_manifest_gives_the_channels_in_every_interface(tmp_path, poptorch, ca
 
     data, cfg = write_pages(tmp_path / "data"), config(48, {"dataset.strict": True})
     expected = torch.from_numpy(BANDS).permute(2, 0, 1)
-    for way in (data, data / "data.yaml", open_index(data, "val").tiles(48)):
-        assert np.array_equal(first_image(way, {"dataset.strict": True}), BANDS)
+    for source in (data, data / "data.yaml", open_index(data, "val").tiles(48)):
+        assert np.array_equal(first_image(source, {"dataset.strict": True}), BANDS)
     assert torch.equal(Dataset(data, cfg, "test")[0][0], expected)
     with serving(data, cfg) as address, RemoteLoader(address, mode="test") as remote:
         assert torch.equal(next(iter(remote)).images[0], expected)

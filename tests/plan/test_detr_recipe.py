@@ -116,7 +116,7 @@ def test_a_turn_is_the_sample_of_an_output_on_its_side(data, fit):
     turns = []
     for turned, wide, tall in zip(epoch(150, 130, rot90=0.8), epoch(150, 130), epoch(130, 150)):
         choices = [torch.rot90((wide, tall)[k % 2].images, k, (2, 3)) for k in range(4)]
-        errors = [((turned.images - own.float()).abs() > 1).float().mean() for own in choices]
+        errors = [((turned.images - each.float()).abs() > 1).float().mean() for each in choices]
         turns.append(int(np.argmin(errors)))
         assert min(errors) < 0.01
         _, x, y, w, h = (wide, tall)[turns[-1] % 2].labels[0, turned.mask()[0]].T
@@ -150,7 +150,7 @@ def test_masks_and_boxes_stay_on_their_paint(fit, mosaic):
 
 def test_a_zoom_range_replaces_the_scale(data):
     index = open_index(data)
-    zooms = np.ravel([own.zoom for own in plans(index, config(zoom_range=[0.1, 2]), 100)])
+    zooms = np.ravel([plan.zoom for plan in plans(index, config(zoom_range=[0.1, 2]), 100)])
     assert 0.1 <= zooms.min() < 0.12 and 1.98 < zooms.max() <= 2 and abs(zooms.mean() - 1.05) < 0.06
     ranged, scaled = (one_epoch(data, config(**keys)) for keys in ({"zoom_range": [0.5, 1.5]}, {}))
     assert torch.equal(ranged.labels, scaled.labels)
@@ -205,7 +205,7 @@ def test_boxes_are_distributed_as_torchvisions(data):
     kept = [
         labels_for(samples, index, recipe_of(cfg)).kept for samples in plans(index, cfg, epochs)
     ]
-    ours = np.concatenate([own.boxes for own in kept])
+    ours = np.concatenate([each.boxes for each in kept])
     steps = [v2.RandomZoomOut(), v2.RandomApply([v2.RandomIoUCrop()], 0.8), v2.Resize((64, 64))]
     pipeline, theirs = v2.Compose([*steps, v2.SanitizeBoundingBoxes(1, labels_getter=None)]), []
     torch.manual_seed(0)
@@ -218,7 +218,7 @@ def test_boxes_are_distributed_as_torchvisions(data):
         theirs.append(pipeline(image, boxes)[1].numpy() / 64)
     near, far = np.hsplit(np.concatenate(theirs), 2)
     assert abs(len(ours) / len(near) - 1) < 0.04
-    for own, other in zip(ours[:, 2:].T, (far - near).T):
+    for our_sides, other in zip(ours[:, 2:].T, (far - near).T):
         np.testing.assert_allclose(
-            *(np.percentile(x, [10, 50, 90]) for x in (own, other)), rtol=0.12
+            *(np.percentile(x, [10, 50, 90]) for x in (our_sides, other)), rtol=0.12
         )

@@ -61,8 +61,8 @@ def pixel_box(mask):
 
 def lone(polygons, size=(64, 64), **more):
     """Return an index of one image, in which each entry of `polygons` is an object."""
-    points = [np.vstack(own) for own in polygons]
-    boxes = [[*own.min(axis=0), *own.max(axis=0)] for own in points]
+    points = [np.vstack(each) for each in polygons]
+    boxes = [[*each.min(axis=0), *each.max(axis=0)] for each in points]
     record = {"image": texture(*size), "boxes": boxes, "classes": [0] * len(boxes)}
     return from_records([{**record, "polygons": polygons, **more}], ["thing"])
 
@@ -104,7 +104,9 @@ def test_masks_boxes_and_pixels_match_the_oracle(blobs, seed, more):
             each.class_id for each in objects if len(each.edge) or each.mask.any()
         }
         for each in (each for each in objects if each.class_id in rows):
-            mask, box = (own[sample, rows[each.class_id]] for own in (batch.masks, batch.corners()))
+            mask, box = (
+                field[sample, rows[each.class_id]] for field in (batch.masks, batch.corners())
+            )
             assert (mask.numpy() != each.mask).sum() <= 1
             if each.mask.any():
                 near, far = np.split(pixel_box(each.mask), 2)
@@ -240,12 +242,12 @@ def test_any_polygon_is_filled_by_the_even_odd_rule(ratio):
         for _ in range(20)
     ]
     batch = plain(lone(polygons), "segment", {**PLANES, "dataset.mask_ratio": ratio})
-    x, y = (ratio * own for own in centres(64 // ratio, 64 // ratio))
+    x, y = (ratio * axis for axis in centres(64 // ratio, 64 // ratio))
     assert (
         batch.masks.shape == (1, 24, 64 // ratio, 64 // ratio) and batch.masks.dtype == torch.uint8
     )
-    for mask, own in zip(batch.masks[0], polygons):
-        assert (mask.numpy() == inside(own, x, y)).all()
+    for mask, outline in zip(batch.masks[0], polygons):
+        assert (mask.numpy() == inside(outline, x, y)).all()
 
 
 def test_the_smaller_object_shows_and_shrinks_no_box():

@@ -21,16 +21,16 @@ STEPS = [0.03, 0.7, 1, 1.3, 1.999, 2, 2.001, 5]
 def between_guards(image, at_end, spare=READ_PAST_END):
     """Return a copy that touches memory that cannot be read, so that a stray load is a crash."""
     page, size = mmap.PAGESIZE, image.size + spare
-    room = -(-size // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for guard in (0, page + room):
+    length = -(-size // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, length + 2 * page), np.uint8)
+    for guard in (0, page + length):
         assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + guard), page, 0)
-    placed = memory[page + at_end * (room - size) :][: image.size].reshape(image.shape)
+    placed = memory[page + at_end * (length - size) :][: image.size].reshape(image.shape)
     placed[...] = image
     return placed
 
 
-def drawn(image, matrix, output_wh):
+def rendered(image, matrix, output_wh):
     height, width, channels = image.shape
     scene = {
         "canvas_from_pixel": matrix[None, None],
@@ -73,7 +73,7 @@ def test_any_scale_flip_and_shift_matches_a_plain_loop(step, seed):
     shift = wh * rng.uniform(size=2) - steps * output_wh * rng.uniform(size=2)
     shift = np.floor(shift) + 0.5 if is_whole_shift else shift
     matrix = np.array([[steps[0], 0, shift[0]], [0, steps[1], shift[1]], [0, 0, 1]])
-    errors = drawn(image, matrix, output_wh) - sampled(image, matrix, output_wh)
+    errors = rendered(image, matrix, output_wh) - sampled(image, matrix, output_wh)
     assert np.abs(errors).max() < 0.52
 
 

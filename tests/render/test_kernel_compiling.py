@@ -58,8 +58,8 @@ def compile_only(self, *arguments, warmup, **options):
 def compile_for(spec, recipe):
     renderer = TritonRenderer(spec, HostBackend())
     for form in recipe.variants:
-        for drawing in renderer.render_calls(blank_scene(form), [renderer.new_images()]):
-            drawing()
+        for render in renderer.render_calls(blank_scene(form), [renderer.new_images()]):
+            render()
 
 triton.JITFunction.run = compile_only
 for dtype, channels, keys, strengths in [

@@ -68,8 +68,8 @@ def corners(labels, size):
 
 
 @pytest.fixture
-def draw(monkeypatch):
-    """Return a function that fixes the next uniform draws."""
+def fix_random(monkeypatch):
+    """Return a function that fixes the next uniform random numbers."""
 
     def fix(*values):
         monkeypatch.setattr(np.random, "uniform", lambda low, high, size: np.reshape(values, size))
@@ -162,8 +162,8 @@ def test_mosaic_and_warp_match_the_oracle(tmp_path, perspective):
     cfg = config(64, **strengths, mosaic_jitter=0, max_box_aspect=20, min_box_visible=0.2)
     for seed in range(12):
         ids = np.random.default_rng(seed).permutation(6)[:4]
-        draws = np.random.RandomState(seed).uniform(-1, 1, 8)
-        expected = oracle.Layer(index, cfg, ids, 0, np.ones(2), np.zeros(2), draws)
+        signed = np.random.RandomState(seed).uniform(-1, 1, 8)
+        expected = oracle.Layer(index, cfg, ids, 0, np.ones(2), np.zeros(2), signed)
         np.random.seed(seed)
         cells = [ResizeImage(64)(read(index, number)) for number in ids]
         warp = RandomPerspective(**strengths, border_to_remove=[64, 64])
@@ -174,32 +174,32 @@ def test_mosaic_and_warp_match_the_oracle(tmp_path, perspective):
         assert errors.mean() < 0.5 and errors.max() < 5  # OpenCV may round to 1/32 of a pixel.
 
 
-def test_degrees_are_degrees_and_the_axes_stay(draw):
+def test_degrees_are_degrees_and_the_axes_stay(fix_random):
     pixels = texture(200, 100)
     image, labels = apply(RandomPerspective(**STILL, border_to_remove=(20, 60)), pixels)
     np.testing.assert_array_equal(image, pixels[10:90, 30:170])
     np.testing.assert_allclose(corners(labels, (140, 80)), [[90, 16, 140, 62]])
-    draw(0, 0, 1, 0, 0, 0, 0, 0)
+    fix_random(0, 0, 1, 0, 0, 0, 0, 0)
     image, labels = apply(RandomPerspective(**{**STILL, "degrees": 90}), pixels[:, :100])
     np.testing.assert_array_equal(image, np.rot90(pixels[:, :100]))
     np.testing.assert_allclose(labels, [[23, 0.49, 0.23, 0.46, 0.34]])
 
 
-def test_perspective_moves_the_box_with_its_object(draw):
+def test_perspective_moves_the_box_with_its_object(fix_random):
     pixels = np.zeros((200, 200), np.uint8)
     pixels[120:160, 120:160] = 255
-    draw(1, 1, 0, 0, 0, 0, 0, 0)
+    fix_random(1, 1, 0, 0, 0, 0, 0, 0)
     warp = RandomPerspective(**STILL, perspective=0.001)
     image, labels = apply(warp, pixels, [[0, 0.7, 0.7, 0.2, 0.2]])
-    drawn = Image.fromarray(np.asarray(image) > 127).getbbox()
-    np.testing.assert_allclose(corners(labels, (200, 200))[0], drawn, atol=1)
-    assert drawn[2] < 157
+    painted = Image.fromarray(np.asarray(image) > 127).getbbox()
+    np.testing.assert_allclose(corners(labels, (200, 200))[0], painted, atol=1)
+    assert painted[2] < 157
 
 
-def test_what_lies_behind_the_viewer_is_not_drawn(draw):
+def test_what_lies_behind_the_viewer_is_not_drawn(fix_random):
     pixels = np.zeros((100, 100), np.uint8)
     pixels[:, :25] = 255  # Its depth is negative.
-    draw(1, 0, 0, 0, 0, 0, 0, 0)
+    fix_random(1, 0, 0, 0, 0, 0, 0, 0)
     warp = RandomPerspective(**STILL, perspective=0.1)
     image, labels = apply(warp, pixels, [[0, 0.125, 0.5, 0.25, 1]])
     assert image.getextrema() == (0, 114) and not len(labels)
@@ -225,12 +225,12 @@ def test_mosaic_cuts_overflow_from_pixels_and_boxes_alike():
     np.testing.assert_allclose(corners(labels, (64, 64)), boxes, atol=1e-4)
 
 
-def test_hsv_matches_colorsys_and_zero_gains_change_nothing(draw):
+def test_hsv_matches_colorsys_and_zero_gains_change_nothing(fix_random):
     colours = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
     colours[0, :4] = [255, 0, 255], [0, 0, 0], [255, 255, 255], [255, 0, 1]
     np.testing.assert_array_equal(apply(HSV(0, 0, 0), colours)[0], colours)
     for signs in ([1, -1, 1], [-1, 1, -1]):
-        draw(*signs)
+        fix_random(*signs)
         factors = 1 + np.multiply(signs, [0.5, 0.7, 0.4])
         hsv = [colorsys.rgb_to_hsv(*pixel) * factors for pixel in colours.reshape(-1, 3) / 255]
         expected = [colorsys.hsv_to_rgb(h % 1, min(s, 1), min(v, 1)) for h, s, v in hsv]

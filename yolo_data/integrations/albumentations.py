@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from yolo_data.errors import DataError
+from yolo_data.layout.boxes import cxcywh_from_xyxy, xyxy_from_cxcywh
 from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import quoted
 
@@ -28,13 +29,15 @@ def hook_for(pipeline: Any) -> _Hook:
     steps = list(pipeline) if isinstance(pipeline, (list, tuple)) else [pipeline]
     if not all(isinstance(step, (library.BasicTransform, library.BaseCompose)) for step in steps):
         raise DataError(f"hook_for takes transforms of Albumentations, not {quoted(pipeline)}.")
-    steps, chance, given = copy.deepcopy(steps), 1.0, None
+    steps, chance, filters = copy.deepcopy(steps), 1.0, {}
     if isinstance(pipeline, library.Compose):
-        steps, chance, given = steps[0].transforms, pipeline.p, pipeline.processors.get("bboxes")
-    settings = vars(given.params) if given else {}
-    filters = {name: settings[name] for name in _BOX_FILTERS if name in settings}
+        steps, chance = steps[0].transforms, pipeline.p
+        if processor := pipeline.processors.get("bboxes"):
+            settings = vars(processor.params)
+            filters = {name: settings[name] for name in _BOX_FILTERS if name in settings}
     if not any(filters.values()) and all(_ignores_boxes(step, library) for step in steps):
-        return _Hook(library.Compose(steps, p=chance))  # Its checks of boxes outlast a light step.
+        # Leave the boxes out, since checking them takes longer than a light step does.
+        return _Hook(library.Compose(steps, p=chance))
     boxes = library.BboxParams("albumentations", **filters)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Got processor for bboxes")  # If no step moves a box.
@@ -42,7 +45,7 @@ def hook_for(pipeline: Any) -> _Hook:
 
 
 def _ignores_boxes(step: Any, library: Any) -> bool:
-    """A user's own transform of pixels may still look at the boxes."""
+    """Say whether a step surely has no use for boxes. A user's subclass may look at them."""
     if not type(step).__module__.startswith("albumentations."):
         return False
     if isinstance(step, library.BaseCompose):
@@ -79,9 +82,8 @@ class _Hook:
     def _with_boxes(
         pipeline: Any, image: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        classes, centres, sides = np.hsplit(labels, [1, 3])
-        corners = np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, 1)
-        has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)  # It refuses any other box.
-        result = pipeline(image=image, bboxes=np.hstack([corners, classes])[has_area])
-        near, far, classes = np.hsplit(np.reshape(result["bboxes"], (-1, 5)), [2, 4])
-        return result["image"], np.hstack([classes, (near + far) / 2, far - near])
+        corners = xyxy_from_cxcywh(labels[:, 1:]).clip(0, 1)
+        has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)  # Albumentations refuses others.
+        result = pipeline(image=image, bboxes=np.hstack([corners, labels[:, :1]])[has_area])
+        rows = np.reshape(result["bboxes"], (-1, 5))
+        return result["image"], np.hstack([rows[:, 4:], cxcywh_from_xyxy(rows[:, :4])])

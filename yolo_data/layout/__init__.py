@@ -1,1 +1,1 @@
-"""What batches are built with: the letterbox, levels and padding, and marks for their pictures."""
+"""How images and labels are laid out in a batch: the letterbox, levels, boxes and padding."""

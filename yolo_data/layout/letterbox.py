@@ -1,4 +1,4 @@
-"""The size and place of an image in the output. Boxes, pixels and the way back share it."""
+"""The size and position of an image in the output, for its boxes and its pixels alike."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ def fitted_wh(image_wh: Any, size: int | tuple[int, int], fit: str = "letterbox"
     """
     width, height = size if isinstance(size, tuple) else (size, size)
     if fit == "stretch":
-        stretched = image_wh * 0 + width
+        stretched = image_wh * 0 + width  # A new array or tensor, like the input.
         stretched[..., 1] = height
         return stretched
     scaled = image_wh * (width * height)
     divisor = (image_wh[..., :1] * height).clip(min=image_wh[..., 1:] * width)
-    whole, rest = scaled // divisor, scaled % divisor
-    return (whole + (2 * rest + whole % 2 > divisor)).clip(min=1)
+    whole, remainder = scaled // divisor, scaled % divisor
+    rounds_up = 2 * remainder + whole % 2 > divisor
+    return (whole + rounds_up).clip(min=1)
 
 
 def centred_xy(fitted: Any, size: Any) -> Any:

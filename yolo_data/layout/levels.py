@@ -1,4 +1,7 @@
-"""What the numbers in a batch's images mean, and how a file's values become them."""
+"""What the numbers in a batch's images mean, and how a file's values become them.
+
+A level is a pixel's brightness on the scale from 0 to 255, whatever type it is held in.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,7 @@ class Levels(NamedTuple):
 
     @property
     def changes_8_bits(self) -> bool:
-        """A range that lies mostly outside 0 to 255 is meant for a dataset's deep images alone."""
+        """Whether the range also applies to 8-bit images: not if most of it is beyond 0 to 255."""
         if not self.ends:
             return self.value_range == EACH_IMAGE
         low, high = self.ends
@@ -51,16 +54,21 @@ class Levels(NamedTuple):
 
     @property
     def top(self) -> int:
-        """What the range's high end is held as. A multiple of its span rounds no whole value."""
+        """The held value of the range's high end.
+
+        Where possible it is a multiple of the range's span, so that no whole number is rounded.
+        """
         if not self.is_deep:
             return TOP_LEVEL
         low, high = self.ends or (0, 1)
-        is_whole = (high - low) % 1 == 0 and high - low < _TOP_OF_16_BITS
-        return _TOP_OF_16_BITS - int(_TOP_OF_16_BITS % (high - low) if is_whole else 0)
+        span = high - low
+        if span % 1 == 0 and span < _TOP_OF_16_BITS:
+            return _TOP_OF_16_BITS - int(_TOP_OF_16_BITS % span)
+        return _TOP_OF_16_BITS
 
 
 class ImageForm(NamedTuple):
-    """What a batch knows of its images. The names are those that a loader's state has for them."""
+    """How a batch's images were fitted and normalised. A saved state uses the same names."""
 
     fit: str = "letterbox"
     mean: tuple[float, ...] = ()
@@ -71,8 +79,8 @@ class ImageForm(NamedTuple):
         return bool(self.mean or self.std)
 
     def mean_and_std(self, channels: int) -> np.ndarray:
-        """Return both as (2, C) float32."""
-        rows = [np.resize(own, channels) for own in (self.mean or 0, self.std or 1)]
+        """Return the mean and the std as (2, C) float32."""
+        rows = [np.resize(values, channels) for values in (self.mean or 0, self.std or 1)]
         return np.array(rows, np.float32)
 
 

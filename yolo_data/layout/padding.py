@@ -16,15 +16,15 @@ class Padded:
     rows: np.ndarray  # (samples, limit, ...), in the dtype of the input
     lengths: np.ndarray  # (samples,) int64, real rows in each sample
     cut: np.ndarray  # (samples,) int64, rows that did not fit
-    kept: np.ndarray | None = None  # If any were cut, the sorted places of the input's other rows
+    kept: np.ndarray | None = None  # If any were cut, the sorted positions of the rows that stay
 
 
 class Scattered(NamedTuple):
     """The real rows of a padded array that is too large to copy, since nearly all of it is 0."""
 
     rows: np.ndarray
-    places: np.ndarray  # Of each, as `sample * limit + row`.
-    room: tuple[int, int]  # The number of samples, and the limit.
+    positions: np.ndarray  # Of each row, as `sample * limit + row`.
+    shape: tuple[int, int]  # The number of samples, and the limit.
 
 
 def pad_rows(
@@ -33,7 +33,7 @@ def pad_rows(
     limit: int,
     priority: np.ndarray | None = None,
 ) -> Padded:
-    """Spread (N, ...) `rows` over samples that own `counts` consecutive rows each.
+    """Spread (N, ...) `rows` over samples that have `counts` consecutive rows each.
 
     A sample with more than `limit` rows keeps those of the highest (N,) `priority`, and the
     earlier of equals. The rows that stay keep their order.
@@ -47,8 +47,8 @@ def pad_rows(
             kept = np.sort(by_priority[kept])
         rows = rows[kept]
     padded = _filled((len(counts), limit, *rows.shape[1:]), 0, rows.dtype)
-    places = np.repeat(np.arange(len(counts)) * limit, lengths) + positions_in_groups(lengths)
-    padded.reshape(len(counts) * limit, *rows.shape[1:])[places] = rows
+    positions = np.repeat(np.arange(len(counts)) * limit, lengths) + positions_in_groups(lengths)
+    padded.reshape(len(counts) * limit, *rows.shape[1:])[positions] = rows
     return Padded(padded, lengths, cut, kept)
 
 
@@ -60,34 +60,38 @@ def pad_boxes(rows: np.ndarray, counts: np.ndarray, limit: int) -> Padded:
 def pad_arrays(
     arrays: Sequence[np.ndarray], shape: Sequence[int], fill: Any = 0, dtype: Any = None
 ) -> np.ndarray:
-    """Pad samples that lie apart, or are ragged along several axes, and copy each only once.
+    """Pad separate arrays, which may be ragged along several axes, and copy each only once.
 
-    `shape` is the result's, and may have room for more samples. A larger sample loses its end.
+    `shape` is the result's, and may hold more samples. A larger sample loses its end.
     """
-    dtype, room = arrays[0].dtype if dtype is None else dtype, tuple(shape[1:])
-    if math.prod(room) < _LARGE_SAMPLE:
+    if dtype is None:
+        dtype = arrays[0].dtype
+    slot_shape = tuple(shape[1:])
+    if math.prod(slot_shape) < _LARGE_SAMPLE:
         padded = _filled(shape, fill, dtype)
     else:
         padded = np.empty(shape, dtype)
         padded[len(arrays) :] = fill
         for slot, array in zip(padded, arrays):
-            if array.shape != room:
-                slot[len(array) if array.shape[1:] == room[1:] else 0 :] = fill
+            if array.shape[1:] != slot_shape[1:]:
+                slot[...] = fill
+            elif len(array) < len(slot):
+                slot[len(array) :] = fill
     copy_into(padded, arrays)
     return padded
 
 
 def copy_into(padded: Any, samples: Sequence[Any]) -> None:
     """Put each sample at the start of its slot. Both are numpy arrays, or both are tensors."""
-    room = padded.shape[1:]
+    slot_shape = padded.shape[1:]
     for number, sample in enumerate(samples):
         size = sample.shape
-        if size == room:
+        if size == slot_shape:
             padded[number] = sample
-        elif size[1:] == room[1:] and size[0] < room[0]:  # The usual case, and quicker to index.
+        elif size[1:] == slot_shape[1:] and size[0] < slot_shape[0]:  # Usual, and quick to index.
             padded[number, : size[0]] = sample
         else:
-            shared = tuple(map(slice, map(min, size, room)))
+            shared = tuple(map(slice, map(min, size, slot_shape)))
             padded[(number, *shared)] = sample[shared]
 
 
@@ -102,5 +106,5 @@ def _filled(shape: Sequence[int], fill: Any, dtype: Any) -> np.ndarray:
 
 
 def positions_in_groups(counts: np.ndarray) -> np.ndarray:
-    """Number the members of consecutive runs from 0: [2, 0, 3] gives [0, 1, 0, 1, 2]."""
+    """Number the members of consecutive groups from 0: [2, 0, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

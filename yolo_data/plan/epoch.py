@@ -1,4 +1,8 @@
-"""The samples of an epoch: its blocks, and the batches that a rank takes from them."""
+"""The samples of an epoch: its blocks, and the batches that a rank takes from them.
+
+A lap is one pass over the dataset, in one order. It is cut into blocks of images that are held in
+memory together. Each image leads one sample, whose other images come from the same block.
+"""
 
 from __future__ import annotations
 
@@ -50,8 +54,8 @@ class Planner:
     recipe: Recipe
     seed: int
     weights: np.ndarray | None = None  # (N,) float64
-    groups: np.ndarray | None = None  # (N,) int64. The images of a run stay together in an epoch.
-    boxes: SourceBoxes = NO_BOXES  # Only a crop needs them.
+    groups: np.ndarray | None = None  # (N,) int64, each image's shuffle group
+    boxes: SourceBoxes = NO_BOXES
     # The last orders, by seed, epoch and lap. A server starts afresh at every block.
     _orders: deque[tuple[Any, np.ndarray]] = field(default_factory=lambda: deque(maxlen=3))
 
@@ -75,6 +79,7 @@ class Planner:
     def batches(
         self, share: EpochShare, epoch: int, step: int, at_a_time: int = 1, stop: int | None = None
     ) -> Iterator[PlannedBatches]:
+        """Yield a rank's batches in jobs of `at_a_time`: up to step `stop`, or for ever."""
         blocks = self.blocks(share, Position(epoch, step), stop)
         length = at_a_time * share.batch_size
         return batches_of(blocks, length, length)
@@ -92,9 +97,10 @@ class Planner:
 
     def led_by(self, image_id: int, epoch: int) -> Samples | None:
         """Return the first sample that an image leads. With weights, there may be none."""
-        for place in np.flatnonzero(self._order(epoch, 0) == image_id).tolist():
-            return next(self._block_samples(epoch, place, place + 1))
-        return None
+        positions = np.flatnonzero(self._order(epoch, 0) == image_id).tolist()
+        if not positions:
+            return None
+        return next(self._block_samples(epoch, positions[0], positions[0] + 1))
 
     def _block_samples(self, epoch: int, start: int, stop: int) -> Iterator[Samples]:
         """Yield the samples at positions `start` to `stop`, block by block.
@@ -122,7 +128,7 @@ class Planner:
         image_count, key = len(self.image_wh), (self.seed, epoch, lap)
         if not self.recipe.is_training:
             return np.arange(image_count)
-        order = dict(self._orders.copy()).get(key)
+        order = dict(self._orders.copy()).get(key)  # A copy, since another thread may append.
         if order is None:
             streams = RandomStreams(*key)
             order = streams.permutation(Stream.ORDER, image_count)
@@ -138,10 +144,10 @@ class Planner:
 def batches_of(blocks: Iterator[Block], length: int, first_length: int) -> Iterator[PlannedBatches]:
     """Cut blocks into jobs of `length` samples. The last of an epoch may be shorter.
 
-    The very first job has a length of its own, so that the caller need not wait for a whole one.
+    The very first job has `first_length`, so that the caller need not wait for a whole one.
     """
     for _, epoch_blocks in itertools.groupby(blocks, lambda block: block.epoch):
-        yield from _cut(epoch_blocks, length, first_length)
+        yield from _jobs_of_epoch(epoch_blocks, length, first_length)
         first_length = length
 
 
@@ -157,35 +163,36 @@ def _with_partners(leaders: np.ndarray, recipe: Recipe, streams: RandomStreams) 
         return leaders[:, None]
     # Shift 0 comes last, so an image only meets itself in a dataset of fewer than T.
     shifts = np.append(streams.permutation(Stream.PARTNERS, len(leaders) - 1) + 1, 0)
-    places = np.arange(len(leaders))[:, None] + [
-        0,
-        *np.resize(shifts, recipe.images_per_sample - 1),
-    ]
-    return leaders[places % len(leaders)]
+    shifts = np.append(0, np.resize(shifts, recipe.images_per_sample - 1))
+    return leaders[(np.arange(len(leaders))[:, None] + shifts) % len(leaders)]
 
 
-def _cut(blocks: Iterator[Block], length: int, first_length: int) -> Iterator[PlannedBatches]:
+def _jobs_of_epoch(
+    blocks: Iterator[Block], length: int, first_length: int
+) -> Iterator[PlannedBatches]:
     parts: list[Samples] = []
     flags: list[np.ndarray] = []
-    room, first_block = first_length, 0
-    for number, _, run in blocks:
-        is_last_use = _last_uses(run.image_ids)
+    missing, first_block = first_length, 0
+    for number, _, samples in blocks:
+        is_last_use = _last_uses(samples.image_ids)
         start = 0
-        while start < len(run):
-            rows = slice(start, start + room)
-            first_block = first_block if parts else number
-            parts.append(run[rows])
+        while start < len(samples):
+            rows = slice(start, start + missing)
+            if not parts:
+                first_block = number
+            parts.append(samples[rows])
             flags.append(is_last_use[rows])
-            start, room = rows.stop, room - len(parts[-1])
-            if not room:
+            start, missing = rows.stop, missing - len(parts[-1])
+            if not missing:
                 yield PlannedBatches(Samples.joined(parts), np.concatenate(flags), first_block)
-                parts, flags, room = [], [], length
+                parts, flags, missing = [], [], length
     if parts:
         yield PlannedBatches(Samples.joined(parts), np.concatenate(flags), first_block)
 
 
 def _last_uses(image_ids: np.ndarray) -> np.ndarray:
-    _, places_from_end = np.unique(image_ids.ravel()[::-1], return_index=True)
+    """Return a mask of each image's last cell among (B, T) cells."""
+    _, positions_from_end = np.unique(image_ids.ravel()[::-1], return_index=True)
     is_last = np.zeros(image_ids.size, bool)
-    is_last[-1 - places_from_end] = True
+    is_last[-1 - positions_from_end] = True
     return is_last.reshape(image_ids.shape)

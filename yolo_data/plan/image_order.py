@@ -1,4 +1,11 @@
-"""How often each image is drawn, when that is not once an epoch."""
+"""Which images an epoch takes and in what order, where a plain shuffle will not do.
+
+With weights, an epoch takes some images several times and others not at all.
+
+A shuffle group is the tiles of one image or, with `dataset.train.shuffle: shards`, images that lie
+together in one container. An epoch shuffles the groups, and then the images within each block. So
+a block needs only a few large decodes or reads.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +22,7 @@ from yolo_data.plan.recipe import Recipe
 from yolo_data.storage.containers import ByteRanges, RowGroup
 from yolo_data.support.imports import is_tensor
 
-_RUN_LENGTH = 64  # Users' runs rest on it, so no release may change it.
+_IMAGES_PER_GROUP = 64  # Of a shard. Saved states depend on it, so no release may change it.
 _TOLERATED_REREADS = 4
 
 
@@ -23,30 +30,32 @@ def sampling_weights(index: Index, recipe: Recipe, image_weights: Any) -> np.nda
     """Return (N,) float64 weights of at most 1, or None to take each image once."""
     if image_weights is not None and not recipe.is_training:
         raise DataError("image_weights is for train mode. Test mode sees each image once.")
-    factors = [] if image_weights is None else [_checked(image_weights, index)]
+    factors = [] if image_weights is None else [_checked_weights(image_weights, index)]
     if index.shares and recipe.is_training:
-        factors.append(_shared_out(index))
+        factors.append(_mix_weights(index))
     if recipe.balance_classes:
-        factors.append(_class_balanced(index))
-    weights = reduce(np.multiply, factors) if factors else None
-    if weights is not None and not weights.any():
+        factors.append(_balancing_weights(index))
+    if not factors:
+        return None
+    weights = reduce(np.multiply, factors)
+    if not weights.any():
         raise DataError("The weights of the mix and image_weights leave no image to draw.")
     return weights
 
 
 def weighted_images(weights: np.ndarray, streams: RandomStreams) -> np.ndarray:
-    """Draw N image ids, in order of id.
+    """Pick N image ids in proportion to their weights, and return them sorted.
 
-    The draws are evenly spaced from one random start. So an image appears its expected number of
-    times, rounded up or down, where independent draws would miss a third of a dataset by chance.
+    The picks are evenly spaced from one random start. So an image appears its expected number of
+    times, rounded up or down, where independent picks would miss a third of a dataset by chance.
     """
     ends = np.cumsum(weights)
     start = streams.uniform(Stream.WEIGHTS, 1)
-    places = (start + np.arange(len(weights))) * (ends[-1] / len(weights))
-    return np.searchsorted(ends, np.minimum(places, np.nextafter(ends[-1], 0)), side="right")
+    picks = (start + np.arange(len(weights))) * (ends[-1] / len(weights))
+    return np.searchsorted(ends, np.minimum(picks, np.nextafter(ends[-1], 0)), side="right")
 
 
-def _checked(image_weights: Any, index: Index) -> np.ndarray:
+def _checked_weights(image_weights: Any, index: Index) -> np.ndarray:
     if is_tensor(image_weights):
         image_weights = image_weights.detach().cpu().double()
     try:
@@ -70,15 +79,15 @@ def _checked(image_weights: Any, index: Index) -> np.ndarray:
     return weights / weights.max()
 
 
-def _shared_out(index: Index) -> np.ndarray:
+def _mix_weights(index: Index) -> np.ndarray:
     """Divide each dataset's share of an epoch among its images."""
-    groups = index.groups()
-    weights = np.array(index.shares)[groups] / np.bincount(groups)[groups]
+    datasets = index.groups()
+    weights = np.array(index.shares)[datasets] / np.bincount(datasets)[datasets]
     return weights / (weights.max() or 1)
 
 
-def _class_balanced(index: Index) -> np.ndarray:
-    """Weigh images as if a class were drawn first, and then one of the images that show it.
+def _balancing_weights(index: Index) -> np.ndarray:
+    """Weigh images as if a class were picked first, and then one of the images that show it.
 
     Images without boxes keep the share of an epoch that they have in the dataset.
     """
@@ -95,7 +104,7 @@ def _class_balanced(index: Index) -> np.ndarray:
 
 
 def shuffle_groups(index: Index, recipe: Recipe) -> np.ndarray | None:
-    """Number each image's run, or return None for the usual order."""
+    """Return each image's shuffle group, or None for a plain shuffle."""
     if not recipe.is_training:
         return None
     if index.tiling:
@@ -106,36 +115,34 @@ def shuffle_groups(index: Index, recipe: Recipe) -> np.ndarray | None:
     if not recipe.shuffles_shards:
         _warn_of_rereading(images, len(index), recipe)
         return None
-    lengths = {ByteRanges: _RUN_LENGTH, RowGroup: len(index)}  # Any other image is read alone.
-    run_lengths = np.array([*(lengths.get(type(each), 1) for each in images.containers), 1])
+    lengths = {
+        ByteRanges: _IMAGES_PER_GROUP,
+        RowGroup: len(index),
+    }  # Any other image is read alone.
+    group_lengths = np.array([*(lengths.get(type(each), 1) for each in images.containers), 1])
     containers = images.container_ids(slice(None))
     order = np.lexsort((index.spans[:, 1], containers))
     containers = containers[order]
-    places = np.arange(len(index)) - np.searchsorted(containers, containers)
-    runs = np.empty(len(index), np.int64)
-    runs[order] = np.cumsum(places % run_lengths[containers] == 0) - 1
-    return runs
+    in_container = np.arange(len(index)) - np.searchsorted(containers, containers)
+    groups = np.empty(len(index), np.int64)
+    groups[order] = np.cumsum(in_container % group_lengths[containers] == 0) - 1
+    return groups
 
 
 def grouped_order(
-    image_ids: np.ndarray, runs: np.ndarray, edges: np.ndarray, streams: RandomStreams
+    image_ids: np.ndarray, groups: np.ndarray, block_edges: np.ndarray, streams: RandomStreams
 ) -> np.ndarray:
-    """Regroup ids that are in a random order. `edges` are those of the blocks."""
-    run_places = streams.permutation(Stream.GROUPS, int(runs.max()) + 1)
-    by_run = np.argsort(run_places[runs[image_ids]], kind="stable")
-    blocks = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    return np.asarray(
-        image_ids[
-            by_run[
-                np.argsort(blocks + streams.uniform(Stream.IN_BLOCK, len(blocks)), kind="stable")
-            ]
-        ]
-    )
+    """Bring each group's shuffled ids together, and then shuffle the ids within each block."""
+    group_positions = streams.permutation(Stream.GROUPS, int(groups.max()) + 1)
+    by_group = np.argsort(group_positions[groups[image_ids]], kind="stable")
+    blocks = np.repeat(np.arange(len(block_edges) - 1), np.diff(block_edges))
+    in_blocks = np.argsort(blocks + streams.uniform(Stream.IN_BLOCK, len(blocks)), kind="stable")
+    return np.asarray(image_ids[by_group[in_blocks]])
 
 
 def _warn_of_rereading(images: ImageBytes, image_count: int, recipe: Recipe) -> None:
-    groups = [each for each in images.containers if isinstance(each, RowGroup)]
-    if not groups:
+    row_groups = [each for each in images.containers if isinstance(each, RowGroup)]
+    if not row_groups:
         return
     is_group = np.array([*(isinstance(each, RowGroup) for each in images.containers), False])
     counts = np.bincount(images.container_ids(slice(None)) % len(is_group), minlength=len(is_group))
@@ -143,7 +150,7 @@ def _warn_of_rereading(images: ImageBytes, image_count: int, recipe: Recipe) -> 
     rereads = min(counts.sum() / max(len(counts), 1), image_count / recipe.block_size)
     if rereads > _TOLERATED_REREADS:
         warn(
-            f"{groups[0].path} is compressed in groups of rows, so shuffling single images reads "
-            f"each group about {rereads:.0f} times in an epoch. Set dataset.train.shuffle to "
-            "'shards', or pack the dataset with: yolo-data export --format shards"
+            f"{row_groups[0].path} is compressed in groups of rows, so shuffling single images "
+            f"reads each group about {rereads:.0f} times in an epoch. Set dataset.train.shuffle "
+            "to 'shards', or pack the dataset with: yolo-data export --format shards"
         )

@@ -15,24 +15,24 @@ from yolo_data.plan.recipe import Recipe
 from yolo_data.support.limits import SMALLEST_TILE
 from yolo_data.support.wording import quoted
 
-_LARGE_SHARE = 0.2  # Of all objects. Such a loss is warned of.
-_MOST_OF_A_CLASS = 0.5  # So is this loss of a common class.
-_NEARLY_ALL = 0.9  # And this one is refused.
+_LARGE_SHARE = 0.2  # Losing this share of all objects gives a warning.
+_MOST_OF_A_CLASS = 0.5  # Losing this share of a common class gives a warning.
+_NEARLY_ALL = 0.9  # Filtering out this share of a common class is an error.
 # A common class has at least this share of the objects, and this many.
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 3
-_TELLING_COUNT = 10  # With fewer objects, a partial loss or that of a rare class may be chance.
+_SIGNIFICANT_COUNT = 10  # With fewer objects, a loss may be mere chance.
 _PROBED_BOXES = 20_000
-_GOLDEN_STEP = (5**0.5 - 1) / 2  # Its multiples spread evenly, and keep step with no pattern.
-_ZOOMS = 9
+_GOLDEN_STEP = (5**0.5 - 1) / 2  # Its multiples spread evenly, and never fall into a pattern.
+_ZOOM_COUNT = 9
 
 
 class _Losses(NamedTuple):
     """For each of n probed boxes, the share of the zooms at which each cause applies."""
 
     classes: np.ndarray  # (n,) int64
-    causes: dict[str, np.ndarray]  # (n,) float64, by the words that give the cause and its remedy
-    lost: np.ndarray  # (n,) float64, for any of them
-    dropped: np.ndarray  # (n,) float64, for those that the box filter acts on
+    causes: dict[str, np.ndarray]  # (n,) float64, by the message for the cause and its remedy
+    lost: np.ndarray  # (n,) float64, for any cause
+    dropped: np.ndarray  # (n,) float64, for the causes that lie in the box filter
 
     def main_cause(self, is_chosen: np.ndarray | slice) -> str:
         return max(self.causes, key=lambda cause: self.causes[cause][is_chosen].sum())
@@ -48,7 +48,7 @@ class _Losses(NamedTuple):
         means[counts < fewest] = 0
         return int(means.argmax()), float(means.max())
 
-    def of_class(self, class_id: int, share: float, index: Index) -> str:
+    def describe_class(self, class_id: int, share: float, index: Index) -> str:
         is_chosen = self.classes == class_id
         return (
             f"About {share:.0%} of the objects of the class {quoted(index.names[class_id])} "
@@ -66,7 +66,7 @@ def refuse_lost_classes(settings: Settings, index: Index, is_training: bool) -> 
     class_id, share = losses.worst_class(losses.dropped, losses.common_count)
     if share >= _NEARLY_ALL:
         raise LostObjectsError(
-            f"{losses.of_class(class_id, share, index)} The class has "
+            f"{losses.describe_class(class_id, share, index)} The class has "
             f"{(losses.classes == class_id).mean():.0%} of the objects in {index.origin}. To train "
             "without them all the same, set dataset.allow_lost_classes to true."
         )
@@ -78,23 +78,24 @@ def warn_of_lost_objects(index: Index, recipe: Recipe) -> None:
 
 
 def lost_objects(index: Index, recipe: Recipe) -> list[str]:
+    """Return a warning if many objects are lost, in all or of one class."""
     if not (losses := _losses(index, recipe)):
         return []
     if (share := losses.lost.mean()) >= _LARGE_SHARE:
         return [f"About {share:.0%} of the objects {losses.main_cause(slice(None))}."]
     for shares, fewest, least_share in (
         (losses.lost, losses.common_count, _NEARLY_ALL),
-        (losses.lost, max(losses.common_count, _TELLING_COUNT), _MOST_OF_A_CLASS),
-        (losses.dropped, _TELLING_COUNT, _NEARLY_ALL),
+        (losses.lost, max(losses.common_count, _SIGNIFICANT_COUNT), _MOST_OF_A_CLASS),
+        (losses.dropped, _SIGNIFICANT_COUNT, _NEARLY_ALL),
     ):
         class_id, share = losses.worst_class(shares, fewest)
         if share >= least_share:
-            return [losses.of_class(class_id, share, index)]
+            return [losses.describe_class(class_id, share, index)]
     return []
 
 
 def _losses(index: Index, recipe: Recipe) -> _Losses | None:
-    """Judge each box by its size once its image is fitted and zoomed. Edges cost further ones."""
+    """Judge each box by its size once its image is fitted and zoomed. Clipping is ignored."""
     rows = _probed_rows(index)
     if not len(rows):
         return None
@@ -105,16 +106,19 @@ def _losses(index: Index, recipe: Recipe) -> _Losses | None:
     zooms = _typical_zooms(train)[:, None]
     if train:  # A turn or a shear widens a box by a share of its length, unless it has an outline.
         lean = np.sin(np.radians(min(train.degrees / 2, 45))) + np.tan(np.radians(train.shear / 2))
-        has_outline = index.follows_outline[rows] if lean and recipe.tight_boxes else False
-        short = np.where(has_outline, short, np.minimum(short + long * lean, long))
+        widened = np.minimum(short + long * lean, long)
+        if lean and recipe.tight_boxes:
+            widened = np.where(index.follows_outline[rows], short, widened)
+        short = widened
         # An outline is thin only while it lies along an axis.
         is_thin = (long >= train.max_box_aspect * short) & (train.max_box_aspect * lean < 1)
         is_dropped = (short * zooms <= train.min_box_side) | is_thin
     else:
         is_thin = is_dropped = np.zeros((1, len(rows)), bool)
 
-    least = (train or TrainSettings).min_box_side
-    visible = max(least, TrainSettings.min_box_side)  # A laxer filter shows no more of them.
+    least = train.min_box_side if train else TrainSettings.min_box_side
+    # A laxer filter keeps smaller boxes, but their objects are no easier to see.
+    visible = max(least, TrainSettings.min_box_side)
     is_shrunk = (short * zooms <= visible) & (in_original * zooms > visible)
     is_shrunk &= in_original > TrainSettings.min_box_side
     is_small = is_dropped & (short * zooms <= least) & ~is_shrunk
@@ -142,7 +146,7 @@ def _probed_rows(index: Index) -> np.ndarray:
         rows = np.arange(count)
     else:
         rows = np.sort(np.arange(_PROBED_BOXES) * _GOLDEN_STEP % 1 * count).astype(np.int64)
-    if index.tiling:  # What a tile's edge leaves of an object is no object.
+    if index.tiling:  # A sliver at a tile's edge is no fault of the recipe.
         rows = rows[index.tiling.has_whole_boxes(rows)]
     return rows
 
@@ -151,7 +155,7 @@ def _typical_zooms(train: TrainSettings | None) -> np.ndarray:
     """Return equally likely factors, from the warp and from any crop."""
     if not train:
         return np.ones(1)
-    quantiles = (np.arange(_ZOOMS) + 0.5) / _ZOOMS
+    quantiles = (np.arange(_ZOOM_COUNT) + 0.5) / _ZOOM_COUNT
     low, high = train.zooms
     zooms = low + (high - low) * quantiles
     if not train.iou_crop:

@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """Each purpose has its own stream, so that a new augmentation changes no other's draws."""
+    """The purposes of random numbers. With a new stream, a new step changes no existing recipe."""
 
     ORDER = 0
     PARTNERS = 1
@@ -33,26 +33,30 @@ class Stream(IntEnum):
 
 
 class RandomStreams:
-    def __init__(self, seed: int, *place: int) -> None:
-        """The loader's `place` is an epoch and a block."""
-        self._seed, self._place = seed, place
+    """The random numbers of one position, such as an epoch and a block.
+
+    It has no state: asking a stream twice gives the same numbers.
+    """
+
+    def __init__(self, seed: int, *position: int) -> None:
+        self._seed, self._position = seed, position
 
     def of_layer(self, number: int) -> RandomStreams:
-        """Each further layer draws apart, and so leaves the first as it is without them."""
-        return RandomStreams(self._seed, *self._place, number) if number else self
+        """Return separate streams for a sample's further layer, so that it changes no other."""
+        return RandomStreams(self._seed, *self._position, number) if number else self
 
     def uniform(self, stream: Stream, *shape: int) -> np.ndarray:
-        """Draw doubles in [0, 1), from raw PCG64 output, which numpy keeps across versions."""
-        keyed = np.random.SeedSequence(self._seed, spawn_key=(*self._place, int(stream)))
+        """Return doubles in [0, 1), from raw PCG64 output, which numpy keeps across versions."""
+        keyed = np.random.SeedSequence(self._seed, spawn_key=(*self._position, int(stream)))
         bits = np.random.PCG64(keyed).random_raw(shape)
         return (bits >> np.uint64(11)) * 2.0**-53
 
     def symmetric(self, stream: Stream, *shape: int) -> np.ndarray:
-        """Draw doubles in [-1, 1)."""
+        """Return doubles in [-1, 1)."""
         return 2 * self.uniform(stream, *shape) - 1
 
     def seeds(self, stream: Stream, count: int) -> np.ndarray:
-        """Draw an int64 for each sample that needs a generator of its own."""
+        """Return int64 seeds for other generators."""
         return (self.uniform(stream, count) * 2**53).astype(np.int64)
 
     def permutation(self, stream: Stream, length: int) -> np.ndarray:

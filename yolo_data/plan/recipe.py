@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Mapping
 
 from yolo_data.config import KEYS, Settings, TrainSettings
 from yolo_data.config.settings import AUGMENTATION_KEYS
 from yolo_data.errors import DataError
+from yolo_data.layout.boxes import BoxLimits
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.support import limits
 
@@ -57,7 +57,8 @@ class Recipe:
     @classmethod
     def from_settings(cls, settings: Settings, is_training: bool) -> Recipe:
         dataset, train = settings.dataset, settings.dataset.train
-        if (size := settings.model.size).width * size.height > limits.IMAGE_PIXELS:
+        size = settings.model.size
+        if size.width * size.height > limits.IMAGE_PIXELS:
             raise DataError(
                 f"The output would be {size.width}x{size.height}, past {limits.IMAGE_PIXELS} "
                 "pixels. Lower model.image_size, or model.image_width and model.image_height."
@@ -93,12 +94,12 @@ class Recipe:
 
     @property
     def closed(self) -> Recipe:
-        """The same without the strong steps."""
+        """This recipe without the strong steps, as it is in the last epochs of training."""
         return replace(self, mosaic=0, **_WITHOUT_STRONG_STEPS)
 
     @property
     def variants(self) -> set[Recipe]:
-        """The recipes that a run goes through: this one, and that of its last epochs."""
+        """The recipes that a training run goes through: this one, and that of its last epochs."""
         return {self, self.in_epoch(self.closing_epoch or 0)}
 
     @property
@@ -108,13 +109,13 @@ class Recipe:
 
     @property
     def smooths(self) -> bool:
-        """Whether an image may be drawn so much smaller than it is held that it would alias."""
+        """Whether an image may be rendered so much smaller than it is held that it would alias."""
         train = self.augmentation
         return bool(train and (train.zoom_range or train.zoom_out or train.iou_crop))
 
     @property
     def first_class(self) -> int:
-        """Graphcore's loss takes class 0 for padding."""
+        """The number of the first class in labels. Graphcore's loss takes class 0 for padding."""
         return 1 if self.is_training else 0
 
     @property
@@ -124,11 +125,10 @@ class Recipe:
         return train.cutout_scales if train and train.cutout else ()
 
     @property
-    def box_limits(self) -> tuple[float, float, float]:
-        """The filter's shortest side, largest aspect and least visible share."""
+    def box_limits(self) -> BoxLimits:
         if train := self.augmentation:
-            return train.min_box_side, train.max_box_aspect, train.min_box_visible
-        return 0.0, math.inf, 0.0
+            return BoxLimits(train.min_box_side, train.max_box_aspect, train.min_box_visible)
+        return BoxLimits()
 
     @property
     def layer_count(self) -> int:
@@ -136,13 +136,20 @@ class Recipe:
         return 2 if self.mixup else 1
 
     @property
+    def cells_per_layer(self) -> int:
+        return 4 if self.mosaic else 1
+
+    @property
     def mirror_count(self) -> int:
-        """Pastes that show the first layer's own cells again. They come last."""
-        return (4 if self.mosaic else 1) if self.copy_paste and self.pastes_mirror else 0
+        """Pastes that show the first layer's cells again, mirrored. They come last."""
+        return self.cells_per_layer if self.copy_paste and self.pastes_mirror else 0
 
     @property
     def paste_count(self) -> int:
-        return bool(self.cutmix) + (self.mirror_count or bool(self.copy_paste))
+        count = 1 if self.cutmix else 0
+        if self.copy_paste:
+            count += self.mirror_count or 1
+        return count
 
     @property
     def images_per_sample(self) -> int:
@@ -152,9 +159,7 @@ class Recipe:
     @property
     def cell_count(self) -> int:
         """Cells in a sample, over all its layers and pastes."""
-        return self.layer_count * (4 if self.mosaic else 1) + self.paste_count
-
-    tile_count = cell_count
+        return self.layer_count * self.cells_per_layer + self.paste_count
 
 
 _KEY_BY_FIELD = {each.name: each.metadata["key"] for each in fields(Recipe) if each.metadata}

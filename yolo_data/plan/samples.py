@@ -1,4 +1,4 @@
-"""The plan of a run of samples, as plain arrays."""
+"""The plan of consecutive samples, as plain arrays."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 from yolo_data.plan.recipe import Recipe
 
 NO_IMAGE = -1
-# In the order in which they apply: factors for brightness, contrast and saturation, a shift of the
-# hue in turns, and contrast again. At most one of the two contrasts is in use.
+# A photometric distortion, in the order of its steps: factors for brightness, contrast and
+# saturation, a shift of the hue in turns, and contrast again. At most one contrast is in use.
 NO_DISTORTION = np.array([1.0, 1.0, 1.0, 0.0, 1.0])
-CHOICE_BITS = 53  # Of one draw. Each is the coin that decides on one of a donor's objects.
+CHOICE_BITS = 53  # The bits of one random number. Each decides whether copy-paste takes an object.
 
 
 class Placement(NamedTuple):
-    """The first fields of Samples, which say where each image lands in the output."""
+    """The fields of Samples that say where each image lands, with equally many cells per layer."""
 
     image_ids: np.ndarray
     placed: np.ndarray
@@ -28,27 +28,29 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """B samples of L layers each: one, or two for mixup. The layers share out T cells, in order.
+    """B samples, each made of T cells in L layers.
 
-    K further layers, of one cell each, are pasted over those: that of cutmix, and then those of
-    copy-paste. T and L count them too.
+    A cell is one image within a sample, such as a quarter of a mosaic. A layer is one or four cells
+    on a canvas, and a matrix from that canvas to the output. The canvas is never rendered.
 
-    A layer's cells lie on a canvas, which is never drawn. Coordinates are continuous: pixel `i`
-    covers `[i, i + 1)`. A rectangle is x0, y0, x1, y1.
+    The mixed layers come first: one, or two for mixup. The last K layers have one cell each, and
+    are pasted over those: first for cutmix, and then for copy-paste.
+
+    Coordinates are continuous: pixel `i` covers `[i, i + 1)`. A rectangle is x0, y0, x1, y1.
     """
 
     image_ids: np.ndarray  # (B, T) int64, rows of the Index or NO_IMAGE. The first one leads.
-    placed: np.ndarray  # (B, T, 4) float64, the whole image on its canvas
-    windows: np.ndarray  # (B, T, 4) float64, the part of that which the canvas's edge leaves
+    placed: np.ndarray  # (B, T, 4) float64, the whole image's rectangle on its canvas
+    windows: np.ndarray  # (B, T, 4) float64, the part of `placed` within the canvas and any crop
     output_from_canvas: np.ndarray  # (B, L, 3, 3) float64
-    zoom: np.ndarray  # (B, L) float64, the scale that was drawn for the warp
+    zoom: np.ndarray  # (B, L) float64, the warp's random scale
     mix: np.ndarray  # (B,) float64, the second layer's share of each pixel
     gains: np.ndarray  # (B, 3) float64, factors for hue, saturation and value
     patches: np.ndarray  # (B, P, 7) int64: a rectangle of the output, then red, green and blue
-    pastes: np.ndarray  # (B, K, 5) float64: cutmix's rectangle of its image, and copy-paste's coins
-    # Of the rest, each has a second axis of length 0 in a recipe that does not use it.
+    pastes: np.ndarray  # (B, K, 5) float64: cutmix's rectangle, then copy-paste's CHOICE_BITS
+    # Each field below has a second axis of length 0 in a recipe that does not use it.
     crops: np.ndarray  # (B, T, 4) float64 fractions of the image. A box's centre must lie inside.
-    distortions: np.ndarray  # (B, 5) float64, as `plan/augment.py` describes
+    distortions: np.ndarray  # (B, 5) float64, laid out as NO_DISTORTION is
     colour_maps: np.ndarray  # (B, 3, 3) float64, from RGB to RGB
     seeds: np.ndarray  # (B, 1) int64, for the user's hook
 
@@ -67,13 +69,13 @@ class Samples:
 
     @property
     def placement(self) -> Placement:
-        """All of its layers have as many cells. So with pastes, each cell is a layer."""
-        whole = Placement(*(getattr(self, name) for name in Placement._fields))
-        if not (pastes := self.paste_count):
-            return whole
-        repeats = [self.first_paste // self.mixed_layers] * self.mixed_layers + [1] * pastes
-        warps, zoom = (table.repeat(repeats, axis=1) for table in whole[-2:])
-        return whole._replace(output_from_canvas=warps, zoom=zoom)
+        """Where the images land. If there are pastes, each cell gets a layer to itself."""
+        warps, zoom = self.output_from_canvas, self.zoom
+        if self.paste_count:
+            cells_per_layer = self.first_paste // self.mixed_layers
+            repeats = [cells_per_layer] * self.mixed_layers + [1] * self.paste_count
+            warps, zoom = warps.repeat(repeats, axis=1), zoom.repeat(repeats, axis=1)
+        return Placement(self.image_ids, self.placed, self.windows, warps, zoom)
 
     def pasted_layers(self, cells: np.ndarray) -> np.ndarray:
         """Return 0 for each cell that lies under the pastes, and k + 1 for paste k."""
@@ -92,6 +94,7 @@ class Samples:
 
     @classmethod
     def fillers(cls, count: int, recipe: Recipe) -> Samples:
+        """Return samples without any image, such as those that complete a last batch."""
         cell_count, layer_count = recipe.cell_count, recipe.layer_count + recipe.paste_count
         placed = np.tile([0.0, 0.0, 1.0, 1.0], (count, cell_count, 1))
         return cls(
@@ -104,14 +107,14 @@ class Samples:
             gains=np.ones((count, 3)),
             patches=np.zeros((count, len(recipe.patch_scales), 7), np.int64),
             pastes=np.zeros((count, recipe.paste_count, 5)),
-            crops=placed[:, : cell_count * bool(recipe.iou_crop)],
-            distortions=np.tile(NO_DISTORTION, (count, bool(recipe.photometric))),
-            colour_maps=np.tile(np.eye(3), (count, recipe.maps_colours, 1)),
-            seeds=np.zeros((count, int(recipe.has_hook)), np.int64),
+            crops=placed if recipe.iou_crop else placed[:, :0],
+            distortions=np.tile(NO_DISTORTION, (count, 1 if recipe.photometric else 0)),
+            colour_maps=np.tile(np.eye(3), (count, 1 if recipe.maps_colours else 0, 1)),
+            seeds=np.zeros((count, 1 if recipe.has_hook else 0), np.int64),
         )
 
     def without(self, is_lost: np.ndarray) -> Samples:
-        """Blank the cells of a (B, T) mask. Everything else stays where it is."""
+        """Blank the cells of a (B, T) mask. The other cells do not move."""
         return replace(self, image_ids=np.where(is_lost, NO_IMAGE, self.image_ids))
 
     def is_out_of_view(self, output_wh: tuple[int, int]) -> np.ndarray:

@@ -21,11 +21,11 @@ from yolo_data.support.log import inform
 from yolo_data.support.wording import quoted
 
 _FLIP_KEY = "dataset.train.fliplr"
-_KEY = "dataset.max_bbox_per_scale"
-_STEP = 100
-_MOST_GROWTH = 2  # Of a batch's bytes.
-# The share of samples whose images may hold more boxes than there is room for. Even such a sample
-# seldom shows them all. Saved states rest on the result, so no release may change these two.
+_LIMIT_KEY = "dataset.max_bbox_per_scale"
+_LIMIT_STEP = 100  # A raised limit on boxes is a multiple of this.
+_MOST_GROWTH = 2  # A raised limit may multiply a batch's bytes by at most this.
+# The share of samples whose images may hold more boxes than the limit. Even such a sample
+# seldom shows them all. Saved states depend on the result, so no release may change these two.
 _NEGLIGIBLE = 1e-9
 _BINS = 256  # For the number of boxes in an image.
 
@@ -49,6 +49,7 @@ def settled(
 
 
 def _without_misleading_flip(settings: Settings, index: Index, is_training: bool) -> Settings:
+    """Leave out the default flip where it would turn one class into another."""
     if _FLIP_KEY not in settings.automatic or not settings.dataset.split(is_training).data_aug:
         return settings
     pair = _sided_pair(index)
@@ -62,7 +63,10 @@ def _without_misleading_flip(settings: Settings, index: Index, is_training: bool
 
 
 def _sided_pair(index: Index) -> tuple[str, str] | None:
-    """The names as they were read count too, unless both were left out or merged into one."""
+    """Find two classes that are mirror images, such as "left hand" and "right hand".
+
+    The dataset's original names count too, unless both were left out or merged into one.
+    """
     if pairs := mirrored_pairs(index.names):
         return index.names[pairs[0][0]], index.names[pairs[0][1]]
     for part in index.parts:
@@ -78,26 +82,26 @@ def _with_box_limit(
     settings: Settings, index: Index, is_training: bool, image_weights: object = None
 ) -> Settings:
     """Raise the limit on a sample's boxes to what the index needs, unless the user has set it."""
-    if _KEY not in settings.automatic:
+    if _LIMIT_KEY not in settings.automatic:
         return settings
     recipe = Recipe.from_settings(settings, is_training)
     needed = boxes_needed(index, recipe, image_weights)
     if needed <= recipe.max_bbox:
         return settings
-    limit = -(-needed // _STEP) * _STEP
+    limit = -(-needed // _LIMIT_STEP) * _LIMIT_STEP
     before, after = (_sample_bytes(settings, index, rows) for rows in (recipe.max_bbox, limit))
     if after > _MOST_GROWTH * before:
         raise DataError(
             f"The busiest samples of {index.origin} can have {needed} boxes. Room for them would "
             f"make each batch {after / before:.1f} times as large, at {after / 1e6:.3g} MB per "
-            f"sample. Set {_KEY} to {limit} to accept that, or to a lower number to let such "
-            f"samples lose their smallest boxes.{_way_to_save(settings)}"
+            f"sample. Set {_LIMIT_KEY} to {limit} to accept that, or to a lower number to let "
+            f"such samples lose their smallest boxes.{_mask_layout_hint(settings)}"
         )
     inform(
-        f"{_KEY} is raised from {recipe.max_bbox} to {limit}, since the busiest samples can have "
-        f"{needed} boxes."
+        f"{_LIMIT_KEY} is raised from {recipe.max_bbox} to {limit}, since the busiest samples can "
+        f"have {needed} boxes."
     )
-    return settings.changed({_KEY: limit})
+    return settings.changed({_LIMIT_KEY: limit})
 
 
 def boxes_needed(index: Index, recipe: Recipe, image_weights: object = None) -> int:
@@ -111,10 +115,11 @@ def boxes_needed(index: Index, recipe: Recipe, image_weights: object = None) -> 
         return most
     weights = sampling_weights(index, recipe, image_weights)
     if weights is None:
-        most = int(_fullest_that_meet(counts, recipe) @ uses)
-    else:  # An image that is drawn several times can meet itself.
+        most = int(_largest_box_counts(counts, recipe) @ uses)
+    else:  # An image that an epoch takes several times can be in one sample twice.
         counts, weights = counts[weights > 0], weights[weights > 0]
         most = int(counts.max() * uses.sum())
+    # Where partners are not random, several crowded images may well come together.
     meets_neighbours = index.tiling or recipe.shuffles_shards or not recipe.is_training
     if meets_neighbours or len(uses) == 1:
         return most
@@ -129,8 +134,8 @@ def _uses_of_images(recipe: Recipe) -> np.ndarray:
     return uses
 
 
-def _fullest_that_meet(counts: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """A sample's images all differ, unless their block has too few."""
+def _largest_box_counts(counts: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """Return the most boxes that a sample's images can have. Only a tiny block repeats one."""
     block_count = -(-len(counts) // recipe.block_size)
     distinct = min(len(counts) // block_count, recipe.images_per_sample)
     fullest = np.sort(np.partition(counts, -distinct)[-distinct:])[::-1]
@@ -141,24 +146,25 @@ def _fullest_that_meet(counts: np.ndarray, recipe: Recipe) -> np.ndarray:
 
 
 def _rarely_exceeded(counts: np.ndarray, weights: np.ndarray | None, uses: np.ndarray) -> int:
-    """Find the distribution of the sum over images that are drawn at random, and take its tail."""
+    """Return the number of boxes that only a negligible share of random samples exceed."""
     bin_width = -(-int(counts.max()) // _BINS) or 1
-    of_image = np.bincount(-(-counts // bin_width), weights).astype(np.float64)
-    of_image /= of_image.sum()
-    of_sample = np.ones(1)
+    image_chances = np.bincount(-(-counts // bin_width), weights).astype(np.float64)
+    image_chances /= image_chances.sum()
+    sample_chances = np.ones(1)
     for use in uses.tolist():
-        of_use = np.zeros((len(of_image) - 1) * use + 1)
-        of_use[::use] = of_image
-        of_sample = np.convolve(of_sample, of_use)
-    at_least = np.cumsum(of_sample[::-1])[::-1]
+        use_chances = np.zeros((len(image_chances) - 1) * use + 1)
+        use_chances[::use] = image_chances
+        sample_chances = np.convolve(sample_chances, use_chances)
+    at_least = np.cumsum(sample_chances[::-1])[::-1]
     return int(np.flatnonzero(at_least > _NEGLIGIBLE)[-1]) * bin_width
 
 
 def _sample_bytes(settings: Settings, index: Index, max_bbox: int) -> int:
-    """Floats count as float32, so that the answer is the same on every device."""
+    """Count a sample's bytes. Floats count as float32, so that every device agrees."""
     model, dataset = settings.model, settings.dataset
     pixels = model.size.width * model.size.height
-    fixed_bytes, row_bytes = pixels * model.input_channels * (1 if model.uint_io else 4), 5 * 4
+    fixed_bytes = pixels * model.input_channels * (1 if model.uint_io else 4)
+    row_bytes = 5 * 4
     if dataset.task == "segment" and dataset.mask_layout == "planes":
         row_bytes += pixels // dataset.mask_ratio**2
     elif dataset.task == "segment":
@@ -170,7 +176,7 @@ def _sample_bytes(settings: Settings, index: Index, max_bbox: int) -> int:
     return fixed_bytes + max_bbox * row_bytes
 
 
-def _way_to_save(settings: Settings) -> str:
+def _mask_layout_hint(settings: Settings) -> str:
     if settings.dataset.task == "segment" and settings.dataset.mask_layout == "planes":
         return " With dataset.mask_layout 'overlap', more boxes take hardly any more room."
     return ""

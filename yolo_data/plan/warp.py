@@ -18,42 +18,51 @@ def random_turns(count: int, chance: float, streams: RandomStreams) -> np.ndarra
     if not chance:
         return np.zeros(count, np.int64)
     coins, amounts = streams.uniform(Stream.TURNS, count, 2).T
-    return np.asarray((coins < chance) * (1 + 3 * amounts), np.int64)
+    return np.where(coins < chance, 1 + 3 * amounts, 0).astype(np.int64)
 
 
 def random_warps(
     canvas_wh: np.ndarray,
     output_wh: np.ndarray,
     turns: np.ndarray,
-    strengths: TrainSettings,
+    train: TrainSettings,
     streams: RandomStreams,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return a warp, flips and a turn for each of (n, 2) canvases, and the zoom in each.
+    """Return matrices that warp, flip and turn canvases of (n, 2) sizes, and each one's zoom.
 
     `output_wh` has the (n, 2) sizes of the outputs before they are turned.
     """
     count, (width, height) = len(canvas_wh), output_wh.T
-    low, high = strengths.zooms
+    scale, mean_zoom = train.scale, 1.0
+    if train.zoom_range:
+        low, high = train.zooms
+        scale, mean_zoom = (high - low) / 2, (high + low) / 2
     warps, zoom = warp_matrices(
         streams.symmetric(Stream.WARP, count, 8),
         canvas_wh,
         output_wh,
-        degrees=strengths.degrees,
-        translate=strengths.translate,
-        scale=(high - low) / 2 if strengths.zoom_range else strengths.scale,
-        mean_zoom=(high + low) / 2 if strengths.zoom_range else 1,
-        shear=strengths.shear,
-        perspective=strengths.perspective,
+        degrees=train.degrees,
+        translate=train.translate,
+        scale=scale,
+        mean_zoom=mean_zoom,
+        shear=train.shear,
+        perspective=train.perspective,
     )
-    chances = [strengths.fliplr, strengths.flipud]
+    chances = [train.fliplr, train.flipud]
     flip_x, flip_y = (streams.uniform(Stream.FLIPS, count, 2) < chances).T
-    flips = [[1 - 2 * flip_x, 0, flip_x * width], [0, 1 - 2 * flip_y, flip_y * height], [0, 0, 1]]
+    flips = [
+        [np.where(flip_x, -1, 1), 0, np.where(flip_x, width, 0)],
+        [0, np.where(flip_y, -1, 1), np.where(flip_y, height, 0)],
+        [0, 0, 1],
+    ]
     warps = _stacked(flips, count) @ warps
     if not turns.any():
         return warps, zoom
     cos, sin = _QUARTER_COSINES[turns], _QUARTER_COSINES[turns - 1]
-    shifts = (cos < 0) * width + (sin < 0) * height, (sin > 0) * width + (cos < 0) * height
-    return _stacked([[cos, sin, shifts[0]], [-sin, cos, shifts[1]], [0, 0, 1]], count) @ warps, zoom
+    # A turn about the origin leaves the picture outside the output. These shifts bring it back.
+    shift_x = np.choose(turns, [0, 0, width, height])
+    shift_y = np.choose(turns, [0, width, height, 0])
+    return _stacked([[cos, sin, shift_x], [-sin, cos, shift_y], [0, 0, 1]], count) @ warps, zoom
 
 
 def warp_matrices(
@@ -68,7 +77,7 @@ def warp_matrices(
     perspective: float,
     mean_zoom: float = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Turn (n, 8) draws in [-1, 1) into (n, 3, 3) matrices for column vectors, and (n,) zooms.
+    """Turn (n, 8) numbers in [-1, 1) into (n, 3, 3) matrices for column vectors, and (n,) zooms.
 
     In turn: centre the canvas on the origin, tilt, rotate and zoom, shear, translate.
     """

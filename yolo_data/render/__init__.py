@@ -1,4 +1,4 @@
-"""Stage 4: drawing a plan into a batch's memory. It draws no random number and moves no box."""
+"""Stage 4: rendering a plan into a batch's memory. It makes no random choice and moves no box."""
 
 from yolo_data.render.cpu import CpuRenderer, UploadingRenderer
 from yolo_data.render.gpu import TritonRenderer

@@ -43,14 +43,15 @@ class CpuRenderer:
         self._channels = tuple(range(3 if spec.channels == 3 else 1))
         levels = spec.levels
         self._bands = Bands(spec.channels, levels.dtype.itemsize, TOP_LEVEL / levels.top)
-        self._direct = spec if spec.image_dtype != torch.float16 else spec.unfinished
+        # What the compiled loop writes. It has no float16, so `finish` converts to that.
+        self._loop_spec = spec.unfinished if spec.image_dtype == torch.float16 else spec
 
     def compile_for(self, recipe: Recipe) -> None:
         """Compile now, where Ctrl-C can interrupt it, and not later on a thread."""
-        spec = self.spec.unfinished if recipe.has_hook else self._direct
+        spec = self.spec.unfinished if recipe.has_hook else self._loop_spec
         out = np.empty((1, spec.channels, 1, 1), spec.images.numpy_dtype)
-        for form in recipe.variants:
-            self._render_as(spec, blank_scene(replace(form, size=OutputSize(1, 1))), out)
+        for variant in recipe.variants:
+            self._render_as(spec, blank_scene(replace(variant, size=OutputSize(1, 1))), out)
 
     def with_batch_size(self, batch_size: int) -> CpuRenderer:
         return CpuRenderer(replace(self.spec, batch_size=batch_size))
@@ -67,11 +68,11 @@ class CpuRenderer:
         calls: list[Callable[[], None]] = []
         size = self.spec.batch_size
         for number, images in enumerate(batches):
-            parts = self.sliceable(images)
+            out, first = self.sliceable(images), number * size
             for start in range(0, size, self._samples_per_call):
-                stop, first = min(start + self._samples_per_call, size), number * size
+                stop = min(start + self._samples_per_call, size)
                 part = scene.part(slice(first + start, first + stop))
-                calls.append(partial(self._render, part, parts[start:stop]))
+                calls.append(partial(self._render, part, out[start:stop]))
         return calls
 
     def sliceable(self, images: torch.Tensor) -> Any:
@@ -85,37 +86,40 @@ class CpuRenderer:
         return pixels
 
     def finish(self, pixels: np.ndarray, out: Any) -> None:
-        """Write such images into a slice of `sliceable`."""
+        """Convert images from `unfinished`, and write them into a slice of `sliceable`."""
         if out.dtype == np.uint8:
             out[...] = pixels
         else:
             write_floats(torch.from_numpy(pixels), torch.from_numpy(out), self.spec.form)
 
     def _render(self, scene: Scene, out: Any) -> None:
-        if self._direct is self.spec:
+        if self._loop_spec is self.spec:
             self._render_as(self.spec, scene, out)
         else:
             self.finish(self.unfinished(scene), out)
 
     def _render_as(self, spec: BatchSpec, scene: Scene, out: np.ndarray) -> None:
-        steps = (scene.distortions, scene.colour_maps, scene.taps)
-        is_float, is_picture = out.dtype != np.uint8, spec.channels == len(self._channels)
+        is_float, is_grey_or_rgb = out.dtype != np.uint8, spec.channels == len(self._channels)
+        has_extra_steps = scene.distortions.size or scene.colour_maps.size or scene.taps.size
         extras = None
-        if is_float or not is_picture or any(table.size for table in steps):
-            mean_and_std = spec.form.mean_and_std(spec.channels)[: 2 if is_float else 0]
-            distortions = np.ascontiguousarray(scene.distortions, np.float64)
-            colour_maps = np.ascontiguousarray(scene.colour_maps, np.float64)
-            taps = np.ascontiguousarray(scene.taps, np.int64)
-            extras = Extras(distortions, colour_maps, taps, self._bands, mean_and_std)
+        if is_float or has_extra_steps or not is_grey_or_rgb:
+            mean_and_std = spec.form.mean_and_std(spec.channels)
+            extras = Extras(
+                np.ascontiguousarray(scene.distortions, np.float64),
+                np.ascontiguousarray(scene.colour_maps, np.float64),
+                np.ascontiguousarray(scene.taps, np.int64),
+                self._bands,
+                mean_and_std if is_float else mean_and_std[:0],
+            )
         render_scene(scene, extras, self._channels, spec.levels.fill, out)
 
 
 class UploadingRenderer(CpuRenderer):
-    """Draws into pinned memory. Unless they are deep, only bytes cross the bus."""
+    """Renders into pinned memory. 8-bit images cross the bus as bytes, even for a float batch."""
 
     def __init__(self, spec: BatchSpec, backend: Backend) -> None:
         super().__init__(spec)
-        self._backend, self._direct = backend, spec.unfinished
+        self._backend, self._loop_spec = backend, spec.unfinished
 
     def with_batch_size(self, batch_size: int) -> UploadingRenderer:
         return UploadingRenderer(replace(self.spec, batch_size=batch_size), self._backend)
@@ -133,12 +137,12 @@ class UploadingRenderer(CpuRenderer):
 
     def _render(self, scene: Scene, out: torch.Tensor) -> None:
         with self._writing(out) as pinned:
-            self._render_as(self._direct, scene, pinned)
+            self._render_as(self._loop_spec, scene, pinned)
 
     @contextmanager
     def _writing(self, out: torch.Tensor) -> Iterator[np.ndarray]:
         is_float = out.is_floating_point()
-        pixels = torch.empty_like(out, dtype=self._direct.image_dtype) if is_float else out
+        pixels = torch.empty_like(out, dtype=self._loop_spec.image_dtype) if is_float else out
         with self._backend.writing(pixels) as pinned:
             yield pinned
         if is_float:

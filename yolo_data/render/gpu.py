@@ -22,14 +22,30 @@ _EVERYWHERE = (-1e30, -1e30, 1e30, 1e30)  # The window of a paste, whose stencil
 _BLANK_BYTES = 64  # That pixel and its right neighbour, of the most and the deepest bands.
 
 
+class _Counts(NamedTuple):
+    mixed_layers: int
+    cells_per_layer: int
+    patches: int
+    pastes: int
+
+
+class _Extras(NamedTuple):
+    """Each is None where the recipe does not use it."""
+
+    distortions: torch.Tensor | None
+    colour_maps: torch.Tensor | None
+    taps: torch.Tensor | None
+    mean_and_std: torch.Tensor | None
+
+
 class SceneTables(NamedTuple):
     """A scene on the device, in the form that `draw_samples` describes."""
 
     floats: torch.Tensor
     addresses: torch.Tensor
-    counts: tuple[int, int, int, int]  # Layers, cells in a layer, patches and pastes.
+    counts: _Counts
     stencils: torch.Tensor | None  # `addresses` point into them.
-    extras: list[torch.Tensor | None]  # Distortions, colour maps, taps, and the mean and std.
+    extras: _Extras
     images: torch.Tensor | None  # As `measure_pivots` takes them, if there are distortions.
 
 
@@ -73,42 +89,43 @@ class TritonRenderer:
         with LAUNCH_LOCK:
             if (images := tables.images) is not None:
                 sizes = (channels, top, images.shape[1], PIVOT_GRID)
-                self._pivot_kernel[(count,)](images, tables.extras[0], *sizes)
+                self._pivot_kernel[(count,)](images, tables.extras.distortions, *sizes)
             self._kernel[grid](
                 *arrays, width, height, channels, top, *tables.counts, PIXELS_PER_PROGRAM
             )
 
     def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> SceneTables:
-        (count, pastes), cell_count = scene.stencils.shape[:2], scene.addresses.shape[1]
-        layers, first_paste = scene.canvas_from_pixel.shape[1] - pastes, cell_count - pastes
+        count, pastes = scene.stencils.shape[:2]
+        layers = scene.canvas_from_pixel.shape[1] - pastes
+        first_paste = scene.addresses.shape[1] - pastes
         cells = np.concatenate([scene.windows, scene.source_from_canvas, scene.source_wh], axis=-1)
-        mixed = _layers(scene.canvas_from_pixel[:, :layers], cells[:, :first_paste])
+        mixed = _layer_rows(scene.canvas_from_pixel[:, :layers], cells[:, :first_paste])
         columns = [scene.gains, scene.mix, scene.patches.any(axis=(1, 2)), mixed, scene.patches]
         if pastes:
             cells[:, first_paste:, :4] = _EVERYWHERE
-            columns.append(_layers(scene.canvas_from_pixel[:, layers:], cells[:, first_paste:]))
+            columns.append(_layer_rows(scene.canvas_from_pixel[:, layers:], cells[:, first_paste:]))
         floats = np.hstack([column.reshape(count, column.size // count) for column in columns])
         # The blank cells' image travels at the end of the table.
         table = self.source_backend.upload(np.append(floats.astype("f4"), self._blank.view("f4")))
 
-        within = np.arange(self.spec.batch_size) * self._images.sample_bytes
-        targets = np.add.outer([images.data_ptr() for images in batches], within)
+        offsets_in_batch = np.arange(self.spec.batch_size) * self._images.sample_bytes
+        targets = np.add.outer([images.data_ptr() for images in batches], offsets_in_batch)
         blank = np.full((count, layers + pastes), table.data_ptr() + 4 * floats.size)
         sources = scene.addresses[:, :first_paste].reshape(count, layers, -1)
         columns, stencils = [targets, np.dstack([blank[:, :layers], sources])], None
         if pastes:
             donors = scene.addresses[:, first_paste:]
-            stencils, places = self._uploaded_stencils(scene.stencils, donors != 0)
-            columns.append(np.dstack([blank[:, layers:], donors, places]))
+            stencils, stencil_addresses = self._uploaded_stencils(scene.stencils, donors != 0)
+            columns.append(np.dstack([blank[:, layers:], donors, stencil_addresses]))
         addresses = np.hstack([column.reshape(count, -1) for column in columns])
-        counts = (layers, first_paste // layers, scene.patches.shape[1], pastes)
+        counts = _Counts(layers, first_paste // layers, scene.patches.shape[1], pastes)
         images = None
         if scene.distortions.size:
             images = self.source_backend.upload(np.dstack([scene.addresses, scene.source_wh]))
         on_device = self.source_backend.upload(addresses)
         return SceneTables(table, on_device, counts, stencils, self._uploaded_extras(scene), images)
 
-    def _uploaded_extras(self, scene: Scene) -> list[torch.Tensor | None]:
+    def _uploaded_extras(self, scene: Scene) -> _Extras:
         form, distortions = self.spec.form, scene.distortions
         tables = [
             np.pad(distortions, [(0, 0), (0, 1)]) if distortions.size else distortions,
@@ -116,15 +133,17 @@ class TritonRenderer:
             scene.taps,
             form.mean_and_std(self.spec.channels) if form.is_normalised else np.empty(0),
         ]
-        return [
-            self.source_backend.upload(table.astype(f"{table.dtype.kind}4")) if table.size else None
-            for table in tables
-        ]
+        return _Extras(*map(self._uploaded_as_32_bits, tables))
+
+    def _uploaded_as_32_bits(self, table: np.ndarray) -> torch.Tensor | None:
+        if not table.size:
+            return None
+        return self.source_backend.upload(table.astype(f"{table.dtype.kind}4"))
 
     def _uploaded_stencils(
         self, stencils: np.ndarray, is_used: np.ndarray
     ) -> tuple[torch.Tensor | None, np.ndarray]:
-        """Send those of a (B, K) mask, and return the address of each, or 0."""
+        """Upload the stencils of a (B, K) mask, and return the address of each, or 0."""
         addresses = np.zeros(is_used.shape, np.int64)
         if not is_used.any():
             return None, addresses
@@ -133,7 +152,7 @@ class TritonRenderer:
         return used, addresses
 
 
-def _layers(matrices: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def _layer_rows(matrices: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Give each of (B, L) layers its matrix, a blank cell, and its share of the (B, T) cells."""
     by_layer = (*matrices.shape[:2], -1)
     blanks = np.broadcast_to(_BLANK_CELL, (*matrices.shape[:2], len(_BLANK_CELL)))

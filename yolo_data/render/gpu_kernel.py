@@ -1,4 +1,7 @@
-"""The GPU's fused kernel. For each output pixel: locate, sample, mix, paste, recolour, store."""
+"""The GPU's fused kernel. For each output pixel: locate, sample, mix, paste, recolour, store.
+
+The colour steps are those of `cpu_kernel/colour.py`, which explains them.
+"""
 
 # mypy: ignore-errors
 # Triton compiles these functions from their source, and gives annotations a meaning of its own.
@@ -33,7 +36,7 @@ def draw_samples(
     PASTES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """A program draws red, green and blue. Of other images, it draws one band, as `red`."""
+    """A program renders red, green and blue or, of any other image, one band as `red`."""
     programs_per_sample = (WIDTH * HEIGHT + BLOCK - 1) // BLOCK
     sample = tl.program_id(0) // programs_per_sample
     band = 0
@@ -44,7 +47,7 @@ def draw_samples(
     layer_length = 9 + 10 * (1 + CELLS)
     first_paste, first_address = 5 + LAYERS * layer_length + 7 * PATCHES, 1 + LAYERS * (1 + CELLS)
     row = table + sample * (first_paste + 29 * PASTES)
-    own_addresses = addresses + sample * (first_address + 3 * PASTES)
+    sample_addresses = addresses + sample * (first_address + 3 * PASTES)
     exists = pixel < WIDTH * HEIGHT
     if distortions is not None:
         distortions += sample * 6
@@ -52,18 +55,18 @@ def draw_samples(
         taps += sample * 2 * (LAYERS + PASTES)
 
     red, green, blue = _layer(
-        row + 5, own_addresses + 1, x, y, band, distortions, taps, 0, CHANNELS, TOP, CELLS
+        row + 5, sample_addresses + 1, x, y, band, distortions, taps, 0, CHANNELS, TOP, CELLS
     )
     if LAYERS == 2:
         mix = tl.load(row + 3)
         if mix > 0:  # A program lies within one sample, so all its threads branch alike.
-            second, its_images = row + 5 + layer_length, own_addresses + 2 + CELLS
+            second, second_images = row + 5 + layer_length, sample_addresses + 2 + CELLS
             r, g, b = _layer(
-                second, its_images, x, y, band, distortions, taps, 1, CHANNELS, TOP, CELLS
+                second, second_images, x, y, band, distortions, taps, 1, CHANNELS, TOP, CELLS
             )
             red, green, blue = _mixed(red, r, mix), _mixed(green, g, mix), _mixed(blue, b, mix)
     for paste in tl.static_range(PASTES):
-        images = own_addresses + first_address + 3 * paste
+        images = sample_addresses + first_address + 3 * paste
         stencil = tl.load(images + 2)
         if stencil != 0:
             bit = pixel // WIDTH * ((WIDTH + 15) // 16 * 16) + pixel % WIDTH
@@ -76,7 +79,7 @@ def draw_samples(
             red, green = tl.where(shows, r, red), tl.where(shows, g, green)
             blue = tl.where(shows, b, blue)
     if CHANNELS == 3:
-        red, green, blue = recoloured(red, green, blue, row)
+        red, green, blue = _recoloured(red, green, blue, row)
     else:
         red = tl.minimum(red * tl.load(row + 2), 255.0) + 0.5
     if PATCHES > 0:  # noqa: SIM102 (this is decided when compiling, and the next when running)
@@ -88,15 +91,41 @@ def draw_samples(
                 green = tl.where(is_covered, tl.load(patch + 5) + 0.5, green)
                 blue = tl.where(is_covered, tl.load(patch + 6) + 0.5, blue)
     if colour_maps is not None:
-        red, green, blue = mapped(red, green, blue, colour_maps + sample * 9)
+        red, green, blue = _mapped(red, green, blue, colour_maps + sample * 9)
 
     # Triton knows no alignment for an address from a table. If it did, it would widen the stores,
     # and pass every value through shared memory, between barriers, to line the pixels up for them.
-    target = tl.load(own_addresses).to(tl.pointer_type(like_output.dtype.element_ty)) + pixel
+    target = tl.load(sample_addresses).to(tl.pointer_type(like_output.dtype.element_ty)) + pixel
     _store(target, red, exists, band, mean_and_std, WIDTH * HEIGHT, CHANNELS, TOP)
     if CHANNELS == 3:
         _store(target, green, exists, 1, mean_and_std, WIDTH * HEIGHT, CHANNELS, TOP)
         _store(target, blue, exists, 2, mean_and_std, WIDTH * HEIGHT, CHANNELS, TOP)
+
+
+@triton.jit
+def measure_pivots(
+    images,  # (B, CELLS, 3) int64: an address or 0, a width and a height
+    distortions,  # (B, 6) float32, whose last column gets the mean grey of each sample's images
+    CHANNELS: tl.constexpr,
+    TOP: tl.constexpr,
+    CELLS: tl.constexpr,
+    GRID: tl.constexpr,
+):
+    distortion, point = distortions + 6 * tl.program_id(0), tl.arange(0, GRID * GRID)
+    x, y = (point % GRID + 0.5) / GRID, (point // GRID + 0.5) / GRID
+    brightness, total, count = tl.load(distortion), tl.zeros([GRID * GRID], tl.float32), 0
+    for cell in range(CELLS):
+        image = images + 3 * (tl.program_id(0) * CELLS + cell)
+        address = tl.load(image)
+        if address != 0:
+            width, height = tl.load(image + 1).to(tl.float32), tl.load(image + 2).to(tl.float32)
+            u, v = x * width - 0.5, y * height - 0.5
+            for band in range(1 if CHANNELS == 3 else CHANNELS):
+                r, g, b = _sampled(address, width, height, u, v, band, CHANNELS, TOP)
+                r, g = tl.minimum(r * brightness, 255.0), tl.minimum(g * brightness, 255.0)
+                total += _grey(r, g, tl.minimum(b * brightness, 255.0))
+                count += 1
+    tl.store(distortion + 5, tl.sum(total) / (tl.maximum(count, 1) * GRID * GRID))
 
 
 @triton.jit
@@ -121,7 +150,7 @@ def _layer(
 
     cell, image = row + 9 + 10 * chosen, tl.load(cell_addresses + chosen)
     if taps is None:
-        red, green, blue = _at(cell, image, canvas_x, canvas_y, band, CHANNELS, TOP)
+        red, green, blue = _cell_levels(cell, image, canvas_x, canvas_y, band, CHANNELS, TOP)
     else:
         across, down = tl.load(taps + 2 * layer), tl.load(taps + 2 * layer + 1)
         red = tl.zeros(x.shape, tl.float32)
@@ -132,10 +161,10 @@ def _layer(
                 x + ((tap % across + 0.5) / across - 0.5),
                 y + ((tap // across + 0.5) / down - 0.5),
             )
-            r, g, b = _at(cell, image, tap_x, tap_y, band, CHANNELS, TOP)
+            r, g, b = _cell_levels(cell, image, tap_x, tap_y, band, CHANNELS, TOP)
             red, green, blue, tap = red + r * share, green + g * share, blue + b * share, tap + 1
     if distortion is not None:
-        r, g, b = distorted(red, green, blue, distortion, CHANNELS)
+        r, g, b = _distorted(red, green, blue, distortion, CHANNELS)
         is_image = chosen > 0
         red, green = tl.where(is_image, r, red), tl.where(is_image, g, green)
         blue = tl.where(is_image, b, blue)
@@ -145,21 +174,21 @@ def _layer(
 @triton.jit
 def _on_canvas(matrix, x, y):
     depth = _dot(matrix + 6, x, y)
-    nearness = tl.where(depth > 0, 1 / depth, float("nan"))  # No cell lies behind the viewer.
-    return _dot(matrix, x, y) * nearness, _dot(matrix + 3, x, y) * nearness
+    inverse_depth = tl.where(depth > 0, 1 / depth, float("nan"))  # No cell lies behind the viewer.
+    return _dot(matrix, x, y) * inverse_depth, _dot(matrix + 3, x, y) * inverse_depth
 
 
 @triton.jit
-def _at(cell, image, canvas_x, canvas_y, band, CHANNELS: tl.constexpr, TOP: tl.constexpr):
+def _cell_levels(cell, image, canvas_x, canvas_y, band, CHANNELS: tl.constexpr, TOP: tl.constexpr):
     u = canvas_x * tl.load(cell + 4) + tl.load(cell + 6)
     v = canvas_y * tl.load(cell + 5) + tl.load(cell + 7)
-    return sampled(image, tl.load(cell + 8), tl.load(cell + 9), u, v, band, CHANNELS, TOP)
+    return _sampled(image, tl.load(cell + 8), tl.load(cell + 9), u, v, band, CHANNELS, TOP)
 
 
 @triton.jit
 def _is_inside(rectangle, x, y):
-    is_past_near = (x >= tl.load(rectangle)) & (y >= tl.load(rectangle + 1))
-    return is_past_near & (x < tl.load(rectangle + 2)) & (y < tl.load(rectangle + 3))
+    is_past_start = (x >= tl.load(rectangle)) & (y >= tl.load(rectangle + 1))
+    return is_past_start & (x < tl.load(rectangle + 2)) & (y < tl.load(rectangle + 3))
 
 
 @triton.jit
@@ -199,7 +228,7 @@ def _store(
 
 
 @triton.jit
-def sampled(address, width, height, u, v, band, CHANNELS: tl.constexpr, TOP: tl.constexpr):
+def _sampled(address, width, height, u, v, band, CHANNELS: tl.constexpr, TOP: tl.constexpr):
     """Return the levels of red, green and blue at (u, v), or those of one band three times."""
     left, across = _split(u, width)
     top, down = _split(v, height)
@@ -222,9 +251,11 @@ def sampled(address, width, height, u, v, band, CHANNELS: tl.constexpr, TOP: tl.
 
 
 @triton.jit
-def _split(place, length):
-    """Clamp a place to an image. Return its pixel, and the 16384ths of the way to the next."""
-    inside = tl.where(place > 0, tl.minimum(place, length - 1), 0.0)  # A NaN becomes 0 too.
+def _split(coordinate, length):
+    """Clamp a coordinate to an image. Return its pixel, and its fraction in 16384ths."""
+    inside = tl.where(
+        coordinate > 0, tl.minimum(coordinate, length - 1), 0.0
+    )  # A NaN becomes 0 too.
     fixed = (inside * 16384 + 0.5).to(tl.uint32)
     return (fixed >> 14).to(tl.int32), (fixed & 16383).to(tl.int32)
 
@@ -243,7 +274,7 @@ def _across(source, across, CHANNELS: tl.constexpr):
 
 
 @triton.jit
-def recoloured(red, green, blue, gains):
+def _recoloured(red, green, blue, gains):
     """Apply the HSV gains, and add half a level."""
     hue, chroma, value = _hsv(red, green, blue)
     hue_gain = tl.load(gains)
@@ -253,21 +284,23 @@ def recoloured(red, green, blue, gains):
 
 
 @triton.jit
-def distorted(red, green, blue, distortion, CHANNELS: tl.constexpr):
+def _distorted(red, green, blue, distortion, CHANNELS: tl.constexpr):
     brightness, pivot = tl.load(distortion), tl.load(distortion + 5)
     red, green = tl.minimum(red * brightness, 255.0), tl.minimum(green * brightness, 255.0)
     blue = tl.minimum(blue * brightness, 255.0)
-    red, green, blue = _away(red, green, blue, pivot, tl.load(distortion + 1))
+    red, green, blue = _stretched(red, green, blue, pivot, tl.load(distortion + 1))
     if CHANNELS == 3:
-        red, green, blue = _away(red, green, blue, _grey(red, green, blue), tl.load(distortion + 2))
+        red, green, blue = _stretched(
+            red, green, blue, _grey(red, green, blue), tl.load(distortion + 2)
+        )
         hue, chroma, value = _hsv(red, green, blue)
         shift = tl.load(distortion + 3)
         red, green, blue = _rgb(hue + 6 * tl.where(shift < 0, shift + 1, shift), chroma, value)
-    return _away(red, green, blue, pivot, tl.load(distortion + 4))
+    return _stretched(red, green, blue, pivot, tl.load(distortion + 4))
 
 
 @triton.jit
-def mapped(red, green, blue, matrix):
+def _mapped(red, green, blue, matrix):
     return (
         red * tl.load(matrix) + green * tl.load(matrix + 1) + blue * tl.load(matrix + 2),
         red * tl.load(matrix + 3) + green * tl.load(matrix + 4) + blue * tl.load(matrix + 5),
@@ -276,38 +309,12 @@ def mapped(red, green, blue, matrix):
 
 
 @triton.jit
-def measure_pivots(
-    images,  # (B, CELLS, 3) int64: an address or 0, a width and a height
-    distortions,  # (B, 6) float32, whose last column gets the mean grey of each sample's images
-    CHANNELS: tl.constexpr,
-    TOP: tl.constexpr,
-    CELLS: tl.constexpr,
-    GRID: tl.constexpr,
-):
-    distortion, point = distortions + 6 * tl.program_id(0), tl.arange(0, GRID * GRID)
-    x, y = (point % GRID + 0.5) / GRID, (point // GRID + 0.5) / GRID
-    brightness, total, count = tl.load(distortion), tl.zeros([GRID * GRID], tl.float32), 0
-    for cell in range(CELLS):
-        image = images + 3 * (tl.program_id(0) * CELLS + cell)
-        address = tl.load(image)
-        if address != 0:
-            width, height = tl.load(image + 1).to(tl.float32), tl.load(image + 2).to(tl.float32)
-            u, v = x * width - 0.5, y * height - 0.5
-            for band in range(1 if CHANNELS == 3 else CHANNELS):
-                r, g, b = sampled(address, width, height, u, v, band, CHANNELS, TOP)
-                r, g = tl.minimum(r * brightness, 255.0), tl.minimum(g * brightness, 255.0)
-                total += _grey(r, g, tl.minimum(b * brightness, 255.0))
-                count += 1
-    tl.store(distortion + 5, tl.sum(total) / (tl.maximum(count, 1) * GRID * GRID))
-
-
-@triton.jit
 def _grey(red, green, blue):
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 @triton.jit
-def _away(red, green, blue, grey, factor):
+def _stretched(red, green, blue, grey, factor):
     return (
         _clipped(grey + (red - grey) * factor),
         _clipped(grey + (green - grey) * factor),
@@ -339,5 +346,5 @@ def _rgb(hue, chroma, value):
 
 
 @triton.jit
-def _fade(way_from_primary):
-    return tl.minimum(tl.maximum(way_from_primary, 1.0), 2.0)
+def _fade(from_primary):
+    return tl.minimum(tl.maximum(from_primary, 1.0), 2.0)

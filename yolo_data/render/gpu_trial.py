@@ -1,4 +1,4 @@
-"""Drawing a few textured samples with a loader's own recipe, on the GPU and on the CPU."""
+"""Comparing the GPU's renderer with the CPU's, on a few textured samples of a loader's recipe."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _LEAST_SHARE_REQUIRED = 0.75  # Of a tiny output, in which one row is a large sh
 def renderer_trial(renderer: Renderer, recipe: Recipe) -> list[Agreement]:
     """Compare each variant of a recipe. This also compiles every kernel that a run will need.
 
-    A kernel is compiled for its size, dtype and channels, so the samples have the loader's own.
+    A kernel is compiled for its size, dtype and channels, so the samples have the loader's.
     """
     on_gpu = renderer.with_batch_size(1)
     spec = on_gpu.spec
@@ -47,11 +47,11 @@ def renderer_trial(renderer: Renderer, recipe: Recipe) -> list[Agreement]:
         _picture(wh, spec, seed) for seed, wh in enumerate(form.stored_wh(_PICTURE_WH).tolist())
     ]
     tolerance, agreements = renderer_tolerance(spec.size), []
-    for variant in sorted(recipe.variants, key=lambda variant: variant != recipe):
+    for variant in [recipe, *(recipe.variants - {recipe})]:
         samples = _samples(variant)
         stencils = _stencils(samples, variant)
-        actual = _drawn(on_gpu, samples, pictures, stencils, variant)
-        expected = _drawn(CpuRenderer(spec), samples, pictures, stencils, variant)
+        actual = _rendered(on_gpu, samples, pictures, stencils, variant)
+        expected = _rendered(CpuRenderer(spec), samples, pictures, stencils, variant)
         case = "the recipe" if variant == recipe else "the recipe of the last epochs"
         differences = _differences(actual, expected, spec)
         agreements.append(Agreement.of("renderer", case, differences, tolerance))
@@ -74,7 +74,7 @@ def _samples(recipe: Recipe) -> Samples:
     image_ids = np.add.outer(np.arange(3), np.arange(recipe.images_per_sample)) % len(_PICTURE_WH)
     usual = plan_samples(image_ids[:1], _PICTURE_WH, _BOXES, recipe, RandomStreams(0))
     certain = plan_samples(image_ids[1:], _PICTURE_WH, _BOXES, _certain(recipe), RandomStreams(1))
-    certain.gains[0] = _STRONG_GAINS  # A recipe's own may be too weak to be missed.
+    certain.gains[0] = _STRONG_GAINS  # A recipe's gains may be too weak to be missed.
     if certain.colour_maps.size:
         certain.colour_maps[0] = np.eye(3)[[1, 2, 0]]
     return Samples.joined([usual, certain])
@@ -101,14 +101,14 @@ def _stencils(samples: Samples, recipe: Recipe) -> np.ndarray:
     return stencils
 
 
-def _drawn(
+def _rendered(
     renderer: Renderer,
     samples: Samples,
     pictures: list[np.ndarray],
     stencils: np.ndarray,
     recipe: Recipe,
 ) -> np.ndarray:
-    """Draw each sample as a batch of one, and read them back as (B, C, H, W)."""
+    """Render each sample as a batch of one, and read them back as (B, C, H, W)."""
     backend, image_ids = renderer.source_backend, samples.image_ids
     spare_bytes = np.zeros(READ_PAST_END, np.uint8)
     picture_wh = np.array([picture.shape[1::-1] for picture in pictures])
@@ -121,13 +121,13 @@ def _drawn(
         for images in batches:
             with backend.writing(images) as pixels:
                 pixels.fill(0)  # Reused memory may hold the right pixels of an earlier trial.
-        for drawing in renderer.render_calls(scene, batches):
-            drawing()
+        for render in renderer.render_calls(scene, batches):
+            render()
         return np.concatenate([images.cpu().numpy() for images in batches])
 
 
 def _differences(actual: np.ndarray, expected: np.ndarray, spec: BatchSpec) -> np.ndarray:
-    """Return them in levels, whatever the dtype and the normalisation."""
+    """Subtract, and return levels, whatever the dtype and the normalisation."""
     with np.errstate(all="ignore"):  # A broken kernel may write any bits.
         differences = np.subtract(actual, expected, dtype=np.float32)
         if spec.image_dtype.is_floating_point:

@@ -1,4 +1,4 @@
-"""What a renderer needs to know about a batch: plain tables, with no randomness and no boxes."""
+"""What the two renderers have in common: the Scene that they take, and their interface."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from yolo_data.plan.labels.pasting import blank_stencils
 # The plan's coordinates are continuous, but a renderer numbers pixels, which puts their centres on
 # whole numbers. This file alone converts between the two.
 _OUTPUT_FROM_PIXEL = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
-_WIDEST_STEP = 1.5  # Source pixels from one sample to the next. Each sample blends two.
+_WIDEST_STEP = 1.5  # Source pixels from one tap to the next. Each tap blends two.
 _MOST_TAPS = 64
 
 
 class Scene(NamedTuple):
-    """B samples of L layers, which share out T cells in order.
+    """What a renderer needs to know of B samples, each of T cells in L layers (see Samples).
 
-    A layer's pixel shows the cell whose window holds its canvas point. The layers are mixed, but
-    for the last K, which have one cell each and replace the pixels that their stencils mark. The
-    result is recoloured, and the patches are painted over it in order. The colour map comes last.
+    A layer's pixel shows the cell whose window holds its canvas point. The first layers are mixed.
+    The last K are pastes, which have one cell each and replace the pixels that their stencils mark.
+    The result is recoloured, and the patches are painted over it. The colour map comes last.
     """
 
     canvas_from_pixel: np.ndarray  # (B, L, 3, 3) float64
@@ -36,10 +36,10 @@ class Scene(NamedTuple):
     source_wh: np.ndarray  # (B, T, 2) int64, of the decoded image
     addresses: np.ndarray  # (B, T) int64, of its first byte. It is (H, W, C), channels reversed.
     stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel, with the lowest bit first
-    # Of the rest, each has a second axis of length 0 in a recipe that does not use it.
+    # Each field below has a second axis of length 0 in a recipe that does not use it.
     distortions: np.ndarray  # (B, 5) float64, for the images' pixels as they are sampled
     colour_maps: np.ndarray  # (B, 3, 3) float64, from RGB to RGB
-    taps: np.ndarray  # (B, L, 2) int64. A pixel is the mean of so many samples across and down.
+    taps: np.ndarray  # (B, L, 2) int64. A pixel averages so many lookups across and down.
 
     def part(self, rows: slice) -> Scene:
         return Scene(*(table[rows] for table in self))
@@ -52,6 +52,7 @@ def scene_for(
     stencils: np.ndarray,
     smooths: bool,
 ) -> Scene:
+    """Invert the plan's matrices, given the (B, T) sizes and addresses of the decoded images."""
     origin = samples.placed[..., :2]
     scale = source_wh / (samples.placed[..., 2:] - origin)
     matrices = _inverse(samples.output_from_canvas) @ _OUTPUT_FROM_PIXEL
@@ -60,7 +61,7 @@ def scene_for(
         mix=samples.mix,
         gains=samples.gains,
         patches=samples.patches,
-        windows=samples.windows * (samples.image_ids >= 0)[..., None],
+        windows=np.where(samples.image_ids[..., None] >= 0, samples.windows, 0),
         source_from_canvas=np.concatenate([scale, -origin * scale - 0.5], axis=-1),
         source_wh=source_wh,
         addresses=addresses,
@@ -74,15 +75,18 @@ def scene_for(
 def blank_scene(recipe: Recipe) -> Scene:
     """Return one sample without any image, on which a renderer can be compiled."""
     blank, stencils = Samples.fillers(1, recipe), blank_stencils(1, recipe.paste_count, recipe.size)
-    nowhere = np.zeros_like(blank.image_ids)
-    return scene_for(blank, np.ones((*nowhere.shape, 2), int), nowhere, stencils, recipe.smooths)
+    no_addresses = np.zeros_like(blank.image_ids)
+    return scene_for(
+        blank, np.ones((*no_addresses.shape, 2), int), no_addresses, stencils, recipe.smooths
+    )
 
 
 def _taps(samples: Samples, scale: np.ndarray) -> np.ndarray:
-    """Count the samples that leave no pixel of a layer's most shrunken image unseen."""
+    """Count the taps that skip no pixel of a layer's most shrunken image."""
     layers, first_paste = samples.mixed_layers, samples.first_paste
     firsts = [*range(0, first_paste, first_paste // layers), *range(first_paste, scale.shape[1])]
-    most = np.maximum.reduceat(scale * (samples.image_ids >= 0)[..., None], firsts, axis=1)
+    used_scale = np.where(samples.image_ids[..., None] >= 0, scale, 0)
+    most = np.maximum.reduceat(used_scale, firsts, axis=1)
     # The warp turns each axis of the output towards some mix of the image's two.
     directions = np.abs(samples.output_from_canvas[..., :2, :2])
     directions /= np.linalg.norm(directions, axis=-1, keepdims=True)
@@ -120,4 +124,4 @@ class Renderer(Protocol):
     def render_calls(
         self, scene: Scene, batches: Sequence[torch.Tensor]
     ) -> list[Callable[[], None]]:
-        """Return calls that together draw `scene` into `batches`. They may run at once."""
+        """Return calls that together render `scene` into `batches`. They may run at once."""

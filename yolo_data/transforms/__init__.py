@@ -1,4 +1,4 @@
-"""Graphcore's transform classes, over the loader's geometry.
+"""Graphcore's transform classes, in OpenCV and numpy. The Loader does the same in one pass.
 
 Each is called with one `(image, labels)` pair and returns one. An image is a PIL image, or an
 (H, W) or (H, W, C) array of RGB or grey levels. Labels are (n, 5) rows of class, cx, cy, w, h, as

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.plan.cutout import DRAWS_PER_PATCH, is_hidden, patches_from
+from yolo_data.plan.cutout import NUMBERS_PER_PATCH, is_hidden, patches_from
 from yolo_data.support.wording import quoted
 from yolo_data.transforms.inputs import (
     ArrayPair,
@@ -78,8 +78,8 @@ class Cutout:
         if pixels.dtype.kind == "f" and 0 < pixels.max() <= 1:
             raise DataError("Cutout paints levels from 0 to 255, and this image runs from 0 to 1.")
         pixels = np.require(pixels, requirements="W")
-        draws = np.random.uniform(size=(len(self.patch_scales), DRAWS_PER_PATCH))
-        patches = patches_from(draws, self.patch_scales, wh_of(pixels))
+        uniform = np.random.uniform(size=(len(self.patch_scales), NUMBERS_PER_PATCH))
+        patches = patches_from(uniform, self.patch_scales, wh_of(pixels))
         for x0, y0, x1, y1, *colour in patches:
             pixels[y0:y1, x0:x1] = colour[: pixels.shape[2]]
         large = patches[np.greater(self.patch_scales, self.scaled_threshold)]

@@ -28,7 +28,7 @@ class ToTensor:
     """Returns a (C, H, W) image and (max_bbox_per_scale, 5) float32 labels, padded with zeros.
 
     The image types `"half"` and `"float"` run from 0 to 1. Any other, such as `"uint"`, keeps the
-    dtype and the values. Of too many boxes the largest stay, and `boxes_cut` counts the rest.
+    dtype and the values. Of too many boxes the largest stay, and `boxes_cut` counts the others.
     """
 
     max_bbox_per_scale: int

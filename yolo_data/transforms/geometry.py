@@ -1,4 +1,4 @@
-"""Resizing, letterboxing and the mosaic."""
+"""Transforms that move pixels: resizing, padding, the mosaic, the random warp and the flips."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from yolo_data.errors import DataError
-from yolo_data.layout.boxes import pixel_corners
+from yolo_data.layout.boxes import BoxLimits, pixel_corners
 from yolo_data.layout.letterbox import FILL, centred_xy, fitted_wh
 from yolo_data.plan.augment import IS_BEFORE_CENTRE
-from yolo_data.plan.labels.boxes import carry_boxes
+from yolo_data.plan.labels.boxes import carry_boxes, passes_filter
 from yolo_data.plan.samples import Placement
 from yolo_data.plan.warp import warp_matrices
 from yolo_data.support.arguments import whole_number
@@ -63,7 +63,7 @@ class Pad(_Sized):
 
 
 class PadNumpy(_Sized):
-    """As `Pad`, but returns an (S, S, C) uint8 array."""
+    """Centres the image on a grey square of `image_size`. Returns an (S, S, C) uint8 array."""
 
     def __call__(self, pair: Pair) -> ArrayPair:
         pixels, labels = bytes_and_labels(pair)
@@ -105,30 +105,10 @@ class Mosaic:
             placed = np.hstack([origin, origin + image.size])
             # The kernel trusts its rows, and would take two negative sides for an area.
             labels = labels[(labels[:, 3:] > 0).all(axis=1)]
-            carried, _ = carried_labels(labels, placed, (side, side), np.eye(3), (side, side))
+            carried, _ = _carried_labels(labels, placed, (side, side), np.eye(3), (side, side))
             rows.append(carried.astype(labels.dtype))
         # An empty list reads as float64, and must not widen the others.
         return canvas, np.concatenate([part for part in rows if len(part)] or rows)
-
-
-def _centred(
-    wh: tuple[int, int], labels: np.ndarray, size: int
-) -> tuple[tuple[int, int], np.ndarray]:
-    """Return the top left corner of an image that is centred on a square, and its labels there."""
-    image_wh = np.array(wh)
-    if image_wh.max() > size:
-        raise DataError(
-            f"An image of {image_wh[0]} x {image_wh[1]} cannot be padded to {size}. Apply "
-            f"ResizeImage({size}) first."
-        )
-    origin = centred_xy(image_wh, size)
-    labels[:, 1:3] = (labels[:, 1:3] * image_wh + origin) / size
-    labels[:, 3:5] = labels[:, 3:5] * image_wh / size
-    return (int(origin[0]), int(origin[1])), labels
-
-
-def _grey_square(mode: str, side: int) -> Image.Image:
-    return Image.new(mode, (side, side), (FILL,) * Image.getmodebands(mode))
 
 
 class HorizontalFlip:
@@ -195,8 +175,8 @@ class RandomPerspective:
             perspective=self.perspective,
         )
         whole = np.array([0, 0, width, height])
-        after, places = carried_labels(labels, whole, image_wh, matrix, output_wh)
-        before = pixel_corners(labels[places, 1:], image_wh).clip(0, np.tile(image_wh, 2))
+        after, kept_rows = _carried_labels(labels, whole, image_wh, matrix, output_wh)
+        before = pixel_corners(labels[kept_rows, 1:], image_wh).clip(0, np.tile(image_wh, 2))
         stays = self.box_candidates(before.T * zoom, pixel_corners(after[:, 1:], output_wh).T)
         return pil_image(_warped(pixels, matrix, output_wh)), after[stays].astype(labels.dtype)
 
@@ -211,11 +191,8 @@ class RandomPerspective:
         """Say which boxes stay, from (4, n) corners before the warp (but zoomed) and after it."""
         old_sides, sides = boxes1[2:] - boxes1[:2], boxes2[2:] - boxes2[:2]
         short, long = sides.min(axis=0), sides.max(axis=0)
-        return (
-            (short > wh_threshold)
-            & (long < aspect_ratio_threshold * short)
-            & (short * long > area_threshold * old_sides.prod(axis=0))
-        )
+        limits = BoxLimits(wh_threshold, aspect_ratio_threshold, area_threshold)
+        return passes_filter(short, long, short * long, old_sides.prod(axis=0), limits)
 
 
 def _flipped(image: Image.Image, method: Image.Transpose) -> Image.Image:
@@ -230,13 +207,13 @@ def _warped(pixels: np.ndarray, matrix: np.ndarray, output_wh: tuple[int, int]) 
     if not matrix[2, :2].any():
         return cv2.warpAffine(pixels, backwards[:2], output_wh, flags=flags, borderValue=fill)
     warped = cv2.warpPerspective(pixels, backwards, output_wh, flags=flags, borderValue=fill)
-    # Beyond the horizon, OpenCV draws a mirror image of what lies behind the viewer.
+    # Beyond the horizon, OpenCV renders a mirror image of what lies behind the viewer.
     y, x = np.ogrid[: output_wh[1], : output_wh[0]]
     warped[backwards[2, 0] * x <= -backwards[2, 1] * y - backwards[2, 2]] = FILL
     return warped
 
 
-def carried_labels(
+def _carried_labels(
     labels: np.ndarray,
     placed_xyxy: np.ndarray,
     canvas_wh: tuple[int, int],
@@ -245,7 +222,7 @@ def carried_labels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Put an image's labels on a canvas, and carry them to the output through a 3x3 matrix.
 
-    Return those of which anything is left, as float64, and their places in `labels`.
+    Return those of which anything is left, as float64, and their positions in `labels`.
     """
     placed = np.array([[placed_xyxy]], np.float64)
     windows = placed.clip(0, np.tile(canvas_wh, 2))
@@ -255,3 +232,23 @@ def carried_labels(
     rows = np.ascontiguousarray(labels, np.float64)
     kept = carry_boxes(placement, rows, np.array([0, len(rows)]), output_wh)
     return np.column_stack([rows[kept.source_rows, 0], kept.boxes]), kept.source_rows
+
+
+def _centred(
+    wh: tuple[int, int], labels: np.ndarray, size: int
+) -> tuple[tuple[int, int], np.ndarray]:
+    """Return the top left corner of an image that is centred on a square, and its labels there."""
+    image_wh = np.array(wh)
+    if image_wh.max() > size:
+        raise DataError(
+            f"An image of {image_wh[0]} x {image_wh[1]} cannot be padded to {size}. Apply "
+            f"ResizeImage({size}) first."
+        )
+    origin = centred_xy(image_wh, size)
+    labels[:, 1:3] = (labels[:, 1:3] * image_wh + origin) / size
+    labels[:, 3:5] = labels[:, 3:5] * image_wh / size
+    return (int(origin[0]), int(origin[1])), labels
+
+
+def _grey_square(mode: str, side: int) -> Image.Image:
+    return Image.new(mode, (side, side), (FILL,) * Image.getmodebands(mode))

@@ -27,7 +27,7 @@ def array_and_labels(pair: Pair) -> ArrayPair:
 
 
 def bytes_and_labels(pair: Pair) -> ArrayPair:
-    """The same, but the array is contiguous uint8, as OpenCV and Pillow need."""
+    """Return a contiguous uint8 array, as OpenCV and Pillow need, and new labels."""
     array, labels = array_and_labels(pair)
     if array.dtype != np.uint8 and not (
         array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255
@@ -40,9 +40,9 @@ def bytes_and_labels(pair: Pair) -> ArrayPair:
 
 
 def pil_and_labels(pair: Pair) -> PilPair:
-    """The same, with an RGB or grey PIL image, which may be the caller's.
+    """Return an RGB or grey PIL image, which may be the caller's, and new labels.
 
-    Steps that only move pixels use this. A trip through numpy takes several times as long as they.
+    Steps that only move pixels use this. A trip through numpy would take most of their time.
     """
     image, labels = _unpacked(pair)
     if isinstance(image, Image.Image) and image.mode in ("RGB", "L") and min(image.size):
@@ -70,7 +70,7 @@ def check_strength(name: str, value: Any, below: float = math.inf) -> None:
 
 def _unpacked(pair: Pair) -> Pair:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-        raise DataError(f"A transform takes one (image, labels) pair, not {_outline(pair)}.")
+        raise DataError(f"A transform takes one (image, labels) pair, not {_described(pair)}.")
     return pair[0], pair[1]
 
 
@@ -84,7 +84,7 @@ def _array(image: AnyImage) -> np.ndarray:
     ):
         raise DataError(
             "An image must be a PIL image, or an array of (H, W), (H, W, 1) or (H, W, 3), not "
-            f"{_outline(array)}."
+            f"{_described(array)}."
         )
     return array if array.ndim == 3 else array[..., None]
 
@@ -103,7 +103,8 @@ def _check_range(image: Image.Image, top: int) -> None:
     """A transform sees one image at a time, so it cannot find the range of a whole dataset."""
     values = np.asarray(image)
     low, high = (float(values.min()), float(values.max())) if values.size else (0, 0)
-    if not 0 <= low <= high <= top or 0 < high - low < _LEAST_SPAN * top:
+    is_in_range = low >= 0 and high <= top
+    if not is_in_range or 0 < high - low < _LEAST_SPAN * top:
         raise DataError(
             f"An image of mode {image.mode} runs from {low:g} to {high:g}, and would lose its "
             f"contrast if 0 to {top} became 8 bits. Scale it to uint8 first, or read it with "
@@ -115,12 +116,12 @@ def _labels(labels: Any) -> np.ndarray:
     rows = np.asarray(labels)
     if rows.dtype.kind not in "fiu" or (rows.size and rows.shape[1:] != (5,)):
         raise DataError(
-            f"Labels must be (n, 5) rows of class, cx, cy, w, h, not {_outline(labels)}."
+            f"Labels must be (n, 5) rows of class, cx, cy, w, h, not {_described(labels)}."
         )
     return rows.astype(rows.dtype if rows.dtype.kind == "f" else np.float64).reshape(-1, 5)
 
 
-def _outline(value: Any) -> str:
+def _described(value: Any) -> str:
     kind = type(value).__name__
     if hasattr(value, "shape"):
         return f"{kind} of shape {tuple(value.shape)}"

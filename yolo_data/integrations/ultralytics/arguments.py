@@ -24,13 +24,13 @@ _KEYS = {  # The default recipe's box filter is already that of Ultralytics.
     **{f"hsv_{part}": f"dataset.train.hsv_{part}_gain" for part in "hsv"},
     **{name: f"dataset.train.{name}" for name in _SAME_NAMES.split()},
 }
-CLOSED = {_KEYS[name]: 0 for name in ("mosaic", "mixup", "cutmix", "copy_paste")}
-UNFLIPPED = {_KEYS[name]: 0 for name in ("fliplr", "flipud")}
+NO_MOSAIC = {_KEYS[name]: 0 for name in ("mosaic", "mixup", "cutmix", "copy_paste")}
+NO_FLIPS = {_KEYS[name]: 0 for name in ("fliplr", "flipud")}
 _LEAST_ZOOM = 0.01
 _PASTE_MODES = {"flip": "mirror", "mixup": "other"}
 
 
-def refuse_what_cannot_be_obeyed(args: Any) -> None:
+def refuse_unsupported(args: Any) -> None:
     if args.rect:
         raise DataError(
             "This trainer cannot obey rect=True, since all batches of yolo_data have one shape. "
@@ -40,7 +40,7 @@ def refuse_what_cannot_be_obeyed(args: Any) -> None:
         raise DataError(f"copy_paste_mode must be flip or mixup, not {args.copy_paste_mode!r}.")
     keys = keys_for(args, 3)
     del keys[_KEYS["imgsz"]]  # The trainer has yet to round it.
-    loader_settings(keys).saved(is_training=True)  # It checks each value's range.
+    loader_settings(keys).saved(is_training=True)  # This checks each value's range.
     library, steps = _albumentations(args)
     blank = np.zeros((*np.broadcast_to(args.imgsz, 2), 3), np.uint8)
     for step in _leaves(steps):
@@ -57,11 +57,11 @@ def refuse_what_cannot_be_obeyed(args: Any) -> None:
             )
 
 
-def spare_sided_classes(args: Any, given: Collection[str], names: Sequence[str]) -> None:
+def avoid_misleading_flips(args: Any, given: Collection[str], names: Sequence[str]) -> None:
     """Turn off the mirroring that the user has not asked for, if it would swap two classes."""
     if "fliplr" in given or args.resume or not (pairs := mirrored_pairs(names)):
         return
-    first, second = (quoted(names[place]) for place in pairs[0])
+    first, second = (quoted(names[class_id]) for class_id in pairs[0])
     changes: dict[str, Any] = {"fliplr": 0.0}
     if args.copy_paste and "copy_paste_mode" not in given:
         changes["copy_paste_mode"] = "mixup"
@@ -74,9 +74,10 @@ def spare_sided_classes(args: Any, given: Collection[str], names: Sequence[str])
 
 
 def keys_for(args: Any, channels: int) -> dict[str, Any]:
+    """Return the config keys that give the recipe of Ultralytics' arguments."""
     keys = {key: getattr(args, name) for name, key in _KEYS.items()}
     keys["model.input_channels"] = channels
-    keys["dataset.value_range"] = "type"  # As its validator reads deep images.
+    keys["dataset.value_range"] = "type"  # As Ultralytics' validator reads deep images.
     keys["dataset.train.copy_paste_mode"] = _PASTE_MODES[args.copy_paste_mode]
     keys.update({_KEYS[name]: abs(getattr(args, name)) for name in ("degrees", "shear")})
     keys[_KEYS["cache"]] = args.cache or False
@@ -88,14 +89,14 @@ def keys_for(args: Any, channels: int) -> dict[str, Any]:
         keys["dataset.train.zoom_range"] = (_LEAST_ZOOM, 1 + args.scale)
     if args.task == "segment":
         keys["dataset.mask_ratio"] = args.mask_ratio
-        # Its masks take every pixel that an outline touches, and halving them rounds ties up. Its
-        # validator's true masks are as much too large, so a model of exact ones would score low.
+        # Ultralytics' masks take every pixel that an outline touches, and halving them rounds ties
+        # up. It validates against such masks, so a model that learnt exact ones would score low.
         keys["dataset.mask_margin"] = 0.5 if args.mask_ratio % 2 else 1.0
         keys["dataset.mask_layout"] = "overlap" if args.overlap_mask else "planes"
     return keys
 
 
-def hook_in(args: Any) -> Hook | None:
+def hook_of(args: Any) -> Hook | None:
     _, steps = _albumentations(args)
     return hook_for(steps) if steps else None
 
@@ -110,5 +111,8 @@ def _albumentations(args: Any) -> tuple[Any, list[Any]]:
 
 
 def _leaves(steps: list[Any]) -> list[Any]:
-    nested = (_leaves(step.transforms) if hasattr(step, "transforms") else [step] for step in steps)
-    return [leaf for leaves in nested for leaf in leaves]
+    """Return the single transforms within nested compositions."""
+    leaves = []
+    for step in steps:
+        leaves += _leaves(step.transforms) if hasattr(step, "transforms") else [step]
+    return leaves

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from yolo_data.errors import DataError
 from yolo_data.integrations.ultralytics.arguments import (
-    refuse_what_cannot_be_obeyed,
-    spare_sided_classes,
+    avoid_misleading_flips,
+    refuse_unsupported,
 )
 from yolo_data.integrations.ultralytics.batches import TrainingBatches
 from yolo_data.support.imports import import_extra
@@ -33,10 +33,10 @@ class _WithOurLoader:
                 "trainer=trainer_for(model.task)."
             )
         given = keywords.get("overrides") or {}
-        spare_sided_classes(self.args, given, list(map(str, self.data["names"].values())))
+        avoid_misleading_flips(self.args, given, list(map(str, self.data["names"].values())))
         if not ("cache" in given or self.args.cache or self.args.resume):
-            self.args.cache = "auto"  # A Loader's default. Its validator takes this for no cache.
-        refuse_what_cannot_be_obeyed(self.args)  # Before DDP starts, which would bury the message.
+            self.args.cache = "auto"  # A Loader's default. The validator then has no cache.
+        refuse_unsupported(self.args)  # Before DDP starts, which would bury the message.
         if _ultralytics.__version__ not in TESTED_VERSIONS:
             inform(
                 f"This trainer was tested with Ultralytics {listed(TESTED_VERSIONS)}, and yours "
@@ -48,7 +48,7 @@ class _WithOurLoader:
     ) -> Any:
         if mode == "train":
             return TrainingBatches(self, dataset_path, batch_size, is_sharded=rank != -1)
-        # Its validator keeps its own loader, so that scores stay comparable.
+        # Ultralytics' validator keeps its loader, so that scores stay comparable.
         return super().get_dataloader(dataset_path, batch_size, rank, mode)  # type: ignore[misc]
 
 
@@ -77,7 +77,8 @@ class OBBTrainer(_WithOurLoader, _yolo.obb.OBBTrainer):  # type: ignore[name-def
 
 
 _TRAINERS = {
-    own.TASK: own for own in (DetectionTrainer, SegmentationTrainer, PoseTrainer, OBBTrainer)
+    trainer.TASK: trainer
+    for trainer in (DetectionTrainer, SegmentationTrainer, PoseTrainer, OBBTrainer)
 }
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo_data.devices import jit
 from yolo_data.devices.simd.vectors import maximum, minimum
+from yolo_data.layout.boxes import BoxLimits
 from yolo_data.plan.samples import NO_IMAGE, Placement
 
-ALL_WHOLE = np.empty(0, np.float32)
+ALL_WHOLE = np.empty(0, np.float32)  # As `shares`: no box has been cut.
+_NO_LIMITS = BoxLimits()
 _HORIZON = 1e-6  # A point with less depth than this lies at infinity, or behind the viewer.
 _SMALLEST_SIDE = 1e-20  # So that a real row's width is above 0 as a float32 too.
 
@@ -19,7 +21,7 @@ class KeptBoxes(NamedTuple):
     """The M boxes that B samples keep, sample by sample, and where each came from."""
 
     boxes: np.ndarray  # (M, 4) cx, cy, w, h, as fractions of the output
-    source_rows: np.ndarray  # (M,) int64, each one's place among the labels that were given
+    source_rows: np.ndarray  # (M,) int64, each one's position among the labels that were given
     cells: np.ndarray  # (M,) int64, the cell of its sample in which it lies
     counts: np.ndarray  # (B,) int64
 
@@ -29,7 +31,7 @@ class KeptBoxes(NamedTuple):
         return np.repeat(np.arange(len(self.counts)), self.counts)
 
     def only(self, chosen: np.ndarray) -> KeptBoxes:
-        """Keep the boxes of an (M,) mask, or of sorted places."""
+        """Keep the boxes of an (M,) mask, or of sorted positions."""
         counts = np.bincount(self.owners[chosen], minlength=len(self.counts))
         return KeptBoxes(self.boxes[chosen], self.source_rows[chosen], self.cells[chosen], counts)
 
@@ -39,22 +41,32 @@ def carry_boxes(
     box_rows: np.ndarray,
     box_offsets: np.ndarray,
     output_wh: tuple[int, int],
-    limits: tuple[float, float, float] = (0.0, np.inf, 0.0),
+    limits: BoxLimits = _NO_LIMITS,
     shares: np.ndarray = ALL_WHOLE,
 ) -> KeptBoxes:
     """Carry labels, which are laid out as in an Index, to the output. They keep their dtype.
 
-    `limits` are the filter's shortest side, largest aspect and least visible share. `shares` say
-    how much of each box is left after it was cut to a tile of a large image.
+    `shares` say how much of each box was left when a large image was cut into tiles.
     """
     images = placement.image_ids[placement.image_ids != NO_IMAGE]
-    room = (box_offsets[images + 1] - box_offsets[images]).sum()
-    boxes, sources = np.empty((room, 4), box_rows.dtype), np.empty((room, 2), np.int64)
-    counts, (width, height) = np.empty(len(placement.image_ids), np.int64), output_wh
-    kept = _carry(
-        *placement, box_rows, box_offsets, shares, (width, height), limits, boxes, sources, counts
-    )
+    most = (box_offsets[images + 1] - box_offsets[images]).sum()
+    boxes, sources = np.empty((most, 4), box_rows.dtype), np.empty((most, 2), np.int64)
+    counts = np.empty(len(placement.image_ids), np.int64)
+    # Numba takes plain tuples far more quickly than named ones.
+    wh = (output_wh[0], output_wh[1])
+    bounds = (max(limits.min_side, _SMALLEST_SIDE), limits.max_aspect, limits.min_visible)
+    kept = _carry(*placement, box_rows, box_offsets, shares, wh, bounds, boxes, sources, counts)
     return KeptBoxes(boxes[:kept], sources[:kept, 0], sources[:kept, 1], counts)
+
+
+@jit.inlined
+def passes_filter(
+    short: Any, long: Any, visible_area: Any, whole_area: Any, limits: tuple[float, float, float]
+) -> Any:
+    """The box filter, for one box in compiled code or for arrays in Python. See BoxLimits."""
+    min_side, max_aspect, min_visible = limits
+    is_large, is_compact = short > min_side, long < max_aspect * short
+    return is_large & is_compact & (visible_area > min_visible * whole_area)
 
 
 @jit.compiled
@@ -73,7 +85,6 @@ def _carry(
     sources: np.ndarray,
     counts: np.ndarray,
 ) -> int:
-    min_side, max_aspect, min_visible = limits
     output_width, output_height = output_wh
     cells_per_layer = image_ids.shape[1] // zoom.shape[1]
     kept = 0
@@ -89,20 +100,15 @@ def _carry(
                 x0, x1 = _on_canvas(box_rows, row, placed, windows, sample, cell, 0)
                 y0, y1 = _on_canvas(box_rows, row, placed, windows, sample, cell, 1)
                 whole_area = (x1 - x0) * (y1 - y0) * zoom[sample, layer] ** 2
-                whole_area /= shares[row] if len(shares) else 1
+                if len(shares):
+                    whole_area /= shares[row]
                 left, top, right, bottom = _hull(matrix, x0, y0, x1, y1)
                 left, top = maximum(left, 0.0), maximum(top, 0.0)
-                width, height = (
-                    minimum(right, output_width) - left,
-                    minimum(bottom, output_height) - top,
-                )
+                width = minimum(right, output_width) - left
+                height = minimum(bottom, output_height) - top
                 short, long = minimum(width, height), maximum(width, height)
-                if (
-                    whole_area > 0  # Else the canvas's edge left a line, which may have a hull.
-                    and short > maximum(min_side, _SMALLEST_SIDE)
-                    and long < max_aspect * short
-                    and width * height > min_visible * whole_area
-                ):
+                # With no area, the canvas's edge has left a line, whose hull may still have one.
+                if whole_area > 0 and passes_filter(short, long, short * long, whole_area, limits):
                     boxes[kept, 0] = (left + width / 2) / output_width
                     boxes[kept, 1] = (top + height / 2) / output_height
                     boxes[kept, 2], boxes[kept, 3] = width / output_width, height / output_height
@@ -122,7 +128,7 @@ def _on_canvas(
     cell: int,
     axis: int,
 ) -> tuple[float, float]:
-    """Return a box's near and far edge along one axis, clipped to its image's window."""
+    """Return a box's two edges along one axis, clipped to its image's window."""
     origin = placed[sample, cell, axis]
     extent = placed[sample, cell, axis + 2] - origin
     centre, half = origin + box_rows[row, 1 + axis] * extent, box_rows[row, 3 + axis] * extent / 2

@@ -1,7 +1,12 @@
 """Cutting outlines exactly, by half-planes.
 
-It all happens in the image's own unit square, before the division by depth. So a point behind the
-viewer is simply outside, and needs no case of its own.
+The loops of this folder take an outline as "rings": (n, 2) float64 points, in which each polygon
+repeats its first point and is then followed by a row of NaNs. So any two neighbours without a NaN
+are an edge. A "bridge" is an edge that a polygon walks in both directions, to reach a hole.
+
+A half-plane is a row (a, b, c), which holds the points with a * x + b * y + c >= 0. Clipping is
+done in fractions of the image, before the division by depth. So a point behind the viewer is simply
+outside, and needs no special case.
 """
 
 from __future__ import annotations
@@ -10,7 +15,7 @@ import numpy as np
 
 from yolo_data.devices import jit
 
-CELL_SIDES = 4  # The first half-planes. The others are the output's.
+CELL_SIDES = 4  # The first half-planes of a view bound the cell, and the others the output.
 _TOLERANCE = 1e-9
 
 
@@ -37,13 +42,13 @@ def view_of(
 
 @jit.compiled
 def rings_of(points: np.ndarray) -> np.ndarray:
-    """Close the polygons of an outline as Geometry keeps it."""
+    """Turn an outline, as Geometry keeps it, into rings."""
     rings, count, first = np.empty((len(points) + len(points) // 4, 2)), 0, 0
     for i in range(len(points)):
         if np.isnan(points[i, 0]):
-            count = first = _closed(rings, first, count)
+            count = first = _close_ring(rings, first, count)
         else:
-            count = _put(rings, count, points[i, 0], points[i, 1])
+            count = _append(rings, count, points[i, 0], points[i, 1])
     return rings[:count]
 
 
@@ -51,13 +56,14 @@ def rings_of(points: np.ndarray) -> np.ndarray:
 def rectangle(x0: float, y0: float, x1: float, y1: float) -> np.ndarray:
     rings = np.empty((6, 2))
     for i, (x, y) in enumerate(((x0, y0), (x1, y0), (x1, y1), (x0, y1))):
-        _put(rings, i, x, y)
-    _closed(rings, 0, 4)
+        _append(rings, i, x, y)
+    _close_ring(rings, 0, 4)
     return rings
 
 
 @jit.compiled
 def is_cut(rings: np.ndarray, planes: np.ndarray) -> bool:
+    """Say whether any point lies outside any half-plane."""
     for number in range(len(planes)):
         for i in range(len(rings)):
             if _inset(planes[number], rings[i, 0], rings[i, 1]) < 0:
@@ -71,20 +77,23 @@ def clipped(rings: np.ndarray, planes: np.ndarray) -> np.ndarray:
     for number in range(len(planes)):
         if not is_cut(rings, planes[number : number + 1]):
             continue
-        plane, kept, count, first = planes[number], np.empty((2 * len(rings), 2)), 0, 0
+        plane, kept = planes[number], np.empty((2 * len(rings), 2))
+        count = first = 0
         for i in range(len(rings) - 1):
             x, y, next_x, next_y = rings[i, 0], rings[i, 1], rings[i + 1, 0], rings[i + 1, 1]
             if np.isnan(next_x):
-                count = first = _closed(kept, first, count) if count > first else count
+                if count > first:
+                    count = _close_ring(kept, first, count)
+                first = count
             elif not np.isnan(x):
-                own, other = _inset(plane, x, y), _inset(plane, next_x, next_y)
-                if own >= 0:
-                    count = _put(kept, count, x, y)
-                if (own >= 0) != (other >= 0):
-                    # This gives one point either way round, so that a bridge keeps no width.
-                    inside, outside = (i, i + 1) if own >= 0 else (i + 1, i)
-                    share = max(own, other) / abs(own - other)
-                    count = _put_between(kept, count, rings, inside, outside, share)
+                start_inset, end_inset = _inset(plane, x, y), _inset(plane, next_x, next_y)
+                if start_inset >= 0:
+                    count = _append(kept, count, x, y)
+                if (start_inset >= 0) != (end_inset >= 0):
+                    # This gives one point in both directions, so that a bridge keeps no width.
+                    inside, outside = (i, i + 1) if start_inset >= 0 else (i + 1, i)
+                    share = max(start_inset, end_inset) / abs(start_inset - end_inset)
+                    count = _append_between(kept, count, rings, inside, outside, share)
         rings = kept[:count]
     return rings
 
@@ -100,11 +109,11 @@ def visible_points(rings: np.ndarray, planes: np.ndarray) -> np.ndarray:
     for i in range(len(rings) - 1):
         enters, leaves = _part_in_view(rings, i, planes)
         if enters < leaves and (leaves - enters == 1 or not _is_bridge(rings, i)):
-            count = _put_between(points, count, rings, i, i + 1, enters)
-            count = _put_between(points, count, rings, i, i + 1, leaves)
+            count = _append_between(points, count, rings, i, i + 1, enters)
+            count = _append_between(points, count, rings, i, i + 1, leaves)
     for i in range(len(corners) - 2):
-        if _holds(rings, corners[i, 0], corners[i, 1]):
-            count = _put(points, count, corners[i, 0], corners[i, 1])
+        if _contains(rings, corners[i, 0], corners[i, 1]):
+            count = _append(points, count, corners[i, 0], corners[i, 1])
     return points[:count]
 
 
@@ -123,22 +132,24 @@ def projected(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 @jit.inlined
 def _part_in_view(rings: np.ndarray, i: int, planes: np.ndarray) -> tuple[float, float]:
     """Return where an edge enters and leaves the view, as shares of its length."""
-    enters, leaves = 0.0, 0.0 if np.isnan(rings[i, 0] + rings[i + 1, 0]) else 1.0
+    if np.isnan(rings[i, 0] + rings[i + 1, 0]):
+        return 0.0, 0.0
+    enters, leaves = 0.0, 1.0
     for number in range(len(planes)):
-        own = _inset(planes[number], rings[i, 0], rings[i, 1])
-        other = _inset(planes[number], rings[i + 1, 0], rings[i + 1, 1])
-        if own < 0 and other < 0:
+        start_inset = _inset(planes[number], rings[i, 0], rings[i, 1])
+        end_inset = _inset(planes[number], rings[i + 1, 0], rings[i + 1, 1])
+        if start_inset < 0 and end_inset < 0:
             return 0.0, 0.0
-        if own < 0:
-            enters = max(enters, own / (own - other))
-        elif other < 0:
-            leaves = min(leaves, own / (own - other))
+        if start_inset < 0:
+            enters = max(enters, start_inset / (start_inset - end_inset))
+        elif end_inset < 0:
+            leaves = min(leaves, start_inset / (start_inset - end_inset))
     return enters, leaves
 
 
 @jit.inlined
 def _is_bridge(rings: np.ndarray, edge: int) -> bool:
-    """Tell whether the edge's own polygon also walks it the other way."""
+    """Tell whether an edge's polygon also walks it in the other direction."""
     i = edge
     while i and not np.isnan(rings[i - 1, 0]):
         i -= 1
@@ -150,7 +161,7 @@ def _is_bridge(rings: np.ndarray, edge: int) -> bool:
 
 
 @jit.inlined
-def _holds(rings: np.ndarray, x: float, y: float) -> bool:
+def _contains(rings: np.ndarray, x: float, y: float) -> bool:
     is_inside = False
     for i in range(len(rings) - 1):
         x0, y0, x1, y1 = rings[i, 0], rings[i, 1], rings[i + 1, 0], rings[i + 1, 1]
@@ -173,23 +184,25 @@ def _dot(row: np.ndarray, x: float, y: float) -> float:
 
 @jit.inlined
 def _inset(plane: np.ndarray, x: float, y: float) -> float:
+    """Say how far a point lies within a half-plane. Outside, the result is negative."""
     return _dot(plane, x, y) + _TOLERANCE
 
 
 @jit.inlined
-def _put(points: np.ndarray, count: int, x: float, y: float) -> int:
+def _append(points: np.ndarray, count: int, x: float, y: float) -> int:
+    """Append a point to the first `count` of `points`, and return the new count."""
     points[count, 0], points[count, 1] = x, y
     return count + 1
 
 
 @jit.inlined
-def _put_between(
+def _append_between(
     points: np.ndarray, count: int, rings: np.ndarray, start: int, end: int, share: float
 ) -> int:
     x, y = rings[start, 0], rings[start, 1]
-    return _put(points, count, x + (rings[end, 0] - x) * share, y + (rings[end, 1] - y) * share)
+    return _append(points, count, x + (rings[end, 0] - x) * share, y + (rings[end, 1] - y) * share)
 
 
 @jit.inlined
-def _closed(rings: np.ndarray, first: int, count: int) -> int:
-    return _put(rings, _put(rings, count, rings[first, 0], rings[first, 1]), np.nan, np.nan)
+def _close_ring(rings: np.ndarray, first: int, count: int) -> int:
+    return _append(rings, _append(rings, count, rings[first, 0], rings[first, 1]), np.nan, np.nan)

@@ -1,4 +1,4 @@
-"""The padded labels of planned samples."""
+"""Which objects each sample keeps, after the box filter, pastes, cutout and crops."""
 
 from __future__ import annotations
 
@@ -8,61 +8,31 @@ import numpy as np
 
 from yolo_data.index import Index
 from yolo_data.index.ragged import positions_in_ragged
-from yolo_data.layout.boxes import pixel_corners
+from yolo_data.layout.boxes import cxcywh_from_xyxy, pixel_corners, xyxy_from_cxcywh
 from yolo_data.layout.padding import pad_boxes
 from yolo_data.plan.cutout import is_hidden
-from yolo_data.plan.labels.boxes import ALL_WHOLE, KeptBoxes, carry_boxes
+from yolo_data.plan.labels.boxes import ALL_WHOLE, KeptBoxes, carry_boxes, passes_filter
 from yolo_data.plan.labels.outlines import Outlines, Sources, carry_outlines
-from yolo_data.plan.labels.pasting import blank_stencils, chosen_objects, cover, draw_stencils
-from yolo_data.plan.labels.polygons import sides_of
+from yolo_data.plan.labels.pasting import (
+    blank_stencils,
+    chosen_objects,
+    cover_objects,
+    fill_stencils,
+)
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import NO_IMAGE, Samples
 
-_TOUCHING = 1e-4  # In pixels. An outline that only touches the view has no more in it.
+_TOUCHING = 1e-4  # In pixels. An outline that is thinner within the view only touches its edge.
 _NO_POINTS = np.empty((0, 2), np.float32)
+_TASKS_WITH_OUTLINES = ("segment", "obb")
 
 
 class Labels(NamedTuple):
     rows: np.ndarray  # (B, max_bbox, 5) float32: class, cx, cy, w, h, as fractions of the output
     kept: KeptBoxes  # The real ones among those rows, in their order, with their rows of the Index
-    outlines: Outlines | None  # Of the same, where the task or a paste needed them.
+    outlines: Outlines | None  # Those of the kept boxes, where the task or a paste needed them.
     cut: np.ndarray  # (B,) int64, the boxes that did not fit
     stencils: np.ndarray  # (B, K, H, pitch) uint8, a bit for each pixel in which a paste shows
-
-
-def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
-    stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
-    objects = kept_objects(samples, index, recipe, stencils)
-    visible = objects.kept
-    classes = index.box_rows[visible.source_rows, :1] + recipe.first_class
-    rows = np.concatenate([classes, visible.boxes], axis=1)
-    padded = pad_boxes(rows, visible.counts, recipe.max_bbox)
-    kept, outlines = objects if padded.kept is None else objects.only(padded.kept)
-    return Labels(padded.rows, kept, outlines, padded.cut, stencils)
-
-
-def kept_objects(samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray) -> Objects:
-    """Return all that would have a label, were there no limit to their number."""
-    objects = visible_objects(samples, index, recipe, stencils)
-    objects = _not_hidden(objects, samples, recipe)
-    if recipe.iou_crop and samples.crops.size:
-        objects = _centred_in_crops(objects, samples, index)
-    return objects
-
-
-def _not_hidden(objects: Objects, samples: Samples, recipe: Recipe) -> Objects:
-    train, kept = recipe.augmentation, objects.kept
-    if not (train and train.cutout):
-        return objects
-    large = samples.patches[:, np.greater(train.cutout_scales, train.cutout_scaled_treshold)]
-    hidden = is_hidden(kept.boxes, large[kept.owners], recipe.size, train.cutout_obscured_pct)
-    return objects.only(~hidden)
-
-
-def _centred_in_crops(objects: Objects, samples: Samples, index: Index) -> Objects:
-    kept = objects.kept
-    centres, crops = index.box_rows[kept.source_rows, 1:3], samples.crops[kept.owners, kept.cells]
-    return objects.only(((crops[:, :2] < centres) & (centres < crops[:, 2:])).all(axis=1))
 
 
 class Objects(NamedTuple):
@@ -73,65 +43,70 @@ class Objects(NamedTuple):
         return Objects(self.kept.only(chosen), self.outlines and self.outlines.only(chosen))
 
 
+def labels_for(samples: Samples, index: Index, recipe: Recipe) -> Labels:
+    """Return the padded labels of planned samples."""
+    stencils = blank_stencils(len(samples), samples.paste_count, recipe.size)
+    objects = kept_objects(samples, index, recipe, stencils)
+    classes = index.box_rows[objects.kept.source_rows, :1] + recipe.first_class
+    rows = np.concatenate([classes, objects.kept.boxes], axis=1)
+    padded = pad_boxes(rows, objects.kept.counts, recipe.max_bbox)
+    if padded.kept is not None:
+        objects = objects.only(padded.kept)
+    return Labels(padded.rows, objects.kept, objects.outlines, padded.cut, stencils)
+
+
+def kept_objects(samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray) -> Objects:
+    """Return the objects that get a label, however many. Fill in the pastes' blank `stencils`."""
+    if recipe.task in _TASKS_WITH_OUTLINES:
+        objects = _carried_by_outline(_every_object(samples, index), samples, index, recipe)
+    else:
+        objects = Objects(_carried_boxes(samples, index, recipe))
+    if samples.paste_count:
+        objects = _after_pasting(objects, samples, index, recipe, stencils)
+
+    train = recipe.augmentation
+    if train and train.cutout:
+        is_large = np.greater(train.cutout_scales, train.cutout_scaled_treshold)
+        boxes, patches = objects.kept.boxes, samples.patches[:, is_large][objects.kept.owners]
+        objects = objects.only(~is_hidden(boxes, patches, recipe.size, train.cutout_obscured_pct))
+    if recipe.iou_crop and samples.crops.size:
+        centres = index.box_rows[objects.kept.source_rows, 1:3]
+        crops = samples.crops[objects.kept.owners, objects.kept.cells]
+        objects = objects.only(((crops[:, :2] < centres) & (centres < crops[:, 2:])).all(axis=1))
+    return objects
+
+
 def has_tight_boxes(index: Index, recipe: Recipe) -> bool:
     """Say whether `dataset.tight_boxes` has an effect on the samples."""
     if index.tiling:
         return bool(index.follows_outline.any())
-    return recipe.task not in ("segment", "obb") and _tightens_samples(index, recipe)
+    return recipe.task not in _TASKS_WITH_OUTLINES and _fits_boxes_to_outlines(index, recipe)
 
 
-def visible_objects(
-    samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray
-) -> Objects:
-    """Return the objects that pass the filter, and draw the pastes into blank `stencils`."""
-    if recipe.task in ("segment", "obb"):
-        kept, outlines = _from_outlines(_every_object(samples, index), samples, index, recipe)
-    else:
-        arguments = (index.box_rows, index.box_offsets, recipe.size, recipe.box_limits)
-        shares = index.tiling.box_shares if index.tiling else ALL_WHOLE
-        kept = carry_boxes(samples.placement, *arguments, shares)
-        if _tightens_samples(index, recipe):
-            kept = _tightened(kept, samples, index, recipe)
-        if not samples.paste_count:
-            return Objects(kept)
-        outlines = _outlines_of(kept, samples, index, recipe)
-        outlines.bounds[:, 0] = pixel_corners(kept.boxes.astype(np.float64), recipe.size)
-    if not samples.paste_count:
-        return Objects(kept, outlines)
-
-    owners, layers = kept.owners, samples.pasted_layers(kept.cells)
-    if recipe.cutmix:
-        _draw_rectangles(samples, recipe, stencils)
-    if recipe.copy_paste:
-        is_chosen = chosen_objects(kept, layers, samples, index, recipe)
-        for paste in range(bool(recipe.cutmix), samples.paste_count):
-            own = is_chosen & (layers == paste + 1)
-            draw_stencils(outlines.only(own), owners[own], paste, recipe.size.width, stencils)
-    left = cover(outlines, owners, layers, recipe.size.width, stencils)
-    outlines.shares[:] *= left
-    is_whole = left == 1
-    kept.boxes[~is_whole] = _as_boxes(outlines.bounds[~is_whole, 0], recipe)
-    is_kept = is_whole | _passes(outlines, recipe)
-    return Objects(kept, outlines).only(is_kept)
-
-
-def _tightens_samples(index: Index, recipe: Recipe) -> bool:
+def _fits_boxes_to_outlines(index: Index, recipe: Recipe) -> bool:
     train = recipe.augmentation
     if not (recipe.tight_boxes and train and (train.slants or index.tiling)):
         return False
     return bool(index.follows_outline.any())
 
 
-def _tightened(boxes: KeptBoxes, samples: Samples, index: Index, recipe: Recipe) -> KeptBoxes:
-    """Carry by its outline each object whose box follows one. The others stay as in `boxes`."""
+def _carried_boxes(samples: Samples, index: Index, recipe: Recipe) -> KeptBoxes:
+    """Carry each box by its corners or, where boxes are to be tight, by its object's outline."""
+    shares = index.tiling.box_shares if index.tiling else ALL_WHOLE
+    kept = carry_boxes(
+        samples.placement, index.box_rows, index.box_offsets, recipe.size, recipe.box_limits, shares
+    )
+    if not _fits_boxes_to_outlines(index, recipe):
+        return kept
     every = _every_object(samples, index)
     outlined = every.only(index.follows_outline[every.source_rows])
-    tight, _ = _from_outlines(outlined, samples, index, recipe)
-    plain = boxes.only(~index.follows_outline[boxes.source_rows])
-    owners = np.concatenate([tight.owners, plain.owners])
-    all_boxes, rows, cells = map(np.concatenate, zip(tight[:3], plain[:3]))
-    order = np.lexsort((rows, cells, owners))
-    return KeptBoxes(all_boxes[order], rows[order], cells[order], tight.counts + plain.counts)
+    tight = _carried_by_outline(outlined, samples, index, recipe).kept
+    plain = kept.only(~index.follows_outline[kept.source_rows])
+    boxes = np.concatenate([tight.boxes, plain.boxes])
+    rows = np.concatenate([tight.source_rows, plain.source_rows])
+    cells = np.concatenate([tight.cells, plain.cells])
+    order = np.lexsort((rows, cells, np.concatenate([tight.owners, plain.owners])))
+    return KeptBoxes(boxes[order], rows[order], cells[order], tight.counts + plain.counts)
 
 
 def _every_object(samples: Samples, index: Index) -> KeptBoxes:
@@ -144,50 +119,75 @@ def _every_object(samples: Samples, index: Index) -> KeptBoxes:
     return KeptBoxes(index.box_rows[rows, 1:], rows, cells.repeat(counts), per_sample)
 
 
-def _from_outlines(
-    every: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
-) -> tuple[KeptBoxes, Outlines]:
-    rows = every.source_rows
-    outlines = _outlines_of(every, samples, index, recipe)
-    is_kept = _passes(outlines, recipe)
+def _carried_by_outline(
+    candidates: KeptBoxes, samples: Samples, index: Index, recipe: Recipe
+) -> Objects:
+    """Carry and filter outlines, and give each the box around its part in view."""
+    rows = candidates.source_rows
+    outlines = _outlines_of(candidates, samples, index, recipe)
+    is_kept = _outlines_pass(outlines, recipe)
     if recipe.task == "segment" and (geometry := index.geometry):
         is_kept &= geometry.point_offsets[rows] < geometry.point_offsets[rows + 1]
     outlines = outlines.only(is_kept)
-    return every.only(is_kept)._replace(boxes=_as_boxes(outlines.bounds[:, 0], recipe)), outlines
+    boxes = _as_boxes(outlines.bounds[:, 0], recipe)
+    return Objects(candidates.only(is_kept)._replace(boxes=boxes), outlines)
 
 
 def _outlines_of(kept: KeptBoxes, samples: Samples, index: Index, recipe: Recipe) -> Outlines:
     rows, geometry = kept.source_rows, index.geometry
-    rectangles = pixel_corners(index.box_rows[rows, 1:].astype(np.float64), (1, 1))
-    runs, points = np.zeros((len(rows), 2), np.int64), _NO_POINTS
-    if geometry and recipe.uses_shapes:
-        runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
-    elif geometry and _tightens_samples(index, recipe):
-        runs, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
-        runs[~index.follows_outline[rows]] = 0
-    sources = Sources(kept.owners, np.ascontiguousarray(kept.cells), rectangles, runs, points)
+    rectangles = xyxy_from_cxcywh(index.box_rows[rows, 1:].astype(np.float64))
+    ranges, points = np.zeros((len(rows), 2), np.int64), _NO_POINTS
+    if geometry and (recipe.uses_shapes or _fits_boxes_to_outlines(index, recipe)):
+        ranges, points = geometry.point_offsets[rows[:, None] + [0, 1]], geometry.points
+        if not recipe.uses_shapes:
+            ranges[~index.follows_outline[rows]] = 0
+    sources = Sources(kept.owners, np.ascontiguousarray(kept.cells), rectangles, ranges, points)
     outlines = carry_outlines(samples.placement, sources, recipe.size, recipe.task == "obb")
     if index.tiling:
         outlines.shares[:] *= index.tiling.box_shares[rows]
     return outlines
 
 
-def _draw_rectangles(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> None:
+def _after_pasting(
+    objects: Objects, samples: Samples, index: Index, recipe: Recipe, stencils: np.ndarray
+) -> Objects:
+    """Fill in the stencils. Then shrink each object to its part that shows, and filter again."""
+    kept, outlines = objects
+    if outlines is None:
+        outlines = _outlines_of(kept, samples, index, recipe)
+        outlines.bounds[:, 0] = pixel_corners(kept.boxes, recipe.size)
+    owners, layers, width = kept.owners, samples.pasted_layers(kept.cells), recipe.size.width
+    if recipe.cutmix:
+        _fill_cutmix_stencils(samples, recipe, stencils)
+    if recipe.copy_paste:
+        is_chosen = chosen_objects(kept, layers, samples, index, recipe)
+        for paste in range(1 if recipe.cutmix else 0, samples.paste_count):
+            is_pasted = is_chosen & (layers == paste + 1)
+            fill_stencils(outlines.only(is_pasted), owners[is_pasted], paste, width, stencils)
+    shown_shares = cover_objects(outlines, owners, layers, width, stencils)
+    outlines.shares[:] *= shown_shares
+    is_whole = shown_shares == 1
+    kept.boxes[~is_whole] = _as_boxes(outlines.bounds[~is_whole, 0], recipe)
+    return Objects(kept, outlines).only(is_whole | _outlines_pass(outlines, recipe))
+
+
+def _fill_cutmix_stencils(samples: Samples, recipe: Recipe, stencils: np.ndarray) -> None:
     cell = samples.first_paste
     owners = np.flatnonzero(samples.image_ids[:, cell] != NO_IMAGE)
-    corners, runs = samples.pastes[owners, 0, :4], np.zeros((len(owners), 2), np.int64)
-    sources = Sources(owners, np.full(len(owners), cell), corners.copy(), runs, _NO_POINTS)
+    corners, no_ranges = samples.pastes[owners, 0, :4].copy(), np.zeros((len(owners), 2), np.int64)
+    sources = Sources(owners, np.full(len(owners), cell), corners, no_ranges, _NO_POINTS)
     outlines = carry_outlines(samples.placement, sources, recipe.size)
-    draw_stencils(outlines, owners, 0, recipe.size.width, stencils)
+    fill_stencils(outlines, owners, 0, recipe.size.width, stencils)
 
 
-def _passes(outlines: Outlines, recipe: Recipe) -> np.ndarray:
-    min_side, max_aspect, min_visible = recipe.box_limits
-    short, long = np.sort(sides_of(outlines.bounds[:, 0]), axis=1).T
-    is_large = short > max(min_side, _TOUCHING)
-    return np.asarray(is_large & (long / max_aspect < short) & (outlines.shares > min_visible))
+def _outlines_pass(outlines: Outlines, recipe: Recipe) -> np.ndarray:
+    limits, corners = recipe.box_limits, outlines.bounds[:, 0]
+    short, long = np.sort(corners[:, 2:] - corners[:, :2], axis=1).T
+    # Divide by the largest aspect here. It may be infinite, and a side may be 0.
+    bounds = (max(limits.min_side, _TOUCHING), 1.0, limits.min_visible)
+    return np.asarray(passes_filter(short, long / limits.max_aspect, outlines.shares, 1.0, bounds))
 
 
 def _as_boxes(corners: np.ndarray, recipe: Recipe) -> np.ndarray:
-    near, far = np.hsplit((corners / np.tile(recipe.size, 2)).clip(0, 1), 2)
-    return np.hstack([(near + far) / 2, far - near]).astype(np.float32)
+    """Turn corners in pixels into float32 centres and sizes, as fractions of the output."""
+    return cxcywh_from_xyxy((corners / np.tile(recipe.size, 2)).clip(0, 1)).astype(np.float32)

@@ -22,33 +22,33 @@ from yolo_data.plan.samples import Placement
 
 
 class Sources(NamedTuple):
-    """M objects in their images. One without points is its rectangle."""
+    """M objects in their images. An object without points takes its rectangle as its outline."""
 
     owners: np.ndarray  # (M,) int64, each one's sample, in ascending order
     cells: np.ndarray  # (M,) int64
     rectangles: np.ndarray  # (M, 4) float64 corners, as fractions of the image
-    runs: np.ndarray  # (M, 2) int64, the range of each one's `points`
+    point_ranges: np.ndarray  # (M, 2) int64, each one's start and stop in `points`
     points: np.ndarray  # As in Geometry.
 
 
 class Outlines(NamedTuple):
     """What is in view of M objects, in pixels of the output."""
 
-    angles: np.ndarray  # (M, D) float64: 0, and then each one's own direction if that was wanted
-    bounds: np.ndarray  # (M, D, 4) float64, its extents in those directions
-    shares: np.ndarray  # (M,) float64, of its area on the canvas
-    runs: np.ndarray  # (M, 2) int64, the range of its `rings`
+    angles: np.ndarray  # (M, D) float64: 0 and, for oriented boxes, each object's direction
+    bounds: np.ndarray  # (M, D, 4) float64, the object's Extents in those directions
+    shares: np.ndarray  # (M,) float64, the share in view of its area on the canvas
+    ring_ranges: np.ndarray  # (M, 2) int64, its start and stop in `rings`
     rings: np.ndarray
 
     def only(self, chosen: np.ndarray) -> Outlines:
-        angles, bounds, shares, runs = (column[chosen] for column in self[:-1])
-        return Outlines(angles, bounds, shares, runs, self.rings)
+        angles, bounds, shares = self.angles[chosen], self.bounds[chosen], self.shares[chosen]
+        return Outlines(angles, bounds, shares, self.ring_ranges[chosen], self.rings)
 
 
 def carry_outlines(
     placement: Placement, sources: Sources, size: tuple[int, int], are_oriented: bool = False
 ) -> Outlines:
-    count, directions = len(sources.owners), 1 + are_oriented
+    count, directions = len(sources.owners), 2 if are_oriented else 1
     angles, bounds = np.zeros((count, directions)), np.zeros((count, directions, 4))
     columns = (angles, bounds, np.zeros(count), np.zeros((count, 2), np.int64))
     cells = (placement.placed, placement.windows, placement.output_from_canvas)
@@ -63,18 +63,19 @@ def _carry(
     owners: np.ndarray,
     cells: np.ndarray,
     rectangles: np.ndarray,
-    point_runs: np.ndarray,
+    point_ranges: np.ndarray,
     points: np.ndarray,
     size: tuple[int, int],
     angles: np.ndarray,
     bounds: np.ndarray,
     shares: np.ndarray,
-    runs: np.ndarray,
+    ring_ranges: np.ndarray,
 ) -> np.ndarray:
     cells_per_layer = placed.shape[1] // output_from_canvas.shape[1]
     pieces, total = [], 0
     for row in range(len(owners)):
-        sample, cell, (start, stop) = owners[row], cells[row], point_runs[row]
+        sample, cell = owners[row], cells[row]
+        start, stop = point_ranges[row]
         warp = output_from_canvas[sample, cell // cells_per_layer]
         matrix, planes = view_of(placed[sample, cell], windows[sample, cell], warp, size)
         x0, y0, x1, y1 = rectangles[row]
@@ -90,14 +91,16 @@ def _carry(
         hull = projected(visible_points(whole, planes), matrix) if is_cut(whole, planes) else rings
         if not len(hull):
             continue
-        if angles.shape[1] > 1:  # The whole outline gives it, so that a cut cannot turn it.
+        if angles.shape[1] > 1:  # The whole outline gives the direction, so a cut cannot turn it.
             uncut = projected(whole, matrix)
-            angles[row, 1] = tightest_angle(uncut if extents(uncut, 0.5)[2] < np.inf else hull)
+            is_finite = extents(uncut, 0.5)[2] < np.inf  # No point lies behind the viewer.
+            angles[row, 1] = tightest_angle(uncut if is_finite else hull)
         for direction in range(angles.shape[1]):
             for side, extent in enumerate(extents(hull, angles[row, direction])):
                 bounds[row, direction, side] = extent
         pieces.append(rings)
-        runs[row, 0], runs[row, 1], total = total, total + len(rings), total + len(rings)
+        ring_ranges[row, 0], ring_ranges[row, 1] = total, total + len(rings)
+        total += len(rings)
     return _joined(pieces, total)
 
 

@@ -1,4 +1,7 @@
-"""The rectangles that enclose points: in a given direction, or in that of the least area."""
+"""Measuring outlines: the rectangles around them, their pixels and their area.
+
+A span is a stretch of one row of pixels: y, x0 and x1. A pixel is in an outline if its centre is.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +11,23 @@ import numpy as np
 
 from yolo_data.devices import jit
 
-Extents = Tuple[float, float, float, float]  # The least along and across, and then the most.
-NOWHERE = (np.inf, np.inf, -np.inf, -np.inf)
+# A rectangle that is turned by an angle: x0, y0, x1, y1 on axes that are turned by that angle.
+Extents = Tuple[float, float, float, float]
+EMPTY_EXTENTS = (np.inf, np.inf, -np.inf, -np.inf)
 _AREA_COLUMNS, _AREA_ROWS = 4096, 64
 
 
 @jit.inlined
 def including(so_far: Extents, x: float, y: float, cos: float, sin: float) -> Extents:
+    """Grow extents until they include a point."""
     along, across = x * cos + y * sin, y * cos - x * sin
-    low, high = (min(so_far[0], along), min(so_far[1], across)), so_far[2:]
-    return low[0], low[1], max(high[0], along), max(high[1], across)
+    x0, y0, x1, y1 = so_far
+    return min(x0, along), min(y0, across), max(x1, along), max(y1, across)
 
 
 @jit.inlined
 def extents(points: np.ndarray, angle: float) -> Extents:
-    found, cos, sin = NOWHERE, np.cos(angle), np.sin(angle)
+    found, cos, sin = EMPTY_EXTENTS, np.cos(angle), np.sin(angle)
     for i in range(len(points)):
         if not np.isnan(points[i, 0]):
             found = including(found, points[i, 0], points[i, 1], cos, sin)
@@ -31,7 +36,10 @@ def extents(points: np.ndarray, angle: float) -> Extents:
 
 @jit.compiled
 def tightest_angle(points: np.ndarray) -> float:
-    """The smallest rectangle lies along an edge of the hull, so wrap the points and try each."""
+    """Return the direction of the smallest rectangle around some points.
+
+    That lies along an edge of their convex hull, so this walks the hull and tries each edge.
+    """
     first = 0
     for i in range(len(points)):
         if (points[i, 0], points[i, 1]) < (points[first, 0], points[first, 1]):
@@ -42,9 +50,10 @@ def tightest_angle(points: np.ndarray) -> float:
         angle = np.arctan2(
             points[following, 1] - points[corner, 1], points[following, 0] - points[corner, 0]
         )
-        low, near, high, far = extents(points, angle)
-        if (high - low) * (far - near) < least_area:
-            least_area, best = (high - low) * (far - near), angle
+        x0, y0, x1, y1 = extents(points, angle)
+        area = (x1 - x0) * (y1 - y0)
+        if area < least_area:
+            least_area, best = area, angle
         corner = following
         if points[corner, 0] == points[first, 0] and points[corner, 1] == points[first, 1]:
             break
@@ -62,13 +71,9 @@ def _next_on_hull(points: np.ndarray, corner: int) -> int:
     return best
 
 
-def sides_of(bounds: np.ndarray) -> np.ndarray:
-    return np.asarray(bounds[:, 2:] - bounds[:, :2])
-
-
 @jit.compiled
 def spans_of(rings: np.ndarray, pixel_side: float, width: int, height: int) -> np.ndarray:
-    """Return (n, 3) rows of y, x0 and x1 on a grid whose cells have the side `pixel_side`.
+    """Return the (n, 3) spans of an outline, on a grid of pixels whose side is `pixel_side`.
 
     The work grows with the outline's length, and not with its area. Two polygons' spans may
     overlap.
@@ -81,21 +86,24 @@ def spans_of(rings: np.ndarray, pixel_side: float, width: int, height: int) -> n
         ends[bottom + 1] -= 1
     crossing = total = 0
     for y in range(height + 1):
-        crossing, total = crossing + ends[y], total + crossing + ends[y]
+        crossing += ends[y]
+        total += crossing
         ends[y] = total
     starts, keys, polygon = ends.copy(), np.empty(total, np.int64), 0
     for i in range(len(rings) - 1):
-        polygon += np.isnan(rings[i, 0])
+        if np.isnan(rings[i, 0]):
+            polygon += 1
         top, bottom = _rows_crossed(rings, i, pixel_side, height)
         upper, lower = (i, i + 1) if rings[i, 1] < rings[i + 1, 1] else (i + 1, i)
         x0, y0 = rings[upper, 0] / pixel_side, rings[upper, 1] / pixel_side
         slope = (rings[lower, 0] - rings[upper, 0]) / (rings[lower, 1] - rings[upper, 1])
         for y in range(top, bottom):
+            # An insertion sort, by polygon and then by column.
             key = polygon << 32 | _first_centre(x0 + (y + 0.5 - y0) * slope, width)
-            place = ends[y]
-            while place > starts[y] and keys[place - 1] > key:
-                keys[place], place = keys[place - 1], place - 1
-            keys[place] = key
+            slot = ends[y]
+            while slot > starts[y] and keys[slot - 1] > key:
+                keys[slot], slot = keys[slot - 1], slot - 1
+            keys[slot] = key
             ends[y] += 1
     spans = np.empty((total // 2, 3), np.int64)
     for y in range(height):
@@ -115,7 +123,7 @@ def pixel_count(spans: np.ndarray) -> int:
 
 @jit.compiled
 def area_of(rings: np.ndarray) -> float:
-    """Estimate it on a grid, since the shoelace formula knows nothing of the even-odd rule."""
+    """Estimate an area on a grid, since the shoelace formula ignores the even-odd rule."""
     left, top, right, bottom = extents(rings, 0.0)
     if not (left < right and top < bottom):
         return 0.0
@@ -135,5 +143,6 @@ def _rows_crossed(rings: np.ndarray, i: int, pixel_side: float, height: int) -> 
 
 
 @jit.inlined
-def _first_centre(place: float, count: int) -> int:
-    return int(min(np.ceil(place - 0.5), count)) if place > 0 else 0
+def _first_centre(edge: float, count: int) -> int:
+    """Return the first of `count` pixels whose centre is not before `edge`."""
+    return int(min(np.ceil(edge - 0.5), count)) if edge > 0 else 0

@@ -1,8 +1,4 @@
-"""The CPU's pixel loop for 8-bit pictures: locate, sample, mix, paste, recolour and store.
-
-It goes row by row. A row's intermediate values stay in the L1 cache, and each output byte is
-written to memory once.
-"""
+"""The loop for 8-bit grey or RGB images: locate, sample, mix, paste, recolour and store."""
 
 from __future__ import annotations
 
@@ -22,15 +18,15 @@ from yolo_data.render.cpu_kernel.buffers import (
     Span,
     clear_rows,
     fill_beside,
-    lines_in,
-    places_in,
+    lookups_in,
     row_in,
+    upright_cache_in,
     write_out,
 )
 from yolo_data.render.cpu_kernel.cells import (
     Sample,
     Tables,
-    draw_row,
+    render_row,
     sample_of,
     source_of,
     takes_upright_path,
@@ -52,7 +48,7 @@ from yolo_data.render.cpu_kernel.sampling import (
 
 
 @jit.compiled
-def draw_pictures(
+def render_basic(
     tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output
 ) -> None:
     planes = Planes(scratch.planes, scratch.pitch, len(tables.channels), out.width)
@@ -74,30 +70,35 @@ def draw_pictures(
                 span = sample.spans[y]
                 copy_span(source_of(sample, 0), matrix, y, span, planes)
             else:
-                span = draw_row(
-                    sample, stencils, y, no_span, planes, scratch, _draw_cell, cell_gains
+                span = render_row(
+                    sample, stencils, y, no_span, planes, scratch, _render_cell, cell_gains
                 )
                 store_span(first, span, gains, is_hsv, planes)
             fill_beside(planes, span, background)
-            _paint(planes, y, sample)
+            _paint_patches(planes, y, sample)
             write_out(planes, number, y, out)
     finish_streaming()
 
 
 @jit.inlined
-def _draw_cell(
+def _render_cell(
     sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, gains: Gains
 ) -> None:
-    """Sampling writes whole blocks. To put back the two ends costs less than to mask each."""
+    """Sample one cell's span into `row`, and leave the pixels beside it as they are.
+
+    Sampling writes whole chunks. To restore the two end chunks costs less than to mask each chunk.
+    """
     source, matrix = source_of(sample, cell), sample.source_from_pixel[cell]
-    places, kept, step = places_in(scratch), row_in(scratch, KEPT), len(sample.channels)
+    lookups, kept, step = lookups_in(scratch), row_in(scratch, KEPT), len(sample.channels)
     head, tail = span[0] // LANES, (span[1] - 1) // LANES
     for channel in range(step):
         kept[channel], kept[step + channel] = row[head * step + channel], row[tail * step + channel]
     if takes_upright_path(sample, cell):
-        sample_upright(source, matrix, y, span, places, lines_in(scratch, cell), gains, row)
+        sample_upright(
+            source, matrix, y, span, lookups, upright_cache_in(scratch, cell), gains, row
+        )
     else:
-        sample_warped(source, matrix, y, span, places, row)
+        sample_warped(source, matrix, y, span, lookups, row)
         if needs_hsv(step, gains):
             to_hsv(row, span, gains)
     for channel in range(step):
@@ -107,7 +108,7 @@ def _draw_cell(
 
 
 @jit.inlined
-def _paint(planes: Planes, y: int, sample: Sample) -> None:
+def _paint_patches(planes: Planes, y: int, sample: Sample) -> None:
     for number in range(sample.patch_count):
         patch = sample.patches[number]
         if patch[1] <= y < patch[3] and patch[0] < patch[2]:

@@ -1,4 +1,4 @@
-"""What the CPU renderer works out about a sample and its cells, before it draws the first row."""
+"""Where a sample's cells lie in each row of the output, and how they are combined there."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from yolo_data.render.cpu_kernel.buffers import (
     Scratch,
     Span,
     Triple,
-    blocks_of,
+    chunks_of,
     fill_row,
     row_in,
     vectors_of,
@@ -62,7 +62,7 @@ class Tables(NamedTuple):
     cell_count: int
     paste_count: int
     patch_count: int
-    # Those of a grey or BGR picture. A tuple's length is part of its type, so LLVM unrolls loops.
+    # (0,) or (0, 1, 2). A tuple's length is part of its type, so LLVM unrolls loops over it.
     channels: tuple[int, ...]
     fill: int
 
@@ -81,13 +81,14 @@ def tables_of(
     ints = scene.patches, scene.source_wh, scene.addresses
     arrays: list[np.ndarray] = [np.ascontiguousarray(table, np.float64) for table in floats]
     arrays += [np.ascontiguousarray(table, np.int64) for table in ints]
-    lengths = (scene.canvas_from_pixel, scene.addresses, scene.stencils, scene.patches)
-    counts = [len(scene.mix), *(table.shape[1] for table in lengths)]
+    sample_count, layer_count = scene.canvas_from_pixel.shape[:2]
+    cell_count, paste_count = scene.addresses.shape[1], scene.stencils.shape[1]
+    counts = [sample_count, layer_count, cell_count, paste_count, scene.patches.shape[1]]
     return arrays, Tables._make([*(each.ctypes.data for each in arrays), *counts, channels, fill])
 
 
 class Sample(NamedTuple):
-    """Its cells are those of each mixed layer in turn, and then one for each paste."""
+    """One sample, ready for its rows. The mixed layers' cells come first, and then the pastes."""
 
     number: int
     cell_count: int
@@ -109,6 +110,7 @@ class Sample(NamedTuple):
 def sample_of(
     tables: Tables, stencils: np.ndarray | None, number: int, scratch: Scratch, out: Output
 ) -> Sample:
+    """Look up one sample of the tables, and work out its matrices and spans in the scratch."""
     count, layer_count = tables.cell_count, tables.layer_count
     first_cell, first_paste = number * count, count - tables.paste_count
     matrices, spans = pointer_to(scratch.matrices, MATRIX), pointer_to(scratch.spans, INT_PAIR)
@@ -132,17 +134,15 @@ def sample_of(
     source_from_canvas = after(pointer_to(tables.source_from_canvas, QUADRUPLE), first_cell)
     windows = after(pointer_to(tables.windows, QUADRUPLE), first_cell)
     for cell in range(count):
-        matrix, cell_spans = (
-            canvas_from_pixel[layer_of(sample, cell)],
-            after(spans, cell * out.height),
-        )
-        matrices[cell] = composed(source_from_canvas[cell], matrix)
-        pointer_to(scratch.line_numbers, INT_PAIR)[cell] = NO_ROW, NO_ROW
+        matrix = canvas_from_pixel[layer_of(sample, cell)]
+        cell_spans = after(spans, cell * out.height)
+        matrices[cell] = _composed(source_from_canvas[cell], matrix)
+        pointer_to(scratch.row_numbers, INT_PAIR)[cell] = NO_ROW, NO_ROW
         if cell < first_paste:
-            find_spans(matrix, windows[cell], out.width, out.height, cell_spans)
+            _find_spans(matrix, windows[cell], out.width, out.height, cell_spans)
         elif stencils is not None:
-            stencil = stencil_of(stencils, number, cell - first_paste, 0)
-            find_pasted_spans(stencil, out.width, out.height, cell_spans)
+            stencil = _stencil_of(stencils, number, cell - first_paste, 0)
+            _find_pasted_spans(stencil, out.width, out.height, cell_spans)
     blank = row_in(scratch, BLANK)
     for channel in range(out.channels):
         blank[channel] = full(tables.fill)
@@ -163,24 +163,24 @@ def source_of(sample: Sample, cell: int) -> SourceImage:
 
 @jit.inlined
 def takes_upright_path(sample: Sample, cell: int) -> bool:
-    """A paste cannot, since its spans differ from row to row."""
+    """A paste never takes that path, since its spans differ from row to row."""
     return cell < sample.first_paste and is_upright(sample.source_from_pixel[cell])
 
 
 @jit.inlined
-def draw_row(
+def render_row(
     sample: Sample,
     stencils: np.ndarray | None,
     y: int,
     wanted: Span,
     planes: Planes,
     scratch: Scratch,
-    draw_cell: Callable[..., None],
+    render_cell: Callable[..., None],
     colouring: Any,
 ) -> Span:
-    """Draw into the scratch's first row, and return the span that holds `wanted` and all images.
+    """Render into the scratch's first row, and return the span that holds `wanted` and all images.
 
-    `draw_cell` draws one cell's span into a row, and changes no other pixel. It is handed
+    `render_cell` renders one cell's span into a row, and changes no other pixel. It is handed
     `colouring`, which says what else to do to the cell's pixels.
     """
     layer_count, channels = 2 if sample.mix > 0 else 1, planes.channels
@@ -190,33 +190,34 @@ def draw_row(
         is_mixed = cell < layer_count * sample.per_layer
         if left < right and (is_mixed or cell >= sample.first_paste):
             start, stop = minimum(start, left), maximum(stop, right)
-            covered += right - left if is_mixed else 0
+            if is_mixed:
+                covered += right - left
     if start >= stop:
         return 0, 0
-    drawn, first, second = (start, stop), row_in(scratch, FIRST), row_in(scratch, SECOND)
+    rendered, first, second = (start, stop), row_in(scratch, FIRST), row_in(scratch, SECOND)
     for layer in range(layer_count):
         row = second if layer else first
         if layer_count == 2 or covered < stop - start:
-            fill_row(row, channels, drawn, row_in(scratch, BLANK))
+            fill_row(row, channels, rendered, row_in(scratch, BLANK))
         for cell in range(layer * sample.per_layer, (layer + 1) * sample.per_layer):
             span = sample.spans[cell * sample.height + y]
             if span[0] < span[1]:
-                draw_cell(sample, cell, y, span, scratch, row, colouring)
+                render_cell(sample, cell, y, span, scratch, row, colouring)
     if layer_count == 2:
-        for i in vectors_of(drawn, channels):
+        for i in vectors_of(rendered, channels):
             first[i] = first[i] + (second[i] - first[i]) * sample.mix
     if stencils is not None:
         for cell in range(sample.first_paste, sample.cell_count):
             span = sample.spans[cell * sample.height + y]
             if span[0] < span[1]:
-                draw_cell(sample, cell, y, span, scratch, second, colouring)
-                bits = stencil_of(stencils, sample.number, cell - sample.first_paste, y)
-                paste_span(bits, span, channels, second, first)
-    return drawn
+                render_cell(sample, cell, y, span, scratch, second, colouring)
+                bits = _stencil_of(stencils, sample.number, cell - sample.first_paste, y)
+                _paste_span(bits, span, channels, second, first)
+    return rendered
 
 
 @jit.inlined
-def find_spans(matrix: Matrix, window: Quadruple, width: int, height: int, spans: Pointer) -> None:
+def _find_spans(matrix: Matrix, window: Quadruple, width: int, height: int, spans: Pointer) -> None:
     """Fill `spans` with the range of columns in each row that `matrix` maps into `window`.
 
     Two cells that share an edge compute the same column for it, so no pixel falls between them.
@@ -224,16 +225,16 @@ def find_spans(matrix: Matrix, window: Quadruple, width: int, height: int, spans
     (across, down, depths), (x0, y0, x1, y1) = matrix, window
     widest = np.float64(width) if x0 < x1 and y0 < y1 else 0.0
     for y in range(height):
-        start, stop = _cut((0.0, widest), across, depths, y, x0, True)
-        start, stop = _cut((start, stop), down, depths, y, y0, True)
-        start, stop = _cut((start, stop), across, depths, y, x1, False)
-        start, stop = _cut((start, stop), down, depths, y, y1, False)
+        start, stop = _within_edge((0.0, widest), across, depths, y, x0, True)
+        start, stop = _within_edge((start, stop), down, depths, y, y0, True)
+        start, stop = _within_edge((start, stop), across, depths, y, x1, False)
+        start, stop = _within_edge((start, stop), down, depths, y, y1, False)
         spans[y] = (np.int64(start), np.int64(stop)) if start < stop else (0, 0)
 
 
 @jit.inlined
-def _cut(
-    span: tuple[float, float], axis: Triple, depths: Triple, y: int, edge: float, is_near: bool
+def _within_edge(
+    span: tuple[float, float], axis: Triple, depths: Triple, y: int, edge: float, is_low_edge: bool
 ) -> tuple[float, float]:
     """Return the part of a span that lies within one edge of a window."""
     start, stop = span
@@ -241,15 +242,16 @@ def _cut(
     slope = axis[0] - edge * depths[0]
     level = axis[1] * y + axis[2] - edge * (depths[1] * y + depths[2])
     if slope == 0:
-        return start, stop if (level >= 0) == is_near else 0.0
+        return start, stop if (level >= 0) == is_low_edge else 0.0
     column = ceiling(-level / slope)
-    if (slope > 0) == is_near:
+    if (slope > 0) == is_low_edge:
         return maximum(column, start), stop
     return start, minimum(column, stop)
 
 
 @jit.inlined
-def composed(source_from_canvas: Quadruple, canvas_from_pixel: Matrix) -> Matrix:
+def _composed(source_from_canvas: Quadruple, canvas_from_pixel: Matrix) -> Matrix:
+    """Return the matrix from an output pixel to its cell's image."""
     scale_x, scale_y, shift_x, shift_y = source_from_canvas
     across, down, depths = canvas_from_pixel
     return (
@@ -269,19 +271,19 @@ def _scaled(axis: Triple, scale: float, shift: float, depths: Triple) -> Triple:
 
 
 @jit.inlined
-def stencil_of(stencils: np.ndarray, sample: int, paste: int, y: int) -> Pointer:
-    """Return a stencil from row `y` on, out of those of a Scene."""
+def _stencil_of(stencils: np.ndarray, sample: int, paste: int, y: int) -> Pointer:
+    """Return one of a Scene's stencils from row `y` on. It has a uint16 for each chunk."""
     _, paste_count, height, pitch = stencils.shape
     row = (sample * paste_count + paste) * height + y
     return after(pointer_to(stencils, types.uint16), row * pitch // 2)
 
 
 @jit.inlined
-def find_pasted_spans(stencil: Pointer, width: int, height: int, spans: Pointer) -> None:
-    """Fill `spans` with the range of blocks in each row that have any bit."""
-    block_count = (width + LANES - 1) // LANES
+def _find_pasted_spans(stencil: Pointer, width: int, height: int, spans: Pointer) -> None:
+    """Fill `spans` with the range of chunks in each row that have any bit."""
+    chunk_count = (width + LANES - 1) // LANES
     for y in range(height):
-        bits, first, stop = after(stencil, y * block_count), np.int64(0), block_count
+        bits, first, stop = after(stencil, y * chunk_count), np.int64(0), chunk_count
         while first < stop and not bits[first]:
             first += 1
         while first < stop and not bits[stop - 1]:
@@ -290,8 +292,8 @@ def find_pasted_spans(stencil: Pointer, width: int, height: int, spans: Pointer)
 
 
 @jit.inlined
-def paste_span(bits: Pointer, span: Span, channels: int, pasted: Row, row: Row) -> None:
-    for block in blocks_of(span):
-        is_pasted = lanes_with_bit(bits[block])
-        for i in range(block * channels, (block + 1) * channels):
+def _paste_span(bits: Pointer, span: Span, channels: int, pasted: Row, row: Row) -> None:
+    for chunk in chunks_of(span):
+        is_pasted = lanes_with_bit(bits[chunk])
+        for i in range(chunk * channels, (chunk + 1) * channels):
             row[i] = where(is_pasted, pasted[i], row[i])

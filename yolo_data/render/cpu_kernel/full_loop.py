@@ -1,4 +1,4 @@
-"""The CPU's pixel loop with all steps: distortion, smoothing, any bands, and floats as output."""
+"""The loop with all steps: also distortion, smoothing, any bands, and floats as output."""
 
 from __future__ import annotations
 
@@ -35,29 +35,29 @@ from yolo_data.render.cpu_kernel.buffers import (
     MATRIX,
     SAMPLED,
     TAP,
+    Lookups,
     Matrix,
     Output,
-    Places,
     Planes,
     Row,
     Scratch,
     Span,
     Triple,
-    blocks_of,
+    chunks_of,
     clear_rows,
-    lines_in,
+    lookups_in,
     pixels_at,
-    places_in,
     row_in,
     store_pixels,
+    upright_cache_in,
     vectors_of,
     write_out,
 )
 from yolo_data.render.cpu_kernel.cells import (
     Sample,
     Tables,
-    draw_row,
     layer_of,
+    render_row,
     sample_of,
     source_of,
     takes_upright_path,
@@ -73,6 +73,8 @@ from yolo_data.render.cpu_kernel.sampling import (
 
 
 class Extras(NamedTuple):
+    """The arguments for the steps that the basic loop lacks."""
+
     distortions: np.ndarray  # The first three are as in a Scene.
     colour_maps: np.ndarray
     taps: np.ndarray
@@ -80,8 +82,8 @@ class Extras(NamedTuple):
     mean_and_std: np.ndarray  # (2, C) float32 if the output is float32, and else (0, C)
 
 
-class _Look(NamedTuple):
-    """The Extras of one sample, with room to work in."""
+class _Effects(NamedTuple):
+    """The Extras of one sample, and two rows of scratch."""
 
     is_distorted: bool
     distortion: Pointer
@@ -98,24 +100,24 @@ class _Look(NamedTuple):
 
 
 @jit.compiled
-def draw_with_extras(
+def render_with_extras(
     tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output, extras: Extras
 ) -> None:
     planes = Planes(scratch.planes, scratch.pitch, out.channels, out.width)
     clear_rows(scratch)
     for number in range(tables.sample_count):
         sample = sample_of(tables, stencils, number, scratch, out)
-        look = _look_of(extras, number, sample, scratch)
+        effects = _effects_of(extras, number, sample, scratch)
         for y in range(out.height):
-            draw_row(sample, stencils, y, (0, out.width), planes, scratch, _draw_cell, look)
-            _finish_row(row_in(scratch, FIRST), y, sample, look, planes)
+            render_row(sample, stencils, y, (0, out.width), planes, scratch, _render_cell, effects)
+            _finish_row(row_in(scratch, FIRST), y, sample, effects, planes)
             write_out(planes, number, y, out)
     finish_streaming()
 
 
 @jit.inlined
-def _look_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _Look:
-    places, sampled = places_in(scratch), row_in(scratch, SAMPLED)
+def _effects_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _Effects:
+    lookups, sampled = lookups_in(scratch), row_in(scratch, SAMPLED)
     distortion_count, layer_count = extras.distortions.shape[1], extras.taps.shape[1]
     distortion = after(pointer_to(extras.distortions, types.float64), number * distortion_count)
     total, image_count = 0.0, 0
@@ -123,9 +125,9 @@ def _look_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _
         for cell in range(sample.cell_count):
             if sample.addresses[cell]:
                 source = source_of(sample, cell)
-                total += mean_grey(source, extras.bands, distortion[0], places, sampled)
+                total += _mean_grey(source, extras.bands, distortion[0], lookups, sampled)
                 image_count += 1
-    return _Look(
+    return _Effects(
         distortion_count > 0,
         distortion,
         total / image_count if image_count else 0.0,
@@ -142,25 +144,32 @@ def _look_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -> _
 
 
 @jit.inlined
-def _draw_cell(
-    sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, look: _Look
+def _render_cell(
+    sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, effects: _Effects
 ) -> None:
     source, matrix = source_of(sample, cell), sample.source_from_pixel[cell]
-    places = places_in(scratch)
-    taps = look.taps[layer_of(sample, cell)] if look.is_smoothed else (1, 1)
-    is_plain = taps[0] * taps[1] == 1 and _is_plain_picture(source, look)
+    lookups = lookups_in(scratch)
+    taps = effects.taps[layer_of(sample, cell)] if effects.is_smoothed else (1, 1)
+    is_plain = taps[0] * taps[1] == 1 and _is_8_bit_grey_or_rgb(source, effects)
     if is_plain and takes_upright_path(sample, cell):
         sample_upright(
-            source, matrix, y, span, places, lines_in(scratch, cell), NEUTRAL, look.sampled
+            source,
+            matrix,
+            y,
+            span,
+            lookups,
+            upright_cache_in(scratch, cell),
+            NEUTRAL,
+            effects.sampled,
         )
     else:
-        _sample_averaged(source, matrix, y, span, places, taps, look)
-    _place_span(look, span, row)
+        _sample_averaged(source, matrix, y, span, lookups, taps, effects)
+    _copy_distorted(effects, span, row)
 
 
 @jit.inlined
-def _is_plain_picture(source: SourceImage, look: _Look) -> bool:
-    return look.bands.size == 1 and look.bands.number == len(source.channels)
+def _is_8_bit_grey_or_rgb(source: SourceImage, effects: _Effects) -> bool:
+    return effects.bands.size == 1 and effects.bands.number == len(source.channels)
 
 
 @jit.inlined
@@ -169,23 +178,23 @@ def _sample_averaged(
     matrix: Matrix,
     y: int,
     span: Span,
-    places: Places,
+    lookups: Lookups,
     taps: tuple[int, int],
-    look: _Look,
+    effects: _Effects,
 ) -> None:
-    """Put the mean of a grid of samples within each pixel into `look.sampled`."""
-    total, count = look.sampled, taps[0] * taps[1]
+    """Average a grid of taps within each pixel, into `effects.sampled`."""
+    total, count = effects.sampled, taps[0] * taps[1]
     for tap in range(count):
         step = (tap % taps[0] + 0.5) / taps[0] - 0.5, (tap // taps[0] + 0.5) / taps[1] - 0.5
         shifted = _moved(matrix[0], step), _moved(matrix[1], step), _moved(matrix[2], step)
-        row = look.tap_row if tap else total
-        if _is_plain_picture(source, look):
-            sample_warped(source, shifted, y, span, places, row)
+        row = effects.tap_row if tap else total
+        if _is_8_bit_grey_or_rgb(source, effects):
+            sample_warped(source, shifted, y, span, lookups, row)
         else:
-            sample_bands(source, look.bands, shifted, y, span, places, row)
+            sample_bands(source, effects.bands, shifted, y, span, lookups, row)
         if tap:
             scale = 1 / count if tap == count - 1 else 1.0
-            for i in vectors_of(span, look.bands.number):
+            for i in vectors_of(span, effects.bands.number):
                 total[i] = (total[i] + row[i]) * scale
 
 
@@ -195,75 +204,79 @@ def _moved(axis: Triple, step: tuple[float, float]) -> Triple:
 
 
 @jit.inlined
-def _place_span(look: _Look, span: Span, row: Row) -> None:
-    """Distort a span of `look.sampled`, and copy it into `row`."""
-    sampled, channels = look.sampled, look.bands.number
-    if look.is_distorted:
-        distort(sampled, channels, span, look.distortion, look.pivot)
-    for block in blocks_of(span):
-        is_inside = in_span(block, span)
-        for i in range(block * channels, (block + 1) * channels):
+def _copy_distorted(effects: _Effects, span: Span, row: Row) -> None:
+    """Distort a span of `effects.sampled`, and copy it into `row`."""
+    sampled, channels = effects.sampled, effects.bands.number
+    if effects.is_distorted:
+        distort(sampled, channels, span, effects.distortion, effects.pivot)
+    for chunk in chunks_of(span):
+        is_inside = in_span(chunk, span)
+        for i in range(chunk * channels, (chunk + 1) * channels):
             row[i] = where(is_inside, sampled[i], row[i])
 
 
 @jit.inlined
-def _finish_row(row: Row, y: int, sample: Sample, look: _Look, planes: Planes) -> None:
+def _finish_row(row: Row, y: int, sample: Sample, effects: _Effects, planes: Planes) -> None:
     """Recolour and paint a whole row, and store it in `planes` as bytes or floats."""
     channels, whole = planes.channels, (0, planes.width)
     recolour(row, channels, whole, sample.gains)
-    _paint(row, channels, y, sample)
-    if look.maps_colours:
-        _map_colours(row, whole, look.colour_map[0])
+    _paint_patches(row, channels, y, sample)
+    if effects.maps_colours:
+        _map_colours(row, whole, effects.colour_map[0])
     for channel in range(channels):
         plane, item = planes.address + channel * planes.pitch, channels - 1 - channel
-        if not look.is_float:
-            for block in blocks_of(whole):
-                store(plane + block * LANES, to_bytes(row[block * channels + item]))
+        if not effects.is_float:
+            for chunk in chunks_of(whole):
+                store(plane + chunk * LANES, to_bytes(row[chunk * channels + item]))
             continue
-        mean, std = full(look.mean_and_std[channel]), full(look.mean_and_std[channels + channel])
-        for block in blocks_of(whole):
-            levels = row[block * channels + item]
-            levels = levels - 0.5 if look.bands.size > 1 else to_floats(to_ints(levels))
-            store(plane + block * VECTOR_BYTES, (clamped(levels, 255) / 255 - mean) / std)
+        mean, std = (
+            full(effects.mean_and_std[channel]),
+            full(effects.mean_and_std[channels + channel]),
+        )
+        for chunk in chunks_of(whole):
+            levels = row[chunk * channels + item]
+            # An 8-bit image is cut to whole levels, so that every dtype shows the same picture.
+            levels = levels - 0.5 if effects.bands.size > 1 else to_floats(to_ints(levels))
+            store(plane + chunk * VECTOR_BYTES, (clamped(levels, 255) / 255 - mean) / std)
 
 
 @jit.inlined
-def _paint(row: Row, channels: int, y: int, sample: Sample) -> None:
+def _paint_patches(row: Row, channels: int, y: int, sample: Sample) -> None:
     for number in range(sample.patch_count):
         patch = sample.patches[number]
         span = patch[0], patch[2]
         if patch[1] <= y < patch[3] and span[0] < span[1]:
-            for block in blocks_of(span):
+            for chunk in chunks_of(span):
                 for channel in range(channels):
-                    i = (block + 1) * channels - 1 - channel
-                    row[i] = where(in_span(block, span), patch[4 + channel % 3] + 0.5, row[i])
+                    i = (chunk + 1) * channels - 1 - channel
+                    row[i] = where(in_span(chunk, span), patch[4 + channel % 3] + 0.5, row[i])
 
 
 @jit.inlined
 def _map_colours(row: Row, span: Span, rgb_map: Matrix) -> None:
     to_red, to_green, to_blue = rgb_map
-    if to_red[0] == to_green[1] == to_blue[2] == 1:
+    if to_red[0] == 1 and to_green[1] == 1 and to_blue[2] == 1:
         return
-    for block in blocks_of(span):
-        blue, green, red = pixels_at(row, block)
+    for chunk in chunks_of(span):
+        blue, green, red = pixels_at(row, chunk)
         mapped = (
             red * to_blue[0] + green * to_blue[1] + blue * to_blue[2],
             red * to_green[0] + green * to_green[1] + blue * to_green[2],
             red * to_red[0] + green * to_red[1] + blue * to_red[2],
         )
-        store_pixels(row, block, mapped)
+        store_pixels(row, chunk, mapped)
 
 
 @jit.inlined
-def mean_grey(
-    source: SourceImage, bands: Bands, brightness: float, places: Places, row: Row
+def _mean_grey(
+    source: SourceImage, bands: Bands, brightness: float, lookups: Lookups, row: Row
 ) -> float:
-    """Return an image's mean level once it is brightened. `places` and `row` are scratch."""
+    """Return an image's mean level once it is brightened. `lookups` and `row` are scratch."""
     across, down = source.width / PIVOT_GRID, source.height / PIVOT_GRID
     matrix = (across, 0.0, across / 2 - 0.5), (0.0, down, down / 2 - 0.5), (0.0, 0.0, 1.0)
     levels, total = pointer_to(address_of(row), types.float32), 0.0
     for y in range(PIVOT_GRID):
-        sample_bands(source, bands, matrix, y, (0, PIVOT_GRID), places, row)
+        sample_bands(source, bands, matrix, y, (0, PIVOT_GRID), lookups, row)
         for i in range(bands.number * PIVOT_GRID):
             share = LUMA[2 - i // LANES % 3] if bands.number == 3 else 1 / bands.number
             total += minimum(levels[i] * brightness, 255) * share

@@ -23,10 +23,12 @@ def check_that_boxes_map_back_to_the_original_images(data):
     with Loader(data, cfg, mode="test", batch_size=8, device="cpu") as loader:
         (batch,) = (batch.to_ultralytics(loader.index) for batch in loader)
     assert batch["im_file"] == sorted(map(str, data.glob("images/*")))
-    for place, (height, width) in enumerate(batch["ori_shape"]):
-        boxes = xywh2xyxy(batch["bboxes"][batch["batch_idx"] == place]) * torch.tensor([96, 64] * 2)
-        truth = xywh2xyxy(loader.index.boxes(place)[:, 1:]) * np.array([width, height] * 2)
-        mapped = scale_boxes((64, 96), boxes, (height, width), batch["ratio_pad"][place])
+    for sample, (height, width) in enumerate(batch["ori_shape"]):
+        boxes = xywh2xyxy(batch["bboxes"][batch["batch_idx"] == sample]) * torch.tensor(
+            [96, 64] * 2
+        )
+        truth = xywh2xyxy(loader.index.boxes(sample)[:, 1:]) * np.array([width, height] * 2)
+        mapped = scale_boxes((64, 96), boxes, (height, width), batch["ratio_pad"][sample])
         np.testing.assert_allclose(mapped, truth, atol=1e-3)
 
 

@@ -24,7 +24,7 @@ from yolo_data.integrations.ultralytics import trainer_for
 from yolo_data.synthetic import synthetic_dataset
 
 SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
-OWN_LOSSES = {"detect": "box", "segment": "seg", "pose": "pose", "obb": "box"}
+TASK_LOSSES = {"detect": "box", "segment": "seg", "pose": "pose", "obb": "box"}
 COUNT = 8
 
 
@@ -48,7 +48,7 @@ def training(folder):
         model = YOLO(f"yolo11n{suffix}.yaml")
         model.train(trainer=trainer_for(model.task), **overrides(folder, task, **extras[task]))
         losses = model.trainer.tloss
-        assert losses[f"{OWN_LOSSES[task]}_loss"] > 0, (task, losses)
+        assert losses[f"{TASK_LOSSES[task]}_loss"] > 0, (task, losses)
         assert all(loss.isfinite() for loss in losses.values())
         has_mosaic = model.trainer.train_loader.loader.cfg.dataset.train.mosaic_probability > 0
         assert has_mosaic == (task != "detect")
@@ -63,7 +63,7 @@ def check_the_evaluator(model, data):
         real.add(batch, model.predict(batch.images.float() / 255, conf=1e-6, verbose=False))
         rows = torch.cat([batch.corners(), batch.mask()[..., None], batch.classes()[..., None]], -1)
         result = partial(Results, np.zeros((96, 96, 3)), "", model.names)
-        perfect.add(batch, [result(own[real]) for own, real in zip(rows, batch.mask())])
+        perfect.add(batch, [result(found[real]) for found, real in zip(rows, batch.mask())])
     assert all(len(rows) for rows in real.detections().values())
     assert perfect.coco_scores().map == pytest.approx(1)
 
@@ -84,9 +84,9 @@ def arguments(folder):
         trainer, ours = trainer_and_batches(folder, **choice)
         theirs = build_yolo_dataset(trainer.args, trainer.data["train"], 4, trainer.data)
         assert ours.loader.index.paths() == theirs.im_files
-        for own, other in zip(ours.dataset.labels, theirs.labels):
-            for key in own:
-                np.testing.assert_allclose(own[key], other[key], atol=1e-5)
+        for labels, other in zip(ours.dataset.labels, theirs.labels):
+            for key in labels:
+                np.testing.assert_allclose(labels[key], other[key], atol=1e-5)
 
     def first(task="detect", **more):
         return next(iter(trainer_and_batches(folder, task, **more)[1]))
@@ -140,9 +140,9 @@ def check_that_masks_are_as_large_as_its_own(folder):
         theirs = build_yolo_dataset(trainer.args, trainer.data["train"], 4, trainer.data)
         batch = next(iter(ours))
         other = torch.cat([theirs[theirs.im_files.index(f)]["masks"] for f in batch["im_file"]]) > 0
-        own = batch["masks"] > 0
-        assert abs(own.sum() / other.sum() - 1) < 0.06
-        assert (own & other).sum() > 0.9 * (own | other).sum()
+        masks = batch["masks"] > 0
+        assert abs(masks.sum() / other.sum() - 1) < 0.06
+        assert (masks & other).sum() > 0.9 * (masks | other).sum()
 
 
 def check_that_no_object_is_lost_or_mirrored(folder):
