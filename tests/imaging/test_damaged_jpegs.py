@@ -12,7 +12,6 @@ from tests.imaging.test_images import encoded
 from yolo_data import DataWarning, from_records, open_index
 from yolo_data.cli import main
 from yolo_data.imaging import jpegs
-from yolo_data.imaging import jpegs as flawed_jpegs
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.index.notes import Kind
 from yolo_data.layout.letterbox import OutputSize
@@ -99,7 +98,7 @@ def test_a_jpeg_that_has_lost_data_is_damaged(tmp_path, capfd, kind):
 def test_a_harmless_flaw_hides_no_loss(kind):
     for name, flaw in HARMLESS.items():
         for data in losses(photograph(kind)):
-            assert jpegs.decoded_jpeg(flaw(data), 3, WH) is None, name
+            assert jpegs.decode_jpeg(flaw(data), 3, WH) is None, name
 
 
 @every_kind
@@ -116,12 +115,12 @@ def test_a_jpeg_that_only_the_lenient_decoder_reads(monkeypatch):
     def refuse(*arguments, **options):
         raise ValueError("Could not determine subsampling level of JPEG image")
 
-    monkeypatch.setattr(flawed_jpegs.simplejpeg, "decode_jpeg", refuse)
+    monkeypatch.setattr(jpegs.simplejpeg, "decode_jpeg", refuse)
     for kind in ("baseline", "restarts", "progressive"):
         whole = photograph(kind)
         expected = cv2.imdecode(np.frombuffer(whole, np.uint8), cv2.IMREAD_COLOR)
-        assert np.array_equal(jpegs.decoded_jpeg(whole, 3, WH), expected)
-        assert all(jpegs.decoded_jpeg(data, 3, WH) is None for data in losses(whole))
+        assert np.array_equal(jpegs.decode_jpeg(whole, 3, WH), expected)
+        assert all(jpegs.decode_jpeg(data, 3, WH) is None for data in losses(whole))
 
 
 def test_the_loader_and_a_deep_check_name_the_file(tmp_path, capsys):
@@ -154,7 +153,7 @@ def test_a_size_that_the_file_cannot_hold_is_never_decoded(tmp_path, monkeypatch
     monkeypatch.setattr(jpegs, "simplejpeg", None)
     index = open_index(tmp_path)
     assert len(index) == 1 and [note.kind for note in index.notes] == [Kind.UNDECODABLE_IMAGE]
-    assert jpegs.decoded_jpeg(claiming, 3, (side, side)) is None
+    assert jpegs.decode_jpeg(claiming, 3, (side, side)) is None
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -163,4 +162,4 @@ def test_the_flattest_picture_is_long_enough(tmp_path, progressive):
         Image.new("L", (3000, 3000), 128), "JPEG", optimize=True, progressive=progressive
     )
     assert len(open_index(write(tmp_path / "a.jpg", flat).parent)) == 1
-    assert (jpegs.decoded_jpeg(flat, 1, (3000, 3000), 8) == 128).all()
+    assert (jpegs.decode_jpeg(flat, 1, (3000, 3000), 8) == 128).all()

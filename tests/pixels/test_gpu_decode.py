@@ -140,14 +140,14 @@ def write_losses(folder):
 @pytest.fixture
 def checked(monkeypatch):
     """The length of each file that the host was asked to judge."""
-    lengths, decoded_jpeg = [], gpu_decoder.decoded_jpeg
+    lengths, decode_jpeg = [], gpu_decoder.decode_jpeg
 
     def spied(data, *arguments, **options):
         if threading.current_thread() in loader_threads():
             lengths.append(len(data))
-        return decoded_jpeg(data, *arguments, **options)
+        return decode_jpeg(data, *arguments, **options)
 
-    monkeypatch.setattr(gpu_decoder, "decoded_jpeg", spied)
+    monkeypatch.setattr(gpu_decoder, "decode_jpeg", spied)
     return lengths
 
 

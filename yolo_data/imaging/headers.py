@@ -11,19 +11,17 @@ from PIL import ExifTags, Image
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from yolo_data.imaging.jpegs import ALL_FRAMES, EXIF, JPEG_START, START_OF_SCAN, WITHOUT_SEGMENT
 from yolo_data.imaging.orientation import TURNS, turned_wh
 from yolo_data.imaging.pillow_formats import PARSE_ERRORS, opened
 from yolo_data.imaging.tiffs import Layout, is_tiff, read_tiff
 
 _PNG_DEPTH_BYTE = 24
 _PNG_BANDS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By the colour type, which is the next byte.
-_BARE_MARKERS = frozenset([0x00, 0x01, *range(0xD0, 0xDA), 0xFF])  # These have no segment.
-_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_SCAN_MARKER, _APP1_MARKER = 0xDA, 0xE1
-_PNG_TAIL_BYTES = 2**16 + 256  # Room for the most EXIF that a JPEG could have held.
+_PNG_TAIL_BYTES = 2**16 + 256  # Enough for the most EXIF that a JPEG could have held.
 _JPEG2000_HEADER_BYTES = 4096
 _SUFFIXES = {
-    b"\xff\xd8": ".jpg",
+    JPEG_START: ".jpg",
     b"\x89PNG": ".png",
     b"BM": ".bmp",
     b"RIFF": ".webp",
@@ -43,9 +41,9 @@ class Header(NamedTuple):
 
 
 def read_header(file: IO[bytes]) -> Header | None:
-    """Return None if `file` is not an image of a supported format. See MissingPluginError too."""
+    """Return None unless `file` is an image of a supported format. Raises MissingPluginError."""
     start = file.read(2)
-    if start == b"\xff\xd8":
+    if start == JPEG_START:
         return _jpeg_header(file)
     try:
         if is_tiff(start + file.read(2)):
@@ -56,20 +54,28 @@ def read_header(file: IO[bytes]) -> Header | None:
         return None
 
 
+def usual_suffix(content: bytes) -> str:
+    """Name the format of an image that has no name. Decoders go by its bytes in any case."""
+    for start, suffix in _SUFFIXES.items():
+        if content.startswith(start):
+            return suffix
+    return ".img"
+
+
 def _jpeg_header(file: IO[bytes]) -> Header | None:
     """Hop from segment to segment. Pillow also unpacks every table, which takes most of a scan."""
     frame = exif = b""
     while len(start := file.read(4)) == 4:
         lead, marker, high, low = start
-        if lead != 0xFF or marker in _BARE_MARKERS:  # Decoders pass over stray bytes too.
+        if lead != 0xFF or marker in WITHOUT_SEGMENT:  # Decoders pass over stray bytes too.
             file.seek(-3, os.SEEK_CUR)
             continue
-        if marker == _SCAN_MARKER:
+        if marker == START_OF_SCAN:
             break
         length = max(256 * high + low - 2, 0)
-        if marker in _FRAME_MARKERS and not frame:
+        if marker in ALL_FRAMES and not frame:
             frame = file.read(length)
-        elif marker == _APP1_MARKER and not exif:
+        elif marker == EXIF and not exif:
             segment = file.read(length)
             exif = segment if segment.startswith(b"Exif\0\0") else b""
         else:
@@ -92,7 +98,11 @@ def _tiff_header(file: IO[bytes]) -> Header | None:
 
 def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
     has_more_pages = getattr(image, "is_animated", False)
-    count = 4 if image.mode == "RGBA" else 1 if image.mode[0] in "1LI" else 3
+    count = 3
+    if image.mode == "RGBA":
+        count = 4
+    elif image.mode[0] in "1LI":
+        count = 1
     exif, is_deep = image.info.get("exif"), image.mode.startswith("I;16")
     if isinstance(image, PngImageFile):  # Pillow calls 16-bit colour plain RGB.
         file.seek(_PNG_DEPTH_BYTE)
@@ -102,14 +112,8 @@ def _header_of(image: Image.Image, file: IO[bytes]) -> Header | None:
     elif isinstance(image, Jpeg2KImageFile):  # And here too.
         is_deep = is_deep or _jpeg2000_bits(file) > 8
     orientation = _exif_orientation(exif) if exif else 1
-    return Header(
-        *turned_wh(image.size, orientation),
-        orientation,
-        count,
-        Layout.PICTURE,
-        is_deep,
-        has_more_pages,
-    )
+    width, height = turned_wh(image.size, orientation)
+    return Header(width, height, orientation, count, Layout.PICTURE, is_deep, has_more_pages)
 
 
 def _jpeg2000_bits(file: IO[bytes]) -> int:
@@ -138,10 +142,3 @@ def _exif_orientation(data: bytes) -> int:
     except PARSE_ERRORS:
         return 1
     return int(orientation) if orientation in range(1, len(TURNS) + 1) else 1
-
-
-def usual_suffix(content: bytes) -> str:
-    """Name the format of an image that has no name. Decoders go by its bytes in any case."""
-    return next(
-        (suffix for start, suffix in _SUFFIXES.items() if content.startswith(start)), ".img"
-    )

@@ -31,25 +31,20 @@ PARSE_ERRORS = (
     RuntimeError,
     Image.DecompressionBombError,
 )
-_BUILT_IN = (
-    PngImageFile,
-    BmpImageFile,
-    WebPImageFile,
-    GifImageFile,
-    Jpeg2KImageFile,
-)
+_BUILT_IN = (PngImageFile, BmpImageFile, WebPImageFile, GifImageFile, Jpeg2KImageFile)
 _BRAND_BYTES = 64
 
 
 class MissingPluginError(Exception):
-    """The message names the format and its package."""
+    """A file's format needs a package that is not installed. The message names both."""
 
 
 def opened(file: IO[bytes]) -> Image.Image | None:
     """Parse a file's header, or return None if it has none of the supported formats."""
     file.seek(0)
     start = file.read(_BRAND_BYTES)
-    for image_class in [_plugin_for(start)] if start[4:8] == b"ftyp" else _BUILT_IN:
+    image_classes = [_plugin_for(start)] if start[4:8] == b"ftyp" else _BUILT_IN
+    for image_class in image_classes:
         file.seek(0)
         with contextlib.suppress(*PARSE_ERRORS):
             return image_class(file)

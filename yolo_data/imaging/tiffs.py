@@ -28,9 +28,7 @@ _SIGNED, _FLOAT = 2, 3
 _USUAL_CODECS = (*range(1, 9), 32766, 32771, 32773, 32809, 32909, 32946, 34676, 34677)
 _ARRAY_SHAPE = re.compile(r'{"shape": \[(\d{1,9}), (\d{1,9}), (\d{1,9})\]')  # From tifffile.
 _MOST_PAGES = 1000  # A damaged file may list its pages in a circle.
-
-
-ROW_BY_PAGE = ()  # As `pages`. tifffile writes a bare (H, W, bands) array so.
+ROW_BY_PAGE = ()  # The `pages` of a bare (H, W, bands) array, as tifffile writes it.
 
 
 class Layout(IntEnum):
@@ -42,6 +40,8 @@ class Layout(IntEnum):
 
 
 class Tiff(NamedTuple):
+    """What a TIFF's tags say, and which library can decode it."""
+
     width: int  # As the file holds it.
     height: int
     orientation: int
@@ -62,36 +62,41 @@ def is_tiff(start: bytes) -> bool:
 
 
 def read_tiff(file: IO[bytes]) -> Tiff | None:
-    """Raises one of Pillow's PARSE_ERRORS, or KeyError, for damage."""
-    pages = {n: tags for n, tags in _pages(file) if not n or not _is_overview_or_mask(tags)}
+    """Return None for numbers that are no pixels. Damage raises PARSE_ERRORS or KeyError."""
+    pages = {n: tags for n, tags in _pages(file) if n == 0 or not _is_overview_or_mask(tags)}
     first = pages[0]
     width, height, samples, bits, number_format = _shape(first)
     if number_format > _FLOAT:  # Complex numbers, or no stated kind.
         return None
     photometric = first.get(_PHOTOMETRIC, _GREY[1])
-    has_alpha = _most(first, _EXTRA_SAMPLES, 0) in _ALPHA
-    is_picture = samples <= (1 + has_alpha if photometric in (*_GREY, _PALETTE) else 4)
+    has_alpha = _tag(first, _EXTRA_SAMPLES, 0) in _ALPHA
+    if photometric in (*_GREY, _PALETTE):
+        is_picture = samples <= (2 if has_alpha else 1)
+    else:
+        is_picture = samples <= 4
     needs_conversion = photometric not in (_GREY[1], _RGB) or bits < 8
-    is_stack = samples == 1 < len(pages) and len(set(map(_shape, pages.values()))) == 1
-    is_stack = is_stack and not needs_conversion
+    is_stack = False
+    if samples == 1 and len(pages) > 1:
+        is_stack = len(set(map(_shape, pages.values()))) == 1 and not needs_conversion
+    layout = Layout.PICTURE if is_picture else Layout.BANDS
     is_indirect = needs_conversion and is_picture and (bits <= 8 or photometric in _OTHER_COLOURS)
     is_deep = (bits > 8 or number_format == _SIGNED) and not is_indirect
-    has_usual_codec = _most(first, _COMPRESSION, _UNCOMPRESSED) in _USUAL_CODECS
+    has_usual_codec = _tag(first, _COMPRESSION, _UNCOMPRESSED) in _USUAL_CODECS
     is_read_by_opencv = has_usual_codec and not _has_awkward_pieces(first, samples)
     has_usual_numbers = (bits <= 8 or bits == 16) and number_format != _FLOAT
     suits_opencv = is_picture and is_read_by_opencv and has_usual_numbers
-    is_interleaved_rgb = photometric == _RGB and samples > 2 and _most(first, _PLANES, 1) == 1
+    is_interleaved_rgb = photometric == _RGB and samples > 2 and _tag(first, _PLANES, 1) == 1
     is_plain = samples == 1 or (is_interleaved_rgb and number_format != _SIGNED)
     # OpenCV 4 reads their values right, but shears the last tile of each row as it makes 8 bits.
     has_deep_grey_tiles = is_deep and samples == 1 and _TILE_WIDTH in first
     is_sheared = has_deep_grey_tiles and cv2.__version__.startswith("4.")
-    orientation = _most(first, _ORIENTATION, 1)
+    orientation = _tag(first, _ORIENTATION, 1)
     tiff = Tiff(
         width=width,
         height=height,
         orientation=orientation if orientation in TURNS else 1,
         band_count=len(pages) if is_stack else samples,
-        layout=Layout.PAGES if is_stack else Layout.PICTURE if is_picture else Layout.BANDS,
+        layout=Layout.PAGES if is_stack else layout,
         is_deep=is_deep,
         is_ordinary=suits_opencv and number_format != _SIGNED and not is_sheared,
         has_plain_values=suits_opencv and is_plain and not is_stack,
@@ -101,20 +106,33 @@ def read_tiff(file: IO[bytes]) -> Tiff | None:
         is_inverted=is_deep and is_picture and photometric == _GREY[0],
         no_data=_no_data(first) if is_deep else None,
     )
-    shape = _ARRAY_SHAPE.match(str(first.get(_DESCRIPTION))) if is_stack else None
-    rows, *page_shape = map(int, shape.groups()) if shape else [0]
-    if page_shape == [height, width] and width <= limits.BANDS < rows:
-        sizes: Any = {"height": rows, "width": height, "band_count": width}
-        return tiff._replace(
-            **sizes, layout=Layout.BANDS, is_ordinary=False, pages=ROW_BY_PAGE, has_more_pages=False
-        )
-    return tiff
+    return _as_bare_array(tiff, str(first.get(_DESCRIPTION))) if is_stack else tiff
+
+
+def _as_bare_array(stack: Tiff, description: str) -> Tiff:
+    """Correct a stack of pages, if it is an (H, W, bands) array with a page for each row."""
+    shape = _ARRAY_SHAPE.match(description)
+    if not shape:
+        return stack
+    height, width, band_count = map(int, shape.groups())
+    has_page_per_row = (width, band_count) == (stack.height, stack.width)
+    if not has_page_per_row or band_count > limits.BANDS or height <= limits.BANDS:
+        return stack
+    return stack._replace(
+        width=width,
+        height=height,
+        band_count=band_count,
+        layout=Layout.BANDS,
+        is_ordinary=False,
+        pages=ROW_BY_PAGE,
+        has_more_pages=False,
+    )
 
 
 def with_plain_tags(data: Any) -> Any:
     """Return a TIFF's first page without its orientation, its mark of alpha and private tags.
 
-    libtiff, inside OpenCV, would mirror each tile in its place, multiply the colours by a band that
+    libtiff, inside OpenCV, would mirror each tile by itself, multiply the colours by a band that
     is marked as alpha, and print a warning for each tag of a GeoTIFF. Raises struct.error for
     damage. The bytes are copied only if a tag must change.
     """
@@ -153,8 +171,8 @@ def _has_awkward_pieces(tags: Any, samples: int) -> bool:
         return True
     if _TILE_WIDTH not in tags:
         return False
-    is_raw = _most(tags, _COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED
-    return samples == 2 or (is_raw and _most(tags, _TILE_BYTES, 0) % 1024 != 0)
+    is_raw = _tag(tags, _COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED
+    return samples == 2 or (is_raw and _tag(tags, _TILE_BYTES, 0) % 1024 != 0)
 
 
 def _no_data(tags: Any) -> float | None:
@@ -169,8 +187,8 @@ def _pages(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
     start = file.read(16)
     is_big = b"+" in start[2:4]
     # Pillow knows a BigTIFF only by the little-endian form of its first bytes.
-    order, start = start[:2], start if is_big else start[:8]
-    start = b"II+\0" + start[4:] if is_big else start
+    order = start[:2]
+    start = b"II+\0" + start[4:] if is_big else start[:8]
     offset = ImageFileDirectory_v2(start, order).next
     seen: set[Any] = set()
     while offset and offset not in seen and len(seen) < _MOST_PAGES:
@@ -185,14 +203,16 @@ def _pages(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
 
 
 def _shape(tags: Any) -> tuple[int, ...]:
+    """Return a page's width, height, samples in a pixel, bits in a sample and kind of number."""
     sizes = int(tags[_WIDTH]), int(tags[_HEIGHT])
-    return (*sizes, *(_most(tags, tag, 1) for tag in (_SAMPLES, _BITS, _SAMPLE_FORMAT)))
+    return (*sizes, *(_tag(tags, tag, 1) for tag in (_SAMPLES, _BITS, _SAMPLE_FORMAT)))
 
 
 def _is_overview_or_mask(tags: Any) -> bool:
-    return bool(_most(tags, _KIND, 0) & _OVERVIEW_OR_MASK)
+    return bool(_tag(tags, _KIND, 0) & _OVERVIEW_OR_MASK)
 
 
-def _most(tags: Any, tag: int, default: int) -> int:
+def _tag(tags: Any, tag: int, default: int) -> int:
+    """Return a tag's value, or its largest if it has one for each sample."""
     value = tags.get(tag, default)
     return int(max(value, default=default) if isinstance(value, tuple) else value)

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.errors import DataError
-from yolo_data.imaging.decoding import (
-    Encoded,
-    UndecodableError,
-    decoded_picture,
-    decoded_values,
-    header_in,
-    tiff_in,
-)
-from yolo_data.imaging.headers import TURNS
-from yolo_data.imaging.jpegs import is_jpeg
-from yolo_data.imaging.orientation import turned_upright, write_upright
+from yolo_data.imaging.decoding import UndecodableError, decode_image, header_in, tiff_in
+from yolo_data.imaging.jpegs import Encoded, is_jpeg, reduced_wh, reduction_for
+from yolo_data.imaging.orientation import turned_upright, turned_wh, write_upright
 from yolo_data.imaging.tiffs import Layout, Tiff
 from yolo_data.imaging.value_samples import is_missing, sample_of, whole_range
 from yolo_data.index import Index
@@ -30,9 +23,17 @@ from yolo_data.reading.bands import bands_fit, mismatch
 from yolo_data.storage.files import using
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier
 
+PIXELS_VERSION = 2  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
+_VALUES_VERSION = 2  # The same for TIFFs and for ranges alone, so that other caches stay.
+_OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
+_MOST_SCRATCH_BYTES = 2**24
+_VALUES_AT_A_TIME = 2**17  # So that the floats between stay in the processor's cache.
+_LUMA = np.array(LUMA, np.float32)
+_thread_local = threading.local()
+
 
 class DecodedForm(NamedTuple):
-    """An image is upright, (H, W, C) with its channels reversed, and no larger than is needed."""
+    """How images are stored: upright, (H, W, C) with channels reversed, and shrunk to fit."""
 
     size: OutputSize
     channels: int
@@ -60,7 +61,7 @@ class DecodedForm(NamedTuple):
         return self.channels in (1, 3) and not (self.levels.is_deep or self.levels.changes_8_bits)
 
     def stored_wh(self, image_wh: np.ndarray) -> np.ndarray:
-        """A small image stays as it is, since the warp enlarges it at no cost."""
+        """Return the (N, 2) stored sizes. No image grows, since the warp enlarges at no cost."""
         needed = fitted_wh(image_wh, self.size, self.fit)
         if self.is_turned:
             needed = np.maximum(needed, fitted_wh(image_wh, (self.size[1], self.size[0]), self.fit))
@@ -69,39 +70,52 @@ class DecodedForm(NamedTuple):
         return np.asarray(np.minimum(image_wh, needed))
 
 
-_OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
-_MOST_KEPT_BYTES = 2**24
-_threads = threading.local()
+class ValueMap(NamedTuple):
+    """What one file's values mean. All its tiles share it."""
 
-PIXELS_VERSION = 2  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
-_VALUES_VERSION = 2  # The same for TIFFs and for ranges alone, so that other caches stay.
+    black: float
+    white: float
+    no_data: float | None  # It becomes black, as NaN does.
+
+    @classmethod
+    def of(cls, raw: np.ndarray, tiff: Tiff | None, levels: Levels, channels: int) -> ValueMap:
+        """`raw` is the whole (H, W, bands) image, and `tiff` describes its file if that is one."""
+        no_data = tiff.no_data if tiff else None
+        low, high = whole_range(raw.dtype)
+        if levels.value_range == EACH_IMAGE:
+            sample = sample_of(_bands_in_use(raw, channels), no_data)
+            if sample and sample.low < sample.high:
+                low, high = sample.low, sample.high
+        elif levels.ends and (raw.dtype != np.uint8 or levels.changes_8_bits):
+            low, high = levels.ends
+        if tiff and tiff.is_inverted:
+            return cls(high, low, no_data)
+        return cls(low, high, no_data)
 
 
 class FullSize(NamedTuple):
-    """An upright image or tile at its own resolution."""
+    """An upright image or tile at its full resolution."""
 
     pixels: np.ndarray  # (H, W, C), with any strides
     value_map: ValueMap | None = None  # While it still has its file's values and order of bands.
 
 
 class HostDecoder:
+    """Decodes the images of an index on the CPU. Any thread may use it."""
+
     name = "simplejpeg and OpenCV"  # The second takes all that is not a clean JPEG.
 
     def __init__(self, index: Index, form: DecodedForm, seconds: float = DEFAULT_SECONDS) -> None:
-        """`read` tries for so many `seconds`."""
+        """`read` retries a failing storage for so many `seconds`."""
         self.index, self.decoded_form = index, form
-        self.size, self.channels, self._dtype = (
-            form.size,
-            form.channels,
-            form.levels.dtype,
-        )
+        self.size, self.channels, self._dtype = form.size, form.channels, form.levels.dtype
         self._images, self._retrier = ImageBytes(index), Retrier(seconds)
         self.stored_wh = form.stored_wh(index.image_wh)  # (N, 2)
         self.stored_bytes = self.stored_wh.prod(axis=1) * self.channels * self._dtype.itemsize
         self.is_cut = index.tiling.is_cut if index.tiling else np.zeros(len(index), bool)
         is_shrunk = (self.stored_wh < index.image_wh).any(axis=1)
         is_changed = is_shrunk | self.is_cut | (index.orientations != 1)
-        self._is_held_as_in_file = ~is_changed & form.is_for_pictures
+        self._is_stored_as_in_file = ~is_changed & form.is_for_pictures
         if is_shrunk.any():  # Compile now, and not later on a thread.
             for side in (1, 2):  # An exact halving has a loop of its own.
                 source = np.zeros((side, side, 1), self._dtype)
@@ -115,48 +129,31 @@ class HostDecoder:
     def variant(self) -> tuple[object, ...]:
         """Name all that is unusual about its pixels, so that such caches are kept apart."""
         form, tiling = self.decoded_form, self.index.tiling
-        form = form._replace(levels=form.levels._replace(fill=FILL))  # It is drawn later.
+        form = form._replace(levels=form.levels._replace(fill=FILL))  # Only renderers use it.
         unusual = tuple(form) if form != DecodedForm(self.size, self.channels) else ()
-        if form.levels.value_range or _names_a_tiff(self.index):
+        if form.levels.value_range or has_ending(self.index, (b".tif", b"tiff")).any():
             unusual = (*unusual, _VALUES_VERSION)
         return (*unusual, tiling.fingerprint) if tiling else unusual
 
     def decode(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
-        """Fill flat uint8 `out` with the image as it is held, or raise UndecodableError."""
-        if self._is_held_as_in_file[image_id] and is_jpeg(data):  # The usual case, kept short.
-            image = decoded_picture(data, self.channels, self.stored_wh[image_id].tolist(), out=out)
+        """Fill flat uint8 `out` with the image as it is stored, or raise UndecodableError."""
+        if self._is_stored_as_in_file[image_id] and is_jpeg(data):  # The usual case, kept short.
+            image = decode_image(data, self.channels, self.stored_wh[image_id].tolist(), out=out)
             if not np.may_share_memory(image, out):  # It had a flaw.
                 out[:] = image.ravel()
-            return
-        if self.is_cut[image_id] or self._needs_raw(data):
+        elif self.is_cut[image_id] or self._needs_values(data):
             self.hold(image_id, self.tile_of(self.whole(image_id, data), image_id), out)
-            return
-        orientation, file_wh = self._as_in_file(image_id)
-        stored_wh = self.stored_wh[image_id].tolist()
-        width, height = stored_wh[:: -1 if TURNS[orientation][0] else 1]
-        held = out.reshape(stored_wh[1], stored_wh[0], self.channels)
-        if file_wh == [width, height]:
-            image = decoded_picture(data, self.channels, file_wh, out=_room_for(len(out)))
         else:
-            spare = min(file_wh[0] / width, file_wh[1] / height) / _OVERSAMPLING
-            reduction = next((k for k in (8, 4, 2) if k <= spare and is_jpeg(data)), 1)
-            room = _room_for(
-                -(-file_wh[0] // reduction) * -(-file_wh[1] // reduction) * self.channels
-            )
-            source = decoded_picture(data, self.channels, file_wh, reduction, room)
-            image = held if orientation == 1 else np.empty((height, width, self.channels), np.uint8)
-            _shrink(source, file_wh[0] / reduction, file_wh[1] / reduction, image)
-        if image is not held:
-            write_upright(image, orientation, held)
+            self._decode_picture(image_id, data, out)
 
     def whole(self, image_id: int, data: Encoded) -> FullSize:
         """Decode all of the file that an image or a tile lies in, or raise UndecodableError."""
         orientation, file_wh = self._as_in_file(image_id)
-        if self._needs_raw(data):
-            raw = turned_upright(self._raw(image_id, data, file_wh), orientation)
+        if self._needs_values(data):
+            raw = turned_upright(self._decode_values(image_id, data, file_wh), orientation)
             levels = self.decoded_form.levels
             return FullSize(raw, ValueMap.of(raw, tiff_in(data), levels, self.channels))
-        pixels = decoded_picture(data, self.channels, file_wh)
+        pixels = decode_image(data, self.channels, file_wh)
         if orientation == 1:
             return FullSize(pixels)
         upright = np.empty(turned_upright(pixels, orientation).shape, np.uint8)
@@ -168,20 +165,20 @@ class HostDecoder:
         return whole._replace(pixels=whole.pixels[y0:y1, x0:x1])
 
     def hold(self, image_id: int, image: FullSize, out: np.ndarray) -> None:
-        """Fill flat uint8 `out`."""
+        """Fill flat uint8 `out` with a full-size image or tile, as it is stored."""
         width, height = self.stored_wh[image_id].tolist()
-        held = out.view(self._dtype).reshape(height, width, self.channels)
+        stored = out.view(self._dtype).reshape(height, width, self.channels)
         shape = (*image.pixels.shape[:2], self.channels)
-        full = held if shape == held.shape else np.empty(shape, self._dtype)
+        full = stored if shape == stored.shape else np.empty(shape, self._dtype)
         if image.value_map:
-            write_levels(image.pixels, image.value_map, self.decoded_form.levels.top, full)
+            _write_levels(image.pixels, image.value_map, self.decoded_form.levels.top, full)
         else:
             full[...] = image.pixels
-        if full is not held:
-            _shrink(full, float(shape[1]), float(shape[0]), held)
+        if full is not stored:
+            _shrink(full, float(shape[1]), float(shape[0]), stored)
 
     def whole_rgb(self, image_id: int) -> np.ndarray:
-        """Return an upright image or tile to look at, as (H, W, 3) at its own size."""
+        """Return an upright image or tile to look at, as (H, W, 3) at its full size."""
         single_image = self.index.select(images=[image_id])
         size = OutputSize(*single_image.image_wh[0].tolist())
         viewer = HostDecoder(
@@ -203,52 +200,76 @@ class HostDecoder:
         except OSError as error:
             raise UndecodableError(error.strerror) from None
 
-    def _as_in_file(self, image_id: int) -> tuple[int, list[int]]:
+    def _decode_picture(self, image_id: int, data: Encoded, out: np.ndarray) -> None:
+        """Decode a whole picture, and shrink it before it is turned upright."""
+        orientation, file_wh = self._as_in_file(image_id)
+        stored_width, stored_height = self.stored_wh[image_id].tolist()
+        stored = out.reshape(stored_height, stored_width, self.channels)
+        width, height = turned_wh((stored_width, stored_height), orientation)
+        if file_wh == (width, height):
+            image = decode_image(data, self.channels, file_wh, out=_scratch(len(out)))
+            write_upright(image, orientation, stored)
+            return
+        file_width, file_height = file_wh
+        scale = min(file_width / width, file_height / height)
+        reduction = reduction_for(data, scale / _OVERSAMPLING)
+        scratch = _scratch(math.prod(reduced_wh(file_wh, reduction)) * self.channels)
+        source = decode_image(data, self.channels, file_wh, reduction, scratch)
+        image = stored if orientation == 1 else np.empty((height, width, self.channels), np.uint8)
+        _shrink(source, file_width / reduction, file_height / reduction, image)
+        if orientation != 1:
+            write_upright(image, orientation, stored)
+
+    def _as_in_file(self, image_id: int) -> tuple[int, tuple[int, int]]:
         """Return the orientation that is still to apply, and the size before that."""
         orientation, tiling = self.index.orientations.item(image_id), self.index.tiling
-        wh = (
-            tiling.whole.image_wh[tiling.parents[image_id]]
-            if tiling
-            else self.index.image_wh[image_id]
-        )
-        return orientation, wh.tolist()[:: -1 if TURNS[orientation][0] else 1]
+        if tiling:
+            upright_wh = tiling.whole.image_wh[tiling.parents[image_id]]
+        else:
+            upright_wh = self.index.image_wh[image_id]
+        return orientation, turned_wh(upright_wh.tolist(), orientation)
 
-    def _needs_raw(self, data: Encoded) -> bool:
+    def _needs_values(self, data: Encoded) -> bool:
+        """Say whether a picture of 8 bits would lose something that the stored image needs."""
         if not self.decoded_form.is_for_pictures:
             return True
         has_range = bool(self.decoded_form.levels.value_range)
         if tiff := tiff_in(data):
-            is_stack = len(tiff.pages) == self.channels > 1
+            is_stack = self.channels > 1 and len(tiff.pages) == self.channels
             needs_map = bool(tiff.no_data) or (has_range and tiff.is_deep)  # 0 is black anyway.
             return needs_map or is_stack or not tiff.is_ordinary
         header = header_in(data) if has_range and not is_jpeg(data) else None
         return bool(header and header.is_deep)
 
-    def _raw(self, image_id: int, data: Encoded, file_wh: list[int]) -> np.ndarray:
+    def _decode_values(self, image_id: int, data: Encoded, file_wh: tuple[int, int]) -> np.ndarray:
         count, layout, _ = self.index.bands[image_id].tolist()
         if not count and (header := header_in(data)):  # A record that has never been read.
             count, layout = header.band_count, header.layout
         if count and not (self.decoded_form.is_for_show or bands_fit(count, layout, self.channels)):
             path = self.index.path(image_id)
             raise DataError(f"{path} does not fit: {mismatch(count, self.channels)}.")
-        pixels = decoded_values(data, file_wh)
+        if is_jpeg(data):  # Even a grey one gives three bands.
+            pixels = decode_image(data, 3, file_wh)[..., ::-1]
+        else:
+            pixels = decode_image(data, None, file_wh)
         is_first_page = layout == Layout.PAGES and count != self.channels
         return pixels[..., :1] if is_first_page and not self.decoded_form.is_for_show else pixels
 
 
-def _names_a_tiff(index: Index) -> bool:
-    last_bytes = (index.path_offsets[1:, None] - [4, 3, 2, 1]).clip(min=0)
-    endings = (index.path_bytes[last_bytes] | 0x20).view("S4")  # In lower case.
-    return bool(np.isin(endings, (b".tif", b"tiff")).any())
+def has_ending(index: Index, endings: Sequence[bytes]) -> np.ndarray:
+    """Return an (N,) mask of the paths whose last four bytes, in lower case, are in `endings`."""
+    positions = (index.path_offsets[1:, None] - [4, 3, 2, 1]).clip(min=0)
+    lower_case = index.path_bytes[positions] | 0x20
+    return np.isin(lower_case.view("S4").ravel(), endings)
 
 
-def _room_for(byte_count: int) -> np.ndarray | None:
-    """Return this thread's memory for an image on its way, since new pages cost a fault each."""
-    if byte_count > _MOST_KEPT_BYTES:
+def _scratch(byte_count: int) -> np.ndarray | None:
+    """Return this thread's memory for an image in between, since new pages cost a fault each."""
+    if byte_count > _MOST_SCRATCH_BYTES:
         return None
-    if len(getattr(_threads, "room", ())) < byte_count:
-        _threads.room = np.empty(byte_count, np.uint8)
-    return np.asarray(_threads.room[:byte_count])
+    if len(getattr(_thread_local, "scratch", ())) < byte_count:
+        _thread_local.scratch = np.empty(byte_count, np.uint8)
+    return np.asarray(_thread_local.scratch[:byte_count])
 
 
 def _shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarray) -> None:
@@ -257,32 +278,7 @@ def _shrink(source: np.ndarray, extent_x: float, extent_y: float, out: np.ndarra
     shrink(source, extent_x, extent_y, out)
 
 
-_VALUES_AT_A_TIME = 2**17  # So that the floats between stay in the processor's cache.
-_LUMA = np.array(LUMA, np.float32)
-
-
-class ValueMap(NamedTuple):
-    """What one file's values mean. All its tiles share it."""
-
-    black: float
-    white: float
-    no_data: float | None  # It becomes black, as NaN does.
-
-    @classmethod
-    def of(cls, raw: np.ndarray, tiff: Tiff | None, levels: Levels, channels: int) -> ValueMap:
-        """`raw` is the whole (H, W, bands) image, and `tiff` describes its file if that is one."""
-        no_data = tiff.no_data if tiff else None
-        low, high = whole_range(raw.dtype)
-        if levels.value_range == EACH_IMAGE:
-            sample = sample_of(_bands_in_use(raw, channels), no_data)
-            if sample and sample.low < sample.high:
-                low, high = sample.low, sample.high
-        elif levels.ends and (raw.dtype != np.uint8 or levels.changes_8_bits):
-            low, high = levels.ends
-        return cls(high, low, no_data) if tiff and tiff.is_inverted else cls(low, high, no_data)
-
-
-def write_levels(raw: np.ndarray, value_map: ValueMap, top: int, out: np.ndarray) -> None:
+def _write_levels(raw: np.ndarray, value_map: ValueMap, top: int, out: np.ndarray) -> None:
     """Map (H, W, bands) values into (H, W, C) `out`, from 0 to `top`, in reverse order."""
     black, white, no_data = value_map
     precision = np.result_type(raw.dtype, np.float32).type

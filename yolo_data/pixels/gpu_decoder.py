@@ -16,8 +16,8 @@ from yolo_data.devices.choice import gist_of
 from yolo_data.devices.memory import allocating
 from yolo_data.errors import warn
 from yolo_data.imaging.headers import TURNS
-from yolo_data.imaging.jpegs import decoded_jpeg
-from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.imaging.jpegs import decode_jpeg
+from yolo_data.pixels.decoder import HostDecoder, has_ending
 from yolo_data.pixels.file_reader import FileContents, FileReader
 from yolo_data.pixels.jpeg_checks import may_hide_losses, whole_jpegs
 from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging, cells_for
@@ -173,7 +173,7 @@ class GpuDecoder:
             suspects = unchecked[repeats | may_hide_losses(*files, unchecked)]
         contents = files.each()
         for number in suspects.tolist():
-            picture = decoded_jpeg(contents[number], 1, file_wh[number].tolist(), reduction=8)
+            picture = decode_jpeg(contents[number], 1, file_wh[number].tolist(), reduction=8)
             is_damaged[number] = picture is None
         self._is_sound[image_ids[unchecked]] = ~is_damaged[unchecked]
         return is_damaged
@@ -218,10 +218,8 @@ def open_codecs(backend: Backend, channels: int, threads: int) -> list[NvidiaCod
 def suits_gpu(host: HostDecoder) -> np.ndarray:
     """Return an (N,) mask of the images that are named as JPEGs, fit, and are not tiles."""
     index = host.index
-    places = (index.path_offsets[1:, None] - [4, 3, 2, 1]).clip(min=0)
-    is_named = np.isin((index.path_bytes[places] | 0x20).view("S4").ravel(), _JPEG_ENDINGS)
     fits = index.image_wh.prod(axis=1) * host.channels <= _GROUP_BYTES
-    return np.asarray(is_named & fits & ~host.is_cut)
+    return np.asarray(has_ending(index, _JPEG_ENDINGS) & fits & ~host.is_cut)
 
 
 def _upright_walks(

@@ -9,10 +9,17 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.devices import jit
-from yolo_data.imaging.jpegs import HOLE_ZEROS, SUSPECT_ZEROS
-
-_START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN = 0xD8, 0xD9, 0xDA
-_PROGRESSIVE_FRAME, _RESTART_INTERVAL, _FIRST_RESTART = 0xC2, 0xDD, 0xD0
+from yolo_data.imaging.jpegs import (
+    BASELINE_FRAME,
+    END_OF_IMAGE,
+    FIRST_RESTART,
+    HOLE_ZEROS,
+    PROGRESSIVE_FRAME,
+    RESTART_INTERVAL,
+    START_OF_IMAGE,
+    START_OF_SCAN,
+    SUSPECT_ZEROS,
+)
 
 
 @jit.compiled
@@ -32,65 +39,65 @@ def whole_jpegs(content: np.ndarray, offsets: np.ndarray, file_wh: np.ndarray) -
 def may_hide_losses(content: np.ndarray, offsets: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Say of some whole JPEGs whether their last pixels could be right though data is missing.
 
-    A progressive file draws all of its picture several times, and a decoder finds its place again
+    A progressive file covers all of its picture several times, and a decoder gets back in step
     at a restart marker.
     """
     may_hide = np.zeros(len(numbers), np.bool_)
-    for place in range(len(numbers)):
-        file = content[offsets[numbers[place]] : offsets[numbers[place] + 1]]
+    for row in range(len(numbers)):
+        file = content[offsets[numbers[row]] : offsets[numbers[row] + 1]]
         at, has_restarts = 2, False
-        while file[at + 1] != _START_OF_SCAN:
+        while file[at + 1] != START_OF_SCAN:
             code = file[at + 1]
-            if code == _PROGRESSIVE_FRAME:
-                may_hide[place] = True
-            if code == _RESTART_INTERVAL:
+            if code == PROGRESSIVE_FRAME:
+                may_hide[row] = True
+            if code == RESTART_INTERVAL:
                 has_restarts = True
-            at += 1 if code == 0xFF else 2 + _number(file, at + 2)
+            at += 1 if code == 0xFF else 2 + _read_uint16(file, at + 2)
         if has_restarts and _skips_a_restart(file, at):
-            may_hide[place] = True
+            may_hide[row] = True
     return may_hide
 
 
 @jit.inlined
 def _skips_a_restart(file: np.ndarray, first_scan: int) -> bool:
-    """The eight restart markers take turns."""
+    """Say whether the eight restart markers ever fail to take turns."""
     count = 0
     for at in range(first_scan, len(file) - 1):
-        if file[at] == 0xFF and _FIRST_RESTART <= file[at + 1] <= _END_OF_IMAGE:
-            if file[at + 1] != _FIRST_RESTART + count % 8:
-                return file[at + 1] != _END_OF_IMAGE
+        if file[at] == 0xFF and FIRST_RESTART <= file[at + 1] <= END_OF_IMAGE:
+            if file[at + 1] != FIRST_RESTART + count % 8:
+                return file[at + 1] != END_OF_IMAGE
             count += 1
     return False
 
 
 @jit.inlined
 def _header(file: np.ndarray) -> tuple[int, int, int]:
-    """Return the width, the height and the place of the first scan, or zeros."""
-    if len(file) < 2 or file[0] != 0xFF or file[1] != _START_OF_IMAGE:
+    """Return the width, the height and the offset of the first scan, or zeros."""
+    if len(file) < 2 or file[0] != 0xFF or file[1] != START_OF_IMAGE:
         return 0, 0, 0
     width, height, at = 0, 0, 2
     while at + 9 <= len(file) and file[at] == 0xFF:
         code = file[at + 1]
-        if code == _START_OF_SCAN:
+        if code == START_OF_SCAN:
             return width, height, at
-        if 0xC0 <= code <= 0xC2 and not width:  # A baseline, extended or progressive frame.
-            height, width = _number(file, at + 5), _number(file, at + 7)
-        at += 1 if code == 0xFF else 2 + _number(file, at + 2)
+        if BASELINE_FRAME <= code <= PROGRESSIVE_FRAME and not width:
+            height, width = _read_uint16(file, at + 5), _read_uint16(file, at + 7)
+        at += 1 if code == 0xFF else 2 + _read_uint16(file, at + 2)
     return 0, 0, 0
 
 
 @jit.inlined
 def _end_marker(file: np.ndarray, first_scan: int) -> int:
-    """Return the place of the marker that ends the last scan, or 0."""
+    """Return the offset of the marker that ends the last scan, or 0."""
     for at in range(len(file) - 2, first_scan, -1):
-        if file[at] == 0xFF and _END_OF_IMAGE <= file[at + 1] <= _START_OF_SCAN:
-            return at if file[at + 1] == _END_OF_IMAGE else 0
+        if file[at] == 0xFF and END_OF_IMAGE <= file[at + 1] <= START_OF_SCAN:
+            return at if file[at + 1] == END_OF_IMAGE else 0
     return 0
 
 
 @jit.inlined
 def _may_be_zeroed(file: np.ndarray, first_scan: int, end: int) -> bool:
-    """Look for runs of zeros. Only the host can tell those of a flat area from damage."""
+    """Look for stretches of zeros. Only the host can tell those of a flat area from damage."""
     step = HOLE_ZEROS // 2  # So that every hole covers a whole step.
     for at in range(first_scan, end - step, step):
         if _is_zero(file, at, at + step):
@@ -106,5 +113,5 @@ def _is_zero(file: np.ndarray, start: int, stop: int) -> bool:
 
 
 @jit.inlined
-def _number(file: np.ndarray, at: int) -> int:
+def _read_uint16(file: np.ndarray, at: int) -> int:
     return 256 * np.int64(file[at]) + np.int64(file[at + 1])  # type: ignore[return-value]

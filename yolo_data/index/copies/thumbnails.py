@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Sequence
 
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.imaging.decoding import raw_pixels, tiff_in
-from yolo_data.imaging.jpegs import decoded_jpeg, is_jpeg
+from yolo_data.imaging.decoding import UndecodableError, decode_image, tiff_in
+from yolo_data.imaging.jpegs import is_jpeg, reduction_for
 from yolo_data.imaging.orientation import turned_upright, turned_wh
 from yolo_data.imaging.pillow_formats import MissingPluginError
 from yolo_data.imaging.value_samples import is_missing, sample_of
@@ -103,34 +102,19 @@ def _from_file(
     """Return a thumbnail for each of some rectangles of the upright image."""
     orientation, image_wh = index.orientations.item(image_id), index.image_wh[image_id].tolist()
     file_wh = turned_wh(image_wh, orientation)
-    reduction = _reduction(rectangles) if is_jpeg(content) else 1
-    try:
-        pixels = _decoded(content, file_wh, reduction)
-    except MissingPluginError as error:  # To pass over it would give this machine other splits.
-        raise DataError(f"Cannot compare {index.path(image_id)}: {error}") from None
-    if pixels is None:
+    shortest_side = (rectangles[:, 2:] - rectangles[:, :2]).min()
+    reduction = reduction_for(content, shortest_side / _LEAST_DECODED_SIDE)
+    try:  # A JPEG holds its grey picture as it is. Any other file gives its values.
+        pixels = decode_image(content, 1 if is_jpeg(content) else None, file_wh, reduction)
+    except UndecodableError as error:
+        if isinstance(error.__cause__, MissingPluginError):
+            # To pass over the image would give this machine other splits.
+            raise DataError(f"Cannot compare {index.path(image_id)}: {error}") from None
         return np.zeros((len(rectangles), SIDE, SIDE), np.uint8)
     upright, tiff = turned_upright(pixels, orientation), tiff_in(content)
     no_data = tiff.no_data if tiff else None
     corners = (-(-rectangles // reduction)).tolist()
     return np.array([thumbnail_of(upright[y0:y1, x0:x1], no_data) for x0, y0, x1, y1 in corners])
-
-
-def _reduction(rectangles: np.ndarray) -> int:
-    """Return the factor by which a JPEG can be shrunk while it is decoded."""
-    shortest_side = (rectangles[:, 2:] - rectangles[:, :2]).min()
-    return next((n for n in (8, 4, 2) if shortest_side >= n * _LEAST_DECODED_SIDE), 1)
-
-
-def _decoded(content: bytes, file_wh: Sequence[int], reduction: int) -> np.ndarray | None:
-    if is_jpeg(content):
-        pixels = decoded_jpeg(content, 1, file_wh, reduction)
-    else:
-        pixels = raw_pixels(content)
-    width, height = (-(-side // reduction) for side in file_wh)
-    if pixels is None or pixels.shape[:2] != (height, width):
-        return None
-    return np.atleast_3d(pixels)
 
 
 def _grey_levels(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
