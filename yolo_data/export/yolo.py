@@ -22,7 +22,7 @@ from yolo_data.export.contents import (
 from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.geometry import Skeleton, boxes_fit_outlines
 from yolo_data.reading import WHOLE
-from yolo_data.reading.formats.coco.originals import region_count
+from yolo_data.reading.formats.coco.ground_truth import region_count
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted

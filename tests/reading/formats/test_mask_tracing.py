@@ -14,7 +14,7 @@ from tests.helpers import texture, write
 from yolo_data import open_index
 from yolo_data.index.geometry import points_in
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.coco.masks import outline_of
+from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels import tracing
 from yolo_data.reading.labels.drawn import outlined
 

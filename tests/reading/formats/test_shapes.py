@@ -10,7 +10,7 @@ from tests.helpers import config, texture, write
 from tests.reading import writers as formats
 from yolo_data import DataError, open_index
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.coco.masks import enclosing_box
+from yolo_data.reading.labels.masks import enclosing_box
 
 SIZE = (200, 100)
 

@@ -14,7 +14,7 @@ from yolo_data import DataError, from_records, open_index
 from yolo_data.export import export
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
-from yolo_data.reading.labels.tracing import traced
+from yolo_data.reading.labels.tracing import trace_polygons as traced
 from yolo_data.support import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Train and val")

@@ -20,7 +20,7 @@ from yolo_data.detect.evaluation.overlaps import (
 from yolo_data.detect.evaluation.truth import Truth
 from yolo_data.errors import DataError
 from yolo_data.index.parts import ANY_CLASS
-from yolo_data.reading.formats.coco.lvis import FREQUENCIES
+from yolo_data.reading.formats.coco.ground_truth import FREQUENCIES
 
 _AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 _THRESHOLDS = {"0.50:0.95": slice(None), "0.50": slice(0, 1), "0.75": slice(5, 6)}

@@ -8,24 +8,29 @@ from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.shapes import (
-    ImageEntry,
+from yolo_data.reading.formats.shape_files import ImageEntry, ShapeFile
+from yolo_data.reading.labels.fields import class_name, decimals, numbers
+from yolo_data.reading.labels.image_labels import ShapeDigest
+from yolo_data.reading.labels.object_geometry import (
+    BAD_OUTLINE,
+    NO_GEOMETRY,
+    VISIBLE,
+    ObjectGeometry,
+    enclosing_xywh,
+)
+from yolo_data.reading.labels.shapes import (
     ImageShapes,
     Shape,
-    ShapeFile,
+    attach_keypoints,
     box_shape,
-    class_name,
-    decimals,
     polygon_shape,
-    with_poses,
 )
-from yolo_data.reading.labels import tracing
-from yolo_data.reading.labels.coordinates import enclosing_xywh, numbers
-from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry
-from yolo_data.storage.files import read_xml
+from yolo_data.reading.labels.tracing import trace_ellipse, trace_run_lengths
+from yolo_data.storage.textfiles import read_xml
 from yolo_data.support import limits
 
 SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
+_MOST_RUN_DIGITS = 11
 
 
 def read_file(path: str, task: str) -> ShapeFile:
@@ -39,75 +44,87 @@ def read_file(path: str, task: str) -> ShapeFile:
         for label in root.iterfind("meta//labels/label")
         if label.findtext("type") != "tag" and not label.findtext("parent")  # A skeleton's joint.
     ]
-    return ShapeFile([_entry(image, path, task) for image in root.iterfind("image")], names)
+    return ShapeFile([_parse_image(image, path, task) for image in root.iterfind("image")], names)
 
 
-def _entry(image: Element, path: str, task: str) -> ImageEntry:
-    if not (name := image.get("name")):
+def _parse_image(image: Element, path: str, task: str) -> ImageEntry:
+    name = image.get("name")
+    if not name:
         raise DataError(f"{path}: an <image> has no 'name'.")
-    size = (image.get("width"), image.get("height"))
-    shapes = [_shape(element, task) for element in image]
-    if task:
-        shapes = list(map(_with_drawing, shapes, image))
+    shapes = [_parse_shape(element, task) for element in image]
     if task == "pose":
         groups = [element.get("group_id") or element for element in image]
-        shapes = with_poses(shapes, groups)
-        shapes = list(map(_around_its_keypoints, shapes))
+        shapes = list(map(_with_box_around_keypoints, attach_keypoints(shapes, groups)))
+    size = (image.get("width"), image.get("height"))
     return ImageEntry(name, image.get("subset", ""), ImageShapes(size, shapes))
 
 
-def _shape(element: Element, task: str) -> Shape:
-    def values(*keys: str) -> list[str]:
-        return [element.get(key, "?") for key in keys]
-
+def _parse_shape(element: Element, task: str) -> Shape:
     name, rotation = class_name(element.get("label", "")), element.get("rotation", "0")
     if element.tag == "box":
-        return box_shape(name, values("xtl", "ytl", "xbr", "ybr"), rotation, task)
+        return box_shape(name, _attributes(element, "xtl", "ytl", "xbr", "ybr"), rotation, task)
     if element.tag == "polygon":
         return polygon_shape(name, re.split(r"[,;]", element.get("points", "")), task)
     detail = f"{element.tag} of {name}"
     if element.tag == "mask":
-        digest = [hash(element.get("rle"))] * 2  # It tells two masks with one box apart.
-        return Shape(name, detail, decimals(values("left", "top", "width", "height")), digest)
+        xywh = decimals(_attributes(element, "left", "top", "width", "height"))
+        text = element.get("rle", "")
+        geometry = _trace_mask(text, xywh) if task and xywh else NO_GEOMETRY
+        return Shape(name, detail, xywh, geometry=geometry, digest=ShapeDigest(hash(text)))
     if element.tag == "ellipse":
-        ellipse = decimals([*values("cx", "cy", "rx", "ry"), rotation])
-        return Shape(name, detail, ellipse and _around_ellipse(*ellipse), ellipse or ())
-    return Shape(name, detail, remark=Kind.NO_BOX)
+        ellipse = decimals([*_attributes(element, "cx", "cy", "rx", "ry"), rotation])
+        return _ellipse_shape(name, detail, ellipse, task) if ellipse else Shape(name, detail)
+    geometry = _parse_keypoints(element, name) if task else NO_GEOMETRY
+    return Shape(name, detail, remark=Kind.NO_BOX, geometry=geometry)
 
 
-def _with_drawing(shape: Shape, element: Element) -> Shape:
-    if element.tag == "ellipse" and shape.xywh:
-        return shape._replace(drawn=tracing.ellipse(*shape.outline))
-    if element.tag == "mask" and shape.xywh:
-        runs, (x, y, width, _) = element.get("rle", "").replace(",", " ").split(), shape.xywh
-        if not all(run.isdecimal() and len(run) < 12 for run in runs) or width > limits.MASK_PIXELS:
-            return shape._replace(drawn=ObjectGeometry(faults=(Kind.BAD_OUTLINE,)))
-        return shape._replace(drawn=tracing.from_runs([*map(int, runs)], int(width), False, (x, y)))
+def _attributes(element: Element, *keys: str) -> list[str]:
+    return [element.get(key, "?") for key in keys]
+
+
+def _trace_mask(text: str, xywh: list[float]) -> ObjectGeometry:
+    """Trace the run lengths in `text`, which go along the rows of the mask's box."""
+    x, y, width, _ = xywh
+    lengths = text.replace(",", " ").split()
+    are_numbers = all(each.isdecimal() and len(each) <= _MOST_RUN_DIGITS for each in lengths)
+    if not are_numbers or width > limits.MASK_PIXELS:
+        return BAD_OUTLINE
+    return trace_run_lengths(list(map(int, lengths)), int(width), False, (x, y))
+
+
+def _ellipse_shape(name: str, detail: str, ellipse: list[float], task: str) -> Shape:
+    cx, cy, rx, ry, degrees = ellipse
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    half_w, half_h = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
+    xywh = [cx - half_w, cy - half_h, 2 * half_w, 2 * half_h]
+    geometry = trace_ellipse(*ellipse) if task else NO_GEOMETRY
+    slant = 0 if rx == ry else degrees % 180  # Two ellipses that cross may differ in nothing else.
+    digest = ShapeDigest(hash((cx, cy, rx, ry, slant)))
+    return Shape(name, detail, xywh, geometry=geometry, digest=digest)
+
+
+def _parse_keypoints(element: Element, name: str) -> ObjectGeometry:
     if element.tag == "points":
-        points = [pair.split(",") for pair in element.get("points", "").split(";")]
-        names = [shape.name] * (len(points) == 1)  # The label of several is their object's.
-        return shape._replace(drawn=NO_GEOMETRY.with_keypoints([(*xy, 2) for xy in points], names))
+        points = [[*pair.split(","), VISIBLE] for pair in element.get("points", "").split(";")]
+        # The label of one point names a keypoint. That of several names their object.
+        return NO_GEOMETRY.with_keypoints(points, [name] if len(points) == 1 else [])
     if element.tag == "skeleton":
         joints = element.findall("points")
         points = [[*joint.get("points", "").split(","), _visibility(joint)] for joint in joints]
         names = [class_name(joint.get("label", "")) for joint in joints]
-        return shape._replace(drawn=NO_GEOMETRY.with_keypoints(points, names))
-    return shape
+        return NO_GEOMETRY.with_keypoints(points, names)
+    return NO_GEOMETRY
 
 
-def _visibility(joint: Element) -> str:
-    return "0" if joint.get("outside") == "1" else "1" if joint.get("occluded") == "1" else "2"
+def _visibility(joint: Element) -> int:
+    if joint.get("outside") == "1":
+        return 0
+    return 1 if joint.get("occluded") == "1" else VISIBLE
 
 
-def _around_its_keypoints(shape: Shape) -> Shape:
-    """A skeleton has no box of its own."""
-    outline = numbers(shape.drawn.labelled_points)
-    if shape.xywh or not outline or len(shape.drawn.keypoint_names) < 2:
+def _with_box_around_keypoints(shape: Shape) -> Shape:
+    """Give a box to a skeleton, since CVAT writes none for it."""
+    outline = numbers(shape.geometry.labelled_points)
+    if shape.xywh or not outline or len(shape.geometry.keypoint_names) < 2:
         return shape
     return shape._replace(xywh=enclosing_xywh(outline), outline=outline, remark=None)
-
-
-def _around_ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float) -> list[float]:
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    half_w, half_h = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
-    return [cx - half_w, cy - half_h, 2 * half_w, 2 * half_h]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.shapes import ImageShapes, Shape, class_name, polygon_shape
-from yolo_data.reading.formats.text_rows import fields_of, lines_of_labels
-from yolo_data.storage.files import read_text
+from yolo_data.reading.labels.fields import class_name, fields_of, numbered_lines
+from yolo_data.reading.labels.shapes import ImageShapes, Shape, polygon_shape
+from yolo_data.storage.textfiles import read_text
 from yolo_data.support import limits
 
 _HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)
@@ -15,16 +15,16 @@ _HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)
 
 def read_shapes(path: str, task: str) -> ImageShapes:
     shapes = []
-    for number, line in lines_of_labels(read_text(path, limits.LABEL_FILE_BYTES), path):
+    for number, line in numbered_lines(read_text(path, limits.LABEL_FILE_BYTES), path):
         fields = fields_of(line)
         if not fields or _HEADER.match(line):
             continue
         coordinates, words = fields[:8], fields[8:]
         flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else "0"
         shape = polygon_shape(class_name(" ".join(words)), coordinates, task, number)
-        if flag.strip("0"):  # DOTA's own tool for tiles writes 2 for an object that it has cut.
+        if not (words and shape.xywh):  # The words of a row that is not numbers are not a class.
+            shape = Shape("", line, remark=Kind.NOT_A_ROW, line=number)
+        elif flag.strip("0"):  # DOTA's tool for tiles writes 2 for an object that it has cut.
             shape = shape._replace(is_difficult=True)
-        # The words of a row that is not numbers are not a class.
-        is_row = words and shape.xywh
-        shapes.append(shape if is_row else Shape("", line, remark=Kind.NOT_A_ROW, line=number))
+        shapes.append(shape)
     return ImageShapes((None, None), shapes)

@@ -6,23 +6,22 @@ import math
 from typing import Any
 
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.shapes import (
-    ImageShapes,
-    Shape,
-    class_name,
-    polygon_shape,
-    with_poses,
+from yolo_data.reading.labels.fields import class_name
+from yolo_data.reading.labels.masks import PngMask
+from yolo_data.reading.labels.object_geometry import (
+    NO_GEOMETRY,
+    VISIBLE,
+    ObjectGeometry,
+    enclosing_xywh,
+    rotated_outline,
 )
-from yolo_data.reading.labels import tracing
-from yolo_data.reading.labels.coordinates import enclosing_xywh, rotated_outline
-from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
-from yolo_data.reading.labels.png_masks import PngMask
-from yolo_data.storage.files import read_text
-from yolo_data.storage.textfiles import parse_json
+from yolo_data.reading.labels.shapes import ImageShapes, Shape, attach_keypoints, polygon_shape
+from yolo_data.reading.labels.tracing import trace_ellipse
+from yolo_data.storage.textfiles import parse_json, read_text
 from yolo_data.support import limits
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
-_NOT_REGIONS = ("point", "points", "line", "linestrip")
+_TYPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 def read_shapes(path: str, task: str) -> ImageShapes | None:
@@ -30,39 +29,39 @@ def read_shapes(path: str, task: str) -> ImageShapes | None:
 
 
 def shapes_in(content: Any, task: str) -> ImageShapes | None:
+    """Read a parsed JSON file. Return None for one of another format."""
     items = content.get("shapes") if isinstance(content, dict) else None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         return None
     # Shapes of one label and group are the visible pieces of one object. A rectangle is whole.
-    objects: dict[Any, list[Shape]] = {}
+    pieces: dict[Any, list[Shape]] = {}
     groups: dict[Any, str | None] = {}
-    for place, item in enumerate(items):
-        shape, group = _shape(item, task), item.get("group_id")
+    for number, item in enumerate(items):
+        shape, group = _parse_shape(item, task), item.get("group_id")
         is_piece = group is not None and shape.xywh and item.get("shape_type") != "rectangle"
-        key = (shape.name, str(group)) if is_piece else place
+        key = (shape.name, str(group)) if is_piece else number
         if task:
-            shape = shape._replace(drawn=_drawn(shape, item), masks=_masks(shape, item))
+            shape = _with_geometry(shape, item)
             groups[key] = None if group is None else str(group)
-        objects.setdefault(key, []).append(shape)
-    shapes = list(map(_joined, objects.values()))
+        pieces.setdefault(key, []).append(shape)
+    shapes = list(map(_join_pieces, pieces.values()))
     if task == "pose":
-        shapes = with_poses(shapes, list(groups.values()))
-    size = (content.get("imageWidth"), content.get("imageHeight"))
-    return ImageShapes(size, shapes)
+        shapes = attach_keypoints(shapes, list(groups.values()))
+    return ImageShapes((content.get("imageWidth"), content.get("imageHeight")), shapes)
 
 
-def _shape(item: dict[str, Any], task: str) -> Shape:
-    label, kind, points = item.get("label"), item.get("shape_type"), item.get("points")
+def _parse_shape(item: dict[str, Any], task: str) -> Shape:
+    label, shape_type, points = item.get("label"), item.get("shape_type"), item.get("points")
     name = class_name(str(label)) if isinstance(label, (str, int)) else ""
-    if name == _BACKGROUND or (name == _IGNORED and kind in _NOT_REGIONS):
+    if name == _BACKGROUND or (name == _IGNORED and shape_type in _TYPES_WITHOUT_AREA):
         return Shape(name, name, remark=Kind.IGNORED_REGION)
-    if kind in _NOT_REGIONS:
-        return Shape(name, f"{kind} of {name}", remark=Kind.NO_BOX)
+    if shape_type in _TYPES_WITHOUT_AREA:
+        return Shape(name, f"{shape_type} of {name}", remark=Kind.NO_BOX)
     if not (isinstance(points, list) and all(type(p) is list and len(p) == 2 for p in points)):
         points = []
-    # A rectangle's two corners come in the order in which they were drawn.
+    # A rectangle's two corners come in the order in which they were clicked.
     shape = polygon_shape(name, [value for point in points for value in point], task)
-    if kind == "circle" and len(shape.outline) == 4:  # Its centre, and a point on its edge.
+    if shape_type == "circle" and len(shape.outline) == 4:  # Its centre, and a point on its edge.
         x, y, edge_x, edge_y = shape.outline
         radius = math.hypot(edge_x - x, edge_y - y)
         shape = shape._replace(xywh=(x - radius, y - radius, 2 * radius, 2 * radius))
@@ -71,35 +70,37 @@ def _shape(item: dict[str, Any], task: str) -> Shape:
     return shape
 
 
-def _drawn(shape: Shape, item: dict[str, Any]) -> ObjectGeometry:
-    kind, points = item.get("shape_type"), item.get("points")
-    if kind == "point" and shape.remark is Kind.NO_BOX and isinstance(points, list):
-        labelled = [[*point, 2] for point in points if isinstance(point, list)]
-        return NO_GEOMETRY.with_keypoints(labelled, [shape.name])
+def _with_geometry(shape: Shape, item: dict[str, Any]) -> Shape:
+    """Read what a shape of one or two points stands for. A polygon already has its geometry."""
+    shape_type, points = item.get("shape_type"), item.get("points")
+    if shape_type == "point" and shape.remark is Kind.NO_BOX and isinstance(points, list):
+        keypoints = [[*point, VISIBLE] for point in points if isinstance(point, list)]
+        return shape._replace(geometry=NO_GEOMETRY.with_keypoints(keypoints, [shape.name]))
     if not shape.xywh or len(shape.outline) != 4:
-        return shape.drawn
-    x, y, width, height = shape.xywh
-    if kind == "circle":
-        return tracing.ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
-    if kind == "mask":
-        return NO_GEOMETRY
-    return outlined([rotated_outline(shape.xywh, 0)]) if kind == "rectangle" else shape.drawn
+        return shape
+    x, y, w, h = shape.xywh
+    if shape_type == "circle":
+        return shape._replace(geometry=trace_ellipse(x + w / 2, y + h / 2, w / 2, h / 2))
+    if shape_type == "mask":
+        mask = PngMask(item.get("mask"), (int(x), int(y)))
+        return shape._replace(geometry=NO_GEOMETRY, masks=(mask,))
+    if shape_type == "rectangle":
+        return shape._replace(geometry=ObjectGeometry.of_polygons([rotated_outline(shape.xywh, 0)]))
+    return shape
 
 
-def _masks(shape: Shape, item: dict[str, Any]) -> tuple[PngMask, ...]:
-    if item.get("shape_type") != "mask" or not shape.xywh or len(shape.outline) != 4:
-        return ()
-    return (PngMask(item.get("mask"), (int(shape.xywh[0]), int(shape.xywh[1]))),)
-
-
-def _joined(pieces: list[Shape]) -> Shape:
+def _join_pieces(pieces: list[Shape]) -> Shape:
     if len(pieces) == 1:
         return pieces[0]
-    boxes = filter(None, (piece.xywh for piece in pieces))
+    boxes = [piece.xywh for piece in pieces if piece.xywh]
     corners = [value for x, y, w, h in boxes for value in (x, y, x + w, y + h)]
-    outline = [value for piece in pieces for value in piece.outline]
-    faults = tuple(fault for piece in pieces for fault in piece.drawn.faults)
-    drawn = ObjectGeometry(b"".join(piece.drawn.outline for piece in pieces), faults=faults)
-    masks = tuple(mask for piece in pieces for mask in piece.masks)
-    xywh = enclosing_xywh(corners)
-    return pieces[0]._replace(xywh=xywh, outline=outline, drawn=drawn, masks=masks)
+    geometry = ObjectGeometry(
+        b"".join(piece.geometry.outline for piece in pieces),
+        faults=tuple(fault for piece in pieces for fault in piece.geometry.faults),
+    )
+    return pieces[0]._replace(
+        xywh=enclosing_xywh(corners),
+        outline=[value for piece in pieces for value in piece.outline],
+        geometry=geometry,
+        masks=tuple(mask for piece in pieces for mask in piece.masks),
+    )

@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Iterator
 from xml.etree.ElementTree import Element
 
-from yolo_data.reading.formats.shapes import ImageShapes, Shape, box_shape, polygon_shape
-from yolo_data.reading.labels.drawn import outlined
-from yolo_data.storage.files import read_xml
+from yolo_data.reading.labels.object_geometry import ObjectGeometry
+from yolo_data.reading.labels.shapes import ImageShapes, Shape, box_shape, polygon_shape
+from yolo_data.storage.textfiles import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE_VALUES = ("1", "true")
 
 
 def read_shapes(path: str, task: str) -> ImageShapes | None:
+    """Return None for an XML file of another format."""
     root = read_xml(path)
     if root.tag != "annotation":
         return None
@@ -36,35 +37,33 @@ def _objects_in(parent: Element) -> Iterator[Element]:
 
 
 def _shapes_of(element: Element, task: str) -> list[Shape]:
+    """Return a shape for each box of an object, or else for each of its polygons."""
     name = (element.findtext("name") or "").strip()
     boxes = element.findall("bndbox")
     if not boxes and (polygons := element.findall("polygon")):
         return [polygon_shape(name, _coordinates(polygon), task) for polygon in polygons]
     rotation = _rotation_of(element)
-    corners = (
-        [(box.findtext(tag) or box.get(tag) or "?").strip() for tag in _CORNERS]
-        for box in boxes or [element]
-    )
-    shapes = [box_shape(name, values, rotation, task) for values in corners]
+    shapes = []
+    for box in boxes or [element]:
+        corners = [(box.findtext(tag) or box.get(tag) or "?").strip() for tag in _CORNERS]
+        shapes.append(box_shape(name, corners, rotation, task))
     if task and len(shapes) == 1 and (polygons := element.findall("polygon")):
-        return [shapes[0]._replace(drawn=outlined(map(_coordinates, polygons)))]
+        geometry = ObjectGeometry.of_polygons(map(_coordinates, polygons))
+        return [shapes[0]._replace(geometry=geometry)]
     return shapes
 
 
 def _rotation_of(element: Element) -> str:
-    if element.find("attributes") is None:  # A search by a path takes longer than all the rest.
+    if element.find("attributes") is None:  # A search by a path takes longer than all else here.
         return "0"
     return element.findtext("attributes/attribute[name='rotation']/value") or "0"
 
 
 def _coordinates(polygon: Element) -> list[str]:
     """Read `x1`, `y1`, `x2` and so on, or points that each hold an `x` and a `y`."""
-    xs, ys = (
-        [
-            (leaf.text or "").strip()
-            for leaf in polygon.iter()
-            if leaf.tag.rstrip("0123456789") == axis
-        ]
-        for axis in "xy"
-    )
-    return [value for point in zip(xs, ys) for value in point] if len(xs) == len(ys) else []
+    leaves = [(leaf.tag.rstrip("0123456789"), (leaf.text or "").strip()) for leaf in polygon.iter()]
+    xs = [text for axis, text in leaves if axis == "x"]
+    ys = [text for axis, text in leaves if axis == "y"]
+    if len(xs) != len(ys):
+        return []
+    return [value for point in zip(xs, ys) for value in point]

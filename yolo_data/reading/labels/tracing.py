@@ -1,65 +1,69 @@
-"""Turning masks and curves into polygons, and rings into one polygon."""
+"""Turning masks and ellipses into polygons.
+
+A mask is traced from its run-length coding, so the cost follows the number of runs, whatever size
+the mask claims. The runs go along lines, which are rows or columns. A corner of the outline lies
+between pixels, and has a line and a position along that line.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.index.notes import Kind
-from yolo_data.reading.labels.drawn import ObjectGeometry, outlined
-from yolo_data.reading.labels.run_outlines import Runs, corners_of, parts_of
+from yolo_data.reading.labels.object_geometry import (
+    BAD_OUTLINE,
+    LARGE_OUTLINE,
+    NO_GEOMETRY,
+    ObjectGeometry,
+)
 from yolo_data.support import limits
 
-TOO_LARGE = ObjectGeometry(faults=(Kind.LARGE_OUTLINE,))
 _ELLIPSE_POINTS = 128  # At a radius of 500 px, the polygon strays by 0.15 px.
 
 
-def from_runs(
+def trace_run_lengths(
     lengths: Sequence[int] | np.ndarray,
-    line: int,
+    line_length: int,
     are_columns: bool,
-    corner: Sequence[float] = (0, 0),
+    top_left: Sequence[float] = (0, 0),
 ) -> ObjectGeometry:
-    """Trace runs that go along rows or columns of `line` pixels. Every second one is drawn."""
+    """Trace a mask whose runs go along its rows or columns. Every second run is the object's."""
     if len(lengths) > limits.MASK_RUNS:
-        return TOO_LARGE
-    runs = np.array(lengths, np.int64)
-    runs = runs[: len(runs) // 2 * 2]
-    if line < 1 or runs.min(initial=0) < 0 or runs.max(initial=0) > limits.IMAGE_PIXELS:
-        return ObjectGeometry(faults=(Kind.BAD_OUTLINE,))
-    if not runs[1::2].any():
-        return ObjectGeometry()
-    if int(runs[0]) % line + int(runs[1:].sum()) + line > limits.MASK_PIXELS:
-        return TOO_LARGE
-    return _outline(Runs.of_lengths(runs, line), are_columns, corner)
+        return LARGE_OUTLINE
+    paired = np.array(lengths, np.int64)[: len(lengths) // 2 * 2]
+    if line_length < 1 or paired.min(initial=0) < 0 or paired.max(initial=0) > limits.IMAGE_PIXELS:
+        return BAD_OUTLINE
+    if not paired[1::2].any():
+        return NO_GEOMETRY
+    if int(paired[0]) % line_length + int(paired[1:].sum()) + line_length > limits.MASK_PIXELS:
+        return LARGE_OUTLINE
+    return _trace(_Runs.of_lengths(paired, line_length), are_columns, top_left)
 
 
-def from_mask(mask: np.ndarray, corner: Sequence[float] = (0, 0)) -> ObjectGeometry:
-    runs = Runs.along_rows(mask)
-    return TOO_LARGE if 2 * len(runs.starts) > limits.MASK_RUNS else _outline(runs, False, corner)
+def trace_mask(mask: np.ndarray, top_left: Sequence[float] = (0, 0)) -> ObjectGeometry:
+    """Trace an (H, W) mask, unless it is past the limits. `top_left` is where it lies."""
+    runs = _Runs.along_rows(mask)
+    if 2 * len(runs.starts) > limits.MASK_RUNS:
+        return LARGE_OUTLINE
+    return _trace(runs, False, top_left)
 
 
-def _outline(runs: Runs, are_columns: bool, corner: Sequence[float]) -> ObjectGeometry:
-    """Count the points before each step that takes long for a speckled mask."""
-    corners = corners_of(runs)
-    if len(corners.signs) > limits.OUTLINE_POINTS:
-        return TOO_LARGE
-    parts = parts_of(runs, corners, are_columns)
-    # A part has a mark at its end, and the bridge to a hole adds two points.
-    if len(corners.signs) + sum(2 * len(rings) - 1 for rings in parts) > limits.OUTLINE_POINTS:
-        return TOO_LARGE
-    return outlined((bridged(rings) + corner).ravel().tolist() for rings in parts)
-
-
-def traced(mask: np.ndarray) -> list[np.ndarray]:
+def trace_polygons(mask: np.ndarray) -> list[np.ndarray]:
     """Return polygons that follow the very edges of an (H, W) mask's pixels, with their holes."""
-    runs = Runs.along_rows(mask)
-    return list(map(bridged, parts_of(runs, corners_of(runs), are_columns=False)))
+    runs = _Runs.along_rows(mask)
+    return list(map(join_rings, _connected_parts(runs, _corners_of(runs), are_columns=False)))
 
 
-def bridged(rings: Sequence[np.ndarray]) -> np.ndarray:
+def trace_ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> ObjectGeometry:
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
+    rotation = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
+    points = complex(cx, cy) + (rx * np.cos(angles) + 1j * ry * np.sin(angles)) * rotation
+    return ObjectGeometry.of_polygons([points.view(np.float64).tolist()])
+
+
+def join_rings(rings: Sequence[np.ndarray]) -> np.ndarray:
     """Join (n, 2) rings into one polygon, by a path that visits each and then retraces its steps.
 
     The path winds through them band by band, since the cost of filling grows with its length.
@@ -69,22 +73,136 @@ def bridged(rings: Sequence[np.ndarray]) -> np.ndarray:
         return first
     x, y = np.array([ring[0] for ring in others], float).T
     bands = np.floor((y - y.min()) / (np.ptp(y) or 1) * math.sqrt(len(others) / 2))
-    tour = [others[place] for place in np.lexsort((np.where(bands % 2, -x, x), bands))]
-    pieces, stop, stops = [], tour[0][0], []
+    tour = [others[number] for number in np.lexsort((np.where(bands % 2, -x, x), bands))]
+    pieces, stops = [], []
+    stop = tour[0][0]
     for ring in (first, *tour):
-        entry = _nearest(ring, stop)
-        stop = ring[entry]
-        pieces += [ring[entry:], ring[: entry + 1]]
-        stops.append(ring[entry : entry + 1])
-    return np.concatenate([*pieces, *stops[-2:0:-1]])
+        nearest = int(np.square(ring - stop).sum(axis=1).argmin())
+        stop = ring[nearest]
+        pieces += [ring[nearest:], ring[: nearest + 1]]
+        stops.append(ring[nearest : nearest + 1])
+    return np.concatenate([*pieces, *reversed(stops[1:-1])])
 
 
-def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> ObjectGeometry:
-    along = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
-    turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
-    points = complex(cx, cy) + (rx * np.cos(along) + 1j * ry * np.sin(along)) * turn
-    return outlined([points.view(np.float64).tolist()])
+class _Runs(NamedTuple):
+    """The runs of a mask's object, counted in pixels from the mask's start. No two touch."""
+
+    starts: np.ndarray  # (R,) int64, ascending
+    stops: np.ndarray  # (R,) int64
+    line_length: int
+
+    @classmethod
+    def of_lengths(cls, lengths: np.ndarray, line_length: int) -> _Runs:
+        """Take an even number of lengths, of which every second one is the object's."""
+        changes, counts = np.unique(np.cumsum(lengths), return_counts=True)
+        changes = changes[counts % 2 == 1]  # A length of 0 undoes the change before it.
+        return cls(changes[::2], changes[1::2], line_length)
+
+    @classmethod
+    def along_rows(cls, mask: np.ndarray) -> _Runs:
+        changes = np.flatnonzero(np.diff(mask.ravel() != 0, prepend=False, append=False))
+        return cls(changes[::2], changes[1::2], mask.shape[1])
 
 
-def _nearest(points: np.ndarray, target: np.ndarray) -> int:
-    return int(np.square(points - target).sum(axis=1).argmin())
+class _Corners(NamedTuple):
+    """An outline's corners, by line and then position. Pixels that touch diagonally make two."""
+
+    lines: np.ndarray  # (C,) int64
+    positions: np.ndarray  # (C,) int64
+    # (C,) int64: the set pixels on the corner's main diagonal, less those on the other one. It is
+    # 1 at the top left corner of a part, -1 at that of a hole, and 2 or -2 where two pixels touch.
+    signs: np.ndarray
+
+
+def _trace(runs: _Runs, are_columns: bool, top_left: Sequence[float]) -> ObjectGeometry:
+    # The points are counted before each step that takes long for a speckled mask.
+    corners = _corners_of(runs)
+    if len(corners.signs) > limits.OUTLINE_POINTS:
+        return LARGE_OUTLINE
+    parts = _connected_parts(runs, corners, are_columns)
+    # A row of NaNs ends each part, and the bridge to a hole adds two points.
+    if len(corners.signs) + sum(2 * len(rings) - 1 for rings in parts) > limits.OUTLINE_POINTS:
+        return LARGE_OUTLINE
+    polygons = ((join_rings(rings) + top_left).ravel().tolist() for rings in parts)
+    return ObjectGeometry.of_polygons(polygons)
+
+
+def _corners_of(runs: _Runs) -> _Corners:
+    """Add up the corners of all runs. Where a run lies against its neighbour, they cancel."""
+    length, stride = runs.line_length, runs.line_length + 1
+    wraps = runs.starts // length != runs.stops // length
+    keys, signs = [], []
+    for pixels, sign in ((runs.starts, 1), (runs.stops, -1)):
+        lines, positions = np.divmod(pixels, length)
+        key = lines * stride + positions
+        # A run that goes on in the next line has corners where one line ends and the next begins.
+        line_end = lines[wraps] * stride + length
+        corners = ((key, sign), (key + stride, -sign), (line_end, -sign), (line_end + 1, sign))
+        for corner_keys, corner_sign in corners:
+            keys.append(corner_keys)
+            signs.append(np.full(len(corner_keys), corner_sign))
+    distinct, inverse = np.unique(np.concatenate(keys), return_inverse=True)
+    sums = np.bincount(inverse, np.concatenate(signs)).astype(np.int64)
+    lines, positions = np.divmod(distinct.repeat(np.abs(sums)), stride)
+    return _Corners(lines, positions, sums.repeat(np.abs(sums)))
+
+
+def _connected_parts(runs: _Runs, corners: _Corners, are_columns: bool) -> list[list[np.ndarray]]:
+    """Return each connected part as rings of (n, 2) x and y: its outside, and then its holes.
+
+    Rings have the order, start and direction that OpenCV's `findContours` gives them. Saved states
+    hold a digest of the outlines, so that must not change.
+    """
+    lines, positions, signs = corners
+    # In order along a line, and likewise across the lines, each two corners bound an edge.
+    along = np.arange(len(lines))
+    # Pixels that touch diagonally are one part, so the edges there turn round the empty pixels.
+    across = np.lexsort((np.where(signs == 2, -along, along), lines, positions))
+    along_partners, across_partners = along ^ 1, np.empty_like(along)
+    across_partners[across] = across[along_partners]
+    if are_columns:
+        points, by_row = np.column_stack([lines, positions]), across
+        horizontal, vertical = across_partners.tolist(), along_partners.tolist()
+    else:
+        points, by_row = np.column_stack([positions, lines]), along
+        horizontal, vertical = along_partners.tolist(), across_partners.tolist()
+
+    is_outside = (signs > 0).tolist()
+    rings: dict[int, list[int]] = {}  # A ring is known by its top left corner.
+    ring_of = [-1] * len(lines)  # For each corner.
+    for start in by_row.tolist():
+        if ring_of[start] >= 0:
+            continue
+        first, second = (vertical, horizontal) if is_outside[start] else (horizontal, vertical)
+        rings[start], corner = [], start
+        while ring_of[corner] < 0:
+            rings[start] += corner, first[corner]
+            ring_of[corner] = ring_of[first[corner]] = start
+            corner = second[first[corner]]
+
+    outside_of = {start: start for start in rings if is_outside[start]}
+    holes = sorted(min(ring) for start, ring in rings.items() if not is_outside[start])
+    # What lies before a hole is its part's outside, or an earlier hole of that part.
+    for corner, before in zip(holes, _edges_before(holes, runs, corners, across[::2])):
+        outside_of[ring_of[corner]] = outside_of[ring_of[before]]
+    parts = {start: [points[rings[start]]] for start in reversed(rings) if is_outside[start]}
+    for start in reversed(rings):
+        if not is_outside[start]:
+            parts[outside_of[start]].append(points[rings[start]])
+    return list(parts.values())
+
+
+def _edges_before(holes: list[int], runs: _Runs, corners: _Corners, edges: np.ndarray) -> list[int]:
+    """For the first corner of each hole, find the edge at which the run that ends there begins.
+
+    `edges` are those across the lines, each given by its first corner.
+    """
+    if not holes:
+        return []
+    lines, line_count = corners.lines[holes], corners.lines[-1] + 1
+    line_starts = lines * runs.line_length
+    run_starts = runs.starts[np.searchsorted(runs.stops, line_starts + corners.positions[holes])]
+    positions = (run_starts - line_starts).clip(min=0)
+    edge_keys = corners.positions[edges] * line_count + corners.lines[edges]
+    found = np.searchsorted(edge_keys, positions * line_count + lines, "right") - 1
+    return list(edges[found].tolist())

@@ -1,109 +1,203 @@
-"""Turning the annotations of one image into its labels."""
+"""From a parsed COCO file to the images, classes and labels of a split."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.imaging.headers import Header
 from yolo_data.index.geometry import Skeleton
-from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.coco.annotations import (
+from yolo_data.index.notes import Kind, Note
+from yolo_data.index.parts import CocoIds
+from yolo_data.reading.builder import Schema
+from yolo_data.reading.discovery.image_lists import distinct_images
+from yolo_data.reading.formats.coco.document import (
+    CATEGORY,
     CROWD,
     IGNORED,
+    IMAGE,
     MISCOUNTED,
     PLAIN,
     ROTATED,
+    STATUS,
     UNKNOWN_MODE,
+    WH,
+    XYWH,
+    Category,
+    Document,
+    repeated_objects,
 )
-from yolo_data.reading.formats.coco.document import Document
-from yolo_data.reading.labels.boxes import GeometryEntry, ImageLabels
-from yolo_data.reading.labels.drawn import ObjectGeometry
+from yolo_data.reading.labels.image_labels import GeometryEntry, ImageLabels, ShapeDigest
+from yolo_data.reading.labels.object_geometry import ObjectGeometry
+from yolo_data.reading.scan import Listing, LooseImages
 
 _FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
 
 
-class _Detail:
+def listed_split(
+    document: Document,
+    train: dict[str, Category],
+    locate: Callable[[list[str]], list[str]],
+    task: str,
+) -> Listing:
+    """List a split, whose classes start with `train`'s categories. `locate` finds its images."""
+    classes = {key: category for key, category in train.items() if not category.is_parent}
+    names, class_of_key, class_notes = _match_classes(document, classes)
+    paths = locate([image["file_name"] for image in document.images.values()])
+    images, repeats = distinct_images(paths, document.path)
+    first_entry_of_path = dict(zip(reversed(paths), reversed(document.images.values())))
+    entries = [first_entry_of_path[image] for image in images]
+    number_of_path = {path: number for number, path in enumerate(images)}
+    image_of_key = {key: number_of_path[path] for key, path in zip(document.images, paths)}
+
+    skeleton = Skeleton.of_lists(category.keypoints for category in classes.values())
+    converter = _Converter(document, class_of_key, skeleton, task)
+    rows, offsets, left_out = converter.group_by_image(image_of_key, len(images))
+
+    def labels_of(number: int, header: Header) -> ImageLabels:
+        image_rows = rows[offsets[number] : offsets[number + 1]]
+        return converter.labels_of(entries[number], image_rows, header)
+
+    category_ids: list[Any] = [None] * len(names)
+    for key, class_id in class_of_key.items():
+        category_ids[class_id] = document.categories[key].id
+    ids = CocoIds(document.path, category_ids, [entry["id"] for entry in entries])
+    reader = LooseImages(images, labels_of, Schema(names, skeleton=skeleton), ids)
+    files = (document.path,)
+    return Listing(reader, files, files, notes=class_notes + left_out + repeats)
+
+
+class _MatchedClasses(NamedTuple):
+    names: tuple[str, ...]
+    class_of_key: dict[str, int]  # For the categories of the split that are classes.
+    notes: list[Note]
+
+
+def _match_classes(document: Document, classes: dict[str, Category]) -> _MatchedClasses:
+    """Match a split's categories to `classes` by name, and add the new ones that it uses.
+
+    Ids decide only between classes that share a name.
+    """
+    names = [category.name for category in classes.values()]
+    by_both = {key_and_name: number for number, key_and_name in enumerate(zip(classes, names))}
+    by_name = {name: number for (_, name), number in reversed(by_both.items())}
+    class_of_key, notes = {}, []
+    for key, category in document.categories.items():
+        if category.is_parent and (key, category.name) not in by_both:
+            notes.append(Note(Kind.PARENT_CATEGORY, document.path, detail=category.name))
+        elif category.name in by_name:
+            class_of_key[key] = by_both.get((key, category.name), by_name[category.name])
+        elif key in document.annotations.category_codes:
+            class_of_key[key] = by_name[category.name] = len(names)
+            names.append(category.name)
+            notes.append(Note(Kind.NEW_CATEGORY, document.path, detail=category.name))
+    return _MatchedClasses(tuple(names), class_of_key, notes)
+
+
+class _Detail(NamedTuple):
     """Names an annotation in a note. Few are noted, so the text is not made before it is needed."""
 
-    def __init__(self, ids: Sequence[Any], row: int, xywh: Sequence[float]) -> None:
-        self._ids, self._row, self._xywh = ids, row, xywh
+    annotation_id: Any
+    xywh: Sequence[float]
 
     def __str__(self) -> str:
-        return f"annotation {self._ids[self._row]}, bbox {self._xywh}"
+        return f"annotation {self.annotation_id}, bbox {self.xywh}"
 
 
-class AnnotationReader:
+class _Converter:
+    """Turns rows of a document's table into labels."""
+
     def __init__(
-        self,
-        document: Document,
-        table: np.ndarray,
-        class_of_key: Mapping[str, int],
-        skeleton: Skeleton,
-        task: str,
+        self, document: Document, class_of_key: Mapping[str, int], skeleton: Skeleton, task: str
     ) -> None:
-        self._skeleton, self._task = skeleton, task
-        self._document, self._table, self._class_of_key = document, table, class_of_key
+        self._document, self._annotations = document, document.annotations
+        self._class_of_key, self._skeleton, self._task = class_of_key, skeleton, task
+        self._table = table = document.annotations.table()
         self._category_keys = list(document.annotations.category_codes)
-        class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], float)
-        classes = class_of_code[table[:, 1].astype(int)]
-        # A row that needs a closer look gets NaNs, which are never clean.
-        is_plain = (classes >= 0) & (table[:, 2] == PLAIN) & (table[:, 6:].max(axis=1) > 1)
+        class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], int)
+        self._classes = class_of_code[table[:, CATEGORY].astype(int)]
+        is_plain = (self._classes >= 0) & (table[:, STATUS] == PLAIN)
+        is_plain &= table[:, WH].max(axis=1) > 1  # A smaller box may be in fractions.
         is_plain[list(document.annotations.difficult)] = False
-        self._plain = np.where(is_plain[:, None], np.column_stack([classes, table[:, 4:]]), np.nan)
+        # A row that needs a closer look gets NaNs, which `add_if_clean` never takes.
+        boxes = np.column_stack([self._classes, table[:, XYWH]])
+        self._plain_boxes = np.where(is_plain[:, None], boxes, np.nan)
 
-    def labels(self, entry: Mapping[str, Any], rows: np.ndarray, header: Header) -> ImageLabels:
-        """`entry` is the image's, and `rows` are the places of its annotations in the table."""
-        labels, (width, height) = ImageLabels(self._document.path), header[:2]
-        labels.take_stated_size(
-            (entry.get("width"), entry.get("height")), header, entry["file_name"]
-        )
+    def group_by_image(
+        self, image_of_key: Mapping[str, int], image_count: int
+    ) -> tuple[np.ndarray, list[int], list[Note]]:
+        """Return rows sorted by image, where each image's begin, and notes on those left out."""
+        path, rows, ids = self._document.path, self._document.rows, self._annotations.ids
+        keys = list(self._annotations.image_codes)
+        image_of_code = np.array([image_of_key.get(key, -1) for key in keys], np.int64)
+        images = image_of_code[self._table[rows, IMAGE].astype(np.int64)]
+        repeats = []
+        if image_count < len(image_of_key):
+            is_repeat = repeated_objects(self._table[rows], images, self._classes[rows])
+            for row in rows[is_repeat]:
+                repeats.append(Note(Kind.REPEATED_BOX, path, 0, f"annotation {ids[row]}"))
+            rows, images = rows[~is_repeat], images[~is_repeat]
+        order = np.argsort(images, kind="stable")
+        rows, offsets = rows[order], np.searchsorted(images[order], range(image_count + 1))
+        strays = []
+        for row in rows[: offsets[0]]:
+            detail = f"annotation {ids[row]}, image_id {keys[int(self._table[row, IMAGE])]}"
+            strays.append(Note(Kind.UNKNOWN_IMAGE, path, 0, detail))
+        return rows, offsets.tolist(), strays + repeats
+
+    def labels_of(self, entry: Mapping[str, Any], rows: np.ndarray, header: Header) -> ImageLabels:
+        """`entry` is an image's object in the file, and `rows` are its annotations."""
+        labels, width, height = ImageLabels(self._document.path), header.width, header.height
+        labels.set_image(header, (entry.get("width"), entry.get("height")), entry["file_name"])
         boxes = [
             (class_id, (x + w / 2) / width, (y + h / 2) / height, w / width, h / height)
-            for class_id, x, y, w, h in self._plain.take(rows, axis=0).tolist()
+            for class_id, x, y, w, h in self._plain_boxes.take(rows, axis=0).tolist()
         ]
         if labels.notes or not labels.add_if_clean(boxes):
             for row, values in zip(rows.tolist(), self._table[rows].tolist()):
-                self._add(labels, row, values, header)
+                self._add(labels, row, values)
         elif self._task:
-            shapes: Any = list(map(self._document.annotations.shapes.__getitem__, rows.tolist()))
-            if self._task != "pose" and set(map(type, shapes)) == {bytes} and all(shapes):
-                labels.outlines = shapes
+            geometries: Any = [self._annotations.geometries[row] for row in rows.tolist()]
+            are_lone_outlines = set(map(type, geometries)) == {bytes} and all(geometries)
+            if are_lone_outlines and self._task != "pose":
+                labels.outlines = geometries
             else:
-                labels.marked = dict(enumerate(map(self._marked, rows.tolist())))
+                labels.geometries = dict(enumerate(map(self._geometry_entry, rows.tolist())))
         return labels
 
-    def _marked(self, row: int) -> GeometryEntry:
-        drawn = self._document.annotations.shapes[row]
-        if isinstance(drawn, bytes):
-            drawn = ObjectGeometry(drawn)
-        elif drawn.keypoints:  # Each category has a list of its own.
-            key = self._category_keys[int(self._table.item(row, 1))]
-            if (names := self._document.categories[key].keypoints) != self._skeleton.names:
-                drawn = drawn._replace(keypoints=()).with_keypoints(drawn.keypoints, names)
-        return GeometryEntry(drawn, 0, f"annotation {self._document.annotations.ids[row]}")
-
-    def _add(self, labels: ImageLabels, row: int, values: list[Any], header: Header) -> None:
-        _, category, sort, shape, *xywh = values
-        key, ids = self._category_keys[int(category)], self._document.annotations.ids
-        detail = _Detail(ids, row, xywh)
+    def _add(self, labels: ImageLabels, row: int, values: list[Any]) -> None:
+        _, category, status, digest, *xywh = values
+        key, annotation_id = self._category_keys[int(category)], self._annotations.ids[row]
+        detail = _Detail(annotation_id, xywh)
         if key not in self._document.categories:
-            labels.note(Kind.BAD_CLASS, 0, f"annotation {ids[row]}, category_id {key}")
-        elif sort == CROWD or key not in self._class_of_key:
-            if self._task == "segment" and Kind.CROWD_MASK in self._marked(row).drawn.faults:
+            labels.note(Kind.BAD_CLASS, 0, f"annotation {annotation_id}, category_id {key}")
+        elif status == CROWD or key not in self._class_of_key:
+            faults = self._geometry_entry(row).geometry.faults if self._task == "segment" else ()
+            if Kind.CROWD_MASK in faults:
                 labels.note(Kind.CROWD_MASK, 0, detail)
         elif math.isnan(xywh[0]):
-            labels.note(_FAULTS.get(sort, Kind.NOT_NUMBERS), 0, f"annotation {ids[row]}")
-        elif sort == IGNORED:
+            labels.note(_FAULTS.get(status, Kind.NOT_NUMBERS), 0, f"annotation {annotation_id}")
+        elif status == IGNORED:
             labels.note(Kind.IGNORED_REGION, 0, detail)
-        else:
-            outline = (shape, shape) if shape else ()  # The digest stands in for its points.
-            is_kept = labels.add_pixels(self._class_of_key[key], xywh, header, detail, 0, outline)
-            if is_kept and row in self._document.annotations.difficult:
-                labels.call_last_difficult()
-            if is_kept and self._task:
-                labels.mark_last(*self._marked(row))
-            elif is_kept and sort == ROTATED:
+        elif labels.add_pixels(
+            self._class_of_key[key], xywh, 0, detail, ShapeDigest(digest) if digest else ()
+        ):
+            if row in self._annotations.difficult:
+                labels.set_last_difficult()
+            if self._task:
+                labels.set_last_geometry(*self._geometry_entry(row))
+            elif status == ROTATED:
                 labels.note_last(Kind.ROTATED, 0, detail)
+
+    def _geometry_entry(self, row: int) -> GeometryEntry:
+        geometry = self._annotations.geometries[row]
+        if isinstance(geometry, bytes):
+            geometry = ObjectGeometry(geometry)
+        elif geometry.keypoints:  # Each category has its list of names for them.
+            key = self._category_keys[int(self._table.item(row, CATEGORY))]
+            names = self._document.categories[key].keypoints
+            if names != self._skeleton.names:
+                geometry = geometry._replace(keypoints=()).with_keypoints(geometry.keypoints, names)
+        return GeometryEntry(geometry, 0, f"annotation {self._annotations.ids[row]}")

@@ -5,20 +5,26 @@ from __future__ import annotations
 import posixpath
 import re
 import tarfile
-from typing import Any, Collection, Iterator
+from typing import IO, Any, Collection, Iterator, NamedTuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind, Note
-from yolo_data.reading.builder import Inspected, inspected
+from yolo_data.reading.builder import InspectedImage
 from yolo_data.reading.discovery.folders import is_image_name
 from yolo_data.reading.discovery.pairing import stem_of
 from yolo_data.reading.formats import hugging_face, labelme
-from yolo_data.reading.formats.containers.contents import Contents, Member
-from yolo_data.reading.formats.shapes import ImageShapes
+from yolo_data.reading.formats.containers.members import (
+    ContainerImages,
+    FileMembers,
+    Member,
+    MemberLabels,
+)
 from yolo_data.reading.formats.yolo.label_rows import LabelRules, parse_labels
-from yolo_data.storage import files
+from yolo_data.reading.labels.shapes import ImageShapes
+from yolo_data.reading.scan import inspect_image
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.drive import is_litter
+from yolo_data.storage.files import PIECE_BYTES
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.tars import whole_members
@@ -29,107 +35,137 @@ _LOCAL_READ = 2**14  # On a drive, skipping the pixels pays. From a store, fewer
 _NOT_A_PICTURE = re.compile("mask|seg|depth|label|normal|thumb")
 
 
-def read_shard(path: str, size: int, box_format: str, task: str) -> Contents:
-    images: dict[str, tuple[Inspected | Note, int, int]] = {}
-    labels: dict[str, dict[str, tuple[str, bytes]]] = {".txt": {}, ".json": {}}  # By key.
-    notes = []
-    for name, info, content in _files_in(path, size):
-        place, suffix = f"{path}/{name}", posixpath.splitext(name)[1].lower()
-        if is_image_name(name):
-            if content is None:
-                notes.append(Note(Kind.UNREADABLE_IMAGE, place))
-                continue
-            notes += [Note(Kind.REPEATED_IMAGE, place)] * (name in images)
-            images[name] = (inspected(content, info.size, place), info.offset_data, info.size)
-        elif suffix in labels and content is not None:
-            if info.size > limits.LABEL_FILE_BYTES:
-                raise DataError(f"{place} has more than {limits.LABEL_FILE_BYTES} bytes.")
-            labels[suffix][stem_of(name)] = (place, content.read())
-
-    members, keys = [], _keys_of(images, {key for own in labels.values() for key in own})
-    pictures: dict[str, str] = {}
-    for name in sorted(images, key=_unlikeliness):
-        pictures.setdefault(keys[name], name)
-    for name, (image, offset, length) in images.items():
-        place, key = f"{path}/{name}", keys[name]
-        if isinstance(image, Note):
-            notes.append(image)
-        elif name != pictures[key]:
-            notes.append(
-                Note(Kind.UNUSED_IMAGE, place, detail=f"its key's image is {pictures[key]}")
-            )
-        else:
-            own = (by_key.get(key) or by_key.get(_first_part(name)) for by_key in labels.values())
-            members.append(
-                Member(place, image, (0, offset, length), *_labels(box_format, task, *own))
-            )
-    known = {*pictures, *map(_first_part, images)}
-    orphans = (own[key][0] for own in labels.values() for key in own if key not in known)
-    notes += [Note(Kind.NO_IMAGE, orphan) for orphan in orphans]
-    return Contents(members, [ByteRanges(path)], notes)
+class _ImageFile(NamedTuple):
+    image: InspectedImage | Note
+    offset: int
+    length: int
 
 
-def _files_in(path: str, size: int) -> Iterator[tuple[str, tarfile.TarInfo, Any]]:
-    """Yield each member's name and header, and a file if its bytes lie there in one piece."""
-    file: Any
-    try:
-        with RangeFile(path, size, files.PIECE_BYTES if is_url(path) else _LOCAL_READ) as file:
-            tar = tarfile.open(fileobj=file, mode="r:")  # noqa: SIM115
-            for info in whole_members(tar):
-                name = posixpath.normpath("/" + info.name).lstrip("/")
-                if info.isdir() or any(map(is_litter, name.split("/"))):
+class _LabelFile(NamedTuple):
+    path: str
+    content: bytes
+
+    def text(self) -> str:
+        return decoded_text(self.content, self.path)
+
+
+class TarImages(ContainerImages):
+    def read_members(self, path: str, size: int) -> FileMembers:
+        images: dict[str, _ImageFile] = {}  # By name.
+        label_files: dict[str, dict[str, _LabelFile]] = {".txt": {}, ".json": {}}  # Then by key.
+        notes = []
+        for name, info, file in self._files_in(path, size):
+            member_path, suffix = f"{path}/{name}", posixpath.splitext(name)[1].lower()
+            if is_image_name(name):
+                if file is None:
+                    notes.append(Note(Kind.UNREADABLE_IMAGE, member_path))
                     continue
-                if info.offset_data + info.size > size:
-                    raise tarfile.ReadError("it is cut short")
-                is_plain = info.isreg() and not info.issparse()
-                yield name, info, tar.extractfile(info) if is_plain else None
-    except tarfile.TarError as error:
-        raise DataError(
-            f"{path} is not a whole, uncompressed tar shard: {error}. Replace or remove it."
-        ) from None
+                if name in images:
+                    notes.append(Note(Kind.REPEATED_IMAGE, member_path))
+                image = inspect_image(file, info.size, member_path)
+                images[name] = _ImageFile(image, info.offset_data, info.size)
+            elif suffix in label_files and file is not None:
+                if info.size > limits.LABEL_FILE_BYTES:
+                    raise DataError(f"{member_path} has more than {limits.LABEL_FILE_BYTES} bytes.")
+                label_files[suffix][stem_of(name)] = _LabelFile(member_path, file.read())
+        members, pairing_notes = self._pair(path, images, label_files)
+        return FileMembers(members, [ByteRanges(path)], notes + pairing_notes)
+
+    def _files_in(
+        self, path: str, size: int
+    ) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+        """Yield each member's name and header, and a file if its bytes lie there in one piece."""
+        least_read = PIECE_BYTES if is_url(path) else _LOCAL_READ
+        file: Any
+        try:
+            with RangeFile(path, size, least_read, self.storage) as file:
+                tar = tarfile.open(fileobj=file, mode="r:")  # noqa: SIM115
+                for info in whole_members(tar):
+                    name = posixpath.normpath("/" + info.name).lstrip("/")
+                    if info.isdir() or any(map(is_litter, name.split("/"))):
+                        continue
+                    if info.offset_data + info.size > size:
+                        raise tarfile.ReadError("it is cut short")
+                    is_plain = info.isreg() and not info.issparse()
+                    yield name, info, tar.extractfile(info) if is_plain else None
+        except tarfile.TarError as error:
+            raise DataError(
+                f"{path} is not a whole, uncompressed tar shard: {error}. Replace or remove it."
+            ) from None
+
+    def _pair(
+        self,
+        path: str,
+        images: dict[str, _ImageFile],
+        label_files: dict[str, dict[str, _LabelFile]],
+    ) -> tuple[list[Member], list[Note]]:
+        """Give each key's picture its labels, and note the files that are left over."""
+        keys = _keys_of(images, {key for by_key in label_files.values() for key in by_key})
+        pictures: dict[str, str] = {}  # The name of the image to use, by key.
+        for name in sorted(images, key=_rank_as_picture):
+            pictures.setdefault(keys[name], name)
+        members, notes = [], []
+        for name, (image, offset, length) in images.items():
+            member_path, key = f"{path}/{name}", keys[name]
+            if isinstance(image, Note):
+                notes.append(image)
+            elif name != pictures[key]:
+                detail = f"its key's image is {pictures[key]}"
+                notes.append(Note(Kind.UNUSED_IMAGE, member_path, detail=detail))
+            else:
+                rows, document = (
+                    by_key.get(key) or by_key.get(_up_to_first_dot(name))
+                    for by_key in label_files.values()
+                )
+                label_path, labels = self._choose_labels(rows, document)
+                members.append(Member(member_path, image, (0, offset, length), label_path, labels))
+        known = {*pictures, *map(_up_to_first_dot, images)}
+        for by_key in label_files.values():
+            notes += [Note(Kind.NO_IMAGE, file.path) for key, file in by_key.items() if key not in known]
+        return members, notes
+
+    def _choose_labels(
+        self, rows: _LabelFile | None, document: _LabelFile | None
+    ) -> tuple[str, MemberLabels]:
+        """Return the path and labels of the file with boxes. The other is a caption or metadata."""
+        if document and (shapes := self._parse_document(document)):
+            has_boxes = any(shape.xywh for shape in shapes.shapes)
+            if has_boxes or not rows or not parse_labels(rows.text(), "", LabelRules()).boxes:
+                return document.path, shapes
+        return (rows.path, rows.text()) if rows else ("", None)
+
+    def _parse_document(self, document: _LabelFile) -> ImageShapes | None:
+        """Read JSON in LabelMe's form or in Hugging Face's. Return None for any other."""
+        content = parse_json(document.text(), document.path)
+        if isinstance(content, list):
+            content = {"objects": content}
+        if not isinstance(content, dict):
+            return None
+        shapes = labelme.shapes_in(content, self.task)
+        if shapes is None and hugging_face.has_objects(content):
+            return hugging_face.shapes_in(content, document.path, self.box_format, self.task)
+        return shapes
 
 
 def _keys_of(images: Collection[str], labelled: set[str]) -> dict[str, str]:
-    """WebDataset ends a key at the first dot. A folder that was only packed has dots in names."""
+    """Return the key of each image.
+
+    WebDataset ends a key at the first dot. But a folder that was only packed has dots in its names.
+    """
     known = labelled | set(map(stem_of, images))
-    return {
-        name: _first_part(name)
-        if stem_of(name) not in labelled and _first_part(name) in known
-        else stem_of(name)
-        for name in images
-    }
+    keys = {}
+    for name in images:
+        is_cut_short = stem_of(name) not in labelled and _up_to_first_dot(name) in known
+        keys[name] = _up_to_first_dot(name) if is_cut_short else stem_of(name)
+    return keys
 
 
-def _first_part(name: str) -> str:
+def _up_to_first_dot(name: str) -> str:
     folder, base = posixpath.split(name)
     return posixpath.join(folder, stem_of(base.partition(".")[0]))
 
 
-def _unlikeliness(name: str) -> tuple[bool, int, bool]:
-    """Rank the images of one key, of which the others are masks, depth maps or the like."""
+def _rank_as_picture(name: str) -> tuple[bool, int, bool]:
+    """Sort first the image of a key that is least like a mask, a depth map or a thumbnail."""
     endings = posixpath.basename(name).lower().partition(".")[2]
     return bool(_NOT_A_PICTURE.search(endings)), endings.count("."), endings.endswith("png")
-
-
-def _labels(
-    box_format: str, task: str, rows: tuple[str, bytes] | None, document: tuple[str, bytes] | None
-) -> tuple[str, str | ImageShapes | None]:
-    """Take the file that has boxes. The other is then a caption or metadata."""
-    drawn = _shapes_in(*document, box_format, task) if document else None
-    if document and drawn and any(shape.xywh for shape in drawn.shapes):
-        return document[0], drawn
-    text = decoded_text(rows[1], rows[0]) if rows else ""
-    if document and drawn and not parse_labels(text, "", LabelRules()).boxes:
-        return document[0], drawn
-    return (rows[0], text) if rows else ("", None)
-
-
-def _shapes_in(place: str, document: bytes, box_format: str, task: str) -> ImageShapes | None:
-    content = parse_json(decoded_text(document, place), place)
-    content = {"objects": content} if isinstance(content, list) else content
-    if not isinstance(content, dict):
-        return None
-    drawn = labelme.shapes_in(content, task)
-    if drawn is None and hugging_face.has_objects(content):
-        return hugging_face.shapes_in(content, place, box_format, task)
-    return drawn

@@ -1,28 +1,40 @@
-"""Parsing the rows of a YOLO label file."""
+"""Parsing YOLO's label files, which have a row of numbers for each object."""
 
 from __future__ import annotations
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Sequence
 
 from yolo_data.config.dataset_keys import OUTLINES
+from yolo_data.imaging.headers import Header
 from yolo_data.index.geometry import Skeleton
-from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.text_rows import fields_of, lines_of_labels
-from yolo_data.reading.formats.yolo.poses import has_visibility_flags
-from yolo_data.reading.labels.boxes import Box, ImageLabels
-from yolo_data.reading.labels.coordinates import numbers
-from yolo_data.reading.labels.drawn import NO_GEOMETRY, ObjectGeometry, outlined
+from yolo_data.index.notes import Kind, Note
+from yolo_data.reading.builder import Schema
+from yolo_data.reading.labels.fields import fields_of, numbered_lines, numbers
+from yolo_data.reading.labels.image_labels import Box, ImageLabels, unlabelled
+from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, ObjectGeometry
+from yolo_data.reading.scan import LooseImages
+from yolo_data.storage.textfiles import head_of, read_text
 from yolo_data.support import limits
+from yolo_data.support.probing import evenly_spaced
+
+Row = Sequence[float]
 
 _LARGEST_FRACTION = 2.0
 _PLAIN_FILE = re.compile(r"(?:[0-9]+ [0-9.e-]+ [0-9.e-]+ [0-9.e-]+ [0-9.e-]+(?:\n|\Z))+")
-_USUAL_LENGTH = 100_000
+_LONGEST_PLAIN_FILE = 100_000
+_FIRST_FIELD = re.compile(r"^[^\S\n]*(\S*)", re.M)
+_PROBED_FILES, _PROBED_BYTES = 100, 8192
+_KEYPOINT_REACH = 0.6  # Of a box's side, from its centre. A keypoint may lie just outside.
+_FITTING_SHARE, _TELLING_SHARE = 0.9, 0.2  # Of the rows. See `_pose_length_of`.
 
 
 @dataclass(frozen=True)
 class LabelRules:
+    """What a dataset's manifest or list of names says about its rows."""
+
     names: tuple[str, ...] | None = None
     class_count: int = limits.CLASSES  # Where it is stated without any names.
     pose_length: int | None = None  # Values in a pose row, if the dataset has poses.
@@ -35,32 +47,53 @@ class LabelRules:
 
     @property
     def stated_class_count(self) -> int:
-        """It is 0 if the dataset states none."""
+        """The number of classes, or 0 if the dataset states none."""
         return 0 if self.class_count == limits.CLASSES else self.class_count
 
     @property
     def skeleton(self) -> Skeleton:
-        is_stated = self.pose_length and self.keypoint_length
-        count = ((self.pose_length or 0) - 5) // self.keypoint_length if is_stated else 0
-        return self.skeleton_of(min(count, limits.CLASSES))
+        if not (self.pose_length and self.keypoint_length):
+            return self.skeleton_of(0)
+        return self.skeleton_of(min((self.pose_length - 5) // self.keypoint_length, limits.CLASSES))
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.names, self.stated_class_count, self.skeleton, self.channels)
 
     def skeleton_of(self, count: int) -> Skeleton:
+        """Return a skeleton of `count` keypoints, with the stated names if they are as many."""
         if len(self.keypoint_names) == count:
             return Skeleton(self.keypoint_names, self.flip_idx)
         return Skeleton.numbered(count, self.flip_idx)
 
 
+def images_with_rows(
+    images: list[str], label_files: Sequence[str | None], rules: LabelRules, task: str
+) -> LooseImages:
+    """`label_files` has each image's file, if any. A file is read only when its image is."""
+
+    def labels_of(number: int, header: Header) -> ImageLabels:
+        file = label_files[number]
+        if file is None:
+            return unlabelled(images[number])
+        return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules, task)
+
+    return LooseImages(images, labels_of, rules.schema)
+
+
 def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> ImageLabels:
     """Read every row that can be read, and give a note for each of the others."""
     labels = ImageLabels(path)
-    if task in ("", OUTLINES) and labels.add_if_clean(_plain_rows(text, rules)):
+    if task in ("", OUTLINES) and labels.add_if_clean(_parse_plain_file(text, rules)):
         return labels
-    lines = ((number, line, fields_of(line)) for number, line in lines_of_labels(text, path))
-    rows = [(number, line, fields, numbers(fields)) for number, line, fields in lines if fields]
-    longer = [values for *_, values in rows if values and len(values) > 5]
+    rows = []
+    for number, line in numbered_lines(text, path):
+        if fields := fields_of(line):
+            rows.append((number, line, fields, numbers(fields)))
+    longer = [values for _, _, _, values in rows if values and len(values) > 5]
     # Seven values are a triangle, or a box with a confidence and a track id. An id above 1 tells.
-    has_tracks = any(len(v) == 7 and v[6] > 1 and v[6].is_integer() for v in longer)
-    has_ids_first = bool(longer) and _have_ids_first(longer)
+    has_tracks = any(len(row) == 7 and row[6] > 1 and row[6].is_integer() for row in longer)
+    has_ids_first = bool(longer) and _have_track_ids_first(longer)
     for number, line, fields, values in rows:
         if values is None:
             is_named = len(fields) >= 5 and fields[0][:1].isalpha() and numbers(fields[-4:])
@@ -73,20 +106,57 @@ def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> Ima
     return labels
 
 
-def _plain_rows(text: str, rules: LabelRules) -> list[Box]:
+def class_count_in(files: Sequence[str], rules: LabelRules) -> int:
+    """Count the classes that some files use, where no names state them."""
+    count, known = 0, {""}
+    for file in files:
+        text = read_text(file, limits.LABEL_FILE_BYTES)
+        if known.issuperset(_FIRST_FIELD.findall(text)):  # It has no new class, so skip parsing.
+            continue
+        largest = max((int(box[0]) for box in parse_labels(text, file, rules).boxes), default=-1)
+        known.update(map(str, range(count, largest + 1)))
+        count = max(count, largest + 1)
+    return count
+
+
+def guess_poses(rules: LabelRules, files: Sequence[str]) -> tuple[LabelRules, list[Note]]:
+    """Look at some files where no manifest says whether long rows are poses or polygons.
+
+    Return the rules with what was guessed, and a note if the rows are taken for poses.
+    """
+    if rules.pose_length or rules.task in ("segment", "obb"):
+        return rules, []
+    rows: list[Row] = []
+    for file in evenly_spaced(files, _PROBED_FILES):
+        head = head_of(file, _PROBED_BYTES)
+        lines = head.splitlines()
+        if len(head) > _PROBED_BYTES - 8:  # The last line may be cut short.
+            lines.pop()
+        rows += filter(None, (numbers(fields_of(line)) for line in lines))
+        if rows and len(rows[0]) == 5:  # The usual case needs one file.
+            return rules, []
+    length = _pose_length_of(rows)
+    if length is None:
+        return rules, []
+    note = Note(Kind.GUESSED_POSES, os.path.dirname(files[0]), detail=f"{length} values in each")
+    return replace(rules, pose_length=length), [note]
+
+
+def _parse_plain_file(text: str, rules: LabelRules) -> list[Box]:
     """Convert a usual file all at once. Any other gives no rows, and is read line by line."""
-    if rules.unnamed or len(text) > _USUAL_LENGTH or not _PLAIN_FILE.fullmatch(text):
+    if rules.unnamed or len(text) > _LONGEST_PLAIN_FILE or not _PLAIN_FILE.fullmatch(text):
         return []
     try:
         values = list(map(float, text.split()))
     except ValueError:
         return []
-    if max(values[::5]) >= (len(rules.names) if rules.names else rules.class_count):
+    classes = values[::5]
+    if max(classes) >= (len(rules.names) if rules.names else rules.class_count):
         return []
-    return list(zip(*[iter(values)] * 5))
+    return list(zip(classes, values[1::5], values[2::5], values[3::5], values[4::5]))
 
 
-def _have_ids_first(rows: Sequence[Sequence[float]]) -> bool:
+def _have_track_ids_first(rows: Sequence[Row]) -> bool:
     """Tell `class id cx cy w h`. A centre is all but never a whole number, and a track id is."""
     return all(row[1].is_integer() and 0 < row[5] <= 1 for row in rows if len(row) == 6)
 
@@ -100,44 +170,89 @@ def _add_row(
     number: int,
     line: str,
 ) -> None:
+    """Add a box, a pose or a polygon. Extra values at its end, such as a score, are left out."""
     count, class_id = len(values), values[0]
-    is_plain = count in (5, rules.pose_length)
-    is_box = is_plain or count == 6 or is_track
-    has_extra = not is_plain and (is_box or count % 2 == 0)
-    coordinates = values[1:5] if is_box else values[1 : count - has_extra]
+    is_box = count in (5, 6, rules.pose_length) or is_track
+    if is_box:
+        has_extra = count not in (5, rules.pose_length)
+        coordinates = values[1:5]
+    else:
+        has_extra = count % 2 == 0
+        coordinates = values[1:-1] if has_extra else values[1:]
+        if count < 7 or rules.pose_length or (has_extra and _has_visibility_flags(values)):
+            advice = "; a pose needs a matching kpt_shape in data.yaml" if count > 6 else ""
+            labels.note(Kind.VALUE_COUNT, number, f"{count} values{advice}")
+            return
     class_count = len(rules.names) if rules.names else rules.class_count
-    if not is_box and (
-        count < 7 or rules.pose_length or (has_extra and has_visibility_flags(values))
-    ):
-        advice = "; a pose needs a matching kpt_shape in data.yaml" if count > 6 else ""
-        labels.note(Kind.VALUE_COUNT, number, f"{count} values{advice}")
-    elif not (class_id.is_integer() and 0 <= class_id < class_count):
+    if not (class_id.is_integer() and 0 <= class_id < class_count):
         problem = f"{class_id:g} is not a whole number from 0 to {class_count - 1}"
         labels.note(Kind.BAD_CLASS, number, problem, coordinates if is_box else ())
-    elif max(coordinates) > _LARGEST_FRACTION:
+        return
+    if max(coordinates) > _LARGEST_FRACTION:
         labels.note(Kind.PIXEL_VALUES, number, line)
-    else:
-        box, outline = (coordinates, []) if is_box else (_enclosing_box(coordinates), coordinates)
-        if labels.add(abs(class_id), box, number, line, outline):
-            labels.polygon_count += not is_box
-            if task:
-                labels.mark_last(
-                    outlined([outline]) if outline else _pose(values, rules), number, line
-                )
-            if has_extra:
-                labels.note_last(Kind.EXTRA_COLUMNS, number, line)
-            if class_id in rules.unnamed:
-                labels.note_last(Kind.UNNAMED_CLASS, number, f"class {class_id:g}")
+        return
+
+    box, outline = (coordinates, []) if is_box else (_enclosing_cxcywh(coordinates), coordinates)
+    if not labels.add(abs(class_id), box, number, line, outline):  # A class may be written as -0.
+        return
+    if outline:
+        labels.polygon_count += 1
+    if task:
+        geometry = ObjectGeometry.of_polygons([outline]) if outline else _parse_pose(values, rules)
+        labels.set_last_geometry(geometry, number, line)
+    if has_extra:
+        labels.note_last(Kind.EXTRA_COLUMNS, number, line)
+    if class_id in rules.unnamed:
+        labels.note_last(Kind.UNNAMED_CLASS, number, f"class {class_id:g}")
 
 
-def _pose(values: list[float], rules: LabelRules) -> ObjectGeometry:
-    if len(values) != rules.pose_length:
+def _parse_pose(row: Row, rules: LabelRules) -> ObjectGeometry:
+    if len(row) != rules.pose_length:
         return NO_GEOMETRY
-    length = rules.keypoint_length or (3 if has_visibility_flags(values) else 2)
-    return NO_GEOMETRY.with_keypoints(list(zip(*[iter(values[5:])] * length)))
+    length = rules.keypoint_length or (3 if _has_visibility_flags(row) else 2)
+    columns = [row[5 + offset :: length] for offset in range(length)]
+    return NO_GEOMETRY.with_keypoints(list(zip(*columns)))
 
 
-def _enclosing_box(points: list[float]) -> list[float]:
+def _enclosing_cxcywh(points: Row) -> list[float]:
     xs, ys = points[::2], points[1::2]
     left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
     return [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
+
+
+def _pose_length_of(rows: Sequence[Row]) -> int | None:
+    """Return the number of values in a row, if the rows look like poses.
+
+    A pose is a box and then points inside it, and nearly all rows must fit that. This proves
+    little, since a small polygon also lies inside the "box" that its first two corners make. But
+    in a polygon the second corner lies among the others, while a pose's width and height, taken as
+    a point, often lie far away. Some rows must tell a pose in that way, or by visibility flags.
+    """
+    lengths = set(map(len, rows))
+    if len(lengths) != 1:
+        return None
+    (length,) = lengths
+    has_flags = all(map(_has_visibility_flags, rows))
+    if length < 8 or (length % 2 == 0 and not has_flags):
+        return None
+    fitting = [row for row in rows if _box_holds_points(row, 3 if has_flags else 2)]
+    telling = [row for row in fitting if has_flags or not _is_in_box(row[3], row[4], row)]
+    if len(fitting) < _FITTING_SHARE * len(rows) or len(telling) < _TELLING_SHARE * len(rows):
+        return None
+    return length
+
+
+def _has_visibility_flags(row: Row) -> bool:
+    return len(row) > 5 and len(row) % 3 == 2 and set(row[7::3]) <= {0, 1, 2}
+
+
+def _box_holds_points(row: Row, stride: int) -> bool:
+    _, cx, cy, w, h = row[:5]
+    is_box = min(w, h) > 0 and max(abs(cx - 0.5) + w / 2, abs(cy - 0.5) + h / 2) <= 0.51
+    points = zip(row[5::stride], row[6::stride])
+    return is_box and all(_is_in_box(x, y, row) for x, y in points if x or y)  # 0, 0 is unlabelled.
+
+
+def _is_in_box(x: float, y: float, row: Row) -> bool:
+    _, cx, cy, w, h = row[:5]
+    return abs(x - cx) <= _KEYPOINT_REACH * w and abs(y - cy) <= _KEYPOINT_REACH * h
