@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from yolo_data.dataset import Dataset
     from yolo_data.index import Index, mix
     from yolo_data.loader import Loader
-    from yolo_data.reading import from_records, open_index
+    from yolo_data.reading import open_index
+    from yolo_data.reading.from_records.indexing import from_records
 else:  # Importing torch takes seconds, and only what makes batches needs it.
     __getattr__, __dir__ = lazy_names(
         __name__,
@@ -20,7 +21,7 @@ else:  # Importing torch takes seconds, and only what makes batches needs it.
             "Dataset": ".dataset",
             "Index": ".index",
             "Loader": ".loader",
-            "from_records": ".reading",
+            "from_records": ".reading.from_records.indexing",
             "load_config": ".config",
             "mix": ".index",
             "open_index": ".reading",

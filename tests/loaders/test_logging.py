@@ -20,7 +20,7 @@ CFG = config(32)
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     """A dataset whose scan takes long enough for a progress bar."""
-    module = importlib.import_module("yolo_data.reading.builder")
+    module = importlib.import_module("yolo_data.reading.scan")
     read_header = module.read_header
     monkeypatch.setattr(module, "read_header", lambda file: time.sleep(0.3) or read_header(file))
     return write_dataset(tmp_path, 2)

@@ -25,15 +25,17 @@ from yolo_data.index.parts import ANY_CLASS, NO_CLASS
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco import key_of, read_document
 from yolo_data.reading.formats.coco.document import in_order_of_ids
-from yolo_data.reading.formats.coco.ground_truth import ABSENT
-from yolo_data.reading.formats.coco.ground_truth import INCOMPLETE
-from yolo_data.reading.formats.coco.ground_truth import LvisRules
-from yolo_data.reading.formats.coco.ground_truth import is_lvis
-from yolo_data.reading.formats.coco.ground_truth import lvis_rules
-from yolo_data.reading.formats.coco.ground_truth import Original
-from yolo_data.reading.formats.coco.ground_truth import Originals
-from yolo_data.reading.formats.coco.ground_truth import Region
-from yolo_data.reading.formats.coco.ground_truth import originals_of
+from yolo_data.reading.formats.coco.ground_truth import (
+    ABSENT,
+    INCOMPLETE,
+    LvisRules,
+    Original,
+    Originals,
+    Region,
+    is_lvis,
+    lvis_rules,
+    originals_of,
+)
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import listed, quoted

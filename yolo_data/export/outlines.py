@@ -7,8 +7,7 @@ import numpy as np
 from yolo_data.index.geometry import polygons_in
 from yolo_data.plan.labels.clipping import clipped, rings_of
 from yolo_data.plan.labels.polygons import area_of, spans_of
-from yolo_data.reading.labels.tracing import join_rings as bridged
-from yolo_data.reading.labels.tracing import trace_polygons as traced
+from yolo_data.reading.labels.tracing import join_rings, trace_polygons
 
 _IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
 
@@ -32,5 +31,5 @@ def _one_polygon(rings: np.ndarray, wh: np.ndarray) -> np.ndarray:
         for y, x0, x1 in spans.tolist():
             mask[y, x0:x1] = True
         if np.count_nonzero(mask) < (spans[:, 2] - spans[:, 1]).sum():
-            polygons = [polygon / wh for polygon in traced(mask)]
-    return bridged(polygons)
+            polygons = [polygon / wh for polygon in trace_polygons(mask)]
+    return join_rings(polygons)

@@ -15,7 +15,7 @@ from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.pixels.gpu_decoder import GpuDecoder
 from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging
-from yolo_data.reading.records.indexing import from_records
+from yolo_data.reading.from_records.indexing import from_records
 
 
 class _Kind(NamedTuple):

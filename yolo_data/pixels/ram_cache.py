@@ -29,7 +29,7 @@ from yolo_data.pixels.budget import (
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
 from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache, SharedArrays
 from yolo_data.pixels.segments import Segment, found_segments, new_segment, segments_lock
-from yolo_data.reading.records.images import Records
+from yolo_data.reading.from_records.images import Records
 
 FORMAT_VERSION = PIXELS_VERSION + 1  # Add 1 to it for each change of the layout.
 PREFIX = "yolo_data-pixels-"  # Of every version, so that all count each other's memory.

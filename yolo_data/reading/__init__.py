@@ -3,14 +3,12 @@
 from yolo_data.reading.locating import Data, paths_in, roots_of
 from yolo_data.reading.opening import check_val_mode, open_for_mode, open_index, open_split
 from yolo_data.reading.reader import WHOLE, read_splits
-from yolo_data.reading.records import from_records
 from yolo_data.reading.scan import index_of_images
 
 __all__ = [
     "WHOLE",
     "Data",
     "check_val_mode",
-    "from_records",
     "index_of_images",
     "open_for_mode",
     "open_index",

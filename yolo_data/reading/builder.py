@@ -7,7 +7,7 @@ from array import array
 from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import chain
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
@@ -113,7 +113,7 @@ def build_index(
 
 
 def new_index(
-    arrays: dict[str, np.ndarray],
+    arrays: dict[str, Any],
     schema: Schema,
     root: str,
     origin: str,

@@ -58,7 +58,7 @@ def take_inventory(
 
     used = chain.from_iterable(_files_of(source, listing) for source, listing in listings.items())
     has_labels = any(listing.label_files for listing in listings.values())
-    has_containers = listings[own].read_containers is not None
+    has_containers = listings[own].is_in_containers
     scopes = _scopes(dataset, listings)
     notes, folders = unused_files(scopes, used, has_labels, has_containers, cache)
     shared, copies = [], []
@@ -82,7 +82,7 @@ def _scopes(dataset: DatasetSplits, listings: Mapping[Source, Listing]) -> list[
         return []
     folders = {folder for listing in listings.values() for folder in _folders_of(listing.images)}
     for source, listing in listings.items():
-        if listing.read_containers:
+        if listing.is_in_containers:
             folders |= _folders_of(source.places)
     scopes: list[str] = []
     for folder in sorted(set(map(dataset_around, folders)), key=lambda path: path.split(os.sep)):

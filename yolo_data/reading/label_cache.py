@@ -219,8 +219,7 @@ def _scanned(source: Source, task: str, earlier: ScanResult | None) -> ScanResul
     images = packed(listing.images)
     stamps = Stamps(images)
     with recording(None):  # All that a scan reads has a stamp by now.
-        own = listing.read_containers
-        index = own() if own else scan(listing, task, source.origin, source.root, stamps)
+        index = scan(listing, task, source.origin, source.root, stamps)
     return ScanResult(index, label_key, stamps.digest, images)
 
 

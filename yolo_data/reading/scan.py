@@ -17,10 +17,9 @@ from yolo_data.index.parts import OWN_FILE, CocoIds
 from yolo_data.reading.builder import Contents, InspectedImage, Item, Schema, build_index
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
 from yolo_data.reading.stamps import Stamps, packed
-from yolo_data.storage import files
+from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.range_file import RangeFile
-from yolo_data.storage.retries import with_retries
 from yolo_data.support import limits
 from yolo_data.support.parallel import map_with_progress
 
@@ -61,6 +60,7 @@ class SplitReader(Protocol):
 class LooseImages:
     """The reader of a split in which each image is a file."""
 
+    storage: Storage
     paths: list[str]  # Sorted and absolute, each once.
     labels_of: Callable[[int, Header], ImageLabels]  # Takes a position in `paths`.
     schema: Schema
@@ -71,7 +71,7 @@ class LooseImages:
 
         def read_item(number: int) -> Item | Note:
             path, size = self.paths[number], sizes[number]
-            image = inspect_file(path, size)
+            image = inspect_file(self.storage, path, size)
             if isinstance(image, Note):
                 return image
             labels = self.labels_of(number, image.header)
@@ -92,7 +92,7 @@ def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) ->
 
 def index_of_images(paths: list[str]) -> Index:
     """Index images that have no labels, in the order given."""
-    reader = LooseImages(paths, lambda number, _: ImageLabels(paths[number]), Schema())
+    reader = LooseImages(Storage(), paths, lambda number, _: ImageLabels(paths[number]), Schema())
     return scan(Listing(reader, (), ()), "", "images", "", Stamps(packed(paths)))
 
 
@@ -120,24 +120,24 @@ def select_images(images: list[str], splits: Sequence[Listing], notes: list[Note
         ids = first.coco_ids._replace(image_ids=image_ids)
     label_files = tuple(file for split in used for file in splits[split].label_files)
     notes = [*notes, *(note for split in used for note in splits[split].notes)]
-    reader = LooseImages(images, labels_of, first.schema, ids)
+    reader = LooseImages(first.storage, images, labels_of, first.schema, ids)
     return Listing(reader, label_files, label_files, notes=notes)
 
 
-def inspect_file(path: str, size: int) -> InspectedImage | Note:
+def inspect_file(storage: Storage, path: str, size: int) -> InspectedImage | Note:
     """Read the start of an image file whose stamp gave `size`, or say why it cannot be used."""
     # Pillow takes a failed read for damage, so this quick attempt may not leave an image out.
     if size > 0 and not is_url(path):  # A pipe or a device has no size, and could block.
         with contextlib.suppress(OSError):
-            image = with_retries(path, _inspect_local_file, path, size)
+            image = storage.retrier.run(path, _inspect_local_file, path, size)
             if isinstance(image, InspectedImage):
                 return image
     try:
         if size <= 0:  # It had no stamp, or is no regular file. Find out why.
-            files.read(path, 0, 1)
-            size = files.stamp_of(path)[0]
+            storage.read(path, 0, 1)
+            size = storage.stamp_of(path)[0]
         file: Any
-        with RangeFile(path, size, _HEADER_BYTES) as file:
+        with RangeFile(path, size, _HEADER_BYTES, storage) as file:
             return inspect_image(file, size, path)
     except FileNotFoundError:
         return Note(Kind.MISSING_IMAGE, path, detail="it has just gone" if size >= 0 else "")

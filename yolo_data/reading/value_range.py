@@ -20,9 +20,9 @@ from yolo_data.layout.levels import WHOLE_TYPE, Levels
 from yolo_data.reading.bands import notes_on_clipping, positions_to_probe, probe
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import find_source
+from yolo_data.reading.from_records.images import Records
 from yolo_data.reading.locating import Data, discovering
 from yolo_data.reading.reader import read_part, read_split
-from yolo_data.reading.records.images import Records
 from yolo_data.support.log import inform
 
 _KEY = "dataset.value_range"

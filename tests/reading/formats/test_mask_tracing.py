@@ -14,9 +14,9 @@ from tests.helpers import texture, write
 from yolo_data import open_index
 from yolo_data.index.geometry import points_in
 from yolo_data.index.notes import Kind
-from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels import tracing
-from yolo_data.reading.labels.drawn import outlined
+from yolo_data.reading.labels.masks import outline_of
+from yolo_data.reading.labels.object_geometry import ObjectGeometry
 
 
 def traced_by_opencv(mask):
@@ -29,7 +29,9 @@ def traced_by_opencv(mask):
         parent = links[0, number, 3]
         ring = ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)]
         parts.setdefault(number if parent < 0 else parent, []).append(ring)
-    return outlined(tracing.bridged(rings).ravel().tolist() for rings in parts.values())
+    return ObjectGeometry.of_polygons(
+        tracing.join_rings(rings).ravel().tolist() for rings in parts.values()
+    )
 
 
 def lengths_of(pixels):
@@ -57,8 +59,10 @@ def test_outlines_from_runs_are_those_that_opencv_finds_point_for_point():
             y, x = np.mgrid[:height, :width]
             mask = (np.hypot(y - height / 2, x - width / 2) // 2 % 2 == 0) ^ (mask & (x % 7 == 0))
         expected, by_columns = traced_by_opencv(mask), lengths_of(mask.T.ravel())
-        assert tracing.from_mask(mask) == expected
-        assert tracing.from_runs([0, 0, *lengths_of(mask.ravel())], width, False) == expected
+        assert tracing.trace_mask(mask) == expected
+        assert (
+            tracing.trace_run_lengths([0, 0, *lengths_of(mask.ravel())], width, False) == expected
+        )
         for counts in (by_columns, as_text(by_columns)):
             assert outline_of({"size": [height, width], "counts": counts}) == expected
 
@@ -75,18 +79,18 @@ def with_peak_bytes(action):
     ("counts", "point_count"), [([0, 8000**2], 4), ([0, *[1, 8000] * 7999, 1], 4 * 8000)]
 )
 def test_the_memory_for_a_mask_follows_its_runs_and_not_its_size(counts, point_count):
-    drawn, peak = with_peak_bytes(lambda: outline_of({"size": [8000, 8000], "counts": counts}))
-    points = points_in(drawn.outline)[:-1]
+    geometry, peak = with_peak_bytes(lambda: outline_of({"size": [8000, 8000], "counts": counts}))
+    points = points_in(geometry.outline)[:-1]
     assert len(points) == point_count and points.max() == 8000 and peak < 20e6
 
 
 @pytest.mark.parametrize("step", [2, 7])
 def test_a_speckled_mask_is_rejected_before_its_holes_are_joined(monkeypatch, step):
-    monkeypatch.setattr(tracing, "bridged", None)
+    monkeypatch.setattr(tracing, "join_rings", None)
     mask = np.ones((999, 999), bool)
     mask[1::step, 1::step] = False
     by_runs = outline_of({"size": [999, 999], "counts": lengths_of(mask.ravel())})
-    assert by_runs.faults == tracing.from_mask(mask).faults == (Kind.LARGE_OUTLINE,)
+    assert by_runs.faults == tracing.trace_mask(mask).faults == (Kind.LARGE_OUTLINE,)
 
 
 def test_a_png_mask_that_is_far_larger_than_its_image_is_noted(tmp_path):

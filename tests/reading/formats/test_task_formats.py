@@ -14,7 +14,7 @@ from yolo_data import DataError, from_records, open_index
 from yolo_data.export import export
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
-from yolo_data.reading.labels.tracing import trace_polygons as traced
+from yolo_data.reading.labels.tracing import trace_polygons
 from yolo_data.support import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Train and val")
@@ -462,7 +462,7 @@ def test_parquet_may_hold_runs_as_bytes(tmp_path):
 def test_the_bridges_to_many_holes_are_short():
     mesh = np.ones((301, 301), bool)
     mesh[5::10, 5::10] = False
-    (polygon,) = traced(mesh)
+    (polygon,) = trace_polygons(mesh)
     assert np.abs(np.diff(polygon, axis=0)).sum() < 50 * 900
 
 

@@ -12,8 +12,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.geometry import points_in, polygons_in
 from yolo_data.plan.labels.polygons import tightest_angle
 from yolo_data.reading.labels.masks import outline_of
-from yolo_data.reading.labels.object_geometry import rotated_outline
-from yolo_data.reading.labels.object_geometry import NO_GEOMETRY
+from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, rotated_outline
 from yolo_data.support.imports import import_extra
 
 _PIXELS_AT_A_TIME = 2**23

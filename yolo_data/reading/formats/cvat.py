@@ -26,15 +26,15 @@ from yolo_data.reading.labels.shapes import (
     polygon_shape,
 )
 from yolo_data.reading.labels.tracing import trace_ellipse, trace_run_lengths
-from yolo_data.storage.textfiles import read_xml
+from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 
 SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
 _MOST_RUN_DIGITS = 11
 
 
-def read_file(path: str, task: str) -> ShapeFile:
-    root = read_xml(path, limits.XML_BYTES)
+def read_file(storage: Storage, path: str, task: str) -> ShapeFile:
+    root = storage.read_xml(path, limits.XML_BYTES)
     if root.tag != "annotations":
         raise DataError(f"{path} is not a CVAT file: its root is not <annotations>.")
     if root.find("track") is not None:

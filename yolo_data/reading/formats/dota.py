@@ -7,15 +7,15 @@ import re
 from yolo_data.index.notes import Kind
 from yolo_data.reading.labels.fields import class_name, fields_of, numbered_lines
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, polygon_shape
-from yolo_data.storage.textfiles import read_text
+from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 
 _HEADER = re.compile(r"\W*(imagesource|gsd|acquisition dates?):", re.I)
 
 
-def read_shapes(path: str, task: str) -> ImageShapes:
+def read_shapes(storage: Storage, path: str, task: str) -> ImageShapes:
     shapes = []
-    for number, line in numbered_lines(read_text(path, limits.LABEL_FILE_BYTES), path):
+    for number, line in numbered_lines(storage.read_text(path, limits.LABEL_FILE_BYTES), path):
         fields = fields_of(line)
         if not fields or _HEADER.match(line):
             continue

@@ -15,7 +15,8 @@ from yolo_data.reading.labels.fields import class_name, numbers
 from yolo_data.reading.labels.image_labels import ShapeDigest
 from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels.shapes import ImageShapes, Shape
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import Storage
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')
@@ -35,9 +36,9 @@ class _Object(NamedTuple):
     keypoints: Any
 
 
-def read_file(path: str, box_format: str, task: str) -> ShapeFile:
+def read_file(storage: Storage, path: str, box_format: str, task: str) -> ShapeFile:
     entries = []
-    for number, line in enumerate(read_text(path, limits.JSON_BYTES).split("\n"), 1):
+    for number, line in enumerate(storage.read_text(path, limits.JSON_BYTES).split("\n"), 1):
         line = line.lstrip("\ufeff").strip()
         if not line:
             continue

@@ -17,15 +17,16 @@ from yolo_data.reading.labels.object_geometry import (
 )
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, attach_keypoints, polygon_shape
 from yolo_data.reading.labels.tracing import trace_ellipse
-from yolo_data.storage.textfiles import parse_json, read_text
+from yolo_data.storage.files import Storage
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 _TYPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def read_shapes(path: str, task: str) -> ImageShapes | None:
-    return shapes_in(parse_json(read_text(path, limits.LABEL_FILE_BYTES), path), task)
+def read_shapes(storage: Storage, path: str, task: str) -> ImageShapes | None:
+    return shapes_in(parse_json(storage.read_text(path, limits.LABEL_FILE_BYTES), path), task)
 
 
 def shapes_in(content: Any, task: str) -> ImageShapes | None:

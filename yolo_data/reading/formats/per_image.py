@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from typing import Callable, Iterable, NamedTuple, Sequence
 
-from yolo_data.errors import DataError
-from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry import Skeleton
 from yolo_data.reading.discovery.folders import is_image_name, walk
 from yolo_data.reading.discovery.image_lists import distinct_images, images_at, is_list_of_paths
 from yolo_data.reading.discovery.image_sets import images_in_sets, is_image_set, sets_by_split
@@ -17,16 +13,11 @@ from yolo_data.reading.discovery.loose_splits import places_by_split
 from yolo_data.reading.discovery.pairing import LabelFiles, pair_labels
 from yolo_data.reading.discovery.splits import choose_split, dataset_root, whole_place
 from yolo_data.reading.formats import dota, labelme, voc
-from yolo_data.reading.formats.shapes import (
-    ImageShapes,
-    class_name,
-    labels_from,
-    names_of,
-    skeleton_of,
-)
+from yolo_data.reading.formats.shape_files import images_with_a_file_each
 from yolo_data.reading.formats.signatures import DOTA, LABELME, VOC, Format, format_of_most
-from yolo_data.reading.labels.boxes import ImageLabels
-from yolo_data.reading.source import Listing, ScanInputs, described, unlabelled
+from yolo_data.reading.labels.shapes import ImageShapes
+from yolo_data.reading.source import Listing, ScanInputs, described
+from yolo_data.storage.files import Storage, ambient
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed
@@ -34,7 +25,9 @@ from yolo_data.support.wording import listed
 
 class _Reader(NamedTuple):
     kept: LabelFiles
-    read: Callable[[str, str], ImageShapes | None]  # It gives None for a file of another format.
+    read: Callable[
+        [Storage, str, str], ImageShapes | None
+    ]  # It gives None for a file of another format.
     mismatch: str  # What such a file is told.
 
 
@@ -79,23 +72,10 @@ class PerImageSource:
 
         def listing(task: str) -> Listing:
             parsed = _parsed(self.format, files, task)
-            names, class_ids = _classes(names_of(filter(None, parsed.values())))
-
-            def labels_of(number: int, header: Header) -> ImageLabels:
-                path = pairing.label_files[number]
-                if path is None:
-                    return unlabelled(images[number])
-                if (drawn := parsed[path]) is None:
-                    raise DataError(f"{path} {reader.mismatch}.")
-                return labels_from(path, drawn, class_ids, header, "its image", task)
-
-            skeleton = skeleton_of(filter(None, parsed.values()), task)
-            # LabelMe's points come in the order in which they were drawn.
-            skeleton = skeleton and Skeleton.of_lists([sorted(skeleton.names, key=_by_number)])
-            folders = pairing.folders
-            return Listing(
-                images, labels_of, names, folders, notes, label_files=own, skeleton=skeleton
+            loose = images_with_a_file_each(
+                ambient(), images, pairing.label_files, parsed, reader.mismatch, task
             )
+            return Listing(loose, own, pairing.folders, notes=notes)
 
         return ScanInputs(files, (notes, "\n".join(images), pairing.label_files), listing)
 
@@ -115,22 +95,6 @@ def in_folder(key: str, folder: str, subfolders: Sequence[str], split: str) -> P
     return PerImageSource(key, chosen, dataset_root(folder), is_whole=not places)
 
 
-def _classes(spellings: set[str]) -> tuple[tuple[str, ...], dict[str, int]]:
-    """Return the names, and the class of each spelling. Spellings that look alike are one class.
-
-    A name keeps a spelling of its files, since another could sort differently and change the ids.
-    """
-    first: dict[str, tuple[int, str]] = {}
-    for spelling in sorted(spellings):
-        first.setdefault(class_name(spelling), (len(first), spelling))
-    class_ids = {spelling: first[class_name(spelling)][0] for spelling in spellings}
-    return tuple(name for _, name in first.values()), class_ids
-
-
-def _by_number(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
-
-
 @remembered
 def _all_pairs(key: str, root: str) -> dict[str, str | None]:
     """Return the label file of every image of a dataset."""
@@ -142,6 +106,6 @@ def _all_pairs(key: str, root: str) -> dict[str, str | None]:
 @remembered
 def _parsed(key: str, files: tuple[str, ...], task: str) -> dict[str, ImageShapes | None]:
     def read(file: str) -> ImageShapes | None:
-        return READERS[key].read(file, task)
+        return READERS[key].read(ambient(), file, task)
 
     return dict(zip(files, map_with_progress(read, files, "Reading", holds_gil=True)))

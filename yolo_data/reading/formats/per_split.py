@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Iterable, Mapping, NamedTuple, Sequence
+from typing import Sequence
 
-from yolo_data.errors import DataError
-from yolo_data.imaging.headers import Header
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.folders import names_in
@@ -22,30 +20,24 @@ from yolo_data.reading.discovery.splits import (
 )
 from yolo_data.reading.discovery.written_paths import located_images, normalised
 from yolo_data.reading.formats import cvat, hugging_face
-from yolo_data.reading.formats.shapes import (
+from yolo_data.reading.formats.shape_files import (
     ImageEntry,
+    LocatedEntry,
     ShapeFile,
-    labels_from,
-    names_of,
-    skeleton_of,
+    images_in_shared_files,
 )
 from yolo_data.reading.formats.signatures import CVAT
 from yolo_data.reading.formats.yolo import manifests_in
 from yolo_data.reading.formats.yolo.names import agreed_names, name_files_near
-from yolo_data.reading.labels.boxes import ImageLabels
 from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
+    ambient,
     is_file,
     read_text,
 )
 from yolo_data.support import limits
 from yolo_data.support.remembering import remembered
 from yolo_data.support.wording import listed
-
-
-class _Classes(NamedTuple):
-    names: tuple[str, ...] | None
-    written: Sequence[str]  # How the shapes refer to each.
 
 
 @dataclass(frozen=True)
@@ -72,58 +64,26 @@ class PerSplitSource:
 
     def _listing(self, name_files: Sequence[str], task: str) -> Listing:
         files = {path: _read(self.format, path, self.box_format, task) for path in self.all_files}
-        found = [
-            (image, (path, entry))
+        located = [
+            LocatedEntry(image, path, entry)
             for path in self.places
             for image, entry in self._located(path, files[path].entries)
         ]
-        images, repeats = distinct_images((image for image, _ in found), listed(self.places))
-        entries = defaultdict(list)
-        for image, (path, entry) in found:
-            entries[image].append((path, entry))
-            if path != entries[image][0][0]:
-                raise DataError(
-                    f"{entries[image][0][0]} and {path} both describe {image}. Name one."
-                )
+        images, repeats = distinct_images((each.image for each in located), listed(self.places))
 
-        has_ids = all(file.has_class_ids for file in files.values())
-        used = names_of(entry.labelled for file in files.values() for entry in file.entries)
-        names, written = (
-            self._numbered_classes(used, name_files) if has_ids else _named_classes(used, files)
-        )
-        class_ids = {name: number for number, name in enumerate(written)}
+        def stated_names() -> tuple[str, ...] | None:
+            stated = next((each.label_rules().names for each in manifests_in(self.root)), None)
+            return stated or agreed_names(name_files)
 
-        def labels_of(number: int, header: Header) -> ImageLabels:
-            path, first = entries[images[number]][0]
-            shapes = [
-                shape for _, entry in entries[images[number]] for shape in entry.labelled.shapes
-            ]
-            drawn = first.labelled._replace(shapes=shapes)
-            return labels_from(path, drawn, class_ids, header, first.written_path, task)
-
-        return Listing(
-            images,
-            labels_of,
-            names,
-            self.places,
-            repeats,
-            len(class_ids),
-            label_files=self.places,
-            manifests=[*name_files, *self._manifests()] if has_ids else (),
-            skeleton=self._skeleton(files.values(), task),
-        )
-
-    def _skeleton(self, files: Iterable[ShapeFile], task: str) -> Skeleton | None:
-        named = skeleton_of((entry.labelled for file in files for entry in file.entries), task)
-        if named and not named.names:
+        def stated_skeleton() -> Skeleton | None:
             return next((each.label_rules().skeleton for each in manifests_in(self.root)), None)
-        return named
 
-    def _numbered_classes(self, used: set[str], name_files: Sequence[str]) -> _Classes:
-        stated = next((each.label_rules().names for each in manifests_in(self.root)), None)
-        names = stated or agreed_names(name_files)
-        ids = (int(name) for name in used if name.isdecimal() and float(name) < limits.CLASSES)
-        return _Classes(names, list(map(str, range(len(names or ()) or max(ids, default=-1) + 1))))
+        reader = images_in_shared_files(
+            ambient(), images, located, list(files.values()), stated_names, stated_skeleton, task
+        )
+        has_ids = all(file.has_class_ids for file in files.values())
+        manifests = [*name_files, *self._manifests()] if has_ids else []
+        return Listing(reader, self.places, self.places, manifests, repeats)
 
     def _located(self, path: str, entries: Sequence[ImageEntry]) -> list[tuple[str, ImageEntry]]:
         beside, by_subset = os.path.dirname(path), defaultdict(list)
@@ -169,12 +129,6 @@ def in_folder(
     return PerSplitSource(key, places[name], all_files, root, False, box_format, subset)
 
 
-def _named_classes(used: set[str], files: Mapping[str, ShapeFile]) -> _Classes:
-    declared = [name for file in files.values() for name in file.names if name]
-    names = tuple(dict.fromkeys([*declared, *sorted(used)]))
-    return _Classes(names, names)
-
-
 def _train_first(files: set[str], top: str) -> tuple[str, ...]:
     return tuple(sorted(files, key=lambda file: (_split_of_file(file, top) != "train", file)))
 
@@ -203,7 +157,7 @@ def _splits_within(key: str, path: str) -> list[str]:
 @remembered
 def _read(key: str, path: str, box_format: str, task: str) -> ShapeFile:
     return (
-        cvat.read_file(path, task)
+        cvat.read_file(ambient(), path, task)
         if key == CVAT.key
-        else hugging_face.read_file(path, box_format, task)
+        else hugging_face.read_file(ambient(), path, box_format, task)
     )

@@ -23,6 +23,7 @@ from yolo_data.reading.labels.shapes import (
     used_names,
 )
 from yolo_data.reading.scan import LooseImages
+from yolo_data.storage.files import Storage
 
 
 class ImageEntry(NamedTuple):
@@ -51,6 +52,7 @@ class LocatedEntry(NamedTuple):
 
 
 def images_with_a_file_each(
+    storage: Storage,
     images: list[str],
     label_files: Sequence[str | None],
     parsed: Mapping[str, ImageShapes | None],
@@ -76,10 +78,11 @@ def images_with_a_file_each(
             raise DataError(f"{path} {mismatch}.")
         return labels_from(path, image_shapes, class_ids, header, task)
 
-    return LooseImages(images, labels_of, Schema(names, skeleton=skeleton))
+    return LooseImages(storage, images, labels_of, Schema(names, skeleton=skeleton))
 
 
 def images_in_shared_files(
+    storage: Storage,
     images: list[str],
     located: Iterable[LocatedEntry],
     all_files: Sequence[ShapeFile],
@@ -114,7 +117,7 @@ def images_in_shared_files(
         joined = first.labelled._replace(shapes=shapes)
         return labels_from(file, joined, class_ids, header, task, first.written_path)
 
-    return LooseImages(images, labels_of, Schema(names, len(class_ids), skeleton))
+    return LooseImages(storage, images, labels_of, Schema(names, len(class_ids), skeleton))
 
 
 def _entries_by_image(located: Iterable[LocatedEntry]) -> dict[str, list[LocatedEntry]]:

@@ -7,15 +7,15 @@ from xml.etree.ElementTree import Element
 
 from yolo_data.reading.labels.object_geometry import ObjectGeometry
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, box_shape, polygon_shape
-from yolo_data.storage.textfiles import read_xml
+from yolo_data.storage.files import Storage
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE_VALUES = ("1", "true")
 
 
-def read_shapes(path: str, task: str) -> ImageShapes | None:
+def read_shapes(storage: Storage, path: str, task: str) -> ImageShapes | None:
     """Return None for an XML file of another format."""
-    root = read_xml(path)
+    root = storage.read_xml(path)
     if root.tag != "annotation":
         return None
     shapes = []

@@ -9,7 +9,8 @@ from typing import Any, Iterable, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.imaging.headers import TURNS, Header
+from yolo_data.imaging.headers import Header
+from yolo_data.imaging.orientation import TURNS
 from yolo_data.index.notes import Kind
 from yolo_data.reading.labels.fields import numbers
 from yolo_data.support import limits
@@ -94,8 +95,7 @@ def rotated_outline(xywh: Sequence[float], degrees: float) -> list[float]:
 
 def is_stored_size(stated_wh: Sequence[Any], image: Header) -> bool:
     """Tell whether a tool saw an image as its file holds it, before EXIF turns it on its side."""
-    is_transposed, _, _ = TURNS[image.orientation]
-    if not is_transposed or image.width == image.height:
+    if not TURNS[image.orientation].swaps_axes or image.width == image.height:
         return False
     return numbers(stated_wh) == [image.height, image.width]
 
@@ -116,19 +116,21 @@ def upright_points(points: np.ndarray, image: Header) -> np.ndarray:
 
 def _flat_keypoints(values: Any, names: Sequence[str]) -> Sequence[float]:
     if values and isinstance(values[0], (list, tuple)):
-        values = [value for point in values for value in _with_visibility(*point)]
+        values = [value for point in values for value in _with_visibility(point)]
     keypoints = array("f", map(float, values or ()))
     if len(keypoints) % 3 or (keypoints and names and len(keypoints) != 3 * len(names)):
         raise ValueError("Each keypoint needs three values.")
     return keypoints
 
 
-def _with_visibility(x: Any, y: Any, visibility: Any = ...) -> tuple[Any, Any, Any]:
+def _with_visibility(point: Sequence[Any]) -> tuple[Any, Any, Any]:
     """Without a visibility, tools write a point that is not labelled as 0, 0 or below 0."""
-    if visibility is ...:
-        is_unlabelled = min(x, y) < 0 or (x, y) == (0, 0)
-        visibility = 0 if is_unlabelled else VISIBLE
-    return x, y, visibility
+    if len(point) != 2:
+        x, y, visibility = point
+        return x, y, visibility
+    x, y = point
+    is_unlabelled = min(x, y) < 0 or (x, y) == (0, 0)
+    return x, y, 0 if is_unlabelled else VISIBLE
 
 
 def _pack(values: Any) -> bytes | None:

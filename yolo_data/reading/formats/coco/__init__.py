@@ -1,7 +1,6 @@
 """COCO's format: one JSON file for each split."""
 
-from yolo_data.reading.formats.coco.annotations import key_of
-from yolo_data.reading.formats.coco.document import Document, read_document
+from yolo_data.reading.formats.coco.document import Document, key_of, read_document
 from yolo_data.reading.formats.coco.ground_truth import TrueBoxes, true_boxes
 from yolo_data.reading.formats.coco.source import (
     CocoSource,

@@ -59,9 +59,10 @@ class Document:
     categories: dict[str, Category]  # By key, in the order of their ids.
 
 
-def read_document(storage: Storage, path: str, with_shapes: bool = False) -> Document:
+def read_document(path: str, with_shapes: bool = False, storage: Storage | None = None) -> Document:
     """Parse a file. Its outlines and keypoints are kept only `with_shapes`."""
-    content, annotations = _parse(storage.read_text(path, limits.JSON_BYTES), path, with_shapes)
+    text = (storage or Storage()).read_text(path, limits.JSON_BYTES)
+    content, annotations = _parse(text, path, with_shapes)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DataError(f"{path} is not a COCO annotation file: it has no list of 'images'.")
     rows = content.get("annotations") or []
@@ -115,7 +116,7 @@ class Annotations:
         self.category_codes: dict[str, int] = {}
         self.lacks_a_bbox = False
         self.difficult: set[int] = set()  # Rows. Conversions of VOC and DOTA keep that key.
-        # A lone outline is kept as bytes, since Python's collector would often walk a million tuples.
+        # A lone outline is kept as bytes, since the garbage collector is slow on a million tuples.
         self.geometries: list[ObjectGeometry | bytes] = []
         self._values = array("d")
 
@@ -268,7 +269,7 @@ def _categories(path: str, content: dict[str, Any], uses_zero: bool) -> dict[str
     for key in in_order_of_ids(list(items)):
         item = items[key]
         is_parent = key == "0" and not uses_zero and item["name"] in parents
-        # In COCO itself `person` is the supercategory of `person`, and may be a class with the id 0.
+        # In COCO itself `person` has the supercategory `person`, and may be a class with the id 0.
         is_parent = is_parent and item.get("supercategory") != item["name"]
         names = item["keypoints"] if isinstance(item.get("keypoints"), list) else ()
         keypoints = tuple(map(str, names))

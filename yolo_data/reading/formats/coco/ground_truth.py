@@ -352,7 +352,7 @@ def _match_parts(index: Index) -> Iterable[_MatchedPart]:
             continue
         images = np.flatnonzero(index.part_ids == number)
         image_ids = [part.coco_ids.image_ids[row] for row in index.part_rows[images].tolist()]
-        document = read_document(Storage(), part.coco_ids.annotation_file)
+        document = read_document(part.coco_ids.annotation_file)
         matched = _match_annotations(document, part.coco_ids._replace(image_ids=image_ids))
         classes = np.array([*part.class_of, NO_CLASS])[matched.classes]
         matched = matched._replace(images=images[matched.images], classes=classes)

@@ -32,11 +32,13 @@ from yolo_data.reading.formats.coco.document import (
 from yolo_data.reading.labels.image_labels import GeometryEntry, ImageLabels, ShapeDigest
 from yolo_data.reading.labels.object_geometry import ObjectGeometry
 from yolo_data.reading.scan import Listing, LooseImages
+from yolo_data.storage.files import Storage
 
 _FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
 
 
 def listed_split(
+    storage: Storage,
     document: Document,
     train: dict[str, Category],
     locate: Callable[[list[str]], list[str]],
@@ -64,7 +66,7 @@ def listed_split(
     for key, class_id in class_of_key.items():
         category_ids[class_id] = document.categories[key].id
     ids = CocoIds(document.path, category_ids, [entry["id"] for entry in entries])
-    reader = LooseImages(images, labels_of, Schema(names, skeleton=skeleton), ids)
+    reader = LooseImages(storage, images, labels_of, Schema(names, skeleton=skeleton), ids)
     files = (document.path,)
     return Listing(reader, files, files, notes=class_notes + left_out + repeats)
 

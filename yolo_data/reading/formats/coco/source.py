@@ -17,16 +17,18 @@ from yolo_data.reading.discovery.splits import (
     splits_of_ways,
 )
 from yolo_data.reading.discovery.written_paths import located_images
-from yolo_data.reading.formats.coco.document import read_categories, read_document
-from yolo_data.reading.formats.coco.listing import listed_split
+from yolo_data.reading.formats.coco.document import Document, read_document
+from yolo_data.reading.formats.coco.labels import listed_split
 from yolo_data.reading.formats.signatures import COCO, LVIS, Format
 from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
+    ambient,
     head_of,
     is_file,
     is_folder,
 )
 from yolo_data.storage.paths import normal
+from yolo_data.support.remembering import remembered
 
 _NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic")
 _COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[')
@@ -57,12 +59,12 @@ class CocoSource:
 
         def listing(task: str) -> Listing:
             is_train = self.file == self.train_file
-            train = None if is_train else read_categories(self.train_file)
-            document = read_document(self.file, with_shapes=bool(task))
+            train = None if is_train else _document(self.train_file, False).categories
+            document = _document(self.file, bool(task))
             split = split_of(_split_name(self.file) or "")
             locate = partial(located_images, homes=homes, root=self.root, split=split)
             return listed_split(
-                document, document.categories if train is None else train, locate, task
+                ambient(), document, document.categories if train is None else train, locate, task
             )
 
         return ScanInputs([self.file, self.train_file], homes, listing)
@@ -95,6 +97,11 @@ class CocoSource:
             normal(os.path.join(top, way)) for top in (beside, above, self.root) for way in ways
         ]
         return list(filter(is_folder, dict.fromkeys(homes)))
+
+
+@remembered
+def _document(path: str, with_shapes: bool) -> Document:
+    return read_document(path, with_shapes, ambient())
 
 
 def annotation_files(paths: Iterable[str]) -> list[str]:

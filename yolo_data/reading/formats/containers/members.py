@@ -87,8 +87,13 @@ class ContainerImages(ABC):
                 file_version = container_version(modified, changed)
                 for member in file.members:
                     container, offset, length = member.span
-                    span, version = (first_container + container, offset, length), (file_version, offset)
-                    yield Item(member.path, member.image, span, version, self._labels_of(member, classes))
+                    span, version = (
+                        (first_container + container, offset, length),
+                        (file_version, offset),
+                    )
+                    yield Item(
+                        member.path, member.image, span, version, self._labels_of(member, classes)
+                    )
                 yield from file.notes
                 first_container += len(file.containers)
 

@@ -280,7 +280,9 @@ def _are_valid_shapes(arrays: Mapping[str, np.ndarray], box_count: int) -> bool:
     points, offsets, keypoints = arrays.values()
     lengths, ends = np.diff(offsets), np.flatnonzero(np.isnan(points[:, 0]))
     return bool(
-        (points.dtype, offsets.dtype, keypoints.dtype) == (np.float32, np.int64, np.float32)
+        points.dtype == np.float32
+        and keypoints.dtype == np.float32
+        and offsets.dtype == np.int64
         and (points.shape, offsets.shape) == ((offsets[-1], 2), (box_count + 1,))
         and keypoints.shape == (box_count, min(keypoints.shape[1], limits.KEYPOINTS), 3)
         and (offsets[0], offsets.min()) == (0, 0)

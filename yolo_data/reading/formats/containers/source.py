@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import os
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Callable, Iterator, Sequence
+from typing import Sequence
 
 from yolo_data.errors import DataError, ignoring_bad_input
-from yolo_data.index import Index
-from yolo_data.index.geometry import Skeleton
-from yolo_data.index.notes import Note
 from yolo_data.index.parts import split_of
-from yolo_data.reading.builder import IndexBuilder
 from yolo_data.reading.discovery.braces import expanded
 from yolo_data.reading.discovery.folders import is_under
 from yolo_data.reading.discovery.splits import choose_split, dataset_root
 from yolo_data.reading.formats.containers import parquet_files, series, tar_shards
-from yolo_data.reading.formats.containers.classes import Classes, classes_of, stated_rules
-from yolo_data.reading.formats.containers.contents import Contents, Member
-from yolo_data.reading.formats.shapes import ImageShapes, labels_from, skeleton_of
+from yolo_data.reading.formats.containers.members import ContainerImages
 from yolo_data.reading.formats.signatures import PARQUET, SHARDS
 from yolo_data.reading.formats.yolo import Manifest
-from yolo_data.reading.formats.yolo.label_rows import LabelRules, parse_labels
-from yolo_data.reading.labels.boxes import ImageLabels
-from yolo_data.reading.source import Listing, ScanInputs, described, unlabelled
+from yolo_data.reading.formats.yolo.label_rows import LabelRules
+from yolo_data.reading.formats.yolo.manifests_near import agreed_rules
+from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage import files
-from yolo_data.storage.containers import Container
-from yolo_data.support.parallel import map_with_progress
+from yolo_data.storage.files import ambient
 
-_READERS = {SHARDS.key: tar_shards.read_shard, PARQUET.key: parquet_files.read_file}
+_READERS: dict[str, type[ContainerImages]] = {
+    SHARDS.key: tar_shards.TarImages,
+    PARQUET.key: parquet_files.ParquetImages,
+}
 
 
 @dataclass(frozen=True)
@@ -53,55 +47,12 @@ class ContainerSource:
         gaps = series.gaps_in(self.places) if self.is_found else []
 
         def listing(task: str) -> Listing:
-            read = partial(self._index, rules, gaps, task)
-            return listing_of_containers(self.places, name_files, read)
+            reader = _READERS[self.format](
+                ambient(), self.places, self.all_files, rules, self.box_format, task, gaps
+            )
+            return Listing(reader, self.places, self.places, name_files)
 
         return ScanInputs([*self.all_files, *name_files], (rules, gaps), listing)
-
-    def _index(self, rules: LabelRules, gaps: list[Note], task: str) -> Index:
-        stamps = _each(files.stamp_of, self.places)
-        contents = _each(partial(_contents, self.format, self.box_format, task), self.places)
-
-        def all_labels() -> list[Any]:
-            others = _each(
-                partial(self._labels_in, task), [p for p in self.all_files if p not in self.places]
-            )
-            labels = [member.labels for own in contents for member in own.members]
-            return labels + [each for own in others for each in own]
-
-        tables = self.all_files if self.format == PARQUET.key else ()
-        classes = classes_of(rules, dict(zip(tables, _each(_declared_names, tables))), all_labels)
-        builder = IndexBuilder(task)
-        containers: list[Container] = []
-        for stamp, own in zip(stamps, contents):
-            for member in own.members:
-                number, offset, length = member.span
-                span = (len(containers) + number, offset, length)
-                version = (container_version(*stamp[1:]), offset)
-                builder.add(
-                    member.path, member.image, span, version, _labels(member, classes, task)
-                )
-            builder.notes += own.notes
-            containers += own.containers
-        return builder.index(
-            self.root,
-            self.origin,
-            classes.rules.names,
-            class_count=len(classes.by_id),
-            last_notes=gaps,
-            label_places=self.places,
-            containers=containers,
-            skeleton=_skeleton_in(contents, rules.skeleton, task),
-            stated_channels=rules.channels,
-        )
-
-    def _labels_in(self, task: str, path: str) -> Sequence[Any]:
-        if self.format == SHARDS.key:
-            return [
-                each.labels for each in _contents(self.format, self.box_format, task, path).members
-            ]
-        with _reading(path) as size:
-            return parquet_files.read_labels(path, size, self.box_format, task)
 
 
 def in_file(key: str, path: str, box_format: str) -> ContainerSource:
@@ -152,57 +103,9 @@ def _key_of(file: str) -> str:
     return SHARDS.key if file.lower().endswith(".tar") else PARQUET.key
 
 
-def container_version(modified: Any, changed: Any) -> Any:
-    """Fold a file's two times into one number. They may be arrays."""
-    return modified ^ changed << 1
-
-
-def listing_of_containers(
-    places: tuple[str, ...], manifests: Sequence[str], read: Callable[[], Index]
-) -> Listing:
-    """Its images are unknown until it is read, so another split's inventory reads nothing."""
-    no_labels: Any = None
-    return Listing(
-        [], no_labels, None, places, label_files=places, manifests=manifests, read_containers=read
-    )
-
-
-def _each(function: Callable[[str], Any], paths: Sequence[str]) -> list[Any]:
-    return list(map_with_progress(function, paths, "Scanning", True, unit=" files", are_large=True))
-
-
-def _contents(key: str, box_format: str, task: str, path: str) -> Contents:
-    with _reading(path) as size:
-        return _READERS[key](path, size, box_format, task)
-
-
-def _declared_names(path: str) -> list[str]:
-    with _reading(path) as size:
-        return parquet_files.declared_names(path, size)
-
-
-@contextmanager
-def _reading(path: str) -> Iterator[int]:
-    """Give a file's size. Any fault is an error, since a whole shard is too much to leave out."""
-    try:
-        if (size := files.stamp_of(path)[0]) <= 0:
-            files.read(path, 0, 1)  # This says why.
-        yield size
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}. Replace or remove it.") from None
-
-
-def _skeleton_in(contents: Sequence[Contents], stated: Skeleton, task: str) -> Skeleton:
-    labels = (member.labels for own in contents for member in own.members)
-    named = skeleton_of((each for each in labels if isinstance(each, ImageShapes)), task)
-    return named if named and named.names else stated
-
-
-def _labels(member: Member, classes: Classes, task: str) -> ImageLabels:
-    if member.labels is None:
-        return unlabelled(member.path)
-    if isinstance(member.labels, str):
-        return parse_labels(member.labels, member.label_path, classes.rules, task)
-    header = member.image.header
-    class_ids = classes.by_id if member.labels.has_class_ids else classes.by_name
-    return labels_from(member.label_path, member.labels, class_ids, header, "its image", task)
+def stated_rules(files: Sequence[str], root: str, manifest: str) -> tuple[LabelRules, list[str]]:
+    """Return what `manifest`, or a `data.yaml` or list of names nearby, says, and those files."""
+    folders = list(dict.fromkeys(map(os.path.dirname, files)))
+    given = Manifest.read(manifest).label_rules() if manifest else None
+    rules, name_files, _ = agreed_rules(given, folders, folders, root)
+    return rules, [*filter(None, [manifest]), *name_files]

@@ -121,7 +121,9 @@ class TarImages(ContainerImages):
                 members.append(Member(member_path, image, (0, offset, length), label_path, labels))
         known = {*pictures, *map(_up_to_first_dot, images)}
         for by_key in label_files.values():
-            notes += [Note(Kind.NO_IMAGE, file.path) for key, file in by_key.items() if key not in known]
+            notes += [
+                Note(Kind.NO_IMAGE, file.path) for key, file in by_key.items() if key not in known
+            ]
         return members, notes
 
     def _choose_labels(

@@ -16,9 +16,9 @@ from yolo_data.reading.labels.fields import fields_of, numbered_lines, numbers
 from yolo_data.reading.labels.image_labels import Box, ImageLabels, unlabelled
 from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, ObjectGeometry
 from yolo_data.reading.scan import LooseImages
-from yolo_data.storage.textfiles import head_of, read_text
+from yolo_data.storage.files import Storage
 from yolo_data.support import limits
-from yolo_data.support.probing import evenly_spaced
+from yolo_data.support.fingerprint import evenly_spaced
 
 Row = Sequence[float]
 
@@ -68,7 +68,11 @@ class LabelRules:
 
 
 def images_with_rows(
-    images: list[str], label_files: Sequence[str | None], rules: LabelRules, task: str
+    storage: Storage,
+    images: list[str],
+    label_files: Sequence[str | None],
+    rules: LabelRules,
+    task: str,
 ) -> LooseImages:
     """`label_files` has each image's file, if any. A file is read only when its image is."""
 
@@ -76,9 +80,9 @@ def images_with_rows(
         file = label_files[number]
         if file is None:
             return unlabelled(images[number])
-        return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules, task)
+        return parse_labels(storage.read_text(file, limits.LABEL_FILE_BYTES), file, rules, task)
 
-    return LooseImages(images, labels_of, rules.schema)
+    return LooseImages(storage, images, labels_of, rules.schema)
 
 
 def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> ImageLabels:
@@ -106,11 +110,11 @@ def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> Ima
     return labels
 
 
-def class_count_in(files: Sequence[str], rules: LabelRules) -> int:
+def class_count_in(storage: Storage, files: Sequence[str], rules: LabelRules) -> int:
     """Count the classes that some files use, where no names state them."""
     count, known = 0, {""}
     for file in files:
-        text = read_text(file, limits.LABEL_FILE_BYTES)
+        text = storage.read_text(file, limits.LABEL_FILE_BYTES)
         if known.issuperset(_FIRST_FIELD.findall(text)):  # It has no new class, so skip parsing.
             continue
         largest = max((int(box[0]) for box in parse_labels(text, file, rules).boxes), default=-1)
@@ -119,7 +123,9 @@ def class_count_in(files: Sequence[str], rules: LabelRules) -> int:
     return count
 
 
-def guess_poses(rules: LabelRules, files: Sequence[str]) -> tuple[LabelRules, list[Note]]:
+def guess_poses(
+    storage: Storage, rules: LabelRules, files: Sequence[str]
+) -> tuple[LabelRules, list[Note]]:
     """Look at some files where no manifest says whether long rows are poses or polygons.
 
     Return the rules with what was guessed, and a note if the rows are taken for poses.
@@ -128,7 +134,7 @@ def guess_poses(rules: LabelRules, files: Sequence[str]) -> tuple[LabelRules, li
         return rules, []
     rows: list[Row] = []
     for file in evenly_spaced(files, _PROBED_FILES):
-        head = head_of(file, _PROBED_BYTES)
+        head = storage.head_of(file, _PROBED_BYTES)
         lines = head.splitlines()
         if len(head) > _PROBED_BYTES - 8:  # The last line may be cut short.
             lines.pop()

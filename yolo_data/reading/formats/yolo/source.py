@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Sequence
 
-from yolo_data.imaging.headers import Header
-from yolo_data.index.notes import Kind, Note
+from yolo_data.errors import DataError
 from yolo_data.reading.discovery.image_lists import images_at
 from yolo_data.reading.discovery.loose_splits import places_by_split
 from yolo_data.reading.discovery.pairing import LabelFiles, pair_labels
@@ -19,27 +18,26 @@ from yolo_data.reading.discovery.splits import (
     dataset_root,
     whole_place,
 )
-from yolo_data.reading.formats.signatures import YOLO, format_of_most
-from yolo_data.reading.formats.yolo.label_rows import LabelRules, parse_labels
+from yolo_data.reading.formats.signatures import YOLO, format_of_most, not_understood
+from yolo_data.reading.formats.yolo.label_rows import (
+    LabelRules,
+    class_count_in,
+    guess_poses,
+    images_with_rows,
+)
 from yolo_data.reading.formats.yolo.manifest import Manifest
 from yolo_data.reading.formats.yolo.manifests_near import (
     FIRST_MANIFESTS,
     agreed_rules,
     manifests_in,
 )
-from yolo_data.reading.formats.yolo.overview import (
-    class_count_in,
-    pose_length_in,
-    refuse_other_formats,
-)
-from yolo_data.reading.labels.boxes import ImageLabels
-from yolo_data.reading.source import Listing, ScanInputs, described, unlabelled
+from yolo_data.reading.source import Listing, ScanInputs, described
 from yolo_data.storage.files import (
+    ambient,
     is_file,
     is_folder,
-    read_text,
 )
-from yolo_data.support import limits
+from yolo_data.support.wording import listed
 
 LABEL_FILES = LabelFiles(".txt", ("labels", "Labels"), lambda files: format_of_most(files) == YOLO)
 
@@ -67,28 +65,16 @@ class YoloSource:
 
         def listing(task: str) -> Listing:
             refuse_other_formats(label_files)
-            rules, guesses = _with_guessed_poses(agreed.rules, label_files)
-
-            def labels_of(number: int, header: Header) -> ImageLabels:
-                file = pairing.label_files[number]
-                if file is None:
-                    return unlabelled(images[number])
-                return parse_labels(read_text(file, limits.LABEL_FILE_BYTES), file, rules, task)
-
-            class_count = rules.stated_class_count
-            is_counted = rules.names or class_count
+            storage = ambient()
+            rules, guesses = guess_poses(storage, agreed.rules, label_files)
+            is_counted = rules.names or rules.stated_class_count
             return Listing(
-                images,
-                labels_of,
-                rules.names,
+                images_with_rows(storage, images, pairing.label_files, rules, task),
+                label_files,
                 pairing.folders,
+                [*self.manifests, *agreed.files],
                 notes + guesses,
-                class_count,
-                label_files=label_files,
-                manifests=[*self.manifests, *agreed.files],
-                count_classes=None if is_counted else partial(class_count_in, label_files, rules),
-                skeleton=rules.skeleton,
-                stated_channels=rules.channels,
+                None if is_counted else partial(class_count_in, storage, label_files, rules),
             )
 
         return ScanInputs(label_files, (agreed.rules, notes, "\n".join(images)), listing)
@@ -122,10 +108,12 @@ def in_folder(folder: str, split: str) -> YoloSource:
     return YoloSource(chosen, dataset_root(folder), is_whole=not places)
 
 
-def _with_guessed_poses(rules: LabelRules, files: Sequence[str]) -> tuple[LabelRules, list[Note]]:
-    is_settled = rules.pose_length or rules.task in ("segment", "obb")
-    length = None if is_settled else pose_length_in(files)
-    if length is None:
-        return rules, []
-    note = Note(Kind.GUESSED_POSES, os.path.dirname(files[0]), detail=f"{length} values in each")
-    return replace(rules, pose_length=length), [note]
+def refuse_other_formats(files: Sequence[str]) -> None:
+    found = format_of_most(files) or YOLO
+    if not found.key:
+        raise not_understood(found, files)
+    if found != YOLO:
+        raise DataError(
+            f"{listed(files)}: these are {found.title}, and not YOLO's. Name the dataset's folder, "
+            f"and set dataset.format to {found.key}."
+        )
