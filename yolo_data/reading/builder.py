@@ -16,7 +16,7 @@ from yolo_data.imaging.headers import Header
 from yolo_data.index import Index
 from yolo_data.index.geometry import Geometry, Skeleton, points_in
 from yolo_data.index.notes import Kind, Note, excerpt
-from yolo_data.index.parts import CocoIds, Marks, Part
+from yolo_data.index.parts import CocoIds, Part, ScoringMarks
 from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.labels.image_labels import Box, GeometryEntry, ImageLabels
 from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, POINT_BYTES
@@ -154,7 +154,7 @@ class _ImageBuilder:
         self._paths: list[str] = []
         self._rows = array("q")  # Of _IMAGE_ROW.
         self._boxes = array("f")
-        self._marked_objects, self._regions = array("d"), array("d")  # The rows of Marks.
+        self._marked_objects, self._regions = array("d"), array("d")  # The rows of ScoringMarks.
 
     def add(self, item: Item) -> None:
         path, (header, content_key), span, version, labels = item
@@ -182,12 +182,12 @@ class _ImageBuilder:
             "box_offsets": np.append(0, np.cumsum(rows["box_count"])),
         }
 
-    def marks(self) -> Marks:
+    def marks(self) -> ScoringMarks:
         objects = np.array(self._marked_objects, np.float64).reshape(-1, 7)
         difficult_count, box_count = objects[:, -1].sum(), len(self._boxes) // 5
         if difficult_count == box_count:  # A flag on every object is a tool's default.
             objects = objects[:0]
-        return Marks(objects, np.array(self._regions, np.float64).reshape(-1, 6))
+        return ScoringMarks(objects, np.array(self._regions, np.float64).reshape(-1, 6))
 
     def notes_on_further_pages(self) -> Iterator[Note]:
         for image in np.flatnonzero(np.frombuffer(self._rows, _IMAGE_ROW)["has_more_pages"]):

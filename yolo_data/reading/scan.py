@@ -13,7 +13,7 @@ from yolo_data.imaging.pillow_formats import MissingPluginError
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import KEY_BYTES, content_key
 from yolo_data.index.notes import Kind, Note
-from yolo_data.index.parts import OWN_FILE, CocoIds
+from yolo_data.index.parts import LOOSE_FILE, CocoIds
 from yolo_data.reading.builder import Contents, InspectedImage, Item, Schema, build_index
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
 from yolo_data.reading.stamps import Stamps, packed
@@ -75,7 +75,7 @@ class LooseImages:
             if isinstance(image, Note):
                 return image
             labels = self.labels_of(number, image.header)
-            return Item(path, image, (OWN_FILE, 0, size), versions[number].tolist(), labels)
+            return Item(path, image, (LOOSE_FILE, 0, size), versions[number].tolist(), labels)
 
         items = map_with_progress(read_item, range(len(self.paths)), "Scanning", holds_gil=True)
         return Contents(items, self.schema, coco_ids=self.coco_ids)

@@ -30,7 +30,7 @@ from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry import Geometry
-from yolo_data.index.parts import ANY_CLASS, CocoIds, Marks
+from yolo_data.index.parts import ANY_CLASS, CocoIds, ScoringMarks
 from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.builder import class_names_of, new_index
 from yolo_data.reading.formats.containers.members import container_version
@@ -85,7 +85,7 @@ def write_shapes(folder: Path, stem: str, geometry: Geometry) -> None:
     np.savez(folder / (stem + _SHAPES), **arrays)
 
 
-def write_marks(folder: Path, stem: str, marks: Marks) -> None:
+def write_marks(folder: Path, stem: str, marks: ScoringMarks) -> None:
     np.savez(folder / (stem + _MARKS), objects=marks.objects, regions=marks.regions)
 
 
@@ -154,7 +154,9 @@ class PackedImages:
         index = new_index(arrays, schema, self.folder, self.origin, self.shards, containers, ids)
         if start + _MARKS in files:
             is_valid = partial(_are_valid_marks, class_count=class_count)
-            marks = Marks(**self._read_arrays(start + _MARKS, Marks._fields, is_valid))
+            marks = ScoringMarks(
+                **self._read_arrays(start + _MARKS, ScoringMarks._fields, is_valid)
+            )
             index = replace(index, parts=(replace(index.parts[0], marks=marks),))
         box_count = len(index.box_rows)
         if self.task and start + _SHAPES in files:
