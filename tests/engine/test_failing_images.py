@@ -14,7 +14,6 @@ from tests.storage.stores import web  # noqa: F401
 from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, open_index
 from yolo_data.pixels import ram_cache
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.reading import stamps
 from yolo_data.storage import files
 from yolo_data.storage.stores.protocol import stamp_from_version
 
@@ -150,11 +149,11 @@ def test_a_copy_of_a_trusting_dataset_joins_its_cache(tmp_path):
 @pytest.mark.parametrize("kind", ["ram", "disk"])
 @pytest.mark.parametrize("version", [None, ""])
 def test_a_file_without_a_version_is_new_at_every_open(tmp_path, monkeypatch, kind, version):
-    def unversioned(path):
-        return stamp_from_version(stamp_of(path)[0], version)
+    def unversioned(storage, path):
+        return stamp_from_version(stamp_of(storage, path)[0], version)
 
-    stamp_of = files.stamp_of
-    monkeypatch.setattr(stamps.files, "stamp_of", unversioned)
+    stamp_of = files.Storage.stamp_of
+    monkeypatch.setattr(files.Storage, "stamp_of", unversioned)
     data, cfg = (
         write_dataset(tmp_path, 4, suffix=".bmp"),
         config(32, {"dataset.test.cache_data": kind}),

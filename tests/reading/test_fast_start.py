@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import ROW, config, texture, write, write_exact_dataset
 from tests.reading import writers as formats
 from yolo_data import DataError, open_index
-from yolo_data.reading import label_cache, reader, stamps
+from yolo_data.reading import label_cache, stamps
 from yolo_data.storage import array_files, files
 
 
@@ -27,7 +27,7 @@ def outcome(data, split, cfg=None):
 def test_a_second_start_works_out_no_layout(tmp_path, monkeypatch, writer):
     writer(tmp_path)
     expected = [outcome(tmp_path, split) for split in ("train", "val")]
-    monkeypatch.setattr(reader, "find_source", None)
+    monkeypatch.setattr(label_cache, "find_source", None)
     assert [outcome(tmp_path, split) for split in ("train", "val")] == expected
 
 
@@ -58,7 +58,7 @@ def test_the_working_folder_counts_only_if_a_path_depends_on_it(tmp_path, monkey
         assert len(open_index(manifest)) == count
     own = write(tmp_path / "2/pets/data.yaml", "train: images/train\nnc: 3")
     open_index(own)
-    monkeypatch.chdir(tmp_path), monkeypatch.setattr(reader, "find_source", None)
+    monkeypatch.chdir(tmp_path), monkeypatch.setattr(label_cache, "find_source", None)
     assert len(open_index(own)) == 2
 
 
@@ -68,10 +68,10 @@ def test_the_compiled_stamps_are_those_of_python(tmp_path, monkeypatch):
     paths[::50] = [str(tmp_path), "/no/such", os.fsdecode(b"/\xff"), paths[1] + "/below"]
     os.utime(paths[2], ns=(1, 4_000_000_000_999_999_999))
     monkeypatch.setattr(stamps, "_LEAST_COMPILED_BYTES", 0)
-    monkeypatch.setattr(stamps, "_GROUP_BYTES", 4096)
-    found = stamps.Stamps(stamps.packed(paths))
-    assert found.values.tolist() == [list(files.stamp_of(path)) for path in paths]
-    assert found.digest == stamps.digest_of(stamps.packed(paths))
+    monkeypatch.setattr(stamps, "_CHUNK_BYTES", 4096)
+    found = stamps.Stamps(stamps.pack_paths(paths), files.Storage())
+    assert found.values.tolist() == [list(files.Storage().stamp_of(path)) for path in paths]
+    assert found.files.are_unchanged(files.Storage())
 
 
 def test_ranks_scan_once_and_map_one_file(tmp_path, monkeypatch):

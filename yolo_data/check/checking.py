@@ -24,10 +24,11 @@ from yolo_data.plan import Recipe
 from yolo_data.plan.lost_objects import lost_objects
 from yolo_data.plan.settling import settled
 from yolo_data.reading import WHOLE, Data, read_splits
-from yolo_data.reading.bands import with_notes_for
+from yolo_data.reading.bands import with_pixel_notes
 from yolo_data.reading.reader import read_split, with_needed_shapes
 from yolo_data.reading.value_range import range_holding
 from yolo_data.storage.archives import checking_once
+from yolo_data.storage.files import Storage
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import counted, quoted
 
@@ -114,7 +115,9 @@ def _as_loaded(splits: Index | Mapping[str, Index], settings: Settings) -> dict[
         indexes = read_splits(splits, dataset)[0]
     elif splits and all(name in SPLITS and isinstance(splits[name], Index) for name in splits):
         indexes = {
-            name: read_split(splits[name], name, dataset) for name in SPLITS if name in splits
+            name: read_split(splits[name], name, dataset, Storage())
+            for name in SPLITS
+            if name in splits
         }
     else:
         raise DataError(
@@ -140,7 +143,7 @@ def _check_indexes(
 ) -> DatasetReport:
     """Check the splits of `data`. `absences` say why any of train and val is missing."""
     findings = [Finding(kinds.MISSING_SPLIT, absence) for absence in absences]
-    indexes = {name: with_notes_for(index, settings) for name, index in indexes.items()}
+    indexes = {name: with_pixel_notes(index, settings) for name, index in indexes.items()}
     if WHOLE in indexes:  # Train and test mode both read it, and it is checked once.
         indexes = {"train": indexes[WHOLE]}
         is_unsplit = indexes["train"].parts[0].role == "train" and not isinstance(data, Index)

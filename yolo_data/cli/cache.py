@@ -20,7 +20,7 @@ from yolo_data.pixels import disk_cache
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.disk_cache import DiskCache
 from yolo_data.pixels.surveys import decode_each
-from yolo_data.reading import Data, cache_file, check_val_mode, label_cache, open_split, paths_in
+from yolo_data.reading import Data, cache_file, check_val_mode, open_split, paths_in
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives
@@ -164,7 +164,7 @@ def _entries(folder: Path) -> Iterator[_Entry]:
     """Find all caches in one cache folder."""
     patterns = {
         "labels": cache_file.PATTERN,
-        "journal": label_cache.PATTERN,
+        "journal": cache_file.JOURNAL_PATTERN,
         "copies": copies_cache.PATTERN,
     }
     for kind, pattern in patterns.items():

@@ -13,7 +13,7 @@ from yolo_data.export.contents import ALL_SHAPES
 from yolo_data.export.exporting import checked_max_side, new_folder
 from yolo_data.index import summarise
 from yolo_data.reading import WHOLE, open_index, read_splits, roots_of
-from yolo_data.reading.bands import with_notes_for
+from yolo_data.reading.bands import with_pixel_notes
 from yolo_data.reading.missing_shapes import with_missing_outlines_settled
 from yolo_data.reading.opening import refuse_any_note, refuse_if_unusable, refuse_unsupported
 from yolo_data.support.arguments import whole_number
@@ -59,7 +59,7 @@ def export_command(arguments: argparse.Namespace) -> None:
         warn(absence)
     for name, index in splits.items():
         if any(part.stated_channels for part in index.parts):  # Its pages may be bands.
-            index = with_notes_for(index, settings)
+            index = with_pixel_notes(index, settings)
         if not dataset.skip_unsupported:
             refuse_unsupported(index)
         if dataset.strict:

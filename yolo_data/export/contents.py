@@ -14,7 +14,7 @@ from yolo_data.errors import DataError, StorageError
 from yolo_data.index import Index, renumber_classes, take_images
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.parts import LOOSE_FILE, NO_CLASS, Part
-from yolo_data.reading.reader import read_part, with_geometry
+from yolo_data.reading.reader import reread_part, with_geometry
 from yolo_data.storage.files import is_file
 from yolo_data.storage.paths import is_url
 from yolo_data.support.log import inform
@@ -90,7 +90,7 @@ def _geometry_of(index: Index) -> Geometry:
     geometry = index.geometry or Geometry.empty(len(index.box_rows))
     if len(index.parts) > 1 and not geometry.skeleton.names:  # A mix drops those that differ.
         requests = (part.request for part in index.parts if part.request)
-        if any(_has_keypoints(read_part(request).geometry) for request in requests):
+        if any(_has_keypoints(reread_part(request).geometry) for request in requests):
             raise _different_keypoints("datasets of the mix")
     return geometry
 
@@ -138,7 +138,7 @@ def poses_beside(split: ExportedSplit) -> ExportedSplit | None:
     (part,) = split.index.parts
     assert part.request
     dataset = replace(part.request.dataset, task="pose")
-    poses = read_part(part.request._replace(dataset=dataset, task="pose"))
+    poses = reread_part(part.request._replace(dataset=dataset, task="pose"))
     name_of_path = dict(zip(split.index.paths(), split.file_names))
     positions = np.flatnonzero([path in name_of_path for path in poses.paths()])
     poses = _with_classes_of(take_images(poses, positions, ""), split.index)

@@ -19,7 +19,7 @@ from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.layout.letterbox import FILL, OutputSize, fitted_wh
 from yolo_data.layout.levels import EACH_IMAGE, LUMA, USUAL_LEVELS, Levels, ValueRange
-from yolo_data.reading.bands import bands_fit, mismatch
+from yolo_data.reading.bands import bands_fit, describe_band_mismatch
 from yolo_data.storage.files import using
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier
 
@@ -247,7 +247,7 @@ class HostDecoder:
             count, layout = header.band_count, header.layout
         if count and not (self.decoded_form.is_for_show or bands_fit(count, layout, self.channels)):
             path = self.index.path(image_id)
-            raise DataError(f"{path} does not fit: {mismatch(count, self.channels)}.")
+            raise DataError(f"{path} does not fit: {describe_band_mismatch(count, self.channels)}.")
         if is_jpeg(data):  # Even a grey one gives three bands.
             pixels = decode_image(data, 3, file_wh)[..., ::-1]
         else:

@@ -1,4 +1,7 @@
-"""Comparing the bands and depth of a dataset's images with what a config asks for."""
+"""The bands and the depth of a dataset's images: measuring them, and comparing them with a config.
+
+A deep image has 16 bits or floats.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +32,59 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _MOST_COUNTED = 255  # An index holds the number of bands in a byte.
 
 
+def with_measured_values(index: Index) -> Index:
+    """Decode a few of a new index's deep images. A scan decodes nothing else."""
+    try:
+        samples = measure_deep_images(index)
+    except MissingExtraError:  # Labels can be read without the extra. A loader asks for it.
+        return index
+    (part,) = index.parts
+    return replace(index, parts=(replace(part, value_samples=samples),))
+
+
+def measure_deep_images(index: Index) -> tuple[ValueSample, ...]:
+    deep = np.flatnonzero(index.bands[:, 2])
+    if not len(deep):
+        return ()
+    images = ImageBytes(index)
+    chosen = deep[positions_to_probe(index.image_wh[deep])].tolist()
+    samples = [measure_image(images.read, image_id, index.path(image_id)) for image_id in chosen]
+    return tuple(filter(None, samples))
+
+
+def positions_to_probe(image_wh: np.ndarray) -> list[int]:
+    """Choose the images to measure. A fixed step could meet only one of alternating cameras."""
+    affordable = int(_PROBED_PIXELS / image_wh.prod(axis=1).mean())
+    count = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
+    if len(image_wh) <= count:
+        return list(range(len(image_wh)))
+    share = len(image_wh) / count
+    return sorted({int((n + n * _GOLDEN_RATIO % 1) * share) for n in range(count)})
+
+
+def measure_image(read: Callable[[int], bytes], image_id: int, path: str) -> ValueSample | None:
+    """Return None for an image that is damaged or holds no data. A loader reports the damage."""
+    try:
+        data = read(image_id)
+        pixels, tiff = raw_pixels(data), tiff_in(data)
+    except (OSError, MissingPluginError):
+        return None
+    except MemoryError:
+        raise DataError(
+            f"There is not enough memory to decode {path}. Split it into several files, or remove "
+            "it if it is damaged."
+        ) from None
+    if pixels is None or pixels.dtype == np.uint8:
+        return None
+    no_data = tiff.no_data if tiff else None
+    sample = sample_of(pixels, no_data, path)
+    if sample and pixels.shape[2] not in (1, 3):
+        return sample._replace(band_spans=band_spans(pixels[..., : limits.BANDS], no_data))
+    return sample
+
+
 def bands_fit(counts: Any, layouts: Any, channels: int) -> Any:
-    """Grey and RGB turn into each other. Any other number of bands must be the file's own."""
+    """Tell whether images can give `channels` bands. Only grey and RGB turn into each other."""
     is_convertible = (layouts != Layout.BANDS) | (counts == 1) | (counts == 3)
     return (counts == channels) | (is_convertible & (channels in (1, 3)))
 
@@ -60,10 +114,10 @@ def with_channels(settings: Settings, index: Index) -> Settings:
     return settings.changed({_KEY: channels})
 
 
-def with_notes_for(index: Index, settings: Settings) -> Index:
-    """Drop the notes on pixels that the config answers, and add those that it causes."""
+def with_pixel_notes(index: Index, settings: Settings) -> Index:
+    """Drop the notes on bands and values that a config settles, and add those that it causes."""
     whole, channels = index.whole, settings.model.input_channels
-    if _KEY in settings.automatic:  # It is not settled yet.
+    if _KEY in settings.automatic:  # `with_channels` may not have set the key yet.
         channels = max(part.stated_channels for part in index.parts) or channels
     counts, layouts, _ = whole.bands.T
     notes = [note for note in index.notes if note.kind not in (Kind.BAND_COUNT, Kind.FLATTENED)]
@@ -74,18 +128,18 @@ def with_notes_for(index: Index, settings: Settings) -> Index:
         stacks = set(map(whole.path, np.flatnonzero(pages_are_bands).tolist()))
         notes = [n for n in notes if n.kind is not Kind.FURTHER_PAGES or n.path not in stacks]
     for image in np.flatnonzero((counts > 0) & ~bands_fit(counts, layouts, channels)).tolist():
-        path, detail = whole.path(image), mismatch(counts[image], channels)
+        path, detail = whole.path(image), describe_band_mismatch(counts[image], channels)
         notes.append(Note(Kind.BAND_COUNT, path, detail=detail, image=path))
     return index if tuple(notes) == index.notes else replace(index, notes=tuple(notes))
 
 
-def mismatch(count: int, channels: int) -> str:
+def describe_band_mismatch(count: int, channels: int) -> str:
     more = " or more" if count == _MOST_COUNTED else ""
     return f"it has {counted(count, 'band')}{more}, and {_KEY} is {channels}"
 
 
 def check_pixels(index: Index) -> None:
-    """Refuse or warn of images that a loader cannot show as they are. It reads their notes."""
+    """Refuse or warn of the images that, by their notes, a loader cannot show as they are."""
     unfit = [note for note in index.notes if note.kind is Kind.BAND_COUNT]
     if unfit:
         first, *others = unfit
@@ -97,7 +151,7 @@ def check_pixels(index: Index) -> None:
 
 
 def _refuse_stacks(index: Index, channels: int) -> None:
-    """Pages may be bands, or slices, or the frames of a film. Only the user knows."""
+    """Refuse TIFFs of grey pages, since only the user knows if they are bands, slices or frames."""
     counts, layouts, _ = index.bands.T
     stacks = np.flatnonzero((layouts == Layout.PAGES) & (counts != channels))
     if len(stacks) > len(index) / 2:
@@ -121,52 +175,6 @@ def _refuse_to_grey_other_datasets(index: Index, origin: str) -> None:
         )
 
 
-def with_measured_values(index: Index) -> Index:
-    """Decode a few of a new index's deep images. It is all that a scan decodes."""
-    deep = np.flatnonzero(index.bands[:, 2])
-    if not len(deep):
-        return index
-    images = ImageBytes(index)
-    chosen = deep[positions_to_probe(index.image_wh[deep])].tolist()
-    try:
-        samples = [probe(images.read, image_id, index.path(image_id)) for image_id in chosen]
-    except MissingExtraError:  # Labels can be read without it. A loader asks for it.
-        return index
-    (part,) = index.parts
-    return replace(index, parts=(replace(part, value_samples=tuple(filter(None, samples))),))
-
-
-def positions_to_probe(image_wh: np.ndarray) -> list[int]:
-    """Spread the choice without a fixed step, which could meet only one of alternating cameras."""
-    affordable = int(_PROBED_PIXELS / image_wh.prod(axis=1).mean())
-    count = min(max(affordable, _FEWEST_PROBES), _MOST_PROBES)
-    if len(image_wh) <= count:
-        return list(range(len(image_wh)))
-    share = len(image_wh) / count
-    return sorted({int((n + n * _GOLDEN_RATIO % 1) * share) for n in range(count)})
-
-
-def probe(read: Callable[[int], bytes], image_id: int, path: str) -> ValueSample | None:
-    """Return None for an image that is damaged or holds no data. A loader reports the damage."""
-    try:
-        data = read(image_id)
-        pixels, tiff = raw_pixels(data), tiff_in(data)
-    except (OSError, MissingPluginError):
-        return None
-    except MemoryError:
-        raise DataError(
-            f"There is not enough memory to decode {path}. Split it into several files, or remove "
-            "it if it is damaged."
-        ) from None
-    if pixels is None or pixels.dtype == np.uint8:
-        return None
-    no_data = tiff.no_data if tiff else None
-    sample = sample_of(pixels, no_data, path)
-    if sample and pixels.shape[2] not in (1, 3):
-        return sample._replace(band_spans=band_spans(pixels[..., : limits.BANDS], no_data))
-    return sample
-
-
 def notes_on_clipping(index: Index, ends: Sequence[float]) -> list[Note]:
     """Give a note for each dataset in which a range misses most values of most images."""
     floor, ceiling = ends
@@ -174,7 +182,7 @@ def notes_on_clipping(index: Index, ends: Sequence[float]) -> list[Note]:
     for part in index.parts:
         outside = [each for each in part.value_samples if not floor <= each.median <= ceiling]
         if len(outside) > len(part.value_samples) / 2:
-            path, low, _, high, *_ = outside[0]
+            path, low, high = outside[0].path, outside[0].low, outside[0].high
             detail = (
                 f"its values from {low:g} to {high:g} are clipped to the range from {floor:g} to "
                 f"{ceiling:g}"

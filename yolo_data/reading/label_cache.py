@@ -1,8 +1,12 @@
-"""Opening a split that has not changed, without working out its layout again.
+"""The label cache, which spares a split that has not changed its discovery and its scan.
 
-Pairing a million images with their labels takes far longer than looking at their files. So an open
-keeps its journal, and the next one only checks that storage gives the same answers. If any differs,
-the usual route decides whether the label cache still holds.
+`read_through_cache` is the one entry point, and it has two rules.
+
+1. The journal skips discovery. Pairing a million images with their labels takes far longer than
+   looking at their files. So an open saves what it asked storage, with the answers. If storage
+   still gives the same answers, the cached scan is used as it is.
+2. The content key skips the scan. Otherwise the split's files are found again. The key digests
+   their names and their stamps, and the files are scanned only if it has changed.
 """
 
 from __future__ import annotations
@@ -11,186 +15,252 @@ import contextlib
 import os
 import time
 from dataclasses import replace
-from pathlib import Path
-from typing import IO, Any, Callable, NamedTuple
-
-import numpy as np
+from operator import attrgetter
+from typing import IO
 
 from yolo_data.imaging.pillow_formats import installed_plugins
 from yolo_data.index import Index
 from yolo_data.index.notes import Kind
+from yolo_data.index.parts import PartRequest, split_of
 from yolo_data.reading import cache_file
-from yolo_data.reading.cache_file import FORMAT_VERSION, CacheEntry, ScanResult
+from yolo_data.reading.cache_file import CachedInventory, CachedScan, CacheEntry, SavedJournal
+from yolo_data.reading.formats.given_keys import LOCATING_KEYS, find_source, has_given_file
 from yolo_data.reading.inventory import DatasetSplits, take_inventory
+from yolo_data.reading.locating import cache_folder_of, dataset_splits
+from yolo_data.reading.roles import role_of_whole
 from yolo_data.reading.scan import scan
 from yolo_data.reading.source import Source, inputs_of, listing_of
-from yolo_data.reading.stamps import Stamps, digest_of, packed, unpacked_paths
-from yolo_data.storage import array_files, files
+from yolo_data.reading.stamps import StampedFiles, Stamps, pack_paths, unpack_paths
 from yolo_data.storage.cache_folder import host_lock
-from yolo_data.storage.files import Journal, recording, summary_of
+from yolo_data.storage.files import Journal, Storage, summary_of
 from yolo_data.support.fingerprint import digest, evenly_spaced
 from yolo_data.support.parallel import map_with_progress
+from yolo_data.support.remembering import remembering
 
-PATTERN = "journals/*.v[0-9]*"
-_FEW = 1000  # Files. A trusted cache is still checked against lists and folders as short as this.
-
-
-class Opened(NamedTuple):
-    cached: Cached
-    role: str
-
-
-def opened_split(
-    request: Any, folder: Path, trust_cache: bool, usual_route: Callable[[], Opened]
-) -> Index:
-    """`request` is all that the user gave. A host's ranks take turns, and share what was done."""
-    name = digest(request, os.path.expanduser("~"), installed_plugins())[:24]
-    file, asked_at = folder / "journals" / f"{name}.v{FORMAT_VERSION}.npy", time.time()
-    with host_lock(folder, name) as lock:
-        began = time.time()
-        is_checked = asked_at <= _start_of_last_check(lock) <= began
-        index = _recalled(file, trust_cache, is_checked)
-        if index is not None:
-            if lock and not (is_checked or trust_cache):
-                _leave_start_of_check(lock, began)
-            return index
-        with recording(journal := Journal()):
-            opened = usual_route()
-        if _save(file, journal, opened, began):
-            index = _recalled(file, trust_cache, is_checked=True)  # Mapped, as the others have it.
-    return completed(opened.cached.stored, opened.role) if index is None else index
-
-
-def _recalled(file: Path, trust_cache: bool, is_checked: bool) -> Index | None:
-    try:
-        header, path_lists = array_files.load(file)
-        if header["version"] != FORMAT_VERSION:
-            return None
-    except Exception:  # Whatever is wrong with it, the usual route makes a new one.
-        return None
-    if header["working_folder"] and header["working_folder"] != os.getcwd():
-        return None
-    if not is_checked and not _gives_same_answers(header, path_lists, trust_cache):
-        return None
-    stored = load_unless_outdated(file.parent.parent / "index" / header["label_cache"])
-    return completed(stored, header["role"]) if stored and stored.keys == header["keys"] else None
-
-
-def _gives_same_answers(header: Any, path_lists: list[np.ndarray], trust_cache: bool) -> bool:
-    def has_same_names(folder: str) -> bool:
-        with contextlib.suppress(OSError):
-            return list(summary_of(*files.listing(folder))) == list(listings[folder])
-        return False
-
-    listings, kinds = header["listings"], header["kinds"]
-    folders = [folder for folder in listings if not trust_cache or listings[folder][0] <= _FEW]
-    stamped = list(zip(path_lists, header["digests"]))[: 1 if trust_cache else None]
-    return (
-        all(map_with_progress(has_same_names, folders, "Listing", True, unit=" folders"))
-        and [*map_with_progress(files.kind_of, [*kinds], "Looking", True, unit=" paths")]
-        == [*kinds.values()]
-        and all(digest_of(paths) == expected for paths, expected in stamped)
-    )
-
-
-def _save(file: Path, journal: Journal, opened: Opened, began: float) -> bool:
-    (stored, label_cache), role = opened
-    if label_cache is None:
-        return False
-    path_lists = [np.frombuffer(paths, np.uint8) for paths in journal.stamped]
-    for paths in path_lists if len(journal.files_read) > _FEW else ():
-        journal.files_read.difference_update(unpacked_paths(paths))
-    files_read = packed(sorted(journal.files_read))
-    stamps = Stamps(files_read)  # These come after the reading, so they must be older than it.
-    if stamps.last_change > began:
-        return False
-    asked = {*journal.kinds, *journal.listings}
-    is_relative = journal.in_working_folder & {*asked, *map(os.path.dirname, asked)}
-    header = {
-        "version": FORMAT_VERSION,
-        "origin": stored.scanned.index.origin,
-        "label_cache": label_cache.name,
-        "keys": stored.keys,
-        "role": role,
-        "working_folder": os.getcwd() if is_relative else "",
-        "kinds": journal.kinds,
-        "listings": journal.listings,
-        "digests": [stamps.digest, *journal.stamped.values()],
-    }
-    with contextlib.suppress(OSError):
-        array_files.save(file, header, [files_read, *path_lists])
-        return True
-    return False
-
-
-def _start_of_last_check(lock: IO[bytes] | None) -> float:
-    """A check that began after this process asked is as good as its own."""
-    with contextlib.suppress(OSError, ValueError):
-        return float(os.pread(lock.fileno(), 64, 0)) if lock else 0
-    return 0
-
-
-def _leave_start_of_check(lock: IO[bytes], began: float) -> None:
-    with contextlib.suppress(OSError):
-        lock.truncate(0)
-        lock.write(repr(began).encode())
-
-
+_FEW_FILES = 1000  # So many are checked in a moment.
 _REFUSALS = (Kind.UNREADABLE_IMAGE, Kind.MISSING_IMAGE)  # With a detail, the system's reason.
 _MOST_RETRIED = 100
 
 
-class Cached(NamedTuple):
-    stored: CacheEntry
-    file: Path | None  # Where it is kept, if it has been checked and saved.
+def read_through_cache(request: PartRequest, storage: Storage) -> Index:
+    """Return the index of one split. A host's ranks take turns, and share what was done."""
+    cache, asked_at = _PartCache(request, storage), time.time()
+    with host_lock(cache.folder, cache.name) as lock:
+        if request.dataset.trust_cache:
+            index = cache.load_trusted()
+        else:
+            index = cache.load_by_journal(lock, asked_at)
+        return cache.discover_and_scan() if index is None else index
 
 
-def cached_scan(
-    source: Source,
-    task: str,
-    find_dataset: Callable[[], DatasetSplits],
-    folder: Path,
-    trust_cache: bool,
-) -> Cached:
-    file = _file_of(source, task, folder)
-    stored = load_unless_outdated(file)
-    if stored and trust_cache:
-        return Cached(stored, None)
-    began, earlier = time.time(), stored.scanned if stored else None
-    scanned, dataset = _scanned(source, task, earlier), find_dataset()
-    if stored and scanned is earlier and _still_holds(stored, dataset):
-        return Cached(stored, file)
+class _PartCache:
+    """The cache files of one request, during one open."""
 
-    # Train and val have one inventory, unless it must count the other's classes.
-    partner = dataset.partner_of(source) if scanned.index.has_names and not stored else None
-    other = cache_file.load(_file_of(partner, task, folder)) if partner else None
-    if other and _still_holds(other, dataset):
-        stored = other._replace(scanned=scanned)
-    else:
-        inventory = take_inventory(scanned.index, source, task, dataset, str(folder))
-        # Only the walk tells what to watch, so these stamps come late, and must be older than it.
-        stamps = Stamps(packed(inventory.watched))
-        key = digest(dataset, stamps.digest) if stamps.last_change <= began else ""
-        stored = CacheEntry(scanned, inventory, key)
-    is_saved = not _has_unplaced_images(scanned.index) and cache_file.save(file, stored)
-    return Cached(stored, file if is_saved and stored.inventory_key else None)
+    def __init__(self, request: PartRequest, storage: Storage) -> None:
+        self._request, self._storage = request, storage
+        self.folder = cache_folder_of(request.split, request.dataset)
+        keys = attrgetter(*LOCATING_KEYS)(request.dataset)
+        asked = (request.place, request.split, request.task, request.is_called_val, keys)
+        self.name = digest(asked, os.path.expanduser("~"), installed_plugins())[:24]
+        self._journal_file = cache_file.journal_path(self.folder, self.name)
+        self._stamped: list[StampedFiles] = []  # What a new journal must watch.
 
-
-def load_unless_outdated(file: Path) -> CacheEntry | None:
-    """Try again the images that the system refused, in case that was only for a while."""
-    stored = cache_file.load(file)
-    notes = stored.scanned.index.notes if stored else ()
-    refused = [note.path for note in notes if note.kind in _REFUSALS and note.detail]
-    for path in evenly_spaced(refused, _MOST_RETRIED):
-        with contextlib.suppress(OSError):
-            files.read(path, 0, 1)
+    def load_by_journal(self, lock: IO[bytes] | None, asked_at: float) -> Index | None:
+        """Apply rule 1. Another rank's check that began after `asked_at` serves this rank too."""
+        journal, began = cache_file.load_journal(self._journal_file), time.time()
+        if journal is None or not _fits_working_folder(journal):
             return None
-    return stored
+        if asked_at <= _read_time_of_check(lock) <= began:
+            return self._load_index_of(journal)
+        if not self._gives_same_answers(journal):
+            return None
+        _write_time_of_check(lock, began)
+        return self._load_index_of(journal)
+
+    def load_trusted(self) -> Index | None:
+        """Obey `dataset.trust_cache`: make sure which split is meant, but not that it is unchanged.
+
+        The manifests and the small folders in the journal show that. If one of them has changed,
+        the split is looked for again.
+        """
+        journal = cache_file.load_journal(self._journal_file)
+        if journal and _fits_working_folder(journal):
+            listings = {
+                folder: summary
+                for folder, summary in journal.listings.items()
+                if summary[0] <= _FEW_FILES
+            }
+            if self._gives_same_answers(replace(journal, listings=listings, stamped=[])):
+                index = self._load_index_of(journal)
+                if index is not None:
+                    return index
+        request = self._request
+        with remembering():
+            source = find_source(request.place, request.split, request.dataset)
+            entry = self._load_entry(self._name_of(source))
+            return _completed(entry, self._role_of(source, entry.scan.index)) if entry else None
+
+    def discover_and_scan(self) -> Index:
+        """Find the split's files, apply rule 2, and save all that the next open can use."""
+        request, answers, began = self._request, Journal(), time.time()
+        with remembering(), self._storage.recording(answers):
+            source = find_source(request.place, request.split, request.dataset)
+            name = self._name_of(source)
+            earlier = self._load_entry(name)
+            scanned = self._scan_if_changed(source, earlier.scan if earlier else None)
+            role = self._role_of(source, scanned.index)
+            splits = dataset_splits(request.place, request.dataset)
+            with self._storage.recording(None):  # The inventory says itself which files to watch.
+                inventory = self._reuse_inventory(source, splits, scanned, earlier)
+                inventory = inventory or self._take_inventory(source, splits, scanned, began)
+        entry = CacheEntry(scanned, inventory)
+        if not earlier or entry.key != earlier.key or not inventory.key:
+            file = cache_file.entry_path(self.folder, name)
+            if _lacks_a_folder_of_images(scanned.index) or not cache_file.save_entry(file, entry):
+                return _completed(entry, role)
+            saved = cache_file.load_entry(file)  # Mapped from the file, as other ranks have it.
+            if saved and saved.key == entry.key:
+                entry = saved
+        if inventory.key:
+            self._save_journal(answers, name, entry, role, began)
+        return _completed(entry, role)
+
+    # Rule 1: the journal
+
+    def _gives_same_answers(self, journal: SavedJournal) -> bool:
+        storage = self._storage
+
+        def has_same_names(folder: str) -> bool:
+            try:
+                return summary_of(*storage.listing(folder)) == journal.listings[folder]
+            except OSError:
+                return False
+
+        def has_same_kind(path: str) -> bool:
+            return storage.kind_of(path) == journal.kinds[path]
+
+        folders, paths = list(journal.listings), list(journal.kinds)
+        return (
+            all(map_with_progress(has_same_names, folders, "Listing", True, unit=" folders"))
+            and all(map_with_progress(has_same_kind, paths, "Looking", True, unit=" paths"))
+            and journal.files_read.are_unchanged(storage)
+            and all(files.are_unchanged(storage) for files in journal.stamped)
+        )
+
+    def _load_index_of(self, journal: SavedJournal) -> Index | None:
+        entry = self._load_entry(journal.entry_name)
+        if entry is None or entry.key != journal.entry_key:  # Another request has replaced it.
+            return None
+        return _completed(entry, journal.role)
+
+    def _save_journal(
+        self, answers: Journal, entry_name: str, entry: CacheEntry, role: str, began: float
+    ) -> None:
+        unstamped = answers.files_read
+        if len(unstamped) > _FEW_FILES:  # Spare every later open a second look at each label file.
+            for files in self._stamped:
+                unstamped.difference_update(unpack_paths(files.paths))
+        stamps = Stamps(pack_paths(sorted(unstamped)), self._storage)
+        if stamps.last_change > began:  # These come after the reading, and may have missed an edit.
+            return
+        asked = {*answers.kinds, *answers.listings}
+        is_relative = answers.in_working_folder & {*asked, *map(os.path.dirname, asked)}
+        journal = SavedJournal(
+            origin=entry.scan.index.origin,
+            entry_name=entry_name,
+            entry_key=entry.key,
+            role=role,
+            working_folder=os.getcwd() if is_relative else "",
+            kinds=answers.kinds,
+            listings=answers.listings,
+            files_read=stamps.files,
+            stamped=self._stamped,
+        )
+        cache_file.save_journal(self._journal_file, journal)
+
+    # Rule 2: the content key
+
+    def _scan_if_changed(self, source: Source, earlier: CachedScan | None) -> CachedScan:
+        task, inputs = self._request.task, inputs_of(source)
+        labels = Stamps(pack_paths(inputs.files), self._storage).files
+        label_facts = digest(inputs.facts, "\n".join(inputs.files), labels.digest)
+
+        def content_key(images: Stamps) -> str:
+            return digest(label_facts, images.digest, installed_plugins())
+
+        # The same labels name the same images, so the labels need not be parsed to get the key.
+        images = Stamps(earlier.image_paths, self._storage) if earlier else None
+        if earlier and images and content_key(images) == earlier.content_key:
+            self._stamped += [labels, images.files]
+            return earlier
+        listing = listing_of(source, task)
+        image_paths = pack_paths(listing.images)
+        if images is None or images.paths.data != image_paths.data:
+            images = Stamps(image_paths, self._storage)
+        self._stamped += [labels, images.files]
+        with self._storage.recording(None):  # All that a scan reads has a stamp by now.
+            index = scan(listing, task, source.origin, source.root, images)
+        return CachedScan(index, image_paths, content_key(images))
+
+    # The inventory is a part of discovery, so the files that it watches join the journal.
+
+    def _reuse_inventory(
+        self, source: Source, splits: DatasetSplits, scanned: CachedScan, earlier: CacheEntry | None
+    ) -> CachedInventory | None:
+        """Return the inventory of an unchanged scan, or for a first scan that of the other split.
+
+        Train and val have the same inventory, unless it must count the other's classes.
+        """
+        holder = None
+        if earlier and scanned is earlier.scan:
+            holder = earlier
+        elif not earlier and scanned.index.has_names and (partner := splits.partner_of(source)):
+            holder = self._load_entry(self._name_of(partner))
+        if holder is None:
+            return None
+        watched = Stamps(pack_paths(holder.inventory.contents.watched), self._storage)
+        if holder.inventory.key != digest(splits, watched.digest):
+            return None
+        self._stamped.append(watched.files)
+        return holder.inventory
+
+    def _take_inventory(
+        self, source: Source, splits: DatasetSplits, scanned: CachedScan, began: float
+    ) -> CachedInventory:
+        task = self._request.task
+        contents = take_inventory(scanned.index, source, task, splits, str(self.folder))
+        # Only the walk tells what to watch, so these stamps come late, and may have missed an edit.
+        watched = Stamps(pack_paths(contents.watched), self._storage)
+        self._stamped.append(watched.files)
+        is_reliable = watched.last_change <= began
+        return CachedInventory(contents, digest(splits, watched.digest) if is_reliable else "")
+
+    def _name_of(self, source: Source) -> str:
+        return digest(source, self._request.task)[:24]
+
+    def _load_entry(self, name: str) -> CacheEntry | None:
+        """Load a cached scan, unless the system now lets us read an image that it had refused."""
+        entry = cache_file.load_entry(cache_file.entry_path(self.folder, name))
+        if entry is None:
+            return None
+        notes = entry.scan.index.notes
+        refused = [note.path for note in notes if note.kind in _REFUSALS and note.detail]
+        for path in evenly_spaced(refused, _MOST_RETRIED):
+            with contextlib.suppress(OSError):
+                self._storage.read(path, 0, 1)
+                return None
+        return entry
+
+    def _role_of(self, source: Source, index: Index) -> str:
+        request = self._request
+        if source.is_whole and not has_given_file(request.split, request.dataset):
+            return role_of_whole(source, index, request.is_called_val)
+        return split_of(request.split) or ""
 
 
-def completed(stored: CacheEntry, role: str) -> Index:
-    """Add what only the whole dataset can tell."""
-    index, inventory = stored.scanned.index, stored.inventory
+def _completed(entry: CacheEntry, role: str) -> Index:
+    """Add to a scan what only the whole dataset can tell."""
+    index, inventory = entry.scan.index, entry.inventory.contents
     (part,), names = index.parts, index.names
     if not index.has_names:
         names = tuple(map(str, range(max(len(names), inventory.class_count))))
@@ -199,31 +269,26 @@ def completed(stored: CacheEntry, role: str) -> Index:
     return replace(index, names=names, parts=(part,), notes=notes, copies=inventory.copies)
 
 
-def _file_of(source: Source, task: str, folder: Path) -> Path:
-    name = digest(source, task)[:24]
-    return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
-
-
-def _still_holds(stored: CacheEntry, dataset: DatasetSplits) -> bool:
-    return stored.inventory_key == digest(dataset, Stamps(packed(stored.inventory.watched)).digest)
-
-
-def _scanned(source: Source, task: str, earlier: ScanResult | None) -> ScanResult:
-    inputs = inputs_of(source)
-    label_files = "\n".join(inputs.files), Stamps(packed(inputs.files)).digest
-    label_key = digest(inputs.facts, label_files, installed_plugins())
-    is_same = earlier and earlier.label_key == label_key
-    if earlier and is_same and earlier.image_key == Stamps(earlier.images).digest:
-        return earlier
-    listing = listing_of(source, task)
-    images = packed(listing.images)
-    stamps = Stamps(images)
-    with recording(None):  # All that a scan reads has a stamp by now.
-        index = scan(listing, task, source.origin, source.root, stamps)
-    return ScanResult(index, label_key, stamps.digest, images)
-
-
-def _has_unplaced_images(index: Index) -> bool:
-    """Tell whether a whole folder is missing. No key can watch all the places it may turn up in."""
+def _lacks_a_folder_of_images(index: Index) -> bool:
+    """Such a scan is not cached, since no key can watch everywhere that the folder may turn up."""
     lost = {os.path.dirname(note.path) for note in index.notes if note.kind is Kind.MISSING_IMAGE}
     return bool(lost and lost - set(map(os.path.dirname, index.paths())))
+
+
+def _fits_working_folder(journal: SavedJournal) -> bool:
+    return not journal.working_folder or journal.working_folder == os.getcwd()
+
+
+def _read_time_of_check(lock: IO[bytes] | None) -> float:
+    """Return when the last successful check of the journal began, which the lock's file holds."""
+    if lock:
+        with contextlib.suppress(OSError, ValueError):
+            return float(os.pread(lock.fileno(), 64, 0))
+    return 0
+
+
+def _write_time_of_check(lock: IO[bytes] | None, began: float) -> None:
+    if lock:
+        with contextlib.suppress(OSError):
+            lock.truncate(0)
+            lock.write(repr(began).encode())

@@ -16,7 +16,7 @@ from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import LOOSE_FILE, CocoIds
 from yolo_data.reading.builder import Contents, InspectedImage, Item, Schema, build_index
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
-from yolo_data.reading.stamps import Stamps, packed
+from yolo_data.reading.stamps import Stamps, pack_paths
 from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.range_file import RangeFile
@@ -93,7 +93,7 @@ def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) ->
 def index_of_images(paths: list[str]) -> Index:
     """Index images that have no labels, in the order given."""
     reader = LooseImages(Storage(), paths, lambda number, _: ImageLabels(paths[number]), Schema())
-    return scan(Listing(reader, (), ()), "", "images", "", Stamps(packed(paths)))
+    return scan(Listing(reader, (), ()), "", "images", "", Stamps(pack_paths(paths)))
 
 
 def select_images(images: list[str], splits: Sequence[Listing], notes: list[Note]) -> Listing:

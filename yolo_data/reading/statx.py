@@ -15,22 +15,22 @@ _WORDS, _SIZE, _CHANGED, _MODIFIED = 32, 5, 12, 14  # The structure, in 64-bit w
 
 
 @jit.compiled
-def stamps_from(paths: np.ndarray, start: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return (n, 3) stamps and (n,) places of the packed paths that begin within some bytes.
+def stamp_files(paths: np.ndarray, start: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return (n, 3) stamps and (n,) offsets of the paths that begin within a range of bytes.
 
     A file that gives any error has the size -1.
     """
-    places = np.empty(length, np.int64)
+    offsets = np.empty(length, np.int64)
     count = 0
-    for place in range(start, min(start + length, len(paths))):
-        if place == 0 or paths[place - 1] == 0:
-            places[count] = place
+    for offset in range(start, min(start + length, len(paths))):
+        if offset == 0 or paths[offset - 1] == 0:
+            offsets[count] = offset
             count += 1
-    stamps, found = np.empty((count, 3), np.int64), np.empty(_WORDS, np.int64)
-    halves = found.view(np.uint32)  # A time is a word of seconds, and half a word of nanoseconds.
+    stamps, status = np.empty((count, 3), np.int64), np.empty(_WORDS, np.int64)
+    halves = status.view(np.uint32)  # A time is a word of seconds, and half a word of nanoseconds.
     for row in range(count):
-        failed = _statx(_AT_FDCWD, paths[places[row] :].ctypes, 0, _SIZE_AND_TIMES, found.ctypes)
-        stamps[row, 0] = -1 if failed else found[_SIZE]
-        stamps[row, 1] = found[_MODIFIED] * 1_000_000_000 + halves[2 * _MODIFIED + 2]
-        stamps[row, 2] = found[_CHANGED] * 1_000_000_000 + halves[2 * _CHANGED + 2]
-    return stamps, places[:count]
+        failed = _statx(_AT_FDCWD, paths[offsets[row] :].ctypes, 0, _SIZE_AND_TIMES, status.ctypes)
+        stamps[row, 0] = -1 if failed else status[_SIZE]
+        stamps[row, 1] = status[_MODIFIED] * 1_000_000_000 + halves[2 * _MODIFIED + 2]
+        stamps[row, 2] = status[_CHANGED] * 1_000_000_000 + halves[2 * _CHANGED + 2]
+    return stamps, offsets[:count]

@@ -1,4 +1,8 @@
-"""Deciding `dataset.value_range` from the train split, so that every split has the same one."""
+"""Deciding `dataset.value_range` from the train split, so that every split has the same one.
+
+Deep images, with 16 bits or floats, are turned into levels by that range. It should clip few of
+their values, and keep their contrast.
+"""
 
 from __future__ import annotations
 
@@ -14,22 +18,34 @@ from yolo_data.errors import DataError, ignoring_bad_input, warn
 from yolo_data.imaging.decoding import header_in
 from yolo_data.imaging.value_samples import ValueSample, whole_range
 from yolo_data.index import Index
-from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import Part
 from yolo_data.layout.levels import WHOLE_TYPE, Levels
-from yolo_data.reading.bands import notes_on_clipping, positions_to_probe, probe
+from yolo_data.reading.bands import (
+    measure_deep_images,
+    measure_image,
+    notes_on_clipping,
+    positions_to_probe,
+)
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.formats.given_keys import find_source
 from yolo_data.reading.from_records.images import Records
-from yolo_data.reading.locating import Data, discovering
+from yolo_data.reading.locating import Data
 from yolo_data.reading.reader import read_part, read_split
+from yolo_data.storage.files import Storage, watching
 from yolo_data.support.log import inform
+from yolo_data.support.remembering import remembering
 
 _KEY = "dataset.value_range"
 _CHOICES = f"Set {_KEY} to image, which stretches each image by its own values"
 
+_IMAGES_PER_OUTLIER = 32
+_SENSOR_TOPS = (255, 1023, 4095, 16383)  # Of 8, 10, 12 and 14 bits.
+_FEWEST_LEVELS = 16  # Of 256. An image that keeps fewer has lost its contrast.
+
 
 class _Measured(NamedTuple):
+    """The values of a few deep images of one dataset."""
+
     samples: Sequence[ValueSample]
     is_train: bool  # Whether they are known to come from a train split.
 
@@ -45,18 +61,21 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
     parts = index.parts
     unread = {part: _samples_of_unread_records(part) for part in parts}
     if not any(part.value_samples or unread[part] for part in parts):
-        _ask_for_a_missing_extra(index.whole)
+        # Deep images go unmeasured if they need the `tiff` extra. This raises that error.
+        measure_deep_images(index.whole)
         return settings
-    if isinstance(data, (list, tuple)) and len(data) > 1 and not is_training:
-        with suppress(MissingSplitError):  # Some of the mix's datasets may have no val.
-            parts = read_split(data, "train", settings.dataset).parts
-    measured = [_of_train_split(part, unread.get(part, ())) for part in parts]
+    with watching(settings.dataset.storage_timeout) as storage:
+        if isinstance(data, (list, tuple)) and len(data) > 1 and not is_training:
+            with suppress(MissingSplitError):  # Some of the mix's datasets may have no val.
+                parts = read_split(data, "train", settings.dataset, storage).parts
+        measured = [_measure_train_split(part, unread.get(part, ()), storage) for part in parts]
     datasets = [each.samples for each in measured]
+    is_from_train = all(each.is_train for each in measured)
     if not any(datasets):  # Train has only 8 bits.
         datasets = [part.value_samples for part in index.parts]
-        measured = [_Measured(samples, is_train=False) for samples in datasets]
+        is_from_train = False
 
-    ends = () if fill_their_types(datasets) else range_holding(datasets)
+    ends = () if _fill_their_types(datasets) else range_holding(datasets)
     _refuse_if_flat(datasets, ends)
     if settings.model.uint_io and settings.model.input_channels not in (1, 3):
         _refuse_if_a_band_is_flat(datasets, ends)
@@ -65,7 +84,7 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
     _refuse_if_8_bits_change(index.whole, ends)
     for note in notes_on_clipping(index, ends):
         warn(f"{note}. {note.remedy}")
-    if is_training or all(each.is_train for each in measured):
+    if is_training or is_from_train:
         inform(f"{_KEY} is {list(ends)}, which holds the values of the training images.")
     else:
         inform(
@@ -75,13 +94,16 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
     return settings.changed({_KEY: ends})
 
 
-def _of_train_split(part: Part, of_unread_records: Sequence[ValueSample]) -> _Measured:
+def _measure_train_split(
+    part: Part, of_unread_records: Sequence[ValueSample], storage: Storage
+) -> _Measured:
+    """Return the samples of the train split of a part's dataset, or else the part's own."""
     if part.request is None:
         return _Measured([*part.value_samples, *of_unread_records], is_train=False)
     dataset = part.request.dataset
     request = part.request._replace(split="train", task=dataset.shapes_for(True))
     try:
-        (train,) = read_part(request).parts
+        (train,) = read_part(request, storage).parts
     except MissingSplitError:
         return _Measured(part.value_samples, is_train=False)
     except DataError as error:
@@ -90,14 +112,14 @@ def _of_train_split(part: Part, of_unread_records: Sequence[ValueSample]) -> _Me
             f"To do without it, set {_KEY} to the range of the training. {error}"
         ) from None
     if train.role != "train":  # The user named one split's folder or file. Look around it.
-        with ignoring_bad_input(), discovering(dataset):
+        with ignoring_bad_input(), remembering():
             if not find_source(part.root, "train", dataset).is_whole:
-                (train,) = read_part(request._replace(place=part.root)).parts
+                (train,) = read_part(request._replace(place=part.root), storage).parts
     return _Measured(train.value_samples, is_train=train.origin != part.origin)
 
 
 def _samples_of_unread_records(part: Part) -> list[ValueSample]:
-    """The scan has not seen records that state their size. The first tells whether to measure."""
+    """Measure the records that the scan did not open, if the first of them is deep."""
     records = part.containers[0] if part.containers else None
     if not isinstance(records, Records) or not records.stated_sizes:
         return []
@@ -115,20 +137,12 @@ def _samples_of_unread_records(part: Part) -> list[ValueSample]:
             return []
     sizes = np.array(list(records.stated_sizes.values()))
     chosen = [positions[n] for n in positions_to_probe(sizes)]
-    return list(filter(None, (probe(read, n, f"record {n}") for n in chosen)))
-
-
-def _ask_for_a_missing_extra(index: Index) -> None:
-    """Deep images go unmeasured if they need the `tiff` extra. Decoding them raises that error."""
-    deep = np.flatnonzero(index.bands[:, 2])
-    if len(deep):
-        for image_id in deep[positions_to_probe(index.image_wh[deep])].tolist():
-            probe(ImageBytes(index).read, image_id, index.path(image_id))
+    return list(filter(None, (measure_image(read, n, f"record {n}") for n in chosen)))
 
 
 def _refuse_if_flat(datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]) -> None:
     for samples in datasets:
-        if loss := flattened(samples, ends):
+        if loss := describe_lost_contrast(samples, ends):
             raise DataError(
                 f"The images differ too much for one range of values: {loss}. {_CHOICES}. If the "
                 f"values themselves matter, set it to {list(ends) if ends else WHOLE_TYPE}."
@@ -139,7 +153,7 @@ def _refuse_if_a_band_is_flat(
     datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]
 ) -> None:
     for samples in datasets:
-        if loss := flattened_band(samples, ends):
+        if loss := _describe_flat_band(samples, ends):
             raise DataError(
                 f"The bands differ too much for one range in 8 bits: {loss}. Set model.uint_io to "
                 "false and model.precision to single, which keep all levels. Or set "
@@ -158,12 +172,7 @@ def _refuse_if_8_bits_change(index: Index, ends: tuple[float, ...]) -> None:
         )
 
 
-_IMAGES_PER_OUTLIER = 32
-_SENSOR_TOPS = (255, 1023, 4095, 16383)  # Of 8, 10, 12 and 14 bits.
-_FEWEST_LEVELS = 16
-
-
-def fill_their_types(datasets: Sequence[Sequence[ValueSample]]) -> bool:
+def _fill_their_types(datasets: Sequence[Sequence[ValueSample]]) -> bool:
     """Tell whether the whole range of each type clips nothing, and keeps half of the levels."""
     for dtype in {sample.dtype for samples in datasets for sample in samples}:
         of_type = [[each for each in samples if each.dtype == dtype] for samples in datasets]
@@ -194,7 +203,7 @@ def range_holding(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, flo
     return low, high
 
 
-def flattened(
+def describe_lost_contrast(
     samples: Sequence[ValueSample], ends: Sequence[float], fewest_levels: int = _FEWEST_LEVELS
 ) -> str | None:
     """Describe the loss, if most images of some type keep only a few of 256 levels.
@@ -218,7 +227,7 @@ def flattened(
     return None
 
 
-def flattened_band(samples: Sequence[ValueSample], ends: Sequence[float]) -> str | None:
+def _describe_flat_band(samples: Sequence[ValueSample], ends: Sequence[float]) -> str | None:
     """Describe the loss, if one band keeps only a few of 256 levels in most images."""
     losses: dict[int, list[str]] = defaultdict(list)
     for sample in samples:
@@ -233,6 +242,7 @@ def flattened_band(samples: Sequence[ValueSample], ends: Sequence[float]) -> str
 
 
 def _extent(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+    """Return the lowest and the highest value that a range must hold for some datasets."""
     lows, highs = zip(*(_extent_of_one(samples) for samples in datasets if samples))
     return min(lows), max(highs)
 

@@ -16,7 +16,7 @@ from yolo_data.index.parts import NO_CLASS
 from yolo_data.integrations.ultralytics.arguments import NO_FLIPS, NO_MOSAIC, hook_of, keys_for
 from yolo_data.loader import Loader
 from yolo_data.reading import open_index
-from yolo_data.reading.value_range import flattened
+from yolo_data.reading.value_range import describe_lost_contrast
 from yolo_data.storage.cache_folder import written_once
 
 _MOST_OBJECTS = 2**15 - 1  # All that a mask can number.
@@ -135,7 +135,7 @@ def _training_index(
 
 def _refuse_flat_images(index: Index) -> None:
     """Refuse deep images that need a value range, which Ultralytics' validator cannot take."""
-    if loss := flattened(index.parts[0].value_samples, (), _FEWEST_LEVELS):
+    if loss := describe_lost_contrast(index.parts[0].value_samples, (), _FEWEST_LEVELS):
         raise DataError(
             f"{loss}. Ultralytics validates and predicts without dataset.value_range, so this "
             "trainer cannot use one. Convert the images to 8 bits, or train with Loader."

@@ -36,7 +36,7 @@ from yolo_data.reading.builder import class_names_of, new_index
 from yolo_data.reading.formats.containers.members import container_version
 from yolo_data.reading.formats.yolo.label_rows import LabelRules
 from yolo_data.reading.missing_shapes import notes_on_left_out
-from yolo_data.reading.stamps import Stamps, packed
+from yolo_data.reading.stamps import Stamps, pack_paths
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import parse_json
@@ -170,7 +170,7 @@ class PackedImages:
 
     def _read_index(self, path: str) -> dict[str, np.ndarray]:
         """Return the arrays of the images and boxes, by their names in Index."""
-        stamps = Stamps(packed(self.shards))
+        stamps = Stamps(pack_paths(self.shards))
         for shard, size, packed_size in zip(self.shards, stamps.sizes, self.sizes):
             if size != packed_size:
                 found = f"has {size} bytes in place of {packed_size}" if size >= 0 else "is missing"
