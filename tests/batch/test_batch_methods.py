@@ -10,7 +10,7 @@ from tests.helpers import texture
 from yolo_data.batch.batch import make_batch
 from yolo_data.batch.drawing import _tint
 from yolo_data.batch.fields import BatchInfo
-from yolo_data.detect.evaluation.shapes import encoded, found_shapes
+from yolo_data.detect.evaluation.shapes import encode_mask, masks_on_originals
 from yolo_data.imaging.overlays import colour_of, write_name
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.layout.levels import ImageForm
@@ -154,7 +154,7 @@ def test_runs_are_those_that_pycocotools_finds(shape):
     speckled = [rng.random(shape) < share for share in (0.02, 0.5, 0.98, 1) for _ in range(5)]
     for mask in [*speckled, *(blobs(20, *shape) > 0.5).numpy()]:
         runs = tools.encode(np.asfortranarray(mask, np.uint8))
-        assert encoded(mask) == {"size": runs["size"], "counts": runs["counts"].decode()}
+        assert encode_mask(mask) == {"size": runs["size"], "counts": runs["counts"].decode()}
 
 
 @pytest.mark.parametrize("shape", [(48, 64), (12, 16), (16, 64)])
@@ -183,8 +183,8 @@ def test_a_name_stands_above_its_place_and_within_the_picture(left, top):
 def test_a_model_may_find_masks_on_a_filler():
     masks = torch.ones(2, 1, 8, 8)
     batch = batch_with(pictures(32, 32, 2), [(4, 4), (0, 0)], masks=masks.byte())
-    (real,), (filler,) = found_shapes(batch, [1, 1], masks, None)
-    assert (real["segmentation"]["size"], filler["segmentation"]["size"]) == ([4, 4], [0, 0])
+    (real,), (filler,) = masks_on_originals(batch, masks, [1, 1])
+    assert (real["size"], filler["size"]) == ([4, 4], [0, 0])
 
 
 @pytest.mark.parametrize("shape", [(1, 0, 8), (1, 8, 0)])

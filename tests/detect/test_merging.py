@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from tests.detect.oracles import plain_rotated_iou
 from tests.helpers import config, texture
 from tests.service.serving import local_batches
 from yolo_data import from_records
 from yolo_data.detect import Evaluator
 from yolo_data.detect.evaluation import merging
-from yolo_data.detect.evaluation.geometry import corners_of, rotated_iou
-from yolo_data.detect.evaluation.shapes import Runs, encoded, mask_tools
+from yolo_data.detect.evaluation.geometry import corners_of
+from yolo_data.detect.evaluation.objects import Detected, corners_from
+from yolo_data.detect.evaluation.shapes import MaskRuns, encode_mask, mask_tools
 
 pytest.importorskip("pycocotools")
 QUARTER = np.pi / 4
@@ -56,18 +58,22 @@ def test_the_pieces_of_rods_join_their_own_rod(name, overlap):
     (rows,) = evaluated(objects, "obb", overlap).detections().values()
     assert len(rows) == 2
     for rod in rods:
-        assert rotated_iou(rows[:, :5], np.tile(rod, (2, 1))).max() > 0.99
+        assert max(plain_rotated_iou(row[:5], rod) for row in rows) > 0.99
+
+
+def merged_corners(corners, tiles, rectangles, image_wh):
+    """Merge boxes of one class and score, which are given in pixels of the whole image."""
+    corners, rectangles = np.array(corners, float), np.array(rectangles)[tiles]
+    xywh = np.hstack([corners[:, :2] - rectangles[:, :2], corners[:, 2:] - corners[:, :2]])
+    in_tiles = Detected(tiles, np.zeros(len(tiles), int), xywh, np.ones(len(tiles)))
+    merged = merging.merge_views(in_tiles, rectangles, np.array(image_wh))
+    assert (merged.scores == 1).all() and not merged.classes.any()
+    return corners_from(merged.xywh).tolist()
 
 
 def test_boxes_that_follow_a_slanted_outline_are_one_object():
-    views = merging.Views(
-        np.array([[60.0, 5, 120, 65, 1, 0], [80, 45, 130, 95, 1, 0]]),
-        np.arange(2),
-        np.array([[0, 0, 120, 120], [80, 0, 200, 120]]),
-        None,
-        None,
-    )
-    assert merging.merged(views, np.array([200, 120])).rows.tolist() == [[60, 5, 130, 95, 1, 0]]
+    views, tiles = [[60, 5, 120, 65], [80, 45, 130, 95]], [[0, 0, 120, 120], [80, 0, 200, 120]]
+    assert merged_corners(views, np.arange(2), tiles, (200, 120)) == [[60, 5, 130, 95]]
 
 
 def test_a_partly_hidden_object_keeps_the_part_that_its_uncut_view_lacks():
@@ -77,19 +83,17 @@ def test_a_partly_hidden_object_keeps_the_part_that_its_uncut_view_lacks():
 
 
 def test_only_detections_that_touch_are_compared(monkeypatch):
-    compared, fits = [], merging.fit_of_boxes
+    compared, fits = [], merging._fit_of_boxes
     monkeypatch.setattr(
         merging,
-        "fit_of_boxes",
-        lambda pairs, *rest: compared.append(len(pairs.first)) or fits(pairs, *rest),
+        "_fit_of_boxes",
+        lambda pairs, *others: compared.append(len(pairs.first)) or fits(pairs, *others),
     )
     near = np.mgrid[110:290:10, 10:390:10].reshape(2, -1).T
-    rows = np.column_stack([near, near + 4, np.ones(len(near)), np.zeros(len(near))])
-    tiles = np.arange(2).repeat(len(rows))
-    rectangles = np.array([[0, 0, 300, 400], [100, 0, 400, 400]])[tiles]
-    views = merging.Views(np.vstack([rows, rows]), tiles, rectangles, None, None)
-    assert np.array_equal(merging.merged(views, np.array([400, 400])).rows, rows)
-    assert sum(compared) == len(rows)
+    boxes = np.column_stack([near, near + 4]).tolist()
+    tiles, rectangles = np.arange(2).repeat(len(boxes)), [[0, 0, 300, 400], [100, 0, 400, 400]]
+    assert merged_corners(boxes + boxes, tiles, rectangles, (400, 400)) == boxes
+    assert sum(compared) == len(boxes)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -98,7 +102,7 @@ def test_runs_agree_with_whole_masks(seed):
     for mask, (left, top) in zip(whole, [(0, 0), (12, 5)]):
         tile = mask[top : top + 15, left : left + 18]
         tile[:] = rng.random(tile.shape) < seed / 4
-        runs.append(Runs.of_tile(encoded(tile), left, top))
+        runs.append(MaskRuns.of_tile(encode_mask(tile), left, top))
     assert runs[0].shared_area(runs[1]) == (whole[0] & whole[1]).sum()
     assert runs[1].within((14, 7, 25, 12)).area == whole[1, 7:12, 14:25].sum()
     assert np.array_equal(mask_tools().decode(runs[1].encoded(30, 20)), whole[1])

@@ -50,9 +50,9 @@ def test_it_keeps_what_a_slow_loop_keeps(seed, device):
     )
     rows, counts = suppressed(decoded, rules, device)
     assert rows.shape == (3, rules.max_detections, 6) and counts.dtype == torch.int32
-    for own, count, image in zip(rows, counts, decoded):
-        np.testing.assert_allclose(own[:count], slow_nms(image.tolist(), rules), atol=1e-4)
-        assert not own[count:].any()
+    for padded, count, image in zip(rows, counts, decoded):
+        np.testing.assert_allclose(padded[:count], slow_nms(image.tolist(), rules), atol=1e-4)
+        assert not padded[count:].any()
 
 
 def test_a_poor_box_is_found_behind_any_number_of_suppressed_ones():

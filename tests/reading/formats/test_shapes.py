@@ -214,7 +214,7 @@ def test_boxes_that_were_drawn_before_exif_turned_the_image_follow_it(tmp_path, 
 
     from yolo_data.detect import Evaluator
 
-    x, y, w, h = Evaluator(tmp_path)._truth.boxes.xywh[0]
+    x, y, w, h = Evaluator(tmp_path)._truth.objects.xywh[0]
     assert [x, y, x + w, y + h] == expected
 
 

@@ -10,6 +10,7 @@ from typing import Sequence
 
 from torch import Tensor
 
+from yolo_data.batch.fields import map_tensors
 from yolo_data.cli.options import micro_batch_size
 from yolo_data.cli.run.batch_sources import BENCHMARK_STEPS, BatchSource, TimedPass
 from yolo_data.cli.run.outputs import Outputs
@@ -74,7 +75,7 @@ class Inference:
             if is_brief and not target.is_ipu and target.device.type == "cpu":
                 images = images[: _affordable_count(runner, images)]
             for number, whole in enumerate(timed):
-                batch = type(whole)(*(field[: len(images)] for field in whole))
+                batch = map_tensors(whole, lambda field: field[: len(images)])
                 detections, timing = runner(batch.images)
                 timings.append(timing)
                 outputs.add(number, batch, detections)

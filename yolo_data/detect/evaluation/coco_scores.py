@@ -7,13 +7,10 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.detect.evaluation.curves import Contest, curves_of, library
-from yolo_data.detect.evaluation.merging import Found
-from yolo_data.detect.evaluation.objects import pair_keys, places_of_each
+from yolo_data.detect.evaluation.curves import Candidates, coco_library, curves_of
+from yolo_data.detect.evaluation.objects import Detected, pair_keys, positions_of_each
 from yolo_data.detect.evaluation.overlaps import (
-    Detected,
     Pairs,
-    detected_in,
     measure_for,
     overlapping_pairs,
 )
@@ -58,29 +55,34 @@ class CocoScores(_Headline):
 
 
 def coco_scores(
-    truth: Truth, found: Found, kind: str, sigmas: np.ndarray | None, limit: int | None
+    truth: Truth,
+    by_image: Mapping[int, Detected],
+    kind: str,
+    sigmas: np.ndarray | None,
+    limit: int | None,
 ) -> CocoScores:
     limit = limit or _usual_limit(truth, kind)
-    images = truth.in_order_of_ids(list(found.rows))  # Equal scores count in this order.
-    detected = detected_in(found, images, kind, 0 if sigmas is None else len(sigmas))
+    images = truth.in_order_of_ids(list(by_image))  # Equal scores count in this order.
+    detected = Detected.joined(by_image[image] for image in images)
     ranks = _ranks(detected.images if truth.lvis else pair_keys(detected.images, detected.classes))
     if (ranks >= limit).any():
         detected, ranks = detected.taken(ranks < limit), ranks[ranks < limit]
-    sizes = [size for size in _AREAS if (kind, size) != ("keypoints", "small")]
-    has_smaller_limits = kind != "keypoints" and not truth.lvis
-    recalls: dict[int, list[float]] = {
-        smaller: [] for smaller in _SMALLER_LIMITS if has_smaller_limits and smaller < limit
-    }
+    sizes = list(_AREAS)
+    recalls: dict[int, list[float]] = {}  # Of each class, with fewer detections allowed.
+    if kind == "keypoints":
+        sizes.remove("small")
+    elif not truth.lvis:
+        recalls = {smaller: [] for smaller in _SMALLER_LIMITS if smaller < limit}
     classes, curves = [], []
-    for class_id, places, contest in _contests(truth, detected, images, kind, sigmas):
+    for class_id, rows, candidates in _candidates_by_class(truth, detected, images, kind, sigmas):
         classes.append(class_id)
-        curves.append(curves_of(contest, [_AREAS[size] for size in sizes]))
+        curves.append(curves_of(candidates, [_AREAS[size] for size in sizes]))
         for smaller, by_class in recalls.items():
-            is_kept = ranks[places] < smaller
-            if is_kept[contest.pairs.found].all():
+            is_kept = ranks[rows] < smaller
+            if is_kept[candidates.pairs.detections].all():
                 recall = curves[-1].recall
             else:
-                recall = curves_of(_matches_among(contest, is_kept), [_AREAS["all"]]).recall
+                recall = curves_of(_paired_among(candidates, is_kept), [_AREAS["all"]]).recall
             by_class.append(recall[:, 0].mean())
     if not classes:
         raise DataError(
@@ -106,15 +108,15 @@ def coco_scores(
 
 
 def usual_sigmas(count: int) -> np.ndarray:
-    """Return COCO's own for its 17 keypoints, and else equal ones that add up to 1."""
-    for_people = library().core.cocoeval.Params("keypoints").kpt_oks_sigmas
+    """Return COCO's tolerances for 17 keypoints, and else equal ones that add up to 1."""
+    for_people = coco_library().core.cocoeval.Params("keypoints").kpt_oks_sigmas
     return np.asarray(for_people) if count == len(for_people) else np.full(count, 1 / count)
 
 
 def _usual_limit(truth: Truth, kind: str) -> int:
     if truth.lvis:
         return _LVIS_LIMIT
-    most_objects = np.bincount(truth.boxes.images[~truth.boxes.is_crowd], minlength=1).max()
+    most_objects = np.bincount(truth.objects.images[~truth.objects.is_crowd], minlength=1).max()
     return max(int(most_objects), _KEYPOINT_LIMIT if kind == "keypoints" else _COCO_LIMIT)
 
 
@@ -126,46 +128,46 @@ def _ranks(keys: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _contests(
+def _candidates_by_class(
     truth: Truth, detected: Detected, images: list[int], kind: str, sigmas: np.ndarray | None
-) -> Iterator[tuple[int, np.ndarray, Contest]]:
-    """Yield each class that has objects to find, the places of its detections, and its contest."""
-    scored = truth.boxes.taken(np.isin(truth.boxes.images, images))
+) -> Iterator[tuple[int, np.ndarray, Candidates]]:
+    """Yield each class that has objects to find, its rows of `detected`, and its candidates."""
+    scored = truth.objects.taken(np.isin(truth.objects.images, images))
     measure = measure_for(kind, scored, detected, truth.image_wh, sigmas)
     objects, pairs = measure.objects, overlapping_pairs(measure, detected)
-    found_areas = np.abs(measure.found_areas)
-    if truth.lvis:  # Its tool also drops a detection that has no area.
+    areas = np.abs(measure.detected_areas)
+    if truth.lvis:  # LVIS's tool also drops a detection that has no area.
         is_excused = truth.lvis.may_be_unlabelled(detected.images, detected.classes)
-        found_areas[is_excused | (found_areas == 0)] = -1
-    is_shared = ~objects.counts
-    classes = np.unique(objects.classes[objects.counts & (objects.areas >= 0)])
-    runs = zip(
+        areas[is_excused | (areas == 0)] = -1
+    is_ignored = ~objects.is_scored
+    classes = np.unique(objects.classes[objects.is_scored & (objects.areas >= 0)])
+    rank_in_class = np.empty(len(areas), np.int64)
+    for class_id, rows, true_rows, pair_rows in zip(
         classes.tolist(),
-        places_of_each(classes, detected.classes),
-        places_of_each(classes, objects.classes),
-        places_of_each(classes, detected.classes[pairs.found]),
-    )
-    found_places = np.empty(len(found_areas), np.int64)
-    for class_id, found, true, paired in runs:
-        found = found[np.argsort(-detected.scores[found], kind="stable")]
-        found_places[found] = np.arange(len(found))
-        touched = pairs.true[paired]
-        true = np.union1d(true, touched[objects.classes[touched] == ANY_CLASS])
-        ours = found_places[pairs.found[paired]], true.searchsorted(touched), pairs.overlaps[paired]
-        contest = Contest(found_areas[found], objects.areas[true], is_shared[true], Pairs(*ours))
-        yield class_id, found, contest
+        positions_of_each(classes, detected.classes),
+        positions_of_each(classes, objects.classes),
+        positions_of_each(classes, detected.classes[pairs.detections]),
+    ):
+        rows = rows[np.argsort(-detected.scores[rows], kind="stable")]
+        rank_in_class[rows] = np.arange(len(rows))
+        paired, touched, overlaps = pairs.taken(pair_rows)
+        true_rows = np.union1d(true_rows, touched[objects.classes[touched] == ANY_CLASS])
+        in_class = Pairs(rank_in_class[paired], true_rows.searchsorted(touched), overlaps)
+        true_areas = objects.areas[true_rows]
+        yield class_id, rows, Candidates(areas[rows], true_areas, is_ignored[true_rows], in_class)
 
 
-def _matches_among(contest: Contest, is_kept: np.ndarray) -> Contest:
-    """Keep what the recall of some detections depends on, which no false one is."""
-    pairs = Pairs(*(column[is_kept[contest.pairs.found]] for column in contest.pairs))
-    kept, places = np.unique(pairs.found, return_inverse=True)
-    return contest._replace(
-        found_areas=contest.found_areas[kept], pairs=pairs._replace(found=places)
+def _paired_among(candidates: Candidates, is_kept: np.ndarray) -> Candidates:
+    """Keep only those of some detections that are in a pair, since recall depends on no others."""
+    pairs = candidates.pairs.taken(is_kept[candidates.pairs.detections])
+    kept, positions = np.unique(pairs.detections, return_inverse=True)
+    return candidates._replace(
+        detected_areas=candidates.detected_areas[kept], pairs=pairs._replace(detections=positions)
     )
 
 
 def _mean(values: Any) -> float:
+    """Return the mean of the values that are not NaN, or NaN if there are none."""
     known = np.asarray(values, np.float64)[~np.isnan(values)]
     return float(known.mean()) if known.size else float("nan")
 
@@ -197,10 +199,11 @@ def _precision_lines(
 
 
 def _recall_lines(recall: np.ndarray, sizes: Sequence[str], kind: str, limit: int) -> Iterator[str]:
-    for title in _THRESHOLDS if kind == "keypoints" else ["0.50:0.95"]:
+    titles = list(_THRESHOLDS) if kind == "keypoints" else ["0.50:0.95"]
+    for title in titles:
         yield _line("Recall", _mean(recall[:, _THRESHOLDS[title], 0]), limit, iou=title)
-    for place, size in enumerate(sizes[1:], 1):
-        yield _line("Recall", _mean(recall[:, :, place]), limit, size=size)
+    for column, size in enumerate(sizes[1:], 1):
+        yield _line("Recall", _mean(recall[:, :, column]), limit, size=size)
 
 
 def _line(
@@ -211,7 +214,7 @@ def _line(
     size: str = "all",
     classes: str = "",
 ) -> str:
-    """Programs parse these lines, so they are exactly those of pycocotools."""
+    """Return a line exactly as pycocotools prints it, since programs parse these."""
     scope = f"classes={classes:>8}" if classes else f"area={size:>6}"
     shown = -1 if np.isnan(figure) else figure
     title = f"Average {word:<10} (A{word[0]})"

@@ -19,17 +19,20 @@ from yolo_data.devices import jit
 from yolo_data.support.imports import import_extra
 
 _GROUP_SIZE = 8  # In pairs. Smaller groups are put together, since each has a fixed cost.
-_LONE_FOUND, _LONE_TRUE, _FIRST_GROUP = range(3)  # Two groups hold all that overlaps nothing.
+_LONE_DETECTIONS, _LONE_OBJECTS, _FIRST_GROUP = range(
+    3
+)  # Two groups hold all that overlaps nothing.
 
 
-class Contest(NamedTuple):
-    """The detections and objects of one class. A negative area is of one that is not held against
-    the detector when it has no match.
+class Candidates(NamedTuple):
+    """The detections and the true objects of one class, and the pairs of them that could match.
+
+    Whatever has a negative area is not held against the detector if it stays without a match.
     """
 
-    found_areas: np.ndarray  # (N,) float64. The best detection comes first.
+    detected_areas: np.ndarray  # (N,) float64. The best detection comes first.
     true_areas: np.ndarray  # (M,) float64
-    is_shared: np.ndarray  # (M,) bool. Such an object excuses any number of detections.
+    is_ignored: np.ndarray  # (M,) bool. Like a crowd, it can match any number of detections.
     pairs: Pairs
 
 
@@ -40,13 +43,16 @@ class Curves(NamedTuple):
     recall: np.ndarray
 
 
-def library() -> Any:
+def coco_library() -> Any:
     return import_extra("faster_coco_eval", "eval")
 
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """The library wants a dict for each box, and each full collection would go through torch's."""
+    """Pause garbage collection, which the library's dict for each box would set off many times.
+
+    Each full collection goes through all of torch's objects too.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -57,32 +63,39 @@ def _without_collections() -> Iterator[None]:
 
 
 @_without_collections()
-def curves_of(contest: Contest, area_ranges: Sequence[Sequence[float]]) -> Curves:
-    found_groups, true_rows, true_groups, matrices = _grouped(contest)
+def curves_of(candidates: Candidates, area_ranges: Sequence[Sequence[float]]) -> Curves:
+    """Return the precision and the recall of one class, for each range of areas."""
+    detection_groups, true_rows, true_groups, matrices = _grouped(candidates)
     # Ranks stand in for scores, so that ties fall as they do between the real images.
-    found = [
+    detections = [
         {"id": rank, "image_id": group, "category_id": 1, "area": area, "score": -float(rank)}
         for rank, group, area in zip(
-            range(1, len(found_groups) + 1), found_groups.tolist(), contest.found_areas.tolist()
+            range(1, len(detection_groups) + 1),
+            detection_groups.tolist(),
+            candidates.detected_areas.tolist(),
         )
     ]
-    columns = (true_groups, contest.true_areas[true_rows], contest.is_shared[true_rows].astype(int))
-    true = [
-        {"id": number, "image_id": group, "category_id": 1, "area": area, "iscrowd": shared}
-        for number, (group, area, shared) in enumerate(zip(*(c.tolist() for c in columns)), 1)
+    columns = (
+        true_groups,
+        candidates.true_areas[true_rows],
+        candidates.is_ignored[true_rows].astype(int),
+    )
+    objects = [
+        {"id": number, "image_id": group, "category_id": 1, "area": area, "iscrowd": is_crowd}
+        for number, (group, area, is_crowd) in enumerate(zip(*(c.tolist() for c in columns)), 1)
     ]
     common = {
         "images": [{"id": group} for group in range(len(matrices))],
         "categories": [{"id": 1}],
     }
-    faster = library()
+    faster = coco_library()
     evaluation = faster.COCOeval_faster(
-        faster.COCO({**common, "annotations": true}),
-        faster.COCO({**common, "annotations": found}),
+        faster.COCO({**common, "annotations": objects}),
+        faster.COCO({**common, "annotations": detections}),
         "bbox",
     )
     evaluation.computeIoU = lambda group, _: matrices[group]
-    evaluation.params.maxDets = [len(found) + 1]
+    evaluation.params.maxDets = [len(detections) + 1]
     evaluation.params.areaRng = [list(bounds) for bounds in area_ranges]
     evaluation.evaluate()
     evaluation.accumulate()
@@ -92,59 +105,67 @@ def curves_of(contest: Contest, area_ranges: Sequence[Sequence[float]]) -> Curve
 
 
 class _Groups(NamedTuple):
-    found_groups: np.ndarray  # (N,) int64, the group of each detection
-    true_rows: np.ndarray  # (C,) int64, objects by group. A shared one may be in several.
+    detection_groups: np.ndarray  # (N,) int64, the group of each detection
+    true_rows: np.ndarray  # (C,) int64, objects by group. An ignored one may be in several.
     true_groups: np.ndarray  # (C,) int64
     matrices: list[list[list[float]]]  # For each group, the overlaps of its detections and objects.
 
 
-def _grouped(contest: Contest) -> _Groups:
-    (found, true, overlaps), true_count = contest.pairs, len(contest.true_areas)
-    is_contested = ~contest.is_shared[true]
-    rivals = _rivals(found[is_contested], true[is_contested], len(contest.found_areas), true_count)
-    _, set_of_pair, sizes = np.unique(rivals[found], return_inverse=True, return_counts=True)
+def _grouped(candidates: Candidates) -> _Groups:
+    """Divide the pairs into small groups, such that no two groups compete for an object."""
+    (detections, objects, overlaps), object_count = candidates.pairs, len(candidates.true_areas)
+    is_exclusive = ~candidates.is_ignored[objects]
+    sets = _connected_sets(
+        detections[is_exclusive],
+        objects[is_exclusive],
+        len(candidates.detected_areas),
+        object_count,
+    )
+    _, set_of_pair, sizes = np.unique(sets[detections], return_inverse=True, return_counts=True)
     _, group_of_set = np.unique((sizes.cumsum() - sizes) // _GROUP_SIZE, return_inverse=True)
     groups = group_of_set[set_of_pair]
-    heights, rows, _ = _numbered(groups, found, len(contest.found_areas))
-    widths, columns, members = _numbered(groups, true, true_count)
+    heights, rows, _ = _number_within_groups(groups, detections, len(candidates.detected_areas))
+    widths, columns, members = _number_within_groups(groups, objects, object_count)
     starts = (heights * widths).cumsum() - heights * widths
-    cells = np.zeros((heights * widths).sum())
-    cells[starts[groups] + rows * widths[groups] + columns] = overlaps
+    entries = np.zeros((heights * widths).sum())
+    entries[starts[groups] + rows * widths[groups] + columns] = overlaps
     matrices = [
-        cells[start : start + height * width].reshape(height, width).tolist()
+        entries[start : start + height * width].reshape(height, width).tolist()
         for start, height, width in zip(starts.tolist(), heights.tolist(), widths.tolist())
     ]
-    found_groups = np.full(len(contest.found_areas), _LONE_FOUND)
-    found_groups[found] = groups + _FIRST_GROUP
-    lone = np.flatnonzero(np.bincount(true, minlength=true_count) == 0)
-    true_groups = np.repeat(_LONE_TRUE + np.arange(len(widths) + 1), [len(lone), *widths])
-    return _Groups(found_groups, np.append(lone, members), true_groups, [[], [], *matrices])
+    detection_groups = np.full(len(candidates.detected_areas), _LONE_DETECTIONS)
+    detection_groups[detections] = groups + _FIRST_GROUP
+    lone = np.flatnonzero(np.bincount(objects, minlength=object_count) == 0)
+    true_groups = np.repeat(_LONE_OBJECTS + np.arange(len(widths) + 1), [len(lone), *widths])
+    return _Groups(detection_groups, np.append(lone, members), true_groups, [[], [], *matrices])
 
 
-def _numbered(
+def _number_within_groups(
     groups: np.ndarray, members: np.ndarray, member_count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each group's size, each member's place in its group, and all members by group."""
-    distinct, places = np.unique(groups * member_count + members, return_inverse=True)
-    owners, by_group = np.divmod(distinct, max(member_count, 1))
-    sizes = np.bincount(owners)
-    return sizes, places - (sizes.cumsum() - sizes)[groups], by_group
+    """Return each group's size, each member's number in its group, and all members by group."""
+    distinct, positions = np.unique(groups * member_count + members, return_inverse=True)
+    group_of_each, by_group = np.divmod(distinct, max(member_count, 1))
+    sizes = np.bincount(group_of_each)
+    return sizes, positions - (sizes.cumsum() - sizes)[groups], by_group
 
 
 @jit.compiled
-def _rivals(found: np.ndarray, true: np.ndarray, found_count: int, true_count: int) -> np.ndarray:
+def _connected_sets(
+    detections: np.ndarray, objects: np.ndarray, detection_count: int, object_count: int
+) -> np.ndarray:
     """Give one number to all detections that a chain of pairs links."""
-    parents = np.arange(found_count + true_count)
-    for pair in range(len(found)):
-        parents[_root(parents, found[pair])] = _root(parents, found_count + true[pair])
-    for place in range(found_count):
-        parents[place] = _root(parents, place)
-    return parents[:found_count]
+    parents = np.arange(detection_count + object_count)
+    for pair in range(len(detections)):
+        parents[_root(parents, detections[pair])] = _root(parents, detection_count + objects[pair])
+    for node in range(detection_count):
+        parents[node] = _root(parents, node)
+    return parents[:detection_count]
 
 
 @jit.inlined
-def _root(parents: np.ndarray, place: int) -> int:
-    while parents[place] != place:
-        parents[place] = parents[parents[place]]
-        place = parents[place]
-    return place
+def _root(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node

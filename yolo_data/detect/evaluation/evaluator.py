@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import json
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.ops import box_convert
 
 from yolo_data.batch import Batch
 from yolo_data.batch.spec import TaskSpec
 from yolo_data.config import Config, loader_settings
 from yolo_data.detect.evaluation.coco_scores import CocoScores, coco_scores, usual_sigmas
 from yolo_data.detect.evaluation.geometry import touching_pairs
-from yolo_data.detect.evaluation.merging import Found, stitched
-from yolo_data.detect.evaluation.objects import corners_from
+from yolo_data.detect.evaluation.merging import merge_tiles
+from yolo_data.detect.evaluation.objects import NO_DETECTIONS, Detected, are_oriented, corners_from
 from yolo_data.detect.evaluation.outputs import (
     Classes,
+    Output,
     carried_names,
     listed_names,
-    matched,
-    output_of,
+    match_classes,
+    read_output,
 )
-from yolo_data.detect.evaluation.shapes import found_shapes
+from yolo_data.detect.evaluation.shapes import keypoints_on_originals, masks_on_originals
 from yolo_data.detect.evaluation.table import evaluation_table
 from yolo_data.detect.evaluation.truth import read_truth
 from yolo_data.errors import DataError, warn
@@ -36,10 +37,9 @@ from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
-_TASKS = {"segm": "segment", "keypoints": "pose", "obb": "obb"}
+_TASK_OF_KIND = {"segm": "segment", "keypoints": "pose", "obb": "obb"}
 _MOST_CLASSES = 2**31
 _SAME_CENTRE = 0.01  # As a fraction of the image.
-_NO_SHAPES: dict[str, Any] = {}  # One for all plain detections, of which there may be millions.
 
 
 class Evaluator:
@@ -76,9 +76,10 @@ class Evaluator:
         self._takes_carried_names = names is None and index.has_names
         self._classes = Classes(self._truth.names, None)
         if names is not None:
-            self._classes = matched(listed_names(names), self._truth.names)
+            self._classes = match_classes(listed_names(names), self._truth.names)
         self._classes_by_names: dict[tuple[str, ...], Classes] = {}
-        self._added = Found({}, {}, {})
+        self._added: dict[int, Detected] = {}  # By the position of each image or tile.
+        self._merged: dict[int, Detected] | None = None  # By whole image, until more are added.
         self._task = TaskSpec.from_settings(settings, index)
 
     @property
@@ -110,35 +111,14 @@ class Evaluator:
         """
         self._check_origin(batch)
         classes = self._classes_of(detections)
-        output, size = output_of(batch, detections, classes, source), len(batch.indices)
-        rows, counts = output.rows, output.counts
+        output = read_output(batch, detections, classes, source)
         if masks is None and self._task.task == "segment":
             masks = output.masks
         if keypoints is None and self._task.task == "pose":
             keypoints = output.keypoints
-        if rows.ndim != 3 or rows.shape[::2] != (size, 6) or counts.shape != (size,):
-            raise DataError(
-                f"Detections must be ({size}, n, 6) rows and ({size},) counts, "
-                f"not {list(rows.shape)} and {list(counts.shape)}."
-            )
-        oriented = self._oriented_on_originals(batch, output.oriented)
-        corners = batch.to_original(rows[..., :4]).double()
-        columns = [corners[..., :2], corners[..., 2:] - corners[..., :2], rows[..., 4:].double()]
-        lengths = counts.clamp(0, rows.shape[1]).long().tolist()
-        is_plain = masks is None and keypoints is None
-        shapes = [[]] * size if is_plain else found_shapes(batch, lengths, masks, keypoints)
-        images = zip(torch.cat(columns, -1).numpy(), batch.indices.tolist(), lengths, shapes)
-        for sample, (image_rows, image, count, image_shapes) in enumerate(images):
-            if image < 0:
-                continue
-            vars(self).pop("_found", None)
-            self._added.rows[image], places = self._in_dataset_classes(image_rows[:count], classes)
-            self._added.shapes[image] = (
-                [_NO_SHAPES] * len(places) if is_plain else [image_shapes[p] for p in places]
-            )
-            self._added.oriented.pop(image, None)
-            if oriented is not None and len(places):
-                self._added.oriented[image] = oriented[sample, places]
+        output = output._replace(masks=masks, keypoints=keypoints)
+        self._added.update(self._on_originals(batch, output, classes))
+        self._merged = None
 
     def gather(self) -> None:
         """Take what the other ranks of `torch.distributed` have added. Every rank must call it."""
@@ -148,19 +128,13 @@ class Evaluator:
         torch.distributed.all_gather_object(parts, (self._index.fingerprint, self._added))
         if any(fingerprint != self._index.fingerprint for fingerprint, _ in parts):
             raise DataError(f"Some rank's Evaluator has other images or labels than {self.origin}.")
-        vars(self).pop("_found", None)
         for _, added in parts:
-            self._added.rows.update(added.rows)
-            self._added.shapes.update(added.shapes)
-            for image in added.rows:
-                self._added.oriented.pop(image, None)
-            self._added.oriented.update(added.oriented)
+            self._added.update(added)
+        self._merged = None
 
     def __repr__(self) -> str:
         kind = "tiles" if self._tiling else "images"
-        return (
-            f"<Evaluator with {len(self._added.rows)} of {len(self._index)} {kind}: {self.origin}>"
-        )
+        return f"<Evaluator with {len(self._added)} of {len(self._index)} {kind}: {self.origin}>"
 
     def detections(self) -> dict[int, np.ndarray]:
         """Return (n, 6) rows of x0, y0, x1, y1, score and class for each original image.
@@ -168,14 +142,17 @@ class Evaluator:
         Oriented detections come as (n, 7) rows of cx, cy, w, h, angle, score and class. An image's
         key is its position in the index, before that was cut into any tiles.
         """
-        found, by_image = self._found, {}
-        for image, rows in sorted(found.rows.items()):
-            if image in found.oriented or (found.oriented and not len(rows)):
-                boxes = found.oriented.get(image, np.empty((0, 5)))
+        by_image, rows = self._by_image(), {}
+        is_oriented = are_oriented(by_image)
+        for image, detected in sorted(by_image.items()):
+            if detected.oriented is not None:
+                boxes = detected.oriented
+            elif is_oriented and not len(detected.scores):
+                boxes = np.empty((0, 5))
             else:
-                boxes = corners_from(rows)
-            by_image[image] = np.hstack([boxes, rows[:, 4:]])
-        return by_image
+                boxes = corners_from(detected.xywh)
+            rows[image] = np.column_stack([boxes, detected.scores, detected.classes])
+        return rows
 
     def coco_scores(
         self,
@@ -195,12 +172,14 @@ class Evaluator:
         """
         if kind is None:
             kind = "obb" if self._task.task == "obb" else "bbox"
-        if kind not in ("bbox", *_TASKS):
+        if kind not in ("bbox", *_TASK_OF_KIND):
             raise DataError(
                 f"kind must be 'bbox', 'segm', 'keypoints' or 'obb', not {quoted(kind)}."
             )
-        if _TASKS.get(kind, self._task.task) != self._task.task:
-            raise DataError(f"To score {kind!r}, give Evaluator dataset.task: {_TASKS[kind]}.")
+        if kind != "bbox" and _TASK_OF_KIND[kind] != self._task.task:
+            raise DataError(
+                f"To score {kind!r}, give Evaluator dataset.task: {_TASK_OF_KIND[kind]}."
+            )
         if max_detections is not None:
             max_detections = whole_number("max_detections", max_detections, 1)
         self._check_scorable()
@@ -209,40 +188,76 @@ class Evaluator:
             tolerances = usual_sigmas(count) if sigmas is None else np.asarray(sigmas, float)
             if tolerances.shape != (count,) or not (tolerances > 0).all():
                 raise DataError(f"sigmas must be {count} numbers above 0, not {quoted(sigmas)}.")
-        return coco_scores(self._truth, self._found, kind, tolerances, max_detections)
+        return coco_scores(self._truth, self._by_image(), kind, tolerances, max_detections)
 
     def table(self, by_class: bool = False) -> str:
         """Return Graphcore's table of precision, recall and mAP."""
         self._check_scorable()
-        return evaluation_table(self._truth, self._found, by_class)
+        return evaluation_table(self._truth, self._by_image(), by_class)
 
     def save_results(self, path: StrPath) -> None:
         """Write the detections as a COCO results file."""
-        Path(path).write_text(json.dumps(list(self._records())), encoding="utf-8")
+        Path(path).write_text(json.dumps(list(self._results())), encoding="utf-8")
 
-    @cached_property
-    def _found(self) -> Found:
-        return stitched(self._added, self._tiling) if self._tiling else self._added
+    def _by_image(self) -> dict[int, Detected]:
+        """Return the detections in each whole image that can be scored."""
+        if not self._tiling:
+            return self._added
+        if self._merged is None:
+            self._merged = merge_tiles(self._added, self._tiling)
+        return self._merged
 
-    def _oriented_on_originals(self, batch: Any, oriented: Tensor | None) -> np.ndarray | None:
-        if oriented is None:
-            return None
-        if self._task.task != "obb" or "oriented" not in batch._fields:
-            raise DataError(
-                "Rows of seven numbers are oriented detections. To score them, give the Loader "
-                "and the Evaluator dataset.task: obb."
+    def _on_originals(self, batch: Batch, output: Output, classes: Classes) -> dict[int, Detected]:
+        """Map a batch's detections to the pixels of its original images, and to their classes."""
+        oriented = masks = keypoints = None
+        if output.oriented is not None:
+            if self._task.task != "obb" or "oriented" not in batch._fields:
+                raise DataError(
+                    "Rows of seven numbers are oriented detections. To score them, give the Loader "
+                    "and the Evaluator dataset.task: obb."
+                )
+            oriented = batch.oriented_to_original(output.oriented).double().numpy()
+        width = output.scores.shape[1]
+        counts = output.counts.clamp(0, width).long().tolist()
+        if output.masks is not None:
+            masks = masks_on_originals(batch, output.masks, counts)
+        if output.keypoints is not None:
+            keypoints = keypoints_on_originals(batch, output.keypoints, counts)
+        xywh = box_convert(batch.to_original(output.corners).double(), "xyxy", "xywh").numpy()
+        scores, labels = output.scores.double().numpy(), output.labels.double().numpy()
+        images = batch.indices.cpu().numpy()
+        is_real = (np.arange(width) < np.c_[counts]) & (images[:, None] >= 0)
+        self._check_values(xywh[is_real], scores[is_real], labels[is_real], classes)
+        class_ids = np.full(labels.shape, -1)  # It stays -1 for a detection that is left out.
+        class_ids[is_real] = classes.to_dataset(labels[is_real].astype(np.int64))
+
+        by_image = {}
+        for sample, image in enumerate(images.tolist()):
+            if image < 0:
+                continue
+            kept = np.flatnonzero(class_ids[sample] >= 0)
+            if not len(kept):
+                by_image[image] = NO_DETECTIONS
+                continue
+            kept = kept[np.argsort(-scores[sample, kept], kind="stable")]
+            by_image[image] = Detected(
+                images=np.full(len(kept), image),
+                classes=class_ids[sample, kept],
+                xywh=xywh[sample, kept],
+                scores=scores[sample, kept],
+                oriented=None if oriented is None else oriented[sample, kept],
+                masks=None if masks is None else masks[sample][kept],
+                keypoints=None if keypoints is None else keypoints[sample, kept],
             )
-        return np.asarray(batch.oriented_to_original(oriented).double())
+        return by_image
 
     def _check_origin(self, batch: Batch) -> None:
-        """Another split may have images of the very same sizes, so compare the labels too."""
+        """Refuse a batch of other data. Image sizes may coincide, so compare the labels too."""
         if batch.first_class:
             raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
         parts = (batch.indices, batch.sizes, batch.mask(), batch.to_original())
-        images, wh, is_real, corners = (part.cpu().numpy() for part in parts)
-        images, wh, is_real, corners = (
-            part[images >= 0] for part in (images, wh, is_real, corners)
-        )
+        is_image = batch.indices.cpu().numpy() >= 0
+        images, wh, is_real, corners = (part.cpu().numpy()[is_image] for part in parts)
         if (images >= len(self._index)).any() or (self._index.image_wh[images] != wh).any():
             raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
         rows = positions_in_ragged(self._index.box_offsets, images)
@@ -251,79 +266,83 @@ class Evaluator:
         has_task = len(batch) > len(Batch._fields)
         slack = _SAME_CENTRE + sides / 2 if has_task else _SAME_CENTRE
         samples = np.nonzero(is_real)[0]
-        found = (corners[is_real, :2] + corners[is_real, 2:]) / 2 / wh[samples]
-        known, _ = touching_pairs(
-            np.tile(found, 2),
+        batch_centres = (corners[is_real, :2] + corners[is_real, 2:]) / 2 / wh[samples]
+        with_twin, _ = touching_pairs(
+            np.tile(batch_centres, 2),
             images[samples],
             np.hstack([centres - slack, centres + slack]),
             self._index.images_of(rows),
         )
-        if len(strangers := np.delete(images[samples], known)):
+        if len(unknown := np.delete(images[samples], with_twin)):
             raise DataError(
                 f"The batch is not from a test-mode loader of {self.origin}: its labels are not "
-                f"those of {self._index.path(strangers[0])}. Give both the same data and config."
+                f"those of {self._index.path(unknown[0])}. Give both the same data and config."
             )
 
     def _classes_of(self, detections: Any) -> Classes:
+        """Return the detector's classes: those that its output names, or else the usual ones."""
         names = carried_names(detections, self._truth.names) if self._takes_carried_names else None
         if names is None:
             return self._classes
         if names not in self._classes_by_names:
-            self._classes_by_names[names] = matched(names, self._truth.names)
+            self._classes_by_names[names] = match_classes(names, self._truth.names)
         return self._classes_by_names[names]
 
-    def _in_dataset_classes(
-        self, rows: np.ndarray, detector: Classes
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows that count, with the best first, and their earlier places."""
-        classes, (names, class_of) = rows[:, 5], detector
-        limit = _MOST_CLASSES if class_of is None else len(class_of)
-        if (
-            not np.isfinite(rows).all()
-            or ((classes < 0) | (classes >= limit) | (classes % 1 > 0)).any()
-        ):
+    def _check_values(
+        self, xywh: np.ndarray, scores: np.ndarray, labels: np.ndarray, classes: Classes
+    ) -> None:
+        limit = _MOST_CLASSES if classes.in_dataset is None else len(classes.in_dataset)
+        are_finite = all(np.isfinite(values).all() for values in (xywh, scores, labels))
+        if not are_finite or ((labels < 0) | (labels >= limit) | (labels % 1 > 0)).any():
             raise DataError(
                 "A detection must be six finite numbers: x0, y0, x1, y1, a score, and then "
                 "one of the detector's classes, from 0."
             )
-        if class_of is None and self._index.has_names and (classes >= len(names)).any():
+        is_by_number = classes.in_dataset is None and self._index.has_names
+        if is_by_number and (labels >= len(classes.names)).any():
             warn(
-                f"Some detections have a class beyond the dataset's {len(names)}, which "
+                f"Some detections have a class beyond the dataset's {len(classes.names)}, which "
                 "count from 0. If the detector numbers them otherwise, pass Evaluator its names."
             )
-        places = np.argsort(-rows[:, 4], kind="stable")
-        rows = rows[places]
-        if class_of is not None:
-            rows[:, 5] = class_of[rows[:, 5].astype(np.int64)]
-        return rows[rows[:, 5] >= 0], places[rows[:, 5] >= 0]
 
-    def _records(self) -> Iterator[dict[str, Any]]:
+    def _results(self) -> Iterator[dict[str, Any]]:
+        """Yield the entries of a COCO results file. A class without a category is left out."""
         ids = self._truth.category_ids
         id_of_class = None if ids is None else dict(enumerate(ids))
-        for image, rows in sorted(self._found.rows.items()):
-            all_shapes = self._found.shapes[image]
-            if image in self._found.oriented:
-                boxes = self._found.oriented[image].round(6).tolist()
-                all_shapes = [{"oriented": box} for box in boxes]
-            for (*xywh, score, class_id), shapes in zip(rows.tolist(), all_shapes):
-                category = int(class_id) if id_of_class is None else id_of_class.get(class_id)
+        for image, detected in sorted(self._by_image().items()):
+            columns = detected.classes.tolist(), detected.xywh.tolist(), detected.scores.tolist()
+            for row, (class_id, xywh, score) in enumerate(zip(*columns)):
+                category = class_id if id_of_class is None else id_of_class.get(class_id)
                 if category is not None:
                     yield {
                         "image_id": self._truth.image_ids[image],
                         "category_id": category,
                         "bbox": [round(value, 3) for value in xywh],
                         "score": round(score, 6),
-                        **shapes,
+                        **_shape_keys(detected, row),
                     }
 
     def _check_scorable(self) -> None:
-        if not self._added.rows:
+        if not self._added:
             raise DataError("There is nothing to score, since no batch has been added.")
-        if not self._found.rows:
+        if not self._by_image():
             raise DataError("There is nothing to score, since every image still lacks some tiles.")
-        objects, images = self._truth.boxes, list(self._found.rows)
-        if not np.isin(objects.images[objects.counts], images).any():
+        objects, images = self._truth.objects, list(self._by_image())
+        if not np.isin(objects.images[objects.is_scored], images).any():
             lack = "no box"
             if np.isin(objects.images[objects.is_difficult], images).any():
                 lack = "only objects that are marked as difficult, which are not scored"
             raise DataError(f"There is no accuracy, since {self.origin} gives these images {lack}.")
+
+
+def _shape_keys(detected: Detected, row: int) -> dict[str, Any]:
+    """Return what a results file holds of one detection besides its upright box."""
+    if detected.oriented is not None:
+        return {"oriented": detected.oriented[row].round(6).tolist()}
+    keys = {}
+    if detected.masks is not None:
+        keys["segmentation"] = detected.masks[row]
+    if detected.keypoints is not None:
+        points = detected.keypoints[row].tolist()
+        keys["keypoints"] = [value for x, y in points for value in (x, y, 1)]
+    return keys

@@ -17,23 +17,26 @@ _MOST_CORNERS = 128
 def touching_pairs(
     first: np.ndarray, first_keys: np.ndarray, second: np.ndarray, second_keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places in two arrays of x0, y0, x1, y1 of the boxes that touch and share a key."""
-    ours = np.flatnonzero(np.isin(first_keys, second_keys))
-    corners = np.concatenate([first[ours], second]).astype(np.float64)
-    keys = np.concatenate([first_keys[ours], second_keys]).astype(np.int64)
+    """Find the boxes of x0, y0, x1, y1 that touch and share a key, without comparing every pair.
+
+    Returns each pair's position in `first`, and its position in `second`.
+    """
+    relevant = np.flatnonzero(np.isin(first_keys, second_keys))
+    corners = np.concatenate([first[relevant], second]).astype(np.float64)
+    keys = np.concatenate([first_keys[relevant], second_keys]).astype(np.int64)
     order = np.lexsort((corners[:, 0], keys))
-    sweep = (corners[order], keys[order], order < len(ours))
+    sweep = (corners[order], keys[order], order < len(relevant))
     pairs = np.empty((2 * len(order), 2), np.int64)
     if (count := _sweep(*sweep, pairs)) > len(pairs):
         pairs = np.empty((count, 2), np.int64)
         _sweep(*sweep, pairs)
-    places = order[pairs[:count]]
-    return ours[places.min(1)], places.max(1) - len(ours)
+    positions = order[pairs[:count]]
+    return relevant[positions.min(1)], positions.max(1) - len(relevant)
 
 
 @jit.compiled
 def _sweep(corners: np.ndarray, keys: np.ndarray, is_first: np.ndarray, pairs: np.ndarray) -> int:
-    """Go through the boxes from left to right. Count the pairs, and write those that have room."""
+    """Go through the boxes from left to right. Count the pairs, and write as many as fit."""
     count = 0
     for i in range(len(corners)):
         top, right, bottom = corners[i, 1], corners[i, 2], corners[i, 3]
@@ -60,13 +63,6 @@ def upright_boxes(boxes: np.ndarray) -> np.ndarray:
     """Return (..., 4) x0, y0, x1, y1 around (..., 5) boxes."""
     corners = corners_of(boxes)
     return np.concatenate([corners.min(-2), corners.max(-2)], -1)
-
-
-def rotated_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the (n,) IoUs of two (n, 5) arrays of boxes, row by row."""
-    shared = shared_areas(first, second)
-    joined = areas_of(first) + areas_of(second) - shared
-    return np.asarray(shared / np.where(joined > 0, joined, 1))
 
 
 def areas_of(boxes: np.ndarray) -> np.ndarray:
@@ -108,7 +104,7 @@ def within_image(polygon: np.ndarray, wh: np.ndarray) -> np.ndarray:
 
 @jit.compiled
 def _areas_within(corners: np.ndarray, cutters: np.ndarray) -> np.ndarray:
-    """Cut each of (n, 4, 2) rectangles along every edge of its (n, k, 4, 2) cutters."""
+    """Return the area of each of (n, 4, 2) rectangles within all of its (n, k, 4, 2) `cutters`."""
     areas = np.zeros(len(corners))
     polygon, spare = np.empty((_MOST_CORNERS, 2)), np.empty((_MOST_CORNERS, 2))
     for row in range(len(corners)):
@@ -129,7 +125,7 @@ def _areas_within(corners: np.ndarray, cutters: np.ndarray) -> np.ndarray:
 def _cut(
     polygon: np.ndarray, count: int, start: np.ndarray, end: np.ndarray, kept: np.ndarray
 ) -> int:
-    """Write into `kept` what lies on the inner side of a line, and count its corners."""
+    """Write into `kept` the part of a polygon on the inner side of a line. Count its corners."""
     dx, dy, kept_count = end[0] - start[0], end[1] - start[1], 0
     for i in range(count):
         j = (i + 1) % count

@@ -7,7 +7,7 @@ little. Here two views are compared only in the window that both tiles show, whe
 
 from __future__ import annotations
 
-from typing import Any, Dict, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -17,143 +17,154 @@ from yolo_data.detect.evaluation.geometry import (
     touching_pairs,
     upright_boxes,
 )
-from yolo_data.detect.evaluation.shapes import Runs, mask_tools
+from yolo_data.detect.evaluation.objects import Detected, corners_from
+from yolo_data.detect.evaluation.shapes import MaskRuns, mask_tools
 from yolo_data.errors import DataError
 from yolo_data.index import Tiling
 
-Shapes = Dict[str, Any]  # Of one detection, with COCO's keys.
 _OUTWARDS = np.array([-1, -1, 1, 1])  # For x0, y0, x1, y1.
+
+_SHAPE_NAMES = {"oriented": "an oriented box", "masks": "a mask", "keypoints": "keypoints"}
 _PAIRS_AT_A_TIME = 2**16
 _CREDIBLE_SHARE = 0.9  # Of the score of an object's best view.
-AT_EDGE = 2.0  # In pixels. A box that ends this near an inner edge of its tile may go on.
+_AT_EDGE = 2.0  # In pixels. A box that ends this near an inner edge of its tile may go on.
 _LEAST_AGREEMENT = 0.5  # Of the smaller of two shapes.
 _FIT_POWER = 4  # So that a close fit counts for more than a high score.
 _LEAST_CONSISTENCY = 0.8
-# Two sides at the very same place multiply a fit by 6, and two that are a pixel apart by 1.05.
+# Two sides at one position multiply a fit by 6, and two that are a pixel apart by 1.05.
 _SAME_SIDE_REWARD, _SAME_SIDE_NOISE = 0.05, 0.01
 
 
-class Found(NamedTuple):
-    """By the place of each image or tile."""
-
-    rows: dict[int, np.ndarray]  # (n, 6): x, y, w, h, score, class; best first
-    shapes: dict[int, list[Shapes]]  # For the same rows.
-    # (n, 5): cx, cy, w, h, angle, for the same rows. An image without oriented detections has none.
-    oriented: dict[int, np.ndarray]
-
-
-def stitched(found: Found, tiling: Tiling) -> Found:
-    """An image counts once all its tiles have been found."""
-    whole = Found({}, {}, {})
-    for parent in np.unique(tiling.parents[list(found.rows)]).tolist():
-        tiles, wh = tiling.tiles_of(parent).tolist(), tiling.whole.image_wh[parent]
-        if not all(tile in found.rows for tile in tiles):
-            continue
-        shapes = [shape for tile in tiles for shape in found.shapes[tile]]
-        views = _views(found, tiles, tiling, shapes)
-        rows, oriented, sources = merged(views, wh)
-        if oriented is not None:
-            whole.oriented[parent] = oriented
-            rows[:, :4] = upright_boxes(oriented).clip(0, np.tile(wh, 2))
-        rows[:, 2:4] -= rows[:, :2]
-        whole.rows[parent] = rows
-        whole.shapes[parent] = [_joined(members, shapes, views, wh) for members in sources]
-    return whole
+def merge_tiles(by_tile: Mapping[int, Detected], tiling: Tiling) -> dict[int, Detected]:
+    """Return the detections in each whole image of which `by_tile` has all tiles."""
+    by_image = {}
+    for image in np.unique(tiling.parents[list(by_tile)]).tolist():
+        tiles = tiling.tiles_of(image).tolist()
+        if all(tile in by_tile for tile in tiles):
+            detected = _joined([by_tile[tile] for tile in tiles])
+            image_wh = tiling.whole.image_wh[image]
+            merged = merge_views(detected, tiling.rectangles[detected.images], image_wh)
+            by_image[image] = merged._replace(images=np.full(len(merged.scores), image))
+    return by_image
 
 
-def _views(found: Found, tiles: list[int], tiling: Tiling, shapes: list[Shapes]) -> Views:
-    """Move the detections of an image's tiles into that image."""
-    rows = np.concatenate([found.rows[tile] for tile in tiles])
-    tile_of_row = np.repeat(tiles, [len(found.rows[tile]) for tile in tiles])
-    rectangles = tiling.rectangles[tile_of_row]
-    rows[:, :2] += rectangles[:, :2]
-    rows[:, 2:4] += rows[:, :2]
-    oriented = masks = None
-    if turned := [found.oriented[tile] for tile in tiles if tile in found.oriented]:
-        oriented = np.concatenate(turned)
-        _check_all_have("an oriented box", len(oriented), len(rows))
-        oriented[:, :2] += rectangles[:, :2]
-    if outlined := [shape["segmentation"] for shape in shapes if "segmentation" in shape]:
-        _check_all_have("a mask", len(outlined), len(rows))
-        corners = rectangles[:, :2].tolist()
-        masks = [Runs.of_tile(mask, *corner) for mask, corner in zip(outlined, corners)]
-    return Views(rows, tile_of_row, rectangles, oriented, masks)
+def merge_views(in_tiles: Detected, rectangles: np.ndarray, image_wh: np.ndarray) -> Detected:
+    """Merge the detections in one image's tiles. `rectangles` has each one's tile, as (n, 4).
 
-
-def _check_all_have(shape: str, count: int, total: int) -> None:
-    if count != total:
-        raise DataError(
-            f"Only {count} of the {total} detections in an image's tiles have {shape}, so they "
-            "cannot be merged. Give every batch the same kind of detections."
-        )
-
-
-def _joined(members: list[int], shapes: list[Shapes], views: Views, wh: np.ndarray) -> Shapes:
-    """Join the masks and the keypoints of some views of one object."""
-    joined = dict(shapes[members[0]]) or shapes[members[0]]  # Plain ones share one empty dict.
-    if views.masks is not None:
-        runs = mask_tools().merge([views.masks[view].encoded(*wh.tolist()) for view in members])
-        joined["segmentation"] = {**runs, "counts": runs["counts"].decode()}
-    if "keypoints" in joined:  # Each comes from the view in which it lies farthest from an edge.
-        points = np.array([shapes[view]["keypoints"] for view in members], float)
-        points, tiles = points.reshape(len(members), -1, 3), views.rectangles[members, None]
-        points[..., :2] += tiles[..., :2]
-        insets = np.minimum(points[..., :2] - tiles[..., :2], tiles[..., 2:] - points[..., :2])
-        best = insets.min(axis=2).argmax(axis=0)
-        joined["keypoints"] = points[best, np.arange(len(best))].round(3).ravel().tolist()
-    return joined
-
-
-class Views(NamedTuple):
-    """What was found in all the tiles of one image, in pixels of that image."""
-
-    rows: np.ndarray  # (n, 6): x0, y0, x1, y1, score, class
-    tiles: np.ndarray  # (n,) the number of each one's tile
-    rectangles: np.ndarray  # (n, 4) the corners of each one's tile
-    oriented: np.ndarray | None  # (n, 5): cx, cy, w, h, angle
-    masks: Sequence[Runs] | None
-
-
-class Merged(NamedTuple):
-    rows: np.ndarray  # (m, 6) as in Views, with the best first
-    oriented: np.ndarray | None  # (m, 5)
-    sources: list[list[int]]  # For each, the views that give its shape.
-
-
-def merged(views: Views, image_wh: np.ndarray) -> Merged:
-    """An object takes the box of its best view that shows all of it, or else that of its parts."""
-    is_inner = (views.rectangles > 0) & (views.rectangles < np.tile(image_wh, 2))
-    is_cut = ((views.rectangles - views.rows[:, :4]) * _OUTWARDS <= AT_EDGE) & is_inner
-    owners = _owners(_matches(views, is_cut), views.tiles.tolist())
+    An object takes the score of its best view. It takes the shape of its best view that shows all
+    of it, or else the shape of all its views together.
+    """
+    views = _Views.of(in_tiles, rectangles, image_wh)
+    object_ids = _object_ids(_matches(views), views.tiles.tolist())
     objects: dict[int, list[int]] = {}
-    for view in np.argsort(-views.rows[:, 4], kind="stable").tolist():
-        objects.setdefault(owners[view], []).append(view)
+    for view in np.argsort(-views.scores, kind="stable").tolist():
+        objects.setdefault(object_ids[view], []).append(view)
 
-    best = [members[0] for members in objects.values()]
-    rows, sources = views.rows[best], list(objects.values())
-    oriented = None if views.oriented is None else views.oriented[best]
-    for place, members in enumerate(sources):
-        if len(members) == 1:
-            continue
-        sources[place] = _shape_sources(members, views, is_cut)
-        boxes = views.rows[sources[place]]
-        rows[place, :2], rows[place, 2:4] = boxes[:, :2].min(axis=0), boxes[:, 2:4].max(axis=0)
-        if oriented is not None and views.oriented is not None:
-            oriented[place] = _oriented_around(views.oriented[sources[place]])
-    return Merged(rows, oriented, sources)
+    best = np.array([members[0] for members in objects.values()], np.int64)
+    sources = [_shape_sources(members, views) for members in objects.values()]
+    corners = views.corners[best]
+    oriented = masks = keypoints = None
+    if views.oriented is not None:
+        oriented = np.array([_oriented_around(views.oriented[chosen]) for chosen in sources])
+        corners = upright_boxes(oriented).clip(0, np.tile(image_wh, 2))
+    else:
+        for row, (members, chosen) in enumerate(zip(objects.values(), sources)):
+            if len(members) > 1:
+                boxes = views.corners[chosen]
+                corners[row, :2], corners[row, 2:] = boxes[:, :2].min(0), boxes[:, 2:].max(0)
+    if views.masks is not None:
+        masks = np.array([_union(views.masks, chosen, image_wh) for chosen in sources], object)
+    if views.keypoints is not None:
+        points = views.keypoints
+        keypoints = np.array([_best_seen(points[chosen], rectangles[chosen]) for chosen in sources])
+    xywh = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    scores, classes = views.scores[best], views.classes[best]
+    return Detected(views.tiles[best], classes, xywh, scores, oriented, masks, keypoints)
 
 
-def _shape_sources(members: list[int], views: Views, is_cut: np.ndarray) -> list[int]:
-    """Choose among an object's views, of which the best comes first."""
+class _Views(NamedTuple):
+    """The detections in all tiles of one image, in pixels of that image."""
+
+    tiles: np.ndarray  # (n,) the number of each view's tile
+    rectangles: np.ndarray  # (n, 4) the corners of each view's tile
+    classes: np.ndarray  # (n,)
+    scores: np.ndarray  # (n,)
+    corners: np.ndarray  # (n, 4): x0, y0, x1, y1
+    is_cut: np.ndarray  # (n, 4) whether each side lies at an edge between tiles
+    oriented: np.ndarray | None  # (n, 5): cx, cy, w, h, angle
+    masks: list[MaskRuns] | None
+    keypoints: np.ndarray | None  # (n, K, 2)
+
+    @classmethod
+    def of(cls, in_tiles: Detected, rectangles: np.ndarray, image_wh: np.ndarray) -> _Views:
+        tiles, classes, xywh, scores, oriented, encoded, keypoints = in_tiles
+        origins, masks = rectangles[:, :2], None
+        corners = corners_from(np.hstack([xywh[:, :2] + origins, xywh[:, 2:]]))
+        is_inner = (rectangles > 0) & (rectangles < np.tile(image_wh, 2))
+        is_cut = ((rectangles - corners) * _OUTWARDS <= _AT_EDGE) & is_inner
+        if oriented is not None:
+            oriented = np.hstack([oriented[:, :2] + origins, oriented[:, 2:]])
+        if encoded is not None:
+            masks = [MaskRuns.of_tile(mask, *xy) for mask, xy in zip(encoded, origins.tolist())]
+        if keypoints is not None:
+            keypoints = keypoints + origins[:, None]
+        return cls(tiles, rectangles, classes, scores, corners, is_cut, oriented, masks, keypoints)
+
+
+class _ViewPairs(NamedTuple):
+    """Pairs of views in two tiles, and the window of the image that both tiles show."""
+
+    first: np.ndarray  # (P,)
+    second: np.ndarray  # (P,)
+    windows: np.ndarray  # (P, 4) x0, y0, x1, y1. Tiles without overlap share only a line.
+
+    def taken(self, positions: np.ndarray) -> _ViewPairs:
+        return _ViewPairs(*(column[positions] for column in self))
+
+    @property
+    def is_line(self) -> np.ndarray:
+        """(P, 2): whether a window has no width, and whether it has no height."""
+        return np.asarray(self.windows[:, :2] == self.windows[:, 2:])
+
+
+def _joined(tiles: Sequence[Detected]) -> Detected:
+    """Concatenate the detections in an image's tiles, which must all have the same shapes."""
+    total = sum(len(tile.scores) for tile in tiles)
+    for field, shape in _SHAPE_NAMES.items():
+        count = sum(len(tile.scores) for tile in tiles if getattr(tile, field) is not None)
+        if count not in (0, total):
+            raise DataError(
+                f"Only {count} of the {total} detections in an image's tiles have {shape}, so they "
+                "cannot be merged. Give every batch the same kind of detections."
+            )
+    return Detected.joined(tiles)
+
+
+def _shape_sources(members: list[int], views: _Views) -> list[int]:
+    """Choose the views that give an object its shape. Its best view comes first in `members`."""
+    if len(members) == 1:
+        return members
     # An object that is partly hidden may go on in another tile, though no edge cuts it in this one.
-    rows = views.rows[members]
-    credible = rows[rows[:, 4] >= _CREDIBLE_SHARE * rows[0, 4], :4]
+    scores = views.scores[members]
+    credible = views.corners[members][scores >= _CREDIBLE_SHARE * scores[0]]
     for view in members:
-        if is_cut[view].any():
+        if views.is_cut[view].any():
             continue
-        if ((credible - views.rectangles[view]) * _OUTWARDS <= AT_EDGE).all():
+        if ((credible - views.rectangles[view]) * _OUTWARDS <= _AT_EDGE).all():
             return [view]
     return members
+
+
+def _union(masks: Sequence[MaskRuns], chosen: list[int], image_wh: np.ndarray) -> dict[str, Any]:
+    runs = mask_tools().merge([masks[view].encoded(*image_wh.tolist()) for view in chosen])
+    return {**runs, "counts": runs["counts"].decode()}
+
+
+def _best_seen(points: np.ndarray, rectangles: np.ndarray) -> np.ndarray:
+    """Take each of (views, K, 2) keypoints from the view in which it lies farthest from an edge."""
+    insets = np.minimum(points - rectangles[:, None, :2], rectangles[:, None, 2:] - points)
+    best = insets.min(axis=2).argmax(axis=0)
+    return np.asarray(points[best, np.arange(len(best))].round(3))
 
 
 def _oriented_around(boxes: np.ndarray) -> np.ndarray:
@@ -169,90 +180,78 @@ def _oriented_around(boxes: np.ndarray) -> np.ndarray:
     return np.array([*centre, *(far[best] - near[best]), boxes[best, 4]])
 
 
-def _matches(views: Views, is_cut: np.ndarray) -> ViewPairs:
+def _matches(views: _Views) -> _ViewPairs:
     """Return the pairs that could be one object, with the likeliest first."""
     pairs = _neighbours(views)
     fits = np.zeros(len(pairs.first))
     for start in range(0, len(fits), _PAIRS_AT_A_TIME):
-        places = np.arange(start, min(start + _PAIRS_AT_A_TIME, len(fits)))
-        fits[places] = _fits(pairs.taken(places), views, is_cut)
-    scores = views.rows[:, 4].clip(min=1e-9)
+        positions = np.arange(start, min(start + _PAIRS_AT_A_TIME, len(fits)))
+        fits[positions] = _fits(pairs.taken(positions), views)
+    scores = views.scores.clip(min=1e-9)
     fits *= np.minimum(scores[pairs.first], scores[pairs.second])
     # Tiles that only touch cannot tell one object from two that touch, so their pairs come last.
     order = np.lexsort((pairs.second, pairs.first, -fits, pairs.is_line.any(axis=1)))
     return pairs.taken(order[fits[order] > 0])
 
 
-def _neighbours(views: Views) -> ViewPairs:
+def _neighbours(views: _Views) -> _ViewPairs:
     """Return the pairs of one class whose boxes touch, in tiles that share more than a corner."""
-    boxes, classes = views.rows[:, :4] + AT_EDGE * _OUTWARDS, views.rows[:, 5]
+    boxes, classes = views.corners + _AT_EDGE * _OUTWARDS, views.classes
     first, second = touching_pairs(boxes, classes, boxes, classes)
     is_across = views.tiles[first] < views.tiles[second]
     first, second = first[is_across], second[is_across]
     near = np.maximum(views.rectangles[first, :2], views.rectangles[second, :2])
     far = np.minimum(views.rectangles[first, 2:], views.rectangles[second, 2:])
     tiles_meet = (near <= far).all(axis=1) & (near < far).any(axis=1)
-    return ViewPairs(first, second, np.hstack([near, far])).taken(tiles_meet)
+    return _ViewPairs(first, second, np.hstack([near, far])).taken(tiles_meet)
 
 
-def _fits(pairs: ViewPairs, views: Views, is_cut: np.ndarray) -> np.ndarray:
-    """Compare the most exact shapes that there are."""
+def _fits(pairs: _ViewPairs, views: _Views) -> np.ndarray:
+    """Return how well each pair fits, going by the most exact shapes that its views have."""
     if views.oriented is not None:
-        return fit_of_oriented(pairs, views.oriented)
-    fits = fit_of_boxes(pairs, views.rows[:, :4], is_cut)
+        return _fit_of_oriented(pairs, views.oriented)
+    fits = _fit_of_boxes(pairs, views.corners, views.is_cut)
     if views.masks is not None:
         has_mask = np.array([len(mask.columns) > 0 for mask in views.masks])
         have_masks = has_mask[pairs.first] & has_mask[pairs.second]
-        fits[have_masks] = fit_of_masks(pairs.taken(have_masks), views.masks)
+        fits[have_masks] = _fit_of_masks(pairs.taken(have_masks), views.masks)
     return fits
 
 
-def _owners(matches: ViewPairs, tiles: list[int]) -> list[int]:
-    """Number each view's object. Two that a detector kept apart in one tile stay apart."""
-    owners = list(range(len(tiles)))
+def _object_ids(matches: _ViewPairs, tiles: list[int]) -> list[int]:
+    """Number each view's object, joining the likeliest pairs first.
+
+    Two detections in one tile are never joined, since the detector kept them apart.
+    """
+    object_ids = list(range(len(tiles)))
     views = [{tile: row} for row, tile in enumerate(tiles)]
     for one, other in zip(matches.first.tolist(), matches.second.tolist()):
-        kept, joined = owners[one], owners[other]
+        kept, joined = object_ids[one], object_ids[other]
         if len(views[kept]) < len(views[joined]):
             kept, joined = joined, kept
         if views[kept].keys().isdisjoint(views[joined]):
             views[kept].update(views[joined])
             for row in views[joined].values():
-                owners[row] = kept
-    return owners
+                object_ids[row] = kept
+    return object_ids
 
 
-class ViewPairs(NamedTuple):
-    """ViewPairs of detections, by their places among all those of an image."""
-
-    first: np.ndarray  # (P,)
-    second: np.ndarray  # (P,)
-    windows: np.ndarray  # (P, 4) x0, y0, x1, y1. Tiles without overlap share only a line.
-
-    def taken(self, places: np.ndarray) -> ViewPairs:
-        return ViewPairs(*(column[places] for column in self))
-
-    @property
-    def is_line(self) -> np.ndarray:
-        """(P, 2): whether a window has no width, and whether it has no height."""
-        return np.asarray(self.windows[:, :2] == self.windows[:, 2:])
-
-
-def fit_of_boxes(pairs: ViewPairs, boxes: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
+def _fit_of_boxes(pairs: _ViewPairs, boxes: np.ndarray, is_cut: np.ndarray) -> np.ndarray:
     """Return how well each pair of (n, 4) boxes fits, or 0. `is_cut` tells of each of their sides.
 
     A detector draws the box around what its tile shows. So two views of a slanted object may differ
     a lot within the window, but only at sides whose outermost point can lie outside it.
     """
-    first, second = (_clipped(boxes[places], pairs) for places in pairs[:2])
+    first, second = _clipped(boxes[pairs.first], pairs), _clipped(boxes[pairs.second], pairs)
     common = np.hstack([np.maximum(first, second)[:, :2], np.minimum(first, second)[:, 2:]])
     shared, areas = _areas(common), (_areas(first), _areas(second))
-    is_within = [_sides_within(boxes[places], pairs.windows) for places in pairs[:2]]
-    proven = (np.where(is_within[0], first, common), np.where(is_within[1], second, common))
+    first_within = _sides_within(boxes[pairs.first], pairs.windows)
+    second_within = _sides_within(boxes[pairs.second], pairs.windows)
+    proven = (np.where(first_within, first, common), np.where(second_within, second, common))
     consistency = _ious(shared, *map(_areas, proven))
     # A cut side that lies wholly in the other tile proves that the object shows there too.
-    both_go_on = (is_cut[pairs.first] & is_within[0]).any(1)
-    both_go_on &= (is_cut[pairs.second] & is_within[1]).any(1)
+    both_go_on = (is_cut[pairs.first] & first_within).any(1)
+    both_go_on &= (is_cut[pairs.second] & second_within).any(1)
     agrees = _agrees(shared, *areas) | (both_go_on & (consistency >= _LEAST_CONSISTENCY))
     # At the window's edge, the sides of all boxes that cross it coincide.
     is_telling = (np.abs(common - pairs.windows) > _SAME_SIDE_NOISE) & ~np.tile(pairs.is_line, 2)
@@ -261,18 +260,18 @@ def fit_of_boxes(pairs: ViewPairs, boxes: np.ndarray, is_cut: np.ndarray) -> np.
     return np.where(agrees, fits, 0)
 
 
-def fit_of_oriented(pairs: ViewPairs, boxes: np.ndarray) -> np.ndarray:
-    """The same for (n, 5) oriented boxes."""
+def _fit_of_oriented(pairs: _ViewPairs, boxes: np.ndarray) -> np.ndarray:
+    """Return how well each pair of (n, 5) oriented boxes fits within its window, or 0."""
     # To compare them on a line, it becomes a pixel wide, and the boxes grow to reach across it.
     windows = pairs.windows + np.tile(pairs.is_line, 2) * [-0.5, -0.5, 0.5, 0.5]
-    growth = np.outer(pairs.is_line.any(1), [0, 0, 2 * AT_EDGE, 2 * AT_EDGE, 0])
+    growth = np.outer(pairs.is_line.any(1), [0, 0, 2 * _AT_EDGE, 2 * _AT_EDGE, 0])
     first, second = boxes[pairs.first] + growth, boxes[pairs.second] + growth
     couples = ((first, second), (first, first), (second, second))
     return _fit_of_shapes(*(shared_areas(one, other, windows) for one, other in couples))
 
 
-def fit_of_masks(pairs: ViewPairs, masks: Sequence[Runs]) -> np.ndarray:
-    """The same for masks."""
+def _fit_of_masks(pairs: _ViewPairs, masks: Sequence[MaskRuns]) -> np.ndarray:
+    """Return how well each pair of masks fits within its window, or 0."""
     areas = np.zeros((len(pairs.first), 3))
     for row, (one, other, window) in enumerate(zip(*(column.tolist() for column in pairs))):
         x0, y0, x1, y1 = window
@@ -280,14 +279,14 @@ def fit_of_masks(pairs: ViewPairs, masks: Sequence[Runs]) -> np.ndarray:
             first, second = masks[one].within(window), masks[other].within(window)
             areas[row] = first.shared_area(second), first.area, second.area
         else:
-            ours, theirs = (_along_line(masks[place], window) for place in (one, other))
+            ours, theirs = (_along_line(masks[view], window) for view in (one, other))
             areas[row] = len(ours & theirs), len(ours), len(theirs)
     return _fit_of_shapes(*areas.T)
 
 
-def _along_line(mask: Runs, line: Sequence[int]) -> set[int]:
-    """Return the places along a line, to within a pixel, at which a mask reaches it."""
-    (x0, y0, x1, y1), reach = line, int(AT_EDGE)
+def _along_line(mask: MaskRuns, line: Sequence[int]) -> set[int]:
+    """Return the positions along a line, to within a pixel, at which a mask reaches it."""
+    (x0, y0, x1, y1), reach = line, int(_AT_EDGE)
     if y0 == y1:
         columns = mask.within((x0, y0 - reach, x1, y1 + reach)).columns.tolist()
         return {x + step for x in columns for step in (-1, 0, 1)}
@@ -307,10 +306,14 @@ def _ious(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarr
     return np.asarray(shared / np.where(shared > 0, first + second - shared, 1))
 
 
-def _clipped(boxes: np.ndarray, pairs: ViewPairs) -> np.ndarray:
-    """Across a line, a box runs from 0 to 1 if it reaches the line, and is empty otherwise."""
+def _clipped(boxes: np.ndarray, pairs: _ViewPairs) -> np.ndarray:
+    """Clip each box to its pair's window.
+
+    Where the window is a line, a box runs across it from 0 to 1 if it reaches the line, and is
+    empty otherwise.
+    """
     near, far = np.hsplit(pairs.windows, 2)
-    reaches = (boxes[:, :2] <= near + AT_EDGE) & (boxes[:, 2:] >= far - AT_EDGE)
+    reaches = (boxes[:, :2] <= near + _AT_EDGE) & (boxes[:, 2:] >= far - _AT_EDGE)
     lows = np.where(pairs.is_line, 0, boxes[:, :2].clip(near, far))
     highs = np.where(pairs.is_line, reaches, boxes[:, 2:].clip(near, far))
     return np.hstack([lows, highs])
@@ -318,7 +321,9 @@ def _clipped(boxes: np.ndarray, pairs: ViewPairs) -> np.ndarray:
 
 def _sides_within(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """Say whether the left, top, right and bottom side each start and end within the window."""
-    spans = (boxes[:, :2] >= windows[:, :2] - AT_EDGE) & (boxes[:, 2:] <= windows[:, 2:] + AT_EDGE)
+    spans = (boxes[:, :2] >= windows[:, :2] - _AT_EDGE) & (
+        boxes[:, 2:] <= windows[:, 2:] + _AT_EDGE
+    )
     return np.tile(spans[:, ::-1], 2)
 
 

@@ -1,8 +1,8 @@
-"""The true objects of some images of an index, with what their labels say for scoring."""
+"""The two records that scoring compares: the true objects, and the detected ones."""
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Sequence
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from yolo_data.index.ragged import positions_in_ragged
 
 
 class Objects(NamedTuple):
-    images: np.ndarray  # (M,) int64, each one's place in the index
+    """The true objects of some images."""
+
+    images: np.ndarray  # (M,) int64, positions in the index
     classes: np.ndarray  # (M,) int64, from 0. A region may have ANY_CLASS.
     xywh: np.ndarray  # (M, 4) float64, top left corner and size in original pixels
     areas: np.ndarray  # (M,) float64. An annotation file gives the mask's, which COCO sorts by.
@@ -27,51 +29,92 @@ class Objects(NamedTuple):
         return Objects(*(column[rows] for column in self))
 
     @property
-    def counts(self) -> np.ndarray:
-        """(M,) booleans, true for those that a detector has to find."""
+    def is_scored(self) -> np.ndarray:
+        """(M,) booleans, true for the objects that a detector has to find."""
         return np.asarray(~(self.is_crowd | self.is_difficult))
 
 
+class Detected(NamedTuple):
+    """The detections in some images or tiles, in their pixels. Each image's best comes first."""
+
+    images: np.ndarray  # (N,) int64, positions in the index
+    classes: np.ndarray  # (N,) int64, the dataset's
+    xywh: np.ndarray  # (N, 4) float64, top left corner and size
+    scores: np.ndarray  # (N,) float64
+    oriented: np.ndarray | None = None  # (N, 5) float64: cx, cy, w, h, angle
+    masks: np.ndarray | None = None  # (N,) objects: dicts of COCO's run-length coding
+    keypoints: np.ndarray | None = None  # (N, K, 2) float64
+
+    @classmethod
+    def joined(cls, parts: Iterable[Detected]) -> Detected:
+        """Concatenate detections. A kind of shape that only some of them have is dropped."""
+        filled = [part for part in parts if len(part.scores)]
+        if not filled:
+            return NO_DETECTIONS
+        columns: list[Any] = []
+        for arrays in zip(*filled):
+            is_complete = all(array is not None for array in arrays)
+            columns.append(np.concatenate(arrays) if is_complete else None)
+        return cls(*columns)
+
+    def taken(self, rows: np.ndarray) -> Detected:
+        return Detected._make(None if column is None else column[rows] for column in self)
+
+
+NO_DETECTIONS = Detected(
+    np.empty(0, np.int64), np.empty(0, np.int64), np.empty((0, 4)), np.empty(0)
+)
+
+
+def are_oriented(by_image: Mapping[int, Detected]) -> bool:
+    """Say whether any detection is an oriented box."""
+    return any(detected.oriented is not None for detected in by_image.values())
+
+
 def corners_from(xywh: np.ndarray) -> np.ndarray:
-    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:4]])
+    """Turn (n, 4) top left corners and sizes into x0, y0, x1, y1."""
+    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
 
 
 def pair_keys(images: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Give each pair of an image and a class its own number."""
+    """Give each combination of an image and a class a different number."""
     return np.asarray(images.astype(np.int64) * 2**32 + classes.astype(np.int64))
 
 
-def places_of_each(wanted: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarray]:
-    """Give for each wanted class the places that it has in `classes`, in their order."""
+def positions_of_each(wanted: np.ndarray, classes: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield, for each wanted class, its positions in `classes` in rising order."""
     order = np.argsort(classes, kind="stable")
     starts, stops = np.searchsorted(classes[order], [wanted, wanted + 1])
     return (order[start:stop] for start, stop in zip(starts, stops))
 
 
 def labelled_objects(index: Index, images: np.ndarray) -> Objects:
-    """Return the boxes that some images have in the index, and then their regions."""
+    """Return the boxes that some images have in the index, and then their ignored regions."""
     rows = positions_in_ragged(index.box_offsets, images)
-    owners = index.box_images()[rows]
-    boxes = _objects(index, owners, index.box_rows[rows], is_crowd=False)
+    box_images = index.box_images()[rows]
+    boxes = _objects(index, box_images, index.box_rows[rows], is_crowd=False)
     if geometry := index.geometry:
-        for place, (row, wh) in enumerate(zip(rows.tolist(), index.image_wh[owners])):
-            boxes.shapes[place] = {
-                "segmentation": [(each * wh).ravel().tolist() for each in geometry.polygons(row)],
+        for position, (row, wh) in enumerate(zip(rows.tolist(), index.image_wh[box_images])):
+            boxes.shapes[position] = {
+                "segmentation": [
+                    (polygon * wh).ravel().tolist() for polygon in geometry.polygons(row)
+                ],
                 "keypoints": (geometry.keypoints[row] * [*wh, 1]).ravel().tolist(),
                 "lacks_area": True,
             }
     boxes = boxes._replace(is_difficult=difficult_rows(index)[rows])
-    marked = marks_of(index).regions
-    marked = marked[np.isin(marked[:, 0], images)]
-    regions = _objects(index, marked[:, 0].astype(np.int64), marked[:, 1:], is_crowd=True)
+    region_rows = marks_of(index).regions
+    region_rows = region_rows[np.isin(region_rows[:, 0], images)]
+    regions = _objects(index, region_rows[:, 0].astype(np.int64), region_rows[:, 1:], is_crowd=True)
     return Objects.joined([boxes, regions])
 
 
-def _objects(index: Index, owners: np.ndarray, rows: np.ndarray, is_crowd: bool) -> Objects:
-    xywh = rows[:, 1:].astype(np.float64) * np.tile(index.image_wh[owners], 2)
+def _objects(index: Index, box_images: np.ndarray, rows: np.ndarray, is_crowd: bool) -> Objects:
+    """Make objects from (n, 5) rows of class, cx, cy, w, h, in fractions of their images."""
+    xywh = rows[:, 1:].astype(np.float64) * np.tile(index.image_wh[box_images], 2)
     xywh[:, :2] -= xywh[:, 2:] / 2
     return Objects(
-        images=owners,
+        images=box_images,
         classes=rows[:, 0].astype(np.int64),
         xywh=xywh,
         areas=xywh[:, 2] * xywh[:, 3],

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, NamedTuple, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
-import torch
+from torch import Tensor
 
+from yolo_data.batch import Batch
+from yolo_data.batch.fields import map_tensors
 from yolo_data.detect.evaluation.geometry import within_image
 from yolo_data.errors import DataError
 from yolo_data.index.geometry import points_in, polygons_in
@@ -19,43 +22,43 @@ _PIXELS_AT_A_TIME = 2**23
 _COLUMN_STEP = 2**32  # More than any image's height.
 
 
-def found_shapes(
-    batch: Any, counts: Sequence[int], masks: Any, keypoints: torch.Tensor | None
-) -> list[list[dict[str, Any]]]:
-    """Return for each sample the shapes of its first detections, on the original image."""
-    shapes: list[list[dict[str, Any]]] = [[{} for _ in range(count)] for count in counts]
-    for name, field, given in (("segment", "masks", masks), ("pose", "keypoints", keypoints)):
-        if given is not None and field not in batch._fields:
-            raise DataError(f"To score {field}, set dataset.task to {name}.")
-        if given is not None and (
-            len(given) != len(counts) or any(len(own) < n for own, n in zip(given, counts))
-        ):
-            raise DataError(f"{field} must have an entry for each detection of each sample.")
-    if masks is not None:
-        for sample, sample_shapes in enumerate(shapes):
-            lone = type(batch)(*(tensor[sample : sample + 1] for tensor in batch))
-            kept_masks = masks[sample][: len(sample_shapes)].detach()
-            for shape, mask in zip(sample_shapes, _on_original(lone, kept_masks)):
-                shape["segmentation"] = encoded(mask)
-    if keypoints is not None:
-        if keypoints.shape[2:3] != batch.keypoints.shape[2:3] or not keypoints.isfinite().all():
-            raise DataError(f"A detection needs {batch.keypoints.shape[2]} finite keypoints.")
-        points = batch.keypoints_to_original(keypoints.detach())[..., :2].double().cpu().numpy()
-        marked = np.concatenate([points.round(3), np.ones_like(points[..., :1])], axis=-1)
-        for sample_shapes, poses in zip(shapes, marked):
-            for shape, pose in zip(sample_shapes, poses):
-                shape["keypoints"] = pose.ravel().tolist()
-                shape["keypoints"][2::3] = [1] * len(pose)  # COCO's files have a whole number here.
-    return shapes
+def masks_on_originals(
+    batch: Batch, masks: Tensor | Sequence[Tensor], counts: Sequence[int]
+) -> list[np.ndarray]:
+    """Return each sample's first `count` masks on its original image, as `encode_mask` does."""
+    _check_shapes(batch, "masks", "segment", masks, counts)
+    all_encoded = []
+    for sample, count in enumerate(counts):
+        single = map_tensors(batch, itemgetter(slice(sample, sample + 1)))
+        # A few at a time, so that the same memory serves them all.
+        at_a_time = max(_PIXELS_AT_A_TIME // max(int(single.sizes.prod()), 1), 1)
+        encoded: list[dict[str, Any]] = []
+        if count:
+            for some in masks[sample][:count].detach().split(at_a_time):
+                encoded += map(encode_mask, single.masks_to_original([some])[0].cpu().numpy())
+        all_encoded.append(np.array(encoded, object))
+    return all_encoded
 
 
-def _on_original(sample: Any, masks: torch.Tensor) -> Iterator[np.ndarray]:
-    """Map a few masks at a time, so that the same memory serves them all."""
-    for part in masks.split(max(_PIXELS_AT_A_TIME // max(int(sample.sizes.prod()), 1), 1)):
-        yield from sample.masks_to_original([part])[0].cpu().numpy()
+def keypoints_on_originals(batch: Batch, keypoints: Tensor, counts: Sequence[int]) -> np.ndarray:
+    """Return (B, n, K, 2) pixels of the original images, rounded as in a results file."""
+    _check_shapes(batch, "keypoints", "pose", keypoints, counts)
+    if keypoints.shape[2:3] != batch.keypoints.shape[2:3] or not keypoints.isfinite().all():
+        raise DataError(f"A detection needs {batch.keypoints.shape[2]} finite keypoints.")
+    points = batch.keypoints_to_original(keypoints.detach())[..., :2]
+    return points.double().cpu().numpy().round(3)
 
 
-def encoded(mask: np.ndarray) -> dict[str, Any]:
+def _check_shapes(
+    batch: Batch, field: str, task: str, shapes: Tensor | Sequence[Tensor], counts: Sequence[int]
+) -> None:
+    if field not in batch._fields:
+        raise DataError(f"To score {field}, set dataset.task to {task}.")
+    if len(shapes) != len(counts) or any(len(some) < n for some, n in zip(shapes, counts)):
+        raise DataError(f"{field} must have an entry for each detection of each sample.")
+
+
+def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     """Return (H, W) booleans as COCO's compressed runs, which go down the columns.
 
     pycocotools would need a transposed copy of the whole mask. This looks only for its edges.
@@ -83,9 +86,9 @@ def true_keypoints(shapes: dict[str, Any] | None, count: int) -> Sequence[float]
 
 def true_mask(shapes: dict[str, Any] | None, region: np.ndarray | None, wh: Sequence[int]) -> Any:
     """Return an object's runs, or None. A crowd without an outline fills the box `region`."""
-    runs = _runs_of(shapes["segmentation"], *wh) if shapes else None
+    runs = _rasterise(shapes["segmentation"], *wh) if shapes else None
     if runs is None and region is not None:
-        return _runs_of([list(rotated_outline(region.tolist(), 0))], *wh)
+        return _rasterise([list(rotated_outline(region.tolist(), 0))], *wh)
     return runs
 
 
@@ -106,8 +109,11 @@ def true_rectangle(shapes: dict[str, Any] | None, xywh: np.ndarray, wh: np.ndarr
     return np.array([*((near + far) / 2 @ axes), *(far - near), angle])
 
 
-def _runs_of(segmentation: Any, width: int, height: int) -> Any:
-    """pycocotools trusts its input, so it gets only what has been read and found sound."""
+def _rasterise(segmentation: Any, width: int, height: int) -> Any:
+    """Return an outline's run-length coding, or None if it has no polygon.
+
+    pycocotools trusts its input, so it gets only polygons that our reader has accepted.
+    """
     tools, outline = mask_tools(), outline_of(segmentation).outline
     polygons = polygons_in(points_in(outline))
     if not polygons:
@@ -122,34 +128,37 @@ def mask_tools() -> Any:
     return import_extra("pycocotools.mask", "eval")
 
 
-class Runs(NamedTuple):
-    """Each run goes down one column. They are sorted by column, and then from the top."""
+class MaskRuns(NamedTuple):
+    """A mask as runs of pixels, so that a mask in a large image is never drawn at that size.
+
+    Each run goes down one column. The runs are sorted by column, and then from the top.
+    """
 
     columns: np.ndarray  # (R,) int64
     tops: np.ndarray  # (R,) int64
     bottoms: np.ndarray  # (R,) int64, one past the last pixel
 
     @classmethod
-    def of_tile(cls, segmentation: dict[str, Any], left: int, top: int) -> Runs:
+    def of_tile(cls, segmentation: dict[str, Any], left: int, top: int) -> MaskRuns:
         """Move a mask in COCO's form from a tile into its image."""
         pixels = mask_tools().decode(segmentation).T
         columns = np.flatnonzero(pixels.any(axis=1))
         padded = np.zeros((len(columns), pixels.shape[1] + 2), bool)
         padded[:, 1:-1] = pixels[columns]
-        places, edges = np.nonzero(padded[:, 1:] != padded[:, :-1])
-        return cls(columns[places[::2]] + left, edges[::2] + top, edges[1::2] + top)
+        rows_of_edges, edges = np.nonzero(padded[:, 1:] != padded[:, :-1])
+        return cls(columns[rows_of_edges[::2]] + left, edges[::2] + top, edges[1::2] + top)
 
     @property
     def area(self) -> int:
         return int((self.bottoms - self.tops).sum())
 
-    def within(self, window: Sequence[int]) -> Runs:
+    def within(self, window: Sequence[int]) -> MaskRuns:
         x0, y0, x1, y1 = window
         tops, bottoms = np.maximum(self.tops, y0), np.minimum(self.bottoms, y1)
         kept = (self.columns >= x0) & (self.columns < x1) & (tops < bottoms)
-        return Runs(self.columns[kept], tops[kept], bottoms[kept])
+        return MaskRuns(self.columns[kept], tops[kept], bottoms[kept])
 
-    def shared_area(self, other: Runs) -> int:
+    def shared_area(self, other: MaskRuns) -> int:
         # With the starts and the ends each sorted, runs overlap from a start to the end before it.
         edges = np.concatenate([self._edges(_COLUMN_STEP), other._edges(_COLUMN_STEP)])
         starts, ends = np.sort(edges, axis=0).T

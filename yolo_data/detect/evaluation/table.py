@@ -2,44 +2,48 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.detect.evaluation.merging import Found
-from yolo_data.detect.evaluation.objects import places_of_each
-from yolo_data.detect.evaluation.overlaps import Pairs, detected_in, measure_for, overlapping_pairs
+from yolo_data.detect.evaluation.objects import Detected, are_oriented, positions_of_each
+from yolo_data.detect.evaluation.overlaps import Pairs, measure_for, overlapping_pairs
 from yolo_data.detect.evaluation.truth import Truth
 from yolo_data.support.wording import printable
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_WORKING_SCORE = 0.1  # Precision and recall are those of the detections that reach it.
+_CONFIDENT_SCORE = 0.1  # Precision and recall are those of the detections that reach it.
 _TITLES = ("Images", "Targets", "P", "R", "mAP@.5", "mAP@.5:.95")
 
 
-def evaluation_table(truth: Truth, found: Found, by_class: bool) -> str:
-    """Oriented detections are matched as such, and all others by their boxes."""
-    images, kind = sorted(found.rows), "obb" if found.oriented else "bbox"
-    objects = truth.boxes.taken(np.isin(truth.boxes.images, images) & ~truth.boxes.is_crowd)
-    detected = detected_in(found, images, kind)
+class _Figures(NamedTuple):
+    precision: float = 0.0
+    recall: float = 0.0
+    ap50: float = 0.0
+    ap: float = 0.0  # Over all thresholds.
+
+
+def evaluation_table(truth: Truth, by_image: Mapping[int, Detected], by_class: bool) -> str:
+    """Return the table. Oriented detections are matched as such, and all others by their boxes."""
+    images, kind = sorted(by_image), "obb" if are_oriented(by_image) else "bbox"
+    objects = truth.objects.taken(np.isin(truth.objects.images, images) & ~truth.objects.is_crowd)
+    detected = Detected.joined(by_image[image] for image in images)
     pairs = overlapping_pairs(measure_for(kind, objects, detected, truth.image_wh), detected)
-    claims = _claims(pairs)
-    _, firsts = np.unique(claims.true, return_index=True)  # The best detection takes the object.
+    pairs = _best_pairs(pairs)
+    _, firsts = np.unique(pairs.objects, return_index=True)  # The best detection takes the object.
     overlaps = np.zeros(len(detected.scores))
-    overlaps[claims.found[firsts]] = claims.overlaps[firsts]
-    is_excused = np.zeros(len(overlaps), bool)
+    overlaps[pairs.detections[firsts]] = pairs.overlaps[firsts]
+    is_ignored = np.zeros(len(overlaps), bool)
     if truth.lvis:
-        is_excused = truth.lvis.may_be_unlabelled(detected.images, detected.classes) & (
-            overlaps == 0
-        )
-    is_excused[claims.found[objects.is_difficult[claims.true]]] = True
-    present, targets = np.unique(objects.classes[objects.counts], return_counts=True)
+        may_be_right = truth.lvis.may_be_unlabelled(detected.images, detected.classes)
+        is_ignored = may_be_right & (overlaps == 0)
+    is_ignored[pairs.detections[objects.is_difficult[pairs.objects]]] = True
+    present, targets = np.unique(objects.classes[objects.is_scored], return_counts=True)
+    rows_by_class = positions_of_each(present, np.where(is_ignored, -1, detected.classes))
     figures = [
-        _figures(detected.scores[places], overlaps[places], count)
-        for places, count in zip(
-            places_of_each(present, np.where(is_excused, -1, detected.classes)), targets
-        )
+        _class_figures(detected.scores[rows], overlaps[rows], count)
+        for rows, count in zip(rows_by_class, targets)
     ]
     lines = [
         "EVALUATION",
@@ -56,23 +60,21 @@ def _line(name: str, images: int, targets: int, figures: Sequence[float]) -> str
     return f"{name:>20}{images:12}{targets:12}" + "".join(f"{value:12.5f}" for value in figures)
 
 
-def _claims(pairs: Pairs) -> Pairs:
+def _best_pairs(pairs: Pairs) -> Pairs:
     """Keep for each detection the object that it overlaps most, in the order of the detections."""
-    order = np.lexsort((pairs.true, -pairs.overlaps, pairs.found))
-    best = order[np.unique(pairs.found[order], return_index=True)[1]]
-    best = best[pairs.overlaps[best] > _IOU_THRESHOLDS[0]]
-    return Pairs(*(column[best] for column in pairs))
+    order = np.lexsort((pairs.objects, -pairs.overlaps, pairs.detections))
+    best = order[np.unique(pairs.detections[order], return_index=True)[1]]
+    return pairs.taken(best[pairs.overlaps[best] > _IOU_THRESHOLDS[0]])
 
 
-def _figures(scores: np.ndarray, overlaps: np.ndarray, targets: int) -> list[float]:
-    """Return one class's precision, recall, AP at 0.5, and AP over all thresholds."""
+def _class_figures(scores: np.ndarray, overlaps: np.ndarray, targets: int) -> _Figures:
     if not len(scores):
-        return [0.0] * 4
+        return _Figures()
     is_correct = overlaps[np.argsort(-scores, kind="stable")] > _IOU_THRESHOLDS[:, None]
-    working = int((scores >= _WORKING_SCORE).sum())
-    hits = is_correct[0, :working].sum()
+    confident = int((scores >= _CONFIDENT_SCORE).sum())
+    hits = is_correct[0, :confident].sum()
     areas = [_area_under_curve(row.cumsum(), targets) for row in is_correct]
-    return [hits / max(working, 1), hits / targets, areas[0], float(np.mean(areas))]
+    return _Figures(hits / max(confident, 1), hits / targets, areas[0], float(np.mean(areas)))
 
 
 def _area_under_curve(hits: np.ndarray, targets: int) -> float:

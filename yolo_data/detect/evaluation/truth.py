@@ -35,11 +35,13 @@ _SLACK_PIXELS, _SLACK_FACTOR = 2, 1.5  # Masks and boxes are rounded, and may be
 
 @dataclass(frozen=True, eq=False)
 class Truth:
+    """The true objects of a split, and the ids and the rules with which it is scored."""
+
     origin: str  # What was read, for messages.
     names: Sequence[str]
     image_ids: Sequence[Any]  # What a results file calls each image of the index.
     category_ids: Sequence[Any] | None  # And each class. Without them, a class is its number.
-    boxes: Objects
+    objects: Objects
     image_wh: np.ndarray
     lvis: LvisRules | None
 
@@ -47,20 +49,23 @@ class Truth:
     def rules(self) -> str:
         if self.lvis:
             return "lvis"
-        return "coco+difficult" if self.boxes.is_difficult.any() else "coco"
+        return "coco+difficult" if self.objects.is_difficult.any() else "coco"
 
     def name_of(self, class_id: int) -> str:
         return self.names[class_id] if class_id < len(self.names) else str(class_id)
 
     def in_order_of_ids(self, images: list[int]) -> list[int]:
+        """Sort images by their ids, as pycocotools does."""
         ids = {image: self.image_ids[image] for image in images}
         are_numbers = all(isinstance(image_id, (int, float)) for image_id in ids.values())
         return sorted(sorted(ids), key=lambda image: ids[image] if are_numbers else str(ids[image]))
 
 
 class _PartTruth(NamedTuple):
+    """The truth of one dataset of a mix. Only an annotation file sets the last three fields."""
+
     objects: Objects
-    origin: str = ""  # These two are set only if an annotation file has a say.
+    origin: str = ""
     ids: CocoIds | None = None
     lvis: LvisRules | None = None
 
@@ -90,14 +95,14 @@ def _truth_of(
     if found is None:
         return _PartTruth(labelled_objects(index, images))
     document, ids = found
-    stated, lvis = _in_document(document, ids, part, index, images)
-    if (settings.dataset.task, settings.dataset.missing_outlines) == ("segment", "box"):
-        stated = _with_boxes_as_outlines(stated)
+    in_file, lvis = _objects_in(document, ids, part, index, images)
+    if settings.dataset.task == "segment" and settings.dataset.missing_outlines == "box":
+        in_file = _with_boxes_as_outlines(in_file)
     origin = ids.annotation_file
     if not (part.coco_ids or settings.dataset.given("test.annotation")):
         # The file only lies beside the labels, which may have been corrected since.
         labelled = labelled_objects(index, images)
-        stated, differing = where_they_agree(labelled, stated, index.image_wh)
+        in_file, differing = _reconcile(labelled, in_file, index.image_wh)
         if len(differing) == len(images):
             return _PartTruth(labelled)
         if len(differing):
@@ -108,12 +113,10 @@ def _truth_of(
             lvis = lvis._replace(complete={image: lvis.complete[image] for image in agreed})
     elif part.coco_ids and (settings.dataset.task == "obb" or len(part.marks.objects)):
         # Only the index has read the file's rotations and difficult objects.
-        crowds = stated.taken(stated.is_crowd)
-        stated, differing = where_they_agree(
-            labelled_objects(index, images), stated, index.image_wh
-        )
-        stated = Objects.joined([stated, crowds.taken(np.isin(crowds.images, differing))])
-    return _PartTruth(with_possible_areas(stated, document.path), origin, ids, lvis)
+        crowds = in_file.taken(in_file.is_crowd)
+        in_file, differing = _reconcile(labelled_objects(index, images), in_file, index.image_wh)
+        in_file = Objects.joined([in_file, crowds.taken(np.isin(crowds.images, differing))])
+    return _PartTruth(_with_possible_areas(in_file, document.path), origin, ids, lvis)
 
 
 def _with_boxes_as_outlines(objects: Objects) -> Objects:
@@ -133,7 +136,7 @@ def _document_of(
     if ids := part.coco_ids:
         image_ids = [ids.image_ids[row] for row in index.part_rows[images]]
         return read_document(ids.annotation_file), ids._replace(image_ids=image_ids)
-    # Graphcore's layout.
+    # In Graphcore's layout, a COCO file lies beside labels in YOLO's format.
     file = os.path.join(part.root, "annotations", settings.dataset.test.annotation)
     if not (part.root and is_file(file)) or settings.dataset.val_fraction:
         return None
@@ -143,8 +146,8 @@ def _document_of(
         document, is_as_read = read_document(file), part.has_classes_of(index.names)
         present = index.box_rows[np.isin(index.box_images(), images), 0]
         used = np.flatnonzero(np.isin(part.class_of, present)).tolist()
-        categories = _categories_in(document, used, names if is_as_read else part.names, settings)
-        image_ids = _images_in(document, [index.path(image) for image in images])
+        categories = _category_ids_in(document, used, names if is_as_read else part.names, settings)
+        image_ids = _image_ids_in(document, [index.path(image) for image in images])
     except StorageError:
         raise
     except DataError as error:
@@ -153,11 +156,13 @@ def _document_of(
     return document, CocoIds(document.path, categories, image_ids)
 
 
-def _in_document(
+def _objects_in(
     document: Document, ids: CocoIds, part: Part, index: Index, images: np.ndarray
 ) -> tuple[Objects, LvisRules | None]:
     headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
-    turned = {place: Header(*header) for place, header in enumerate(headers) if header[2] != 1}
+    turned = {
+        position: Header(*header) for position, header in enumerate(headers) if header[2] != 1
+    }
     boxes = true_boxes(document, ids, turned, index.geometry.skeleton if index.geometry else None)
     objects = Objects(images[boxes.images], *boxes[1:], np.zeros(len(boxes.images), bool))
     if part.has_classes_of(index.names):  # The file may know of more classes than the labels do.
@@ -172,13 +177,13 @@ def _in_document(
 
 
 def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:
-    """Give COCO's classes their category ids, so that a results file can be submitted."""
+    """Return COCO's category ids if the classes are COCO's, so that results can be submitted."""
     class_file = read_class_file(settings)
     has_ids = class_file.names == tuple(names) and 0 < len(names) == len(class_file.category_ids)
     return list(map(_number_or_text, class_file.category_ids)) if has_ids else None
 
 
-def _images_in(document: Document, paths: list[str]) -> list[Any]:
+def _image_ids_in(document: Document, paths: list[str]) -> list[Any]:
     """Find each image by its file's name, or else by that name as a number."""
     by_stem = {_stem(image["file_name"]): image for image in document.images.values()}
     found = [
@@ -193,7 +198,7 @@ def _images_in(document: Document, paths: list[str]) -> list[Any]:
     return ids
 
 
-def _categories_in(
+def _category_ids_in(
     document: Document, used: list[int], names: Sequence[str], settings: Settings
 ) -> list[Any]:
     """Find each class by its name, or else by `coco_91_class`."""
@@ -201,7 +206,7 @@ def _categories_in(
     if names and all(name in by_name for name in names):
         return [by_name[name] for name in names]
     keys = read_class_file(settings).category_ids
-    for class_id in used or [0]:
+    for class_id in used or [0]:  # Even a split without boxes needs some category.
         if class_id >= len(keys) or keys[class_id] not in document.categories:
             raise DataError(
                 f"'coco_91_class' in {settings.model.class_name_path} does not give class "
@@ -230,43 +235,50 @@ def _number_or_text(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
-def where_they_agree(
-    labelled: Objects, stated: Objects, image_wh: np.ndarray
+def _reconcile(
+    labelled: Objects, in_file: Objects, image_wh: np.ndarray
 ) -> tuple[Objects, np.ndarray]:
-    """Return the true objects, and the images in which the labels differ from the file.
+    """Combine the index's labels with a COCO file, which must not override them.
 
-    Those images keep their labels. The others take the file's crowds, areas and unrounded boxes,
-    which labels in YOLO's format cannot hold. Outlines and keypoints are always the labels' own.
+    Returns the true objects, and the images in which the labels differ from the file. Those images
+    keep their labels. The others take the file's crowds, areas and unrounded boxes, which labels in
+    YOLO's format cannot hold. Outlines and keypoints always come from the labels.
     """
-    wh = image_wh[stated.images]
-    ours, theirs = corners_from(labelled.xywh), corners_from(stated.xywh).clip(0, np.tile(wh, 2))
+    wh = image_wh[in_file.images]
+    label_corners, file_corners = (
+        corners_from(labelled.xywh),
+        corners_from(in_file.xywh).clip(0, np.tile(wh, 2)),
+    )
     slack = _SLACK_PIXELS + _SLACK_SHARE * wh.max(1)
     labels, rows = touching_pairs(
-        ours,
+        label_corners,
         pair_keys(labelled.images, labelled.classes),
-        theirs,
-        pair_keys(stated.images, stated.classes),
+        file_corners,
+        pair_keys(in_file.images, in_file.classes),
     )
-    is_same = np.abs(ours[labels] - theirs[rows]).max(1) <= slack[rows]
-    is_same &= ~(labelled.is_crowd[labels] | stated.is_crowd[rows])
-    label_of = _one_label_each(labels[is_same], rows[is_same], len(stated.images))
-    is_unstated = ~np.isin(np.arange(len(ours)), label_of)
-    is_unlabelled = (label_of < 0) & ~stated.is_crowd
-    differing = np.union1d(labelled.images[is_unstated], stated.images[is_unlabelled])
+    is_same = np.abs(label_corners[labels] - file_corners[rows]).max(1) <= slack[rows]
+    is_same &= ~(labelled.is_crowd[labels] | in_file.is_crowd[rows])
+    label_of = _label_of_each_row(labels[is_same], rows[is_same], len(in_file.images))
+    is_not_in_file = ~np.isin(np.arange(len(label_corners)), label_of)
+    is_unlabelled = (label_of < 0) & ~in_file.is_crowd
+    differing = np.union1d(labelled.images[is_not_in_file], in_file.images[is_unlabelled])
     has_label = label_of >= 0
-    shapes, is_difficult = stated.shapes.copy(), stated.is_difficult.copy()
+    shapes, is_difficult = in_file.shapes.copy(), in_file.is_difficult.copy()
     is_difficult[has_label] = labelled.is_difficult[label_of[has_label]]
     for row in np.flatnonzero(has_label).tolist():
-        drawn = labelled.shapes[label_of[row]]
+        label_shapes = labelled.shapes[label_of[row]]
         lacks_area = bool(shapes[row] and shapes[row].get("lacks_area"))
-        shapes[row] = drawn and {**drawn, "lacks_area": lacks_area}
-    stated = stated._replace(shapes=shapes, is_difficult=is_difficult)
+        shapes[row] = {**label_shapes, "lacks_area": lacks_area} if label_shapes else None
+    in_file = in_file._replace(shapes=shapes, is_difficult=is_difficult)
     kept = labelled.taken(np.isin(labelled.images, differing))
-    return Objects.joined([stated.taken(~np.isin(stated.images, differing)), kept]), differing
+    return Objects.joined([in_file.taken(~np.isin(in_file.images, differing)), kept]), differing
 
 
-def _one_label_each(labels: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
-    """Return each row's label, or -1. Rows share one only if the file repeats an object."""
+def _label_of_each_row(labels: np.ndarray, rows: np.ndarray, row_count: int) -> np.ndarray:
+    """Assign labels to a file's rows, from pairs that are equal. A row without one gets -1.
+
+    Two rows share a label only if the file repeats an object.
+    """
     label_of, used = np.full(row_count, -1), set()
     label_of[rows] = labels
     settled = set()
@@ -278,8 +290,11 @@ def _one_label_each(labels: np.ndarray, rows: np.ndarray, row_count: int) -> np.
     return label_of
 
 
-def with_possible_areas(objects: Objects, path: str) -> Objects:
-    """Areas sort objects by size, and set how far a keypoint may be off."""
+def _with_possible_areas(objects: Objects, path: str) -> Objects:
+    """Replace the areas that a converter has made up, with a warning.
+
+    Areas matter, since they sort objects by size and set how far a keypoint may be off.
+    """
     sides = np.abs(objects.xywh[:, 2:])
     box_areas = sides.prod(1)
     least = np.minimum(_LEAST_THICKNESS * sides.max(1), _LEAST_THICKNESS * box_areas)

@@ -36,17 +36,17 @@ def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
     """
     path = os.path.expanduser(weights)
     entries, anchors = _read(path)
-    settings = with_stored_anchors(settings_of(cfg), anchors, path)
+    settings = _with_stored_anchors(settings_of(cfg), anchors, path)
     model = Yolov4P5(settings).eval()
     misfits = []
-    for fuse_all_layers in (None, False, True):
+    for fuse_all_layers in (None, False, True):  # Not fused, partly fused, and fully fused.
         if fuse_all_layers is not None:
             model.optimize_for_inference(fuse_all_layers)
         expected = model.state_dict()
-        place = _fitting_count(entries, expected)
-        if place == len(expected):
+        position = _fitting_count(entries, expected)
+        if position == len(expected):
             break
-        misfits.append((place, _misfit(entries, expected, place, settings)))
+        misfits.append((position, _describe_misfit(entries, expected, position, settings)))
     else:
         _, furthest = max(misfits, key=lambda misfit: misfit[0])
         raise DataError(f"{path} does not fit YOLOv4-P5: {furthest}")
@@ -62,7 +62,7 @@ def load_model(cfg: Config, weights: StrPath) -> Yolov4P5:
     return model
 
 
-def _loaded(path: str) -> Any:
+def _load_file(path: str) -> Any:
     refuse_special_file(path)
     try:
         if not tarfile.is_tarfile(path):
@@ -84,7 +84,7 @@ def _loaded(path: str) -> Any:
 
 def _read(path: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Return the weights, and the entries about anchors."""
-    content = _loaded(path)
+    content = _load_file(path)
     if not isinstance(content, Mapping):
         raise DataError(f"{path} holds a {type(content).__name__}, not a dict of tensors.")
     entries = {str(name): value for name, value in content.items() if "anchor" not in str(name)}
@@ -106,24 +106,25 @@ def _fitting_count(entries: Mapping[str, Tensor], expected: Mapping[str, Tensor]
     return [*fits, False].index(False)
 
 
-def _misfit(
-    entries: Mapping[str, Tensor], expected: Mapping[str, Tensor], place: int, settings: Settings
+def _describe_misfit(
+    entries: Mapping[str, Tensor], expected: Mapping[str, Tensor], position: int, settings: Settings
 ) -> str:
-    key, wanted = list(expected.items())[place]
-    if place == len(entries):
-        return f"it ends after {place} of {len(expected)} entries, before {key}."
-    name, given = list(entries.items())[place]
+    """Say how the entry at `position` differs from the model's, and what to set."""
+    key, wanted = list(expected.items())[position]
+    if position == len(entries):
+        return f"it ends after {position} of {len(expected)} entries, before {key}."
+    name, given = list(entries.items())[position]
     normalization = _NORMALIZATION_BY_COUNT.get(len(entries), settings.model.normalization)
     if normalization != settings.model.normalization:
         remedy = f"It has {len(entries)} entries, so set model.normalization to {normalization}."
     elif key.startswith("head"):
         remedy = "Set model.n_classes and model.anchors as they were in training."
-    elif place == 0 and given.ndim == 4 and given.shape[1] != wanted.shape[1]:
+    elif position == 0 and given.ndim == 4 and given.shape[1] != wanted.shape[1]:
         remedy = "Set model.input_channels as it was in training."
     else:
         remedy = "Entries are matched by position, so they must be in the model's order."
     return (
-        f"entry {place + 1}, {name!r}, is {_described(given)}, "
+        f"entry {position + 1}, {name!r}, is {_described(given)}, "
         f"where {key} is {_described(wanted)}. {remedy}"
     )
 
@@ -132,13 +133,15 @@ def _described(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).partition('.')[2]} {list(tensor.shape)}"
 
 
-def with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: str) -> Settings:
+def _with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: str) -> Settings:
     """Take the anchors from a checkpoint's entries, unless the config states others."""
     if not entries:
         return settings
     configured = [getattr(settings.model.anchors, key) for key in _KEYS]
     # The network was decoded with `anchor_grid`, which is in pixels.
-    in_pixels = _sides([value for name, value in entries.items() if name.endswith("anchor_grid")])
+    in_pixels = _anchor_table(
+        [value for name, value in entries.items() if name.endswith("anchor_grid")]
+    )
     if in_pixels is not None:
         if _agree(in_pixels, configured):
             return settings
@@ -149,7 +152,7 @@ def with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: st
             f"{path} was trained with other anchors than model.anchors, so its boxes would be "
             f"wrong. Leave those keys out, or set them to its own: {_as_keys(in_pixels)}."
         )
-    sides = _sides([value for name, value in entries.items() if name.endswith("anchors")])
+    sides = _anchor_table([value for name, value in entries.items() if name.endswith("anchors")])
     if sides is None:
         warn(
             f"{path} has entries such as {next(iter(entries))!r} that are not the anchors of three "
@@ -166,7 +169,7 @@ def with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: st
     )
 
 
-def _sides(values: list[Any]) -> Tensor | None:
+def _anchor_table(values: list[Any]) -> Tensor | None:
     """Return a row for each of the six keys, from one tensor or from one for each head."""
     if not values or not all(map(_may_hold_anchors, values)):
         return None

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from yolo_data.config import Config, settings_of
 from yolo_data.config.model_keys import AnchorSettings
-from yolo_data.detect.yolov4.layers import Backbone, CrossStage, Neck, Style, Unit
+from yolo_data.detect.yolov4.layers import Backbone, ConvBlock, CrossStage, LayerKinds, Neck
 from yolo_data.detect.yolov4.nms import Suppression
 from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number
@@ -58,12 +58,12 @@ class Yolov4P5(nn.Module):
         model = settings.model
         if (strides := list(model.strides)) != _STRIDES:
             raise DataError(f"model.strides must be {_STRIDES} for YOLOv4-P5, not {strides}.")
-        style = Style(model.activation, model.normalization)
+        kinds = LayerKinds(model.activation, model.normalization)
         class_count = whole_number("model.n_classes", model.n_classes, 1)
         self.suppression = Suppression.from_settings(settings)
         self.suppresses = settings.inference.nms
-        self.backbone = Backbone(style, model.input_channels)
-        self.neck = Neck(style)
+        self.backbone = Backbone(kinds, model.input_channels)
+        self.neck = Neck(kinds)
         self.headp3 = Head(256, _anchor_wh(model.anchors, "p3"), _STRIDES[0], class_count)
         self.headp4 = Head(512, _anchor_wh(model.anchors, "p4"), _STRIDES[1], class_count)
         self.headp5 = Head(1024, _anchor_wh(model.anchors, "p5"), _STRIDES[2], class_count)
@@ -84,12 +84,14 @@ class Yolov4P5(nn.Module):
         return self.suppression.candidates(torch.cat(self._decoded(images), 1))
 
     def optimize_for_inference(self, fuse_all_layers: bool = True) -> Yolov4P5:
-        """Fold each unit's batch norm into its convolution, and switch to `eval()`.
+        """Fold each block's batch norm into its convolution, and switch to `eval()`.
 
-        `fuse_all_layers` also folds the backbone's five norms that follow a join.
+        `fuse_all_layers` also folds the backbone's five norms that follow a concatenation.
         """
         for module in list(self.modules()):
-            if isinstance(module, Unit) or (fuse_all_layers and isinstance(module, CrossStage)):
+            if isinstance(module, ConvBlock) or (
+                fuse_all_layers and isinstance(module, CrossStage)
+            ):
                 module.fuse()
         return self.eval()
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
+from torchvision.ops import box_convert, nms
 
 from yolo_data.config import Settings
 from yolo_data.support.arguments import whole_number
 
-_GROWTH = 4
+_GROWTH = 4  # How many times more boxes each round of suppression looks at.
 
 
 class Detections(NamedTuple):
@@ -24,6 +24,8 @@ class Detections(NamedTuple):
 
 @dataclass(frozen=True)
 class Suppression:
+    """The settings of NMS, and its two steps. Only the first has fixed shapes, as an IPU needs."""
+
     top_k: int
     score_threshold: float
     iou_threshold: float
@@ -56,24 +58,24 @@ class Suppression:
         # A score is at most its objectness, so one threshold serves both.
         scores = candidates[:, 4:5] * candidates[:, 5:]
         is_finite = candidates[:, :4].isfinite().all(1, keepdim=True)  # float16 can overflow.
-        places, classes = torch.where((scores > self.score_threshold) & is_finite)
-        centres, halves = candidates[places, :2], candidates[places, 2:4] / 2
-        columns = [centres - halves, centres + halves, scores[places, classes], classes.float()]
-        rows = torch.column_stack(columns)
+        boxes, classes = torch.where((scores > self.score_threshold) & is_finite)
+        corners = box_convert(candidates[boxes, :4], "cxcywh", "xyxy")
+        rows = torch.column_stack([corners, scores[boxes, classes], classes.float()])
         rows = rows[torch.sort(rows[:, 4], descending=True, stable=True).indices]
         # No box is suppressed by a worse one. So the best few give the exact result once enough
         # of them survive, and a low threshold's 100,000 rows are seldom looked at.
         count = _GROWTH * self.max_detections
-        while len(kept := self._survivors(rows[:count])) < self.max_detections:
-            if count >= len(rows):
-                break
+        while True:
+            kept = self._survivors(rows[:count])
+            if len(kept) >= self.max_detections or count >= len(rows):
+                return kept[: self.max_detections]
             count *= _GROWTH
-        return kept[: self.max_detections]
 
     def _survivors(self, rows: Tensor) -> Tensor:
         if not len(rows):
             return rows
         # Classes are moved apart, so that one call serves all. In float32 that would move edges.
+        # torchvision's batched_nms lets classes meet if a corner is negative, or loops over them.
         corners, scores, classes = rows.double().split([4, 1, 1], 1)
         apart = corners + classes * (corners.max() - corners.min() + 1)
         return rows[nms(apart, scores[:, 0], self.iou_threshold)]
