@@ -1,5 +1,6 @@
 """Numba's cache only saves time, so no fault in it may stop a run."""
 
+import ast
 import errno
 import os
 import tempfile
@@ -8,6 +9,7 @@ import numba
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
+from tests.helpers import ROOT
 from yolo_data.devices import jit
 
 DAMAGES = {
@@ -79,7 +81,7 @@ def refuse_writing(*arguments, **options):
     ],
 )
 def test_code_that_cannot_be_kept_is_mentioned_once(monkeypatch, caplog, owner, name, failure):
-    monkeypatch.setattr(jit, "_has_told", False)
+    monkeypatch.setattr(jit, "_has_warned", False)
     assert not is_loaded_from_cache(1j) and not caplog.messages
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, failure)
@@ -88,3 +90,28 @@ def test_code_that_cannot_be_kept_is_mentioned_once(monkeypatch, caplog, owner, 
         assert not is_loaded_from_cache() and not is_loaded_from_cache()
     (message,) = caplog.messages
     assert "every start compiles" in message and "NUMBA_CACHE_DIR" in message
+
+
+def files_compiled_into(file):
+    """Yield the package's files from which the compiled functions of `file` import a name."""
+    statements = ast.parse(file.read_text("utf-8")).body
+    used = set()
+    for function in statements:
+        decorators = getattr(function, "decorator_list", [])
+        if any(getattr(getattr(each, "value", None), "id", "") == "jit" for each in decorators):
+            nodes = [node for statement in function.body for node in ast.walk(statement)]
+            used.update(node.id for node in nodes if isinstance(node, ast.Name))
+    for line in statements:
+        is_ours = isinstance(line, ast.ImportFrom) and line.module.startswith("yolo_data")
+        if is_ours and used & {name.asname or name.name for name in line.names}:
+            yield ROOT / f"{line.module.replace('.', '/')}.py"
+
+
+def test_a_change_in_any_file_that_is_compiled_in_renews_the_cache():
+    pairs = [
+        (file, source)
+        for file in (ROOT / "yolo_data").rglob("*.py")
+        for source in files_compiled_into(file)
+    ]
+    unwatched = [pair for pair in pairs if pair[1] not in jit.source_files(pair[0].parent)]
+    assert pairs and not unwatched

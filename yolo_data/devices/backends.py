@@ -1,6 +1,6 @@
-"""A backend is where the loader's threads put tensors, and how those reach the caller.
+"""A backend is a device with its stream: where the loader's threads put tensors.
 
-`CudaBackend` is all the code that deals with CUDA streams. The rest runs on a `HostBackend` too.
+Only `CudaBackend` deals with the loader's CUDA stream, so all other code also runs on the CPU.
 """
 
 from __future__ import annotations
@@ -8,47 +8,14 @@ from __future__ import annotations
 import functools
 import threading
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Protocol
+from typing import Any, Callable, ContextManager, Iterator, Tuple, TypeVar
 
 import numpy as np
 import torch
 
-if TYPE_CHECKING:
-    from yolo_data.batch import Batch
-
+Tensors = TypeVar("Tensors", bound=Tuple[torch.Tensor, ...])  # A batch.
 PartWriter = Callable[[slice], ContextManager[np.ndarray]]
 LAUNCH_LOCK = threading.Lock()  # Triton compiles at a first launch, and not thread-safely.
-
-
-class Backend(Protocol):
-    device: torch.device
-
-    def bind_thread(self) -> None:
-        """Make the calling thread work in this backend, for the rest of its life."""
-
-    def activated(self) -> ContextManager[Any]:
-        """Return a context in which a thread that is not the loader's works in this backend."""
-
-    def allocate(self, byte_count: int) -> torch.Tensor:
-        """Return flat uint8 memory, which the backend's threads may write to."""
-
-    def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
-        """Return a context that gives a host array, whose content ends up in `target`."""
-
-    def part_writer(self, memory: torch.Tensor) -> PartWriter:
-        """Return a function that does as `writing` does, for any slice of `memory`."""
-
-    def upload(self, array: np.ndarray) -> torch.Tensor:
-        """Return `array` as a tensor. The caller gives up the array."""
-
-    def record_event(self) -> Any:
-        """Return a token for all the work that has been queued so far."""
-
-    def wait(self) -> None:
-        """Return once all the work that has been queued so far has ended."""
-
-    def hand_over(self, batch: Batch, mark: Any) -> Batch:
-        """Return a batch that was complete at `mark`, ready for use by the calling thread."""
 
 
 def backend_for(device: torch.device) -> Backend:
@@ -57,49 +24,61 @@ def backend_for(device: torch.device) -> Backend:
     return HostBackend() if device.type == "cpu" else MpsBackend(device)
 
 
-class HostBackend:
+class Backend:
+    """What every backend does. The methods here are those of memory on the host."""
+
     device = torch.device("cpu")
 
     def bind_thread(self) -> None:
-        pass
+        """Make the calling thread use this device and stream, for as long as it lives."""
 
     def activated(self) -> ContextManager[Any]:
+        """Return a context in which a thread that is not bound uses this device and stream."""
         return nullcontext()
 
     def allocate(self, byte_count: int) -> torch.Tensor:
+        """Return flat uint8 memory, which the bound threads may write to."""
         return torch.from_numpy(np.empty(byte_count, np.uint8))  # Numpy asks for huge pages.
 
     def writing(self, target: torch.Tensor) -> ContextManager[np.ndarray]:
+        """Return a context that gives a host array, whose content ends up in `target`."""
         return nullcontext(target.numpy())
 
     def part_writer(self, memory: torch.Tensor) -> PartWriter:
+        """Return a function that takes a slice of `memory`, and gives its `writing` context."""
         array = memory.numpy()  # Torch would let go of the GIL for each slice. Numpy does not.
         return lambda part: nullcontext(array[part])
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
+        """Return `array` as a tensor. The caller gives up the array."""
         return torch.from_numpy(array)
 
-    def record_event(self) -> None:
-        pass
+    def record_event(self) -> Any:
+        """Return an event that ends with all the work that has been queued so far."""
 
     def wait(self) -> None:
-        pass
+        """Return once all the work that has been queued so far has ended."""
 
-    def hand_over(self, batch: Batch, mark: None) -> Batch:
+    def hand_over(self, batch: Tensors, event: Any) -> Tensors:
+        """Return a batch that is complete at `event`, ready for use by the calling thread."""
         return batch
 
 
+class HostBackend(Backend):
+    """The CPU, where nothing is queued and nothing is copied."""
+
+
 class MpsBackend(HostBackend):
-    """Copies each batch on the caller's own thread, since Apple's backend is not thread-safe."""
+    """Copies each batch on the caller's thread, since torch's MPS is not thread-safe."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def hand_over(self, batch: Batch, mark: None) -> Batch:
+    def hand_over(self, batch: Any, event: None) -> Any:
         return batch.to(self.device)
 
 
-class CudaBackend:
+class CudaBackend(Backend):
     """Uploads and kernels share one side stream, so memory is reused in the order of queueing.
 
     Torch's pinned allocator reuses a staging buffer only after the copy from it has ended.
@@ -110,7 +89,7 @@ class CudaBackend:
         self._stream = _side_stream(device)
 
     def bind_thread(self) -> None:
-        # Not a context manager, whose way out would open a CUDA context on device 0.
+        # Not a context manager, whose exit would open a CUDA context on device 0.
         torch.cuda.set_device(self.device)
         torch.cuda.set_stream(self._stream)
         self.record_event()  # A real call gives the thread a context. Triton 3.0 makes none.
@@ -148,9 +127,9 @@ class CudaBackend:
     def wait(self) -> None:
         sleep_until_done(self._stream)
 
-    def hand_over(self, batch: Batch, mark: torch.cuda.Event) -> Batch:
+    def hand_over(self, batch: Tensors, event: torch.cuda.Event) -> Tensors:
         stream = torch.cuda.current_stream(self.device)
-        stream.wait_event(mark)
+        stream.wait_event(event)
         for tensor in batch:
             tensor.record_stream(stream)  # Or its memory is reused while the caller still reads.
         return batch

@@ -13,6 +13,10 @@ import torch
 from yolo_data.errors import DataError, warn
 from yolo_data.support.wording import counted, quoted
 
+_OLDEST_GPU = (7, 5)  # The T4. The kernels are compiled for it in tests, and CUDA 13 has no older.
+_CODEC_EXTRAS = {"12": "gpu-cu12", "13": "gpu"}  # By the major version of CUDA.
+_FOLDERS = re.compile(r"(?<![:/])(?:/[^\s/'\"]+)+/")
+
 
 def chosen_device(device: str | torch.device) -> torch.device:
     """Return a device that exists, with its number if it is a GPU."""
@@ -51,12 +55,9 @@ def _best_device() -> torch.device:
         return torch.device("cpu")
 
 
-_OLDEST_GPU = (7, 5)  # The T4. The kernels are compiled for it in tests, and CUDA 13 has no older.
-_CODEC_EXTRAS = {"12": "gpu-cu12", "13": "gpu"}  # By the major version of CUDA.
-_FOLDERS = re.compile(r"(?<![:/])(?:/[^\s/'\"]+)+/")
-
-
 class Fallback(NamedTuple):
+    """Why a step runs on the CPU and not on a GPU, and what would change that."""
+
     reason: str  # Completes "..., since".
     remedy: str = ""  # A sentence. It is empty if only other hardware helps.
 
@@ -127,7 +128,7 @@ def gist_of(error: BaseException) -> str:
 
     It leaves out the folders of any path, which would put the user's name into a bug report.
     """
-    while error.__cause__:  # Triton raises again for each function on the way to a faulty line.
+    while error.__cause__:  # Triton raises again for each function that leads to a faulty line.
         error = error.__cause__
     message = getattr(error, "error_message", None) or str(error)  # Triton's has no source code.
     line = message.strip().partition("\n")[0]

@@ -1,4 +1,9 @@
-"""How the package's inner loops are compiled."""
+"""How the package's inner loops are compiled, and kept on disk.
+
+Two things here rest on private classes of Numba, since no public setting gives them. Helpers are
+optimised only within their callers, which halves the time to compile. And a damaged or unwritable
+cache costs only that time, where `cache=True` would raise an error or load broken machine code.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +30,15 @@ from yolo_data.support.log import logger
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ERROR_MODEL = "numpy"  # Python's model would add a branch to each division, to check for zero.
+_PACKAGE = Path(__file__).parent.parent
+# Code and constants that are compiled into the functions of other folders.
+_SHARED_SOURCES = ("devices/jit.py", "devices/simd/*.py", "imaging/jpegs.py", "layout/levels.py")
+_has_warned = False
 
 
 def compiled(function: Function) -> Function:
     """Compile to code that runs without the GIL, and keep it on disk for the next run."""
-    # Numba's cache watches only the function's own file, but goes by its name. So the name takes
+    # Numba's cache watches only the function's file, but goes by its name. So the name takes
     # a checksum of every file that a helper may be inlined from.
     function.__qualname__ += f"_{_checksum(Path(inspect.getfile(function)).parent):08x}"
     dispatcher = numba.njit(
@@ -38,7 +47,7 @@ def compiled(function: Function) -> Function:
         no_cfunc_wrapper=True,
         pipeline_class=_CompilerWithoutCollections,
     )(function)
-    dispatcher._cache = cache_for(function)  # Where `cache=True` puts Numba's own.
+    dispatcher._cache = _cache_for(function)  # Where `cache=True` puts Numba's cache.
     return cast(Function, dispatcher)
 
 
@@ -48,7 +57,7 @@ def inlined(function: Function) -> Function:
 
 
 def inner_loop(function: Function) -> Function:
-    """Do as `inlined` does, but keep the helper a function, which has all registers to itself."""
+    """Compile a helper as a function, with all registers to itself. It may not allocate."""
     return _helper(function, is_inlined=False)
 
 
@@ -101,7 +110,7 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 class _CompilerWithoutCollections(Compiler):
-    """Compiling makes millions of objects. Each full collection would go through all of torch's."""
+    """Pauses the garbage collector, which would go through all of torch's objects many times."""
 
     def compile_extra(self, function: Callable[..., Any]) -> CompileResult:
         was_enabled = gc.isenabled()
@@ -113,32 +122,28 @@ class _CompilerWithoutCollections(Compiler):
                 gc.enable()
 
 
+def source_files(folder: Path) -> list[Path]:
+    """Return the files from which the compiled functions of a folder may take code or constants."""
+    shared = [file for pattern in _SHARED_SOURCES for file in sorted(_PACKAGE.glob(pattern))]
+    return [*shared, *sorted(folder.glob("*.py"))]
+
+
 @lru_cache(maxsize=None)
 def _checksum(folder: Path) -> int:
-    here = Path(__file__)
-    files = [
-        here,
-        here.parent.parent / "layout/levels.py",  # Kernels have its constants compiled in.
-        *sorted(here.with_name("simd").glob("*.py")),
-        *sorted(folder.glob("*.py")),
-    ]
-    return zlib.crc32(b"".join(map(Path.read_bytes, files)))
+    return zlib.crc32(b"".join(map(Path.read_bytes, source_files(folder))))
 
 
-_has_told = False
-
-
-def cache_for(function: Callable[..., Any]) -> Any:
+def _cache_for(function: Callable[..., Any]) -> Any:
     try:
         return _TolerantCache(function)
     except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
         return _MissingCache()
 
 
-def _tell_once(cause: str) -> None:
-    global _has_told
-    if not _has_told:
-        _has_told = True
+def _warn_once(cause: str) -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
         logger.warning(
             "%s",
             f"The compiled loops cannot be kept, since {cause}. So every start compiles them "
@@ -148,13 +153,15 @@ def _tell_once(cause: str) -> None:
 
 
 class _MissingCache(NullCache):
-    """Numba asks it just before compiling, so a command that compiles nothing says nothing."""
+    """Warns just before compiling, so a command that compiles nothing says nothing."""
 
     def load_overload(self, signature: Any, context: Any) -> None:
-        _tell_once("neither the package's folder nor your cache folder can be written")
+        _warn_once("neither the package's folder nor your cache folder can be written")
 
 
 class _TolerantCache(FunctionCache):
+    """Treats an entry that cannot be read or written as a miss."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         """Raises RuntimeError if there is no folder to write to."""
         super().__init__(function)
@@ -175,7 +182,7 @@ class _TolerantCache(FunctionCache):
         try:
             super().save_overload(signature, result)
         except OSError as error:
-            _tell_once(f"{self.cache_path} cannot be written ({error.strerror})")
+            _warn_once(f"{self.cache_path} cannot be written ({error.strerror})")
         except Exception:  # The index is damaged beyond our reach.
             pass
 

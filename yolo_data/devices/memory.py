@@ -16,11 +16,12 @@ from yolo_data.errors import DataError
 
 
 class OutOfMemoryError(DataError, MemoryError, torch.cuda.OutOfMemoryError):
-    """It is also what numpy and torch raise, for trainers that then retry with a smaller batch."""
+    """Also numpy's and torch's error, for trainers that then retry with a smaller batch."""
 
 
 @contextmanager
 def allocating(purpose: str, byte_count: int, device: torch.device, remedy: str) -> Iterator[None]:
+    """Turn a failed allocation into an error that names its purpose, its size and a remedy."""
     try:
         yield
     except OutOfMemoryError:  # An inner step has named a more exact cause.
@@ -35,6 +36,8 @@ def allocating(purpose: str, byte_count: int, device: torch.device, remedy: str)
 
 
 class SpareBuffers:
+    """Reuses the buffers that the caller has let go of, since new pages cost a fault each."""
+
     def __init__(self, shape: Sequence[int], dtype: Any, most_kept: int) -> None:
         self._shape, self._dtype = shape, dtype
         self._returned: deque[_BufferReference] = deque(maxlen=most_kept)
@@ -73,5 +76,6 @@ class _BufferInUse:
 
 
 def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """Return an array that starts on a cache line."""
     memory, (address,) = aligned_parts(math.prod(shape) * np.dtype(dtype).itemsize)
     return np.ndarray(tuple(shape), dtype, memory, address - memory.ctypes.data)

@@ -1,4 +1,4 @@
-"""What the trials of the GPU's renderer and decoder share: a picture, and a way to judge it."""
+"""What the trials of the GPU's renderer and decoder share: a picture, and a judgement."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Agreement:
     """How close a GPU's pixels are to the CPU's. The fields are keys of `doctor --json`."""
 
     part: str  # "renderer" or "decoder"
-    case: str  # What was drawn or decoded.
+    case: str  # What was rendered or decoded.
     ok: bool
     levels: int
     share_within_levels: float

@@ -79,7 +79,7 @@ class OnDemand:
         if self._cache:
             resident, store = self._cache.caches.resident, self._cache.caches.store
             if resident.holds(image_id):
-                return resident.place_of(image_id)
+                return resident.view_of(image_id)
             cache = store or resident
         byte_count = self._decoder.stored_bytes[image_id]
         image = np.empty(byte_count + READ_PAST_END, np.uint8)[:byte_count]

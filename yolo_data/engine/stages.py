@@ -112,7 +112,7 @@ class Stages:
         self, pool: ImagePool, reads: ReadAhead, group: EmptySlots
     ) -> dict[int, str]:
         """Decode images into their slots. Return the reason for each one that fails."""
-        pairs = list(zip(group.image_ids.tolist(), group.places.tolist()))
+        pairs = list(zip(group.image_ids.tolist(), group.slots.tolist()))
         with self.clock.timing("read"):
             wanted = [pair for pair in pairs if not self._load_from_store(*pair, pool)]
             image_ids = np.array([image_id for image_id, _ in wanted], np.int64)
@@ -152,7 +152,7 @@ class Stages:
         """Copy tiles into their slots. Return the reason for each one whose image has failed."""
         failures = {}
         with self.clock.timing("decode"):
-            for image_id, slot, tile in zip(group.image_ids.tolist(), group.places.tolist(), tiles):
+            for image_id, slot, tile in zip(group.image_ids.tolist(), group.slots.tolist(), tiles):
                 if isinstance(tile, str):
                     failures[image_id] = tile
                     continue
@@ -175,7 +175,7 @@ class Stages:
             files, _ = reads.read(group.image_ids, decoder.reader)  # The host reports a failure.
         with self.clock.timing("decode"):
             is_filled = decoder.decode(
-                group.image_ids, files, pool.addresses[group.places], stagings
+                group.image_ids, files, pool.addresses[group.slots], stagings
             )
         decoder.reader.recycle(files)
         self.clock.decoded["gpu"] += int(is_filled.sum())

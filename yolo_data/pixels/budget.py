@@ -1,4 +1,4 @@
-"""x"""
+"""How many bytes a pixel cache may take, of the memory or the disk that is free."""
 
 from __future__ import annotations
 
@@ -19,24 +19,29 @@ from yolo_data.storage.cache_folder import disk_bytes, make_private_folder
 GB = 1e9
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.
 _LARGEST_SHARE = 0.9  # Whatever is asked for, the pool and the model need some too.
+_PROCESS = Path("/proc/self")
+_OVERCOMMIT, _NEVER_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory"), "2"
+_LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")  # The last is version 1's.
+# Keys of memory.stat that count a cgroup with all those below it, in versions 1 and 2.
+_UNRECLAIMABLE_V1, _UNRECLAIMABLE_V2 = ("total_rss", "total_shmem"), ("anon", "shmem")
 
 
 @dataclass(frozen=True)
 class Budget:
     byte_count: float
-    is_cut: bool = False  # Whether the host's room has made it less than was asked for.
+    is_cut: bool = False  # Whether the host's free memory has made it less than was asked for.
 
     def fitting(self, image_bytes: np.ndarray) -> int:
         """Count the first images that fit."""
         return int(np.searchsorted(np.cumsum(image_bytes), self.byte_count, side="right"))
 
 
-def ram_budget(asked: float, room: float, is_shared: bool) -> Budget:
-    """Bound a cache on a host that has `room` bytes. `asked` is 0 if the config does not say."""
-    if asked:
-        most = _LARGEST_SHARE * room
-        return Budget(min(asked, most), is_cut=asked > most)
-    return Budget(_SHARE * room / (1 if is_shared else local_ranks()))
+def ram_budget(asked_bytes: float, free_bytes: float, is_shared: bool) -> Budget:
+    """Bound a cache on the host. `asked_bytes` is 0 if the config does not say."""
+    if asked_bytes:
+        most = _LARGEST_SHARE * free_bytes
+        return Budget(min(asked_bytes, most), is_cut=asked_bytes > most)
+    return Budget(_SHARE * free_bytes / (1 if is_shared else local_ranks()))
 
 
 def memory_budget(device: torch.device) -> float:
@@ -54,23 +59,15 @@ def local_ranks(default: int = 1) -> int:
 
 
 def disk_budget(file: Path) -> float:
-    """Count what `file` already takes as free, so that its budget is the same in every run."""
+    """Return the default bound for a cache file. Its present size counts as free."""
     make_private_folder(file.parent)
-    return _SHARE * (
-        shutil.disk_usage(file.parent).free + (disk_bytes(file) if file.exists() else 0)
-    )
-
-
-_PROCESS = Path("/proc/self")
-_OVERCOMMIT, _NEVER_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory"), "2"
-_LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")  # The last is version 1's.
-# Keys of memory.stat that count a cgroup with all those below it, in versions 1 and 2.
-_UNRECLAIMABLE_V1, _UNRECLAIMABLE_V2 = ("total_rss", "total_shmem"), ("anon", "shmem")
+    taken = disk_bytes(file) if file.exists() else 0  # So the budget is the same in every run.
+    return _SHARE * (shutil.disk_usage(file.parent).free + taken)
 
 
 def free_host_memory() -> float:
-    """Return bytes. A job is killed at any limit above it, however much the machine has free."""
-    return float(min([psutil.virtual_memory().available, *map(_room_in, _cgroup_folders())]))
+    """Return the bytes that this process may still take, before the host or a cgroup runs out."""
+    return float(min([psutil.virtual_memory().available, *map(_free_bytes_in, _cgroup_folders())]))
 
 
 def is_address_space_limited() -> bool:
@@ -82,21 +79,21 @@ def is_address_space_limited() -> bool:
 
 def _cgroup_folders() -> Iterator[Path]:
     """Yield this process's memory cgroup, and each one above it that is mounted."""
-    own = {}  # By the type of file system.
+    paths = {}  # By the type of file system.
     for line in _lines(_PROCESS / "cgroup"):
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
-            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+            paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
     for fields in map(str.split, _lines(_PROCESS / "mountinfo")):
         kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
-        if kind in own and (kind == "cgroup2" or "memory" in options):
-            # A container mounts only its own part of the tree.
+        if kind in paths and (kind == "cgroup2" or "memory" in options):
+            # A container mounts only its part of the tree.
             root, top = PurePosixPath(fields[3]), Path(fields[4])
-            below = own[kind].parts[len(root.parts) :] if root in own[kind].parents else ()
+            below = paths[kind].parts[len(root.parts) :] if root in paths[kind].parents else ()
             yield from (top.joinpath(*below[:depth]) for depth in range(len(below) + 1))
 
 
-def _room_in(cgroup: Path) -> float:
+def _free_bytes_in(cgroup: Path) -> float:
     stat = {key: int(value) for key, value in map(str.split, _lines(cgroup / "memory.stat"))}
     texts = [line for name in _LIMIT_FILES for line in _lines(cgroup / name)]
     limits = [int(text) for text in texts if text.isdecimal()]

@@ -36,7 +36,7 @@ class CopyingCache(Protocol):
         """Fill flat `out` and return True, if the image is held."""
 
     def save(self, image_id: int, image: np.ndarray) -> None:
-        """Keep, if there is room, an image that `load` has just missed."""
+        """Keep, if it fits, an image that `load` has just missed."""
 
     def close(self) -> None:
         """Let go of its memory or its file."""
@@ -44,8 +44,10 @@ class CopyingCache(Protocol):
 
 @dataclass(frozen=True)
 class Caches:
-    resident: MemoryCache  # In the renderer's own memory. It may have room for no image.
-    store: CopyingCache | None = None
+    """The pixel caches of one loader."""
+
+    resident: MemoryCache  # In the renderer's memory. Its count may be 0.
+    store: CopyingCache | None = None  # On disk, or on the host for a renderer on a GPU.
     choice: str = ""  # A sentence that says what `auto` chose.
 
     def added_to(self, summary: str) -> str:
@@ -70,16 +72,17 @@ def open_caches(
     decodes_on_gpu: bool = False,
     scope: str | None = None,
 ) -> Caches:
-    """`scope` is the `sharing_scope` of caches to join, for a copy of what has opened them."""
+    """Open what `cache_data` asks for. A pickled copy passes its original's `sharing_scope`."""
     if scope is None:
         scope = sharing_scope(decoder.index, world_size)
     split = dataset.split(is_training)
     kind = "ram" if split.cache_data is True else split.cache_data
-    sizes, asked = decoder.stored_bytes, dataset.cache_budget_gb * GB
-    nothing = MemoryCache(sizes, 0, backend)
+    image_bytes = decoder.stored_bytes
+    asked_bytes = dataset.cache_budget_gb * GB
+    no_cache = MemoryCache(image_bytes, 0, backend)
     if kind == "auto":
-        cache, choice = choose_auto_cache(decoder, asked, world_size, decodes_on_gpu, scope)
-        caches = _with_ram_cache(cache, nothing, backend) if cache else Caches(nothing)
+        cache, choice = choose_auto_cache(decoder, asked_bytes, world_size, decodes_on_gpu, scope)
+        caches = _with_ram_cache(cache, no_cache, backend) if cache else Caches(no_cache)
         return replace(caches, choice=choice)
     if kind == "disk":
         if not decoder.index.has_versions:
@@ -89,39 +92,39 @@ def open_caches(
             )
         file = cache_file(cache_folder(split.cache_path), decoder)
         try:
-            return Caches(nothing, _disk_cache(file, decoder, asked))
+            return Caches(no_cache, _disk_cache(file, decoder, asked_bytes))
         except OSError as error:
             warn(f"Cannot use the pixel cache {file} ({error.strerror}), so there is none.")
     elif kind == "device" and backend.device.type != "cpu":
-        budget = Budget(asked or memory_budget(backend.device))
-        count = budget.fitting(sizes)
-        _warn_if_partial(kind, sizes, count, budget)
-        return Caches(MemoryCache(sizes, count, backend))
+        budget = Budget(asked_bytes or memory_budget(backend.device))
+        count = budget.fitting(image_bytes)
+        _warn_if_partial(kind, image_bytes, count, budget)
+        return Caches(MemoryCache(image_bytes, count, backend))
     elif kind:
-        cache, budget = open_ram_cache(decoder, asked, scope)
-        _warn_if_partial(kind, sizes, cache.count, budget)
-        return _with_ram_cache(cache, nothing, backend)
-    return Caches(nothing)
+        cache, budget = open_ram_cache(decoder, asked_bytes, scope)
+        _warn_if_partial(kind, image_bytes, cache.count, budget)
+        return _with_ram_cache(cache, no_cache, backend)
+    return Caches(no_cache)
 
 
-def _disk_cache(file: Path, decoder: HostDecoder, asked: float) -> DiskCache:
-    cache, sizes = DiskCache(file, decoder), decoder.stored_bytes
+def _disk_cache(file: Path, decoder: HostDecoder, asked_bytes: float) -> DiskCache:
+    cache, image_bytes = DiskCache(file, decoder), decoder.stored_bytes
     if not cache.is_read_only:
-        budget = Budget(asked or disk_budget(file))
-        cache.count = budget.fitting(sizes)
-        _warn_if_partial("disk", sizes, cache.count, budget)
-    elif (held := cache.count_held()) < len(sizes):
+        budget = Budget(asked_bytes or disk_budget(file))
+        cache.count = budget.fitting(image_bytes)
+        _warn_if_partial("disk", image_bytes, cache.count, budget)
+    elif (held := cache.count_held()) < len(image_bytes):
         cache.count = held
         warn(
-            f"The pixel cache {file} cannot be written, and holds {held} of {len(sizes)} images "
-            "as their files are now. The rest are decoded every epoch. Run yolo-data cache build "
-            "where it can be written."
+            f"The pixel cache {file} cannot be written, and holds {held} of {len(image_bytes)} "
+            "images as their files are now. The rest are decoded every epoch. Run yolo-data cache "
+            "build where it can be written."
         )
     return cache
 
 
-def _with_ram_cache(cache: MemoryCache, nothing: MemoryCache, backend: Backend) -> Caches:
-    return Caches(cache) if backend.device.type == "cpu" else Caches(nothing, cache)
+def _with_ram_cache(cache: MemoryCache, no_cache: MemoryCache, backend: Backend) -> Caches:
+    return Caches(cache) if backend.device.type == "cpu" else Caches(no_cache, cache)
 
 
 def _warn_if_partial(kind: str, image_bytes: np.ndarray, count: int, budget: Budget) -> None:

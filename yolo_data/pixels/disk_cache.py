@@ -4,7 +4,7 @@ The file is a JSON header, a record for each image, and then the images. A recor
 the image's file and a checksum of its pixels, and is trusted only if both match. So a kill, a power
 cut or a race leaves at worst an image to decode again, and no process needs a lock.
 
-Computing that checksum takes longer than drawing the image. So a run does it once for each image,
+Computing that checksum takes longer than rendering the image. So a run does it once for each image,
 and compares every later read with a plain sum of the same pixels.
 
 It is read and written by offset, and not mapped: a full disk is then an error and not a SIGBUS.
@@ -37,6 +37,8 @@ _REFUSALS = (errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 class Contents(NamedTuple):
+    """What `yolo-data cache list` shows of a cache file."""
+
     origin: str
     image_size: int | str
     held: int  # Images that have been written.
@@ -52,9 +54,7 @@ def cache_file(folder: Path, decoder: HostDecoder) -> Path:
     """Name a file after its dataset and settings, and then after how it lays out the images."""
     index = decoder.index
     owner = ascii((index.origin, decoder.size.label, decoder.channels, *decoder.variant)).encode()
-    layout = b"".join(
-        a.tobytes() for a in (index.path_bytes, decoder.stored_wh, index.orientations)
-    )
+    layout = index.path_bytes.tobytes() + decoder.stored_wh.tobytes() + index.orientations.tobytes()
     names = (hashlib.sha256(part).hexdigest()[:16] for part in (owner, layout))
     return folder / "pixels" / f"{'-'.join(names)}.v{FORMAT_VERSION}.pixels"
 
@@ -70,7 +70,7 @@ def contents_of(file: Path) -> Contents:
 
 
 class _Descriptor:
-    """It closes when the last thread that uses it lets go, so its number is not reused early."""
+    """A file that closes when its last user lets go, so that its number is not reused early."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -133,7 +133,7 @@ class DiskCache:
                 warn(f"Cannot add to {self.file} ({error.strerror}). It keeps what it holds.")
 
     def close(self) -> None:
-        """From now on it holds nothing, and keeps nothing."""
+        """Let go of the file. Every later load misses, and every save does nothing."""
         self._descriptor = None
 
     def _open_for_writing(self, decoder: HostDecoder) -> None:
@@ -157,7 +157,7 @@ class DiskCache:
         self._write(json.dumps(header).encode().ljust(_HEADER_BYTES), 0)
 
     def _stamp(self, image_id: int) -> list[int]:
-        """It comes from the index, so that a hit costs no request to the dataset's storage."""
+        """Return a file's size and times from the index, so that a hit costs no request."""
         return [self._index.spans.item(image_id, 2), *self._index.versions[image_id].tolist()]
 
     def _checksum_of(self, image_id: int) -> int | None:

@@ -20,7 +20,7 @@ from yolo_data.imaging.jpegs import decode_jpeg
 from yolo_data.pixels.decoder import HostDecoder, has_ending
 from yolo_data.pixels.file_reader import FileContents, FileReader
 from yolo_data.pixels.jpeg_checks import may_hide_losses, whole_jpegs
-from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging, cells_for
+from yolo_data.pixels.nvidia_codec import NvidiaCodec, Staging, chunks_for
 
 PIXELS_PER_PROGRAM = 1024
 _MEMORY_REMEDY = "Set dataset.gpu_decode to false to decode on the host."
@@ -30,6 +30,7 @@ _GROUP_BYTES = 400_000_000  # Of full-size images, which wait on the GPU to be s
 _TOLERATED_REFUSALS = 0.1  # A share of the whole JPEGs. A few odd files cost no speed.
 _FIRST_PICTURE_SHAPE = (64, 64, 3)
 _JPEG_ENDINGS = (b".jpg", b"jpeg", b"jfif", b".mpo")
+# A Turn for each orientation, and for the unused 0.
 _TURNS = np.array([TURNS[1], *(TURNS[orientation] for orientation in range(1, 9))])
 
 
@@ -42,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 class GpuDecoder:
-    """Whatever it does not decode, it gives back for the host decoder to decode or to report."""
+    """Decodes whole JPEGs. It leaves any other file for the host decoder to decode or report."""
 
     name = "nvImageCodec"
     group_size = 256  # The hardware engine is fast only on large groups.
@@ -69,9 +70,9 @@ class GpuDecoder:
         # A small block, or a dataset that is a fraction of one, asks for less memory here too.
         self._most_images = min(block_size, 4 * len(host.index))
         usual_length = min(self.group_size, self._most_images)
-        cells = cells_for(full_bytes[self.suits], usual_length, _GROUP_BYTES)
-        self._cell_bytes, self._cell_count = cells
-        self._cells_needed = -(-full_bytes // self._cell_bytes)
+        chunks = chunks_for(full_bytes[self.suits], usual_length, _GROUP_BYTES)
+        self._chunk_bytes, self._chunk_count = chunks
+        self._chunks_needed = -(-full_bytes // self._chunk_bytes)
 
     @property
     def slots_wanted(self) -> int:
@@ -81,7 +82,7 @@ class GpuDecoder:
 
     @property
     def staging_bytes(self) -> int:
-        return len(self._codecs) * self._cell_count * self._cell_bytes
+        return len(self._codecs) * self._chunk_count * self._chunk_bytes
 
     def new_stagings(self) -> SimpleQueue[Staging]:
         """Return the memory that `decode` needs. The caller owns it, so an idle loader has none."""
@@ -92,13 +93,13 @@ class GpuDecoder:
         """Share out `staging_bytes` of memory among the codecs."""
         stagings: SimpleQueue[Staging] = SimpleQueue()
         for codec, part in zip(self._codecs, memory.view(len(self._codecs), -1)):
-            stagings.put(Staging(codec, part, self._cell_bytes))
+            stagings.put(Staging(codec, part, self._chunk_bytes))
         return stagings
 
     def group_length(self, image_ids: np.ndarray) -> int:
         """Say how many of the first images make one group."""
-        cells = np.cumsum(self._cells_needed[image_ids[: self.group_size]])
-        return int(np.searchsorted(cells, self._cell_count, side="right"))
+        chunks = np.cumsum(self._chunks_needed[image_ids[: self.group_size]])
+        return int(np.searchsorted(chunks, self._chunk_count, side="right"))
 
     def decode(
         self,
@@ -107,7 +108,7 @@ class GpuDecoder:
         addresses: np.ndarray,
         stagings: SimpleQueue[Staging],
     ) -> np.ndarray:
-        """Fill the places at (n,) `addresses`, and return a mask of those that were filled."""
+        """Fill the slots at (n,) `addresses`, and return a mask of those that were filled."""
         is_filled, given, reason = self.attempt(image_ids, files, addresses, stagings)
         self._count(given, given - int(is_filled.sum()), reason)
         return is_filled
@@ -119,7 +120,7 @@ class GpuDecoder:
         addresses: np.ndarray,
         stagings: SimpleQueue[Staging],
     ) -> Outcome:
-        """Do as `decode` does, but never warn."""
+        """Fill the slots at (n,) `addresses`, and give no warning of refused files."""
         index = self.host.index
         turns, upright_wh = _TURNS[index.orientations[image_ids]], index.image_wh[image_ids]
         file_wh = np.where(turns[:, :1], upright_wh[:, ::-1], upright_wh)
@@ -131,21 +132,21 @@ class GpuDecoder:
         try:
             self.backend.wait()  # Until the last group has been moved out of the staging memory.
             try:
-                sources[is_whole] = staging.decode(whole, self._cells_needed[image_ids[is_whole]])
+                sources[is_whole] = staging.decode(whole, self._chunks_needed[image_ids[is_whole]])
             except (RuntimeError, MemoryError, ValueError) as error:
                 return Outcome(np.zeros_like(is_whole), len(whole), f"It said: {gist_of(error)}")
             is_damaged = self._damaged(image_ids, files, file_wh, sources, staging)
             is_filled = (sources > 0) & ~is_damaged
             if is_filled.any():
-                walks = _upright_walks(sources, file_wh, turns, self.host.channels)
-                columns = (walks, upright_wh, addresses, self.host.stored_wh[image_ids])
+                strides = _upright_strides(sources, file_wh, turns, self.host.channels)
+                columns = (strides, upright_wh, addresses, self.host.stored_wh[image_ids])
                 self._place(np.column_stack(columns)[is_filled])
             return Outcome(is_filled, len(whole) - int(is_damaged.sum()))
         finally:
             stagings.put(staging)
 
     def close(self) -> None:
-        """Drop the codecs, which have threads and buffers of their own."""
+        """Drop the codecs, with their threads and buffers."""
         self._codecs = []
         self.reader.free_memory()
 
@@ -179,6 +180,7 @@ class GpuDecoder:
         return is_damaged
 
     def _place(self, table: np.ndarray) -> None:
+        """Launch `place_images`, which says what the columns of the (n, 8) table are."""
         most_pixels = int((table[:, -2] * table[:, -1]).max())
         kernel = self._kernel[(-(-most_pixels // PIXELS_PER_PROGRAM), len(table))]
         on_device = self.backend.upload(table)
@@ -201,7 +203,7 @@ def open_codecs(backend: Backend, channels: int, threads: int) -> list[NvidiaCod
     """Start the library's decoders, which share out the loader's number of threads.
 
     A codec takes the size of its first group as the most that its JPEG engine is ever given. The
-    rest of a larger one would go to a slower backend. So each first decodes a whole group.
+    other files of a larger one would be decoded more slowly. So each first decodes a whole group.
     """
     picture, count = np.zeros(_FIRST_PICTURE_SHAPE, np.uint8), GpuDecoder.group_size
     file = np.frombuffer(simplejpeg.encode_jpeg(picture), np.uint8).copy()
@@ -222,7 +224,7 @@ def suits_gpu(host: HostDecoder) -> np.ndarray:
     return np.asarray(has_ending(index, _JPEG_ENDINGS) & fits & ~host.is_cut)
 
 
-def _upright_walks(
+def _upright_strides(
     addresses: np.ndarray, file_wh: np.ndarray, turns: np.ndarray, channels: int
 ) -> np.ndarray:
     """Express each turn to upright as (n, 3): a first byte, and strides along x and y."""

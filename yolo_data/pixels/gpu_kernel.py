@@ -1,7 +1,7 @@
-"""The kernel that moves decoded images into their places: upright, shrunk by area, and BGR."""
+"""The kernel that moves decoded images into their slots: upright, shrunk by area, and BGR."""
 
 # mypy: ignore-errors
-# Triton compiles these functions from their source, and gives annotations a meaning of its own.
+# Triton compiles these functions from their source, and gives annotations a special meaning.
 
 import triton
 import triton.language as tl
@@ -47,21 +47,23 @@ def place_images(
 
 
 @triton.jit
-def _bytes_at(cell):
-    return tl.load(cell).to(tl.pointer_type(tl.uint8))
+def _bytes_at(entry):
+    return tl.load(entry).to(tl.pointer_type(tl.uint8))
 
 
 @triton.jit
-def _number(cell):
-    return tl.load(cell).to(tl.int32)
+def _number(entry):
+    return tl.load(entry).to(tl.int32)
 
 
 # Along an axis, lengths are counted in 1 / length of a source pixel, so that they are exact.
 
 
 @triton.jit
-def _first_tap(place, source_length, length):
-    return (place.to(tl.uint32) * source_length.to(tl.uint32) // length.to(tl.uint32)).to(tl.int32)
+def _first_tap(position, source_length, length):
+    return (position.to(tl.uint32) * source_length.to(tl.uint32) // length.to(tl.uint32)).to(
+        tl.int32
+    )
 
 
 @triton.jit
@@ -70,9 +72,9 @@ def _tap_count(source_length, length):
 
 
 @triton.jit
-def _share(place, tap, source_length, length):
+def _share(position, tap, source_length, length):
     """Return how much of a new pixel one source pixel covers."""
-    near = tap * length - place * source_length  # Small, even where the products wrap round.
+    near = tap * length - position * source_length  # Small, even where the products wrap round.
     overlap = tl.minimum(near + length, source_length) - tl.maximum(near, 0)
     return tl.maximum(overlap, 0).to(tl.float32) / source_length.to(tl.float32)
 

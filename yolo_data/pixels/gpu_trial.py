@@ -19,10 +19,12 @@ from yolo_data.reading.from_records.indexing import from_records
 
 
 class _Kind(NamedTuple):
+    """How a test picture is encoded."""
+
     wh: tuple[int, int]  # As in the file. A JPEG engine may leave tiny pictures to the host.
     subsampling: str = "4:2:0"
     mode: str = "RGB"
-    is_progressive: bool = False  # No JPEG engine takes those, so they try the other backend.
+    is_progressive: bool = False  # No JPEG engine takes those, so they try the hybrid decoder.
     orientation: int = 1
 
 
@@ -74,7 +76,7 @@ def shows_losses(codec: NvidiaCodec, backend: Backend, channels: int) -> bool:
     """Say whether a JPEG that is cut and closed is refused, or ends in blocks that are alike."""
     kind = _Kind((128, 96))
     whole, image_bytes = _jpeg(kind, seed=0), kind.wh[0] * kind.wh[1] * 3
-    # The whole file goes first, so that a decoder that leaves old pixels in place has some.
+    # The whole file goes first, so that a decoder that leaves old pixels as they are has some.
     contents = (whole, whole[: len(whole) // 2] + JPEG_END, whole[:-500] + JPEG_END)
     noise = np.random.default_rng(0).integers(0, 256, len(contents) * image_bytes, np.uint8)
     with backend.activated():
@@ -105,7 +107,7 @@ def _jpeg(kind: _Kind, seed: int) -> bytes:
 
 
 def _decoded(decoder: GpuDecoder, files: list[bytes]) -> dict[int, np.ndarray]:
-    """Return the flat pixels of each file that was decoded, by its place in the list."""
+    """Return the flat pixels of each file that was decoded, by its position in the list."""
     backend, byte_counts = decoder.backend, decoder.host.stored_bytes
     starts = np.cumsum(byte_counts) - byte_counts
     with backend.activated():

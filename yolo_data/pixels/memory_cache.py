@@ -23,7 +23,7 @@ class SharedArrays:
 
 
 class MemoryCache:
-    """Room for the first `count` images, end to end, which the first epoch fills.
+    """Memory for the first `count` images, end to end, which the first epoch fills.
 
     A renderer on the same device reads the images in place. For any other, this is a CopyingCache.
     """
@@ -49,13 +49,14 @@ class MemoryCache:
         return bool(self.is_filled[image_id : image_id + 1].any())
 
     def load(self, image_id: int, out: np.ndarray) -> bool:
-        if is_hit := self.holds(image_id):
-            out[:] = self.place_of(image_id)
-        return is_hit
+        if not self.holds(image_id):
+            return False
+        out[:] = self.view_of(image_id)
+        return True
 
     def save(self, image_id: int, image: np.ndarray) -> None:
         if image_id < self.count and not self.is_filled[image_id]:
-            self.place_of(image_id)[:] = image
+            self.view_of(image_id)[:] = image
             self.is_filled[image_id] = True
 
     def close(self) -> None:
@@ -63,5 +64,6 @@ class MemoryCache:
         self.count, self.is_filled = 0, np.zeros(0, bool)
         self.memory = torch.empty(0, dtype=torch.uint8, device="cpu")
 
-    def place_of(self, image_id: int) -> np.ndarray:
+    def view_of(self, image_id: int) -> np.ndarray:
+        """Return the flat bytes of an image, in a cache on the host."""
         return self.memory.numpy()[self.offsets[image_id] : self.offsets[image_id + 1]]

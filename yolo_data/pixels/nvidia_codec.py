@@ -1,4 +1,4 @@
-"""x"""
+"""All the calls to nvImageCodec, and the staging memory on the GPU that it decodes into."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ from yolo_data.devices.backends import Backend, sleep_until_done
 from yolo_data.support.parallel import usable_cores
 
 LIBRARY = "nvidia.nvimgcodec"
+_CHUNKS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
+_CHUNK_ALIGNMENT = 768  # Of whole pixels, and of the 256 bytes that CUDA itself aligns to.
+# Columns near the end of a row, but not at its edge, and those that lie one unit of blocks earlier.
+_LAST_COLUMNS = np.array([range(-10, -2), range(-26, -18)])
 
 
 class NvidiaCodec:
-    """One decoder with a stream of its own, which decodes into memory that torch holds.
+    """One decoder with a separate stream, which decodes into memory that torch holds.
 
     On the CPU it uses the library's CPU backend, which lets tests run all that is built on it.
     """
@@ -46,7 +50,7 @@ class NvidiaCodec:
     def target(self, memory: torch.Tensor) -> Any:
         """Wrap flat uint8 memory, so that any number of images in turn can be decoded into it.
 
-        The library keeps a target's own row stride for an image that fits inside its shape. This
+        The library keeps a target's row stride for an image that fits inside its shape. This
         shape has one row, so every image is written from the start, with no padding.
         """
         row = memory[: len(memory) - len(memory) % self._channels].view(1, -1, self._channels)
@@ -64,35 +68,30 @@ class NvidiaCodec:
                 images = self._decoder.decode(
                     sources, images=targets, params=self._params, cuda_stream=self._stream_handle
                 )
-            finally:  # Also after an error, a part of the group may still be on its way.
+            finally:  # Also after an error, a part of the group may still be in progress.
                 if self._stream:
                     sleep_until_done(self._stream)
         return np.array([image is not None for image in images], bool)
 
 
-_CELLS_PER_IMAGE = 4  # On average. More waste less memory, and take longer to wrap.
-_CELL_ALIGNMENT = 768  # Of whole pixels, and of the 256 bytes that CUDA itself aligns to.
-# Columns near the end of a row, but not at its edge, and those that lie one unit of blocks earlier.
-_LAST_COLUMNS = np.array([range(-10, -2), range(-26, -18)])
-
-
 class Staging:
-    """It is cut into equal cells, and an image takes as many neighbouring ones as it needs.
+    """The memory in which a group of JPEGs is decoded, before each is moved to its slot.
 
+    It is cut into equal chunks, and an image takes as many neighbouring ones as it needs.
     Wrapping memory for the library takes longer than all else that the host does for an image. So
-    each cell has one wrapper, which reaches to the end of the memory and is made only once.
+    each chunk has one wrapper, which reaches to the end of the memory and is made only once.
     """
 
-    def __init__(self, codec: NvidiaCodec, memory: torch.Tensor, cell_bytes: int) -> None:
-        self._codec, self._memory, self._cell_bytes = codec, memory, cell_bytes
-        self._targets: list[Any] = [None] * (len(memory) // cell_bytes)
+    def __init__(self, codec: NvidiaCodec, memory: torch.Tensor, chunk_bytes: int) -> None:
+        self._codec, self._memory, self._chunk_bytes = codec, memory, chunk_bytes
+        self._targets: list[Any] = [None] * (len(memory) // chunk_bytes)
 
-    def decode(self, files: Sequence[np.ndarray], cell_counts: np.ndarray) -> np.ndarray:
+    def decode(self, files: Sequence[np.ndarray], chunk_counts: np.ndarray) -> np.ndarray:
         """Return the (n,) address of each decoded image, or 0 where the library gave none."""
-        cells = np.cumsum(cell_counts) - cell_counts
-        targets = [self._targets[cell] or self._new_target(cell) for cell in cells.tolist()]
+        chunks = np.cumsum(chunk_counts) - chunk_counts
+        targets = [self._targets[chunk] or self._new_target(chunk) for chunk in chunks.tolist()]
         is_decoded = self._codec.decode(files, targets)
-        return np.where(is_decoded, self._memory.data_ptr() + cells * self._cell_bytes, 0)
+        return np.where(is_decoded, self._memory.data_ptr() + chunks * self._chunk_bytes, 0)
 
     def end_in_repeats(
         self, addresses: np.ndarray, file_wh: np.ndarray, channels: int, backend: Backend
@@ -110,15 +109,15 @@ class Staging:
         are_alike = (values[:, 0] == values[:, 1]).all(axis=(1, 2))
         return np.asarray(are_alike | (file_wh[:, 0] < -_LAST_COLUMNS.min()))
 
-    def _new_target(self, cell: int) -> Any:
-        self._targets[cell] = self._codec.target(self._memory[cell * self._cell_bytes :])
-        return self._targets[cell]
+    def _new_target(self, chunk: int) -> Any:
+        self._targets[chunk] = self._codec.target(self._memory[chunk * self._chunk_bytes :])
+        return self._targets[chunk]
 
 
-def cells_for(image_bytes: np.ndarray, group_size: int, most_bytes: int) -> tuple[int, int]:
-    """Return the size and number of cells that hold a usual group, or the largest image."""
+def chunks_for(image_bytes: np.ndarray, group_size: int, most_bytes: int) -> tuple[int, int]:
+    """Return the size and number of chunks that hold a usual group, or the largest image."""
     usual, largest = image_bytes.sum() / max(len(image_bytes), 1), image_bytes.max(initial=1)
-    cell_bytes = _CELL_ALIGNMENT * (1 + int(usual / _CELLS_PER_IMAGE / _CELL_ALIGNMENT))
-    # An image leaves half of its last cell empty, on average.
-    for_group = min(int(group_size * (_CELLS_PER_IMAGE + 0.5)), most_bytes // cell_bytes)
-    return cell_bytes, max(for_group, -(-int(largest) // cell_bytes))
+    chunk_bytes = _CHUNK_ALIGNMENT * (1 + int(usual / _CHUNKS_PER_IMAGE / _CHUNK_ALIGNMENT))
+    # An image leaves half of its last chunk empty, on average.
+    for_group = min(int(group_size * (_CHUNKS_PER_IMAGE + 0.5)), most_bytes // chunk_bytes)
+    return chunk_bytes, max(for_group, -(-int(largest) // chunk_bytes))

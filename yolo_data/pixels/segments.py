@@ -2,7 +2,8 @@
 
 A segment is a Linux memfd. It lies in no file system, so the size of /dev/shm does not bound it and
 a kill leaves nothing behind. A mapping keeps a descriptor open, so others can find the segment
-in /proc through any process that maps it, and not only through the one that made it.
+in /proc through any process that maps it, and not only through the one that made it. A file
+with a lock would need no such search, but it would outlast a killed job and hold its memory.
 """
 
 from __future__ import annotations
@@ -26,9 +27,9 @@ _LOCK_SECONDS, _LOCK_POLL_SECONDS = 2.0, 0.002
 @dataclass(frozen=True)
 class Segment:
     name: str
-    link: str  # This process's own, which is valid until `found_segments` ends.
-    size: int  # In bytes, as is the next.
-    unfilled: int  # What it has reserved, and does not take yet.
+    link: str  # A link of this process, which is valid until `found_segments` ends.
+    size: int  # In bytes.
+    unfilled: int  # The bytes that it has reserved, and does not take yet.
 
     def mapped(self) -> mmap.mmap:
         with open(self.link, "r+b", buffering=0) as file:
@@ -64,12 +65,12 @@ def found_segments(prefix: str) -> Iterator[list[Segment]]:
                 # Its number may be reused at any time. O_PATH holds a file without opening it.
                 held = os.open(link, os.O_PATH)
                 stack.callback(os.close, held)
-                own_link, stat = f"/proc/self/fd/{held}", os.fstat(held)
-                target = os.readlink(own_link)
+                held_link, stat = f"/proc/self/fd/{held}", os.fstat(held)
+                target = os.readlink(held_link)
                 if target.startswith(_LINK_START + prefix) and stat.st_uid == os.geteuid():
                     name = target[len(_LINK_START) : -len(_LINK_END)]
                     unfilled = max(stat.st_size - stat.st_blocks * _BLOCK_BYTES, 0)
-                    by_inode[stat.st_ino] = Segment(name, own_link, stat.st_size, unfilled)
+                    by_inode[stat.st_ino] = Segment(name, held_link, stat.st_size, unfilled)
         yield list(by_inode.values())
 
 

@@ -45,7 +45,7 @@ class _Scratch(NamedTuple):
 
     sums: int  # A float for each value of a source row.
     means: int  # A float for each value of a new row.
-    # The rest have an entry for each quad of a new row.
+    # The others have an entry for each quad of a new row.
     sources: int  # The byte of `sums` at which its first tap lies.
     targets: int  # The byte of `means` at which it goes.
     weights: int  # Those of all quads for the first tap, then for the second, and so on.
@@ -84,7 +84,7 @@ def _shrink(
 ) -> None:
     height, width, channels = out.shape
     source_length, length = across.source_length * channels, width * channels
-    _place_quads(across, width, channels, quad_count, scratch)
+    _lay_out_quads(across, width, channels, quad_count, scratch)
     sums, means = pointer_to(scratch.sums, types.float32), pointer_to(scratch.means, types.float32)
     for y in range(height):
         fill_bytes(scratch.sums, 0, (source_length + QUAD) * _FLOAT_BYTES)
@@ -124,10 +124,8 @@ def _add_row(row: Pointer, share: np.float32, length: int, sums: Pointer) -> Non
 
 @jit.inner_loop
 def _sum_across(tap_count: int, channels: int, quad_count: int, scratch: _Scratch) -> None:
-    sources, targets = (
-        pointer_to(scratch.sources, types.int32),
-        pointer_to(scratch.targets, types.int32),
-    )
+    sources = pointer_to(scratch.sources, types.int32)
+    targets = pointer_to(scratch.targets, types.int32)
     weights = pointer_to(scratch.weights, types.float32)
     for quad in range(0, quad_count, _QUADS):
         total = full(0.5)  # For rounding.
@@ -144,14 +142,15 @@ def _round_row(means: Pointer, top: np.float32, length: int, row: Pointer) -> No
 
 
 @jit.inlined
-def _place_quads(
+def _lay_out_quads(
     across: _Axis, width: int, channels: int, quad_count: int, scratch: _Scratch
 ) -> None:
-    """Spare lanes of a quad are overwritten by the next. Spare quads repeat the last one."""
-    sources, targets = (
-        pointer_to(scratch.sources, types.int32),
-        pointer_to(scratch.targets, types.int32),
-    )
+    """Fill the sources, targets and weights of a row's quads.
+
+    Spare lanes of a quad are overwritten by the next. Spare quads repeat the last one.
+    """
+    sources = pointer_to(scratch.sources, types.int32)
+    targets = pointer_to(scratch.targets, types.int32)
     weights, per_pixel = pointer_to(scratch.weights, types.float32), (channels + QUAD - 1) // QUAD
     for quad in range(quad_count):
         x, part = divmod(minimum(quad, width * per_pixel - 1), per_pixel)

@@ -11,29 +11,34 @@ from yolo_data.index import Tiling
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.support.parallel import map_with_progress
 
+TOLERATED_FILES = 10
+LARGE_SHARE = 0.25  # No dataset may lose more, however few files that is.
+_SOUND_FILES_PER_FAILURE = 8  # With more than these, failures are rare and the survey ends.
+
 
 def decode_each(
     decoder: HostDecoder,
     title: str,
     is_needed: Callable[[int], bool] = lambda image_id: True,
-    use: Callable[[int, np.ndarray], None] = lambda image_id, held: None,
+    use: Callable[[int, np.ndarray], None] = lambda image_id, stored: None,
 ) -> Iterator[tuple[int, str]]:
     """Pass each image's flat bytes to `use`. Yield an id and a reason for each file that fails."""
     tiling = Tiling.of(decoder.index)
 
     def attempt(parent: int) -> tuple[int, str] | None:
-        if not (tiles := list(filter(is_needed, tiling.tiles_of(parent).tolist()))):
+        tiles = [tile for tile in tiling.tiles_of(parent).tolist() if is_needed(tile)]
+        if not tiles:
             return None
         try:
             data = decoder.read(tiles[0])
             whole = decoder.whole(tiles[0], data) if decoder.is_cut[tiles[0]] else None
             for tile in tiles:
-                held = np.empty(decoder.stored_bytes[tile], np.uint8)
+                stored = np.empty(decoder.stored_bytes[tile], np.uint8)
                 if whole:
-                    decoder.hold(tile, decoder.tile_of(whole, tile), held)
+                    decoder.hold(tile, decoder.tile_of(whole, tile), stored)
                 else:
-                    decoder.decode(tile, data, held)
-                use(tile, held)
+                    decoder.decode(tile, data, stored)
+                use(tile, stored)
         except UndecodableError as error:
             return tiles[0], str(error)
         return None
@@ -41,13 +46,12 @@ def decode_each(
     return filter(None, map_with_progress(attempt, range(len(tiling.whole)), title))
 
 
-TOLERATED_FILES = 10
-LARGE_SHARE = 0.25  # No dataset may lose more, however few files that is.
-_SOUND_FILES_PER_FAILURE = 8  # With more than these, failures are rare and the survey ends.
-
-
 def widespread_failures(decoder: HostDecoder) -> dict[int, str]:
-    """Try files at random. Return the reason for each that fails, but only if too many do."""
+    """Try files at random. Return the reason for each that fails, but only if too many do.
+
+    A worker of a DataLoader, or one rank of a job, sees only a part of the dataset. It may never
+    count enough failures by itself, so it calls this after its first one.
+    """
     tiling = Tiling.of(decoder.index)
     file_count = len(tiling.whole)
     tolerated = min(TOLERATED_FILES, LARGE_SHARE * file_count)
@@ -59,8 +63,8 @@ def widespread_failures(decoder: HostDecoder) -> dict[int, str]:
             continue
         image_id = int(tiles[0])
         try:
-            held = np.empty(decoder.stored_bytes[image_id], np.uint8)
-            decoder.decode(image_id, decoder.read(image_id), held)
+            stored = np.empty(decoder.stored_bytes[image_id], np.uint8)
+            decoder.decode(image_id, decoder.read(image_id), stored)
             sound_count += 1
         except UndecodableError as error:
             failures[image_id] = str(error)

@@ -1,4 +1,4 @@
-"""Pointers, and loading, storing and rearranging vectors.
+"""Aligned memory, pointers, and loading, storing and rearranging vectors.
 
 A pointer is indexed like a flat array. Numba passes an array as seven values or more, and checks
 each index for a sign. So code with pointers both compiles and runs much faster.
@@ -40,7 +40,10 @@ LINE_BYTES = 64  # A line of the processor's caches.
 
 
 def aligned_parts(*byte_counts: int) -> tuple[np.ndarray, list[int]]:
-    """Return new memory, and the addresses of parts of it. They are valid while it lives."""
+    """Return new memory, and the addresses of its parts, each at the start of a cache line.
+
+    No vector then straddles two lines. The addresses are valid while the memory lives.
+    """
     lengths = [-(-count // LINE_BYTES) * LINE_BYTES for count in byte_counts]
     memory = np.empty(sum(lengths) + LINE_BYTES, np.uint8)
     first = -(-memory.ctypes.data // LINE_BYTES) * LINE_BYTES
@@ -58,6 +61,7 @@ def _lane(builder, vector_pointer, lane):
 
 
 def at_lane(builder, address, offsets, lane, pointee):
+    """Return a pointer to `address` plus one lane of the `offsets` in memory."""
     target = builder.gep(_at(builder, address), [_lane(builder, offsets, lane)])
     return builder.bitcast(target, pointee.as_pointer())
 
@@ -131,15 +135,15 @@ def gather(typing, address, offsets):
     It uses plain loads, since gather instructions are slower on AMD and on patched Intel chips.
     """
     # In this order, no word has to cross from one half of an AVX register to the other.
-    places = [first + lane for first in range(0, LANES, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)]
+    order = [first + lane for first in range(0, LANES, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)]
 
     def emit(context, builder, signature, args):
         vector = ir.Constant(vector_of(DOUBLE_WORD), ir.Undefined)
-        for lane, place in enumerate(places):
+        for lane, position in enumerate(order):
             source = at_lane(builder, *args, lane, DOUBLE_WORD)
-            vector = builder.insert_element(vector, builder.load(source, align=1), WORD(place))
+            vector = builder.insert_element(vector, builder.load(source, align=1), WORD(position))
         words = builder.bitcast(vector, vector_of(WORD, 2 * LANES))
-        halves = [picked(builder, words, [2 * at + half for at in places]) for half in (0, 1)]
+        halves = [picked(builder, words, [2 * at + half for at in order]) for half in (0, 1)]
         return context.make_tuple(builder, signature.return_type, halves)
 
     return types.UniTuple(INTS, 2)(types.int64, offsets), emit
@@ -159,7 +163,7 @@ def load_quads(typing, address, offsets):
 
 @intrinsic
 def store_quads(typing, address, offsets, vector):
-    """Do the opposite of `load_quads`. Where quads overlap, the later one stays."""
+    """Write each quad at `address` plus its offset. Where quads overlap, the later one stays."""
 
     def emit(context, builder, signature, args):
         for number in range(LANES // QUAD):
@@ -205,7 +209,7 @@ def prefetch(typing, address):
 
 @intrinsic
 def prefetch_window(typing, address, offsets):
-    """Do the same for the 128 bytes from `address` plus the first lane of `offsets[0]` on."""
+    """Prefetch the 128 bytes from `address` plus the first lane of `offsets[0]` on."""
 
     def emit(context, builder, signature, args):
         first = at_lane(builder, *args, 0, BYTE)
@@ -217,7 +221,7 @@ def prefetch_window(typing, address, offsets):
 
 @intrinsic
 def prefetch_lanes(typing, address, offsets):
-    """Do the same at `address` plus the first and the middle lane of `offsets[0]`."""
+    """Prefetch at `address` plus the first and the middle lane of `offsets[0]`."""
 
     def emit(context, builder, signature, args):
         for lane in (0, LANES // 2):
@@ -246,7 +250,7 @@ def stream(source: np.ndarray, target: np.ndarray) -> None:
 
 @jit.inner_loop
 def stream_bytes(target, source, count):
-    """Do the same between addresses. Only whole lines of the caches can be streamed."""
+    """Copy between addresses, past the caches. Only whole cache lines can be streamed."""
     head = minimum(-target & (LINE_BYTES - 1), count)
     tail = count - ((count - head) & (LINE_BYTES - 1))
     for at in range(head, tail, LINE_BYTES):

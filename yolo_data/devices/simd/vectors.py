@@ -45,6 +45,7 @@ def vector_of(element, count=LANES):
 
 
 def picked(builder, vector, lanes):
+    """Return a vector of some lanes of another, in any order."""
     return _joined(builder, vector, vector, lanes)
 
 
@@ -113,6 +114,7 @@ _define(operator.lt, _float_test("<"), result=_MASK)
 
 
 def _first_if(symbol, typing, a, b):
+    """Define an intrinsic that gives `a` where `a <symbol> b` holds, and `b` elsewhere."""
     kind = a if isinstance(a, Vector) else typing.unify_types(*map(types.unliteral, (a, b)))
 
     def emit(context, builder, signature, args):
@@ -126,7 +128,7 @@ def _first_if(symbol, typing, a, b):
 
 @intrinsic
 def minimum(typing, a, b):
-    """For vectors, or signed numbers. Numba would compile `min` anew for each pair of types.
+    """`min` for vectors or signed numbers. Numba would compile its `min` for each pair of types.
 
     A NaN in the first operand gives the second, so that clamping always ends in range.
     """
@@ -161,7 +163,7 @@ def lane_numbers(typing):
 
 @intrinsic
 def in_span(typing, block, span):
-    """Mark the lanes of vector number `block` of a row whose columns lie from start to stop."""
+    """Mask the lanes of a row's vector number `block` whose columns lie from start to stop."""
 
     def emit(context, builder, signature, args):
         start, stop = (builder.extract_value(args[1], end) for end in (0, 1))
@@ -178,7 +180,7 @@ def in_span(typing, block, span):
 
 @intrinsic
 def lanes_with_bit(typing, bits):
-    """Mark the lanes whose bits are set in a uint16. The lowest bit is the first lane's."""
+    """Mask the lanes whose bits are set in a uint16. The lowest bit is the first lane's."""
 
     def emit(context, builder, signature, args):
         return builder.bitcast(args[0], vector_of(ir.IntType(1)))

@@ -27,7 +27,7 @@ from yolo_data.devices.simd.vectors import (
     vector_of,
 )
 
-ZERO_BYTE = 0x80  # The place that every shuffle answers with 0.
+ZERO_BYTE = 0x80  # The index that every shuffle answers with 0.
 _WIDE_SHUFFLE = "+avx512vbmi"
 _X86_SHUFFLES = {  # By the feature that they need, with their widths in bytes. Widest first.
     "+avx512bw": ("llvm.x86.avx512.pshuf.b.512", 64),
@@ -79,10 +79,10 @@ def load_windows(typing, address, starts):
 
 
 @intrinsic
-def look_up_pairs(typing, windows, places):
+def look_up_pairs(typing, windows, indices):
     """Fill the two 16-bit halves of each lane with bytes of its window.
 
-    The low byte of each half of `places` says which. Its high byte must be ZERO_BYTE.
+    The low byte of each half of `indices` says which. Its high byte must be ZERO_BYTE.
     """
 
     def emit(context, builder, signature, args):
@@ -96,21 +96,21 @@ def look_up_pairs(typing, windows, places):
     return INTS(types.UniTuple(INTS, 2), INTS), emit
 
 
-def _looked_up(builder, first, second, places, triple, features):
+def _looked_up(builder, first, second, indices, triple, features):
     """Name the processor's byte shuffle, which LLVM does not reliably find in the plain form."""
-    zeros = ir.Constant(places.type, None)
+    zeros = ir.Constant(indices.type, None)
     if triple.startswith(("aarch64", "arm64")):
-        return _in_parts(builder, "llvm.aarch64.neon.tbl2.v16i8", 16, first, second, places)
+        return _in_parts(builder, "llvm.aarch64.neon.tbl2.v16i8", 16, first, second, indices)
     if _WIDE_SHUFFLE in features:
-        found = _in_parts(builder, "llvm.x86.avx512.vpermi2var.qi.512", 64, first, places, second)
+        found = _in_parts(builder, "llvm.x86.avx512.vpermi2var.qi.512", 64, first, indices, second)
         is_low_byte = ir.Constant(vector_of(ir.IntType(1), VECTOR_BYTES), [1, 0] * 2 * LANES)
         return builder.select(is_low_byte, found, zeros)
     shuffles = [shuffle for feature, shuffle in _X86_SHUFFLES.items() if feature in features]
     if shuffles:
-        found = [_in_parts(builder, *shuffles[0], half, places) for half in (first, second)]
+        found = [_in_parts(builder, *shuffles[0], half, indices) for half in (first, second)]
     else:
-        found = [_lane_by_lane(builder, half, places) for half in (first, second)]
-    sixteens = builder.and_(places, ir.Constant(places.type, [16] * VECTOR_BYTES))
+        found = [_lane_by_lane(builder, half, indices) for half in (first, second)]
+    sixteens = builder.and_(indices, ir.Constant(indices.type, [16] * VECTOR_BYTES))
     return builder.select(builder.icmp_unsigned("==", sixteens, zeros), *found)
 
 
@@ -126,11 +126,11 @@ def _in_parts(builder, name, width, *operands):
     return concatenated(builder, parts)
 
 
-def _lane_by_lane(builder, tables, places):
+def _lane_by_lane(builder, tables, indices):
     """Do what those x86 shuffles do, for the low byte of each pair."""
     found = ir.Constant(tables.type, None)
     for lane in range(0, VECTOR_BYTES, 2):
-        place = builder.and_(builder.extract_element(places, WORD(lane)), BYTE(15))
-        byte = builder.extract_element(tables, builder.add(place, BYTE(lane // 16 * 16)))
+        index = builder.and_(builder.extract_element(indices, WORD(lane)), BYTE(15))
+        byte = builder.extract_element(tables, builder.add(index, BYTE(lane // 16 * 16)))
         found = builder.insert_element(found, byte, WORD(lane))
     return found
