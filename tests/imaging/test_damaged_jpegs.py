@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import config, one_epoch, texture, write, write_dataset
-from tests.imaging.test_images import encoded
+from tests.helpers import config, one_epoch, write, write_dataset
+from tests.imaging.encoding import END, KINDS, WH, encoded, losses, photograph
 from yolo_data import DataWarning, from_records, open_index
 from yolo_data.cli import main
 from yolo_data.imaging import jpegs
@@ -17,21 +17,7 @@ from yolo_data.index.notes import Kind
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 
-END, WH = b"\xff\xd9", (200, 152)
-KINDS = {
-    "baseline": ("RGB", {}),
-    "optimised": ("RGB", {"optimize": True}),
-    "progressive": ("RGB", {"progressive": True}),
-    "restarts": ("RGB", {"restart_marker_blocks": 3}),
-    "grey": ("L", {}),
-    "cmyk": ("CMYK", {}),
-}
 every_kind = pytest.mark.parametrize("kind", KINDS)
-
-
-def photograph(kind, wh=WH, **options):
-    mode, kind_options = KINDS[kind]
-    return encoded(Image.fromarray(texture(*wh)).convert(mode), "JPEG", **kind_options, **options)
 
 
 def with_zeros_in_scan_header(data):
@@ -52,18 +38,6 @@ HARMLESS = {
     "zeros in the scan's header": with_zeros_in_scan_header,
     "a trailer": lambda data: data + b"a motion photo's video \xff\xda",
 }
-
-
-def losses(whole):
-    """Yield the file without parts of its middle, and cut at many places and closed."""
-    first = whole.index(b"\xff\xda") + 20
-    length = (len(whole) - first) // 3
-    for start in range(first, len(whole) - length - 20, length // 4):
-        yield whole[:start] + whole[start + length :]
-    between_scans = [found.start() for found in re.finditer(rb"\xff[\xc4\xda]", whole)]
-    for end in (*range(first, len(whole) - 20, length // 3), *between_scans):
-        if end >= first:
-            yield whole[:end] + END
 
 
 def decodings(folder, whole):

@@ -11,58 +11,19 @@ import torch
 from PIL import Image, ImageOps
 
 from tests.helpers import config, joined, one_epoch, texture, write, write_dataset
+from tests.imaging.encoding import FORMS, encoded
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.imaging.headers import read_header
 from yolo_data.index.notes import Kind
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
-from yolo_data.pixels.shrink import shrink
-
-
-def encoded(image, image_format, **options):
-    stream = io.BytesIO()
-    image.save(stream, image_format, **options)
-    return stream.getvalue()
 
 
 def loaded(folder, size, device="cpu", channels=3):
     cfg = config(size, {"model.input_channels": channels})
     batch = one_epoch(folder, cfg, device, mode="test", batch_size=1)
     return batch.images[0].permute(1, 2, 0).numpy().astype(int), batch.sizes[0].tolist()
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_shrinking_matches_opencv(seed):
-    rng = np.random.default_rng(seed)
-    source_wh = rng.integers(1, 300, 2)
-    width, height = rng.integers(1, source_wh + 1).tolist()
-    source = texture(*source_wh.tolist(), seed)[..., : 3 if seed % 2 else 1].copy()
-    out = np.empty((height, width, source.shape[2]), np.uint8)
-    shrink(source, *map(float, source_wh), out)
-    expected = np.atleast_3d(cv2.resize(source, (width, height), interpolation=cv2.INTER_AREA))
-    assert np.abs(out.astype(int) - expected).max() <= 1
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 9, 17])
-def test_shrinking_averages_the_area_under_each_pixel(channels, dtype):
-    def shares(extent, old_length, length):
-        edges, old = np.arange(length + 1)[:, None] * extent / length, np.arange(old_length)
-        overlaps = np.minimum(edges[1:], old + 1) - np.maximum(edges[:-1], old)
-        return overlaps.clip(0) * length / extent
-
-    rng = np.random.default_rng(channels)
-    for factor in (1, 2, 3, None, None, None):
-        width, height = rng.integers(1, 40, 2).tolist()
-        extent_x, extent_y = (side * (factor or rng.uniform(1, 5)) for side in (width, height))
-        shape = (int(np.ceil(extent_y)), int(np.ceil(extent_x)), channels)
-        source = rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-        out = np.empty((height, width, channels), dtype)
-        shrink(source, float(extent_x), float(extent_y), out)
-        down, across = shares(extent_y, shape[0], height), shares(extent_x, shape[1], width)
-        expected = np.einsum("yv,vuc,xu->yxc", down, source, across, optimize=True)
-        assert np.abs(out - expected).max() < 0.52
 
 
 @pytest.mark.parametrize("side", [203, 397, 1001])
@@ -103,31 +64,12 @@ def test_a_pngs_exif_may_follow_its_pixels(tmp_path):
     assert np.array_equal(loaded(tmp_path, 48)[0][:, 8:40], np.rot90(texture(48, 32), -1))
 
 
-FORMS = {
-    "progressive.jpg": lambda image: encoded(image, "JPEG", progressive=True),
-    "cmyk.jpg": lambda image: encoded(image.convert("CMYK"), "JPEG"),
-    "grey.jpg": lambda image: encoded(image.convert("L"), "JPEG"),
-    "two.jpg": lambda image: encoded(image, "MPO", save_all=True, append_images=[image.rotate(90)]),
-    "trailing.jpg": lambda image: encoded(image, "JPEG") + b"a motion photo's video" * 50,
-    "no-end.jpg": lambda image: encoded(image, "JPEG")[:-2],
-    "padded.jpg": lambda image: encoded(image, "JPEG")[:-2] + bytes(30) + b"\xff\xd9",
-    "bad-exif.jpg": lambda image: encoded(image, "JPEG", exif=b"Exif\0\0junk"),
-    "png.jpg": lambda image: encoded(image, "PNG"),
-    "palette.png": lambda image: encoded(image.convert("P"), "PNG"),
-    "alpha.png": lambda image: encoded(
-        Image.merge("RGBA", [*image.split(), image.split()[0]]), "PNG"
-    ),
-    "a.BMP": lambda image: encoded(image, "BMP"),
-    "a.webp": lambda image: encoded(image, "WEBP"),
-    "a.tif": lambda image: encoded(image, "TIFF"),
-}
-
-
 @pytest.mark.parametrize("name", FORMS)
 @pytest.mark.parametrize("channels", [3, 1])
 def test_every_form_of_image_has_the_configured_channels(tmp_path, name, channels):
     file = write(tmp_path / name, FORMS[name](Image.fromarray(texture(40, 40))))
-    whole = io.BytesIO(file.read_bytes() + b"\xff\xd9" * (name == "no-end.jpg"))
+    ending = b"\xff\xd9" if name == "no-end.jpg" else b""
+    whole = io.BytesIO(file.read_bytes() + ending)
     expected = Image.open(whole).convert("RGB").convert("RGB" if channels == 3 else "L")
     assert np.abs(loaded(tmp_path, 40, channels=channels)[0] - np.atleast_3d(expected)).mean() < 1.5
 
@@ -200,7 +142,7 @@ BREAKAGES = {
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES)
-def test_an_image_that_breaks_is_drawn_blank_and_named_once(tmp_path, device, breakage):
+def test_an_image_that_breaks_is_rendered_blank_and_named_once(tmp_path, device, breakage):
     reason = "No such file" if breakage == "removed" else "its file has changed"
     data, cfg = write_dataset(tmp_path, 8, suffix=".jpg"), config(32, {"dataset.color": False})
     whole = one_epoch(data, cfg, device)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.helpers import texture, write
-from tests.imaging.test_images import encoded
+from tests.imaging.encoding import encoded
 from yolo_data import open_index
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.layout.letterbox import OutputSize

@@ -42,21 +42,21 @@ def assert_caught(double, pattern):
     assert any(re.match(pattern, fault) for fault in faults), faults
 
 
-def without_wait_event(backend, batch, mark):
+def without_wait_event(backend, batch, event):
     for tensor in batch:
         tensor.record_stream(torch.cuda.current_stream(backend.device))
     return batch
 
 
-def without_record_stream(backend, batch, mark):
-    torch.cuda.current_stream(backend.device).wait_event(mark)
+def without_record_stream(backend, batch, event):
+    torch.cuda.current_stream(backend.device).wait_event(event)
     return batch
 
 
 BACKEND_FAULTS = {
     "no wait_event": ("hand_over", without_wait_event, "Race.* yolo_data/"),
     "no record_stream": ("hand_over", without_record_stream, "Early free.*no record_stream"),
-    "an empty mark": ("record_event", lambda backend: torch.cuda.Event(), "Race.* yolo_data/"),
+    "an empty event": ("record_event", lambda backend: torch.cuda.Event(), "Race.* yolo_data/"),
     "the default stream": ("bind_thread", lambda backend: None, "(Race|Early free).* yolo_data/"),
 }
 

@@ -19,8 +19,7 @@ from tests.helpers import (
     write,
     write_dataset,
 )
-from tests.imaging.test_damaged_jpegs import KINDS, losses, photograph
-from tests.imaging.test_images import FORMS, encoded
+from tests.imaging.encoding import FORMS, KINDS, encoded, losses, photograph
 from yolo_data import DataWarning, Loader
 from yolo_data.engine import assembly
 from yolo_data.engine.problems import ProblemReporter

@@ -37,19 +37,6 @@ def data(tmp_path):
     return write_dataset(tmp_path / "data", 12, sides=(20, 60))
 
 
-@pytest.fixture
-def decoded(monkeypatch):
-    """The ids of the images that have been decoded."""
-    ids, decode = [], HostDecoder.decode
-
-    def counted(self, image_id, data, out):
-        ids.append(image_id)
-        decode(self, image_id, data, out)
-
-    monkeypatch.setattr(HostDecoder, "decode", counted)
-    return ids
-
-
 def two_epochs(data, cfg, device="cpu"):
     with Loader(data, cfg, device=device) as loader:
         return joined([*loader, *loader])

@@ -1,6 +1,4 @@
-"""The loaders of a host share one `ram` cache, within the room that the host really has."""
-
-# ruff: noqa: F811
+"""The loaders of a host share one `ram` cache, within the memory that the host really has."""
 
 import errno
 import os
@@ -15,11 +13,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import assert_same, config, joined, one_epoch, python, write, write_dataset
-from tests.pixels.ram_caches import (
-    cache_count,
-    new,  # noqa: F401
-    prefix,  # noqa: F401
-)
+from tests.pixels.ram_caches import cache_count
 from yolo_data import DataWarning, open_index
 from yolo_data.devices.backends import HostBackend
 from yolo_data.imaging.decoding import UndecodableError
@@ -45,21 +39,8 @@ def squares(tmp_path_factory):
 
 
 @pytest.fixture
-def decoded(monkeypatch):
-    """The ids of the images that have been decoded."""
-    ids, decode = [], HostDecoder.decode
-
-    def counted(self, image_id, data, out):
-        ids.append(image_id)
-        decode(self, image_id, data, out)
-
-    monkeypatch.setattr(HostDecoder, "decode", counted)
-    return ids
-
-
-@pytest.fixture
-def set_room(monkeypatch):
-    """Return a function that gives the host room for so many images of `squares`."""
+def set_free(monkeypatch):
+    """Return a function that gives the host free memory for so many images of `squares`."""
     return lambda images: monkeypatch.setattr(
         ram_cache, "free_host_memory", lambda: images * IMAGE_BYTES
     )
@@ -71,14 +52,14 @@ def opened(index, size=200, channels=3, asked=0):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_an_image_that_one_loader_decodes_serves_all(data, device, new, decoded):
+def test_an_image_that_one_loader_decodes_serves_all(data, device, open_loader, decoded):
     expected = one_epoch(data, config(32), device, seed=1)
-    first, second = new(data, RAM), new(data, RAM, device=device, seed=1)
+    first, second = open_loader(data, RAM), open_loader(data, RAM, device=device, seed=1)
     list(first)
     first.close()
     decoded.clear()
     assert_same(joined(second), expected)
-    third = new(data, RAM, device=device, seed=1)  # It joins after the maker has gone.
+    third = open_loader(data, RAM, device=device, seed=1)  # It joins after the maker has gone.
     second.close()
     assert_same(joined(third), expected)
     assert not decoded and cache_count() == 1
@@ -87,10 +68,10 @@ def test_an_image_that_one_loader_decodes_serves_all(data, device, new, decoded)
 
 
 @pytest.mark.gpu
-def test_loaders_on_a_gpu_fill_the_cache_too(data, new, decoded):
-    list(new(data, RAM, device="cuda"))
+def test_loaders_on_a_gpu_fill_the_cache_too(data, open_loader, decoded):
+    list(open_loader(data, RAM, device="cuda"))
     decoded.clear()
-    cached = joined(new(data, RAM))
+    cached = joined(open_loader(data, RAM))
     assert not decoded
     assert_same(cached, one_epoch(data, config(32)))
 
@@ -107,16 +88,18 @@ sys.stdin.read()
 """
 
 
-def test_the_cache_outlives_a_killed_maker_and_then_leaves_nothing(data, prefix, new, decoded):
+def test_the_cache_outlives_a_killed_maker_and_then_leaves_nothing(
+    data, prefix, open_loader, decoded
+):
     expected = one_epoch(data, config(32))
     decoded.clear()
     with python("-c", RANK, data, prefix, stdin=subprocess.PIPE) as rank:
         try:
             assert rank.stdout.readline() == "3\n", rank.stderr.read()
-            survivor = new(data, RAM)
+            survivor = open_loader(data, RAM)
         finally:
             rank.kill()
-    latecomer = new(data, RAM)
+    latecomer = open_loader(data, RAM)
     for loader in (survivor, latecomer):
         assert_same(joined(loader), expected)
         loader.close()
@@ -161,21 +144,21 @@ def test_only_loaders_with_the_same_pixels_and_budget_share(squares):
     assert cache_count() == len(caches) - 1
 
 
-def test_images_without_an_identity_are_not_shared(squares, set_room, monkeypatch):
+def test_images_without_an_identity_are_not_shared(squares, set_free, monkeypatch):
     monkeypatch.setattr(ram_cache, "images_identity", lambda index: None)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
-    set_room(26)
+    set_free(26)
     first, second = (opened(open_index(squares)) for _ in range(2))
     first.is_filled[:] = True
     assert (first.count, second.count) == (5, 4) and not second.is_filled.any()
 
 
-def test_without_segments_each_loader_has_its_own_cache(data, new, decoded, monkeypatch):
+def test_without_segments_each_loader_has_its_own_cache(data, open_loader, decoded, monkeypatch):
     def refuse(name, size):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     monkeypatch.setattr(ram_cache, "new_segment", refuse)
-    first, second = new(data, RAM), new(data, RAM)
+    first, second = open_loader(data, RAM), open_loader(data, RAM)
     assert_same(joined([*first, *first]), joined([*second, *second]))
     assert sorted(decoded) == sorted(2 * list(range(12)))
 
@@ -211,36 +194,38 @@ def test_closing_leaves_the_memory_to_a_thread_that_still_works(squares):
     assert cache_count() == 0
 
 
-def test_eight_ranks_take_one_budget_between_them(squares, set_room, monkeypatch):
+def test_eight_ranks_take_one_budget_between_them(squares, set_free, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
-    set_room(16)
+    set_free(16)
     caches = [opened(open_index(squares)) for _ in range(8)]
     assert [each.count for each in caches] == [6] * 8 and cache_count() == 1
 
 
-def test_room_that_another_cache_has_yet_to_fill_is_not_free(squares, set_room, prefix):
+def test_memory_that_another_cache_has_yet_to_fill_is_not_free(squares, set_free, prefix):
     index = open_index(squares)
-    set_room(61)
+    set_free(61)
     with new_segment(f"{prefix}other", 50 * IMAGE_BYTES) as other:
         assert opened(index).count == 4
         other.write(bytes(50 * IMAGE_BYTES))  # The host's own figure counts it from now on.
         assert opened(index).count == 10
 
 
-def test_a_budget_beyond_the_room_is_cut_and_every_rank_says_why(squares, new, set_room):
-    set_room(7.5 / 0.9)
+def test_a_budget_beyond_the_free_memory_is_cut_and_every_rank_says_why(
+    squares, open_loader, set_free
+):
+    set_free(7.5 / 0.9)
     cfg = config(200, {"dataset.cache_budget_gb": 100}, cache_data="ram")
     for _ in range(2):
         with pytest.warns(DataWarning, match=r"holds 7 of 10 .* 0\.0009 GB.* cut to the memory"):
-            loader = new(squares, cfg)
+            loader = open_loader(squares, cfg)
     assert_same(joined(loader), one_epoch(squares, config(200)))
 
 
-def test_a_loader_with_less_room_joins_only_what_it_can_fill(squares, set_room):
+def test_a_loader_with_less_memory_joins_only_what_it_can_fill(squares, set_free):
     index = open_index(squares)
     maker = opened(index)
     maker.is_filled[[0, 1, 9]] = True
-    set_room(3)
+    set_free(3)
     joiner = opened(index)
     assert joiner.count == 5 and joiner.is_filled.tolist() == [True, True, False, False, False]
 
@@ -279,9 +264,9 @@ CGROUPS = {
 
 
 @pytest.mark.parametrize("case", CGROUPS)
-def test_the_room_is_the_least_under_any_cgroup_limit(tmp_path, monkeypatch, case):
-    (own, root, kind), files = CGROUPS[case]
-    write(tmp_path / "self/cgroup", f"{own}\n")
+def test_the_free_memory_is_the_least_under_any_cgroup_limit(tmp_path, monkeypatch, case):
+    (cgroup, root, kind), files = CGROUPS[case]
+    write(tmp_path / "self/cgroup", f"{cgroup}\n")
     write(tmp_path / "self/mountinfo", f"9 1 0:3 {root} {tmp_path}/top rw shared:4 - {kind}\n")
     for name, text in files.items():
         write(tmp_path / "top" / name, f"{text}\n")

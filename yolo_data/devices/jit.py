@@ -31,8 +31,9 @@ from yolo_data.support.log import logger
 Function = TypeVar("Function", bound=Callable[..., Any])
 _ERROR_MODEL = "numpy"  # Python's model would add a branch to each division, to check for zero.
 _PACKAGE = Path(__file__).parent.parent
-# Code and constants that are compiled into the functions of other folders.
-_SHARED_SOURCES = ("devices/jit.py", "devices/simd/*.py", "imaging/jpegs.py", "layout/levels.py")
+# Code and constants that are compiled into the functions of other folders: of all, and of one.
+_SHARED_SOURCES = ["devices/jit.py", "devices/simd/*.py", "layout/levels.py"]
+_SOURCES_BY_FOLDER = {"pixels": ["imaging/jpegs.py"], "plan": ["config/dataset_keys.py"]}
 _has_warned = False
 
 
@@ -124,7 +125,8 @@ class _CompilerWithoutCollections(Compiler):
 
 def source_files(folder: Path) -> list[Path]:
     """Return the files from which the compiled functions of a folder may take code or constants."""
-    shared = [file for pattern in _SHARED_SOURCES for file in sorted(_PACKAGE.glob(pattern))]
+    patterns = _SHARED_SOURCES + _SOURCES_BY_FOLDER.get(folder.name, [])
+    shared = [file for pattern in patterns for file in sorted(_PACKAGE.glob(pattern))]
     return [*shared, *sorted(folder.glob("*.py"))]
 
 
