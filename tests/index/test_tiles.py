@@ -56,7 +56,7 @@ def data(tmp_path_factory):
 @pytest.fixture
 def decodes(monkeypatch):
     """The paths of the large images that are decoded, and how many were held at each time."""
-    found, alive, whole = [], [], HostDecoder.whole
+    found, alive, whole = [], [], HostDecoder.decode_full_size
 
     def spied(self, image_id, data):
         image = whole(self, image_id, data)
@@ -67,7 +67,7 @@ def decodes(monkeypatch):
         found.append((self.index.path(image_id), sum(each() is not None for each in alive)))
         return image
 
-    monkeypatch.setattr(HostDecoder, "whole", spied)
+    monkeypatch.setattr(HostDecoder, "decode_full_size", spied)
     return found
 
 

@@ -69,7 +69,7 @@ class Batch(BatchFields):
     def to_original(self, corners: Tensor | None = None) -> Tensor:
         """Map (B, n, 4) corners from pixels of `images` to pixels of the original images.
 
-        The default is this batch's own boxes. The result is float32 and clipped to each image. It
+        The default is this batch's boxes. The result is float32 and clipped to each image. It
         raises DataError for a batch that `is_warped`.
         """
         corners = self.corners() if corners is None else corners

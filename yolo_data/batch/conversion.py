@@ -57,9 +57,8 @@ def as_fractions(batch: BatchFields) -> Tensor:
         return _fractions_by_torch(batch)
     count, channels, height, width = images.shape
     mean_and_std = form.mean_and_std(channels) if images.is_floating_point() else _NOT_NORMALISED
-    return _convert_on_host(
-        images, np.tile(np.array([0, 0, width, height]), (count, 1)), mean_and_std
-    )
+    whole_images = np.tile(np.array([0, 0, width, height]), (count, 1))
+    return _convert_on_host(images, whole_images, mean_and_std)
 
 
 def in_top_left_corner(images: Tensor, windows: Tensor) -> tuple[Tensor, Tensor]:

@@ -139,7 +139,7 @@ class Stages:
             files, failures = reads.read(first, self.reader)
         found: dict[int, FullSize | str] = {}
         with self.clock.timing("decode"), self._noting_failure(first.item(), failures):
-            whole = self.decoder.whole(first.item(), files.each()[0])
+            whole = self.decoder.decode_full_size(first.item(), files.each()[0])
             for tile in tiles.tolist():
                 view = self.decoder.tile_of(whole, tile)
                 found[tile] = view if are_views else view._replace(pixels=view.pixels.copy())
@@ -157,7 +157,7 @@ class Stages:
                     failures[image_id] = tile
                     continue
                 with pool.writing(image_id, slot) as out:
-                    self.decoder.hold(image_id, tile, out)
+                    self.decoder.write_stored(image_id, tile, out)
                     self._save_to_store(image_id, out)
         self.clock.decoded["host"] += len(tiles) - len(failures)
         return failures

@@ -1,4 +1,4 @@
-"""Marking a box, an outline, keypoints or a class name on a picture."""
+"""Drawing a box, an outline, keypoints or a class name on a picture."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def draw_polygon(picture: Image.Image, points: Any, colour: Any, width: int = 2)
 
 
 def draw_keypoints(picture: Image.Image, keypoints: Sequence[Sequence[float]]) -> None:
-    """Each number has its colour, so that a wrong flip_idx shows."""
+    """Draw the labelled keypoints, each number in its colour, so that a wrong flip_idx shows."""
     canvas, radius = ImageDraw.Draw(picture), max(max(picture.size) // 180, 2)
     for number, (x, y, visibility) in enumerate(keypoints):
         if visibility:

@@ -1,4 +1,4 @@
-"""Where the values of one deep image lie."""
+"""Measuring the range of values in an image of more than 8 bits."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import numpy as np
 
 _PIXELS_PER_IMAGE = 2**14
 _PERCENTILES = (0.1, 50, 99.9)  # The least and the most would follow one hot pixel.
-_FEW = 32
+_FEW_VALUES = 32
 _USUAL_NO_DATA = -9999
 _HUGE = 1e30  # Floats mark missing data with their largest or their lowest value.
 
 
 class ValueSample(NamedTuple):
-    """The label cache keeps one for each of a few images."""
+    """The spread of one image's values. The label cache keeps it for a few images."""
 
     path: str
     low: float  # Nearly all its values lie from here to `high`.
@@ -46,7 +46,7 @@ def sample_of(pixels: np.ndarray, no_data: float | None, path: str = "") -> Valu
 def band_spans(pixels: np.ndarray, no_data: float | None) -> list[float]:
     """Measure each band by itself. One with few values, such as a mask, has no contrast to lose."""
     samples = [sample_of(pixels[..., band, None], no_data) for band in range(pixels.shape[2])]
-    return [each.high - each.low if each and each.distinct > _FEW else 0 for each in samples]
+    return [each.high - each.low if each and each.distinct > _FEW_VALUES else 0 for each in samples]
 
 
 def is_missing(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
@@ -71,7 +71,7 @@ def _percentiles(values: np.ndarray, dtype: np.dtype) -> tuple[float, float, flo
     is_fill = np.isin(values, fills if dtype.itemsize > 1 else [])
     scene = values if is_fill.all() else values[~is_fill]
     low, median, high = np.percentile(scene, _PERCENTILES).tolist()
-    if low == high:  # A few marks on a flat ground.
+    if low == high:  # A few spots on a flat ground.
         return float(values.min()), median, float(values.max())
     if 0 < low <= 3 * (high - low) and (values == 0).any():
         low = 0.0

@@ -117,7 +117,7 @@ class HostDecoder:
         is_changed = is_shrunk | self.is_cut | (index.orientations != 1)
         self._is_stored_as_in_file = ~is_changed & form.is_for_pictures
         if is_shrunk.any():  # Compile now, and not later on a thread.
-            for side in (1, 2):  # An exact halving has a loop of its own.
+            for side in (1, 2):  # An exact halving has a separate loop.
                 source = np.zeros((side, side, 1), self._dtype)
                 _shrink(source, float(side), float(side), np.empty((1, 1, 1), self._dtype))
 
@@ -142,11 +142,12 @@ class HostDecoder:
             if not np.may_share_memory(image, out):  # It had a flaw.
                 out[:] = image.ravel()
         elif self.is_cut[image_id] or self._needs_values(data):
-            self.hold(image_id, self.tile_of(self.whole(image_id, data), image_id), out)
+            whole = self.decode_full_size(image_id, data)
+            self.write_stored(image_id, self.tile_of(whole, image_id), out)
         else:
             self._decode_picture(image_id, data, out)
 
-    def whole(self, image_id: int, data: Encoded) -> FullSize:
+    def decode_full_size(self, image_id: int, data: Encoded) -> FullSize:
         """Decode all of the file that an image or a tile lies in, or raise UndecodableError."""
         orientation, file_wh = self._as_in_file(image_id)
         if self._needs_values(data):
@@ -164,7 +165,7 @@ class HostDecoder:
         x0, y0, x1, y1 = self.index.window(image_id).rectangle
         return whole._replace(pixels=whole.pixels[y0:y1, x0:x1])
 
-    def hold(self, image_id: int, image: FullSize, out: np.ndarray) -> None:
+    def write_stored(self, image_id: int, image: FullSize, out: np.ndarray) -> None:
         """Fill flat uint8 `out` with a full-size image or tile, as it is stored."""
         width, height = self.stored_wh[image_id].tolist()
         stored = out.view(self._dtype).reshape(height, width, self.channels)

@@ -34,7 +34,8 @@ _ELAPSED, _COMPUTED = time.CLOCK_MONOTONIC, time.CLOCK_THREAD_CPUTIME_ID
 _TIME = types.UniTuple(types.int64, 2)
 _LONGEST_PATH = 4096  # Bytes. Neither Linux nor macOS opens a longer one.
 _FIRST_BYTES = 2**20
-_WHOLE, _UNREAD = -1, -1
+_WHOLE = -1  # As a length: all of a path, or all of a file.
+_UNREAD = -1  # As an offset: the file has not been tried yet.
 _LONGEST_WAIT = 0.05  # Seconds. After that, a call leaves its other files to be read side by side.
 _SLOW_WAIT, _FAST_WAIT = 1e-3, 2e-4  # Seconds for each file, on average.
 _AVERAGED_FILES = 50
@@ -52,7 +53,7 @@ class FileContents(NamedTuple):
 
 
 class FileReader:
-    """Any thread may use it. It reuses its buffers, since new pages cost a fault each."""
+    """Reads images on any thread. It reuses its buffers, since new pages cost a fault each."""
 
     def __init__(self, index: Index, largest_kept: float = 16 * _FIRST_BYTES) -> None:
         """A buffer of more than `largest_kept` bytes is not reused."""
@@ -62,7 +63,7 @@ class FileReader:
         self._largest_kept, self._usual_wait = largest_kept, 0.0
         self._buffers: deque[np.ndarray] = deque()
         shards: Any = self.images.containers if self.is_on_drive else ()
-        # The path of an image in a shard starts with the shard's own.
+        # The path of an image in a shard starts with the path of the shard.
         self._path_lengths = np.array([*(len(os.fsencode(each.path)) for each in shards), _WHOLE])
         if self.is_on_drive:
             self.read(np.empty(0, np.int64))  # Compile now, and not later on a thread.
@@ -86,13 +87,13 @@ class FileReader:
         return self._without_changed(image_ids.tolist(), FileContents(content, offsets))
 
     def joined(self, images: Sequence[Any]) -> FileContents:
-        """Put images that were read some other way into the same form."""
+        """Copy the bytes of images end to end, as `read` returns them."""
         offsets, buffer = np.cumsum([0, *map(len, images)]), self._buffer()
         if len(buffer) < offsets[-1]:
             buffer = np.empty(offsets[-1] * 5 // 4, np.uint8)
         files = FileContents(buffer, offsets)
-        for place, image in zip(files.each(), images):
-            place.data[:] = image  # Numpy's own copy would let go of the GIL.
+        for target, image in zip(files.each(), images):
+            target.data[:] = image  # Numpy's copy would let go of the GIL.
         return files
 
     def recycle(self, files: FileContents) -> None:
@@ -111,12 +112,15 @@ class FileReader:
             return np.empty(_FIRST_BYTES, np.uint8)
 
     def _without_changed(self, image_ids: list[int], files: FileContents) -> FileContents:
+        """Empty each image that is no longer what the scan found."""
         pairs = zip(image_ids, files.each())
         kept = [image if self.images.is_as_scanned(i, image) else b"" for i, image in pairs]
         return files if sum(map(len, kept)) == files.offsets[-1] else self.joined(kept)
 
 
 class _Request(NamedTuple):
+    """Where n images lie, in arrays that compiled code can take."""
+
     path_bytes: np.ndarray  # These three are the Index's.
     path_offsets: np.ndarray
     spans: np.ndarray
@@ -125,7 +129,7 @@ class _Request(NamedTuple):
 
 
 class _InProgress(NamedTuple):
-    """It prints as the image that a call has got to."""
+    """Names the image that a read has got to, for the message about a drive that hangs."""
 
     index: Any
     image_ids: np.ndarray
@@ -146,13 +150,14 @@ def _read_files(
     path, now = np.empty(_LONGEST_PATH + 1, np.uint8), np.empty(2, np.int64)
     offsets[0], tried, waited = 0, 0, 0.0
     while True:
-        tried, room, wait = _read_while_they_fit(request, tried, buffer, offsets, path, now)
+        tried, needed, wait = _read_while_they_fit(request, tried, buffer, offsets, path, now)
         waited += wait
-        if not room:
+        if not needed:
             offsets[tried + 1 :] = offsets[tried]
             return buffer, tried, waited
-        filled, buffer = buffer[: offsets[tried]], np.empty(max(2 * len(buffer), room), np.uint8)
-        buffer.data[: len(filled)] = filled.data  # Numpy's own copy would let go of the GIL.
+        filled = buffer[: offsets[tried]]
+        buffer = np.empty(max(2 * len(buffer), needed), np.uint8)
+        buffer.data[: len(filled)] = filled.data  # Numpy's copy would let go of the GIL.
 
 
 @jit.compiled
@@ -171,7 +176,7 @@ def _read_while_they_fit(
         that file if this one does not (or else 0), and the seconds waited.
     """
     began, computed = _seconds(_ELAPSED, now), _seconds(_COMPUTED, now)
-    number, room = first, 0
+    number, needed = first, 0
     while number < len(request.image_ids):
         image_id, name_length = request.image_ids[number], request.path_lengths[number]
         name, start, length = request.path_offsets[image_id], 0, _WHOLE
@@ -185,34 +190,34 @@ def _read_while_they_fit(
             path[name_length] = 0
             end += _read_file(path, start, length, buffer.ctypes.data + end, len(buffer) - end)
         if end > len(buffer):
-            room = end
+            needed = end
             break
         number += 1
         offsets[number] = end
         elapsed = _seconds(_ELAPSED, now) - began
         if elapsed > _LONGEST_WAIT and elapsed > 5 * (_seconds(_COMPUTED, now) - computed):
             break
-    return number, room, _seconds(_ELAPSED, now) - began - (_seconds(_COMPUTED, now) - computed)
+    return number, needed, _seconds(_ELAPSED, now) - began - (_seconds(_COMPUTED, now) - computed)
 
 
 @jit.inlined
-def _read_file(path: np.ndarray, start: int, length: int, target: int, room: int) -> int:
-    """Return how many bytes were read, or 0 on any error, or the room needed if that is more."""
-    if length > room:
+def _read_file(path: np.ndarray, start: int, length: int, target: int, capacity: int) -> int:
+    """Return how many bytes were read, or 0 on any error, or the size needed if that is more."""
+    if length > capacity:
         return length
     file = _open(path.ctypes, _FLAGS)
     if file < 0:
         return 0
-    wanted, count = room if length == _WHOLE else length, 0
+    wanted = capacity if length == _WHOLE else length
+    count = 0
     got = 1 if start == 0 or _lseek(file, start, _SEEK_SET) == start else -1
     while got > 0 and count < wanted:
         got = _read(file, target + count, wanted - count)
         count += got
     if got > 0 and length == _WHOLE:  # One more byte is needed to find the end.
         size = _lseek(file, 0, _SEEK_END)
-        count = (
-            size + 1 if size >= room else 0
-        )  # A device gives bytes without end, and has no size.
+        # A device gives bytes without end, and has no size.
+        count = size + 1 if size >= capacity else 0
     _close(file)
     return count if got >= 0 else 0
 

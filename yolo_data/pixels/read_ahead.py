@@ -1,6 +1,10 @@
 """Reading images ahead of their decoding, on threads that only wait for storage.
 
 A fast drive needs none of them: the decoding threads then read for themselves.
+
+A ThreadPoolExecutor cannot serve here. It starts tasks strictly in order, where an awaited image
+must go first and the others must wait for memory. And Python joins its threads at exit, so one
+read from a hung drive would keep the process alive.
 """
 
 from __future__ import annotations
@@ -23,11 +27,13 @@ _BYTES_AHEAD = 160_000_000
 _MOST_BYTES = 240_000_000  # With those that a decoding thread is waiting for.
 _THREADS_PER_DECODER, _FEWEST_THREADS, _MOST_THREADS = 16, 32, 128
 _STOP_CHECK_SECONDS = 0.05
-_NOW = -1  # In place of a block, for images that nobody announced.
+_UNANNOUNCED = -1  # The block of images that are asked for without `expect`.
 
 
 @dataclass(eq=False)
 class _Fetch:
+    """One request to storage, for one image or for neighbours in a shard."""
+
     request: Request
     block: int
     unclaimed: set[int]  # The images that nobody has asked for yet.
@@ -43,7 +49,7 @@ class _Fetch:
 
 
 class ReadAhead:
-    """It is told of each block before that is needed. Any image can still be read at any time."""
+    """Fetches the blocks that `expect` announces. `read` gives any image, announced or not."""
 
     def __init__(
         self, reader: FileReader, is_cached: Callable[[int], bool], decoders: int, seconds: float
@@ -97,7 +103,7 @@ class ReadAhead:
         if not self.is_needed and not any(map(self._by_image.__contains__, ids)):
             with using(self.retrier):
                 files = reader.read(image_ids)
-            self._reader.is_slow = reader.is_slow  # The GPU's decoder has a reader of its own.
+            self._reader.is_slow = reader.is_slow  # The GPU's decoder has a separate reader.
             if (files.offsets[1:] > files.offsets[:-1]).all():
                 return files, {}
             found = {i: image for i, image in zip(ids, files.each()) if len(image)}
@@ -118,7 +124,7 @@ class ReadAhead:
         """Wait for some images. Leave out any whose early read was skipped or failed long ago."""
         with self._lock:
             claims = {i: self._claim(i) for i in image_ids if i in self._by_image}
-            for fetch in self._fetches([i for i in image_ids if i not in claims], _NOW):
+            for fetch in self._fetches([i for i in image_ids if i not in claims], _UNANNOUNCED):
                 claims.update(dict.fromkeys(fetch.unclaimed, fetch))
             awaited = [fetch for fetch in dict.fromkeys(claims.values()) if not fetch.done.is_set()]
             self._urgent += awaited
@@ -136,6 +142,7 @@ class ReadAhead:
         return {i: outcome for i, outcome in outcomes.items() if outcome is not None}
 
     def _claim(self, image_id: int) -> _Fetch:
+        """Return the oldest fetch that announced an image, which no later read then gets."""
         fetch = self._by_image[image_id].popleft()
         if not self._by_image[image_id]:
             del self._by_image[image_id]
@@ -148,8 +155,10 @@ class ReadAhead:
         return outcome
 
     def _start_threads(self) -> None:
+        if self.retrier.is_cancelled:
+            return
         wanted = min(len(self._waiting) + len(self._urgent) + self._running, self._most_threads)
-        for number in range(len(self.threads), 0 if self.retrier.is_cancelled else wanted):
+        for number in range(len(self.threads), wanted):
             thread = threading.Thread(
                 target=self._work, name=f"yolo_data-read-{number}", daemon=True
             )
@@ -167,8 +176,8 @@ class ReadAhead:
                 queue.popleft()
             if queue:
                 is_idle = not self._running and (queue is self._urgent or not self._byte_count)
-                has_room = self._byte_count + queue[0].request.byte_count <= limit
-                return queue if has_room or is_idle else None
+                fits = self._byte_count + queue[0].request.byte_count <= limit
+                return queue if fits or is_idle else None
         return None
 
     def _work(self) -> None:
@@ -176,21 +185,26 @@ class ReadAhead:
             while not self.retrier.is_cancelled:
                 with self._lock:
                     queue = self._next_queue()
-                    if fetch := queue.popleft() if queue else None:
+                    fetch = queue.popleft() if queue else None
+                    if fetch:
                         fetch.is_started = True
                         self._running += 1
                         self._byte_count += fetch.request.byte_count
                         self._wake()  # There may be more, and that thread wakes the next in turn.
-                self._run(fetch) if fetch else self._wake_ups.get()
+                if fetch:
+                    self._run(fetch)
+                else:
+                    self._wake_ups.get()
         self._wake_ups.put(None)
 
     def _run(self, fetch: _Fetch) -> None:
         outcomes = {}
         try:
-            ids = [
-                i for i in fetch.request.image_ids if fetch.block == _NOW or not self._is_cached(i)
-            ]
-            outcomes = dict(zip(ids, self._fetched(ids))) if ids else {}
+            ids = list(fetch.request.image_ids)
+            if fetch.block != _UNANNOUNCED:
+                ids = [image_id for image_id in ids if not self._is_cached(image_id)]
+            if ids:
+                outcomes = dict(zip(ids, self._fetch_images(ids)))
         except BaseException as error:
             fetch.error = error
         with self._lock:
@@ -199,10 +213,9 @@ class ReadAhead:
             self._byte_count += _bytes_in(fetch.outcomes.values()) - fetch.request.byte_count
             fetch.done.set()
 
-    def _fetched(self, image_ids: list[int]) -> list[Outcome]:
-        if (
-            self._reader.is_on_drive and len(image_ids) == 1
-        ):  # It also tells if the drive speeds up.
+    def _fetch_images(self, image_ids: list[int]) -> list[Outcome]:
+        if self._reader.is_on_drive and len(image_ids) == 1:
+            # The compiled reader also notices when the drive speeds up.
             files = self._reader.read(np.array(image_ids))
             image = files.each()[0].tobytes()
             self._reader.recycle(files)

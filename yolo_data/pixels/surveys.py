@@ -31,11 +31,11 @@ def decode_each(
             return None
         try:
             data = decoder.read(tiles[0])
-            whole = decoder.whole(tiles[0], data) if decoder.is_cut[tiles[0]] else None
+            whole = decoder.decode_full_size(tiles[0], data) if decoder.is_cut[tiles[0]] else None
             for tile in tiles:
                 stored = np.empty(decoder.stored_bytes[tile], np.uint8)
                 if whole:
-                    decoder.hold(tile, decoder.tile_of(whole, tile), stored)
+                    decoder.write_stored(tile, decoder.tile_of(whole, tile), stored)
                 else:
                     decoder.decode(tile, data, stored)
                 use(tile, stored)
