@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import namedtuple
-from typing import Any, Mapping, Sequence, Sized
+from typing import Any, Callable, Mapping, Sequence, Sized
 
 import torch
 from PIL import Image
@@ -45,6 +45,7 @@ class Batch(BatchFields):
     """
 
     __slots__ = ()
+    _replace: Callable[..., Batch]  # That of the named tuple, which checks nothing.
 
     def __new__(
         cls, images: Tensor, labels: Tensor, sizes: Tensor, indices: Tensor, *others: Tensor
@@ -265,7 +266,7 @@ def _describe(tensor: Any) -> str:
 
 def _replace_fields(old: Batch, fields: dict[str, Tensor]) -> Batch:
     """Replace some tensors, and change the others so that they describe the same pictures."""
-    new = make_batch(old._replace(**fields)._asdict(), old.info)
+    new = old._replace(**fields)
     lengths = {name: len(part) for name, part in new._asdict().items() if torch.is_tensor(part)}
     if len(set(lengths.values())) > 1:
         raise DataError(f"All fields must have the same number of samples, and have {lengths}.")

@@ -57,11 +57,10 @@ class BatchFields(Tuple[Tensor, ...]):
     oriented = _Field("Set dataset.task to obb.")
     """(B, max_bbox, 5) float32: cx, cy, w, h in pixels, and an angle in radians."""
 
-    # `make_batch` sets these four.
+    # `make_batch` sets these three.
     info: ClassVar[BatchInfo] = BatchInfo()
     _fields: ClassVar[tuple[str, ...]] = ("images", "labels", "sizes", "indices")
     _asdict: Callable[[], dict[str, Tensor]]
-    _replace: Callable[..., BatchFields]
 
     @property
     def first_class(self) -> int:
