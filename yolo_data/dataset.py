@@ -7,7 +7,7 @@ import os
 import sys
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Sequence, SupportsIndex, Tuple
+from typing import Any, List, Sequence, SupportsIndex, Tuple
 
 import numpy as np
 import psutil
@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from yolo_data.batch.spec import BatchSpec
-from yolo_data.config import Config, DatasetSettings, Settings, expanded_config, loader_settings
+from yolo_data.config import KEYS, Config, Settings, expanded_config, loader_settings
 from yolo_data.config.loading import with_found_values
 from yolo_data.config.settings import check_training_keys
 from yolo_data.engine.on_demand import OnDemand, WorkerCache
@@ -38,15 +38,17 @@ from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
 
 Item = Tuple[torch.Tensor, ...]
-_CHOOSING_KEYS = (
-    "train.file",
-    "test.file",
-    "test.annotation",
-    "fraction",
-    "val_fraction",
-    "val_groups",
-    "empty_images",
-    "tile_size",
+PathsSizesAndIds = Tuple[List[str], List[Any], List[Any]]  # As Graphcore's methods return them.
+# These keys choose a Dataset's images, and must not apply to another list of images.
+_IMAGE_CHOOSING_KEYS = (
+    "dataset.train.file",
+    "dataset.test.file",
+    "dataset.test.annotation",
+    "dataset.fraction",
+    "dataset.val_fraction",
+    "dataset.val_groups",
+    "dataset.empty_images",
+    "dataset.tile_size",
 )
 
 
@@ -55,12 +57,12 @@ class Dataset(torch.utils.data.Dataset[Item]):
 
     A `dataset.task` other than `detect` adds its field as a fifth.
 
-    Classes start at 1 in train mode, and at 0 in the others. Every call draws afresh, from
+    Classes start at 1 in train mode, and at 0 in the others. Every call is augmented afresh, from
     `torch.initial_seed()`, the rank and a count of calls.
 
     Args:
         path: A root that holds the folder `dataset.name`, or anything that Loader takes.
-        cfg: As for Loader, or Graphcore's own.
+        cfg: As for Loader, or a node from Graphcore's app.
         mode: As for Loader, or `"test_inference"`, which ignores `path` and repeats the
             image `dataset.test.image`, or a generated one.
         verbose: As for Loader.
@@ -71,96 +73,98 @@ class Dataset(torch.utils.data.Dataset[Item]):
         self.cfg = expanded_config(cfg)
         settings, is_training = loader_settings(self.cfg), mode == "train"
         self.maximum_synthetic_data = 10_000
-        self._repeats = mode == "test_inference"
+        self._is_lone_image = mode == "test_inference"
 
         with verbosity(verbose):
-            if self._repeats:
+            if self._is_lone_image:
                 lone_image = LoneImageDecoder(settings)
                 settings = lone_image.settings
                 self._decoder: HostDecoder = lone_image
             else:
                 index = open_as_graphcore_does(path, settings, is_training)
                 check_val_mode(index, path, mode)
-                # Partners are drawn with replacement, as they are with weights.
+                # A mosaic's partners are picked with replacement, as they are with weights.
                 weights = np.ones(len(index)) if is_training else None
                 settings = settled(settings, index, path or index, is_training, weights)
                 self._decoder = HostDecoder.for_mode(index, settings, is_training)
-                if verbose and index.tiling:
+                if index.tiling:
                     inform("Dataset decodes a whole image for each tile. Loader decodes it once.")
         self.cfg = with_found_values(self.cfg, settings)
         self.dataset = self.cfg.dataset.train if is_training else self.cfg.dataset.test
         recipe = Recipe.from_settings(settings, is_training)
-        if not self._repeats:
+        if not self._is_lone_image:
             warn_of_lost_objects(self._decoder.index, recipe)
         if is_training:
             _refuse_keys_that_need_epochs(settings)
             check_training_keys(settings)
         self._index, self._first_class = self._decoder.index, recipe.first_class
         spec = _item_spec(settings, is_training, getattr(self.cfg.model, "half", None), self._index)
-        cache = None if self._repeats else WorkerCache(settings.dataset, is_training, self._decoder)
+        cache = None
+        if not self._is_lone_image:
+            cache = WorkerCache(settings.dataset, is_training, self._decoder)
         self._maker = OnDemand(self._decoder, recipe, spec, cache=cache)
-        self._problems = ProblemReporter(
-            self._index, recipe.max_bbox, len(self._index.whole), self._decoder
-        )
+        self._problems = ProblemReporter.for_decoder(self._decoder, recipe.max_bbox)
         # Found now, since a spawned worker is in no process group. PopTorch's ranks are MPI's.
         self._ranks = (
             Ranks.find(None, None, is_training=True).rank,
             int(os.getenv("OMPI_COMM_WORLD_RANK", 0)),
         )
-        self._calls, self._made_with = 0, (os.getpid(), torch.initial_seed())
+        self._calls = 0
+        self._first_process_id, self._first_seed = os.getpid(), torch.initial_seed()
         if verbose and cache and not any(self._ranks):
             summary = summarise(self._index, settings.dataset.train if is_training else None)
             inform(cache.caches.added_to(summary))
-        self.img_data = self.get_image(0) if self._repeats else None
+        self.img_data = self.get_image(0) if self._is_lone_image else None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """PopTorch's loading process inherits no seed, and its workers take theirs from it."""
+        """Seed PopTorch's loading process, which inherits no seed but passes one to its workers."""
         vars(self).update(state)
-        maker, seed = state.get("_made_with", (None, 0))
-        if "poptorch" in sys.modules and maker in (each.pid for each in psutil.Process().parents()):
-            torch.default_generator.manual_seed(seed)
+        if "poptorch" in sys.modules:
+            ancestors = [process.pid for process in psutil.Process().parents()]
+            if self._first_process_id in ancestors:
+                torch.default_generator.manual_seed(self._first_seed)
 
     def __len__(self) -> int:
-        return self.maximum_synthetic_data if self._repeats else len(self._index)
+        return self.maximum_synthetic_data if self._is_lone_image else len(self._index)
 
     def __getitem__(self, index: SupportsIndex) -> Item:
-        place = self._place(index)
+        position = self._position(index)
         self._calls += 1
         # Workers have copies of the count, and a `worker_init_fn` may give them all one seed.
         worker = getattr(torch.utils.data.get_worker_info(), "id", 0)
-        streams = RandomStreams(torch.initial_seed(), *self._ranks, worker, place, self._calls)
-        delivery = self._maker.sample(place % len(self._index), streams)
+        streams = RandomStreams(torch.initial_seed(), *self._ranks, worker, position, self._calls)
+        delivery = self._maker.sample(position % len(self._index), streams)
         self._problems.report(delivery)
-        batch = delivery.batch._replace(indices=torch.tensor([place]))
+        batch = delivery.batch._replace(indices=torch.tensor([position]))
         return tuple(tensor[0] for tensor in batch)
 
     def get_image(self, index: SupportsIndex) -> Image.Image:
         """Return the original, upright and in RGB."""
-        image_id = self._place(index) % len(self._index)
+        image_id = self._position(index) % len(self._index)
         try:
             return Image.fromarray(self._decoder.whole_rgb(image_id))
         except UndecodableError as error:
-            name = "dataset.test.image" if self._repeats else self._index.path(image_id)
+            name = "dataset.test.image" if self._is_lone_image else self._index.path(image_id)
             raise DataError(f"{name} cannot be decoded: {error}.") from None
 
     # These lists are made on demand. Items never read them, so workers hold no copy of them.
     @cached_property
     def images_path(self) -> list[str] | None:
-        return None if self._repeats else self._index.paths()
+        return None if self._is_lone_image else self._index.paths()
 
     @cached_property
     def labels_path(self) -> list[str] | None:
-        return None if self._repeats else self.get_labels_names()
+        return None if self._is_lone_image else self.get_labels_names()
 
     @cached_property
     def images_id(self) -> list[Any]:
-        return list(range(len(self))) if self._repeats else _ids(self._index)
+        return list(range(len(self))) if self._is_lone_image else _ids(self._index)
 
     @cached_property
     def images_shapes(self) -> Any:
         """The [width, height] of each image."""
         sizes = self._index.image_wh
-        return sizes.repeat(len(self), axis=0) if self._repeats else sizes.tolist()
+        return sizes.repeat(len(self), axis=0) if self._is_lone_image else sizes.tolist()
 
     @cached_property
     def labels(self) -> Any:
@@ -168,7 +172,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
 
     def get_labels(self) -> Any:
         """Return each image's (n, 5) float32 labels, as fractions of the original."""
-        if self._repeats:
+        if self._is_lone_image:
             return np.ones((len(self), 1, 5))
         rows = self._index.box_rows.copy()
         rows[:, 0] += self._first_class
@@ -178,27 +182,20 @@ class Dataset(torch.utils.data.Dataset[Item]):
         """Return where each image's YOLO label file is, or would be."""
         return label_paths(self.images_path or [], yolo.LABEL_FILES, self._index.parts[0].root)
 
-    def get_image_names_shapes(self, path: StrPath) -> tuple[list[str], list[Any], list[Any]]:
+    def get_image_names_shapes(self, path: StrPath) -> PathsSizesAndIds:
         """Return the paths, [width, height] and ids of the usable images in a list file."""
-        # The keys that choose this dataset's own images have no say over another list.
-        settings = loader_settings(self.cfg)
-        keys = {
-            f"dataset.{key}": operator.attrgetter(key)(DatasetSettings()) for key in _CHOOSING_KEYS
-        }
-        return _described(
-            open_split(path, "train" if self.mode == "train" else "val", settings.changed(keys))
-        )
+        defaults = {name: KEYS[name].default for name in _IMAGE_CHOOSING_KEYS}
+        settings = loader_settings(self.cfg).changed(defaults)
+        return _described(open_split(path, "train" if self.mode == "train" else "val", settings))
 
-    def verify_images(
-        self, images_path: Sequence[StrPath]
-    ) -> tuple[list[str], list[Any], list[Any]]:
-        """Return the same for image files, with a warning for each that is left out."""
+    def verify_images(self, images_path: Sequence[StrPath]) -> PathsSizesAndIds:
+        """Return the paths, [width, height] and ids of the usable files, and warn of the others."""
         index = index_of_images([os.fspath(path) for path in images_path])
         for note in index.notes:
             warn(f"{note}.")
         return _described(index)
 
-    def _place(self, index: SupportsIndex) -> int:
+    def _position(self, index: SupportsIndex) -> int:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"Item {index} is outside a dataset of {len(self)}.")
         return operator.index(index) % len(self)
@@ -219,18 +216,18 @@ def _refuse_keys_that_need_epochs(settings: Settings) -> None:
 
 
 def _item_spec(settings: Settings, is_training: bool, half: bool | None, index: Index) -> BatchSpec:
-    """Graphcore's programs add `model.half` to the node, where it overrides `model.precision`."""
+    """Return the spec of one item. Graphcore's programs add `model.half`, which is `half` here."""
     if half is not None:
         settings = settings.changed({"model.precision": "half" if half else "single"})
     return BatchSpec.from_settings(settings, is_training, 1, settings.model.ipu, index)
 
 
-def _described(index: Index) -> tuple[list[str], list[Any], list[Any]]:
+def _described(index: Index) -> PathsSizesAndIds:
     return index.paths(), index.image_wh.tolist(), _ids(index)
 
 
 def _ids(index: Index) -> list[Any]:
-    """Take COCO's ids, else each file's stem: as a number where it is one."""
+    """Return COCO's image ids, or else each file's stem, as a number if it is one."""
     if ids := index.coco_ids:
         return list(ids.image_ids)
     stems = (Path(path).stem for path in index.paths())

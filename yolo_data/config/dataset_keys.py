@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, Callable
+from typing import Any
 
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
     AS_MAX_BBOX,
+    BOOL_OR_WORD,
     CLASS_CHOICE,
     FRACTION,
     IF_AUGMENTING,
     IF_AUGMENTING_AND_CHANGED,
     IF_CHANGED,
-    SWITCH_OR_WORD,
     VALUE_RANGE,
     Range,
     Saved,
@@ -23,6 +23,7 @@ from yolo_data.config.keys import (
     between,
     key,
     one_of,
+    saved_if,
 )
 from yolo_data.layout.letterbox import FILL
 from yolo_data.layout.levels import WHOLE_TYPE, ValueRange
@@ -38,31 +39,33 @@ _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-cac
 _CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
 # Graphcore's app never reads the keys that have this range, so its files may hold any value there.
 _FRACTION_WITH_CUTOUT = FRACTION._replace(only_when_saved=True)
-_IF_CUTOUT = Saved(
-    "with cutout",
-    lambda use: use.value if use.augments and use.settings.dataset.train.cutout else None,
-)
-_IF_SEGMENT = Saved(
-    "for `segment`", lambda use: use.value if use.settings.dataset.task == "segment" else None
-)
+_IF_CUTOUT = saved_if("with cutout", lambda use: use.augments and use.settings.dataset.train.cutout)
+_IF_SEGMENT = saved_if("for `segment`", lambda use: use.settings.dataset.task == "segment")
 
 
-def _none_or_pair(holds: Callable[[float, float], bool], condition: str) -> Range:
-    return Range(
-        lambda pair: not pair or (len(pair) == 2 and holds(*pair)), f"[low, high] {condition}"
-    )
+def _saved_by_the_loader(wording: str, if_absent: str) -> Saved:
+    """For a key whose effect depends on the dataset. `engine/identity.py` makes its entry."""
+    return Saved(wording, lambda use: None, if_absent=if_absent)
+
+
+def _is_zoom_range(ends: tuple[float, ...]) -> bool:
+    return not ends or (len(ends) == 2 and 0 < ends[0] <= ends[1] <= 10)
+
+
+def _is_value_range(ends: ValueRange) -> bool:
+    return isinstance(ends, str) or not ends or (len(ends) == 2 and ends[0] < ends[1])
 
 
 @dataclass(frozen=True)
 class TrainSettings:
     file: str = key("train2017.txt", "A [list of the training images](datasets.md#what-to-name).")
-    cache_data: bool | str = key("auto", _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
+    cache_data: bool | str = key("auto", _CACHE_DATA, _CACHE_KINDS, value_type=BOOL_OR_WORD)
     cache_path: str = key("", _CACHE_PATH)
     balance_classes: bool = key(
         False,
         "Draw images of rare classes [more "
         "often](../guides/choosing-data.md#draw-some-images-more-often).",
-        saved=Saved("in train mode, if on", lambda use: (use.is_training and use.value) or None),
+        saved=saved_if("in train mode, if on", lambda use: use.is_training and use.value),
     )
     block_size: int = key(
         512,
@@ -78,11 +81,9 @@ class TrainSettings:
         "`images` shuffles the whole dataset. `shards` [reads a few shards at a time]"
         "(storage.md#the-shard-order).",
         one_of("images", "shards"),
-        Saved(
-            "in train mode, if changed",
-            lambda use: use.value if use.is_training and use.value != use.default else None,
-        ),
+        saved_if("in train mode, if changed", lambda use: use.is_training and use.is_changed),
     )
+    # Every key that is declared after this one counts as an augmentation.
     data_aug: bool = key(False, "Augment in train mode. The keys below need it.")
 
     mosaic_probability: float = key(
@@ -90,13 +91,9 @@ class TrainSettings:
         "The fraction of samples that are mosaics, with `dataset.mosaic`. The others show one "
         "image.",
         FRACTION,
-        Saved(
+        saved_if(
             "with mosaic, if between 0 and 1",
-            lambda use: (
-                use.value
-                if use.augments and use.settings.dataset.mosaic and 0 < use.value < 1
-                else None
-            ),
+            lambda use: use.augments and use.settings.dataset.mosaic and 0 < use.value < 1,
         ),
         is_strong=True,
     )
@@ -129,14 +126,13 @@ class TrainSettings:
     zoom_range: tuple[float, ...] = key(
         (),
         "Zoom by a factor from `[low, high]`, in place of 1 ± `scale`.",
-        _none_or_pair(lambda low, high: 0 < low <= high <= 10, "with 0 < low <= high <= 10"),
+        Range(_is_zoom_range, "[low, high] with 0 < low <= high <= 10"),
         IF_AUGMENTING_AND_CHANGED,
     )
     zoom_out: float = key(
         0.0,
         "The probability of [putting an image on a canvas](augmentation.md#the-detr-recipe) up to "
-        "four "
-        "times as wide and high.",
+        "four times as wide and high.",
         FRACTION,
         IF_AUGMENTING_AND_CHANGED,
         is_strong=True,
@@ -295,7 +291,7 @@ class TestSettings:
         "The path or URL of the image that `test_inference` repeats. If empty, an image is "
         "generated.",
     )
-    cache_data: bool | str = key(False, _CACHE_DATA, _CACHE_KINDS, value_type=SWITCH_OR_WORD)
+    cache_data: bool | str = key(False, _CACHE_DATA, _CACHE_KINDS, value_type=BOOL_OR_WORD)
     cache_path: str = key("", _CACHE_PATH)
     data_aug: bool = key(False, "Augment in test mode, with the strengths in `dataset.train`.")
 
@@ -320,8 +316,7 @@ class DatasetSettings:
     task: str = key(
         "detect",
         "What a batch holds [beside the boxes](../guides/masks-and-poses.md): nothing, masks, "
-        "keypoints or oriented "
-        "boxes.",
+        "keypoints or oriented boxes.",
         one_of("detect", "segment", "pose", "obb"),
         IF_CHANGED,
     )
@@ -353,8 +348,7 @@ class DatasetSettings:
         True,
         "Where a sample is rotated, sheared, tilted or tiled, take each box from [what is left of "
         "its outline](shapes.md#boxes-that-follow-their-outlines).",
-        # The dataset decides whether it has an effect, so the loader adds it to the state.
-        saved=Saved("if it changes a box", lambda use: None, if_absent="false"),
+        saved=_saved_by_the_loader("if it changes a box", if_absent="false"),
     )
     flip_idx: tuple[float, ...] = key(
         (),
@@ -380,8 +374,7 @@ class DatasetSettings:
         "Which images `val_fraction` [keeps on one side]"
         "(../guides/choosing-data.md#make-a-validation-split).",
         one_of(*GROUP_KINDS),
-        # The dataset decides whether it has an effect, so the loader adds it to the state.
-        Saved("if it moves an image", lambda use: None, if_absent="files"),
+        _saved_by_the_loader("if it moves an image", if_absent="files"),
     )
     empty_images: bool = key(
         True, "Keep the images without a box, in every split. `--no-empty` turns it off."
@@ -408,7 +401,7 @@ class DatasetSettings:
         False,
         "Let `tile_empty_share` choose tiles by each image's path, as release 0.3.0 did, and not "
         "by its bytes.",
-        saved=Saved("if it changes the tiles", lambda use: None, if_absent="true"),
+        saved=_saved_by_the_loader("if it changes the tiles", if_absent="true"),
     )
     skip_unsupported: bool = key(
         False, "Go on without compressed shards, and without images that need another package."
@@ -440,12 +433,7 @@ class DatasetSettings:
         "The [values](../guides/deep-images.md#keep-the-contrast) that become black and white. "
         "By default, deep images get the range of their train split. `image` stretches each image "
         "by its own percentiles, and `type` takes the whole range of its type.",
-        Range(
-            lambda ends: (
-                isinstance(ends, str) or not ends or (len(ends) == 2 and ends[0] < ends[1])
-            ),
-            "[low, high] with low below high, image or type",
-        ),
+        Range(_is_value_range, "[low, high] with low below high, image or type"),
         Saved(
             "unless it is `type`",
             lambda use: use.settings.levels.value_range or None,
@@ -509,7 +497,7 @@ class DatasetSettings:
         return self.task != "detect" or bool(pastes)
 
     def shapes_for(self, is_training: bool) -> str:
-        """Name what a split's shapes are read for, or nothing if its boxes are enough."""
+        """Return the task that a split's shapes are read for, or "" if its boxes are enough."""
         if self.task != "detect":
             return self.task
         slants = self.train.slants and self.split(is_training).data_aug

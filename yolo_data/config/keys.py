@@ -15,71 +15,37 @@ from yolo_data.support.wording import quoted
 
 UNUSED = "These keys have no effect. They are accepted so that Graphcore's files load."
 AUTO = "auto"  # As a value, it leaves the key to the dataset.
-_SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOL_BY_WORD = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class Range(NamedTuple):
-    holds: Callable[[Any], bool]
-    wording: str  # Completes "must be ...".
-    only_when_saved: bool = False  # Any value passes while the key has no effect on the samples.
+def key(
+    default: Any,
+    meaning: str,
+    allowed: Range | None = None,
+    saved: Saved | None = None,
+    value_type: ValueType | None = None,
+    auto: float | None = None,
+    is_strong: bool = False,
+) -> Any:
+    """Declare a key. Its type is that of its default, and a list's default is a tuple."""
+    value_type = value_type or TYPE_BY_DEFAULT[type(default)]
+    declared = Key(default, meaning, allowed, saved, value_type, auto, is_strong)
+    return field(default=default, metadata={"key": declared})
 
 
-def between(low: float, high: float) -> Range:
-    return Range(lambda value: low <= value <= high, f"from {low} to {high}")
-
-
-def below(limit: float) -> Range:
-    return Range(lambda value: 0 <= value < limit, f"at least 0 and below {limit}")
-
-
-def at_least(low: float) -> Range:
-    return Range(lambda value: value >= low, f"at least {low}")
-
-
-def one_of(*choices: Any) -> Range:
-    return Range(lambda value: value in choices, "one of " + ", ".join(map(str, choices)))
-
-
-FRACTION = between(0, 1)
-
-
-class Use(NamedTuple):
-    """A key, as one loader uses it."""
-
-    value: Any
-    default: Any
-    settings: Any  # All of them.
-    is_training: bool
-    augments: bool
-
-
-class Saved(NamedTuple):
-    """A key's part in a loader's state, which resumes only if all such parts are equal."""
-
-    wording: str  # When it is there, for the docs.
-    value: Callable[[Use], Any]  # None leaves it out.
-    name: str = ""  # The default is the last part of the key.
-    if_absent: str = ""  # The value that resumes a state without it, if that is not the default.
-
-
-# A new key that changes the samples needs a rule that leaves out its default, as this one does.
-# Otherwise the states that users have saved would stop loading.
-IF_AUGMENTING_AND_CHANGED = Saved(
-    "with `data_aug`, if changed",
-    lambda use: use.value if use.augments and use.value != use.default else None,
-)
-IF_CHANGED = Saved("if changed", lambda use: use.value if use.value != use.default else None)
-IF_AUGMENTING = Saved("with `data_aug`", lambda use: use.value if use.augments else None)
-AS_MAX_BBOX = Saved("always", lambda use: use.value, "max_bbox")
-AS_CLOSING_EPOCH = Saved(
-    "with `data_aug` and `close_mosaic`",
-    lambda use: use.settings.closing_epoch if use.augments else None,
-    "training.epochs - close_mosaic",
-)
+def keys_of(section: Any, prefix: str = "") -> Iterator[tuple[str, Key]]:
+    """Yield the dotted name and the declaration of every key in a section, and in those below."""
+    for member in fields(section):
+        if is_dataclass(member.default):
+            yield from keys_of(member.default, f"{prefix}{member.name}.")
+        elif "key" in member.metadata:
+            yield f"{prefix}{member.name}", member.metadata["key"]
 
 
 @dataclass(frozen=True)
 class Key:
+    """The declaration of one config key."""
+
     default: Any
     meaning: str  # Full sentences, which may hold Markdown. The docs' table shows them.
     allowed: Range | None
@@ -107,37 +73,84 @@ class Key:
             raise DataError(f"{name} must be {self.allowed.wording}, not {quoted(value)}.")
 
 
-def key(
-    default: Any,
-    meaning: str,
-    allowed: Range | None = None,
-    saved: Saved | None = None,
-    value_type: ValueType | None = None,
-    auto: float | None = None,
-    is_strong: bool = False,
-) -> Any:
-    """Declare a key. Its type is that of its default, and a list's default is a tuple."""
-    value_type = value_type or TYPE_BY_DEFAULT[type(default)]
-    declared = Key(default, meaning, allowed, saved, value_type, auto, is_strong)
-    return field(default=default, metadata={"key": declared})
+class Range(NamedTuple):
+    """The values that a key allows."""
+
+    holds: Callable[[Any], bool]
+    wording: str  # Completes "must be ...".
+    only_when_saved: bool = False  # Any value passes while the key has no effect on the samples.
 
 
-def keys_of(section: Any, prefix: str = "") -> Iterator[tuple[str, Key]]:
-    """Yield the dotted name and the declaration of every key in a section, and in those below."""
-    for each in fields(section):
-        if is_dataclass(each.default):
-            yield from keys_of(each.default, f"{prefix}{each.name}.")
-        elif "key" in each.metadata:
-            yield f"{prefix}{each.name}", each.metadata["key"]
+def between(low: float, high: float) -> Range:
+    return Range(lambda value: low <= value <= high, f"from {low} to {high}")
+
+
+def below(limit: float) -> Range:
+    return Range(lambda value: 0 <= value < limit, f"at least 0 and below {limit}")
+
+
+def at_least(low: float) -> Range:
+    return Range(lambda value: value >= low, f"at least {low}")
+
+
+def one_of(*choices: Any) -> Range:
+    return Range(lambda value: value in choices, "one of " + ", ".join(map(str, choices)))
+
+
+FRACTION = between(0, 1)
+
+
+class KeyUse(NamedTuple):
+    """A key's value in one loader, with all else that decides whether the key has an effect."""
+
+    value: Any
+    default: Any
+    settings: Any  # The whole Settings.
+    is_training: bool
+    augments: bool
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.value != self.default)
+
+
+class Saved(NamedTuple):
+    """A key's entry in a loader's state, which is loaded only if all such entries are equal."""
+
+    wording: str  # When the entry is there, for the docs.
+    value: Callable[[KeyUse], Any]  # The entry's value. None leaves it out.
+    name: str = ""  # The entry's name. The default is the last part of the key.
+    if_absent: str = ""  # The value that resumes a state without the entry, if not the default.
+
+
+def saved_if(wording: str, condition: Callable[[KeyUse], Any]) -> Saved:
+    return Saved(wording, lambda use: use.value if condition(use) else None)
+
+
+# A new key that changes the samples needs a rule that leaves out its default, as these two do.
+# Otherwise the states that users have saved would stop loading.
+IF_CHANGED = saved_if("if changed", lambda use: use.is_changed)
+IF_AUGMENTING_AND_CHANGED = saved_if(
+    "with `data_aug`, if changed", lambda use: use.augments and use.is_changed
+)
+IF_AUGMENTING = saved_if("with `data_aug`", lambda use: use.augments)
+AS_MAX_BBOX = Saved("always", lambda use: use.value, "max_bbox")
+AS_CLOSING_EPOCH = Saved(
+    "with `data_aug` and `close_mosaic`",
+    lambda use: use.settings.closing_epoch if use.augments else None,
+    "training.epochs - close_mosaic",
+)
 
 
 class ValueType(NamedTuple):
+    """How a value from YAML, the command line or Python gets the type that its key needs."""
+
     convert: Callable[[Any], Any]  # Raises KeyError, TypeError or ValueError.
     wording: str  # Completes "must be ...".
 
 
-def _switch(value: Any) -> bool:
-    return _SWITCH_WORDS[str(value).lower()]
+def _bool(value: Any) -> bool:
+    return _BOOL_BY_WORD[str(value).lower()]
 
 
 def _number(value: Any) -> float:
@@ -178,9 +191,9 @@ def _texts(value: Any) -> list[str]:
     return [_text(item) for item in _items(value)]
 
 
-def _switch_or_word(value: Any) -> bool | str:
+def _bool_or_word(value: Any) -> bool | str:
     word = str(value).lower()
-    return _SWITCH_WORDS.get(word, word)
+    return _BOOL_BY_WORD.get(word, word)
 
 
 def _proportions(value: Any) -> float | list[float] | None:
@@ -213,14 +226,14 @@ def _class_choice(value: Any) -> list[str | tuple[str, ...]]:
 
 
 TYPE_BY_DEFAULT = {
-    bool: ValueType(_switch, "true or false"),
+    bool: ValueType(_bool, "true or false"),
     int: ValueType(_whole_number, "a whole number"),
     float: ValueType(_number, "a number"),
     str: ValueType(_text, "text"),
     tuple: ValueType(_numbers, "a list of numbers"),
 }
 # For keys whose default does not show all that they take.
-SWITCH_OR_WORD = ValueType(_switch_or_word, "text")
+BOOL_OR_WORD = ValueType(_bool_or_word, "text")
 PROPORTIONS = ValueType(_proportions, "a number or a list of numbers")
 CLASS_CHOICE = ValueType(_class_choice, "a list of names, or a mapping from old names to new ones")
 VALUE_RANGE = ValueType(_value_range, "a list of two numbers, image or type")

@@ -13,7 +13,7 @@ from typing import Any, Iterable, Mapping, Sequence, Union
 from yacs.config import CfgNode
 
 from yolo_data.config.keys import AUTO
-from yolo_data.config.node import automatic_keys, leaves, node_of, unset_keys, with_values
+from yolo_data.config.node import ConfigNode, automatic_keys, leaves, set_key, unset_keys
 from yolo_data.config.settings import KEYS, Settings, refuse_idle_keys, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.storage.files import read_yaml
@@ -21,7 +21,7 @@ from yolo_data.storage.textfiles import YAML_NULLS, StrPath
 from yolo_data.support.defaults import DEFAULT_CONFIG
 from yolo_data.support.wording import quoted
 
-# Users pass one of the first three, and the package passes on the last.
+# Users pass a node, a dict or a path. Within the package, Settings are passed on.
 Config = Union[CfgNode, Mapping[str, Any], StrPath, Settings]
 _LOADER_SECTIONS = ("system", "model", "dataset")
 
@@ -33,34 +33,16 @@ def load_config(path: StrPath | None = None, overrides: Sequence[Any] | None = N
     start from. Raises DataError for an unknown key, a value of the wrong type or out of range, or
     an augmentation that would have no effect.
     """
-    file = find_config_file(DEFAULT_CONFIG if path is None else path)
-    values = _values_in(file)
-    overrides = overrides or ()
-    if not isinstance(overrides, (list, tuple)) or len(overrides) % 2:
-        raise DataError(f"Overrides are a list of KEY VALUE pairs, not {quoted(overrides)}.")
-    for name, value in zip(overrides[::2], overrides[1::2]):
-        values.update(_checked({name: value}))
-    settings = Settings().changed(values)
+    values = _values_in(find_config_file(DEFAULT_CONFIG if path is None else path))
+    settings = Settings().changed({**values, **_values_of_overrides(overrides or ())})
     refuse_idle_keys(settings)
-    return _node_for(settings, KEYS)
+    return _filled(ConfigNode(), settings, KEYS)
 
 
 def keys_set_by_user(path: StrPath, overrides: Sequence[Any]) -> set[str]:
-    """Return the keys that `load_config` takes from `overrides`, or from a user's own file."""
-    names: set[str] = set()
-    for name, value in zip(overrides[::2], overrides[1::2]):
-        names.update(_checked({name: value}))
-    file = find_config_file(path)
-    derived: tuple[Path, ...] = ()
-    while not _is_shipped(file):
-        content = read_yaml(file)
-        base = content.pop("base", "")
-        names.update(_checked(content))
-        if base in YAML_NULLS:
-            break
-        derived = (*derived, file.resolve())
-        file = _base_file(base, file.parent, derived)
-    return names
+    """Return the keys that `load_config` takes from `overrides`, or from the user's files."""
+    in_files = _values_in(find_config_file(path), skips_shipped=True)
+    return {*in_files, *_values_of_overrides(overrides)}
 
 
 def expanded_config(cfg: Config | None) -> Any:
@@ -98,10 +80,12 @@ def loader_settings(cfg: Config | None) -> Settings:
 
 
 def settings_of(cfg: Config) -> Settings:
-    """Take every key that we know as it stands, without a check. Other keys are the user's own."""
+    """Return the settings of every section, without a check. Unknown keys are ignored."""
     if isinstance(cfg, Settings):
         return cfg
-    node, values = None if cfg is None else expanded_config(cfg), {}
+    if cfg is None:
+        raise _not_a_config(cfg)
+    node, values = expanded_config(cfg), {}
     for name in KEYS:
         with suppress(AttributeError):
             values[name] = attrgetter(name)(node)
@@ -115,7 +99,7 @@ def config_of(settings: Settings) -> CfgNode:
     read = [name for name in KEYS if name.partition(".")[0] in _LOADER_SECTIONS]
     if settings.closing_epoch is not None:
         read.append("training.epochs")
-    node = _node_for(settings, read)
+    node = _filled(ConfigNode(), settings, read)
     node.freeze()
     return node
 
@@ -126,8 +110,7 @@ def with_found_values(cfg: Any, settings: Settings) -> Any:
         return cfg
     if not isinstance(cfg, CfgNode):
         return settings
-    values = {name: unfrozen(attrgetter(name)(settings)) for name in settings.found}
-    return with_values(cfg, values, _binding_keys(settings))
+    return _filled(cfg.clone(), settings, settings.found)
 
 
 def find_config_file(path: StrPath) -> Path:
@@ -140,22 +123,38 @@ def find_config_file(path: StrPath) -> Path:
 
 
 def _shipped(file: Path) -> Path | None:
+    """Return the recipe that ships with the package under this name, if there is one."""
+    if str(file.parent) not in (".", "configs"):
+        return None
     package = Path(__file__).parent.parent
-    roots = (package, package.parent)  # A wheel, then a checkout.
-    files = (
-        root / "configs" / f"{file.name}{suffix}" for root in roots for suffix in ("", ".yaml")
-    )
-    return next(filter(Path.is_file, files), None) if str(file.parent) in (".", "configs") else None
+    for root in (package, package.parent):  # A wheel, then a checkout.
+        for name in (file.name, f"{file.name}.yaml"):
+            if (root / "configs" / name).is_file():
+                return root / "configs" / name
+    return None
 
 
 def _is_shipped(file: Path) -> bool:
-    """A copy counts too, since Graphcore's app is started beside its own folder of configs."""
+    """Say whether a file is a shipped recipe, or a copy of one such as Graphcore's app has."""
     shipped = _shipped(Path(file.name))
     return shipped is not None and read_yaml(shipped) == read_yaml(file)
 
 
-def _values_in(file: Path, derived: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """Return the keys that a file sets, itself or through its `base`."""
+def _values_of_overrides(overrides: Sequence[Any]) -> dict[str, Any]:
+    if not isinstance(overrides, (list, tuple)) or len(overrides) % 2:
+        raise DataError(f"Overrides are a list of KEY VALUE pairs, not {quoted(overrides)}.")
+    values = {}
+    for name, value in zip(overrides[::2], overrides[1::2]):
+        values.update(_checked({name: value}))
+    return values
+
+
+def _values_in(
+    file: Path, derived: tuple[Path, ...] = (), skips_shipped: bool = False
+) -> dict[str, Any]:
+    """Return the keys that a file sets, itself or by its `base`. `derived` files build on it."""
+    if skips_shipped and _is_shipped(file):
+        return {}
     content = read_yaml(file)
     base = content.pop("base", "")
     try:
@@ -163,7 +162,8 @@ def _values_in(file: Path, derived: tuple[Path, ...] = ()) -> dict[str, Any]:
         if base in YAML_NULLS:
             return values
         derived = (*derived, file.resolve())
-        return {**_values_in(_base_file(base, file.parent, derived), derived), **values}
+        base_file = _base_file(base, file.parent, derived)
+        return {**_values_in(base_file, derived, skips_shipped), **values}
     except DataError as error:
         raise DataError(f"{file}: {error}") from None
 
@@ -181,6 +181,7 @@ def _base_file(base: Any, folder: Path, derived: tuple[Path, ...]) -> Path:
 
 
 def _is_graphcores(node: Any) -> bool:
+    """Say whether a node was made by Graphcore's app, which lacks our section `multimodal`."""
     return isinstance(node, CfgNode) and "ipuopts" in node and "multimodal" not in node
 
 
@@ -192,7 +193,7 @@ def _not_a_config(cfg: Any) -> DataError:
 
 
 def _our_keys_in(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """Flatten a dict. With sections, it may be a whole program's config, with keys of its own."""
+    """Flatten a dict. One with sections may be a program's whole config, with foreign keys."""
     values: dict[str, Any] = {}
     for name, value in tree.items():
         values.update(leaves({name: value}))
@@ -212,18 +213,18 @@ def _our_keys_in(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _settings_from(values: Mapping[str, Any], node: Any) -> Settings:
-    settings, unset = Settings().changed(values), unset_keys(node)
-    return replace(settings, given=settings.given - unset)
+    settings = Settings().changed(values)
+    return replace(settings, given=settings.given - unset_keys(node))
 
 
-def _node_for(settings: Settings, names: Iterable[str]) -> CfgNode:
-    values = {name: unfrozen(attrgetter(name)(settings)) for name in names}
-    return node_of(values, _binding_keys(settings))
-
-
-def _binding_keys(settings: Settings) -> frozenset[str]:
-    """A model needs the range and the channels that it was trained on, but not its rows."""
-    return settings.given - (settings.found & {"dataset.max_bbox_per_scale"})
+def _filled(node: CfgNode, settings: Settings, names: Iterable[str]) -> CfgNode:
+    """Write some keys of `settings` into a node, and return the node."""
+    # A value range or a channel count that the dataset has decided counts as set, since a model
+    # needs what it was trained on. The number of label rows stays free for another dataset.
+    given = settings.given - (settings.found & {"dataset.max_bbox_per_scale"})
+    for name in names:
+        set_key(node, name, unfrozen(settings.value_of(name)), is_given=name in given)
+    return node
 
 
 def _checked(tree: Mapping[str, Any]) -> dict[str, Any]:

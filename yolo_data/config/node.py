@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 from yacs.config import CfgNode
 
-from yolo_data.config.keys import AUTO
+from yolo_data.config.keys import AUTO, BOOL_OR_WORD, VALUE_RANGE
 from yolo_data.config.settings import AUTO_KEYS, KEYS
 from yolo_data.redaction import redacted
 
-# These take a word, and also a value of another type.
-_KEYS_WITH_WORDS = (*AUTO_KEYS, "dataset.value_range")
-_KEYS_WITH_WORDS += ("dataset.train.cache_data", "dataset.test.cache_data")
+# The keys that take a word, such as `auto`, as well as a value of another type.
+_KEYS_WITH_WORDS = AUTO_KEYS | {
+    name for name, key in KEYS.items() if key.value_type in (BOOL_OR_WORD, VALUE_RANGE)
+}
 
 
 class _EqualToCfgNode(type):
-    """yacs merges two sections only if their classes are equal, and users' own are CfgNodes."""
+    """Makes a class equal to CfgNode, since yacs merges only sections of equal classes."""
 
     def __eq__(cls, other: object) -> bool:
         return other is cls or other is CfgNode
@@ -32,7 +33,7 @@ class ConfigNode(CfgNode, metaclass=_EqualToCfgNode):
     _unset: frozenset[str] = frozenset()  # Dotted keys.
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if name in self:  # Copying and unpickling fill an empty node, and keep its marks.
+        if name in self:  # Copying and unpickling fill an empty node, and keep `_unset`.
             self.__dict__["_unset"] = self._unset - {f"{self._prefix}{name}"}
         super().__setitem__(name, value)
 
@@ -71,35 +72,20 @@ class ConfigNode(CfgNode, metaclass=_EqualToCfgNode):
                 node[last] = self._decode_cfg_value(value)
 
 
-def node_of(values: Mapping[str, Any], given: Collection[str]) -> CfgNode:
-    """Nest the values of dotted keys. The keys that are not among `given` count as unset."""
-    root = ConfigNode()
-    for name, value in values.items():
-        *sections, last = name.split(".")
-        node = root
-        for section in sections:
-            if section not in node:
-                node[section] = ConfigNode()
-                node[section].__dict__["_prefix"] = f"{node._prefix}{section}."
-            node = node[section]
-        node[last] = value
-        if name not in given:
-            node.__dict__["_unset"] = node._unset | {name}
-    return root
-
-
-def with_values(root: CfgNode, values: Mapping[str, Any], given: Collection[str]) -> CfgNode:
-    """Return a copy with other values for some dotted keys. Those not among `given` stay unset."""
-    copy = root.clone()
-    for name, value in values.items():
-        *sections, last = name.split(".")
-        node = copy
-        for section in sections:
-            node = node.setdefault(section, CfgNode())
-        node[last] = value
-        if name not in given and isinstance(node, ConfigNode):
-            node.__dict__["_unset"] = node._unset | {name}
-    return copy
+def set_key(root: CfgNode, name: str, value: Any, is_given: bool) -> None:
+    """Set a dotted key, making its sections if need be. Without `is_given`, it counts as unset."""
+    *sections, last = name.split(".")
+    node = root
+    for section in sections:
+        if section not in node and isinstance(node, ConfigNode):
+            node[section] = ConfigNode()
+            node[section].__dict__["_prefix"] = f"{node._prefix}{section}."
+        elif section not in node:
+            node[section] = CfgNode()
+        node = node[section]
+    node[last] = value
+    if not is_given and isinstance(node, ConfigNode):
+        node.__dict__["_unset"] = node._unset | {name}
 
 
 def unset_keys(tree: Any, prefix: str = "") -> set[str]:
@@ -114,7 +100,10 @@ def unset_keys(tree: Any, prefix: str = "") -> set[str]:
 
 
 def automatic_keys(tree: Mapping[str, Any]) -> list[str]:
-    """Return the unset keys for which `auto` means the same. It would raise Graphcore's 90."""
+    """Return the unset keys that may be written as `auto` without a change of meaning.
+
+    That leaves out Graphcore's default of 90 label rows, which `auto` would raise.
+    """
     unset = unset_keys(tree) & AUTO_KEYS
     return [name for name, value in leaves(tree) if name in unset and value >= KEYS[name].auto]
 

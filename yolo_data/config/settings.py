@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, Mapping
 
 from yolo_data.config.dataset_keys import DatasetSettings, MultimodalSettings
-from yolo_data.config.keys import AUTO, IF_AUGMENTING_AND_CHANGED, Key, Use, keys_of
+from yolo_data.config.keys import AUTO, IF_AUGMENTING_AND_CHANGED, Key, KeyUse, keys_of
 from yolo_data.config.model_keys import (
     EvalSettings,
     InferenceSettings,
@@ -50,12 +50,13 @@ class Settings:
 
     @property
     def levels(self) -> Levels:
+        """How a file's values become the values of a batch's pixels."""
         dataset, model = self.dataset, self.model
         return Levels.of(dataset.value_range, dataset.fill, model.input_channels, not model.uint_io)
 
     @property
     def image_form(self) -> ImageForm:
-        """Raises DataError for a normalisation that does not suit the images."""
+        """How images are fitted and normalised. Raises DataError for an unsuitable mean or std."""
         dataset, channels = self.dataset, self.model.input_channels
         for name, values in (("mean", dataset.mean), ("std", dataset.std)):
             if values and self.model.uint_io:
@@ -78,8 +79,8 @@ class Settings:
     def changed(self, values: Mapping[str, Any]) -> Settings:
         """Return a copy with other values for some dotted keys. The values are not checked."""
         automatic = {name for name in AUTO_KEYS if values.get(name) == AUTO}
-        numbers = {name: KEYS[name].auto for name in automatic}
-        settings: Settings = _replaced(self, {**values, **numbers})
+        provisional = {name: KEYS[name].auto for name in automatic}
+        settings: Settings = _replaced(self, {**values, **provisional})
         return replace(settings, given=self.given.union(values) - automatic)
 
     def saved(self, is_training: bool) -> dict[str, Any]:
@@ -90,7 +91,7 @@ class Settings:
         augments = self.dataset.split(is_training).data_aug
         saved: dict[str, Any] = {"mode": "train" if is_training else "test"}
         for name, key in KEYS.items():
-            use = Use(self.value_of(name), key.default, self, is_training, augments)
+            use = KeyUse(self.value_of(name), key.default, self, is_training, augments)
             if key.saved and (value := key.saved.value(use)) is not None:
                 key.check_range(name, use.value)
                 saved[name_in_states(name)] = unfrozen(value)

@@ -62,17 +62,17 @@ class Prepared(NamedTuple):
 
 
 class Planned(NamedTuple):
-    """What the fields of a BatchSpec take their values from, for B samples."""
+    """B planned samples and their labels, from which the fields of a batch take their values."""
 
     samples: Samples
     labels: Labels
-    source: Index
+    index: Index
     recipe: Recipe
 
     @property
     def target(self) -> np.ndarray | Scattered:
         """The masks, keypoints or oriented boxes."""
-        return target_for(self.samples, self.labels, self.source, self.recipe)
+        return target_for(self.samples, self.labels, self.index, self.recipe)
 
     @property
     def leaders(self) -> np.ndarray:
@@ -81,8 +81,9 @@ class Planned(NamedTuple):
 
     @property
     def leader_wh(self) -> np.ndarray:
+        """The (B, 2) width and height of each leading image, or zeros for a filler."""
         leaders = self.leaders
-        return self.source.image_wh[leaders] * (leaders >= 0)[:, None]
+        return np.where(leaders[:, None] >= 0, self.index.image_wh[leaders], 0)
 
 
 # How each field of a BatchSpec gets its values. A renderer fills the images.
@@ -108,7 +109,7 @@ class BatchBuilder:
         augment: Hook | None = None,
     ) -> None:
         self.renderer, self.backend, self.spec = renderer, backend, renderer.spec
-        refuse_oversized_batch(self.spec, backend.device)
+        _refuse_oversized_batch(self.spec, backend.device)
         self._decoder, self._index = decoder, decoder.index
         self.recipe = replace(recipe, flip_idx=flip_idx_for(self._index, recipe))
         self._augment = augment
@@ -137,7 +138,7 @@ class BatchBuilder:
             is_blank |= np.isin(image_ids, list(failures))
         shown = samples.without(is_blank)
         label_bytes = len(samples) * self._label_bytes
-        with allocating("labels", label_bytes, self.backend.device, remedy_for("labels")):
+        with allocating("labels", label_bytes, self.backend.device, _remedy_for("labels")):
             labels = labels_for(shown, self._index, self.recipe)
             tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
 
@@ -148,10 +149,10 @@ class BatchBuilder:
         for number, fields in enumerate(_by_batch(tensors, len(images))):
             rows = slice(number * batch_size, (number + 1) * batch_size)
             batch = self.spec.batch(images=images[number], **fields)
-            failed = {image: why for image, why in failures.items() if image in image_ids[rows]}
+            failed = {i: reason for i, reason in failures.items() if i in image_ids[rows]}
             deliveries.append(Delivery(batch, cuts[number], failed, shown=shown_ids[number]))
-        sources = (self._decoder.stored_wh[image_ids], addresses * ~is_blank)
-        scene = scene_for(shown, *sources, labels.stencils, self.recipe.smooths)
+        stored_wh, addresses = self._decoder.stored_wh[image_ids], np.where(is_blank, 0, addresses)
+        scene = scene_for(shown, stored_wh, addresses, labels.stencils, self.recipe.smooths)
         if self._augment is not None:
             assert isinstance(self.renderer, CpuRenderer)
             hooked = HookedRenderer(
@@ -162,25 +163,31 @@ class BatchBuilder:
         return Prepared(deliveries, self.renderer.render_calls(scene, images))
 
     def _uploaded(self, planned: Planned) -> dict[str, torch.Tensor]:
-        names = [name for name in self.spec.fields if name != "images"]
-        arrays = {name: FIELD_VALUES[name](planned) for name in names}
-        return {
-            name: self._padded(own) if isinstance(own, Scattered) else self.backend.upload(own)
-            for name, own in arrays.items()
-        }
+        tensors = {}
+        for name in self.spec.fields:
+            if name == "images":
+                continue
+            values = FIELD_VALUES[name](planned)
+            if isinstance(values, Scattered):
+                tensors[name] = self._padded(values)
+            else:
+                tensors[name] = self.backend.upload(values)
+        return tensors
 
     def _padded(self, scattered: Scattered) -> torch.Tensor:
-        rows, places, room = scattered
-        flat, whole = (math.prod(room), *rows.shape[1:]), (*room, *rows.shape[1:])
-        with allocating("masks", math.prod(flat), self.backend.device, remedy_for("masks")):
+        """Put the rows among zeros. For a GPU that is done there, so that no zeros are uploaded."""
+        rows, positions, leading_shape = scattered
+        flat_shape = (math.prod(leading_shape), *rows.shape[1:])
+        shape, size = (*leading_shape, *rows.shape[1:]), math.prod(flat_shape)
+        with allocating("masks", size, self.backend.device, _remedy_for("masks")):
             if self.backend.device.type != "cuda":
-                padded = np.zeros(flat, rows.dtype)
-                padded[places] = rows
-                return self.backend.upload(padded.reshape(whole))
-            tensor = self.backend.allocate(math.prod(flat)).view(flat).zero_()
+                padded = np.zeros(flat_shape, rows.dtype)
+                padded[positions] = rows
+                return self.backend.upload(padded.reshape(shape))
+            tensor = self.backend.allocate(size).view(flat_shape).zero_()
             if len(rows):
-                tensor.index_copy_(0, self.backend.upload(places), self.backend.upload(rows))
-            return tensor.view(whole)
+                tensor.index_copy_(0, self.backend.upload(positions), self.backend.upload(rows))
+            return tensor.view(shape)
 
     def _new_images(self, batch_count: int) -> list[torch.Tensor]:
         with allocating("another batch", self._image_bytes, self.backend.device, MEMORY_REMEDY):
@@ -188,7 +195,7 @@ class BatchBuilder:
 
 
 def _by_batch(tensors: dict[str, torch.Tensor], batch_count: int) -> list[dict[str, torch.Tensor]]:
-    """Cut each field in one call, since torch lets go of the GIL for every call."""
+    """Split each field into batches. That takes one call, since torch drops the GIL in each."""
     if batch_count == 1:
         return [tensors]
     parts = (tensor.tensor_split(batch_count) for tensor in tensors.values())
@@ -196,33 +203,36 @@ def _by_batch(tensors: dict[str, torch.Tensor], batch_count: int) -> list[dict[s
 
 
 def refuse_oversized_settings(settings: Settings, batch_size: int, device: torch.device) -> None:
-    """Judge by the config alone, since reading the dataset may take minutes."""
+    """Refuse a batch that cannot fit by the config alone, since reading a dataset takes long."""
     model, max_bbox = settings.model, settings.dataset.max_bbox_per_scale
     dtype = getattr(torch, model.image_dtype(device.type != "cpu"))
     shapes = (batch_size, model.input_channels, model.size, dtype, max_bbox)
     spec = BatchSpec(*shapes, is_training=False, task=TaskSpec.from_settings(settings, None))
-    refuse_oversized_batch(spec, device)
+    _refuse_oversized_batch(spec, device)
 
 
-def refuse_oversized_batch(spec: BatchSpec, device: torch.device) -> None:
-    """A GPU refuses its own part of a batch when that is allocated."""
+def _refuse_oversized_batch(spec: BatchSpec, device: torch.device) -> None:
+    """Refuse a batch that cannot fit on the host. A GPU refuses its part when that is allocated."""
     sizes = {
         name: spec.batch_size * field.sample_bytes
         for name, field in spec.fields.items()
         if device.type != "cuda" or name not in _MADE_ON_A_GPU
     }
     total = sum(sizes.values())
-    if total < _SURELY_FITS or total <= (room := min(free_host_memory(), _address_room())):
+    if total < _SURELY_FITS:
+        return
+    free = min(free_host_memory(), _free_address_space())
+    if total <= free:
         return
     largest = max(sizes, key=sizes.__getitem__)
     raise OutOfMemoryError(
         f"There is no room on cpu for a batch, which would take {total / 1e9:.3g} GB of the "
-        f"{room / 1e9:.3g} GB that are left. Its {largest} have the shape "
-        f"{spec.fields[largest].shape}. {remedy_for(largest)}"
+        f"{free / 1e9:.3g} GB that are left. Its {largest} have the shape "
+        f"{spec.fields[largest].shape}. {_remedy_for(largest)}"
     )
 
 
-def remedy_for(field_name: str) -> str:
+def _remedy_for(field_name: str) -> str:
     if field_name == "images":
         return "Lower the batch size or model.image_size."
     if field_name == "masks":
@@ -230,8 +240,8 @@ def remedy_for(field_name: str) -> str:
     return "Lower dataset.max_bbox_per_scale or the batch size."
 
 
-def _address_room() -> float:
-    """Return what `ulimit -v` leaves."""
+def _free_address_space() -> float:
+    """Return how many more bytes `ulimit -v` allows."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if limit == resource.RLIM_INFINITY:
         return float("inf")
