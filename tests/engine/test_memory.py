@@ -101,14 +101,14 @@ def test_a_training_loader_gives_its_pool_back_after_a_while(data, cuda_double, 
     with Loader(data, config(32), device="cuda") as loader:
         first = joined(loader)
         assert torch.cuda.memory_allocated() > NOTHING and loader_threads()
-        monkeypatch.setattr(prefetcher, "_PAUSE_SECONDS", 0.05)
+        monkeypatch.setattr(prefetcher, "_PAUSE_SECONDS", 0)
         second = joined(loader)
         eventually(lambda: torch.cuda.memory_allocated() <= NOTHING and not loader_threads())
         assert_same(joined([first, second, *loader]), expected)
 
 
 @pytest.mark.gpu
-def test_a_pass_may_begin_just_as_a_rest_runs_out(data, monkeypatch):
+def test_a_pass_may_begin_just_as_a_pause_runs_out(data, monkeypatch):
     cfg = config(16, {"dataset.gpu_decode": False})
     expected = joined(local_batches(data, cfg, 12, "cuda", batch_size=30))
     with Loader(data, cfg, device="cuda", batch_size=30) as loader:
@@ -117,7 +117,7 @@ def test_a_pass_may_begin_just_as_a_rest_runs_out(data, monkeypatch):
             monkeypatch.setattr(prefetcher, "_PAUSE_SECONDS", number * 1e-4)
             epochs.append(joined(loader))
     assert_same(joined(epochs), expected)
-    assert not loader_threads()  # Also those that were at work when a rest ran out.
+    assert not loader_threads()  # Also those that were at work when a pause ran out.
 
 
 def test_a_full_device_cache_frees_the_memory_for_decoding(data, cuda_double):

@@ -3,7 +3,6 @@
 import gc
 import signal
 import threading
-import time
 import tracemalloc
 
 import pytest
@@ -23,6 +22,7 @@ from yolo_data import DataError, Loader
 from yolo_data.engine.schedule import Schedule
 from yolo_data.order.share import Position
 from yolo_data.pixels.decoder import HostDecoder
+from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.render import CpuRenderer
 
 
@@ -33,14 +33,20 @@ def data(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_earlier_loader():
-    gc.collect()
+    if loader_threads():
+        gc.collect()
+
+
+def worker_threads():
+    """Leave out the threads that read ahead, which start if a busy machine makes reads slow."""
+    return [thread for thread in loader_threads() if "read" not in thread.name]
 
 
 def test_close_ends_the_threads_and_any_pass(data):
     loader = Loader(data, config(), num_workers=3)
     batches = iter(loader)
     next(batches)
-    assert len(loader_threads()) == 3
+    assert len(worker_threads()) == 3
     loader.close()
     loader.close()
     assert not loader_threads()
@@ -82,14 +88,20 @@ def test_dropping_a_loader_ends_its_threads(data):
 
 def test_close_from_another_thread_wakes_a_waiting_caller(data, monkeypatch):
     loader = Loader(data, config(), num_workers=1)
-    closer = threading.Thread(target=loader.close)
+    closer, is_stopping = threading.Thread(target=loader.close), threading.Event()
+    stop_reading = ReadAhead.stop
 
-    def decode_slowly(self, image_id, data, out):
+    def decode_until_closed(self, image_id, data, out):
         if closer.ident is None:
             closer.start()
-            time.sleep(0.2)
+        is_stopping.wait()
 
-    monkeypatch.setattr(HostDecoder, "decode", decode_slowly)
+    def note_stopping(self):
+        stop_reading(self)
+        is_stopping.set()
+
+    monkeypatch.setattr(HostDecoder, "decode", decode_until_closed)
+    monkeypatch.setattr(ReadAhead, "stop", note_stopping)
     with pytest.raises(DataError, match="closed"):
         list(loader)
     closer.join()
@@ -98,10 +110,10 @@ def test_close_from_another_thread_wakes_a_waiting_caller(data, monkeypatch):
 def test_the_next_epoch_is_made_ahead_by_the_same_threads(data):
     with Loader(data, config()) as loader:
         list(loader)
-        threads = loader_threads()
+        threads = worker_threads()
         loader.set_epoch(1)
         list(loader)
-        assert threads and loader_threads() == threads
+        assert threads and worker_threads() == threads
 
 
 @pytest.mark.parametrize(
@@ -113,7 +125,16 @@ def test_only_a_loader_that_decodes_has_a_thread_to_spare(
     monkeypatch.setattr("yolo_data.support.parallel.usable_cores", lambda: 2)
     with Loader(data, config(cache_data=cache), device="cpu", num_workers=workers) as loader:
         list(loader)
-        assert sum("read" not in thread.name for thread in loader_threads()) == expected
+        assert len(worker_threads()) == expected
+
+
+def test_batches_ahead_counts_the_spare_thread(data, monkeypatch):
+    monkeypatch.setattr("yolo_data.support.parallel.usable_cores", lambda: 16)
+    batches_ahead = {}
+    for workers in (None, 16, 17):
+        with Loader(data, config(), device="cpu", num_workers=workers) as loader:
+            batches_ahead[workers] = loader.diagnostics().batches_ahead
+    assert batches_ahead[None] == batches_ahead[17] > batches_ahead[16]
 
 
 @pytest.mark.parametrize("mosaic", [True, False])
@@ -129,7 +150,7 @@ def test_work_stops_a_few_batches_ahead_of_the_caller(data, mosaic):
     for taken in range(12):
         while task := schedule.next_task(taken):
             task.finish(task.work())
-        # Two jobs of 32 samples are drawn ahead, and the job that reaches that far is finished.
+        # Two jobs of 32 samples are rendered ahead, and the job that reaches that far is finished.
         assert 64 <= (len(delivered) - taken) * loader.batch_size < 96
     schedule.reads.stop()  # On a busy machine the drive may look slow, and get threads.
     for thread in schedule.reads.threads:
@@ -155,7 +176,7 @@ def test_an_error_while_decoding_reaches_the_caller_with_the_file_name(data, mon
         assert_same(joined(loader), one_epoch(data, config(), "auto"))
 
 
-def test_an_error_while_drawing_reaches_the_caller(data, monkeypatch):
+def test_an_error_while_rendering_reaches_the_caller(data, monkeypatch):
     monkeypatch.setattr(CpuRenderer, "_render", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         one_epoch(data, config())

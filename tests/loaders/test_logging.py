@@ -1,9 +1,8 @@
 """What a loader says as it starts, and how that is silenced."""
 
-import importlib
+import itertools
 import logging
 import sys
-import time
 
 import pytest
 
@@ -19,10 +18,8 @@ CFG = config(32)
 
 @pytest.fixture
 def data(tmp_path, monkeypatch):
-    """A dataset whose scan takes long enough for a progress bar."""
-    module = importlib.import_module("yolo_data.reading.scan")
-    read_header = module.read_header
-    monkeypatch.setattr(module, "read_header", lambda file: time.sleep(0.3) or read_header(file))
+    """A dataset whose scan seems long enough for a bar, since each look at the clock adds 1 s."""
+    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)
     return write_dataset(tmp_path, 2)
 
 

@@ -25,11 +25,6 @@ def unpickled(loader):
 each_way = pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, unpickled])
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_dataset(tmp_path_factory.mktemp("data"), 18)
-
-
 def mirrored(batch):
     return batch._replace(images=batch.images.flip(-1))
 

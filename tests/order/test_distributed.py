@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from tests.helpers import ROOT, config, write_dataset
-from tests.torchrun_worker import KILLED_AT, OVERRIDES, digest
+from tests.order.torchrun_worker import KILLED_AT, OVERRIDES, digest
 from tests.training import torchrun
 from yolo_data import DataError, Loader
 
 IMAGES, STEPS, SAVED_AT = 19, 5, 6
 RANKS = (0, 1)
-WORKER = ROOT / "tests/torchrun_worker.py"
+WORKER = ROOT / "tests/order/torchrun_worker.py"
 
 
 @pytest.fixture(scope="module")

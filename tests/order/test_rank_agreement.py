@@ -140,7 +140,7 @@ def test_the_comparison_never_allocates_without_the_gil(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "debug")
     program = f"""
 import torch.distributed as dist
-from yolo_data.order.agreement import Order, check_that_ranks_agree
+from yolo_data.order.ranks import Order, check_that_ranks_agree
 dist.init_process_group("gloo", "file://{tmp_path}/store", rank=0, world_size=1)
 dist.get_world_size = lambda: 2
 for rank in (0, 1):

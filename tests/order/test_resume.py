@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import assert_same, config, joined, write_dataset
+from tests.helpers import assert_same, config, joined
 from yolo_data import DataError, DataWarning, Loader
 from yolo_data.pixels.decoder import HostDecoder
 
@@ -19,11 +19,6 @@ FIRST_RELEASE_STATE = """{"version": 1, "epoch": 1, "step": 2, "run": {
     "shear": 0.0, "perspective": 0.0, "flipud": 0.0, "fliplr": 0.5, "hsv_h_gain": 0.015,
     "hsv_s_gain": 0.7, "hsv_v_gain": 0.4, "min_box_side": 2.0, "max_box_aspect": 100.0,
     "min_box_visible": 0.1, "image_size": 64, "max_bbox": 300, "mosaic": true, "color": true}}"""
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_dataset(tmp_path_factory.mktemp("data"), 18)
 
 
 @pytest.fixture
