@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import resource
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Callable, Iterable, NamedTuple
 
 import numpy as np
@@ -61,7 +61,8 @@ class Prepared(NamedTuple):
         return deliveries
 
 
-class Planned(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Planned:
     """B planned samples and their labels, from which the fields of a batch take their values."""
 
     samples: Samples
