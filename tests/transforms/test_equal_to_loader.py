@@ -54,14 +54,10 @@ def test_an_augmented_sample_is_the_same_from_the_loader_and_the_transforms(tmp_
         np.testing.assert_allclose(rows[:, 1:] * SIZE, labels[:, 1:] * SIZE, rtol=0, atol=1e-4)
 
         errors = np.abs(batch.images[number].permute(1, 2, 0).numpy() - np.asarray(image, float))
+        assert errors.mean() < 1.5
+        # At a cell's edge OpenCV blends two images, and the Loader does not. And a hue gain jumps
+        # at pure red, where the transforms' rounding to 8 bits can choose the other side.
         _, is_inside_cells = sample.pixels()
-        print(
-            "M",
-            errors.mean(),
-            errors[is_inside_cells].mean(),
-            is_inside_cells.mean(),
-            *[(errors[is_inside_cells] > k).mean() for k in (1, 2, 3)],
-            np.abs(rows[:, 1:] - labels[:, 1:]).max() * SIZE,
-            errors[is_inside_cells].max(),
-        )
-        assert errors[is_inside_cells].mean() < 0.6
+        assert is_inside_cells.mean() > 0.95
+        assert errors[is_inside_cells].mean() < 0.5
+        assert (errors[is_inside_cells] > 2).mean() < 0.002
