@@ -18,9 +18,7 @@ from yolo_data.devices.memory import SpareBuffers
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.plan import Recipe
-from yolo_data.render.cpu_kernel import render_scene
-from yolo_data.render.cpu_kernel.full_loop import Extras
-from yolo_data.render.cpu_kernel.sampling import Bands
+from yolo_data.render.cpu_kernel import Bands, Extras, render_scene
 from yolo_data.render.scene import Scene, blank_scene
 
 _SPARE_BUFFERS = 4
@@ -76,10 +74,11 @@ class CpuRenderer:
         return calls
 
     def sliceable(self, images: torch.Tensor) -> Any:
-        return images.numpy()  # Torch would let go of the GIL for each slice.
+        """Return a batch's images as an array, since torch lets go of the GIL for each slice."""
+        return images.numpy()
 
     def unfinished(self, scene: Scene) -> np.ndarray:
-        """Return a scene's images as `BatchSpec.unfinished` has them."""
+        """Render a scene without converting it to the batch's dtype or normalising it."""
         spec = self.spec.unfinished
         pixels = np.empty((len(scene.mix), *spec.images.shape[1:]), spec.images.numpy_dtype)
         self._render_as(spec, scene, pixels)

@@ -19,7 +19,7 @@ _SAMPLES_PER_JOB = 96  # With fewer, the host's work for each job limits a fast 
 _BYTES_PER_JOB = 120_000_000
 _BLANK_CELL = (0, 0, 0, 0, 0, 0, 0, 0, 1, 1)  # No window, and an image of one pixel.
 _EVERYWHERE = (-1e30, -1e30, 1e30, 1e30)  # The window of a paste, whose stencil alone decides.
-_BLANK_BYTES = 64  # That pixel and its right neighbour, of the most and the deepest bands.
+_BLANK_BYTES = 64  # Enough for that pixel and its right neighbour, whatever their bands.
 
 
 class _Counts(NamedTuple):
@@ -95,6 +95,7 @@ class TritonRenderer:
             )
 
     def _uploaded(self, scene: Scene, batches: Sequence[torch.Tensor]) -> SceneTables:
+        """Pack a scene into a table of floats and one of addresses, with a row for each sample."""
         count, pastes = scene.stencils.shape[:2]
         layers = scene.canvas_from_pixel.shape[1] - pastes
         first_paste = scene.addresses.shape[1] - pastes
@@ -127,7 +128,7 @@ class TritonRenderer:
 
     def _uploaded_extras(self, scene: Scene) -> _Extras:
         form, distortions = self.spec.form, scene.distortions
-        tables = [
+        tables = [  # The distortions gain a column, which `measure_pivots` fills.
             np.pad(distortions, [(0, 0), (0, 1)]) if distortions.size else distortions,
             scene.colour_maps,
             scene.taps,

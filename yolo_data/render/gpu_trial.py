@@ -31,12 +31,12 @@ _BOXES = SourceBoxes(  # One in the middle of each picture, for a crop to keep.
 _STRONG_GAINS = (1.1, 0.7, 1.2)
 _SQUARE_SIDE = 5  # Pixels. Its edges fall on every bit of a byte.
 _LEVELS = 2  # Fused multiply-add and a GPU's division round differently from the CPU.
-_SHARE_AT_PURE_RED = 0.001  # There, a last bit decides which way a gain turns the hue.
+_SHARE_AT_PURE_RED = 0.001  # There, a last bit decides whether a gain raises or lowers the hue.
 _LEAST_SHARE_REQUIRED = 0.75  # Of a tiny output, in which one row is a large share.
 
 
 def renderer_trial(renderer: Renderer, recipe: Recipe) -> list[Agreement]:
-    """Compare each variant of a recipe. This also compiles every kernel that a run will need.
+    """Compare each variant of a recipe. This also compiles every kernel that the loader needs.
 
     A kernel is compiled for its size, dtype and channels, so the samples have the loader's.
     """

@@ -30,6 +30,26 @@ def blank_stencils(count: int, paste_count: int, size: tuple[int, int]) -> np.nd
     return np.zeros((count, paste_count, size[1], -(-size[0] // 16) * 2), np.uint8)
 
 
+def chosen_objects(
+    kept: KeptBoxes, layers: np.ndarray, samples: Samples, index: Index, recipe: Recipe
+) -> np.ndarray:
+    """Return a mask of the objects that copy-paste takes, given the layer that each lies in."""
+    owners = kept.owners
+    is_offered = layers > (1 if recipe.cutmix else 0)
+    in_image = kept.source_rows - index.box_offsets[samples.image_ids[owners, kept.cells]]
+    random_bits = samples.pastes[owners, layers - 1, 4]
+    if recipe.mirror_count:
+        uniform = (random_bits / 2**CHOICE_BITS + in_image * _GOLDEN_STEP) % 1
+        is_chosen = is_offered & (uniform < recipe.copy_paste)
+        _drop_covering_pastes(np.ascontiguousarray(kept.boxes), owners, layers == 0, is_chosen)
+        return np.asarray(is_chosen)
+    # One bit decides on each of the pasted image's objects. If that chooses none, all are taken.
+    bits = (random_bits.astype(np.int64) >> (in_image % CHOICE_BITS)) & 1
+    is_chosen = is_offered & (bits == 1)
+    has_none = np.bincount(owners[is_chosen], minlength=len(samples)) == 0
+    return np.asarray(is_chosen | (is_offered & has_none[owners]))
+
+
 def fill_stencils(
     outlines: Outlines, owners: np.ndarray, paste: int, width: int, stencils: np.ndarray
 ) -> None:
@@ -142,6 +162,7 @@ def _extents(spans: np.ndarray, angle: float) -> tuple[float, float, float, floa
 
 @jit.inlined
 def _shown_bits(stencils: np.ndarray, layer: int, y: int, byte: int) -> int:
+    """Return the bits of the eight pixels of one byte in which a layer shows."""
     if layer:
         return int(np.int64(stencils[layer - 1, y, byte]))
     bits = 255
@@ -154,26 +175,6 @@ def _shown_bits(stencils: np.ndarray, layer: int, y: int, byte: int) -> int:
 def _span_bits(x0: int, x1: int, byte: int) -> int:
     """Return the bits of one byte of a row that stand for the pixels from x0 up to x1."""
     return (1 << min(x1 - 8 * byte, 8)) - (1 << max(x0 - 8 * byte, 0))
-
-
-def chosen_objects(
-    kept: KeptBoxes, layers: np.ndarray, samples: Samples, index: Index, recipe: Recipe
-) -> np.ndarray:
-    """Return a mask of the objects that copy-paste takes, given the layer that each lies in."""
-    owners = kept.owners
-    is_offered = layers > (1 if recipe.cutmix else 0)
-    in_image = kept.source_rows - index.box_offsets[samples.image_ids[owners, kept.cells]]
-    random_bits = samples.pastes[owners, layers - 1, 4]
-    if recipe.mirror_count:
-        uniform = (random_bits / 2**CHOICE_BITS + in_image * _GOLDEN_STEP) % 1
-        is_chosen = is_offered & (uniform < recipe.copy_paste)
-        _drop_covering_pastes(np.ascontiguousarray(kept.boxes), owners, layers == 0, is_chosen)
-        return np.asarray(is_chosen)
-    # One bit decides on each of the pasted image's objects. If that chooses none, all are taken.
-    bits = (random_bits.astype(np.int64) >> (in_image % CHOICE_BITS)) & 1
-    is_chosen = is_offered & (bits == 1)
-    has_none = np.bincount(owners[is_chosen], minlength=len(samples)) == 0
-    return np.asarray(is_chosen | (is_offered & has_none[owners]))
 
 
 @jit.compiled

@@ -13,7 +13,10 @@ from yolo_data.render.cpu_kernel.basic_loop import render_basic
 from yolo_data.render.cpu_kernel.buffers import Output, new_scratch
 from yolo_data.render.cpu_kernel.cells import tables_of
 from yolo_data.render.cpu_kernel.full_loop import Extras, render_with_extras
+from yolo_data.render.cpu_kernel.sampling import Bands
 from yolo_data.render.scene import Scene
+
+__all__ = ["Bands", "Extras", "render_scene"]
 
 
 def render_scene(
