@@ -33,9 +33,9 @@ def scene(seed, width=160, height=120):
     rng = np.random.default_rng(seed)
     layers = [
         cv2.resize(
-            rng.normal(0, strength, (cells, cells, 3)), (width, height), None, 0, 0, cv2.INTER_CUBIC
+            rng.normal(0, strength, (side, side, 3)), (width, height), None, 0, 0, cv2.INTER_CUBIC
         )
-        for cells, strength in ((3, 30), (6, 28), (12, 20), (24, 12))
+        for side, strength in ((3, 30), (6, 28), (12, 20), (24, 12))
     ]
     return (128 + sum(layers)).clip(0, 255).astype(np.uint8)
 
@@ -240,7 +240,7 @@ def test_a_cache_folder_that_cannot_be_written_is_no_error(tmp_path, monkeypatch
     assert index_of([scene(0), scene(0)]).near_copies().tolist() == [[0, 1]]
 
 
-def test_a_thumbnail_holds_the_mean_of_each_cell():
+def test_a_thumbnail_holds_the_mean_of_the_pixels_that_it_covers():
     grey = scene(0, 45, 70)[..., :1]
     means = grey.repeat(SIDE, 0).repeat(SIDE, 1).reshape(SIDE, 70, SIDE, 45).mean(axis=(1, 3))
     expected = 255 * (means - means.min()) / np.ptp(means)
@@ -281,7 +281,7 @@ def test_the_comparisons_grow_as_the_images_do(monkeypatch):
     assert sum(compared) < 200 * len(small)
 
 
-def test_crowds_of_copies_are_joined_without_listing_every_pair():
+def test_clusters_of_copies_are_joined_without_listing_every_pair():
     picture = scene(0)
     small = np.repeat([thumbnail_of(picture), thumbnail_of(picture[4:, 4:])], 150, axis=0)
     pairs = matching_pairs(small)

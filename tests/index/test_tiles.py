@@ -126,8 +126,8 @@ def test_augmented_tiles_are_what_the_same_crops_give_as_files(data, device):
     # Test mode keeps the order, which differs for tiles in train mode.
     cfg = config(48, {"dataset.test.data_aug": True}, degrees=20, mixup=0.5, **KEEP_ALL)
     tiles, files = (
-        one_epoch(own, cfg, device, mode="test")
-        for own in (index, from_records(records, index.names))
+        one_epoch(source, cfg, device, mode="test")
+        for source in (index, from_records(records, index.names))
     )
     assert torch.equal(tiles.images, files.images) and tiles.mask().sum() > 10
     torch.testing.assert_close(tiles.labels, files.labels, atol=1e-5, rtol=0)
@@ -166,7 +166,7 @@ def test_the_filter_counts_what_a_tile_cuts_off_but_keeps_huge_objects(task):
     index = from_records([record], ["a", "b"]).tiles(64, 0)
     keys = {"dataset.mosaic": False, "dataset.task": task}
     batch = one_epoch(index, config(64, keys, scale=0, translate=0, min_box_visible=0.2))
-    found = {i: own[own >= 0].tolist() for i, own in zip(batch.indices.tolist(), batch.classes())}
+    found = {i: ids[ids >= 0].tolist() for i, ids in zip(batch.indices.tolist(), batch.classes())}
     assert len(index.boxes(0)) == 2
     assert found == {i: [0, 1] if i == 1 else [1] for i in range(10)}
 
@@ -278,7 +278,7 @@ def test_select_split_and_mix_keep_tiles_with_their_images(data):
     assert all(whole.path(val.window(i).image) == val.path(i) for i in range(len(val)))
     both = mix([whole, tiles])
     assert both.window(2) == (2, (0, 0, 218, 160)) and both.window(8) == (8, (0, 0, 64, 64))
-    parts = (one_epoch(own, config(), mode="test", batch_size=1).images for own in (whole, tiles))
+    parts = (one_epoch(each, config(), mode="test", batch_size=1).images for each in (whole, tiles))
     assert torch.equal(
         one_epoch(both, config(), mode="test", batch_size=1).images, torch.cat([*parts])
     )

@@ -99,10 +99,10 @@ def test_every_way_to_a_split_gives_the_range_of_train(tmp_path, caplog):
     data = thermal(tmp_path / "data")
     train, val = (open_index(data, split) for split in ("train", "val"))
     packed = export({"train": train, "val": val}, tmp_path / "packed", "shards")
-    ways = [data, data / "images/val", packed, val, val.tiles(32), train.select(images=[0])]
-    ways += [*train.split(0.5), val.select(fraction=0.5), mix([val, train.select(images=[1])])]
+    variants = [data, data / "images/val", packed, val, val.tiles(32), train.select(images=[0])]
+    variants += [*train.split(0.5), val.select(fraction=0.5), mix([val, train.select(images=[1])])]
     with caplog.at_level(logging.INFO):
-        assert [range_of(way) for way in ways] == [[8000, 8300]] * len(ways)
+        assert [range_of(opened) for opened in variants] == [[8000, 8300]] * len(variants)
     assert "dataset.value_range is [8000, 8300], which holds the values of the train" in caplog.text
     for keys in ({"dataset.val_fraction": 0.5}, {"dataset.fraction": 0.2}):
         assert range_of(data, keys) == range_of(data, keys, "train") == [8000, 8300]

@@ -59,7 +59,7 @@ class IndexArrays:
     has_names: bool  # False if `names` are only numbers, because the dataset gives no names.
     # On identical files in train and val. A loader warns of them, but neither split is at fault.
     copies: tuple[Note, ...] = ()
-    shares: tuple[float, ...] | None = None  # Of an epoch, for each group of parts.
+    shares: tuple[float, ...] | None = None  # Of an epoch, for each dataset of a weighted mix.
     geometry: Geometry | None = None  # Only if the index was read for a task that needs shapes.
     tiling: Tiling | None = None  # If the images are tiles. Each has the path of its whole image.
 
@@ -90,9 +90,9 @@ class IndexArrays:
         """Return the image of every row of `box_rows`."""
         return np.repeat(np.arange(len(self)), np.diff(self.box_offsets))
 
-    def groups(self) -> np.ndarray:
+    def share_ids(self) -> np.ndarray:
         """Return each image's position in `shares`."""
-        return np.array([part.group for part in self.parts])[self.part_ids]
+        return np.array([part.share_id for part in self.parts])[self.part_ids]
 
     @property
     def whole(self: AnyIndex) -> AnyIndex:

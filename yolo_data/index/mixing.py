@@ -95,16 +95,16 @@ def _checked_weights(weights: Any, indexes: Sequence[Index]) -> list[float] | No
 def _parts_and_shares(
     indexes: Sequence[Index], dataset_shares: list[float] | None
 ) -> tuple[tuple[Part, ...], tuple[float, ...] | None]:
-    """Return the parts of a mix, and each group's share of an epoch."""
+    """Return the parts of a mix, and its `shares` of an epoch."""
     if dataset_shares is None:
         return tuple(part for index in indexes for part in index.parts), None
     parts: list[Part] = []
     shares: list[float] = []
     for index, dataset_share in zip(indexes, dataset_shares):
         index_shares = np.array(index.shares or [1.0])
-        group_sizes = np.bincount(index.groups(), minlength=len(index_shares))
-        index_shares[group_sizes == 0] = 0  # A subset may lack a group.
-        parts += [replace(part, group=part.group + len(shares)) for part in index.parts]
+        image_counts = np.bincount(index.share_ids(), minlength=len(index_shares))
+        index_shares[image_counts == 0] = 0  # A subset may lack a dataset.
+        parts += [replace(part, share_id=part.share_id + len(shares)) for part in index.parts]
         shares += (dataset_share * index_shares / (index_shares.sum() or 1)).tolist()
     return tuple(parts), tuple(shares)
 

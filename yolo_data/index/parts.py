@@ -76,7 +76,7 @@ class Part:
     coco_ids: CocoIds | None
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
     containers: tuple[Container, ...] = ()
-    group: int = 0  # The part's position in `Index.shares`.
+    share_id: int = 0  # The entry of `Index.shares` that counts for this part.
     used_streams: tuple[tuple[int, int], ...] = ()  # The seed and stream of each random subset.
     regrouped_by: str = ""  # The `groups` of a split, if they gave other sides than "files" does.
     applied_keys: tuple[tuple[str, Any], ...] = ()  # Of the config, so that none applies twice.

@@ -35,9 +35,9 @@ def select_fraction(index: AnyIndex, fraction: Any, seed: Any) -> AnyIndex:
         return index
     files, file_of = one_row_per_file(index)
     order = np.argsort(random_by_path(files, seed, FRACTION_STREAM), kind="stable")
-    groups, is_kept = files.groups()[order], np.zeros(len(files), bool)
-    for group in np.unique(groups):  # So that no dataset with a share of the epoch is left out.
-        members = order[groups == group]
+    share_ids, is_kept = files.share_ids()[order], np.zeros(len(files), bool)
+    for share_id in np.unique(share_ids):  # So that every dataset with a share keeps an image.
+        members = order[share_ids == share_id]
         is_kept[members[: max(round(fraction * len(members)), 1)]] = True
     index = with_stream_used(index, seed, FRACTION_STREAM)
     choice = f"fraction {fraction:g}, seed {seed}"
@@ -120,10 +120,9 @@ def _checked_classes(classes: Any, names: Sequence[str]) -> dict[str, str]:
     known = set(names)
     for name, count in Counter(old_names).items():
         if name not in known:
-            nearest = difflib.get_close_matches(name, names, n=1)
-            hint = (
-                f"Did you mean {quoted(nearest[0])}?" if nearest else f"It has {listed(names, 10)}."
-            )
+            hint = f"It has {listed(names, 10)}."
+            if nearest := difflib.get_close_matches(name, names, n=1):
+                hint = f"Did you mean {quoted(nearest[0])}?"
             raise DataError(f"The dataset has no class {quoted(name)}. {hint}")
         if count > 1:
             raise DataError(f"classes names {quoted(name)} twice.")
@@ -195,7 +194,7 @@ def _positions_of_names(index: IndexArrays, names: Sequence[str]) -> list[int]:
 
 
 def _normalised(name: str) -> str:
-    """Most names need nothing, and a million calls of normpath take seconds."""
+    """Call normpath only where it is needed, since a million calls take seconds."""
     return os.path.normpath(name) if "./" in name or "//" in name else name
 
 

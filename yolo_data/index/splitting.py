@@ -32,6 +32,7 @@ _RANDOM_MOVE_SHARE = 0.2
 def split_into_train_and_val(
     index: AnyIndex, val_fraction: Any, seed: Any, groups: Any, stratify: Any
 ) -> tuple[AnyIndex, AnyIndex]:
+    """Return the two sides that `Index.split` describes."""
     if not is_number(val_fraction) or not 0 < val_fraction < 1:
         raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
     if not isinstance(stratify, (bool, np.bool_)):
@@ -80,7 +81,10 @@ def is_side_of_split(part: Part) -> bool:
 
 
 def _leaders(files: IndexArrays, copies: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Return for each file the one of its group whose path within the dataset comes first."""
+    """Return the position of each file's leader.
+
+    `copies` come from `first_copies`, and `pairs` from `related_pairs`.
+    """
     if not len(pairs):
         return copies
     parents = files.tiling.parents if files.tiling else np.arange(len(files))
@@ -154,6 +158,9 @@ def _notes_on_size(side: IndexArrays, index: IndexArrays, role: str, share: floa
     return [Note(Kind.UNEVEN_SPLIT, side.origin, detail=detail)]
 
 
+# Stratifying
+
+
 class _ClassCounts(NamedTuple):
     """How many images of each group show each class. Sorted by class and then by group."""
 
@@ -174,16 +181,14 @@ def _stratified_sides(
     Each class gets its share of both sides. Classes take their turn from the rarest to the
     commonest, since the rarest has the fewest choices.
     """
-    class_counts = _count_classes(index, group_of)
+    table = _count_classes(index, group_of)
     sides = np.full(group_of.max() + 1, _UNDECIDED)
-    group_counts = np.diff(class_counts.offsets)
+    group_counts = np.diff(table.offsets)
     for class_id in np.argsort(group_counts, kind="stable"):
         if group_counts[class_id]:
-            entries = class_counts.of_class(class_id)
-            _assign_sides(
-                sides, class_counts.groups[entries], class_counts.image_counts[entries], share
-            )
-    _repair(sides, class_counts, seed)
+            entries = table.of_class(class_id)
+            _assign_sides(sides, table.groups[entries], table.image_counts[entries], share)
+    _repair(sides, table, seed)
     return np.asarray(sides == _VAL)
 
 
@@ -197,9 +202,8 @@ def _count_classes(index: IndexArrays, group_of: np.ndarray) -> _ClassCounts:
     classes, images = np.divmod(codes[np.append(True, codes[1:] != codes[:-1])], len(index))
     codes, image_counts = np.unique(classes * group_count + group_of[images], return_counts=True)
     classes, groups = np.divmod(codes, group_count)
-    return _ClassCounts(
-        classes, groups, image_counts, classes.searchsorted(np.arange(background + 2))
-    )
+    offsets = classes.searchsorted(np.arange(background + 2))
+    return _ClassCounts(classes, groups, image_counts, offsets)
 
 
 def _assign_sides(sides: np.ndarray, groups: np.ndarray, sizes: np.ndarray, share: float) -> None:
@@ -216,22 +220,21 @@ def _assign_sides(sides: np.ndarray, groups: np.ndarray, sizes: np.ndarray, shar
     sides[undecided] = np.where(is_val, _VAL, _TRAIN)
     if not is_val.all():
         smallest = np.flatnonzero(~is_val)[undecided_sizes[~is_val].argmin()]
+        # Take one more if that comes nearer to the share, or if val would lack the class.
         is_nearer = undecided_sizes[smallest] < 2 * wanted
         train_count = np.sum(sides[groups] == _TRAIN)
         if train_count > 1 and (is_nearer or train_count == len(groups)):
             sides[undecided[smallest]] = _VAL
 
 
-def _repair(sides: np.ndarray, class_counts: _ClassCounts, seed: int) -> None:
+def _repair(sides: np.ndarray, table: _ClassCounts, seed: int) -> None:
     """Move groups until no class lacks a side, where rarer classes have taken all its groups.
 
     One move may take another class off a side, and some datasets have no solution. So this is a
     random walk of limited length, as in WalkSAT, and it ends at the best split that it has seen.
     """
-    totals = np.diff(class_counts.offsets)
-    in_val = np.bincount(
-        class_counts.classes[sides[class_counts.groups] == _VAL], minlength=len(totals)
-    )
+    totals = np.diff(table.offsets)
+    in_val = np.bincount(table.classes[sides[table.groups] == _VAL], minlength=len(totals))
     is_required = totals > 1
     is_required[-1] = False  # The images without boxes
 
@@ -242,18 +245,16 @@ def _repair(sides: np.ndarray, class_counts: _ClassCounts, seed: int) -> None:
     lacking = np.flatnonzero(lacks_a_side(slice(None)))
     if not len(lacking):
         return
-    order = np.argsort(class_counts.groups, kind="stable")
-    starts = class_counts.groups[order].searchsorted(np.arange(len(sides) + 1))
+    order = np.argsort(table.groups, kind="stable")
+    starts = table.groups[order].searchsorted(np.arange(len(sides) + 1))
 
     def classes_of(group: int) -> np.ndarray:
-        return np.asarray(class_counts.classes[order[starts[group] : starts[group + 1]]])
+        return np.asarray(table.classes[order[starts[group] : starts[group + 1]]])
 
     rng = np.random.RandomState(seed % 2**32)  # Unlike Generator's, its numbers never change.
     fewest, moves_since_best = len(lacking), []
     for _ in range(_MOST_REPAIRS + len(lacking)):
-        candidates = class_counts.groups[class_counts.of_class(rng.choice(lacking))][
-            :_MOST_CANDIDATES
-        ]
+        candidates = table.groups[table.of_class(rng.choice(lacking))][:_MOST_CANDIDATES]
         change = 1 if sides[candidates[0]] == _TRAIN else -1
         classes_harmed = [lacks_a_side(classes_of(group), change).sum() for group in candidates]
         is_random = min(classes_harmed) > 0 and rng.random_sample() < _RANDOM_MOVE_SHARE

@@ -81,7 +81,7 @@ def _checked_weights(image_weights: Any, index: Index) -> np.ndarray:
 
 def _mix_weights(index: Index) -> np.ndarray:
     """Divide each dataset's share of an epoch among its images."""
-    datasets = index.groups()
+    datasets = index.share_ids()
     weights = np.array(index.shares)[datasets] / np.bincount(datasets)[datasets]
     return weights / (weights.max() or 1)
 

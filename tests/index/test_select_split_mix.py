@@ -85,8 +85,8 @@ def test_class_names_survive_any_chain(a, b, seed):
             names = list(dict.fromkeys(mapping.values()))
             index, images = index.select(mapping), renamed(images, mapping)
         elif step == "images":
-            places = rng.sample(range(len(images)), rng.randint(1, len(images)))
-            index, images = index.select(images=places), [images[place] for place in places]
+            positions = rng.sample(range(len(images)), rng.randint(1, len(images)))
+            index, images = index.select(images=positions), [images[i] for i in positions]
         elif step == "mix":
             pair = [
                 (index, images, names),
@@ -135,7 +135,7 @@ def test_an_images_side_is_the_same_in_every_release(a):
 
 def test_paths_that_differ_in_any_one_place_get_independent_draws():
     names = [f"{'x' * (n % 19)}{n}{'y' * (n % 23)}.jpg" for n in range(20_000)]
-    draws = []
+    numbers = []
     for root in ("/a", "/a much longer/root"):
         paths = [f"{root}/{name}".encode() for name in names]
         index = SimpleNamespace(
@@ -145,10 +145,10 @@ def test_paths_that_differ_in_any_one_place_get_independent_draws():
             part_ids=np.zeros(len(paths), int),
             parts=[Part.as_read(root, "", (), None)],
         )
-        draws.append(random_by_path(index, 0, 0))
-    assert np.array_equal(*draws) and len(set(draws[0])) == len(names)
-    assert np.abs(np.histogram(draws[0], 10, (0, 1))[0] - 2000).max() < 150
-    assert abs(np.corrcoef(draws[0][1:], draws[0][:-1])[0, 1]) < 0.03
+        numbers.append(random_by_path(index, 0, 0))
+    assert np.array_equal(*numbers) and len(set(numbers[0])) == len(names)
+    assert np.abs(np.histogram(numbers[0], 10, (0, 1))[0] - 2000).max() < 150
+    assert abs(np.corrcoef(numbers[0][1:], numbers[0][:-1])[0, 1]) < 0.03
 
 
 def test_a_side_stays_as_a_dataset_moves_and_grows_and_copies_follow_their_first_name(a, tmp_path):
@@ -288,10 +288,10 @@ def test_a_run_resumes_on_the_same_choice_and_on_no_other(chosen, a, b):
     with Loader(chosen, config(32), device="cpu") as loader:
         batches = iter(loader)
         next(batches)
-        state, rest = loader.state_dict(), joined(batches)
+        state, remaining = loader.state_dict(), joined(batches)
     with Loader(pickle.loads(pickle.dumps(chosen)), config(32), device="cpu") as loader:
         loader.load_state_dict(state)
-        assert_same(joined(loader), rest)
+        assert_same(joined(loader), remaining)
     for other in (
         mix([b, a], [2, 1]).select(["cat", "car"]),
         mix([b, a], [1, 2]).select(["car", "cat"]),
