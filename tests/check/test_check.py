@@ -1,8 +1,7 @@
-"""`yolo-data check` and `yolo-data preview`."""
+"""`yolo-data check`: its findings, its JSON and its page."""
 
 import base64
 import io
-import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -11,11 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import ROW, checked, config, joined, one_epoch, write, write_dataset
+from tests.helpers import checked, config, one_epoch, write, write_dataset
 from tests.reading import writers as formats
-from yolo_data import Loader
-from yolo_data.batch.drawing import draw_sheet
 from yolo_data.cli import main
+
+pytestmark = pytest.mark.usefixtures("short_simulation")
 
 
 @pytest.fixture
@@ -96,16 +95,6 @@ def test_a_split_that_is_not_found_is_a_warning_beside_the_other(data, capsys):
     assert list(report["splits"]) == ["train"] and "was not found" in report["warnings"][0]
 
 
-def test_max_bbox_is_what_the_loader_needs(tmp_path, capsys):
-    data = write_dataset(tmp_path, 60, sides=(12, 30))
-    report = checked(capsys, data, "model.image_size", 32, "dataset.max_bbox_per_scale", 5)
-    figures = report["splits"]["train"]["max_bbox"]
-    with Loader(data, config(32), batch_size=60) as loader:
-        most = max(batch.mask().sum(dim=1).max() for _ in range(300) for batch in loader)
-    assert 5 < most == figures["needed"] <= figures["upper_bound"] <= 16
-    assert any(f"from 5 to {most}" in warning for warning in report["warnings"])
-
-
 @pytest.mark.parametrize("degrees", [0, 20])
 def test_the_boxes_said_to_be_always_dropped_are(tmp_path, capsys, degrees):
     data, sides = (
@@ -183,37 +172,6 @@ def test_long_lists_are_cut_in_the_terminal_alone(data, capsys):
     assert text.count("junk") == 10 and "and 15 more" in text
 
 
-@pytest.mark.parametrize("mode", ["train", "test"])
-def test_a_preview_shows_the_loaders_own_samples(data, mode):
-    arguments = ["--mode", mode, "--seed", "3", "--count", "2", "--batch-size", "1"]
-    assert main(["preview", str(data), *arguments, "model.image_size", "256"]) == 0
-    with Loader(data, config(256), mode=mode, seed=3) as loader:
-        expected = np.array(draw_sheet([joined(loader)], formats.NAMES, 2))
-    picture = np.array(Image.open("plots/preview.png"))
-    differing = (picture[:256] != expected).any(axis=2).mean()
-    assert differing <= (0.02 if mode == "train" else 0)  # A mosaic's tiles are numbered.
-    assert (picture[256:] < 100).any()
-
-
-def test_a_preview_names_the_files_that_each_sample_shows(tmp_path, capsys):
-    for level in range(10, 100, 10):
-        write(tmp_path / f"data/{level}.png", np.full((40, 50, 3), level, np.uint8))
-        write(tmp_path / f"data/{level}.txt", ROW)
-    keys = {f"dataset.train.hsv_{letter}_gain": 0 for letter in "hsv"}
-    words = ["--mode", "train", "--count", 9, "--batch-size", 4, "--out", tmp_path / "a.png"]
-    words += [word for pair in {**keys, "model.image_size": 64}.items() for word in pair]
-    assert main(["preview", *map(str, [tmp_path / "data", *words])]) == 0
-    samples = capsys.readouterr().out.split("Sample")[1:]
-    assert len(samples) == 9
-    for text, image in zip(samples, one_epoch(tmp_path / "data", config(64, keys)).images):
-        named = set(map(int, re.findall(r"data/(\d+)\.png", text)))
-        counts = np.bincount(image[0].flatten(), minlength=100)
-        assert {level for level in range(10, 100, 10) if counts[level] > 128} <= named
-        assert (
-            sum(counts[level] == 0 for level in named) <= 2
-        )  # A sliver blends with its neighbour.
-
-
 @pytest.mark.parametrize("writer", [formats.ultralytics, formats.coco, formats.voc])
 def test_no_command_changes_a_dataset(tmp_path, monkeypatch, capsys, writer):
     def snapshot():
@@ -235,3 +193,15 @@ def test_no_command_changes_a_dataset(tmp_path, monkeypatch, capsys, writer):
     for command in ("preview . --out a.png", "check . --html a.html"):
         assert main(command.split()) == 1 and "inside the dataset" in capsys.readouterr().err
     assert snapshot() == before
+
+
+def test_the_page_escapes_names_and_loads_nothing(data, tmp_path):
+    line = "{{ 7 * 7 }} <b>\x1b"
+    append(data / "labels/train/t 0.v1.txt", f"{line}\n")
+    shutil.copy(data / "images/train/t 0.v1.jpg", data / 'images/val/" onload="x.jpg')
+    assert main(["check", str(data), "--html", "page.html"]) == 1
+    markup = (tmp_path / "page.html").read_text()
+    page = Page(markup)
+    assert "{{ 7 * 7 }} <b>\\x1b" in page.texts and "\x1b" not in markup
+    assert not any(tag == "b" or "onload" in attributes for tag, attributes in page.tags)
+    assert "default-src 'none'" in markup

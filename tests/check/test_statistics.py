@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.helpers import config, recipe_of, texture, write
-from yolo_data import open_index
+from tests.helpers import checked, config, recipe_of, texture, write, write_dataset
+from yolo_data import Loader, open_index
 from yolo_data.check import statistics
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner
@@ -56,3 +56,13 @@ def test_crowded_images_get_fewer_epochs_but_whole_ones(index, enough_boxes, epo
     assert len(index.box_rows) == 120  # A mosaic shows each box four times an epoch.
     monkeypatch.setattr(statistics, "_ENOUGH_BOXES", enough_boxes)
     assert len(statistics.simulated_counts(index, recipe_of(config()))) == epochs * len(index)
+
+
+def test_max_bbox_is_what_the_loader_needs(tmp_path, capsys):
+    data = write_dataset(tmp_path, 60, sides=(12, 30))
+    report = checked(capsys, data, "model.image_size", 32, "dataset.max_bbox_per_scale", 5)
+    figures = report["splits"]["train"]["max_bbox"]
+    with Loader(data, config(32), batch_size=60) as loader:
+        most = max(batch.mask().sum(dim=1).max() for _ in range(300) for batch in loader)
+    assert 5 < most == figures["needed"] <= figures["upper_bound"] <= 16
+    assert any(f"from 5 to {most}" in warning for warning in report["warnings"])

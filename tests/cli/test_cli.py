@@ -9,7 +9,7 @@ from PIL import Image
 from tests.helpers import ROOT, config, finish, one_epoch, python, write, write_dataset
 from yolo_data import DataError, open_index
 from yolo_data.batch.drawing import draw_sheet
-from yolo_data.cli import bench, main, preview, run
+from yolo_data.cli import bench, main, run
 from yolo_data.storage.cache_folder import written_once
 from yolo_data.synthetic import synthetic_dataset
 
@@ -152,24 +152,3 @@ def test_generate_writes_a_clean_dataset_and_overwrites_nothing(task, capsys):
     assert main(["generate", "shapes"]) == main(["generate", "new", "model.image_size", "9"]) == 1
     errors = capsys.readouterr().err
     assert "already exists" in errors and "does not take" in errors
-
-
-def test_preview_marks_each_image_of_a_rotated_mosaic_on_its_own_pixels(tmp_path, monkeypatch):
-    for number in range(8):
-        write(tmp_path / f"data/images/{number}.png", np.full((60, 80, 3), 10 * number, np.uint8))
-        write(tmp_path / f"data/labels/{number}.txt", "0 0.5 0.5 0.5 0.5")
-    drawn = []
-    monkeypatch.setattr(
-        preview, "draw_sheet", lambda *given: drawn.extend(given) or draw_sheet(*given)
-    )
-    keys = ["model.image_size", "128", "dataset.color", "false", "dataset.train.degrees", "45"]
-    assert main(["preview", "data", "--device", "cpu", *keys]) == 0
-    (batch,), _, _, samples = drawn
-    checked = 0
-    for image, shown in zip(batch.images[:, 0], samples):
-        for path, x, y in shown:
-            level = 10 * int(path[-5])
-            if (image == level).sum() > 200:  # A sliver has no clear middle.
-                assert image[int(y * 128), int(x * 128)] == level
-                checked += 1
-    assert checked > 40

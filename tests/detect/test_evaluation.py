@@ -7,33 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.detect.helpers import evaluated, results_of, true_boxes
 from tests.helpers import config, one_epoch, texture, write, write_dataset
 from tests.reading import writers as formats
-from yolo_data import DataError, DataWarning, Loader
+from yolo_data import DataError, DataWarning
 from yolo_data.cli.run.outputs import detection_pictures
 from yolo_data.detect import Detections, Evaluator
 
 COCO = pytest.importorskip("pycocotools.coco").COCO
 COCOeval = pytest.importorskip("pycocotools.cocoeval").COCOeval
-
-
-def true_boxes(batch):
-    scores = torch.ones_like(batch.labels[..., :1])
-    rows = torch.cat([batch.corners(), scores, batch.classes()[..., None]], -1)
-    return Detections(rows, batch.mask().sum(1))
-
-
-def evaluated(data, cfg=None, detect=true_boxes, **arguments):
-    evaluator = Evaluator(data, cfg or config(), **arguments)
-    with Loader(data, cfg or config(), mode="test", device="cpu") as loader:
-        for batch in loader:
-            evaluator.add(batch, detect(batch))
-    return evaluator
-
-
-def results_of(evaluator, file):
-    evaluator.save_results(file)
-    return json.loads(file.read_text())
 
 
 def figures(line):

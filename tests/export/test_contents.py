@@ -317,17 +317,17 @@ def test_a_named_task_makes_no_object_background_unasked(tmp_path, capsys):
 
 def test_the_next_export_clears_only_what_a_killed_one_left(tmp_path, monkeypatch):
     index, parent = open_index(yolo(tmp_path / "a", ROW)), tmp_path / "exports"
-    place_images, dead = exporting.place_images, tmp_path / "dead"
+    link_or_copy_images, dead = exporting.link_or_copy_images, tmp_path / "dead"
 
     def beside_another(*arguments):
         """A copy of a live export's folder is what a kill would leave, since it is not locked."""
-        place_images(*arguments)
+        link_or_copy_images(*arguments)
         (live,) = parent.iterdir()
         shutil.copytree(live, dead, symlinks=True)
-        monkeypatch.setattr(exporting, "place_images", place_images)
+        monkeypatch.setattr(exporting, "link_or_copy_images", link_or_copy_images)
         export(index, parent / "second")
 
-    monkeypatch.setattr(exporting, "place_images", beside_another)
+    monkeypatch.setattr(exporting, "link_or_copy_images", beside_another)
     assert len(open_index(export(index, parent / "first"))) == 1
     for name in ("killed", "added to", "locked"):
         shutil.copytree(dead, parent / f".{name}.x.partial", symlinks=True)

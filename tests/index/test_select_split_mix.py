@@ -335,7 +335,7 @@ def test_a_server_takes_an_index_or_the_keys(chosen, folders):
 
 def test_the_evaluator_scores_a_mix_of_formats_in_the_chosen_classes(tmp_path, b):
     pytest.importorskip("pycocotools")
-    from tests.detect.test_evaluation import evaluated, results_of
+    from tests.detect.helpers import evaluated, results_of
 
     formats.coco(tmp_path)
     coco = open_index(tmp_path, "train")

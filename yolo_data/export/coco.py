@@ -45,7 +45,7 @@ _KEYS_FOR_SCORES = {ABSENT, INCOMPLETE, "frequency", "difficult"}
 
 
 class CocoFiles:
-    """Makes the annotation file of each split. They share their categories."""
+    """Writes the annotation file of each split, with categories that all splits share."""
 
     def __init__(self, splits: Sequence[ExportedSplit], boxes_only: bool) -> None:
         if unreadable := [name for name in splits[0].index.names if "\0" in name]:
@@ -55,16 +55,13 @@ class CocoFiles:
             )
         self._boxes_only = boxes_only
         self._originals = {split.name: originals_of(split.index) for split in splits}
+        self.category_ids = _category_ids(self._originals, len(splits[0].index.names))
+        self.image_ids = {}
         for split in splits:
-            self._originals[split.name].regions.update(marked_regions(split.index))
-        self.category_ids = category_ids(self._originals, len(splits[0].index.names))
-        self.image_ids = {
-            split.name: distinct_ids(
-                list(map(self._originals[split.name].image_ids.get, range(len(split.index)))),
-                "images",
-            )
-            for split in splits
-        }
+            originals = self._originals[split.name]
+            originals.regions.update(_regions_from_other_formats(split.index))
+            ids = [originals.image_ids.get(image) for image in range(len(split.index))]
+            self.image_ids[split.name] = _distinct_ids(ids, "images")
 
     def say_which_keys_are_left_out(self) -> None:
         unread = {key for found in self._originals.values() for key in found.other_keys}
@@ -72,7 +69,7 @@ class CocoFiles:
             inform(f"These keys of the COCO source are not exported: {listed(keys, 10)}.")
 
     def write(self, split: ExportedSplit, file: Path, image_wh: np.ndarray) -> None:
-        """`image_wh` has the sizes of the exported images, which may have been shrunk."""
+        """Write one split. `image_wh` has the sizes of its exported images, which may be shrunk."""
         originals, image_ids = self._originals[split.name], self.image_ids[split.name]
         class_ids = self.category_ids[split.name]
         are_difficult = difficult_rows(split.index)
@@ -81,7 +78,7 @@ class CocoFiles:
             for image, wh in enumerate(image_wh)
             for item in self._annotations(split.index, originals, are_difficult, image, wh)
         ]
-        ids = distinct_ids([item["id"] for item in annotations], "annotations")
+        ids = _distinct_ids([item["id"] for item in annotations], "annotations")
         for item, identifier in zip(annotations, ids):
             item["id"] = identifier
         sizes = zip(image_ids, split.file_names, image_wh.tolist())
@@ -97,7 +94,7 @@ class CocoFiles:
         }
         if lvis := lvis_rules_of(split.index):
             for image, entry in enumerate(content["images"]):
-                entry.update(lvis_lists(lvis, split.index, image, class_ids))
+                entry.update(_lvis_lists(lvis, split.index, image, class_ids))
             for class_id, category in enumerate(content["categories"]):
                 if class_id in lvis.frequencies:
                     category["frequency"] = lvis.frequencies[class_id]
@@ -117,7 +114,7 @@ class CocoFiles:
         image: int,
         wh: np.ndarray,
     ) -> Iterator[dict[str, Any]]:
-        """The `category_id` of each is still its class."""
+        """Yield one image's annotations, in which `category_id` is still the class's number."""
         start, stop = index.box_offsets[image : image + 2].tolist()
         rows = index.box_rows[start:stop] * np.array([1, *wh, *wh], np.float64)
         rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
@@ -153,7 +150,7 @@ class CocoFiles:
 def write_coco(
     splits: Sequence[ExportedSplit], poses: Sequence[ExportedSplit], folder: Path, boxes_only: bool
 ) -> None:
-    """`poses` are the splits that the source keeps in a file of keypoints as well."""
+    """Write the annotations. `poses` are the splits that also have a file of keypoints."""
     _say_what_is_lost(splits)
     (folder / "annotations").mkdir()
     instances = CocoFiles(splits, boxes_only)
@@ -163,9 +160,8 @@ def write_coco(
     if poses:
         keypoints = CocoFiles(poses, boxes_only)
         for split in poses:
-            keypoints.write(
-                split, _file_of("person_keypoints", split, folder), split.index.image_wh
-            )
+            file = _file_of("person_keypoints", split, folder)
+            keypoints.write(split, file, split.index.image_wh)
 
 
 def _file_of(kind: str, split: ExportedSplit, folder: Path) -> Path:
@@ -205,6 +201,7 @@ def _annotation(
 
 
 def _shapes(index: Index, row: int, wh: np.ndarray, has_area: bool) -> dict[str, Any]:
+    """Return the keys for an object's outline and keypoints, in an image of size `wh`."""
     geometry = index.geometry
     assert geometry
     keys: dict[str, Any] = {}
@@ -238,22 +235,25 @@ def _categories(index: Index, originals: Originals, ids: Sequence[Any]) -> list[
     return categories
 
 
-def distinct_ids(ids: Sequence[Any], what: str) -> list[Any]:
-    """Keep ids that are all different, and give a new one for each None."""
+def _distinct_ids(ids: Sequence[Any], what: str) -> list[Any]:
+    """Keep the source's ids if they all differ, and give a new id for each None."""
     if _has_repeats(ids):
         inform(f"Some {what} have the same id, so all get new ones.")
         return _numbered(len(ids))
-    return _filled(ids)
+    return _with_new_ids(ids)
 
 
-def category_ids(originals: Mapping[str, Originals], class_count: int) -> dict[str, list[Any]]:
-    """Return each split's ids. A reader orders the classes by those of train, if there is one."""
+def _category_ids(originals: Mapping[str, Originals], class_count: int) -> dict[str, list[Any]]:
+    """Return each split's category ids: those of its source, unless they would reorder the classes.
+
+    A reader orders the classes by the ids in train, if there is that split.
+    """
     stated = {
         split: [found.categories.get(class_id, {}).get("id") for class_id in range(class_count)]
         for split, found in originals.items()
     }
     first_stated = [next((i for i in ids if i is not None), None) for ids in zip(*stated.values())]
-    usual = _filled(first_stated)
+    usual = _with_new_ids(first_stated)
     chosen = {
         split: [other if given is None else given for given, other in zip(ids, usual)]
         for split, ids in stated.items()
@@ -272,7 +272,8 @@ def _numbered(length: int) -> list[Any]:
     return list(range(1, length + 1))  # pycocotools takes 0 for no match.
 
 
-def _filled(ids: Sequence[Any]) -> list[Any]:
+def _with_new_ids(ids: Sequence[Any]) -> list[Any]:
+    """Replace each None by a number above all the others."""
     keys = (key_of(given) for given in ids if given is not None)
     new_ids = count(max((int(key) for key in keys if key.isdecimal()), default=0) + 1)
     return [next(new_ids) if given is None else given for given in ids]
@@ -283,25 +284,28 @@ def _has_repeats(ids: Sequence[Any]) -> bool:
     return len(set(keys)) < len(keys)
 
 
-def marked_regions(index: Index) -> dict[int, list[Region]]:
-    """Return by image those that come from no COCO file. There, each region needs a class."""
+def _regions_from_other_formats(index: Index) -> dict[int, list[Region]]:
+    """Return by image the ignored regions that come from no COCO file.
+
+    COCO has no region for all classes, so such a region is repeated for each class.
+    """
     regions = defaultdict(list)
     for image, class_id, cx, cy, w, h in marks_of(index).regions.tolist():
         xywh = (np.tile(index.image_wh[int(image)], 2) * [cx - w / 2, cy - h / 2, w, h]).tolist()
         classes = range(len(index.names)) if class_id == ANY_CLASS else [int(class_id)]
         for each in classes:
-            regions[int(image)].append(
-                Region(Original(None, None, None), each, xywh, True, None, None)
-            )
+            regions[int(image)].append(Region(_NO_ORIGINAL, each, xywh, True, None, None))
     return regions
 
 
 def lvis_rules_of(index: Index) -> LvisRules | None:
+    """Return the rules of the index's parts that come from LVIS, if any do."""
     found = []
     for number, part in enumerate(index.parts):
-        if not (ids := part.coco_ids) or not is_lvis(
-            document := read_document(ids.annotation_file)
-        ):
+        if not (ids := part.coco_ids):
+            continue
+        document = read_document(ids.annotation_file)
+        if not is_lvis(document):
             continue
         images = np.flatnonzero(index.part_ids == number)
         ids = ids._replace(image_ids=[ids.image_ids[row] for row in index.part_rows[images]])
@@ -310,8 +314,8 @@ def lvis_rules_of(index: Index) -> LvisRules | None:
     return LvisRules.joined(found) if found else None
 
 
-def lvis_lists(rules: LvisRules, index: Index, image: int, ids: Sequence[Any]) -> dict[str, Any]:
-    """Return the keys of an image's entry. One from another dataset is complete in every class."""
+def _lvis_lists(rules: LvisRules, index: Index, image: int, ids: Sequence[Any]) -> dict[str, Any]:
+    """Return LVIS's keys for an image. An image of another dataset is complete in every class."""
     present = set(index.boxes(image)[:, 0].astype(int).tolist())
     complete = rules.complete[image] if image in rules.complete else set(range(len(ids)))
     return {

@@ -32,18 +32,19 @@ class ExportedSplit:
     index: Index  # Either all splits have a geometry, with one skeleton, or none has.
     file_names: Sequence[str]  # Of its images, in `images/<name>`. They may have folders.
 
-    def make_folders(self, top: Path) -> None:
+    def make_folders(self, base_folder: Path) -> None:
         for folder in {"", *map(os.path.dirname, self.file_names)}:
-            (top / folder).mkdir(parents=True, exist_ok=True)
+            (base_folder / folder).mkdir(parents=True, exist_ok=True)
 
 
 def named_task(indexes: Sequence[Index]) -> str:
-    """Return the `dataset.task` that the user opened the splits for, or nothing for detection."""
+    """Return the `dataset.task` that the user opened the splits for, or "" for detection."""
     tasks = set()
     for index in indexes:
         task = index.geometry.task if index.geometry else ""
         has_records = not all(part.request for part in index.parts)
-        if task in _TASKS and not (task == "segment" and has_records):  # They take it unasked.
+        # Records with polygons have the task segment even if the user did not name it.
+        if task in _TASKS and not (task == "segment" and has_records):
             tasks.add(task)
     if len(tasks) > 1:
         raise DataError("The splits have different kinds of shapes. Open all with one config.")
@@ -96,14 +97,13 @@ def _geometry_of(index: Index) -> Geometry:
 
 
 def _read_again(index: Index) -> Index:
+    """Read the labels again, this time with all their shapes."""
     try:
         with_shapes = with_geometry(index, ALL_SHAPES)
     except StorageError:
         raise
     except DataError:
-        paths = (
-            index.path(row) for row in np.flatnonzero(index.spans[:, 0] == LOOSE_FILE).tolist()
-        )
+        paths = map(index.path, np.flatnonzero(index.spans[:, 0] == LOOSE_FILE).tolist())
         missing = next((path for path in paths if not (is_url(path) or os.path.exists(path))), "")
         change = f"{missing} is gone" if missing else f"The labels of {index.origin} have changed"
         raise DataError(f"{change} since the index was opened. Open it again.") from None
@@ -125,7 +125,7 @@ def _different_keypoints(owners: str) -> DataError:
 
 
 def keypoint_file_of(part: Part) -> str:
-    """Return the file that `dataset.task pose` would have read instead, or nothing."""
+    """Return the COCO file that `dataset.task pose` would have read instead, or ""."""
     if not (part.coco_ids and part.request) or is_file(part.request.place):
         return ""
     folder, name = os.path.split(part.coco_ids.annotation_file)
@@ -133,8 +133,11 @@ def keypoint_file_of(part: Part) -> str:
     return file if "instances" in name and is_file(file) else ""
 
 
-def poses_beside(split: ExportedSplit) -> ExportedSplit | None:
-    """Choose the same images and classes from that file, for a split of one dataset."""
+def pose_split_of(split: ExportedSplit) -> ExportedSplit | None:
+    """Read the split's images and classes from its source's `person_keypoints_*.json`.
+
+    That file has other objects than the `instances` file beside it. The split must not be a mix.
+    """
     (part,) = split.index.parts
     assert part.request
     dataset = replace(part.request.dataset, task="pose")
@@ -148,6 +151,7 @@ def poses_beside(split: ExportedSplit) -> ExportedSplit | None:
 
 
 def _with_classes_of(poses: Index, index: Index) -> Index:
+    """Drop and rename the classes of `poses` as was done to those of `index`."""
     (part,) = index.parts
     new_name_of = {
         name: index.names[class_id]
@@ -160,6 +164,7 @@ def _with_classes_of(poses: Index, index: Index) -> Index:
 
 
 def rounded(values: np.ndarray, decimals: int) -> list[float]:
+    """Return a flat list of numbers for a text file, in which whole numbers are ints."""
     numbers = values.astype(np.float64).round(decimals).ravel().tolist()
     return [int(number) if number.is_integer() else number for number in numbers]
 

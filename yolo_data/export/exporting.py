@@ -13,12 +13,12 @@ from yolo_data.export.contents import (
     ExportedSplit,
     keypoint_file_of,
     named_task,
-    poses_beside,
+    pose_split_of,
     with_all_shapes,
     without_shapes,
 )
 from yolo_data.export.file_names import file_names
-from yolo_data.export.partial_folder import becoming
+from yolo_data.export.partial_folder import partial_folder_for
 from yolo_data.export.shards import write_shards
 from yolo_data.export.yolo import write_yolo
 from yolo_data.index import Index, shared_images, with_joined_classes
@@ -62,7 +62,9 @@ def export(
         max_side: For shards, shrink any image whose longer side has more pixels than this.
         boxes_only: Leave out outlines, oriented boxes and keypoints.
     """
-    indexes = _with_same_names(_checked(splits))
+    indexes = _checked_splits(splits)
+    if len({index.names for index in indexes.values()}) > 1:
+        indexes = dict(zip(indexes, with_joined_classes(list(indexes.values()))))
     if not isinstance(format, str) or format not in EXPORT_FORMATS:
         raise DataError(f"format must be 'yolo', 'coco' or 'shards', not {quoted(format)}.")
     is_packed, max_side = format == "shards", checked_max_side(max_side, format)
@@ -79,18 +81,18 @@ def export(
         ExportedSplit(name, index, file_names(index, is_packed, is_whole=name == WHOLE))
         for name, index in indexes.items()
     ]
-    poses = [] if boxes_only else _poses_beside(exported, format, task)
+    poses = [] if boxes_only else _pose_splits(exported, format, task)
     try:
-        with becoming(folder, roots) as partial:
+        with partial_folder_for(folder, roots) as partial:
             if is_packed:
                 write_shards(exported, partial, max_side, task, boxes_only)
+            elif format == "coco":
+                write_coco(exported, poses, partial, boxes_only)
             else:
-                if format == "coco":
-                    write_coco(exported, poses, partial, boxes_only)
-                else:
-                    write_yolo(exported, partial, task)
+                write_yolo(exported, partial, task)
+            if not is_packed:
                 for split in exported:
-                    place_images(split, partial / "images" / split.name, copy)
+                    link_or_copy_images(split, partial / "images" / split.name, copy)
     except OSError as error:
         cause = f"{error.strerror} ({error.filename})" if error.filename else error
         raise DataError(f"Cannot export to {folder}: {cause}.") from None
@@ -104,7 +106,7 @@ def checked_max_side(max_side: int | None, format: str) -> int | None:
 
 
 def new_folder(out: StrPath, roots: list[str]) -> Path:
-    """Refuse a place that holds anything, or lies in one of some datasets."""
+    """Return the path `out`, unless it holds anything or lies in one of the datasets at `roots`."""
     if not isinstance(out, (str, os.PathLike)) or not os.fspath(out):
         raise DataError(f"out must be the path of a new folder, not {quoted(out)}.")
     if is_url(os.fspath(out)):
@@ -117,13 +119,9 @@ def new_folder(out: StrPath, roots: list[str]) -> Path:
     return folder
 
 
-def _checked(splits: object) -> dict[str, Index]:
+def _checked_splits(splits: object) -> dict[str, Index]:
     indexes = {WHOLE: splits} if isinstance(splits, Index) else splits
-    if (
-        not isinstance(indexes, Mapping)
-        or not all(isinstance(index, Index) for index in indexes.values())
-        or not (indexes.keys() == {WHOLE} or set() < indexes.keys() <= set(SPLITS))
-    ):
+    if not isinstance(indexes, Mapping) or not _are_named_indexes(indexes):
         raise DataError(
             "splits must be an Index, or a dict of them under 'train', 'val' and 'test', "
             f"not {quoted(splits)}."
@@ -136,8 +134,14 @@ def _checked(splits: object) -> dict[str, Index]:
     return dict(indexes)
 
 
+def _are_named_indexes(splits: Mapping[object, object]) -> bool:
+    if not splits or not all(isinstance(index, Index) for index in splits.values()):
+        return False
+    return splits.keys() == {WHOLE} or splits.keys() <= set(SPLITS)
+
+
 def _refuse_missing_outlines(indexes: Mapping[str, Index], task: str) -> None:
-    """The rows of a named task would not show which objects lacked its shape."""
+    """Refuse objects that lack the task's outline, since YOLO's rows would not show which do."""
     for index in indexes.values():
         request = index.parts[0].request
         if request and request.dataset.task == task:
@@ -152,13 +156,13 @@ def _warn_of_shared_images(indexes: Mapping[str, Index]) -> None:
             warn(f"Train and {name} share {counted(len(shared), 'image')}, such as {shared[0][1]}.")
 
 
-def _poses_beside(splits: Sequence[ExportedSplit], format: str, task: str) -> list[ExportedSplit]:
-    """Only COCO's format has a second file for keypoints."""
+def _pose_splits(splits: Sequence[ExportedSplit], format: str, task: str) -> list[ExportedSplit]:
+    """Read the source's separate files of keypoints. Only a COCO export has such a file too."""
     poses = []
     for split in splits:
         files = list(filter(None, map(keypoint_file_of, split.index.parts)))
         if files and format == "coco" and len(split.index.parts) == 1:
-            poses.append(poses_beside(split))
+            poses.append(pose_split_of(split))
         elif files and not task:
             warn(
                 f"This export cannot hold the keypoints of {files[0]}, which has objects of its "
@@ -167,28 +171,22 @@ def _poses_beside(splits: Sequence[ExportedSplit], format: str, task: str) -> li
     return list(filter(None, poses))
 
 
-def _with_same_names(indexes: Mapping[str, Index]) -> dict[str, Index]:
-    if len({index.names for index in indexes.values()}) == 1:
-        return dict(indexes)
-    return dict(zip(indexes, with_joined_classes(list(indexes.values()))))
-
-
-def place_images(split: ExportedSplit, folder: Path, copy: bool) -> None:
-    """Link only to a local file that will stay. One in a cache may be removed at any time."""
+def link_or_copy_images(split: ExportedSplit, folder: Path, copy: bool) -> None:
+    """Put a split's images into `folder`. A file in a cache is copied, since it may be removed."""
     images, caches = ImageBytes(split.index), _cache_folders(split.index)
     real_folder = lru_cache(maxsize=None)(os.path.realpath)
 
     def is_in_a_cache(path: str) -> bool:
         parent = os.path.dirname(path)
         parents = [real_folder(parent)]
-        if os.path.islink(path):  # As in an export of an archive by release 0.3.0.
+        if os.path.islink(path):  # The source may itself be an export that links into a cache.
             parents.append(os.path.dirname(os.path.realpath(path)))
         return any(
             unpacked_folder_around(parent) or any(is_under(parent, cache) for cache in caches)
             for parent in parents
         )
 
-    def place(image_id: int) -> None:
+    def link_or_copy(image_id: int) -> None:
         source, target = split.index.path(image_id), folder / split.file_names[image_id]
         if copy or is_url(source) or images.container_of(image_id) or is_in_a_cache(source):
             try:
@@ -201,15 +199,15 @@ def place_images(split: ExportedSplit, folder: Path, copy: bool) -> None:
             os.symlink(source, target)
 
     split.make_folders(folder)
-    for _ in map_with_progress(place, range(len(split.index)), "Exporting"):
+    for _ in map_with_progress(link_or_copy, range(len(split.index)), "Exporting"):
         pass
 
 
 def _cache_folders(index: Index) -> set[str]:
-    """Other programs, such as Hugging Face's, keep their downloads in the user's cache folder."""
+    """Return our cache folders, and the user's, where other programs keep their downloads."""
     folders = {cache_folder(), user_cache_folder()}
     for part in index.parts:
         if part.request:
             dataset = part.request.dataset
-            folders.update(cache_folder(side.cache_path) for side in (dataset.train, dataset.test))
+            folders.update(cache_folder(keys.cache_path) for keys in (dataset.train, dataset.test))
     return set(map(os.path.realpath, folders))

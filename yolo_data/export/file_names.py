@@ -15,26 +15,32 @@ from yolo_data.reading.discovery.splits import IMAGE_FOLDER_NAMES, are_split_nam
 from yolo_data.storage.files import is_litter
 from yolo_data.storage.paths import is_url, top_of
 
-_LONGEST_NAME = 230  # In bytes. It leaves room for a number and a suffix.
+_LONGEST_NAME = 230  # In bytes. A number and a suffix may still be added.
 _RESERVED_STEM = "classes"  # A label file of that name would be taken for a list of names.
 
 
 def file_names(index: Index, is_packed: bool, is_whole: bool) -> list[str]:
-    """Keep each image's subfolders and name, but number those whose label files would be one."""
-    ways = _ways(index)
-    folders = {way: [*filter(_is_subfolder, map(_plain, way))] for way in {w[:-1] for w in ways}}
-    all_folders = {name for names in folders.values() for name in names}
+    """Return each image's path in the export, which keeps its subfolders and its name.
+
+    Images whose label files would have one name get a number.
+    """
+    relative_paths = _relative_paths(index)
+    subfolders = {
+        folders: [name for name in map(_sanitised, folders) if _is_subfolder(name)]
+        for folders in {path[:-1] for path in relative_paths}
+    }
+    all_folders = {name for names in subfolders.values() for name in names}
     # In a dataset without splits, folders such as `DET-train` and `DET-val` would make some.
     hides_split_words = is_whole and are_split_names(all_folders)
-    prefixes = {way: _prefix(names, hides_split_words) for way, names in folders.items()}
+    prefixes = {folders: _prefix(names, hides_split_words) for folders, names in subfolders.items()}
 
     names: list[str] = []
     taken: set[str] = set()
     repeats: Counter[str] = Counter()
-    for way in ways:
-        name = way[-1] if is_image_name(way[-1]) else f"{way[-1]}.jpg"
+    for path in relative_paths:
+        name = path[-1] if is_image_name(path[-1]) else f"{path[-1]}.jpg"
         stem, _, suffix = name.rpartition(".")
-        folder, slash, stem = (prefixes[way[:-1]] + (_plain(stem) or "image")).rpartition("/")
+        folder, slash, stem = (prefixes[path[:-1]] + (_sanitised(stem) or "image")).rpartition("/")
         if is_packed:
             stem = stem.replace(".", "_")  # WebDataset's key ends at the first dot.
         unique = first_choice = folder + slash + _shortened(stem)
@@ -46,33 +52,33 @@ def file_names(index: Index, is_packed: bool, is_whole: bool) -> list[str]:
     return names
 
 
-def _ways(index: Index) -> list[tuple[str, ...]]:
+def _relative_paths(index: Index) -> list[tuple[str, ...]]:
     """Return each image's folders and name, from the folder that holds its split's images."""
     images, paths = ImageBytes(index), index.paths()
-    ways: list[tuple[str, ...]] = [()] * len(index)
+    relative_paths: list[tuple[str, ...]] = [()] * len(index)
     groups: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
     for image_id, (path, part_id) in enumerate(zip(paths, index.part_ids.tolist())):
         container = getattr(images.container_of(image_id), "path", "")
         root = index.parts[part_id].root
         if container.lower().endswith(".parquet"):  # The folder in its path is a row's number.
-            path, top = os.path.basename(path), "container"
+            path, base = os.path.basename(path), "container"
         elif container:
-            path, top = path[len(container) :], "container"
+            path, base = path[len(container) :], "container"
         elif root and is_under(path, root):
-            path, top = path[len(root) :], "root"
+            path, base = path[len(root) :], "root"
         elif is_url(path):
-            top = top_of(path)
+            base = top_of(path)
         else:
-            top = "drive" if os.path.isabs(path) else "records"
-        ways[image_id] = tuple(filter(None, path.split("/")))
-        groups[part_id, top].append(image_id)
-    for (_, top), image_ids in groups.items():
-        folders = [ways[image_id][:-1] for image_id in image_ids]
+            base = "drive" if os.path.isabs(path) else "records"
+        relative_paths[image_id] = tuple(filter(None, path.split("/")))
+        groups[part_id, base].append(image_id)
+    for (_, base), image_ids in groups.items():
+        folders = [relative_paths[image_id][:-1] for image_id in image_ids]
         shared = os.path.commonprefix(folders)  # noqa: RUF071  It compares whole names here.
-        start = _layout_depth(shared) if top in ("root", "container") else len(shared)
+        start = _layout_depth(shared) if base in ("root", "container") else len(shared)
         for image_id in image_ids:
-            ways[image_id] = ways[image_id][start:]
-    return ways
+            relative_paths[image_id] = relative_paths[image_id][start:]
+    return relative_paths
 
 
 def _layout_depth(shared: Sequence[str]) -> int:
@@ -85,12 +91,15 @@ def _layout_depth(shared: Sequence[str]) -> int:
 
 
 def _is_subfolder(name: str) -> bool:
-    """Readers give a meaning to a folder called `images` or `val`, wherever it lies."""
+    """Say whether to keep a folder. A reader would give a meaning to `images` or `val`."""
     return bool(name) and name.lower() not in IMAGE_FOLDER_NAMES and not split_of(name)
 
 
 def _prefix(folders: Sequence[str], hides_split_words: bool) -> str:
-    """A folder that cannot stay one becomes the start of its files' names."""
+    """Join folders into the start of a path.
+
+    With `hides_split_words`, a folder that would name a split becomes part of the file's name.
+    """
     path, start = "", ""
     for name in folders:
         if is_litter(name) or is_image_name(name) or name.lower().endswith(".txt"):
@@ -102,7 +111,8 @@ def _prefix(folders: Sequence[str], hides_split_words: bool) -> str:
     return path + start
 
 
-def _plain(name: str) -> str:
+def _sanitised(name: str) -> str:
+    """Drop what would hide a name, or make it a path on Windows."""
     return name.replace("\\", "_").lstrip(".~")
 
 

@@ -13,18 +13,18 @@ _IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
 
 
 def area_in_pixels(points: np.ndarray, wh: np.ndarray) -> float:
-    """`points` are an outline as Geometry keeps it."""
+    """Return the area of an outline, given as Geometry keeps it, in an image of size `wh`."""
     return area_of(rings_of(points) * wh)
 
 
 def polygon_in_image(points: np.ndarray, wh: np.ndarray) -> np.ndarray:
-    """Return the (n, 2) fractions of one polygon for all that lies in the image, if anything."""
+    """Clip an outline to its image, and return one polygon of (n, 2) fractions, perhaps empty."""
     rings = clipped(rings_of(points), _IMAGE_SIDES).clip(0, 1)
     return _one_polygon(rings, wh) if len(rings) else rings
 
 
 def _one_polygon(rings: np.ndarray, wh: np.ndarray) -> np.ndarray:
-    """Bridges would make a hole where two parts overlap, so such parts are traced as one mask."""
+    """Join rings into one polygon. Rings that overlap would make a hole, so trace their mask."""
     polygons = [ring[:-1] for ring in polygons_in(rings)]
     if len(polygons) > 1:
         mask, spans = np.zeros(wh[::-1], bool), spans_of(rings * wh, 1.0, *wh.tolist())

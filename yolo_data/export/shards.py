@@ -16,7 +16,7 @@ import simplejpeg
 from yolo_data.errors import DataError
 from yolo_data.export.coco import CocoFiles
 from yolo_data.export.contents import ExportedSplit
-from yolo_data.export.yolo import YoloRows, task_of_shapes, write_manifest
+from yolo_data.export.yolo import YoloRows, task_of_shapes, write_data_yaml
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.imaging.jpegs import JPEG_START
 from yolo_data.imaging.tiffs import Layout
@@ -52,9 +52,12 @@ def write_shards(
     named_task: str,
     boxes_only: bool,
 ) -> None:
-    """The text files in the shards are for other readers. The files beside them hold everything."""
+    """Write the tar files, and beside them the files from which we read all labels.
+
+    The YOLO rows inside the tar files are only for other programs.
+    """
     task = named_task or task_of_shapes([split.index for split in splits])
-    write_manifest(splits, folder, {}, task, with_skeleton=True)
+    write_data_yaml(splits, folder, {}, task, with_skeleton=True)
     from_coco = [split for split in splits if any(part.coco_ids for part in split.index.parts)]
     coco_files = CocoFiles(from_coco, boxes_only) if from_coco else None
     shards, stems_with_coco = {}, []
@@ -80,13 +83,13 @@ def _write_split(
     index, names = split.index, []
     shards: list[Path] = []
     rows: list[tuple[int, ...]] = []
-    images = enumerate(_images(split, max_side))
+    images = enumerate(_prepared_images(split, max_side))
     while len(rows) < len(index):
         shards.append(folder / f"{stem}-{len(shards):06}.tar")
         with tarfile.open(shards[-1], "w", format=tarfile.PAX_FORMAT) as tar:
             for image_id, (name, content, wh, orientation) in images:
-                span = (len(shards) - 1, _add(tar, name, content), len(content))
-                _add(tar, f"{name.rpartition('.')[0]}.txt", labels.text(image_id).encode())
+                span = (len(shards) - 1, _add_member(tar, name, content), len(content))
+                _add_member(tar, f"{name.rpartition('.')[0]}.txt", labels.text(image_id).encode())
                 names.append(name)
                 rows.append((*wh, orientation, content_key(len(content), content), *span))
                 if tar.offset >= SHARD_BYTES:
@@ -105,22 +108,25 @@ def _write_split(
         "box_rows": index.box_rows,
     }
     pack_files.write_index(folder, stem, arrays)
-    if any(map(len, marks := marks_of(index))):
+    marks = marks_of(index)
+    if any(map(len, marks)):
         pack_files.write_marks(folder, stem, marks)
     if index.geometry:
         pack_files.write_shapes(folder, stem, index.geometry)
     return _Packed(shards, names, table[:, :2])
 
 
-def _add(tar: tarfile.TarFile, name: str, content: bytes) -> int:
-    """Return the offset of the member's bytes."""
+def _add_member(tar: tarfile.TarFile, name: str, content: bytes) -> int:
+    """Add a file to a tar, and return the offset of its bytes."""
     info = tarfile.TarInfo(name)
     info.size = len(content)
     tar.addfile(info, io.BytesIO(content))
-    return tar.offset - info.size - -info.size % tarfile.BLOCKSIZE
+    padding = -info.size % tarfile.BLOCKSIZE
+    return tar.offset - padding - info.size
 
 
-def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
+def _prepared_images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
+    """Yield each image's file as it is, or shrunk to `max_side` and encoded again."""
     index = split.index
     side = max_side or int(index.image_wh.max())
     decoder = HostDecoder(index, DecodedForm(OutputSize(side, side), channels=3))
@@ -140,7 +146,8 @@ def _images(split: ExportedSplit, max_side: int | None) -> Iterator[_Image]:
         except UndecodableError as error:
             raise DataError(f"Cannot export {index.path(image_id)}: {error}.") from None
         suffix, content = _encoded(pixels, is_lossy=content.startswith(JPEG_START))
-        return _Image(name.rpartition(".")[0] + suffix, content, pixels.shape[1::-1], 1)
+        height, width, _ = pixels.shape
+        return _Image(name.rpartition(".")[0] + suffix, content, (width, height), orientation=1)
 
     return map_with_progress(prepared, range(len(index)), "Packing")
 

@@ -29,33 +29,40 @@ from yolo_data.support.wording import counted
 
 _DECIMALS = 9
 _STRAY_SHARE = 0.01
-_LARGEST_FRACTION = 2.0  # That is read as one.
+_LARGEST_FRACTION = 2.0  # A reader takes any larger number for pixels.
 _QUADRILATERAL_ROWS = 5  # Four points, and the row that ends them.
 _RIGHT_ANGLE_SLACK = 0.02  # As a cosine. It is about one degree.
 _ULTRALYTICS_SLACK = 0.01  # How far a fraction may lie outside 0 to 1.
 _OTHER_FORMATS = "The formats coco and shards keep them."
-_MOST_KEYPOINT_NAMES = 100_000  # Ultralytics lists them for each class. One list tells us all.
+_MOST_KEYPOINT_NAMES = 100_000  # Ultralytics repeats them for each class. We need only one list.
 
 
 class YoloRows:
     """The label files of one split."""
 
     def __init__(self, index: Index, task: str, is_named: bool) -> None:
-        """For a task that the user has not named, no object and no box gives way to an outline."""
+        """`is_named` says whether the user named the task.
+
+        If not, every object is written, and an outline is written only if it fits its box.
+        """
         self._index, self._task, self._is_named = index, task, is_named
-        self.is_outlined = np.zeros(len(index.box_rows), bool)  # Whether a row shows its outline.
+        # These three have an entry for each box.
+        self.has_usable_outline = np.zeros(len(index.box_rows), bool)
         if index.geometry and task in ("segment", "obb"):
-            self.is_outlined = index.geometry.has_outline if is_named else _fit_their_boxes(index)
-        self.would_fit = self.is_outlined
-        # Ultralytics skips an image whose file has both polygons and boxes. A stray few boxes
-        # become rectangles. More would be false masks, so their images get only boxes.
-        owners = index.box_images()
-        self.is_rectangle = ~self.is_outlined & np.isin(owners, owners[self.is_outlined])
-        if task != "segment" or is_named:
-            self.is_rectangle[:] = False
-        elif self.is_rectangle.sum() > max(_STRAY_SHARE * len(owners), 1):
-            self.is_outlined = self.would_fit & ~np.isin(owners, owners[self.is_rectangle])
-            self.is_rectangle[:] = False
+            self.has_usable_outline = (
+                index.geometry.has_outline if is_named else _fit_their_boxes(index)
+            )
+        self.is_outlined = self.has_usable_outline  # Its row holds its outline.
+        self.is_rectangle = np.zeros(len(index.box_rows), bool)  # Its row holds its box's corners.
+        if task == "segment" and not is_named:
+            # Ultralytics skips an image whose file has both polygons and boxes. A stray few boxes
+            # become rectangles. More would be false masks, so their images get only boxes.
+            images = index.box_images()
+            is_stray = ~self.is_outlined & np.isin(images, images[self.is_outlined])
+            if is_stray.sum() <= max(_STRAY_SHARE * len(images), 1):
+                self.is_rectangle = is_stray
+            else:
+                self.is_outlined = self.is_outlined & ~np.isin(images, images[is_stray])
 
     def text(self, image: int) -> str:
         rows = self.values(image)
@@ -72,12 +79,12 @@ class YoloRows:
         boxes = distinct_boxes(self._index.box_rows[start:stop], _DECIMALS)
         rows = []
         for row, (class_id, box) in enumerate(boxes, start):
-            if values := self._after_the_class(image, row, box):
+            if values := self._shape_values(image, row, box):
                 rows.append([class_id, *values])
         return rows
 
-    def _after_the_class(self, image: int, row: int, box: list[float]) -> list[float]:
-        """Return nothing for an object that is left out."""
+    def _shape_values(self, image: int, row: int, box: list[float]) -> list[float]:
+        """Return the numbers that follow an object's class, or none if the object is left out."""
         geometry = self._index.geometry
         if not geometry or not self._task:
             return box
@@ -130,8 +137,8 @@ def task_of_shapes(indexes: Sequence[Index]) -> str:
 
 def write_yolo(splits: Sequence[ExportedSplit], folder: Path, named_task: str) -> None:
     task = named_task or task_of_shapes([split.index for split in splits])
-    places = {split.name: f"images/{split.name}" for split in splits if split.name != WHOLE}
-    write_manifest(splits, folder, places, task, with_skeleton=task == "pose")
+    split_folders = {split.name: f"images/{split.name}" for split in splits if split.name != WHOLE}
+    write_data_yaml(splits, folder, split_folders, task, with_skeleton=task == "pose")
     for split in splits:
         rows, labels = YoloRows(split.index, task, bool(named_task)), folder / "labels" / split.name
         _say_what_is_lost(split, rows, task, bool(named_task))
@@ -160,7 +167,7 @@ def _say_what_is_lost(split: ExportedSplit, rows: YoloRows, task: str, is_named:
         say(f"LVIS's lists of classes{where}, so scores take every image as fully labelled")
     if not geometry:
         return
-    unwritten = geometry.has_outline & ~rows.would_fit
+    unwritten = geometry.has_outline & ~rows.has_usable_outline
     if task == "pose":
         if unwritten.any() and not is_named:
             remedy = f"To write those instead, set dataset.task to segment. {_OTHER_FORMATS}"
@@ -176,7 +183,7 @@ def _say_what_is_lost(split: ExportedSplit, rows: YoloRows, task: str, is_named:
     mixed, kept_apart = "boxes and outlines in one file", "The formats coco and shards can."
     if rows.is_rectangle.any():
         say(f"{mixed}, so a rectangle stands for {objects(rows.is_rectangle)}", kept_apart)
-    if (are_boxed := rows.would_fit & ~rows.is_outlined).any():
+    if (are_boxed := rows.has_usable_outline & ~rows.is_outlined).any():
         remedy = "To keep the outlines, set dataset.task to segment and dataset.missing_outlines."
         say(f"{mixed}, so only the box is left of {objects(are_boxed)}", f"{kept_apart} {remedy}")
     if task == "obb":
@@ -208,7 +215,7 @@ def _are_inside(points: np.ndarray) -> np.ndarray:
 
 
 def _reaches_outside(rows: list[list[float]]) -> bool:
-    """Ultralytics judges a polygon by the centre and the size of the box around it."""
+    """Say whether Ultralytics would refuse some oriented rows, for the upright box around one."""
     corners = np.array(rows).reshape(-1, 9)[:, 1:].reshape(-1, 4, 2)
     near, far = corners.min(axis=1), corners.max(axis=1)
     boxes = np.hstack([(near + far) / 2, far - near])
@@ -222,6 +229,7 @@ def _corners(box: list[float]) -> np.ndarray:
 
 
 def _oriented(polygons: list[np.ndarray], wh: np.ndarray) -> np.ndarray:
+    """Return the four corners of an outline, or of the smallest rectangle around it."""
     points = np.concatenate(polygons)
     if len(points) == 4:
         return points
@@ -230,7 +238,7 @@ def _oriented(polygons: list[np.ndarray], wh: np.ndarray) -> np.ndarray:
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Outside double quotes, PyYAML writes some line breaks so that they come back changed."""
+        """Quote odd strings, since PyYAML otherwise changes some line breaks."""
         style = None if data.isprintable() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
@@ -238,15 +246,15 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def write_manifest(
+def write_data_yaml(
     splits: Sequence[ExportedSplit],
     folder: Path,
-    places: dict[str, str],
+    split_folders: dict[str, str],
     task: str,
     with_skeleton: bool,
 ) -> None:
     names, geometry = splits[0].index.names, splits[0].index.geometry
-    manifest: dict[str, Any] = dict(places)
+    manifest: dict[str, Any] = dict(split_folders)
     if any(split.index.has_names for split in splits):
         manifest["names"] = dict(enumerate(names))
     else:
