@@ -21,7 +21,7 @@ class KernelMemory:
             ]
         self._allocations = sorted((each for each in live if each.size), key=lambda a: a.start)
         self._starts = np.array([each.start for each in self._allocations], np.int64)
-        # An address below every allocation gets the place -1, and so the last entry: 0.
+        # An address below every allocation gets the position -1, and so the last entry: 0.
         self._stops = np.array([*(each.stop for each in self._allocations), 0], np.int64)
         self._spans = {False: [], True: []}  # Arrays of starts and stops, by whether they write.
 
@@ -51,12 +51,12 @@ class KernelMemory:
         for is_write, spans in self._spans.items():
             if spans:
                 starts, stops = np.sort(np.concatenate(spans, axis=1))
-                places = self._places(starts)
-                is_gap = (starts[1:] > stops[:-1]) | (places[1:] != places[:-1])
+                positions = self._positions(starts)
+                is_gap = (starts[1:] > stops[:-1]) | (positions[1:] != positions[:-1])
                 firsts, lasts = np.append(True, is_gap), np.append(is_gap, True)
-                rows = np.column_stack([places[firsts], starts[firsts], stops[lasts]]).tolist()
+                rows = np.column_stack([positions[firsts], starts[firsts], stops[lasts]]).tolist()
                 found += [
-                    Access(self._allocations[place], *span, is_write) for place, *span in rows
+                    Access(self._allocations[position], *span, is_write) for position, *span in rows
                 ]
         return found
 
@@ -70,10 +70,10 @@ class KernelMemory:
         return tensor
 
     def _use(self, starts, stops, is_write):
-        if (stops > self._stops[self._places(starts)]).any():
+        if (stops > self._stops[self._positions(starts)]).any():
             raise active.double().fatal("CUDA error: an illegal memory access was encountered")
         if len(starts):
             self._spans[is_write].append(np.stack([starts, stops]))
 
-    def _places(self, addresses):
+    def _positions(self, addresses):
         return np.searchsorted(self._starts, addresses, side="right") - 1

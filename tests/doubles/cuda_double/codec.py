@@ -1,4 +1,4 @@
-"""nvImageCodec's GPU decoder, played by its CPU backend. The rest of the library is real."""
+"""nvImageCodec's GPU decoder, played by its CPU backend. All else in the library is real."""
 
 from contextlib import nullcontext
 from typing import NamedTuple

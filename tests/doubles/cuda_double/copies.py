@@ -4,7 +4,7 @@ import torch
 
 from . import active, hazards, streams
 from .calls import Call
-from .placement import accesses, device_of, is_pinned, pin, place
+from .placement import accesses, device_of, is_pinned, pin, put_on_device
 
 
 def copy_into(target, source, non_blocking=False):
@@ -25,7 +25,7 @@ def moved(source, device, dtype=None, non_blocking=False, copy=False, memory_for
     if target is source:
         return source
     if device is not None:
-        place(target, device)
+        put_on_device(target, device)
     elif is_move and non_blocking:
         pin(target)  # As torch does, so that the copy really is asynchronous.
     _account_for(target, source, non_blocking)

@@ -32,18 +32,20 @@ class Access(NamedTuple):
 class Allocation:
     """Memory on a device, or pinned on the host if `device` is None.
 
-    Torch gives freed memory to later work on its `home` stream, without waiting.
+    Torch gives freed memory to later work on the stream that allocated it, without waiting.
     """
 
-    def __init__(self, start, size, device=None, home=None):
+    def __init__(self, start, size, device=None, allocating_stream=None):
         self.start, self.stop, self.size = start, start + size, size
-        self.device, self.home = device, home
+        self.device, self.allocating_stream = device, allocating_stream
         self.recorded_streams = set()
         self._line = calling_line()
         self._uses = {}  # {stream: {(start, stop, is_write): (tick, description)}}
-        if home:
+        if allocating_stream:
             previous_owner = f"an earlier tensor may use it (allocated at {self._line})"
-            self._uses[home] = {(self.start, self.stop, True): (home.last_free, previous_owner)}
+            self._uses[allocating_stream] = {
+                (self.start, self.stop, True): (allocating_stream.last_free, previous_owner)
+            }
 
     def whole(self, is_write):
         return Access(self, self.start, self.stop, is_write)
@@ -59,13 +61,13 @@ class Allocation:
                 yield f"{description} on {other}"
 
     def release(self):
-        for stream, _, description in self._uses_not_before(self.home):
+        for stream, _, description in self._uses_not_before(self.allocating_stream):
             if stream not in self.recorded_streams:
                 active.double().fault(
                     f"Early free: memory from {self._line} is freed at {calling_line()} "
                     f"with no record_stream, while {description} on {stream}"
                 )
-        self.home.last_free = self.home.tick
+        self.allocating_stream.last_free = self.allocating_stream.tick
 
     def _uses_not_before(self, stream):
         for other, uses in self._uses.items():

@@ -17,22 +17,22 @@ def draw_samples(memory, table, addresses, *arguments):
     extras = [part if part is None else memory.load_tensor(part).numpy() for part in arguments[:4]]
     like_output, width, height, channels, top = arguments[4:9]
     layer_count, cell_count, patch_count, paste_count, _block = arguments[9:]
-    floats, places = (memory.load_tensor(part).numpy() for part in (table, addresses))
+    floats, rows = (memory.load_tensor(part).numpy() for part in (table, addresses))
     values = np.dtype(np.uint16 if top > 255 else np.uint8)
     blank_value = int(floats[-16:].view(values)[0])
-    floats = floats[:-16].reshape(len(places), -1)  # Without the blank image.
-    first_paste = places.shape[1] - 3 * paste_count
-    targets, sources = places[:, 0], places[:, 1:first_paste].reshape(len(places), layer_count, -1)
-    pasted = places[:, first_paste:].reshape(len(places), paste_count, 3)
-    stencils = np.zeros((len(places), paste_count, height, -(-width // 16) * 2), np.uint8)
+    floats = floats[:-16].reshape(len(rows), -1)  # Without the blank image.
+    first_paste = rows.shape[1] - 3 * paste_count
+    targets, sources = rows[:, 0], rows[:, 1:first_paste].reshape(len(rows), layer_count, -1)
+    pasted = rows[:, first_paste:].reshape(len(rows), paste_count, 3)
+    stencils = np.zeros((len(rows), paste_count, height, -(-width // 16) * 2), np.uint8)
     for sample, paste in np.argwhere(pasted[..., 2]):
-        own = stencils[sample, paste]
-        own.flat = memory.load(pasted[sample, paste, 2], own.nbytes)
+        stencil = stencils[sample, paste]
+        stencil.flat = memory.load(pasted[sample, paste, 2], stencil.nbytes)
     for blank in {*sources[..., 0].ravel().tolist(), *pasted[..., 0].ravel().tolist()}:
         assert (
             memory.load(blank, 2 * channels * values.itemsize).view(values) == blank_value
         ).all()
-    sources = np.hstack([sources[..., 1:].reshape(len(places), -1), pasted[..., 1]])
+    sources = np.hstack([sources[..., 1:].reshape(len(rows), -1), pasted[..., 1]])
     scene = _scene(floats.astype(float), sources, stencils, layer_count, cell_count, patch_count)
     distortions, colour_maps, taps, mean_and_std = extras
     scene = scene._replace(
@@ -48,8 +48,8 @@ def draw_samples(memory, table, addresses, *arguments):
     shapes = (len(targets), channels, OutputSize(width, height), like_output.dtype, 1)
     renderer = CpuRenderer(BatchSpec(*shapes, False, form=form, levels=levels))
     images = renderer.new_images()
-    for drawing in renderer.render_calls(scene, [images]):
-        drawing()
+    for render in renderer.render_calls(scene, [images]):
+        render()
     for target, image in zip(targets, images.numpy()):
         memory.store(target, image.nbytes)[:] = image.view(np.uint8).ravel()
 
@@ -95,10 +95,10 @@ def place_images(memory, table, channels, _block):
 
 
 def measure_pivots(memory, images, distortions, channels, top, *_constants):
-    """The CPU's renderer finds its own pivots, so this only touches the memory."""
+    """The CPU's renderer finds the pivots itself, so this only touches the memory."""
     for address, width, height in memory.load_tensor(images).reshape(-1, 3).tolist():
         if address:
-            memory.load(address, width * height * channels * (1 + (top > 255)))
+            memory.load(address, width * height * channels * (2 if top > 255 else 1))
     memory.store(distortions.data_ptr(), 4 * distortions.numel())
 
 

@@ -16,7 +16,7 @@ from .kernels import STAND_INS
 from .placement import device_of, tensors_in
 
 _MOST_PROGRAMS = (2**31 - 1, 65535, 65535)
-_ALIGNMENT = 16  # Triton compiles one kernel for multiples of this, and another for the rest.
+_ALIGNMENT = 16  # Triton compiles one kernel for multiples of this, and another for all others.
 _INTERPRETER_LOCK = threading.Lock()  # It keeps the running program's id in a global.
 
 
@@ -115,11 +115,11 @@ def _interpret(kernel, grid, args, memory):
     def checked(name, mask_position, is_write):
         unchecked = getattr(type(interpreter_builder), name)
 
-        def instruction(pointers, *rest, **keywords):
-            mask = np.broadcast_to(rest[mask_position].data, pointers.data.shape).astype(bool)
+        def instruction(pointers, *operands, **keywords):
+            mask = np.broadcast_to(operands[mask_position].data, pointers.data.shape).astype(bool)
             size = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
             memory.use_elements(pointers.data[mask].astype(np.int64), size, is_write)
-            return unchecked(interpreter_builder, pointers, *rest, **keywords)
+            return unchecked(interpreter_builder, pointers, *operands, **keywords)
 
         return mock.patch.object(interpreter_builder, name, instruction)
 

@@ -5,7 +5,15 @@ import re
 import torch
 
 from . import active, hazards, streams
-from .placement import accesses, allocation_of, device_named, device_of, pin, place, tensors_in
+from .placement import (
+    accesses,
+    allocation_of,
+    device_named,
+    device_of,
+    pin,
+    put_on_device,
+    tensors_in,
+)
 
 # They hand values to Python. Any other function that returns no tensor reads only metadata.
 _READ_VALUES = {
@@ -104,7 +112,7 @@ def _account_on_host(read, changed, to_pin):
 def _account_on_device(name, device, read, changed, created):
     for tensor in created:
         if not allocation_of(tensor):  # Several results may share one storage.
-            place(tensor, device)
+            put_on_device(tensor, device)
     if "empty" not in name.split("_"):  # Allocating alone queues no work.
         if name == "__setitem__":
             read = read[1:]

@@ -28,7 +28,7 @@ def is_pinned(tensor):
     return allocation_of(tensor) is not None and device_of(tensor) is None
 
 
-def place(tensor, device):
+def put_on_device(tensor, device):
     """Make a new host tensor count as allocated on a device, by its current stream."""
     storage, memory = tensor.untyped_storage(), active.double().memories[device]
     storage.allocation = memory.allocate_for_torch(storage, streams.current_stream(device))

@@ -61,7 +61,7 @@ class Stream:
     def is_capturing(self):
         return False
 
-    # The rest is the double's own, and not torch's.
+    # What follows belongs to the double, and not to torch's interface.
 
     @property
     def tick(self):

@@ -5,7 +5,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import active, operations
 from .copies import copy_into, moved
-from .placement import allocation_of, device_named, device_of, is_pinned, pin, place
+from .placement import allocation_of, device_named, device_of, is_pinned, pin, put_on_device
 
 _UNTOUCHED = {"device", "_parse_to", "__set__", "__delete__"}
 
@@ -35,7 +35,7 @@ def _attribute(getter, tensor):
         return value
     name = getattr(getter.__self__, "__name__", "")
     if name == "grad" and value is not None and not allocation_of(value):
-        return place(value, device)  # The backward pass runs out of the mode's sight.
+        return put_on_device(value, device)  # The backward pass runs out of the mode's sight.
     answers = {"device": torch.device("cuda", device), "is_cuda": True, "is_cpu": False}
     return answers.get(name, value)
 

@@ -1,4 +1,4 @@
-"""What the double replaces in `torch.cuda` and `torch.accelerator`. The rest finds no driver."""
+"""What the double replaces in `torch.cuda` and `torch.accelerator`. All else finds no driver."""
 
 import functools
 from contextlib import contextmanager, nullcontext
