@@ -6,9 +6,10 @@ from tests.helpers import ROOT, config, finish, python, write, write_dataset
 from yolo_data import DataError, Loader, load_config
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import loader_settings
-from yolo_data.config.keys import FRACTION, IF_AUGMENTING_AND_CHANGED
+from yolo_data.config.keys import IF_AUGMENTING_AND_CHANGED
 from yolo_data.config.settings import KEYS
 from yolo_data.plan import Recipe
+from yolo_data.support.arguments import FRACTION
 
 # The keys that are declared as the page's example is. A new one joins them by itself.
 PROBABILITIES = [

@@ -11,24 +11,27 @@ from yolo_data.config.keys import (
     AS_MAX_BBOX,
     BOOL_OR_WORD,
     CLASS_CHOICE,
-    FRACTION,
     IF_AUGMENTING,
     IF_AUGMENTING_AND_CHANGED,
     IF_CHANGED,
     VALUE_RANGE,
-    Range,
     Saved,
-    at_least,
-    below,
-    between,
     key,
-    one_of,
     saved_if,
 )
 from yolo_data.layout.letterbox import FILL
 from yolo_data.layout.levels import WHOLE_TYPE, ValueRange
 from yolo_data.storage.retries import DEFAULT_SECONDS
 from yolo_data.support import limits
+from yolo_data.support.arguments import (
+    FRACTION,
+    POSITIVE_FRACTION,
+    Range,
+    at_least,
+    below,
+    between,
+    one_of,
+)
 
 GROUP_KINDS = ("auto", "files", "folders")
 SMALLEST_CROP = 0.3  # Of each side, in `iou_crop`.
@@ -37,10 +40,13 @@ OUTLINES = "outlines"  # What shapes are read for, where the task itself needs n
 _CACHE_KINDS = one_of(False, True, "auto", "ram", "disk", "device")
 _CACHE_DATA = "Keep this split's decoded images in a [cache](caches.md#pixel-caches)."
 _CACHE_PATH = "The folder for this split's [caches](caches.md), in place of the usual one."
-# Graphcore's app never reads the keys that have this range, so its files may hold any value there.
-_FRACTION_WITH_CUTOUT = FRACTION._replace(only_when_saved=True)
 _IF_CUTOUT = saved_if("with cutout", lambda use: use.augments and use.settings.dataset.train.cutout)
 _IF_SEGMENT = saved_if("for `segment`", lambda use: use.settings.dataset.task == "segment")
+
+
+def _probability(meaning: str, is_strong: bool = False) -> Any:
+    """Declare the probability of an augmentation that is off by default."""
+    return key(0.0, meaning, FRACTION, IF_AUGMENTING_AND_CHANGED, is_strong=is_strong)
 
 
 def _saved_by_the_loader(wording: str, if_absent: str) -> Saved:
@@ -129,19 +135,13 @@ class TrainSettings:
         Range(_is_zoom_range, "[low, high] with 0 < low <= high <= 10"),
         IF_AUGMENTING_AND_CHANGED,
     )
-    zoom_out: float = key(
-        0.0,
+    zoom_out: float = _probability(
         "The probability of [putting an image on a canvas](augmentation.md#the-detr-recipe) up to "
         "four times as wide and high.",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
         is_strong=True,
     )
-    iou_crop: float = key(
-        0.0,
+    iou_crop: float = _probability(
         "The probability of SSD's [random crop](augmentation.md#the-detr-recipe) around the boxes.",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
         is_strong=True,
     )
     shear: float = key(0.0, "Shear each axis by up to this many degrees.", below(45), IF_AUGMENTING)
@@ -157,26 +157,15 @@ class TrainSettings:
         IF_AUGMENTING,
         auto=0.5,
     )
-    rot90: float = key(
-        0.0,
-        "The probability of a turn by 90, 180 or 270 degrees.",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
-    )
-    mixup: float = key(
-        0.0,
+    rot90: float = _probability("The probability of a turn by 90, 180 or 270 degrees.")
+    mixup: float = _probability(
         "The probability of blending in a second picture, which has its own images and its own "
         "warp. Its weight is drawn from Beta(32, 32). The boxes of both stay.",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
         is_strong=True,
     )
-    copy_paste: float = key(
-        0.0,
+    copy_paste: float = _probability(
         "The probability of [pasting objects](augmentation.md#copy-paste-and-cutmix) from another "
         "image.",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
         is_strong=True,
     )
     copy_paste_mode: str = key(
@@ -186,12 +175,8 @@ class TrainSettings:
         one_of("other", "mirror"),
         IF_AUGMENTING_AND_CHANGED,
     )
-    cutmix: float = key(
-        0.0,
-        "The probability of pasting a rectangle of another image.",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
-        is_strong=True,
+    cutmix: float = _probability(
+        "The probability of pasting a rectangle of another image.", is_strong=True
     )
     hsv_h_gain: float = key(
         0.5, "Multiply the hue by 1 ± this. Hue wraps around.", FRACTION, IF_AUGMENTING
@@ -203,27 +188,15 @@ class TrainSettings:
         FRACTION,
         IF_AUGMENTING,
     )
-    photometric: float = key(
-        0.0,
+    photometric: float = _probability(
         "The probability of each step of SSD's [photometric distortion]"
         "(augmentation.md#the-detr-recipe).",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
         is_strong=True,
     )
-    gray: float = key(
-        0.0, "The probability of turning a sample grey.", FRACTION, IF_AUGMENTING_AND_CHANGED
-    )
-    bgr: float = key(
-        0.0, "The probability of swapping red and blue.", FRACTION, IF_AUGMENTING_AND_CHANGED
-    )
+    gray: float = _probability("The probability of turning a sample grey.")
+    bgr: float = _probability("The probability of swapping red and blue.")
 
-    cutout: float = key(
-        0.0,
-        "The probability of [painting patches](augmentation.md#cutout).",
-        FRACTION,
-        IF_AUGMENTING_AND_CHANGED,
-    )
+    cutout: float = _probability("The probability of [painting patches](augmentation.md#cutout).")
     cutout_scales: tuple[float, ...] = key(
         (0.5, *[0.25] * 2, *[0.125] * 4, *[0.0625] * 8, *[0.03125] * 16),
         "Each number gives one patch, whose sides are below that fraction of the output's.",
@@ -233,17 +206,20 @@ class TrainSettings:
         ),
         _IF_CUTOUT,
     )
+    # Graphcore's app never reads the next two keys, so its files may hold any value there.
     cutout_obscured_pct: float = key(
         0.6,
         "Drop a box if one patch covers this fraction of it or more.",
-        _FRACTION_WITH_CUTOUT,
+        FRACTION,
         _IF_CUTOUT,
+        is_checked_late=True,
     )
     cutout_scaled_treshold: float = key(
         0.3,
         "Only a patch with a scale above this can drop a box. The spelling is Graphcore's.",
-        _FRACTION_WITH_CUTOUT,
+        FRACTION,
         _IF_CUTOUT,
+        is_checked_late=True,
     )
 
     min_box_side: float = key(
@@ -361,11 +337,7 @@ class DatasetSettings:
         "or merges them.",
         value_type=CLASS_CHOICE,
     )
-    fraction: float = key(
-        1.0,
-        "Use this fraction of the images of every split.",
-        Range(lambda value: 0 < value <= 1, "above 0 and at most 1"),
-    )
+    fraction: float = key(1.0, "Use this fraction of the images of every split.", POSITIVE_FRACTION)
     val_fraction: float = key(
         0.0, "Take this fraction of `train` as `val`, in place of the dataset's own.", below(1)
     )

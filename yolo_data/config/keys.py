@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple
 from yolo_data.errors import DataError
 from yolo_data.layout.levels import EACH_IMAGE, WHOLE_TYPE
 from yolo_data.storage.textfiles import YAML_NULLS
+from yolo_data.support.arguments import Range
 from yolo_data.support.wording import quoted
 
 UNUSED = "These keys have no effect. They are accepted so that Graphcore's files load."
@@ -26,10 +27,11 @@ def key(
     value_type: ValueType | None = None,
     auto: float | None = None,
     is_strong: bool = False,
+    is_checked_late: bool = False,
 ) -> Any:
     """Declare a key. Its type is that of its default, and a list's default is a tuple."""
     value_type = value_type or TYPE_BY_DEFAULT[type(default)]
-    declared = Key(default, meaning, allowed, saved, value_type, auto, is_strong)
+    declared = Key(default, meaning, allowed, saved, value_type, auto, is_strong, is_checked_late)
     return field(default=default, metadata={"key": declared})
 
 
@@ -53,6 +55,7 @@ class Key:
     value_type: ValueType
     auto: float | None  # What `auto` stands for until the dataset decides, if the key takes it.
     is_strong: bool  # It is a strong augmentation, which `close_mosaic` turns off.
+    is_checked_late: bool  # Any value of its type passes while it has no effect on the samples.
 
     def checked(self, name: str, value: Any) -> Any:
         """Return `value` as this key's type, or raise a DataError that names the key."""
@@ -64,40 +67,9 @@ class Key:
             raise DataError(
                 f"{name} must be {self.value_type.wording}, not {quoted(value)}."
             ) from None
-        if self.allowed and not self.allowed.only_when_saved:
-            self.check_range(name, converted)
+        if self.allowed and not self.is_checked_late:
+            self.allowed.check(name, converted)
         return converted
-
-    def check_range(self, name: str, value: Any) -> None:
-        if self.allowed and not self.allowed.holds(value):
-            raise DataError(f"{name} must be {self.allowed.wording}, not {quoted(value)}.")
-
-
-class Range(NamedTuple):
-    """The values that a key allows."""
-
-    holds: Callable[[Any], bool]
-    wording: str  # Completes "must be ...".
-    only_when_saved: bool = False  # Any value passes while the key has no effect on the samples.
-
-
-def between(low: float, high: float) -> Range:
-    return Range(lambda value: low <= value <= high, f"from {low} to {high}")
-
-
-def below(limit: float) -> Range:
-    return Range(lambda value: 0 <= value < limit, f"at least 0 and below {limit}")
-
-
-def at_least(low: float) -> Range:
-    return Range(lambda value: value >= low, f"at least {low}")
-
-
-def one_of(*choices: Any) -> Range:
-    return Range(lambda value: value in choices, "one of " + ", ".join(map(str, choices)))
-
-
-FRACTION = between(0, 1)
 
 
 class KeyUse(NamedTuple):

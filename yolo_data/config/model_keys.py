@@ -6,19 +6,16 @@ from dataclasses import dataclass
 
 from yolo_data.config.keys import (
     AS_CLOSING_EPOCH,
-    FRACTION,
     IF_CHANGED,
     LAYER_NAMES,
     PROPORTIONS,
     UNUSED,
     Saved,
-    at_least,
-    between,
     key,
-    one_of,
 )
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.support import limits
+from yolo_data.support.arguments import FRACTION, at_least, between, one_of
 
 _AS_SIZE = Saved("always", lambda use: use.settings.model.size.label, "image_size")
 

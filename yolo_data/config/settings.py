@@ -93,7 +93,8 @@ class Settings:
         for name, key in KEYS.items():
             use = KeyUse(self.value_of(name), key.default, self, is_training, augments)
             if key.saved and (value := key.saved.value(use)) is not None:
-                key.check_range(name, use.value)
+                if key.allowed:
+                    key.allowed.check(name, use.value)
                 saved[name_in_states(name)] = unfrozen(value)
         if "dataset.max_bbox_per_scale" in self.found:
             saved[MAX_BBOX_WAS_RAISED] = True

@@ -87,7 +87,7 @@ class Stages:
 
     @property
     def is_all_cached(self) -> bool:
-        """Whether the renderer's own memory can hold every image."""
+        """Whether the cache that the renderer reads directly can hold every image."""
         return self.caches.resident.count == len(self.index)
 
     @property
@@ -182,7 +182,7 @@ class Stages:
         return is_filled
 
     def prepare(self, samples: Samples, lease: Lease, failures: dict[int, str]) -> Prepared:
-        """Make labels and tables, now that it is known which images decoded."""
+        """Make the labels and the render calls, now that it is known which images decoded."""
         with self.clock.timing("plan"):
             return self.builder.prepare(samples, lease.addresses, failures)
 

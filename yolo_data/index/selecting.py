@@ -16,7 +16,7 @@ from yolo_data.index.arrays import AnyIndex, IndexArrays, take_boxes, take_image
 from yolo_data.index.parts import NO_CLASS
 from yolo_data.index.random_numbers import FRACTION_STREAM, random_by_path, with_stream_used
 from yolo_data.storage.paths import is_url, public_part
-from yolo_data.support.arguments import is_number, whole_number
+from yolo_data.support.arguments import POSITIVE_FRACTION, checked_number, whole_number
 from yolo_data.support.wording import counted, listed, quoted
 
 
@@ -28,8 +28,7 @@ def select_images(index: AnyIndex, images: Any) -> AnyIndex:
 
 
 def select_fraction(index: AnyIndex, fraction: Any, seed: Any) -> AnyIndex:
-    if not is_number(fraction) or not 0 < fraction <= 1:
-        raise DataError(f"fraction must be above 0 and at most 1, not {quoted(fraction)}.")
+    checked_number("fraction", fraction, POSITIVE_FRACTION)
     seed = whole_number("seed", seed, 0)
     if fraction == 1:
         return index

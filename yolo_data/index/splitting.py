@@ -19,7 +19,7 @@ from yolo_data.index.notes import OF_A_SPLIT, Kind, Note
 from yolo_data.index.parts import Part
 from yolo_data.index.random_numbers import SPLIT_STREAM, random_by_path, with_stream_used
 from yolo_data.index.selecting import one_row_per_file, with_role
-from yolo_data.support.arguments import is_number, whole_number
+from yolo_data.support.arguments import Range, checked_number, whole_number
 from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import counted, listed, quoted
 
@@ -33,8 +33,7 @@ def split_into_train_and_val(
     index: AnyIndex, val_fraction: Any, seed: Any, groups: Any, stratify: Any
 ) -> tuple[AnyIndex, AnyIndex]:
     """Return the two sides that `Index.split` describes."""
-    if not is_number(val_fraction) or not 0 < val_fraction < 1:
-        raise DataError(f"val_fraction must be above 0 and below 1, not {quoted(val_fraction)}.")
+    checked_number("val_fraction", val_fraction, Range(lambda x: 0 < x < 1, "above 0 and below 1"))
     if not isinstance(stratify, (bool, np.bool_)):
         raise DataError(f"stratify must be True or False, not {quoted(stratify)}.")
     seed = whole_number("seed", seed, 0)

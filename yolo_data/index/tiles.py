@@ -16,8 +16,7 @@ from yolo_data.index.ragged import chunks_of_rows, positions_in_ragged
 from yolo_data.index.random_numbers import random_for_tiles_by_content, random_for_tiles_by_path
 from yolo_data.layout.padding import positions_in_groups
 from yolo_data.support import limits
-from yolo_data.support.arguments import is_number, whole_number
-from yolo_data.support.wording import quoted
+from yolo_data.support.arguments import FRACTION, between, checked_number, whole_number
 
 _TOUCHING = 0.01  # In pixels. It is the error of a float32 fraction of the largest image.
 _PAIRS_AT_A_TIME = 2**20
@@ -44,9 +43,8 @@ def cut_into_tiles(
         is_by_path: Choose the empty tiles by their images' paths, and not by their content.
     """
     size = whole_number("The tiles' size", size, limits.SMALLEST_TILE)
-    for name, value, most in (("overlap", overlap, MOST_OVERLAP), ("empty_share", empty_share, 1)):
-        if not is_number(value) or not 0 <= value <= most:
-            raise DataError(f"The tiles' {name} must be from 0 to {most}, not {quoted(value)}.")
+    checked_number("The tiles' overlap", overlap, between(0, MOST_OVERLAP))
+    checked_number("The tiles' empty_share", empty_share, FRACTION)
     if whole.tiling:
         raise DataError(f"The index is already cut into tiles: {whole.origin}.")
     origin = f"{whole.origin} (tiles of {size} px, overlap {overlap:g})"

@@ -48,7 +48,7 @@ class WrappedLoader(EpochLoader[Any]):
         self._options, self._micro_batch_size = options, micro_batch_size
         self._keywords = loader_keywords(options, micro_batch_size)
         self._boxes_cut = 0
-        # Even when a child will make its own, so that bad input is reported here and now.
+        # It is made here even if a child will make another, so that bad input is reported now.
         self._source = make_loader(**self._keywords)
         self._runner = EpochRunner(self._source, self.batch_size, borrowed)
         self._share = self._source._share if isinstance(self._source, EpochLoader) else None
