@@ -44,6 +44,12 @@ def test_a_check_loads_no_torch(tmp_path):
     assert not loaded & {"torch", *FOR_URLS, *OPTIONAL}
 
 
+def test_building_a_cache_loads_no_torch(tmp_path):
+    arguments = ["cache", "build", str(write_dataset(tmp_path, 4, suffix=".jpg"))]
+    loaded = modules_after(f"from yolo_data.cli import main\nassert main({arguments}) == 0")
+    assert not loaded & {"jinja2", *FOR_BATCHES, *FOR_URLS, *OPTIONAL}
+
+
 def test_work_that_moves_no_box_loads_neither_torch_nor_numba(tmp_path):
     data = str(write_dataset(tmp_path / "data", 4, sides=(700, 1500), suffix=".jpg"))
     loaded = modules_after(f"""

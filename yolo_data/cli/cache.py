@@ -18,15 +18,14 @@ from yolo_data.index.copies import near as copies_cache
 from yolo_data.index.parts import SPLITS
 from yolo_data.pixels import disk_cache
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.pixels.disk_cache import DiskCache
 from yolo_data.pixels.surveys import decode_each
+from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, cache_file, check_val_mode, open_split, paths_in
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives
 from yolo_data.storage.archives import versions
 from yolo_data.storage.cache_folder import LOCK_PATTERN, cache_folder, disk_bytes
-from yolo_data.support.arguments import checked_mode
 from yolo_data.support.atomic import remove_folder_atomically
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.synthetic import is_synthetic_dataset
@@ -35,7 +34,6 @@ from yolo_data.synthetic import is_synthetic_dataset
 _FILE_NAME = re.compile(r"(?:[0-9a-f]{24}|[0-9a-f]{16}-[0-9a-f]{16})\.v\d+\.[\w.]+")
 _LOCK_NAME = re.compile(r"[0-9a-f]{24}\.[0-9a-f]{8}\.lock")
 _VERSION_AND_DRAFT = r"\.v\d+(?:(?:\.[0-9a-f]{16})?\.partial)?"
-
 _SHAPES_NAME = re.compile(r"\d+(?:-pose|-segment)?" + _VERSION_AND_DRAFT)
 _MULTIMODAL_NAME = re.compile(r"(?:captions|dialogs|regions)(?:-\d+){3}" + _VERSION_AND_DRAFT)
 _IN_USE = "since a run is using it. Clear it again when that has ended."
@@ -90,28 +88,22 @@ def cache_command(arguments: argparse.Namespace) -> None:
 
 def _build_modes(data: Data, settings: Settings, modes: Sequence[str]) -> None:
     """Fill the pixel cache of each mode. Of two modes, one may lack its split."""
-    from yolo_data.plan.settling import settled  # It needs Numba, and the other actions do not.
-
     absences = []
     for mode in modes:
         try:
             index = open_split(data, SPLIT_OF_MODE[mode], settings)
             check_val_mode(index, data, mode)
-            _build(index, settled(settings, index, data, mode == "train"), checked_mode(mode))
+            _build(index, settled(settings, index, data, mode == "train"), mode == "train")
         except MissingSplitError as error:
             absences.append(error)
     if len(absences) == len(modes):
         raise absences[0]
 
 
-def _build(index: Index, settings: Settings, mode: str) -> None:
-    from yolo_data.devices.backends import HostBackend
-    from yolo_data.pixels.caches import open_caches
-
-    settings = settings.changed({f"dataset.{mode}.cache_data": "disk"})
-    decoder = HostDecoder.for_mode(index, settings, mode == "train")
-    store = open_caches(settings.dataset, mode == "train", decoder, HostBackend()).store
-    if not isinstance(store, DiskCache):
+def _build(index: Index, settings: Settings, is_training: bool) -> None:
+    decoder = HostDecoder.for_mode(index, settings, is_training)
+    store = disk_cache.open_disk_cache(settings.dataset, is_training, decoder)
+    if store is None:
         raise DataError("No cache was built. Set YOLO_DATA_CACHE to a folder that can be written.")
 
     if store.is_read_only:

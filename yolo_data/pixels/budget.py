@@ -8,17 +8,24 @@ import resource
 import shutil
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Iterator
+from typing import TYPE_CHECKING, Iterator
 
 import numpy as np
 import psutil
-import torch
 
+from yolo_data.errors import warn
 from yolo_data.storage.cache_folder import disk_bytes, make_private_folder
+
+if TYPE_CHECKING:
+    import torch
 
 GB = 1e9
 _SHARE = 0.4  # Of what is free. A training and a validation cache together still leave some.
 _LARGEST_SHARE = 0.9  # Whatever is asked for, the pool and the model need some too.
+_CUT = (
+    "The budget is cut to the memory that the host, its cgroup limits and other caches leave "
+    "free, so a higher dataset.cache_budget_gb has no effect."
+)
 _PROCESS = Path("/proc/self")
 _OVERCOMMIT, _NEVER_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory"), "2"
 _LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")  # The last is version 1's.
@@ -35,6 +42,16 @@ class Budget:
         """Count the first images that fit."""
         return int(np.searchsorted(np.cumsum(image_bytes), self.byte_count, side="right"))
 
+    def warn_if_partial(self, kind: str, image_bytes: np.ndarray, count: int) -> None:
+        """Warn if a cache under this budget holds only the first `count` images."""
+        if count < len(image_bytes):
+            cause = _CUT if self.is_cut else "dataset.cache_budget_gb sets the budget."
+            warn(
+                f"The {kind} cache holds {count} of {len(image_bytes)} images: all would take "
+                f"{image_bytes.sum() / GB:.3g} GB, and its budget is {self.byte_count / GB:.3g} "
+                f"GB. The rest are decoded every epoch. {cause}"
+            )
+
 
 def ram_budget(asked_bytes: float, free_bytes: float, is_shared: bool) -> Budget:
     """Bound a cache on the host. `asked_bytes` is 0 if the config does not say."""
@@ -47,6 +64,8 @@ def ram_budget(asked_bytes: float, free_bytes: float, is_shared: bool) -> Budget
 def memory_budget(device: torch.device) -> float:
     """Return the default bound for memory that one process keeps to itself."""
     if device.type == "cuda":
+        import torch  # `yolo-data cache` needs the other budgets, and no torch.
+
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return _SHARE * (torch.cuda.mem_get_info(device)[0] + spare)
     return ram_budget(0, free_host_memory(), is_shared=False).byte_count

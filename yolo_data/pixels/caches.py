@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from yolo_data.config import DatasetSettings
 from yolo_data.devices.backends import Backend
-from yolo_data.errors import DataError, warn
-from yolo_data.pixels.budget import GB, Budget, disk_budget, memory_budget
+from yolo_data.pixels.budget import GB, Budget, memory_budget
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.pixels.disk_cache import DiskCache, cache_file
+from yolo_data.pixels.disk_cache import open_disk_cache
 from yolo_data.pixels.memory_cache import MemoryCache
 from yolo_data.pixels.ram_cache import choose_auto_cache, open_ram_cache, sharing_scope
-from yolo_data.storage.cache_folder import cache_folder
-
-_CUT = (
-    "The budget is cut to the memory that the host, its cgroup limits and other caches leave "
-    "free, so a higher dataset.cache_budget_gb has no effect."
-)
 
 
 class CopyingCache(Protocol):
@@ -85,53 +77,18 @@ def open_caches(
         caches = _with_ram_cache(cache, no_cache, backend) if cache else Caches(no_cache)
         return replace(caches, choice=choice)
     if kind == "disk":
-        if not decoder.index.has_versions:
-            raise DataError(
-                "The disk cache cannot tell whether the image of a record has changed, if its "
-                "size is given and it has not been read. Leave out 'size', or use the ram cache."
-            )
-        file = cache_file(cache_folder(split.cache_path), decoder)
-        try:
-            return Caches(no_cache, _disk_cache(file, decoder, asked_bytes))
-        except OSError as error:
-            warn(f"Cannot use the pixel cache {file} ({error.strerror}), so there is none.")
-    elif kind == "device" and backend.device.type != "cpu":
+        return Caches(no_cache, open_disk_cache(dataset, is_training, decoder))
+    if kind == "device" and backend.device.type != "cpu":
         budget = Budget(asked_bytes or memory_budget(backend.device))
         count = budget.fitting(image_bytes)
-        _warn_if_partial(kind, image_bytes, count, budget)
+        budget.warn_if_partial(kind, image_bytes, count)
         return Caches(MemoryCache(image_bytes, count, backend))
-    elif kind:
+    if kind:
         cache, budget = open_ram_cache(decoder, asked_bytes, scope)
-        _warn_if_partial(kind, image_bytes, cache.count, budget)
+        budget.warn_if_partial(kind, image_bytes, cache.count)
         return _with_ram_cache(cache, no_cache, backend)
     return Caches(no_cache)
 
 
-def _disk_cache(file: Path, decoder: HostDecoder, asked_bytes: float) -> DiskCache:
-    cache, image_bytes = DiskCache(file, decoder), decoder.stored_bytes
-    if not cache.is_read_only:
-        budget = Budget(asked_bytes or disk_budget(file))
-        cache.count = budget.fitting(image_bytes)
-        _warn_if_partial("disk", image_bytes, cache.count, budget)
-    elif (held := cache.count_held()) < len(image_bytes):
-        cache.count = held
-        warn(
-            f"The pixel cache {file} cannot be written, and holds {held} of {len(image_bytes)} "
-            "images as their files are now. The rest are decoded every epoch. Run yolo-data cache "
-            "build where it can be written."
-        )
-    return cache
-
-
 def _with_ram_cache(cache: MemoryCache, no_cache: MemoryCache, backend: Backend) -> Caches:
     return Caches(cache) if backend.device.type == "cpu" else Caches(no_cache, cache)
-
-
-def _warn_if_partial(kind: str, image_bytes: np.ndarray, count: int, budget: Budget) -> None:
-    if count < len(image_bytes):
-        cause = _CUT if budget.is_cut else "dataset.cache_budget_gb sets the budget."
-        warn(
-            f"The {kind} cache holds {count} of {len(image_bytes)} images: all would take "
-            f"{image_bytes.sum() / GB:.3g} GB, and its budget is {budget.byte_count / GB:.3g} "
-            f"GB. The rest are decoded every epoch. {cause}"
-        )

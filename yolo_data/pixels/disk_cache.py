@@ -23,9 +23,11 @@ from typing import Callable, NamedTuple
 
 import numpy as np
 
-from yolo_data.errors import warn
+from yolo_data.config import DatasetSettings
+from yolo_data.errors import DataError, warn
+from yolo_data.pixels.budget import GB, Budget, disk_budget
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
-from yolo_data.storage.cache_folder import make_private_folder
+from yolo_data.storage.cache_folder import cache_folder, make_private_folder
 
 FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PATTERN = "pixels/*.v*.pixels"
@@ -34,6 +36,36 @@ _MOST_SOURCES = 24  # So that the header fits.
 _RECORD = struct.Struct("<qqqq")  # The file's size, its two times, and a checksum.
 _UNCHECKED = -1
 _REFUSALS = (errno.EROFS, errno.EACCES, errno.EPERM)
+
+
+def open_disk_cache(
+    dataset: DatasetSettings, is_training: bool, decoder: HostDecoder
+) -> DiskCache | None:
+    """Open a split's cache within its budget. If the file cannot be used, warn and return None."""
+    if not decoder.index.has_versions:
+        raise DataError(
+            "The disk cache cannot tell whether the image of a record has changed, if its "
+            "size is given and it has not been read. Leave out 'size', or use the ram cache."
+        )
+    file = cache_file(cache_folder(dataset.split(is_training).cache_path), decoder)
+    image_bytes = decoder.stored_bytes
+    try:
+        cache = DiskCache(file, decoder)
+        if not cache.is_read_only:
+            budget = Budget(dataset.cache_budget_gb * GB or disk_budget(file))
+            cache.count = budget.fitting(image_bytes)
+            budget.warn_if_partial("disk", image_bytes, cache.count)
+        elif (held := cache.count_held()) < len(image_bytes):
+            cache.count = held
+            warn(
+                f"The pixel cache {file} cannot be written, and holds {held} of {len(image_bytes)} "
+                "images as their files are now. The rest are decoded every epoch. Run yolo-data "
+                "cache build where it can be written."
+            )
+    except OSError as error:
+        warn(f"Cannot use the pixel cache {file} ({error.strerror}), so there is none.")
+        return None
+    return cache
 
 
 class Contents(NamedTuple):
