@@ -155,17 +155,3 @@ class Bucket(_Server):
         if (self.requester_pays and not is_paying) or (is_link and not self.takes_links):
             return 403, "AccessDenied"
         return 200, None
-
-
-class Clock:
-    """Stands in for the module `time`. Its `sleep` returns at once, and moves it on."""
-
-    def __init__(self):
-        self.now, self.on_sleep = 0.0, lambda: None
-
-    def monotonic(self):
-        return self.now
-
-    def sleep(self, seconds):
-        self.now += seconds
-        self.on_sleep()

@@ -1,7 +1,6 @@
 """Archives that change, servers that go away, and clearing what was unpacked."""
 
 import gc
-import hashlib
 import os
 import pickle
 import shutil
@@ -11,28 +10,19 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import config, one_epoch, write, write_dataset
-from tests.storage.test_downloads import (
-    DATE,
-    content_at,
-    server,  # noqa: F401
-)
-from tests.storage.test_tars import tar_of
+from tests.storage.archives import DATE, content_at, tar_of, unpack, versions_in
 from yolo_data import DataError, Loader, open_index
 from yolo_data.cli import main
 from yolo_data.errors import StorageError
 from yolo_data.export import export
-from yolo_data.storage.archives import holds, store, unpacked
-
-# ruff: noqa: F811  The fixture `server` is imported.
+from yolo_data.storage import locks
+from yolo_data.storage.archives import is_archive, opening
+from yolo_data.storage.files import Storage
 
 
 def zipped(tmp_path, count):
     write_dataset(tmp_path / "source", count, sides=(20, 30))
     return Path(shutil.make_archive(str(tmp_path / "data"), "zip", tmp_path / "source"))
-
-
-def versions_in(cache):
-    return [path for path in (cache / "archives").iterdir() if path.is_dir()]
 
 
 def is_whole(index):
@@ -80,11 +70,11 @@ def test_ranks_that_waited_for_a_check_share_its_answer(server, cache, monkeypat
     server.body, all_wait = tar_of({"a": b"1"}), threading.Barrier(3)
 
     def after_all_have_come(*arguments, **options):
-        all_wait.wait(10)
-        return holds.exclusive(*arguments, **options)
+        all_wait.wait()
+        return locks.exclusive(*arguments, **options)
 
-    monkeypatch.setattr(store, "exclusive", after_all_have_come)
-    ranks = [threading.Thread(target=unpacked, args=(server.url, cache)) for _ in range(3)]
+    monkeypatch.setattr(opening, "exclusive", after_all_have_come)
+    ranks = [threading.Thread(target=unpack, args=(server.url, cache)) for _ in range(3)]
     for rank in ranks:
         rank.start()
     for rank in ranks:
@@ -111,32 +101,30 @@ def test_the_kept_copy_serves_if_the_server_is_gone_but_not_if_it_has_another(
     assert len(versions_in(cache)) == 1
     server.headers, server.most_sent, server.has_ranges = {"ETag": '"2"'}, 100, False
     with pytest.raises(DataError, match=r"cut short.*dataset\.trust_cache"):
-        unpacked(signed.format(2), cache)
+        unpack(signed.format(2), cache)
     server.shutdown()
     server.server_close()
     assert content_at(signed.format(3), cache) == b"new"
     assert "in the cache is used instead" in caplog.text and "secret" not in caplog.text
     with pytest.raises(DataError, match="Cannot download"):
-        unpacked(signed.format(3).replace("id=1", "id=2"), cache)
+        unpack(signed.format(3).replace("id=1", "id=2"), cache)
     for path in cache.rglob("*"):
         assert b"secret" not in bytes(path) + (path.read_bytes() if path.is_file() else b"")
 
 
 def test_an_archive_in_a_store_is_replaced_and_outlives_an_outage(tmp_path, cache, monkeypatch):
-    drive, url = (
-        pytest.importorskip("fsspec").filesystem("memory"),
-        f"memory://{tmp_path.name}/a.tar",
-    )
+    drive = pytest.importorskip("fsspec").filesystem("memory")
+    url = f"memory://{tmp_path.name}/a.tar"
     for content in (b"old", b"new" * 9000):
         drive.pipe(url, tar_of({"a": content}))
         assert content_at(url, cache) == content and len(versions_in(cache)) == 1
     drive.rm(url)
 
-    def unreachable(path):
+    def unreachable(storage, path):
         raise StorageError("The store does not answer.")
 
-    monkeypatch.setattr(store.remote, "reached", unreachable)
-    assert store.is_archive(url, cache) and content_at(url, cache) == content
+    monkeypatch.setattr(Storage, "reach", unreachable)
+    assert is_archive(url, cache, Storage()) and content_at(url, cache) == content
 
 
 def test_a_local_archive_is_seen_to_change_even_at_the_same_size_and_time(tmp_path, cache):
@@ -202,31 +190,24 @@ def test_an_interrupted_clear_leaves_no_half_dataset(tmp_path, monkeypatch):
 def test_a_read_only_cache_serves_only_the_current_version(server, tmp_path, cache, monkeypatch):
     server.body = tar_of({"a": b"old"})
     archives = [server.url, str(write(tmp_path / "a.tar", server.body))]
-    folders = [unpacked(archive, cache) for archive in archives]
+    folders = [unpack(archive, cache) for archive in archives]
 
     def read_only(*arguments, **options):
         raise OSError(30, "Read-only file system")
 
-    monkeypatch.setattr(store, "exclusive", read_only)
-    assert [unpacked(archive, cache) for archive in archives] == folders
+    monkeypatch.setattr(opening, "exclusive", read_only)
+    assert [unpack(archive, cache) for archive in archives] == folders
     server.body = tar_of({"a": b"new"})
     write(tmp_path / "a.tar", server.body)
     for archive in archives:
         with pytest.raises(DataError, match="Read-only"):
-            unpacked(archive, cache)
-
-
-def unpacked_path(cache, archive):
-    """Return the folder into which release 0.3.0 unpacked an archive."""
-    identity = (str(archive), archive.stat().st_size, archive.stat().st_mtime_ns)
-    return cache / "archives" / f"{hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]}.v1"
+            unpack(archive, cache)
 
 
 def test_links_that_an_earlier_release_exported_survive_until_forced(tmp_path, cache, capsys):
-    archive = zipped(tmp_path, 2)
-    folder = shutil.copytree(tmp_path / "source", unpacked_path(cache, archive))
+    zipped(tmp_path, 2)
+    folder = shutil.copytree(tmp_path / "source", cache / "archives" / f"{'0' * 24}.v1")
     linked = shutil.copytree(folder, tmp_path / "linked", copy_function=os.symlink)
-    assert open_index(archive).path(0).startswith(str(folder))
     assert len(open_index(zipped(tmp_path, 3))) == 3
     gc.collect()
     assert main(["cache", "clear"]) == 0 and versions_in(cache) == [folder]

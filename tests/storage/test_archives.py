@@ -8,7 +8,7 @@ import tarfile
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from unittest import mock
 
@@ -17,9 +17,10 @@ import pytest
 from tests.helpers import texture, write
 from tests.reading import writers as formats
 from tests.reading.writers import SPLITS, assert_holds
+from tests.storage.archives import versions_in
 from yolo_data import DataError, open_index
 from yolo_data.cli import main
-from yolo_data.storage.archives import download, store
+from yolo_data.storage.archives import download, opening
 from yolo_data.support import limits
 
 
@@ -28,10 +29,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests += 1
-        action, *rest = self.server.script
-        self.server.script = rest or [action]
+        action, *later = self.server.script
+        self.server.script = later or [action]
         if action == "stall":
-            self.server.is_done.wait(5)
+            self.server.is_done.wait()
             return
         body = self.server.body
         self.send_response({"whole": 200, "cut": 200, "cut unseen": 200}.get(action, action))
@@ -53,53 +54,48 @@ def packed(tmp_path, kind):
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "_PAUSES", (0, 0))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.url = f"http://127.0.0.1:{running.server_port}/export?key=secret"
-        running.body, running.script = packed(tmp_path, "zip").read_bytes(), ["whole"]
-        running.requests, running.is_done = 0, threading.Event()
-        threading.Thread(target=running.serve_forever, args=[0.01]).start()
-        yield running
-        running.is_done.set()
-        running.shutdown()
-
-
-def kept(cache):
-    return [path for path in (cache / "archives").iterdir() if path.is_dir()]
+def server(tmp_path, start_server, clock):
+    server = start_server(Handler)
+    server.url += "/export?key=secret"
+    server.body, server.script = packed(tmp_path, "zip").read_bytes(), ["whole"]
+    server.requests, server.is_done = 0, threading.Event()
+    yield server
+    server.is_done.set()
 
 
 @pytest.mark.parametrize("script", [["whole"], [302, "whole"], ["cut", 503, "whole"]])
 def test_ranks_unpack_once_through_redirects_and_passing_faults(server, cache, monkeypatch, script):
-    server.script, unpack = script, mock.Mock(wraps=store.unpack)
-    monkeypatch.setattr(store, "unpack", unpack)
+    server.script, unpack = script, mock.Mock(wraps=opening.unpack)
+    monkeypatch.setattr(opening, "unpack", unpack)
     with ThreadPoolExecutor(4) as pool:
         indexes = list(pool.map(lambda split: open_index(server.url, split), [*SPLITS] * 2))
     for index, items in zip(indexes, [*SPLITS.values()] * 2):
         assert_holds(index, items)
-    assert unpack.call_count == 1 and len(kept(cache)) == 1
+    assert unpack.call_count == 1 and len(versions_in(cache)) == 1
     del indexes, index
     gc.collect()
-    assert main(["cache", "clear"]) == 0 and not kept(cache)
+    assert main(["cache", "clear"]) == 0 and not versions_in(cache)
 
 
 @pytest.mark.parametrize(
-    ("action", "message", "attempts"),
+    ("action", "message", "is_tried_again"),
     [
-        (404, "the server answered 404", 1),
-        ("cut", "cut short", 3),
-        ("cut unseen", "not a whole zip or tar archive", 1),
-        ("stall", "ReadTimeout", 3),
+        (404, "the server answered 404", False),
+        ("cut", "cut short", True),
+        ("cut unseen", "not a whole zip or tar archive", False),
+        ("stall", "ReadTimeout", True),
     ],
 )
-def test_a_failed_download_leaves_nothing(server, cache, monkeypatch, action, message, attempts):
+def test_a_failed_download_leaves_nothing(
+    server, cache, monkeypatch, action, message, is_tried_again
+):
     server.script = [action]
     with monkeypatch.context() as patch, pytest.raises(DataError, match=message) as caught:
-        patch.setattr(download, "_TIMEOUT_SECONDS", 0.3 if action == "stall" else 30)
-        open_index(server.url)
+        if action == "stall":  # This server never answers, however long the timeout is.
+            patch.setattr(download, "_TIMEOUT_SECONDS", 0.2)
+        open_index(server.url, cfg={"dataset.storage_timeout": 0.05})
     assert "secret" not in str(caught.value)
-    assert server.requests == attempts and not kept(cache)
+    assert (server.requests > 1) == is_tried_again and not versions_in(cache)
     server.script = ["whole"]
     assert_holds(open_index(server.url), SPLITS["train"])
 
@@ -152,7 +148,7 @@ def test_an_archive_that_tries_to_leave_its_folder_is_refused(server, cache, esc
     server.body = ESCAPES[escape](outside)
     with pytest.raises(DataError, match=r"its folder|through the link"):
         open_index(server.url)
-    assert not list(outside.iterdir()) and not kept(cache)
+    assert not list(outside.iterdir()) and not versions_in(cache)
 
 
 def test_a_zip_from_macos_keeps_its_accents(tmp_path):
@@ -181,4 +177,4 @@ def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, cache, monkeypatch
     write(tmp_path / "source/zeros", bytes(3_000_000))
     with pytest.raises(DataError, match="would unpack to more than"):
         open_index(shutil.make_archive(str(tmp_path / "a"), kind, tmp_path / "source"))
-    assert not kept(cache)
+    assert not versions_in(cache)

@@ -11,13 +11,12 @@ import pytest
 
 from tests.helpers import assert_same, config, one_epoch, write, write_exact_dataset
 from tests.reading.container_writers import write_shards
-from tests.storage.cloud_servers import Bucket, Clock, Hub, HubStorage, running
+from tests.storage.cloud_servers import Bucket, Hub, HubStorage, running
 from yolo_data import DataError, open_index
-from yolo_data.storage import files, retries, stores
-from yolo_data.storage.stores import renewing
+from yolo_data.storage import retries, stores
+from yolo_data.storage.files import Storage
 from yolo_data.storage.stores.drivers import DriverStore
-from yolo_data.storage.stores.s3 import S3Store
-from yolo_data.storage.stores.s3_links import LinkSigner
+from yolo_data.storage.stores.s3 import LinkSigner, S3Store
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
 PETS, KEY = "hf://datasets/team/pets", "s3://bucket/a.jpg"
@@ -36,14 +35,6 @@ def on_loopback_alone(monkeypatch):
         if name.startswith(("AWS_", "FSSPEC_", "HF_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setattr(stores, "_stores", {})
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = Clock()
-    monkeypatch.setattr(retries, "time", clock)
-    monkeypatch.setattr(renewing, "time", clock)
-    return clock
 
 
 @pytest.fixture
@@ -68,7 +59,7 @@ def test_the_hub_gives_the_batches_of_a_folder_and_keeps_its_token(hub):
 
 @pytest.mark.parametrize("by_driver", [False, True])
 def test_only_the_range_is_fetched(hub, by_driver):
-    read = DriverStore("hf://datasets").read if by_driver else files.read
+    read = DriverStore("hf://datasets").read if by_driver else Storage().read
     for start in (0, 10, 200_000, len(CONTENT) - 30):
         assert read(f"{PETS}/a.bin", start, 100) == CONTENT[start : start + 100]
     assert hub.storage.sent_bytes == 330
@@ -77,7 +68,7 @@ def test_only_the_range_is_fetched(hub, by_driver):
 def test_the_hub_is_asked_where_a_file_is_only_when_its_link_has_expired(hub):
     for hub.storage.signature in ("first", "second"):
         for start in range(1, 21):
-            assert files.read(f"{PETS}/a.bin", start, 9) == CONTENT[start : start + 9]
+            assert Storage().read(f"{PETS}/a.bin", start, 9) == CONTENT[start : start + 9]
     assert len(hub.resolved) == 3
 
 
@@ -85,19 +76,18 @@ def test_a_rate_limit_is_outwaited_without_requests_and_is_named(hub, clock, cap
     retrier, overdue = retries.Retrier(120), []
     hub.is_rate_limited = lambda: clock.now < 300
     clock.on_sleep = lambda: overdue.append(retrier.check_overdue())
-    with files.using(retrier):
-        assert files.read(f"{PETS}/a.bin") == CONTENT
+    assert Storage(retrier).read(f"{PETS}/a.bin") == CONTENT
     assert len(hub.resolved) == 2 and overdue and not any(overdue)
     assert "a.bin after 10 s: the store's rate limit is reached, for 300 s" in caplog.text
 
 
 def test_a_rate_limit_that_never_ends_is_an_error_and_closing_ends_the_wait(hub, clock):
     hub.is_rate_limited, retrier = lambda: True, retries.Retrier(5)
-    with files.using(retrier), pytest.raises(DataError, match="1805 s: the store's rate limit"):
-        files.read(f"{PETS}/a.bin")
+    with pytest.raises(DataError, match="1805 s: the store's rate limit"):
+        Storage(retrier).read(f"{PETS}/a.bin")
     clock.now, clock.on_sleep = 0, lambda: setattr(retrier, "is_cancelled", True)
-    with files.using(retrier), pytest.raises(DataError):
-        files.read(f"{PETS}/a.bin")
+    with pytest.raises(DataError):
+        Storage(retrier).read(f"{PETS}/a.bin")
     assert clock.now < 1
 
 
@@ -124,7 +114,7 @@ def write_credentials(token):
 
 def read_on_threads(count):
     with ThreadPoolExecutor(16) as pool:
-        assert set(pool.map(files.read, [KEY] * count)) == {CONTENT[:99]}
+        assert set(pool.map(Storage().read, [KEY] * count)) == {CONTENT[:99]}
 
 
 @pytest.mark.parametrize(("region", "requester_pays"), [("eu-west-3", False), ("us-east-1", True)])
@@ -138,20 +128,20 @@ def test_links_are_signed_for_the_region_and_the_payer(bucket, monkeypatch, regi
 def test_nobody_pays_who_has_not_agreed_to(bucket):
     bucket.requester_pays = True
     with pytest.raises(DataError, match="credentials"):
-        files.read(KEY)
+        Storage().read(KEY)
 
 
-def test_a_link_to_amazon_leads_to_the_regions_own_endpoint(bucket, monkeypatch):
+def test_a_link_to_amazon_leads_to_the_endpoint_of_the_region(bucket, monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")  # Signing makes no request.
     link = LinkSigner(S3Store("s3://bucket")._driver_in("af-south-1")).link(KEY)
     assert urlsplit(link).hostname == "bucket.s3.af-south-1.amazonaws.com"
 
 
 def test_links_that_stop_working_are_given_up_and_that_is_said_once(bucket, caplog):
-    files.read(KEY)
+    Storage().read(KEY)
     bucket.takes_links = False
     for _ in range(12):
-        assert files.read(KEY) == CONTENT[:99]
+        assert Storage().read(KEY) == CONTENT[:99]
     assert bucket.reads[-6:] == [("link", 403), *[("driver", 200)] * 5]
     (message,) = caplog.messages
     assert "links to s3://bucket do not work (the server answered 403" in message
@@ -165,12 +155,12 @@ def test_renewed_credentials_are_loaded_and_links_go_on(bucket, caplog):
 
 
 def test_a_late_renewal_is_waited_for_and_a_missing_one_is_named(bucket, clock):
-    files.read(KEY)
+    Storage().read(KEY)
     bucket.token, clock.on_sleep = "new", lambda: clock.now > 1 and write_credentials("new")
-    assert files.stamp_of(KEY)[0] == 99 and clock.now > 1  # It is not taken for a missing file.
+    assert Storage().stamp_of(KEY)[0] == 99 and clock.now > 1  # It is not taken for a missing file.
     bucket.token = "newer"
-    with files.using(retries.Retrier(1)), pytest.raises(DataError, match=r"1 s: .*have expired"):
-        files.read(KEY)
+    with pytest.raises(DataError, match=r"1 s: .*have expired"):
+        Storage(retries.Retrier(1)).read(KEY)
 
 
 def test_credentials_that_never_worked_are_refused_at_once(bucket, clock):

@@ -1,67 +1,30 @@
 """Downloads that are cut, and URLs that are signed afresh. The server is on loopback."""
 
-import threading
+import gzip
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.storage.test_tars import tar_of
+from tests.storage.archives import DATE, content_at, tar_of, unpack
 from yolo_data import DataError
 from yolo_data.cli import main
-from yolo_data.storage.archives import download, unpacked
+from yolo_data.storage.archives import download
+from yolo_data.storage.retries import Retrier
 
 CONTENT, OTHER = (np.random.default_rng(seed).bytes(1_500_000) for seed in range(2))
-DATE = "Mon, 01 Jan 2024 00:00:00 GMT"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server = self.server
-        vars(server).update(server.changes.pop(len(server.starts), {}))
-        body, start = server.body, 0
-        is_same = self.headers["If-Range"] in server.headers.values() or server.ignores_if_range
-        if self.headers["Range"] and is_same and server.has_ranges:
-            start = int(self.headers["Range"][len("bytes=") : -1])
-        server.starts.append(start)
-        self.send_response(416 if start >= len(body) else 206 if start else 200)
-        headers = {"Content-Length": max(len(body) - start, 0), **server.headers}
-        if start:
-            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        sent = body[start:][: server.most_sent]
-        if "Transfer-Encoding" in headers:
-            pieces = [sent[at : at + 50_000] for at in range(0, len(sent), 50_000)]
-            pieces += [b""] * (start + len(sent) == len(body))
-            sent = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
-        with suppress(ConnectionError):  # The client leaves once it knows the file.
-            self.wfile.write(sent)
-
-    def log_message(self, *arguments):
-        pass
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "_PAUSES", (0, 0))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.url = f"http://127.0.0.1:{running.server_port}/export"
-        running.body, running.headers, running.most_sent = CONTENT, {"ETag": '"1"'}, None
-        running.has_ranges, running.ignores_if_range = True, False
-        running.starts, running.changes = [], {}  # Changes are by the number of the request.
-        threading.Thread(target=running.serve_forever, args=[0.01]).start()
-        yield running
-        running.shutdown()
+def server(server):
+    server.body = CONTENT
+    return server
 
 
 def fetched(server, tmp_path):
-    download.download(server.url, tmp_path / "file")
+    download.download(server.url, tmp_path / "file", Retrier(1))
     return (tmp_path / "file").read_bytes()
 
 
@@ -91,21 +54,62 @@ def test_a_download_starts_again_if_it_cannot_resume(server, tmp_path, change):
 
 
 @pytest.mark.parametrize("headers", [{}, {"ETag": 'W/"1"'}, {"ETag": '"1"'}])
-def test_a_download_that_gets_no_further_ends(server, tmp_path, headers):
+def test_a_download_that_gets_no_further_ends(server, tmp_path, clock, headers):
     server.headers, server.most_sent = headers, 200_000
     server.has_ranges = headers != {"ETag": '"1"'}
     with pytest.raises(DataError, match="cut short"):
         fetched(server, tmp_path)
-    assert server.starts == [0] * 3
+    assert set(server.starts) == {0} and len(server.starts) > 3 and clock.now == pytest.approx(1)
+
+
+class SharedLinkHandler(BaseHTTPRequestHandler):
+    """`/link` sets a cookie and redirects to the server's `target`. `/file` needs that cookie."""
+
+    def do_GET(self):
+        self.server.seen.append((self.headers["Authorization"], self.headers["Cookie"]))
+        if self.path == "/link":
+            self.send_response(302)
+            self.send_header("Set-Cookie", "pass=1")
+            self.send_header("Location", self.server.target)
+        else:
+            self.send_response(200 if self.headers["Cookie"] else 403)
+        self.send_header("Content-Length", "2")
+        self.end_headers()
+        self.wfile.write(b"ok")
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_a_redirect_keeps_its_cookie_but_a_login_stays_with_its_server(start_server, tmp_path):
+    first, second = start_server(SharedLinkHandler), start_server(SharedLinkHandler)
+    first.seen, second.seen = [], []
+    first.url = first.url.replace("//", "//me:word@") + "/link"
+    for first.target in ("/file", f"{second.url}/file"):
+        assert fetched(first, tmp_path) == b"ok"
+    assert {login for login, _ in first.seen} == {"Basic bWU6d29yZA=="}
+    assert [login for login, _ in second.seen] == [None]
+
+
+@pytest.mark.parametrize(
+    ("target", "message"), [("/link", "redirects too often"), ("file:///a", "not lead to a web")]
+)
+def test_redirects_that_lead_to_no_file_are_refused(start_server, tmp_path, target, message):
+    server = start_server(SharedLinkHandler)
+    server.url, server.target, server.seen = f"{server.url}/link", target, []
+    with pytest.raises(DataError, match=message):
+        fetched(server, tmp_path)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Transfer-Encoding": "chunked"}])
+def test_a_compressed_reply_is_expanded(server, tmp_path, headers):
+    server.body, server.headers = gzip.compress(CONTENT), {"Content-Encoding": "gzip", **headers}
+    assert fetched(server, tmp_path) == CONTENT
 
 
 def test_a_chunked_reply_may_also_state_a_length(server, tmp_path):
     server.headers = {"Transfer-Encoding": "chunked"}
     assert fetched(server, tmp_path) == CONTENT and server.starts == [0]
-
-
-def content_at(url, cache):
-    return Path(unpacked(url, cache), "a").read_bytes()
 
 
 @pytest.mark.parametrize("size", [10, len(CONTENT)])
@@ -116,8 +120,8 @@ def test_a_freshly_signed_url_finds_the_same_folder(server, cache, capsys, heade
     urls = [f"{server.url}?key=secret{number}" for number in range(3)]
     urls.append(server.url.replace("//", "//user:secret@"))
     with ThreadPoolExecutor(4) as pool:
-        (folder,) = set(pool.map(lambda url: unpacked(url, cache), urls))
-    assert {unpacked(url, cache) for url in urls} == {folder}
+        (folder,) = set(pool.map(lambda url: unpack(url, cache), urls))
+    assert {unpack(url, cache) for url in urls} == {folder}
     assert server.starts == [0] * 8
     for path in cache.rglob("*"):
         assert b"secret" not in bytes(path) + (path.read_bytes() if path.is_file() else b"")
@@ -147,7 +151,7 @@ def test_queries_that_give_different_files_stay_apart(server, cache, headers, ot
 def test_clearing_the_cache_forgets_which_urls_were_alike(server, cache):
     first, second = f"{server.url}?id=1", f"{server.url}?id=2"
     server.body = tar_of({"a": b"old"})
-    assert unpacked(first, cache) == unpacked(second, cache)
+    assert unpack(first, cache) == unpack(second, cache)
     assert main(["cache", "clear"]) == 0
     server.changes = {2: {"body": tar_of({"a": b"new"})}, 3: {"body": server.body}}
     assert [content_at(url, cache) for url in (first, second)] == [b"new", b"old"]

@@ -1,7 +1,5 @@
 """Datasets in object stores and on web servers, and the credentials for them."""
 
-# ruff: noqa: F811
-
 import base64
 import json
 import pickle
@@ -26,18 +24,12 @@ from tests.helpers import (
 from tests.reading import writers as formats
 from tests.reading.container_writers import write_parquet, write_shards
 from tests.reading.writers import SPLITS, assert_holds
-from tests.storage.stores import (
-    SECRET,
-    USER,
-    driver,  # noqa: F401
-    minio,  # noqa: F401
-    s3,  # noqa: F401
-    web,  # noqa: F401
-)
+from tests.storage.stores import SECRET, USER, failing
 from yolo_data import DataError, Dataset, Loader, from_records, mix, open_index
 from yolo_data.cli import main
 from yolo_data.export import export
 from yolo_data.reading import label_cache
+from yolo_data.storage import retries
 from yolo_data.storage.stores.drivers import DriverStore
 
 CFG = config(48, block_size=8)
@@ -94,14 +86,18 @@ def test_s3_images_are_fetched_by_signed_links_or_else_by_the_driver(data, s3, m
     assert_same(one_epoch(url, CFG), expected)
 
 
-def test_a_run_outlives_the_s3_server_being_killed(data, s3):
-    url, expected = s3.upload(data), one_epoch(data, CFG)
-    restart = threading.Timer(1, s3.start)
+def test_a_run_outlives_the_s3_server_being_killed(data, s3, clock):
+    def restart_at_the_first_retry():
+        with lock:
+            if s3.process.poll() is not None:
+                s3.start()
+
+    url, expected, lock = s3.upload(data), one_epoch(data, CFG), threading.Lock()
+    clock.on_sleep = restart_at_the_first_retry
     with Loader(url, CFG, device="cpu") as loader:
         s3.kill()
-        restart.start()
         assert_same(joined(loader), expected)
-    restart.join()
+    assert clock.now
 
 
 def test_a_change_on_s3_is_noticed(data, s3, monkeypatch):
@@ -167,6 +163,27 @@ def test_a_drivers_message_loses_its_secrets(data, driver, monkeypatch):
         open_index(f"driver://local{data}")
 
 
+class HttpError(Exception):
+    code = 503
+
+
+@pytest.mark.parametrize(
+    ("error", "is_lasting"),
+    [
+        (PermissionError("try later"), True),
+        (ValueError("try later"), True),
+        (RuntimeError("Forbidden credentials, permission notfound"), False),
+        (OSError("Forbidden"), False),
+        (HttpError("Forbidden"), False),
+    ],
+)
+def test_a_drivers_error_is_judged_by_its_type_and_status(tmp_path, driver, error, is_lasting):
+    driver.before = failing(1, error)
+    with pytest.raises(OSError) as caught:
+        DriverStore("driver://local").read(f"driver://local{tmp_path}/a", 0, None)
+    assert retries.is_lasting(caught.value) == is_lasting
+
+
 def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(DataError, match=r"^The driver for gs:// is missing.*pip install gcsfs$"):
@@ -226,8 +243,8 @@ def test_paths_in_a_remote_dataset_lead_nowhere_else(data, tmp_path, web):
     write(tmp_path / "served/data.yaml", f"train: {data}/images/train\nnames: [a, b, c]")
     with pytest.raises(DataError, match="was not found"):
         open_index(f"{web.url}/served")
-    write(tmp_path / "own/a.jpg", texture(20, 20))
-    listed = write(tmp_path / "own/list.txt", f"a.jpg\n{web.url}/data/images/train/0000.jpg")
+    write(tmp_path / "local/a.jpg", texture(20, 20))
+    listed = write(tmp_path / "local/list.txt", f"a.jpg\n{web.url}/data/images/train/0000.jpg")
     web.requests.clear()
     assert len(open_index(listed)) == 1 and not web.requests
 
@@ -255,7 +272,7 @@ def test_a_signed_link_in_a_record_is_used_but_never_shown(tmp_path, web):
 
 
 @pytest.mark.filterwarnings("ignore:.*has no 'val' split")
-def test_the_rest_of_the_product_takes_a_url(data, tmp_path, web, monkeypatch):
+def test_every_other_part_of_the_product_takes_a_url(data, tmp_path, web, monkeypatch):
     url = f"{web.url}/data"
     monkeypatch.chdir(tmp_path)
     assert main(["check", url, "--deep", "--html", "report.html"]) == 0

@@ -7,21 +7,11 @@ import tarfile
 import pytest
 
 from tests.helpers import write
+from tests.storage.archives import tar_of, unpack
 from yolo_data import DataError
-from yolo_data.storage.archives import unpacked
 from yolo_data.storage.tars import whole_members
 
 MEMBERS = {"PK0001.txt": b"a" * 700, "b" * 120: b"b" * 512, "c": b"c", "empty": b""}
-
-
-def tar_of(members):
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w") as tar:
-        for name, content in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            tar.addfile(info, io.BytesIO(content))
-    return stream.getvalue()
 
 
 class ForwardOnly(io.BytesIO):
@@ -70,11 +60,11 @@ def test_a_cut_is_caught_wherever_it_is():
 def test_damage_is_refused(tmp_path, cache, damage):
     archive = write(tmp_path / "a.tar", DAMAGED[damage].replace(b"PK0", b"KP0"))
     with pytest.raises(DataError, match="not a whole zip or tar"):
-        unpacked(str(archive), cache)
+        unpack(str(archive), cache)
     with pytest.raises(tarfile.ReadError), tarfile.open(archive) as tar:
         list(whole_members(tar))
 
 
-def test_a_tar_whose_first_name_starts_like_a_zip_is_unpacked(tmp_path, cache):
-    folder = cache / unpacked(str(write(tmp_path / "a.tar", WHOLE)), cache)
+def test_a_tar_whose_first_name_starts_like_a_zip_is_unpack(tmp_path, cache):
+    folder = cache / unpack(str(write(tmp_path / "a.tar", WHOLE)), cache)
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == MEMBERS

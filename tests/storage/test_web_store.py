@@ -4,30 +4,18 @@ import errno
 import gzip
 import ssl
 import sys
-import threading
-from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from typing import NamedTuple
-from urllib.parse import parse_qs, urlsplit
 
-import fsspec
 import numpy as np
 import pytest
 
-from tests.helpers import write
-from tests.storage.cloud_servers import Clock
-from tests.storage.stores import (
-    minio,  # noqa: F401
-    s3,  # noqa: F401
-    write_certificate,
-)
+from tests.storage.stores import write_certificate
 from yolo_data import DataError
-from yolo_data.storage import files, retries
+from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import Link
-from yolo_data.storage.stores import protocol, s3_links
-from yolo_data.storage.stores.drivers import DriverStore
-from yolo_data.storage.stores.s3 import S3Store
+from yolo_data.storage.stores import protocol
 from yolo_data.storage.stores.web import WebStore
 
 CONTENT = np.random.default_rng(0).bytes(5000)
@@ -93,22 +81,13 @@ class UnmeasuredHandler(Handler):
 
 
 @pytest.fixture
-def serve(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def started(tls=None, handler=Handler):
-        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
-        server.block_on_close, server.handle_error = False, lambda *arguments: None
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+def serve(start_server):
+    def start(tls=None, handler=Handler):
+        server = start_server(handler, tls)
         server.seen, server.elsewhere = [], ""
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        stack.callback(server.shutdown)
         return server
 
-    with ExitStack() as stack:
-        yield started
+    return start
 
 
 def warm_store(url):
@@ -219,13 +198,12 @@ def test_a_proxy_that_cannot_be_used_is_refused_at_once(serve, monkeypatch, sche
     monkeypatch.delenv("NO_PROXY", raising=False)
     monkeypatch.setenv("http_proxy", server.url.replace("http://", f"{scheme}://me:hush@"))
     with pytest.raises(DataError, match=remedy) as caught:
-        files.read(f"{server.url}/file")
+        Storage().read(f"{server.url}/file")
     assert "hush" not in str(caught.value)
 
 
 @pytest.fixture
-def unmeasured(serve, monkeypatch):
-    monkeypatch.setattr(retries, "time", Clock())
+def unmeasured(serve, clock):
     server = serve(handler=UnmeasuredHandler)
     server.content, server.cuts, server.features = CONTENT, [], "head"
     return server
@@ -237,19 +215,19 @@ def test_a_cut_reply_without_a_length_is_tried_again(unmeasured, features):
     for start, length in [(0, None), (0, 3000), (1000, 3000), (4000, 3000)] * 2:
         unmeasured.cuts = [0, 700, 700] if "size" in features else [0, 700, 800]
         expected = CONTENT[start:][:length]
-        assert files.read(f"{unmeasured.url}/file", start, length) == expected
+        assert Storage().read(f"{unmeasured.url}/file", start, length) == expected
 
 
 def test_a_cut_index_page_loses_no_files(unmeasured):
     unmeasured.content, unmeasured.cuts = b'<a href="a.jpg"></a><a href="b.jpg"></a>', [20]
-    assert files.listing(f"{unmeasured.url}/images") == (["a.jpg", "b.jpg"], [])
+    assert Storage().listing(f"{unmeasured.url}/images") == (["a.jpg", "b.jpg"], [])
 
 
 @pytest.mark.parametrize("features", ["head size", "head"])
 def test_an_edit_is_noticed_on_a_server_that_gives_no_etag_or_date(unmeasured, features):
     unmeasured.features, stamps = features, []
     for unmeasured.content in (b"0 .5 .5 .2 .2", b"0 .5 .5 .2 .2", b"1 .5 .5 .2 .2"):
-        stamps.append(files.stamp_of(f"{unmeasured.url}/a.txt"))
+        stamps.append(Storage().stamp_of(f"{unmeasured.url}/a.txt"))
     assert stamps[0] == stamps[1] != stamps[2] and stamps[0][0] == 13
 
 
@@ -265,73 +243,3 @@ def test_an_edit_is_noticed_on_a_server_that_gives_no_etag_or_date(unmeasured, f
 def test_a_rate_limit_lasts_as_long_as_the_reply_says(monkeypatch, headers, seconds):
     monkeypatch.setattr(protocol, "time", SimpleNamespace(time=lambda: 40))
     assert getattr(protocol.failure_of_status(429, "busy", headers), "seconds", None) == seconds
-
-
-@pytest.fixture
-def signed(monkeypatch, s3):  # noqa: F811
-    """The URLs that the driver has signed."""
-    driver = fsspec.get_filesystem_class("s3")
-    urls, sign = [], driver.sign
-
-    def counted(self, url, **options):
-        urls.append(url)
-        return sign(self, url, **options)
-
-    monkeypatch.setattr(driver, "sign", counted)
-    monkeypatch.setattr(DriverStore, "read", None)  # Only a link that works can give the bytes.
-    return urls
-
-
-NAMES = ["a.jpg", "a b+c.jpg", "é/猫~.jpg", "100%.jpg", "a&b=c;(d)*'.jpg"]
-
-
-@pytest.fixture
-def bucket(tmp_path, s3):  # noqa: F811
-    for name in NAMES:
-        write(tmp_path / name, name)
-    return s3.upload(tmp_path)
-
-
-def read_all(bucket):
-    store = S3Store(bucket[: bucket.index("/team")])
-    assert [store.read(f"{bucket}/{name}", 0, None).decode() for name in NAMES] == NAMES
-
-
-@pytest.mark.parametrize("requester_pays", [False, True])
-def test_the_driver_signs_one_link_and_s3_accepts_those_that_follow_it(
-    bucket, signed, monkeypatch, requester_pays
-):
-    monkeypatch.setitem(fsspec.config.conf, "s3", {"requester_pays": requester_pays})
-    read_all(bucket)
-    assert len(signed) == 1
-
-
-def test_the_driver_is_asked_again_after_a_while(bucket, signed, monkeypatch):
-    monkeypatch.setattr(s3_links, "_RENEWAL_SECONDS", 0)
-    read_all(bucket)
-    assert len(signed) == len(NAMES)
-
-
-def test_the_driver_signs_every_link_if_its_way_cannot_be_followed(bucket, signed, monkeypatch):
-    monkeypatch.setattr(s3_links.LinkSigner, "_auth_of", lambda self, model: None)
-    read_all(bucket)
-    assert len(signed) == 1 + len(NAMES)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"anon": True},
-        {"key": "k", "secret": "s", "token": "t/+="},
-        {"client_kwargs": {"region_name": "eu-west-3"}},
-    ],
-)
-def test_a_link_has_all_that_the_drivers_has(signed, options):
-    driver = fsspec.filesystem(
-        "s3", skip_instance_cache=True, config_kwargs={"signature_version": "s3v4"}, **options
-    )
-    signer = s3_links.LinkSigner(driver)
-    ours = [urlsplit(signer.link(f"s3://bucket/{name}")) for name in NAMES][-1]
-    assert len(signed) == 1
-    theirs = urlsplit(driver.sign(f"s3://bucket/{NAMES[-1]}", expiration=900))
-    assert ours[:3] == theirs[:3] and parse_qs(ours.query).keys() == parse_qs(theirs.query).keys()

@@ -25,7 +25,8 @@ from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.locating import found_sources, innermost
 from yolo_data.storage import archives
 from yolo_data.storage.archives import versions
-from yolo_data.storage.cache_folder import LOCK_PATTERN, cache_folder, disk_bytes
+from yolo_data.storage.cache_folder import cache_folder, disk_bytes
+from yolo_data.storage.locks import LOCK_PATTERN
 from yolo_data.support.atomic import remove_folder_atomically
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.synthetic import is_synthetic_dataset

@@ -20,6 +20,7 @@ from yolo_data.reading.opening import open_for_mode
 from yolo_data.reading.value_range import with_value_range
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.paths import is_http, public_part
+from yolo_data.storage.retries import Retrier
 from yolo_data.synthetic import synthetic_jpeg
 
 
@@ -64,7 +65,7 @@ class LoneImageDecoder(HostDecoder):
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "image")
             if is_http(source):
-                download(source, file)
+                download(source, file, Retrier(settings.dataset.storage_timeout))
             elif source:
                 file = Path(source).expanduser()
             else:

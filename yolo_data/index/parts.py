@@ -13,8 +13,8 @@ import numpy as np
 
 from yolo_data.config import DatasetSettings
 from yolo_data.imaging.value_samples import ValueSample
-from yolo_data.storage.archives import Hold
 from yolo_data.storage.containers import Container
+from yolo_data.storage.locks import Hold
 
 SPLITS = ("train", "val", "test")
 NO_CLASS = -1  # For a class that was read, and that the index has dropped.

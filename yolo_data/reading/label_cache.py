@@ -31,8 +31,8 @@ from yolo_data.reading.roles import role_of_whole
 from yolo_data.reading.scan import scan
 from yolo_data.reading.source import Source, inputs_of, listing_of
 from yolo_data.reading.stamps import StampedFiles, Stamps, pack_paths, unpack_paths
-from yolo_data.storage.cache_folder import host_lock
 from yolo_data.storage.files import Journal, Storage, summary_of
+from yolo_data.storage.locks import host_lock
 from yolo_data.support.fingerprint import digest, evenly_spaced
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.remembering import remembering

@@ -17,9 +17,8 @@ from yolo_data.index.parts import LOOSE_FILE, CocoIds
 from yolo_data.reading.builder import Contents, InspectedImage, Item, Schema, build_index
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
 from yolo_data.reading.stamps import Stamps, pack_paths
-from yolo_data.storage.files import Storage
+from yolo_data.storage.files import RangeFile, Storage
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.range_file import RangeFile
 from yolo_data.support import limits
 from yolo_data.support.parallel import map_with_progress
 

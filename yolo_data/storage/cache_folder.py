@@ -1,26 +1,19 @@
-"""The cache folder: where it is, keeping it private, and taking turns to write in it."""
+"""The cache folder: where it is, keeping it private, and filling a folder in it once."""
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
-import socket
 import stat
 import sys
-import threading
-import zlib
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Callable, Iterator
+from typing import Callable
 
 from yolo_data.errors import DataError
 from yolo_data.support.atomic import written_atomically
-from yolo_data.support.log import logger
 
 _OTHER_USERS = stat.S_IRWXG | stat.S_IRWXO
-LOCK_PATTERN = "locks/*.????????.lock"
-_NOTICE_SECONDS = 30.0
 
 
 def cache_folder(cache_path: str = "") -> Path:
@@ -81,36 +74,3 @@ def _close_to_others(folder: Path) -> None:
         mode = stat.S_IMODE(folder.stat().st_mode)
         if mode & _OTHER_USERS:
             folder.chmod(mode & ~_OTHER_USERS)
-
-
-@contextmanager
-def host_lock(cache: Path, name: str) -> Iterator[IO[bytes] | None]:
-    """Make the processes of one host take turns, so that one does the work that all of them need.
-
-    Give the lock's file, in which a holder may leave a message for the next. A kill frees the lock.
-    Where the cache folder cannot be written or locked, give None. Work is then only done twice.
-    """
-    host = zlib.crc32(os.fsencode(socket.gethostname()))  # Hosts may share a cache folder.
-    path = cache / "locks" / f"{name}.{host:08x}.lock"
-    held = None
-    with ExitStack() as stack:
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(open(path, "a+b", buffering=0))
-            _wait_for(file, path)
-            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A fork would keep it past `close`.
-            held = file
-        yield held
-
-
-def _wait_for(file: IO[bytes], path: Path) -> None:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        message = "Waiting for another process that is opening the same data, and holds %s."
-        notice = threading.Timer(_NOTICE_SECONDS, logger.warning, [message, path])
-        notice.start()
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-        finally:
-            notice.cancel()

@@ -11,15 +11,15 @@ from typing import Any, Iterator, Protocol, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.storage import files
-from yolo_data.storage.files import Storage
-from yolo_data.storage.range_file import RangeFile
+from yolo_data.storage.files import RangeFile, Storage
 from yolo_data.storage.retries import damage_error
 from yolo_data.support.imports import MissingExtraError, import_extra
 
-# Older ones cannot check pages, and most of them unpickle a type that a file describes.
+# Older versions of pyarrow cannot check pages, and most unpickle a type that a file describes.
 _OLDEST_VERSION = 15
 _LEAST_READ = 2**16
 _PREFIX_BYTES = 64
+_LENGTH_BYTES = 4  # Parquet writes a value's length before the value.
 _MASK_RUNS = "counts"  # pycocotools encodes these as bytes.
 
 
@@ -27,7 +27,7 @@ class Container(Protocol):
     def read(
         self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
     ) -> list[bytes]:
-        """Return some images in one request. `offsets` ascend. See `files` for its errors."""
+        """Return some images in one request. `offsets` ascend. Errors are those of `Storage`."""
 
     def is_fixed(self, offset: int) -> bool:
         """Say whether an image must still have the bytes that it had when it was indexed."""
@@ -65,7 +65,7 @@ class RowGroup:
     def read(
         self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
     ) -> list[bytes]:
-        """A loader keeps the `whole` group between requests instead."""
+        """Read the whole group for these rows. A loader keeps `whole()` between requests."""
         return self.images_in(self.whole(storage), offsets)
 
     def is_fixed(self, offset: int) -> bool:
@@ -83,6 +83,8 @@ class RowGroup:
 
 
 class Parquet:
+    """The parts of a Parquet file, read through pyarrow. See `opened_parquet`."""
+
     def __init__(self, file: RangeFile) -> None:
         self._file = file
         self._reader = import_extra("pyarrow.parquet", "parquet").ParquetFile(
@@ -102,7 +104,7 @@ class Parquet:
         """Return all of a row group's values but the strings of bytes that may be images."""
         leaves = enumerate(self._leaves)
         columns = [
-            place for place, leaf in leaves if not _is_binary(leaf) or leaf.name == _MASK_RUNS
+            number for number, leaf in leaves if not _is_binary(leaf) or leaf.name == _MASK_RUNS
         ]
         table = self._reader.reader.read_row_group(group, columns, use_threads=False)
         table.validate(full=True)
@@ -123,18 +125,22 @@ class Parquet:
             return None
         start = chunk.dictionary_page_offset or chunk.data_page_offset
         self._file.seek(start)
-        stored, offsets, end = self._file.read(chunk.total_compressed_size), [], 0
+        stored = self._file.read(chunk.total_compressed_size)
+        offsets, end = [], 0
         for image in images:
-            at = stored.find(len(image).to_bytes(4, "little") + image[:_PREFIX_BYTES], end) + 4
-            if image and (at < 4 or not stored.startswith(image, at)):
-                return None
-            offsets.append(start + at)
-            end = at + len(image) if image else end
+            length_and_prefix = len(image).to_bytes(_LENGTH_BYTES, "little") + image[:_PREFIX_BYTES]
+            found = stored.find(length_and_prefix, end)
+            offset = found + _LENGTH_BYTES
+            if image:
+                if found < 0 or not stored.startswith(image, offset):
+                    return None
+                end = offset + len(image)
+            offsets.append(start + offset)
         return offsets
 
     def _chunk(self, group: int, column: str) -> Any:
-        place = [leaf.path for leaf in self._leaves].index(column)
-        return self._reader.metadata.row_group(group).column(place)
+        number = [leaf.path for leaf in self._leaves].index(column)
+        return self._reader.metadata.row_group(group).column(number)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import io
 import os
 import re
 import stat
@@ -13,13 +14,14 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator, Sequence, TypeVar
 from xml.etree.ElementTree import Element
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, StorageError
 from yolo_data.storage import drive, paths
 from yolo_data.storage.drive import FILE, FOLDER, LOCKED_FOLDER, MISSING, OTHER, is_litter
 from yolo_data.storage.paths import StrPath, is_url
 from yolo_data.storage.remote import RemoteListings, refusal_error
-from yolo_data.storage.retries import Retrier, watched_retrier
-from yolo_data.storage.stores import Stamp, store_of
+from yolo_data.storage.retries import Retrier, damage_error, watched_retrier
+from yolo_data.storage.stores import store_of
+from yolo_data.storage.stores.protocol import Stamp
 from yolo_data.storage.textfiles import decoded_text, parse_xml, parse_yaml
 from yolo_data.support import limits
 from yolo_data.support.context import holding
@@ -255,6 +257,67 @@ def summary_of(files: Sequence[str], folders: Sequence[str]) -> tuple[int, str]:
     """Return the length of a listing, and a digest of its names."""
     names = "\0".join(files) + "/" + "\0".join(folders)
     return len(files) + len(folders), hashlib.sha256(names.encode(errors="replace")).hexdigest()
+
+
+class RangeFile(io.RawIOBase):
+    """A file object over a Storage, for libraries that parse a file by seeking in it.
+
+    Use it in a `with` block, whose end raises any failure that the library has swallowed. Each
+    request fetches at least `least_read` bytes.
+    """
+
+    def __init__(
+        self, path: str, size: int, least_read: int, storage: Storage | None = None
+    ) -> None:
+        self.name, self._size, self._least_read = path, size, least_read
+        self._storage = storage or ambient()
+        self._position = self._buffer_start = 0
+        self._buffer = b""
+        self._failure: Exception | None = None
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._failure:
+            raise self._failure from None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_CUR:
+            offset += self._position
+        elif whence == os.SEEK_END:
+            offset += self._size
+        self._position = max(offset, 0)
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        stop = self._size if size is None or size < 0 else min(start + size, self._size)
+        if stop <= start:
+            return b""
+        if start < self._buffer_start or stop > self._buffer_start + len(self._buffer):
+            self._fill_buffer(start, min(max(stop, start + self._least_read), self._size))
+        self._position = stop
+        return self._buffer[start - self._buffer_start : stop - self._buffer_start]
+
+    def _fill_buffer(self, start: int, stop: int) -> None:
+        try:
+            content = b"".join(
+                self._storage.read(self.name, first, min(stop - first, PIECE_BYTES), is_known=True)
+                for first in range(start, stop, PIECE_BYTES)
+            )
+            if len(content) < stop - start:
+                raise damage_error("it has become shorter")
+        except (OSError, StorageError) as error:
+            self._failure = error
+            raise
+        self._buffer_start, self._buffer = start, content
 
 
 def real_path(path: str) -> str:

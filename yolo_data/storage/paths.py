@@ -60,8 +60,10 @@ def dataset_path(given: str) -> str:
             f"The URL of {public_part(given)} has a password or a query, which would end up in "
             "caches and messages. Put credentials in the environment, or in ~/.netrc for HTTP."
         )
-    scheme, _, rest = given.partition("://")
-    return normal(f"{scheme.lower()}://{unquote(rest) if is_http(given) else rest}")
+    scheme, _, location = given.partition("://")
+    if is_http(given):
+        location = unquote(location)
+    return normal(f"{scheme.lower()}://{location}")
 
 
 def normal(path: str) -> str:
@@ -71,25 +73,29 @@ def normal(path: str) -> str:
     return top + posixpath.normpath("/" + path[len(top) :].lstrip("/")).rstrip("/")
 
 
-def resolved(home: str, *written: str) -> str:
-    """Follow a path that a dataset's own file gives. It cannot lead out of the store of `home`."""
-    if not is_url(home):
-        return os.path.abspath(os.path.join(home, *written))
-    top = top_of(home)
-    return normal(top + os.path.join(home[len(top) :] or "/", *written))
+def resolved(base_folder: str, *written: str) -> str:
+    """Follow a path that a dataset's file gives. It cannot lead out of `base_folder`'s store."""
+    if not is_url(base_folder):
+        return os.path.abspath(os.path.join(base_folder, *written))
+    top = top_of(base_folder)
+    return normal(top + os.path.join(base_folder[len(top) :] or "/", *written))
 
 
 def split_path(path: str) -> tuple[str, str]:
-    """Do as `os.path.split`. The top of a store is its own parent, as the root folder is."""
+    """Return a path's folder and its name. A bucket is its own parent, as the root folder is."""
     if not is_url(path):
         return os.path.split(path)
+    if path == top_of(path):
+        return path, ""
     parent, _, name = path.rpartition("/")
-    return (path, "") if path == top_of(path) else (parent, name)
+    return parent, name
 
 
 def parents(path: str) -> Iterator[str]:
+    """Yield the folders around a path, the nearest first."""
     while (parent := split_path(path)[0]) != path:
-        yield (path := parent)
+        yield parent
+        path = parent
 
 
 def dataset_holding(file: Path, datasets: Iterable[Any]) -> Path | None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import errno
+from http import HTTPStatus
 
 from yolo_data.errors import StorageError
 from yolo_data.storage import paths, stores
 from yolo_data.storage.retries import Retrier
-from yolo_data.storage.stores.protocol import Entry, Stamp, stamp_from_version
+from yolo_data.storage.stores.protocol import Entry, RefusalError, Stamp, stamp_from_version
 
 
 class RemoteListings:
@@ -35,7 +36,8 @@ class RemoteListings:
         except FileNotFoundError:
             pass
         except PermissionError as error:
-            if "403" not in str(error) or not paths.is_http(url):  # It may only forbid listing.
+            is_forbidden = isinstance(error, RefusalError) and error.status == HTTPStatus.FORBIDDEN
+            if not (is_forbidden and paths.is_http(url)):  # A web server may only forbid listing.
                 raise refusal_error(url, error) from None
 
     def entries(self, folder: str) -> dict[str, Entry]:

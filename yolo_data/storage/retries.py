@@ -23,13 +23,8 @@ _NOTICE_SECONDS = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 _MOST_RATE_LIMITED_SECONDS = 1800.0  # For one request. The limits of the Hugging Face Hub last 300.
 # These are facts about one file. Any other error is the drive's or the network's, and may pass.
-_LASTING = frozenset(
-    getattr(errno, name)
-    for name in (
-        *("ENOENT", "ENOTDIR", "EISDIR", "EACCES", "EPERM"),
-        *("ELOOP", "ENAMETOOLONG", "EINVAL", "ESPIPE", "EBADMSG"),
-    )
-)
+_NO_SUCH_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_LASTING = {*_NO_SUCH_FILE, errno.EACCES, errno.EPERM, errno.EINVAL, errno.ESPIPE, errno.EBADMSG}
 _JITTER = random.SystemRandom()  # It leaves the program's own random numbers alone.
 
 
@@ -39,6 +34,10 @@ class RateLimitError(OSError):
     def __init__(self, seconds: float) -> None:
         super().__init__(errno.EIO, f"the store's rate limit is reached, for {seconds:.0f} s")
         self.seconds = seconds
+
+
+def is_lasting(error: OSError) -> bool:
+    return error.errno in _LASTING
 
 
 def damage_error(reason: str) -> OSError:
@@ -75,51 +74,52 @@ class Retrier:
 
         `file` is what a message calls the request.
         """
-        thread, pause = threading.get_ident(), _FIRST_PAUSE
+        thread = threading.get_ident()
+        pause = _FIRST_PAUSE
         pending = self._pending[thread] = _Pending(time.monotonic(), file)
         try:
             while True:
                 try:
                     return request(*arguments)
                 except OSError as error:
-                    if error.errno in _LASTING:
+                    if is_lasting(error):
                         raise
                     pending.reason = str(error.strerror or error).rstrip(".")
                     if isinstance(error, RateLimitError):
-                        self._outwait(pending, error.seconds)
+                        self._wait_for_rate_limit(pending, error.seconds)
                 left = pending.counted_since + self.seconds - time.monotonic()
                 if left <= 0 or self.is_cancelled:
-                    raise self._given_up(pending)
-                self._notice(pending)
+                    raise self._timeout_error(pending)
+                self._log_if_slow(pending)
                 time.sleep(min(pause * _JITTER.uniform(0.5, 1), left))
                 pause = min(2 * pause, _LONGEST_PAUSE)
         finally:
             self._pending.pop(thread, None)
 
     def check_overdue(self) -> StorageError | None:
-        """Name a request that takes long. Return the error for one that is stuck past its time."""
+        """Log a request that takes long. Return the error for one that is stuck past its time."""
         requests = self._pending.copy().values()
         oldest = min(requests, key=lambda each: each.counted_since, default=None)
         if oldest is None:
             return None
-        self._notice(oldest)
+        self._log_if_slow(oldest)
         if time.monotonic() - oldest.counted_since <= self.seconds:
             return None
         # It must be seen twice, since the whole process may only have been suspended.
         seen_before, self._overdue = self._overdue, oldest
-        return self._given_up(oldest) if seen_before is oldest else None
+        return self._timeout_error(oldest) if seen_before is oldest else None
 
-    def _outwait(self, pending: _Pending, seconds: float) -> None:
+    def _wait_for_rate_limit(self, pending: _Pending, seconds: float) -> None:
         """A limit that would last too long is left to the timeout, as any other failure is."""
         if pending.excused_seconds + seconds > _MOST_RATE_LIMITED_SECONDS:
             return
         pending.excused_seconds += seconds
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0 and not self.is_cancelled:
-            self._notice(pending)
+            self._log_if_slow(pending)
             time.sleep(min(left, POLL_SECONDS))
 
-    def _notice(self, pending: _Pending) -> None:
+    def _log_if_slow(self, pending: _Pending) -> None:
         now = time.monotonic()
         waited = now - pending.since
         if waited > _NOTICE_SECONDS and now - self._noticed_at > 3 * _NOTICE_SECONDS:
@@ -127,7 +127,7 @@ class Retrier:
             name = printable(_shown(pending.file))
             logger.warning("Still waiting for %s after %.0f s: %s.", name, waited, pending.reason)
 
-    def _given_up(self, pending: _Pending) -> StorageError:
+    def _timeout_error(self, pending: _Pending) -> StorageError:
         seconds = self.seconds + pending.excused_seconds
         return StorageError(
             f"Cannot read {_shown(pending.file)} after trying for {seconds:g} s: {pending.reason}. "

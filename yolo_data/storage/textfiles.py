@@ -70,9 +70,9 @@ def _plain_xml(content: bytes) -> Element | None:
 
 def _guarded_xml(content: bytes, path: StrPath) -> Element:
     """Refuse entities and deep nesting as they come, before they cost time or memory."""
-    depth, source = 0, io.BytesIO(content)
+    depth = 0
     try:
-        for event, element in iterparse(source, ("start", "end")):
+        for event, element in iterparse(io.BytesIO(content), ("start", "end")):
             element.tag = element.tag.rpartition("}")[2]
             depth += 1 if event == "start" else -1
             if depth > limits.NESTING:
@@ -100,29 +100,26 @@ class _TextLoader(yaml.SafeLoader):
         self._values_in: dict[Any, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event, before = self.peek_event(), self._values
+        event = self.peek_event()
+        values_before = self._values
         self._depth += 1
         if self._depth > limits.NESTING:
             raise _yaml_error(f"it is nested more than {limits.NESTING} deep", event)
         node = super().compose_node(parent, index)
         self._depth -= 1
-        if isinstance(event, yaml.AliasEvent):  # One that is not counted yet holds itself.
+        if isinstance(event, yaml.AliasEvent):
+            # A node that is not counted yet contains itself, and would expand for ever.
             self._values += self._values_in.get(node, limits.YAML_VALUES)
         else:
             self._values += 1
-            self._values_in[node] = self._values - before
+            self._values_in[node] = self._values - values_before
         if self._values > limits.YAML_VALUES:
             raise _yaml_error(f"it expands to more than {limits.YAML_VALUES} values", event)
         return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        # PyYAML would keep the last of two equal keys without a word.
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
-                if key.value in seen:
-                    raise _yaml_error(f"the key {quoted(key.value)} appears twice", key)
-                seen.add(key.value)
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
         return super().construct_mapping(node, deep)
 
 
@@ -132,8 +129,18 @@ for _tag in ("bool", "float", "int", "null", "timestamp"):  # Also where a file 
     )
 
 
-def _yaml_error(problem: str, place: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    """PyYAML would silently keep the last of two equal keys."""
+    seen = set()
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
+            if key.value in seen:
+                raise _yaml_error(f"the key {quoted(key.value)} appears twice", key)
+            seen.add(key.value)
+
+
+def _yaml_error(problem: str, node_or_event: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node_or_event.start_mark)
 
 
 def parse_yaml(text: str, path: StrPath) -> dict[str, Any]:
@@ -141,9 +148,13 @@ def parse_yaml(text: str, path: StrPath) -> dict[str, Any]:
     try:
         content = yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Put a path with backslashes in single quotes." * ("escape" in str(error.problem))
-        raise DataError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
+        mark = error.problem_mark
+        line = f":{mark.line + 1}" if mark else ""
+        message = f"{path}{line}: not valid YAML: {error.problem}."
+        is_in_escape = mark and "\\" in text[max(mark.index - 2, 0) : mark.index]
+        if is_in_escape and isinstance(error, yaml.scanner.ScannerError):
+            message += " Put a path with backslashes in single quotes."
+        raise DataError(message) from None
     except yaml.YAMLError as error:
         raise DataError(f"{path}: not valid YAML: {str(error).splitlines()[0]}.") from None
     if not content:

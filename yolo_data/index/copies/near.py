@@ -18,7 +18,8 @@ from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
 from yolo_data.index.parts import Part, split_of
 from yolo_data.storage import array_files
-from yolo_data.storage.cache_folder import cache_folder, host_lock
+from yolo_data.storage.cache_folder import cache_folder
+from yolo_data.storage.locks import host_lock
 from yolo_data.support.fingerprint import digest, fingerprint_of
 
 FORMAT_VERSION = 3  # Raise it when a thumbnail's pixels change, or the pairs that are found.

@@ -1,24 +1,28 @@
-"""Fetching one file over HTTP."""
+"""Downloading one file over HTTP, and resuming when the transfer is cut."""
 
 from __future__ import annotations
 
+import errno
 import hashlib
+import os
 import re
-import time
-from dataclasses import dataclass
+import string
+from contextlib import contextmanager, suppress
+from http.cookiejar import CookieJar
 from pathlib import Path
-from typing import Callable
-
-import requests
+from typing import IO, Any, Callable, Generator, Iterator
+from urllib.parse import quote, urljoin
+from urllib.request import Request
 
 from yolo_data.errors import DataError, StorageError
-from yolo_data.storage.paths import public_part
-from yolo_data.storage.stores.protocol import is_busy
+from yolo_data.storage.paths import Link, is_http, public_part, top_of
+from yolo_data.storage.retries import Retrier, is_lasting
+from yolo_data.storage.stores.protocol import failure
+from yolo_data.storage.stores.web import PARTIAL_CONTENT, PAST_THE_END, WebStore
 from yolo_data.support.log import progress_bar
 
-_TIMEOUT_SECONDS = 30  # For connecting, and for each silence.
-_PAUSES = (1.0, 4.0)  # Before the second attempt, and the third. Progress starts the count again.
-_PARTIAL_CONTENT, _BAD_RANGE = 206, 416
+_TIMEOUT_SECONDS = 30.0  # A server may be slow to start, if it must first make the file.
+_MOST_REDIRECTS = 30
 _CHUNK_BYTES = 2**16  # A cut loses the chunk that it falls in.
 _FINGERPRINT_BYTES = 2**20
 
@@ -26,135 +30,191 @@ _FINGERPRINT_BYTES = 2**20
 def download(
     url: str,
     file: Path,
+    retrier: Retrier,
     is_known: Callable[[str], object] = lambda fingerprint: False,
     check_seconds: float | None = None,
-) -> str | None:
+) -> str:
     """Fetch a file, but stop early if `is_known` accepts its fingerprint.
 
-    Return the fingerprint, which is the same however the URL is signed. It is None if the server
-    says too little to tell one file from another.
+    Return the fingerprint, which is the same however the URL is signed. It is empty if the server
+    says too little to tell one file from another. Any progress restarts the retrier's time.
 
     If the server never begins to send the file, the error is a StorageError. A caller that has a
     copy gives `check_seconds`. Such a server then gets one attempt, with that timeout.
     """
-    transfer = _Transfer(url, file, is_known)
-    pauses, furthest = list(_PAUSES), 0
-    while True:
+    with open(file, "w+b") as stream:
+        transfer = _Transfer(url, stream, is_known, check_seconds or _TIMEOUT_SECONDS)
         try:
-            is_check = check_seconds is not None and not transfer.has_begun
-            transfer.attempt(check_seconds if is_check else _TIMEOUT_SECONDS)
-            return transfer.fingerprint
-        except requests.HTTPError as error:
-            problem = f"the server answered {error.response.status_code} {error.response.reason}"
-            may_pass = is_busy(error.response.status_code)
-        except requests.exceptions.ChunkedEncodingError:
-            problem, may_pass = "the transfer was cut short", True
-        except requests.RequestException as error:  # Its text would repeat the whole URL.
-            problem = f"the request failed ({type(error).__name__})"
-            may_pass = isinstance(error, (requests.ConnectionError, requests.Timeout))
-        if transfer.resumes_at > furthest:
-            pauses, furthest = list(_PAUSES), transfer.resumes_at
-        message = f"Cannot download {public_part(url)}: {problem}."
-        is_last = not pauses or not may_pass
-        if not transfer.has_begun and (is_last or is_check):
-            raise StorageError(message)
-        if is_last and check_seconds is not None:
+            if check_seconds is not None:
+                transfer.begin()
+            while not transfer.is_done:
+                retrier.run(Link(url), transfer.advance)
+        except (OSError, StorageError) as error:
+            problem = transfer.problem or str(error).rstrip(".")
+            message = f"Cannot download {public_part(url)}: {problem}."
+            if not transfer.has_begun:
+                raise StorageError(message) from None
+            if check_seconds is None:
+                raise DataError(f"{message} Nothing was kept.") from None
             raise DataError(
                 f"{message} The copy in the cache may be outdated. To use it anyway, set "
                 "dataset.trust_cache."
-            )
-        if is_last:
-            raise DataError(f"{message} Nothing was kept.")
-        time.sleep(pauses.pop(0))
+            ) from None
+        finally:
+            transfer.close()
+    return transfer.fingerprint
 
 
-@dataclass
 class _Transfer:
     """What has arrived of one version of the file."""
 
-    url: str
-    file: Path
-    is_known: Callable[[str], object]
-    has_begun: bool = False
-    received: int = 0
-    length: int | None = None
-    version: str | None = None  # It vouches for the bytes, so the transfer can resume.
-    weak_version: str | None = None  # It only changes when the content does.
-    fingerprint: str | None = None
+    def __init__(
+        self, url: str, stream: IO[bytes], is_known: Callable[[str], object], first_timeout: float
+    ) -> None:
+        self._url, self._stream, self._is_known = url, stream, is_known
+        self._timeout = first_timeout
+        self.has_begun = self.is_done = False
+        self.fingerprint = ""
+        self.problem = ""  # Why the latest attempt failed.
+        self._received = self._most_received = 0  # Bytes.
+        self._length: int | None = None
+        self._version: str | None = None  # It vouches for the bytes, so the transfer can resume.
+        self._weak_version: str | None = None  # It only changes when the content does.
+        self._attempt: Generator[None, None, None] | None = None
 
-    @property
-    def resumes_at(self) -> int:
-        """Without a version, the rest could belong to another file."""
-        return self.received if self.version else 0
+    def begin(self) -> None:
+        """Make one attempt. An error that may pass is ignored once the file has begun to come."""
+        try:
+            self.advance()
+        except OSError as error:
+            if not self.has_begun or is_lasting(error):
+                raise
 
-    def attempt(self, timeout: float | None) -> None:
-        start, headers = self.resumes_at, {"Accept-Encoding": "identity"}
-        if start:
-            headers.update({"Range": f"bytes={start}-", "If-Range": str(self.version)})
-        with requests.get(self.url, headers=headers, stream=True, timeout=timeout) as response:
-            if not start or response.status_code not in (_PARTIAL_CONTENT, _BAD_RANGE):
-                response.raise_for_status()
-                self.has_begun, self.received, self.fingerprint = True, 0, None
-                stated = response.headers
-                self.weak_version = stated.get("ETag") or stated.get("Last-Modified")
-                self.length, self.version = _length_of(response), _version_of(response)
-                return self._receive(response)
-            if length := self._length_if_continued_by(response):
-                self.length = length
-                return self._receive(response)
-        self.version = None
-        return self.attempt(timeout)  # From the start.
+    def advance(self) -> None:
+        """Receive until more of the file is here than ever before, or raise OSError."""
+        self._attempt = self._attempt or self._new_attempt()
+        try:
+            for _ in self._attempt:
+                if self._received > self._most_received:
+                    self._most_received = self._received
+                    return
+        except OSError as error:
+            self._attempt, self.problem = None, str(error.strerror or error)
+            raise
+        self.is_done = True
 
-    def _length_if_continued_by(self, response: requests.Response) -> int | None:
+    def close(self) -> None:
+        if self._attempt:
+            self._attempt.close()
+
+    def _new_attempt(self) -> Generator[None, None, None]:
+        """Resume, or else start again. Yield after each chunk."""
+        if self._received and self._version:  # Without a version, the file may be another by now.
+            headers = {"Range": f"bytes={self._received}-", "If-Range": self._version}
+            with _final_reply(self._url, headers, self._timeout) as reply:
+                if reply.status not in (PARTIAL_CONTENT, PAST_THE_END):
+                    yield from self._receive_from_start(reply)
+                    return
+                if length := self._length_if_continued_by(reply):
+                    self._length = length
+                    yield from self._receive(reply)
+                    return
+        with _final_reply(self._url, {}, self._timeout) as reply:
+            yield from self._receive_from_start(reply)
+
+    def _length_if_continued_by(self, reply: Any) -> int | None:
         """Check a partial reply, since some servers obey Range and ignore If-Range."""
-        stated = response.headers.get("Content-Range", "")
-        match = re.fullmatch(rf"bytes {self.received}-\d+/(\d+)", stated)
-        if not match or _is_encoded(response) or _version_of(response) not in (None, self.version):
+        stated = reply.headers.get("Content-Range", "")
+        match = re.fullmatch(rf"bytes {self._received}-\d+/(\d+)", stated)
+        if not match or _is_encoded(reply) or _version_of(reply) not in (None, self._version):
             return None
-        return int(match[1]) if self.length in (None, int(match[1])) else None
+        return int(match[1]) if self._length in (None, int(match[1])) else None
 
-    def _receive(self, response: requests.Response) -> None:
-        start = self.received
-        with open(self.file, "ab" if start else "wb") as stream, progress_bar(
-            "Downloading", self.length and self.length - start, "B"
-        ) as bar:
-            for chunk in response.iter_content(_CHUNK_BYTES):
-                self.received += stream.write(chunk)
+    def _receive_from_start(self, reply: Any) -> Iterator[None]:
+        self.has_begun, self._timeout = True, _TIMEOUT_SECONDS
+        self._received, self.fingerprint = 0, ""
+        self._length, self._version = reply.length_remaining, _version_of(reply)
+        self._weak_version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
+        self._stream.seek(0)
+        self._stream.truncate()
+        yield from self._receive(reply)
+
+    def _receive(self, reply: Any) -> Iterator[None]:
+        total = self._length - self._received if self._length else None
+        with progress_bar("Downloading", total, "B") as bar:
+            for chunk in reply.stream(_CHUNK_BYTES, decode_content=True):
+                lacked_head = self._received < _FINGERPRINT_BYTES
+                self._append(chunk)
                 bar.update(len(chunk))
-                if self.received - len(chunk) < _FINGERPRINT_BYTES <= self.received:
-                    stream.flush()
-                    self.fingerprint = self._fingerprint()
-                    if self.fingerprint and self.is_known(self.fingerprint):
+                if lacked_head and self._received >= _FINGERPRINT_BYTES:
+                    self.fingerprint = self._new_fingerprint()
+                    if self.fingerprint and self._is_known(self.fingerprint):
                         return
-        arrived = response.raw.tell() if _is_encoded(response) else self.received
-        if self.length is not None and arrived < self.length:  # urllib3 1 does not check.
-            raise requests.exceptions.ChunkedEncodingError
-        self.fingerprint = self.fingerprint or self._fingerprint()
+                yield
+        if self._length and self._received < self._length and not _is_encoded(reply):
+            raise failure(errno.EIO, "the transfer was cut short")
+        self.fingerprint = self.fingerprint or self._new_fingerprint()
 
-    def _fingerprint(self) -> str | None:
-        # Many files share a date, so a date counts only together with a length.
-        versions = filter(None, (self.version, self.weak_version))
-        version = next((each for each in versions if self.length or each.endswith('"')), None)
-        if version is None:
-            return None
-        facts = ascii((public_part(self.url), self.length, version)).encode()
-        with open(self.file, "rb") as stream:
-            return hashlib.sha256(facts + stream.read(_FINGERPRINT_BYTES)).hexdigest()
+    def _append(self, chunk: bytes) -> None:
+        try:
+            self._stream.write(chunk)
+            self._stream.flush()
+        except OSError as error:  # A full disk must not be taken for a failure of the network.
+            raise DataError(f"Cannot write {self._stream.name}: {error.strerror}.") from None
+        self._received += len(chunk)
+
+    def _new_fingerprint(self) -> str:
+        for version in (self._version, self._weak_version):
+            # Many files share a date, so a date counts only together with a length.
+            if version and (self._length or version.endswith('"')):
+                facts = ascii((public_part(self._url), self._length, version)).encode()
+                head = os.pread(self._stream.fileno(), _FINGERPRINT_BYTES, 0)
+                return hashlib.sha256(facts + head).hexdigest()
+        return ""
 
 
-def _length_of(response: requests.Response) -> int | None:
-    """HTTP says to ignore the stated length of a chunked reply."""
-    stated = response.headers.get("Content-Length", "")
-    return int(stated) if stated.isdecimal() and not response.raw.chunked else None
+@contextmanager
+def _final_reply(url: str, headers: dict[str, str], timeout: float) -> Iterator[Any]:
+    """Follow redirects, with the cookies that shared links set as they redirect.
+
+    Each host gets a separate client, since its proxy and its login may differ.
+    """
+    cookies = CookieJar()
+    clients: dict[str, WebStore] = {}
+    url = _web_address(url, url)
+    for _ in range(_MOST_REDIRECTS):
+        host = top_of(public_part(url))
+        client = clients[host] = clients.get(host) or WebStore(url)
+        request = Request(public_part(url), headers=headers)
+        cookies.add_cookie_header(request)
+        with client.reply(
+            "GET", url, dict(request.header_items()), follows_redirects=False, seconds=timeout
+        ) as reply:
+            location = reply.get_redirect_location()
+            if not location:
+                yield reply
+                return
+            cookies.extract_cookies(reply, request)
+        url = _web_address(url, quote(location, safe=string.punctuation, encoding="latin-1"))
+    raise failure(errno.EACCES, "the server redirects too often")
 
 
-def _version_of(response: requests.Response) -> str | None:
+def _web_address(base: str, link: str) -> str:
+    with suppress(ValueError):
+        address = urljoin(base, link)
+        if is_http(address):
+            return address
+    raise failure(errno.EACCES, "it does not lead to a web address")
+
+
+def _version_of(reply: Any) -> str | None:
     """Return the ETag, or else the date. A weak ETag does not vouch for the bytes."""
-    if _is_encoded(response):  # A range would count other bytes than those in our file.
+    if _is_encoded(reply):  # A range would count other bytes than those in our file.
         return None
-    tag = response.headers.get("ETag")
-    return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
+    tag = reply.headers.get("ETag")
+    version: str | None = reply.headers.get("Last-Modified")
+    return tag if tag and not tag.startswith("W/") else version
 
 
-def _is_encoded(response: requests.Response) -> bool:
-    return response.headers.get("Content-Encoding", "identity").lower() != "identity"
+def _is_encoded(reply: Any) -> bool:
+    return bool(reply.headers.get("Content-Encoding", "identity").lower() != "identity")

@@ -29,34 +29,41 @@ _ZIP_STARTS = (b"PK\3\4", b"PK\5\6", b"PK\7\x08", b"PK00PK\3\4")
 
 
 class _Member(NamedTuple):
+    """A file, a link, or with neither field a folder."""
+
     name: str
-    content: Callable[[], Any] | None = None  # Opens a file.
-    link: str | None = None  # Relative to the member's own folder.
+    open_file: Callable[[], Any] | None = None
+    link: str | None = None  # Relative to the folder that holds the member.
 
 
 def unpack(archive: Path, folder: Path, title: str) -> None:
-    room = max(limits.ARCHIVE_RATIO * archive.stat().st_size, limits.ARCHIVE_BYTES)
+    """Unpack into an empty folder, or raise DataError. `title` names the archive in messages."""
+    byte_limit = max(limits.ARCHIVE_RATIO * archive.stat().st_size, limits.ARCHIVE_BYTES)
     links: dict[Path, str] = {}
     try:
         with open(archive, "rb") as stream, progress_bar("Unpacking", None, " files") as bar:
-            for count, member in enumerate(_members(stream, room, title), 1):
+            read_members = _zip_members if stream.read(8).startswith(_ZIP_STARTS) else _tar_members
+            stream.seek(0)
+            for count, member in enumerate(read_members(stream, byte_limit, title), 1):
                 if count > limits.ARCHIVE_MEMBERS:
                     raise DataError(f"{title} has more than {limits.ARCHIVE_MEMBERS} members.")
                 target = folder / _inner_path(member.name, title)
-                (target.parent if member.content or member.link else target).mkdir(
-                    parents=True, exist_ok=True
-                )
+                target.parent.mkdir(parents=True, exist_ok=True)
                 if member.link:
-                    links[target] = (
-                        member.link
-                    )  # Made last, so that no file is written through one.
-                elif member.content:
-                    with member.content() as source, open(target, "wb") as file:
+                    links[target] = member.link
+                elif member.open_file:
+                    with member.open_file() as source, open(target, "wb") as file:
                         shutil.copyfileobj(source, file)
+                else:
+                    target.mkdir(exist_ok=True)
                 bar.update()
     except _DAMAGE_OR_UNSUPPORTED as error:
         reason = str(error).partition("\n")[0].rstrip(":")
         raise DataError(f"{title} is not a whole zip or tar archive: {reason}.") from None
+    _make_links(links, folder, title)  # Last, so that no file is written through a link.
+
+
+def _make_links(links: dict[Path, str], folder: Path, title: str) -> None:
     for target, link in links.items():
         if os.path.lexists(target):
             raise DataError(
@@ -69,39 +76,51 @@ def unpack(archive: Path, folder: Path, title: str) -> None:
             raise DataError(f"{title} is refused: the link {target.name!r} leaves its folder.")
 
 
-def _members(stream: IO[bytes], room: int, title: str) -> Iterator[_Member]:
-    too_large = DataError(f"{title} is refused: it would unpack to more than {room} bytes.")
-    is_zip = stream.read(8).startswith(_ZIP_STARTS)
-    stream.seek(0)
-    if is_zip:
-        with zipfile.ZipFile(stream) as zipped:
-            if sum(info.file_size for info in zipped.infolist()) > room:  # zipfile holds to these.
-                raise too_large
-            for info in zipped.infolist():
-                # macOS writes UTF-8 names without saying so, and zipfile takes those for cp437.
-                is_marked = info.flag_bits & _UTF8_FLAG or info.filename != info.orig_filename
-                name = info.filename if is_marked else os.fsdecode(info.filename.encode("cp437"))
-                if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _LINK_BYTES:
-                    yield _Member(name, link=os.fsdecode(zipped.read(info)))
-                else:
-                    is_folder = info.filename.endswith(("/", "\\"))
-                    yield _Member(name, None if is_folder else partial(zipped.open, info))
-        return
+def _zip_members(stream: IO[bytes], byte_limit: int, title: str) -> Iterator[_Member]:
+    with zipfile.ZipFile(stream) as zipped:
+        # zipfile never unpacks more than a member's stated size.
+        if sum(info.file_size for info in zipped.infolist()) > byte_limit:
+            raise _too_large_error(title, byte_limit)
+        for info in zipped.infolist():
+            name = _name_of(info)
+            if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _LINK_BYTES:
+                yield _Member(name, link=os.fsdecode(zipped.read(info)))
+            elif name.endswith(("/", "\\")):
+                yield _Member(name)
+            else:
+                yield _Member(name, partial(zipped.open, info))
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 names without saying so, and zipfile takes those for cp437.
+
+    zipfile's `metadata_encoding` needs Python 3.11, and fails on a name that is not UTF-8.
+    """
+    states_encoding = info.flag_bits & _UTF8_FLAG or info.filename != info.orig_filename
+    return info.filename if states_encoding else os.fsdecode(info.filename.encode("cp437"))
+
+
+def _tar_members(stream: IO[bytes], byte_limit: int, title: str) -> Iterator[_Member]:
+    byte_count = 0
     with tarfile.open(fileobj=stream) as tar:
         for entry in whole_members(tar):
-            room -= entry.size
-            if room < 0:
-                raise too_large
+            byte_count += entry.size
+            if byte_count > byte_limit:
+                raise _too_large_error(title, byte_limit)
             if entry.islnk():
                 original = _inner_path(entry.linkname, title)
-                own_folder = _inner_path(entry.name, title).parent
-                yield _Member(entry.name, link=os.path.relpath(original, own_folder))
+                link_folder = _inner_path(entry.name, title).parent
+                yield _Member(entry.name, link=os.path.relpath(original, link_folder))
             elif entry.issym():
                 yield _Member(entry.name, link=entry.linkname)
             elif entry.isfile():
                 yield _Member(entry.name, partial(tar.extractfile, entry))
             elif entry.isdir():
                 yield _Member(entry.name)
+
+
+def _too_large_error(title: str, byte_limit: int) -> DataError:
+    return DataError(f"{title} is refused: it would unpack to more than {byte_limit} bytes.")
 
 
 def _inner_path(name: str, title: str) -> PurePosixPath:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import sys
 from contextlib import contextmanager
 from typing import Any, Iterator
 
@@ -10,12 +11,13 @@ import fsspec
 
 from yolo_data.errors import StorageError
 from yolo_data.storage.retries import RateLimitError
+from yolo_data.storage.stores.network import failure_of_tls
 from yolo_data.storage.stores.protocol import (
     Entry,
     ExpiredError,
+    RefusalError,
     failure,
     failure_of_status,
-    failure_of_tls,
     stamp_from_version,
 )
 
@@ -27,20 +29,35 @@ _PACKAGES = {
     "az": "adlfs",
     "hf": "huggingface_hub",
 }
-# Each driver has its own word for a file's version. A checksum is better than a time.
+# Each driver has another key for a file's version. A checksum is better than a time.
 _VERSION_KEYS = (
     *("ETag", "etag", "md5Hash", "crc32c", "blob_id", "xet_hash"),
     *("mtime", "LastModified", "last_modified", "modify", "updated", "created"),
 )
-# Drivers share no classes of errors. These words mark the ones that waiting does not cure.
-_REFUSALS = (
-    *("credential", "authenticat", "permission", "forbidden"),
-    *("tokenretrieval", "notfound", "paramvalidation"),
-)
+# Drivers share no classes of errors. These are the ones that waiting does not cure, by module. None
+# of the modules is imported for this, since an error can only come from one that is loaded.
+_REFUSALS = {
+    "botocore.exceptions": (
+        "NoCredentialsError",
+        "PartialCredentialsError",
+        "CredentialRetrievalError",
+        "UnknownCredentialError",
+        "TokenRetrievalError",
+        "ProfileNotFound",
+        "ConfigNotFound",
+        "ParamValidationError",
+    ),
+    "azure.core.exceptions": ("ClientAuthenticationError", "ResourceNotFoundError"),
+    "google.auth.exceptions": ("DefaultCredentialsError",),
+    "paramiko.ssh_exception": ("AuthenticationException",),
+    "smbprotocol.exceptions": ("SMBAuthenticationError",),
+}
 _EXPIRED_CREDENTIALS = ("ExpiredToken", "TokenRefreshRequired")  # S3's codes.
 
 
 class DriverStore:
+    """A Store that passes each request to a driver."""
+
     def __init__(self, top: str) -> None:
         scheme = top.partition(":")[0]
         try:
@@ -51,28 +68,30 @@ class DriverStore:
             raise StorageError(f"The driver for {scheme}:// is missing. {remedy}") from None
         except ValueError:
             raise StorageError(f"fsspec knows no driver for {scheme}://.") from None
-        self._top, self._shared = top, None
+        self._top, self._scheme = top, scheme
+        self._shared_driver = None
         if getattr(driver, "async_impl", False):
-            with translating():
-                self._shared = self._connected(skip_instance_cache=True, **self._options())
+            with self._translating():
+                self._shared_driver = self._connected(skip_instance_cache=True, **self._options())
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        with translating():
+        with self._translating():
             self._driver.invalidate_cache()
-            own = self._driver._strip_protocol(folder).strip("/")
+            folder_path = self._driver._strip_protocol(folder).strip("/")
             found = self._driver.ls(folder, detail=True)
-        # The list may hold the folder's own marker, or the file that `folder` really is.
-        named = {info["name"].strip("/"): info for info in found}
-        return {path.rpartition("/")[2]: _entry(named[path]) for path in named if path != own}
+        # The list may hold the marker of the folder itself, or the file that `folder` really is.
+        by_path = {info["name"].strip("/"): info for info in found}
+        by_path.pop(folder_path, None)
+        return {path.rpartition("/")[2]: _entry(info) for path, info in by_path.items()}
 
     def entry(self, url: str) -> Entry:
-        with translating():
+        with self._translating():
             self._driver.invalidate_cache()
             return _entry(self._driver.info(url))
 
     def read(self, url: str, start: int, length: int | None) -> bytes:
         try:
-            with translating():
+            with self._translating():
                 return bytes(self._read(url, start, length))
         except RateLimitError:
             raise
@@ -91,13 +110,21 @@ class DriverStore:
         return driver.cat_file(url, start=start, end=start + length)
 
     def _size_of(self, url: str) -> int:
-        with translating():
+        with self._translating():
             return int(self._driver.size(url))
 
     @property
     def _driver(self) -> Any:
         """A driver that is not asynchronous has one connection, so fsspec keeps one per thread."""
-        return self._shared or self._connected()
+        return self._shared_driver or self._connected()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        """Turn whatever the driver raises into an OSError that says whether to try again."""
+        try:
+            yield
+        except Exception as error:
+            raise _failure_of(error, self._scheme) from None
 
     def _connected(self, **options: Any) -> Any:
         return fsspec.core.url_to_fs(self._top, **options)[0]
@@ -113,31 +140,48 @@ def _entry(info: dict[str, Any]) -> Entry:
     return Entry(False, stamp_from_version(int(info.get("size") or 0), version))
 
 
-@contextmanager
-def translating() -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        raise failure(errno.ENOENT, "No such file or directory") from None
-    except Exception as error:
-        reason = str(error) or type(error).__name__
-        if lasting := failure_of_tls(reason):
-            raise lasting from None
-        if _says_expired(error):
-            raise ExpiredError(errno.EACCES, "the credentials have expired") from None
-        reply = getattr(error, "response", None)
-        statuses = (getattr(o, n, 0) for o in (error, reply) for n in ("status_code", "code"))
-        if status := next((each for each in statuses if each in range(400, 600)), None):
-            raise failure_of_status(status, reason, getattr(reply, "headers", {})) from None
-        words = f"{type(error).__name__} {reason.partition(':')[0][:12]}".lower()
-        is_refusal = isinstance(error, (ValueError, TypeError)) or any(
-            w in words for w in _REFUSALS
-        )
-        is_refusal = is_refusal or getattr(error, "errno", None) == errno.EINVAL
-        raise failure(errno.EACCES if is_refusal else errno.EIO, reason) from None
+def _failure_of(error: Exception, scheme: str) -> OSError:
+    if isinstance(error, (FileNotFoundError, NotADirectoryError, IsADirectoryError)):
+        return failure(errno.ENOENT, "No such file or directory")
+    if refusal := failure_of_tls(error):
+        return refusal
+    s3_reply = botocore_reply(error)
+    if s3_reply.get("Error", {}).get("Code") in _EXPIRED_CREDENTIALS:
+        return ExpiredError("the credentials have expired")
+    reason = str(error) or type(error).__name__
+    if status := _error_status(error):
+        headers = getattr(getattr(error, "response", None), "headers", {})
+        return failure_of_status(status, reason, headers)
+    if _is_refusal(error, scheme):
+        return RefusalError(reason, s3_reply.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return failure(errno.EIO, reason)
 
 
-def _says_expired(error: Exception) -> bool:
-    """s3fs raises a plain OSError from botocore's, which holds the reply."""
+def botocore_reply(error: Exception) -> dict[str, Any]:
+    """Return S3's reply, or an empty dict. s3fs raises an OSError from the error that holds it."""
     reply = getattr(error.__cause__, "response", None)
-    return isinstance(reply, dict) and reply.get("Error", {}).get("Code") in _EXPIRED_CREDENTIALS
+    return reply if isinstance(reply, dict) else {}
+
+
+def _error_status(error: Exception) -> int | None:
+    """Find an HTTP status of failure, wherever the driver's library keeps it."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "code"):
+            status = getattr(holder, name, None)
+            if isinstance(status, int) and status in range(400, 600):
+                return status
+    return None
+
+
+def _is_refusal(error: Exception, scheme: str) -> bool:
+    if isinstance(error, (PermissionError, ValueError, TypeError)):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return True
+    if _PACKAGES.get(scheme) == "gcsfs" and type(error) is OSError and error.errno is None:
+        return True  # That is all that gcsfs makes of the status 403.
+    return any(
+        isinstance(error, getattr(sys.modules.get(module), name, ()))
+        for module, names in _REFUSALS.items()
+        for name in names
+    )

@@ -12,8 +12,10 @@ import requests.utils
 import urllib3
 
 from yolo_data.errors import StorageError
+from yolo_data.storage.stores.protocol import RefusalError
 
 CONNECTIONS = 128
+_NOT_TLS = "WRONG_VERSION_NUMBER"  # OpenSSL's code for a reply that is not TLS.
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_CERT_FILE")
 
 
@@ -49,6 +51,20 @@ class Certificates:
             ) from None
 
 
+def failure_of_tls(error: BaseException) -> RefusalError | None:
+    """Find, among an error's causes, a fault of a secure connection that waiting does not cure."""
+    causes = [error]
+    for cause in causes:  # The list grows as it is walked.
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return RefusalError("the server's certificate is not trusted")
+        if isinstance(cause, ssl.SSLError) and getattr(cause, "reason", "") == _NOT_TLS:
+            return RefusalError("the server speaks plain HTTP, not HTTPS")
+        for inner in (cause.__cause__, cause.__context__, *cause.args):
+            if isinstance(inner, BaseException) and not any(inner is each for each in causes):
+                causes.append(inner)
+    return None
+
+
 def proxy_for(url: str) -> str | None:
     proxy = requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
     if not proxy:
@@ -82,6 +98,7 @@ def connection_pool(proxy: str | None, certificates: Certificates) -> urllib3.Po
 
 
 def login_header(login: tuple[str, str] | None, kind: str) -> dict[str, str]:
+    """`kind` is urllib3's keyword: `basic_auth` or `proxy_basic_auth`."""
     options: Any = {kind: ":".join(login)} if login and any(login) else {}
     return urllib3.make_headers(**options)
 

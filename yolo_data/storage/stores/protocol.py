@@ -8,6 +8,7 @@ import os
 import re
 import time
 from email.utils import mktime_tz, parsedate_tz
+from http import HTTPStatus
 from typing import Mapping, NamedTuple, Protocol, Tuple
 
 from yolo_data.storage.paths import public_part
@@ -16,13 +17,20 @@ from yolo_data.storage.retries import RateLimitError
 Stamp = Tuple[int, int, int]  # A size, and two numbers that change with the content.
 _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASS|CREDENTIAL|CONNECTION_STRING", re.I)
 _SHORTEST_SECRET, _REASON_LENGTH = 6, 200
-_TOO_MANY_REQUESTS = 429
-_BUSY_STATUSES = (408, 425, _TOO_MANY_REQUESTS)
+_BUSY_STATUSES = (408, 425, 429)  # Request Timeout, Too Early and Too Many Requests.
 # The header `RateLimit: "api";r=0;t=55` says that no request remains for 55 seconds.
 _USED_UP_QUOTA = re.compile(r";\s*r=0\s*;\s*t=([0-9]+)")
 
 
-class ExpiredError(PermissionError):
+class RefusalError(PermissionError):
+    """A request that the store will not serve, however often it is asked."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(errno.EACCES, public_reason(reason))
+        self.status = status  # The HTTP status, if there was one.
+
+
+class ExpiredError(RefusalError):
     """A refusal of temporary credentials, which a renewal cures."""
 
 
@@ -35,7 +43,7 @@ class Store(Protocol):
     """One bucket or host. Any thread may use it. It makes one attempt, and raises only OSError."""
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        """List a folder by name."""
+        """Return what a folder holds, by name."""
 
     def entry(self, url: str) -> Entry: ...
 
@@ -48,17 +56,14 @@ def stamp_from_version(size: int, version: object) -> Stamp:
     return size, int.from_bytes(digest[:7], "little"), 0
 
 
-def is_busy(status: int) -> bool:
-    """Say whether a request that got this HTTP status is worth another try."""
-    return status >= 500 or status in _BUSY_STATUSES
-
-
 def failure_of_status(status: int, reason: str, headers: Mapping[str, str]) -> OSError:
-    if status == _TOO_MANY_REQUESTS and (seconds := _seconds_to_wait(headers)) > 0:
+    if status == HTTPStatus.TOO_MANY_REQUESTS and (seconds := _seconds_to_wait(headers)) > 0:
         return RateLimitError(seconds)
-    if is_busy(status):
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _BUSY_STATUSES:
         return failure(errno.EIO, reason)
-    return failure(errno.ENOENT if status in (404, 410) else errno.EACCES, reason)
+    if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+        return failure(errno.ENOENT, reason)
+    return RefusalError(reason, status)
 
 
 def _seconds_to_wait(headers: Mapping[str, str]) -> float:
@@ -72,16 +77,8 @@ def _seconds_to_wait(headers: Mapping[str, str]) -> float:
     return mktime_tz(date) - time.time() if date else 0
 
 
-def failure_of_tls(message: str) -> OSError | None:
-    """Pick out the faults of a secure connection that waiting does not cure."""
-    if "CERTIFICATE_VERIFY_FAILED" in message:
-        return failure(errno.EACCES, "the server's certificate is not trusted")
-    if "WRONG_VERSION_NUMBER" in message:
-        return failure(errno.EACCES, "the server speaks plain HTTP, not HTTPS")
-    return None
-
-
 def failure(number: int, reason: str) -> OSError:
+    """Return an error whose errno tells a Retrier whether to try again."""
     return OSError(number, public_reason(reason))
 
 

@@ -1,4 +1,4 @@
-"""A web server, whose folders are its index pages.
+"""The package's HTTP client, and a web server as a store whose folders are its index pages.
 
 fsspec's own driver reports any failure as a missing file, and takes a whole file for the range that
 it asked for. Either would lose data here without a word.
@@ -8,40 +8,47 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import http.client
+import re
+import ssl
+import weakref
+from collections import deque
 from contextlib import contextmanager
+from functools import cached_property
 from html.parser import HTMLParser
 from typing import Any, Iterator
-from urllib.parse import quote, unquote, urljoin
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import requests.utils
 import urllib3
 
 from yolo_data.storage.paths import Link, top_of
-from yolo_data.storage.stores.direct import (
-    CONNECT_SECONDS,
-    PAST_THE_END,
-    SILENCE_SECONDS,
-    DirectClient,
-    file_size_in,
-    is_plain,
-    is_short_of_its_range,
-    marks_its_end,
+from yolo_data.storage.stores.network import (
+    Certificates,
+    connection_pool,
+    failure_of_tls,
+    login_header,
+    proxy_for,
 )
-from yolo_data.storage.stores.network import Certificates, connection_pool, login_header, proxy_for
 from yolo_data.storage.stores.protocol import (
     Entry,
+    RefusalError,
     failure,
     failure_of_status,
-    failure_of_tls,
     stamp_from_version,
 )
 
-_TIMEOUT = urllib3.Timeout(connect=CONNECT_SECONDS, read=SILENCE_SECONDS)
+_CONNECT_SECONDS, _SILENCE_SECONDS = 5, 15
+_TIMEOUT = urllib3.Timeout(connect=_CONNECT_SECONDS, read=_SILENCE_SECONDS)
 # Left alone, urllib3 would also sleep for as long as a Retry-After header says.
 _ONLY_REDIRECTS = urllib3.Retry(
     total=None, connect=False, read=False, other=0, redirect=5, respect_retry_after_header=False
 )
 _MOST_SKIPPED_BYTES = _MOST_HASHED_BYTES = 2**24
+PARTIAL_CONTENT = 206
+PAST_THE_END = 416  # The status for a range that starts after a file's last byte.
+_ASKED_RANGE = re.compile(r"bytes=(\d+)-(\d+)")
+_SENT_RANGE = re.compile(r"bytes \d+-\d+/(\d+)")
 
 
 class WebStore:
@@ -58,7 +65,7 @@ class WebStore:
     ) -> None:
         proxy, self._certificates = proxy_for(url), certificates or Certificates.from_environment()
         self._pool = connection_pool(proxy, self._certificates)
-        self._direct = None if proxy else DirectClient(url, self._certificates)
+        self._direct = None if proxy else _DirectClient(url, self._certificates)
         self._was_plain = False  # Whether urllib3's last read was one that `_direct` could make.
         if headers is None:
             login = requests.utils.get_netrc_auth(url) or requests.utils.get_auth_from_url(url)
@@ -67,16 +74,18 @@ class WebStore:
 
     def entries(self, folder: str) -> dict[str, Entry]:
         address = _address(folder) + "/"
-        with self._reply("GET", address) as reply:
+        with self.reply("GET", address) as reply:
             is_page = "html" in reply.headers.get("Content-Type", "")
             page = bytes(reply.read()) if is_page else b""
-        if is_page and not marks_its_end(reply.headers) and b"</html>" not in page.lower():
+        if is_page and not _marks_its_end(reply.headers) and b"</html>" not in page.lower():
             self._check_is_whole(address, page, 0, None)
         entries = {}
         for link in _Links(page.decode(errors="replace")).found:
             target = unquote(urljoin(address, link), errors="surrogateescape")
-            name = target[len(folder) + 1 :] if target.startswith(folder + "/") else ""
-            if "?" not in link and "#" not in link and name.strip("./") and "/" not in name[:-1]:
+            if "?" in link or "#" in link or not target.startswith(folder + "/"):
+                continue
+            name = target[len(folder) + 1 :]
+            if name.strip("./") and "/" not in name[:-1]:  # It lies directly in the folder.
                 entries[name.rstrip("/")] = Entry(is_folder=name.endswith("/"))
         if not entries:
             raise failure(errno.ENOENT, "the server lists no files there")
@@ -106,30 +115,71 @@ class WebStore:
             self._check_is_whole(address, content, start, length)
         return content
 
+    @contextmanager
+    def reply(
+        self,
+        method: str,
+        address: str,
+        headers: dict[str, str] | None = None,
+        *,
+        follows_redirects: bool = True,
+        seconds: float | None = None,
+    ) -> Iterator[Any]:
+        """Make one request, and give urllib3's reply. Any failure becomes an OSError.
+
+        `seconds` replaces the usual timeouts for connecting and for each silence.
+        """
+        try:
+            reply = self._pool.request(
+                method,
+                address,
+                headers={**self._headers, **(headers or {})},
+                timeout=seconds or _TIMEOUT,
+                retries=_ONLY_REDIRECTS,
+                redirect=follows_redirects,
+                preload_content=False,
+                enforce_content_length=True,
+            )
+            try:
+                is_past_the_end = reply.status == PAST_THE_END and "Range" in (headers or {})
+                is_redirect = not follows_redirects and reply.get_redirect_location()
+                if reply.status >= 300 and not is_past_the_end and not is_redirect:
+                    reason = f"the server answered {reply.status} {reply.reason}"
+                    raise failure_of_status(reply.status, reason, reply.headers)
+                yield reply
+            except urllib3.exceptions.ProtocolError:
+                raise _cut_short() from None
+            finally:
+                reply.close()  # A reply that was read to its end has given its connection back.
+                reply.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            raise self._failure_of(error) from None
+
     def redirect_to_another_host(self, url: str) -> Link | None:
         address = _address(url)
-        with self._reply("HEAD", address, follows_redirects=False) as reply:
+        with self.reply("HEAD", address, follows_redirects=False) as reply:
             reply.read()
         target = urljoin(address, reply.get_redirect_location() or address)
         return None if top_of(target) == top_of(address) else Link(target)
 
     def _fetch(self, address: str, start: int, length: int | None) -> tuple[bytes, bool]:
         """Return some bytes, and whether the reply itself shows that none are missing."""
-        wanted, self._was_plain = _range_header(start, length), False
-        with self._reply("GET", address, wanted) as reply:
+        wanted = _range_header(start, length)
+        self._was_plain = False
+        with self.reply("GET", address, wanted) as reply:
             is_redirected = bool(reply.retries.history)
             self._was_plain = (
-                is_plain(reply.status, reply.headers, bool(wanted)) and not is_redirected
+                _is_plain(reply.status, reply.headers, bool(wanted)) and not is_redirected
             )
             if reply.status == PAST_THE_END:
                 return b"", True
-            if length is None or reply.status == 206:
+            if length is None or reply.status == PARTIAL_CONTENT:
                 content = bytes(reply.read())
-                if is_short_of_its_range(len(content), wanted, reply.headers):
+                if _is_short_of_its_range(len(content), wanted, reply.headers):
                     raise _cut_short()
             else:
                 content = _part_of_whole_file(reply, start, length)
-        is_measured = marks_its_end(reply.headers) or file_size_in(reply.headers) is not None
+        is_measured = _marks_its_end(reply.headers) or _file_size_in(reply.headers) is not None
         return content, is_measured or len(content) == length
 
     def _check_is_whole(self, address: str, content: bytes, start: int, length: int | None) -> None:
@@ -147,43 +197,19 @@ class WebStore:
         if is_cut:
             raise _cut_short()
 
+    def _failure_of(self, error: Exception) -> OSError:
+        if refusal := failure_of_tls(error):
+            return refusal
+        cause = getattr(error, "reason", None) or error
+        if isinstance(cause, urllib3.exceptions.SSLError):
+            self._certificates.context()  # It raises if the fault lies with our certificates.
+        reason = f"the request failed ({type(cause).__name__})"  # Its text has the whole address.
+        return RefusalError(reason) if isinstance(error, ValueError) else failure(errno.EIO, reason)
+
     def _head(self, address: str) -> Any:
-        with self._reply("HEAD", address) as reply:
+        with self.reply("HEAD", address) as reply:
             reply.read()
             return reply.headers
-
-    @contextmanager
-    def _reply(
-        self, method: str, address: str, headers: Any = (), follows_redirects: bool = True
-    ) -> Iterator[Any]:
-        try:
-            reply = self._pool.request(
-                method,
-                address,
-                headers={**self._headers, **dict(headers)},
-                timeout=_TIMEOUT,
-                retries=_ONLY_REDIRECTS,
-                redirect=follows_redirects,
-                preload_content=False,
-                enforce_content_length=True,
-            )
-            try:
-                lowest_failure = 300 if follows_redirects else 400
-                if reply.status >= lowest_failure and reply.status != PAST_THE_END:
-                    reason = f"the server answered {reply.status} {reply.reason}"
-                    raise failure_of_status(reply.status, reason, reply.headers)
-                yield reply
-            finally:
-                reply.close()  # A reply that was read to its end has given its connection back.
-                reply.release_conn()
-        except urllib3.exceptions.HTTPError as error:  # Its text would repeat the whole address.
-            if lasting := failure_of_tls(str(error)):
-                raise lasting from None
-            cause = getattr(error, "reason", None) or error
-            if isinstance(cause, urllib3.exceptions.SSLError):
-                self._certificates.context()  # It raises if the fault lies with them.
-            number = errno.EACCES if isinstance(error, ValueError) else errno.EIO
-            raise failure(number, f"the request failed ({type(cause).__name__})") from None
 
 
 class _Links(HTMLParser):
@@ -193,7 +219,8 @@ class _Links(HTMLParser):
         self.feed(page)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.found += [link for name, link in attrs if (tag, name) == ("a", "href") and link]
+        if tag == "a":
+            self.found += [link for name, link in attrs if name == "href" and link]
 
 
 def _address(url: str) -> str:
@@ -208,7 +235,7 @@ def _range_header(start: int, length: int | None) -> dict[str, str]:
 def _part_of_whole_file(reply: Any, start: int, length: int) -> bytes:
     """Cut a range from the reply of a server that ignores ranges."""
     if start > _MOST_SKIPPED_BYTES:
-        raise failure(errno.EACCES, "the server cannot send a part of a file")
+        raise RefusalError("the server cannot send a part of a file")
     content = bytes(reply.read(start + length))
     if len(content) < start + length and reply.length_remaining:
         raise _cut_short()
@@ -223,3 +250,92 @@ def _size_in(headers: Any) -> int | None:
 
 def _cut_short() -> OSError:
     return failure(errno.EIO, "the transfer was cut short")
+
+
+def _is_plain(status: int, headers: Any, has_range: bool) -> bool:
+    """Say whether a reply's body is just the bytes that were asked for."""
+    expected = (PARTIAL_CONTENT, PAST_THE_END) if has_range else (200,)
+    return status in expected and "Content-Encoding" not in headers and _marks_its_end(headers)
+
+
+def _marks_its_end(headers: Any) -> bool:
+    """Any other body ends with its connection, so that one which is cut looks whole."""
+    return "Content-Length" in headers or "chunked" in headers.get("Transfer-Encoding", "").lower()
+
+
+def _file_size_in(headers: Any) -> int | None:
+    """Return the size of the whole file, if a partial reply states it."""
+    sent = _SENT_RANGE.fullmatch(headers.get("Content-Range", ""))
+    return int(sent[1]) if sent else None
+
+
+def _is_short_of_its_range(count: int, request_headers: Any, reply_headers: Any) -> bool:
+    """Say whether the file has more of the range than the `count` bytes that came."""
+    asked = _ASKED_RANGE.fullmatch(request_headers.get("Range", ""))
+    size = _file_size_in(reply_headers)
+    if not asked or size is None:
+        return False
+    return int(asked[1]) + count < min(int(asked[2]) + 1, size)
+
+
+class _DirectClient:
+    """Makes the common request with `http.client` alone, for a third of urllib3's processor time.
+
+    It keeps connections to one host, without a proxy. Any thread may use it.
+    """
+
+    def __init__(self, url: str, certificates: Certificates) -> None:
+        self._host, self._certificates = urlsplit(url), certificates
+        self._idle: deque[http.client.HTTPConnection] = deque()
+        weakref.finalize(self, _close_all, self._idle)
+
+    def get(self, address: str, headers: dict[str, str]) -> bytes | None:
+        """Return the body of a plain reply. For anything else, return None and raise nothing."""
+        parts = urlsplit(address)
+        if (parts.scheme, parts.netloc) != (self._host.scheme, self._host.netloc):
+            return None
+        target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+        try:
+            return self._body(target, headers)
+        except (OSError, ValueError, http.client.HTTPException):
+            return None
+
+    def _body(self, target: str, headers: dict[str, str]) -> bytes | None:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self._new_connection()
+        is_reusable = False
+        try:
+            if not connection.sock:
+                connection.connect()
+                connection.sock.settimeout(_SILENCE_SECONDS)
+            connection.request("GET", target, headers=headers)
+            with connection.getresponse() as reply:
+                if not _is_plain(reply.status, reply.headers, "Range" in headers):
+                    return None
+                body = reply.read()
+            is_reusable = True
+            if _is_short_of_its_range(len(body), headers, reply.headers):
+                return None
+            return b"" if reply.status == PAST_THE_END else body
+        finally:
+            if is_reusable:
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    def _new_connection(self) -> http.client.HTTPConnection:
+        host = self._host.netloc.rpartition("@")[2]  # A login travels in a header.
+        if self._host.scheme == "https":
+            return http.client.HTTPSConnection(host, timeout=_CONNECT_SECONDS, context=self._tls)
+        return http.client.HTTPConnection(host, timeout=_CONNECT_SECONDS)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return self._certificates.context()
+
+
+def _close_all(connections: deque[http.client.HTTPConnection]) -> None:
+    for connection in list(connections):
+        connection.close()

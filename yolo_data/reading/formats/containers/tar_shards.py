@@ -24,9 +24,8 @@ from yolo_data.reading.labels.shapes import ImageShapes
 from yolo_data.reading.scan import inspect_image
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.drive import is_litter
-from yolo_data.storage.files import PIECE_BYTES
+from yolo_data.storage.files import PIECE_BYTES, RangeFile
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.range_file import RangeFile
 from yolo_data.storage.tars import whole_members
 from yolo_data.storage.textfiles import decoded_text, parse_json
 from yolo_data.support import limits
