@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.helpers import ROW, texture, write, write_pair
-from tests.reading.formats.test_task_formats import (
+from tests.reading.one_image import (
     SQUARE,
     TRIANGLE,
     cvat,

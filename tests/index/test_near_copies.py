@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.helpers import ROW, checked, write
-from tests.reading.formats.test_containers import row, write_table, write_tar
+from tests.reading.container_writers import row, write_table, write_tar
 from yolo_data import DataError, from_records, mix, open_index
 from yolo_data.cli import main
 from yolo_data.index.copies import hashes as hashing

@@ -5,9 +5,18 @@ import json
 import tarfile
 from pathlib import Path
 
+import cv2
 import pytest
 
-from tests.helpers import write
+from tests.helpers import texture, write
+
+JPEG = cv2.imencode(".jpg", texture(40, 20))[1].tobytes()
+
+
+def row(bbox=(4, 2, 20, 10), category=0, image=JPEG):
+    """Return a row of Hugging Face's Parquet, with one object."""
+    objects = {"bbox": [list(bbox)], "category": [category]}
+    return {"image": {"bytes": image, "path": None}, "objects": objects}
 
 
 def write_tar(path, members):
@@ -63,10 +72,10 @@ def write_parquet(index, folder, each=7, compression="snappy"):
         {"image": {"bytes": file.read_bytes(), "path": file.name}, "objects": objects_of(index, i)}
         for i, file in enumerate(files)
     ]
-    for number, own in enumerate([rows[: len(rows) // 2], rows[len(rows) // 2 :]]):
+    for number, half in enumerate([rows[: len(rows) // 2], rows[len(rows) // 2 :]]):
         path = folder / f"data/train-0000{number}-of-00002.parquet"
         options = {"compression": compression, "use_dictionary": compression != "none"}
-        write_table(path, own, list(index.names), row_group_size=each, **options)
+        write_table(path, half, list(index.names), row_group_size=each, **options)
     return folder
 
 
@@ -75,8 +84,8 @@ def records_of(index, image_of):
     return [
         {
             "image": image_of(path),
-            "boxes": [[x, y, x + w, y + h] for x, y, w, h in own["bbox"]],
-            "classes": own["category"],
+            "boxes": [[x, y, x + w, y + h] for x, y, w, h in labels["bbox"]],
+            "classes": labels["category"],
         }
-        for path, own in zip(index.paths(), objects)
+        for path, labels in zip(index.paths(), objects)
     ]

@@ -24,7 +24,14 @@ from tests.helpers import (
     write,
     write_exact_dataset,
 )
-from tests.reading.container_writers import write_parquet, write_shards, write_table, write_tar
+from tests.reading.container_writers import (
+    JPEG,
+    row,
+    write_parquet,
+    write_shards,
+    write_table,
+    write_tar,
+)
 from yolo_data import DataError, Dataset, DataWarning, Loader, mix, open_index
 from yolo_data.cli import main
 from yolo_data.detect import Evaluator
@@ -36,7 +43,6 @@ from yolo_data.reading.formats.containers.tar_shards import TarImages
 from yolo_data.storage.containers import RowGroup
 
 CFG = config(48, block_size=8)
-JPEG = cv2.imencode(".jpg", texture(40, 20))[1].tobytes()
 WRITERS = {
     "rows": write_shards,
     "json": lambda index, folder: write_shards(index, folder, as_json=True),
@@ -52,11 +58,6 @@ def index(tmp_path, monkeypatch):
     return open_index(write_exact_dataset(tmp_path / "data", 30))
 
 
-def row(bbox=(4, 2, 20, 10), category=0, image=JPEG):
-    objects = {"bbox": [list(bbox)], "category": [category]}
-    return {"image": {"bytes": image, "path": None}, "objects": objects}
-
-
 @pytest.mark.parametrize("kind", WRITERS)
 def test_every_container_gives_the_batches_of_the_folder(index, tmp_path, kind):
     folder, expected = WRITERS[kind](index, tmp_path / "other"), one_epoch(index, CFG)
@@ -68,7 +69,7 @@ def test_every_container_gives_the_batches_of_the_folder(index, tmp_path, kind):
     assert other.path(9).startswith(str(folder)) and other.path(9).endswith("/0009.jpg")
     is_whole = any(isinstance(each, RowGroup) for each in other.parts[0].containers)
     assert is_whole == (kind == "snappy")
-    chosen = [mix([own.select(images=[20, 3, 11]), index, own]) for own in (other, index)]
+    chosen = [mix([each.select(images=[20, 3, 11]), index, each]) for each in (other, index)]
     assert_same(*(one_epoch(pickle.loads(pickle.dumps(each)), CFG) for each in chosen))
     assert all(map(torch.equal, *(Dataset(each, CFG, "train")[3] for each in (folder, index))))
     assert main(["check", str(folder), "--deep", "--html", str(tmp_path / "report.html")]) == 0
@@ -399,15 +400,14 @@ def test_exported_shards_open_without_a_scan_and_are_plain_webdataset(index, tmp
             members += tar.getnames()
     assert Counter(name.partition(".")[2] for name in members) == {"jpg": 31, "txt": 31}
     (packed / "shards.json").unlink()
-    for own, scanned in zip(quick, (open_index(packed, split) for split in ("train", "val"))):
-        assert (own.paths(), own.fingerprint, own.names) == (
+    for stored, scanned in zip(quick, (open_index(packed, split) for split in ("train", "val"))):
+        assert (stored.paths(), stored.fingerprint, stored.names) == (
             scanned.paths(),
             scanned.fingerprint,
             index.names,
         )
-        assert (own.spans == scanned.spans).all() and (
-            own.content_keys == scanned.content_keys
-        ).all()
+        assert (stored.spans == scanned.spans).all()
+        assert (stored.content_keys == scanned.content_keys).all()
 
 
 def test_a_pack_notices_added_missing_and_newer_files(index, tmp_path):

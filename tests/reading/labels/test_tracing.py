@@ -41,8 +41,8 @@ def lengths_of(pixels):
 
 def as_text(lengths):
     text = ""
-    for place, length in enumerate(lengths):
-        value, has_more = length - (lengths[place - 2] if place > 2 else 0), True
+    for position, length in enumerate(lengths):
+        value, has_more = length - (lengths[position - 2] if position > 2 else 0), True
         while has_more:
             bits, value = value & 31, value >> 5
             has_more = value != (-1 if bits & 16 else 0)
@@ -104,3 +104,10 @@ def test_a_png_mask_that_is_far_larger_than_its_image_is_noted(tmp_path):
     write(tmp_path / "a.json", json.dumps({"shapes": [*map(shape, range(10, 40)), shape(3000)]}))
     notes = open_index(tmp_path, cfg={"dataset.task": "obb"}).notes
     assert [note.kind for note in notes].count(Kind.LARGE_OUTLINE) == 1
+
+
+def test_the_bridges_to_many_holes_are_short():
+    mesh = np.ones((301, 301), bool)
+    mesh[5::10, 5::10] = False
+    (polygon,) = tracing.trace_polygons(mesh)
+    assert np.abs(np.diff(polygon, axis=0)).sum() < 50 * 900

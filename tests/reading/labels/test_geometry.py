@@ -8,107 +8,34 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.helpers import assert_same, one_epoch, texture, write
-from tests.plan.painted import centres, inside, iou, task_config
+from tests.helpers import assert_same, texture, write
+from tests.plan.painted import centres, inside, iou
+from tests.reading.one_image import (
+    SQUARE,
+    TRIANGLE,
+    batch_of,
+    beside,
+    coco,
+    cvat,
+    filled,
+    flat,
+    fractions,
+    keypoints_of,
+    labelme,
+    masks_of,
+    notes_of,
+    opened,
+    runs_of,
+    speckles,
+    yolo,
+)
 from yolo_data import DataError, from_records, open_index
 from yolo_data.export import export
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind
-from yolo_data.reading.labels.tracing import trace_polygons
 from yolo_data.support import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Train and val")
-TRIANGLE, SQUARE = [[8, 8], [40, 12], [16, 44]], [[44, 20], [60, 20], [60, 36], [44, 36]]
-PLANES = {"dataset.mask_layout": "planes"}
-
-
-def opened(data, task):
-    return open_index(data, "train", {"dataset.task": task})
-
-
-def batch_of(data, task):
-    return one_epoch(data, task_config(task, 64, PLANES), mode="test", batch_size=1)
-
-
-def masks_of(data):
-    """The image is 64x48, so it lies 8 pixels down."""
-    batch = batch_of(data, "segment")
-    return batch.masks[0, batch.mask()[0], 8:56].numpy() > 0
-
-
-def keypoints_of(data):
-    batch = batch_of(data, "pose")
-    return batch.keypoints_to_original()[0, batch.mask()[0]].numpy().round(3).tolist()
-
-
-def filled(*polygons):
-    return inside(map(np.array, polygons), *centres(64, 48))
-
-
-def notes_of(data, task, but=Kind.STRAY_OUTLINE):
-    """Most boxes here take no account of their outlines."""
-    return [(note.kind, note.line) for note in opened(data, task).notes if note.kind is not but]
-
-
-def yolo(folder, rows, manifest=""):
-    write(folder / "images/a.png", texture(64, 48))
-    write(folder / "labels/a.txt", rows)
-    write(folder / "data.yaml", f"names: [thing]\n{manifest}")
-    return folder
-
-
-def fractions(points):
-    return " ".join(map(str, np.divide(points, (64, 48)).ravel()))
-
-
-def coco(folder, *objects, keypoints=(), image=None):
-    write(folder / "a.png", texture(64, 48))
-    plain = {"image_id": 1, "category_id": 1}
-    content = {
-        "images": [{"id": 1, "file_name": "a.png", **(image or {})}],
-        "categories": [{"id": 1, "name": "thing", "keypoints": list(keypoints)}],
-        "annotations": [
-            {"id": n, **plain, "bbox": [4, 4, 50 - n, 40], **own} for n, own in enumerate(objects)
-        ],
-    }
-    return write(folder / "instances.json", json.dumps(content))
-
-
-def labelme(folder, *shapes):
-    write(folder / "a.png", texture(64, 48))
-    write(folder / "a.json", json.dumps({"shapes": [{"label": "thing", **s} for s in shapes]}))
-    return folder
-
-
-def cvat(folder, elements):
-    write(folder / "images/a.png", texture(64, 48))
-    labels = "<meta><task><labels><label><name>thing</name></label></labels></task></meta>"
-    image = f'<image name="a.png" width="64" height="48">{elements}</image>'
-    write(
-        folder / "annotations.xml",
-        f"<annotations><version>1.1</version>{labels}{image}</annotations>",
-    )
-    return folder
-
-
-def flat(points):
-    return np.ravel(points).tolist()
-
-
-def runs_of(pixels):
-    edges = np.flatnonzero(np.diff(pixels.astype(int), prepend=0))
-    return np.diff([0, *edges, pixels.size]).tolist()
-
-
-def speckles(seed):
-    """Return a mask with holes, islands in them, and pixels that touch only at a corner."""
-    return np.random.default_rng(seed).random((48, 64)) < 0.3 + 0.15 * seed
-
-
-def beside(folder, name, text):
-    write(folder / "a.png", texture(64, 48))
-    write(folder / name, text)
-    return folder
 
 
 def voc_text(points):
@@ -193,7 +120,7 @@ def test_circles_and_ellipses_are_round(tmp_path):
     assert iou(masks_of(ellipse)[0], np.hypot(along / 25, across / 9) < 1) > 0.995
 
 
-def test_shapes_that_were_drawn_before_exif_turned_the_image_turn_with_it(tmp_path):
+def test_shapes_that_were_made_before_exif_turned_the_image_turn_with_it(tmp_path):
     stored = [[10, 4], [40, 4], [10, 30]]
     shapes = {"bbox": [10, 4, 30, 26], "segmentation": [flat(stored)], "keypoints": [10, 4, 2]}
     data = coco(tmp_path, shapes, image={"width": 48, "height": 64})
@@ -436,6 +363,13 @@ def test_objects_with_one_box_and_other_shapes_are_no_repeats(tmp_path):
         assert len(opened(data, task).box_rows) == len(open_index(data).box_rows) == 2
 
 
+def test_two_ellipses_that_cross_are_no_repeats(tmp_path):
+    ellipse = '<ellipse label="thing" cx="30" cy="24" rx="20" ry="9" rotation="{}"/>'
+    data = cvat(tmp_path, "".join(map(ellipse.format, (30, -30, 30))))
+    first, second = open_index(data).box_rows.tolist()
+    assert first == second and notes_of(data, "detect") == [(Kind.REPEATED_BOX, 0)]
+
+
 def test_cvats_lone_points_go_by_their_labels(tmp_path):
     box = '<box label="thing" xtl="{0}" ytl="1" xbr="60" ybr="40" group_id="{0}"/>'
     point = '<points label="{}" points="{},9" group_id="{}"/>'
@@ -457,13 +391,6 @@ def test_parquet_may_hold_runs_as_bytes(tmp_path):
     table = arrow.Table.from_pylist([{"image": image, "objects": objects}])
     pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "a.parquet")
     assert (masks_of(tmp_path / "a.parquet") == [speckles(1)]).all()
-
-
-def test_the_bridges_to_many_holes_are_short():
-    mesh = np.ones((301, 301), bool)
-    mesh[5::10, 5::10] = False
-    (polygon,) = trace_polygons(mesh)
-    assert np.abs(np.diff(polygon, axis=0)).sum() < 50 * 900
 
 
 def test_an_export_warns_of_an_oriented_box_that_ultralytics_would_skip(tmp_path):

@@ -1,4 +1,4 @@
-"""An index of the user's own source."""
+"""An index of the user's source."""
 
 from functools import partial
 from pathlib import Path
@@ -49,24 +49,31 @@ def index(tmp_path):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_image_gives_the_batches_of_the_folder(index, form, has_size):
     records = records_of(index, FORMS[form])
-    for record, size in zip(records, index.image_wh if has_size else ()):
-        record["size"] = size
-    own = from_records(iter(records), index.names)
-    assert not own.notes and own.fingerprint == index.fingerprint
-    assert_same(one_epoch(own, CFG), one_epoch(index, CFG))
+    if has_size:
+        for record, size in zip(records, index.image_wh):
+            record["size"] = size
+    of_records = from_records(iter(records), index.names)
+    assert not of_records.notes and of_records.fingerprint == index.fingerprint
+    assert_same(one_epoch(of_records, CFG), one_epoch(index, CFG))
 
 
-def test_records_work_with_the_rest_of_the_product(index, tmp_path, monkeypatch):
+def test_records_work_with_exports_mixes_and_the_dataset_class(index, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    own, expected = from_records(records_of(index, rgb), index.names), one_epoch(index, CFG)
+    of_records, expected = from_records(records_of(index, rgb), index.names), one_epoch(index, CFG)
     for format in ("yolo", "shards"):
-        assert_same(one_epoch(export(own, format, format), CFG), expected)
-    assert_same(*(one_epoch(mix([index, each]), CFG) for each in (own, index)))
+        assert_same(one_epoch(export(of_records, format, format), CFG), expected)
+    assert_same(*(one_epoch(mix([index, each]), CFG) for each in (of_records, index)))
     by_path = from_records(records_of(index, str), index.names)
-    assert own.split(0.4)[1].part_rows.tolist() == by_path.split(0.4)[1].part_rows.tolist()
+    assert of_records.split(0.4)[1].part_rows.tolist() == by_path.split(0.4)[1].part_rows.tolist()
     dataset = Dataset(by_path, CFG, "train")
     assert torch.equal(dataset[2][0], Dataset(index, CFG, "train")[2][0])
     assert dataset.labels_path[0].endswith("labels/train/0000.txt")
+
+
+def test_the_name_of_a_source_never_changes():
+    """It is part of the images' paths, which saved states depend on."""
+    index = from_records([{**RECORD, "image": "/a/b.jpg", "size": (40, 20)}], ["ant"])
+    assert index.origin == "1 record (records-089c8497)"
 
 
 def test_a_map_style_dataset_is_not_held_in_memory(index):
@@ -82,9 +89,9 @@ def test_a_map_style_dataset_is_not_held_in_memory(index):
             return {"image": rgb(records[i]["image"]), **tensors}
 
     records, calls = records_of(index, str), []
-    own = from_records(Loading(), dict(enumerate(index.names)))
+    of_records = from_records(Loading(), dict(enumerate(index.names)))
     assert calls == list(range(14))
-    assert_same(one_epoch(own, CFG), one_epoch(index, CFG))
+    assert_same(one_epoch(of_records, CFG), one_epoch(index, CFG))
     assert len(calls) >= 28
 
 
@@ -106,12 +113,12 @@ def test_with_a_size_nothing_is_read_early_and_exif_still_holds(tmp_path):
 def test_a_stream_may_reuse_and_close_what_it_yields(index):
     def stream():
         record, frame = {}, np.empty(2**20, np.uint8)
-        for number, own in enumerate(records_of(index, str)):
-            pixels = rgb(own["image"])
+        for number, given in enumerate(records_of(index, str)):
+            pixels = rgb(given["image"])
             view = frame[: pixels.size].reshape(pixels.shape)
             view[:] = pixels
-            with Image.open(own["image"]) as opened:
-                record.update(own, image=opened if number % 2 else view)
+            with Image.open(given["image"]) as opened:
+                record.update(given, image=opened if number % 2 else view)
                 yield record
 
     assert_same(one_epoch(from_records(stream(), index.names), CFG), one_epoch(index, CFG))

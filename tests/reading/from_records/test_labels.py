@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from tests.helpers import texture
-from tests.reading.formats.test_task_formats import masks_of, runs_of, speckles
+from tests.reading.one_image import masks_of, runs_of, speckles
 from yolo_data import DataError, from_records
 from yolo_data.index.notes import Kind
 
