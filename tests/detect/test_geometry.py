@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from tests.detect.oracles import plain_rotated_iou
-from yolo_data.detect.evaluation.geometry import areas_of, shared_areas, upright_boxes
+from yolo_data.detect.evaluation.geometry import areas_of, ious_of, shared_areas, upright_boxes
 
 
 def rotated_iou(first, second):
-    shared = shared_areas(first, second)
-    union = areas_of(first) + areas_of(second) - shared
-    return shared / np.where(union > 0, union, 1)
+    return ious_of(shared_areas(first, second), areas_of(first), areas_of(second))
 
 
 def random_boxes(rng, count):

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.imaging.overlays import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.index import Index
+from yolo_data.layout.boxes import pixel_corners
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import ValueRange
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
@@ -99,9 +100,10 @@ class Pictures:
 
 
 def _corners(cxcywh: Sequence[float], size: tuple[int, int]) -> np.ndarray:
-    box = np.nan_to_num(np.array(cxcywh, np.float64)).clip(-1e6, 1e6)
-    centre, half = box[:2] * size, np.abs(box[2:]) * size / 2
-    return np.concatenate([centre - half, centre + half])
+    """Return a box's corners in pixels. A faulty box may have any numbers, even NaN."""
+    box = np.nan_to_num(np.array([cxcywh], np.float64)).clip(-1e6, 1e6)
+    box[:, 2:] = np.abs(box[:, 2:])
+    return pixel_corners(box, size).ravel()
 
 
 def _highlight(picture: Image.Image, corners: np.ndarray) -> None:

@@ -27,7 +27,8 @@ def _one_polygon(rings: np.ndarray, wh: np.ndarray) -> np.ndarray:
     """Join rings into one polygon. Rings that overlap would make a hole, so trace their mask."""
     polygons = [ring[:-1] for ring in polygons_in(rings)]
     if len(polygons) > 1:
-        mask, spans = np.zeros(wh[::-1], bool), spans_of(rings * wh, 1.0, *wh.tolist())
+        width, height = wh.tolist()
+        mask, spans = np.zeros((height, width), bool), spans_of(rings * wh, 1.0, width, height)
         for y, x0, x1 in spans.tolist():
             mask[y, x0:x1] = True
         if np.count_nonzero(mask) < (spans[:, 2] - spans[:, 1]).sum():

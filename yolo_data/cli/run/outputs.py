@@ -41,9 +41,8 @@ class Outputs:
             self._names, is_reordered = _detector_names(settings, source)
         has_results = arguments.weights is not None and settings.inference.nms
         if has_results and isinstance(source, SplitBatches):
-            self._evaluator = Evaluator(
-                source.data, settings, names=self._names if is_reordered else None
-            )
+            names = self._names if is_reordered else None
+            self._evaluator = Evaluator(source.data, settings, names=names)
             if arguments.results is None:
                 self._results = options.default_output(settings, "detections.json", dataset_paths)
             else:

@@ -67,13 +67,10 @@ def curves_of(candidates: Candidates, area_ranges: Sequence[Sequence[float]]) ->
     """Return the precision and the recall of one class, for each range of areas."""
     detection_groups, true_rows, true_groups, matrices = _grouped(candidates)
     # Ranks stand in for scores, so that ties fall as they do between the real images.
+    groups_and_areas = zip(detection_groups.tolist(), candidates.detected_areas.tolist())
     detections = [
         {"id": rank, "image_id": group, "category_id": 1, "area": area, "score": -float(rank)}
-        for rank, group, area in zip(
-            range(1, len(detection_groups) + 1),
-            detection_groups.tolist(),
-            candidates.detected_areas.tolist(),
-        )
+        for rank, (group, area) in enumerate(groups_and_areas, 1)
     ]
     columns = (
         true_groups,
@@ -113,18 +110,16 @@ class _Groups(NamedTuple):
 
 def _grouped(candidates: Candidates) -> _Groups:
     """Divide the pairs into small groups, such that no two groups compete for an object."""
-    (detections, objects, overlaps), object_count = candidates.pairs, len(candidates.true_areas)
+    detections, objects, overlaps = candidates.pairs
+    detection_count, object_count = len(candidates.detected_areas), len(candidates.true_areas)
     is_exclusive = ~candidates.is_ignored[objects]
     sets = _connected_sets(
-        detections[is_exclusive],
-        objects[is_exclusive],
-        len(candidates.detected_areas),
-        object_count,
+        detections[is_exclusive], objects[is_exclusive], detection_count, object_count
     )
     _, set_of_pair, sizes = np.unique(sets[detections], return_inverse=True, return_counts=True)
     _, group_of_set = np.unique((sizes.cumsum() - sizes) // _GROUP_SIZE, return_inverse=True)
     groups = group_of_set[set_of_pair]
-    heights, rows, _ = _number_within_groups(groups, detections, len(candidates.detected_areas))
+    heights, rows, _ = _number_within_groups(groups, detections, detection_count)
     widths, columns, members = _number_within_groups(groups, objects, object_count)
     starts = (heights * widths).cumsum() - heights * widths
     entries = np.zeros((heights * widths).sum())
@@ -133,7 +128,7 @@ def _grouped(candidates: Candidates) -> _Groups:
         entries[start : start + height * width].reshape(height, width).tolist()
         for start, height, width in zip(starts.tolist(), heights.tolist(), widths.tolist())
     ]
-    detection_groups = np.full(len(candidates.detected_areas), _LONE_DETECTIONS)
+    detection_groups = np.full(detection_count, _LONE_DETECTIONS)
     detection_groups[detections] = groups + _FIRST_GROUP
     lone = np.flatnonzero(np.bincount(objects, minlength=object_count) == 0)
     true_groups = np.repeat(_LONE_OBJECTS + np.arange(len(widths) + 1), [len(lone), *widths])

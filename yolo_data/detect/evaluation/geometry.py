@@ -65,6 +65,11 @@ def upright_boxes(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([corners.min(-2), corners.max(-2)], -1)
 
 
+def ious_of(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the IoUs of shapes that have the areas `first` and `second`, and share `shared`."""
+    return np.asarray(shared / np.where(shared > 0, first + second - shared, 1))
+
+
 def areas_of(boxes: np.ndarray) -> np.ndarray:
     return np.asarray(np.asarray(boxes, np.float64)[..., 2:4].clip(min=0).prod(-1))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from yolo_data.detect.evaluation.geometry import (
     corners_of,
+    ious_of,
     shared_areas,
     touching_pairs,
     upright_boxes,
@@ -23,7 +24,6 @@ from yolo_data.errors import DataError
 from yolo_data.index import Tiling
 
 _OUTWARDS = np.array([-1, -1, 1, 1])  # For x0, y0, x1, y1.
-
 _SHAPE_NAMES = {"oriented": "an oriented box", "masks": "a mask", "keypoints": "keypoints"}
 _PAIRS_AT_A_TIME = 2**16
 _CREDIBLE_SHARE = 0.9  # Of the score of an object's best view.
@@ -248,7 +248,7 @@ def _fit_of_boxes(pairs: _ViewPairs, boxes: np.ndarray, is_cut: np.ndarray) -> n
     first_within = _sides_within(boxes[pairs.first], pairs.windows)
     second_within = _sides_within(boxes[pairs.second], pairs.windows)
     proven = (np.where(first_within, first, common), np.where(second_within, second, common))
-    consistency = _ious(shared, *map(_areas, proven))
+    consistency = ious_of(shared, *map(_areas, proven))
     # A cut side that lies wholly in the other tile proves that the object shows there too.
     both_go_on = (is_cut[pairs.first] & first_within).any(1)
     both_go_on &= (is_cut[pairs.second] & second_within).any(1)
@@ -256,7 +256,7 @@ def _fit_of_boxes(pairs: _ViewPairs, boxes: np.ndarray, is_cut: np.ndarray) -> n
     # At the window's edge, the sides of all boxes that cross it coincide.
     is_telling = (np.abs(common - pairs.windows) > _SAME_SIDE_NOISE) & ~np.tile(pairs.is_line, 2)
     rewards = 1 + _SAME_SIDE_REWARD / (np.abs(first - second) + _SAME_SIDE_NOISE)
-    fits = consistency**_FIT_POWER * _ious(shared, *areas) * rewards.prod(1, where=is_telling)
+    fits = consistency**_FIT_POWER * ious_of(shared, *areas) * rewards.prod(1, where=is_telling)
     return np.where(agrees, fits, 0)
 
 
@@ -295,15 +295,11 @@ def _along_line(mask: MaskRuns, line: Sequence[int]) -> set[int]:
 
 
 def _fit_of_shapes(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.where(_agrees(shared, first, second), _ious(shared, first, second) ** _FIT_POWER, 0)
+    return np.where(_agrees(shared, first, second), ious_of(shared, first, second) ** _FIT_POWER, 0)
 
 
 def _agrees(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.asarray(shared >= _LEAST_AGREEMENT * np.minimum(first, second))
-
-
-def _ious(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.asarray(shared / np.where(shared > 0, first + second - shared, 1))
 
 
 def _clipped(boxes: np.ndarray, pairs: _ViewPairs) -> np.ndarray:

@@ -91,6 +91,7 @@ def read_truth(index: Index, settings: Settings) -> Truth:
 def _truth_of(
     part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
 ) -> _PartTruth:
+    """Return the truth of one part's `images`: from its labels, from a COCO file, or from both."""
     found = _document_of(part, index, images, names, settings) if len(images) else None
     if found is None:
         return _PartTruth(labelled_objects(index, images))
@@ -159,10 +160,9 @@ def _document_of(
 def _objects_in(
     document: Document, ids: CocoIds, part: Part, index: Index, images: np.ndarray
 ) -> tuple[Objects, LvisRules | None]:
+    """Return a COCO file's objects in `images`, with the index's classes, and any LVIS rules."""
     headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
-    turned = {
-        position: Header(*header) for position, header in enumerate(headers) if header[2] != 1
-    }
+    turned = {number: Header(*row) for number, row in enumerate(headers) if row[2] != 1}  # By EXIF.
     boxes = true_boxes(document, ids, turned, index.geometry.skeleton if index.geometry else None)
     objects = Objects(images[boxes.images], *boxes[1:], np.zeros(len(boxes.images), bool))
     if part.has_classes_of(index.names):  # The file may know of more classes than the labels do.
@@ -179,8 +179,9 @@ def _objects_in(
 def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:
     """Return COCO's category ids if the classes are COCO's, so that results can be submitted."""
     class_file = read_class_file(settings)
-    has_ids = class_file.names == tuple(names) and 0 < len(names) == len(class_file.category_ids)
-    return list(map(_number_or_text, class_file.category_ids)) if has_ids else None
+    if not names or class_file.names != tuple(names) or len(class_file.category_ids) != len(names):
+        return None
+    return list(map(_number_or_text, class_file.category_ids))
 
 
 def _image_ids_in(document: Document, paths: list[str]) -> list[Any]:
