@@ -97,6 +97,10 @@ class Prefetcher:
             self._is_joined = True
             join_within(_STOP_SECONDS, chain(self._threads, readers))
         self._schedule = None  # A thread that is still at work keeps the pool alive.
+        self._discard_results()
+
+    def _discard_results(self) -> None:
+        """Free the batches that were made ahead, and wake a caller who waits for one."""
         with suppress(Empty):
             while True:
                 self._results.get_nowait()
@@ -120,6 +124,8 @@ class Prefetcher:
         except BaseException as error:
             self._results.put(error)
         finally:
+            if self._is_stopped:  # This thread's last task may have delivered after `stop`.
+                self._discard_results()
             self._wake_ups.put(None)
 
     def _work_or_wait(self, schedule: Schedule) -> None:
