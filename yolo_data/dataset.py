@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from yolo_data.reading.finding import expected_label_files
 import operator
 import os
 import sys
@@ -31,8 +32,6 @@ from yolo_data.plan.lost_objects import warn_of_lost_objects
 from yolo_data.plan.random_streams import RandomStreams
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, index_of_images, open_split
-from yolo_data.reading.discovery.pairing import label_paths
-from yolo_data.reading.formats import yolo
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
@@ -180,7 +179,7 @@ class Dataset(torch.utils.data.Dataset[Item]):
 
     def get_labels_names(self) -> list[str]:
         """Return where each image's YOLO label file is, or would be."""
-        return label_paths(self.images_path or [], yolo.LABEL_FILES, self._index.parts[0].root)
+        return expected_label_files(self.images_path or [], self._index.parts[0].root)
 
     def get_image_names_shapes(self, path: StrPath) -> PathsSizesAndIds:
         """Return the paths, [width, height] and ids of the usable images in a list file."""

@@ -21,11 +21,14 @@ from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.surveys import decode_each
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, cache_file, check_val_mode, open_split, paths_in
+from yolo_data.reading.discovery.roots import unwrapped_archive
 from yolo_data.reading.discovery.splits import MissingSplitError
-from yolo_data.reading.locating import found_sources, innermost
+from yolo_data.reading.discovery.view import DatasetView
+from yolo_data.reading.finding import found_sources
 from yolo_data.storage import archives
 from yolo_data.storage.archives import versions
 from yolo_data.storage.cache_folder import cache_folder, disk_bytes
+from yolo_data.storage.files import Storage
 from yolo_data.storage.locks import LOCK_PATTERN
 from yolo_data.support.atomic import remove_folder_atomically
 from yolo_data.support.defaults import SPLIT_OF_MODE
@@ -139,7 +142,8 @@ def _entries_of(
         if len(splits) > 1:
             yield from (e for e in entries if e.path == folder or f"/{folder.name}" in e.origin)
         with ignoring_bad_input():  # An archive need not hold a dataset.
-            yield from _entries_of_dataset(innermost(str(folder)), splits, entries, settings)
+            root = unwrapped_archive(DatasetView(Storage()), str(folder))
+            yield from _entries_of_dataset(root, splits, entries, settings)
 
 
 def _entries_of_dataset(

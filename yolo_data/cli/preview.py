@@ -20,7 +20,7 @@ from yolo_data.plan import Planner, Recipe
 from yolo_data.plan.labels.boxes import carry_boxes
 from yolo_data.plan.samples import NO_IMAGE
 from yolo_data.reading import paths_in, roots_of
-from yolo_data.reading.locating import found_sources
+from yolo_data.reading.finding import found_sources
 from yolo_data.support.defaults import SPLIT_OF_MODE
 from yolo_data.support.wording import printable
 

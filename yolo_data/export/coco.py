@@ -23,8 +23,7 @@ from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.parts import ANY_CLASS, NO_CLASS
 from yolo_data.reading import WHOLE
-from yolo_data.reading.formats.coco import key_of, read_document
-from yolo_data.reading.formats.coco.document import in_order_of_ids
+from yolo_data.reading.formats.coco.document import in_order_of_ids, key_of, read_document
 from yolo_data.reading.formats.coco.ground_truth import (
     ABSENT,
     INCOMPLETE,

@@ -25,7 +25,7 @@ from yolo_data.index import Index, shared_images, with_joined_classes
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import SPLITS
 from yolo_data.reading import WHOLE
-from yolo_data.reading.discovery.folders import is_under
+from yolo_data.reading.discovery.names import is_under
 from yolo_data.reading.missing_shapes import refuse_missing_outlines
 from yolo_data.storage.archives import unpacked_folder_around
 from yolo_data.storage.cache_folder import cache_folder, user_cache_folder

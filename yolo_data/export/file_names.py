@@ -10,8 +10,8 @@ from typing import Sequence
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import split_of
-from yolo_data.reading.discovery.folders import is_image_name, is_under
-from yolo_data.reading.discovery.splits import IMAGE_FOLDER_NAMES, are_split_names, split_word_in
+from yolo_data.reading.discovery.names import IMAGE_FOLDER_NAMES, is_image_name, is_under
+from yolo_data.reading.discovery.splits import are_split_names, split_word_in
 from yolo_data.storage.files import is_litter
 from yolo_data.storage.paths import is_url, top_of
 

@@ -24,7 +24,7 @@ from yolo_data.index import marks_of
 from yolo_data.index.image_bytes import content_key
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
-from yolo_data.reading.formats.containers import pack_files
+from yolo_data.reading.formats import packs as pack_files
 from yolo_data.support.parallel import map_with_progress
 
 SHARD_BYTES = 256_000_000

@@ -11,6 +11,8 @@
 
 from __future__ import annotations
 
+from yolo_data.reading.finding import LOCATING_KEYS, DatasetSplits, cache_folder_of, find_source, find_splits, given_file_key, read_context
+from yolo_data.reading.formats.base import ReadContext, Source, inputs_of, listing_of
 import contextlib
 import os
 import time
@@ -24,18 +26,14 @@ from yolo_data.index.notes import Kind
 from yolo_data.index.parts import PartRequest, split_of
 from yolo_data.reading import cache_file
 from yolo_data.reading.cache_file import CachedInventory, CachedScan, CacheEntry, SavedJournal
-from yolo_data.reading.formats.given_keys import LOCATING_KEYS, find_source, has_given_file
-from yolo_data.reading.inventory import DatasetSplits, take_inventory
-from yolo_data.reading.locating import cache_folder_of, dataset_splits
+from yolo_data.reading.inventory import take_inventory
 from yolo_data.reading.roles import role_of_whole
 from yolo_data.reading.scan import scan
-from yolo_data.reading.source import Source, inputs_of, listing_of
 from yolo_data.reading.stamps import StampedFiles, Stamps, pack_paths, unpack_paths
 from yolo_data.storage.files import Journal, Storage, summary_of
 from yolo_data.storage.locks import host_lock
 from yolo_data.support.fingerprint import digest, evenly_spaced
 from yolo_data.support.parallel import map_with_progress
-from yolo_data.support.remembering import remembering
 
 _FEW_FILES = 1000  # So many are checked in a moment.
 _REFUSALS = (Kind.UNREADABLE_IMAGE, Kind.MISSING_IMAGE)  # With a detail, the system's reason.
@@ -95,24 +93,27 @@ class _PartCache:
                 if index is not None:
                     return index
         request = self._request
-        with remembering():
-            source = find_source(request.place, request.split, request.dataset)
+        with read_context(self._storage, request.dataset, request.task) as context:
+            source = find_source(context, request.place, request.split)
             entry = self._load_entry(self._name_of(source))
-            return _completed(entry, self._role_of(source, entry.scan.index)) if entry else None
+            if entry is None:
+                return None
+            return _completed(entry, self._role_of(context, source, entry.scan.index))
 
     def discover_and_scan(self) -> Index:
         """Find the split's files, apply rule 2, and save all that the next open can use."""
         request, answers, began = self._request, Journal(), time.time()
-        with remembering(), self._storage.recording(answers):
-            source = find_source(request.place, request.split, request.dataset)
+        storage, dataset = self._storage, request.dataset
+        with storage.recording(answers), read_context(storage, dataset, request.task) as context:
+            source = find_source(context, request.place, request.split)
             name = self._name_of(source)
             earlier = self._load_entry(name)
-            scanned = self._scan_if_changed(source, earlier.scan if earlier else None)
-            role = self._role_of(source, scanned.index)
-            splits = dataset_splits(request.place, request.dataset)
-            with self._storage.recording(None):  # The inventory says itself which files to watch.
+            scanned = self._scan_if_changed(context, source, earlier.scan if earlier else None)
+            role = self._role_of(context, source, scanned.index)
+            splits = find_splits(context, request.place)
+            with storage.recording(None):  # The inventory says itself which files to watch.
                 inventory = self._reuse_inventory(source, splits, scanned, earlier)
-                inventory = inventory or self._take_inventory(source, splits, scanned, began)
+                inventory = inventory or self._take_inventory(context, source, splits, scanned, began)
         entry = CacheEntry(scanned, inventory)
         if not earlier or entry.key != earlier.key or not inventory.key:
             file = cache_file.entry_path(self.folder, name)
@@ -180,8 +181,8 @@ class _PartCache:
 
     # Rule 2: the content key
 
-    def _scan_if_changed(self, source: Source, earlier: CachedScan | None) -> CachedScan:
-        task, inputs = self._request.task, inputs_of(source)
+    def _scan_if_changed(self, context: ReadContext, source: Source, earlier: CachedScan | None) -> CachedScan:
+        inputs = inputs_of(context, source)
         labels = Stamps(pack_paths(inputs.files), self._storage).files
         label_facts = digest(inputs.facts, "\n".join(inputs.files), labels.digest)
 
@@ -193,13 +194,13 @@ class _PartCache:
         if earlier and images and content_key(images) == earlier.content_key:
             self._stamped += [labels, images.files]
             return earlier
-        listing = listing_of(source, task)
+        listing = listing_of(context, source)
         image_paths = pack_paths(listing.images)
         if images is None or images.paths.data != image_paths.data:
             images = Stamps(image_paths, self._storage)
         self._stamped += [labels, images.files]
         with self._storage.recording(None):  # All that a scan reads has a stamp by now.
-            index = scan(listing, task, source.origin, source.root, images)
+            index = scan(listing, context.task, source.origin, source.root, images)
         return CachedScan(index, image_paths, content_key(images))
 
     # The inventory is a part of discovery, so the files that it watches join the journal.
@@ -225,10 +226,9 @@ class _PartCache:
         return holder.inventory
 
     def _take_inventory(
-        self, source: Source, splits: DatasetSplits, scanned: CachedScan, began: float
+        self, context: ReadContext, source: Source, splits: DatasetSplits, scanned: CachedScan, began: float
     ) -> CachedInventory:
-        task = self._request.task
-        contents = take_inventory(scanned.index, source, task, splits, str(self.folder))
+        contents = take_inventory(context, scanned.index, source, splits, str(self.folder))
         # Only the walk tells what to watch, so these stamps come late, and may have missed an edit.
         watched = Stamps(pack_paths(contents.watched), self._storage)
         self._stamped.append(watched.files)
@@ -251,10 +251,10 @@ class _PartCache:
                 return None
         return entry
 
-    def _role_of(self, source: Source, index: Index) -> str:
+    def _role_of(self, context: ReadContext, source: Source, index: Index) -> str:
         request = self._request
-        if source.is_whole and not has_given_file(request.split, request.dataset):
-            return role_of_whole(source, index, request.is_called_val)
+        if source.is_whole and not given_file_key(request.dataset, request.split):
+            return role_of_whole(context.view, source, index, request.is_called_val)
         return split_of(request.split) or ""
 
 

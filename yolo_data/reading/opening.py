@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from yolo_data.reading.finding import Data, read_context
+from yolo_data.reading.formats.arbiter import indexed_format
 import os
 from collections import Counter
 from typing import Sequence
@@ -12,8 +14,6 @@ from yolo_data.index import Index, is_side_of_split, shared_images
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.parts import split_of
 from yolo_data.reading.bands import check_pixels, with_pixel_notes
-from yolo_data.reading.formats.containers.packs import is_pack
-from yolo_data.reading.locating import Data
 from yolo_data.reading.missing_shapes import with_missing_outlines_settled
 from yolo_data.reading.reader import read_part, read_split, with_needed_shapes
 from yolo_data.reading.roles import (
@@ -209,8 +209,10 @@ def _read_other_split(
         return None
     if part.containers:
         # To score a model, nobody should have to download a whole train split.
-        if not is_training and is_url(part.root) and not is_pack(part.root):
-            return None
+        if not is_training and is_url(part.root):
+            with read_context(storage, dataset) as context:
+                if not indexed_format(context, part.root):
+                    return None
         task = request.dataset.shapes_for(not is_training)
         return read_part(request._replace(split=other_split, task=task), storage)
     is_val_file = says_val(os.path.basename(request.place)) and storage.is_file(request.place)

@@ -37,7 +37,7 @@ from yolo_data.index.parts import SPLITS, Part, PartRequest, split_of
 from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.label_cache import read_through_cache
-from yolo_data.reading.locating import Data, found_sources, paths_in, place_of
+from yolo_data.reading.finding import Data, found_sources, paths_in, reach_dataset
 from yolo_data.reading.missing_shapes import (
     notes_on_left_out,
     notes_on_missing_shapes,
@@ -175,7 +175,8 @@ def _read_dataset(
 ) -> Index:
     task = dataset.shapes_for(split_of(split) == "train")
     is_called_val = says_val(os.path.basename(public_part(path)))
-    request = PartRequest(place_of(path, split, dataset), split, dataset, task, is_called_val)
+    absolute_path = reach_dataset(storage, path, split, dataset)
+    request = PartRequest(absolute_path, split, dataset, task, is_called_val)
     index = read_part(request, storage)
     role = index.parts[0].role
     if role and not split_of(split):  # A split of any other name that was found has no role.

@@ -1,4 +1,4 @@
-"""Which split some images belong to, and keeping training and validation to their own."""
+"""Which split some images belong to, and keeping training and validation data apart."""
 
 from __future__ import annotations
 
@@ -6,35 +6,35 @@ import os
 
 from yolo_data.index import Index
 from yolo_data.index.parts import split_of
-from yolo_data.reading.discovery.folders import is_under
-from yolo_data.reading.discovery.splits import MissingSplitError, split_word_in
-from yolo_data.reading.source import Source
-from yolo_data.storage.files import is_file
+from yolo_data.reading.discovery.names import is_under, split_word_in
+from yolo_data.reading.discovery.splits import MissingSplitError
+from yolo_data.reading.discovery.view import DatasetView
+from yolo_data.reading.formats.base import Source
 from yolo_data.support.wording import listed
 
 _PROBES = 100
 
 
-def role_of_whole(source: Source, index: Index, is_called_val: bool) -> str:
+def role_of_whole(view: DatasetView, source: Source, index: Index, is_called_val: bool) -> str:
     """Return the split that a dataset without splits says it is. The default is train.
 
-    A file's own name comes first. Then come the folders of its images, the folders that it lies
+    A file's name comes first. Then come the folders of its images, the folders that it lies
     in, and the name of the archive that it came from.
     """
-    place = source.places[0]
+    path = source.paths[0]
     # A label file is named after its image, which may well be called `val_001.jpg`.
-    is_image_label = len(index) == 1 and _stem(index.path(0)) == _stem(place)
-    if is_file(place) and not is_image_label:
-        roles = {split_word_in(os.path.basename(file)) for file in source.places}
+    is_image_label = len(index) == 1 and _stem(index.path(0)) == _stem(path)
+    if view.is_file(path) and not is_image_label:
+        roles = {split_word_in(os.path.basename(file)) for file in source.paths}
         if len(roles) == 1 and (role := roles.pop()):
             return role
-    if place not in index.label_places:  # An annotation file may take its images from anywhere.
+    if path not in index.label_places:  # An annotation file may take its images from anywhere.
         probes = range(0, len(index), len(index) // _PROBES + 1)
         folders = {os.path.dirname(index.path(image_id)) for image_id in probes}
         roles = {role_of_folder(folder, source.root) for folder in folders}
         if len(roles) == 1 and (role := roles.pop()):
             return role
-    if role := role_of_folder(place, source.root):
+    if role := role_of_folder(path, source.root):
         return role
     return "val" if is_called_val and not is_image_label else "train"
 
@@ -45,7 +45,7 @@ def says_val(name: str) -> bool:
 
 
 def refuse_unless_val(index: Index, was_given: bool) -> None:
-    """Refuse what test mode would read in place of a val that the dataset lacks.
+    """Refuse what test mode would read in path of a val that the dataset lacks.
 
     An Index that `was_given` by the user may hold anything but training data.
     """
@@ -71,7 +71,7 @@ def refuse_val_in_training(index: Index) -> None:
 
 
 def role_of_folder(folder: str, root: str) -> str | None:
-    """Look at the names from `folder` up to the dataset's own folder, `root`."""
+    """Look at the names from `folder` up to the dataset's folder, `root`."""
     above = os.path.dirname(root)
     if not is_under(folder, above):
         return None

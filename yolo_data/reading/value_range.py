@@ -6,6 +6,7 @@ their values, and keep their contrast.
 
 from __future__ import annotations
 
+from yolo_data.reading.finding import Data, find_source, read_context
 import math
 from collections import defaultdict
 from contextlib import suppress
@@ -27,13 +28,10 @@ from yolo_data.reading.bands import (
     positions_to_probe,
 )
 from yolo_data.reading.discovery.splits import MissingSplitError
-from yolo_data.reading.formats.given_keys import find_source
 from yolo_data.reading.from_records.images import Records
-from yolo_data.reading.locating import Data
 from yolo_data.reading.reader import read_part, read_split
 from yolo_data.storage.files import Storage, watching
 from yolo_data.support.log import inform
-from yolo_data.support.remembering import remembering
 
 _KEY = "dataset.value_range"
 _CHOICES = f"Set {_KEY} to image, which stretches each image by its own values"
@@ -112,8 +110,8 @@ def _measure_train_split(
             f"To do without it, set {_KEY} to the range of the training. {error}"
         ) from None
     if train.role != "train":  # The user named one split's folder or file. Look around it.
-        with ignoring_bad_input(), remembering():
-            if not find_source(part.root, "train", dataset).is_whole:
+        with ignoring_bad_input(), read_context(storage, dataset) as context:
+            if not find_source(context, part.root, "train").is_whole:
                 (train,) = read_part(request._replace(place=part.root), storage).parts
     return _Measured(train.value_samples, is_train=train.origin != part.origin)
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from yolo_data.reading.formats.tar_shards import TarShards
 
 from tests.helpers import (
     ROW,
@@ -39,7 +40,6 @@ from yolo_data.export import export
 from yolo_data.export import shards as shard_writer
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.containers.tar_shards import TarImages
 from yolo_data.storage.containers import RowGroup
 
 CFG = config(48, block_size=8)
@@ -392,7 +392,7 @@ def test_exported_shards_open_without_a_scan_and_are_plain_webdataset(index, tmp
     index = open_index(tmp_path / "data")
     packed = export(dict(zip(["train", "val"], index.split(0.3))), tmp_path / "packed", "shards")
     with monkeypatch.context() as patch:
-        patch.setattr(TarImages, "read_members", None)
+        patch.setattr(TarShards, "read_members", None)
         quick = [open_index(packed, split) for split in ("train", "val")]
     members = []
     for shard in packed.glob("*.tar"):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.yolo.label_rows import LabelRules, parse_labels
+from yolo_data.reading.discovery.manifest import LabelRules
+from yolo_data.reading.formats.yolo import parse_labels
 
 BOX = (1, 0.5, 0.25, 0.3, 0.125)
 RULES = LabelRules(names=("a", "b"))

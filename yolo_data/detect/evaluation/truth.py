@@ -19,8 +19,8 @@ from yolo_data.imaging.headers import Header
 from yolo_data.index import Index
 from yolo_data.index.geometry import points_in, polygons_in
 from yolo_data.index.parts import NO_CLASS, CocoIds, Part
-from yolo_data.reading.formats.coco import Document, key_of, read_document, true_boxes
-from yolo_data.reading.formats.coco.ground_truth import LvisRules, is_lvis, lvis_rules
+from yolo_data.reading.formats.coco.document import Document, key_of, read_document
+from yolo_data.reading.formats.coco.ground_truth import LvisRules, is_lvis, lvis_rules, true_boxes
 from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels.object_geometry import rotated_outline
 from yolo_data.storage.files import is_file

@@ -1,4 +1,4 @@
-"""WebDataset's way to name many shards at once, as in `train-{0000..0029}.tar`."""
+"""WebDataset's patterns that name many shards at once, as in `train-{0000..0029}.tar`."""
 
 from __future__ import annotations
 
@@ -8,36 +8,39 @@ from itertools import product
 from typing import Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.storage.files import exists
+from yolo_data.reading.discovery.view import DatasetView
 from yolo_data.storage.paths import is_url
 from yolo_data.support import limits
 
 _BRACES = re.compile(r"\{([0-9]{1,18}\.\.[0-9]{1,18}|[^{},]*,[^{}]*)\}")
 
 
-def is_pattern(path: str) -> bool:
+def is_pattern(view: DatasetView, path: str) -> bool:
     """A local file that has braces in its very name is no pattern."""
     has_braces = path.lower().endswith((".tar", ".parquet")) and _BRACES.search(path) is not None
-    return has_braces and (is_url(path) or not exists(path))
+    return has_braces and (is_url(path) or not view.exists(path))
 
 
-def expanded(path: str) -> list[str]:
+def expanded(view: DatasetView, path: str) -> list[str]:
     """Return the files that a pattern names, in its order. Any other path names itself."""
-    if not is_pattern(path):
+    if not is_pattern(view, path):
         return [path]
-    pieces = _BRACES.split(path)  # Every second piece is the inside of a pair of braces.
-    count = math.prod(len(_choices(inside)) for inside in pieces[1::2])
-    if count > limits.PATTERN_FILES:
+    if math.prod(len(_choices(inside)) for inside in _BRACES.findall(path)) > limits.PATTERN_FILES:
         raise DataError(
             f"{path} names more than {limits.PATTERN_FILES} files. Name their folder in its place."
         )
-    texts = [_texts(piece) if place % 2 else [piece] for place, piece in enumerate(pieces)]
-    return list(dict.fromkeys(map("".join, product(*texts))))
+    pieces = []
+    for position, piece in enumerate(_BRACES.split(path)):
+        if position % 2:  # Every second piece is the inside of a pair of braces.
+            pieces.append([_text(choice, piece) for choice in _choices(piece)])
+        else:
+            pieces.append([piece])
+    return list(dict.fromkeys(map("".join, product(*pieces))))
 
 
-def first_named(path: str) -> str:
+def first_named(view: DatasetView, path: str) -> str:
     """Return the first file of a pattern, without making the others."""
-    if not is_pattern(path):
+    if not is_pattern(view, path):
         return path
     return _BRACES.sub(lambda braces: _text(_choices(braces[1])[0], braces[1]), path)
 
@@ -47,10 +50,6 @@ def _choices(inside: str) -> Sequence[int | str]:
         return inside.split(",")
     first, last = map(int, inside.split(".."))
     return range(first, last + 1) if first <= last else range(first, last - 1, -1)
-
-
-def _texts(inside: str) -> list[str]:
-    return [_text(choice, inside) for choice in _choices(inside)]
 
 
 def _text(choice: int | str, inside: str) -> str:

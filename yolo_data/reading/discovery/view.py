@@ -7,13 +7,15 @@ import os
 from typing import Any, Callable, Iterator, NamedTuple, TypeVar, cast
 
 from yolo_data.errors import DataError, StorageError
-from yolo_data.storage import files, textfiles
+from yolo_data.reading.discovery.names import RARE_IMAGE_SUFFIXES, USUAL_IMAGE_SUFFIXES
+from yolo_data.storage import drive
+from yolo_data.storage.files import Storage, real_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def memoized(function: Function) -> Function:
-    """Keep a function's results in the `memo` of its first argument, a view or a ReadContext.
+    """Keep a function's results in the `memo` of its first argument, such as a DatasetView.
 
     Callers share a result, so none may change it.
     """
@@ -36,34 +38,35 @@ class FolderListing(NamedTuple):
 
 
 class DatasetView:
-    """Asks storage each question once, and keeps what is worked out from the answers."""
+    """Asks storage about each path once, and keeps what is worked out from the answers.
 
-    def __init__(self) -> None:
+    Its `storage` carries the retries and the journal. An answer is journalled only the first time,
+    so a new journal needs a new view.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
         self.memo: dict[Any, Any] = {}
 
     def exists(self, path: str) -> bool:
-        return files.exists(path)
+        return self._kind_of(path) != drive.MISSING
 
     def is_file(self, path: str) -> bool:
-        return files.is_file(path)
+        """A named pipe or a device counts too, so that reading it fails and tells the user."""
+        return self._kind_of(path) in (drive.FILE, drive.OTHER)
 
     def is_folder(self, path: str) -> bool:
-        return files.is_folder(path)
+        return self._kind_of(path) in (drive.FOLDER, drive.LOCKED_FOLDER)
 
+    @memoized
     def can_list(self, folder: str) -> bool:
-        return files.can_list(folder)
-
-    def read_text(self, path: str, limit: int) -> str:
-        return textfiles.read_text(path, limit)
-
-    def head_of(self, path: str, byte_count: int) -> str:
-        return textfiles.head_of(path, byte_count)
+        return self.storage.can_list(folder)
 
     @memoized
     def listing(self, folder: str) -> FolderListing:
         """List a folder. One that does not exist is empty."""
         try:
-            return FolderListing(*files.listing(folder))
+            return FolderListing(*self.storage.listing(folder))
         except OSError as error:
             raise DataError(f"Cannot read the folder {folder}: {error.strerror}.") from None
 
@@ -78,7 +81,7 @@ class DatasetView:
 
         A folder that cannot be listed is an error, unless there is a list to add it to.
         """
-        real_folder = files.real_path(folder)
+        real_folder = real_path(folder)
         if real_folder in _ancestors:
             return
         try:
@@ -91,3 +94,22 @@ class DatasetView:
         yield folder, listing.files
         for name in sorted(listing.folders):
             yield from self.walk(os.path.join(folder, name), unreadable, (*_ancestors, real_folder))
+
+    def files_under(self, top: str, unreadable: list[str] | None = None) -> Iterator[str]:
+        for folder, names in self.walk(top, unreadable):
+            prefix = os.path.join(folder, "")
+            yield from (prefix + name for name in names)
+
+    def images_under(self, top: str) -> Iterator[str]:
+        """Pass over an original, such as a HEIC, beside the JPEG that it was converted to."""
+        for folder, names in self.walk(top):
+            prefix = os.path.join(folder, "")
+            usual = [name for name in names if name.lower().endswith(USUAL_IMAGE_SUFFIXES)]
+            yield from (prefix + name for name in usual)
+            if rare := [name for name in names if name.lower().endswith(RARE_IMAGE_SUFFIXES)]:
+                stems = {name.rpartition(".")[0] for name in usual}
+                yield from (prefix + name for name in rare if name.rpartition(".")[0] not in stems)
+
+    @memoized
+    def _kind_of(self, path: str) -> str:
+        return self.storage.kind_of(path)

@@ -1,4 +1,4 @@
-"""Finding what a path in a dataset's own files means, when it may come from another machine."""
+"""Finding what a path in a dataset's files means, when it may come from another machine."""
 
 from __future__ import annotations
 
@@ -10,20 +10,46 @@ from typing import Iterator, Sequence, Tuple
 from urllib.parse import quote
 
 from yolo_data.index.parts import split_of
-from yolo_data.reading.discovery.folders import is_image_name, names_in, plain_name, walk
-from yolo_data.reading.discovery.splits import split_on_way
-from yolo_data.storage.files import (
-    can_list,
-    exists,
-    in_working_folder,
-)
+from yolo_data.reading.discovery.names import is_image_name, plain_name, split_word_in_path
+from yolo_data.reading.discovery.view import DatasetView, memoized
 from yolo_data.storage.paths import is_url, public_part, resolved
 from yolo_data.support.fingerprint import evenly_spaced
-from yolo_data.support.remembering import remembered
 
 _FOREIGN_START = re.compile(r"/|\.\./|[A-Za-z]:|[A-Za-z][\w+.-]+:/")
 _PROBES = 20
-_Place = Tuple[str, str]  # A folder as it is written, and a name.
+_Written = Tuple[str, str]  # A folder as it is written, and a file's name.
+
+
+def located_images(
+    view: DatasetView,
+    written_paths: Sequence[str],
+    base_folders: Sequence[str],
+    root: str,
+    split: str | None,
+) -> list[str]:
+    """Return an absolute path for each written one, which is relative to one of `base_folders`.
+
+    All files of a written folder go to one real folder. So a missing file is never replaced by
+    another of the same name, and no two written folders are merged by dropping their prefixes.
+    Only where a path has no folder, or one that leads nowhere, is its name sought under `root`.
+    """
+    entries = [os.path.split(path) for path in _without_credentials(view, written_paths, root)]
+    real_folders, unfound_folders = _real_folders(view, entries, base_folders)
+    prefixes = {folder: os.path.join(real, "") for folder, real in real_folders.items()}
+    paths = {entry: prefixes[entry[0]] + entry[1] for entry in entries}
+    stored_names = {
+        folder: set(view.names_in(folder)) if view.can_list(folder) else set()
+        for folder in set(real_folders.values())
+    }
+    missing = [entry for entry in paths if entry[1] not in stored_names[real_folders[entry[0]]]]
+    lost = []
+    for folder, name in missing:
+        paths[folder, name] = _as_stored(view, real_folders[folder], name)
+        if (not folder or folder in unfound_folders) and not view.exists(paths[folder, name]):
+            lost.append((folder, name))
+    if lost:
+        paths.update(_found_by_name(view, lost, root, split, set(paths.values())))
+    return [paths[entry] for entry in entries]
 
 
 def normalised(written: str) -> str:
@@ -31,22 +57,36 @@ def normalised(written: str) -> str:
     return public_part(_with_slashes(written))
 
 
+def shortened_paths(written: str, base_folder: str) -> Iterator[str]:
+    """Drop ever more of a stray prefix: another machine's, Darknet's `data/`, or `base_folder`.
+
+    The last split name is never dropped, since what is left could lead to another split's images.
+    """
+    parts = [part for part in written.split("/") if part not in ("", ".")]
+    split_positions = [position for position, part in enumerate(parts) if split_of(part)]
+    most_dropped = split_positions[-1] if split_positions else len(parts)
+    for count in range(1, most_dropped + 1):
+        is_stray = parts[:count] == ["data"] or parts[count - 1] == os.path.basename(base_folder)
+        if is_stray or _FOREIGN_START.match(written + "/"):
+            yield "/".join(parts[count:])
+
+
 def _with_slashes(written: str) -> str:
     path = written.replace("\\", "/")
     return os.path.expanduser(path) if path[:1] == "~" else path
 
 
-def _without_credentials(written_paths: Sequence[str], root: str) -> list[str]:
-    """Do as `normalised`, but keep the part of a URL's query that names its file."""
+def _without_credentials(view: DatasetView, written_paths: Sequence[str], root: str) -> list[str]:
+    """Normalise paths, but keep the part of a URL's query that names its file."""
     paths = list(map(_with_slashes, written_paths))
     public = {url: public_part(url) for url in filter(is_url, paths)}
     with_query = [url for url in public if "?" in url or "#" in url]
     if with_query:
-        file_names = {name for _, names in walk(root, []) for name in names}
+        file_names = {name for _, names in view.walk(root, []) for name in names}
         public.update({url: _file_of_url(url, file_names) for url in with_query})
-        claims = Counter(public.values())
+        counts = Counter(public.values())
         for number, url in enumerate(with_query):
-            if claims[public[url]] > 1:  # `get.jpg?id=1` and `get.jpg?id=2` are two files.
+            if counts[public[url]] > 1:  # `get.jpg?id=1` and `get.jpg?id=2` are two files.
                 public[url] += f"?{number}"
     return [public.get(path, path) for path in paths]
 
@@ -60,116 +100,75 @@ def _file_of_url(url: str, file_names: set[str]) -> str:
     return address
 
 
-def tails_of(written: str, home: str) -> Iterator[str]:
-    """Drop ever more of a stray prefix: a foreign one, Darknet's `data/`, or the way to `home`.
-
-    The last split name is never dropped, since the rest could lead to another split's images.
-    """
-    parts = [part for part in written.split("/") if part not in ("", ".")]
-    split_places = [place for place, part in enumerate(parts) if split_of(part)]
-    for count in range(1, (split_places or [len(parts)])[-1] + 1):
-        is_stray = parts[:count] == ["data"] or parts[count - 1] == os.path.basename(home)
-        if is_stray or _FOREIGN_START.match(written + "/"):
-            yield "/".join(parts[count:])
-
-
-def located_images(
-    written_paths: Sequence[str], homes: Sequence[str], root: str, split: str | None
-) -> list[str]:
-    """Return an absolute path for each written one, which is relative to one of `homes`.
-
-    All files of a written folder go to one real folder. So a missing file is never replaced by
-    another of the same name, and no two written folders are merged by dropping their prefixes.
-    Only where a path has no folder, or one that leads nowhere, is its name sought under `root`.
-    """
-    places = [os.path.split(path) for path in _without_credentials(written_paths, root)]
-    found, unplaced = _real_folders(places, homes)
-    prefixes = {folder: os.path.join(real, "") for folder, real in found.items()}
-    paths = {place: prefixes[place[0]] + place[1] for place in places}
-    held = {folder: _names_held(folder) for folder in set(found.values())}
-    missing = [place for place in paths if place[1] not in held[found[place[0]]]]
-    for folder, name in missing:
-        paths[folder, name] = _as_stored(found[folder], name)
-    lost = [
-        place
-        for place in missing
-        if (not place[0] or place[0] in unplaced) and not exists(paths[place])
-    ]
-    if lost:
-        paths.update(_namesakes(lost, root, split, set(paths.values())))
-    return [paths[place] for place in places]
-
-
-def _real_folders(places: list[_Place], homes: Sequence[str]) -> tuple[dict[str, str], set[str]]:
+def _real_folders(
+    view: DatasetView, entries: list[_Written], base_folders: Sequence[str]
+) -> tuple[dict[str, str], set[str]]:
     """Return the real folder of each written one, and the written ones that were not found."""
     names_by_folder = defaultdict(list)
-    for folder, name in places:
+    for folder, name in entries:
         names_by_folder[folder].append(name)
-    direct, found, unplaced = {}, {}, set()
+    as_written, real_folders, unfound = {}, {}, set()
     for folder, names in names_by_folder.items():
-        direct[folder] = [resolved(home, folder) for home in homes]
-        stripped = [resolved(home, tail) for home in homes for tail in tails_of(folder, home)]
-        # Darknet's lists are relative to the working folder.
-        guesses = [
-            *direct[folder],
-            *stripped,
-            *(in_working_folder(folder, homes[0]) if folder else ()),
-        ]
+        as_written[folder] = [resolved(base, folder) for base in base_folders]
+        guesses = list(as_written[folder])
+        for base in base_folders:
+            guesses += [resolved(base, path) for path in shortened_paths(folder, base)]
+        if folder:  # Darknet's lists are relative to the working folder.
+            guesses += view.storage.in_working_folder(folder, base_folders[0])
         probes = evenly_spaced(names, _PROBES)
-        hits = (g for g in guesses if any(exists(_as_stored(g, name)) for name in probes))
-        hit = next(hits, None)
-        found[folder] = hit or guesses[0]
-        if not hit:
-            unplaced.add(folder)
-    claims = Counter((found[folder], name) for folder, name in set(places))
-    for folder, name in places:
-        if claims[found[folder], name] > 1 and found[folder] not in direct[folder]:
-            found[folder] = direct[folder][0]
-    return found, unplaced
+        for guess in guesses:
+            if any(view.exists(_as_stored(view, guess, name)) for name in probes):
+                real_folders[folder] = guess
+                break
+        else:
+            real_folders[folder] = guesses[0]
+            unfound.add(folder)
+    counts = Counter((real_folders[folder], name) for folder, name in set(entries))
+    for folder, name in entries:
+        real = real_folders[folder]
+        if counts[real, name] > 1 and real not in as_written[folder]:
+            real_folders[folder] = as_written[folder][0]
+    return real_folders, unfound
 
 
-def _namesakes(
-    lost: list[_Place], root: str, split: str | None, taken: set[str]
-) -> dict[_Place, str]:
+def _found_by_name(
+    view: DatasetView, lost: list[_Written], root: str, split: str | None, taken: set[str]
+) -> dict[_Written, str]:
     """Find each name that only one path wants, and that only one file of the split has."""
-    files = _images_by_name(root)
-    has_splits = any(own for namesakes in files.values() for own, _ in namesakes)
-    wanted = Counter(plain_name(name) for _, name in lost)
+    images = _images_by_name(view, root)
+    has_splits = any(image_split for namesakes in images.values() for image_split, _ in namesakes)
+    request_counts = Counter(plain_name(name) for _, name in lost)
     found = {}
     for folder, name in lost:
-        own = split_on_way(folder) or split
+        wanted_split = split_word_in_path(folder) or split
         paths = [
             path
-            for file_split, path in files.get(plain_name(name), ())
-            if file_split == own or not (own and has_splits)
+            for image_split, path in images.get(plain_name(name), ())
+            if image_split == wanted_split or not (wanted_split and has_splits)
         ]
-        if len(paths) == wanted[plain_name(name)] == 1 and paths[0] not in taken:
+        if len(paths) == 1 and request_counts[plain_name(name)] == 1 and paths[0] not in taken:
             found[folder, name] = paths[0]
     return found
 
 
-@remembered
-def _images_by_name(root: str) -> dict[str, list[tuple[str | None, str]]]:
+@memoized
+def _images_by_name(view: DatasetView, root: str) -> dict[str, list[tuple[str | None, str]]]:
     """Return the split and the path of every image under `root`."""
-    files = defaultdict(list)
-    for folder, names in walk(root, []):
-        split = split_on_way(folder[len(root) :])
+    images = defaultdict(list)
+    for folder, names in view.walk(root, []):
+        split = split_word_in_path(folder[len(root) :])
         for name in filter(is_image_name, names):
             # CVAT names the frames of a video without their suffix.
             for written in (name, name.rpartition(".")[0]):
-                files[plain_name(written)].append((split, os.path.join(folder, name)))
-    return files
+                images[plain_name(written)].append((split, os.path.join(folder, name)))
+    return images
 
 
-def _names_held(folder: str) -> set[str]:
-    return set(names_in(folder)) if can_list(folder) else set()
-
-
-def _as_stored(folder: str, name: str) -> str:
+def _as_stored(view: DatasetView, folder: str, name: str) -> str:
     """Allow for percent-encoding, and for accents that macOS has taken apart, on either side."""
     path, plain = os.path.join(folder, name), os.path.join(folder, plain_name(name))
     encoded = os.path.join(folder, quote(name, errors="replace"))
-    if path == plain == encoded:
+    if plain == path and encoded == path:
         return path
     spellings = (path, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")), encoded)
-    return next(filter(exists, spellings), path)
+    return next(filter(view.exists, spellings), path)

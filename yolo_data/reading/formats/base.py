@@ -1,12 +1,171 @@
-"""What a format of labels must provide, and the context that it is given."""
+"""What a format of labels must provide, and the context that it is given.
+
+A Format recognises its files, makes a Claim to a folder, finds a split as a Source, and reads that.
+Most formats need only a few attributes and a parser, on top of FilePerImage or FilePerSplit.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Sequence
+import os
+import re
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import Enum, IntEnum, auto
+from functools import partial
+from itertools import islice
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from yolo_data.config import DatasetSettings
-from yolo_data.reading.discovery.view import DatasetView
+from yolo_data.config.keys import AUTO
+from yolo_data.errors import DataError
+from yolo_data.reading.discovery.manifest import Manifest
+from yolo_data.reading.discovery.survey import Survey, survey_of
+from yolo_data.reading.discovery.view import DatasetView, memoized
+from yolo_data.reading.discovery.written_paths import normalised
+from yolo_data.reading.labels.shapes import ImageShapes
+from yolo_data.reading.scan import Listing
+from yolo_data.storage.files import Storage
+from yolo_data.storage.paths import resolved
+from yolo_data.storage.textfiles import decoded_text, parse_json
+from yolo_data.support.fingerprint import evenly_spaced
+from yolo_data.support.wording import listed
+
+NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?"  # For the patterns of rows.
+_HEAD_BYTES, _ROW_BYTES = 65_536, 400
+_PROBES, _VOTES = 50, 5
+_MOST_DOCUMENTS = 100  # A folder with more files of one suffix has one for each image.
+_MOST_PATHS = 20  # In a message. A manifest may name every image.
+
+
+class Layout(Enum):
+    FILE_PER_IMAGE = auto()
+    FILE_PER_SPLIT = auto()  # Such a file names its images.
+    CONTAINERS = auto()  # The files hold both images and labels.
+
+
+class Rank(IntEnum):
+    """The strength of a claim to a folder. The highest wins."""
+
+    ABSENT = auto()
+    UNREADABLE = auto()  # The files are there, but cannot be used.
+    ON_REQUEST = auto()  # They are read only if `dataset.format` names the format.
+    CONTAINERS = auto()
+    NUMBERED_CONTAINERS = auto()
+    BLANK_LABELS = auto()  # They are named as label files are, but show no labels.
+    LABELS = auto()
+    COMMON_LABELS = auto()  # Of a format that others are often converted to.
+
+
+class Format:
+    """One format of labels. Each is a subclass in its own module, and a row of `table.FORMATS`."""
+
+    name = ""  # Its value of `dataset.format`. It is empty if the format cannot be read.
+    title = ""  # What messages call its files.
+    layout: Layout | None = None
+    suffixes: tuple[str, ...] = ()  # Of its files, in lower case.
+    pattern = ""  # A regular expression that is found in the FileStart of such a file.
+    usual_name = ""  # An empty file of this name is a failed export, and not an absence of labels.
+    rank = Rank.LABELS  # Of its claim to a folder that has its files.
+    takes_box_format = False  # Whether `dataset.box_format` applies.
+    member_suffix = ""  # That of an image's labels in a tar shard, if it is read there.
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    # Recognising it.
+
+    def recognises(self, start: FileStart) -> bool:
+        """Tell whether a file with one of `suffixes` has this format."""
+        if not start.text().strip():
+            return os.path.basename(start.path) == self.usual_name
+        return re.search(self.pattern, start.text(), re.S) is not None
+
+    def takes_by_name(self, path: str) -> bool:
+        """Tell whether to try a file that is named as the dataset, if no format recognises it."""
+        return False
+
+    def has_index(self, view: DatasetView, folder: str) -> bool:
+        """Tell whether a folder lists its own files in this format. It is then not surveyed."""
+        return False
+
+    def claim(self, context: ReadContext, survey: Survey) -> Claim:
+        """Say which files of a folder have this format, or else why none counts."""
+        raise NotImplementedError
+
+    def satisfies(self, requested: str) -> bool:
+        """Tell whether reading this format obeys a value of `dataset.format`."""
+        return requested in (AUTO, self.name)
+
+    # Finding a split.
+
+    def in_folder(
+        self, context: ReadContext, folder: str, files: Sequence[str], split: str
+    ) -> Source:
+        """Find a split in a folder. `files` are those of the format's claim."""
+        raise NotImplementedError
+
+    def in_file(self, context: ReadContext, path: str) -> Source:
+        """Take a file that the user has named for a dataset without splits."""
+        raise NotImplementedError
+
+    def in_manifest(self, context: ReadContext, manifest: Manifest, split: str) -> Source | None:
+        """Return None unless what a manifest names for the split has this format."""
+        return None
+
+    def with_annotation(self, context: ReadContext, source: Source, named_path: str) -> Source:
+        """Obey `dataset.test.annotation`, which for most formats only the evaluator reads."""
+        name = normalised(context.settings.test.annotation)
+        path = resolved(os.path.join(source.root, "annotations"), name)
+        if not context.view.is_file(path):
+            raise DataError(f"dataset.test.annotation is {name!r}, but there is no {path}.")
+        return source
+
+    def origin_of(self, source: Source) -> str:
+        paths = listed(source.paths, 1 if self.layout is Layout.CONTAINERS else _MOST_PATHS)
+        return f"{paths} (no splits, so used whole)" if source.is_whole else paths
+
+    # Reading it.
+
+    def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
+        raise NotImplementedError
+
+    def parse_member(self, context: ReadContext, file: LabelFile) -> ImageShapes | None:
+        """Parse one image's labels in a tar shard. Return None if they have another format."""
+        raise NotImplementedError
+
+    # For subclasses.
+
+    def paired_files(self, context: ReadContext, survey: Survey) -> list[str]:
+        """Return the first folder's files that have the names of images, and this format."""
+        for group in survey.groups_with(self.suffixes):
+            if group.paired and format_of_most(context, group.paired) is self:
+                return group.paired
+        return []
+
+    def unpaired_files(self, context: ReadContext, survey: Survey) -> list[str]:
+        """Return the files that have this format, and not the name of an image."""
+        files = []
+        for group in survey.groups_with(self.suffixes):
+            if len(group.unpaired) <= _MOST_DOCUMENTS:
+                files += [path for path in group.unpaired if format_of(context, path) is self]
+        return files
+
+    def claim_to(self, files: Sequence[str], condition: str = "") -> Claim:
+        """Claim some files. If there are none, the reason is that no file meets `condition`."""
+        if files:
+            return Claim(self, self.rank, files)
+        condition = condition or f"holds {self.title}"
+        return Claim(self, Rank.ABSENT, reason=f"No {' or '.join(self.suffixes)} file {condition}.")
+
+
+class Claim(NamedTuple):
+    """A format's answer to the question whether a folder has it."""
+
+    format: Format
+    rank: Rank
+    files: Sequence[str] = ()  # Of a format with a file for each image, those of one folder.
+    reason: str = ""  # Whole sentences on why the format is not read. Ranks to ON_REQUEST have one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +178,119 @@ class ReadContext:
     formats: Sequence[Format]  # The rows of the table.
     memo: dict[Any, Any] = field(default_factory=dict)  # For `memoized` functions of the context.
 
+    @property
+    def storage(self) -> Storage:
+        return self.view.storage
 
-class Format:
-    """One format of labels. Each is a subclass in its own module, and a row of `table.FORMATS`."""
+    @property
+    def label_suffixes(self) -> tuple[str, ...]:
+        return tuple(suffix for format in self.formats for suffix in format.suffixes)
 
-    name = ""  # Its value of `dataset.format`.
-    title = ""  # What messages call it.
-    suffixes: tuple[str, ...] = ()  # Of its files, in lower case.
+    def survey(self, folder: str) -> Survey:
+        return survey_of(self.view, folder, self.label_suffixes)
+
+    @contextmanager
+    def without_shapes(self) -> Iterator[ReadContext]:
+        """Give a context for listing other splits. What has been parsed with shapes serves too."""
+        context = replace(self, task="", memo=dict(self.memo))
+        try:
+            yield context
+        finally:
+            context.memo.clear()  # Its results refer back to it, which would keep them in memory.
+
+
+@dataclass(frozen=True)
+class Source:
+    """One split of one dataset. Its `repr` names its label cache."""
+
+    format: Format
+    paths: tuple[str, ...]  # The folders, lists, annotation files or containers of its images.
+    root: str  # The dataset's folder, which nothing may be written into.
+    is_whole: bool  # Whether the dataset has no splits, so that this serves every one.
+    class_files: tuple[str, ...] = ()  # The files, of any split, that its classes come from.
+    subset: str = ""  # The split to take from files that describe several.
+    manifest: str = ""  # The one that named `paths`, if any.
+    is_whole_series: bool = False  # Whether `paths` are all that a folder has, so gaps are faults.
+    facts: Any = None  # Other plain values whose change must outdate even a trusted cache.
+
+    @property
+    def origin(self) -> str:
+        """What is read, for messages."""
+        return self.format.origin_of(self)
+
+    def scan_inputs(self, context: ReadContext) -> ScanInputs:
+        return self.format.scan_inputs(context, self)
+
+
+class ScanInputs(NamedTuple):
+    """What can be known without parsing labels: enough to tell whether a cache still holds."""
+
+    files: Sequence[str]  # Those that labels and names come from.
+    facts: Any  # All else that the listing depends on, as plain values.
+    listing: Callable[[], Listing]
+
+
+@memoized
+def inputs_of(context: ReadContext, source: Source) -> ScanInputs:
+    return source.scan_inputs(context)
+
+
+@memoized
+def listing_of(context: ReadContext, source: Source) -> Listing:
+    return inputs_of(context, source).listing()
+
+
+class LabelFile:
+    """The bytes of one image's labels, from a file or from a member of a shard."""
+
+    def __init__(self, path: str, content: bytes) -> None:
+        self.path = path
+        self.content = content
+        self._json: Any = None
+
+    def text(self) -> str:
+        return decoded_text(self.content, self.path)
+
+    def json(self) -> Any:
+        if self._json is None:  # Several formats may ask.
+            self._json = parse_json(self.text(), self.path)
+        return self._json
+
+    def start(self) -> FileStart:
+        return FileStart(self.path, lambda size: self.content[:size].decode("utf-8-sig", "replace"))
+
+
+class FileStart:
+    """The start of a file, which is read only if some format asks for it."""
+
+    def __init__(self, path: str, read_head: Callable[[int], str]) -> None:
+        self.path = path
+        self._read_head = read_head
+        self._text: str | None = None
+
+    def text(self) -> str:
+        """Return the first row of a `.txt` file, or the first 64 KB of any other."""
+        if self._text is not None:
+            return self._text
+        if self.path.lower().endswith(".txt"):
+            lines = self._read_head(_ROW_BYTES).strip().splitlines()
+            self._text = lines[0].strip() if lines else ""
+        else:  # Without its zeros, UTF-16 shows its format too. Reading it says what is wrong.
+            self._text = self._read_head(_HEAD_BYTES).replace("\0", "")
+        return self._text
+
+
+@memoized
+def format_of(context: ReadContext, path: str) -> Format | None:
+    """Return the first row of the table that recognises a file. Most files have no labels."""
+    suffix = os.path.splitext(path)[1].lower()
+    start = FileStart(path, partial(context.storage.head_of, path))
+    candidates = (format for format in context.formats if suffix in format.suffixes)
+    return next((format for format in candidates if format.recognises(start)), None)
+
+
+def format_of_most(context: ReadContext, paths: Sequence[str]) -> Format | None:
+    """Ask a few of a folder's files, since some are empty and some are damaged."""
+    answers = (format_of(context, path) for path in evenly_spaced(paths, _PROBES))
+    votes = Counter(islice(filter(None, answers), _VOTES))
+    return votes.most_common(1)[0][0] if votes else None

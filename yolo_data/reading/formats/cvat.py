@@ -8,7 +8,8 @@ from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.shape_files import ImageEntry, ShapeFile
+from yolo_data.reading.formats.base import ReadContext
+from yolo_data.reading.formats.file_per_split import AnnotationFile, FilePerSplit, ImageEntry
 from yolo_data.reading.labels.fields import class_name, decimals, numbers
 from yolo_data.reading.labels.image_labels import ShapeDigest
 from yolo_data.reading.labels.object_geometry import (
@@ -26,25 +27,34 @@ from yolo_data.reading.labels.shapes import (
     polygon_shape,
 )
 from yolo_data.reading.labels.tracing import trace_ellipse, trace_run_lengths
-from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 
-SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
+_SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")
 _MOST_RUN_DIGITS = 11
 
 
-def read_file(storage: Storage, path: str, task: str) -> ShapeFile:
-    root = storage.read_xml(path, limits.XML_BYTES)
-    if root.tag != "annotations":
-        raise DataError(f"{path} is not a CVAT file: its root is not <annotations>.")
-    if root.find("track") is not None:
-        raise DataError(f"{path} holds the tracks of a video. Export it as 'CVAT for images'.")
-    names = [
-        class_name(label.findtext("name") or "")
-        for label in root.iterfind("meta//labels/label")
-        if label.findtext("type") != "tag" and not label.findtext("parent")  # A skeleton's joint.
-    ]
-    return ShapeFile([_parse_image(image, path, task) for image in root.iterfind("image")], names)
+class Cvat(FilePerSplit):
+    name, title = "cvat", "CVAT XML"
+    suffixes = (".xml",)
+    pattern = r"<annotations[\s>]"
+    usual_name = "annotations.xml"
+
+    def split_hints(self, context: ReadContext, path: str) -> list[tuple[str, str]]:
+        return _SPLIT_HINT.findall(context.storage.read_text(path, limits.XML_BYTES))
+
+    def read(self, context: ReadContext, path: str) -> AnnotationFile:
+        root = context.storage.read_xml(path, limits.XML_BYTES)
+        if root.tag != "annotations":
+            raise DataError(f"{path} is not a CVAT file: its root is not <annotations>.")
+        if root.find("track") is not None:
+            raise DataError(f"{path} holds the tracks of a video. Export it as 'CVAT for images'.")
+        names = [  # A label with a parent is a joint of a skeleton.
+            class_name(label.findtext("name") or "")
+            for label in root.iterfind("meta//labels/label")
+            if label.findtext("type") != "tag" and not label.findtext("parent")
+        ]
+        entries = [_parse_image(image, path, context.task) for image in root.iterfind("image")]
+        return AnnotationFile(entries, names)
 
 
 def _parse_image(image: Element, path: str, task: str) -> ImageEntry:

@@ -10,20 +10,66 @@ from typing import Any, NamedTuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.shape_files import ImageEntry, ShapeFile
+from yolo_data.reading.formats.base import LabelFile, ReadContext, Source, format_of
+from yolo_data.reading.formats.file_per_split import AnnotationFile, FilePerSplit, ImageEntry
+from yolo_data.reading.formats.unreadable import why_unreadable
 from yolo_data.reading.labels.fields import class_name, numbers
 from yolo_data.reading.labels.image_labels import ShapeDigest
 from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels.shapes import ImageShapes, Shape
-from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 
-SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')
+_SPLIT_HINT = re.compile(r'"split"\s*:\s*"([^"]*)|"file_name"\s*:\s*"([^"]*[/\\])')
 CLASS_KEYS = ("category", "categories", "category_id", "label", "labels", "classes")
 _BOX_KEYS = ("bbox", "bboxes")
 _OBJECT_LIST_KEYS = ("objects", "annotations")  # Of a list that may be empty.
 _CROWD_KEYS = ("iscrowd", "is_crowd")
+
+
+class HuggingFace(FilePerSplit):
+    name, title = "huggingface", "Hugging Face metadata"
+    suffixes = (".jsonl",)
+    pattern = r'\A(?=.*"file_name")(?=.*"bbox")'
+    usual_name = "metadata.jsonl"
+    takes_box_format = True
+    member_suffix = ".json"
+
+    def takes_by_name(self, path: str) -> bool:
+        return path.lower().endswith(self.suffixes)
+
+    def in_file(self, context: ReadContext, path: str) -> Source:
+        found = format_of(context, path)
+        if found is not self:
+            title = found.title if found else "JSON lines without boxes"
+            raise DataError(why_unreadable(title, [path]))
+        return super().in_file(context, path)
+
+    def split_hints(self, context: ReadContext, path: str) -> list[tuple[str, str]]:
+        return _SPLIT_HINT.findall(context.storage.read_text(path, limits.JSON_BYTES))
+
+    def parse_member(self, context: ReadContext, file: LabelFile) -> ImageShapes | None:
+        content = file.json()
+        row = {"objects": content} if isinstance(content, list) else content
+        if isinstance(row, dict) and has_objects(row):
+            return shapes_in(row, file.path, context.settings.box_format, context.task)
+        return None
+
+    def read(self, context: ReadContext, path: str) -> AnnotationFile:
+        storage, box_format, task = context.storage, context.settings.box_format, context.task
+        entries = []
+        for number, line in enumerate(storage.read_text(path, limits.JSON_BYTES).split("\n"), 1):
+            line = line.lstrip("\ufeff").strip()
+            if not line:
+                continue
+            location = f"{path}:{number}"
+            row = parse_json(line, location)
+            name = row.get("file_name") if isinstance(row, dict) else None
+            if not isinstance(name, str) or not name or "\0" in name:
+                raise DataError(f"{location}: each line must be an object with a 'file_name'.")
+            shapes = shapes_in(row, location, box_format, task, number)
+            entries.append(ImageEntry(name, str(row.get("split", "")), shapes))
+        return AnnotationFile(entries)
 
 
 class _Object(NamedTuple):
@@ -34,22 +80,6 @@ class _Object(NamedTuple):
     is_crowd: Any
     segmentation: Any
     keypoints: Any
-
-
-def read_file(storage: Storage, path: str, box_format: str, task: str) -> ShapeFile:
-    entries = []
-    for number, line in enumerate(storage.read_text(path, limits.JSON_BYTES).split("\n"), 1):
-        line = line.lstrip("\ufeff").strip()
-        if not line:
-            continue
-        location = f"{path}:{number}"
-        row = parse_json(line, location)
-        name = row.get("file_name") if isinstance(row, dict) else None
-        if not isinstance(name, str) or not name or "\0" in name:
-            raise DataError(f"{location}: each line must be an object with a 'file_name'.")
-        shapes = shapes_in(row, location, box_format, task, number)
-        entries.append(ImageEntry(name, str(row.get("split", "")), shapes))
-    return ShapeFile(entries)
 
 
 def has_objects(row: dict[str, Any]) -> bool:

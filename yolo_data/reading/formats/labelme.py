@@ -6,6 +6,10 @@ import math
 from typing import Any
 
 from yolo_data.index.notes import Kind
+from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.formats.base import Claim, LabelFile, Rank, ReadContext, format_of_most
+from yolo_data.reading.formats.file_per_image import FilePerImage
+from yolo_data.reading.formats.unreadable import why_unreadable
 from yolo_data.reading.labels.fields import class_name
 from yolo_data.reading.labels.masks import PngMask
 from yolo_data.reading.labels.object_geometry import (
@@ -17,19 +21,34 @@ from yolo_data.reading.labels.object_geometry import (
 )
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, attach_keypoints, polygon_shape
 from yolo_data.reading.labels.tracing import trace_ellipse
-from yolo_data.storage.files import Storage
-from yolo_data.storage.textfiles import parse_json
-from yolo_data.support import limits
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 _TYPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def read_shapes(storage: Storage, path: str, task: str) -> ImageShapes | None:
-    return shapes_in(parse_json(storage.read_text(path, limits.LABEL_FILE_BYTES), path), task)
+class LabelMe(FilePerImage):
+    name, title = "labelme", "LabelMe JSON"
+    suffixes = (".json",)
+    pattern = r'"shapes"\s*:\s*\[|"imageData"'
+    member_suffix = ".json"
+    mismatch = "is not a LabelMe file: it has no list of 'shapes'"
+
+    def claim(self, context: ReadContext, survey: Survey) -> Claim:
+        if not survey.image_folders:  # They may lie inside the label files, as `imageData`.
+            for group in survey.groups_with(self.suffixes):
+                if format_of_most(context, group.unpaired) is self:
+                    reason = why_unreadable(f"{self.title} without the image files", group.unpaired)
+                    return Claim(self, Rank.UNREADABLE, group.unpaired, reason)
+        return super().claim(context, survey)
+
+    def parse(self, file: LabelFile, task: str) -> ImageShapes | None:
+        return _shapes_in(file.json(), task)
+
+    def parse_member(self, context: ReadContext, file: LabelFile) -> ImageShapes | None:
+        return self.parse(file, context.task)
 
 
-def shapes_in(content: Any, task: str) -> ImageShapes | None:
+def _shapes_in(content: Any, task: str) -> ImageShapes | None:
     """Read a parsed JSON file. Return None for one of another format."""
     items = content.get("shapes") if isinstance(content, dict) else None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):

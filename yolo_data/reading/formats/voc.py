@@ -5,26 +5,45 @@ from __future__ import annotations
 from typing import Iterator
 from xml.etree.ElementTree import Element
 
+from yolo_data.reading.discovery.image_lists import is_image_set
+from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.formats.base import LabelFile, Rank, ReadContext
+from yolo_data.reading.formats.file_per_image import FilePerImage
 from yolo_data.reading.labels.object_geometry import ObjectGeometry
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, box_shape, polygon_shape
-from yolo_data.storage.files import Storage
+from yolo_data.storage.textfiles import parse_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUE_VALUES = ("1", "true")
 
 
-def read_shapes(storage: Storage, path: str, task: str) -> ImageShapes | None:
-    """Return None for an XML file of another format."""
-    root = storage.read_xml(path)
-    if root.tag != "annotation":
-        return None
-    shapes = []
-    for element in _objects_in(root):
-        if (element.findtext("difficult") or "").strip().lower() in _TRUE_VALUES:
-            shapes += [shape._replace(is_difficult=True) for shape in _shapes_of(element, task)]
-        else:
-            shapes += _shapes_of(element, task)
-    return ImageShapes((root.findtext("size/width"), root.findtext("size/height")), shapes)
+class Voc(FilePerImage):
+    name, title = "voc", "Pascal VOC"
+    suffixes = (".xml",)
+    pattern = r"<annotation[\s>]"
+    rank = Rank.COMMON_LABELS
+    label_folders = ("Annotations", "annotations", "labels")
+    mismatch = "is not a Pascal VOC file: its root is not <annotation>"
+
+    def takes_by_name(self, path: str) -> bool:
+        return is_image_set(path) or path.lower().endswith(self.suffixes)
+
+    def paired_files(self, context: ReadContext, survey: Survey) -> list[str]:
+        """Files with their images' names are labels even if they are damaged, and then say so."""
+        groups = survey.groups_with(self.suffixes)
+        return next((group.paired for group in groups if group.paired), [])
+
+    def parse(self, file: LabelFile, task: str) -> ImageShapes | None:
+        root = parse_xml(file.content, file.path)
+        if root.tag != "annotation":
+            return None
+        shapes = []
+        for element in _objects_in(root):
+            if (element.findtext("difficult") or "").strip().lower() in _TRUE_VALUES:
+                shapes += [shape._replace(is_difficult=True) for shape in _shapes_of(element, task)]
+            else:
+                shapes += _shapes_of(element, task)
+        return ImageShapes((root.findtext("size/width"), root.findtext("size/height")), shapes)
 
 
 def _objects_in(parent: Element) -> Iterator[Element]:

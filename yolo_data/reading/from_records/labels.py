@@ -15,7 +15,7 @@ from PIL import Image
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
 from yolo_data.index.notes import Kind
-from yolo_data.reading.discovery.splits import words_of
+from yolo_data.reading.discovery.names import words_of
 from yolo_data.reading.labels.fields import numbers
 from yolo_data.reading.labels.image_labels import ImageLabels, ShapeDigest
 from yolo_data.reading.labels.masks import outline_of

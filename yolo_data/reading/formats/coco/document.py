@@ -15,7 +15,7 @@ import numpy as np
 
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.signatures import PANOPTIC, not_understood
+from yolo_data.reading.formats.unreadable import Unreadable, why_unreadable
 from yolo_data.reading.labels.fields import number_or_zero, numbers
 from yolo_data.reading.labels.masks import enclosing_box, outline_of
 from yolo_data.reading.labels.object_geometry import (
@@ -35,6 +35,7 @@ IMAGE, CATEGORY, STATUS, DIGEST = range(4)
 XY, WH, XYWH = slice(4, 6), slice(6, 8), slice(4, 8)
 PLAIN, CROWD, IGNORED, ROTATED, MISCOUNTED, UNKNOWN_MODE = range(6)  # The values of STATUS.
 
+PANOPTIC = Unreadable("COCO panoptic JSON", ".json", pattern='"segments_info"')
 _POLYGONS = re.compile(r'"segmentation"\s*:\s*\[\s*\[[^]]*\](?:\s*,\s*\[[^]]*\])*\s*\]')
 _RARE_KEYS = frozenset(["ignore", "attributes", "bbox_mode", "difficult"])
 _BOX_MODES = {"0": "XYXY_ABS", "1": "XYWH_ABS", "4": "XYWHA_ABS"}  # Detectron2's numbers and names.
@@ -68,7 +69,7 @@ def read_document(path: str, with_shapes: bool = False, storage: Storage | None 
     rows = content.get("annotations") or []
     first = rows[0] if isinstance(rows, list) and rows else None
     if isinstance(first, dict) and "segments_info" in first:
-        raise not_understood(PANOPTIC, [path])
+        raise DataError(why_unreadable(PANOPTIC.title, [path]))
     if not isinstance(rows, list) or set(map(type, rows)) - {_Row}:
         raise DataError(f"{path}: 'annotations' should be a list of objects with an image_id.")
     for image in content["images"]:

@@ -1,24 +1,43 @@
-"""Parsing YOLO's label files, which have a row of numbers for each object."""
+"""YOLO's format: a text file for each image, with a row of numbers for each object."""
 
 from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Sequence
 
 from yolo_data.config.dataset_keys import OUTLINES
+from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
-from yolo_data.index.geometry import Skeleton
 from yolo_data.index.notes import Kind, Note
-from yolo_data.reading.builder import Schema
+from yolo_data.reading.discovery.class_names import stated_classes
+from yolo_data.reading.discovery.image_lists import images_at
+from yolo_data.reading.discovery.manifest import LabelRules, Manifest, manifests_in
+from yolo_data.reading.discovery.roots import dataset_root
+from yolo_data.reading.discovery.splits import MissingSplitError, images_by_split
+from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.formats.base import (
+    NUMBER,
+    Claim,
+    Rank,
+    ReadContext,
+    ScanInputs,
+    Source,
+    format_of_most,
+)
+from yolo_data.reading.formats.file_per_image import FilePerImage
+from yolo_data.reading.formats.unreadable import why_unreadable
 from yolo_data.reading.labels.fields import fields_of, numbered_lines, numbers
 from yolo_data.reading.labels.image_labels import Box, ImageLabels, unlabelled
 from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, ObjectGeometry
-from yolo_data.reading.scan import LooseImages
+from yolo_data.reading.scan import Listing, LooseImages
 from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 from yolo_data.support.fingerprint import evenly_spaced
+from yolo_data.support.wording import listed
 
 Row = Sequence[float]
 
@@ -31,58 +50,88 @@ _KEYPOINT_REACH = 0.6  # Of a box's side, from its centre. A keypoint may lie ju
 _FITTING_SHARE, _TELLING_SHARE = 0.9, 0.2  # Of the rows. See `_pose_length_of`.
 
 
-@dataclass(frozen=True)
-class LabelRules:
-    """What a dataset's manifest or list of names says about its rows."""
+class Yolo(FilePerImage):
+    """Its rows hold class ids, so it reads a label file only when it reads the image."""
 
-    names: tuple[str, ...] | None = None
-    class_count: int = limits.CLASSES  # Where it is stated without any names.
-    pose_length: int | None = None  # Values in a pose row, if the dataset has poses.
-    unnamed: frozenset[int] = frozenset()  # The ids that a mapping of names skips.
-    task: str = ""  # As a manifest states it.
-    keypoint_length: int = 0  # 2, or 3 with a visibility, if that is stated.
-    flip_idx: tuple[int, ...] = ()
-    channels: int = 0  # Of the images, if a manifest states them.
-    keypoint_names: tuple[str, ...] = ()
+    name, title = "yolo", "YOLO labels"
+    suffixes = (".txt",)
+    pattern = rf"\A{NUMBER}(?:[\s,;]+{NUMBER}){{4}}"
+    rank = Rank.COMMON_LABELS
+    label_folders = ("labels", "Labels")
 
-    @property
-    def stated_class_count(self) -> int:
-        """The number of classes, or 0 if the dataset states none."""
-        return 0 if self.class_count == limits.CLASSES else self.class_count
+    def claim(self, context: ReadContext, survey: Survey) -> Claim:
+        """Files with their images' names are labels even if they are damaged, and then say so."""
+        claim = super().claim(context, survey)
+        if claim.files:
+            return claim
+        for group in survey.groups_with(self.suffixes):
+            if group.paired and not format_of_most(context, group.paired):
+                return Claim(self, Rank.BLANK_LABELS, group.paired)
+        return claim
 
-    @property
-    def skeleton(self) -> Skeleton:
-        if not (self.pose_length and self.keypoint_length):
-            return self.skeleton_of(0)
-        return self.skeleton_of(min((self.pose_length - 5) // self.keypoint_length, limits.CLASSES))
+    def in_folder(
+        self, context: ReadContext, folder: str, files: Sequence[str], split: str
+    ) -> Source:
+        """Follow a manifest of an unusual name, unless it is stale or one of several."""
+        manifests = [each for each in manifests_in(context.view, folder) if each.splits]
+        by_split = images_by_split(context.view, folder, split)
+        if manifests and not by_split:
+            return self.in_manifest(context, manifests[0], split)
+        if len(manifests) == 1 and manifests[0].leads_into_its_folder():
+            with suppress(MissingSplitError):
+                return self.in_manifest(context, manifests[0], split)
+        return self._source(context, folder, by_split, split)
 
-    @property
-    def schema(self) -> Schema:
-        return Schema(self.names, self.stated_class_count, self.skeleton, self.channels)
+    def in_manifest(self, context: ReadContext, manifest: Manifest, split: str) -> Source:
+        view, paths, root = context.view, manifest.paths_of(split), manifest.folder
+        # A manifest may be kept far from its data, among a project's configs.
+        if not all(path.startswith(root + os.sep) for path in paths):
+            first = paths[0]
+            root = dataset_root(view, first if view.is_folder(first) else os.path.dirname(first))
+        rules = manifest.label_rules()
+        return Source(self, paths, root, is_whole=False, manifest=manifest.path, facts=rules)
 
-    def skeleton_of(self, count: int) -> Skeleton:
-        """Return a skeleton of `count` keypoints, with the stated names if they are as many."""
-        if len(self.keypoint_names) == count:
-            return Skeleton(self.keypoint_names, self.flip_idx)
-        return Skeleton.numbered(count, self.flip_idx)
+    def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
+        view, storage, task, root = context.view, context.storage, context.task, source.root
+        images, repeats = images_at(view, source.paths, root)
+        pairing = self.label_finder(context, root).pair(images, source.paths)
+        image_folders = dict.fromkeys(image.rpartition(os.sep)[0] for image in images)
+        stated = stated_classes(view, root, image_folders, pairing.folders, source.manifest)
+        notes = [*repeats, *pairing.notes, *stated.notes]
+        label_files = list(filter(None, pairing.label_files))
 
+        def listing() -> Listing:
+            self._refuse_other_formats(context, label_files)
+            rules, guesses = _guess_poses(storage, stated.rules, label_files)
 
-def images_with_rows(
-    storage: Storage,
-    images: list[str],
-    label_files: Sequence[str | None],
-    rules: LabelRules,
-    task: str,
-) -> LooseImages:
-    """`label_files` has each image's file, if any. A file is read only when its image is."""
+            def labels_of(number: int, header: Header) -> ImageLabels:
+                file = pairing.label_files[number]
+                if file is None:
+                    return unlabelled(images[number])
+                text = storage.read_text(file, limits.LABEL_FILE_BYTES)
+                return parse_labels(text, file, rules, task)
 
-    def labels_of(number: int, header: Header) -> ImageLabels:
-        file = label_files[number]
-        if file is None:
-            return unlabelled(images[number])
-        return parse_labels(storage.read_text(file, limits.LABEL_FILE_BYTES), file, rules, task)
+            is_counted = rules.names or rules.stated_class_count
+            return Listing(
+                LooseImages(storage, images, labels_of, rules.schema),
+                label_files,
+                pairing.folders,
+                stated.files,
+                notes + guesses,
+                None if is_counted else partial(_count_classes, storage, label_files, rules),
+            )
 
-    return LooseImages(storage, images, labels_of, rules.schema)
+        return ScanInputs(label_files, (stated.rules, notes, "\n".join(images)), listing)
+
+    def _refuse_other_formats(self, context: ReadContext, files: Sequence[str]) -> None:
+        found = format_of_most(context, files) or self
+        if not found.name:
+            raise DataError(why_unreadable(found.title, files))
+        if found is not self:
+            raise DataError(
+                f"{listed(files)}: these are {found.title}, and not YOLO's. Name the dataset's "
+                f"folder, and set dataset.format to {found.name}."
+            )
 
 
 def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> ImageLabels:
@@ -110,7 +159,7 @@ def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> Ima
     return labels
 
 
-def class_count_in(storage: Storage, files: Sequence[str], rules: LabelRules) -> int:
+def _count_classes(storage: Storage, files: Sequence[str], rules: LabelRules) -> int:
     """Count the classes that some files use, where no names state them."""
     count, known = 0, {""}
     for file in files:
@@ -123,7 +172,7 @@ def class_count_in(storage: Storage, files: Sequence[str], rules: LabelRules) ->
     return count
 
 
-def guess_poses(
+def _guess_poses(
     storage: Storage, rules: LabelRules, files: Sequence[str]
 ) -> tuple[LabelRules, list[Note]]:
     """Look at some files where no manifest says whether long rows are poses or polygons.

@@ -15,32 +15,52 @@ That name does not end in `.json`, or a scan of the folder would take it for a C
 """
 
 from __future__ import annotations
-
-import io
-import json
-import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Iterable, Mapping, Sequence
-
-import numpy as np
-
+from typing import Any
+from typing import Callable
+from typing import Iterable
+from typing import Mapping
+from typing import Sequence
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry import Geometry
-from yolo_data.index.parts import ANY_CLASS, CocoIds, ScoringMarks
+from yolo_data.index.parts import ANY_CLASS
+from yolo_data.index.parts import CocoIds
+from yolo_data.index.parts import ScoringMarks
 from yolo_data.reading.bands import with_measured_values
-from yolo_data.reading.builder import class_names_of, new_index
-from yolo_data.reading.formats.containers.members import container_version
-from yolo_data.reading.formats.yolo.label_rows import LabelRules
+from yolo_data.reading.builder import class_names_of
+from yolo_data.reading.builder import new_index
+from yolo_data.reading.discovery.manifest import LabelRules
+from yolo_data.reading.discovery.manifest import read_manifest
+from yolo_data.reading.discovery.splits import find_split
+from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.discovery.view import DatasetView
+from yolo_data.reading.discovery.view import memoized
+from yolo_data.reading.formats.base import Claim
+from yolo_data.reading.formats.base import Format
+from yolo_data.reading.formats.base import Layout
+from yolo_data.reading.formats.base import Rank
+from yolo_data.reading.formats.base import ReadContext
+from yolo_data.reading.formats.base import ScanInputs
+from yolo_data.reading.formats.base import Source
+from yolo_data.reading.formats.containers import container_version
+from yolo_data.reading.formats.tar_shards import TarShards
 from yolo_data.reading.missing_shapes import notes_on_left_out
-from yolo_data.reading.stamps import Stamps, pack_paths
+from yolo_data.reading.scan import Listing
+from yolo_data.reading.stamps import Stamps
+from yolo_data.reading.stamps import pack_paths
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
+import io
+import json
+import numpy as np
+import os
 
 FORMAT_VERSION = 2
 MANIFEST = "shards.json"
@@ -60,6 +80,46 @@ INDEX_ARRAYS: dict[str, tuple[Any, tuple[int, ...]]] = {
     "box_counts": (np.int64, ()),
     "box_rows": (np.float32, (5,)),
 }
+
+
+class Pack(Format):
+    name, title = TarShards.name, "a pack of shards"
+    layout = Layout.CONTAINERS
+    takes_box_format = True
+
+    def has_index(self, view: DatasetView, folder: str) -> bool:
+        """Once other shards have been added to it, a pack is scanned like any folder of them."""
+        known = {name for shards in _shard_sizes(view, folder).values() for name in shards}
+        if not known:
+            return False
+        return known.issuperset(name for name in view.names_in(folder) if name.endswith(".tar"))
+
+    def claim(self, context: ReadContext, survey: Survey) -> Claim:
+        return Claim(self, Rank.ABSENT, reason=f"No {MANIFEST} lists all of its shards.")
+
+    def in_folder(
+        self, context: ReadContext, folder: str, files: Sequence[str], split: str
+    ) -> Source:
+        sizes = _shard_sizes(context.view, folder)
+        is_whole = WHOLE_STEM in sizes
+        stem = WHOLE_STEM if is_whole else find_split(split, dict.fromkeys(sizes, ()), folder).name
+        shards = tuple(os.path.join(folder, name) for name in sizes[stem])
+        return Source(
+            self, shards, folder, is_whole, subset=stem, facts=tuple(sizes[stem].values())
+        )
+
+    def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
+        view, folder, stem = context.view, source.root, source.subset
+        files, data_yaml = _files_of_split(view, folder, stem), os.path.join(folder, "data.yaml")
+        rules = (
+            read_manifest(view, data_yaml).label_rules()
+            if view.is_file(data_yaml)
+            else LabelRules()
+        )
+        sizes = tuple(_shard_sizes(view, folder)[stem].values())
+        reader = _PackReader(context.storage, source, files, sizes, rules, context.task)
+        listing = Listing(reader, source.paths, source.paths, files)
+        return ScanInputs([*source.paths, *files], rules, lambda: listing)
 
 
 def write_manifest(
@@ -98,10 +158,11 @@ def coco_name(stem: str) -> str:
     return f"{stem}.coco"
 
 
-def splits_in(storage: Storage, folder: str) -> dict[str, dict[str, int]]:
+@memoized
+def _shard_sizes(view: DatasetView, folder: str) -> dict[str, dict[str, int]]:
     """Return the size of each shard, by stem and then by name. It is empty if there is no pack."""
     path = os.path.join(folder, MANIFEST)
-    text = storage.read_text(path, limits.JSON_BYTES) if storage.is_file(path) else ""
+    text = view.storage.read_text(path, limits.JSON_BYTES) if view.is_file(path) else ""
     if _VERSION_KEY not in text:  # Another program may use the same file name.
         return {}
     content = _parse_object(text, path)
@@ -113,45 +174,41 @@ def splits_in(storage: Storage, folder: str) -> dict[str, dict[str, int]]:
     return splits
 
 
-def files_of_split(storage: Storage, folder: str, stem: str) -> list[str]:
+def _files_of_split(view: DatasetView, folder: str, stem: str) -> list[str]:
     """Return the paths of the files that a split is read from, other than its shards."""
     start, manifest = os.path.join(folder, stem), os.path.join(folder, MANIFEST)
     paths = [start + _INDEX, os.path.join(folder, "data.yaml"), manifest]
-    paths += filter(storage.is_file, [start + _SHAPES, start + _MARKS])
-    content = _parse_object(storage.read_text(manifest, limits.JSON_BYTES), manifest)
+    paths += filter(view.is_file, [start + _SHAPES, start + _MARKS])
+    content = _parse_object(view.storage.read_text(manifest, limits.JSON_BYTES), manifest)
     if isinstance(content.get("with_coco"), list) and stem in content["with_coco"]:
         paths.append(start + _IDS)
     return paths
 
 
 @dataclass(frozen=True)
-class PackedImages:
-    """The reader of one split of a pack."""
-
+class _PackReader:
     storage: Storage
-    folder: str
-    stem: str
-    shards: tuple[str, ...]  # Their paths.
+    source: Source
+    files: list[str]  # Those beside the shards that the split has.
     sizes: tuple[int, ...]  # That the shards had when they were packed.
     rules: LabelRules  # From the pack's data.yaml.
-    origin: str
     task: str
 
     def read(self, stamps: Stamps) -> Index:
-        start = os.path.join(self.folder, self.stem)
-        files = files_of_split(self.storage, self.folder, self.stem)
+        start = os.path.join(self.source.root, self.source.subset)
+        files, shards, folder = self.files, self.source.paths, self.source.root
         arrays, schema = self._read_index(start + _INDEX), self.rules.schema
         class_count = len(class_names_of(schema, arrays["box_rows"]))
         used = int(arrays["box_rows"][:, 0].max(initial=-1)) + 1
         if used > class_count:
             raise DataError(
-                f"{self.folder}/data.yaml has {class_count} classes, but the shards use {used}."
+                f"{folder}/data.yaml has {class_count} classes, but the shards use {used}."
             )
         ids = None
         if start + _IDS in files:
             ids = self._read_ids(start + _IDS, class_count, len(arrays["spans"]))
-        containers = list(map(ByteRanges, self.shards))
-        index = new_index(arrays, schema, self.folder, self.origin, self.shards, containers, ids)
+        containers = list(map(ByteRanges, shards))
+        index = new_index(arrays, schema, folder, self.source.origin, shards, containers, ids)
         if start + _MARKS in files:
             is_valid = partial(_are_valid_marks, class_count=class_count)
             marks = ScoringMarks(
@@ -170,8 +227,8 @@ class PackedImages:
 
     def _read_index(self, path: str) -> dict[str, np.ndarray]:
         """Return the arrays of the images and boxes, by their names in Index."""
-        stamps = Stamps(pack_paths(self.shards))
-        for shard, size, packed_size in zip(self.shards, stamps.sizes, self.sizes):
+        stamps = Stamps(pack_paths(self.source.paths), self.storage)
+        for shard, size, packed_size in zip(self.source.paths, stamps.sizes, self.sizes):
             if size != packed_size:
                 found = f"has {size} bytes in place of {packed_size}" if size >= 0 else "is missing"
                 raise DataError(
@@ -186,7 +243,9 @@ class PackedImages:
         arrays["versions"] = np.column_stack([versions, offsets])
         arrays["box_offsets"] = np.append(0, np.cumsum(arrays.pop("box_counts")))
         names = arrays.pop("member_names")
-        arrays["path_bytes"], arrays["path_offsets"] = _join_paths(self.shards, shard_ids, names)
+        arrays["path_bytes"], arrays["path_offsets"] = _join_paths(
+            self.source.paths, shard_ids, names
+        )
         return arrays
 
     def _read_ids(self, path: str, class_count: int, image_count: int) -> CocoIds:
@@ -197,7 +256,7 @@ class PackedImages:
         if len(images) != image_count:
             raise _damaged(path)
         categories += [None] * (class_count - len(categories))  # `data.yaml` may have more.
-        annotation_file = os.path.join(self.folder, coco_name(self.stem))
+        annotation_file = os.path.join(self.source.root, coco_name(self.source.subset))
         return CocoIds(annotation_file, categories[:class_count], images)
 
     def _read_geometry(self, path: str, box_count: int) -> Geometry:

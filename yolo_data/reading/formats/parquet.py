@@ -9,14 +9,11 @@ from typing import Any, Iterator
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import usual_suffix
 from yolo_data.index.notes import Kind, Note
-from yolo_data.reading.discovery.folders import is_image_name
+from yolo_data.reading.discovery.names import is_image_name
+from yolo_data.reading.discovery.survey import Survey
 from yolo_data.reading.formats import hugging_face
-from yolo_data.reading.formats.containers.members import (
-    ContainerImages,
-    FileMembers,
-    Member,
-    MemberLabels,
-)
+from yolo_data.reading.formats.base import Claim, Rank, ReadContext
+from yolo_data.reading.formats.containers import ContainerFormat, FileMembers, Member, MemberLabels
 from yolo_data.reading.scan import inspect_image
 from yolo_data.storage.containers import ByteRanges, Container, Parquet, RowGroup, opened_parquet
 from yolo_data.storage.textfiles import parse_json
@@ -25,11 +22,24 @@ from yolo_data.support.wording import listed
 _USUAL_COLUMNS = ("image.bytes", "image", "img.bytes")
 
 
-class ParquetImages(ContainerImages):
-    def read_members(self, path: str, size: int) -> FileMembers:
+class ParquetFiles(ContainerFormat):
+    name, title = "parquet", "Parquet"
+    suffixes = (".parquet",)
+    declares_names = True
+
+    def claim(self, context: ReadContext, survey: Survey) -> Claim:
+        claim = super().claim(context, survey)
+        if claim.rank is Rank.NUMBERED_CONTAINERS:
+            tars = {path.rpartition(".")[0] for path in survey.files_with((".tar",))}
+            if all(path.rpartition(".")[0] in tars for path in claim.files):
+                reason = "Each table lies beside a shard of its name, as img2dataset leaves them."
+                return claim._replace(rank=Rank.ON_REQUEST, reason=reason)
+        return claim
+
+    def read_members(self, context: ReadContext, path: str, size: int) -> FileMembers:
         containers: list[Container] = [ByteRanges(path)]
         members, notes, first_row = [], [], 0
-        with opened_parquet(path, size, self.storage) as parquet:
+        with opened_parquet(path, size, context.storage) as parquet:
             column = _image_column(parquet, path)
             for group in range(parquet.group_count):
                 rows = parquet.rows(group)
@@ -52,27 +62,19 @@ class ParquetImages(ContainerImages):
                         span = (0, offsets[number], len(content))
                     else:
                         span = (len(containers) - 1, number, len(content))
-                    labels = self._parse_row(row, row_path)
+                    labels = _parse_row(context, row, row_path)
                     members.append(Member(image_path, image, span, row_path, labels))
                 first_row += len(rows)
         return FileMembers(members, containers, notes)
 
-    def read_labels(self, path: str, size: int) -> list[MemberLabels]:
-        with opened_parquet(path, size, self.storage) as parquet:
+    def read_labels(self, context: ReadContext, path: str, size: int) -> list[MemberLabels]:
+        with opened_parquet(path, size, context.storage) as parquet:
             rows = (row for group in range(parquet.group_count) for row in parquet.rows(group))
-            return [self._parse_row(row, f"{path}/{number}") for number, row in enumerate(rows)]
+            return [_parse_row(context, row, f"{path}/{number}") for number, row in enumerate(rows)]
 
-    def declared_names(self) -> dict[str, tuple[str, ...]]:
-        return dict(zip(self.all_files, self.read_each(self._names_in, self.all_files)))
-
-    def _parse_row(self, row: dict[str, Any], row_path: str) -> MemberLabels:
-        if "objects" in row or hugging_face.has_objects(row):
-            return hugging_face.shapes_in(row, row_path, self.box_format, self.task)
-        return None
-
-    def _names_in(self, path: str, size: int) -> tuple[str, ...]:
+    def declared_names(self, context: ReadContext, path: str, size: int) -> tuple[str, ...]:
         """Find the ClassLabel beside `bbox` among the features that `datasets` has stored."""
-        with opened_parquet(path, size, self.storage) as parquet:
+        with opened_parquet(path, size, context.storage) as parquet:
             text = parquet.metadata.get(b"huggingface", b"{}").decode(errors="replace")
         holders = _dicts_in(parse_json(text, f"The metadata of {path}"))
         for holder in filter(hugging_face.box_key_in, holders):
@@ -81,6 +83,12 @@ class ParquetImages(ContainerImages):
                     if isinstance(feature.get("names"), list):
                         return tuple(map(str, feature["names"]))
         return ()
+
+
+def _parse_row(context: ReadContext, row: dict[str, Any], row_path: str) -> MemberLabels:
+    if "objects" in row or hugging_face.has_objects(row):
+        return hugging_face.shapes_in(row, row_path, context.settings.box_format, context.task)
+    return None
 
 
 def _image_column(parquet: Parquet, path: str) -> str:

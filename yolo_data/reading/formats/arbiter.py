@@ -1,0 +1,115 @@
+"""Deciding between the formats: which of them reads a folder, or a file that the user has named."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from yolo_data.config.keys import AUTO
+from yolo_data.errors import DataError
+from yolo_data.reading.discovery.image_lists import is_image_list, is_image_set
+from yolo_data.reading.discovery.view import memoized
+from yolo_data.reading.formats.base import Claim, Format, Layout, Rank, ReadContext, format_of
+from yolo_data.reading.formats.table import DEFAULT_FORMAT
+from yolo_data.support.log import logger
+
+
+def winning_claim(context: ReadContext, folder: str) -> Claim:
+    """Rank the claims to a folder. A tie is an error, and so is a format that it does not have."""
+    claims = claims_to(context, folder)
+    winners = _eligible_winners(context, claims)
+    if len(winners) > 1:
+        names = " or ".join(claim.format.name for claim in winners)
+        raise DataError(
+            f"{folder} holds {_described(winners)}. Choose with the config key dataset.format "
+            f"({names}), or name an annotation file or a data.yaml."
+        )
+    winner = winners[0] if winners else _claim_without_labels(context, folder, claims)
+    for claim in claims:
+        if claim.format is not winner.format:
+            reason = claim.reason or f"{winner.format.title} takes precedence."
+            logger.debug("%s is not read as %s. %s", folder, claim.format.title, reason)
+    return winner
+
+
+def container_claim(context: ReadContext, folder: str) -> Claim | None:
+    """Return the winner among containers alone, in a folder that has no loose images."""
+    if context.survey(folder).image_folders:
+        return None
+    claims = [c for c in claims_to(context, folder) if c.format.layout is Layout.CONTAINERS]
+    winners = _eligible_winners(context, claims)
+    if not winners:
+        _refuse_unreadable(claims)
+    return winners[0] if len(winners) == 1 else None
+
+
+def format_of_named_file(context: ReadContext, path: str) -> Format | None:
+    """Return the format of a file that is named as the dataset, or None for a list of images."""
+    found = None if is_image_set(path) else format_of(context, path)
+    is_readable = found is not None and bool(found.name)
+    if not is_readable:
+        for format in context.formats:
+            if format.takes_by_name(path):
+                return format
+    may_be_list = not is_readable or path.lower().endswith(".txt")
+    return None if found and may_be_list and is_image_list(context.view, path) else found
+
+
+def indexed_format(context: ReadContext, folder: str) -> Format | None:
+    """Return the format whose index a folder holds, if any."""
+    formats = (format for format in context.formats if format.has_index(context.view, folder))
+    return next(formats, None)
+
+
+@memoized
+def claims_to(context: ReadContext, folder: str) -> list[Claim]:
+    """Ask the formats about a folder. The unreadable ones matter only where it has no labels."""
+    survey = context.survey(folder)
+    claims = [format.claim(context, survey) for format in context.formats if format.name]
+    if not label_claims(claims):
+        claims += [format.claim(context, survey) for format in context.formats if not format.name]
+    return claims
+
+
+def label_claims(claims: Sequence[Claim]) -> list[Claim]:
+    """Pick the claims to label files that can be read."""
+    return [claim for claim in claims if claim.rank >= Rank.BLANK_LABELS]
+
+
+def strongest(claims: Sequence[Claim]) -> list[Claim]:
+    best_rank = max((claim.rank for claim in claims), default=None)
+    return [claim for claim in claims if claim.rank == best_rank]
+
+
+def _eligible_winners(context: ReadContext, claims: Sequence[Claim]) -> list[Claim]:
+    requested = context.settings.format
+    if requested == AUTO:
+        return strongest([claim for claim in claims if claim.rank > Rank.ON_REQUEST])
+    return [c for c in claims if c.format.name == requested and c.rank >= Rank.ON_REQUEST]
+
+
+def _claim_without_labels(context: ReadContext, folder: str, claims: Sequence[Claim]) -> Claim:
+    """A folder may hold only images, or keep their label files deeper than a survey looks."""
+    requested = context.settings.format
+    if DEFAULT_FORMAT.satisfies(requested):
+        claim = Claim(DEFAULT_FORMAT, Rank.ABSENT)
+    else:
+        *_, claim = (claim for claim in claims if claim.format.name == requested)
+        others = label_claims(claims)
+        if others or claim.format.layout is not Layout.FILE_PER_IMAGE:
+            holds = _described(others) or "no such labels"
+            raise DataError(
+                f"dataset.format is {requested!r}, but {folder} holds {holds}. {claim.reason}"
+            )
+    if not context.survey(folder).image_folders:  # The images may lie inside unreadable files.
+        _refuse_unreadable(claims)
+    return claim
+
+
+def _refuse_unreadable(claims: Sequence[Claim]) -> None:
+    for claim in claims:
+        if claim.rank is Rank.UNREADABLE:
+            raise DataError(claim.reason)
+
+
+def _described(claims: Sequence[Claim]) -> str:
+    return " and ".join(f"{claim.format.title} ({claim.files[0]})" for claim in claims)
