@@ -6,6 +6,7 @@ from pathlib import Path
 
 from yolo_data.config import KEYS, load_config, settings_of
 from yolo_data.config.keys import UNUSED
+from yolo_data.reading.formats.table import format_choices
 
 PAGE = Path(__file__).parent / "reference/config-keys.md"
 INTRODUCTION = """\
@@ -35,11 +36,12 @@ def shown(value):
 
 def row_of(name, recipe):
     key, value = KEYS[name], attrgetter(name)(recipe)
+    allowed = format_choices() if name == "dataset.format" else key.allowed
     return (
         f"`{name.rpartition('.')[2]}`",
         shown(key.default),
         shown(value) if value != key.default else "",
-        key.allowed.wording if key.allowed else "",
+        allowed.wording if allowed else "",
         key.saved.wording if key.saved else "",
         key.meaning,
     )

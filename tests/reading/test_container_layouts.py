@@ -17,6 +17,8 @@ from yolo_data import DataError, Loader, open_index
 from yolo_data.export import export
 from yolo_data.index.notes import Kind
 from yolo_data.reading.discovery.braces import expanded, first_named
+from yolo_data.reading.discovery.view import DatasetView
+from yolo_data.storage.files import Storage
 
 
 def png(seed):
@@ -117,8 +119,9 @@ def test_a_container_that_no_split_uses_is_noted(tmp_path, kind, unused):
     ],
 )
 def test_braces_are_expanded_as_a_shell_does(pattern, names):
-    assert expanded(f"/x/{pattern}.tar") == [f"/x/{name}.tar" for name in names]
-    assert first_named(f"/x/{pattern}.tar") == f"/x/{names[0]}.tar"
+    view = DatasetView(Storage())
+    assert expanded(view, f"/x/{pattern}.tar") == [f"/x/{name}.tar" for name in names]
+    assert first_named(view, f"/x/{pattern}.tar") == f"/x/{names[0]}.tar"
 
 
 @pytest.mark.parametrize("kind", ["tar", "parquet"])

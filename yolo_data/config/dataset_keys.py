@@ -275,14 +275,8 @@ class TestSettings:
 @dataclass(frozen=True)
 class DatasetSettings:
     name: str = key("coco", "The [subfolder](datasets.md#what-to-name) that holds the dataset.")
-    format: str = key(
-        "auto",
-        "The format of the labels, for a folder that holds several.",
-        one_of(
-            *("auto", "yolo", "coco", "voc", "lvis", "labelme", "cvat", "dota", "huggingface"),
-            *("shards", "parquet"),
-        ),
-    )
+    # Its choices are the rows of `reading/formats/table.py`, and are checked when a dataset opens.
+    format: str = key("auto", "The format of the labels, for a folder that holds several.")
     box_format: str = key(
         "xywh",
         "What the four numbers of a `bbox` are in `metadata.jsonl`, Parquet or a shard's JSON: "

@@ -305,9 +305,9 @@ def _in_list(context: ReadContext, list_file: str, root: str, is_whole: bool) ->
         root = label_root
     by_default = Source(DEFAULT_FORMAT, (list_file,), root, is_whole)
     may_be_default = DEFAULT_FORMAT.satisfies(context.settings.format)
-    if may_be_default and image:
-        if DEFAULT_FORMAT.label_finder(context, root).pair([image]).label_files[0]:
-            return by_default
+    finder = DEFAULT_FORMAT.label_finder(context, root)
+    if may_be_default and image and finder.pair([image]).label_files[0]:
+        return by_default
     # With nothing to show the dataset's folder, the labels may lie in the one above the images.
     if is_under(label_root, root) and not _formats_of_labels(context, label_root):
         label_root = root
@@ -318,7 +318,8 @@ def _in_list(context: ReadContext, list_file: str, root: str, is_whole: bool) ->
     if claim.format.layout is Layout.FILE_PER_IMAGE and claim.format is not DEFAULT_FORMAT:
         return Source(claim.format, (list_file,), label_root, is_whole)
     if claim.format.layout is Layout.FILE_PER_SPLIT:
-        if splits := _splits_of_claim(context, claim, label_root):
+        splits = _splits_of_claim(context, claim, label_root)
+        if splits:
             return ListedSource(claim.format, (list_file,), label_root, is_whole, splits=splits)
     return by_default
 

@@ -11,8 +11,6 @@
 
 from __future__ import annotations
 
-from yolo_data.reading.finding import LOCATING_KEYS, DatasetSplits, cache_folder_of, find_source, find_splits, given_file_key, read_context
-from yolo_data.reading.formats.base import ReadContext, Source, inputs_of, listing_of
 import contextlib
 import os
 import time
@@ -26,6 +24,16 @@ from yolo_data.index.notes import Kind
 from yolo_data.index.parts import PartRequest, split_of
 from yolo_data.reading import cache_file
 from yolo_data.reading.cache_file import CachedInventory, CachedScan, CacheEntry, SavedJournal
+from yolo_data.reading.finding import (
+    LOCATING_KEYS,
+    DatasetSplits,
+    cache_folder_of,
+    find_source,
+    find_splits,
+    given_file_key,
+    read_context,
+)
+from yolo_data.reading.formats.base import ReadContext, Source, inputs_of, listing_of
 from yolo_data.reading.inventory import take_inventory
 from yolo_data.reading.roles import role_of_whole
 from yolo_data.reading.scan import scan
@@ -113,7 +121,9 @@ class _PartCache:
             splits = find_splits(context, request.place)
             with storage.recording(None):  # The inventory says itself which files to watch.
                 inventory = self._reuse_inventory(source, splits, scanned, earlier)
-                inventory = inventory or self._take_inventory(context, source, splits, scanned, began)
+                inventory = inventory or self._take_inventory(
+                    context, source, splits, scanned, began
+                )
         entry = CacheEntry(scanned, inventory)
         if not earlier or entry.key != earlier.key or not inventory.key:
             file = cache_file.entry_path(self.folder, name)
@@ -181,7 +191,9 @@ class _PartCache:
 
     # Rule 2: the content key
 
-    def _scan_if_changed(self, context: ReadContext, source: Source, earlier: CachedScan | None) -> CachedScan:
+    def _scan_if_changed(
+        self, context: ReadContext, source: Source, earlier: CachedScan | None
+    ) -> CachedScan:
         inputs = inputs_of(context, source)
         labels = Stamps(pack_paths(inputs.files), self._storage).files
         label_facts = digest(inputs.facts, "\n".join(inputs.files), labels.digest)
@@ -226,7 +238,12 @@ class _PartCache:
         return holder.inventory
 
     def _take_inventory(
-        self, context: ReadContext, source: Source, splits: DatasetSplits, scanned: CachedScan, began: float
+        self,
+        context: ReadContext,
+        source: Source,
+        splits: DatasetSplits,
+        scanned: CachedScan,
+        began: float,
     ) -> CachedInventory:
         contents = take_inventory(context, scanned.index, source, splits, str(self.folder))
         # Only the walk tells what to watch, so these stamps come late, and may have missed an edit.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from yolo_data.reading.finding import Data, read_context
-from yolo_data.reading.formats.arbiter import indexed_format
 import os
 from collections import Counter
 from typing import Sequence
@@ -14,6 +12,8 @@ from yolo_data.index import Index, is_side_of_split, shared_images
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.parts import split_of
 from yolo_data.reading.bands import check_pixels, with_pixel_notes
+from yolo_data.reading.finding import Data, read_context
+from yolo_data.reading.formats.arbiter import indexed_format
 from yolo_data.reading.missing_shapes import with_missing_outlines_settled
 from yolo_data.reading.reader import read_part, read_split, with_needed_shapes
 from yolo_data.reading.roles import (

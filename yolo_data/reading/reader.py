@@ -36,8 +36,8 @@ from yolo_data.index.notes import Kind
 from yolo_data.index.parts import SPLITS, Part, PartRequest, split_of
 from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.reading.discovery.splits import MissingSplitError
-from yolo_data.reading.label_cache import read_through_cache
 from yolo_data.reading.finding import Data, found_sources, paths_in, reach_dataset
+from yolo_data.reading.label_cache import read_through_cache
 from yolo_data.reading.missing_shapes import (
     notes_on_left_out,
     notes_on_missing_shapes,

@@ -6,7 +6,6 @@ their values, and keep their contrast.
 
 from __future__ import annotations
 
-from yolo_data.reading.finding import Data, find_source, read_context
 import math
 from collections import defaultdict
 from contextlib import suppress
@@ -28,6 +27,7 @@ from yolo_data.reading.bands import (
     positions_to_probe,
 )
 from yolo_data.reading.discovery.splits import MissingSplitError
+from yolo_data.reading.finding import Data, find_source, read_context
 from yolo_data.reading.from_records.images import Records
 from yolo_data.reading.reader import read_part, read_split
 from yolo_data.storage.files import Storage, watching

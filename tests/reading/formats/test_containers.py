@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from yolo_data.reading.formats.tar_shards import TarShards
 
 from tests.helpers import (
     ROW,
@@ -40,6 +39,7 @@ from yolo_data.export import export
 from yolo_data.export import shards as shard_writer
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind
+from yolo_data.reading.formats.tar_shards import TarShards
 from yolo_data.storage.containers import RowGroup
 
 CFG = config(48, block_size=8)

@@ -28,7 +28,7 @@ def dataset_root(view: DatasetView, folder: str) -> str:
 
 
 def root_above_images(view: DatasetView, image_folder: str) -> str:
-    """Guess the root of images that a list names. They may lie a few levels below any sign of it."""
+    """Guess the root of images that a list names. They may lie a few levels below it."""
     folder = image_folder
     for _ in range(_MOST_LEVELS):
         parent, name = split_path(folder)

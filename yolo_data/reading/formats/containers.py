@@ -104,11 +104,11 @@ class ContainerFormat(Format):
 
         files = survey.files_with(self.suffixes)
         if not files:
-            return self.claim_to([], "is there")
+            return self.claim_to([], "was found")
         is_series = any(map(is_numbered, files))
-        if survey.image_folders:
-            if name_splits(survey.image_folders) or not (is_series and name_splits(files)):
-                return Claim(self, Rank.ON_REQUEST, files, "The folder has loose images.")
+        is_whole_dataset = is_series and name_splits(files)
+        if survey.image_folders and (name_splits(survey.image_folders) or not is_whole_dataset):
+            return Claim(self, Rank.ON_REQUEST, files, "The folder has loose images.")
         return Claim(self, Rank.NUMBERED_CONTAINERS if is_series else Rank.CONTAINERS, files)
 
     def in_folder(
@@ -195,7 +195,8 @@ def _files_under(view: DatasetView, folder: str, suffixes: tuple[str, ...]) -> t
 @memoized
 def _containers_at(context: ReadContext, entries: tuple[str, ...]) -> tuple[str, ...]:
     """Expand folders and patterns. Give nothing if an entry is another file, or has images."""
-    view, files = context.view, []
+    view = context.view
+    files: list[str] = []
     formats = [format for format in context.formats if format.layout is Layout.CONTAINERS]
     suffixes = tuple(suffix for format in formats for suffix in format.suffixes)
     for entry in entries:

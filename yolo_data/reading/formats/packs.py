@@ -15,52 +15,46 @@ That name does not end in `.json`, or a scan of the folder would take it for a C
 """
 
 from __future__ import annotations
-from dataclasses import dataclass
-from dataclasses import replace
+
+import io
+import json
+import os
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-from typing import Callable
-from typing import Iterable
-from typing import Mapping
-from typing import Sequence
+from typing import Any, Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.index.geometry import ARRAYS as _SHAPE_ARRAYS
 from yolo_data.index.geometry import Geometry
-from yolo_data.index.parts import ANY_CLASS
-from yolo_data.index.parts import CocoIds
-from yolo_data.index.parts import ScoringMarks
+from yolo_data.index.parts import ANY_CLASS, CocoIds, ScoringMarks
 from yolo_data.reading.bands import with_measured_values
-from yolo_data.reading.builder import class_names_of
-from yolo_data.reading.builder import new_index
-from yolo_data.reading.discovery.manifest import LabelRules
-from yolo_data.reading.discovery.manifest import read_manifest
+from yolo_data.reading.builder import class_names_of, new_index
+from yolo_data.reading.discovery.manifest import LabelRules, read_manifest
 from yolo_data.reading.discovery.splits import find_split
 from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.discovery.view import DatasetView
-from yolo_data.reading.discovery.view import memoized
-from yolo_data.reading.formats.base import Claim
-from yolo_data.reading.formats.base import Format
-from yolo_data.reading.formats.base import Layout
-from yolo_data.reading.formats.base import Rank
-from yolo_data.reading.formats.base import ReadContext
-from yolo_data.reading.formats.base import ScanInputs
-from yolo_data.reading.formats.base import Source
+from yolo_data.reading.discovery.view import DatasetView, memoized
+from yolo_data.reading.formats.base import (
+    Claim,
+    Format,
+    Layout,
+    Rank,
+    ReadContext,
+    ScanInputs,
+    Source,
+)
 from yolo_data.reading.formats.containers import container_version
 from yolo_data.reading.formats.tar_shards import TarShards
 from yolo_data.reading.missing_shapes import notes_on_left_out
 from yolo_data.reading.scan import Listing
-from yolo_data.reading.stamps import Stamps
-from yolo_data.reading.stamps import pack_paths
+from yolo_data.reading.stamps import Stamps, pack_paths
 from yolo_data.storage.containers import ByteRanges
 from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
-import io
-import json
-import numpy as np
-import os
 
 FORMAT_VERSION = 2
 MANIFEST = "shards.json"

@@ -193,10 +193,10 @@ def _image_folders(view: DatasetView, file: str, root: str) -> list[str]:
     folder, name = os.path.split(file)
     split, folders = _split_name(file), []
     for other, path in exact_splits(view, root).items():
-        if split and split_of(other) == split_of(split):
-            # Another name for the split will do, but not another year.
-            if other == split or not (_year(other) and _year(split)):
-                folders.append(path)
+        # Another name for the split will do, but not another year.
+        is_alike = split and split_of(other) == split_of(split)
+        if other == split or (is_alike and not (_year(other) and _year(split or ""))):
+            folders.append(path)
     subset = re.split("instances_|person_keypoints_", os.path.splitext(name)[0])[-1]
     subfolders = [f"{split}_images", f"images_{split}", f"images/{subset}", subset]
     subfolders += ["", "images", "data", "JPEGImages"]
