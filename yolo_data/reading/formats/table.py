@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from yolo_data.config.keys import AUTO, Range, one_of
+from yolo_data.config.keys import AUTO, Range
 from yolo_data.reading.formats.base import NUMBER, Format
 from yolo_data.reading.formats.coco.document import PANOPTIC
 from yolo_data.reading.formats.coco.format import Coco, Lvis
@@ -16,6 +16,7 @@ from yolo_data.reading.formats.tar_shards import TarShards
 from yolo_data.reading.formats.unreadable import Unreadable
 from yolo_data.reading.formats.voc import Voc
 from yolo_data.reading.formats.yolo import Yolo
+from yolo_data.support.arguments import one_of
 
 _VISDRONE_ROW = r"\A(?:-?\d+,){7}(?:-?\d+,-?\d+,)?-?\d+,?\Z"
 _KITTI_ROW = rf"\A[A-Za-z]\S*(?:\s+{NUMBER}){{14,15}}\Z"
