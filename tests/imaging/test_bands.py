@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from tests.helpers import ROW, assert_same, config, one_epoch, texture, write
-from tests.service.serving import assert_same_batches, connect, local_batches, serving, ticket
+from tests.service.serving import assert_same_batches, local_batches, serving
 from yolo_data import DataError, Dataset, DataWarning, Loader, from_records, open_index
 from yolo_data.cli import main
 from yolo_data.export import export
@@ -174,7 +174,7 @@ def test_a_cache_is_not_shared_between_ranges(tmp_path, cache):
 
 
 def test_every_loader_and_an_export_keep_the_depth(tmp_path, poptorch):
-    flight = pytest.importorskip("pyarrow.flight")
+    pytest.importorskip("pyarrow.flight")
     from yolo_data.ipu import IpuLoader
     from yolo_data.service import RemoteLoader
 
@@ -187,11 +187,8 @@ def test_every_loader_and_an_export_keep_the_depth(tmp_path, poptorch):
         "dataset.std": [0.1, 0.2, 0.3, 0.4, 0.5],
     }
     cfg = config(48, {**keys, **TWELVE_BITS})
-    with serving(data, cfg) as address:
-        with RemoteLoader(address, device="cpu") as loader:
-            assert_same_batches(loader, local_batches(data, cfg))
-        with connect(address) as released, pytest.raises(Exception, match="Upgrade yolo_data"):
-            released.do_get(flight.Ticket(ticket(address, stop=1))).read_all()
+    with serving(data, cfg) as address, RemoteLoader(address, device="cpu") as loader:
+        assert_same_batches(loader, local_batches(data, cfg))
     (expected,) = local_batches(data, cfg, mode="test")
     with IpuLoader(data, cfg, mode="test") as loader:
         batch = next(iter(loader))

@@ -71,14 +71,14 @@ def test_a_state_resumes_and_guards_the_shapes(data, task):
 
 
 @each_task
-def test_the_service_sends_the_field_and_a_released_client_its_four(data, task):
+def test_the_service_sends_the_field_as_a_fifth_column(data, task):
     flight = pytest.importorskip("pyarrow.flight")
     with serving(data, recipe(task)) as address:
         with RemoteLoader(address, device="cpu") as loader:
             assert_same_batches(loader, local_batches(data, recipe(task)))
         with connect(address) as client:
             table = client.do_get(flight.Ticket(ticket(address, stop=1))).read_all()
-    assert table.schema.names == ["images", "labels", "sizes", "indices"]
+    assert table.schema.names[:-1] == ["images", "labels", "sizes", "indices"]
 
 
 @pytest.mark.parametrize("task", ["segment", "pose"])

@@ -6,11 +6,10 @@ from contextlib import closing, contextmanager
 
 from tests.helpers import python
 from yolo_data import Loader
-from yolo_data.service.access import Credentials, Endpoint, host_and_port
+from yolo_data.service.access import Credentials, Endpoint, host_and_port, local_token
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.connection import Connection
-from yolo_data.service.local_tokens import local_token
-from yolo_data.service.protocol import SampleOptions
+from yolo_data.service.protocol import VERSION, SampleOptions
 from yolo_data.service.served_data import ServedData
 
 SEVERAL_BLOCKS = 1100  # Images. Three blocks, whose edges fall inside batches.
@@ -80,8 +79,8 @@ def ticket(address, size=4, **changes):
     order = SampleOptions("train", size, 0, 0, 1)
     with closing(Connection(address, Credentials(), 60)) as connection:
         digest = connection.describe(order).digest
-    place = {"client": "test", "digest": digest, "epoch": 0, "step": 0, "stop": 6, "count": 1}
-    return json.dumps({"version": 1, **vars(order), **place, **changes}).encode()
+    steps = {"client": "test", "digest": digest, "epoch": 0, "step": 0, "stop": 6, "count": 1}
+    return json.dumps({"version": VERSION, **vars(order), **steps, **changes}).encode()
 
 
 def local_batches(data, cfg, epochs=1, device="cpu", **arguments):
@@ -100,7 +99,6 @@ def assert_same_batches(batches, expected):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    """Poll for what another thread or process does. The test's timeout ends a wait in vain."""
     while not condition():
-        assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.helpers import config, write_dataset
+from tests.helpers import config
 from tests.service.serving import (
     ask,
     assert_same_batches,
@@ -21,7 +21,7 @@ from tests.service.serving import (
 from yolo_data import DataError
 from yolo_data.cli import main
 from yolo_data.config import loader_settings
-from yolo_data.service import RemoteLoader, local_tokens, ray_pool
+from yolo_data.service import RemoteLoader, access, ray_pool
 from yolo_data.service.access import Credentials, Endpoint, Token, host_and_port
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.connection import Connection
@@ -35,15 +35,9 @@ OTHER_HOSTS = ["192.0.2.1", "[2001:db8::1]", "0.0.0.0", "localhost.invalid", "12
 
 @pytest.fixture(autouse=True)
 def folders(tmp_path, monkeypatch):
-    monkeypatch.delenv("YOLO_DATA_TOKEN", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    return local_tokens._folders()
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_dataset(tmp_path_factory.mktemp("data"), 6)
+    return access._token_folders()
 
 
 @pytest.fixture
@@ -100,7 +94,7 @@ def test_a_server_asks_clients_to_wait_until_its_token_is_written(data, monkeypa
     def leave_token(token, host, port):
         with pytest.raises(UnavailableError, match="starting"):
             ask(f"grpc://{host}:{port}", "health")
-        return local_tokens.leave_token(token, host, port)
+        return access.leave_token(token, host, port)
 
     monkeypatch.setattr(server, "leave_token", leave_token)
     with serving(data, CFG) as address:
@@ -121,9 +115,9 @@ def test_a_token_is_kept_only_in_a_private_folder(data, folders, monkeypatch):
 
 def test_a_token_that_was_found_goes_only_to_its_own_socket(calls):
     token = Token.new()
-    local_tokens.leave_token(token, "127.0.0.1", 5)
-    places = ["127.0.0.1:6", "127.0.0.2:5", "[::1]:5", *(f"{host}:5" for host in OTHER_HOSTS)]
-    addresses = [f"{scheme}://{place}" for place in places for scheme in ("grpc", "grpc+tls")]
+    access.leave_token(token, "127.0.0.1", 5)
+    sockets = ["127.0.0.1:6", "127.0.0.2:5", "[::1]:5", *(f"{host}:5" for host in OTHER_HOSTS)]
+    addresses = [f"{scheme}://{each}" for each in sockets for scheme in ("grpc", "grpc+tls")]
     for address in (*addresses, "grpc://localhost:5"):
         Connection(address, Credentials(no_tls=True), 1).act("health")
     assert calls == [(each, []) for each in addresses] + [("grpc://127.0.0.1:5", [token.header])]
@@ -158,9 +152,9 @@ def test_an_actor_of_a_cluster_secures_its_server(data, folders, monkeypatch, no
     endpoint, limits = Endpoint(port=0, no_tls=no_tls), ServerLimits()
     actor = ray_pool._ServerActor(data, loader_settings(CFG), "cpu", False, endpoint, False, limits)
     with closing(actor._server):
-        access = actor.access_or_problem()
-        assert access.address.startswith("grpc://" if no_tls else "grpc+tls://")
-        assert ask(access.address, "health", Credentials(access.token, access.tls_roots))["ok"]
+        found = actor.access_or_problem()
+        assert found.address.startswith("grpc://" if no_tls else "grpc+tls://")
+        assert ask(found.address, "health", Credentials(found.token, found.tls_roots))["ok"]
         with pytest.raises(DataError, match="needs a token"):
-            ask(access.address, "health", Credentials(None, access.tls_roots))
-    assert access.token.secret not in repr(access)
+            ask(found.address, "health", Credentials(None, found.tls_roots))
+    assert found.token.secret not in repr(found)

@@ -14,7 +14,7 @@ from tests.helpers import config, texture, write, write_dataset
 from tests.service.serving import assert_same_batches, local_batches, serving
 from yolo_data import DataError, Loader, from_records, open_index
 from yolo_data.export import export
-from yolo_data.service import RemoteLoader, file_digest
+from yolo_data.service import RemoteLoader, served_data
 from yolo_data.service.access import Credentials, Endpoint, Token, host_and_port
 from yolo_data.service.connection import Connection
 from yolo_data.service.protocol import SampleOptions, Ticket, UnavailableError
@@ -22,7 +22,7 @@ from yolo_data.storage import files
 
 pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
-digest_of = partial(file_digest.digest_of_files, storage_timeout=60)
+digest_of = partial(served_data.digest_of_files, storage_timeout=60)
 CFG = config(32)
 
 
@@ -62,8 +62,8 @@ def test_a_ticket_is_refused_by_a_server_that_restarts_with_other_files(data):
         connection = Connection(address, Credentials(token), 60)
         connection.describe(options)
     repaint(data / "images" / "0000.bmp")
-    place = {"epoch": 0, "step": 0, "stop": 1, "count": 1}
-    ticket = Ticket(**vars(options), client="test", digest=connection.digest, **place)
+    steps = {"epoch": 0, "step": 0, "stop": 1, "count": 1}
+    ticket = Ticket(**vars(options), client="test", digest=connection.digest, **steps)
     endpoint = Endpoint(port=host_and_port(address)[1], token=token)
     with serving(data, CFG, endpoint=endpoint), closing(connection):
         assert json.loads(connection.act("health"))["files"].keys() == {"train", "test"}
@@ -84,7 +84,7 @@ def test_the_digest_covers_every_file_and_reads_only_a_few(data, monkeypatch):
     other = copy_of(data)
     repaint(other / "images" / "0007.bmp")
     indexes, read, paths = (open_index(data), open_index(other)), files.read, []
-    monkeypatch.setattr(file_digest, "_PROBED_IMAGES", 2)
+    monkeypatch.setattr(served_data, "_PROBED_IMAGES", 2)
     monkeypatch.setattr(files, "read", lambda path, *span: paths.append(path) or read(path, *span))
     assert digest_of(indexes[0]) != digest_of(indexes[1])
     assert sorted(map(os.path.basename, paths)) == ["0000.bmp"] * 2 + ["0004.bmp"] * 2

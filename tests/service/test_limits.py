@@ -7,34 +7,30 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.helpers import config, write_dataset
+from tests.helpers import config
 from tests.service.serving import connect, eventually, serving, ticket
 from yolo_data import DataError
-from yolo_data.service import RemoteLoader, calls, clients
+from yolo_data.service import RemoteLoader, clients
 from yolo_data.service.access import Credentials
-from yolo_data.service.protocol import UnavailableError
+from yolo_data.service.protocol import FullError, UnavailableError
 from yolo_data.service.ray_pool import _ActorLocator
 
 flight = pytest.importorskip("pyarrow.flight")
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_dataset(tmp_path_factory.mktemp("data"), 23)
+def test_both_sides_warn_once_that_a_server_is_full(data, clock, monkeypatch):
+    refusals, stream_for = [], clients.Clients.stream_for
 
-
-def test_both_sides_warn_once_that_a_server_is_full(data, monkeypatch):
-    refusals, make_room = [], clients.Clients._make_room
-
-    def refusing_twice(self, byte_count):
-        monkeypatch.setattr(clients, "_YIELD_SECONDS", 1e9 if len(refusals) < 2 else 0)
+    def refusing_twice(self, request):
         try:
-            make_room(self, byte_count)
-        except UnavailableError as error:
-            refusals.append(str(error))
+            return stream_for(self, request)
+        except FullError as error:
+            refusals.append(error)
+            if len(refusals) == 2:
+                clock.now += 6  # The other client is then idle.
             raise
 
-    monkeypatch.setattr(clients.Clients, "_make_room", refusing_twice)
+    monkeypatch.setattr(clients.Clients, "stream_for", refusing_twice)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with serving(data, config(32), max_clients=1) as address, connect(address) as other:
@@ -47,12 +43,11 @@ def test_both_sides_warn_once_that_a_server_is_full(data, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:The server turned")
-def test_the_calls_of_a_stopped_client_expire(data, monkeypatch):
-    monkeypatch.setattr(calls, "_EXPIRY_SECONDS", 1e9)
-    monkeypatch.setattr(clients, "_YIELD_SECONDS", 0)
+def test_the_calls_of_a_stopped_client_expire(data, clock):
     with serving(data, config(256), max_clients=1) as address, connect(address) as client:
 
-        def is_served():
+        def is_served(seconds_later=0):
+            clock.now += seconds_later
             try:
                 return len(client.do_get(flight.Ticket(ticket(address, client="new"))).read_all())
             except flight.FlightUnavailableError:
@@ -63,25 +58,25 @@ def test_the_calls_of_a_stopped_client_expire(data, monkeypatch):
             readers = [stopped.do_get(request) for _ in range(4)]
             try:
                 assert not is_served()
-                monkeypatch.setattr(calls, "_EXPIRY_SECONDS", 0.2)
-                eventually(is_served)
+                eventually(lambda: is_served(seconds_later=21))
             finally:
                 for reader in readers:
                     reader.cancel()
 
 
-def test_a_call_that_the_server_is_working_on_does_not_expire(monkeypatch):
-    monkeypatch.setattr(calls, "_EXPIRY_SECONDS", -1)
-    monkeypatch.setattr(calls, "_CALLS_PER_CLIENT", 1)
-    in_progress = calls.Calls(max_clients=2)
+def test_a_call_that_the_server_is_working_on_does_not_expire(clock, monkeypatch):
+    monkeypatch.setattr(clients, "_CALLS_PER_CLIENT", 1)
+    in_progress = clients.Calls(max_clients=2)
 
     def messages():
+        clock.now += 21
         with pytest.raises(UnavailableError, match="this client has"):
-            in_progress.check_room("a")
+            in_progress.check_limits("a")
         yield "message"
 
     for _ in in_progress.counted("a", messages()):
-        in_progress.check_room("a")
+        clock.now += 21
+        in_progress.check_limits("a")
 
 
 @pytest.mark.parametrize(

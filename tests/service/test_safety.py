@@ -1,9 +1,10 @@
 """Tokens, TLS, bad requests and limits. Nothing here listens or connects beyond loopback."""
 
+import json
 import pickle
 import socket
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
@@ -22,24 +23,16 @@ from tests.storage.stores import write_certificate
 from yolo_data import DataError, DataWarning
 from yolo_data.cli import main
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.service import RemoteLoader, clients
-from yolo_data.service.access import Certificate, Endpoint, Token
+from yolo_data.service import RemoteLoader
+from yolo_data.service.access import Certificate, Credentials, Endpoint, Token
+from yolo_data.service.client_stream import ClientStream
 from yolo_data.service.connection import Connection
+from yolo_data.service.protocol import VERSION, FullError, Ticket, decoded
 
 flight = pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 SECRET = "correct-horse-battery"
-
-
-@pytest.fixture(autouse=True)
-def no_ambient_token(monkeypatch):
-    monkeypatch.delenv("YOLO_DATA_TOKEN", raising=False)
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_dataset(tmp_path_factory.mktemp("data"), 23)
 
 
 def assert_serves(address, data, cfg=CFG, **arguments):
@@ -153,7 +146,7 @@ def test_bad_requests_are_refused_and_the_server_goes_on(data):
             b"[" * 4000: "nested too deeply|not valid JSON",
             b"[]": "must be a JSON object",
             b" " * 8_000_000: "has 8000000 bytes, and may have 4096",
-            changed(version=2): "protocol version 2",
+            changed(version=1): "protocol version 1",
             changed(path=str(data)): "must have the keys",
             changed(mode="../val"): "mode must be",
             changed(mode=["\ud800é" * 200]): "mode must be",
@@ -194,28 +187,41 @@ def test_any_flight_client_can_read_any_position(data):
                 assert table[name] == [row.flatten().tolist() for each in batches for row in each]
 
 
-def test_a_server_of_another_protocol_version_is_refused():
-    class Later(flight.FlightServerBase):
+@pytest.mark.parametrize("version", [VERSION - 1, VERSION + 1])
+def test_a_client_and_a_server_of_different_versions_refuse_each_other(data, monkeypatch, version):
+    class OtherRelease(flight.FlightServerBase):
         def do_action(self, context, action):
-            return [b'{"version": 2}']
+            return [json.dumps({"version": version}).encode()]
 
-    with Later("grpc://127.0.0.1:0") as server, pytest.raises(DataError, match="version 2"):
-        remote(f"grpc://127.0.0.1:{server.port}")
+    def as_another_release(message):
+        return json.dumps({"version": version, **vars(message)}).encode()
+
+    remedy = f"speaks protocol version {version}, and not {VERSION}. Install the same release"
+    with OtherRelease("grpc://127.0.0.1:0") as server:  # noqa: SIM117
+        with pytest.raises(DataError, match=f"The server {remedy}"):
+            remote(f"grpc://127.0.0.1:{server.port}")
+    monkeypatch.setattr("yolo_data.service.connection.encoded", as_another_release)
+    with serving(data, CFG) as address, pytest.raises(DataError, match=f"The client {remedy}"):
+        remote(address)
 
 
 @pytest.mark.filterwarnings("ignore:.*turned a client away")
 @pytest.mark.parametrize("flag", ["max-clients", "max-memory-gb"])
-def test_a_full_server_makes_a_client_wait_until_another_is_idle(data, monkeypatch, flag):
+def test_a_full_server_makes_a_client_wait_until_another_is_idle(data, clock, monkeypatch, flag):
     with serving(data, CFG) as address, remote(address) as loader:
         list(loader)
         needed_gb = ask(address, "statistics")["reserved_bytes"] / 1e9
     limit = {"max_clients": 1} if flag == "max-clients" else {"max_memory_gb": 1.5 * needed_gb}
-    monkeypatch.setattr(clients, "_YIELD_SECONDS", 1e9)
+    code = FullError.CLIENTS if flag == "max-clients" else FullError.MEMORY
     with serving(data, CFG, **limit) as address, remote(address) as first:
         batches = list(first)
-        with remote(address, timeout=2) as second, pytest.raises(DataError, match=f"full.*{flag}"):
-            list(second)
-        monkeypatch.setattr(clients, "_YIELD_SECONDS", 0.05)
+        with closing(Connection(address, Credentials(), 60)) as second:
+            request = decoded(Ticket, ticket(address), "client")
+            with pytest.raises(FullError, match=f"^it is full.*{flag}") as caught:  # noqa: SIM117
+                with second.reply_to(request) as chunks:
+                    list(chunks)
+        assert caught.value.code == code
+        monkeypatch.setattr(ClientStream, "idle_seconds", 6)  # Each client now yields to the other.
         assert_serves(address, data)
         batches += [batch for _ in range(4) for batch in first]  # It lost only work done ahead.
         assert_same_batches(batches, local_batches(data, CFG, 5))
@@ -228,10 +234,11 @@ def test_a_client_that_could_never_fit_is_told_at_once(data):
         assert ask(address, "statistics")["clients"] == 0
 
 
-def test_a_client_that_vanishes_is_forgotten(data, monkeypatch):
-    monkeypatch.setattr(clients, "_EXPIRY_SECONDS", 0.2)
+def test_a_client_that_vanishes_is_forgotten(data, clock):
     with serving(data, CFG) as address, connect(address) as client:
         assert len(client.do_get(flight.Ticket(ticket(address))).read_all()) == 4
+        assert ask(address, "statistics")["reserved_bytes"]
+        clock.now += 61
         eventually(lambda: ask(address, "statistics")["reserved_bytes"] == 0)
 
 
@@ -254,13 +261,13 @@ def test_work_leaves_a_server_that_answers_but_cannot_make_batches(data, monkeyp
     broken = write_dataset(data.parent / fault, 23)
     tries = []
 
-    def faulty_decode(self, image_id, *rest):
+    def faulty_decode(self, image_id, *arguments):
         if self.index.path(image_id).startswith(str(broken)):
             tries.append(image_id)
             if fault == "raises":
                 raise MemoryError
             mended.wait()
-        return decode(self, image_id, *rest)
+        return decode(self, image_id, *arguments)
 
     monkeypatch.setattr(HostDecoder, "decode", faulty_decode)
     with serving(broken, cfg) as bad, serving(data, cfg) as good:
@@ -330,16 +337,19 @@ def test_servers_that_hang_together_do_not_each_sit_on_the_same_work(data, monke
     assert sum(connection.address in hung for connection, _ in tickets) <= 2
 
 
-def test_a_server_that_stays_away_is_named_once(data, capsys):
+def test_a_server_that_stays_away_is_named_once(data, clock, capsys):
     with socket.socket() as closed, serving(data, CFG) as address:
         closed.bind(("127.0.0.1", 0))
         absent = f"grpc://127.0.0.1:{closed.getsockname()[1]}"
-        with remote([address, absent], timeout=3) as loader, pytest.warns(DataWarning) as caught:
+        with remote([address, absent], timeout=300) as loader, pytest.warns(DataWarning) as caught:
+            list(loader)
+            assert not len(caught)
+            clock.now += 301
             eventually(lambda: list(loader) and len(caught))
             list(loader)
     assert f"from {address}, {absent} (not up yet)." in capsys.readouterr().err
     assert [str(each.message).partition(" (")[0] for each in caught] == [
-        f"{absent} has sent no batch for 3 s"
+        f"{absent} has sent no batch for 300 s"
     ]
 
 
@@ -347,9 +357,9 @@ def test_a_batch_that_outlasts_a_call_still_arrives(data, monkeypatch):
     expected, decode, calls = local_batches(data, CFG), HostDecoder.decode, set()
     reply_to = Connection.reply_to
 
-    def slow_decode(self, image_id, *rest):
+    def slow_decode(self, image_id, *arguments):
         eventually(lambda: len(calls) > 1)
-        return decode(self, image_id, *rest)
+        return decode(self, image_id, *arguments)
 
     monkeypatch.setattr(HostDecoder, "decode", slow_decode)
     monkeypatch.setattr(

@@ -22,8 +22,12 @@ from tests.service.serving import (
     serving,
 )
 from yolo_data import DataError, DataWarning, Loader, ipu
+from yolo_data.batch.spec import BatchSpec
+from yolo_data.config import loader_settings
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.service import RemoteLoader, fetcher
+from yolo_data.service.protocol import Description, SampleOptions, decoded, encoded
+from yolo_data.service.served_data import ServedData
 
 pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
@@ -94,7 +98,7 @@ def test_any_recipe_is_served(small, cfg):
             assert local.epoch == 2
 
 
-def test_each_renderer_serves_what_it_draws_locally(small, device):
+def test_each_renderer_serves_what_it_renders_locally(small, device):
     cfg = config(16, {"model.uint_io": False, "model.micro_batch_size": 2})
     shard = {"rank": 1, "world_size": 6}
     with serving(small, cfg, device, num_workers=1) as address:
@@ -102,6 +106,15 @@ def test_each_renderer_serves_what_it_draws_locally(small, device):
             batches = list(loader)
         eventually(lambda: ask(address, "statistics")["clients"] == 0)
     assert_same_batches(batches, local_batches(small, cfg, device=device, num_workers=1, **shard))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_client_gets_the_spec_that_a_local_loader_has(small, device):
+    keys = {"model.uint_io": False, "dataset.fit": "stretch", "dataset.value_range": [0, 99]}
+    cfg = config(32, {**keys, "dataset.mean": 0.4, "dataset.std": [0.1, 0.2, 0.3]})
+    sent = encoded(ServedData(small, cfg, "cpu", 1).describe(SampleOptions("test", 3, 0, 0, 1)))
+    spec = decoded(Description, sent, "server").spec_on(torch.device(device))
+    assert spec == BatchSpec.from_settings(loader_settings(cfg), False, 3, device == "cuda")
 
 
 def test_it_has_a_loaders_surface(small, address, monkeypatch):
@@ -141,7 +154,8 @@ def test_a_batch_is_the_callers_to_keep_and_to_write(small, address):
         for number, batch in enumerate(batch for _ in range(4) for batch in loader):
             if number % 2:
                 kept.append(batch)
-            for tensor in () if number % 2 else batch:
+                continue
+            for tensor in batch:
                 assert tensor.is_contiguous() and tensor.numpy().flags.writeable
                 tensor.fill_(7)
     assert_same_batches(kept, expected[1::2])
@@ -171,8 +185,8 @@ def test_servers_share_an_epoch_and_decode_each_image_about_once(large, monkeypa
 
 def test_a_client_that_pauses_holds_no_more_than_its_buffer(large):
     batch_bytes = 8 * (3 * 32 * 32 + 300 * 20 + 24)
-    room = {"batch_size": 8, "buffer_gb": 20.5 * batch_bytes / 1e9}
-    with serving(large, CFG) as address, remote([address] * 3, **room) as loader:
+    options = {"batch_size": 8, "buffer_gb": 20.5 * batch_bytes / 1e9}
+    with serving(large, CFG) as address, remote([address] * 3, **options) as loader:
         batches = iter(loader)
         next(batches)
         eventually(lambda: ask(address, "statistics")["batches"] >= 21)
@@ -249,8 +263,8 @@ def test_unlabelled_images_are_served_in_test_mode_and_nothing_is_an_error(small
     ("cfg", "change", "difference"),
     [
         (config(32, fliplr=0.25), None, "fliplr is 0.5 and 0.25"),
-        (config(32, {"model.uint_io": False}), None, "dtypes is"),
-        (config(32, {"model.input_channels": 1}), None, "image_shape is"),
+        (config(32, {"model.uint_io": False}), None, "spec.image_dtype is"),
+        (config(32, {"model.input_channels": 1}), None, "spec.channels is"),
         (CFG, ("labels/0003.txt", "3 0.5 0.5 0.1 0.1"), "dataset is"),
         (CFG, ("classes.txt", "".join(f"c{n}\n" for n in range(23))), "names is"),
     ],

@@ -125,12 +125,6 @@ class BatchSpec:
         )
 
     @property
-    def needs_form(self) -> bool:
-        """Whether the images would be misread by one who took them for the usual ones."""
-        is_stretched = self.form.fit != USUAL_FORM.fit and not self.is_training
-        return is_stretched or self.form.is_normalised or self.levels.is_deep
-
-    @property
     def unfinished(self) -> BatchSpec:
         """The same pixels in their smallest exact form, from which `write_floats` makes these."""
         dtype = torch.float32 if self.levels.is_deep else torch.uint8

@@ -9,14 +9,19 @@ import os
 import re
 import secrets
 import ssl
+import stat
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from yolo_data.errors import DataError
-from yolo_data.storage.files import read_bytes, read_text_or_pipe
+from yolo_data.storage.files import Storage
+from yolo_data.storage.locks import host_id
 from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.atomic import written_atomically
 from yolo_data.support.defaults import DEFAULT_PORT, LOOPBACK, TOKEN_VARIABLE
-from yolo_data.support.wording import quoted
+from yolo_data.support.wording import capitalised, quoted
 
 _LAST_PORT = 65535
 _TOKEN_LENGTH = 1024
@@ -26,6 +31,8 @@ _HOST = r"[\w.-]+|\[[\da-fA-F:.]+\]"
 
 @dataclass(frozen=True)
 class Token:
+    """The secret that a client must show with each call."""
+
     secret: str = field(repr=False)  # So that no log or traceback shows it.
 
     @classmethod
@@ -42,10 +49,10 @@ class Token:
         else:
             source = "the token file"
             try:
-                text = read_text_or_pipe(os.path.expanduser(file), _FILE_BYTES)
+                text = Storage().read_text_or_pipe(os.path.expanduser(file), _FILE_BYTES)
             except DataError as error:  # The name may be the token itself, given by mistake.
                 reason = str(error).replace(os.path.expanduser(file), source, 1)
-                raise DataError(reason[0].upper() + reason[1:]) from None
+                raise DataError(capitalised(reason)) from None
         if not re.fullmatch(rf"[!-~]{{1,{_TOKEN_LENGTH}}}", text.strip()):
             raise DataError(
                 f"A token is one word of at most {_TOKEN_LENGTH} ASCII characters, "
@@ -77,7 +84,7 @@ class Certificate:
         if chain_file is None or key_file is None:
             raise DataError("TLS needs both a certificate and its key.")
         files = os.path.expanduser(chain_file), os.path.expanduser(key_file)
-        certificate = cls(*(read_bytes(file, _FILE_BYTES) for file in files))
+        certificate = cls(*(Storage().read_bytes(file, _FILE_BYTES) for file in files))
         try:  # gRPC would say only that it could not start.
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*files, password="")
         except ssl.SSLError:
@@ -93,7 +100,7 @@ class Endpoint:
 
     host: str = LOOPBACK
     port: int = DEFAULT_PORT  # 0 takes any free one.
-    token: Token | None = None  # Without one, a server on loopback makes its own.
+    token: Token | None = None  # Without one, a server on loopback makes a token.
     certificate: Certificate | None = None
     no_tls: bool = False  # Whether it may serve a network without a certificate.
 
@@ -102,7 +109,7 @@ class Endpoint:
             raise DataError(f"The port must be from 0 to {_LAST_PORT}, not {self.port}.")
         if not re.fullmatch(_HOST, self._written_host):
             raise DataError(f"The host must be a name or an IP address, not {quoted(self.host)}.")
-        _check_switch(self.no_tls)
+        _check_no_tls(self.no_tls)
         if self.no_tls and self.certificate:
             raise DataError("A certificate turns TLS on, and --no-tls or no_tls is set. Keep one.")
         if is_loopback(self.host):
@@ -119,11 +126,13 @@ class Endpoint:
             )
 
     def address(self, port: int) -> str:
-        return f"grpc{'+tls' if self.certificate else ''}://{self._written_host}:{port}"
+        scheme = "grpc+tls" if self.certificate else "grpc"
+        return f"{scheme}://{self._written_host}:{port}"
 
     @property
     def _written_host(self) -> str:
-        return f"[{self.host.strip('[]')}]" if self.host.count(":") > 1 else self.host
+        is_ipv6 = self.host.count(":") > 1
+        return f"[{self.host.strip('[]')}]" if is_ipv6 else self.host
 
 
 @dataclass(frozen=True)
@@ -135,7 +144,7 @@ class Credentials:
     no_tls: bool = False  # Whether it may call another host without TLS.
 
     def __post_init__(self) -> None:
-        _check_switch(self.no_tls)
+        _check_no_tls(self.no_tls)
 
     @classmethod
     def read(
@@ -144,7 +153,7 @@ class Credentials:
         if roots_file is None:
             return cls(Token.find(token_file), None, no_tls)
         file = os.path.expanduser(roots_file)
-        roots = read_bytes(file, _FILE_BYTES)
+        roots = Storage().read_bytes(file, _FILE_BYTES)
         try:  # gRPC would only fail to connect.
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
         except ssl.SSLError:
@@ -164,7 +173,7 @@ class Credentials:
             )
 
 
-def _check_switch(no_tls: Any) -> None:
+def _check_no_tls(no_tls: Any) -> None:
     """The text "false", as from the environment, would otherwise turn TLS off."""
     if not isinstance(no_tls, bool):
         raise DataError(f"no_tls must be True or False, not {quoted(no_tls)}.")
@@ -185,7 +194,7 @@ def listening_host(host: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """No other name is looked up, since its answer could differ when the server binds."""
+    """`localhost` is the only name that counts. A lookup could differ when the server binds."""
     try:
         return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -200,3 +209,53 @@ def checked_address(address: Any) -> str:
         fault = "with no token in it" if may_hold_token else f"not {quoted(address)}"
         raise DataError(f"An address is grpc://HOST:PORT or grpc+tls://HOST:PORT, {fault}.")
     return match[1]
+
+
+def leave_token(token: Token, host: str, port: int) -> Path:
+    """Write the token that a server on loopback has made, for its owner. Return the file.
+
+    A token is good for one start of one server, and its file is named after that server's address.
+    So no other host, and nobody who takes over a port, is sent a token that still opens anything.
+    """
+    for folder in _token_folders():
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if _is_private(folder):
+                file = folder / _token_file_name(host, port)
+                with written_atomically(file) as draft:
+                    draft.touch(0o600, exist_ok=False)
+                    draft.write_text(token.secret)
+                return file
+    raise DataError(
+        f"The server cannot keep its token in {' or '.join(map(str, _token_folders()))}. Make one of "
+        f"them a folder that only you can open, or set {TOKEN_VARIABLE} for it and its clients."
+    )
+
+
+def local_token(host: str, port: int) -> Token | None:
+    """Return the token that this user's server at that address has left, if any."""
+    if not is_loopback(host):
+        return None
+    for folder in _token_folders():
+        with suppress(OSError, DataError):
+            if _is_private(folder):
+                return Token.find(folder / _token_file_name(host, port))
+    return None
+
+
+def _token_folders() -> list[Path]:
+    """The cache folder will not do, since it may be shared. A container may have no home."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    temporary = os.environ.get("TMPDIR") or "/tmp"
+    return [Path(state, "yolo_data", "tokens"), Path(temporary, f"yolo_data-tokens-{os.geteuid()}")]
+
+
+def _is_private(folder: Path) -> bool:
+    status = folder.lstat()
+    is_closed = not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and is_closed
+
+
+def _token_file_name(host: str, port: int) -> str:
+    address = ipaddress.ip_address(listening_host(host))
+    return f"{host_id()}-{address}-{port}"  # Machines may share a home folder.

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import replace
-from operator import attrgetter
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -21,11 +20,10 @@ from yolo_data.engine.stages import Stages
 from yolo_data.order.share import Position
 from yolo_data.pixels.surveys import widespread_failures
 from yolo_data.redaction import redacted
-from yolo_data.service.columns import Columns
-from yolo_data.service.protocol import BatchMetadata, Ticket, UnavailableError
+from yolo_data.service.protocol import BatchMetadata, Columns, Ticket, UnavailableError
 
 _POLL_SECONDS = 0.2
-_BATCHES_IN_HAND = 6  # The one that is kept, one that is being sent, and the renderer's spares.
+_EXTRA_BATCHES = 6  # The one that is kept, one that is being sent, and the renderer's spares.
 
 
 class HostBatch(NamedTuple):
@@ -35,9 +33,12 @@ class HostBatch(NamedTuple):
 
 
 class ClientStream:
-    def __init__(self, ticket: Ticket, stages: Stages, columns: Columns, threads: int) -> None:
+    """Makes the batches of one client's tickets, and works ahead on their range."""
+
+    def __init__(self, ticket: Ticket, stages: Stages, threads: int) -> None:
         """Plan the ticket's range. No thread starts, and no page is touched, before it is used."""
-        self._ticket, self.columns = ticket, columns
+        self._ticket = ticket
+        self.columns = Columns(stages.builder.spec)
         self._pool_memory = _ReusedMemory(stages.allocate_pool)
         self._stages = replace(stages, allocate_pool=self._pool_memory.allocate)
         self._thread_count = threads
@@ -51,15 +52,14 @@ class ClientStream:
 
     @property
     def byte_count(self) -> int:
-        """The most memory that it takes: for decoding, for decoded images, and for batches."""
-        batches = rendering_lead(self._stages, self._thread_count) + _BATCHES_IN_HAND
+        """The most memory that the stream takes, for decoding, decoded images and batches."""
+        batches = rendering_lead(self._stages, self._thread_count) + _EXTRA_BATCHES
         staging = self._stages.gpu_decoder.staging_bytes if self._stages.gpu_decoder else 0
         batch_bytes = self._stages.builder.spec.batch_bytes
         return staging + self._pool_memory.byte_count + batches * batch_bytes
 
     def serves(self, ticket: Ticket) -> bool:
-        terms = attrgetter("options", "digest", "wants_task")
-        return bool(terms(ticket) == terms(self._ticket))
+        return ticket.options == self._ticket.options and ticket.digest == self._ticket.digest
 
     @property
     def idle_seconds(self) -> float:
@@ -75,14 +75,14 @@ class ClientStream:
             latest = self._latest
             if not latest or latest.position != position:
                 self._seek(position, ticket.stop)
-                self._latest = latest = self._taken(position)
+                latest = self._latest = self._take(position)
             return latest
         finally:
             self._used_at = time.monotonic()
             self._lock.release()
 
     def prepare(self, ticket: Ticket) -> None:
-        """Begin to decode a range whose batches the client has no room for yet."""
+        """Begin to decode a range whose batches do not fit in the client's buffer yet."""
         if self._lock.acquire(timeout=_POLL_SECONDS):
             try:
                 self._seek(ticket.position, ticket.stop)
@@ -91,7 +91,7 @@ class ClientStream:
                 self._lock.release()
 
     def close(self) -> None:
-        """It takes no lock, so that it also wakes a call that waits for a batch."""
+        """Stop and free memory. No lock is taken, so this also wakes a call that is waiting."""
         self._is_closed = True
         self._prefetcher.stop()
         self._pool_memory.forget()
@@ -104,7 +104,8 @@ class ClientStream:
             if not self._is_finished:  # A thread that is stuck on a file may yet write to the pool.
                 self._pool_memory.forget()
             self._prefetcher = Prefetcher(self._stages, position, self._thread_count, stop)
-            self._stop, self._is_started, self._is_finished = stop, False, False
+            self._stop = stop
+            self._is_started = self._is_finished = False
         self._check_open()
         if not self._is_started:
             self._is_started = True
@@ -115,7 +116,7 @@ class ClientStream:
             self.close()  # Again, in case a new range began meanwhile.
             raise UnavailableError("it dropped the work that it had done ahead")
 
-    def _taken(self, position: Position) -> HostBatch:
+    def _take(self, position: Position) -> HostBatch:
         self._stages.backend.bind_thread()
         try:
             delivery = self._prefetcher.take()
@@ -123,12 +124,13 @@ class ClientStream:
             self._check_open()
             raise
         self._is_finished = position.step + 1 == self._stop
-        path, reasons = self._stages.index.path, delivery.failures
-        if reasons and not self._has_surveyed:  # The client has no files to try.
+        reasons = delivery.failures
+        if reasons and not self._has_surveyed:  # The client cannot try other files itself.
             self._has_surveyed = True
             reasons = {**widespread_failures(self._stages.decoder), **reasons}
         failures = [
-            [image, redacted(path(image)), redacted(reason)] for image, reason in reasons.items()
+            [image, redacted(self._stages.index.path(image)), redacted(reason)]
+            for image, reason in reasons.items()
         ]
         metadata = BatchMetadata(position.epoch, position.step, delivery.boxes_cut, failures)
         return HostBatch([*map(_on_host, delivery.batch)], metadata, position)

@@ -1,13 +1,17 @@
-"""A client's calls to one server. Each has a deadline, so none can hang."""
+"""A client's servers: the calls to each, and what they must all agree on."""
 
 from __future__ import annotations
 
+import os
 import re
+import threading
+import time
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any, Iterator
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any, Iterator, NamedTuple, Sequence
 
-from yolo_data.errors import DataError
+from yolo_data.errors import DataError, warn
 from yolo_data.service.access import (
     TOKEN_VARIABLE,
     Credentials,
@@ -15,10 +19,12 @@ from yolo_data.service.access import (
     has_tls,
     host_and_port,
     listening_host,
+    local_token,
 )
-from yolo_data.service.local_tokens import local_token
 from yolo_data.service.protocol import (
     Description,
+    FullError,
+    FullServerWarnings,
     Release,
     SampleOptions,
     Ticket,
@@ -26,23 +32,189 @@ from yolo_data.service.protocol import (
     decoded,
     encoded,
 )
-from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import printable
 
+RETRY_SECONDS = 0.25
+_CALLS_PER_TIMEOUT = 3  # So that after a call that hangs, there is time to make the batch again.
+_STRAGGLER_SECONDS = 2.0  # How long to wait for the other servers once one has answered.
 _GRPC_OPTIONS = [("grpc.enable_http_proxy", 0)]  # A proxy set for downloads is not for batches.
+_GRPC_WORDING = re.compile(r"^.*?with message: |\. gRPC client debug.*")  # Left out of messages.
 _RELEASE_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Locator:
+    """A server at a fixed address. One that can move overrides `locate`."""
+
+    name: str
+
+    def locate(self, credentials: Credentials, seconds: float) -> tuple[str, Credentials]:
+        """Return where the server is now, and the credentials for it, given the client's.
+
+        Raises UnavailableError after `seconds`.
+        """
+        return self.name, credentials
+
+
+class _Failure(NamedTuple):
+    reason: str  # The latest.
+    since: float
+
+
+@dataclass(eq=False)
+class ServerGroup:
+    """Connects to a client's servers, which are known by number, and keeps their failures."""
+
+    locators: Sequence[Locator]
+    credentials: Credentials
+    options: SampleOptions
+    timeout: float
+    _failures: dict[int, _Failure] = field(default_factory=dict)  # By server.
+    _connected: set[int] = field(default_factory=set)
+    _warned_of: set[int] = field(default_factory=set)
+    _full_errors: dict[int, FullError] = field(default_factory=dict)  # By server, until warned of.
+    _full_warnings: FullServerWarnings = field(default_factory=FullServerWarnings)
+    _first_answer: tuple[str, Description] | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _process_id: int = field(default_factory=os.getpid)
+
+    def __len__(self) -> int:
+        return len(self.locators)
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(
+            locator.name if server in self._connected else f"{locator.name} (not up yet)"
+            for server, locator in enumerate(self.locators)
+        )
+
+    @property
+    def is_in_its_process(self) -> bool:
+        return self._process_id == os.getpid()
+
+    def check_process(self) -> None:
+        if not self.is_in_its_process:
+            raise DataError("gRPC does not survive a fork. Start the process by 'spawn' instead.")
+
+    def connect(self, server: int) -> Connection:
+        """Return a new connection to a server that agrees with the first one that answered."""
+        seconds = self.timeout / _CALLS_PER_TIMEOUT
+        address, credentials = self.locators[server].locate(self.credentials, seconds)
+        connection = Connection(address, credentials, seconds)
+        try:
+            self._check_agreement(connection.address, connection.describe(self.options))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def agreed_description(self) -> Description:
+        """Wait for any server to answer. Those that are not up yet are checked as they join."""
+        outcomes: SimpleQueue[tuple[int, Exception | None]] = SimpleQueue()
+        is_over = threading.Event()
+        for server in range(len(self)):
+            arguments = (server, outcomes, is_over)
+            name = f"yolo_data-greet-{server}"
+            threading.Thread(
+                target=self._first_contact, args=arguments, name=name, daemon=True
+            ).start()
+        unheard = set(range(len(self)))
+        is_answered = False
+        deadline = time.monotonic() + self.timeout
+        try:
+            while unheard or not is_answered:
+                server, error = outcomes.get(timeout=max(deadline - time.monotonic(), 0))
+                unheard.discard(server)
+                if error is None:
+                    is_answered = True
+                    deadline = min(deadline, time.monotonic() + _STRAGGLER_SECONDS)
+                elif not isinstance(error, UnavailableError):
+                    raise error
+        except Empty:
+            pass
+        finally:
+            is_over.set()
+        if not self._first_answer:
+            raise self.timeout_error("No server answered")
+        return self._first_answer[1]
+
+    def record_failure(self, server: int, error: Exception) -> None:
+        earlier = self._failures.get(server)
+        since = earlier.since if earlier else time.monotonic()
+        self._failures[server] = _Failure(str(error).rstrip("."), since)
+        if isinstance(error, FullError):
+            self._full_errors[server] = error
+
+    def clear_failure(self, server: int) -> None:
+        self._failures.pop(server, None)
+
+    def warn_of_full_servers(self) -> None:
+        """A client that takes turns gets its batches in the end, so no failure lasts."""
+        for server in self._full_errors.copy():
+            self._full_warnings.warn_once(self.locators[server].name, self._full_errors.pop(server))
+
+    def warn_of_lasting_failures(self) -> None:
+        """Name each server once, since a run that has lost one is only slower."""
+        for server, (reason, since) in self._failures.copy().items():
+            if server not in self._warned_of and time.monotonic() - since > self.timeout:
+                self._warned_of.add(server)
+                warn(
+                    f"{self.locators[server].name} has sent no batch for {self.timeout:g} s "
+                    f"({reason}). Its work goes to any other server."
+                )
+
+    def timeout_error(self, problem: str) -> DataError:
+        known = {server: failure.reason for server, failure in self._failures.copy().items()}
+        reasons = "; ".join(
+            f"{locator.name}: {known.get(server, 'no error so far')}"
+            for server, locator in enumerate(self.locators)
+        )
+        return DataError(
+            f"{problem} within {self.timeout:g} s ({reasons}). "
+            "Check the servers and their addresses, or raise timeout."
+        )
+
+    def _first_contact(
+        self, server: int, outcomes: SimpleQueue[tuple[int, Exception | None]], end: threading.Event
+    ) -> None:
+        while not end.is_set():
+            try:
+                self.connect(server).close()
+            except Exception as error:
+                self.record_failure(server, error)
+                outcomes.put((server, error))
+                end.wait(RETRY_SECONDS)
+            else:
+                self.clear_failure(server)
+                self._connected.add(server)
+                outcomes.put((server, None))
+                return
+
+    def _check_agreement(self, address: str, description: Description) -> None:
+        with self._lock:
+            if self._first_answer is None:
+                self._first_answer = (address, description)
+        first_address, first = self._first_answer
+        if differences := first.differences(description):
+            who = f"{first_address} and {address} serve"
+            if address == first_address:
+                who = f"Before and after a restart, {address} serves"
+            raise DataError(f"{who} different batches: {'; '.join(differences)}.")
+
+
 class Connection:
-    """Its methods raise UnavailableError if another try may work, and DataError if none will."""
+    """The calls to one server. Each has a deadline, so none can hang.
+
+    They raise UnavailableError if another try may work, and DataError if none will.
+    """
 
     def __init__(self, address: str, credentials: Credentials, seconds: float) -> None:
         credentials.check(address)
         self._arrow = import_extra("pyarrow", "service")
         self._flight = import_extra("pyarrow.flight", "service")
         self.address, self._seconds = address, seconds
-        host, port = self._place = host_and_port(address)
+        host, port = self._host_and_port = host_and_port(address)
         self._local_token = local_token(host, port)
         self._tokens = [token for token in (credentials.token, self._local_token) if token]
         if self._local_token and not has_tls(address):  # Only that very socket may see it.
@@ -60,13 +232,11 @@ class Connection:
             description: Description = decoded(Description, reply, "server")
         except DataError as error:
             raise DataError(f"Cannot use {self.address}. {error}") from None
-        health = parse_json(self.act("health").decode(errors="replace"), self.address)
-        files = health.get("files", {}).get(description.run["mode"], "")
-        description = replace(description, files=files)
         self.digest = description.digest
         return description
 
     def act(self, kind: str, body: bytes = b"", seconds: float | None = None) -> bytes:
+        """Call one of the server's Flight actions, and return its answer."""
         with self._calling():
             results = self._client.do_action((kind, body), self._options(seconds or self._seconds))
             return b"".join(result.body.to_pybytes() for result in results)
@@ -80,7 +250,7 @@ class Connection:
             try:
                 yield iter(self._reader)
             finally:
-                self.interrupt()  # Or dropping the reader would wait for the rest of the reply.
+                self.interrupt()  # Or dropping the reader would wait for the end of the reply.
                 self._reader = None
 
     def interrupt(self) -> None:
@@ -105,7 +275,7 @@ class Connection:
         try:
             yield
         except self._flight.FlightUnauthenticatedError:
-            if local_token(*self._place) != self._local_token:
+            if local_token(*self._host_and_port) != self._local_token:
                 raise UnavailableError("it has restarted, with a new token") from None
             problem = "refused the token" if self._tokens else "needs a token"
             raise DataError(
@@ -115,8 +285,10 @@ class Connection:
         except self._flight.FlightTimedOutError:
             raise UnavailableError(f"it did not answer within {self._seconds:.3g} s") from None
         except (self._arrow.ArrowException, OSError) as error:
-            given = getattr(error, "extra_info", b"").decode(errors="replace")
-            if given and isinstance(error, self._flight.FlightServerError):
-                raise DataError(f"{self.address} refused. {printable(given)}") from None
-            reason = given or re.sub(r"^.*?with message: |\. gRPC client debug.*", "", str(error))
-            raise UnavailableError(printable(reason)) from None
+            details = printable(getattr(error, "extra_info", b"").decode(errors="replace"))
+            if not details:  # The error is gRPC's, and not our server's.
+                raise UnavailableError(printable(_GRPC_WORDING.sub("", str(error)))) from None
+            if isinstance(error, self._flight.FlightServerError):
+                raise DataError(f"{self.address} refused. {details}") from None
+            code, _, reason = details.partition(":")
+            raise UnavailableError.from_code(code, reason or details) from None

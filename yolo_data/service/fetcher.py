@@ -1,31 +1,45 @@
-"""The threads that fetch batches ahead of the caller, one for each server."""
+"""Fetching batches ahead of the caller, on one thread for each server."""
 
 from __future__ import annotations
 
+import itertools
 import secrets
 import threading
 import time
 from contextlib import closing
+from typing import Any, Iterator
 
-from yolo_data.batch.spec import DETECT
+import numpy as np
+import torch
+
+from yolo_data.batch.conversion import write_floats
+from yolo_data.devices.backends import backend_for
+from yolo_data.devices.memory import SpareBuffers
 from yolo_data.engine.builder import Delivery
 from yolo_data.errors import closed_loader_error
 from yolo_data.order.share import EpochShare, Position
-from yolo_data.service.connection import Connection
+from yolo_data.service.connection import RETRY_SECONDS, Connection, ServerGroup
 from yolo_data.service.dispatch import Claim, Dispatch
-from yolo_data.service.protocol import Ticket, UnavailableError
-from yolo_data.service.receiver import Receiver
-from yolo_data.service.server_group import RETRY_SECONDS, ServerGroup
+from yolo_data.service.protocol import (
+    BatchMetadata,
+    Columns,
+    Description,
+    Ticket,
+    UnavailableError,
+    decoded,
+)
 from yolo_data.support.parallel import join_within
+from yolo_data.support.wording import printable
 
 _STOP_SECONDS = 2.0  # A call to a server that hangs is left to reach its deadline.
-_RECHECK_SECONDS = 1.0  # Time alone can end a server's rest.
+_RECHECK_SECONDS = 1.0  # Time alone can end a server's back-off.
+_MALLOC_HINT_BYTES = 30_000_000  # glibc takes the hint from blocks of up to 32 MiB.
 
 
 class Fetcher:
     """Fetches from one position onwards, through every epoch.
 
-    It asks only for batches that it has room for, and reads them at once. So a slow caller holds
+    It asks only for batches that fit in its buffer, and reads them at once. So a slow caller holds
     no call open, and a call that misses its deadline is the server's fault.
     """
 
@@ -40,7 +54,8 @@ class Fetcher:
     ) -> None:
         servers.check_process()
         self._servers, self._receiver, self._steps = servers, receiver, share.steps
-        self._start, self._wanted = position, position.batch_number(share.steps)
+        self._start = position
+        self._wanted = position.batch_number(share.steps)  # The batch that `take` returns next.
         most_held = buffer_bytes // receiver.spec.batch_bytes
         self._dispatch = Dispatch(share, block_size, self._wanted, len(servers), most_held)
         self._arrivals: dict[int, Delivery] = {}
@@ -76,7 +91,7 @@ class Fetcher:
                 raise self._error
             if not has_news:
                 epoch, step, _ = self.position
-                raise self._servers.timed_out(f"No server sent step {step} of epoch {epoch}")
+                raise self._servers.timeout_error(f"No server sent step {step} of epoch {epoch}")
             delivery = self._arrivals.pop(self._wanted)
             self._wanted += 1
             self._changed.notify_all()
@@ -127,7 +142,8 @@ class Fetcher:
                 self._connections[server] = connection
                 try:
                     while not self._stopped.is_set():
-                        claim, called_at = self._next_claim(server), time.monotonic()
+                        claim = self._next_claim(server)
+                        called_at = time.monotonic()
                         if claim:
                             self._fetch(server, connection, client, claim)
                         elif not self._stopped.is_set():
@@ -145,8 +161,8 @@ class Fetcher:
     def _next_claim(self, server: int) -> Claim | None:
         """Wait for work. Return None if another server loses its work meanwhile.
 
-        This one must then show that it lives. Servers often hang together, and if each in turn
-        took the lost work and sat on it, the caller's time would run out.
+        This server must then pass a health check. Servers often hang together, and if each in turn
+        took the lost work and hung on it, the caller's time would run out.
         """
         with self._changed:
             losses = self._dispatch.losses
@@ -167,10 +183,8 @@ class Fetcher:
             digest=digest,
             epoch=epoch,
             step=step,
-            stop=claim.stop and step + claim.stop - claim.first,
+            stop=None if claim.stop is None else step + claim.stop - claim.first,
             count=claim.size,
-            wants_task=self._receiver.spec.task != DETECT,
-            knows_form=self._receiver.spec.needs_form,
             earlier=earlier,
         )
 
@@ -186,3 +200,70 @@ class Fetcher:
                     self._servers.clear_failure(server)
                     self._changed.notify_all()
             next(chunks, None)  # The end of the call, which may yet be an error.
+
+
+class RemoteFiles:
+    """As much of a server's index as messages need: the files that failed."""
+
+    def __init__(self) -> None:
+        self.paths: dict[int, str] = {}
+
+    def path(self, image_id: int) -> str:
+        return self.paths[image_id]
+
+
+class Receiver:
+    """Turns a server's reply into a Batch that the caller owns, on the caller's device."""
+
+    def __init__(self, description: Description, device: torch.device) -> None:
+        self.backend = backend_for(device)
+        self.files = RemoteFiles()
+        self.spec = description.spec_on(device)
+        self._columns = Columns(self.spec)
+        self._sent = self._columns.fields["images"]  # Before any floats are made of them.
+        # glibc returns freed memory to the system until it has seen a larger block freed. Each of
+        # gRPC's messages would then land on new pages, which costs more than all our copying.
+        np.empty(_MALLOC_HINT_BYTES, np.uint8)
+
+    def new_spares(self, most_kept: int) -> SpareBuffers:
+        return SpareBuffers(self._sent.shape, self._sent.numpy_dtype, most_kept)
+
+    def receive(self, chunks: Iterator[Any], position: Position, spares: SpareBuffers) -> Delivery:
+        """Read the batch at a position. The calling thread must be bound to the backend."""
+        first = next(chunks, None)
+        if first is None or first.app_metadata is None:
+            raise UnavailableError("it ended a reply early")
+        metadata = decoded(BatchMetadata, first.app_metadata.to_pybytes(), "server")
+        if metadata.position != position._replace(earlier=()):
+            raise UnavailableError("it sent another batch than the one asked for")
+        levels = self._new_levels(spares)
+        arrays = {
+            name: np.empty(field.shape, field.numpy_dtype)
+            for name, field in self._columns.fields.items()
+            if name != "images"
+        }
+        with self.backend.writing(levels) as pixels:
+            messages = (chunk.data for chunk in itertools.chain([first], chunks))
+            self._columns.fill({"images": pixels, **arrays}, messages)
+        leaders = set(arrays["indices"].tolist())
+        tensors = {name: self.backend.upload(array) for name, array in arrays.items()}
+        batch = self.spec.batch(images=self._images(levels), **tensors)
+        self.files.paths.update((image, printable(path)) for image, path, _ in metadata.failures)
+        failures = {image: printable(reason) for image, _, reason in metadata.failures}
+        return Delivery(
+            batch, metadata.boxes_cut, failures, self.backend.record_event(), leaders - {*failures}
+        )
+
+    def _new_levels(self, spares: SpareBuffers) -> torch.Tensor:
+        if self.backend.device.type == "cuda":
+            sent = self._sent
+            memory = self.backend.allocate(sent.shape[0] * sent.sample_bytes)
+            return memory.view(sent.dtype).view(sent.shape)
+        return spares.tensor()
+
+    def _images(self, levels: torch.Tensor) -> torch.Tensor:
+        if self.spec.image_dtype == torch.uint8:
+            return levels
+        images = torch.empty_like(levels, dtype=self.spec.image_dtype)
+        write_floats(levels, images, self.spec.form)
+        return images

@@ -1,34 +1,76 @@
-"""What clients and servers say to each other, apart from the batches. It is all JSON."""
+"""What clients and servers say to each other: messages in JSON, batches in Arrow, and errors."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, Mapping
+import math
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Any, Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
 
-from yolo_data.batch.framing import warps
 from yolo_data.batch.spec import BatchSpec, TaskSpec
-from yolo_data.errors import DataError
-from yolo_data.index import Index
-from yolo_data.layout.letterbox import FILL, OutputSize
-from yolo_data.layout.levels import USUAL_FORM, ImageForm, Levels
+from yolo_data.errors import DataError, warn
+from yolo_data.layout.letterbox import OutputSize
+from yolo_data.layout.levels import ImageForm, Levels
 from yolo_data.order.share import Position, parts_in
 from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import quoted
 
-VERSION = 1  # Raise it when a message changes, or the samples that a request stands for.
+# Raise it when a message changes, or the samples that a request stands for. Each side refuses any
+# other version.
+VERSION = 2
 REQUEST_BYTES = 4096
 BATCHES_PER_TICKET = 1024
 _IMAGE_DTYPES = {"uint8": torch.uint8, "float16": torch.float16, "float32": torch.float32}
+_SPEC_RECORDS: dict[str, Any] = {
+    "size": OutputSize,
+    "task": TaskSpec,
+    "form": ImageForm,
+    "levels": Levels,
+}
 _LARGEST_COUNT = 2**48  # Far past any real epoch or rank, and still exact as a double.
+# The receiver joins each message's pieces in a new buffer. One this small stays in the processor's
+# cache and is reused by malloc, which makes it cheaper than a whole batch that is not copied again.
+_MESSAGE_BYTES = 1_500_000
 
 
 class UnavailableError(Exception):
     """This server cannot do it now. It may later, or another may. A DataError is final."""
+
+    code = "unavailable"  # It travels with the reason, and the client makes the same error from it.
+
+    @staticmethod
+    def from_code(code: str, reason: str) -> UnavailableError:
+        return FullError(code, reason) if code in FullError.CODES else UnavailableError(reason)
+
+
+class FullError(UnavailableError):
+    """The server is at one of its limits, which the code names."""
+
+    CLIENTS, MEMORY, CALLS = CODES = ("clients_limit", "memory_limit", "calls_limit")
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class FullServerWarnings:
+    """Warns once for each limit that a server reaches. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._first_errors: dict[str, FullError] = {}  # By code.
+
+    def warn_once(self, server: str, error: FullError) -> None:
+        if self._first_errors.setdefault(error.code, error) is error:
+            warn(
+                f"{server} turned a client away because {error}. Clients that take turns are many "
+                "times slower. Raise that limit, or add servers and give each rank its own."
+            )
 
 
 @dataclass(frozen=True)
@@ -53,7 +95,7 @@ class SampleOptions:
 
 @dataclass(frozen=True)
 class Ticket(SampleOptions):
-    """Asks for `count` batches now, and for the rest of their range to be prepared."""
+    """Asks for `count` batches now, and for the others in their range to be prepared."""
 
     client: str  # Any name that no other client uses. It only finds the work done ahead.
     digest: str  # Of the Description, so that a server that restarts with other data is noticed.
@@ -61,11 +103,7 @@ class Ticket(SampleOptions):
     step: int
     stop: int | None  # The step at which the range ends. None goes on through every epoch.
     count: int
-    # Clients of release 0.2.0 know only four fields, and so does a ticket without this key.
-    wants_task: bool = field(default=False, metadata={"optional": True})
-    # Nor do they know of deep, normalised or stretched images.
-    knows_form: bool = field(default=False, metadata={"optional": True})
-    earlier: Any = field(default=(), metadata={"optional": True})  # The parts of its Position.
+    earlier: Any = ()  # As in Position. A message may leave it out.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,42 +138,25 @@ class Release:
 class Description:
     """The batches that a client would get. Servers that agree on it are interchangeable."""
 
-    run: dict[str, Any]  # As in a loader's state.
+    identity: dict[str, Any]  # As in a loader's state.
     image_count: int
     names: list[str]
-    image_shape: list[int]  # B, C, H, W
-    max_bbox: int
-    dtypes: dict[str, str]  # Of the images that the caller gets, by the type of its device.
-    # A digest of the image files. It travels in the reply to `health`, to which keys may be added.
-    files: str = field(default="", metadata={"optional": True})
+    files: str  # A digest of the image files.
+    spec: dict[str, Any]  # The BatchSpec of a client on the CPU. See `spec_as_json`.
+    cuda_image_dtype: str  # All that differs for a client on a GPU.
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(encoded(self)).hexdigest()
 
-    @property
-    def without_files(self) -> Description:
-        return replace(self, files="")
-
-    @classmethod
-    def of(cls, specs: Mapping[str, BatchSpec], run: dict[str, Any], index: Index) -> Description:
-        """`specs` are those of a client's batches on "cpu" and on "cuda"."""
-        dtypes = {kind: spec.images.numpy_dtype.name for kind, spec in specs.items()}
-        shape, max_bbox = list(specs["cpu"].images.shape), specs["cpu"].max_bbox
-        return cls(run, len(index), list(index.names), shape, max_bbox, dtypes)
-
     def spec_on(self, device: torch.device) -> BatchSpec:
-        batch_size, channels, height, width = self.image_shape
-        dtype = _IMAGE_DTYPES[self.dtypes["cpu" if device.type == "cpu" else "cuda"]]
-        size, is_training = OutputSize(width, height), self.run["mode"] == "train"
-        task = TaskSpec(**{key: self.run[key] for key in TaskSpec._fields if key in self.run})
-        run = {"fill": FILL, "value_range": (), **USUAL_FORM._asdict(), **self.run}
-        form = ImageForm(run["fit"], tuple(run["mean"]), tuple(run["std"]))
-        levels = Levels.of(run["value_range"], run["fill"], channels, dtype.is_floating_point)
-        shapes = (batch_size, channels, size, dtype, self.max_bbox)
-        return BatchSpec(*shapes, is_training, task, form, levels, warps(self.run))
+        spec = _spec_from_json(self.spec)
+        if device.type == "cpu":
+            return spec
+        return replace(spec, image_dtype=_IMAGE_DTYPES[self.cuda_image_dtype])
 
     def differences(self, other: Description) -> list[str]:
+        """Return a phrase for each thing in which two descriptions differ."""
         ours, theirs = self._facts(), other._facts()
         differences = [
             f"{name} is {ours.get(name)!r:.200} and {theirs.get(name)!r:.200}"
@@ -143,16 +164,34 @@ class Description:
             if ours.get(name) != theirs.get(name)
         ]
         if self.files != other.files:
-            differences.append(
-                "their image files differ, so copy the dataset again"
-                if self.files and other.files
-                else "one does not describe its image files, so upgrade yolo_data on it"
-            )
+            differences.append("their image files differ, so copy the dataset again")
         return differences
 
     def _facts(self) -> dict[str, Any]:
-        facts = asdict(self.without_files)
-        return {**facts.pop("run"), **facts}
+        return {
+            **self.identity,
+            **{f"spec.{name}": value for name, value in self.spec.items()},
+            "image_count": self.image_count,
+            "names": self.names,
+            "cuda_image_dtype": self.cuda_image_dtype,
+        }
+
+
+def spec_as_json(spec: BatchSpec) -> dict[str, Any]:
+    values = {each.name: getattr(spec, each.name) for each in fields(spec)}
+    values.update({name: values[name]._asdict() for name in _SPEC_RECORDS})
+    return {**values, "image_dtype": spec.images.numpy_dtype.name}
+
+
+def _spec_from_json(sent: dict[str, Any]) -> BatchSpec:
+    values = {**sent, "image_dtype": _IMAGE_DTYPES[sent["image_dtype"]]}
+    for name, record_class in _SPEC_RECORDS.items():
+        values[name] = record_class(**{key: _frozen(value) for key, value in sent[name].items()})
+    return BatchSpec(**values)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)
@@ -169,11 +208,52 @@ class BatchMetadata:
         return Position(self.epoch, self.step)
 
 
+class Columns:
+    """A batch as Arrow record batches: a row for each sample, and a column for each field.
+
+    Pixels travel as uint8, and the client makes any floats. Deeper ones travel as float32.
+    """
+
+    def __init__(self, spec: BatchSpec) -> None:
+        self._arrow = arrow = import_extra("pyarrow", "service")
+        sent = spec.unfinished
+        self.fields, self.batch_bytes = sent.fields, sent.batch_bytes
+        self.schema = arrow.schema(
+            (name, arrow.list_(arrow.from_numpy_dtype(each.numpy_dtype), math.prod(each.shape[1:])))
+            for name, each in self.fields.items()
+        )
+        self._batch_size = spec.batch_size
+        self._rows_per_message = max(_MESSAGE_BYTES * self._batch_size // self.batch_bytes, 1)
+
+    def messages(self, arrays: Sequence[np.ndarray]) -> Iterator[Any]:
+        """Cut a batch into record batches. They share its memory, and keep that alive."""
+        columns = [
+            self._arrow.FixedSizeListArray.from_arrays(self._arrow.array(flat), type=field.type)
+            for flat, field in zip(map(np.ravel, arrays), self.schema)
+        ]
+        whole = self._arrow.RecordBatch.from_arrays(columns, schema=self.schema)
+        for start in range(0, self._batch_size, self._rows_per_message):
+            yield whole.slice(start, self._rows_per_message)
+
+    def fill(self, arrays: Mapping[str, np.ndarray], messages: Iterator[Any]) -> None:
+        """Copy the next batch out of Arrow's buffers, which may not be written to."""
+        start = 0
+        while start < self._batch_size:
+            message = next(messages, None)
+            if message is None:
+                raise UnavailableError("it ended a reply early")
+            message.validate()
+            stop = start + message.num_rows
+            if message.schema != self.schema or stop > self._batch_size:
+                raise UnavailableError("it sent a batch of the wrong shape")
+            for name, column in zip(self.fields, message.columns):
+                arrays[name][start:stop].reshape(-1)[:] = column.values.to_numpy()
+            start = stop
+
+
 def encoded(message: Any) -> bytes:
-    content = message
-    if not isinstance(message, dict):
-        unused = [name for name in _optional_keys(message) if not getattr(message, name)]
-        content = {name: value for name, value in vars(message).items() if name not in unused}
+    """Return the JSON of a dict, or of one of the records above."""
+    content = message if isinstance(message, dict) else vars(message)
     return json.dumps({"version": VERSION, **content}, sort_keys=True).encode()
 
 
@@ -188,21 +268,20 @@ def decoded(kind: Any, data: bytes, sender: str) -> Any:
             f"The {sender} speaks protocol version {version!r:.20}, and not {VERSION}. "
             "Install the same release of yolo_data on both sides."
         )
-    keys = [each.name for each in fields(kind) if each.name not in _optional_keys(kind)]
-    if content.keys() - _optional_keys(kind) != set(keys):
-        raise DataError(f"The {sender}'s message must have the keys version, {', '.join(keys)}.")
+    required = [each.name for each in fields(kind) if each.default is MISSING]
+    optional = {each.name for each in fields(kind) if each.default is not MISSING}
+    if content.keys() - optional != set(required):
+        raise DataError(
+            f"The {sender}'s message must have the keys version, {', '.join(required)}."
+        )
     return kind(**content)
 
 
-def request_in(kind: Any, data: Any) -> Any:
+def decoded_request(kind: Any, data: Any) -> Any:
     """Read a request from bytes or an Arrow buffer."""
     if len(data) > REQUEST_BYTES:
         raise DataError(f"The request has {len(data)} bytes, and may have {REQUEST_BYTES}.")
     return decoded(kind, bytes(data), "client")
-
-
-def _optional_keys(message: Any) -> set[str]:
-    return {each.name for each in fields(message) if each.metadata.get("optional")}
 
 
 def _check_range(name: str, value: Any, lowest: int, highest: int) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import ipaddress
 import os
 import threading
 from dataclasses import dataclass, field, replace
@@ -15,15 +17,18 @@ from yolo_data.reading import Data, paths_in
 from yolo_data.redaction import redacted
 from yolo_data.service.access import LOOPBACK, Certificate, Credentials, Endpoint, Token
 from yolo_data.service.clients import ServerLimits
+from yolo_data.service.connection import Locator
 from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.remote_loader import RemoteLoader
-from yolo_data.service.self_signed import self_signed_certificate
 from yolo_data.service.served_data import ServedData
-from yolo_data.service.server_group import Locator
+from yolo_data.storage.paths import is_url
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.imports import MissingExtraError, import_extra
 from yolo_data.support.log import verbosity
+
+_CLOCK_SKEW = datetime.timedelta(days=1)
+_LIFETIME = datetime.timedelta(days=3650)  # Its key is never stored, so it ends with the server.
 
 
 class RayPool:
@@ -71,7 +76,8 @@ class RayPool:
         token, certificate = Token.find(token_file), Certificate.read(tls_cert, tls_key)
         endpoint = Endpoint(LOOPBACK, 0, token, certificate, no_tls)
         port = whole_number("port", port, 0)
-        endpoints = [replace(endpoint, port=port and port + number) for number in range(servers)]
+        ports = range(port, port + servers) if port else [0] * servers
+        endpoints = [replace(endpoint, port=each) for each in ports]
         arguments = (_absolute(data), loader_settings(cfg), "cuda" if num_gpus else "cpu", verbose)
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
@@ -130,9 +136,11 @@ class _ServerAccess:
 
 
 class _ServerActor:
+    """Runs one Server in a process that Ray starts."""
+
     def __init__(
         self,
-        data: str,
+        data: Data,
         settings: Settings,
         device: str,
         verbose: bool,
@@ -148,7 +156,7 @@ class _ServerActor:
         self.access_or_problem()
 
     def access_or_problem(self) -> _ServerAccess | str:
-        """Say how to reach it, or else why it does not serve, which Ray would bury in a traceback.
+        """Say how to reach the server, or why it is not up, which Ray would bury in a traceback.
 
         Each call tries again, since a busy port or a missing mount may pass.
         """
@@ -166,7 +174,7 @@ class _ServerActor:
             host = import_extra("ray.util", "ray").get_node_ip_address()
             token, certificate = endpoint.token or Token.new(), endpoint.certificate
             if not certificate and not endpoint.no_tls:
-                certificate = self_signed_certificate(host)
+                certificate = _self_signed_certificate(host)
                 self._tls_roots = certificate.chain
             endpoint = replace(endpoint, host=host, token=token, certificate=certificate)
         with verbosity(self._verbose):
@@ -175,6 +183,8 @@ class _ServerActor:
 
 @dataclass(frozen=True)
 class _ActorLocator(Locator):
+    """Asks an actor where its server listens now."""
+
     actor: Any
     has_served: threading.Event = field(default_factory=threading.Event)
 
@@ -227,7 +237,39 @@ def _on_this_node(ray: Any) -> Any:
 
 
 def _absolute(data: Data) -> Data:
-    """An actor has a working folder of its own."""
+    """Make paths absolute, since an actor has another working folder."""
     if isinstance(data, Index):
         return data
-    return [path if "://" in path else os.path.abspath(path) for path in paths_in(data)]
+    return [path if is_url(path) else os.path.abspath(path) for path in paths_in(data)]
+
+
+def _self_signed_certificate(host: str) -> Certificate:
+    """Make a certificate for one start of a server. Clients must be given its `chain` to trust."""
+    x509 = import_extra("cryptography.x509", "ray")
+    hashes, serialization, curves = (
+        import_extra(f"cryptography.hazmat.primitives.{name}", "ray")
+        for name in ("hashes", "serialization", "asymmetric.ec")
+    )
+    try:
+        host_name = x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        host_name = x509.DNSName(host)
+    key = curves.generate_private_key(curves.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "yolo_data")])
+    now = datetime.datetime.now(datetime.timezone.utc)
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + _LIFETIME)
+        .add_extension(x509.SubjectAlternativeName([host_name]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private_key = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return Certificate(certificate.public_bytes(pem), private_key)

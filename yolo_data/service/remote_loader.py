@@ -20,10 +20,9 @@ from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import EpochShare
 from yolo_data.order.state import Identity
 from yolo_data.service.access import Credentials, Token, checked_address
-from yolo_data.service.fetcher import Fetcher
+from yolo_data.service.connection import Locator, ServerGroup
+from yolo_data.service.fetcher import Fetcher, Receiver
 from yolo_data.service.protocol import SampleOptions
-from yolo_data.service.receiver import Receiver
-from yolo_data.service.server_group import Locator, ServerGroup
 from yolo_data.storage.textfiles import StrPath
 from yolo_data.support.arguments import checked_mode, positive_number, whole_number
 from yolo_data.support.imports import import_extra
@@ -36,7 +35,7 @@ _LONGEST_TIMEOUT = 1e6
 
 @dataclass(frozen=True)
 class _Access:
-    """Credentials, and where their token came from. A pickle holds the place, not the token."""
+    """Credentials, and where their token came from. A pickle leaves the token out."""
 
     credentials: Credentials
     token_file: str | None  # An absolute path. None stands for the environment.
@@ -131,9 +130,9 @@ class RemoteLoader(PrefetchingLoader):
         self._servers = self._new_server_group(options)
         self._description = description = self._servers.agreed_description()
         if verbose and options.rank == 0:
-            contents = {"image": description.image_count, "class": len(description.names)}
-            counts = ", ".join(counted(count, noun) for noun, count in contents.items())
-            inform(f"{counts}, from {self._servers.summary}.")
+            images = counted(description.image_count, "image")
+            classes = counted(len(description.names), "class")
+            inform(f"{images}, {classes}, from {self._servers.summary}.")
         batch_size = description.spec_on(self.device).batch_size
         share = EpochShare(description.image_count, batch_size, ranks.rank, ranks.world_size)
         self._start_fetching(share, self.device)
@@ -144,10 +143,10 @@ class RemoteLoader(PrefetchingLoader):
         return tuple(self._description.names)
 
     def _identity(self) -> Identity:
-        return copy.deepcopy(self._description.run)
+        return copy.deepcopy(self._description.identity)
 
     def _source_and_fingerprint(self) -> tuple[str, str]:
-        return "the served data", self._description.run["dataset"]
+        return "the served data", self._description.identity["dataset"]
 
     def _repr_details(self) -> str:
         return f": {self._loader_arguments.options.mode} mode, from {self._servers.summary}"
@@ -159,8 +158,8 @@ class RemoteLoader(PrefetchingLoader):
         servers = self._new_server_group(
             replace(options, rank=share.rank, world_size=share.world_size)
         )
-        identity = {**self._description.run, "world_size": share.world_size}
-        description = replace(self._description, run=identity)
+        identity = {**self._description.identity, "world_size": share.world_size}
+        description = replace(self._description, identity=identity)
         if differences := description.differences(servers.agreed_description()):
             raise DataError(
                 "The servers no longer serve the batches that they did when the loader was made: "
@@ -176,9 +175,9 @@ class RemoteLoader(PrefetchingLoader):
     def _start_fetching(self, share: EpochShare, device: torch.device) -> None:
         description, buffer_bytes = self._description, self._loader_arguments.buffer_bytes
         receiver = Receiver(description, device)
-        block_size = description.run.get("block_size", TrainSettings.block_size)
+        block_size = description.identity.get("block_size", TrainSettings.block_size)
         new_fetcher = partial(Fetcher, self._servers, receiver, share, block_size, buffer_bytes)
-        problems = ProblemReporter(receiver.files, description.max_bbox, description.image_count)
+        problems = ProblemReporter(receiver.files, receiver.spec.max_bbox, description.image_count)
         self._start(Lookahead(new_fetcher, problems), share, device)
 
 

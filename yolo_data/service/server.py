@@ -1,4 +1,4 @@
-"""The Arrow Flight server. Unlike the rest of the package, it needs pyarrow to be imported."""
+"""The Arrow Flight server. This is the only module that cannot be imported without pyarrow."""
 
 from __future__ import annotations
 
@@ -15,19 +15,18 @@ import psutil
 from yolo_data import __version__
 from yolo_data.errors import DataError, warn
 from yolo_data.redaction import redacted
-from yolo_data.service.access import Endpoint, Token, listening_host
-from yolo_data.service.calls import Calls
+from yolo_data.service.access import Endpoint, Token, leave_token, listening_host
 from yolo_data.service.client_stream import ClientStream
-from yolo_data.service.clients import Clients, ServerLimits
-from yolo_data.service.full_servers import FULL, FullServerWarnings
-from yolo_data.service.local_tokens import leave_token
+from yolo_data.service.clients import Calls, Clients, ServerLimits
 from yolo_data.service.protocol import (
+    FullError,
+    FullServerWarnings,
     Release,
     SampleOptions,
     Ticket,
     UnavailableError,
+    decoded_request,
     encoded,
-    request_in,
 )
 from yolo_data.service.served_data import ServedData
 from yolo_data.support.imports import import_extra
@@ -48,11 +47,12 @@ _MOST_TOKENS = 2  # A client shows the one that it was given, and the one that i
 
 
 class Server(flight.FlightServerBase):  # type: ignore[name-defined]
-    """It serves from the moment it is made, with a thread for each call."""
+    """A server listens from the moment it is made, with a thread for each call."""
 
     def __init__(self, served: ServedData, endpoint: Endpoint, limits: ServerLimits) -> None:
         self._served, self._clients = served, Clients(served, limits)
-        self._calls, self._full_warnings = Calls(limits.max_clients), FullServerWarnings()
+        self._calls = Calls(limits.max_clients)
+        self._full_warnings = FullServerWarnings()
         self._counts = Counter(batches=0, samples=0, bytes=0, refusals=0)
         self._counts_lock = threading.Lock()
         self._started_at = time.monotonic()
@@ -107,8 +107,8 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
 
     def do_get(self, context: Any, request: Any) -> Any:
         with self._answering():
-            ticket = request_in(Ticket, request.ticket)
-            self._calls.check_room(ticket.client)
+            ticket = decoded_request(Ticket, request.ticket)
+            self._calls.check_limits(ticket.client)
             stream = self._clients.stream_for(ticket)
             messages = self._calls.counted(ticket.client, self._messages(context, ticket, stream))
             return flight.GeneratorStream(stream.columns.schema, messages)
@@ -120,9 +120,9 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
         if kind == "statistics":
             return self._statistics()
         if kind == "describe":
-            return self._clients.describe(request_in(SampleOptions, body)).without_files
+            return self._clients.describe(decoded_request(SampleOptions, body))
         if kind == "release":
-            self._clients.drop(request_in(Release, body).client)
+            self._clients.drop(decoded_request(Release, body).client)
             return {}
         raise DataError(f"The actions are {', '.join(_ACTIONS)}.")
 
@@ -141,21 +141,24 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
 
     @contextmanager
     def _answering(self, client: str | None = None) -> Iterator[None]:
-        """Send a failure's reason, and not its traceback. Only a refusal is final."""
+        """Send a failure's reason, and not its traceback. Only a refusal is final.
+
+        `client` is given once a reply has begun. A failure then drops that client's stream.
+        """
         try:
             yield
         except UnavailableError as error:
-            if str(error).startswith(FULL):
-                self._full_warnings.warn_once("The server", str(error))
-            raise _with_reason(flight.FlightUnavailableError, str(error)) from None
+            if isinstance(error, FullError):
+                self._full_warnings.warn_once("The server", error)
+            raise _for_flight(error) from None
         except Exception as error:
             if isinstance(error, DataError) and client is None:
                 self._count(refusals=1)
-                raise _with_reason(flight.FlightServerError, str(error)) from None
+                raise _for_flight(error) from None
             if client is not None:
                 self._clients.drop(client)
             warn(f"A request failed: {error!r}")
-            raise _with_reason(flight.FlightUnavailableError, f"it met {error!r}") from None
+            raise _for_flight(UnavailableError(f"it met {error!r}")) from None
 
     def _count(self, **amounts: int) -> None:
         with self._counts_lock:
@@ -175,7 +178,7 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
 
 
 class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[name-defined]
-    """Flight runs it before every call, of any kind."""
+    """Flight runs this check before every call, of any kind."""
 
     def __init__(self, token: Token) -> None:
         self._token = token
@@ -183,12 +186,18 @@ class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[name-defined]
 
     def start_call(self, info: Any, headers: dict[str, list[str]]) -> None:
         if not self.is_open:
-            raise _with_reason(flight.FlightUnavailableError, "it is starting or shutting down")
+            raise _for_flight(UnavailableError("it is starting or shutting down"))
         if not any(map(self._token.is_in, headers.get("authorization", [])[:_MOST_TOKENS])):
             raise flight.FlightUnauthenticatedError("The token is missing or wrong.")
 
 
-def _with_reason(kind: Any, reason: str) -> Any:
-    """Flight wraps a message in words of its own, and leaves `extra_info` as it is."""
-    data = redacted(reason).encode(errors="backslashreplace")[:_REASON_BYTES]
-    return kind(data.decode(errors="ignore"), data)
+def _for_flight(error: DataError | UnavailableError) -> Any:
+    """Flight wraps a message in more words, and leaves `extra_info` as it is.
+
+    A refusal carries only its reason, so that a client of any version can show it.
+    """
+    data = redacted(str(error)).encode(errors="backslashreplace")[:_REASON_BYTES]
+    reason = data.decode(errors="ignore")
+    if isinstance(error, UnavailableError):
+        return flight.FlightUnavailableError(reason, f"{error.code}:{reason}".encode())
+    return flight.FlightServerError(reason, data)
