@@ -128,10 +128,10 @@ def spy_on_reads(monkeypatch, on_read):
     """Call `on_read(reader, image_id)` before a loader's thread reads each file."""
     read = FileReader.read
 
-    def spied(self, image_ids):
+    def spied(self, image_ids, retrier):
         for image_id in image_ids.tolist():
             on_read(self, image_id)
-        return read(self, image_ids)
+        return read(self, image_ids, retrier)
 
     monkeypatch.setattr(FileReader, "read", spied)
 

@@ -62,7 +62,11 @@ def test_large_files_are_read_one_at_a_time_and_their_buffers_are_not_kept(tmp_p
     for number in range(3):
         write(tmp_path / f"{number}.bmp", np.full((2400, 2400, 3), number, np.uint8))
     lengths, read = [], FileReader.read
-    monkeypatch.setattr(FileReader, "read", lambda r, ids: lengths.append(len(ids)) or read(r, ids))
+    monkeypatch.setattr(
+        FileReader,
+        "read",
+        lambda r, ids, retrier: lengths.append(len(ids)) or read(r, ids, retrier),
+    )
     with Loader(tmp_path, config(32), mode="test", device="cpu", num_workers=1) as loader:
         assert joined(loader).images[:3, 0, 0, 0].tolist() == [0, 1, 2]
         assert max(lengths) == 1 and not loader._stages.reader._buffers

@@ -224,7 +224,7 @@ def test_slow_storage_is_asked_for_each_file_once(data, monkeypatch):
     fetch = type(FileReader(index).images).fetch
     monkeypatch.setattr(
         "yolo_data.index.image_bytes.ImageBytes.fetch",
-        lambda self, ids: asked.extend(map(index.path, ids)) or fetch(self, ids),
+        lambda self, ids, *more: asked.extend(map(index.path, ids)) or fetch(self, ids, *more),
     )
     with Loader(index, cfg, device="cpu") as loader:
         loader._lookahead._new_producer.keywords["stop"] = len(loader)

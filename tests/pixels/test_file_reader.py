@@ -10,6 +10,7 @@ from tests.helpers import texture, write
 from yolo_data import open_index
 from yolo_data.index.image_bytes import content_key
 from yolo_data.pixels.file_reader import FileReader
+from yolo_data.storage.retries import Retrier
 
 
 def test_it_reads_what_python_reads_and_nothing_for_a_file_that_fails(tmp_path):
@@ -26,7 +27,7 @@ def test_it_reads_what_python_reads_and_nothing_for_a_file_that_fails(tmp_path):
     index = replace(index, content_keys=np.array(keys))
     reader, open_before = FileReader(index), psutil.Process().num_fds()
     for image_ids in (np.arange(7), rng.integers(7, size=30), np.arange(0)):
-        files = reader.read(image_ids)
+        files = reader.read(image_ids, Retrier())
         contents = [file.tobytes() for file in files.each()]
         reader.recycle(files)
         # A call that was kept waiting, as on a busy machine, leaves its last files unread.

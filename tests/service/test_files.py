@@ -18,7 +18,7 @@ from yolo_data.service import RemoteLoader, served_data
 from yolo_data.service.access import Credentials, Endpoint, Token, host_and_port
 from yolo_data.service.connection import Connection
 from yolo_data.service.protocol import SampleOptions, Ticket, UnavailableError
-from yolo_data.storage import files
+from yolo_data.storage.files import Storage
 
 pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
@@ -83,9 +83,11 @@ def test_the_digest_sees_past_the_start_of_a_file(data):
 def test_the_digest_covers_every_file_and_reads_only_a_few(data, monkeypatch):
     other = copy_of(data)
     repaint(other / "images" / "0007.bmp")
-    indexes, read, paths = (open_index(data), open_index(other)), files.read, []
+    indexes, read, paths = (open_index(data), open_index(other)), Storage.read, []
     monkeypatch.setattr(served_data, "_PROBED_IMAGES", 2)
-    monkeypatch.setattr(files, "read", lambda path, *span: paths.append(path) or read(path, *span))
+    monkeypatch.setattr(
+        Storage, "read", lambda self, path, *span: paths.append(path) or read(self, path, *span)
+    )
     assert digest_of(indexes[0]) != digest_of(indexes[1])
     assert sorted(map(os.path.basename, paths)) == ["0000.bmp"] * 2 + ["0004.bmp"] * 2
 

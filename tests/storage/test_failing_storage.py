@@ -1,16 +1,11 @@
-"""Storage that is slow, fails for a while, or hangs."""
-
-# ruff: noqa: F811
+"""Storage that fails for a while, or hangs."""
 
 import builtins
 import errno
 import os
 import random
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from tests.helpers import (
@@ -24,16 +19,10 @@ from tests.helpers import (
     write_exact_dataset,
 )
 from tests.reading.container_writers import write_parquet, write_shards
-from tests.storage.stores import (
-    driver,  # noqa: F401
-    failing,
-    web,  # noqa: F401
-)
+from tests.service.serving import eventually
+from tests.storage.stores import failing
 from yolo_data import DataError, DataWarning, Loader, open_index
-from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.pixels import file_reader as drive_reader
-from yolo_data.pixels import read_ahead
-from yolo_data.storage import retries
 
 CFG = config(48, block_size=8)
 IMPATIENT = config(48, {"dataset.storage_timeout": 0.2}, block_size=8)
@@ -68,17 +57,14 @@ def break_the_drive(monkeypatch, folder, fail):
 
 @pytest.mark.parametrize("share", [0.02, 0.3])
 @pytest.mark.parametrize("writer", [None, write_shards, write_parquet])
-def test_batches_are_identical_through_failed_reads(
-    data, tmp_path, driver, monkeypatch, writer, share
-):
-    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.001)
+def test_batches_are_identical_through_failed_reads(data, tmp_path, driver, clock, writer, share):
     folder = writer(open_index(data), tmp_path / "other", 3) if writer else data
     driver.before = fail = failing(share, ConnectionResetError())
     assert_same(epochs(f"driver://local{folder}"), epochs(data))
     assert fail.count
 
 
-def test_batches_are_identical_through_cut_replies_and_busy_servers(data, web):
+def test_batches_are_identical_through_cut_replies_and_busy_servers(data, web, clock):
     rng = random.Random(0)
     web.fault = lambda path: rng.choices([None, "cut", 503, 429], [91, 3, 3, 3])[0]
     assert_same(epochs(f"{web.url}/data"), epochs(data))
@@ -95,18 +81,23 @@ def test_a_failed_read_does_not_move_an_image_to_the_host_decoder(data, driver):
     assert_same(batches, one_epoch(open_index(data).select(images=range(8)), config(32), "cuda"))
 
 
-def test_a_run_outlives_an_outage_of_ten_seconds_and_says_why_it_waits(data, tmp_path, caplog):
-    expected, back = epochs(data), threading.Timer(12.5, (tmp_path / "away").rename, [data])
+def test_a_run_outlives_an_outage_and_says_why_it_waits(data, tmp_path, clock, caplog):
+    def come_back_once_that_is_said():
+        with lock:
+            if any("Still waiting" in text for text in caplog.messages) and not data.exists():
+                (tmp_path / "away").rename(data)
+
+    expected, lock = epochs(data), threading.Lock()
+    clock.on_sleep = come_back_once_that_is_said
     with Loader(data, CFG, device="cpu") as loader:
         first = joined(loader)
         data.rename(tmp_path / "away")
-        back.start()
         assert_same(joined([first, *loader, *loader]), expected)
     (message,) = [text for text in caplog.messages if text.startswith("Still waiting")]
     assert ".jpg after 1" in message and "its whole folder is missing" in message
 
 
-def test_past_the_stated_time_the_error_names_the_file_and_the_state_holds(data, driver):
+def test_past_the_stated_time_the_error_names_the_file_and_the_state_holds(data, driver, clock):
     def fail(kind, path):
         if path.endswith(f"{late:04}.jpg"):
             raise STALE
@@ -124,13 +115,14 @@ def test_past_the_stated_time_the_error_names_the_file_and_the_state_holds(data,
     assert not loader_threads()
 
 
-def test_a_read_that_never_returns_is_named(data, monkeypatch):
+def test_a_read_that_never_returns_is_named(data, clock, monkeypatch):
     monkeypatch.setattr("yolo_data.engine.prefetcher._STOP_SECONDS", 0.1)
     read, is_over = drive_reader._read_while_they_fit, threading.Event()
 
     def hang_at_image_7(request, first, buffer, offsets, *scratch):
         if 7 in request.image_ids:
             offsets[: request.image_ids.tolist().index(7) + 1] = 0  # Those before it are done.
+            clock.now += 1
             is_over.wait()
         return read(request, first, buffer, offsets, *scratch)
 
@@ -143,20 +135,19 @@ def test_a_read_that_never_returns_is_named(data, monkeypatch):
         thread.join()
 
 
-def test_a_scan_that_hangs_names_its_file(data, monkeypatch, caplog):
+def test_a_scan_that_hangs_names_its_file(data, clock, monkeypatch, caplog):
     def hang(path):
-        while path.endswith("0003.txt") and not caplog.messages:
-            time.sleep(0.01)
+        if path.endswith("0003.txt") and not caplog.messages:
+            clock.now += 11
+            eventually(lambda: caplog.messages)
 
-    monkeypatch.setattr(retries, "_NOTICE_SECONDS", 0.3)
     break_the_drive(monkeypatch, data, hang)
     assert len(open_index(data)) == 60 and "0003.txt" in caplog.messages[0]
 
 
-def test_a_scan_loses_nothing_to_passing_errors(data, tmp_path, monkeypatch):
+def test_a_scan_loses_nothing_to_passing_errors(data, tmp_path, clock, monkeypatch):
     write(data / "images/train/0060.png", texture(20, 20))
     expected = open_index(data, cfg=config(cache_path=tmp_path / "other"))
-    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.0001)
     break_the_drive(monkeypatch, data, fail := failing(0.3, STALE))
     for _ in ("scanned", "cached"):
         index = open_index(data)
@@ -167,7 +158,9 @@ def test_a_scan_loses_nothing_to_passing_errors(data, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "name", ["0003.jpg", "0003.txt", "classes.txt", "labels/train", "data.yaml", "data"]
 )
-def test_a_scan_that_storage_fails_is_an_error_and_is_not_cached(data, cache, monkeypatch, name):
+def test_a_scan_that_storage_fails_is_an_error_and_is_not_cached(
+    data, cache, clock, monkeypatch, name
+):
     def fail(path):
         if path.endswith(name):
             raise STALE
@@ -179,7 +172,7 @@ def test_a_scan_that_storage_fails_is_an_error_and_is_not_cached(data, cache, mo
     assert len(open_index(data)) == 60
 
 
-def test_an_error_that_pillow_swallows_is_not_taken_for_damage(data, driver):
+def test_an_error_that_pillow_swallows_is_not_taken_for_damage(data, driver, clock):
     def fail(kind, path):
         if path.endswith(".png") and reads.setdefault(path, kind) is not None:
             reads[path] = None
@@ -223,109 +216,3 @@ def test_a_missing_file_is_not_waited_for_and_is_forgotten_once_back(data, drive
                 joined(loader)
             for file, content, _ in contents:
                 write(file, content)
-
-
-def test_reads_overlap_stay_within_their_budget_and_happen_once(data, driver, monkeypatch):
-    reads, most_bytes, together = [], [0], threading.Barrier(6)
-    fetch, run = ImageBytes.fetch, read_ahead.ReadAhead._run
-
-    def spied_fetch(self, image_ids):
-        reads.extend(image_ids)
-        if len(reads) <= together.parties:
-            together.wait(20)  # It breaks unless six are in progress at once.
-        return fetch(self, image_ids)
-
-    def spied_run(self, own):
-        most_bytes.append(self._byte_count)
-        run(self, own)
-
-    index = open_index(f"driver://local{data}")
-    budget = 7 * int(index.spans[:, 2].max())
-    monkeypatch.setattr(read_ahead, "_BYTES_AHEAD", budget)
-    monkeypatch.setattr(read_ahead, "_MOST_BYTES", 2 * budget)
-    monkeypatch.setattr(ImageBytes, "fetch", spied_fetch)
-    monkeypatch.setattr(read_ahead.ReadAhead, "_run", spied_run)
-    batches = one_epoch(index, CFG, num_workers=1)
-    assert budget / 2 < max(most_bytes) <= 2 * budget
-    assert len(set(reads[:60])) > 50 and len(reads) < 60 + 60  # The rest are the next epoch's.
-    assert_same(batches, one_epoch(data, CFG))
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_any_order_of_announcing_reading_and_dropping_gives_the_right_bytes(
-    data, tmp_path, driver, monkeypatch, seed
-):
-    rng, plain = np.random.default_rng(seed), open_index(data)
-    folder = [data, write_shards(plain, tmp_path / "a"), write_parquet(plain, tmp_path / "b")][
-        seed % 3
-    ]
-    monkeypatch.setattr(read_ahead, "_BYTES_AHEAD", int(rng.integers(1, 60_000)))
-    monkeypatch.setattr(read_ahead, "_MOST_BYTES", 70_000)
-    reader = drive_reader.FileReader(open_index(f"driver://local{folder}"))
-    reads = read_ahead.ReadAhead(reader, lambda image_id: image_id % 5 == 0, 1, 10)
-    for block in range(25):
-        reads.expect(rng.permutation(60)[: rng.integers(1, 30)], block)
-        image_ids = rng.integers(60, size=rng.integers(20))
-        files, failures = reads.read(image_ids, reader)
-        expected = [ImageBytes(plain).read(image_id) for image_id in image_ids]
-        assert [file.tobytes() for file in files.each()] == expected and not failures
-        reads.drop_before(block - int(rng.integers(3)))
-    reads.drop_before(25)
-    reads.stop()
-    for thread in reads.threads:
-        thread.join()
-    assert not reads._byte_count and not reads._by_image
-
-
-def test_dropping_a_block_spares_a_request_that_a_thread_waits_for(data, tmp_path, driver):
-    folder = write_shards(open_index(data), tmp_path / "shards")
-    reader = drive_reader.FileReader(open_index(f"driver://local{folder}"))
-    reads = read_ahead.ReadAhead(reader, lambda image_id: False, 1, 10)
-    start_threads, reads._start_threads = reads._start_threads, lambda: None
-    reads.expect(np.arange(3), 0)
-    with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(reads.read, np.arange(1), reader)
-        while 0 in reads._by_image:
-            time.sleep(0.001)
-        reads.drop_before(1), start_threads(), reads._wake_ups.put(None)
-        try:
-            assert result.result(10)[0].each()[0].tobytes() == reader.images.read(0)
-        finally:
-            reads.stop()
-    reads.threads[0].join()
-
-
-def test_only_a_slow_drive_gets_threads_for_reading(data, monkeypatch):
-    def run(wait):
-        monkeypatch.setattr(
-            drive_reader, "_read_files", lambda *a: (*read(*a)[:2], wait * len(a[0].image_ids))
-        )
-        with Loader(data, CFG, device="cpu") as loader:
-            return joined(loader), sum("read" in thread.name for thread in loader_threads())
-
-    read = drive_reader._read_files
-    (expected, none), (batches, many) = run(0.0), run(0.02)
-    assert none == 0 < many  # How many depends on when the loader notices.
-    assert_same(batches, expected)
-
-
-def test_a_slow_drive_has_many_reads_in_progress_at_once(data, monkeypatch):
-    reader = drive_reader.FileReader(open_index(data))
-    reads, together = (
-        read_ahead.ReadAhead(reader, lambda image_id: False, 1, 10),
-        threading.Barrier(20),
-    )
-    reader.is_slow = True
-
-    def fetched(image_ids):
-        together.wait(30)
-        return [reader.images.read(image_id) for image_id in image_ids]
-
-    monkeypatch.setattr(reads, "_fetched", fetched)
-    try:
-        files, _ = reads.read(np.arange(20), reader)
-    finally:
-        reads.stop()
-    assert files.each()[7].tobytes() == reader.images.read(7)
-    for thread in reads.threads:
-        thread.join()

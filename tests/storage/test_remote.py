@@ -87,16 +87,17 @@ def test_s3_images_are_fetched_by_signed_links_or_else_by_the_driver(data, s3, m
 
 
 def test_a_run_outlives_the_s3_server_being_killed(data, s3, clock):
-    def restart_at_the_first_retry():
+    def restart_if_dead():
         with lock:
             if s3.process.poll() is not None:
                 s3.start()
 
     url, expected, lock = s3.upload(data), one_epoch(data, CFG), threading.Lock()
-    clock.on_sleep = restart_at_the_first_retry
+    clock.on_sleep = restart_if_dead
     with Loader(url, CFG, device="cpu") as loader:
         s3.kill()
         assert_same(joined(loader), expected)
+    restart_if_dead()  # Other tests share the server.
     assert clock.now
 
 

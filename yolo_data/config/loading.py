@@ -16,7 +16,7 @@ from yolo_data.config.keys import AUTO
 from yolo_data.config.node import ConfigNode, automatic_keys, leaves, set_key, unset_keys
 from yolo_data.config.settings import KEYS, Settings, refuse_idle_keys, unfrozen
 from yolo_data.errors import DataError
-from yolo_data.storage.files import read_yaml
+from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import YAML_NULLS, StrPath
 from yolo_data.support.defaults import DEFAULT_CONFIG
 from yolo_data.support.wording import quoted
@@ -137,7 +137,7 @@ def _shipped(file: Path) -> Path | None:
 def _is_shipped(file: Path) -> bool:
     """Say whether a file is a shipped recipe, or a copy of one such as Graphcore's app has."""
     shipped = _shipped(Path(file.name))
-    return shipped is not None and read_yaml(shipped) == read_yaml(file)
+    return shipped is not None and Storage().read_yaml(shipped) == Storage().read_yaml(file)
 
 
 def _values_of_overrides(overrides: Sequence[Any]) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def _values_in(
     """Return the keys that a file sets, itself or by its `base`. `derived` files build on it."""
     if skips_shipped and _is_shipped(file):
         return {}
-    content = read_yaml(file)
+    content = Storage().read_yaml(file)
     base = content.pop("base", "")
     try:
         values = _checked(content)

@@ -15,7 +15,7 @@ from yolo_data.index import Index, renumber_classes, take_images
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.parts import LOOSE_FILE, NO_CLASS, Part
 from yolo_data.reading.reader import reread_part, with_geometry
-from yolo_data.storage.files import is_file
+from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import is_url
 from yolo_data.support.log import inform
 
@@ -126,11 +126,11 @@ def _different_keypoints(owners: str) -> DataError:
 
 def keypoint_file_of(part: Part) -> str:
     """Return the COCO file that `dataset.task pose` would have read instead, or ""."""
-    if not (part.coco_ids and part.request) or is_file(part.request.place):
+    if not (part.coco_ids and part.request) or Storage().is_file(part.request.place):
         return ""
     folder, name = os.path.split(part.coco_ids.annotation_file)
     file = os.path.join(folder, name.replace("instances", "person_keypoints", 1))
-    return file if "instances" in name and is_file(file) else ""
+    return file if "instances" in name and Storage().is_file(file) else ""
 
 
 def pose_split_of(split: ExportedSplit) -> ExportedSplit | None:

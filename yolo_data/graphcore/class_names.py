@@ -8,7 +8,7 @@ from typing import NamedTuple, Sequence
 from yolo_data.config import ModelSettings, Settings, find_config_file
 from yolo_data.errors import DataError
 from yolo_data.index import Index
-from yolo_data.storage.files import read_yaml
+from yolo_data.storage.files import Storage
 
 
 class ClassFile(NamedTuple):
@@ -18,7 +18,7 @@ class ClassFile(NamedTuple):
 
 def read_class_file(settings: Settings) -> ClassFile:
     file = find_config_file(settings.model.class_name_path)
-    content = read_yaml(file)
+    content = Storage().read_yaml(file)
     names, ids = content.get("class_names"), content.get("coco_91_class")
     if not isinstance(names, list):
         raise DataError(f"{file} should hold a list under the key 'class_names'.")

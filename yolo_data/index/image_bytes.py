@@ -9,8 +9,8 @@ import numpy as np
 
 from yolo_data.index.arrays import IndexArrays
 from yolo_data.index.parts import LOOSE_FILE
-from yolo_data.storage import files
 from yolo_data.storage.containers import ByteRanges, Container, RowGroup
+from yolo_data.storage.files import PIECE_BYTES, Storage
 from yolo_data.storage.retries import damage_error
 
 KEY_BYTES = 4096  # The scan has read these anyway, for the header.
@@ -44,8 +44,9 @@ class _Span(NamedTuple):
 class ImageBytes:
     """Reads images, from any thread. A failure that may pass is raised as a StorageError."""
 
-    def __init__(self, index: IndexArrays) -> None:
+    def __init__(self, index: IndexArrays, storage: Storage | None = None) -> None:
         self._index = index
+        self._storage = storage or Storage()
         self.containers = [container for part in index.parts for container in part.containers]
         self._first_containers = np.cumsum([0, *(len(part.containers) for part in index.parts)])
         self._recent_groups: tuple[tuple[RowGroup, Any], ...] = ()  # With their decoded rows.
@@ -81,18 +82,23 @@ class ImageBytes:
         gathered.sort(key=lambda spans: min(span.turn for span in spans))
         return list(map(self._request_for, gathered))
 
-    def fetch(self, image_ids: Sequence[int]) -> list[Outcome]:
-        """Read the images of one request, or any of them in the same order."""
+    def fetch(self, image_ids: Sequence[int], storage: Storage | None = None) -> list[Outcome]:
+        """Read the images of one request, or any of them in the same order.
+
+        A caller that watches or cancels its reads gives the `storage` that it does that with.
+        """
+        storage = storage or self._storage
         container = self.container_of(image_ids[0])
         try:
             if container is None:
-                content = files.read(self._index.path(image_ids[0]), is_known=True)
+                content = storage.read(self._index.path(image_ids[0]), is_known=True)
                 return [self._checked(image_ids[0], content)]
             offsets, lengths = self._index.spans[image_ids, 1:].T.tolist()
             if isinstance(container, RowGroup):
-                images = container.images_in(self._decoded_group(container, len(offsets)), offsets)
+                whole = self._decoded_group(container, len(offsets), storage)
+                images = container.images_in(whole, offsets)
             else:
-                images = container.read(offsets, lengths)
+                images = container.read(offsets, lengths, storage)
         except OSError as error:
             return [error] * len(image_ids)
         return list(map(self._checked, image_ids, images))
@@ -104,11 +110,11 @@ class ImageBytes:
     def free_memory(self) -> None:
         self._recent_groups = ()
 
-    def _decoded_group(self, group: RowGroup, wanted: int) -> Any:
+    def _decoded_group(self, group: RowGroup, wanted: int, storage: Storage) -> Any:
         """Decode a row group, and keep it if the next request may want its other rows."""
         whole = dict(self._recent_groups).get(group)
         if whole is None:
-            whole = group.whole()
+            whole = group.whole(storage)
         if wanted < len(whole):
             others = [(other, rows) for other, rows in self._recent_groups if other != group]
             self._recent_groups = (*others, (group, whole))[-_KEPT_GROUPS:]
@@ -132,7 +138,7 @@ class ImageBytes:
         container = self.containers[span.container_id]
         if isinstance(container, ByteRanges):
             is_near = span.offset - last.offset - last.length <= _WIDEST_GAP
-            return is_near and span.offset + span.length - first.offset <= files.PIECE_BYTES
+            return is_near and span.offset + span.length - first.offset <= PIECE_BYTES
         return isinstance(container, RowGroup)
 
     def _request_for(self, spans: list[_Span]) -> Request:

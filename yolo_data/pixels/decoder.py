@@ -20,7 +20,7 @@ from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.layout.letterbox import FILL, OutputSize, fitted_wh
 from yolo_data.layout.levels import EACH_IMAGE, LUMA, USUAL_LEVELS, Levels, ValueRange
 from yolo_data.reading.bands import bands_fit, describe_band_mismatch
-from yolo_data.storage.files import using
+from yolo_data.storage.files import Storage
 from yolo_data.storage.retries import DEFAULT_SECONDS, Retrier
 
 PIXELS_VERSION = 2  # Raise it when a file decodes to other pixels, so that caches are rebuilt.
@@ -109,7 +109,7 @@ class HostDecoder:
         """`read` retries a failing storage for so many `seconds`."""
         self.index, self.decoded_form = index, form
         self.size, self.channels, self._dtype = form.size, form.channels, form.levels.dtype
-        self._images, self._retrier = ImageBytes(index), Retrier(seconds)
+        self._images = ImageBytes(index, Storage(Retrier(seconds)))
         self.stored_wh = form.stored_wh(index.image_wh)  # (N, 2)
         self.stored_bytes = self.stored_wh.prod(axis=1) * self.channels * self._dtype.itemsize
         self.is_cut = index.tiling.is_cut if index.tiling else np.zeros(len(index), bool)
@@ -196,8 +196,7 @@ class HostDecoder:
 
     def read(self, image_id: int) -> bytes:
         try:
-            with using(self._retrier):
-                return self._images.read(image_id)
+            return self._images.read(image_id)
         except OSError as error:
             raise UndecodableError(error.strerror) from None
 

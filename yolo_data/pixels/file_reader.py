@@ -20,8 +20,8 @@ from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.parts import Part
 from yolo_data.storage.containers import ByteRanges
-from yolo_data.storage.files import with_retries
 from yolo_data.storage.paths import is_url
+from yolo_data.storage.retries import Retrier
 
 _open = types.ExternalFunction("open", types.intc(types.voidptr, types.intc))
 _read = types.ExternalFunction("read", types.intp(types.intc, types.intp, types.uintp))
@@ -66,9 +66,9 @@ class FileReader:
         # The path of an image in a shard starts with the path of the shard.
         self._path_lengths = np.array([*(len(os.fsencode(each.path)) for each in shards), _WHOLE])
         if self.is_on_drive:
-            self.read(np.empty(0, np.int64))  # Compile now, and not later on a thread.
+            self.read(np.empty(0, np.int64), Retrier())  # Compile now, and not later on a thread.
 
-    def read(self, image_ids: np.ndarray) -> FileContents:
+    def read(self, image_ids: np.ndarray, retrier: Retrier) -> FileContents:
         """Make one attempt at each image. It may also leave some out, if the drive is slow."""
         index, offsets = self.index, np.full(len(image_ids) + 1, _UNREAD)
         if len(self._path_lengths) > 1:
@@ -78,7 +78,7 @@ class FileReader:
         paths = np.ascontiguousarray(index.path_bytes)
         request = _Request(paths, index.path_offsets, index.spans, image_ids, path_lengths)
         in_progress = _InProgress(index, image_ids, offsets)
-        content, tried, wait = with_retries(
+        content, tried, wait = retrier.run(
             in_progress, _read_files, request, self._buffer(), offsets
         )
         if tried:

@@ -20,7 +20,7 @@ import numpy as np
 from yolo_data.errors import closed_loader_error
 from yolo_data.index.image_bytes import Outcome, Request
 from yolo_data.pixels.file_reader import FileContents, FileReader
-from yolo_data.storage.files import using
+from yolo_data.storage.files import Storage
 from yolo_data.storage.retries import Retrier
 
 _BYTES_AHEAD = 160_000_000
@@ -55,6 +55,7 @@ class ReadAhead:
         self, reader: FileReader, is_cached: Callable[[int], bool], decoders: int, seconds: float
     ) -> None:
         self.retrier = Retrier(seconds)
+        self._storage = Storage(self.retrier)
         self.threads: list[threading.Thread] = []
         self._reader, self._is_cached = reader, is_cached
         self._most_threads = min(
@@ -101,8 +102,7 @@ class ReadAhead:
         ids = image_ids.tolist()
         found: dict[int, Any] = {}
         if not self.is_needed and not any(map(self._by_image.__contains__, ids)):
-            with using(self.retrier):
-                files = reader.read(image_ids)
+            files = reader.read(image_ids, self.retrier)
             self._reader.is_slow = reader.is_slow  # The GPU's decoder has a separate reader.
             if (files.offsets[1:] > files.offsets[:-1]).all():
                 return files, {}
@@ -181,20 +181,19 @@ class ReadAhead:
         return None
 
     def _work(self) -> None:
-        with using(self.retrier):
-            while not self.retrier.is_cancelled:
-                with self._lock:
-                    queue = self._next_queue()
-                    fetch = queue.popleft() if queue else None
-                    if fetch:
-                        fetch.is_started = True
-                        self._running += 1
-                        self._byte_count += fetch.request.byte_count
-                        self._wake()  # There may be more, and that thread wakes the next in turn.
+        while not self.retrier.is_cancelled:
+            with self._lock:
+                queue = self._next_queue()
+                fetch = queue.popleft() if queue else None
                 if fetch:
-                    self._run(fetch)
-                else:
-                    self._wake_ups.get()
+                    fetch.is_started = True
+                    self._running += 1
+                    self._byte_count += fetch.request.byte_count
+                    self._wake()  # There may be more, and that thread wakes the next in turn.
+            if fetch:
+                self._run(fetch)
+            else:
+                self._wake_ups.get()
         self._wake_ups.put(None)
 
     def _run(self, fetch: _Fetch) -> None:
@@ -216,12 +215,12 @@ class ReadAhead:
     def _fetch_images(self, image_ids: list[int]) -> list[Outcome]:
         if self._reader.is_on_drive and len(image_ids) == 1:
             # The compiled reader also notices when the drive speeds up.
-            files = self._reader.read(np.array(image_ids))
+            files = self._reader.read(np.array(image_ids), self.retrier)
             image = files.each()[0].tobytes()
             self._reader.recycle(files)
             if image:
                 return [image]
-        return self._reader.images.fetch(image_ids)
+        return self._reader.images.fetch(image_ids, self._storage)
 
 
 def _bytes_in(outcomes: Iterable[Outcome | None]) -> int:

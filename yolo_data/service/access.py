@@ -226,9 +226,10 @@ def leave_token(token: Token, host: str, port: int) -> Path:
                     draft.touch(0o600, exist_ok=False)
                     draft.write_text(token.secret)
                 return file
+    folders = " or ".join(map(str, _token_folders()))
     raise DataError(
-        f"The server cannot keep its token in {' or '.join(map(str, _token_folders()))}. Make one of "
-        f"them a folder that only you can open, or set {TOKEN_VARIABLE} for it and its clients."
+        f"The server cannot keep its token in {folders}. Make one of them a folder that only you "
+        f"can open, or set {TOKEN_VARIABLE} for it and its clients."
     )
 
 

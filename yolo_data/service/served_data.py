@@ -22,7 +22,6 @@ from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, open_for_mode
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.service.protocol import Description, SampleOptions, spec_as_json
-from yolo_data.storage import files
 from yolo_data.storage.containers import RowGroup
 from yolo_data.storage.files import watching
 from yolo_data.support.arguments import checked_mode
@@ -150,7 +149,6 @@ def digest_of_files(index: Index, storage_timeout: float) -> str:
     Those few tell apart uncompressed images whose first rows agree, and records never read.
     """
     index = index.whole
-    images = ImageBytes(index)
 
     def probe(image_id: int) -> bytes:
         container = images.container_of(image_id)
@@ -159,7 +157,7 @@ def digest_of_files(index: Index, storage_timeout: float) -> str:
         try:
             if container is None:
                 start = _start_of_probe(index.spans.item(image_id, 2))
-                content = files.read(index.path(image_id), start, _PROBED_BYTES)
+                content = storage.read(index.path(image_id), start, _PROBED_BYTES)
             else:
                 content = images.read(image_id)
                 content = content[_start_of_probe(len(content)) :][:_PROBED_BYTES]
@@ -167,7 +165,8 @@ def digest_of_files(index: Index, storage_timeout: float) -> str:
             return b""
         return hashlib.sha256(content).digest()
 
-    with watching(storage_timeout):
+    with watching(storage_timeout) as storage:
+        images = ImageBytes(index, storage)
         probed = evenly_spaced(range(len(index)), _PROBED_IMAGES)
         probes = b"".join(map_with_progress(probe, probed, "Comparing"))
     return fingerprint_of(index.content_keys, np.frombuffer(probes, np.uint8))

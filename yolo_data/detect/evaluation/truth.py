@@ -23,7 +23,7 @@ from yolo_data.reading.formats.coco.document import Document, key_of, read_docum
 from yolo_data.reading.formats.coco.ground_truth import LvisRules, is_lvis, lvis_rules, true_boxes
 from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels.object_geometry import rotated_outline
-from yolo_data.storage.files import is_file
+from yolo_data.storage.files import Storage
 from yolo_data.support.wording import counted
 
 # How far a converter's rounding moves a corner: COCO has two decimals, and fractions have five.
@@ -139,7 +139,7 @@ def _document_of(
         return read_document(ids.annotation_file), ids._replace(image_ids=image_ids)
     # In Graphcore's layout, a COCO file lies beside labels in YOLO's format.
     file = os.path.join(part.root, "annotations", settings.dataset.test.annotation)
-    if not (part.root and is_file(file)) or settings.dataset.val_fraction:
+    if not (part.root and Storage().is_file(file)) or settings.dataset.val_fraction:
         return None
     if settings.dataset.task == "pose" and not settings.dataset.given("test.annotation"):
         return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -13,8 +12,9 @@ from yolo_data.errors import DataError
 from yolo_data.multimodal.captions.images import get_image
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.storage.drive import refuse_special_file
-from yolo_data.storage.files import read_bytes
+from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import StrPath
+from yolo_data.support.atomic import written_atomically
 from yolo_data.support.imports import import_extra
 from yolo_data.support.log import progress_bar
 from yolo_data.support.wording import quoted
@@ -154,10 +154,8 @@ def write_caption_arrow(
     rows = _rows(source, folder)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", dir=file.parent) as scratch:
-            partial = Path(scratch, file.name)
-            _write(arrow, rows, split, partial)
-            os.replace(partial, file)
+        with written_atomically(file) as draft:
+            _write(arrow, rows, split, draft)
     except OSError as error:
         raise DataError(f"Cannot write {file}: {error.strerror or error}.") from None
     return len(rows)
@@ -223,7 +221,7 @@ def _write(arrow: Any, rows: Sequence[_Row], split: str, file: Path) -> None:
 
 
 def _checked_bytes(row: _Row) -> bytes:
-    content = read_bytes(row.file, _CELL_BYTES)
+    content = Storage().read_bytes(row.file, _CELL_BYTES)
     try:
         image = get_image(content)
         image.draft("L", (1, 1))  # A JPEG is still read to its end, in a fraction of the time.

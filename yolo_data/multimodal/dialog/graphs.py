@@ -15,7 +15,7 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.stores.pickles import only_pickle
-from yolo_data.storage.files import read_bytes
+from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import StrPath
 
 _SPATIAL_RELATIONS = 12
@@ -60,7 +60,7 @@ class VisDialGraphs:
 
     def _read(self, name: str) -> Any:
         file = self._folder / name
-        return only_pickle(read_bytes(file, sys.maxsize), str(file), self._trusted)
+        return only_pickle(Storage().read_bytes(file, sys.maxsize), str(file), self._trusted)
 
 
 def _graph(

@@ -10,14 +10,16 @@ from typing import IO, Any, Collection
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.storage.files import read_text
+from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import StrPath, parse_json
 from yolo_data.support import limits
 from yolo_data.support.imports import import_extra
 
 
 def read_json(path: StrPath, kind: type = dict) -> Any:
-    content = parse_json(read_text(os.path.expanduser(path), limits.JSON_BYTES), path, dict)
+    content = parse_json(
+        Storage().read_text(os.path.expanduser(path), limits.JSON_BYTES), path, dict
+    )
     if not isinstance(content, kind):
         raise DataError(f"{path} should hold a JSON {'object' if kind is dict else 'list'}.")
     return content

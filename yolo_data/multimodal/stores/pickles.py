@@ -12,7 +12,7 @@ from typing import IO, Any, ClassVar
 import numpy as np
 
 from yolo_data.errors import DataError
-from yolo_data.storage.files import read_bytes
+from yolo_data.storage.files import Storage
 from yolo_data.storage.textfiles import StrPath
 
 _HOLDS_POINTERS = 0b111  # numpy's dtype flags ITEM_REFCOUNT, LIST_PICKLE and ITEM_IS_POINTER.
@@ -28,7 +28,9 @@ def load_pickle_lines(filename: StrPath | IO[bytes], *, trusted: bool = False) -
     """
     if hasattr(filename, "read"):
         return _records(filename.read(), getattr(filename, "name", "The file"), trusted)
-    return _records(read_bytes(os.path.expanduser(filename), sys.maxsize), filename, trusted)
+    return _records(
+        Storage().read_bytes(os.path.expanduser(filename), sys.maxsize), filename, trusted
+    )
 
 
 def only_pickle(content: bytes, name: str, trusted: bool) -> Any:
