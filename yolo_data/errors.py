@@ -15,7 +15,7 @@ class DataError(ValueError):
 
     def __init__(self, *arguments: object) -> None:
         super().__init__(*_redacted_arguments(arguments))
-        handled = sys.exc_info()[1]  # A traceback would print it above this error.
+        handled = sys.exc_info()[1]  # A traceback would print it, unredacted, above this error.
         if handled is not None and (cause := redacted_cause(handled)) is not handled:
             self.__cause__ = cause
 
@@ -49,7 +49,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def ignoring_bad_input() -> Iterator[None]:
-    """Pass over a file that is unfit, but never over one that could not be read."""
+    """Suppress a DataError about bad input, but never a StorageError."""
     try:
         yield
     except StorageError:

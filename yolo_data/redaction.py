@@ -38,12 +38,12 @@ def redacted(text: str) -> str:
         text = _WEB_USER.sub(r"\1", without_password(text))
     if "?" in text or "#" in text:
         text = _URL.sub(_without_query, text)
-        text = _LOOSE_QUERY.sub(_if_a_file_name, _SECRET_PARAMETER.sub("", text))
+        text = _LOOSE_QUERY.sub(_kept_if_in_a_file_name, _SECRET_PARAMETER.sub("", text))
     return text
 
 
 def redacted_values(tree: Any) -> Any:
-    """Return a copy of nested dicts and lists, such as a config, that is fit to show."""
+    """Return a copy of nested dicts and lists, such as a config, with every text redacted."""
     if isinstance(tree, dict):
         return {key: redacted_values(value) for key, value in tree.items()}
     if isinstance(tree, list):
@@ -56,10 +56,10 @@ def without_password(text: str) -> str:
 
 
 def redacted_cause(error: BaseException) -> BaseException:
-    """Return what to write after `raise ... from`: the error itself, if it is fit to show."""
+    """Return the error itself as a cause, or a stand-in if it shows a credential."""
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    fit_text = redacted(text)
-    return error if fit_text == text else RedactedError(f"\n{fit_text.rstrip()}")
+    safe_text = redacted(text)
+    return error if safe_text == text else RedactedError(f"\n{safe_text.rstrip()}")
 
 
 def _without_query(url: re.Match[str]) -> str:
@@ -69,6 +69,6 @@ def _without_query(url: re.Match[str]) -> str:
     return url[0] if is_in_a_name else url[1]
 
 
-def _if_a_file_name(query: re.Match[str]) -> str:
+def _kept_if_in_a_file_name(query: re.Match[str]) -> str:
     """Keep the end of a name such as `photo.php?id=3.jpg`, which a scraper gives to a file."""
     return query[0] if _FILE_SUFFIX.search(query[0]) else ""

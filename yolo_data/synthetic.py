@@ -24,6 +24,7 @@ _MANIFEST_KEYS = {
     "segment": "task: segment\n",
     "pose": "kpt_shape: [3, 3]\nflip_idx: [1, 0, 2]\n",
 }
+_LANDSCAPE_SHARE = 0.7
 _LONG_SIDES = (333, 500, 640, 640, 640, 640, 640, 801)
 
 
@@ -32,11 +33,11 @@ def synthetic_dataset(image_count: int, task: str = "") -> Path:
 
     It has keypoints for the task `pose`, polygons for any other, and only boxes for none.
     """
-    shapes = "pose" if task == "pose" else "segment" if task else ""
-    name = f"synthetic/{image_count}{shapes and '-'}{shapes}.v{_VERSION}"
-    return written_once(
-        name, lambda folder: _write_dataset(folder, image_count, shapes), "data.yaml"
-    )
+    if task not in ("", "pose"):
+        task = "segment"
+    stem = f"{image_count}-{task}" if task else str(image_count)
+    name = f"synthetic/{stem}.v{_VERSION}"
+    return written_once(name, lambda folder: _write_dataset(folder, image_count, task), "data.yaml")
 
 
 def is_synthetic_dataset(folder: Path) -> bool:
@@ -47,47 +48,52 @@ def is_synthetic_dataset(folder: Path) -> bool:
 
 
 def synthetic_jpeg() -> bytes:
-    return _encoded(_picture(np.random.default_rng(0))[0])
+    return _encoded(_random_picture(np.random.default_rng(0))[0])
 
 
 def _encoded(image: np.ndarray) -> bytes:
     return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
 
 
-def _write_dataset(folder: Path, image_count: int, shapes: str) -> None:
+def _write_dataset(folder: Path, image_count: int, task: str) -> None:
     def write(number: int) -> None:
-        image, rows = _picture(np.random.default_rng(number), shapes)
+        image, rows = _random_picture(np.random.default_rng(number), task)
         (folder / "images" / f"{number:06}.jpg").write_bytes(_encoded(image))
         (folder / "labels" / f"{number:06}.txt").write_text("".join(rows))
 
     (folder / "images").mkdir()
     (folder / "labels").mkdir()
     list(map_with_progress(write, range(image_count), "Generating"))
-    (folder / "data.yaml").write_text(_MANIFEST + _MANIFEST_KEYS[shapes])
+    (folder / "data.yaml").write_text(_MANIFEST + _MANIFEST_KEYS[task])
 
 
-def _picture(rng: np.random.Generator, shapes: str = "") -> tuple[np.ndarray, list[str]]:
+def _random_picture(rng: np.random.Generator, task: str = "") -> tuple[np.ndarray, list[str]]:
+    """Return a BGR image, and the lines of its label file."""
     long_side = rng.choice(_LONG_SIDES)
     image_wh = np.array([long_side, int(long_side * rng.uniform(0.55, 1))])
-    width, height = (image_wh if rng.random() < 0.7 else image_wh[::-1]).tolist()
+    width, height = image_wh.tolist()
+    if rng.random() >= _LANDSCAPE_SHARE:
+        width, height = height, width
     blotches = rng.integers(40, 170, (5, 5, 3), np.uint8)
     image = cv2.resize(blotches, (width, height), interpolation=cv2.INTER_CUBIC)
 
     rows = []
-    cell_wh = np.array([width, height]) // (4, 3)  # One shape to a cell, so that none is hidden.
-    for cell in rng.permutation(12)[: rng.integers(1, 13)]:
-        wh = (cell_wh * rng.uniform(0.25, 1, 2)).astype(int)
-        corner = cell_wh * (cell % 4, cell // 4) + rng.integers(0, cell_wh - wh + 1)
+    # One shape to each slot of a 4 by 3 grid, so that none is hidden.
+    slot_wh = np.array([width, height]) // (4, 3)
+    for slot in rng.permutation(12)[: rng.integers(1, 13)]:
+        wh = (slot_wh * rng.uniform(0.25, 1, 2)).astype(int)
+        corner = slot_wh * (slot % 4, slot // 4) + rng.integers(0, slot_wh - wh + 1)
         class_id = int(rng.integers(len(_OUTLINES)))
         outline = corner + list(_OUTLINES.values())[class_id] * (wh - 1)
         colour = rng.permutation(rng.integers([0, 0, 200], [40, 225, 225])).tolist()
         cv2.fillPoly(image, [outline.round().astype(np.int32)], colour)
         fractions = np.hstack([corner + wh / 2, wh]) / (width, height, width, height)
         points = (outline.round() + 0.5) / (width, height)
-        if shapes == "segment":
+        if task == "segment":
             fractions = points.ravel()
-        elif shapes == "pose":  # The leftmost point, the rightmost one, and the centre.
-            left, right = (points[(points @ (side, 1e-3)).argmax()] for side in (-1, 1))
+        elif task == "pose":  # The leftmost point, the rightmost one, and the centre.
+            left = points[(points @ (-1, 1e-3)).argmax()]  # Of several, the lowest.
+            right = points[(points @ (1, 1e-3)).argmax()]
             fractions = np.hstack([fractions, left, 2, right, 2, fractions[:2], 2])
         rows.append(f"{class_id} {' '.join(f'{value:.6f}' for value in fractions)}\n")
     # Grain makes the picture as costly to decode as a photograph.

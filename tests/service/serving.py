@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 
 from tests.helpers import python
 from yolo_data import Loader
+from yolo_data.service import RemoteLoader
 from yolo_data.service.access import Credentials, Endpoint, host_and_port, local_token
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.connection import Connection
@@ -96,6 +97,11 @@ def assert_same_batches(batches, expected):
         for name, ours, theirs in zip(batch._fields, batch, other):
             assert (ours.dtype, ours.device) == (theirs.dtype, theirs.device), name
             assert ours.equal(theirs), (step, name)
+
+
+def assert_serves(address, data, cfg, **arguments):
+    with RemoteLoader(address, device="cpu", **arguments) as loader:
+        assert_same_batches(loader, local_batches(data, cfg))
 
 
 def eventually(condition):

@@ -2,20 +2,104 @@
 
 import sys
 import warnings
+from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 
 from tests.helpers import config
-from tests.service.serving import connect, eventually, serving, ticket
+from tests.service.serving import (
+    ask,
+    assert_same_batches,
+    assert_serves,
+    connect,
+    eventually,
+    local_batches,
+    serving,
+    ticket,
+)
 from yolo_data import DataError
 from yolo_data.service import RemoteLoader, clients
 from yolo_data.service.access import Credentials
-from yolo_data.service.protocol import FullError, UnavailableError
+from yolo_data.service.client_stream import ClientStream
+from yolo_data.service.connection import Connection
+from yolo_data.service.protocol import FullError, Ticket, UnavailableError, decoded
 from yolo_data.service.ray_pool import _ActorLocator
 
 flight = pytest.importorskip("pyarrow.flight")
+remote = partial(RemoteLoader, device="cpu")
+CFG = config(32)
+
+
+@pytest.mark.filterwarnings("ignore:.*turned a client away")
+@pytest.mark.parametrize("flag", ["max-clients", "max-memory-gb"])
+def test_a_full_server_makes_a_client_wait_until_another_is_idle(data, clock, monkeypatch, flag):
+    with serving(data, CFG) as address, remote(address) as loader:
+        list(loader)
+        needed_gb = ask(address, "statistics")["reserved_bytes"] / 1e9
+    limit = {"max_clients": 1} if flag == "max-clients" else {"max_memory_gb": 1.5 * needed_gb}
+    code = FullError.CLIENTS if flag == "max-clients" else FullError.MEMORY
+    with serving(data, CFG, **limit) as address, remote(address) as first:
+        batches = list(first)
+        with closing(Connection(address, Credentials(), 60)) as second:
+            request = decoded(Ticket, ticket(address), "client")
+            with pytest.raises(FullError, match=f"^it is full.*{flag}") as caught:  # noqa: SIM117
+                with second.reply_to(request) as chunks:
+                    list(chunks)
+        assert caught.value.code == code
+        monkeypatch.setattr(ClientStream, "idle_seconds", 6)  # Each client now yields to the other.
+        assert_serves(address, data, CFG)
+        batches += [batch for _ in range(4) for batch in first]  # It lost only work done ahead.
+        assert_same_batches(batches, local_batches(data, CFG, 5))
+
+
+def test_a_client_that_could_never_fit_is_told_at_once(data):
+    with serving(data, CFG, max_memory_gb=1e-5) as address, remote(address) as loader:
+        with pytest.raises(DataError, match=r"needs .* GB, and --max-memory-gb is 1e-05"):
+            list(loader)
+        assert ask(address, "statistics")["clients"] == 0
+
+
+def test_a_client_that_vanishes_is_forgotten(data, clock):
+    with serving(data, CFG) as address, connect(address) as client:
+        assert len(client.do_get(flight.Ticket(ticket(address))).read_all()) == 4
+        assert ask(address, "statistics")["reserved_bytes"]
+        clock.now += 61
+        eventually(lambda: ask(address, "statistics")["reserved_bytes"] == 0)
+
+
+def test_a_client_that_stops_reading_holds_up_no_other(data):
+    cfg = config(256)
+    with serving(data, cfg) as address, connect(address) as client:
+        reader = client.do_get(flight.Ticket(ticket(address, stop=None, count=1000)))
+        try:
+            reader.read_chunk()
+            assert_serves(address, data, cfg)
+            assert ask(address, "statistics")["batches"] < 1000
+        finally:
+            reader.cancel()
+
+
+@pytest.mark.filterwarnings("ignore:.*turned a client away")
+def test_calls_that_are_left_open_are_limited_for_each_client_and_in_all(data):
+    with serving(data, config(256), max_clients=2) as address, connect(address) as client:
+
+        def call(name):
+            request = ticket(address, client=name, stop=None, count=1000)
+            return client.do_get(flight.Ticket(request))
+
+        readers = [call("first") for _ in range(4)]
+        try:
+            with pytest.raises(flight.FlightUnavailableError, match="this client has 4 calls"):
+                call("first")
+            readers += [call("second") for _ in range(4)]
+            with pytest.raises(flight.FlightUnavailableError, match="full, with 8 calls"):
+                call("third")
+        finally:
+            for reader in readers:
+                reader.cancel()
 
 
 def test_both_sides_warn_once_that_a_server_is_full(data, clock, monkeypatch):

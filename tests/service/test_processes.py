@@ -26,7 +26,7 @@ from yolo_data.service import RayPool, RemoteLoader
 from yolo_data.service.access import Credentials
 
 flight = pytest.importorskip("pyarrow.flight")
-# So little room that most of an epoch is still to be fetched when a server fails.
+# So small a buffer that most of an epoch is still to be fetched when a server fails.
 ARGUMENTS = {"device": "cpu", "batch_size": 16, "buffer_gb": 0.002}
 remote = partial(RemoteLoader, **ARGUMENTS)
 CFG = config(64)
@@ -95,13 +95,17 @@ def test_a_server_that_is_stopped_but_not_dead(running, expected):
 def test_a_client_exits_cleanly_while_its_server_hangs(running):
     (server,) = running(1)
     script = f"""
-import os, signal, time
+import os, signal, psutil
 from yolo_data.service import RemoteLoader
-batches = iter(RemoteLoader({server.address!r}, device="cpu", timeout=600))
+loader = RemoteLoader({server.address!r}, device="cpu", timeout=600)
+batches = iter(loader)
 next(batches)
-time.sleep(0.3)
+(fetcher,) = loader._lookahead._producers
+while len(fetcher._arrivals) < 2:
+    os.sched_yield()
 os.kill({server.process.pid}, signal.SIGSTOP)
-time.sleep(0.1)
+while psutil.Process({server.process.pid}).status() != psutil.STATUS_STOPPED:
+    os.sched_yield()
 next(batches)
 """
     try:

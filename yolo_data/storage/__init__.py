@@ -1,1 +1,1 @@
-"""Reading files from drives, stores and archives, and the cache folder."""
+"""Reading files from drives, stores and archives, and keeping caches. Start at `files.Storage`."""

@@ -28,12 +28,12 @@ _SHARED_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse", "9p")
 
 
 def header_of(file: Path) -> Any:
-    """If the file is damaged, numpy's or json's error passes through."""
+    """Read only the header. For a damaged file, numpy's or json's error passes through."""
     return json.loads(np.load(file, allow_pickle=False).tobytes())
 
 
 def load(file: Path) -> tuple[Any, list[np.ndarray]]:
-    """Raises OSError, ValueError or whatever else numpy makes of a damaged file."""
+    """Return the header and the arrays. For a damaged file, numpy may raise any error."""
     with open(file, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
         if size >= _LEAST_MAPPED_BYTES and _is_on_local_drive(file):

@@ -63,31 +63,32 @@ def kind_of(path: str) -> str:
 
 
 def read_whole(path: str, limit: int | None = None) -> bytes:
-    number, size = _open_file(path)
+    descriptor, size = _open_file(path)
     try:
         if limit is not None and size > limit:
             raise too_large_error(path, size, limit)
         # One more byte is asked for, so the usual file needs no second call to find its end.
-        content = os.read(number, size + 1)
+        content = os.read(descriptor, size + 1)
         if len(content) == size:
             return content
-        with open(number, "rb", buffering=0, closefd=False) as file:
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
             return content + file.read()
     finally:
-        os.close(number)
+        os.close(descriptor)
 
 
 def read_range(path: str, start: int, length: int) -> bytes:
-    number, _ = _open_file(path)
+    descriptor, _ = _open_file(path)
     try:
-        content = os.pread(number, length, start)
-        while len(content) < length and (
-            more := os.pread(number, length - len(content), start + len(content))
-        ):
+        content = os.pread(descriptor, length, start)
+        while len(content) < length:
+            more = os.pread(descriptor, length - len(content), start + len(content))
+            if not more:
+                break
             content += more
         return content
     finally:
-        os.close(number)
+        os.close(descriptor)
 
 
 def too_large_error(path: str, size: int, limit: int) -> DataError:
@@ -95,7 +96,7 @@ def too_large_error(path: str, size: int, limit: int) -> DataError:
 
 
 def refuse_special_file(path: str) -> None:
-    """Call it before a library opens a local path, since a named pipe would block it for ever."""
+    """Call this before a library opens a local path, since a named pipe would block it for ever."""
     try:
         kind = _SPECIAL_FILES.get(stat.S_IFMT(os.stat(path).st_mode))
     except (OSError, ValueError):  # The library then says what is wrong.
@@ -107,18 +108,19 @@ def refuse_special_file(path: str) -> None:
 def _open_file(path: str) -> tuple[int, int]:
     """Return a descriptor and a size. Anything but a regular file raises a lasting error."""
     try:
-        number = os.open(path, _FLAGS | os.O_NONBLOCK | os.O_NOCTTY)  # A named pipe would block.
+        # A named pipe would block.
+        descriptor = os.open(path, _FLAGS | os.O_NONBLOCK | os.O_NOCTTY)
     except OSError as error:
         if error.errno in (errno.ENXIO, errno.ENODEV, errno.EOPNOTSUPP):  # As a socket gives.
             _require_regular(os.stat(path).st_mode)
         raise
     try:
-        status = os.fstat(number)
+        status = os.fstat(descriptor)
         _require_regular(status.st_mode)
     except OSError:
-        os.close(number)
+        os.close(descriptor)
         raise
-    return number, status.st_size
+    return descriptor, status.st_size
 
 
 def _require_regular(mode: int) -> None:

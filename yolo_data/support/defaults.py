@@ -1,4 +1,4 @@
-"""The defaults and choices that `--help` shows. It must not wait for the code that uses them."""
+"""The defaults and choices that `--help` shows, kept apart so that it imports no library."""
 
 DEFAULT_CONFIG = "configs/training-640.yaml"
 SPLIT_OF_MODE = {"train": "train", "test": "val", "val": "val"}  # The split that each mode reads.
@@ -8,5 +8,6 @@ PIPELINE_NAMES = ("collate", "visdial", "mrfr", "mrc", "mrfr-image", "mrc-image"
 TOKEN_VARIABLE = "YOLO_DATA_TOKEN"
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8815
-MAX_BATCH_SIZE = 1024  # Of a server, as is the next.
+# The limits of a server.
+MAX_BATCH_SIZE = 1024
 MAX_CLIENTS = 32

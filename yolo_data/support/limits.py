@@ -8,11 +8,13 @@ BANDS = 16
 SMALLEST_TILE = 32
 TILES = 50_000_000
 CLASSES = 100_000  # Without names, one stray number would otherwise make billions of them.
-OUTLINE_POINTS = 100_000  # For one object, as are the next three.
+# For one object.
+OUTLINE_POINTS = 100_000
 MASK_PIXELS = 2**26
 MASK_RUNS = 2**20
 KEYPOINTS = 1000
-LABEL_FILE_BYTES = 32_000_000  # For one image.
+# For one file.
+LABEL_FILE_BYTES = 32_000_000  # The labels of one image.
 LABEL_FILE_LINES = 1_000_000
 LIST_BYTES = 1_000_000_000
 JSON_BYTES = 2_000_000_000
@@ -24,6 +26,6 @@ YAML_VALUES = 500_000  # Counting every use of an alias.
 NESTING = 64  # In YAML and XML. JSON's is Python's recursion limit.
 PATTERN_FILES = 100_000  # That braces may name, as in `train-{0000..0029}.tar`.
 ARCHIVE_MEMBERS = 10_000_000
-# An archive may unpack to this many times its own size, or to these bytes if they are more.
+# An archive may unpack to this many times its size, or to these bytes if they are more.
 ARCHIVE_RATIO = 100
 ARCHIVE_BYTES = 1_000_000_000
