@@ -3,6 +3,7 @@
 import os
 import pickle
 import stat
+import sys
 from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
@@ -148,7 +149,7 @@ def test_the_command_serves_another_host_only_with_tls_or_no_tls(monkeypatch, ca
 def test_an_actor_of_a_cluster_secures_its_server(data, folders, monkeypatch, no_tls):
     pytest.importorskip("cryptography")
     node = SimpleNamespace(get_node_ip_address=lambda: "127.0.0.1")
-    monkeypatch.setattr(ray_pool, "import_extra", lambda *names: node)
+    monkeypatch.setitem(sys.modules, "ray.util", node)
     endpoint, limits = Endpoint(port=0, no_tls=no_tls), ServerLimits()
     actor = ray_pool._ServerActor(data, loader_settings(CFG), "cpu", False, endpoint, False, limits)
     with closing(actor._server):

@@ -124,7 +124,7 @@ def test_a_slow_drive_has_many_reads_in_progress_at_once(data, monkeypatch):
         together.wait()
         return [reader.images.read(image_id) for image_id in image_ids]
 
-    monkeypatch.setattr(reads, "_fetched", fetched)
+    monkeypatch.setattr(reads, "_fetch_images", fetched)
     try:
         files, _ = reads.read(np.arange(20), reader)
     finally:
