@@ -166,16 +166,16 @@ class Tiling:
     def is_cut(self) -> np.ndarray:
         """(N,) booleans, false for a tile that is all of its image."""
         sides = self.rectangles[:, 2:] - self.rectangles[:, :2]
-        return np.asarray((sides < self.whole.image_wh[self.parents]).any(axis=1))
+        return (sides < self.whole.image_wh[self.parents]).any(axis=1)
 
     def has_whole_boxes(self, rows: np.ndarray | slice) -> np.ndarray:
         """Say of some boxes whether the tile's edge has cut next to nothing off them."""
-        return np.asarray(self.box_shares[rows] > 0.99)
+        return self.box_shares[rows] > 0.99
 
     def first_siblings(self, tiles: np.ndarray) -> np.ndarray:
         """Return the first tile of each tile's image. The file is read under that tile's number."""
         order, offsets = self._by_parent
-        return np.asarray(order[offsets[self.parents[tiles]]])
+        return order[offsets[self.parents[tiles]]]
 
     def tiles_of(self, parent: int) -> np.ndarray:
         order, offsets = self._by_parent

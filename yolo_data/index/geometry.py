@@ -92,7 +92,7 @@ class Geometry:
     @property
     def has_outline(self) -> np.ndarray:
         """(M,) booleans."""
-        return np.asarray(np.diff(self.point_offsets) > 0)
+        return np.diff(self.point_offsets) > 0
 
     @property
     def has_keypoints(self) -> np.ndarray:
@@ -175,4 +175,4 @@ def _upright_rectangles(geometry: Geometry) -> np.ndarray:
     rows = np.flatnonzero(np.diff(geometry.point_offsets) == _QUADRILATERAL_ROWS)
     corners = geometry.points[geometry.point_offsets[rows, None] + np.arange(4)]
     is_along_an_axis = (corners == np.roll(corners, 1, axis=1)).any(axis=2)
-    return np.asarray(rows[is_along_an_axis.all(axis=1)])
+    return rows[is_along_an_axis.all(axis=1)]

@@ -71,25 +71,21 @@ def _joined(indexes: Sequence[Index], dataset_shares: list[float] | None) -> Ind
 
 
 def _checked_weights(weights: Any, indexes: Sequence[Index]) -> list[float] | None:
-    """Return each dataset's share of an epoch, or None if every image counts indexes."""
+    """Return each dataset's share of an epoch, or None if every image counts alike."""
     if weights is None:  # The shares within an earlier mix still hold.
         has_shares = any(index.shares for index in indexes)
         return [float(len(index)) for index in indexes] if has_shares else None
     try:
-        dataset_shares = np.asarray(weights, np.float64)
+        shares = np.asarray(weights, np.float64)
     except (TypeError, ValueError):
-        dataset_shares = np.empty(0)
-    is_valid = (
-        dataset_shares.shape == (len(indexes),)
-        and np.isfinite(dataset_shares).all()
-        and dataset_shares.min() >= 0
-    )
-    if not is_valid or not dataset_shares.any():
+        shares = np.empty(0)
+    is_valid = shares.shape == (len(indexes),) and np.isfinite(shares).all() and shares.min() >= 0
+    if not is_valid or not shares.any():
         raise DataError(
             f"weights must be {len(indexes)} numbers, one for each index, that are at least 0 and "
             f"not all 0. They are {quoted(weights)}."
         )
-    return list(dataset_shares / dataset_shares.max())
+    return list(shares / shares.max())
 
 
 def _parts_and_shares(

@@ -111,7 +111,7 @@ def _objects_covering(edges: _Edges, x: np.ndarray, y: np.ndarray) -> np.ndarray
     _, firsts, counts = np.unique(
         crossing.polygons[is_right], return_index=True, return_counts=True
     )
-    return np.asarray(crossing.objects[is_right][firsts[counts % 2 == 1]])
+    return crossing.objects[is_right][firsts[counts % 2 == 1]]
 
 
 def _areas(edges: _Edges, top_left: np.ndarray, bottom_right: np.ndarray) -> np.ndarray:

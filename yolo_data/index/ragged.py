@@ -32,7 +32,7 @@ def take_ragged(
 def positions_in_ragged(offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the positions of the values of some rows, one row after another."""
     lengths = offsets[rows + 1] - offsets[rows]
-    return np.asarray(offsets[rows].repeat(lengths) + positions_in_groups(lengths))
+    return offsets[rows].repeat(lengths) + positions_in_groups(lengths)
 
 
 def joined_offsets(offsets: Sequence[np.ndarray]) -> np.ndarray:

@@ -32,7 +32,7 @@ def random_by_path(index: IndexArrays, seed: int, stream: int) -> np.ndarray:
     record_numbers = index.spans[:, 1].astype(np.uint64)  # A record has no path to go by.
     hashes = np.where(is_record, _mixed(record_numbers), _relative_path_hashes(index))
     bits = _mixed(hashes + np.concatenate(salts)[index.part_ids])
-    return np.asarray((bits >> np.uint64(11)) * 2.0**-53)
+    return (bits >> np.uint64(11)) * 2.0**-53
 
 
 def with_stream_used(index: AnyIndex, seed: int, stream: int) -> AnyIndex:

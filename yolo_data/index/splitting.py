@@ -99,7 +99,7 @@ def _leaders(files: IndexArrays, copies: np.ndarray, pairs: np.ndarray) -> np.nd
 def _groups_in_random_order(leaders: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Return each file's group, where groups are numbered by their leaders' random numbers."""
     distinct, group_of = np.unique(leaders, return_inverse=True)
-    return np.asarray(np.argsort(numbers[distinct], kind="stable").argsort()[group_of])
+    return np.argsort(numbers[distinct], kind="stable").argsort()[group_of]
 
 
 def _random_sides(
@@ -119,7 +119,7 @@ def _random_sides(
             is_val[smaller[numbers[smaller].argmin()]] = True
         elif len(smaller) and is_val[leaders].all():
             is_val[smaller[numbers[smaller].argmax()]] = False
-    return np.asarray(is_val[leaders])
+    return is_val[leaders]
 
 
 def _one_sided_error(
@@ -188,7 +188,7 @@ def _stratified_sides(
             entries = table.of_class(class_id)
             _assign_sides(sides, table.groups[entries], table.image_counts[entries], share)
     _repair(sides, table, seed)
-    return np.asarray(sides == _VAL)
+    return sides == _VAL
 
 
 def _count_classes(index: IndexArrays, group_of: np.ndarray) -> _ClassCounts:
@@ -239,7 +239,7 @@ def _repair(sides: np.ndarray, table: _ClassCounts, seed: int) -> None:
 
     def lacks_a_side(classes: np.ndarray | slice, change: int = 0) -> np.ndarray:
         counts = in_val[classes] + change
-        return np.asarray(is_required[classes] & ((counts == 0) | (counts == totals[classes])))
+        return is_required[classes] & ((counts == 0) | (counts == totals[classes]))
 
     lacking = np.flatnonzero(lacks_a_side(slice(None)))
     if not len(lacking):
@@ -248,7 +248,7 @@ def _repair(sides: np.ndarray, table: _ClassCounts, seed: int) -> None:
     starts = table.groups[order].searchsorted(np.arange(len(sides) + 1))
 
     def classes_of(group: int) -> np.ndarray:
-        return np.asarray(table.classes[order[starts[group] : starts[group + 1]]])
+        return table.classes[order[starts[group] : starts[group + 1]]]
 
     rng = np.random.RandomState(seed % 2**32)  # Unlike Generator's, its numbers never change.
     fewest, moves_since_best = len(lacking), []

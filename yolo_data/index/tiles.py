@@ -149,6 +149,7 @@ def _cut(
 
 
 def _boxes_shown(whole: IndexArrays, parents: np.ndarray, rectangles: np.ndarray) -> _Shown:
+    """Clip each box to each tile in which it shows."""
     tiles, rows = _overlapping(whole, parents, rectangles)
     corners, top_left = _corners(whole, rows, parents[tiles]), rectangles[tiles, :2]
     tile_wh = rectangles[tiles, 2:] - top_left

@@ -57,7 +57,10 @@ def notes_on_left_out(index: Index, rows: np.ndarray) -> list[Note]:
 
 
 def with_missing_outlines_settled(index: Index, dataset: DatasetSettings) -> Index:
-    """Do as `dataset.missing_outlines` says. Doing it twice changes nothing."""
+    """Drop the objects without an outline, or use their boxes, by `dataset.missing_outlines`.
+
+    A second call changes nothing.
+    """
     choice, task = dataset.missing_outlines, dataset.task
     if task not in _OUTCOMES or choice == "refuse" or not index.geometry:
         return index
@@ -119,7 +122,7 @@ def _lacks_outline(index: Index, task: str) -> np.ndarray:
     images = {note.image for note in index.notes if note.kind is Kind.NO_ORIENTATION}
     is_unknown = np.array([path in images for path in whole.paths()], bool)
     is_unknown |= np.array([not part.request for part in whole.parts])[whole.part_ids]  # Records.
-    return np.asarray(is_lacking & is_unknown[whole.box_images()])
+    return is_lacking & is_unknown[whole.box_images()]
 
 
 def _with_rectangles(geometry: Geometry, boxes: np.ndarray) -> Geometry:

@@ -96,4 +96,4 @@ def _stamp_chunk(paths: np.ndarray, storage: Storage, start: int) -> np.ndarray:
     stamps, offsets = storage.retrier.run(subject, stamp_files, paths, start, _CHUNK_BYTES)
     for row in np.flatnonzero(stamps[:, 0] < 0):  # Only Python can tell why, and try again.
         stamps[row] = storage.stamp_of(path_at(offsets[row]))
-    return np.asarray(stamps)
+    return stamps

@@ -33,6 +33,7 @@ from yolo_data.reading.reader import read_part, read_split
 from yolo_data.storage.files import Storage, watching
 from yolo_data.support.log import inform
 
+Datasets = Sequence[Sequence[ValueSample]]  # For each dataset, a few of its deep images.
 _KEY = "dataset.value_range"
 _CHOICES = f"Set {_KEY} to image, which stretches each image by its own values"
 
@@ -73,10 +74,9 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
         datasets = [part.value_samples for part in index.parts]
         is_from_train = False
 
-    ends = () if _fill_their_types(datasets) else range_holding(datasets)
-    _refuse_if_flat(datasets, ends)
-    if settings.model.uint_io and settings.model.input_channels not in (1, 3):
-        _refuse_if_a_band_is_flat(datasets, ends)
+    # Without ends, each image has the whole range of its type.
+    ends = () if _whole_types_suffice(datasets) else range_holding(datasets)
+    _refuse_lost_contrast(datasets, ends, settings)
     if not ends:
         return settings.changed({_KEY: WHOLE_TYPE})
     _refuse_if_8_bits_change(index.whole, ends)
@@ -138,25 +138,23 @@ def _samples_of_unread_records(part: Part) -> list[ValueSample]:
     return list(filter(None, (measure_image(read, n, f"record {n}") for n in chosen)))
 
 
-def _refuse_if_flat(datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]) -> None:
+def _refuse_lost_contrast(datasets: Datasets, ends: Sequence[float], settings: Settings) -> None:
+    """Refuse a range that would leave most images of a dataset, or one band, with few levels."""
+    value = list(ends) if ends else WHOLE_TYPE
     for samples in datasets:
         if loss := describe_lost_contrast(samples, ends):
             raise DataError(
                 f"The images differ too much for one range of values: {loss}. {_CHOICES}. If the "
-                f"values themselves matter, set it to {list(ends) if ends else WHOLE_TYPE}."
+                f"values themselves matter, set it to {value}."
             )
-
-
-def _refuse_if_a_band_is_flat(
-    datasets: Sequence[Sequence[ValueSample]], ends: Sequence[float]
-) -> None:
-    for samples in datasets:
-        if loss := _describe_flat_band(samples, ends):
-            raise DataError(
-                f"The bands differ too much for one range in 8 bits: {loss}. Set model.uint_io to "
-                "false and model.precision to single, which keep all levels. Or set "
-                f"{_KEY} to {list(ends) if ends else WHOLE_TYPE} to accept the loss."
-            )
+    if settings.model.uint_io and settings.model.input_channels not in (1, 3):
+        for samples in datasets:
+            if loss := _describe_flat_band(samples, ends):
+                raise DataError(
+                    f"The bands differ too much for one range in 8 bits: {loss}. Set model.uint_io "
+                    "to false and model.precision to single, which keep all levels. Or set "
+                    f"{_KEY} to {value} to accept the loss."
+                )
 
 
 def _refuse_if_8_bits_change(index: Index, ends: tuple[float, ...]) -> None:
@@ -170,18 +168,19 @@ def _refuse_if_8_bits_change(index: Index, ends: tuple[float, ...]) -> None:
         )
 
 
-def _fill_their_types(datasets: Sequence[Sequence[ValueSample]]) -> bool:
+def _whole_types_suffice(datasets: Datasets) -> bool:
     """Tell whether the whole range of each type clips nothing, and keeps half of the levels."""
     for dtype in {sample.dtype for samples in datasets for sample in samples}:
         of_type = [[each for each in samples if each.dtype == dtype] for samples in datasets]
-        (low, high), (floor, ceiling) = _extent(of_type), whole_range(dtype)
+        low, high = _extent(of_type)
+        floor, ceiling = whole_range(dtype)
         is_narrow = 0 < high - low < (ceiling - floor) / 2
         if is_narrow or low < floor or high > ceiling:
             return False
     return True
 
 
-def range_holding(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+def range_holding(datasets: Datasets) -> tuple[float, float]:
     """Return round ends around the values of some datasets, of which one at least has samples."""
     low, high = _extent(datasets)
     if low == high:  # Every image is blank.
@@ -189,6 +188,7 @@ def range_holding(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, flo
     for top in _SENSOR_TOPS:
         if low >= 0 and high <= top and high - low >= 0.75 * top:
             return 0, top
+    # Round outwards, to three significant digits of the span.
     digits = 2 - math.floor(math.log10(high - low))
     if all(np.dtype(sample.dtype).kind != "f" for samples in datasets for sample in samples):
         digits = min(digits, 0)
@@ -239,14 +239,14 @@ def _describe_flat_band(samples: Sequence[ValueSample], ends: Sequence[float]) -
     return next((found[0] for found in losses.values() if len(found) > len(samples) / 2), None)
 
 
-def _extent(datasets: Sequence[Sequence[ValueSample]]) -> tuple[float, float]:
+def _extent(datasets: Datasets) -> tuple[float, float]:
     """Return the lowest and the highest value that a range must hold for some datasets."""
     lows, highs = zip(*(_extent_of_one(samples) for samples in datasets if samples))
     return min(lows), max(highs)
 
 
 def _extent_of_one(samples: Sequence[ValueSample]) -> tuple[float, float]:
-    """Hold every image, unless a rare one, such as a frame of a fire, would flatten the others."""
+    """Return the extent of all samples, less rare outliers that would flatten the others."""
     lows = sorted(sample.low for sample in samples)
     highs = sorted((sample.high for sample in samples), reverse=True)
     outliers = len(samples) // _IMAGES_PER_OUTLIER

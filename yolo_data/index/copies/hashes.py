@@ -86,7 +86,7 @@ def aligned_correlations(first: np.ndarray, second: np.ndarray, mirrors: np.ndar
     gradients = changes @ difference
     warps = np.linalg.solve(changes @ changes.swapaxes(1, 2) + 0.5 * np.eye(4), gradients)
     unexplained = (difference**2).sum(axis=(1, 2)) - (warps * gradients).sum(axis=(1, 2))
-    return np.asarray(1 - unexplained / 2)
+    return 1 - unexplained / 2
 
 
 @lru_cache(1)
@@ -105,7 +105,7 @@ def _changes_by_warps() -> np.ndarray:
 
 def _angles() -> np.ndarray:
     """Return (_WAVES, SIDE): the phase of each wave in each pixel."""
-    return np.asarray(np.pi * np.outer(np.arange(_WAVES), np.arange(SIDE) + 0.5) / SIDE)
+    return np.pi * np.outer(np.arange(_WAVES), np.arange(SIDE) + 0.5) / SIDE
 
 
 def _weights(cutoff: float) -> np.ndarray:
@@ -172,10 +172,11 @@ def _most_different_bits(count: int) -> int:
 
 
 def _order(words: np.ndarray, number: int) -> np.ndarray:
-    """Sort by 32 bits of each hash, and break ties alike on every machine."""
+    """Return sort order `number`, by 32 bits of each hash. Ties break alike on every machine."""
     # Each order shuffles equal hashes anew, so that all of them meet. The first leaves them be.
     shuffle = pow(0x9E3779B1, number, 2**32)
     tags = np.arange(len(words), dtype=np.uint32) * np.uint32(shuffle)
+    # A tag is a position times an odd number, so multiplying by the inverse gives it back.
     tagged = np.sort(_sort_keys(words, number).astype(np.uint64) << np.uint64(32) | tags)
     return np.asarray(tagged.astype(np.uint32) * np.uint32(pow(shuffle, -1, 2**32)), np.int64)
 
@@ -223,16 +224,16 @@ def _different_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     agreements = WORD_BITS // 2 - _bit_counts(first ^ second).T.astype(np.int16, order="C")
     even, odd_x, odd_y, odd_both = agreements
     odd = np.maximum(odd_x + np.abs(odd_y + odd_both), np.abs(odd_y - odd_both) - odd_x)
-    return np.asarray(2 * WORD_BITS - even - odd)
+    return 2 * WORD_BITS - even - odd
 
 
 def _bit_counts(words: np.ndarray) -> np.ndarray:
     if hasattr(np, "bitwise_count"):  # From numpy 2.0
-        return np.asarray(np.bitwise_count(words))
+        return np.bitwise_count(words)
     ones, twos, fours, eights = (np.uint64((2**64 - 1) // n) for n in (3, 5, 17, 255))
     words = words - (words >> np.uint64(1) & ones)
     words = (words & twos) + (words >> np.uint64(2) & twos)
-    return np.asarray((words + (words >> np.uint64(4)) & fours) * eights >> np.uint64(56))
+    return (words + (words >> np.uint64(4)) & fours) * eights >> np.uint64(56)
 
 
 def _closest(

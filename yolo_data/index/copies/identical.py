@@ -51,9 +51,7 @@ def copies_among(index: IndexArrays, paths: Sequence[str]) -> Iterator[tuple[str
     """Yield an image of the index and its copy, for each copy among files that were not scanned."""
     keys = set(index.content_keys.tolist())
     sizes = {key >> 32 for key in keys}
-    originals: dict[
-        int, dict[bytes | str, str]
-    ] = {}  # The index's paths, by key and then by digest.
+    originals: dict[int, dict[bytes | str, str]] = {}  # Paths in the index, by key and digest.
     found = map_with_progress(partial(_key_of, sizes=sizes), paths, "Comparing", holds_gil=True)
     for path, key in zip(paths, found):
         if key is None or key not in keys:

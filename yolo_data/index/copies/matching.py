@@ -43,7 +43,7 @@ _SLOPE = np.asarray(np.gradient(np.eye(SIDE), axis=0))
 def _blur_matrix(sigma: float) -> np.ndarray:
     weights = np.exp(-0.5 * ((_PIXELS[:, None] - _PIXELS) / sigma) ** 2)
     weights[weights < 1e-4] = 0
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 _FINE, _MEDIUM, _COARSE, _WIDE = map(_blur_matrix, (0.7, 1.2, 2.0, 4.0))
@@ -71,10 +71,11 @@ def matching_pairs(thumbnails: np.ndarray, first_count: int | None = None) -> np
     # image of each is matched again, without the others, which joins the clusters of one picture.
     while len(firsts := _firsts_of_clusters(found[-1])) > 1:
         found.append(_pairs_among(firsts, thumbnails, hashes))
-    return np.asarray(np.unique(np.concatenate(found), axis=0)) if len(found) > 1 else found[0]
+    return np.unique(np.concatenate(found), axis=0) if len(found) > 1 else found[0]
 
 
 def _firsts_of_clusters(pairs: np.ndarray) -> np.ndarray:
+    """Return the images that are paired with many later ones, and with no earlier one."""
     clustered = np.flatnonzero(np.bincount(pairs[:, 0]) >= MOST_PER_IMAGE // 2)
     return np.setdiff1d(clustered, pairs[:, 1])
 
@@ -94,6 +95,7 @@ def _pairs_among(
 
 
 def _confirmed(pairs: np.ndarray, thumbnails: np.ndarray, spectra: np.ndarray) -> np.ndarray:
+    """Keep the proposed pairs whose spectra agree, and then whose thumbnails do."""
     first, second = spectra[pairs.T]
     mirrors = correlations(first, second)[1]
     is_likely = aligned_correlations(first, second, mirrors) >= _LEAST_ALIGNED_CORRELATION
@@ -106,12 +108,12 @@ def _confirmed(pairs: np.ndarray, thumbnails: np.ndarray, spectra: np.ndarray) -
     for start in range(0, len(pairs), _PAIRS_IN_CACHE):
         chunk = slice(start, start + _PAIRS_IN_CACHE)
         is_copy[chunk] = _are_copies(pictures[:, chunk])
-    return np.asarray(pairs[is_copy])
+    return pairs[is_copy]
 
 
 def _are_copies(pictures: np.ndarray) -> np.ndarray:
     """Return (n,) booleans. The second picture of a pair must already be mirrored as the first."""
-    is_copy = np.asarray((pictures[0] == pictures[1]).all(axis=(1, 2)))
+    is_copy = (pictures[0] == pictures[1]).all(axis=(1, 2))
     undecided = np.flatnonzero(~is_copy)
     pictures = pictures[:, undecided].astype(np.float64)
 
@@ -135,16 +137,16 @@ def _are_copies(pictures: np.ndarray) -> np.ndarray:
 
 
 def _blurred(pictures: np.ndarray, blur: np.ndarray) -> np.ndarray:
-    return np.asarray(blur @ pictures @ blur.T)
+    return blur @ pictures @ blur.T
 
 
 def _details(pictures: np.ndarray, slight_blur: np.ndarray, strong_blur: np.ndarray) -> np.ndarray:
-    return np.asarray(_blurred(pictures, slight_blur) - _blurred(pictures, strong_blur))
+    return _blurred(pictures, slight_blur) - _blurred(pictures, strong_blur)
 
 
 def _normalised(pictures: np.ndarray) -> np.ndarray:
     energies = np.einsum("...yx,...yx->...", pictures, pictures) / SIDE**2
-    return np.asarray(pictures * (energies[..., None, None] + 1e-9) ** -0.5)
+    return pictures * (energies[..., None, None] + 1e-9) ** -0.5
 
 
 def _aligned(pictures: np.ndarray, warps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

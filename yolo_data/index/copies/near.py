@@ -40,7 +40,7 @@ def find_near_copies(index: IndexArrays, other: IndexArrays | None) -> np.ndarra
     if other is None:
         return _cached_pairs(_cached_thumbnails(index), None, index.parts[0])
     thumbnails = np.concatenate([_cached_thumbnails(index), _cached_thumbnails(other)])
-    return np.asarray(_cached_pairs(thumbnails, len(index), index.parts[0]) - [0, len(index)])
+    return _cached_pairs(thumbnails, len(index), index.parts[0]) - [0, len(index)]
 
 
 def _cached_thumbnails(index: IndexArrays) -> np.ndarray:
@@ -77,7 +77,8 @@ def _fill(
     """Set the thumbnails at the positions of one part, and add the new ones to its cache file."""
     # Nothing tells when the image of a record that was never read has changed.
     has_version = index.versions[positions].any(axis=1) | bool(part.root)
-    stored, (names, versions) = _load(file), _keys(index, positions)
+    stored = _load(file)
+    names, versions = _keys(index, positions)
     is_known = np.zeros(len(positions), bool)
     if len(stored.names):
         rows = stored.names.searchsorted(names).clip(max=len(stored.names) - 1)

@@ -124,8 +124,8 @@ def _grey_levels(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
     if band_count <= 2:  # A second or a fourth band is often alpha.
         return levels[..., 0]
     if band_count <= 4:
-        return np.asarray((levels[..., :3] @ _LUMA + 128) // 256)
-    return np.asarray(levels.sum(axis=2, dtype=np.int64) // band_count)
+        return (levels[..., :3] @ _LUMA + 128) // 256
+    return levels.sum(axis=2, dtype=np.int64) // band_count
 
 
 def _stretched(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
