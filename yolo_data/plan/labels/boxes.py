@@ -85,6 +85,7 @@ def _carry(
     sources: np.ndarray,
     counts: np.ndarray,
 ) -> int:
+    """Fill the last three arrays, and return how many boxes are kept. A source is (row, cell)."""
     output_width, output_height = output_wh
     cells_per_layer = image_ids.shape[1] // zoom.shape[1]
     kept = 0
