@@ -16,8 +16,8 @@ from tests.storage.stores import (
 from yolo_data import DataError, Loader, open_index
 from yolo_data.export import export
 from yolo_data.index.notes import Kind
-from yolo_data.reading.discovery.braces import expanded, first_named
 from yolo_data.reading.discovery.view import DatasetView
+from yolo_data.reading.discovery.written_paths import expanded, first_named
 from yolo_data.storage.files import Storage
 
 

@@ -16,6 +16,7 @@ from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.reading import index_of_images
+from yolo_data.reading.formats.table import DEFAULT_FORMAT
 from yolo_data.reading.opening import open_for_mode
 from yolo_data.reading.value_range import with_value_range
 from yolo_data.storage.archives.download import download
@@ -28,7 +29,7 @@ def open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) -> 
     """Open a split. If the list file that Graphcore's app would read exists, use that one."""
     dataset, data = settings.dataset, root
     key = "train.file" if is_training or dataset.val_fraction else "test.file"
-    if isinstance(root, (str, os.PathLike)) and dataset.format in ("auto", "yolo"):
+    if isinstance(root, (str, os.PathLike)) and DEFAULT_FORMAT.satisfies(dataset.format):
         name = attrgetter(key)(dataset)
         for folder in (f"{root}{dataset.name}", f"{root}/{dataset.name}"):
             if os.path.isfile(f"{folder}/{name}"):

@@ -15,7 +15,6 @@ from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index import Index
 from yolo_data.index.parts import SPLITS, split_of
-from yolo_data.reading.discovery.braces import first_named, is_pattern
 from yolo_data.reading.discovery.image_lists import (
     IMAGE_SET_FOLDERS,
     first_listed_image,
@@ -33,7 +32,7 @@ from yolo_data.reading.discovery.names import is_image_name, is_under
 from yolo_data.reading.discovery.roots import dataset_root, root_above_images, unwrapped_archive
 from yolo_data.reading.discovery.splits import MissingSplitError, exact_splits
 from yolo_data.reading.discovery.view import DatasetView, memoized
-from yolo_data.reading.discovery.written_paths import normalised
+from yolo_data.reading.discovery.written_paths import first_named, is_pattern, normalised
 from yolo_data.reading.formats import arbiter, table
 from yolo_data.reading.formats.base import Claim, Format, Layout, ReadContext, Source
 from yolo_data.reading.formats.file_per_split import ListedSource

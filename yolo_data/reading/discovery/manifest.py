@@ -11,12 +11,11 @@ from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.geometry import Skeleton
 from yolo_data.index.parts import split_of
 from yolo_data.reading.builder import Schema
-from yolo_data.reading.discovery.braces import first_named
 from yolo_data.reading.discovery.image_lists import is_image_list
 from yolo_data.reading.discovery.names import is_image_name, is_under
 from yolo_data.reading.discovery.splits import MissingSplitError, find_split
 from yolo_data.reading.discovery.view import DatasetView, memoized
-from yolo_data.reading.discovery.written_paths import normalised, shortened_paths
+from yolo_data.reading.discovery.written_paths import first_named, normalised, shortened_paths
 from yolo_data.storage.paths import resolved
 from yolo_data.storage.textfiles import YAML_NULLS
 from yolo_data.support import limits

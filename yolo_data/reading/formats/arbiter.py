@@ -26,7 +26,7 @@ def winning_claim(context: ReadContext, folder: str) -> Claim:
     winner = winners[0] if winners else _claim_without_labels(context, folder, claims)
     for claim in claims:
         if claim.format is not winner.format:
-            reason = claim.reason or f"{winner.format.title} takes precedence."
+            reason = claim.reason or f"Precedence goes to {winner.format.title}."
             logger.debug("%s is not read as %s. %s", folder, claim.format.title, reason)
     return winner
 
@@ -93,7 +93,7 @@ def _claim_without_labels(context: ReadContext, folder: str, claims: Sequence[Cl
     if DEFAULT_FORMAT.satisfies(requested):
         claim = Claim(DEFAULT_FORMAT, Rank.ABSENT)
     else:
-        *_, claim = (claim for claim in claims if claim.format.name == requested)
+        claim = {claim.format.name: claim for claim in claims}[requested]
         others = label_claims(claims)
         if others or claim.format.layout is not Layout.FILE_PER_IMAGE:
             holds = _described(others) or "no such labels"

@@ -20,8 +20,7 @@ from yolo_data.config import DatasetSettings
 from yolo_data.config.keys import AUTO
 from yolo_data.errors import DataError
 from yolo_data.reading.discovery.manifest import Manifest
-from yolo_data.reading.discovery.survey import Survey, survey_of
-from yolo_data.reading.discovery.view import DatasetView, memoized
+from yolo_data.reading.discovery.view import DatasetView, Survey, memoized, survey_of
 from yolo_data.reading.discovery.written_paths import normalised
 from yolo_data.reading.labels.shapes import ImageShapes
 from yolo_data.reading.scan import Listing
@@ -64,7 +63,7 @@ class Format:
     title = ""  # What messages call its files.
     layout: Layout | None = None
     suffixes: tuple[str, ...] = ()  # Of its files, in lower case.
-    pattern = ""  # A regular expression that is found in the FileStart of such a file.
+    pattern = ""  # Found in `head_for_patterns` of such a file. Without one, the suffix tells.
     usual_name = ""  # An empty file of this name is a failed export, and not an absence of labels.
     rank = Rank.LABELS  # Of its claim to a folder that has its files.
     takes_box_format = False  # Whether `dataset.box_format` applies.
@@ -75,11 +74,11 @@ class Format:
 
     # Recognising it.
 
-    def recognises(self, start: FileStart) -> bool:
+    def recognises(self, path: str, head: str) -> bool:
         """Tell whether a file with one of `suffixes` has this format."""
-        if not start.text().strip():
-            return os.path.basename(start.path) == self.usual_name
-        return re.search(self.pattern, start.text(), re.S) is not None
+        if self.pattern and not head.strip():
+            return os.path.basename(path) == self.usual_name
+        return re.search(self.pattern, head, re.S) is not None
 
     def takes_by_name(self, path: str) -> bool:
         """Tell whether to try a file that is named as the dataset, if no format recognises it."""
@@ -157,6 +156,32 @@ class Format:
             return Claim(self, self.rank, files)
         condition = condition or f"holds {self.title}"
         return Claim(self, Rank.ABSENT, reason=f"No {' or '.join(self.suffixes)} file {condition}.")
+
+
+class Unreadable(Format):
+    """A format that is recognised only so that an error or a note can name it."""
+
+    def __init__(self, title: str, *suffixes: str, pattern: str = "") -> None:
+        self.title, self.suffixes, self.pattern = title, suffixes, pattern
+
+    def claim(self, context: ReadContext, survey: Survey) -> Claim:
+        files = self.paired_files(context, survey)
+        # A project has too many other files with these suffixes to open them all.
+        if not files and {".txt", ".json"}.isdisjoint(self.suffixes):
+            files = self.unpaired_files(context, survey)
+        if files:
+            return Claim(self, Rank.UNREADABLE, files, why_unreadable(self.title, files))
+        return self.claim_to([])
+
+    def in_file(self, context: ReadContext, path: str) -> Source:
+        raise DataError(why_unreadable(self.title, [path]))
+
+
+def why_unreadable(title: str, files: Sequence[str]) -> str:
+    return (
+        f"{listed(files)} {'hold' if len(files) > 1 else 'holds'} {title}, which cannot be "
+        "read. Convert the labels to YOLO, COCO or another supported format."
+    )
 
 
 class Claim(NamedTuple):
@@ -256,37 +281,25 @@ class LabelFile:
             self._json = parse_json(self.text(), self.path)
         return self._json
 
-    def start(self) -> FileStart:
-        return FileStart(self.path, lambda size: self.content[:size].decode("utf-8-sig", "replace"))
 
-
-class FileStart:
-    """The start of a file, which is read only if some format asks for it."""
-
-    def __init__(self, path: str, read_head: Callable[[int], str]) -> None:
-        self.path = path
-        self._read_head = read_head
-        self._text: str | None = None
-
-    def text(self) -> str:
-        """Return the first row of a `.txt` file, or the first 64 KB of any other."""
-        if self._text is not None:
-            return self._text
-        if self.path.lower().endswith(".txt"):
-            lines = self._read_head(_ROW_BYTES).strip().splitlines()
-            self._text = lines[0].strip() if lines else ""
-        else:  # Without its zeros, UTF-16 shows its format too. Reading it says what is wrong.
-            self._text = self._read_head(_HEAD_BYTES).replace("\0", "")
-        return self._text
+def head_for_patterns(path: str, read_head: Callable[[int], str]) -> str:
+    """Return the first row of a `.txt` file, or the first 64 KB of any other."""
+    if path.lower().endswith(".txt"):
+        rows = read_head(_ROW_BYTES).strip().splitlines()
+        return rows[0].strip() if rows else ""
+    # Without its zeros, UTF-16 shows its format too, and reading it then says what is wrong.
+    return read_head(_HEAD_BYTES).replace("\0", "")
 
 
 @memoized
 def format_of(context: ReadContext, path: str) -> Format | None:
     """Return the first row of the table that recognises a file. Most files have no labels."""
     suffix = os.path.splitext(path)[1].lower()
-    start = FileStart(path, partial(context.storage.head_of, path))
-    candidates = (format for format in context.formats if suffix in format.suffixes)
-    return next((format for format in candidates if format.recognises(start)), None)
+    candidates = [format for format in context.formats if suffix in format.suffixes]
+    head = ""
+    if any(format.pattern for format in candidates):
+        head = head_for_patterns(path, partial(context.storage.head_of, path))
+    return next((format for format in candidates if format.recognises(path, head)), None)
 
 
 def format_of_most(context: ReadContext, paths: Sequence[str]) -> Format | None:

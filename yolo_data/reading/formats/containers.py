@@ -11,7 +11,6 @@ from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence, Type
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.notes import Kind, Note
 from yolo_data.reading.builder import Contents, InspectedImage, Item
-from yolo_data.reading.discovery.braces import expanded, is_pattern
 from yolo_data.reading.discovery.class_names import stated_classes
 from yolo_data.reading.discovery.manifest import LabelRules, Manifest, Names, agreed_names
 from yolo_data.reading.discovery.names import (
@@ -22,11 +21,10 @@ from yolo_data.reading.discovery.names import (
 )
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import PathsBySplit, containers_by_split, find_split
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.discovery.view import DatasetView, memoized
+from yolo_data.reading.discovery.view import DatasetView, Survey, memoized
+from yolo_data.reading.discovery.written_paths import expanded, is_pattern
 from yolo_data.reading.formats.base import (
     Claim,
-    FileStart,
     Format,
     Layout,
     Rank,
@@ -92,9 +90,6 @@ class ContainerFormat(Format):
 
     def declared_names(self, context: ReadContext, path: str, size: int) -> Names:
         raise NotImplementedError
-
-    def recognises(self, start: FileStart) -> bool:
-        return True
 
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
         """Loose images come first, unless they only illustrate containers that name the splits."""

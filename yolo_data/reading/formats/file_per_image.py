@@ -26,8 +26,7 @@ from yolo_data.reading.discovery.splits import (
     image_sets_by_split,
     images_by_split,
 )
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.discovery.view import memoized
+from yolo_data.reading.discovery.view import Survey, memoized
 from yolo_data.reading.formats.base import (
     Claim,
     Format,
@@ -37,6 +36,7 @@ from yolo_data.reading.formats.base import (
     ScanInputs,
     Source,
     format_of_most,
+    head_for_patterns,
 )
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
 from yolo_data.reading.labels.shapes import (
@@ -67,7 +67,11 @@ class FilePerImage(Format):
         raise NotImplementedError
 
     def parse_member(self, context: ReadContext, file: LabelFile) -> ImageShapes | None:
-        return self.parse(file, context.task) if self.recognises(file.start()) else None
+        head = head_for_patterns(
+            file.path, lambda size: file.content[:size].decode("utf-8-sig", "replace")
+        )
+        is_foreign = head.strip() and not self.recognises(file.path, head)
+        return None if is_foreign else self.parse(file, context.task)
 
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
         files = self.paired_files(context, survey)

@@ -17,8 +17,7 @@ from yolo_data.reading.discovery.manifest import manifests_in
 from yolo_data.reading.discovery.names import split_word_in, split_word_in_path
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import PathsBySplit, annotations_by_split, find_split
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.discovery.view import memoized
+from yolo_data.reading.discovery.view import Survey, memoized
 from yolo_data.reading.discovery.written_paths import located_images, normalised
 from yolo_data.reading.formats.base import (
     Claim,

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.base import LabelFile, ReadContext, Source, format_of
+from yolo_data.reading.formats.base import LabelFile, ReadContext, Source, format_of, why_unreadable
 from yolo_data.reading.formats.file_per_split import AnnotationFile, FilePerSplit, ImageEntry
-from yolo_data.reading.formats.unreadable import why_unreadable
 from yolo_data.reading.labels.fields import class_name, numbers
 from yolo_data.reading.labels.image_labels import ShapeDigest
 from yolo_data.reading.labels.masks import outline_of

@@ -6,10 +6,16 @@ import math
 from typing import Any
 
 from yolo_data.index.notes import Kind
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.formats.base import Claim, LabelFile, Rank, ReadContext, format_of_most
+from yolo_data.reading.discovery.view import Survey
+from yolo_data.reading.formats.base import (
+    Claim,
+    LabelFile,
+    Rank,
+    ReadContext,
+    format_of_most,
+    why_unreadable,
+)
 from yolo_data.reading.formats.file_per_image import FilePerImage
-from yolo_data.reading.formats.unreadable import why_unreadable
 from yolo_data.reading.labels.fields import class_name
 from yolo_data.reading.labels.masks import PngMask
 from yolo_data.reading.labels.object_geometry import (

@@ -35,8 +35,7 @@ from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.builder import class_names_of, new_index
 from yolo_data.reading.discovery.manifest import LabelRules, read_manifest
 from yolo_data.reading.discovery.splits import find_split
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.discovery.view import DatasetView, memoized
+from yolo_data.reading.discovery.view import DatasetView, Survey, memoized
 from yolo_data.reading.formats.base import (
     Claim,
     Format,

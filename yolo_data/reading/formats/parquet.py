@@ -10,7 +10,7 @@ from yolo_data.errors import DataError
 from yolo_data.imaging.headers import usual_suffix
 from yolo_data.index.notes import Kind, Note
 from yolo_data.reading.discovery.names import is_image_name
-from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.discovery.view import Survey
 from yolo_data.reading.formats import hugging_face
 from yolo_data.reading.formats.base import Claim, Rank, ReadContext
 from yolo_data.reading.formats.containers import ContainerFormat, FileMembers, Member, MemberLabels

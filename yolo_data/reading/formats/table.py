@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from yolo_data.config.keys import AUTO, Range
-from yolo_data.reading.formats.base import NUMBER, Format
+from yolo_data.reading.formats.base import NUMBER, Format, Unreadable
 from yolo_data.reading.formats.coco.document import PANOPTIC
 from yolo_data.reading.formats.coco.format import Coco, Lvis
 from yolo_data.reading.formats.cvat import Cvat
@@ -13,7 +13,6 @@ from yolo_data.reading.formats.labelme import LabelMe
 from yolo_data.reading.formats.packs import Pack
 from yolo_data.reading.formats.parquet import ParquetFiles
 from yolo_data.reading.formats.tar_shards import TarShards
-from yolo_data.reading.formats.unreadable import Unreadable
 from yolo_data.reading.formats.voc import Voc
 from yolo_data.reading.formats.yolo import Yolo
 from yolo_data.support.arguments import one_of

@@ -6,15 +6,15 @@ import os
 import posixpath
 import re
 import tarfile
-from typing import IO, Any, Collection, Iterator, NamedTuple
+from typing import IO, Any, Collection, Dict, Iterator, NamedTuple, Tuple
 
 from yolo_data.errors import DataError
 from yolo_data.index.notes import Kind, Note
 from yolo_data.reading.builder import InspectedImage
 from yolo_data.reading.discovery.manifest import LabelRules
 from yolo_data.reading.discovery.names import is_image_name, stem_of
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.formats.base import Claim, FileStart, Format, LabelFile, Rank, ReadContext
+from yolo_data.reading.discovery.view import Survey
+from yolo_data.reading.formats.base import Claim, Format, LabelFile, Rank, ReadContext
 from yolo_data.reading.formats.containers import (
     ContainerFormat,
     FileMembers,
@@ -32,6 +32,7 @@ from yolo_data.storage.tars import whole_members
 from yolo_data.support import limits
 
 _ROWS = ".txt"
+_LabelFiles = Dict[str, Dict[str, Tuple[str, bytes]]]  # A path and bytes, by suffix and then key.
 _LOCAL_READ = 2**14  # On a drive, skipping the pixels pays. From a store, fewer requests do.
 _NOT_A_PICTURE = re.compile("mask|seg|depth|label|normal|thumb")
 
@@ -48,8 +49,8 @@ class TarShards(ContainerFormat):
     name, title = "shards", "tar shards"
     suffixes = (".tar",)
 
-    def recognises(self, start: FileStart) -> bool:
-        return is_numbered(start.path)
+    def recognises(self, path: str, head: str) -> bool:
+        return is_numbered(path)
 
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
         claim = super().claim(context, survey)
@@ -69,9 +70,7 @@ class TarShards(ContainerFormat):
     def read_members(self, context: ReadContext, path: str, size: int) -> FileMembers:
         images: dict[str, _ImageFile] = {}  # By name.
         suffixes = filter(None, [_ROWS, *(format.member_suffix for format in context.formats)])
-        label_files: dict[str, dict[str, LabelFile]] = {
-            suffix: {} for suffix in suffixes
-        }  # By key.
+        label_files: _LabelFiles = {suffix: {} for suffix in suffixes}
         notes = []
         for name, info, file in _files_in(context.storage, path, size):
             member_path, suffix = f"{path}/{name}", posixpath.splitext(name)[1].lower()
@@ -86,7 +85,7 @@ class TarShards(ContainerFormat):
             elif suffix in label_files and file is not None:
                 if info.size > limits.LABEL_FILE_BYTES:
                     raise DataError(f"{member_path} has more than {limits.LABEL_FILE_BYTES} bytes.")
-                label_files[suffix][stem_of(name)] = LabelFile(member_path, file.read())
+                label_files[suffix][stem_of(name)] = (member_path, file.read())
         members, pairing_notes = _pair(context, path, images, label_files)
         return FileMembers(members, [ByteRanges(path)], notes + pairing_notes)
 
@@ -115,10 +114,7 @@ def _files_in(
 
 
 def _pair(
-    context: ReadContext,
-    path: str,
-    images: dict[str, _ImageFile],
-    label_files: dict[str, dict[str, LabelFile]],
+    context: ReadContext, path: str, images: dict[str, _ImageFile], label_files: _LabelFiles
 ) -> tuple[list[Member], list[Note]]:
     """Give each key's picture its labels, and note the files that are left over."""
     keys = _keys_of(images, {key for by_key in label_files.values() for key in by_key})
@@ -135,31 +131,28 @@ def _pair(
             detail = f"its key's image is {pictures[key]}"
             notes.append(Note(Kind.UNUSED_IMAGE, member_path, detail=detail))
         else:
-            short_key = _up_to_first_dot(name)
-            files = {
-                suffix: by_key.get(key) or by_key.get(short_key)
-                for suffix, by_key in label_files.items()
-            }
+            files, short_key = {}, _up_to_first_dot(name)
+            for suffix, by_key in label_files.items():
+                if found := by_key.get(key) or by_key.get(short_key):
+                    files[suffix] = LabelFile(*found)
             label_path, labels = _choose_labels(context, formats, files)
             members.append(Member(member_path, image, (0, offset, length), label_path, labels))
     known = {*pictures, *map(_up_to_first_dot, images)}
     for by_key in label_files.values():
-        notes += [
-            Note(Kind.NO_IMAGE, file.path) for key, file in by_key.items() if key not in known
-        ]
+        notes += [Note(Kind.NO_IMAGE, by_key[key][0]) for key in by_key if key not in known]
     return members, notes
 
 
 def _choose_labels(
-    context: ReadContext, formats: list[Format], files: dict[str, LabelFile | None]
+    context: ReadContext, formats: list[Format], files: dict[str, LabelFile]
 ) -> tuple[str, MemberLabels]:
     """Return the path and labels of the file with boxes. Another is a caption or metadata.
 
     `files` has one image's members by suffix. A text file that no format takes holds YOLO rows.
     """
-    rows = files[_ROWS]
+    rows = files.get(_ROWS)
     for format in formats:
-        file = files[format.member_suffix]
+        file = files.get(format.member_suffix)
         if file and (shapes := format.parse_member(context, file)):
             if not rows or file is rows or any(shape.xywh for shape in shapes.shapes):
                 return file.path, shapes

@@ -6,7 +6,7 @@ from typing import Iterator
 from xml.etree.ElementTree import Element
 
 from yolo_data.reading.discovery.image_lists import is_image_set
-from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.discovery.view import Survey
 from yolo_data.reading.formats.base import LabelFile, Rank, ReadContext
 from yolo_data.reading.formats.file_per_image import FilePerImage
 from yolo_data.reading.labels.object_geometry import ObjectGeometry

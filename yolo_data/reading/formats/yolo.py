@@ -18,7 +18,7 @@ from yolo_data.reading.discovery.image_lists import images_at
 from yolo_data.reading.discovery.manifest import LabelRules, Manifest, manifests_in
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import MissingSplitError, images_by_split
-from yolo_data.reading.discovery.survey import Survey
+from yolo_data.reading.discovery.view import Survey
 from yolo_data.reading.formats.base import (
     NUMBER,
     Claim,
@@ -27,9 +27,9 @@ from yolo_data.reading.formats.base import (
     ScanInputs,
     Source,
     format_of_most,
+    why_unreadable,
 )
 from yolo_data.reading.formats.file_per_image import FilePerImage
-from yolo_data.reading.formats.unreadable import why_unreadable
 from yolo_data.reading.labels.fields import fields_of, numbered_lines, numbers
 from yolo_data.reading.labels.image_labels import Box, ImageLabels, unlabelled
 from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, ObjectGeometry

@@ -15,7 +15,7 @@ import numpy as np
 
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.notes import Kind
-from yolo_data.reading.formats.unreadable import Unreadable, why_unreadable
+from yolo_data.reading.formats.base import Unreadable, why_unreadable
 from yolo_data.reading.labels.fields import number_or_zero, numbers
 from yolo_data.reading.labels.masks import enclosing_box, outline_of
 from yolo_data.reading.labels.object_geometry import (

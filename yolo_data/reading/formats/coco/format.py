@@ -13,8 +13,7 @@ from yolo_data.errors import DataError
 from yolo_data.index.parts import split_of
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import annotations_by_split, exact_splits, find_split
-from yolo_data.reading.discovery.survey import Survey
-from yolo_data.reading.discovery.view import DatasetView, memoized
+from yolo_data.reading.discovery.view import DatasetView, Survey, memoized
 from yolo_data.reading.discovery.written_paths import located_images, normalised
 from yolo_data.reading.formats.base import (
     Claim,
