@@ -61,7 +61,9 @@ def test_its_declaration_gives_a_key_its_type_range_and_part_in_a_state(name):
         recipe(name, 2)
     short_name, plain, changed = name.rpartition(".")[2], recipe(), recipe(name, "0.25")
     assert getattr(changed.augmentation, short_name) == 0.25
-    assert short_name not in plain.saved and changed.saved == {**plain.saved, short_name: 0.25}
+    # A step may bring the keys that tune it, as cutout brings cutout_scales.
+    saved = {key: value for key, value in changed.saved.items() if f"{short_name}_" not in key}
+    assert short_name not in plain.saved and saved == {**plain.saved, short_name: 0.25}
 
 
 def test_a_shape_and_its_values_take_a_field_through_every_loader(tmp_path):
