@@ -32,7 +32,7 @@ from yolo_data.plan.random_streams import RandomStreams
 from yolo_data.plan.settling import settled
 from yolo_data.reading import Data, check_val_mode, index_of_images, open_split
 from yolo_data.reading.finding import expected_label_files
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.log import inform, verbosity
 

@@ -34,6 +34,8 @@ def test_it_reads_what_python_reads_and_nothing_for_a_file_that_fails(tmp_path):
         position = len(contents)
         while position > 1 and not contents[position - 1]:
             position -= 1
-            contents[position] = reader.read(image_ids[position : position + 1]).each()[0].tobytes()
+            contents[position] = (
+                reader.read(image_ids[position : position + 1], Retrier()).each()[0].tobytes()
+            )
         assert contents == [expected[i] for i in image_ids]
     assert psutil.Process().num_fds() <= open_before

@@ -56,13 +56,14 @@ def test_the_server_is_asked_once_for_each_open_unless_the_cache_is_trusted(serv
     opens = [
         lambda: open_index(url),
         lambda: Loader(url, config(32)).close(),
+        lambda: main(["check", url, "--html", str(tmp_path / "page.html")]),
         lambda: main(["export", url, "--out", str(tmp_path / "out")]),
     ]
     for count, opened in enumerate(opens, 1):
         opened()
         assert len(server.starts) == count
     server.body, server.headers = zipped(tmp_path, 5).read_bytes(), {"ETag": '"2"'}
-    assert len(open_index(url, cfg={"dataset.trust_cache": True})) == 4 and len(server.starts) == 3
+    assert len(open_index(url, cfg={"dataset.trust_cache": True})) == 4 and len(server.starts) == 4
     assert len(open_index(url)) == 5
 
 

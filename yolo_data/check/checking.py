@@ -27,7 +27,6 @@ from yolo_data.reading import WHOLE, Data, read_splits
 from yolo_data.reading.bands import with_pixel_notes
 from yolo_data.reading.reader import read_split, with_needed_shapes
 from yolo_data.reading.value_range import range_holding
-from yolo_data.storage.archives import checking_once
 from yolo_data.storage.files import Storage
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import counted, quoted
@@ -66,7 +65,6 @@ class Report:
         return as_html(self._report)
 
 
-@checking_once()
 def check(
     splits: Data | Mapping[str, Index],
     cfg: Config | None = None,

@@ -47,12 +47,10 @@ def _refuse_unknown(arguments: argparse.Namespace, words: list[str]) -> None:
 def _execute(arguments: argparse.Namespace, words: list[str]) -> int:
     """Only here are libraries imported, and only those that this command needs."""
     from yolo_data.cli.options import parse_words
-    from yolo_data.storage.archives import checking_once
 
     parse_words(arguments, words)
     module = importlib.import_module(f"yolo_data.cli.{arguments.module}")
-    with checking_once():
-        return getattr(module, f"{arguments.command}_command")(arguments) or 0
+    return getattr(module, f"{arguments.command}_command")(arguments) or 0
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

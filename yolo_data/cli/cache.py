@@ -135,7 +135,7 @@ def _entries_of(
     """Pick a dataset's caches. An archive is neither downloaded nor unpacked to find them."""
     unpacked = [each for folder in folders for each in versions.Versions(path, folder).folders()]
     if not unpacked:
-        if not archives.is_archive(path, folders[0]):
+        if not archives.is_archive(path, folders[0], Storage()):
             yield from _entries_of_dataset(path, splits, entries, settings)
         return
     for folder in unpacked:

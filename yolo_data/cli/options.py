@@ -15,9 +15,9 @@ from PIL import Image
 
 from yolo_data.config import KEYS, Settings, load_config, settings_of
 from yolo_data.errors import DataError
+from yolo_data.storage.archives import PinnedUrl
 from yolo_data.storage.cache_folder import cache_folder, make_private_folder
-from yolo_data.storage.paths import dataset_holding, real_path
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath, dataset_holding, is_url, real_path
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.synthetic import synthetic_dataset
 
@@ -26,6 +26,8 @@ def parse_words(arguments: argparse.Namespace, words: list[str]) -> None:
     """Read `[DATA] [KEY VALUE ...]`, the words that are no options, into `arguments`."""
     if len(words) % 2 and arguments.data is None and words[0] not in KEYS:
         arguments.data, words = words[:1], words[1:]
+    if arguments.data:
+        arguments.data = [PinnedUrl(path) if is_url(path) else path for path in arguments.data]
     if len(words) % 2:
         raise DataError(f"Expected KEY VALUE pairs, not {' '.join(words)!r}.")
     for word in words[::2]:

@@ -17,7 +17,8 @@ from yolo_data.config.node import ConfigNode, automatic_keys, leaves, set_key, u
 from yolo_data.config.settings import KEYS, Settings, refuse_idle_keys, unfrozen
 from yolo_data.errors import DataError
 from yolo_data.storage.files import Storage
-from yolo_data.storage.textfiles import YAML_NULLS, StrPath
+from yolo_data.storage.paths import StrPath
+from yolo_data.storage.textfiles import YAML_NULLS
 from yolo_data.support.defaults import DEFAULT_CONFIG
 from yolo_data.support.wording import quoted
 

@@ -29,8 +29,7 @@ from yolo_data.reading.discovery.names import is_under
 from yolo_data.reading.missing_shapes import refuse_missing_outlines
 from yolo_data.storage.archives import unpacked_folder_around
 from yolo_data.storage.cache_folder import cache_folder, user_cache_folder
-from yolo_data.storage.paths import dataset_holding, is_url, real_path
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath, dataset_holding, is_url, real_path
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.defaults import EXPORT_FORMATS
 from yolo_data.support.parallel import map_with_progress

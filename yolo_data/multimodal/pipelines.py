@@ -24,7 +24,7 @@ from yolo_data.multimodal.regions import collates, datasets
 from yolo_data.multimodal.stores.uniter import DetectFeatLmdb, DetectFeatNpz, TxtTokLmdb
 from yolo_data.multimodal.stores.visdial import VisDialFeatures
 from yolo_data.multimodal.tokenizers import load_tokenizer
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted

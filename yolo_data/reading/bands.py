@@ -20,6 +20,7 @@ from yolo_data.imaging.value_samples import ValueSample, band_spans, sample_of
 from yolo_data.index import Index
 from yolo_data.index.image_bytes import ImageBytes
 from yolo_data.index.notes import Kind, Note
+from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 from yolo_data.support.imports import MissingExtraError
 from yolo_data.support.log import inform
@@ -32,21 +33,21 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _MOST_COUNTED = 255  # An index holds the number of bands in a byte.
 
 
-def with_measured_values(index: Index) -> Index:
+def with_measured_values(index: Index, storage: Storage) -> Index:
     """Decode a few of a new index's deep images. A scan decodes nothing else."""
     try:
-        samples = measure_deep_images(index)
+        samples = measure_deep_images(index, storage)
     except MissingExtraError:  # Labels can be read without the extra. A loader asks for it.
         return index
     (part,) = index.parts
     return replace(index, parts=(replace(part, value_samples=samples),))
 
 
-def measure_deep_images(index: Index) -> tuple[ValueSample, ...]:
+def measure_deep_images(index: Index, storage: Storage) -> tuple[ValueSample, ...]:
     deep = np.flatnonzero(index.bands[:, 2])
     if not len(deep):
         return ()
-    images = ImageBytes(index)
+    images = ImageBytes(index, storage)
     chosen = deep[positions_to_probe(index.image_wh[deep])].tolist()
     samples = [measure_image(images.read, image_id, index.path(image_id)) for image_id in chosen]
     return tuple(filter(None, samples))

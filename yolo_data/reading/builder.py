@@ -21,6 +21,7 @@ from yolo_data.reading.bands import with_measured_values
 from yolo_data.reading.labels.image_labels import Box, GeometryEntry, ImageLabels
 from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, POINT_BYTES
 from yolo_data.storage.containers import Container
+from yolo_data.storage.files import Storage
 from yolo_data.support import limits
 
 # The whole numbers that are collected for each image.
@@ -82,7 +83,12 @@ class Contents(NamedTuple):
 
 
 def build_index(
-    contents: Contents, task: str, root: str, origin: str, label_places: tuple[str, ...]
+    contents: Contents,
+    task: str,
+    root: str,
+    origin: str,
+    label_places: tuple[str, ...],
+    storage: Storage,
 ) -> Index:
     """Go once through a split's items. With a `task`, also collect the geometry of the objects."""
     images = _ImageBuilder()
@@ -109,7 +115,7 @@ def build_index(
         index = replace(index, geometry=shapes.finish(schema.skeleton))
         notes += [*shapes.notes, *shapes.notes_on_stray_outlines(index)]
     notes += [*images.notes_on_further_pages(), *contents.notes]
-    return with_measured_values(replace(index, notes=tuple(notes)))
+    return with_measured_values(replace(index, notes=tuple(notes)), storage)
 
 
 def new_index(

@@ -37,7 +37,7 @@ from yolo_data.reading.formats import arbiter, table
 from yolo_data.reading.formats.base import Claim, Format, Layout, ReadContext, Source
 from yolo_data.reading.formats.file_per_split import ListedSource
 from yolo_data.reading.formats.table import DEFAULT_FORMAT
-from yolo_data.storage.archives import checking_once, is_archive, unpacked
+from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.drive import refuse_special_file
 from yolo_data.storage.files import Storage, watching
@@ -89,8 +89,8 @@ def reach_dataset(storage: Storage, path: str, split: str, settings: DatasetSett
         storage.reach(first_named(view, path))
         return dataset_path(path)
     refuse_special_file(dataset_path(path) if path.startswith("file://") else path)
-    if is_archive(path, cache):
-        return unwrapped_archive(view, unpacked(path, cache, settings.trust_cache))
+    if is_archive(path, cache, storage):
+        return unwrapped_archive(view, unpacked(path, cache, settings.trust_cache, storage))
     return storage.reach(path)
 
 
@@ -132,7 +132,7 @@ def find_splits(context: ReadContext, path: str) -> DatasetSplits:
 
 def found_sources(path: str, split: str, settings: DatasetSettings) -> Mapping[str, Source]:
     """Find the splits of a dataset outside an open. If it has none, say why it lacks `split`."""
-    with checking_once(), watching(settings.storage_timeout) as storage:
+    with watching(settings.storage_timeout) as storage:
         path = reach_dataset(storage, path, split, settings)
         with read_context(storage, settings) as context:
             return find_splits(context, path).sources or {split: find_source(context, path, split)}

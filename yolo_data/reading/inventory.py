@@ -93,7 +93,7 @@ def _note_on_same_files(index: Index, others: Sequence[str]) -> Note | None:
 
 def _note_on_copies(context: ReadContext, index: Index, others: Sequence[str]) -> Note | None:
     with context.storage.recording(None):  # A later start need not look at these images again.
-        copies = list(islice(copies_among(index, others), _MOST_COPIES))
+        copies = list(islice(copies_among(index, others, context.storage), _MOST_COPIES))
     if not copies:
         return None
     (image, copy), count = copies[0], counted(len(copies), "image")

@@ -22,7 +22,6 @@ from yolo_data.reading.roles import (
     role_of_folder,
     says_val,
 )
-from yolo_data.storage.archives import checking_once
 from yolo_data.storage.files import Storage, watching
 from yolo_data.storage.paths import is_url
 from yolo_data.support.log import verbosity
@@ -50,14 +49,12 @@ def open_index(
     return index
 
 
-@checking_once()
 def open_split(data: Data, split: str, settings: Settings, verbose: bool = True) -> Index:
     """Open a split as `open_index` does, but give a dataset without splits whole as `"val"` too."""
     with verbosity(verbose), watching(settings.dataset.storage_timeout) as storage:
         return _open(data, split, settings, storage)
 
 
-@checking_once()
 def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     """Open the split of a loader's train mode, which needs boxes, or that of its test mode."""
     dataset = settings.dataset

@@ -44,7 +44,7 @@ from yolo_data.reading.missing_shapes import (
     with_missing_outlines_settled,
 )
 from yolo_data.reading.roles import says_val
-from yolo_data.storage.archives import checking_once, hold_on
+from yolo_data.storage.archives import hold_on
 from yolo_data.storage.files import Storage, watching
 from yolo_data.storage.paths import public_part
 from yolo_data.support.wording import quoted
@@ -55,7 +55,6 @@ _KNOWN_SPLITS = "The usual splits are 'train', 'val' and 'test'."
 _TASK_NOTES = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEYPOINTS)
 
 
-@checking_once()
 def read_splits(
     data: Data, dataset: DatasetSettings, inspect: Inspect | None = None
 ) -> tuple[dict[str, Index], list[str]]:
@@ -94,7 +93,6 @@ def _roles_of(index: Index) -> list[str]:
 # 1. The datasets that the user named
 
 
-@checking_once()
 def read_split(
     data: Data,
     split: str,

@@ -86,13 +86,15 @@ def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) ->
     if isinstance(contents, Index):
         return contents
     contents = contents._replace(notes=[*contents.notes, *listing.notes])
-    return build_index(contents, task, root, origin, listing.label_places)
+    return build_index(contents, task, root, origin, listing.label_places, stamps.storage)
 
 
 def index_of_images(paths: list[str]) -> Index:
     """Index images that have no labels, in the order given."""
     reader = LooseImages(Storage(), paths, lambda number, _: ImageLabels(paths[number]), Schema())
-    return scan(Listing(reader, (), ()), "", "images", "", Stamps(pack_paths(paths)))
+    return scan(
+        Listing(reader, (), ()), "", "images", "", Stamps(pack_paths(paths), reader.storage)
+    )
 
 
 def select_images(images: list[str], splits: Sequence[Listing], notes: list[Note]) -> Listing:

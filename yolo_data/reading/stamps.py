@@ -12,7 +12,7 @@ from typing import Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from yolo_data.storage.files import Storage, ambient
+from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import is_url
 from yolo_data.storage.stores.protocol import stamp_from_version
 from yolo_data.support.parallel import map_with_progress
@@ -36,10 +36,10 @@ def unpack_paths(paths: np.ndarray) -> list[str]:
 class Stamps:
     """The stamps of some files. Take them before reading the files, so that no edit is missed."""
 
-    def __init__(self, paths: np.ndarray, storage: Storage | None = None) -> None:
+    def __init__(self, paths: np.ndarray, storage: Storage) -> None:
         """`paths` come from `pack_paths`."""
-        self.paths = paths
-        chunks = _take_stamps(paths, storage or ambient())
+        self.paths, self.storage = paths, storage
+        chunks = _take_stamps(paths, storage)
         self.values = np.concatenate([np.empty((0, 3), np.int64), *chunks])  # (n, 3), as Stamp
         self.digest = hashlib.sha256(self.values.ravel().data).hexdigest()
         self.last_change = self.values[:, 2].max(initial=0) / 1e9

@@ -61,7 +61,7 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
     unread = {part: _samples_of_unread_records(part) for part in parts}
     if not any(part.value_samples or unread[part] for part in parts):
         # Deep images go unmeasured if they need the `tiff` extra. This raises that error.
-        measure_deep_images(index.whole)
+        measure_deep_images(index.whole, Storage())
         return settings
     with watching(settings.dataset.storage_timeout) as storage:
         if isinstance(data, (list, tuple)) and len(data) > 1 and not is_training:

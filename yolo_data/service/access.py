@@ -18,7 +18,7 @@ from typing import Any
 from yolo_data.errors import DataError
 from yolo_data.storage.files import Storage
 from yolo_data.storage.locks import host_id
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.atomic import written_atomically
 from yolo_data.support.defaults import DEFAULT_PORT, LOOPBACK, TOKEN_VARIABLE
 from yolo_data.support.wording import capitalised, quoted

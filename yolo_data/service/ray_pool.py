@@ -21,8 +21,7 @@ from yolo_data.service.connection import Locator
 from yolo_data.service.protocol import UnavailableError
 from yolo_data.service.remote_loader import RemoteLoader
 from yolo_data.service.served_data import ServedData
-from yolo_data.storage.paths import is_url
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath, is_url
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.imports import MissingExtraError, import_extra
 from yolo_data.support.log import verbosity

@@ -23,7 +23,7 @@ from yolo_data.service.access import Credentials, Token, checked_address
 from yolo_data.service.connection import Locator, ServerGroup
 from yolo_data.service.fetcher import Fetcher, Receiver
 from yolo_data.service.protocol import SampleOptions
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import checked_mode, positive_number, whole_number
 from yolo_data.support.imports import import_extra
 from yolo_data.support.log import inform

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Iterator, Protocol, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.storage import files
 from yolo_data.storage.files import RangeFile, Storage
 from yolo_data.storage.retries import damage_error
 from yolo_data.support.imports import MissingExtraError, import_extra
@@ -24,9 +23,7 @@ _MASK_RUNS = "counts"  # pycocotools encodes these as bytes.
 
 
 class Container(Protocol):
-    def read(
-        self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
-    ) -> list[bytes]:
+    def read(self, offsets: Sequence[int], lengths: Sequence[int], storage: Storage) -> list[bytes]:
         """Return some images in one request. `offsets` ascend. Errors are those of `Storage`."""
 
     def is_fixed(self, offset: int) -> bool:
@@ -39,13 +36,9 @@ class ByteRanges:
 
     path: str
 
-    def read(
-        self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
-    ) -> list[bytes]:
+    def read(self, offsets: Sequence[int], lengths: Sequence[int], storage: Storage) -> list[bytes]:
         first = offsets[0]
-        content = (storage or files.ambient()).read(
-            self.path, first, offsets[-1] + lengths[-1] - first, is_known=True
-        )
+        content = storage.read(self.path, first, offsets[-1] + lengths[-1] - first, is_known=True)
         return [content[at - first : at - first + count] for at, count in zip(offsets, lengths)]
 
     def is_fixed(self, offset: int) -> bool:
@@ -62,16 +55,14 @@ class RowGroup:
     column: str
     byte_count: int
 
-    def read(
-        self, offsets: Sequence[int], lengths: Sequence[int], storage: files.Storage | None = None
-    ) -> list[bytes]:
+    def read(self, offsets: Sequence[int], lengths: Sequence[int], storage: Storage) -> list[bytes]:
         """Read the whole group for these rows. A loader keeps `whole()` between requests."""
         return self.images_in(self.whole(storage), offsets)
 
     def is_fixed(self, offset: int) -> bool:
         return True
 
-    def whole(self, storage: files.Storage | None = None) -> Any:
+    def whole(self, storage: Storage) -> Any:
         with opened_parquet(self.path, self.file_size, storage) as parquet:
             return parquet.images(self.number, self.column)
 
@@ -144,7 +135,7 @@ class Parquet:
 
 
 @contextmanager
-def opened_parquet(path: str, size: int, storage: Storage | None = None) -> Iterator[Parquet]:
+def opened_parquet(path: str, size: int, storage: Storage) -> Iterator[Parquet]:
     """Whatever pyarrow finds wrong with the file becomes a lasting OSError."""
     arrow = import_extra("pyarrow", "parquet")
     if int(arrow.__version__.partition(".")[0]) < _OLDEST_VERSION:

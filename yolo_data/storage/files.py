@@ -9,14 +9,15 @@ import os
 import re
 import stat
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, Sequence, TypeVar
+from pathlib import Path
+from typing import Any, Dict, Iterator, Sequence, Tuple
 from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError, StorageError
 from yolo_data.storage import drive, paths
 from yolo_data.storage.drive import FILE, FOLDER, LOCKED_FOLDER, MISSING, OTHER, is_litter
+from yolo_data.storage.locks import Hold
 from yolo_data.storage.paths import StrPath, is_url
 from yolo_data.storage.remote import RemoteListings, refusal_error
 from yolo_data.storage.retries import Retrier, damage_error, watched_retrier
@@ -24,9 +25,9 @@ from yolo_data.storage.stores import store_of
 from yolo_data.storage.stores.protocol import Stamp
 from yolo_data.storage.textfiles import decoded_text, parse_xml, parse_yaml
 from yolo_data.support import limits
-from yolo_data.support.context import holding
 from yolo_data.support.parallel import map_with_progress
 
+UnpackedArchives = Dict[Tuple[str, Path], Hold]  # By address and cache folder.
 NO_STAMP = (-1, 0, 0)
 PIECE_BYTES = 2**23  # So that a slow link is not taken for a stuck one, and a retry is cheap.
 _SHELLS_PIPE = re.compile(r"/dev/stdin|(?:/dev|/proc/self)/fd/\d+")
@@ -38,13 +39,14 @@ class Storage:
     An error that may pass is tried again, and then raised as StorageError, so it never looks like
     a missing file. An OSError from here is a lasting fact about one file.
 
-    A store's listings are remembered, so make a new Storage for each open of a dataset. The
-    contents of files are never remembered.
+    It remembers the listings of stores and the versions of archives, so make a new Storage for each
+    open of a dataset. It never remembers the contents of files.
     """
 
     def __init__(self, retrier: Retrier | None = None) -> None:
         self.retrier = retrier or Retrier()
         self.journal: Journal | None = None
+        self.archives: UnpackedArchives = {}  # Each stays the version that it first was.
         self._remote = RemoteListings(self.retrier)
 
     @contextmanager
@@ -231,12 +233,7 @@ class Storage:
 def watching(seconds: float) -> Iterator[Storage]:
     """Give a Storage that retries for `seconds`, and logs which file a hung drive is holding."""
     with watched_retrier(seconds) as retrier:
-        storage = Storage(retrier)
-        if outer := _AMBIENT.get():  # AMBIENT
-            storage.journal = outer.journal
-            storage._remote.share(outer._remote)
-        with holding(_AMBIENT, storage):
-            yield storage
+        yield Storage(retrier)
 
 
 @dataclass
@@ -249,7 +246,6 @@ class Journal:
     kinds: dict[str, str] = field(default_factory=dict)  # What was found at each path.
     listings: dict[str, tuple[int, str]] = field(default_factory=dict)  # See `summary_of`.
     files_read: set[str] = field(default_factory=set)
-    stamped: dict[bytes, str] = field(default_factory=dict)  # A digest for each list of paths.
     in_working_folder: set[str] = field(default_factory=set)  # Guesses that depend on that folder.
 
 
@@ -266,11 +262,9 @@ class RangeFile(io.RawIOBase):
     request fetches at least `least_read` bytes.
     """
 
-    def __init__(
-        self, path: str, size: int, least_read: int, storage: Storage | None = None
-    ) -> None:
+    def __init__(self, path: str, size: int, least_read: int, storage: Storage) -> None:
         self.name, self._size, self._least_read = path, size, least_read
-        self._storage = storage or ambient()
+        self._storage = storage
         self._position = self._buffer_start = 0
         self._buffer = b""
         self._failure: Exception | None = None
@@ -346,94 +340,3 @@ def _read_known(path: str, start: int, length: int | None) -> bytes:
             if not paths.is_http(path):  # A web server need not show its folders.
                 raise OSError(errno.EIO, "its whole folder is missing") from None
         return _read(path, start, length)  # The folder may have come back just now.
-
-
-# AMBIENT: all that follows serves callers that are not given a Storage yet.
-
-Result = TypeVar("Result")
-_AMBIENT: ContextVar[Storage | None] = ContextVar("storage", default=None)
-
-
-def ambient() -> Storage:
-    return _AMBIENT.get() or Storage()
-
-
-@contextmanager
-def using(retrier: Retrier) -> Iterator[None]:
-    with holding(_AMBIENT, Storage(retrier)):
-        yield
-
-
-@contextmanager
-def recording(journal: Journal | None) -> Iterator[None]:
-    storage = ambient()
-    with holding(_AMBIENT, storage), storage.recording(journal):
-        yield
-
-
-def with_retries(file: object, request: Callable[..., Result], *arguments: Any) -> Result:
-    return ambient().retrier.run(file, request, *arguments)
-
-
-def kind_of(path: str) -> str:
-    return ambient().kind_of(path)
-
-
-def exists(path: str) -> bool:
-    return ambient().exists(path)
-
-
-def is_file(path: str) -> bool:
-    return ambient().is_file(path)
-
-
-def is_folder(path: str) -> bool:
-    return ambient().is_folder(path)
-
-
-def can_list(path: str) -> bool:
-    return ambient().can_list(path)
-
-
-def in_working_folder(written: str, home: str) -> list[str]:
-    return ambient().in_working_folder(written, home)
-
-
-def listing(path: str) -> tuple[list[str], list[str]]:
-    return ambient().listing(path)
-
-
-def stamp_of(path: str) -> Stamp:
-    return ambient().stamp_of(path)
-
-
-def read(path: str, start: int = 0, length: int | None = None, *, is_known: bool = False) -> bytes:
-    return ambient().read(path, start, length, is_known=is_known)
-
-
-def read_whole(path: str, limit: int) -> bytes:
-    return ambient().read_whole(path, limit)
-
-
-def read_bytes(path: StrPath, limit: int) -> bytes:
-    return ambient().read_bytes(path, limit)
-
-
-def read_text(path: StrPath, limit: int) -> str:
-    return ambient().read_text(path, limit)
-
-
-def read_text_or_pipe(path: StrPath, limit: int) -> str:
-    return ambient().read_text_or_pipe(path, limit)
-
-
-def head_of(path: StrPath, count: int) -> str:
-    return ambient().head_of(path, count)
-
-
-def read_xml(path: StrPath, limit: int = limits.LABEL_FILE_BYTES) -> Element:
-    return ambient().read_xml(path, limit)
-
-
-def read_yaml(path: StrPath, limit: int = limits.YAML_BYTES) -> dict[str, Any]:
-    return ambient().read_yaml(path, limit)

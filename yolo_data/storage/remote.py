@@ -20,10 +20,6 @@ class RemoteListings:
         self._entries: dict[str, Entry] = {}  # Those that were asked for one by one.
         self._datasets: set[str] = set()  # The URLs that are being opened.
 
-    def share(self, other: RemoteListings) -> None:  # AMBIENT
-        self._listings, self._entries = other._listings, other._entries
-        self._datasets = other._datasets
-
     def reach(self, url: str) -> None:
         """Check that a store lets us in, so that a refusal is not taken for an empty dataset."""
         stores.renew_if_reconfigured()

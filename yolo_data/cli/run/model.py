@@ -20,7 +20,7 @@ from yolo_data.detect import Yolov4P5, load_model
 from yolo_data.detect.yolov4.model import check_sides
 from yolo_data.detect.yolov4.runners import SMALL_SIDE, IpuRunner, Runner, Timing, TorchRunner
 from yolo_data.errors import DataError
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.wording import printable
 
 # Random weights show only a speed, which these limits are enough for.

@@ -15,7 +15,7 @@ from yolo_data.detect import Detections, Evaluator
 from yolo_data.errors import DataError, warn
 from yolo_data.graphcore.class_names import read_class_file
 from yolo_data.imaging.overlays import draw_box
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.imports import MissingExtraError
 from yolo_data.support.wording import counted, printable

@@ -14,7 +14,7 @@ from yolo_data.devices.choice import chosen_device
 from yolo_data.errors import DataError
 from yolo_data.graphcore.flags import KEY_BY_FLAG, SETTING_BY_SWITCH
 from yolo_data.ipu.options import import_poptorch, is_simulated
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import checked_mode
 from yolo_data.support.wording import counted
 

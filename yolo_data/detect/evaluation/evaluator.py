@@ -33,7 +33,7 @@ from yolo_data.errors import DataError, warn
 from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.order.ranks import has_process_group
 from yolo_data.reading import Data, open_split
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 

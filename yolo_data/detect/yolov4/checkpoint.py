@@ -18,7 +18,7 @@ from yolo_data.detect.yolov4.model import Yolov4P5
 from yolo_data.detect.yolov4.tensor_files import load_tensors
 from yolo_data.errors import DataError, warn
 from yolo_data.storage.drive import refuse_special_file
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 
 _FIRST_SAFE_TORCH = "2.10"  # In earlier ones, a file can get past `weights_only` and run code.
 _NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}

@@ -1,19 +1,20 @@
 """Finding image files with the same bytes, while reading as few as possible."""
 
 from __future__ import annotations
-
+from functools import partial
+from typing import Callable
+from typing import Iterator
+from typing import Sequence
+from yolo_data.index.arrays import IndexArrays
+from yolo_data.index.image_bytes import ImageBytes
+from yolo_data.index.image_bytes import KEY_BYTES
+from yolo_data.index.image_bytes import content_key
+from yolo_data.storage.files import Storage
+from yolo_data.support.parallel import map_with_progress
 import contextlib
 import hashlib
-import os
-from functools import partial
-from typing import Callable, Iterator, Sequence
-
 import numpy as np
-
-from yolo_data.index.arrays import IndexArrays
-from yolo_data.index.image_bytes import KEY_BYTES, ImageBytes, content_key
-from yolo_data.storage import files
-from yolo_data.support.parallel import map_with_progress
+import os
 
 
 def first_copies(index: IndexArrays) -> np.ndarray:
@@ -47,27 +48,31 @@ def shared_images(train: IndexArrays, val: IndexArrays) -> list[tuple[str, str]]
     return pairs
 
 
-def copies_among(index: IndexArrays, paths: Sequence[str]) -> Iterator[tuple[str, str]]:
+def copies_among(
+    index: IndexArrays, paths: Sequence[str], storage: Storage
+) -> Iterator[tuple[str, str]]:
     """Yield an image of the index and its copy, for each copy among files that were not scanned."""
     keys = set(index.content_keys.tolist())
     sizes = {key >> 32 for key in keys}
     originals: dict[int, dict[bytes | str, str]] = {}  # Paths in the index, by key and digest.
-    found = map_with_progress(partial(_key_of, sizes=sizes), paths, "Comparing", holds_gil=True)
+    found = map_with_progress(
+        partial(_key_of, sizes=sizes, storage=storage), paths, "Comparing", holds_gil=True
+    )
     for path, key in zip(paths, found):
         if key is None or key not in keys:
             continue
         if key not in originals:
-            alike = _digests(index, np.flatnonzero(index.content_keys == key).tolist())
+            alike = _digests(index, np.flatnonzero(index.content_keys == key).tolist(), storage)
             originals[key] = {digest: original for original, digest in alike.items()}
-        if original := originals[key].get(_digest(partial(files.read, path), path)):
+        if original := originals[key].get(_digest(partial(storage.read, path), path)):
             yield original, path
 
 
-def _key_of(path: str, sizes: set[int]) -> int | None:
+def _key_of(path: str, sizes: set[int], storage: Storage) -> int | None:
     """Return a file's content key. A file whose size is not among `sizes` is not read."""
     with contextlib.suppress(OSError):
-        if (size := files.stamp_of(path)[0]) % 2**31 in sizes:
-            return content_key(size, files.read(path, 0, KEY_BYTES))
+        if (size := storage.stamp_of(path)[0]) % 2**31 in sizes:
+            return content_key(size, storage.read(path, 0, KEY_BYTES))
     return None
 
 
@@ -81,14 +86,16 @@ def sorted_by_relative_path(index: IndexArrays, positions: np.ndarray) -> np.nda
     return positions[sorted(range(len(paths)), key=paths.__getitem__)]
 
 
-def _digests(index: IndexArrays, image_ids: Sequence[int]) -> dict[str, bytes | str]:
+def _digests(
+    index: IndexArrays, image_ids: Sequence[int], storage: Storage | None = None
+) -> dict[str, bytes | str]:
     """Return the digests of some images, by their paths."""
 
     def digest_of(image_id: int) -> tuple[str, bytes | str]:
         path = index.path(image_id)
         return path, _digest(partial(images.read, image_id), path)
 
-    images = ImageBytes(index)
+    images = ImageBytes(index, storage)
     return dict(map_with_progress(digest_of, image_ids, "Comparing"))
 
 

@@ -13,7 +13,7 @@ from yolo_data.multimodal.captions.images import get_image
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.storage.drive import refuse_special_file
 from yolo_data.storage.files import Storage
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.atomic import written_atomically
 from yolo_data.support.imports import import_extra
 from yolo_data.support.log import progress_bar

@@ -22,7 +22,7 @@ from yolo_data.multimodal.dialog.encoders import (
 from yolo_data.multimodal.dialog.graphs import VisDialGraphs, cut_history_graph, cut_image_graph
 from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_relevance
 from yolo_data.multimodal.seeding import SeededDataset
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
 

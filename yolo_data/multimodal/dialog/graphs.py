@@ -16,7 +16,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.multimodal.stores.pickles import only_pickle
 from yolo_data.storage.files import Storage
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 
 _SPATIAL_RELATIONS = 12
 

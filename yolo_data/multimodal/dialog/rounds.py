@@ -9,7 +9,7 @@ from yolo_data.errors import DataError
 from yolo_data.multimodal import arguments
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.redaction import redacted_cause
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.log import progress_bar
 from yolo_data.support.wording import quoted

@@ -10,7 +10,7 @@ from typing import Any
 
 from yolo_data.errors import DataError
 from yolo_data.multimodal.arguments import MissingKeyError
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 from yolo_data.support.imports import import_extra
 
 _META_PAGES = 2

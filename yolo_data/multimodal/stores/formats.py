@@ -11,7 +11,8 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.storage.files import Storage
-from yolo_data.storage.textfiles import StrPath, parse_json
+from yolo_data.storage.paths import StrPath
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support import limits
 from yolo_data.support.imports import import_extra
 

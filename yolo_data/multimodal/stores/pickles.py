@@ -13,7 +13,7 @@ import numpy as np
 
 from yolo_data.errors import DataError
 from yolo_data.storage.files import Storage
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 
 _HOLDS_POINTERS = 0b111  # numpy's dtype flags ITEM_REFCOUNT, LIST_PICKLE and ITEM_IS_POINTER.
 

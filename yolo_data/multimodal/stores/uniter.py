@@ -20,7 +20,8 @@ from yolo_data.multimodal.stores import formats
 from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.tensors import tensor_from
 from yolo_data.storage.drive import refuse_special_file
-from yolo_data.storage.textfiles import StrPath, parse_json
+from yolo_data.storage.paths import StrPath
+from yolo_data.storage.textfiles import parse_json
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.imports import import_extra
 from yolo_data.support.parallel import map_with_progress

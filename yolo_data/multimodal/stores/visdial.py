@@ -11,7 +11,7 @@ import numpy as np
 from yolo_data.errors import DataError
 from yolo_data.multimodal.stores.database import Database
 from yolo_data.multimodal.stores.pickles import only_pickle
-from yolo_data.storage.textfiles import StrPath
+from yolo_data.storage.paths import StrPath
 
 
 class VisDialFeatures:

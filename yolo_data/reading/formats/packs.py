@@ -213,7 +213,7 @@ class _PackReader:
             index = replace(index, geometry=self._read_geometry(start + _SHAPES, box_count))
         elif self.task:
             index = replace(index, geometry=replace(Geometry.empty(box_count), task=self.task))
-        index = with_measured_values(index)
+        index = with_measured_values(index, self.storage)
         if self.task == "segment":
             return replace(index, notes=tuple(notes_on_left_out(index, np.arange(box_count))))
         return index

@@ -18,7 +18,7 @@ from yolo_data.imaging.decoding import raw_pixels
 from yolo_data.imaging.headers import read_header
 from yolo_data.imaging.orientation import turned_upright
 from yolo_data.redaction import redacted_cause
-from yolo_data.storage.files import Storage, ambient
+from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import Link, dataset_path, is_http, is_url
 from yolo_data.storage.retries import damage_error
 from yolo_data.support import limits
@@ -36,10 +36,8 @@ class Records:
     images: Sequence[Any]  # As `normalise_image` gives them.
     stated_sizes: Mapping[int, tuple[int, int]]  # Of the images that have never been read.
 
-    def read(
-        self, offsets: Sequence[int], lengths: Sequence[int], storage: Storage | None = None
-    ) -> list[bytes]:
-        return [self._read(storage or ambient(), position) for position in offsets]
+    def read(self, offsets: Sequence[int], lengths: Sequence[int], storage: Storage) -> list[bytes]:
+        return [self._read(storage, position) for position in offsets]
 
     def is_fixed(self, offset: int) -> bool:
         """A function or an array may give other pixels each time."""

@@ -118,7 +118,7 @@ def _index_of(results: list[_ParsedRecord | Note], names: tuple[str, ...]) -> In
             stated_sizes[position] = image.inspected.header[:2]
     contents = Contents(items, Schema(names), [Records(sources, stated_sizes)])
     origin = f"{counted(len(results), 'record')} ({folder})"
-    return build_index(contents, _task_of(kept.values()), "", origin, (origin,))
+    return build_index(contents, _task_of(kept.values()), "", origin, (origin,), Storage())
 
 
 def _as_text(content: list[tuple[Header, int, Any]]) -> bytes:

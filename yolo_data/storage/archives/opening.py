@@ -6,21 +6,26 @@ import hashlib
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 from yolo_data.errors import DataError, StorageError
 from yolo_data.storage.archives.unpack import unpack
 from yolo_data.storage.archives.versions import Versions
 from yolo_data.storage.cache_folder import make_private_folder
-from yolo_data.storage.files import NO_STAMP, PIECE_BYTES, RangeFile, Storage, ambient, watching
+from yolo_data.storage.files import (
+    NO_STAMP,
+    PIECE_BYTES,
+    RangeFile,
+    Storage,
+    UnpackedArchives,
+    watching,
+)
 from yolo_data.storage.locks import Hold, exclusive
 from yolo_data.storage.paths import Link, is_http, is_url, public_part
 from yolo_data.storage.stores import store_of
 from yolo_data.support.atomic import written_atomically
-from yolo_data.support.context import holding
 from yolo_data.support.fingerprint import digest
 from yolo_data.support.log import inform, logger
 
@@ -30,35 +35,30 @@ _HEAD_BYTES = 512
 _SAMPLE_BYTES = 2**16
 _CHECK_SECONDS = 10.0  # How long a server may stay silent while a kept copy could serve.
 
-_OPENED: ContextVar[dict[tuple[str, Path], Hold] | None] = ContextVar("archives", default=None)
+
+class PinnedUrl(str):
+    """A dataset's URL for a command that opens it several times.
+
+    If it leads to an archive, the first open checks that, and the others use the same version.
+    """
+
+    def __init__(self, url: str) -> None:
+        self.archives: UnpackedArchives = {}
 
 
-@contextmanager
-def checking_once() -> Iterator[None]:
-    """Until the outermost such block ends, each archive stays the version that it first was."""
-    outer = _OPENED.get()
-    with holding(_OPENED, {} if outer is None else outer):
-        yield
-
-
-def is_archive(data: str, cache: Path, storage: Storage | None = None) -> bool:
+def is_archive(data: str, cache: Path, storage: Storage) -> bool:
     """Say whether a path or a URL that the user has named leads to a zip or a tar."""
-    storage = storage or ambient()
     if not is_http(data) and not data.lower().endswith(_SUFFIXES):
         return False
     return _archive_at(data, cache, storage).is_archive()
 
 
-def unpacked(
-    archive: str, cache: Path, trust_cache: bool = False, storage: Storage | None = None
-) -> str:
+def unpacked(archive: str, cache: Path, trust_cache: bool, storage: Storage) -> str:
     """Return the folder of an archive's files, first downloading and unpacking it if need be.
 
     With `trust_cache`, no server is asked whether a kept copy is still current.
     """
-    storage = storage or ambient()
-    opened = _OPENED.get()
-    holds = {} if opened is None else opened
+    holds = archive.archives if isinstance(archive, PinnedUrl) else storage.archives
     if (archive, cache) not in holds:
         try:
             holds[archive, cache] = _archive_at(archive, cache, storage).open(trust_cache)
