@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import write
 from tests.storage.archives import tar_of, unpack
 from yolo_data import DataError
-from yolo_data.storage.tars import whole_members
+from yolo_data.storage.containers import whole_members
 
 MEMBERS = {"PK0001.txt": b"a" * 700, "b" * 120: b"b" * 512, "c": b"c", "empty": b""}
 

@@ -33,8 +33,7 @@ from yolo_data.reading.formats.base import (
     listing_of,
 )
 from yolo_data.reading.scan import Listing
-from yolo_data.storage.files import real_path
-from yolo_data.storage.paths import parents
+from yolo_data.storage.paths import follow_links, parents
 from yolo_data.support.wording import counted, listed
 
 _MOST_COPIES = 20  # Enough for a warning. `check` finds them all.
@@ -147,7 +146,7 @@ class _UnusedFiles:
         self._unused_names: dict[str, list[str]] = {}
         self._folders_in_use = set(tops)
         for folder, names in self._names.items():
-            used = used_names.get(real_path(folder), set())
+            used = used_names.get(follow_links(folder), set())
             if not used.isdisjoint(names):
                 self._folders_in_use.update([folder, *parents(folder)])
             if unused := sorted(set(names) - used):
@@ -245,7 +244,7 @@ def _names_by_real_folder(paths: Iterable[str]) -> dict[str, set[str]]:
         folder, _, name = path.rpartition(os.sep)
         names[folder].append(name)
     for folder in names:
-        real_names[real_path(folder or os.sep)].update(names[folder])
+        real_names[follow_links(folder or os.sep)].update(names[folder])
     return real_names
 
 

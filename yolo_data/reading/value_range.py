@@ -127,7 +127,7 @@ def _samples_of_unread_records(part: Part) -> list[ValueSample]:
         return []
 
     def read(position: int) -> bytes:
-        return records.read([position], [0])[0]
+        return records.read([position], [0], Storage())[0]
 
     with suppress(OSError):
         header = header_in(read(positions[0]))

@@ -137,28 +137,39 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Credentials:
-    """What a client shows, and whom it trusts."""
+    """What a client shows, and whom it trusts. A pickle leaves the token out."""
 
     token: Token | None = None
     tls_roots: bytes | None = field(default=None, repr=False)  # None takes gRPC's default.
     no_tls: bool = False  # Whether it may call another host without TLS.
+    token_file: str | None = field(default=None, repr=False)  # None stands for the environment.
 
     def __post_init__(self) -> None:
         _check_no_tls(self.no_tls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._with_token_from, (self.token_file, self.tls_roots, self.no_tls)
+
+    @classmethod
+    def _with_token_from(
+        cls, file: StrPath | None, tls_roots: bytes | None, no_tls: bool
+    ) -> Credentials:
+        path = None if file is None else os.path.abspath(os.path.expanduser(file))
+        return cls(Token.find(file), tls_roots, no_tls, path)
 
     @classmethod
     def read(
         cls, token_file: StrPath | None, roots_file: StrPath | None, no_tls: bool
     ) -> Credentials:
         if roots_file is None:
-            return cls(Token.find(token_file), None, no_tls)
+            return cls._with_token_from(token_file, None, no_tls)
         file = os.path.expanduser(roots_file)
         roots = Storage().read_bytes(file, _FILE_BYTES)
         try:  # gRPC would only fail to connect.
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
         except ssl.SSLError:
             raise DataError(f"{roots_file} holds no PEM certificate.") from None
-        return cls(Token.find(token_file), roots, no_tls)
+        return cls._with_token_from(token_file, roots, no_tls)
 
     def check(self, address: str) -> None:
         """Refuse an address to which the token and the images would travel in the clear."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,7 @@ from yolo_data.errors import DataError
 from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import EpochShare
 from yolo_data.order.state import Identity
-from yolo_data.service.access import Credentials, Token, checked_address
+from yolo_data.service.access import Credentials, checked_address
 from yolo_data.service.connection import Locator, ServerGroup
 from yolo_data.service.fetcher import Fetcher, Receiver
 from yolo_data.service.protocol import SampleOptions
@@ -33,34 +32,12 @@ _GB = 1e9
 _LONGEST_TIMEOUT = 1e6
 
 
-@dataclass(frozen=True)
-class _Access:
-    """Credentials, and where their token came from. A pickle leaves the token out."""
-
-    credentials: Credentials
-    token_file: str | None  # An absolute path. None stands for the environment.
-
-    @classmethod
-    def read(cls, token_file: StrPath | None, tls_roots: StrPath | None, no_tls: bool) -> _Access:
-        credentials = Credentials.read(token_file, tls_roots, no_tls)
-        path = None if token_file is None else os.path.abspath(os.path.expanduser(token_file))
-        return cls(credentials, path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        credentials = self.credentials
-        return _access_with_token, (self.token_file, credentials.tls_roots, credentials.no_tls)
-
-
-def _access_with_token(token_file: str | None, tls_roots: bytes | None, no_tls: bool) -> _Access:
-    return _Access(Credentials(Token.find(token_file), tls_roots, no_tls), token_file)
-
-
 @dataclass(frozen=True, eq=False)
 class _Arguments(SharedByCopies):
     """A remote loader's arguments, once they have been checked."""
 
     locators: list[Locator]
-    access: _Access
+    credentials: Credentials
     options: SampleOptions  # With the rank and the world size that the loader first had.
     timeout: float  # In seconds.
     buffer_bytes: int
@@ -122,9 +99,9 @@ class RemoteLoader(PrefetchingLoader):
         options = SampleOptions(mode, batch_size, self._seed, ranks.rank, ranks.world_size)
         timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
-        access = _Access.read(token_file, tls_roots, no_tls)
+        credentials = Credentials.read(token_file, tls_roots, no_tls)
         self._loader_arguments = _Arguments(
-            _locators(addresses), access, options, timeout, buffer_bytes
+            _locators(addresses), credentials, options, timeout, buffer_bytes
         )
 
         self._servers = self._new_server_group(options)
@@ -170,7 +147,7 @@ class RemoteLoader(PrefetchingLoader):
 
     def _new_server_group(self, options: SampleOptions) -> ServerGroup:
         given = self._loader_arguments
-        return ServerGroup(given.locators, given.access.credentials, options, given.timeout)
+        return ServerGroup(given.locators, given.credentials, options, given.timeout)
 
     def _start_fetching(self, share: EpochShare, device: torch.device) -> None:
         description, buffer_bytes = self._description, self._loader_arguments.buffer_bytes

@@ -8,6 +8,7 @@ import io
 import os
 import re
 import stat
+import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,11 +17,11 @@ from xml.etree.ElementTree import Element
 
 from yolo_data.errors import DataError, StorageError
 from yolo_data.storage import drive, paths
-from yolo_data.storage.drive import FILE, FOLDER, LOCKED_FOLDER, MISSING, OTHER, is_litter
+from yolo_data.storage.drive import FILE, FOLDER, MISSING, OTHER, is_litter
 from yolo_data.storage.locks import Hold
 from yolo_data.storage.paths import StrPath, is_url
 from yolo_data.storage.remote import RemoteListings, refusal_error
-from yolo_data.storage.retries import Retrier, damage_error, watched_retrier
+from yolo_data.storage.retries import POLL_SECONDS, Retrier, damage_error
 from yolo_data.storage.stores import store_of
 from yolo_data.storage.stores.protocol import Stamp
 from yolo_data.storage.textfiles import decoded_text, parse_xml, parse_yaml
@@ -80,15 +81,9 @@ class Storage:
             self.journal.kinds[path] = kind
         return kind
 
-    def exists(self, path: str) -> bool:
-        return self.kind_of(path) != MISSING
-
     def is_file(self, path: str) -> bool:
         """A named pipe or a device counts too, so that reading it fails and tells the user."""
         return self.kind_of(path) in (FILE, OTHER)
-
-    def is_folder(self, path: str) -> bool:
-        return self.kind_of(path) in (FOLDER, LOCKED_FOLDER)
 
     def can_list(self, folder: str) -> bool:
         if self.kind_of(folder) != FOLDER:
@@ -231,9 +226,21 @@ class Storage:
 
 @contextmanager
 def watching(seconds: float) -> Iterator[Storage]:
-    """Give a Storage that retries for `seconds`, and logs which file a hung drive is holding."""
-    with watched_retrier(seconds) as retrier:
+    """Give a Storage that retries for `seconds`, with a thread that logs any request that hangs."""
+    retrier, is_done = Retrier(seconds), threading.Event()
+
+    def watch() -> None:
+        while not is_done.wait(POLL_SECONDS):
+            retrier.check_overdue()
+
+    watcher = threading.Thread(target=watch, name="yolo_data-watch", daemon=True)
+    watcher.start()
+    try:
         yield Storage(retrier)
+    finally:
+        retrier.is_cancelled = True
+        is_done.set()
+        watcher.join()
 
 
 @dataclass
@@ -312,10 +319,6 @@ class RangeFile(io.RawIOBase):
             self._failure = error
             raise
         self._buffer_start, self._buffer = start, content
-
-
-def real_path(path: str) -> str:
-    return path if is_url(path) else os.path.realpath(path)
 
 
 def _read(path: str, start: int, length: int | None) -> bytes:

@@ -104,5 +104,9 @@ def dataset_holding(file: Path, datasets: Iterable[Any]) -> Path | None:
     return next((root for root in roots if root in (file, *file.parents)), None)
 
 
+def follow_links(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
 def real_path(path: Any) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))

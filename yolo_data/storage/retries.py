@@ -6,9 +6,8 @@ import errno
 import random
 import threading
 import time
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, TypeVar
+from typing import Any, Callable, TypeVar
 
 from yolo_data.errors import StorageError
 from yolo_data.redaction import redacted
@@ -137,22 +136,3 @@ class Retrier:
 
 def _shown(file: object) -> str:
     return public_part(file) if isinstance(file, Link) else redacted(str(file))
-
-
-@contextmanager
-def watched_retrier(seconds: float) -> Iterator[Retrier]:
-    """Give a Retrier with a thread that logs stuck requests, which their own threads cannot do."""
-    retrier, is_done = Retrier(seconds), threading.Event()
-
-    def watch() -> None:
-        while not is_done.wait(POLL_SECONDS):
-            retrier.check_overdue()
-
-    watcher = threading.Thread(target=watch, name="yolo_data-watch", daemon=True)
-    watcher.start()
-    try:
-        yield retrier
-    finally:
-        retrier.is_cancelled = True
-        is_done.set()
-        watcher.join()

@@ -1,20 +1,19 @@
 """Finding image files with the same bytes, while reading as few as possible."""
 
 from __future__ import annotations
-from functools import partial
-from typing import Callable
-from typing import Iterator
-from typing import Sequence
-from yolo_data.index.arrays import IndexArrays
-from yolo_data.index.image_bytes import ImageBytes
-from yolo_data.index.image_bytes import KEY_BYTES
-from yolo_data.index.image_bytes import content_key
-from yolo_data.storage.files import Storage
-from yolo_data.support.parallel import map_with_progress
+
 import contextlib
 import hashlib
-import numpy as np
 import os
+from functools import partial
+from typing import Callable, Iterator, Sequence
+
+import numpy as np
+
+from yolo_data.index.arrays import IndexArrays
+from yolo_data.index.image_bytes import KEY_BYTES, ImageBytes, content_key
+from yolo_data.storage.files import Storage
+from yolo_data.support.parallel import map_with_progress
 
 
 def first_copies(index: IndexArrays) -> np.ndarray:

@@ -15,7 +15,8 @@ from yolo_data.reading.discovery.names import (
     plain_name,
 )
 from yolo_data.storage import drive
-from yolo_data.storage.files import Storage, real_path
+from yolo_data.storage.files import Storage
+from yolo_data.storage.paths import follow_links
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MAX_DEPTH, _MAX_FOLDERS = 4, 300  # Every known layout shows its format well within these.
@@ -88,7 +89,7 @@ class DatasetView:
 
         A folder that cannot be listed is an error, unless there is a list to add it to.
         """
-        real_folder = real_path(folder)
+        real_folder = follow_links(folder)
         if real_folder in _ancestors:
             return
         try:

@@ -24,11 +24,10 @@ from yolo_data.reading.formats.containers import (
 )
 from yolo_data.reading.formats.yolo import parse_labels
 from yolo_data.reading.scan import inspect_image
-from yolo_data.storage.containers import ByteRanges
+from yolo_data.storage.containers import ByteRanges, whole_members
 from yolo_data.storage.drive import is_litter
 from yolo_data.storage.files import PIECE_BYTES, RangeFile, Storage
 from yolo_data.storage.paths import is_url
-from yolo_data.storage.tars import whole_members
 from yolo_data.support import limits
 
 _ROWS = ".txt"

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any, Callable, Iterator, NamedTuple
 
 from yolo_data.errors import DataError
-from yolo_data.storage.tars import whole_members
+from yolo_data.storage.containers import whole_members
 from yolo_data.support import limits
 from yolo_data.support.log import progress_bar
 

@@ -45,14 +45,14 @@ def _key_of(url: str) -> tuple[str, int]:
 
 def _new_store(top: str) -> Store:
     # A local dataset loads none of them.
-    from yolo_data.storage.stores import drivers, hub, s3, web
+    from yolo_data.storage.stores import drivers, s3, web
 
     if is_http(top):
         return web.WebStore(top)
     if top.startswith(("s3:", "s3a:")):
         return s3.S3Store(top)
     if top.startswith("hf:"):
-        return hub.HubStore(top)
+        return drivers.HubStore(top)
     return drivers.DriverStore(top)
 
 
