@@ -14,8 +14,12 @@ from yolo_data.check.statistics import box_statistics
 from yolo_data.check.text import as_json, as_text
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import Index, has_polygons_as_boxes, shared_images, with_joined_classes
-from yolo_data.index import describe_polygons_as_boxes as polygons_as_boxes
+from yolo_data.index import (
+    Index,
+    describe_polygons_as_boxes,
+    shared_images,
+    with_joined_classes,
+)
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.parts import SPLITS
 from yolo_data.pixels.decoder import HostDecoder
@@ -230,8 +234,8 @@ def _findings_in(split: SplitReport, is_strict: bool) -> Iterator[Finding]:
     elif absent_count:
         message = f"there is no box for {counted(absent_count, 'class')}."
         yield Finding(name_of(Kind.LACKING_CLASS), message)
-    if has_polygons_as_boxes(split.index):
-        yield Finding(kinds.POLYGONS_AS_BOXES, polygons_as_boxes(split.index))
+    if remark := describe_polygons_as_boxes(split.index):
+        yield Finding(kinds.POLYGONS_AS_BOXES, remark)
     if split.max_bbox_needed > split.recipe.max_bbox:
         share = (statistics.boxes_per_sample > split.recipe.max_bbox).mean()
         yield Finding(

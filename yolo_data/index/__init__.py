@@ -13,12 +13,7 @@ from yolo_data.index.mixing import joined_by_name, mix
 from yolo_data.index.scoring_marks import difficult_rows, marks_of
 from yolo_data.index.selecting import renumber_classes, with_joined_classes
 from yolo_data.index.splitting import is_side_of_split
-from yolo_data.index.summary import (
-    describe_contents,
-    describe_polygons_as_boxes,
-    has_polygons_as_boxes,
-    summarise,
-)
+from yolo_data.index.summary import describe_contents, describe_polygons_as_boxes, summarise
 from yolo_data.index.tiles import cut_into_tiles, relabel_tiles, with_tight_boxes
 
 __all__ = [
@@ -31,7 +26,6 @@ __all__ = [
     "describe_contents",
     "describe_polygons_as_boxes",
     "difficult_rows",
-    "has_polygons_as_boxes",
     "is_side_of_split",
     "joined_by_name",
     "marks_of",

@@ -7,6 +7,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
+from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.errors import DataError
 from yolo_data.index import selecting
 from yolo_data.index.arrays import IndexArrays
@@ -109,12 +110,12 @@ class Index(IndexArrays):
         """
         # An index for detection is read without outlines, so its label files may be read again.
         # This is the one import that points up the layers, and pyproject.toml names it.
-        from yolo_data.reading.reader import with_outlines
+        from yolo_data.reading.reader import with_geometry
 
         configs = [part.request.dataset for part in self.parts if part.request]
         is_tight = all(dataset.tight_boxes for dataset in configs)
         is_by_path = any(dataset.empty_tiles_by_path for dataset in configs)
-        whole = with_outlines(self) if is_tight else self
+        whole = with_geometry(self, OUTLINES) if is_tight else self
         return cut_into_tiles(whole, size, overlap, empty_share, is_tight, is_by_path)
 
     def window(self, i: int) -> Window:

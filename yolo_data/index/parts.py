@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
 from yolo_data.config import DatasetSettings
 from yolo_data.imaging.value_samples import ValueSample
+from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.containers import Container
 from yolo_data.storage.locks import Hold
 
@@ -30,6 +32,10 @@ def split_of(name: str) -> str | None:
     """Return `train`, `val` or `test` for a name such as `Valid` or `train2017`."""
     match = _SPLIT_NAME.fullmatch(name.lower())
     return match.lastgroup if match else None
+
+
+def cache_folder_of(split: str, settings: DatasetSettings) -> Path:
+    return cache_folder(settings.split(split_of(split) == "train").cache_path)
 
 
 class CocoIds(NamedTuple):

@@ -21,8 +21,8 @@ def summarise(index: IndexArrays, training: TrainSettings | None = None) -> str:
             "Training has no augmentation, since dataset.train.data_aug is off. To start from the "
             "default recipe, put 'base: training-640' in your config file."
         )
-    if has_polygons_as_boxes(index):
-        lines.append(describe_polygons_as_boxes(index))
+    if remark := describe_polygons_as_boxes(index):
+        lines.append(remark)
     # Shared images have a warning of their own.
     notes = [note for note in index.notes if note.kind is not Kind.SHARED_IMAGES]
     first_notes = {note.kind: note for note in reversed(notes)}
@@ -31,12 +31,10 @@ def summarise(index: IndexArrays, training: TrainSettings | None = None) -> str:
     return "\n  ".join(map(printable, lines))
 
 
-def has_polygons_as_boxes(index: IndexArrays) -> bool:
-    """Tell whether the labels have polygons, and the task uses only their boxes."""
-    return bool(index.polygon_count) and (not index.geometry or index.geometry.task == OUTLINES)
-
-
-def describe_polygons_as_boxes(index: IndexArrays) -> str:
+def describe_polygons_as_boxes(index: IndexArrays) -> str | None:
+    """Return a remark if the labels have polygons, and the task uses only their boxes."""
+    if not index.polygon_count or (index.geometry and index.geometry.task != OUTLINES):
+        return None
     return (
         f"The label files have {counted(index.polygon_count, 'polygon row')}, read as boxes. "
         "If they are poses, set kpt_shape in data.yaml."

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -28,37 +27,29 @@ FORMAT_VERSION = 5  # Raise it when the layout or any rule for reading a dataset
 PATTERN = "index/*.v*.npy"
 PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
 JOURNAL_PATTERN = "journals/*.v[0-9]*"
+_INDEX_FIELDS = ("origin", "names", "has_names", "polygon_count", "label_places")
+_PART_FIELDS = ("root", "coco_ids", "stated_channels", "value_samples")
 _INDEX_ARRAYS = ("path_bytes", "path_offsets", "box_rows", "box_offsets", *IMAGE_COLUMNS)
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (ByteRanges, RowGroup)}
 
 
-@dataclass(frozen=True, eq=False)
-class CachedScan:
-    index: Index
+class CacheEntry(NamedTuple):
+    index: Index  # As the scan gave it.
     image_paths: np.ndarray  # From `pack_paths`, with the images that the scan left out.
     content_key: str  # A digest of all that the scan depends on.
-
-
-class CachedInventory(NamedTuple):
-    contents: Inventory
-    key: str  # A digest of the splits and the watched files, or empty if those were changing.
-
-
-class CacheEntry(NamedTuple):
-    scan: CachedScan
-    inventory: CachedInventory
+    inventory: Inventory
+    inventory_key: str  # A digest of the splits and the watched files. Empty if those changed.
 
     @property
     def key(self) -> str:
-        return self.scan.content_key + self.inventory.key
+        return self.content_key + self.inventory_key
 
 
-@dataclass(frozen=True, eq=False)
-class SavedJournal:
+class SavedJournal(NamedTuple):
     """What one open asked storage, the answers, and the entry to which they led."""
 
     origin: str  # For `yolo-data cache list`.
-    entry_name: str
+    entry_name: str  # Of the entry's file.
     entry_key: str
     role: str  # As in Part.
     working_folder: str  # Empty unless a path depends on it.
@@ -68,20 +59,12 @@ class SavedJournal:
     stamped: list[StampedFiles]  # The label files, the images, and what the inventory watches.
 
 
-def entry_path(folder: Path, name: str) -> Path:
-    return folder / "index" / f"{name}.v{FORMAT_VERSION}.npy"
-
-
-def journal_path(folder: Path, name: str) -> Path:
-    return folder / "journals" / f"{name}.v{FORMAT_VERSION}.npy"
-
-
 def origin_of(file: Path) -> str:
     return str(array_files.header_of(file)["origin"])
 
 
 def save_journal(file: Path, journal: SavedJournal) -> None:
-    header = {**vars(journal), "version": FORMAT_VERSION}
+    header = {**journal._asdict(), "version": FORMAT_VERSION}
     stamped = [header.pop("files_read"), *header.pop("stamped")]
     header["digests"] = [files.digest for files in stamped]
     with contextlib.suppress(OSError):  # Without a journal, the next open is only slower.
@@ -102,20 +85,26 @@ def load_journal(file: Path) -> SavedJournal | None:
 
 def save_entry(file: Path, entry: CacheEntry) -> bool:
     """Return whether the file could be written. If not, warn."""
-    header, arrays = _index_as_stored(entry.scan.index)
-    inventory = entry.inventory.contents
-    header.update(
-        version=FORMAT_VERSION,
-        content_key=entry.scan.content_key,
-        inventory_key=entry.inventory.key,
-        inventory={
-            **inventory._asdict(),
-            "notes": _notes_as_stored(inventory.notes),
-            "copies": _notes_as_stored(inventory.copies),
-        },
-    )
+    index, inventory = entry.index, entry.inventory
+    (part,) = index.parts
+    containers: Any = part.containers
+    header = {
+        "version": FORMAT_VERSION,
+        "content_key": entry.content_key,
+        "inventory_key": entry.inventory_key,
+        **{name: getattr(index, name) for name in _INDEX_FIELDS},
+        **{name: getattr(part, name) for name in _PART_FIELDS},
+        "containers": [(type(each).__name__, *dataclasses.astuple(each)) for each in containers],
+        "notes": list(map(_notes_as_stored, (index.notes, inventory.notes, inventory.copies))),
+        "class_count": inventory.class_count,
+        "watched": inventory.watched,
+    }
+    arrays = [entry.image_paths, *part.marks, *(getattr(index, name) for name in _INDEX_ARRAYS)]
+    if geometry := index.geometry:
+        header["geometry"] = (geometry.task, *geometry.skeleton)
+        arrays += [geometry.points, geometry.point_offsets, geometry.keypoints]
     try:
-        array_files.save(file, header, [entry.scan.image_paths, *arrays])
+        array_files.save(file, header, arrays)
     except OSError as error:
         warn(
             f"Cannot write the label cache in {file.parent} ({error.strerror or error}), so every "
@@ -127,42 +116,14 @@ def save_entry(file: Path, entry: CacheEntry) -> bool:
 
 def load_entry(file: Path) -> CacheEntry | None:
     try:
-        header, (image_paths, *arrays) = array_files.load(file)
-        if header["version"] != FORMAT_VERSION:
-            return None
-        scan = CachedScan(_parse_index(header, arrays), image_paths, header["content_key"])
-        fields = header["inventory"]
-        fields.update(notes=_parse_notes(fields["notes"]), copies=_parse_notes(fields["copies"]))
-        return CacheEntry(scan, CachedInventory(Inventory(**fields), header["inventory_key"]))
+        header, arrays = array_files.load(file)
+        return _parse_entry(header, arrays) if header["version"] == FORMAT_VERSION else None
     except Exception:  # Whatever is wrong with a cache, the remedy is to rebuild it.
         return None
 
 
-def _index_as_stored(index: Index) -> tuple[dict[str, Any], list[np.ndarray]]:
-    (part,) = index.parts
-    containers: Any = part.containers
-    header = {
-        "origin": index.origin,
-        "names": index.names,
-        "has_names": index.has_names,
-        "notes": _notes_as_stored(index.notes),
-        "polygon_count": index.polygon_count,
-        "label_places": index.label_places,
-        "root": part.root,
-        "coco_ids": part.coco_ids,
-        "stated_channels": part.stated_channels,
-        "value_samples": part.value_samples,
-        "containers": [(type(each).__name__, *dataclasses.astuple(each)) for each in containers],
-    }
-    arrays = [*part.marks, *(getattr(index, name) for name in _INDEX_ARRAYS)]
-    if geometry := index.geometry:
-        header["geometry"] = (geometry.task, *geometry.skeleton)
-        arrays += [geometry.points, geometry.point_offsets, geometry.keypoints]
-    return header, arrays
-
-
-def _parse_index(header: dict[str, Any], stored_arrays: list[Any]) -> Index:
-    marked_objects, regions, *arrays = stored_arrays
+def _parse_entry(header: dict[str, Any], stored_arrays: list[Any]) -> CacheEntry:
+    image_paths, marked_objects, regions, *arrays = stored_arrays
     geometry = None
     if "geometry" in header:
         task, keypoint_names, flip_idx = header["geometry"]
@@ -178,17 +139,14 @@ def _parse_index(header: dict[str, Any], stored_arrays: list[Any]) -> Index:
         value_samples=tuple(ValueSample(*row) for row in header["value_samples"]),
         marks=ScoringMarks(marked_objects, regions),
     )
-    return Index(
-        **dict(zip(_INDEX_ARRAYS, arrays)),
-        parts=(part,),
-        origin=header["origin"],
-        names=names,
-        has_names=header["has_names"],
-        notes=_parse_notes(header["notes"]),
-        polygon_count=header["polygon_count"],
-        label_places=tuple(header["label_places"]),
-        geometry=geometry,
+    notes, inventory_notes, copies = map(_parse_notes, header["notes"])
+    fields = {name: header[name] for name in _INDEX_FIELDS}
+    fields.update(
+        zip(_INDEX_ARRAYS, arrays), names=names, label_places=tuple(header["label_places"])
     )
+    index = Index(**fields, parts=(part,), notes=notes, geometry=geometry)
+    inventory = Inventory(inventory_notes, copies, header["class_count"], header["watched"])
+    return CacheEntry(index, image_paths, header["content_key"], inventory, header["inventory_key"])
 
 
 def _notes_as_stored(notes: Sequence[Note]) -> list[Any]:

@@ -8,13 +8,12 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence, Union
 
 from yolo_data.config import DatasetSettings
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index import Index
-from yolo_data.index.parts import SPLITS, split_of
+from yolo_data.index.parts import SPLITS, cache_folder_of, split_of
 from yolo_data.reading.discovery.image_lists import (
     IMAGE_SET_FOLDERS,
     first_listed_image,
@@ -38,7 +37,6 @@ from yolo_data.reading.formats.base import Claim, Format, Layout, ReadContext, S
 from yolo_data.reading.formats.file_per_split import ListedSource
 from yolo_data.reading.formats.table import DEFAULT_FORMAT
 from yolo_data.storage.archives import is_archive, unpacked
-from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.drive import refuse_special_file
 from yolo_data.storage.files import Storage, watching
 from yolo_data.storage.paths import StrPath, dataset_path, is_http, is_url, normal, resolved
@@ -161,10 +159,6 @@ def paths_in(data: Any) -> list[str]:
             "one from your own source."
         )
     return [os.path.expanduser(path) for path in paths]
-
-
-def cache_folder_of(split: str, settings: DatasetSettings) -> Path:
-    return cache_folder(settings.split(split_of(split) == "train").cache_path)
 
 
 def given_file_key(settings: DatasetSettings, split: str) -> str | None:

@@ -227,7 +227,7 @@ def _apply_keys(index: Index, side: str | None, is_train: bool, dataset: Dataset
             index = index.select(empty=False)
         if "tile_size" in due:
             index = cut_into_tiles(
-                with_outlines(index) if dataset.tight_boxes else index,
+                with_geometry(index, OUTLINES) if dataset.tight_boxes else index,
                 dataset.tile_size,
                 dataset.tile_overlap,
                 # Scores need every tile, since false detections lie in empty ones.
@@ -293,10 +293,6 @@ def with_needed_shapes(index: Index, dataset: DatasetSettings, is_training: bool
     if not task and index.tiling and dataset.tight_boxes:
         task = OUTLINES
     return with_tight_boxes(with_geometry(index, task), dataset.tight_boxes)
-
-
-def with_outlines(index: Index) -> Index:
-    return with_geometry(index, OUTLINES)
 
 
 def with_geometry(index: Index, task: str) -> Index:

@@ -16,7 +16,7 @@ import numpy as np
 from yolo_data.index.arrays import IndexArrays, Tiling
 from yolo_data.index.copies.matching import matching_pairs
 from yolo_data.index.copies.thumbnails import SIDE, thumbnails_of
-from yolo_data.index.parts import Part, split_of
+from yolo_data.index.parts import Part, cache_folder_of
 from yolo_data.storage import array_files
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.storage.locks import host_lock
@@ -93,10 +93,8 @@ def _fill(
 
 
 def _folder_of(part: Part) -> Path:
-    if not part.request:
-        return cache_folder()
-    is_training = split_of(part.request.split) == "train"
-    return cache_folder(part.request.dataset.split(is_training).cache_path)
+    request = part.request
+    return cache_folder_of(request.split, request.dataset) if request else cache_folder()
 
 
 def _file_of(part: Part, name: str) -> Path:
