@@ -13,7 +13,7 @@ from tests.helpers import write
 from yolo_data import DataError, DataWarning, load_config
 from yolo_data.detect import Detections, Yolov4P5, load_model
 from yolo_data.detect.yolov4 import checkpoint
-from yolo_data.detect.yolov4.nms import Suppression
+from yolo_data.detect.yolov4.model import Suppression
 from yolo_data.detect.yolov4.runners import TorchRunner
 
 # By input width, then by head: the values at 0, n // 3, 2n // 3 and n - 1, the sum, and the sum of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from yolo_data.detect.yolov4.nms import Suppression
+from yolo_data.detect.yolov4.model import Suppression
 
 
 def iou(a, b):

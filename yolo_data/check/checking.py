@@ -95,19 +95,11 @@ def check(
         settings = settings.changed({"dataset.strict": True})
     with verbosity(verbose):
         if not isinstance(splits, (Index, Mapping)):
-            return check_dataset(splits, settings, deep, ignored_kinds)
+            indexes, absences = read_splits(splits, settings.dataset)
+            return Report(_check_indexes(indexes, absences, splits, settings, deep, ignored_kinds))
         indexes = _as_loaded(splits, settings)
         data = next(iter(indexes.values()))  # Train, if there is one, decides settings for all.
         return Report(_check_indexes(indexes, [], data, settings, deep, ignored_kinds))
-
-
-def check_dataset(
-    data: Data, settings: Settings, is_deep: bool, ignore: str | Iterable[str]
-) -> Report:
-    """Read all splits of a dataset, and check them."""
-    ignored_kinds = parse_kinds(ignore)
-    indexes, absences = read_splits(data, settings.dataset)
-    return Report(_check_indexes(indexes, absences, data, settings, is_deep, ignored_kinds))
 
 
 def _as_loaded(splits: Index | Mapping[str, Index], settings: Settings) -> dict[str, Index]:

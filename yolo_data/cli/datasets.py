@@ -24,15 +24,15 @@ _VAL_SHARE = 5  # One image in this many.
 
 
 def check_command(arguments: argparse.Namespace) -> int:
-    from yolo_data.check.checking import check_dataset  # It needs Numba, and the others do not.
+    from yolo_data.check import check  # It needs Numba, and the other commands here do not.
 
     settings = options.settings_from(arguments)
-    if arguments.strict:
-        settings = settings.changed({"dataset.strict": True})
     data, page = options.required_data(arguments), None
     if arguments.html is not None:
         page = options.chosen_file(arguments.html, roots_of(data, "train", settings.dataset))
-    report = check_dataset(data, settings, arguments.deep, arguments.ignore)
+    report = check(
+        data, settings, deep=arguments.deep, strict=arguments.strict, ignore=arguments.ignore
+    )
     if page:
         with options.writing(page):
             page.write_text(report.as_html(), encoding="utf-8")

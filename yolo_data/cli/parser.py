@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from typing import Callable, NamedTuple, Sequence
+from typing import Any, Sequence
 
 from yolo_data import __version__
 from yolo_data.graphcore.flags import KEY_BY_FLAG, SETTING_BY_SWITCH
@@ -24,10 +24,7 @@ _RUN_MODES = ("train", "test", "val", "test_inference")
 _DEFAULT = "(default: %(default)s)"
 
 
-class _Command(NamedTuple):
-    module: str  # In `yolo_data.cli`. Its function `<name>_command` carries the command out.
-    add_options: Callable[[argparse.ArgumentParser], None]
-    about: str
+_Commands = Any  # argparse gives the result of `add_subparsers` no public type.
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -36,14 +33,30 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"yolo_data {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, (module, add_options, about) in _COMMANDS.items():
-        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        command.set_defaults(module=module)
-        add_options(command)
+    _add_run(commands)
+    _add_bench(commands)
+    _add_check(commands)
+    _add_preview(commands)
+    _add_export(commands)
+    _add_cache(commands)
+    _add_serve(commands)
+    _add_doctor(commands)
+    _add_generate(commands)
     return parser
 
 
-def _add_run(parser: argparse.ArgumentParser) -> None:
+def _add_command(
+    commands: _Commands, name: str, about: str, module: str = ""
+) -> argparse.ArgumentParser:
+    """The function `<name>_command` does the work, in `cli/<module>.py` or else `cli/<name>.py`."""
+    parser = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+    parser.set_defaults(module=module or name)
+    return parser
+
+
+def _add_run(commands: _Commands) -> None:
+    about = "Run the pipeline and YOLOv4-P5 over a dataset, and report their speed and accuracy."
+    parser = _add_command(commands, "run", about)
     devices = "cpu, cuda, cuda:N, mps or ipu"
     _add_loader_options(parser, "configs/inference-yolov4p5.yaml", _RUN_MODES, devices)
     add = parser.add_argument
@@ -66,7 +79,9 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         add(flag, dest=key, action="store_const", const=value, help=f"{key} {value}")
 
 
-def _add_bench(parser: argparse.ArgumentParser) -> None:
+def _add_bench(commands: _Commands) -> None:
+    about = "Measure the loader's speed and memory, and each stage's share of its work."
+    parser = _add_command(commands, "bench", about)
     _add_loader_options(parser)
     parser.add_argument(
         "--epochs",
@@ -82,7 +97,9 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_check(parser: argparse.ArgumentParser) -> None:
+def _add_check(commands: _Commands) -> None:
+    about = "Show what is wrong with a dataset, and what a config would do to its boxes."
+    parser = _add_command(commands, "check", about, module="datasets")
     _add_data_options(parser)
     add = parser.add_argument
     add("--deep", action="store_true", help="also decode every image")
@@ -98,7 +115,9 @@ def _add_check(parser: argparse.ArgumentParser) -> None:
     add("--html", metavar="FILE", help="also write one self-contained page")
 
 
-def _add_preview(parser: argparse.ArgumentParser) -> None:
+def _add_preview(commands: _Commands) -> None:
+    about = "Draw samples exactly as a model gets them, with their boxes, classes and files."
+    parser = _add_command(commands, "preview", about)
     _add_loader_options(parser)
     add = parser.add_argument
     add("--count", type=int, default=16, metavar="N", help="how many samples (default: 16)")
@@ -109,7 +128,9 @@ def _add_preview(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_export(parser: argparse.ArgumentParser) -> None:
+def _add_export(commands: _Commands) -> None:
+    about = "Write a dataset, with cleaned labels, as YOLO, COCO or tar shards into a new folder."
+    parser = _add_command(commands, "export", about, module="datasets")
     _add_data_options(parser)
     add = parser.add_argument
     add("--out", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
@@ -119,7 +140,9 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add("--max-side", type=int, metavar="N", help="for shards, shrink larger images to this size")
 
 
-def _add_cache(parser: argparse.ArgumentParser) -> None:
+def _add_cache(commands: _Commands) -> None:
+    about = "Build, list or clear the caches on disk."
+    parser = _add_command(commands, "cache", about)
     parser.add_argument("action", choices=("build", "list", "clear"))
     _add_data_options(parser)
     parser.add_argument(
@@ -135,7 +158,9 @@ def _add_cache(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s {build,list,clear} [DATA] [options] [KEY VALUE ...]"
 
 
-def _add_serve(parser: argparse.ArgumentParser) -> None:
+def _add_serve(commands: _Commands) -> None:
+    about = "Serve batches to RemoteLoaders, by Apache Arrow Flight."
+    parser = _add_command(commands, "serve", about)
     _add_data_options(parser)
     add = parser.add_argument
     add(
@@ -160,13 +185,17 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_doctor(parser: argparse.ArgumentParser) -> None:
+def _add_doctor(commands: _Commands) -> None:
+    about = "Say which decoder and renderer this machine will use, and check a GPU against the CPU."
+    parser = _add_command(commands, "doctor", about)
     _add_data_options(parser)
     parser.add_argument("--device", default="auto", help=f"auto (the default), {_DEVICES}")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
-def _add_generate(parser: argparse.ArgumentParser) -> None:
+def _add_generate(commands: _Commands) -> None:
+    about = "Write a small dataset of coloured shapes, to try the package without data of your own."
+    parser = _add_command(commands, "generate", about, module="datasets")
     add = parser.add_argument
     add("folder", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
     add("--images", type=int, default=500, metavar="N", help="how many (default: %(default)s)")
@@ -223,46 +252,3 @@ def _add_loader_options(
         metavar="N",
         help=f"the seed of all random choices {_DEFAULT}",
     )
-
-
-_COMMANDS = {
-    "run": _Command(
-        "run",
-        _add_run,
-        "Run the pipeline and YOLOv4-P5 over a dataset, and report their speed and accuracy.",
-    ),
-    "bench": _Command(
-        "bench",
-        _add_bench,
-        "Measure the loader's speed and memory, and each stage's share of its work.",
-    ),
-    "check": _Command(
-        "datasets",
-        _add_check,
-        "Show what is wrong with a dataset, and what a config would do to its boxes.",
-    ),
-    "preview": _Command(
-        "preview",
-        _add_preview,
-        "Draw samples exactly as a model gets them, with their boxes, classes and files.",
-    ),
-    "export": _Command(
-        "datasets",
-        _add_export,
-        "Write a dataset, with cleaned labels, as YOLO, COCO or tar shards into a new folder.",
-    ),
-    "cache": _Command("cache", _add_cache, "Build, list or clear the caches on disk."),
-    "serve": _Command(
-        "serve", _add_serve, "Serve batches to RemoteLoaders, by Apache Arrow Flight."
-    ),
-    "doctor": _Command(
-        "doctor",
-        _add_doctor,
-        "Say which decoder and renderer this machine will use, and check a GPU against the CPU.",
-    ),
-    "generate": _Command(
-        "datasets",
-        _add_generate,
-        "Write a small dataset of coloured shapes, to try the package without data of your own.",
-    ),
-}

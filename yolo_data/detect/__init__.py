@@ -3,7 +3,6 @@
 from yolo_data.detect.evaluation.coco_scores import CocoScores
 from yolo_data.detect.evaluation.evaluator import Evaluator
 from yolo_data.detect.yolov4.checkpoint import load_model
-from yolo_data.detect.yolov4.model import Yolov4P5
-from yolo_data.detect.yolov4.nms import Detections
+from yolo_data.detect.yolov4.model import Detections, Yolov4P5
 
 __all__ = ["CocoScores", "Detections", "Evaluator", "Yolov4P5", "load_model"]

@@ -1,11 +1,17 @@
-"""The function `export`: its checks of the arguments, and the placing of the images."""
+"""The function `export`: its checks, its images, and a folder that appears whole or not at all."""
 
 from __future__ import annotations
 
+import fcntl
+import json
 import os
+import shutil
+import socket
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Mapping, Sequence
+from tempfile import TemporaryDirectory
+from typing import Iterator, Mapping, Sequence
 
 from yolo_data.errors import DataError, warn
 from yolo_data.export.coco import write_coco
@@ -18,7 +24,6 @@ from yolo_data.export.contents import (
     without_shapes,
 )
 from yolo_data.export.file_names import file_names
-from yolo_data.export.partial_folder import partial_folder_for
 from yolo_data.export.shards import write_shards
 from yolo_data.export.yolo import write_yolo
 from yolo_data.index import Index, shared_images, with_joined_classes
@@ -31,11 +36,17 @@ from yolo_data.storage.archives import unpacked_folder_around
 from yolo_data.storage.cache_folder import cache_folder, user_cache_folder
 from yolo_data.storage.paths import StrPath, dataset_holding, is_url, real_path
 from yolo_data.support.arguments import whole_number
+from yolo_data.support.atomic import PARTIAL_SUFFIX, written_atomically
 from yolo_data.support.defaults import EXPORT_FORMATS
+from yolo_data.support.log import inform
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import counted, quoted
 
 _LEAST_SIDE = 32
+_LOCK_VERSION = 1
+_CONTENT = "data"
+_LOCK_FILE = "yolo_data_export.lock"  # It names the export, which locks it while it is running.
+_NAME_LENGTH = 40
 
 
 def export(
@@ -82,7 +93,7 @@ def export(
     ]
     poses = [] if boxes_only else _pose_splits(exported, format, task)
     try:
-        with partial_folder_for(folder, roots) as partial:
+        with _partial_folder_for(folder, roots) as partial:
             if is_packed:
                 write_shards(exported, partial, max_side, task, boxes_only)
             elif format == "coco":
@@ -210,3 +221,55 @@ def _cache_folders(index: Index) -> set[str]:
             dataset = part.request.dataset
             folders.update(cache_folder(keys.cache_path) for keys in (dataset.train, dataset.test))
     return set(map(os.path.realpath, folders))
+
+
+@contextmanager
+def _partial_folder_for(folder: Path, sources: Sequence[str]) -> Iterator[Path]:
+    """Give an empty folder, which is renamed to `folder` if the block ends without an error.
+
+    The renaming fails if another program has filled `folder` meanwhile. `sources` are the folders
+    that the export reads, which are never removed.
+    """
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(folder, [real_path(path) for path in sources if path and not is_url(path)])
+    with ExitStack() as stack:
+        prefix = f".{folder.name[:_NAME_LENGTH]}."
+        partial = stack.enter_context(TemporaryDirectory(PARTIAL_SUFFIX, prefix, folder.parent))
+        lock_path = Path(partial, _LOCK_FILE)
+        lock_file = stack.enter_context(open(lock_path, "w"))
+        with suppress(OSError):  # Without a lock the file stays blank, so no export removes it.
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
+            owner = {"version": _LOCK_VERSION, "host": socket.gethostname(), "out": folder.name}
+            json.dump(owner, lock_file)
+            lock_file.flush()
+        content = stack.enter_context(written_atomically(folder, draft=Path(partial, _CONTENT)))
+        content.mkdir()
+        yield content
+        if not lock_path.exists():
+            raise DataError(f"{partial} was removed while the export was written. Export again.")
+
+
+def _remove_abandoned(folder: Path, sources: Sequence[Path]) -> None:
+    for partial in sorted(folder.parent.glob(f".*{PARTIAL_SUFFIX}")):
+        is_read = any(partial in (source, *source.parents) for source in sources)
+        with suppress(OSError, ValueError, LookupError, TypeError):  # Not ours, or still locked.
+            if not is_read and not partial.is_symlink():
+                _remove_if_abandoned(partial, folder)
+
+
+def _remove_if_abandoned(partial: Path, folder: Path) -> None:
+    names = set(os.listdir(partial))
+
+    if _LOCK_FILE not in names or not names <= {_LOCK_FILE, _CONTENT}:
+        return
+    with open(partial / _LOCK_FILE, "r+") as lock_file:
+        owner = json.load(lock_file)
+        # Some network drives do not show one host's locks to another.
+        is_known = owner["host"] == socket.gethostname() or owner["out"] == folder.name
+        if owner["version"] != _LOCK_VERSION or not is_known:
+            return
+        fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _CONTENT in names:
+            shutil.rmtree(partial / _CONTENT)  # The lock file goes last, in case of another kill.
+    shutil.rmtree(partial)
+    inform(f"Removed {partial}, which a killed export had left.")

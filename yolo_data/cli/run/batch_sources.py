@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import math
 import time
-import warnings
 from contextlib import closing
 from functools import cached_property
 from typing import Generator, Iterator, Sequence, Union
@@ -19,17 +18,14 @@ from yolo_data.batch import Batch
 from yolo_data.cli import loaders
 from yolo_data.cli.options import micro_batch_size
 from yolo_data.cli.run.target import Target
-from yolo_data.config import Settings
+from yolo_data.config import Settings, loader_settings
 from yolo_data.dataset import Dataset
 from yolo_data.devices.backends import wait_for
-from yolo_data.errors import DataWarning
 from yolo_data.graphcore.class_names import class_names
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.loader import Loader
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
-from yolo_data.plan.settling import settled
 from yolo_data.reading import Data
-from yolo_data.support.log import verbosity
 
 BENCHMARK_STEPS = 101  # As in Graphcore's app.
 
@@ -57,12 +53,7 @@ class SplitBatches:
         else:
             self._loader = loaders.loader_from(arguments, settings, data, target.device)
         self.data, self.has_names = data, self._loader.index.has_names
-        with verbosity(False), warnings.catch_warnings():  # The loader has said it all.
-            warnings.simplefilter("ignore", DataWarning)
-            self.settings = settled(settings, self._loader.index, data, mode == "train")
-        value_range = self.settings.dataset.value_range
-        self._decoded_form = DecodedForm.for_show(settings.model.size, value_range)
-        self._storage_timeout = settings.dataset.storage_timeout
+        self.settings = loader_settings(self._loader.cfg)  # With all that the dataset decided.
         self.names = class_names(self._loader.index, settings)
         self.image_count = loaders.images_in_epoch(self._loader, settings)
 
@@ -83,7 +74,9 @@ class SplitBatches:
 
     @cached_property
     def _decoder(self) -> HostDecoder:
-        return HostDecoder(self._loader.index, self._decoded_form, self._storage_timeout)
+        dataset = self.settings.dataset
+        form = DecodedForm.for_show(self.settings.model.size, dataset.value_range)
+        return HostDecoder(self._loader.index, form, dataset.storage_timeout)
 
 
 class RepeatedBatches:

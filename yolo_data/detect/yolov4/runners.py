@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Union
 
 import torch
 from torch import Tensor, nn
 
-from yolo_data.detect.yolov4.model import Yolov4P5
-from yolo_data.detect.yolov4.nms import Detections
+from yolo_data.detect.yolov4.model import Detections, Yolov4P5
 from yolo_data.devices.backends import wait_for
 from yolo_data.errors import DataError
 from yolo_data.ipu.options import import_poptorch
@@ -35,15 +34,6 @@ class Step(NamedTuple):
     timing: Timing
 
 
-class Runner(Protocol):
-    def prepare(self, images: Tensor) -> None:
-        """Do the work of a first call, so that it is not timed."""
-
-    def __call__(self, images: Tensor) -> Step: ...
-
-    def close(self) -> None: ...
-
-
 class TorchRunner:
     """Moves the model to the device, in place. A CPU computes in float32 whatever the precision."""
 
@@ -53,6 +43,7 @@ class TorchRunner:
         self._model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def prepare(self, images: Tensor) -> None:
+        """Do the work of a first call, so that it is not timed."""
         if self._is_gpu:
             for _ in range(_GPU_WARM_UP_CALLS):
                 self(images)
@@ -104,6 +95,9 @@ class IpuRunner:
 
     def close(self) -> None:
         self._executor.destroy()
+
+
+Runner = Union[TorchRunner, IpuRunner]
 
 
 class _UpToCandidates(nn.Module):
