@@ -59,5 +59,5 @@ def test_an_augmented_sample_is_the_same_from_the_loader_and_the_transforms(tmp_
         # at pure red, where the transforms' rounding to 8 bits can choose the other side.
         _, is_inside_cells = sample.pixels()
         assert is_inside_cells.mean() > 0.95
-        assert errors[is_inside_cells].mean() < 0.5
-        assert (errors[is_inside_cells] > 2).mean() < 0.002
+        assert errors[is_inside_cells].mean() < 0.7  # OpenCV 4 rounds positions to 1/32 px.
+        assert (errors[is_inside_cells] > 3).mean() < 0.003
