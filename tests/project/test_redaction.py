@@ -52,7 +52,7 @@ def test_every_way_to_the_user_drops_credentials(url, caplog):
             logger.warning("Still waiting for %s.", path)
         note = Note(Kind.MISSING_IMAGE, path, 3, path)
         texts = [str(DataError(f"({path})")), str(caught[0].message), caplog.text, printable(path)]
-        texts += [str(note), repr(note), note.place, quoted([path]), quoted(Path(path))]
+        texts += [str(note), repr(note), note.location, quoted([path]), quoted(Path(path))]
         for text in texts:
             assert SECRET not in text and "gone.jpg" in text, text
 

@@ -103,7 +103,7 @@ def _binned(values: np.ndarray) -> dict[str, int]:
 
 def _problems_in(split: SplitReport) -> Iterator[_Problem]:
     for kind, notes in split.notes.items():
-        cases = [_Case(note.place, note.detail, note.image, note.box) for note in notes]
+        cases = [_Case(note.location, note.detail, note.image, note.box) for note in notes]
         yield _problem(split, capitalised(kind.happened(len(notes))), kind.remedy, cases)
     if boxes := split.filtered_boxes():
         title = f"The box filter always drops {counted(len(boxes), 'box')}"

@@ -71,7 +71,9 @@ def _split_lines(split: SplitReport) -> Iterator[str]:
     for kind, notes in split.notes.items():
         yield ""
         yield f"  {capitalised(kind.happened(len(notes)))}. {kind.remedy}"
-        lines = [f"{note.place}: {note.detail}" if note.detail else note.place for note in notes]
+        lines = [
+            f"{note.location}: {note.detail}" if note.detail else note.location for note in notes
+        ]
         yield from _first_lines(lines)
     if filtered := split.filtered_boxes():
         yield ""

@@ -126,7 +126,7 @@ def _different_keypoints(owners: str) -> DataError:
 
 def keypoint_file_of(part: Part) -> str:
     """Return the COCO file that `dataset.task pose` would have read instead, or ""."""
-    if not (part.coco_ids and part.request) or Storage().is_file(part.request.place):
+    if not (part.coco_ids and part.request) or Storage().is_file(part.request.path):
         return ""
     folder, name = os.path.split(part.coco_ids.annotation_file)
     file = os.path.join(folder, name.replace("instances", "person_keypoints", 1))

@@ -55,7 +55,7 @@ class IndexArrays:
     notes: tuple[Note, ...]
     polygon_count: int  # Rows that were read as their enclosing box.
     origin: str  # What was read, for messages. Pixel caches are named after it.
-    label_places: tuple[str, ...]  # Where labels were looked for.
+    label_paths: tuple[str, ...]  # Where labels were looked for.
     has_names: bool  # False if `names` are only numbers, because the dataset gives no names.
     # On identical files in train and val. A loader warns of them, but neither split is at fault.
     copies: tuple[Note, ...] = ()

@@ -41,7 +41,7 @@ class Skeleton(NamedTuple):
         names = distinct[0] if len(distinct) == 1 else tuple(dict.fromkeys(chain(*distinct)))
         return cls(names, flip_idx_of(names))
 
-    def placed(self, keypoints: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
+    def arrange(self, keypoints: np.ndarray, names: Sequence[str]) -> np.ndarray | None:
         """Put (n, 3) keypoints in the skeleton's order, by their names if they have any.
 
         Return None if their number fits neither their names nor the skeleton.

@@ -61,7 +61,7 @@ def _joined(indexes: Sequence[Index], dataset_shares: list[float] | None) -> Ind
         notes=tuple(note for index in indexes for note in index.notes),
         polygon_count=sum(index.polygon_count for index in indexes),
         origin=origin,
-        label_places=tuple(path for index in indexes for path in index.label_places),
+        label_paths=tuple(path for index in indexes for path in index.label_paths),
         has_names=any(index.has_names for index in indexes),
         copies=tuple(note for index in indexes for note in index.copies),
         shares=shares,

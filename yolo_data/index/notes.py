@@ -318,12 +318,12 @@ class Note(_NoteFields):
         return self.kind.remedy
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         path = redacted(self.path)
         return f"{path}:{self.line}" if self.line else path
 
     def __str__(self) -> str:
-        sentence = f"{self.place}: {self.kind.reason}"
+        sentence = f"{self.location}: {self.kind.reason}"
         return f"{sentence} ({self.detail})" if self.detail else sentence
 
     def __repr__(self) -> str:

@@ -64,7 +64,7 @@ NO_MARKS = ScoringMarks(np.empty((0, 7)), np.empty((0, 6)))
 class PartRequest(NamedTuple):
     """The arguments with which a part was read, so that it can be read again for another task."""
 
-    place: str  # The dataset's absolute path or URL. For an archive, the folder it was unpacked to.
+    path: str  # The dataset's absolute path or URL. For an archive, the folder it was unpacked to.
     split: str
     dataset: DatasetSettings
     task: str  # Empty if only the boxes were read.

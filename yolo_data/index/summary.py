@@ -27,7 +27,7 @@ def summarise(index: IndexArrays, training: TrainSettings | None = None) -> str:
     notes = [note for note in index.notes if note.kind is not Kind.SHARED_IMAGES]
     first_notes = {note.kind: note for note in reversed(notes)}
     for kind, count in Counter(note.kind for note in notes).most_common():
-        lines.append(f"{capitalised(kind.happened(count))}. See {first_notes[kind].place}.")
+        lines.append(f"{capitalised(kind.happened(count))}. See {first_notes[kind].location}.")
     return "\n  ".join(map(printable, lines))
 
 

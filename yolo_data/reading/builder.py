@@ -87,7 +87,7 @@ def build_index(
     task: str,
     root: str,
     origin: str,
-    label_places: tuple[str, ...],
+    label_paths: tuple[str, ...],
     storage: Storage,
 ) -> Index:
     """Go once through a split's items. With a `task`, also collect the geometry of the objects."""
@@ -108,7 +108,7 @@ def build_index(
     schema, ids, arrays = contents.schema, contents.coco_ids, images.arrays()
     if ids:
         ids = ids._replace(image_ids=[ids.image_ids[number] for number in kept])
-    index = new_index(arrays, schema, root, origin, label_places, contents.containers, ids)
+    index = new_index(arrays, schema, root, origin, label_paths, contents.containers, ids)
     part = replace(index.parts[0], marks=images.marks())
     index = replace(index, parts=(part,), polygon_count=images.polygon_count)
     if shapes:
@@ -123,7 +123,7 @@ def new_index(
     schema: Schema,
     root: str,
     origin: str,
-    label_places: tuple[str, ...],
+    label_paths: tuple[str, ...],
     containers: Sequence[Container],
     coco_ids: CocoIds | None,
 ) -> Index:
@@ -140,7 +140,7 @@ def new_index(
         notes=(),
         polygon_count=0,
         origin=origin,
-        label_places=label_places,
+        label_paths=label_paths,
         has_names=bool(schema.names),
         geometry=None,
     )
@@ -332,7 +332,7 @@ class _GeometryBuilder:
         keypoints = np.zeros((len(self._point_counts), len(skeleton.names), 3), np.float32)
         notes = []
         for owner, values in self._poses:
-            arranged = skeleton.placed(values, owner.entry.geometry.keypoint_names)
+            arranged = skeleton.arrange(values, owner.entry.geometry.keypoint_names)
             if arranged is None:
                 counts = f"{len(values)}, not {len(skeleton.names)}, in "
                 notes.append(owner.note(Kind.BAD_KEYPOINTS, counts))

@@ -27,7 +27,7 @@ FORMAT_VERSION = 5  # Raise it when the layout or any rule for reading a dataset
 PATTERN = "index/*.v*.npy"
 PARTIAL_PATTERN = "index/*.v*.partial"  # What a kill leaves.
 JOURNAL_PATTERN = "journals/*.v[0-9]*"
-_INDEX_FIELDS = ("origin", "names", "has_names", "polygon_count", "label_places")
+_INDEX_FIELDS = ("origin", "names", "has_names", "polygon_count", "label_paths")
 _PART_FIELDS = ("root", "coco_ids", "stated_channels", "value_samples")
 _INDEX_ARRAYS = ("path_bytes", "path_offsets", "box_rows", "box_offsets", *IMAGE_COLUMNS)
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (ByteRanges, RowGroup)}
@@ -141,9 +141,7 @@ def _parse_entry(header: dict[str, Any], stored_arrays: list[Any]) -> CacheEntry
     )
     notes, inventory_notes, copies = map(_parse_notes, header["notes"])
     fields = {name: header[name] for name in _INDEX_FIELDS}
-    fields.update(
-        zip(_INDEX_ARRAYS, arrays), names=names, label_places=tuple(header["label_places"])
-    )
+    fields.update(zip(_INDEX_ARRAYS, arrays), names=names, label_paths=tuple(header["label_paths"]))
     index = Index(**fields, parts=(part,), notes=notes, geometry=geometry)
     inventory = Inventory(inventory_notes, copies, header["class_count"], header["watched"])
     return CacheEntry(index, image_paths, header["content_key"], inventory, header["inventory_key"])

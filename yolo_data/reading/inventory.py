@@ -65,7 +65,7 @@ def take_inventory(
         with ignoring_bad_input(), context.without_shapes() as boxes_only:
             listings[other] = listing = listing_of(boxes_only, other)
             if listing.count_classes and not index.has_names:
-                watched += [*listing.label_files, *listing.label_places]
+                watched += [*listing.label_files, *listing.label_paths]
                 class_count = max(class_count, listing.count_classes())
     for listing in listings.values():
         watched += [*listing.manifests, *_folders_of(listing.images)]

@@ -71,7 +71,7 @@ class _PartCache:
         self._request, self._storage = request, storage
         self.folder = cache_folder_of(request.split, request.dataset)
         keys = attrgetter(*LOCATING_KEYS)(request.dataset)
-        asked = (request.place, request.split, request.task, request.is_called_val, keys)
+        asked = (request.path, request.split, request.task, request.is_called_val, keys)
         self.name = digest(asked, os.path.expanduser("~"), installed_plugins())[:24]
         self.journal_file = self.folder / "journals" / f"{self.name}.v{FORMAT_VERSION}.npy"
         self._stamped: list[StampedFiles] = []  # What a new journal must watch.
@@ -96,7 +96,7 @@ class _PartCache:
                     return index
         request = self._request
         with read_context(self._storage, request.dataset, request.task) as context:
-            source = find_source(context, request.place, request.split)
+            source = find_source(context, request.path, request.split)
             entry = self._load_entry(self._file_of(source))
             return _completed(entry, self._role_of(context, source, entry.index)) if entry else None
 
@@ -105,7 +105,7 @@ class _PartCache:
         request, answers, began = self._request, Journal(), time.time()
         storage, dataset = self._storage, request.dataset
         with storage.recording(answers), read_context(storage, dataset, request.task) as context:
-            source = find_source(context, request.place, request.split)
+            source = find_source(context, request.path, request.split)
             file = self._file_of(source)
             earlier = self._load_entry(file)
             index, image_paths, content_key = self._scan_if_changed(context, source, earlier)
@@ -156,7 +156,7 @@ class _PartCache:
         An unchanged scan keeps its inventory if those files are unchanged too. A first scan may
         take that of the other split, unless the inventory must count that split's classes.
         """
-        splits, holder = find_splits(context, self._request.place), None
+        splits, holder = find_splits(context, self._request.path), None
         if earlier and index is earlier.index:
             holder = earlier
         elif not earlier and index.has_names and (partner := splits.partner_of(source)):

@@ -143,7 +143,7 @@ def _refuse_training_without_boxes(index: Index) -> None:
         advice = "Use mode 'test' for unlabelled images."
     raise DataError(
         f"There are no boxes to train on in {index.origin}. Labels were looked for in "
-        f"{', '.join(index.label_places[:4])}. {advice}"
+        f"{', '.join(index.label_paths[:4])}. {advice}"
     )
 
 
@@ -212,7 +212,7 @@ def _read_other_split(
                     return None
         task = request.dataset.shapes_for(not is_training)
         return read_part(request._replace(split=other_split, task=task), storage)
-    is_val_file = says_val(os.path.basename(request.place)) and storage.is_file(request.place)
+    is_val_file = says_val(os.path.basename(request.path)) and storage.is_file(request.path)
     if is_val_file and role_of_folder(os.path.dirname(index.path(0)), part.root) == "train":
         return read_split(part.root, other_split, dataset, storage)
     return None

@@ -190,7 +190,7 @@ def _read_dataset(
 
 def read_part(request: PartRequest, storage: Storage) -> Index:
     index, dataset = read_through_cache(request, storage), request.dataset
-    part = replace(index.parts[0], request=request, hold=hold_on(request.place))
+    part = replace(index.parts[0], request=request, hold=hold_on(request.path))
     notes = (*index.notes, *notes_on_missing_shapes(index.geometry, request.task, index.origin))
     index = replace(index, parts=(part,), notes=notes)
     return with_missing_outlines_settled(index, dataset) if request.task == dataset.task else index

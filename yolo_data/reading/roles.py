@@ -28,7 +28,7 @@ def role_of_whole(view: DatasetView, source: Source, index: Index, is_called_val
         roles = {split_word_in(os.path.basename(file)) for file in source.paths}
         if len(roles) == 1 and (role := roles.pop()):
             return role
-    if path not in index.label_places:  # An annotation file may take its images from anywhere.
+    if path not in index.label_paths:  # An annotation file may take its images from anywhere.
         probes = range(0, len(index), len(index) // _PROBES + 1)
         folders = {os.path.dirname(index.path(image_id)) for image_id in probes}
         roles = {role_of_folder(folder, source.root) for folder in folders}

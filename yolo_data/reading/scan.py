@@ -32,7 +32,7 @@ class Listing:
 
     reader: SplitReader
     label_files: Sequence[str]  # Those that its boxes come from.
-    label_places: tuple[str, ...]  # The folders and files in which labels were looked for.
+    label_paths: tuple[str, ...]  # The folders and files in which labels were looked for.
     manifests: Sequence[str] = ()  # The other files that it follows, such as lists and names.
     notes: Sequence[Note] = ()
     count_classes: Callable[[], int] | None = None  # Where only the labels can tell.
@@ -86,7 +86,7 @@ def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) ->
     if isinstance(contents, Index):
         return contents
     contents = contents._replace(notes=[*contents.notes, *listing.notes])
-    return build_index(contents, task, root, origin, listing.label_places, stamps.storage)
+    return build_index(contents, task, root, origin, listing.label_paths, stamps.storage)
 
 
 def index_of_images(paths: list[str]) -> Index:

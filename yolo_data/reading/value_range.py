@@ -112,7 +112,7 @@ def _measure_train_split(
     if train.role != "train":  # The user named one split's folder or file. Look around it.
         with ignoring_bad_input(), read_context(storage, dataset) as context:
             if not find_source(context, part.root, "train").is_whole:
-                (train,) = read_part(request._replace(place=part.root), storage).parts
+                (train,) = read_part(request._replace(path=part.root), storage).parts
     return _Measured(train.value_samples, is_train=train.origin != part.origin)
 
 

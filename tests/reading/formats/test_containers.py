@@ -119,7 +119,7 @@ def test_a_shard_keeps_its_order_and_accounts_for_its_members(tmp_path):
     names = [path.rpartition("/")[2] for path in index.paths()]
     assert names == ["z.jpg", "a_jpg.rf.1.jpg", "b.jpg", "c.jpg", "last.jpg"]
     assert np.diff(index.box_offsets).tolist() == [1, 1, 1, 0, 0] and index.names == ("0", "1")
-    assert {(note.kind, note.place[len(str(shard)) + 1 :]) for note in index.notes} == {
+    assert {(note.kind, note.location[len(str(shard)) + 1 :]) for note in index.notes} == {
         (Kind.UNUSED_IMAGE, "z.mask.png"),
         (Kind.NOT_NUMBERS, "a_jpg.rf.1.txt:2"),
         (Kind.NO_LABEL_FILE, "c.jpg"),
@@ -212,7 +212,7 @@ def test_missing_stale_and_compressed_files_of_a_series_are_reported(tmp_path):
     for name in ("train-00000-of-00003", "train-00002-of-00003", "trainval-00000-of-00001"):
         write_table(tmp_path / f"a/{name}.parquet", [row()])
     index = open_index(tmp_path / "a")
-    assert len(index) == 2 and not open_index(index.label_places[0]).notes
+    assert len(index) == 2 and not open_index(index.label_paths[0]).notes
     assert {note.kind for note in index.notes} == {Kind.MISSING_SHARD, Kind.UNUSED_LABELS}
     write_table(tmp_path / "a/train-00000-of-00001.parquet", [row()])
     with pytest.raises(DataError, match="different versions"):

@@ -58,7 +58,7 @@ def test_a_row_is_read_however_it_is_spelt(text):
 def test_a_bad_row_is_dropped_with_a_note_and_its_neighbours_stay(row, kind):
     labels = parse_labels(f"1 0.5 0.25 0.3 0.125\n{row}\n0 0.5 0.5 1 1", "a.txt", RULES)
     assert [*labels.boxes] == [BOX, (0, 0.5, 0.5, 1, 1)]
-    assert [(note.kind, note.place) for note in labels.notes] == [(kind, "a.txt:2")]
+    assert [(note.kind, note.location) for note in labels.notes] == [(kind, "a.txt:2")]
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,7 @@ def test_bad_boxes_and_images_are_noted(tmp_path):
         *(Kind.MISSING_IMAGE, Kind.UNREADABLE_IMAGE, Kind.SWAPPED_CORNERS, Kind.FRACTION_VALUES),
         *(Kind.NOT_NUMBERS, Kind.CLIPPED, Kind.BAD_CLASS, Kind.STATED_SIZE),
     ]
-    assert index.notes[-1].place == "record 4"
+    assert index.notes[-1].location == "record 4"
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def true_boxes(
         for each, code in zip(shapes, matched.table[:, CATEGORY].astype(int).tolist()):
             category = document.categories.get(keys[code])
             given = np.reshape(NO_GEOMETRY.with_keypoints(each["keypoints"]).keypoints, (-1, 3))
-            arranged = skeleton.placed(given, category.keypoints if category else ())
+            arranged = skeleton.arrange(given, category.keypoints if category else ())
             each["keypoints"] = [] if arranged is None else arranged.ravel().tolist()
     images, xywh = matched.images, matched.table[:, XYWH].copy()
     for row in np.flatnonzero(np.isin(images, list(turned))):
