@@ -12,16 +12,16 @@ import numpy as np
 import torch
 
 from yolo_data.batch import Batch
-from yolo_data.config import Config, Settings, config_of, loader_settings
+from yolo_data.config import Config, config_of, loader_settings
 from yolo_data.devices.choice import Fallback
 from yolo_data.devices.trials import Agreement
-from yolo_data.engine.assembly import assemble
+from yolo_data.engine.assembly import Assembly
 from yolo_data.engine.builder import refuse_oversized_settings
 from yolo_data.engine.hook import Hook
 from yolo_data.engine.identity import identity_of
 from yolo_data.engine.on_demand import OnDemand
 from yolo_data.engine.prefetcher import Prefetcher
-from yolo_data.engine.prefetching_loader import Lookahead, PrefetchingLoader, SharedByCopies
+from yolo_data.engine.prefetching_loader import Lookahead, PrefetchingLoader
 from yolo_data.engine.problems import ProblemReporter
 from yolo_data.engine.schedule import decoding_lead
 from yolo_data.errors import DataError, DataWarning
@@ -97,7 +97,7 @@ class Loader(PrefetchingLoader):
             batch_size = settings.model.micro_batch_size
         batch_size = whole_number("batch_size", batch_size, 1)
         threads = thread_count(num_workers, settings.system.num_workers)
-        may_add_thread = num_workers is None and threads < settings.system.num_workers
+        self._may_add_thread = num_workers is None and threads < settings.system.num_workers
         refuse_oversized_settings(settings, batch_size, self.device)
 
         with verbosity(verbose):
@@ -105,12 +105,11 @@ class Loader(PrefetchingLoader):
             check_val_mode(index, data, mode)
         with verbosity(verbose and ranks.rank == 0):
             settings = settled(settings, index, data, is_training, image_weights)
-        arguments = _Arguments(index, settings, augment, image_weights, threads, may_add_thread)
-        self._loader_arguments = arguments
+        self._assembly = Assembly(index, settings, is_training, threads, image_weights, augment)
         share = EpochShare(len(index), batch_size, ranks.rank, ranks.world_size)
         self._assemble(share, self.device)
         # The weights have been checked by now, and the caller may write to its array later.
-        self._loader_arguments = replace(arguments, image_weights=_copied(image_weights))
+        self._assembly = replace(self._assembly, image_weights=_copied(image_weights))
         if verbose and ranks.rank == 0 and not ranks.awaits_group:
             summary = summarise(index, settings.dataset.train if is_training else None)
             inform(self._stages.caches.added_to(summary))
@@ -123,7 +122,7 @@ class Loader(PrefetchingLoader):
     @property
     def cfg(self) -> Any:
         """A frozen copy of the settings that it reads, with all that the dataset decided."""
-        return config_of(self._loader_arguments.settings)
+        return config_of(self._assembly.settings)
 
     def sample(self, i: int) -> Batch:
         """Return the sample that image `i` of `index` leads in this epoch, as a batch of one.
@@ -135,7 +134,7 @@ class Loader(PrefetchingLoader):
         if samples is None:
             raise DataError(f"With these weights, image {i} leads no sample in epoch {self.epoch}.")
         spec = replace(stages.builder.spec, batch_size=1)
-        maker = OnDemand(stages.decoder, stages.recipe, spec, self._loader_arguments.augment)
+        maker = OnDemand(stages.decoder, stages.recipe, spec, self._assembly.augment)
         delivery = maker.render(samples)
         ProblemReporter.for_decoder(stages.decoder, spec.max_bbox).report(delivery)
         return delivery.batch.to(self.device)
@@ -150,7 +149,7 @@ class Loader(PrefetchingLoader):
             decoder_obstacle=stages.decode_fallback,
             stage_seconds=dict(stages.clock.seconds),
             gpu_decoded_share=stages.clock.gpu_decoded_share,
-            batches_ahead=decoding_lead(stages, self._thread_count()),
+            batches_ahead=decoding_lead(stages, self._threads),
             trials=stages.trials,
         )
 
@@ -173,30 +172,16 @@ class Loader(PrefetchingLoader):
             self._assemble(share, device)
 
     def _assemble(self, share: EpochShare, device: torch.device) -> None:
-        arguments = self._loader_arguments
-        self._stages = stages = assemble(
-            arguments.index,
-            arguments.settings,
-            self._is_training,
-            share,
-            self._seed,
-            device,
-            arguments.threads,
-            arguments.image_weights,
-            arguments.augment,
-        )
+        self._stages = stages = self._assembly.stages(share, self._seed, device)
+        self._threads = self._assembly.threads
+        # Each decode ends with a wait for the GIL, and one more thread keeps the cores busy then.
+        if self._may_add_thread and not stages.is_all_cached:
+            self._threads += 1
         # Training follows a validation, and needs the GPU's memory more than the next one does.
         stop = share.steps if stages.pools_on_gpu and not self._is_training else None
-        new_prefetcher = partial(Prefetcher, stages, thread_count=self._thread_count(), stop=stop)
+        new_prefetcher = partial(Prefetcher, stages, thread_count=self._threads, stop=stop)
         problems = ProblemReporter.for_decoder(stages.decoder, stages.builder.spec.max_bbox)
         self._start(Lookahead(new_prefetcher, problems, stages.free_memory), share, device)
-
-    def _thread_count(self) -> int:
-        arguments = self._loader_arguments
-        # Each decode ends with a wait for the GIL, and one more thread keeps the cores busy then.
-        if arguments.may_add_thread and not self._stages.is_all_cached:
-            return arguments.threads + 1
-        return arguments.threads
 
 
 @dataclass(frozen=True)
@@ -205,26 +190,12 @@ class Diagnostics:
 
     renderer: str
     decoder: str  # With a GPU decoder, the host still takes the files that it cannot.
-    renderer_obstacle: (
-        Fallback | None
-    )  # Why the CPU renders for a GPU, with a `reason` and `remedy`.
+    renderer_obstacle: Fallback | None  # Why the CPU renders for a GPU: a `reason` and a `remedy`.
     decoder_obstacle: Fallback | None  # Why the host decodes for the GPU's renderer.
     stage_seconds: dict[str, float]  # For plan, read, decode and render, summed over the threads.
     gpu_decoded_share: float
     batches_ahead: int  # The most batches whose images are decoded before they are asked for.
     trials: tuple[Agreement, ...]  # How a GPU's pixels compared with the CPU's at the start.
-
-
-@dataclass(frozen=True, eq=False)
-class _Arguments(SharedByCopies):
-    """The arguments from which a Loader assembles its stages, with nothing left to read."""
-
-    index: Index
-    settings: Settings
-    augment: Hook | None
-    image_weights: Sequence[float] | np.ndarray | torch.Tensor | None
-    threads: int
-    may_add_thread: bool  # The number of threads is the default, and is limited by the cores.
 
 
 def _copied(image_weights: Any) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Sequence
 
 import torch
@@ -16,6 +16,7 @@ from yolo_data.devices.memory import OutOfMemoryError, allocating
 from yolo_data.devices.trials import Agreement, worst_failure
 from yolo_data.engine.builder import BatchBuilder
 from yolo_data.engine.hook import Hook
+from yolo_data.engine.prefetching_loader import SharedByCopies
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import warn
 from yolo_data.index import Index
@@ -34,58 +35,60 @@ from yolo_data.render.gpu_trial import renderer_trial
 _REPORT_IT = "Please report this, with the output of: yolo-data doctor"
 
 
-def assemble(
-    index: Index,
-    settings: Settings,
-    is_training: bool,
-    share: EpochShare,
-    seed: int,
-    device: torch.device,
-    threads: int,
-    image_weights: Any = None,
-    augment: Hook | None = None,
-    is_for_clients: bool = False,
-) -> Stages:
-    """Return the stages of a loader, or with `is_for_clients` those of one split of a server."""
-    recipe = replace(Recipe.from_settings(settings, is_training), has_hook=augment is not None)
-    if is_training:
-        check_training_keys(settings)
-    warn_of_lost_objects(index, recipe)
-    planner = Planner.of(index, recipe, seed, image_weights)
-    is_accelerated = device.type != "cpu"
-    spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_accelerated, index)
-    if is_for_clients:  # Clients convert the images to floats, so that fewer bytes are sent.
-        spec = spec.unfinished
-    backend = backend_for(device)
-    renderer, render_fallback, render_trial = choose_renderer(backend, spec, recipe)
-    pool_backend = renderer.source_backend
-    decoder = HostDecoder.for_mode(index, settings, is_training)
-    gpu_decoder, decode_fallback, decode_trial = choose_gpu_decoder(
-        decoder, pool_backend, threads, settings.dataset
-    )
-    return Stages(
-        index=index,
-        planner=planner,
-        share=share,
-        reader=FileReader(index),
-        decoder=decoder,
-        gpu_decoder=gpu_decoder,
-        caches=open_caches(
-            settings.dataset,
-            is_training,
-            decoder,
-            pool_backend,
-            share.world_size,
-            decodes_on_gpu=gpu_decoder is not None,
-        ),
-        builder=BatchBuilder(decoder, recipe, renderer, backend, augment),
-        pool_backend=pool_backend,
-        allocate_pool=pool_backend.allocate,
-        render_fallback=render_fallback,
-        decode_fallback=decode_fallback,
-        trials=(*render_trial, *decode_trial),
-        storage_timeout=settings.dataset.storage_timeout,
-    )
+@dataclass(frozen=True, eq=False)
+class Assembly(SharedByCopies):
+    """What the stages of a loader, or of a server's split, are made from."""
+
+    index: Index
+    settings: Settings
+    is_training: bool
+    threads: int
+    image_weights: Any = None
+    augment: Hook | None = None
+    is_for_clients: bool = False
+
+    def stages(self, share: EpochShare, seed: int, device: torch.device) -> Stages:
+        index, settings, is_training = self.index, self.settings, self.is_training
+        recipe = Recipe.from_settings(settings, is_training)
+        recipe = replace(recipe, has_hook=self.augment is not None)
+        if is_training:
+            check_training_keys(settings)
+        warn_of_lost_objects(index, recipe)
+        planner = Planner.of(index, recipe, seed, self.image_weights)
+        is_gpu = device.type != "cpu"
+        spec = BatchSpec.from_settings(settings, is_training, share.batch_size, is_gpu, index)
+        if self.is_for_clients:  # Clients convert the images to floats, so that less is sent.
+            spec = spec.unfinished
+        backend = backend_for(device)
+        renderer, render_fallback, render_trial = choose_renderer(backend, spec, recipe)
+        pool_backend = renderer.source_backend
+        decoder = HostDecoder.for_mode(index, settings, is_training)
+        gpu_decoder, decode_fallback, decode_trial = choose_gpu_decoder(
+            decoder, pool_backend, self.threads, settings.dataset
+        )
+        return Stages(
+            index=index,
+            planner=planner,
+            share=share,
+            reader=FileReader(index),
+            decoder=decoder,
+            gpu_decoder=gpu_decoder,
+            caches=open_caches(
+                settings.dataset,
+                is_training,
+                decoder,
+                pool_backend,
+                share.world_size,
+                decodes_on_gpu=gpu_decoder is not None,
+            ),
+            builder=BatchBuilder(decoder, recipe, renderer, backend, self.augment),
+            pool_backend=pool_backend,
+            allocate_pool=pool_backend.allocate,
+            render_fallback=render_fallback,
+            decode_fallback=decode_fallback,
+            trials=(*render_trial, *decode_trial),
+            storage_timeout=settings.dataset.storage_timeout,
+        )
 
 
 def with_share_and_seed(stages: Stages, share: EpochShare, seed: int) -> Stages:

@@ -30,14 +30,12 @@ from yolo_data.plan import Planner, Recipe, Samples
 from yolo_data.redaction import redacted_cause
 from yolo_data.support.imports import MissingExtraError
 
-STAGES = ("plan", "read", "decode", "render")
-
 
 class StageClock:
     """The time in each stage. It is elapsed time, so that waiting for a drive or a GPU shows."""
 
     def __init__(self) -> None:
-        self.seconds = dict.fromkeys(STAGES, 0.0)
+        self.seconds = dict.fromkeys(["plan", "read", "decode", "render"], 0.0)
         self.decoded = {"host": 0, "gpu": 0}  # How many images each has decoded.
 
     @contextmanager

@@ -11,7 +11,7 @@ import torch
 from yolo_data.batch.spec import BatchSpec
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.devices.choice import chosen_device, why_no_kernel
-from yolo_data.engine.assembly import assemble, with_share_and_seed
+from yolo_data.engine.assembly import Assembly, with_share_and_seed
 from yolo_data.engine.identity import identity_of
 from yolo_data.engine.stages import Stages
 from yolo_data.errors import DataError, StorageError, warn
@@ -125,9 +125,8 @@ class ServedData:
         settings = self._settled[mode] = settled(self.settings, index, data, is_training)
         self.file_digests[mode] = digest_of_files(index, settings.dataset.storage_timeout)
         share = EpochShare(len(index), 1)  # Each client replaces the share and the seed.
-        stages = assemble(
-            index, settings, is_training, share, 0, self.device, self.threads, is_for_clients=True
-        )
+        assembly = Assembly(index, settings, is_training, self.threads, is_for_clients=True)
+        stages = assembly.stages(share, 0, self.device)
         summary = summarise(index, settings.dataset.train if is_training else None)
         inform(f"{mode} mode: {stages.caches.added_to(summary)}")
         return stages
