@@ -73,8 +73,6 @@ class Schema(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a split holds."""
-
     items: Iterable[Item | Note]  # A note stands for an image or a file that cannot be used.
     schema: Schema
     containers: Sequence[Container] = ()
@@ -228,14 +226,13 @@ class _GeometryBuilder:
     def __init__(self, task: str) -> None:
         self.notes: list[Note] = []
         self._task, self._is_pose = task, task == "pose"
+        self._noted_faults = (Kind.BAD_KEYPOINTS,) if self._is_pose else _OUTLINE_FAULTS
         self._points, self._point_counts = bytearray(), array("q")
         self._poses: list[tuple[_Object, np.ndarray]] = []  # Each with its (n, 3) keypoints.
         self._without_shape: list[_Object] = []
-        self._images: list[str] = []
         self._label_files: list[str] = []  # For each image.
 
     def add(self, image: str, labels: ImageLabels) -> None:
-        self._images.append(image)
         self._label_files.append(labels.path)
         if self._task not in _MISSING_SHAPE and not (labels.outlines or labels.geometries):
             self._point_counts.extend([0] * len(labels.boxes))
@@ -272,7 +269,7 @@ class _GeometryBuilder:
         is_stray &= (sides * index.image_wh[images]).min(axis=1) > _ROUNDED_PIXELS
         strays_by_file = defaultdict(list)
         for row, image in zip(rows[is_stray].tolist(), images[is_stray].tolist()):
-            strays_by_file[self._label_files[image]].append((row, self._images[image]))
+            strays_by_file[self._label_files[image]].append((row, index.path(image)))
         for path, strays in strays_by_file.items():
             row, image = strays[0]
             detail = f"{len(strays)} in this file, first in {os.path.basename(image)}"
@@ -293,7 +290,7 @@ class _GeometryBuilder:
             if has_shape and not (keypoints or faults):
                 continue
             examined = _Object(len(self._point_counts) + position, entry, labels.path, image, box)
-            noted = [kind for kind in dict.fromkeys(faults) if self._matters(kind)]
+            noted = [kind for kind in dict.fromkeys(faults) if kind in self._noted_faults]
             self.notes += map(examined.note, noted)
             is_explained = self._is_pose and noted
             if not has_shape and self._task in _MISSING_SHAPE and not is_explained:
@@ -303,10 +300,6 @@ class _GeometryBuilder:
                 values[:, :2] = labels.as_fractions(values[:, :2])
                 self._poses.append((examined, values))
         return outlines
-
-    def _matters(self, fault: Kind) -> bool:
-        """Poses do without outlines, and the other tasks use nothing else."""
-        return fault not in _OUTLINE_FAULTS if self._is_pose else fault in _OUTLINE_FAULTS
 
     def _choose_skeleton(self, stated: Skeleton) -> Skeleton:
         """Where no keypoints are named, the commonest number of them is the right one."""

@@ -92,9 +92,8 @@ def scan(listing: Listing, task: str, origin: str, root: str, stamps: Stamps) ->
 def index_of_images(paths: list[str]) -> Index:
     """Index images that have no labels, in the order given."""
     reader = LooseImages(Storage(), paths, lambda number, _: ImageLabels(paths[number]), Schema())
-    return scan(
-        Listing(reader, (), ()), "", "images", "", Stamps(pack_paths(paths), reader.storage)
-    )
+    stamps = Stamps(pack_paths(paths), reader.storage)
+    return scan(Listing(reader, (), ()), "", "images", "", stamps)
 
 
 def select_images(images: list[str], splits: Sequence[Listing], notes: list[Note]) -> Listing:

@@ -259,20 +259,16 @@ def unread_label_keys(record: Mapping[Any, Any], box_count: int, position: int) 
 def _looks_like_labels(key: object) -> bool:
     if not isinstance(key, str) or key in _NOT_LABELS:
         return False
-    words = _words(key)
+    words = [word.lower() for word in words_of(key)]
     is_of_the_image = words[-1:] == ["shape"]  # Such as `ori_shape`.
     return not is_of_the_image and bool(_shape_kind(key) or any(map(_LABEL_WORD.fullmatch, words)))
 
 
 def _shape_kind(key: str) -> _ShapeKind | None:
     for kind in _SHAPE_KINDS:
-        if any(map(kind.word.fullmatch, _words(key))):
+        if any(kind.word.fullmatch(word.lower()) for word in words_of(key)):
             return kind
     return None
-
-
-def _words(key: str) -> list[str]:
-    return [word.lower() for word in words_of(key)]
 
 
 def _length(value: Any) -> int | None:
