@@ -96,7 +96,7 @@ def index_of_images(paths: list[str]) -> Index:
     return scan(Listing(reader, (), ()), "", "images", "", stamps)
 
 
-def select_images(images: list[str], splits: Sequence[Listing], notes: list[Note]) -> Listing:
+def listing_of_images(images: list[str], splits: Sequence[Listing], notes: list[Note]) -> Listing:
     """List `images`, each with its labels from the first of some splits that has it.
 
     The splits must be of loose images, and must number their classes alike.

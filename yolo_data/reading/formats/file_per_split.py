@@ -38,7 +38,7 @@ from yolo_data.reading.labels.shapes import (
     skeleton_of,
     used_names,
 )
-from yolo_data.reading.scan import Listing, LooseImages, select_images
+from yolo_data.reading.scan import Listing, LooseImages, listing_of_images
 from yolo_data.support.wording import listed
 
 
@@ -183,7 +183,7 @@ class ListedSource(Source):
 
         def listing() -> Listing:
             listings = [listing_of(context, split) for split in self.splits]
-            return select_images(images, listings, repeats)
+            return listing_of_images(images, listings, repeats)
 
         files = [file for split in inputs for file in split.files]
         return ScanInputs(files, ([split.facts for split in inputs], "\n".join(images)), listing)
