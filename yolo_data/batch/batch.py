@@ -47,18 +47,18 @@ class Batch(BatchFields):
     __slots__ = ()
     _replace: Callable[..., Batch]  # That of the named tuple, which checks nothing.
 
-    def __new__(
-        cls, images: Tensor, labels: Tensor, sizes: Tensor, indices: Tensor, *others: Tensor
-    ) -> Batch:
+    def __new__(cls, images: Any, labels: Any, sizes: Any, indices: Any, *_: Any) -> Batch:
         """The class of a real batch overrides this, so `type(batch)(*tensors)` works."""
         raise DataError(
             "Tensors alone do not say whether classes start at 0 or 1, or how the images were "
             "made. Use batch.replace(...), or Batch.of(*tensors, mode=..., cfg=...)."
         )
 
-    def __init__(self, *tensors: Tensor, **named: Tensor) -> None:
+    def __init__(
+        self, images: Any, labels: Any, sizes: Any, indices: Any, *_: Any, **__: Any
+    ) -> None:
         # Trainers cast a named tuple's tensors, and then call its class.
-        if getattr(self.labels, "dtype", None) == torch.bfloat16:
+        if getattr(labels, "dtype", None) == torch.bfloat16:
             raise DataError(
                 "The labels were cast to bfloat16, which shifts boxes by pixels and changes "
                 "classes above 256. Use a mixed precision, such as Lightning's bf16-mixed."
