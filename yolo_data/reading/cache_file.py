@@ -33,7 +33,8 @@ _INDEX_ARRAYS = ("path_bytes", "path_offsets", "box_rows", "box_offsets", *IMAGE
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (ByteRanges, RowGroup)}
 
 
-class CacheEntry(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class CacheEntry:
     index: Index  # As the scan gave it.
     image_paths: np.ndarray  # From `pack_paths`, with the images that the scan left out.
     content_key: str  # A digest of all that the scan depends on.
