@@ -33,7 +33,7 @@ from yolo_data.reading.discovery.splits import MissingSplitError, exact_splits
 from yolo_data.reading.discovery.view import DatasetView, memoized
 from yolo_data.reading.discovery.written_paths import first_named, is_pattern, normalised
 from yolo_data.reading.formats import arbiter, table
-from yolo_data.reading.formats.base import Claim, Format, Layout, ReadContext, Source
+from yolo_data.reading.formats.base import Format, Layout, ReadContext, Source
 from yolo_data.reading.formats.file_per_split import ListedSource
 from yolo_data.reading.formats.table import DEFAULT_FORMAT
 from yolo_data.storage.archives import is_archive, unpacked
@@ -190,7 +190,7 @@ def _in_folder(context: ReadContext, folder: str, split: str) -> Source:
     view, settings = context.view, context.settings
     for format in context.formats:
         if format.satisfies(settings.format) and format.has_index(view, folder):
-            return format.in_folder(context, folder, (), split)
+            return format.in_folder(context, folder, split)
     if DEFAULT_FORMAT.satisfies(settings.format):
         if manifest := main_manifest(view, folder):
             return _in_manifest(context, manifest, split)
@@ -200,8 +200,7 @@ def _in_folder(context: ReadContext, folder: str, split: str) -> Source:
                 return _in_list(context, usual_list, dataset_root(view, folder), is_whole=False)
     if wrapped := _wrapped_dataset(context, folder):
         return _in_folder(context, wrapped, split)
-    claim = arbiter.winning_claim(context, folder)
-    return claim.format.in_folder(context, folder, claim.files, split)
+    return arbiter.format_of_folder(context, folder).in_folder(context, folder, split)
 
 
 def _named_subfolder(context: ReadContext, path: str) -> str:
@@ -281,12 +280,12 @@ def _in_manifest(context: ReadContext, manifest: Manifest, split: str) -> Source
     except MissingSplitError:
         if manifest.leads_anywhere():
             raise
-        if format := arbiter.indexed_format(context, folder):
-            return format.in_folder(context, folder, (), split)
-        if claim := arbiter.container_claim(context, folder):
-            return claim.format.in_folder(context, folder, claim.files, split)
-        raise
-    sources = (format.in_manifest(context, manifest, split) for format in context.formats)
+        format = arbiter.indexed_format(context, folder)
+        format = format or arbiter.format_of_containers(context, folder)
+        if format is None:
+            raise
+        return format.in_folder(context, folder, split)
+    sources = (each.in_manifest(context, manifest, split) for each in context.formats)
     return next(filter(None, sources))  # The default format takes any manifest.
 
 
@@ -307,27 +306,22 @@ def _in_list(context: ReadContext, list_file: str, root: str, is_whole: bool) ->
     if may_be_default and DEFAULT_FORMAT in _formats_of_labels(context, label_root):
         return by_default
 
-    claim = arbiter.winning_claim(context, label_root)
-    if claim.format.layout is Layout.FILE_PER_IMAGE and claim.format is not DEFAULT_FORMAT:
-        return Source(claim.format, (list_file,), label_root, is_whole)
-    if claim.format.layout is Layout.FILE_PER_SPLIT:
-        splits = _splits_of_claim(context, claim, label_root)
-        if splits:
-            return ListedSource(claim.format, (list_file,), label_root, is_whole, splits=splits)
-    return by_default
+    format = arbiter.format_of_folder(context, label_root)
+    if format.layout is Layout.FILE_PER_IMAGE and format is not DEFAULT_FORMAT:
+        return Source(format, (list_file,), label_root, is_whole)
+    sources: dict[Source, None] = {}
+    if format.layout is Layout.FILE_PER_SPLIT:
+        for split in SPLITS:
+            with ignoring_bad_input():
+                sources[format.in_folder(context, label_root, split)] = None
+    if not sources:
+        return by_default
+    return ListedSource(format, (list_file,), label_root, is_whole, splits=tuple(sources))
 
 
 def _formats_of_labels(context: ReadContext, folder: str) -> list[Format]:
     formats = (claim.format for claim in arbiter.claims_to(context, folder) if claim.files)
     return [format for format in formats if format.layout is not Layout.CONTAINERS]
-
-
-def _splits_of_claim(context: ReadContext, claim: Claim, folder: str) -> tuple[Source, ...]:
-    sources = []
-    for split in SPLITS:
-        with ignoring_bad_input():
-            sources.append(claim.format.in_folder(context, folder, claim.files, split))
-    return tuple(dict.fromkeys(sources))
 
 
 # The keys `dataset.train.file` and `dataset.test.file`

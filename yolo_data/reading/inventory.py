@@ -12,10 +12,10 @@ from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 from yolo_data.errors import ignoring_bad_input
 from yolo_data.index import Index, copies_among
 from yolo_data.index.notes import Kind, Note
-from yolo_data.reading.discovery.class_names import NAME_FILES
 from yolo_data.reading.discovery.image_lists import is_image_list, is_image_set
 from yolo_data.reading.discovery.manifest import (
     MANIFEST_SUFFIXES,
+    NAME_FILES,
     is_manifest_name,
     looks_like_manifest,
 )

@@ -1,28 +1,36 @@
-"""A manifest is a `data.yaml` or Darknet's `obj.data`: class names, and where each split is."""
+"""What a dataset states about itself: where each split is, and the names of its classes.
+
+A manifest, which is a `data.yaml` or Darknet's `obj.data`, may state both. Names may also come from
+a list such as `classes.txt`.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
-from typing import Any, Mapping, Sequence, Tuple
+from dataclasses import dataclass, replace
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence, Tuple
 
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.geometry import Skeleton
+from yolo_data.index.notes import Kind, Note
 from yolo_data.index.parts import split_of
 from yolo_data.reading.builder import Schema
 from yolo_data.reading.discovery.image_lists import is_image_list
-from yolo_data.reading.discovery.names import is_image_name, is_under
+from yolo_data.reading.discovery.names import is_image_name, is_under, split_word_in
+from yolo_data.reading.discovery.roots import root_above_images
 from yolo_data.reading.discovery.splits import MissingSplitError, find_split
 from yolo_data.reading.discovery.view import DatasetView, memoized
 from yolo_data.reading.discovery.written_paths import first_named, normalised, shortened_paths
-from yolo_data.storage.paths import resolved
+from yolo_data.storage.paths import normal, parents, resolved
 from yolo_data.storage.textfiles import YAML_NULLS
 from yolo_data.support import limits
-from yolo_data.support.wording import quoted
+from yolo_data.support.wording import listed, quoted
 
 Names = Tuple[str, ...]
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".data")
+NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_JOIN_REMEDY = "open the datasets one by one and mix() them, which joins classes by name"
 _MAIN_MANIFESTS = ("data.yaml", "obj.data")  # These come before any labels of another format.
 _USUAL_MANIFESTS = (*_MAIN_MANIFESTS, "data.yml", "dataset.yaml", "dataset.yml")
 _MANIFEST_KEY = re.compile(r"""^["']?(?:names|train)["']?\s*[:=](?!\s*(?i:true|false)\b)""", re.M)
@@ -187,7 +195,7 @@ class Manifest:
         names = self._content.get("names") or []
         unnamed: frozenset[int] = frozenset()
         if names and _is_darknets(self.path):
-            return read_names(self._view, self.files()[1]), unnamed
+            return _read_names(self._view, self.files()[1]), unnamed
         if isinstance(names, dict):
             by_id = {self._count("a key of names", key): name for key, name in names.items()}
             names = [by_id.get(class_id, str(class_id)) for class_id in range(max(by_id) + 1)]
@@ -285,8 +293,94 @@ def looks_like_manifest(view: DatasetView, path: str) -> bool:
     return bool(_MANIFEST_KEY.search(view.storage.head_of(path, _HEAD_BYTES)))
 
 
+# Class names
+
+
+class StatedClasses(NamedTuple):
+    rules: LabelRules  # They hold the names, if any file states them.
+    files: list[str]  # Those that state them, or were compared with them.
+    notes: list[Note]  # On files that give other names.
+
+
+def stated_classes(
+    view: DatasetView,
+    root: str,
+    image_folders: Iterable[str],
+    label_folders: Sequence[str],
+    named_manifest: str = "",
+) -> StatedClasses:
+    """Find the names of a dataset's classes, and check all other files that state them.
+
+    The manifest that named the split comes first, then the one in `root`, then those nearer to
+    the images, and then the lists of names near the labels.
+    """
+    if named_manifest:
+        outer = [read_manifest(view, named_manifest)]
+    else:
+        outer = manifests_in(view, root)[:1]
+    inner = _inner_manifests(view, image_folders, root)
+    names_by_file = {manifest.path: manifest.label_rules().names or () for manifest in inner}
+    inner_names = agreed_names(names_by_file, _JOIN_REMEDY)
+    manifests = outer + inner
+    rules = manifests[0].label_rules() if manifests else LabelRules()
+    name_files = name_files_near(view, label_folders, root)
+    files = [file for manifest in manifests for file in manifest.files()] + name_files
+    if not (outer and rules.names):
+        names = inner_names or agreed_names(
+            {path: _read_names(view, path) for path in name_files}, "state the names in a data.yaml"
+        )
+        return StatedClasses(replace(rules, names=names), files, [])
+
+    for path, names in names_by_file.items():
+        if _are_renumbered(names, rules.names):
+            raise DataError(
+                f"{path} numbers its classes differently from the dataset that includes it, whose "
+                f"names are {listed(rules.names)}. Make the labels agree, or {_JOIN_REMEDY}."
+            )
+    for path in name_files:
+        with ignoring_bad_input():  # The manifest's names make it needless.
+            names_by_file[path] = _read_names(view, path)
+    notes = [
+        Note(Kind.OTHER_NAMES, path, detail=listed(names))
+        for path, names in names_by_file.items()
+        if not _names_agree(names, rules.names)
+    ]
+    return StatedClasses(rules, files, notes)
+
+
+def name_files_near(view: DatasetView, label_folders: Sequence[str], root: str) -> list[str]:
+    """Find the lists of names in the label folders and above them, as far as `root`."""
+    folders = list(map(normal, (*label_folders, root)))
+    folders += [above for folder in folders for above in parents(folder) if is_under(above, root)]
+    # Each split may have a list of its own, and the same id must mean the same class in all.
+    for parent in (root, os.path.join(root, "labels")):
+        for split in filter(split_word_in, view.listing(parent).folders):
+            folders += [os.path.join(parent, split), os.path.join(parent, split, "labels")]
+    paths = (os.path.join(folder, name) for folder in dict.fromkeys(folders) for name in NAME_FILES)
+    return list(filter(view.is_file, paths))
+
+
+def _are_renumbered(names: Names, others: Names) -> bool:
+    ids = {name: number for number, name in enumerate(others)}
+    return any(ids.get(name, number) != number for number, name in enumerate(names))
+
+
+def _inner_manifests(view: DatasetView, image_folders: Iterable[str], root: str) -> list[Manifest]:
+    """Find the manifest nearest to each folder of images, other than those in `root` itself."""
+    found, seen = [], {root}
+    for folder in image_folders:
+        top = root if is_under(folder, root) else root_above_images(view, folder)
+        while folder not in seen and is_under(folder, top):
+            seen.add(folder)
+            if manifests := manifests_in(view, folder):
+                found.append(manifests[0])
+                break
+            folder = os.path.dirname(folder)
+    return found
+
+
 @memoized
-def read_names(view: DatasetView, path: str) -> Names:
+def _read_names(view: DatasetView, path: str) -> Names:
     """Read a list of class names, one to a line."""
     text = view.storage.read_text(path, limits.LABEL_FILE_BYTES).rstrip()
     names = tuple(line.strip() for line in text.split("\n")) if text else ()
@@ -304,7 +398,7 @@ def agreed_names(names_by_file: Mapping[str, Names], remedy: str) -> Names | Non
         return None
     longest = max(names_by_file, key=lambda path: len(names_by_file[path]))
     for path, names in names_by_file.items():
-        if not names_agree(names, names_by_file[longest]):
+        if not _names_agree(names, names_by_file[longest]):
             raise DataError(
                 f"{longest} and {path} give different names to the same class ids. Make the "
                 f"labels agree, or {remedy}."
@@ -312,7 +406,7 @@ def agreed_names(names_by_file: Mapping[str, Names], remedy: str) -> Names | Non
     return names_by_file[longest]
 
 
-def names_agree(names: Names, others: Names) -> bool:
+def _names_agree(names: Names, others: Names) -> bool:
     return names[: len(others)] == others[: len(names)]  # labelImg adds names to a list as it goes.
 
 

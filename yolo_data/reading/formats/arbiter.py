@@ -13,7 +13,7 @@ from yolo_data.reading.formats.table import DEFAULT_FORMAT
 from yolo_data.support.log import logger
 
 
-def winning_claim(context: ReadContext, folder: str) -> Claim:
+def format_of_folder(context: ReadContext, folder: str) -> Format:
     """Rank the claims to a folder. A tie is an error, and so is a format that it does not have."""
     claims = claims_to(context, folder)
     winners = _eligible_winners(context, claims)
@@ -23,15 +23,15 @@ def winning_claim(context: ReadContext, folder: str) -> Claim:
             f"{folder} holds {_described(winners)}. Choose with the config key dataset.format "
             f"({names}), or name an annotation file or a data.yaml."
         )
-    winner = winners[0] if winners else _claim_without_labels(context, folder, claims)
+    winner = winners[0].format if winners else _format_without_labels(context, folder, claims)
     for claim in claims:
-        if claim.format is not winner.format:
-            reason = claim.reason or f"Precedence goes to {winner.format.title}."
+        if claim.format is not winner:
+            reason = claim.reason or f"Precedence goes to {winner.title}."
             logger.debug("%s is not read as %s. %s", folder, claim.format.title, reason)
     return winner
 
 
-def container_claim(context: ReadContext, folder: str) -> Claim | None:
+def format_of_containers(context: ReadContext, folder: str) -> Format | None:
     """Return the winner among containers alone, in a folder that has no loose images."""
     if context.survey(folder).image_folders:
         return None
@@ -39,7 +39,7 @@ def container_claim(context: ReadContext, folder: str) -> Claim | None:
     winners = _eligible_winners(context, claims)
     if not winners:
         _refuse_unreadable(claims)
-    return winners[0] if len(winners) == 1 else None
+    return winners[0].format if len(winners) == 1 else None
 
 
 def format_of_named_file(context: ReadContext, path: str) -> Format | None:
@@ -87,22 +87,21 @@ def _eligible_winners(context: ReadContext, claims: Sequence[Claim]) -> list[Cla
     return [c for c in claims if c.format.name == requested and c.rank >= Rank.ON_REQUEST]
 
 
-def _claim_without_labels(context: ReadContext, folder: str, claims: Sequence[Claim]) -> Claim:
+def _format_without_labels(context: ReadContext, folder: str, claims: Sequence[Claim]) -> Format:
     """A folder may hold only images, or keep their label files deeper than a survey looks."""
     requested = context.settings.format
-    if DEFAULT_FORMAT.satisfies(requested):
-        claim = Claim(DEFAULT_FORMAT, Rank.ABSENT)
-    else:
-        claim = {claim.format.name: claim for claim in claims}[requested]
+    format: Format = DEFAULT_FORMAT
+    if not format.satisfies(requested):
+        format, _, _, reason = {claim.format.name: claim for claim in claims}[requested]
         others = label_claims(claims)
-        if others or claim.format.layout is not Layout.FILE_PER_IMAGE:
+        if others or format.layout is not Layout.FILE_PER_IMAGE:
             holds = _described(others) or "no such labels"
             raise DataError(
-                f"dataset.format is {requested!r}, but {folder} holds {holds}. {claim.reason}"
+                f"dataset.format is {requested!r}, but {folder} holds {holds}. {reason}"
             )
     if not context.survey(folder).image_folders:  # The images may lie inside unreadable files.
         _refuse_unreadable(claims)
-    return claim
+    return format
 
 
 def _refuse_unreadable(claims: Sequence[Claim]) -> None:

@@ -98,10 +98,7 @@ class Format:
 
     # Finding a split.
 
-    def in_folder(
-        self, context: ReadContext, folder: str, files: Sequence[str], split: str
-    ) -> Source:
-        """Find a split in a folder. `files` are those of the format's claim."""
+    def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
         raise NotImplementedError
 
     def in_file(self, context: ReadContext, path: str) -> Source:
@@ -119,10 +116,6 @@ class Format:
         if not context.view.is_file(path):
             raise DataError(f"dataset.test.annotation is {name!r}, but there is no {path}.")
         return source
-
-    def origin_of(self, source: Source) -> str:
-        paths = listed(source.paths, 1 if self.layout is Layout.CONTAINERS else _MOST_PATHS)
-        return f"{paths} (no splits, so used whole)" if source.is_whole else paths
 
     # Reading it.
 
@@ -241,7 +234,12 @@ class Source:
     @property
     def origin(self) -> str:
         """What is read, for messages."""
-        return self.format.origin_of(self)
+        layout = self.format.layout
+        paths = listed(self.paths, 1 if layout is Layout.CONTAINERS else _MOST_PATHS)
+        if self.is_whole:
+            return f"{paths} (no splits, so used whole)"
+        is_subset = self.subset and layout is Layout.FILE_PER_SPLIT
+        return f"{paths} ({self.subset})" if is_subset else paths
 
     def scan_inputs(self, context: ReadContext) -> ScanInputs:
         return self.format.scan_inputs(context, self)

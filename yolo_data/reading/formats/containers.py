@@ -11,8 +11,13 @@ from typing import Any, Callable, Iterable, Iterator, NamedTuple, Sequence, Type
 from yolo_data.errors import DataError, ignoring_bad_input
 from yolo_data.index.notes import Kind, Note
 from yolo_data.reading.builder import Contents, InspectedImage, Item
-from yolo_data.reading.discovery.class_names import stated_classes
-from yolo_data.reading.discovery.manifest import LabelRules, Manifest, Names, agreed_names
+from yolo_data.reading.discovery.manifest import (
+    LabelRules,
+    Manifest,
+    Names,
+    agreed_names,
+    stated_classes,
+)
 from yolo_data.reading.discovery.names import (
     is_image_name,
     is_under,
@@ -106,9 +111,7 @@ class ContainerFormat(Format):
             return Claim(self, Rank.ON_REQUEST, files, "The folder has loose images.")
         return Claim(self, Rank.NUMBERED_CONTAINERS if is_series else Rank.CONTAINERS, files)
 
-    def in_folder(
-        self, context: ReadContext, folder: str, files: Sequence[str], split: str
-    ) -> Source:
+    def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
         all_files = _files_under(context.view, folder, self.suffixes)  # They may lie at any depth.
         by_split = containers_by_split(folder, all_files)
         found = find_split(split, by_split, folder, whole=all_files)
@@ -158,8 +161,8 @@ class ContainerFormat(Format):
         gaps = _gaps_in(context.view, source.paths) if source.is_whole_series else []
         reader = _ContainerReader(self, context, source, stated.rules, gaps)
         listing = Listing(reader, source.paths, source.paths, stated.files)
-        facts = (stated.rules, gaps, context.settings.box_format)
-        return ScanInputs([*source.class_files, *stated.files], facts, lambda: listing)
+        files = [*source.class_files, *stated.files]
+        return ScanInputs(files, (stated.rules, gaps), lambda: listing)
 
 
 def is_numbered(path: str) -> bool:

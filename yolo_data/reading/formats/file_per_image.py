@@ -77,9 +77,7 @@ class FilePerImage(Format):
         files = self.paired_files(context, survey)
         return self.claim_to(files, f"has the name of an image and holds {self.title}")
 
-    def in_folder(
-        self, context: ReadContext, folder: str, files: Sequence[str], split: str
-    ) -> Source:
+    def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
         view = context.view
         by_split = image_sets_by_split(view, context.survey(folder).folders, split)
         return self._source(

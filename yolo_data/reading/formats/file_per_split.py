@@ -11,9 +11,8 @@ from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
 from yolo_data.index.parts import split_of
 from yolo_data.reading.builder import Schema
-from yolo_data.reading.discovery.class_names import name_files_near, stated_classes
 from yolo_data.reading.discovery.image_lists import distinct_images, images_at
-from yolo_data.reading.discovery.manifest import manifests_in
+from yolo_data.reading.discovery.manifest import manifests_in, name_files_near, stated_classes
 from yolo_data.reading.discovery.names import split_word_in, split_word_in_path
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import PathsBySplit, annotations_by_split, find_split
@@ -80,10 +79,8 @@ class FilePerSplit(Format):
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
         return self.claim_to(self.unpaired_files(context, survey))
 
-    def in_folder(
-        self, context: ReadContext, folder: str, files: Sequence[str], split: str
-    ) -> Source:
-        all_files = _train_first(set(files), folder)
+    def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
+        all_files = _train_first(set(self.claim(context, context.survey(folder)).files), folder)
         by_path = annotations_by_split(folder, all_files)
         by_split = by_path or _files_by_subset(context, self, all_files)
         found = find_split(split, by_split, folder, whole=all_files)
@@ -99,16 +96,11 @@ class FilePerSplit(Format):
             files.update(filter(view.is_file, (os.path.join(root, f, name) for f in split_folders)))
         return Source(self, (path,), root, is_whole=True, class_files=_train_first(files, root))
 
-    def origin_of(self, source: Source) -> str:
-        origin = super().origin_of(source)
-        return f"{origin} ({source.subset})" if source.subset else origin
-
     def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
         name_files = name_files_near(context.view, _folders_of(source), source.root)
         name_files += [manifest.path for manifest in manifests_in(context.view, source.root)[:1]]
         files = [*source.class_files, *name_files]
-        facts = context.settings.box_format
-        return ScanInputs(files, facts, lambda: self._listing(context, source, name_files))
+        return ScanInputs(files, (), lambda: self._listing(context, source, name_files))
 
     def _listing(self, context: ReadContext, source: Source, name_files: list[str]) -> Listing:
         view, task = context.view, context.task

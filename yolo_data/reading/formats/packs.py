@@ -90,9 +90,7 @@ class Pack(Format):
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
         return Claim(self, Rank.ABSENT, reason=f"No {MANIFEST} lists all of its shards.")
 
-    def in_folder(
-        self, context: ReadContext, folder: str, files: Sequence[str], split: str
-    ) -> Source:
+    def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
         sizes = _shard_sizes(context.view, folder)
         is_whole = WHOLE_STEM in sizes
         stem = WHOLE_STEM if is_whole else find_split(split, dict.fromkeys(sizes, ()), folder).name

@@ -13,9 +13,8 @@ from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
 from yolo_data.index.notes import Kind, Note
-from yolo_data.reading.discovery.class_names import stated_classes
 from yolo_data.reading.discovery.image_lists import images_at
-from yolo_data.reading.discovery.manifest import LabelRules, Manifest, manifests_in
+from yolo_data.reading.discovery.manifest import LabelRules, Manifest, manifests_in, stated_classes
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import MissingSplitError, images_by_split
 from yolo_data.reading.discovery.view import Survey
@@ -69,9 +68,7 @@ class Yolo(FilePerImage):
                 return Claim(self, Rank.BLANK_LABELS, group.paired)
         return claim
 
-    def in_folder(
-        self, context: ReadContext, folder: str, files: Sequence[str], split: str
-    ) -> Source:
+    def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
         """Follow a manifest of an unusual name, unless it is stale or one of several."""
         manifests = [each for each in manifests_in(context.view, folder) if each.splits]
         by_split = images_by_split(context.view, folder, split)
