@@ -11,7 +11,7 @@ PEER := $(VENV)/.peer
 BENCHMARKS := $(filter-out %/chart.py %/gpu_report.py,$(wildcard benchmarks/*.py))
 TINY_RUNS := $(BENCHMARKS:benchmarks/%.py=tiny-%)
 
-.PHONY: run test lint docs bench tiny $(TINY_RUNS) gpu install
+.PHONY: run test test-slow lint docs bench tiny $(TINY_RUNS) gpu install
 
 run: $(EVAL)
 	@$(WITH_CODEC)
@@ -19,7 +19,12 @@ run: $(EVAL)
 
 test: $(DEV) $(PEER)
 	@$(WITH_CODEC)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+# The end-to-end tests, which train models, start servers and run the docs' snippets.
+test-slow: $(DEV) $(PEER)
+	@$(WITH_CODEC)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -148,6 +148,7 @@ def test_each_cell_of_an_oblong_map_decodes_to_its_own_centre(model):
     assert rows == [[x, y, w, h] for w, h in anchors for y in (8, 24) for x in (8, 24, 40)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_runner_gives_the_models_detections_in_parts_or_whole(model, device, monkeypatch):
     monkeypatch.setattr("yolo_data.detect.yolov4.runners._CPU_PIXELS", 2 * 64 * 64)

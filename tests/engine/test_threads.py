@@ -190,6 +190,7 @@ loader = Loader(sys.argv[1], batch_size=2, device="cpu")
 """
 
 
+@pytest.mark.slow
 def test_exit_without_close_and_a_fork_do_not_hang(data):
     program = """
 batches = iter(loader)
@@ -204,6 +205,7 @@ print(os.WEXITSTATUS(os.wait()[1]))
     assert "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_program(data):
     program = """
 list(loader)

@@ -37,6 +37,7 @@ def epoch_of(loader):
     return joined([kept(batch) for batch in loader])
 
 
+@pytest.mark.slow
 @both_ways
 def test_it_follows_the_plain_loader_through_epochs_breaks_and_resuming(data, asynchronous, capfd):
     cfg = config(32, KEYS)

@@ -12,6 +12,8 @@ import torch
 
 from tests.helpers import ROOT, config, finish, write, write_dataset
 
+pytestmark = pytest.mark.slow
+
 
 def losses(output):
     return [float(loss) for loss in re.findall(r"epoch \d+: loss (.+)", output)]

@@ -17,6 +17,7 @@ CONFIGS = json.loads((GOLDEN / "configs.json").read_text())
 DEFAULTS = {**CONFIGS["defaults"], "dataset.train.cache_data": "auto"}
 # CHANGELOG.md says to pass `sigmas` by name.
 NAMES["yolo_data.detect.Evaluator"]["methods"]["coco_scores"] = "kind=None, *, sigmas=None"
+NAMES["yolo_data.Index"]["arguments"] = None  # The docs say that its arrays are private.
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
