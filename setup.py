@@ -83,7 +83,7 @@ setup(
             *sorted({package for packages in EXTRAS.values() for package in packages}),
             "accelerate",
             "cryptography",
-            "import-linter>=2.6",
+            "import-linter>=2.18",
             "lightning",
             "mypy",
             NVIMGCODEC.format(cuda=13),  # Without a GPU, tests use its CPU backend.

@@ -183,13 +183,13 @@ def test_a_damaged_or_missing_image_has_no_copies(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The reduction of each image that has been decoded."""
-    reductions, decode = [], thumbnails._decoded
+    reductions, decode = [], thumbnails.decode_image
 
-    def spy(content, file_wh, reduction):
+    def spy(content, channels, file_wh, reduction):
         reductions.append(reduction)
-        return decode(content, file_wh, reduction)
+        return decode(content, channels, file_wh, reduction)
 
-    monkeypatch.setattr(thumbnails, "_decoded", spy)
+    monkeypatch.setattr(thumbnails, "decode_image", spy)
     return reductions
 
 

@@ -345,7 +345,7 @@ def test_the_evaluator_scores_a_mix_of_formats_in_the_chosen_classes(tmp_path, b
         mix([b, coco]).select(["big cat", "é", "bus"]),
     ):
         evaluator = evaluated(index)
-        assert len(evaluator._truth.boxes.images) == len(index.box_rows)
+        assert len(evaluator._truth.objects.images) == len(index.box_rows)
         assert evaluator.coco_scores().map == pytest.approx(1)
     records = results_of(evaluated(coco.select(["é"], images=[2])), tmp_path / "results.json")
     assert {(record["image_id"], record["category_id"]) for record in records} == {(68, 31)}
