@@ -88,6 +88,7 @@ def test_a_box_whose_corners_coincide_is_kept_from_torchvision():
     assert target["labels"].tolist() == [2] and target["boxes"].tolist() == [[2, 2, 6, 6]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["train", "test"])  # Test mode has fillers, and an empty image.
 def test_a_torchvision_detector_learns_from_the_targets(data, mode):
     torch.manual_seed(0)
@@ -152,6 +153,7 @@ def test_the_v2_example_loses_no_box_to_rounding_at_the_edge():
     assert script.per_sample(script.crop_and_blur((50, 70)))(batch).mask().all()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("offline_ultralytics")
 def test_ultralytics_takes_the_batches(data, tmp_path):
     status, _, errors = finish(python("-m", "tests.batch.ultralytics_checks", data, tmp_path))

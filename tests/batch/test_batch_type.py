@@ -91,6 +91,7 @@ def test_the_field_of_another_task_names_the_key_that_gives_it():
         batch.instance_masks()
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_every_field_and_method(tmp_path):
     pytest.importorskip("mypy")
     program = write(tmp_path / "program.py", USER_PROGRAM)

@@ -24,6 +24,7 @@ def working_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(bench, "_SYNTHETIC_IMAGES", 6)
 
 
+@pytest.mark.slow
 def test_run_py_reports_speed_and_draws_a_batch(tmp_path):
     data = write_dataset(tmp_path / "data", 5)
     arguments = ["--config", "configs/inference-yolov4p5.yaml", "--data", data]

@@ -102,6 +102,7 @@ def test_accelerate_saves_and_restores_the_position(data, tmp_path):
         assert_same_batches(loader, batches[2:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accumulation", [1, 2])
 def test_the_trainer_resumes_in_mid_epoch_to_the_same_weights(data, tmp_path, accumulation):
     pytest.importorskip("accelerate"), pytest.importorskip("scipy")

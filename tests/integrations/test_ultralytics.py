@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import ROOT, finish, python
 from tests.training import torchrun
 
-pytestmark = pytest.mark.usefixtures("offline_ultralytics")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("offline_ultralytics")]
 CHECKS = ROOT / "tests/integrations/trainer_checks.py"
 
 

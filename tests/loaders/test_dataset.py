@@ -272,6 +272,7 @@ def test_workers_that_are_given_one_seed_still_draw_apart(root):
     assert len({images.numpy().tobytes() for images, *_ in loader}) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_torchs_seed_repeats_a_run_in_poptorchs_process(root, poptorch, workers):
     def images(seed):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import ROOT, write, write_dataset
 
-pytestmark = pytest.mark.usefixtures("cuda_double")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cuda_double")]
 SITE = ROOT / "tests/doubles/cuda_double/site"
 RACE = """
 import torch

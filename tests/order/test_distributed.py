@@ -12,6 +12,8 @@ from tests.order.torchrun_worker import KILLED_AT, OVERRIDES, digest
 from tests.training import torchrun
 from yolo_data import DataError, Loader
 
+pytestmark = pytest.mark.slow
+
 IMAGES, STEPS, SAVED_AT = 19, 5, 6
 RANKS = (0, 1)
 WORKER = ROOT / "tests/order/torchrun_worker.py"

@@ -240,6 +240,7 @@ def fit(new, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("limit", [STEPS, 3])
 @pytest.mark.parametrize("validation", [0, 2])

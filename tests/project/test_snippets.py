@@ -187,6 +187,7 @@ class Page:
         self.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PAGES)
 def test_the_snippets_of_a_page_run(path, request, tmp_path, monkeypatch):
     text = (ROOT / path).read_text("utf-8")

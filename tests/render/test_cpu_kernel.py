@@ -77,6 +77,7 @@ def test_any_scale_flip_and_shift_matches_a_plain_loop(step, seed):
     assert np.abs(errors).max() < 0.52
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", ["none", "ssse3", "avx2", "avx512bw"])
 def test_each_processors_byte_shuffle_draws_the_same(tmp_path, monkeypatch, shuffle):
     if shuffle != "none" and not llvm.get_host_cpu_features().get(shuffle):

@@ -11,6 +11,8 @@ import pytest
 from tests.helpers import finish, python
 from yolo_data.devices.choice import has_triton
 
+pytestmark = pytest.mark.slow
+
 # Triton's own launcher specialises the arguments, so alignment hints are as on a GPU. Only its
 # driver is replaced, and the launch stops once the kernel is compiled.
 PROGRAM = r"""

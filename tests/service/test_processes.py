@@ -25,6 +25,8 @@ from yolo_data import DataError
 from yolo_data.service import RayPool, RemoteLoader
 from yolo_data.service.access import Credentials
 
+pytestmark = pytest.mark.slow
+
 flight = pytest.importorskip("pyarrow.flight")
 # So small a buffer that most of an epoch is still to be fetched when a server fails.
 ARGUMENTS = {"device": "cpu", "batch_size": 16, "buffer_gb": 0.002}
