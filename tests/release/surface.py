@@ -26,7 +26,9 @@ def documented_names(checkout):
             paths.update(f"{path}.{name}" for name in listed.__all__)
         else:
             paths.add(path)
-    words = set(re.findall(r"\w+", docs))
+    words = set(re.findall(r"[`.]([a-z]\w*)", docs))  # Those that are written as code.
+    for members in re.findall(r"members: \[(.*)\]", docs):
+        words.update(members.split(", "))
     things = {path: imported(path) for path in sorted(paths)}
     return {path: describe(thing, words) for path, thing in things.items() if callable(thing)}
 
@@ -42,7 +44,6 @@ def describe(thing, documented_words):
         return {"arguments": written(signature_of(thing))}
     ours = [base for base in thing.__mro__ if base.__module__.startswith("yolo_data")]
     names = {name for base in ours for name in vars(base)}
-    documented_words = {word for word in documented_words if not word.startswith("_")}
     names = sorted(
         name for name in names if name in documented_words or name in ("__call__", *_OPERATORS)
     )
