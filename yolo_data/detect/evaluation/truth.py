@@ -27,10 +27,11 @@ from yolo_data.storage.files import Storage
 from yolo_data.support.wording import counted
 
 # How far a converter's rounding moves a corner: COCO has two decimals, and fractions have five.
-_SLACK_PIXELS, _SLACK_SHARE = 0.02, 2e-5
+_CORNER_SLACK_PIXELS, _CORNER_SLACK_SHARE = 0.02, 2e-5
 # A thread of one pixel covers the length of its box. An object that is partly hidden covers less.
 _LEAST_THICKNESS = 0.1
-_SLACK_PIXELS, _SLACK_FACTOR = 2, 1.5  # Masks and boxes are rounded, and may be drawn apart.
+# Masks and boxes are rounded, and may be drawn apart.
+_AREA_SLACK_PIXELS, _AREA_SLACK_FACTOR = 2, 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,7 +251,7 @@ def _reconcile(
         corners_from(labelled.xywh),
         corners_from(in_file.xywh).clip(0, np.tile(wh, 2)),
     )
-    slack = _SLACK_PIXELS + _SLACK_SHARE * wh.max(1)
+    slack = _CORNER_SLACK_PIXELS + _CORNER_SLACK_SHARE * wh.max(1)
     labels, rows = touching_pairs(
         label_corners,
         pair_keys(labelled.images, labelled.classes),
@@ -299,7 +300,7 @@ def _with_possible_areas(objects: Objects, path: str) -> Objects:
     sides = np.abs(objects.xywh[:, 2:])
     box_areas = sides.prod(1)
     least = np.minimum(_LEAST_THICKNESS * sides.max(1), _LEAST_THICKNESS * box_areas)
-    most = _SLACK_FACTOR * (sides + _SLACK_PIXELS).prod(1)
+    most = _AREA_SLACK_FACTOR * (sides + _AREA_SLACK_PIXELS).prod(1)
     is_impossible = ((objects.areas < least) | (objects.areas > most)) & ~objects.is_crowd
     if not is_impossible.any():
         return objects
