@@ -15,7 +15,7 @@ from tests.multimodal.helpers import seeded
 from yolo_data import DataError, load_config
 from yolo_data import multimodal as mm
 from yolo_data.multimodal import synthetic
-from yolo_data.multimodal.seeding import SeededDataset
+from yolo_data.multimodal.loader import SeededDataset
 
 ROUNDS, REGIONS, HUB = 4, 6, "hub"
 

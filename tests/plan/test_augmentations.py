@@ -22,7 +22,7 @@ from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.layout.letterbox import fitted_wh
 from yolo_data.order.share import EpochShare
 from yolo_data.plan import Planner
-from yolo_data.plan.cutout import patches_from
+from yolo_data.plan.augment import patches_from
 
 EVERYTHING = {"mixup": 0.5, "cutout": 0.5, "mosaic_probability": 0.7, "balance_classes": True}
 

@@ -12,7 +12,7 @@ from tests.helpers import finish, python, texture
 from yolo_data.devices.simd import windows
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.render import Scene
-from yolo_data.render.cpu_kernel import render_scene
+from yolo_data.render.cpu_kernel.loops import render_scene
 
 # Source pixels for each output pixel. Past 2, an upright cell takes the general path.
 STEPS = [0.03, 0.7, 1, 1.3, 1.999, 2, 2.001, 5]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from yolo_data.index.geometry import polygons_in
-from yolo_data.plan.labels.clipping import clipped, rings_of
+from yolo_data.plan.labels.outlines import clipped, rings_of
 from yolo_data.plan.labels.polygons import area_of, spans_of
 from yolo_data.reading.labels.tracing import join_rings, trace_polygons
 

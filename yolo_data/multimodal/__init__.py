@@ -5,33 +5,29 @@ from yolo_data.multimodal.captions.dataset import CaptionDataset, VLPreDatasetMa
 from yolo_data.multimodal.captions.images import build_transform_gen, get_image
 from yolo_data.multimodal.collate import MetaCollate, VarLengthCollate
 from yolo_data.multimodal.dialog.dataset import VisDialDataset, visdial_collate
-from yolo_data.multimodal.dialog.edge_masking import question_edge_masking
 from yolo_data.multimodal.dialog.encoders import (
     encode_image_input,
     encode_input,
     encode_input_with_mask,
+    question_edge_masking,
 )
-from yolo_data.multimodal.dialog.graphs import VisDialGraphs
 from yolo_data.multimodal.dialog.rounds import read_visdial
-from yolo_data.multimodal.graphs import to_data_list, to_dense_batch
 from yolo_data.multimodal.loader import BatchLoader
 from yolo_data.multimodal.pipelines import open_pipeline
-from yolo_data.multimodal.regions.collates import (
+from yolo_data.multimodal.regions import (
+    MrcDataset,
+    MrfrDataset,
+    OnlyImgMrcDataset,
+    OnlyImgMrfrDataset,
     get_gather_index,
     mrc_collate,
     mrc_only_img_collate,
     mrfr_collate,
     mrfr_only_img_collate,
 )
-from yolo_data.multimodal.regions.datasets import (
-    MrcDataset,
-    MrfrDataset,
-    OnlyImgMrcDataset,
-    OnlyImgMrfrDataset,
-)
 from yolo_data.multimodal.stores.pickles import load_pickle_lines
 from yolo_data.multimodal.stores.uniter import DetectFeatLmdb, DetectFeatNpz, TxtTokLmdb
-from yolo_data.multimodal.stores.visdial import VisDialFeatures
+from yolo_data.multimodal.stores.visdial import VisDialFeatures, VisDialGraphs
 from yolo_data.multimodal.tensors import (
     batch_iter,
     build_len_mask_batch,
@@ -39,6 +35,8 @@ from yolo_data.multimodal.tensors import (
     list2tensorpad,
     pad_tensors,
     sequence_mask,
+    to_data_list,
+    to_dense_batch,
 )
 
 __all__ = [

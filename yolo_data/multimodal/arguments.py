@@ -1,4 +1,4 @@
-"""Checking the arguments that every pipeline takes: limits, and what to do past a limit."""
+"""Checking the arguments that every pipeline takes: limits, `overflow`, and `rng`."""
 
 from __future__ import annotations
 
@@ -58,3 +58,11 @@ def padded_batch_size(batch: Sized, batch_size: int | None) -> int:
     if len(batch) > sample_count:
         raise DataError(f"The batch has {len(batch)} samples, and batch_size is {sample_count}.")
     return sample_count
+
+
+def generator(rng: np.random.Generator | None) -> np.random.Generator:
+    if rng is None:
+        return np.random.default_rng()
+    if not isinstance(rng, np.random.Generator):
+        raise DataError(f"rng must be None or numpy.random.default_rng(seed), not {quoted(rng)}.")
+    return rng

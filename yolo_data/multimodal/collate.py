@@ -10,6 +10,7 @@ import torch
 from yolo_data.errors import DataError
 from yolo_data.layout.padding import length_mask
 from yolo_data.multimodal import arguments
+from yolo_data.multimodal.arguments import MissingKeyError
 from yolo_data.multimodal.tensors import checked_fill, stack_padded, tensor_from
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
@@ -45,16 +46,13 @@ class VarLengthCollate:
         limits = () if self._max_shape is None else self._max_shape
         if not isinstance(batch[0], Mapping):
             padded, sizes = self._pad(batch, limits, sample_count, "item")
-            return (
-                padded
-                if self._max_shape is None
-                else (padded, _valid_mask(sizes, limits, sample_count))
-            )
+            if self._max_shape is None:
+                return padded
+            return padded, _valid_mask(sizes, limits, sample_count)
         collated = self._collate_dicts(batch, limits, sample_count, "item")
         if batch_size:
-            _add_new_key(
-                collated, "sample_valid", torch.arange(sample_count) < len(batch), batch[0]
-            )
+            is_real = torch.arange(sample_count) < len(batch)
+            _add_new_key(collated, "sample_valid", is_real, batch[0])
         return collated
 
     def _checked_size(self, batch_size: int | None) -> int | None:
@@ -81,9 +79,8 @@ class VarLengthCollate:
                 continue
             collated[key], sizes = self._pad(values, key_limits, sample_count, inner)
             if key_limits:
-                _add_new_key(
-                    collated, f"{key}_valid", _valid_mask(sizes, key_limits, sample_count), first
-                )
+                valid = _valid_mask(sizes, key_limits, sample_count)
+                _add_new_key(collated, f"{key}_valid", valid, first)
             if key_limits and self._truncates:
                 dropped = np.zeros((sample_count, len(key_limits)), np.int64)
                 dropped[: len(sizes)] = np.maximum(sizes[:, : len(key_limits)] - key_limits, 0)
@@ -108,9 +105,8 @@ class VarLengthCollate:
                 "Give max_shape a limit for each dimension that varies."
             )
         shape, fill = (*limits, *largest[len(limits) :]), 0.0
-        if sample_count > len(values) or any(
-            size < padded_size for size, padded_size in zip(smallest, shape)
-        ):
+        is_any_short = any(size < padded_size for size, padded_size in zip(smallest, shape))
+        if is_any_short or sample_count > len(values):
             fill = checked_fill(f"ignore_symbol for {name}", self.ignore_symbol, tensors[0].dtype)
         return stack_padded(tensors, (sample_count, *shape), fill), sizes
 
@@ -129,9 +125,7 @@ class MetaCollate:
             return self.collate(batch, **options)
         for number, item in enumerate(batch):
             if not isinstance(item, Mapping) or self.meta_name not in item:
-                raise arguments.MissingKeyError(
-                    f"Sample {number} has no key {quoted(self.meta_name)}."
-                )
+                raise MissingKeyError(f"Sample {number} has no key {quoted(self.meta_name)}.")
         without_meta = [{key: item[key] for key in item if key != self.meta_name} for item in batch]
         meta = [item[self.meta_name] for item in batch]
         return {**self.collate(without_meta, **options), self.meta_name: meta}

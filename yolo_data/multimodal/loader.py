@@ -1,8 +1,9 @@
-"""Epochs of equal batches from any dataset and collate."""
+"""Epochs of equal batches from any dataset and collate, and masks that follow the epoch."""
 
 from __future__ import annotations
 
 import copy
+import os
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from typing import Any, Callable, Generator, Mapping, Tuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from yolo_data.errors import DataError
+from yolo_data.multimodal.arguments import generator
 from yolo_data.order.epoch_loader import EpochLoader, unchanged
 from yolo_data.order.ranks import Ranks
 from yolo_data.order.share import DealtShare, Position
@@ -68,7 +70,7 @@ class BatchLoader(EpochLoader[Any]):
 
     def _batches(self, start: Position) -> Generator[Any, None, None]:
         order = self._order(start.epoch)
-        tasks = [(start.epoch, order[places]) for places in self._share.batches(start)]
+        tasks = [(start.epoch, order[positions]) for positions in self._share.batches(start)]
         if not self._worker_count:
             yield from map(self._maker.batch, tasks)
             return
@@ -102,7 +104,7 @@ class BatchLoader(EpochLoader[Any]):
             num_workers=self._worker_count,
             multiprocessing_context="spawn",
             persistent_workers=True,
-            generator=torch.Generator(),  # Else torch draws from its global one.
+            generator=torch.Generator(),  # Else torch uses its global one.
         )
 
     @cached_property
@@ -155,3 +157,34 @@ def _without(batch: Any, head: Any) -> Any:
     if isinstance(batch, tuple):
         return tuple(map(_without, batch, head))
     return batch[len(head) :]
+
+
+class SeededDataset(Dataset[Any]):
+    """Its random numbers depend on a sample's position, and not on the worker that makes it.
+
+    A generator that is copied into workers repeats itself, so only a seed is kept from `rng`.
+    """
+
+    def __init__(self, rng: np.random.Generator | None) -> None:
+        self._seed = None if rng is None else int(generator(rng).integers(2**63))
+        if self._seed is not None:
+            self._share_epoch(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch's masks, for this process and for the workers that it has started."""
+        epoch = whole_number("epoch", epoch, 0)
+        if self._seed is None:  # The masks are random, so the epoch is not needed.
+            return
+        if self._epoch_owner == os.getpid():
+            self._epoch.share_memory_().fill_(epoch)  # A deep copy is not shared yet.
+        else:  # Another rank, or a BatchLoader's worker, must not change its parent's epoch.
+            self._share_epoch(epoch)
+
+    def _share_epoch(self, epoch: int) -> None:
+        """Keep the epoch in shared memory, where persistent workers see it change."""
+        self._epoch = torch.tensor(epoch, device="cpu").share_memory_()
+        self._epoch_owner = os.getpid()
+
+    def _rng_for(self, index: int) -> np.random.Generator:
+        key = None if self._seed is None else [self._seed, int(self._epoch), index]
+        return np.random.default_rng(key)

@@ -14,13 +14,12 @@ from torch.utils.data import Dataset
 from yolo_data.config import Config, ModelSettings, settings_of
 from yolo_data.config.dataset_keys import MultimodalSettings
 from yolo_data.errors import DataError
-from yolo_data.multimodal import synthetic
+from yolo_data.multimodal import regions, synthetic
 from yolo_data.multimodal.captions.arrow_files import read_caption_dicts
 from yolo_data.multimodal.captions.dataset import CaptionDataset, VLPreDatasetMapper, vlp_collate
 from yolo_data.multimodal.captions.images import build_transform_gen
 from yolo_data.multimodal.collate import MetaCollate, VarLengthCollate
 from yolo_data.multimodal.dialog.dataset import VisDialDataset, visdial_collate
-from yolo_data.multimodal.regions import collates, datasets
 from yolo_data.multimodal.stores.uniter import DetectFeatLmdb, DetectFeatNpz, TxtTokLmdb
 from yolo_data.multimodal.stores.visdial import VisDialFeatures
 from yolo_data.multimodal.tokenizers import load_tokenizer
@@ -174,9 +173,9 @@ def _region_limits(keys: MultimodalSettings) -> dict[str, Any]:
 PIPELINES: dict[str, Callable[[_Request], Pipeline]] = {
     "collate": _ragged,
     "visdial": _visdial,
-    "mrfr": partial(_with_text, datasets.MrfrDataset, collates.mrfr_collate),
-    "mrc": partial(_with_text, datasets.MrcDataset, collates.mrc_collate),
-    "mrfr-image": partial(_image_only, datasets.OnlyImgMrfrDataset, collates.mrfr_only_img_collate),
-    "mrc-image": partial(_image_only, datasets.OnlyImgMrcDataset, collates.mrc_only_img_collate),
+    "mrfr": partial(_with_text, regions.MrfrDataset, regions.mrfr_collate),
+    "mrc": partial(_with_text, regions.MrcDataset, regions.mrc_collate),
+    "mrfr-image": partial(_image_only, regions.OnlyImgMrfrDataset, regions.mrfr_only_img_collate),
+    "mrc-image": partial(_image_only, regions.OnlyImgMrcDataset, regions.mrc_only_img_collate),
     "captions": _captions,
 }

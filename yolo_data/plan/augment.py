@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple, Sequence
 
 import numpy as np
 
+from yolo_data.config import TrainSettings
+from yolo_data.layout.boxes import pixel_corners
 from yolo_data.layout.letterbox import centred_xy, fitted_wh
 from yolo_data.layout.levels import LUMA
-from yolo_data.plan.cutout import NUMBERS_PER_PATCH, patches_from
 from yolo_data.plan.random_streams import RandomStreams, Stream
 from yolo_data.plan.recipe import Recipe
 from yolo_data.plan.samples import CHOICE_BITS, NO_DISTORTION, NO_IMAGE, Samples
-from yolo_data.plan.warp import random_turns, random_warps
 
 # Top left, top right, bottom left, bottom right: whether a cell lies before the centre, in x and y.
 IS_BEFORE_CENTRE = np.array([[1, 1], [0, 1], [1, 0], [0, 0]])
@@ -20,6 +21,9 @@ _CUTMIX_LAYER, _COPY_PASTE_LAYER = 2, 3  # They key the random numbers, whatever
 _MIXUP_BETA = 32  # Both parameters of the shares' beta distribution: 0.5, give or take 0.06.
 _WIDEST_ZOOM_OUT = 4
 _LARGEST_DISTORTION = np.array([0.125, 0.5, 0.5, 0.05])  # Brightness, contrast, saturation, hue.
+_QUARTER_COSINES = np.array([1, 0, -1, 0])
+NUMBERS_PER_PATCH = 7
+_DARKEST, _LIGHTEST = 64, 190  # The levels of Graphcore's cutout patches.
 
 
 class SourceBoxes(NamedTuple):
@@ -53,12 +57,9 @@ def plan_samples(
 ) -> Samples:
     """Plan one sample for each row of (B, T) `image_ids`, given all images' (N, 2) sizes."""
     count, first_paste = len(image_ids), recipe.cell_count - recipe.paste_count
-    layers = [
-        _plan_layer(layer_ids, image_wh, boxes, recipe, streams.of_layer(number))
-        for number, layer_ids in enumerate(
-            np.hsplit(image_ids[:, :first_paste], recipe.layer_count)
-        )
-    ]
+    layers = []
+    for number, layer_ids in enumerate(np.hsplit(image_ids[:, :first_paste], recipe.layer_count)):
+        layers.append(_plan_layer(layer_ids, image_wh, boxes, recipe, streams.of_layer(number)))
     mix = _mixup_shares(count, recipe.mixup, streams)
     if recipe.mixup:
         layers[1].image_ids[mix == 0] = NO_IMAGE
@@ -116,7 +117,7 @@ def _plan_layer(
     frame_wh = source_wh if frames is None else frames[..., 2:]
     size = np.tile(recipe.size, (count, 1, 1))
     cell_wh = fitted_wh(frame_wh, recipe.size, recipe.fit)
-    turns = random_turns(count, train.rot90 if train else 0, streams)
+    turns = _random_turns(count, train.rot90 if train else 0, streams)
     is_sideways = turns % 2 == 1
     if is_sideways.any():  # Such a layer is planned for an output whose sides are swapped.
         size[is_sideways] = size[is_sideways, :, ::-1]
@@ -141,7 +142,7 @@ def _plan_layer(
         placed = np.tile(corners, 2) + image_in_frame * np.tile(cell_wh, 2) / np.tile(frame_wh, 2)
         windows = placed.clip(np.tile(windows[..., :2], 2), np.tile(windows[..., 2:], 2))
     if train:
-        warps, zoom = random_warps(canvas_wh, size[:, 0], turns, train, streams)
+        warps, zoom = _random_warps(canvas_wh, size[:, 0], turns, train, streams)
     else:
         warps, zoom = np.tile(np.eye(3), (count, 1, 1)), np.ones(count)
     return _Layer(
@@ -242,3 +243,115 @@ def _colour_maps(count: int, recipe: Recipe, streams: RandomStreams) -> np.ndarr
     maps[is_swapped] = maps[is_swapped, ::-1]
     maps[is_grey] = LUMA
     return np.asarray(maps)
+
+
+def _random_turns(count: int, chance: float, streams: RandomStreams) -> np.ndarray:
+    """Return a number of quarter turns, anticlockwise, for each of `count` layers."""
+    if not chance:
+        return np.zeros(count, np.int64)
+    coins, amounts = streams.uniform(Stream.TURNS, count, 2).T
+    return np.where(coins < chance, 1 + 3 * amounts, 0).astype(np.int64)
+
+
+def _random_warps(
+    canvas_wh: np.ndarray,
+    output_wh: np.ndarray,
+    turns: np.ndarray,
+    train: TrainSettings,
+    streams: RandomStreams,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return matrices that warp, flip and turn canvases of (n, 2) sizes, and each one's zoom.
+
+    `output_wh` has the (n, 2) sizes of the outputs before they are turned.
+    """
+    count, (width, height) = len(canvas_wh), output_wh.T
+    signed = streams.symmetric(Stream.WARP, count, 8)
+    warps, zoom = warp_matrices(signed, canvas_wh, output_wh, train)
+    chances = [train.fliplr, train.flipud]
+    flip_x, flip_y = (streams.uniform(Stream.FLIPS, count, 2) < chances).T
+    flips = [
+        [np.where(flip_x, -1, 1), 0, np.where(flip_x, width, 0)],
+        [0, np.where(flip_y, -1, 1), np.where(flip_y, height, 0)],
+        [0, 0, 1],
+    ]
+    warps = _stacked(flips, count) @ warps
+    if not turns.any():
+        return warps, zoom
+    cos, sin = _QUARTER_COSINES[turns], _QUARTER_COSINES[turns - 1]
+    # A turn about the origin leaves the picture outside the output. These shifts bring it back.
+    shift_x = np.choose(turns, [0, 0, width, height])
+    shift_y = np.choose(turns, [0, width, height, 0])
+    return _stacked([[cos, sin, shift_x], [-sin, cos, shift_y], [0, 0, 1]], count) @ warps, zoom
+
+
+def warp_matrices(
+    signed: np.ndarray,
+    canvas_wh: np.ndarray | tuple[int, int],
+    output_wh: np.ndarray | tuple[int, int],
+    train: TrainSettings,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn (n, 8) numbers in [-1, 1) into (n, 3, 3) matrices for column vectors, and (n,) zooms.
+
+    In turn: centre the canvas on the origin, tilt, rotate and zoom, shear, translate.
+    """
+    scale, mean_zoom = train.scale, 1.0
+    if train.zoom_range:
+        low, high = train.zooms
+        scale, mean_zoom = (high - low) / 2, (high + low) / 2
+    half_x, half_y = np.divide(canvas_wh, 2).T
+    tilt_x, tilt_y = (signed[:, 0:2] * train.perspective).T
+    angle = np.radians(signed[:, 2] * train.degrees)
+    zoom = mean_zoom + signed[:, 3] * scale
+    shear_x, shear_y = np.tan(np.radians(signed[:, 4:6] * train.shear)).T
+    shift_x, shift_y = ((0.5 + signed[:, 6:8] * train.translate) * output_wh).T
+    cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
+
+    steps = (
+        [[1, 0, -half_x], [0, 1, -half_y], [0, 0, 1]],
+        [[1, 0, 0], [0, 1, 0], [tilt_x, tilt_y, 1]],
+        [[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]],
+        [[1, shear_x, 0], [shear_y, 1, 0], [0, 0, 1]],
+        [[1, 0, shift_x], [0, 1, shift_y], [0, 0, 1]],
+    )
+    matrices = (_stacked(step, len(signed)) for step in steps)
+    return functools.reduce(lambda so_far, step: step @ so_far, matrices), zoom
+
+
+def _stacked(rows: Sequence[Any], count: int) -> np.ndarray:
+    """Turn a 3x3 table of numbers and (count,) arrays into (count, 3, 3) matrices."""
+    matrices = np.empty((count, 3, 3))
+    for y, row in enumerate(rows):
+        for x, entry in enumerate(row):
+            matrices[:, y, x] = entry
+    return matrices
+
+
+def patches_from(
+    uniform: np.ndarray, scales: Sequence[float], image_wh: tuple[int, int]
+) -> np.ndarray:
+    """Turn (..., P, 7) numbers in [0, 1) into cutout's int64 x0, y0, x1, y1, red, green, blue.
+
+    A side is from 1 up to, but not including, its patch's scale times the image's side. Where
+    that leaves no choice the row is all zeros, which is a patch that covers nothing.
+    """
+    bounds = (np.reshape(scales, (-1, 1)) * image_wh).astype(np.int64)
+    sides = 1 + (uniform[..., 0:2] * (bounds - 1)).astype(np.int64)
+    centres = (uniform[..., 2:4] * image_wh).astype(np.int64)
+    top_left = np.maximum(centres - sides // 2, 0)
+    bottom_right = np.minimum(top_left + sides, image_wh)
+    colours = _DARKEST + (uniform[..., 4:7] * (_LIGHTEST + 1 - _DARKEST)).astype(np.int64)
+    has_size = (bounds > 1).all(axis=1, keepdims=True)
+    return np.where(has_size, np.concatenate([top_left, bottom_right, colours], axis=-1), 0)
+
+
+def is_hidden(
+    boxes: np.ndarray, patches: np.ndarray, image_wh: tuple[int, int], obscured_share: float
+) -> np.ndarray:
+    """Say which (n, 4) boxes have `obscured_share` under one of (n, P, 7) or (P, 7) patches."""
+    corners = pixel_corners(boxes, image_wh)[:, None]
+    top_left = np.maximum(corners[..., :2], patches[..., :2])
+    bottom_right = np.minimum(corners[..., 2:], patches[..., 2:4])
+    areas = (corners[..., 2:] - corners[..., :2]).prod(axis=-1).clip(min=np.finfo(np.float32).tiny)
+    is_obscured = (bottom_right - top_left).clip(min=0).prod(axis=-1) / areas >= obscured_share
+    is_real = patches[..., 2] > 0
+    return np.asarray((is_obscured & is_real).any(axis=1))

@@ -61,12 +61,9 @@ class Planner:
 
     @classmethod
     def of(cls, index: Index, recipe: Recipe, seed: int, image_weights: Any = None) -> Planner:
-        weights, groups = (
-            sampling_weights(index, recipe, image_weights),
-            shuffle_groups(index, recipe),
-        )
+        weights = sampling_weights(index, recipe, image_weights)
         boxes = SourceBoxes(index.box_rows, index.box_offsets)
-        return cls(index.image_wh, recipe, seed, weights, groups, boxes)
+        return cls(index.image_wh, recipe, seed, weights, shuffle_groups(index, recipe), boxes)
 
     @cached_property
     def weights_digest(self) -> str | None:

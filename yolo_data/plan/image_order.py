@@ -115,10 +115,7 @@ def shuffle_groups(index: Index, recipe: Recipe) -> np.ndarray | None:
     if not recipe.shuffles_shards:
         _warn_of_rereading(images, len(index), recipe)
         return None
-    lengths = {
-        ByteRanges: _IMAGES_PER_GROUP,
-        RowGroup: len(index),
-    }  # Any other image is read alone.
+    lengths = {ByteRanges: _IMAGES_PER_GROUP, RowGroup: len(index)}  # Other images are read alone.
     group_lengths = np.array([*(lengths.get(type(each), 1) for each in images.containers), 1])
     containers = images.container_ids(slice(None))
     order = np.lexsort((index.spans[:, 1], containers))

@@ -139,8 +139,6 @@ def _largest_box_counts(counts: np.ndarray, recipe: Recipe) -> np.ndarray:
     block_count = -(-len(counts) // recipe.block_size)
     distinct = min(len(counts) // block_count, recipe.images_per_sample)
     fullest = np.sort(np.partition(counts, -distinct)[-distinct:])[::-1]
-    if distinct == recipe.images_per_sample:
-        return fullest
     repeats = -(-recipe.images_per_sample // distinct)
     return fullest.repeat(repeats)[: recipe.images_per_sample]
 

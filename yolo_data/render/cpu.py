@@ -18,7 +18,8 @@ from yolo_data.devices.memory import SpareBuffers
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.plan import Recipe
-from yolo_data.render.cpu_kernel import Bands, Extras, render_scene
+from yolo_data.render.cpu_kernel.loops import Extras, render_scene
+from yolo_data.render.cpu_kernel.sampling import Bands
 from yolo_data.render.scene import Scene, blank_scene
 
 _SPARE_BUFFERS = 4

@@ -253,9 +253,7 @@ def _sampled(address, width, height, u, v, band, CHANNELS: tl.constexpr, TOP: tl
 @triton.jit
 def _split(coordinate, length):
     """Clamp a coordinate to an image. Return its pixel, and its fraction in 16384ths."""
-    inside = tl.where(
-        coordinate > 0, tl.minimum(coordinate, length - 1), 0.0
-    )  # A NaN becomes 0 too.
+    inside = tl.where(coordinate > 0, tl.minimum(coordinate, length - 1), 0.0)  # NaN gives 0 too.
     fixed = (inside * 16384 + 0.5).to(tl.uint32)
     return (fixed >> 14).to(tl.int32), (fixed & 16383).to(tl.int32)
 

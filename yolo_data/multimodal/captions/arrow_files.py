@@ -22,7 +22,7 @@ from yolo_data.support.wording import quoted
 VERSION_KEY, VERSION = b"yolo_data.captions.version", b"1"  # Other tools' files have none.
 _NUMBER_IN_NAME = re.compile(r"(?:.*_)?([0-9]+)(?:\.[^_]*)?")
 _ROWS_AT_A_TIME = 256  # Bounds the memory that writing takes.
-_CELL_BYTES = 2**31 - 2  # The most that a binary value in Arrow may have.
+_MOST_VALUE_BYTES = 2**31 - 2  # The most that a binary value in Arrow may have.
 
 
 class Tables:
@@ -55,9 +55,13 @@ class Tables:
         if not 0 <= number < len(self):
             raise IndexError(f"arr_id is {number}, and there are {len(self)} tables.")
         if number not in self._opened:
-            self._opened[number] = _of_known_version(
-                _opened(self._sources[number]), self.name(number)
-            )
+            table = _opened(self._sources[number])
+            if (version := (table.schema.metadata or {}).get(VERSION_KEY, VERSION)) != VERSION:
+                raise DataError(
+                    f"{self.name(number)} has format version {quoted(version.decode('latin-1'))}, "
+                    f"and this release of yolo_data reads {VERSION.decode()}. Upgrade yolo_data."
+                )
+            self._opened[number] = table
         table = self._opened[number]
         if name not in table.column_names:
             raise DataError(f"{self.name(number)} has no column {name!r}: {table.column_names}.")
@@ -100,15 +104,6 @@ def check_captions(captions: Any, subject: str) -> None:
     is_list = isinstance(captions, (list, tuple))
     if not is_list or not captions or not all(isinstance(text, str) for text in captions):
         raise DataError(f"{subject} needs a list of one or more captions, not {quoted(captions)}.")
-
-
-def _of_known_version(table: Any, name: str) -> Any:
-    if (version := (table.schema.metadata or {}).get(VERSION_KEY, VERSION)) != VERSION:
-        raise DataError(
-            f"{name} has format version {quoted(version.decode('latin-1'))}, and this release of "
-            f"yolo_data reads {VERSION.decode()}. Upgrade yolo_data."
-        )
-    return table
 
 
 def _opened(source: Any) -> Any:
@@ -221,7 +216,7 @@ def _write(arrow: Any, rows: Sequence[_Row], split: str, file: Path) -> None:
 
 
 def _checked_bytes(row: _Row) -> bytes:
-    content = Storage().read_bytes(row.file, _CELL_BYTES)
+    content = Storage().read_bytes(row.file, _MOST_VALUE_BYTES)
     try:
         image = get_image(content)
         image.draft("L", (1, 1))  # A JPEG is still read to its end, in a fraction of the time.

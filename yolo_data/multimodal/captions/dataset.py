@@ -13,7 +13,6 @@ from torch.utils.data import Dataset
 from yolo_data.errors import DataError
 from yolo_data.layout.padding import length_mask, pad_rows
 from yolo_data.multimodal import arguments
-from yolo_data.multimodal.arguments import padded_batch_size
 from yolo_data.multimodal.captions import images
 from yolo_data.multimodal.captions.arrow_files import Tables, check_captions
 from yolo_data.multimodal.tensors import row_counts, stack_padded, tensor_from
@@ -165,7 +164,7 @@ def vlp_collate(
     Captions are padded to the batch's largest count. `batch_size` appends samples of zeros, and
     adds `sample_valid`.
     """
-    sample_count = padded_batch_size(inputs, batch_size)
+    sample_count = arguments.padded_batch_size(inputs, batch_size)
     images = [item["image"] for item in inputs]
     shape, dtype = images[0].shape, images[0].dtype
     for number, image in enumerate(images):

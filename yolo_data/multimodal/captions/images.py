@@ -11,6 +11,7 @@ import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from yolo_data.errors import DataError
+from yolo_data.imaging.orientation import TURNS
 from yolo_data.multimodal.tensors import tensor_from
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
@@ -23,15 +24,6 @@ _YUV = "YUV-BT.601"
 _YUV_FROM_RGB = np.array(
     [[0.299, 0.587, 0.114], [-0.14713, -0.28886, 0.436], [0.615, -0.51499, -0.10001]]
 )
-_UPRIGHTING = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def get_image(inp: bytes) -> Image.Image:
@@ -58,11 +50,15 @@ def upright_pixels(image: Image.Image, image_format: str | None) -> np.ndarray:
     """Return (H, W, C) pixels."""
     image.load()
     try:
-        turn = _UPRIGHTING.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = TURNS[image.getexif().get(ExifTags.Base.Orientation, 1)]
     except Exception:  # Pillow has no single error for damaged EXIF, and the pixels are still good.
-        turn = None
-    if turn is not None:
-        image = image.transpose(turn)
+        turn = TURNS[1]
+    if turn.step_x < 0:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    if turn.step_y < 0:
+        image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    if turn.swaps_axes:
+        image = image.transpose(Image.Transpose.TRANSPOSE)
     mode = "RGB" if image_format in ("BGR", _YUV) else image_format or image.mode
     _check_depth(image, mode)
     image = image if mode == image.mode else image.convert(mode)

@@ -12,16 +12,16 @@ from yolo_data.errors import DataError
 from yolo_data.layout.padding import pad_arrays
 from yolo_data.multimodal.arguments import check_fit, optional_limit, probability, should_truncate
 from yolo_data.multimodal.collate import VarLengthCollate
-from yolo_data.multimodal.dialog.edge_masking import question_edge_masking
 from yolo_data.multimodal.dialog.encoders import (
     TokenEncoder,
     encode_image_input,
+    question_edge_masking,
     question_span,
     sequence_length,
 )
-from yolo_data.multimodal.dialog.graphs import VisDialGraphs, cut_history_graph, cut_image_graph
 from yolo_data.multimodal.dialog.rounds import Round, Rounds, Tokenize, read_relevance
-from yolo_data.multimodal.seeding import SeededDataset
+from yolo_data.multimodal.loader import SeededDataset
+from yolo_data.multimodal.stores.visdial import VisDialGraphs
 from yolo_data.storage.paths import StrPath
 from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.fingerprint import fingerprint_of_items
@@ -115,7 +115,7 @@ class VisDialDataset(SeededDataset):
             dialog, _ = self._rounds.dialog_and_round(number)
             item.update(self._graphs.edges(dialog, record.round_id, record.image_id))
             if self._encoder.truncates:
-                item.update(self._cut_graphs(item, record.round_id))
+                item.update(_cut_graphs(item, record.round_id))
             tokens, words = len(record.utterances[-1]), self._rounds.question_words(number)
             _check_question_graph(item["question_edges"], tokens, words, name)
             if self._trains:
@@ -142,16 +142,12 @@ class VisDialDataset(SeededDataset):
         answer, others = record.answer or [], []
         if rng.random() < self._negative_prob:
             kept = record.utterances[-1:] if self._encoder.truncates else record.utterances
-            free_tokens = self._encoder.max_seq_len - sequence_length([*kept, []])
+            longest = self._encoder.max_seq_len - sequence_length([*kept, []])
             options = record.answer_options or []
-            others = [
-                option for option in options if len(option) <= free_tokens and option != answer
-            ]
+            others = [option for option in options if len(option) <= longest and option != answer]
         answer = others[rng.integers(len(others))] if others else answer
-        return {
-            **self._encoded(record, answer, rng, name),
-            "next_sentence_label": int(bool(others)),
-        }
+        item = self._encoded(record, answer, rng, name)
+        return {**item, "next_sentence_label": 1 if others else 0}
 
     def _all_options(self, record: Round, rng: np.random.Generator, name: str) -> dict[str, Any]:
         options = record.answer_options or []
@@ -204,16 +200,36 @@ class VisDialDataset(SeededDataset):
             item["image_label"][1:] = -1  # The encoder always labels one region.
         return {**item, "regions_dropped": max(int(count) - self._max_regions, 0)}
 
-    def _cut_graphs(self, item: dict[str, Any], round_id: int) -> dict[str, np.ndarray]:
-        kept_rows = int(item["image_mask"].sum())
-        stored_rows = kept_rows + item["regions_dropped"]
-        image = item["image_edges"], item["image_edge_attributes"], stored_rows, kept_rows
-        kept_utterances = np.count_nonzero(np.atleast_2d(item["sep_indices"])[0])
-        utterances_cut = 2 * round_id + 1 - int(kept_utterances)
-        return {
-            **cut_image_graph(*image),
-            **cut_history_graph(item["history_edges"], utterances_cut),
-        }
+
+def _cut_graphs(item: dict[str, Any], round_id: int) -> dict[str, np.ndarray]:
+    """Keep the edges between the regions and between the rounds that truncation has left.
+
+    Image node `i` is row `i + 1`, since row 0 is the whole image. History node 0 is the caption,
+    and node `i` ends with the answer of round `i`. After its last node, a graph may have a hub,
+    which is joined to all the others.
+    """
+    edges = item["image_edges"]
+    is_kept = np.ones(len(edges), bool)
+    if item["regions_dropped"]:
+        new_hub = int(item["image_mask"].sum()) - 1
+        old_hub = new_hub + item["regions_dropped"]
+        neighbours = edges[(edges == old_hub).any(axis=1)]
+        is_hub = (edges == old_hub) & np.isin(np.arange(old_hub), neighbours).all()
+        is_kept = ((edges < new_hub) | is_hub).all(axis=1)
+        edges = np.where(is_hub, new_hub, edges)
+    kept_utterances = np.count_nonzero(np.atleast_2d(item["sep_indices"])[0])
+    utterances_cut = 2 * round_id + 1 - int(kept_utterances)
+    nodes_cut = (utterances_cut + 1) // 2
+    is_history_kept = item["history_edges"].min(axis=1) >= nodes_cut
+    # Each count has the shape (1,), as the collate's count of the edges past `max_edges` has.
+    return {
+        "image_edges": edges[is_kept],
+        "image_edge_attributes": item["image_edge_attributes"][is_kept],
+        "image_edges_dropped": np.sum(~is_kept, keepdims=True),
+        "image_edge_attributes_dropped": np.sum(~is_kept, keepdims=True),
+        "history_edges": item["history_edges"][is_history_kept] - nodes_cut,
+        "history_edges_dropped": np.sum(~is_history_kept, keepdims=True),
+    }
 
 
 def _check_question_graph(edges: np.ndarray, tokens: int, words: int, name: str) -> None:

@@ -1,7 +1,8 @@
-"""The inputs of VisDial-BERT: a dialog's tokens and an image's regions, each partly masked."""
+"""A dialog model's partly masked inputs: tokens, an image's regions, and a question's edges."""
 
 from __future__ import annotations
 
+import copy
 from typing import Any, NamedTuple, Sequence
 
 import numpy as np
@@ -9,9 +10,7 @@ import torch
 
 from yolo_data.errors import DataError
 from yolo_data.layout.padding import pad_arrays
-from yolo_data.multimodal import arguments
-from yolo_data.multimodal.arguments import overflow_error, probability, should_truncate
-from yolo_data.multimodal.seeding import generator
+from yolo_data.multimodal.arguments import generator, overflow_error, probability, should_truncate
 from yolo_data.support.arguments import whole_number
 from yolo_data.support.wording import quoted
 
@@ -43,8 +42,8 @@ class TokenEncoder:
         self._cls, self._sep, self._mask = special_ids
         self.max_seq_len = whole_number("max_seq_len", max_seq_len, 1)
         self.max_sep_len = whole_number("max_sep_len", max_sep_len, 1)
-        self.truncates = arguments.should_truncate(overflow)
-        self._mask_prob = arguments.probability("mask_prob", mask_prob)
+        self.truncates = should_truncate(overflow)
+        self._mask_prob = probability("mask_prob", mask_prob)
 
     def encode(
         self,
@@ -67,11 +66,8 @@ class TokenEncoder:
 
         tokens, segments, masked, input_mask = np.zeros((4, 1, self.max_seq_len), np.int64)
         sep_indices = np.zeros((1, self.max_sep_len), np.int64)
-        tokens[0, :count], input_mask[0, :count], sep_indices[0, : len(seps)] = (
-            ids,
-            1,
-            sep_positions,
-        )
+        tokens[0, :count], input_mask[0, :count] = ids, 1
+        sep_indices[0, : len(seps)] = sep_positions
         utterance_numbers = sep_positions.searchsorted(np.arange(count))
         segments[0, :count] = (utterance_numbers + (int(start_segment) + first)) & 1
         masked.fill(-1)
@@ -97,7 +93,7 @@ class TokenEncoder:
         if length <= limit:
             size, unit, key, limit = count, "utterances", "max_sep_len", self.max_sep_len
         if not self.truncates:
-            raise arguments.overflow_error(name, size, unit, key, limit)
+            raise overflow_error(name, size, unit, key, limit)
         raise DataError(
             f"{name} has {size} {unit} when cut to its question and answer, and {key} is {limit}."
         )
@@ -211,3 +207,106 @@ def encode_image_input(
     is_real = np.zeros(rows, np.float32)
     is_real[:count] = 1
     return tuple(map(torch.from_numpy, (padded[0], padded[1], is_real, padded[2], labels)))
+
+
+def question_edge_masking(
+    question_edge_indices: Any,
+    question_edge_attributes: Any,
+    mask: Any,
+    question_limits: Any,
+    mask_prob: float = 0.4,
+    max_len: int = 10,
+    *,
+    rng: np.random.Generator | None = None,
+) -> tuple[Any, list[int], list[int], list[int], list[int], list[int]]:
+    """Give up to `max_len` edges the last class, choosing among those with no masked token.
+
+    Args:
+        question_edge_indices: E pairs of nodes, counted from the question's first token.
+        question_edge_attributes: E one-hot rows.
+        mask: The `masked_tokens` of `encode_input`.
+        question_limits: The question's start and end.
+
+    Returns:
+        A masked copy of the attributes, then lists of `max_len`: labels, first nodes, second
+        nodes, and those nodes' positions in the sequence. Padding has the label -1 and repeats the
+        last edge. If no edge can be chosen, it joins node 0 to the node one past the question.
+        That is VD-GR's hub, so a graph without a hub needs one spare row.
+    """
+    mask_prob, rng = probability("mask_prob", mask_prob), generator(rng)
+    max_len = whole_number("max_len", max_len, 1)
+    start, end = map(int, _array(question_limits).ravel().tolist())
+    pairs, classes = _checked_edges(question_edge_indices, question_edge_attributes)
+    tokens = _array(mask).ravel()
+    if not 0 <= start <= end <= len(tokens):
+        raise DataError(f"question_limits are {start} and {end}, in a mask of {len(tokens)}.")
+
+    is_free = np.ones(end - start + 1, bool)  # The last stands for every node without a token.
+    is_free[:-1] = tokens[start:end] < 0
+    free_ends = is_free.take(pairs, mode="clip")
+    (eligible,) = (free_ends[:, 0] & free_ends[:, 1]).nonzero()
+    chosen = eligible[rng.random(len(eligible)) < mask_prob][:max_len]
+    chosen = chosen if len(chosen) else eligible[:1]
+
+    labels = classes[chosen].tolist() + [-1] * (max_len - len(chosen))
+    firsts, seconds = pairs[chosen].T.tolist() if len(chosen) else ([0], [end - start])
+    firsts += firsts[-1:] * (max_len - len(firsts))
+    seconds += seconds[-1:] * (max_len - len(seconds))
+    positions = [node + start for node in firsts], [node + start for node in seconds]
+    return (_masked_copy(question_edge_attributes, chosen), labels, firsts, seconds, *positions)
+
+
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.is_floating_point() else values).numpy(force=True)
+    if isinstance(values, (list, tuple)) and values and isinstance(values[0], torch.Tensor):
+        return _array(torch.stack(tuple(values)))
+    return np.asarray(values)
+
+
+def _checked_edges(indices: Any, attributes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return (E, 2) int64 nodes and (E,) classes."""
+    if not len(indices) and not len(attributes):
+        return np.zeros((0, 2), np.int64), np.zeros(0, np.int64)
+    if isinstance(attributes, (list, tuple)):
+        for edge, row in enumerate(attributes):
+            if len(row) != len(attributes[0]):
+                raise DataError(f"Edge {edge} has {len(row)} classes, not {len(attributes[0])}.")
+    nodes, rows = _array(indices), _array(attributes)
+    if rows.ndim != 2 or not rows.shape[1] or nodes.shape != (len(rows), 2):
+        raise DataError(f"Expected (E, 2) nodes and (E, A) rows, not {nodes.shape}, {rows.shape}.")
+    classes = rows.argmax(axis=1)
+    is_wrong = rows != (classes[:, None] == np.arange(rows.shape[1]))
+    if np.count_nonzero(is_wrong):
+        edge = int(is_wrong.any(axis=1).argmax())
+        raise DataError(f"The attributes of edge {edge} are not one-hot: {rows[edge].tolist()}.")
+    pairs = nodes.astype(np.int64)
+    is_wrong = np.abs(pairs) != nodes
+    if np.count_nonzero(is_wrong):
+        edge = int(is_wrong.any(axis=1).argmax())
+        raise DataError(f"Edge {edge} joins {nodes[edge].tolist()}. Nodes count from 0.")
+    return pairs, classes
+
+
+def _masked_copy(attributes: Any, chosen: np.ndarray) -> Any:
+    if isinstance(attributes, (list, tuple)):
+        rows = [_copy(row) for row in attributes]
+        for edge in chosen.tolist():
+            rows[edge] = _last_class(rows[edge])
+        return type(attributes)(rows)
+    masked = _copy(attributes)
+    if len(chosen):
+        masked[chosen] = 0
+        masked[chosen, -1] = 1
+    return masked
+
+
+def _copy(values: Any) -> Any:
+    return values.clone() if isinstance(values, torch.Tensor) else copy.copy(values)
+
+
+def _last_class(row: Any) -> Any:
+    if isinstance(row, (list, tuple)):
+        return type(row)(type(value)(number == len(row)) for number, value in enumerate(row, 1))
+    row[:-1], row[-1] = 0, 1
+    return row

@@ -6,7 +6,7 @@ from array import array
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
-from yolo_data.multimodal import arguments
+from yolo_data.multimodal.arguments import overflow_error, should_truncate
 from yolo_data.multimodal.stores.formats import read_json
 from yolo_data.redaction import redacted_cause
 from yolo_data.storage.paths import StrPath
@@ -64,7 +64,7 @@ class Rounds(Sequence[Round]):
 
     def __init__(self, path: StrPath, tokenize: Tokenize, max_rounds: int, overflow: str) -> None:
         self._max_rounds = whole_number("max_rounds", max_rounds, 1)
-        truncates = arguments.should_truncate(overflow)
+        truncates = should_truncate(overflow)
         self._texts, self._options = _Lists(), _Lists()
         self._turns = _Lists()  # A dialog's caption, questions and answers, as rows of `_texts`.
         self._image_ids: list[int] = []
@@ -81,9 +81,7 @@ class Rounds(Sequence[Round]):
                 self._add(dialog, rows, name)
                 if not truncates and (count := len(dialog["dialog"]) + 1) > self._max_rounds:
                     unit = "rounds with its caption"
-                    raise arguments.overflow_error(
-                        name, count, unit, "max_rounds", self._max_rounds
-                    )
+                    raise overflow_error(name, count, unit, "max_rounds", self._max_rounds)
                 bar.update()
 
     def __len__(self) -> int:

@@ -18,9 +18,8 @@ from yolo_data.support.imports import import_extra
 
 
 def read_json(path: StrPath, kind: type = dict) -> Any:
-    content = parse_json(
-        Storage().read_text(os.path.expanduser(path), limits.JSON_BYTES), path, dict
-    )
+    text = Storage().read_text(os.path.expanduser(path), limits.JSON_BYTES)
+    content = parse_json(text, path, dict)
     if not isinstance(content, kind):
         raise DataError(f"{path} should hold a JSON {'object' if kind is dict else 'list'}.")
     return content

@@ -28,9 +28,8 @@ def load_pickle_lines(filename: StrPath | IO[bytes], *, trusted: bool = False) -
     """
     if hasattr(filename, "read"):
         return _records(filename.read(), getattr(filename, "name", "The file"), trusted)
-    return _records(
-        Storage().read_bytes(os.path.expanduser(filename), sys.maxsize), filename, trusted
-    )
+    content = Storage().read_bytes(os.path.expanduser(filename), sys.maxsize)
+    return _records(content, filename, trusted)
 
 
 def only_pickle(content: bytes, name: str, trusted: bool) -> Any:

@@ -10,7 +10,7 @@ from yolo_data.index import Index
 from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.layout.boxes import cxcywh_from_xyxy, pixel_corners, xyxy_from_cxcywh
 from yolo_data.layout.padding import pad_boxes
-from yolo_data.plan.cutout import is_hidden
+from yolo_data.plan.augment import is_hidden
 from yolo_data.plan.labels.boxes import ALL_WHOLE, KeptBoxes, carry_boxes, passes_filter
 from yolo_data.plan.labels.outlines import Outlines, Sources, carry_outlines
 from yolo_data.plan.labels.pasting import (
@@ -163,7 +163,8 @@ def _after_pasting(
         is_chosen = chosen_objects(kept, layers, samples, index, recipe)
         for paste in range(1 if recipe.cutmix else 0, samples.paste_count):
             is_pasted = is_chosen & (layers == paste + 1)
-            fill_stencils(outlines.only(is_pasted), owners[is_pasted], paste, width, stencils)
+            ring_ranges = outlines.ring_ranges[is_pasted]
+            fill_stencils(ring_ranges, outlines.rings, owners[is_pasted], paste, width, stencils)
     shown_shares = cover_objects(outlines, owners, layers, width, stencils)
     outlines.shares[:] *= shown_shares
     is_whole = shown_shares == 1
@@ -177,7 +178,7 @@ def _fill_cutmix_stencils(samples: Samples, recipe: Recipe, stencils: np.ndarray
     corners, no_ranges = samples.pastes[owners, 0, :4].copy(), np.zeros((len(owners), 2), np.int64)
     sources = Sources(owners, np.full(len(owners), cell), corners, no_ranges, _NO_POINTS)
     outlines = carry_outlines(samples.placement, sources, recipe.size)
-    fill_stencils(outlines, owners, 0, recipe.size.width, stencils)
+    fill_stencils(outlines.ring_ranges, outlines.rings, owners, 0, recipe.size.width, stencils)
 
 
 def _outlines_pass(outlines: Outlines, recipe: Recipe) -> np.ndarray:

@@ -50,13 +50,6 @@ def chosen_objects(
     return np.asarray(is_chosen | (is_offered & has_none[owners]))
 
 
-def fill_stencils(
-    outlines: Outlines, owners: np.ndarray, paste: int, width: int, stencils: np.ndarray
-) -> None:
-    """Set the outlines' pixels in one paste's stencils, and clear them in those of earlier ones."""
-    _fill(outlines.ring_ranges, outlines.rings, owners, paste, width, stencils)
-
-
 def cover_objects(
     outlines: Outlines, owners: np.ndarray, layers: np.ndarray, width: int, stencils: np.ndarray
 ) -> np.ndarray:
@@ -75,7 +68,7 @@ def shows(stencils: np.ndarray, layer: int, y: int, x: int) -> bool:
 
 
 @jit.compiled
-def _fill(
+def fill_stencils(
     ring_ranges: np.ndarray,
     rings: np.ndarray,
     owners: np.ndarray,
@@ -83,6 +76,7 @@ def _fill(
     width: int,
     stencils: np.ndarray,
 ) -> None:
+    """Set the outlines' pixels in one paste's stencils, and clear them in those of earlier ones."""
     for row in range(len(owners)):
         sample_stencils = stencils[owners[row]]
         outline = rings[ring_ranges[row, 0] : ring_ranges[row, 1]]

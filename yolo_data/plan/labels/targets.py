@@ -12,8 +12,8 @@ from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.layout.boxes import cxcywh_from_xyxy
 from yolo_data.layout.padding import Scattered, pad_rows, positions_in_groups
-from yolo_data.plan.labels.clipping import is_cut, projected, view_of
 from yolo_data.plan.labels.objects import Labels
+from yolo_data.plan.labels.outlines import is_cut, projected, view_of
 from yolo_data.plan.labels.pasting import shows
 from yolo_data.plan.labels.polygons import pixel_count, spans_of
 from yolo_data.plan.recipe import Recipe

@@ -178,10 +178,8 @@ def lookups_in(scratch: Scratch) -> Lookups:
 
 @jit.inlined
 def upright_cache_in(scratch: Scratch, cell: int) -> UprightCache:
-    address, count = (
-        scratch.upright_caches + cell * scratch.cell_length * VECTOR_BYTES,
-        scratch.chunk_count,
-    )
+    address = scratch.upright_caches + cell * scratch.cell_length * VECTOR_BYTES
+    count = scratch.chunk_count
     windows, even = pointer_to(address, INTS), after(pointer_to(address, FLOATS), 3 * count)
     resampled = even, after(even, scratch.row_length)
     numbers = after(pointer_to(scratch.row_numbers, types.int64), 2 * cell)

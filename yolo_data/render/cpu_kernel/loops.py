@@ -1,4 +1,9 @@
-"""The loop with all steps: also distortion, smoothing, any bands, and floats as output."""
+"""The two loops over a scene's samples, and the choice between them.
+
+The basic loop is for 8-bit grey or RGB images: locate, sample, mix, paste, recolour and store. The
+full loop adds distortion, smoothing, any bands, and floats as output. With two loops, the usual
+recipe need not compile the steps that it does not use.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +17,7 @@ from yolo_data.devices.simd.memory import (
     Pointer,
     address_of,
     after,
+    fill_bytes,
     finish_streaming,
     pointer_to,
     store,
@@ -30,8 +36,10 @@ from yolo_data.devices.simd.vectors import (
 )
 from yolo_data.layout.levels import LUMA, PIVOT_GRID
 from yolo_data.render.cpu_kernel.buffers import (
+    BLANK,
     FIRST,
     INT_PAIR,
+    KEPT,
     MATRIX,
     SAMPLED,
     TAP,
@@ -45,7 +53,9 @@ from yolo_data.render.cpu_kernel.buffers import (
     Triple,
     chunks_of,
     clear_rows,
+    fill_beside,
     lookups_in,
+    new_scratch,
     pixels_at,
     row_in,
     store_pixels,
@@ -60,16 +70,29 @@ from yolo_data.render.cpu_kernel.cells import (
     render_row,
     sample_of,
     source_of,
+    tables_of,
     takes_upright_path,
 )
-from yolo_data.render.cpu_kernel.colour import NEUTRAL, distort, recolour
+from yolo_data.render.cpu_kernel.colour import (
+    NEUTRAL,
+    Gains,
+    distort,
+    is_neutral,
+    needs_hsv,
+    recolour,
+    store_span,
+    to_hsv,
+)
 from yolo_data.render.cpu_kernel.sampling import (
     Bands,
     SourceImage,
+    copy_span,
+    is_whole_shift,
     sample_bands,
     sample_upright,
     sample_warped,
 )
+from yolo_data.render.scene import Scene
 
 
 class Extras(NamedTuple):
@@ -80,6 +103,91 @@ class Extras(NamedTuple):
     taps: np.ndarray
     bands: Bands
     mean_and_std: np.ndarray  # (2, C) float32 if the output is float32, and else (0, C)
+
+
+def render_scene(
+    scene: Scene, extras: Extras | None, channels: tuple[int, ...], fill: int, out: np.ndarray
+) -> None:
+    """Render into contiguous (B, C, H, W) `out`, with the loop that has just the steps needed."""
+    assert out.flags.c_contiguous and len(out) == len(scene.mix)
+    _, band_count, height, width = out.shape
+    output = Output(out.ctypes.data, band_count, height, width, width * out.itemsize)
+    # The loops get only addresses. These two variables keep the memory alive meanwhile.
+    _memory, scratch = new_scratch(scene.addresses.shape[1], out.shape[1:])
+    _arrays, tables = tables_of(scene, channels, fill)
+    # Given None, a loop is compiled without pasting.
+    stencils = np.ascontiguousarray(scene.stencils) if scene.stencils.size else None
+    if extras is None:
+        _basic_loop(tables, stencils, scratch, output)
+    else:
+        _full_loop(tables, stencils, scratch, output, extras)
+
+
+@jit.compiled
+def _basic_loop(tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output) -> None:
+    planes = Planes(scratch.planes, scratch.pitch, len(tables.channels), out.width)
+    first, no_span = row_in(scratch, FIRST), (out.width, 0)
+    clear_rows(scratch)
+    for number in range(tables.sample_count):
+        sample = sample_of(tables, stencils, number, scratch, out)
+        gains, matrix = sample.gains, sample.source_from_pixel[0]
+        is_copy = sample.cell_count == 1 and is_neutral(gains) and is_whole_shift(matrix)
+        # Unless layers are blended, each cell can go to HSV as it is sampled, which is faster.
+        is_hsv = needs_hsv(planes.channels, gains) and sample.mix == 0
+        cell_gains = gains if is_hsv else NEUTRAL
+        if is_hsv:
+            to_hsv(row_in(scratch, BLANK), (0, LANES), gains)
+        # Grey has no hue or saturation.
+        background = minimum(np.int64(np.float32(tables.fill * gains[2] + 0.5)), 255)
+        for y in range(out.height):
+            if is_copy:
+                span = sample.spans[y]
+                copy_span(source_of(sample, 0), matrix, y, span, planes)
+            else:
+                span = render_row(
+                    sample, stencils, y, no_span, planes, scratch, _render_basic_cell, cell_gains
+                )
+                store_span(first, span, gains, is_hsv, planes)
+            fill_beside(planes, span, background)
+            _paint_patches_on_bytes(planes, y, sample)
+            write_out(planes, number, y, out)
+    finish_streaming()
+
+
+@jit.inlined
+def _render_basic_cell(
+    sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, gains: Gains
+) -> None:
+    """Sample one cell's span into `row`, and leave the pixels beside it as they are.
+
+    Sampling writes whole chunks. To restore the two end chunks costs less than to mask each chunk.
+    """
+    source, matrix = source_of(sample, cell), sample.source_from_pixel[cell]
+    lookups, kept, step = lookups_in(scratch), row_in(scratch, KEPT), len(sample.channels)
+    head, tail = span[0] // LANES, (span[1] - 1) // LANES
+    for channel in range(step):
+        kept[channel], kept[step + channel] = row[head * step + channel], row[tail * step + channel]
+    if takes_upright_path(sample, cell):
+        cache = upright_cache_in(scratch, cell)
+        sample_upright(source, matrix, y, span, lookups, cache, gains, row)
+    else:
+        sample_warped(source, matrix, y, span, lookups, row)
+        if needs_hsv(step, gains):
+            to_hsv(row, span, gains)
+    for channel in range(step):
+        i, j = head * step + channel, tail * step + channel
+        row[i] = where(in_span(head, span), row[i], kept[channel])
+        row[j] = where(in_span(tail, span), row[j], kept[step + channel])
+
+
+@jit.inlined
+def _paint_patches_on_bytes(planes: Planes, y: int, sample: Sample) -> None:
+    for number in range(sample.patch_count):
+        patch = sample.patches[number]
+        if patch[1] <= y < patch[3] and patch[0] < patch[2]:
+            for channel in range(planes.channels):
+                start = planes.address + channel * planes.pitch + patch[0]
+                fill_bytes(start, patch[4 + channel], patch[2] - patch[0])
 
 
 class _Effects(NamedTuple):
@@ -100,16 +208,17 @@ class _Effects(NamedTuple):
 
 
 @jit.compiled
-def render_with_extras(
+def _full_loop(
     tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output, extras: Extras
 ) -> None:
     planes = Planes(scratch.planes, scratch.pitch, out.channels, out.width)
+    whole = (0, out.width)
     clear_rows(scratch)
     for number in range(tables.sample_count):
         sample = sample_of(tables, stencils, number, scratch, out)
         effects = _effects_of(extras, number, sample, scratch)
         for y in range(out.height):
-            render_row(sample, stencils, y, (0, out.width), planes, scratch, _render_cell, effects)
+            render_row(sample, stencils, y, whole, planes, scratch, _render_full_cell, effects)
             _finish_row(row_in(scratch, FIRST), y, sample, effects, planes)
             write_out(planes, number, y, out)
     finish_streaming()
@@ -144,24 +253,17 @@ def _effects_of(extras: Extras, number: int, sample: Sample, scratch: Scratch) -
 
 
 @jit.inlined
-def _render_cell(
+def _render_full_cell(
     sample: Sample, cell: int, y: int, span: Span, scratch: Scratch, row: Row, effects: _Effects
 ) -> None:
+    """Sample and distort one cell's span into `row`, and leave the pixels beside it as they are."""
     source, matrix = source_of(sample, cell), sample.source_from_pixel[cell]
     lookups = lookups_in(scratch)
     taps = effects.taps[layer_of(sample, cell)] if effects.is_smoothed else (1, 1)
     is_plain = taps[0] * taps[1] == 1 and _is_8_bit_grey_or_rgb(source, effects)
     if is_plain and takes_upright_path(sample, cell):
-        sample_upright(
-            source,
-            matrix,
-            y,
-            span,
-            lookups,
-            upright_cache_in(scratch, cell),
-            NEUTRAL,
-            effects.sampled,
-        )
+        cache = upright_cache_in(scratch, cell)
+        sample_upright(source, matrix, y, span, lookups, cache, NEUTRAL, effects.sampled)
     else:
         _sample_averaged(source, matrix, y, span, lookups, taps, effects)
     _copy_distorted(effects, span, row)
@@ -229,10 +331,8 @@ def _finish_row(row: Row, y: int, sample: Sample, effects: _Effects, planes: Pla
             for chunk in chunks_of(whole):
                 store(plane + chunk * LANES, to_bytes(row[chunk * channels + item]))
             continue
-        mean, std = (
-            full(effects.mean_and_std[channel]),
-            full(effects.mean_and_std[channels + channel]),
-        )
+        mean = full(effects.mean_and_std[channel])
+        std = full(effects.mean_and_std[channels + channel])
         for chunk in chunks_of(whole):
             levels = row[chunk * channels + item]
             # An 8-bit image is cut to whole levels, so that every dtype shows the same picture.

@@ -1,4 +1,4 @@
-"""The collates of masked regions. They differ in having text, and in their targets.
+"""Masked region modelling: datasets of an image's regions and perhaps a text, and their collates.
 
 A batch has B samples, T tokens, R regions, J positions in the joined sequence of tokens and
 regions, and K targets for each sample.
@@ -7,7 +7,7 @@ regions, and K targets for each sample.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,12 +15,108 @@ import torch
 from yolo_data.errors import DataError
 from yolo_data.layout.padding import Padded, length_mask, pad_arrays, pad_rows
 from yolo_data.multimodal import arguments
-from yolo_data.multimodal.tensors import row_counts
+from yolo_data.multimodal.arguments import MissingKeyError, probability
+from yolo_data.multimodal.loader import SeededDataset
+from yolo_data.multimodal.tensors import row_counts, tensor_from
+from yolo_data.support.fingerprint import fingerprint_of_items
 
 Items = Sequence[Sequence[torch.Tensor]]
 _IMAGE = ("img_feat", "img_pos_feat", "attn_masks", "img_mask")
 _LABELLED = ("img_feat", "img_pos_feat", "img_soft_labels", "attn_masks", "img_mask")
 Columns = Mapping[str, Sequence[torch.Tensor]]  # Each part of an item, over the samples.
+
+
+class _RegionDataset(SeededDataset):
+    ids: list[str]
+    lens: list[int]  # Tokens, without CLS and SEP, plus regions. For batching by length.
+    _has_labels = False
+
+    def __init__(self, mask_prob: float, img_db: Any, rng: np.random.Generator | None) -> None:
+        super().__init__(rng)
+        self.mask_prob, self.img_db = probability("mask_prob", mask_prob), img_db
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of_items(zip(self.ids, map(int, self.lens)))
+
+    def _regions(self, image: str, index: int) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """Return features, positions and perhaps soft labels, and then the mask."""
+        if self._has_labels:
+            dump = self.img_db.get_dump(image)
+            if "soft_labels" not in dump:
+                raise DataError(f"The image {image!r} has no soft_labels to classify regions by.")
+            arrays = [tensor_from(dump[key]) for key in ("features", "norm_bb", "soft_labels")]
+        else:
+            arrays = list(self.img_db[image])
+        features, boxes, *labels = (array.float() for array in arrays)
+        if not len(features):
+            raise DataError(f"The image {image!r} has no regions.")
+        positions = torch.cat([boxes, boxes[:, 4:5] * boxes[:, 5:6]], dim=1)
+
+        rng = self._rng_for(range(len(self))[index])
+        mask = rng.random(len(features)) < self.mask_prob
+        if not mask.any():
+            mask[rng.integers(len(mask))] = True
+        return [features, positions, *labels], torch.from_numpy(mask)
+
+
+class _WithText(_RegionDataset):
+    def __init__(
+        self, mask_prob: float, txt_db: Any, img_db: Any, *, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(mask_prob, img_db, rng)
+        self.txt_db, self.ids, self.lens = txt_db, list(txt_db.id2len), []
+        image_of, counts = txt_db.txt2img, img_db.name2nbb
+        for text, length in txt_db.id2len.items():
+            try:
+                self.lens.append(length + counts[image_of[text]])
+            except KeyError:
+                raise MissingKeyError(
+                    f"The feature store lacks {image_of.get(text)!r}, the image of text {text!r}."
+                ) from None
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
+        record = self.txt_db[self.ids[index]]
+        input_ids = self.txt_db.combine_inputs(record["input_ids"])
+        arrays, mask = self._regions(record["img_fname"], index)
+        joined_mask = torch.cat([mask.new_zeros(len(input_ids)), mask])
+        attention = torch.ones(len(joined_mask), dtype=torch.int64)
+        return (input_ids, *arrays, attention, mask, joined_mask)
+
+
+class _ImageOnly(_RegionDataset):
+    def __init__(
+        self, mask_prob: float, img_db: Any, *, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(mask_prob, img_db, rng)
+        self.ids, self.lens = list(img_db.name2nbb), list(img_db.name2nbb.values())
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
+        arrays, mask = self._regions(self.ids[index], index)
+        return (*arrays, torch.ones(len(mask), dtype=torch.int64), mask)
+
+
+class MrfrDataset(_WithText):
+    """Items are `input_ids, img_feat, img_pos_feat, attn_masks, img_mask, img_mask_tgt`."""
+
+
+class MrcDataset(_WithText):
+    """As `MrfrDataset`, with `img_soft_labels` after `img_pos_feat`."""
+
+    _has_labels = True
+
+
+class OnlyImgMrfrDataset(_ImageOnly):
+    """Items are `img_feat, img_pos_feat, attn_masks, img_mask`."""
+
+
+class OnlyImgMrcDataset(_ImageOnly):
+    """As `OnlyImgMrfrDataset`, with `img_soft_labels` after `img_pos_feat`."""
+
+    _has_labels = True
 
 
 def mrfr_collate(
@@ -41,7 +137,7 @@ def mrfr_collate(
         batch_size: Appends fillers, and adds `sample_valid`.
         overflow: `"truncate"` cuts, and counts tokens, regions and targets in `num_dropped`.
     """
-    limits = RegionLimits(max_txt_len, max_regions, max_masked, batch_size, overflow)
+    limits = _Limits(max_txt_len, max_regions, max_masked, batch_size, overflow)
     return _collate(_columns(inputs, ("input_ids", *_IMAGE, "img_mask_tgt")), limits)
 
 
@@ -55,7 +151,7 @@ def mrc_collate(
     overflow: str = "error",
 ) -> dict[str, torch.Tensor]:
     """Collate items of `MrcDataset`, with the limits of `mrfr_collate`."""
-    limits = RegionLimits(max_txt_len, max_regions, max_masked, batch_size, overflow)
+    limits = _Limits(max_txt_len, max_regions, max_masked, batch_size, overflow)
     return _collate(_columns(inputs, ("input_ids", *_LABELLED, "img_mask_tgt")), limits)
 
 
@@ -68,7 +164,7 @@ def mrfr_only_img_collate(
     overflow: str = "error",
 ) -> dict[str, torch.Tensor]:
     """Collate items of `OnlyImgMrfrDataset`, with the limits of `mrfr_collate`."""
-    limits = RegionLimits(None, max_regions, max_masked, batch_size, overflow)
+    limits = _Limits(None, max_regions, max_masked, batch_size, overflow)
     return _collate(_columns(inputs, _IMAGE), limits)
 
 
@@ -81,13 +177,12 @@ def mrc_only_img_collate(
     overflow: str = "error",
 ) -> dict[str, torch.Tensor]:
     """Collate items of `OnlyImgMrcDataset`, with the limits of `mrfr_collate`."""
-    limits = RegionLimits(None, max_regions, max_masked, batch_size, overflow)
+    limits = _Limits(None, max_regions, max_masked, batch_size, overflow)
     return _collate(_columns(inputs, _LABELLED), limits)
 
 
 def _columns(inputs: Items, names: Sequence[str]) -> dict[str, Sequence[torch.Tensor]]:
-    if not len(inputs):
-        raise DataError("The batch is empty.")
+    arguments.padded_batch_size(inputs, None)  # This refuses an empty batch.
     for number, item in enumerate(inputs):
         if len(item) != len(names):
             raise DataError(
@@ -98,7 +193,7 @@ def _columns(inputs: Items, names: Sequence[str]) -> dict[str, Sequence[torch.Te
 
 
 @dataclass(frozen=True)
-class RegionLimits:
+class _Limits:
     max_txt_len: int | None
     max_regions: int | None
     max_masked: int | None
@@ -133,7 +228,7 @@ def get_gather_index(
     return torch.from_numpy(np.arange(out_size) + shifts)
 
 
-def _collate(columns: Columns, limits: RegionLimits) -> dict[str, torch.Tensor]:
+def _collate(columns: Columns, limits: _Limits) -> dict[str, torch.Tensor]:
     real_count = len(columns["img_feat"])
     sample_count = arguments.padded_batch_size(columns["img_feat"], limits.batch_size)
     arrays, counts = _region_arrays(columns, sample_count)
@@ -168,9 +263,8 @@ def _collate(columns: Columns, limits: RegionLimits) -> dict[str, torch.Tensor]:
     if limits.batch_size:
         batch["sample_valid"] = np.arange(sample_count) < real_count
     if arguments.should_truncate(limits.overflow):
-        wanted = np.bincount(
-            np.repeat(np.arange(sample_count), counts)[is_masked], minlength=sample_count
-        )
+        owners = np.repeat(np.arange(sample_count), counts)
+        wanted = np.bincount(owners[is_masked], minlength=sample_count)
         batch["num_dropped"] = np.stack([text.cut, regions.cut, wanted - masks.sum(axis=1)], axis=1)
     return {name: torch.from_numpy(array) for name, array in batch.items()}
 
@@ -194,9 +288,7 @@ def _region_arrays(
     return arrays, pad_arrays([counts], (1, sample_count))[0]
 
 
-def _text(
-    input_ids: Sequence[torch.Tensor] | None, sample_count: int, limits: RegionLimits
-) -> Padded:
+def _text(input_ids: Sequence[torch.Tensor] | None, sample_count: int, limits: _Limits) -> Padded:
     counts = np.zeros(sample_count, np.int64)
     if input_ids is None:
         return Padded(np.zeros((sample_count, 0), np.int64), counts, counts)
@@ -209,7 +301,7 @@ def _text(
 
 
 def _text_keys(
-    text: Padded, region_counts: np.ndarray, joined: int, limits: RegionLimits
+    text: Padded, region_counts: np.ndarray, joined: int, limits: _Limits
 ) -> dict[str, np.ndarray]:
     sample_count, width = text.rows.shape
     # PopTorch splits every input along its first dimension.

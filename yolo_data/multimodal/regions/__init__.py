@@ -1,1 +1,0 @@
-"""Masked region modelling: datasets and collates."""
