@@ -458,7 +458,7 @@ def grouped(tmp_path):
 
 def test_the_shard_order_reads_a_few_groups_for_each_block(grouped, monkeypatch):
     reads, whole = [], RowGroup.whole
-    monkeypatch.setattr(RowGroup, "whole", lambda group: reads.append(group) or whole(group))
+    monkeypatch.setattr(RowGroup, "whole", lambda *args: reads.append(args[0]) or whole(*args))
     with pytest.warns(DataWarning, match="about 5 times.*dataset.train.shuffle"):
         Loader(grouped, config(32, block_size=24), device="cpu").close()
     with Loader(grouped, config(32, block_size=24, shuffle="shards"), device="cpu") as loader:
@@ -474,7 +474,7 @@ def test_the_shard_order_reads_a_few_groups_for_each_block(grouped, monkeypatch)
 def test_a_group_that_spans_many_blocks_is_not_read_for_each(index, tmp_path, monkeypatch):
     folder, reads, whole = write_parquet(index, tmp_path / "p", 15), [], RowGroup.whole
     images = ImageBytes(open_index(folder))
-    monkeypatch.setattr(RowGroup, "whole", lambda group: reads.append(group) or whole(group))
+    monkeypatch.setattr(RowGroup, "whole", lambda *args: reads.append(args[0]) or whole(*args))
     for block in np.arange(30).reshape(-1, 2):
         for request in images.requests(block):
             images.fetch(request.image_ids)
