@@ -460,8 +460,7 @@ def test_the_limit_is_raised_to_the_objects_of_the_fullest_image():
             evaluator.coco_scores("bbox", wrong)
 
 
-@pytest.mark.parametrize("shift", [0.5, 30])
-def test_a_file_beside_the_labels_counts_only_where_it_agrees_with_them(tmp_path, shift):
+def test_a_file_beside_the_labels_counts_only_where_it_agrees_with_them(tmp_path):
     content = {"images": [], "annotations": [], "categories": [{"id": 7, "name": "ant"}]}
     for n in range(2):
         write(tmp_path / f"images/val2017/{n}.jpg", np.roll(PICTURE, n, 0))
@@ -476,10 +475,12 @@ def test_a_file_beside_the_labels_counts_only_where_it_agrees_with_them(tmp_path
     evaluator = evaluated(tmp_path, lambda _: rows)
     assert evaluator.coco_scores().by_size["small"] == close_to(1) and evaluator.origin == file
 
-    content["annotations"][0]["bbox"][0] += shift
-    save(tmp_path, content)
-    evaluator = evaluated(tmp_path, lambda _: rows)
-    assert evaluator.coco_scores().map == close_to(2 / 3) and "1 image where" in evaluator.origin
+    for shift in (0.5, 30):
+        content["annotations"][0]["bbox"][0] += shift
+        save(tmp_path, content)
+        evaluator = evaluated(tmp_path, lambda _: rows)
+        assert evaluator.coco_scores().map == close_to(2 / 3)
+        assert "1 image where" in evaluator.origin
 
     content["annotations"].append({**content["annotations"][2], "bbox": [9, 150, 30, 30]})
     save(tmp_path, content)
