@@ -24,8 +24,9 @@ class RemoteListings:
         """Check that a store lets us in, so that a refusal is not taken for an empty dataset."""
         stores.renew_if_reconfigured()
         self._datasets.add(url)
+        store = stores.store_of(url)
         try:
-            if self._ask_for_entry(url).is_folder:
+            if self._retrier.run(url, store.entry, url, is_first=not store.has_worked).is_folder:
                 self.entries(url)
             else:
                 self._datasets.add(paths.split_path(url)[0])
@@ -42,9 +43,8 @@ class RemoteListings:
                 entry = self.entry(folder)
                 if entry is None or not entry.is_folder:
                     raise FileNotFoundError(errno.ENOENT, "No such file or directory")
-            self._listings[folder] = self._retrier.run(
-                folder, lambda: stores.store_of(folder).entries(folder)
-            )
+            store = stores.store_of(folder)
+            self._listings[folder] = self._retrier.run(folder, store.entries, folder)
         return self._listings[folder]
 
     def entry(self, url: str) -> Entry | None:
@@ -87,11 +87,8 @@ class RemoteListings:
 
     def _single_entry(self, url: str) -> Entry:
         if url not in self._entries:
-            self._entries[url] = self._ask_for_entry(url)
+            self._entries[url] = self._retrier.run(url, stores.store_of(url).entry, url)
         return self._entries[url]
-
-    def _ask_for_entry(self, url: str) -> Entry:
-        return self._retrier.run(url, lambda: stores.store_of(url).entry(url))
 
 
 def refusal_error(url: str, error: OSError) -> StorageError:

@@ -17,6 +17,7 @@ from yolo_data.support.wording import printable
 
 Result = TypeVar("Result")
 DEFAULT_SECONDS = 120.0  # An NFS server that restarts refuses its clients for 90 s.
+_FIRST_CONTACT_SECONDS = 5.0  # Then an address that takes no connection is held to be mistyped.
 POLL_SECONDS = 0.5
 _NOTICE_SECONDS = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
@@ -33,6 +34,10 @@ class RateLimitError(OSError):
     def __init__(self, seconds: float) -> None:
         super().__init__(errno.EIO, f"the store's rate limit is reached, for {seconds:.0f} s")
         self.seconds = seconds
+
+
+class NoConnectionError(OSError):
+    """A server's name is unknown, or nothing takes a connection at its address."""
 
 
 def is_lasting(error: OSError) -> bool:
@@ -52,6 +57,7 @@ class _Pending:
     file: object
     reason: str = "it does not answer"
     excused_seconds: float = 0.0  # Spent waiting for a rate limit. The timeout leaves them out.
+    pause: float = _FIRST_PAUSE  # Seconds before the next attempt.
 
     @property
     def counted_since(self) -> float:
@@ -68,13 +74,15 @@ class Retrier:
         self._noticed_at = float("-inf")
         self._overdue: _Pending | None = None
 
-    def run(self, file: object, request: Callable[..., Result], *arguments: Any) -> Result:
+    def run(
+        self, file: object, request: Callable[..., Result], *arguments: Any, is_first: bool = False
+    ) -> Result:
         """Raise a lasting OSError at once, and StorageError for one that does not pass in time.
 
-        `file` is what a message calls the request.
+        `file` is what a message calls the request. A request that `is_first` opens a dataset on a
+        server that has not answered yet. It is given up early if no attempt gets a connection.
         """
         thread = threading.get_ident()
-        pause = _FIRST_PAUSE
         pending = self._pending[thread] = _Pending(time.monotonic(), file)
         try:
             while True:
@@ -84,16 +92,28 @@ class Retrier:
                     if is_lasting(error):
                         raise
                     pending.reason = str(error.strerror or error).rstrip(".")
+                    is_first = is_first and isinstance(error, NoConnectionError)
                     if isinstance(error, RateLimitError):
                         self._wait_for_rate_limit(pending, error.seconds)
-                left = pending.counted_since + self.seconds - time.monotonic()
+                seconds = min(self.seconds, _FIRST_CONTACT_SECONDS) if is_first else self.seconds
+                left = pending.counted_since + seconds - time.monotonic()
+                if left <= 0 and is_first:
+                    raise StorageError(
+                        f"Cannot reach {_shown(file)}: {pending.reason}. "
+                        "Check the URL and the network."
+                    )
                 if left <= 0 or self.is_cancelled:
                     raise self._timeout_error(pending)
                 self._log_if_slow(pending)
-                time.sleep(min(pause * _JITTER.uniform(0.5, 1), left))
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                time.sleep(min(pending.pause * _JITTER.uniform(0.5, 1), left))
+                pending.pause = min(2 * pending.pause, _LONGEST_PAUSE)
         finally:
             self._pending.pop(thread, None)
+
+    def restart_timeout(self) -> None:
+        """Give this thread's request its whole time again, since it has made progress."""
+        pending = self._pending[threading.get_ident()]
+        pending.since, pending.excused_seconds, pending.pause = time.monotonic(), 0.0, _FIRST_PAUSE
 
     def check_overdue(self) -> StorageError | None:
         """Log a request that takes long. Return the error for one that is stuck past its time."""

@@ -8,15 +8,16 @@ import os
 import re
 import string
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from http.cookiejar import CookieJar
 from pathlib import Path
-from typing import IO, Any, Callable, Generator, Iterator
+from typing import IO, Any, Callable, Iterator
 from urllib.parse import quote, urljoin
 from urllib.request import Request
 
 from yolo_data.errors import DataError, StorageError
 from yolo_data.storage.paths import Link, is_http, public_part, top_of
-from yolo_data.storage.retries import Retrier, is_lasting
+from yolo_data.storage.retries import Retrier
 from yolo_data.storage.stores.protocol import failure
 from yolo_data.storage.stores.web import PARTIAL_CONTENT, PAST_THE_END, WebStore
 from yolo_data.support.log import progress_bar
@@ -43,12 +44,9 @@ def download(
     copy gives `check_seconds`. Such a server then gets one attempt, with that timeout.
     """
     with open(file, "w+b") as stream:
-        transfer = _Transfer(url, stream, is_known, check_seconds or _TIMEOUT_SECONDS)
+        transfer = _Transfer(url, stream, retrier, is_known, check_seconds)
         try:
-            if check_seconds is not None:
-                transfer.begin()
-            while not transfer.is_done:
-                retrier.run(Link(url), transfer.advance)
+            retrier.run(Link(url), transfer.attempt, is_first=True)
         except (OSError, StorageError) as error:
             problem = transfer.problem or str(error).rstrip(".")
             message = f"Cannot download {public_part(url)}: {problem}."
@@ -60,67 +58,49 @@ def download(
                 f"{message} The copy in the cache may be outdated. To use it anyway, set "
                 "dataset.trust_cache."
             ) from None
-        finally:
-            transfer.close()
     return transfer.fingerprint
 
 
+@dataclass
 class _Transfer:
-    """What has arrived of one version of the file."""
+    """What has arrived of one version of the file. The first five fields are `download`'s."""
 
-    def __init__(
-        self, url: str, stream: IO[bytes], is_known: Callable[[str], object], first_timeout: float
-    ) -> None:
-        self._url, self._stream, self._is_known = url, stream, is_known
-        self._timeout = first_timeout
-        self.has_begun = self.is_done = False
-        self.fingerprint = ""
-        self.problem = ""  # Why the latest attempt failed.
-        self._received = self._most_received = 0  # Bytes.
-        self._length: int | None = None
-        self._version: str | None = None  # It vouches for the bytes, so the transfer can resume.
-        self._weak_version: str | None = None  # It only changes when the content does.
-        self._attempt: Generator[None, None, None] | None = None
+    url: str
+    stream: IO[bytes]
+    retrier: Retrier
+    is_known: Callable[[str], object]
+    check_seconds: float | None
+    has_begun: bool = False
+    fingerprint: str = ""
+    problem: str = ""  # Why the latest attempt failed.
+    _received: int = 0  # Bytes.
+    _most_received: int = 0  # In any attempt.
+    _length: int | None = None
+    _version: str | None = None  # It vouches for the bytes, so the transfer can resume.
+    _weak_version: str | None = None  # It only changes when the content does.
 
-    def begin(self) -> None:
-        """Make one attempt. An error that may pass is ignored once the file has begun to come."""
+    def attempt(self) -> None:
+        self.problem = ""
         try:
-            self.advance()
+            self._resume_or_restart()
         except OSError as error:
-            if not self.has_begun or is_lasting(error):
-                raise
-
-    def advance(self) -> None:
-        """Receive until more of the file is here than ever before, or raise OSError."""
-        self._attempt = self._attempt or self._new_attempt()
-        try:
-            for _ in self._attempt:
-                if self._received > self._most_received:
-                    self._most_received = self._received
-                    return
-        except OSError as error:
-            self._attempt, self.problem = None, str(error.strerror or error)
+            self.problem = str(error.strerror or error)
+            if self.check_seconds is not None and not self.has_begun:
+                raise StorageError(self.problem) from None  # The retrier does not try this again.
             raise
-        self.is_done = True
 
-    def close(self) -> None:
-        if self._attempt:
-            self._attempt.close()
-
-    def _new_attempt(self) -> Generator[None, None, None]:
-        """Resume, or else start again. Yield after each chunk."""
+    def _resume_or_restart(self) -> None:
         if self._received and self._version:  # Without a version, the file may be another by now.
             headers = {"Range": f"bytes={self._received}-", "If-Range": self._version}
-            with _final_reply(self._url, headers, self._timeout) as reply:
+            with _final_reply(self.url, headers, _TIMEOUT_SECONDS) as reply:
                 if reply.status not in (PARTIAL_CONTENT, PAST_THE_END):
-                    yield from self._receive_from_start(reply)
-                    return
+                    return self._receive_from_start(reply)
                 if length := self._length_if_continued_by(reply):
                     self._length = length
-                    yield from self._receive(reply)
-                    return
-        with _final_reply(self._url, {}, self._timeout) as reply:
-            yield from self._receive_from_start(reply)
+                    return self._receive(reply)
+        seconds = None if self.has_begun else self.check_seconds
+        with _final_reply(self.url, {}, seconds or _TIMEOUT_SECONDS) as reply:
+            return self._receive_from_start(reply)
 
     def _length_if_continued_by(self, reply: Any) -> int | None:
         """Check a partial reply, since some servers obey Range and ignore If-Range."""
@@ -130,16 +110,15 @@ class _Transfer:
             return None
         return int(match[1]) if self._length in (None, int(match[1])) else None
 
-    def _receive_from_start(self, reply: Any) -> Iterator[None]:
-        self.has_begun, self._timeout = True, _TIMEOUT_SECONDS
-        self._received, self.fingerprint = 0, ""
+    def _receive_from_start(self, reply: Any) -> None:
+        self.has_begun, self._received, self.fingerprint = True, 0, ""
         self._length, self._version = reply.length_remaining, _version_of(reply)
         self._weak_version = reply.headers.get("ETag") or reply.headers.get("Last-Modified")
-        self._stream.seek(0)
-        self._stream.truncate()
-        yield from self._receive(reply)
+        self.stream.seek(0)
+        self.stream.truncate()
+        self._receive(reply)
 
-    def _receive(self, reply: Any) -> Iterator[None]:
+    def _receive(self, reply: Any) -> None:
         total = self._length - self._received if self._length else None
         with progress_bar("Downloading", total, "B") as bar:
             for chunk in reply.stream(_CHUNK_BYTES, decode_content=True):
@@ -148,27 +127,29 @@ class _Transfer:
                 bar.update(len(chunk))
                 if lacked_head and self._received >= _FINGERPRINT_BYTES:
                     self.fingerprint = self._new_fingerprint()
-                    if self.fingerprint and self._is_known(self.fingerprint):
+                    if self.fingerprint and self.is_known(self.fingerprint):
                         return
-                yield
         if self._length and self._received < self._length and not _is_encoded(reply):
             raise failure(errno.EIO, "the transfer was cut short")
         self.fingerprint = self.fingerprint or self._new_fingerprint()
 
     def _append(self, chunk: bytes) -> None:
         try:
-            self._stream.write(chunk)
-            self._stream.flush()
+            self.stream.write(chunk)
+            self.stream.flush()
         except OSError as error:  # A full disk must not be taken for a failure of the network.
-            raise DataError(f"Cannot write {self._stream.name}: {error.strerror}.") from None
+            raise DataError(f"Cannot write {self.stream.name}: {error.strerror}.") from None
         self._received += len(chunk)
+        if self._received > self._most_received:
+            self._most_received = self._received
+            self.retrier.restart_timeout()
 
     def _new_fingerprint(self) -> str:
         for version in (self._version, self._weak_version):
             # Many files share a date, so a date counts only together with a length.
             if version and (self._length or version.endswith('"')):
-                facts = ascii((public_part(self._url), self._length, version)).encode()
-                head = os.pread(self._stream.fileno(), _FINGERPRINT_BYTES, 0)
+                facts = ascii((public_part(self.url), self._length, version)).encode()
+                head = os.pread(self.stream.fileno(), _FINGERPRINT_BYTES, 0)
                 return hashlib.sha256(facts + head).hexdigest()
         return ""
 

@@ -225,8 +225,11 @@ class _WebArchive(_Archive):
         link = Link(self._address)
         if link.lower().endswith(_SUFFIXES) or "?" in link or self._versions.kept():
             return True
+        store, retrier = store_of(link), self._storage.retrier
         try:
-            head = self._storage.retrier.run(link, store_of(link).read, link, 0, _HEAD_BYTES)
+            head = retrier.run(
+                link, store.read, link, 0, _HEAD_BYTES, is_first=not store.has_worked
+            )
         except OSError:
             return False
         return head.startswith(_SIGNATURES) or (b"\0" in head and not head.startswith(b"PAR1"))

@@ -6,41 +6,31 @@ import errno
 import os
 import threading
 import time
-from functools import partial
 from typing import Callable, TypeVar
 
 from yolo_data.storage.paths import is_http, top_of
 from yolo_data.storage.stores.protocol import Entry, ExpiredError, Store
 
-# By bucket and process, since a forked child must not use its parent's sockets. Each store comes
-# with the environment that it was made in.
-_stores: dict[tuple[str, int], tuple[Store, dict[str, str]]] = {}
+# By bucket and process, since a forked child must not use its parent's sockets.
+_stores: dict[tuple[str, int], RenewingStore] = {}
 Result = TypeVar("Result")
 _SECONDS_BETWEEN_RENEWALS = 5.0  # A policy may refuse many paths, and a new client is slow to make.
 
 
-def store_of(url: str) -> Store:
-    key = _key_of(url)
-    if (known := _stores.get(key)) is None:
-        new_store = _RenewingStore(partial(_new_store, top_of(url)))
-        known = _stores.setdefault(key, (new_store, dict(os.environ)))
-    store, _ = known
-    return store
+def store_of(url: str) -> RenewingStore:
+    key = top_of(url), os.getpid()
+    return _stores.get(key) or _stores.setdefault(key, RenewingStore(top_of(url)))
 
 
 def renew_if_reconfigured() -> None:
     """A driver reads its credentials once, and a notebook may have corrected them since."""
-    for key, (_, environment) in _stores.copy().items():
-        if environment != os.environ:
+    for key, store in _stores.copy().items():
+        if store.environment != os.environ:
             _stores.pop(key, None)
 
 
 def forget(url: str) -> None:
-    _stores.pop(_key_of(url), None)
-
-
-def _key_of(url: str) -> tuple[str, int]:
-    return top_of(url), os.getpid()
+    _stores.pop((top_of(url), os.getpid()), None)
 
 
 def _new_store(top: str) -> Store:
@@ -56,16 +46,17 @@ def _new_store(top: str) -> Store:
     return drivers.DriverStore(top)
 
 
-class _RenewingStore:
+class RenewingStore:
     """Loads credentials again once they are refused, since temporary ones get renewed.
 
     A store reads its credentials only once, so it is replaced with a new one.
     """
 
-    def __init__(self, new_store: Callable[[], Store]) -> None:
-        self._new_store = new_store
+    def __init__(self, top: str) -> None:
+        self.environment = dict(os.environ)  # In which it was made.
+        self.has_worked = False
+        self._top = top
         self._store: Store | None = None
-        self._has_worked = False
         self._renewed_at = float("-inf")
         self._lock = threading.Lock()
 
@@ -79,36 +70,28 @@ class _RenewingStore:
         return self._ask(lambda store: store.read(url, start, length))
 
     def _ask(self, request: Callable[[Store], Result]) -> Result:
-        store = self._store or self._first_store()
+        store = self._store or self._renewed(None)
         try:
             result = request(store)
         except PermissionError as refusal:
-            if not self._has_worked:
+            if not self.has_worked:
                 raise
-            return self._ask_again(request, store, refusal)
-        self._has_worked = True
+            successor = self._renewed(store)
+            try:
+                if successor is store:
+                    raise refusal
+                return request(successor)
+            except ExpiredError as error:  # Their renewal may be a little late, so this may pass.
+                raise OSError(errno.EIO, error.strerror) from None
+        self.has_worked = True
         return result
 
-    def _ask_again(
-        self, request: Callable[[Store], Result], refused: Store, refusal: PermissionError
-    ) -> Result:
-        store = self._successor(refused)
-        try:
-            if store is refused:
-                raise refusal
-            return request(store)
-        except ExpiredError as error:  # Their renewal may be a little late, so this may pass.
-            raise OSError(errno.EIO, error.strerror) from None
-
-    def _first_store(self) -> Store:
-        with self._lock:
-            self._store = self._store or self._new_store()
-            return self._store
-
-    def _successor(self, refused: Store) -> Store:
-        """Many threads are refused at once, and only the first makes a new store."""
+    def _renewed(self, refused: Store | None) -> Store:
+        """Many threads may come at once, and only the first makes a new store."""
         with self._lock:
             is_due = time.monotonic() - self._renewed_at >= _SECONDS_BETWEEN_RENEWALS
-            if self._store is refused and is_due:
-                self._store, self._renewed_at = self._new_store(), time.monotonic()
-            return self._store or refused
+            if self._store is None:
+                self._store = _new_store(self._top)
+            elif self._store is refused and is_due:
+                self._store, self._renewed_at = _new_store(self._top), time.monotonic()
+            return self._store

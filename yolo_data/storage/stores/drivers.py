@@ -12,7 +12,7 @@ import fsspec
 from yolo_data.errors import StorageError
 from yolo_data.storage.paths import Link
 from yolo_data.storage.retries import RateLimitError
-from yolo_data.storage.stores.network import failure_of_tls
+from yolo_data.storage.stores.network import failure_to_connect
 from yolo_data.storage.stores.protocol import (
     Entry,
     ExpiredError,
@@ -51,6 +51,7 @@ _REFUSALS = {
     ),
     "azure.core.exceptions": ("ClientAuthenticationError", "ResourceNotFoundError"),
     "google.auth.exceptions": ("DefaultCredentialsError",),
+    "huggingface_hub.errors": ("LocalTokenNotFoundError",),
     "paramiko.ssh_exception": ("AuthenticationException",),
     "smbprotocol.exceptions": ("SMBAuthenticationError",),
 }
@@ -203,8 +204,8 @@ def _entry(info: dict[str, Any]) -> Entry:
 def _failure_of(error: Exception, scheme: str) -> OSError:
     if isinstance(error, (FileNotFoundError, NotADirectoryError, IsADirectoryError)):
         return failure(errno.ENOENT, "No such file or directory")
-    if refusal := failure_of_tls(error):
-        return refusal
+    if no_connection := failure_to_connect(error):
+        return no_connection
     s3_reply = botocore_reply(error)
     if s3_reply.get("Error", {}).get("Code") in _EXPIRED_CREDENTIALS:
         return ExpiredError("the credentials have expired")

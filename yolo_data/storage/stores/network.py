@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import os
+import socket
 import ssl
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +14,12 @@ import requests.utils
 import urllib3
 
 from yolo_data.errors import StorageError
+from yolo_data.storage.retries import NoConnectionError
 from yolo_data.storage.stores.protocol import RefusalError
 
 CONNECTIONS = 128
 _NOT_TLS = "WRONG_VERSION_NUMBER"  # OpenSSL's code for a reply that is not TLS.
+_NO_CONNECTION = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 _CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_CERT_FILE")
 
 
@@ -51,17 +55,23 @@ class Certificates:
             ) from None
 
 
-def failure_of_tls(error: BaseException) -> RefusalError | None:
-    """Find, among an error's causes, a fault of a secure connection that waiting does not cure."""
+def failure_to_connect(error: BaseException) -> OSError | None:
+    """Find, among an error's causes, why no connection was made. Waiting cures no fault of TLS."""
     causes = [error]
     for cause in causes:  # The list grows as it is walked.
         if isinstance(cause, ssl.SSLCertVerificationError):
             return RefusalError("the server's certificate is not trusted")
         if isinstance(cause, ssl.SSLError) and getattr(cause, "reason", "") == _NOT_TLS:
             return RefusalError("the server speaks plain HTTP, not HTTPS")
+        if isinstance(cause, socket.gaierror):
+            return NoConnectionError(errno.EIO, "the host's name was not found")
+        if isinstance(cause, OSError) and cause.errno in _NO_CONNECTION:
+            return NoConnectionError(errno.EIO, os.strerror(cause.errno).lower())
         for inner in (cause.__cause__, cause.__context__, *cause.args):
             if isinstance(inner, BaseException) and not any(inner is each for each in causes):
                 causes.append(inner)
+    if any(isinstance(cause, urllib3.exceptions.ProxyError) for cause in causes):
+        return NoConnectionError(errno.EIO, "the proxy made no connection to the server")
     return None
 
 

@@ -26,7 +26,7 @@ from yolo_data.storage.paths import Link, top_of
 from yolo_data.storage.stores.network import (
     Certificates,
     connection_pool,
-    failure_of_tls,
+    failure_to_connect,
     login_header,
     proxy_for,
 )
@@ -198,8 +198,8 @@ class WebStore:
             raise _cut_short()
 
     def _failure_of(self, error: Exception) -> OSError:
-        if refusal := failure_of_tls(error):
-            return refusal
+        if no_connection := failure_to_connect(error):
+            return no_connection
         cause = getattr(error, "reason", None) or error
         if isinstance(cause, urllib3.exceptions.SSLError):
             self._certificates.context()  # It raises if the fault lies with our certificates.
