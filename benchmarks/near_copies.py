@@ -15,8 +15,8 @@ from harness.timing import timed
 from PIL import Image, ImageEnhance, ImageOps
 
 from yolo_data import from_records, open_index
-from yolo_data.index.copies.matching import matching_pairs
-from yolo_data.index.copies.thumbnails import SIDE, thumbnail_of
+from yolo_data.index.copies.matching import SIDE, matching_pairs
+from yolo_data.index.copies.near import thumbnail_of
 
 
 def resized(image, rng):

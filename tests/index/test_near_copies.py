@@ -14,11 +14,15 @@ from tests.helpers import ROW, checked, write
 from tests.reading.container_writers import row, write_table, write_tar
 from yolo_data import DataError, from_records, mix, open_index
 from yolo_data.cli import main
-from yolo_data.index.copies import hashes as hashing
-from yolo_data.index.copies import near, thumbnails
-from yolo_data.index.copies.hashes import MIRROR_SIGNS, hashes_of, random_bytes
-from yolo_data.index.copies.matching import matching_pairs
-from yolo_data.index.copies.thumbnails import SIDE, thumbnail_of
+from yolo_data.index.copies import matching, near
+from yolo_data.index.copies.matching import (
+    MIRROR_SIGNS,
+    SIDE,
+    hashes_of,
+    matching_pairs,
+    random_bytes,
+)
+from yolo_data.index.copies.near import thumbnail_of
 from yolo_data.storage.cache_folder import cache_folder
 from yolo_data.support.fingerprint import fingerprint_of
 
@@ -183,13 +187,13 @@ def test_a_damaged_or_missing_image_has_no_copies(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The reduction of each image that has been decoded."""
-    reductions, decode = [], thumbnails.decode_image
+    reductions, decode = [], near.decode_image
 
     def spy(content, channels, file_wh, reduction):
         reductions.append(reduction)
         return decode(content, channels, file_wh, reduction)
 
-    monkeypatch.setattr(thumbnails, "decode_image", spy)
+    monkeypatch.setattr(near, "decode_image", spy)
     return reductions
 
 
@@ -252,7 +256,7 @@ def test_hashes_are_the_same_on_every_machine():
     pixels = random_bytes("test", 8 * 50 * 70 * 3).reshape(8, 50, 70, 3)
     small = np.array([thumbnail_of(picture) for picture in pixels])
     hashes = hashes_of(small)
-    orders = [hashing._order(hashes.words.repeat(2, axis=0), number) for number in range(4)]
+    orders = [matching._order(hashes.words.repeat(2, axis=0), number) for number in range(4)]
     assert fingerprint_of(small, *hashes, *orders) == "eab3c855515ee82d"
 
 
@@ -264,17 +268,17 @@ def test_different_bits_match_a_count_for_each_mirror(monkeypatch):
     for words in (first ^ second).tolist():
         counts = np.array([bin(word).count("1") for word in words])
         expected.append(np.where(MIRROR_SIGNS > 0, counts, 64 - counts).sum(axis=1).min())
-    assert hashing._different_bits(first, second).tolist() == expected
+    assert matching._different_bits(first, second).tolist() == expected
 
 
 def test_the_comparisons_grow_as_the_images_do(monkeypatch):
-    compared, count_bits = [], hashing._different_bits
+    compared, count_bits = [], matching._different_bits
 
     def spy(first, second):
         compared.append(len(first))
         return count_bits(first, second)
 
-    monkeypatch.setattr(hashing, "_different_bits", spy)
+    monkeypatch.setattr(matching, "_different_bits", spy)
     small = np.random.default_rng(0).integers(0, 256, (3000, SIDE, SIDE), np.uint8)
     small[2000:2010] = small[:10, :, ::-1]
     assert matching_pairs(small).tolist() == [[n, n + 2000] for n in range(10)]

@@ -11,8 +11,8 @@ import pytest
 from tests.helpers import ROW, config, texture, write, write_dataset, write_exact_dataset
 from tests.reading import writers as formats
 from yolo_data import DataError, DataWarning, open_index
-from yolo_data.reading import cache_file, label_cache
-from yolo_data.reading.cache_file import FORMAT_VERSION
+from yolo_data.reading import label_cache
+from yolo_data.reading.label_cache import FORMAT_VERSION
 from yolo_data.storage import array_files
 
 
@@ -162,7 +162,7 @@ def test_a_damaged_journal_is_made_again(tmp_path, cache):
         assert outcome(data, "train") == expected and file.read_bytes() != content
 
 
-@pytest.mark.parametrize("pattern", [cache_file.PATTERN, cache_file.JOURNAL_PATTERN])
+@pytest.mark.parametrize("pattern", [label_cache.PATTERN, label_cache.JOURNAL_PATTERN])
 def test_a_cache_of_an_unknown_version_is_rebuilt(data, cache, pattern):
     expected = content(open_index(data))
     (file,) = cache.glob(pattern)

@@ -20,7 +20,7 @@ from yolo_data.pixels import disk_cache
 from yolo_data.pixels.decoder import HostDecoder
 from yolo_data.pixels.surveys import decode_each
 from yolo_data.plan.settling import settled
-from yolo_data.reading import Data, cache_file, check_val_mode, open_split, paths_in
+from yolo_data.reading import Data, check_val_mode, label_cache, open_split, paths_in
 from yolo_data.reading.discovery.roots import unwrapped_archive
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.discovery.view import DatasetView
@@ -160,15 +160,15 @@ def _entries_of_dataset(
 def _entries(folder: Path) -> Iterator[_Entry]:
     """Find all caches in one cache folder."""
     patterns = {
-        "labels": cache_file.PATTERN,
-        "journal": cache_file.JOURNAL_PATTERN,
+        "labels": label_cache.PATTERN,
+        "journal": label_cache.JOURNAL_PATTERN,
         "copies": copies_cache.PATTERN,
     }
     for kind, pattern in patterns.items():
         for file in _named(folder, pattern, _FILE_NAME):
             entry = _Entry(file, kind, remark="unreadable")
             with contextlib.suppress(*_UNREADABLE):
-                entry = _Entry(file, kind, cache_file.origin_of(file))
+                entry = _Entry(file, kind, label_cache.origin_of(file))
             yield entry
     for file in _named(folder, disk_cache.PATTERN, _FILE_NAME):
         entry = _Entry(file, "pixels", remark="unreadable")
@@ -177,7 +177,7 @@ def _entries(folder: Path) -> Iterator[_Entry]:
             remark = f": {held} of {images} images at {size} px"
             entry = _Entry(file, "pixels", origin, remark, sources)
         yield entry
-    for pattern in (cache_file.PARTIAL_PATTERN, copies_cache.PARTIAL_PATTERN):
+    for pattern in (label_cache.PARTIAL_PATTERN, copies_cache.PARTIAL_PATTERN):
         for file in _named(folder, pattern, _FILE_NAME):
             yield _Entry(file, "partial", remark=file.name)
     for path, origin in versions.all_folders(folder).items():

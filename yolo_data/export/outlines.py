@@ -7,7 +7,7 @@ import numpy as np
 from yolo_data.index.geometry import polygons_in
 from yolo_data.plan.labels.outlines import clipped, rings_of
 from yolo_data.plan.labels.polygons import area_of, spans_of
-from yolo_data.reading.labels.tracing import join_rings, trace_polygons
+from yolo_data.reading.labels.masks import join_rings, trace_polygons
 
 _IMAGE_SIDES = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 1], [0, -1, 1]])
 

@@ -4,6 +4,7 @@ Other folders take these names from here. Beyond them they import only the modul
 data: `notes`, `parts`, `geometry`, `ragged` and `image_bytes`.
 """
 
+# ruff: noqa: F401
 from yolo_data.index.arrays import IMAGE_COLUMNS, IndexArrays, Tiling, take_boxes, take_images
 from yolo_data.index.copies.identical import copies_among, shared_images
 from yolo_data.index.groups import relatives_by_name
@@ -15,29 +16,3 @@ from yolo_data.index.selecting import renumber_classes, with_joined_classes
 from yolo_data.index.splitting import is_side_of_split
 from yolo_data.index.summary import describe_contents, describe_polygons_as_boxes, summarise
 from yolo_data.index.tiles import cut_into_tiles, relabel_tiles, with_tight_boxes
-
-__all__ = [
-    "IMAGE_COLUMNS",
-    "Index",
-    "IndexArrays",
-    "Tiling",
-    "copies_among",
-    "cut_into_tiles",
-    "describe_contents",
-    "describe_polygons_as_boxes",
-    "difficult_rows",
-    "is_side_of_split",
-    "joined_by_name",
-    "marks_of",
-    "mirrored_pairs",
-    "mix",
-    "relabel_tiles",
-    "relatives_by_name",
-    "renumber_classes",
-    "shared_images",
-    "summarise",
-    "take_boxes",
-    "take_images",
-    "with_joined_classes",
-    "with_tight_boxes",
-]

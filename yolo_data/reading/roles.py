@@ -45,7 +45,7 @@ def says_val(name: str) -> bool:
 
 
 def refuse_unless_val(index: Index, was_given: bool) -> None:
-    """Refuse what test mode would read in path of a val that the dataset lacks.
+    """Refuse what test mode would read in place of a val that the dataset lacks.
 
     An Index that `was_given` by the user may hold anything but training data.
     """

@@ -14,7 +14,7 @@ from tests.helpers import texture, write
 from yolo_data import open_index
 from yolo_data.index.geometry import points_in
 from yolo_data.index.notes import Kind
-from yolo_data.reading.labels import tracing
+from yolo_data.reading.labels import masks
 from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels.object_geometry import ObjectGeometry
 
@@ -30,7 +30,7 @@ def traced_by_opencv(mask):
         ring = ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)]
         parts.setdefault(number if parent < 0 else parent, []).append(ring)
     return ObjectGeometry.of_polygons(
-        tracing.join_rings(rings).ravel().tolist() for rings in parts.values()
+        masks.join_rings(rings).ravel().tolist() for rings in parts.values()
     )
 
 
@@ -59,10 +59,8 @@ def test_outlines_from_runs_are_those_that_opencv_finds_point_for_point():
             y, x = np.mgrid[:height, :width]
             mask = (np.hypot(y - height / 2, x - width / 2) // 2 % 2 == 0) ^ (mask & (x % 7 == 0))
         expected, by_columns = traced_by_opencv(mask), lengths_of(mask.T.ravel())
-        assert tracing.trace_mask(mask) == expected
-        assert (
-            tracing.trace_run_lengths([0, 0, *lengths_of(mask.ravel())], width, False) == expected
-        )
+        assert masks.trace_mask(mask) == expected
+        assert masks.trace_run_lengths([0, 0, *lengths_of(mask.ravel())], width, False) == expected
         for counts in (by_columns, as_text(by_columns)):
             assert outline_of({"size": [height, width], "counts": counts}) == expected
 
@@ -86,11 +84,11 @@ def test_the_memory_for_a_mask_follows_its_runs_and_not_its_size(counts, point_c
 
 @pytest.mark.parametrize("step", [2, 7])
 def test_a_speckled_mask_is_rejected_before_its_holes_are_joined(monkeypatch, step):
-    monkeypatch.setattr(tracing, "join_rings", None)
+    monkeypatch.setattr(masks, "join_rings", None)
     mask = np.ones((999, 999), bool)
     mask[1::step, 1::step] = False
     by_runs = outline_of({"size": [999, 999], "counts": lengths_of(mask.ravel())})
-    assert by_runs.faults == tracing.trace_mask(mask).faults == (Kind.LARGE_OUTLINE,)
+    assert by_runs.faults == masks.trace_mask(mask).faults == (Kind.LARGE_OUTLINE,)
 
 
 def test_a_png_mask_that_is_far_larger_than_its_image_is_noted(tmp_path):
@@ -109,5 +107,5 @@ def test_a_png_mask_that_is_far_larger_than_its_image_is_noted(tmp_path):
 def test_the_bridges_to_many_holes_are_short():
     mesh = np.ones((301, 301), bool)
     mesh[5::10, 5::10] = False
-    (polygon,) = tracing.trace_polygons(mesh)
+    (polygon,) = masks.trace_polygons(mesh)
     assert np.abs(np.diff(polygon, axis=0)).sum() < 50 * 900

@@ -12,12 +12,14 @@ from yolo_data.reading.formats.base import ReadContext
 from yolo_data.reading.formats.file_per_split import AnnotationFile, FilePerSplit, ImageEntry
 from yolo_data.reading.labels.fields import class_name, decimals, numbers
 from yolo_data.reading.labels.image_labels import ShapeDigest
+from yolo_data.reading.labels.masks import trace_run_lengths
 from yolo_data.reading.labels.object_geometry import (
     BAD_OUTLINE,
     NO_GEOMETRY,
     VISIBLE,
     ObjectGeometry,
     enclosing_xywh,
+    trace_ellipse,
 )
 from yolo_data.reading.labels.shapes import (
     ImageShapes,
@@ -26,7 +28,6 @@ from yolo_data.reading.labels.shapes import (
     box_shape,
     polygon_shape,
 )
-from yolo_data.reading.labels.tracing import trace_ellipse, trace_run_lengths
 from yolo_data.support import limits
 
 _SPLIT_HINT = re.compile(r"""\ssubset=["']([^"']*)|\sname=["']([^"']*[/\\])""")

@@ -24,9 +24,9 @@ from yolo_data.reading.labels.object_geometry import (
     ObjectGeometry,
     enclosing_xywh,
     rotated_outline,
+    trace_ellipse,
 )
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, attach_keypoints, polygon_shape
-from yolo_data.reading.labels.tracing import trace_ellipse
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 _TYPES_WITHOUT_AREA = ("point", "points", "line", "linestrip")

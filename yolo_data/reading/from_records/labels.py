@@ -18,10 +18,9 @@ from yolo_data.index.notes import Kind
 from yolo_data.reading.discovery.names import words_of
 from yolo_data.reading.labels.fields import numbers
 from yolo_data.reading.labels.image_labels import ImageLabels, ShapeDigest
-from yolo_data.reading.labels.masks import outline_of
+from yolo_data.reading.labels.masks import outline_of, trace_mask
 from yolo_data.reading.labels.object_geometry import ObjectGeometry, is_stored_size
 from yolo_data.reading.labels.shapes import ImageShapes, Shape, labels_from
-from yolo_data.reading.labels.tracing import trace_mask
 from yolo_data.support.imports import is_tensor
 from yolo_data.support.wording import counted, quoted
 

@@ -19,6 +19,7 @@ Outline = Sequence[float]  # x, y, x, y and so on. It is empty for a plain box.
 
 POINT_BYTES = 8
 VISIBLE = 2  # COCO's visibility of a keypoint that is labelled and not hidden.
+_ELLIPSE_POINTS = 128  # At a radius of 500 px, the polygon strays by 0.15 px.
 _END_OF_POLYGON = struct.pack("=2f", math.nan, math.nan)
 
 
@@ -91,6 +92,13 @@ def rotated_outline(xywh: Sequence[float], degrees: float) -> list[float]:
     for dx, dy in ((-w / 2, -h / 2), (w / 2, -h / 2), (w / 2, h / 2), (-w / 2, h / 2)):
         outline += [x + w / 2 + dx * cos - dy * sin, y + h / 2 + dx * sin + dy * cos]
     return outline
+
+
+def trace_ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> ObjectGeometry:
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False)
+    rotation = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
+    points = complex(cx, cy) + (rx * np.cos(angles) + 1j * ry * np.sin(angles)) * rotation
+    return ObjectGeometry.of_polygons([points.view(np.float64).tolist()])
 
 
 def is_stored_size(stated_wh: Sequence[Any], image: Header) -> bool:
