@@ -89,3 +89,4 @@ nav:
       - performance.md
       - accuracy.md
       - architecture.md
+      - design.md

@@ -7,6 +7,7 @@ import runpy
 from tests.helpers import ROOT
 
 ARCHITECTURE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+DESIGN = (ROOT / "docs/design.md").read_text(encoding="utf-8")
 
 
 def test_the_table_of_keys_matches_their_declarations():
@@ -15,7 +16,7 @@ def test_the_table_of_keys_matches_their_declarations():
 
 
 def test_every_file_that_the_architecture_names_exists():
-    paths = re.findall(r"`([\w/*]+(?:\.py|/))`", ARCHITECTURE)
+    paths = re.findall(r"`([\w/*]+(?:\.py|/))`", ARCHITECTURE + DESIGN)
     assert len(paths) > 40
     for path in paths:
         assert any([*top.glob(path.rstrip("/"))] for top in (ROOT, ROOT / "yolo_data")), path
