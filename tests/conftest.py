@@ -148,11 +148,29 @@ def interpret_triton(monkeypatch):
     monkeypatch.setattr(gpu, "PIXELS_PER_PROGRAM", 8192)  # Each program is slow to interpret.
     # A thread that a closed loader gave up on would go on to launch kernels in the next test.
     monkeypatch.setattr(prefetcher, "_STOP_SECONDS", 300)
+    skip_repeated_patching(monkeypatch)
 
     def with_triton(backend, spec, recipe):
         return RendererChoice(TritonRenderer(spec, backend))
 
     return lambda: monkeypatch.setattr(assembly, "choose_renderer", with_triton)
+
+
+def skip_repeated_patching(monkeypatch):
+    """The interpreter patches `triton.language` at a launch, and again in every nested call.
+
+    That takes most of its time. Our functions need no more than what the launch has patched.
+    """
+    from triton.runtime.interpreter import InterpretedFunction
+
+    patch_and_call = InterpretedFunction.__call__
+
+    def call(function, *arguments, **keywords):
+        if function.fn.__module__.startswith("yolo_data.") and hasattr(function, "rewrite"):
+            return function.rewrite()(*arguments, **keywords)
+        return patch_and_call(function, *arguments, **keywords)
+
+    monkeypatch.setattr(InterpretedFunction, "__call__", call)
 
 
 @pytest.fixture(params=["cpu", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -179,8 +197,10 @@ def offline_ultralytics(tmp_path, monkeypatch):
 
 
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
-def assert_renderers_agree(request):
+def assert_renderers_agree(request, monkeypatch):
     """Return a function that compares the CPU's epoch with the Triton kernel's."""
+    if not HAS_REAL_GPU:  # A usual job would interpret many epochs of a small dataset in advance.
+        monkeypatch.setattr(gpu, "_SAMPLES_PER_JOB", 8)
 
     def check(data, cfg):
         on_cpu = one_epoch(data, cfg)

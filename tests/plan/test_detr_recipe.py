@@ -201,15 +201,14 @@ def test_boxes_are_distributed_as_torchvisions(data):
     tv_tensors = pytest.importorskip("torchvision.tv_tensors")
     from torchvision.transforms import v2
 
-    index, cfg, epochs = open_index(data), detr("dataset.train.close_mosaic", 0), 100
-    kept = [
-        labels_for(samples, index, recipe_of(cfg)).kept for samples in plans(index, cfg, epochs)
-    ]
-    ours = np.concatenate([each.boxes for each in kept])
+    index, cfg = open_index(data), detr("dataset.train.close_mosaic", 0)
+    our_epochs, their_epochs = 400, 50  # Ours are far cheaper, so they keep the noise low.
+    planned, recipe = plans(index, cfg, our_epochs), recipe_of(cfg)
+    ours = np.concatenate([labels_for(samples, index, recipe).kept.boxes for samples in planned])
     steps = [v2.RandomZoomOut(), v2.RandomApply([v2.RandomIoUCrop()], 0.8), v2.Resize((64, 64))]
     pipeline, theirs = v2.Compose([*steps, v2.SanitizeBoundingBoxes(1, labels_getter=None)]), []
     torch.manual_seed(0)
-    for _, i in np.ndindex(epochs, len(index)):
+    for _, i in np.ndindex(their_epochs, len(index)):
         width, height = index.image_wh[i].tolist()
         centres, sides = np.hsplit(index.boxes(i)[:, 1:] * np.float32([width, height] * 2), 2)
         corners = np.hstack([centres - sides / 2, centres + sides / 2])
@@ -217,7 +216,7 @@ def test_boxes_are_distributed_as_torchvisions(data):
         image = tv_tensors.Image(torch.zeros(1, height, width, dtype=torch.uint8))
         theirs.append(pipeline(image, boxes)[1].numpy() / 64)
     near, far = np.hsplit(np.concatenate(theirs), 2)
-    assert abs(len(ours) / len(near) - 1) < 0.04
+    assert abs((len(ours) / our_epochs) / (len(near) / their_epochs) - 1) < 0.04
     for our_sides, other in zip(ours[:, 2:].T, (far - near).T):
         np.testing.assert_allclose(
             *(np.percentile(x, [10, 50, 90]) for x in (our_sides, other)), rtol=0.12
