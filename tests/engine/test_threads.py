@@ -19,6 +19,7 @@ from tests.helpers import (
     write_dataset,
 )
 from yolo_data import DataError, Loader
+from yolo_data.engine.prefetcher import Prefetcher
 from yolo_data.engine.schedule import Schedule
 from yolo_data.order.share import Position
 from yolo_data.pixels.decoder import HostDecoder
@@ -53,6 +54,20 @@ def test_close_ends_the_threads_and_any_pass(data):
     for closed in (batches, loader):
         with pytest.raises(DataError, match="closed"):
             list(closed)
+
+
+def test_a_caller_who_waits_gets_no_later_batch_when_the_threads_stop(data, monkeypatch):
+    next_result = Prefetcher._next_result
+
+    def after_a_discarded_batch(prefetcher):
+        next_result(prefetcher)  # As if a stopping thread had taken it from the queue.
+        later = next_result(prefetcher)
+        prefetcher.stop()
+        return later
+
+    monkeypatch.setattr(Prefetcher, "_next_result", after_a_discarded_batch)
+    with Loader(data, config()) as loader, pytest.raises(DataError, match="closed"):
+        next(iter(loader))
 
 
 def test_close_frees_the_batches_that_were_made_ahead(data):

@@ -63,6 +63,8 @@ class Prefetcher:
         if self._process_id != os.getpid():
             raise DataError("A pass over a Loader cannot go on after a fork. Start a new pass.")
         result = self._next_result()
+        if self._is_stopped:  # Results are being discarded, so this one may be out of its turn.
+            raise closed_loader_error()
         if isinstance(result, BaseException):
             raise result
         self._taken += 1
