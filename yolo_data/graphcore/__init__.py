@@ -1,1 +1,1 @@
-"""The rules and flags that exist only to match Graphcore's YOLOv4 app."""
+"""The flags and the class file of Graphcore's YOLOv4 app."""
