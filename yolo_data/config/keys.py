@@ -181,7 +181,7 @@ def _value_range(value: Any) -> str | list[float]:
     word = str(value).lower()
     if word in (EACH_IMAGE, WHOLE_TYPE):
         return word
-    return [] if word == "auto" else _numbers(value)
+    return [] if word == AUTO else _numbers(value)
 
 
 def _class_choice(value: Any) -> list[str | tuple[str, ...]]:

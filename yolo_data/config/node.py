@@ -65,11 +65,7 @@ class ConfigNode(CfgNode, metaclass=_EqualToCfgNode):
         """yacs merges a value only over one of the same type, so these keys are set first."""
         for name, value in pairs:
             if f"{self._prefix}{name}" in _KEYS_WITH_WORDS:
-                *sections, last = name.split(".")
-                node = self
-                for section in sections:
-                    node = node[section]
-                node[last] = self._decode_cfg_value(value)
+                set_key(self, name, self._decode_cfg_value(value), is_given=True)
 
 
 def set_key(root: CfgNode, name: str, value: Any, is_given: bool) -> None:

@@ -143,7 +143,8 @@ class BatchBuilder:
             labels = labels_for(shown, self._index, self.recipe)
             tensors = self._uploaded(Planned(samples, labels, self._index, self.recipe))
 
-        images = self._new_images(len(samples) // batch_size)
+        with allocating("another batch", self._image_bytes, self.backend.device, MEMORY_REMEDY):
+            images = [self.renderer.new_images() for _ in range(len(samples) // batch_size)]
         cuts = labels.cut.reshape(-1, batch_size).sum(axis=1).tolist()
         shown_ids = shown.image_ids.reshape(len(images), -1)
         deliveries = []
@@ -190,10 +191,6 @@ class BatchBuilder:
                 tensor.index_copy_(0, self.backend.upload(positions), self.backend.upload(rows))
             return tensor.view(shape)
 
-    def _new_images(self, batch_count: int) -> list[torch.Tensor]:
-        with allocating("another batch", self._image_bytes, self.backend.device, MEMORY_REMEDY):
-            return [self.renderer.new_images() for _ in range(batch_count)]
-
 
 def _by_batch(tensors: dict[str, torch.Tensor], batch_count: int) -> list[dict[str, torch.Tensor]]:
     """Split each field into batches. That takes one call, since torch drops the GIL in each."""
@@ -222,7 +219,9 @@ def _refuse_oversized_batch(spec: BatchSpec, device: torch.device) -> None:
     total = sum(sizes.values())
     if total < _SURELY_FITS:
         return
-    free = min(free_host_memory(), _free_address_space())
+    free, address_limit = free_host_memory(), resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_limit != resource.RLIM_INFINITY:  # As under `ulimit -v`.
+        free = min(free, max(address_limit - psutil.Process().memory_info().vms, 0))
     if total <= free:
         return
     largest = max(sizes, key=sizes.__getitem__)
@@ -239,11 +238,3 @@ def _remedy_for(field_name: str) -> str:
     if field_name == "masks":
         return "Raise dataset.mask_ratio, or lower dataset.max_bbox_per_scale or the batch size."
     return "Lower dataset.max_bbox_per_scale or the batch size."
-
-
-def _free_address_space() -> float:
-    """Return how many more bytes `ulimit -v` allows."""
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if limit == resource.RLIM_INFINITY:
-        return float("inf")
-    return float(max(limit - psutil.Process().memory_info().vms, 0))

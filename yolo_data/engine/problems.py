@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Callable
 
 from yolo_data.engine.builder import Delivery
 from yolo_data.errors import DataError, warn
@@ -12,21 +12,19 @@ from yolo_data.pixels.surveys import LARGE_SHARE, TOLERATED_FILES, widespread_fa
 _TOLERATED_SHARE = 0.01  # Of a large dataset's files.
 
 
-class ImagePaths(Protocol):
-    """An Index, or what a remote loader knows of one."""
-
-    def path(self, i: int) -> str: ...
-
-
 class ProblemReporter:
     """Sees each batch as it is handed out, so that warnings come from the caller's thread."""
 
     def __init__(
-        self, index: ImagePaths, max_bbox: int, file_count: int, decoder: HostDecoder | None = None
+        self,
+        path_of: Callable[[int], str],
+        max_bbox: int,
+        file_count: int,
+        decoder: HostDecoder | None = None,
     ) -> None:
         """With a `decoder`, a first failure makes the reporter try a sample of the other files."""
         self.boxes_cut = 0
-        self._index, self._max_bbox = index, max_bbox
+        self._path_of, self._max_bbox = path_of, max_bbox
         self._tolerated = max(TOLERATED_FILES, _TOLERATED_SHARE * file_count)
         self._file_count, self._decoder = file_count, decoder
         self._image_count = len(decoder.index) if decoder else file_count  # Each tile counts.
@@ -34,7 +32,7 @@ class ProblemReporter:
 
     @classmethod
     def for_decoder(cls, decoder: HostDecoder, max_bbox: int) -> ProblemReporter:
-        return cls(decoder.index, max_bbox, len(decoder.index.whole), decoder)
+        return cls(decoder.index.path, max_bbox, len(decoder.index.whole), decoder)
 
     def report(self, delivery: Delivery) -> None:
         """Warn of a batch's new problems, or raise DataError if too many images have failed."""
@@ -56,8 +54,8 @@ class ProblemReporter:
         known_paths = set(self._failed_paths.values())
         if self._decoder and not known_paths and (found := widespread_failures(self._decoder)):
             found.update(failures)
-            raise self._too_many(found, len(set(map(self._index.path, found))))
-        self._failed_paths.update({image_id: self._index.path(image_id) for image_id in failures})
+            raise self._too_many(found, len(set(map(self._path_of, found))))
+        self._failed_paths.update({image_id: self._path_of(image_id) for image_id in failures})
         failed_files = len(set(self._failed_paths.values()))
         is_large_share = len(self._failed_paths) > LARGE_SHARE * self._image_count
         if is_large_share or failed_files > self._tolerated:
@@ -71,7 +69,7 @@ class ProblemReporter:
     def _too_many(self, failures: dict[int, str], failed_files: int) -> DataError:
         image_id = min(failures)
         return DataError(
-            f"{self._index.path(image_id)} cannot be decoded: {failures[image_id]}. At least "
+            f"{self._path_of(image_id)} cannot be decoded: {failures[image_id]}. At least "
             f"{failed_files} of {self._file_count} images have failed, too many to go on without. "
             "Restore or remove them, and open the dataset again. yolo-data check --deep lists "
             "those that are damaged."

@@ -32,10 +32,8 @@ _READ_AHEAD_BLOCKS = 8  # The most. A tiny dataset has only one block in each ep
 class Task(NamedTuple):
     """A piece of work for one thread."""
 
-    work: Callable[[], Any]  # Call it without the lock.
-    finish: Callable[
-        [Any], None
-    ]  # Call it with the result, under the lock that guards `next_task`.
+    work: Callable[[], Any]  # Call it without the lock that guards `next_task`.
+    finish: Callable[[Any], None]  # Call it with the result, under that lock.
 
 
 class Schedule:

@@ -54,7 +54,7 @@ class Ring:
         self._position: Position | None = None  # Of the next batch in the ring.
         self._children: set[Any] = set()
         self._warnings_seen = 0
-        self._copier = _Copier()
+        self._spares: dict[int, SpareBuffers] = {}  # For copies of tensors, by their bytes.
 
     def take(self, position: Position) -> ChildMessage:
         try:
@@ -77,7 +77,7 @@ class Ring:
     def stop(self) -> None:
         """End the child. A later `take` starts another."""
         loader, self._loader, self._slots = self._loader, None, iter(())
-        self._position, self._warnings_seen, self._copier = None, 0, _Copier()
+        self._position, self._warnings_seen, self._spares = None, 0, {}
         children, self._children = self._children, set()
         if loader is not None:
             atexit.unregister(self.stop)
@@ -136,13 +136,22 @@ class Ring:
             raise
 
     def _read(self) -> ChildMessage:
+        """Unpack the next message, from as many slots as it takes."""
+        pickled = io.BytesIO()
+        is_whole = False
         try:
-            return _read_message(self._slots, self._copier)
+            while not is_whole:
+                envelope, *tensors = next(self._slots)
+                content = envelope.numpy().data
+                (bytes_left,) = _HEADER.unpack_from(content)
+                is_whole = pickled.write(content[_HEADER.size :][:bytes_left]) == bytes_left
         except (AssertionError, StopIteration) as error:
             raise RuntimeError(
                 "PopTorch's loading process ended without a report. It may have been killed for "
                 "lack of memory. The next pass starts another."
             ) from redacted_cause(error)
+        pickled.seek(0)
+        return _Unpickler(pickled, tensors, self._spares).load()
 
 
 class ChildDataset(torch.utils.data.IterableDataset):
@@ -182,12 +191,12 @@ class ChildDataset(torch.utils.data.IterableDataset):
                 while True:
                     with self._recording_warnings():
                         batch, tensors, boxes_cut, borrowed = next(stream)
-                    new_warnings, sent = self._warnings_from(sent), len(self._warnings)
+                    new_warnings, sent = [*self._warnings.values()][sent:], len(self._warnings)
                     message = ChildMessage(new_warnings, batch, boxes_cut)
                     yield from self._writer.slots(message, tensors, borrowed)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             failure, trace = _portable(error, RuntimeError), traceback.format_exc()
-        message = ChildMessage(self._warnings_from(sent), error=failure, traceback=trace)
+        message = ChildMessage([*self._warnings.values()][sent:], error=failure, traceback=trace)
         yield from self._writer.slots(message)
 
     def _stream(self, epoch: int, step: int) -> Generator[CheckedBatch, None, None]:
@@ -220,9 +229,6 @@ class ChildDataset(torch.utils.data.IterableDataset):
                 for record in caught:
                     key = record.category, str(record.message)
                     self._warnings.setdefault(key, _portable(record.message, UserWarning))
-
-    def _warnings_from(self, first: int) -> list[Warning]:
-        return list(itertools.islice(self._warnings.values(), first, None))
 
 
 @dataclass(frozen=True)
@@ -263,34 +269,6 @@ class _SlotWriter:
             yield [torch.from_numpy(envelope), *self._tensors]
 
 
-class _Copier:
-    """Copies tensors out of the ring, into memory that the caller has let go of if there is any."""
-
-    def __init__(self) -> None:
-        self._spares: dict[int, SpareBuffers] = {}  # By their number of bytes.
-
-    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        size = tensor.numel() * tensor.element_size()
-        if size < _LARGE_BYTES or not tensor.is_contiguous():
-            return tensor.clone()
-        if size not in self._spares:
-            self._spares[size] = SpareBuffers((size,), np.uint8, most_kept=2)
-        return self._spares[size].tensor().view(tensor.dtype).view(tensor.shape).copy_(tensor)
-
-
-def _read_message(slots: Iterator[Tensors], copier: _Copier) -> ChildMessage:
-    """Unpack the next message, from as many slots as it takes."""
-    pickled = io.BytesIO()
-    is_whole = False
-    while not is_whole:
-        envelope, *tensors = next(slots)
-        content = envelope.numpy().data
-        (bytes_left,) = _HEADER.unpack_from(content)
-        is_whole = pickled.write(content[_HEADER.size :][:bytes_left]) == bytes_left
-    pickled.seek(0)
-    return _Unpickler(pickled, tensors, copier).load()
-
-
 class _Pickler(pickle.Pickler):
     """Writes each of a slot's tensors as its number there, and whether it is borrowed."""
 
@@ -307,14 +285,23 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, tensors: Tensors, copier: _Copier) -> None:
+    """Copies a slot's tensors out of the ring, if possible into memory that was used before."""
+
+    def __init__(self, file: io.BytesIO, tensors: Tensors, spares: dict[int, SpareBuffers]) -> None:
         super().__init__(file)
-        self._tensors, self._copier = tensors, copier
+        self._tensors, self._spares = tensors, spares
 
     def persistent_load(self, reference: tuple[int, bool]) -> torch.Tensor:
         number, is_borrowed = reference
         tensor = self._tensors[number]
-        return tensor if is_borrowed else self._copier.copy_of(tensor)
+        if is_borrowed:
+            return tensor
+        size = tensor.numel() * tensor.element_size()
+        if size < _LARGE_BYTES or not tensor.is_contiguous():
+            return tensor.clone()
+        if size not in self._spares:
+            self._spares[size] = SpareBuffers((size,), np.uint8, most_kept=2)
+        return self._spares[size].tensor().view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
 def _kill(children: set[Any]) -> None:

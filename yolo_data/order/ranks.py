@@ -119,7 +119,9 @@ def _facts_of_first_rank(subject: tuple[Any, ...], facts: Any, world_size: int) 
 
     The facts must be fit for JSON. Without the store of a process group, the result is None.
     """
-    if not _has_usable_store() or world_size != dist.get_world_size():
+    if _default_group() in (None, _inherited_group) or world_size != dist.get_world_size():
+        return None
+    if dist.get_backend() == "mpi":  # It has no store.
         return None
     rank = dist.get_rank()
     key = f"yolo_data/order/{digest(*subject)[:16]}"
@@ -155,11 +157,6 @@ def _difference(rank: int, order: Order, other_rank: int, other: Order) -> str |
 
 def _default_group() -> Any:
     return dist.group.WORLD if has_process_group() else None
-
-
-def _has_usable_store() -> bool:
-    group = _default_group()
-    return group not in (None, _inherited_group) and dist.get_backend() != "mpi"  # MPI has none.
 
 
 def _note_fork() -> None:

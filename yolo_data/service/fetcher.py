@@ -202,22 +202,12 @@ class Fetcher:
             next(chunks, None)  # The end of the call, which may yet be an error.
 
 
-class RemoteFiles:
-    """As much of a server's index as messages need: the files that failed."""
-
-    def __init__(self) -> None:
-        self.paths: dict[int, str] = {}
-
-    def path(self, image_id: int) -> str:
-        return self.paths[image_id]
-
-
 class Receiver:
     """Turns a server's reply into a Batch that the caller owns, on the caller's device."""
 
     def __init__(self, description: Description, device: torch.device) -> None:
         self.backend = backend_for(device)
-        self.files = RemoteFiles()
+        self.failed_paths: dict[int, str] = {}  # By image id, for messages.
         self.spec = description.spec_on(device)
         self._columns = Columns(self.spec)
         self._sent = self._columns.fields["images"]  # Before any floats are made of them.
@@ -248,7 +238,7 @@ class Receiver:
         leaders = set(arrays["indices"].tolist())
         tensors = {name: self.backend.upload(array) for name, array in arrays.items()}
         batch = self.spec.batch(images=self._images(levels), **tensors)
-        self.files.paths.update((image, printable(path)) for image, path, _ in metadata.failures)
+        self.failed_paths.update((image, printable(path)) for image, path, _ in metadata.failures)
         failures = {image: printable(reason) for image, _, reason in metadata.failures}
         return Delivery(
             batch, metadata.boxes_cut, failures, self.backend.record_event(), leaders - {*failures}

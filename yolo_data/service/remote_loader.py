@@ -154,7 +154,8 @@ class RemoteLoader(PrefetchingLoader):
         receiver = Receiver(description, device)
         block_size = description.identity.get("block_size", TrainSettings.block_size)
         new_fetcher = partial(Fetcher, self._servers, receiver, share, block_size, buffer_bytes)
-        problems = ProblemReporter(receiver.files, receiver.spec.max_bbox, description.image_count)
+        path_of = receiver.failed_paths.__getitem__
+        problems = ProblemReporter(path_of, receiver.spec.max_bbox, description.image_count)
         self._start(Lookahead(new_fetcher, problems), share, device)
 
 
