@@ -153,7 +153,15 @@ def interpret_triton(monkeypatch):
     def with_triton(backend, spec, recipe):
         return RendererChoice(TritonRenderer(spec, backend))
 
-    return lambda: monkeypatch.setattr(assembly, "choose_renderer", with_triton)
+    def for_one_epoch(stages, position, thread_count, stop):
+        """A usual prefetcher would interpret many epochs of a small dataset in advance."""
+        return prefetcher.Prefetcher(stages, position, thread_count, stages.share.steps)
+
+    def start_interpreting():
+        monkeypatch.setattr(assembly, "choose_renderer", with_triton)
+        monkeypatch.setattr("yolo_data.loader.Prefetcher", for_one_epoch)
+
+    return start_interpreting
 
 
 def skip_repeated_patching(monkeypatch):
@@ -197,10 +205,8 @@ def offline_ultralytics(tmp_path, monkeypatch):
 
 
 @pytest.fixture(params=["interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
-def assert_renderers_agree(request, monkeypatch):
+def assert_renderers_agree(request):
     """Return a function that compares the CPU's epoch with the Triton kernel's."""
-    if not HAS_REAL_GPU:  # A usual job would interpret many epochs of a small dataset in advance.
-        monkeypatch.setattr(gpu, "_SAMPLES_PER_JOB", 8)
 
     def check(data, cfg):
         on_cpu = one_epoch(data, cfg)
