@@ -8,7 +8,6 @@ import sys
 import tempfile
 from dataclasses import replace
 from functools import cached_property
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, List, Sequence, SupportsIndex, Tuple
 
@@ -239,7 +238,7 @@ def _open_as_graphcore_does(root: Any, settings: Settings, is_training: bool) ->
     dataset, data = settings.dataset, root
     key = "train.file" if is_training or dataset.val_fraction else "test.file"
     if isinstance(root, (str, os.PathLike)) and DEFAULT_FORMAT.satisfies(dataset.format):
-        name = attrgetter(key)(dataset)
+        name = settings.value_of(f"dataset.{key}")
         for folder in (f"{root}{dataset.name}", f"{root}/{dataset.name}"):
             if os.path.isfile(f"{folder}/{name}"):
                 # A list that was given is found from its folder, and so is the other split's.
