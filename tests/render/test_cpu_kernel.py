@@ -9,7 +9,7 @@ import pytest
 from llvmlite import ir
 
 from tests.helpers import finish, python, texture
-from yolo_data.devices.simd import windows
+from yolo_data.devices.simd import memory
 from yolo_data.pixels.memory_cache import READ_PAST_END
 from yolo_data.render import Scene
 from yolo_data.render.cpu_kernel.loops import render_scene
@@ -100,6 +100,6 @@ def test_the_byte_shuffle_compiles_to_table_look_ups_on_arm():
     llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
     function = ir.Function(ir.Module(), ir.FunctionType(vector, [vector] * 3), "shuffle")
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(windows._looked_up(builder, *function.args, triple, []))
+    builder.ret(memory._looked_up(builder, *function.args, triple, []))
     machine = llvm.Target.from_triple(triple).create_target_machine()
     assert machine.emit_assembly(llvm.parse_assembly(str(function.module))).count("tbl") == 4

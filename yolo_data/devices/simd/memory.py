@@ -30,6 +30,7 @@ from yolo_data.devices.simd.vectors import (
     WORD,
     concatenated,
     minimum,
+    operation,
     picked,
     vector_of,
 )
@@ -37,6 +38,13 @@ from yolo_data.devices.simd.vectors import (
 Pointer = Any  # For annotations. Pointers exist only in compiled code.
 QUAD = 4  # Lanes. A quad of floats or ints has 16 bytes.
 LINE_BYTES = 64  # A line of the processor's caches.
+ZERO_BYTE = 0x80  # The index that every shuffle answers with 0.
+_WIDE_SHUFFLE = "+avx512vbmi"
+_X86_SHUFFLES = {  # By the feature that they need, with their widths in bytes. Widest first.
+    "+avx512bw": ("llvm.x86.avx512.pshuf.b.512", 64),
+    "+avx2": ("llvm.x86.avx2.pshuf.b", 32),
+    "+ssse3": ("llvm.x86.ssse3.pshuf.b.128", 16),
+}
 
 
 def aligned_parts(*byte_counts: int) -> tuple[np.ndarray, list[int]]:
@@ -54,16 +62,11 @@ def _at(builder, address, pointee=BYTE):
     return builder.inttoptr(address, pointee.as_pointer())
 
 
-def _lane(builder, vector_pointer, lane):
-    """Read one of the int32 that a pointer leads to, as an offset."""
-    words = builder.bitcast(vector_pointer, WORD.as_pointer())
-    return builder.zext(builder.load(builder.gep(words, [WORD(lane)])), DOUBLE_WORD)
-
-
-def at_lane(builder, address, offsets, lane, pointee):
-    """Return a pointer to `address` plus one lane of the `offsets` in memory."""
-    target = builder.gep(_at(builder, address), [_lane(builder, offsets, lane)])
-    return builder.bitcast(target, pointee.as_pointer())
+def _at_lane(builder, address, offsets, lane, pointee):
+    """Return a pointer to `address` plus one of the int32 that the pointer `offsets` leads to."""
+    start, words = _at(builder, address), builder.bitcast(offsets, WORD.as_pointer())
+    offset = builder.zext(builder.load(builder.gep(words, [WORD(lane)])), DOUBLE_WORD)
+    return builder.bitcast(builder.gep(start, [offset]), pointee.as_pointer())
 
 
 @intrinsic
@@ -84,12 +87,9 @@ def pointer_to(typing, memory, item):
     return types.CPointer(item_type)(memory if is_array else types.int64, item), emit
 
 
-@intrinsic
-def address_of(typing, pointer):
-    def emit(context, builder, signature, args):
-        return builder.ptrtoint(args[0], DOUBLE_WORD)
-
-    return types.int64(pointer), emit
+@operation(types.int64(types.Any))
+def address_of(builder, pointer):
+    return builder.ptrtoint(pointer, DOUBLE_WORD)
 
 
 @intrinsic
@@ -102,86 +102,60 @@ def after(typing, pointer, count):
     return pointer(pointer, types.int64), emit
 
 
-@intrinsic
-def store(typing, address, vector):
+@operation(types.void(types.int64, types.Any))
+def store(builder, address, vector):
     """Write a vector at any address, aligned or not."""
-
-    def emit(context, builder, signature, args):
-        builder.store(args[1], _at(builder, args[0], args[1].type), align=1)
-
-    return types.void(types.int64, vector), emit
+    builder.store(vector, _at(builder, address, vector.type), align=1)
 
 
-@intrinsic
-def fill_bytes(typing, address, level, count):
-    def emit(context, builder, signature, args):
-        cgutils.memset(builder, _at(builder, args[0]), args[2], args[1])
-
-    return types.void(types.int64, types.uint8, types.int64), emit
+@operation(types.void(types.int64, types.uint8, types.int64))
+def fill_bytes(builder, address, level, count):
+    cgutils.memset(builder, _at(builder, address), count, level)
 
 
-@intrinsic
-def copy_bytes(typing, target, source, count):
-    def emit(context, builder, signature, args):
-        cgutils.raw_memcpy(builder, _at(builder, args[0]), _at(builder, args[1]), args[2], 1)
-
-    return types.void(types.int64, types.int64, types.int64), emit
+@operation(types.void(types.int64, types.int64, types.int64))
+def copy_bytes(builder, target, source, count):
+    cgutils.raw_memcpy(builder, _at(builder, target), _at(builder, source), count, 1)
 
 
-@intrinsic
-def gather(typing, address, offsets):
+@operation(types.UniTuple(INTS, 2)(types.int64, types.Any))
+def gather(builder, address, offsets):
     """Read 8 bytes at `address` plus each lane of `offsets[0]`. Return the low and the high 4.
 
     It uses plain loads, since gather instructions are slower on AMD and on patched Intel chips.
     """
     # In this order, no word has to cross from one half of an AVX register to the other.
     order = [first + lane for first in range(0, LANES, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)]
-
-    def emit(context, builder, signature, args):
-        vector = ir.Constant(vector_of(DOUBLE_WORD), ir.Undefined)
-        for lane, position in enumerate(order):
-            source = at_lane(builder, *args, lane, DOUBLE_WORD)
-            vector = builder.insert_element(vector, builder.load(source, align=1), WORD(position))
-        words = builder.bitcast(vector, vector_of(WORD, 2 * LANES))
-        halves = [picked(builder, words, [2 * at + half for at in order]) for half in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, halves)
-
-    return types.UniTuple(INTS, 2)(types.int64, offsets), emit
+    vector = ir.Constant(vector_of(DOUBLE_WORD), ir.Undefined)
+    for lane, position in enumerate(order):
+        source = _at_lane(builder, address, offsets, lane, DOUBLE_WORD)
+        vector = builder.insert_element(vector, builder.load(source, align=1), WORD(position))
+    words = builder.bitcast(vector, vector_of(WORD, 2 * LANES))
+    halves = [picked(builder, words, [2 * at + half for at in order]) for half in (0, 1)]
+    return cgutils.pack_array(builder, halves)
 
 
-@intrinsic
-def load_quads(typing, address, offsets):
+@operation(FLOATS(types.int64, types.Any))
+def load_quads(builder, address, offsets):
     """Read four quads of floats, each at `address` plus one of the first four int32 `offsets`."""
-
-    def emit(context, builder, signature, args):
-        quad = vector_of(ir.FloatType(), QUAD)
-        sources = (at_lane(builder, *args, number, quad) for number in range(LANES // QUAD))
-        return concatenated(builder, [builder.load(source, align=1) for source in sources])
-
-    return FLOATS(types.int64, offsets), emit
+    quad = vector_of(ir.FloatType(), QUAD)
+    sources = (_at_lane(builder, address, offsets, number, quad) for number in range(LANES // QUAD))
+    return concatenated(builder, [builder.load(source, align=1) for source in sources])
 
 
-@intrinsic
-def store_quads(typing, address, offsets, vector):
+@operation(types.void(types.int64, types.Any, FLOATS))
+def store_quads(builder, address, offsets, vector):
     """Write each quad at `address` plus its offset. Where quads overlap, the later one stays."""
-
-    def emit(context, builder, signature, args):
-        for number in range(LANES // QUAD):
-            quad = picked(builder, args[2], range(number * QUAD, (number + 1) * QUAD))
-            builder.store(quad, at_lane(builder, *args[:2], number, quad.type), align=1)
-
-    return types.void(types.int64, offsets, vector), emit
+    for number in range(LANES // QUAD):
+        quad = picked(builder, vector, range(number * QUAD, (number + 1) * QUAD))
+        builder.store(quad, _at_lane(builder, address, offsets, number, quad.type), align=1)
 
 
-@intrinsic
-def spread_to_quads(typing, floats):
+@operation(FLOATS(types.CPointer(types.float32)))
+def spread_to_quads(builder, floats):
     """Fill each quad with one of the first four float32 that a pointer leads to."""
-
-    def emit(context, builder, signature, args):
-        four = builder.bitcast(args[0], vector_of(ir.FloatType(), LANES // QUAD).as_pointer())
-        return picked(builder, builder.load(four, align=1), [i // QUAD for i in range(LANES)])
-
-    return FLOATS(types.CPointer(types.float32)), emit
+    four = builder.bitcast(floats, vector_of(ir.FloatType(), LANES // QUAD).as_pointer())
+    return picked(builder, builder.load(four, align=1), [i // QUAD for i in range(LANES)])
 
 
 @intrinsic
@@ -197,37 +171,25 @@ def load_pixels(typing, address, channels):
     return types.UniTuple(BYTES, count)(types.int64, channels), emit
 
 
-@intrinsic
-def prefetch(typing, address):
+@operation(types.void(types.int64))
+def prefetch(builder, address):
     """Ask for the cache line at `address`, which need not be valid."""
-
-    def emit(context, builder, signature, args):
-        _prefetch(builder, _at(builder, args[0]))
-
-    return types.void(types.int64), emit
+    _prefetch(builder, _at(builder, address))
 
 
-@intrinsic
-def prefetch_window(typing, address, offsets):
+@operation(types.void(types.int64, types.Any))
+def prefetch_window(builder, address, offsets):
     """Prefetch the 128 bytes from `address` plus the first lane of `offsets[0]` on."""
-
-    def emit(context, builder, signature, args):
-        first = at_lane(builder, *args, 0, BYTE)
-        for distance in (0, VECTOR_BYTES, 2 * VECTOR_BYTES - 1):
-            _prefetch(builder, builder.gep(first, [WORD(distance)]))
-
-    return types.void(types.int64, offsets), emit
+    first = _at_lane(builder, address, offsets, 0, BYTE)
+    for distance in (0, VECTOR_BYTES, 2 * VECTOR_BYTES - 1):
+        _prefetch(builder, builder.gep(first, [WORD(distance)]))
 
 
-@intrinsic
-def prefetch_lanes(typing, address, offsets):
+@operation(types.void(types.int64, types.Any))
+def prefetch_lanes(builder, address, offsets):
     """Prefetch at `address` plus the first and the middle lane of `offsets[0]`."""
-
-    def emit(context, builder, signature, args):
-        for lane in (0, LANES // 2):
-            _prefetch(builder, at_lane(builder, *args, lane, BYTE))
-
-    return types.void(types.int64, offsets), emit
+    for lane in (0, LANES // 2):
+        _prefetch(builder, _at_lane(builder, address, offsets, lane, BYTE))
 
 
 def _prefetch(builder, pointer):
@@ -260,22 +222,121 @@ def stream_bytes(target, source, count):
         copy_bytes(target + tail, source + tail, count - tail)
 
 
-@intrinsic
-def finish_streaming(typing):
+@operation(types.void())
+def finish_streaming(builder):
     """Make sure that other threads see all that has been streamed."""
+    builder.fence("seq_cst")
 
-    def emit(context, builder, signature, args):
-        builder.fence("seq_cst")
 
-    return types.void(), emit
+@operation(types.void(types.int64, types.int64))
+def _stream_line(builder, target, source):
+    line = vector_of(WORD, LINE_BYTES // 4)
+    target, source = _at(builder, target, line), _at(builder, source, line)
+    store = builder.store(builder.load(source, align=1), target, align=LINE_BYTES)
+    store.set_metadata("nontemporal", builder.module.add_metadata([WORD(1)]))
+
+
+# Windows let the processor's byte shuffles pick the bytes of 16 pixels out of a row. Lanes are
+# served in groups, and each group reads one window of the row. With AVX-512 VBMI, all 16 lanes
+# share 128 bytes. Elsewhere, each quad has 32 bytes. So a lane can reach 8 bytes further than the
+# lane before it on every processor.
+
+
+def _features(context):
+    return context.codegen().magic_tuple()[2].split(",")
+
+
+def _group_size(context):
+    return LANES if _WIDE_SHUFFLE in _features(context) else QUAD
 
 
 @intrinsic
-def _stream_line(typing, target, source):
-    def emit(context, builder, signature, args):
-        line = vector_of(WORD, LINE_BYTES // 4)
-        target, source = (builder.inttoptr(address, line.as_pointer()) for address in args)
-        store = builder.store(builder.load(source, align=1), target, align=LINE_BYTES)
-        store.set_metadata("nontemporal", builder.module.add_metadata([WORD(1)]))
+def window_starts(typing, offsets):
+    """Give each lane the least of its group's `offsets`, which must rise or fall steadily."""
 
-    return types.void(types.int64, types.int64), emit
+    def emit(context, builder, signature, args):
+        size = _group_size(context)
+        first, last = (
+            picked(builder, args[0], [lane // size * size + end for lane in range(LANES)])
+            for end in (0, size - 1)
+        )
+        return builder.select(builder.icmp_signed("<", first, last), first, last)
+
+    return INTS(INTS), emit
+
+
+@intrinsic
+def load_windows(typing, address, starts):
+    """Read the windows at `address` plus `starts[0]`. Return their first and second halves."""
+
+    def emit(context, builder, signature, args):
+        size = _group_size(context)
+        sources = [
+            _at_lane(builder, *args, lane, vector_of(WORD, size)) for lane in range(0, LANES, size)
+        ]
+        halves = [
+            [builder.load(builder.gep(source, [WORD(half)]), align=1) for source in sources]
+            for half in (0, 1)
+        ]
+        vectors = [concatenated(builder, parts) for parts in halves]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return types.UniTuple(INTS, 2)(types.int64, starts), emit
+
+
+@intrinsic
+def look_up_pairs(typing, windows, indices):
+    """Fill the two 16-bit halves of each lane with bytes of its window.
+
+    The low byte of each half of `indices` says which. Its high byte must be ZERO_BYTE.
+    """
+
+    def emit(context, builder, signature, args):
+        operands = (*cgutils.unpack_tuple(builder, args[0]), args[1])
+        as_bytes = [builder.bitcast(lanes, vector_of(BYTE, VECTOR_BYTES)) for lanes in operands]
+        triple = context.codegen().magic_tuple()[0]
+        return builder.bitcast(
+            _looked_up(builder, *as_bytes, triple, _features(context)), args[1].type
+        )
+
+    return INTS(types.UniTuple(INTS, 2), INTS), emit
+
+
+def _looked_up(builder, first, second, indices, triple, features):
+    """Name the processor's byte shuffle, which LLVM does not reliably find in the plain form."""
+    zeros = ir.Constant(indices.type, None)
+    if triple.startswith(("aarch64", "arm64")):
+        return _in_parts(builder, "llvm.aarch64.neon.tbl2.v16i8", 16, first, second, indices)
+    if _WIDE_SHUFFLE in features:
+        found = _in_parts(builder, "llvm.x86.avx512.vpermi2var.qi.512", 64, first, indices, second)
+        is_low_byte = ir.Constant(vector_of(ir.IntType(1), VECTOR_BYTES), [1, 0] * 2 * LANES)
+        return builder.select(is_low_byte, found, zeros)
+    shuffles = [shuffle for feature, shuffle in _X86_SHUFFLES.items() if feature in features]
+    if shuffles:
+        found = [_in_parts(builder, *shuffles[0], half, indices) for half in (first, second)]
+    else:
+        found = [_lane_by_lane(builder, half, indices) for half in (first, second)]
+    sixteens = builder.and_(indices, ir.Constant(indices.type, [16] * VECTOR_BYTES))
+    return builder.select(builder.icmp_unsigned("==", sixteens, zeros), *found)
+
+
+def _in_parts(builder, name, width, *operands):
+    """Call an instruction that takes `width` bytes of each operand at a time."""
+    part_type = vector_of(BYTE, width)
+    declared = ir.FunctionType(part_type, [part_type] * len(operands))
+    instruction = cgutils.get_or_insert_function(builder.module, declared, name)
+    parts = []
+    for start in range(0, VECTOR_BYTES, width):
+        lanes = range(start, start + width)
+        parts.append(builder.call(instruction, [picked(builder, each, lanes) for each in operands]))
+    return concatenated(builder, parts)
+
+
+def _lane_by_lane(builder, tables, indices):
+    """Do what those x86 shuffles do, for the low byte of each pair."""
+    found = ir.Constant(tables.type, None)
+    for lane in range(0, VECTOR_BYTES, 2):
+        index = builder.and_(builder.extract_element(indices, WORD(lane)), BYTE(15))
+        byte = builder.extract_element(tables, builder.add(index, BYTE(lane // 16 * 16)))
+        found = builder.insert_element(found, byte, WORD(lane))
+    return found

@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from yolo_data.devices import jit
@@ -38,6 +40,27 @@ class _VectorModel(models.PrimitiveModel):
 
 
 FLOATS, INTS, BYTES, _MASK = map(Vector, (types.float32, types.int32, types.uint8, types.boolean))
+
+
+def operation(signature):
+    """Make an intrinsic of a function that takes LLVM's builder, and an LLVM value per argument.
+
+    Compiled code calls it without the builder. `types.Any` leaves an argument's type as it is.
+    """
+
+    def define(emit):
+        @functools.wraps(emit)  # Numba reads the names of the arguments.
+        def typed(typing, *given):
+            pairs = zip(signature.args, given)
+            arguments = [actual if stated is types.Any else stated for stated, actual in pairs]
+            return Signature(signature.return_type, arguments, None), generate
+
+        def generate(context, builder, _, values):
+            return emit(builder, *values)
+
+        return intrinsic(typed)
+
+    return define
 
 
 def vector_of(element, count=LANES):
@@ -153,12 +176,9 @@ def full(typing, number):
     return FLOATS(number), emit
 
 
-@intrinsic
-def lane_numbers(typing):
-    def emit(context, builder, signature, args):
-        return ir.Constant(vector_of(ir.FloatType()), list(map(float, range(LANES))))
-
-    return FLOATS(), emit
+@operation(FLOATS())
+def lane_numbers(builder):
+    return ir.Constant(vector_of(ir.FloatType()), list(map(float, range(LANES))))
 
 
 @intrinsic
@@ -178,24 +198,16 @@ def in_span(typing, block, span):
     return _MASK(types.int64, types.UniTuple(types.int64, 2)), emit
 
 
-@intrinsic
-def lanes_with_bit(typing, bits):
+@operation(_MASK(types.uint16))
+def lanes_with_bit(builder, bits):
     """Mask the lanes whose bits are set in a uint16. The lowest bit is the first lane's."""
-
-    def emit(context, builder, signature, args):
-        return builder.bitcast(args[0], vector_of(ir.IntType(1)))
-
-    return _MASK(types.uint16), emit
+    return builder.bitcast(bits, vector_of(ir.IntType(1)))
 
 
-@intrinsic
-def ceiling(typing, number):
+@operation(types.float64(types.float64))
+def ceiling(builder, number):
     """Round a float64 up, to another. It may be infinite."""
-
-    def emit(context, builder, signature, args):
-        return builder.call(builder.module.declare_intrinsic("llvm.ceil", [args[0].type]), args)
-
-    return types.float64(types.float64), emit
+    return builder.call(builder.module.declare_intrinsic("llvm.ceil", [number.type]), [number])
 
 
 @intrinsic
@@ -207,23 +219,16 @@ def where(typing, mask, if_true, if_false):
     return FLOATS(_MASK, if_true, if_false), emit
 
 
-@intrinsic
-def magnitude(typing, values):
-    def emit(context, builder, signature, args):
-        return _from_bits(builder, builder.and_(_bits(builder, args[0]), _all(~_SIGN_BIT)))
-
-    return FLOATS(FLOATS), emit
+@operation(FLOATS(FLOATS))
+def magnitude(builder, values):
+    return _from_bits(builder, builder.and_(_bits(builder, values), _all(~_SIGN_BIT)))
 
 
-@intrinsic
-def negated_by(typing, values, signs):
+@operation(FLOATS(FLOATS, FLOATS))
+def negated_by(builder, values, signs):
     """Negate each value whose lane of `signs` is negative."""
-
-    def emit(context, builder, signature, args):
-        flips = builder.and_(_bits(builder, args[1]), _all(_SIGN_BIT))
-        return _from_bits(builder, builder.xor(_bits(builder, args[0]), flips))
-
-    return FLOATS(FLOATS, FLOATS), emit
+    flips = builder.and_(_bits(builder, signs), _all(_SIGN_BIT))
+    return _from_bits(builder, builder.xor(_bits(builder, values), flips))
 
 
 def _bits(builder, floats):
@@ -238,47 +243,32 @@ def _all(number):
     return ir.Constant(vector_of(WORD), [number] * LANES)
 
 
-@intrinsic
-def to_floats(typing, ints):
-    def emit(context, builder, signature, args):
-        return builder.sitofp(args[0], vector_of(ir.FloatType()))
-
-    return FLOATS(INTS), emit
+@operation(FLOATS(INTS))
+def to_floats(builder, ints):
+    return builder.sitofp(ints, vector_of(ir.FloatType()))
 
 
-@intrinsic
-def to_ints(typing, floats):
+@operation(INTS(FLOATS))
+def to_ints(builder, floats):
     """Round towards zero."""
-
-    def emit(context, builder, signature, args):
-        return builder.fptosi(args[0], vector_of(WORD))
-
-    return INTS(FLOATS), emit
+    return builder.fptosi(floats, vector_of(WORD))
 
 
-@intrinsic
-def to_bytes(typing, floats):
+@operation(BYTES(FLOATS))
+def to_bytes(builder, floats):
     """Round towards zero, and clip to the range from 0 to 255."""
-
-    def emit(context, builder, signature, args):
-        ints = builder.fptosi(args[0], vector_of(WORD))
-        for symbol, limit in ((">", _all(0)), ("<", _all(255))):
-            ints = builder.select(builder.icmp_signed(symbol, ints, limit), ints, limit)
-        return builder.trunc(ints, vector_of(BYTE))
-
-    return BYTES(FLOATS), emit
+    ints = builder.fptosi(floats, vector_of(WORD))
+    for symbol, limit in ((">", _all(0)), ("<", _all(255))):
+        ints = builder.select(builder.icmp_signed(symbol, ints, limit), ints, limit)
+    return builder.trunc(ints, vector_of(BYTE))
 
 
-@intrinsic
-def dot_of_halves(typing, a, b):
+@operation(INTS(INTS, INTS))
+def dot_of_halves(builder, a, b):
     """Take each lane as two signed 16-bit numbers, multiply them in pairs, and add the products.
 
     On x86, LLVM makes one instruction of this.
     """
-
-    def emit(context, builder, signature, args):
-        halves = (builder.bitcast(lanes, vector_of(HALF_WORD, 2 * LANES)) for lanes in args)
-        products = builder.mul(*(builder.sext(h, vector_of(WORD, 2 * LANES)) for h in halves))
-        return builder.add(*(picked(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))
-
-    return INTS(INTS, INTS), emit
+    halves = (builder.bitcast(lanes, vector_of(HALF_WORD, 2 * LANES)) for lanes in (a, b))
+    products = builder.mul(*(builder.sext(h, vector_of(WORD, 2 * LANES)) for h in halves))
+    return builder.add(*(picked(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1)))

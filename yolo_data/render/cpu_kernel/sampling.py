@@ -13,13 +13,17 @@ import numpy as np
 
 from yolo_data.devices import jit
 from yolo_data.devices.simd.memory import (
+    ZERO_BYTE,
     after,
     gather,
     load_pixels,
+    load_windows,
+    look_up_pairs,
     prefetch,
     prefetch_lanes,
     prefetch_window,
     store,
+    window_starts,
 )
 from yolo_data.devices.simd.vectors import (
     LANES,
@@ -35,7 +39,6 @@ from yolo_data.devices.simd.vectors import (
     to_floats,
     to_ints,
 )
-from yolo_data.devices.simd.windows import ZERO_BYTE, load_windows, look_up_pairs, window_starts
 from yolo_data.render.cpu_kernel.buffers import (
     Lookups,
     Matrix,
