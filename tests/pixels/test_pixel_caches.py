@@ -27,7 +27,7 @@ from yolo_data.devices.backends import HostBackend
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels import disk_cache
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
-from yolo_data.pixels.memory_cache import MemoryCache
+from yolo_data.pixels.pool import MemoryCache
 
 SIZE = 32
 

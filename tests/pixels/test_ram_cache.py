@@ -14,7 +14,7 @@ import pytest
 
 from tests.helpers import assert_same, config, joined, one_epoch, python, write, write_dataset
 from tests.pixels.ram_caches import cache_count
-from yolo_data import DataWarning, open_index
+from yolo_data import DataWarning, Index, open_index
 from yolo_data.devices.backends import HostBackend
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.layout.letterbox import OutputSize
@@ -121,8 +121,7 @@ def test_loaders_that_start_at_once_make_one_cache(squares):
 def test_sharing_skips_a_cache_that_is_half_made(squares):
     index = open_index(squares)
     decoder = HostDecoder(index, DecodedForm(OutputSize(200, 200), 3))
-    name = f"{ram_cache.PREFIX}v1-{ram_cache.sharing_key(decoder, 0)}"
-    with new_segment(name, 4096):
+    with new_segment(ram_cache.segment_name(decoder, 0, "", is_shared=True), 4096):
         first, second = opened(index), opened(index)
     first.is_filled[3] = True
     assert second.count == 10 and second.is_filled[3]
@@ -145,7 +144,7 @@ def test_only_loaders_with_the_same_pixels_and_budget_share(squares):
 
 
 def test_images_without_an_identity_are_not_shared(squares, set_free, monkeypatch):
-    monkeypatch.setattr(ram_cache, "images_identity", lambda index: None)
+    monkeypatch.setattr(Index, "has_versions", False)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     set_free(26)
     first, second = (opened(open_index(squares)) for _ in range(2))

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from tests.helpers import finish, python, texture
 from yolo_data.devices.simd import memory
-from yolo_data.pixels.memory_cache import READ_PAST_END
+from yolo_data.pixels.pool import READ_PAST_END
 from yolo_data.render import Scene
 from yolo_data.render.cpu_kernel.loops import render_scene
 

@@ -74,27 +74,19 @@ def for_torchvision(batch: BatchFields) -> tuple[list[torch.Tensor], list[dict[s
     # The models refuse a box without area, which is what float32 makes of a thin enough one.
     kept = batch.mask() & (corners[..., 2:] > corners[..., :2]).all(-1)
     counts = kept.sum(1).tolist()
-    boxes = corners[kept].split(counts)
-    labels = (batch.classes()[kept] + 1).split(counts)  # Their class 0 is the background.
-    targets = [
-        {
-            "boxes": boxes[sample],
-            "labels": labels[sample],
-            "image_id": batch.indices[sample].clone(),
-        }
-        for sample in range(len(counts))
-    ]
+    columns: dict[str, Any] = {
+        "boxes": corners[kept].split(counts),
+        "labels": (batch.classes()[kept] + 1).split(counts),  # Their class 0 is the background.
+        "image_id": [image_id.clone() for image_id in batch.indices],
+    }
     if "masks" in batch._fields:
         small = [masks[rows[: len(masks)]] for masks, rows in zip(real_masks(batch), kept)]
-        for target, masks in zip(targets, small):
-            target["masks"] = enlarged(masks, images.shape[-1] // masks.shape[-1])
+        columns["masks"] = [enlarged(masks, images.shape[-1] // masks.shape[-1]) for masks in small]
     if "keypoints" in batch._fields:
-        for target, keypoints in zip(targets, keypoints_in_pixels(batch)[kept].split(counts)):
-            target["keypoints"] = keypoints
+        columns["keypoints"] = keypoints_in_pixels(batch)[kept].split(counts)
     if "oriented" in batch._fields:
-        for target, oriented in zip(targets, batch.oriented[kept].split(counts)):
-            target["oriented"] = oriented
-    return list(images), targets
+        columns["oriented"] = batch.oriented[kept].split(counts)
+    return list(images), _by_sample(columns)
 
 
 def for_transformers(batch: BatchFields, model_type: str) -> dict[str, Any]:
@@ -119,17 +111,17 @@ def for_transformers(batch: BatchFields, model_type: str) -> dict[str, Any]:
         "image_id": batch.indices[:, None].clone(),
         **_task_for_transformers(batch, windows, frame, counts),
     }
-    labels = [
-        {name: column[sample] for name, column in columns.items()} for sample in range(len(counts))
-    ]
-    return {"pixel_values": moved, "pixel_mask": is_inside, "labels": labels}
+    return {"pixel_values": moved, "pixel_mask": is_inside, "labels": _by_sample(columns)}
+
+
+def _by_sample(columns: dict[str, Any]) -> list[dict[str, torch.Tensor]]:
+    """Turn columns, which each have a tensor for every sample, into a dictionary per sample."""
+    return [dict(zip(columns, tensors)) for tensors in zip(*columns.values())]
 
 
 def _windows(batch: BatchFields) -> torch.Tensor:
     """Return (B, 4) int64 x, y, width and height of the part of each image that is no border."""
-    if (
-        batch.info.is_training or batch.is_warped
-    ):  # An augmented sample has no border that is known.
+    if batch.info.is_training or batch.is_warped:  # An augmented sample has no known border.
         whole = torch.tensor([0, 0, *size_of(batch)], device=batch.images.device)
         return whole.repeat(len(batch.images), 1)
     corner, fitted, _ = letterboxes(batch, batch.images.device)

@@ -20,7 +20,7 @@ from yolo_data.devices.memory import SpareBuffers
 from yolo_data.devices.simd.memory import finish_streaming, stream
 from yolo_data.layout.levels import TOP_LEVEL, ImageForm
 
-_NOT_NORMALISED = np.empty((2, 0), np.float32)  # In sample of a mean and a deviation to undo.
+_NOT_NORMALISED = np.empty((2, 0), np.float32)  # There is no mean or deviation to undo.
 
 
 def write_floats(pixels: Tensor, out: Tensor, form: ImageForm) -> None:

@@ -14,9 +14,9 @@ from yolo_data.engine.builder import BatchBuilder, Delivery
 from yolo_data.engine.hook import Hook
 from yolo_data.errors import DataError, DataWarning, warn
 from yolo_data.imaging.decoding import UndecodableError
-from yolo_data.pixels.caches import Caches, CopyingCache, open_caches
+from yolo_data.pixels.caches import Caches, open_caches
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache
+from yolo_data.pixels.pool import READ_PAST_END, MemoryCache
 from yolo_data.pixels.ram_cache import sharing_scope
 from yolo_data.plan import Recipe
 from yolo_data.plan.augment import SourceBoxes, plan_samples
@@ -75,7 +75,7 @@ class OnDemand:
 
     def _pixels_of(self, image_id: int) -> np.ndarray:
         """Return a decoded image as flat bytes, past whose end a renderer may safely read."""
-        cache: CopyingCache | None = None
+        cache = None
         if self._cache:
             resident, store = self._cache.caches.resident, self._cache.caches.store
             if resident.holds(image_id):

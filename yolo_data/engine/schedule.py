@@ -15,8 +15,7 @@ from yolo_data.engine.builder import Delivery, Prepared
 from yolo_data.engine.stages import Stages
 from yolo_data.index import Tiling
 from yolo_data.pixels.decoder import FullSize
-from yolo_data.pixels.memory_cache import MemoryCache
-from yolo_data.pixels.pool import EmptySlots, ImagePool, Lease
+from yolo_data.pixels.pool import EmptySlots, ImagePool, Lease, MemoryCache
 from yolo_data.pixels.read_ahead import ReadAhead
 from yolo_data.plan import PlannedBatches, Samples
 from yolo_data.plan.epoch import Block, batches_of

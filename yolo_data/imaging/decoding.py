@@ -149,9 +149,7 @@ def _tiff_by_opencv(data: Encoded, tiff: Tiff, channels: int | None) -> np.ndarr
         data = with_plain_tags(data)
     except struct.error:
         return None
-    wants_colours = (
-        channels is None and tiff.is_indirect
-    )  # The values of a palette are its colours.
+    wants_colours = channels is None and tiff.is_indirect  # A palette's values are its colours.
     pixels = _by_opencv(data, 3 if wants_colours else channels)
     if pixels is None:
         return None

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from yolo_data.errors import warn
-from yolo_data.storage.cache_folder import disk_bytes, make_private_folder
+from yolo_data.storage.cache_folder import disk_bytes
 
 if TYPE_CHECKING:
     import torch
@@ -79,7 +79,6 @@ def local_ranks(default: int = 1) -> int:
 
 def disk_budget(file: Path) -> float:
     """Return the default bound for a cache file. Its present size counts as free."""
-    make_private_folder(file.parent)
     taken = disk_bytes(file) if file.exists() else 0  # So the budget is the same in every run.
     return _SHARE * (shutil.disk_usage(file.parent).free + taken)
 

@@ -28,6 +28,7 @@ from yolo_data.errors import DataError, warn
 from yolo_data.pixels.budget import GB, Budget, disk_budget
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
 from yolo_data.storage.cache_folder import cache_folder, make_private_folder
+from yolo_data.support.fingerprint import digest, fingerprint_of
 
 FORMAT_VERSION = PIXELS_VERSION  # Add 1 to it for each change of the layout.
 PATTERN = "pixels/*.v*.pixels"
@@ -85,10 +86,9 @@ def source_digest(origin: str) -> str:
 def cache_file(folder: Path, decoder: HostDecoder) -> Path:
     """Name a file after its dataset and settings, and then after how it lays out the images."""
     index = decoder.index
-    owner = ascii((index.origin, decoder.size.label, decoder.channels, *decoder.variant)).encode()
-    layout = index.path_bytes.tobytes() + decoder.stored_wh.tobytes() + index.orientations.tobytes()
-    names = (hashlib.sha256(part).hexdigest()[:16] for part in (owner, layout))
-    return folder / "pixels" / f"{'-'.join(names)}.v{FORMAT_VERSION}.pixels"
+    owner = digest(index.origin, decoder.size.label, decoder.channels, *decoder.variant)[:16]
+    layout = fingerprint_of(index.path_bytes, decoder.stored_wh, index.orientations)
+    return folder / "pixels" / f"{owner}-{layout}.v{FORMAT_VERSION}.pixels"
 
 
 def contents_of(file: Path) -> Contents:
@@ -112,7 +112,7 @@ class _Descriptor:
 
 
 class DiskCache:
-    """A CopyingCache. It writes only the first `count` images, and reads any that it holds."""
+    """Writes only the first `count` images, and reads any that its file holds."""
 
     def __init__(self, file: Path, decoder: HostDecoder) -> None:
         """Open or create `file`, or else open it for reading. Raises OSError if all that fails."""
@@ -136,9 +136,11 @@ class DiskCache:
         return int((records[:, :3] == stamps).all(axis=1).sum())
 
     def holds(self, image_id: int) -> bool:
+        """Say, without reading its pixels, whether `load` is likely to give an image."""
         return self._checksum_of(image_id) is not None
 
     def load(self, image_id: int, out: np.ndarray) -> bool:
+        """Fill flat `out` and return True, if the image is held."""
         offset, known_sum = self._offsets.item(image_id), self._sums.item(image_id)
         if known_sum != _UNCHECKED:
             if self._read(out, offset) and _sum_of(out) == known_sum:

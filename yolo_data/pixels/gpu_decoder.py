@@ -15,8 +15,8 @@ from yolo_data.devices.backends import LAUNCH_LOCK, Backend
 from yolo_data.devices.choice import gist_of
 from yolo_data.devices.memory import allocating
 from yolo_data.errors import warn
-from yolo_data.imaging.headers import TURNS
 from yolo_data.imaging.jpegs import decode_jpeg
+from yolo_data.imaging.orientation import TURNS
 from yolo_data.pixels.decoder import HostDecoder, has_ending
 from yolo_data.pixels.file_reader import FileContents, FileReader
 from yolo_data.pixels.jpeg_checks import may_hide_losses, whole_jpegs
@@ -110,7 +110,15 @@ class GpuDecoder:
     ) -> np.ndarray:
         """Fill the slots at (n,) `addresses`, and return a mask of those that were filled."""
         is_filled, given, reason = self.attempt(image_ids, files, addresses, stagings)
-        self._count(given, given - int(is_filled.sum()), reason)
+        self._given += given
+        self._refused += given - int(is_filled.sum())
+        if self._refused > _TOLERATED_REFUSALS * self._given and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"nvImageCodec failed on {self._refused} of {self._given} JPEGs, so the host "
+                f"decodes those, which is slower. {reason} A full GPU is the usual cause. This "
+                "warning is given once. yolo-data bench reports the share that the GPU decodes."
+            )
         return is_filled
 
     def attempt(
@@ -120,7 +128,7 @@ class GpuDecoder:
         addresses: np.ndarray,
         stagings: SimpleQueue[Staging],
     ) -> Outcome:
-        """Fill the slots at (n,) `addresses`, and give no warning of refused files."""
+        """Fill the slots at (n,) `addresses`. Unlike `decode`, give no warning of refused files."""
         index = self.host.index
         turns, upright_wh = _TURNS[index.orientations[image_ids]], index.image_wh[image_ids]
         file_wh = np.where(turns[:, :1], upright_wh[:, ::-1], upright_wh)
@@ -187,17 +195,6 @@ class GpuDecoder:
         with LAUNCH_LOCK:
             kernel(on_device, self.host.channels, PIXELS_PER_PROGRAM)
 
-    def _count(self, given: int, refused: int, reason: str) -> None:
-        self._given += given
-        self._refused += refused
-        if self._refused > _TOLERATED_REFUSALS * self._given and not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"nvImageCodec failed on {self._refused} of {self._given} JPEGs, so the host "
-                f"decodes those, which is slower. {reason} A full GPU is the usual cause. This "
-                "warning is given once. yolo-data bench reports the share that the GPU decodes."
-            )
-
 
 def open_codecs(backend: Backend, channels: int, threads: int) -> list[NvidiaCodec]:
     """Start the library's decoders, which share out the loader's number of threads.
@@ -229,7 +226,7 @@ def _upright_strides(
 ) -> np.ndarray:
     """Express each turn to upright as (n, 3): a first byte, and strides along x and y."""
     strides = np.column_stack([np.full(len(file_wh), channels), file_wh[:, 0] * channels])
-    steps = turns[:, :0:-1]  # Along the file's x and y.
+    steps = turns[:, [2, 1]]  # Along the file's x and y.
     firsts = addresses + ((steps < 0) * (file_wh - 1) * strides).sum(axis=1)
     strides *= steps
     return np.column_stack([firsts, np.where(turns[:, :1], strides[:, ::-1], strides)])

@@ -6,7 +6,6 @@ first loader chooses how many images it takes, and later ones read that from the
 
 from __future__ import annotations
 
-import hashlib
 import math
 import mmap
 import os
@@ -14,8 +13,7 @@ import struct
 import uuid
 import weakref
 from collections import Counter
-from contextlib import contextmanager
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -31,9 +29,10 @@ from yolo_data.pixels.budget import (
     ram_budget,
 )
 from yolo_data.pixels.decoder import PIXELS_VERSION, HostDecoder
-from yolo_data.pixels.memory_cache import READ_PAST_END, MemoryCache, SharedArrays
+from yolo_data.pixels.pool import READ_PAST_END, MemoryCache, SharedArrays
 from yolo_data.pixels.segments import Segment, found_segments, new_segment, segments_lock
 from yolo_data.reading.from_records.images import Records
+from yolo_data.support.fingerprint import digest, fingerprint_of
 
 FORMAT_VERSION = PIXELS_VERSION + 1  # Add 1 to it for each change of the layout.
 PREFIX = "yolo_data-pixels-"  # Of every version, so that all count each other's memory.
@@ -53,15 +52,15 @@ def open_ram_cache(
     decoder: HostDecoder, asked_bytes: float, scope: str = ""
 ) -> tuple[MemoryCache, Budget]:
     """Join the host's cache or make it, with a budget of `asked_bytes`, or 0 for the default."""
-    image_bytes, key = decoder.stored_bytes, sharing_key(decoder, asked_bytes, scope)
-    name = _segment_name(key)
+    image_bytes, is_shared = decoder.stored_bytes, decoder.index.has_versions
+    name = segment_name(decoder, asked_bytes, scope, is_shared)
     try:
-        with _host_caches() as segments:
+        with segments_lock(), found_segments(PREFIX) as segments:
             reserved = sum(segment.unfilled for segment in segments if segment.name != name)
             free_bytes = max(free_host_memory() - reserved, 0)
             if mapping := _mapping_named(name, segments):
                 return _join_cache(mapping, image_bytes, free_bytes)
-            budget = ram_budget(asked_bytes, free_bytes, is_shared=key is not None)
+            budget = ram_budget(asked_bytes, free_bytes, is_shared)
             return _new_cache(name, image_bytes, budget), budget
     except OSError:  # There are no segments on macOS, and a sandbox may forbid them.
         budget = ram_budget(asked_bytes, free_host_memory(), is_shared=False)
@@ -89,11 +88,11 @@ def choose_auto_cache(
     if is_address_space_limited():  # Nothing tells how much of it the program has yet to map.
         return _uncached("the address space of this process is limited")
     byte_count = int(decoder.stored_bytes.sum())
-    size = _describe_size(byte_count)
+    size = f"{byte_count / GB:.1f} GB" if byte_count >= GB else f"{math.ceil(byte_count / 1e6)} MB"
     if asked_bytes and byte_count > asked_bytes:
         return _uncached(f"their {size} exceed dataset.cache_budget_gb")
     try:
-        cache = _whole_cache(decoder, byte_count, asked_bytes, world_size, scope)
+        cache = _whole_cache(decoder, asked_bytes, world_size, scope)
     except (OSError, MemoryError):
         return _uncached("the system does not tell or grant its free memory")
     if cache is None:
@@ -117,38 +116,17 @@ def sharing_scope(index: Index, world_size: int = 1) -> str:
     return ascii((*job, _times_opened[index.origin]))
 
 
-@contextmanager
-def _host_caches() -> Iterator[list[Segment]]:
-    """Give the host's caches. No other loader makes one meanwhile, or reserves the same memory."""
-    with segments_lock(), found_segments(PREFIX) as segments:
-        yield segments
+def segment_name(decoder: HostDecoder, asked_bytes: float, scope: str, is_shared: bool) -> str:
+    """Name a cache after all that loaders must agree on to share its pixels.
 
-
-def images_identity(index: Index) -> str | None:
-    """Name the images of an index, or return None if no other loader may share their pixels."""
-    return _digest(index.path_bytes, index.versions) if index.has_versions else None
-
-
-def sharing_key(decoder: HostDecoder, asked_bytes: float, scope: str = "") -> str | None:
-    """Digest all that loaders must agree on to share pixels, or return None if they may not."""
-    identity = images_identity(decoder.index)
-    if identity is None:
-        return None
-    facts = (identity, scope, decoder.channels, float(asked_bytes), *decoder.variant)
-    settings = np.frombuffer(ascii(facts).encode(), np.uint8)
-    return _digest(settings, decoder.stored_wh, decoder.index.orientations)
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)  # It copies no array that is flat.
-    return digest.hexdigest()[:32]
-
-
-def _segment_name(key: str | None) -> str:
-    """A cache that is not shared is a segment too, so that others count its memory."""
-    return f"{PREFIX}v{FORMAT_VERSION}-{key or uuid.uuid4().hex}"
+    A cache that is not shared gets a random name. It is a segment so that others count its memory.
+    """
+    index, key = decoder.index, uuid.uuid4().hex
+    if is_shared:
+        arrays = (index.path_bytes, index.versions, decoder.stored_wh, index.orientations)
+        settings = (scope, decoder.channels, float(asked_bytes), *decoder.variant)
+        key = digest(fingerprint_of(*arrays), *settings)
+    return f"{PREFIX}v{FORMAT_VERSION}-{key}"
 
 
 def _mapping_named(name: str, segments: list[Segment]) -> mmap.mmap | None:
@@ -163,11 +141,11 @@ def _mapping_named(name: str, segments: list[Segment]) -> mmap.mmap | None:
 
 def _new_cache(name: str, image_bytes: np.ndarray, budget: Budget) -> MemoryCache:
     count = budget.fitting(image_bytes)
-    mapping = new_segment(
-        name, _pixels_start(count) + int(image_bytes[:count].sum()) + READ_PAST_END
-    )
+    size = _pixels_start(count) + int(image_bytes[:count].sum()) + READ_PAST_END
+    mapping = new_segment(name, size)
     _HEADER.pack_into(mapping, 0, count, budget.byte_count, budget.is_cut, True)
-    return MemoryCache(image_bytes, count, HostBackend(), _arrays(mapping, count))
+    cache, _ = _join_cache(mapping, image_bytes, math.inf)
+    return cache
 
 
 def _join_cache(
@@ -175,19 +153,14 @@ def _join_cache(
 ) -> tuple[MemoryCache, Budget]:
     """Use as many of a cache's images as this process could fill with `free_bytes`."""
     count, byte_count, is_cut, _ = _HEADER.unpack_from(mapping)
-    arrays, budget = _arrays(mapping, count), Budget(byte_count, is_cut)
+    budget, content = Budget(byte_count, is_cut), np.frombuffer(mapping, np.uint8)
+    is_filled = content[_HEADER.size : _HEADER.size + count].view(bool)
     # A page is charged to the process that fills it, whose limit may be lower than the maker's.
-    usable = Budget(free_bytes).fitting(image_bytes[:count] * ~arrays.is_filled)
+    usable = Budget(free_bytes).fitting(image_bytes[:count] * ~is_filled)
     if usable < count:
-        arrays = SharedArrays(arrays.is_filled[:usable], arrays.pixels)
         budget = Budget(float(image_bytes[:usable].sum()), is_cut=True)
+    arrays = SharedArrays(is_filled[:usable], content[_pixels_start(count) :])
     return MemoryCache(image_bytes, usable, HostBackend(), arrays), budget
-
-
-def _arrays(mapping: mmap.mmap, count: int) -> SharedArrays:
-    whole = np.frombuffer(mapping, np.uint8)
-    flags = whole[_HEADER.size : _HEADER.size + count]
-    return SharedArrays(flags.view(bool), whole[_pixels_start(count) :])
 
 
 def _pixels_start(count: int) -> int:
@@ -198,59 +171,41 @@ def _uncached(reason: str) -> AutoChoice:
     return AutoChoice(None, f"The decoded images are not cached, since {reason}.")
 
 
-def _describe_size(byte_count: int) -> str:
-    if byte_count >= GB:
-        return f"{byte_count / GB:.1f} GB"
-    return f"{math.ceil(byte_count / 1e6)} MB"
-
-
 def _may_change(index: Index) -> bool:
     """Say whether a record's image is a function or an array, whose pixels may change."""
     for part in index.parts:
         for container in part.containers:
-            if isinstance(container, Records) and not all(map(_is_fixed, container.images)):
+            images = container.images if isinstance(container, Records) else ()
+            if not all(image is None or isinstance(image, (str, bytes)) for image in images):
                 return True
     return False
 
 
-def _is_fixed(image: object) -> bool:
-    return image is None or isinstance(image, (str, bytes))
-
-
 def _whole_cache(
-    decoder: HostDecoder, byte_count: int, asked_bytes: float, world_size: int, scope: str
+    decoder: HostDecoder, asked_bytes: float, world_size: int, scope: str
 ) -> MemoryCache | None:
+    """Return a cache of every image, if the host's caches then keep to their share of memory."""
+    image_bytes, byte_count = decoder.stored_bytes, int(decoder.stored_bytes.sum())
     if byte_count > _AUTO_SHARE * psutil.virtual_memory().total:
         return None  # So a large dataset spends no time on naming its images, or on a search.
     # A record's version covers only the start of its bytes, which is too little to share by.
     has_records = not all(part.root for part in decoder.index.parts)
-    key = None if has_records else sharing_key(decoder, asked_bytes, scope)
-    name = _segment_name(key)
+    name = segment_name(decoder, asked_bytes, scope, is_shared=not has_records)
     try:
-        with _host_caches() as segments:
-            return _shared_cache(decoder, byte_count, name, segments)
+        with segments_lock(), found_segments(PREFIX) as segments:
+            free_bytes = free_host_memory()
+            if mapping := _mapping_named(name, segments):
+                cache, _ = _join_cache(mapping, image_bytes, _JOINING_SHARE * free_bytes)
+                return cache if cache.count == len(image_bytes) else None
+            taken = sum(segment.size for segment in segments)
+            filled = taken - sum(segment.unfilled for segment in segments)
+            if taken + byte_count > _AUTO_SHARE * (free_bytes + filled):
+                return None
+            return _new_cache(name, image_bytes, Budget(byte_count))
     except OSError:  # There are no segments on macOS, and `ulimit -f` also limits their size.
-        return _private_cache(decoder, byte_count, local_ranks(world_size))
-
-
-def _shared_cache(
-    decoder: HostDecoder, byte_count: int, name: str, segments: list[Segment]
-) -> MemoryCache | None:
-    image_bytes, free = decoder.stored_bytes, free_host_memory()
-    if mapping := _mapping_named(name, segments):
-        cache, _ = _join_cache(mapping, image_bytes, _JOINING_SHARE * free)
-        return cache if cache.count == len(image_bytes) else None
-    taken = sum(segment.size for segment in segments)
-    filled = taken - sum(segment.unfilled for segment in segments)
-    if taken + byte_count > _AUTO_SHARE * (free + filled):
-        return None
-    return _new_cache(name, image_bytes, Budget(byte_count))
-
-
-def _private_cache(decoder: HostDecoder, byte_count: int, ranks: int) -> MemoryCache | None:
-    taken = sum(cache.memory.numel() for cache in _private_caches)
-    if ranks * (taken + byte_count) > _AUTO_SHARE * free_host_memory():
-        return None
-    cache = MemoryCache(decoder.stored_bytes, len(decoder.stored_bytes), HostBackend())
-    _private_caches.add(cache)
-    return cache
+        taken = sum(cache.memory.numel() for cache in _private_caches)
+        if local_ranks(world_size) * (taken + byte_count) > _AUTO_SHARE * free_host_memory():
+            return None
+        cache = MemoryCache(image_bytes, len(image_bytes), HostBackend())
+        _private_caches.add(cache)
+        return cache

@@ -78,8 +78,9 @@ def found_segments(prefix: str) -> Iterator[list[Segment]]:
 def segments_lock() -> Iterator[None]:
     """Take turns with the processes whose segments can be found. Raises OSError without /proc.
 
-    The lock is on /proc itself, which they all see, so it needs no file of ours. Its holder may
-    have been suspended, so after a short wait this goes on without it.
+    Then no two make the same segment, or count on the same free memory. The lock is on /proc
+    itself, which they all see, so it needs no file of ours. Its holder may have been suspended, so
+    after a short wait this goes on without it.
     """
     folder = os.open("/proc", os.O_RDONLY)
     try:

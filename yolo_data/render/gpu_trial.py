@@ -12,7 +12,7 @@ from yolo_data.devices.trials import Agreement, Tolerance, waves
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import TOP_LEVEL
 from yolo_data.pixels.decoder import DecodedForm
-from yolo_data.pixels.memory_cache import READ_PAST_END
+from yolo_data.pixels.pool import READ_PAST_END
 from yolo_data.plan import Recipe, Samples
 from yolo_data.plan.augment import SourceBoxes, plan_samples
 from yolo_data.plan.labels.pasting import blank_stencils
