@@ -48,7 +48,10 @@ def compiled(function: Function) -> Function:
         no_cfunc_wrapper=True,
         pipeline_class=_CompilerWithoutCollections,
     )(function)
-    dispatcher._cache = _cache_for(function)  # Where `cache=True` puts Numba's cache.
+    try:
+        dispatcher._cache = _TolerantCache(function)  # Where `cache=True` puts Numba's cache.
+    except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
+        dispatcher._cache = _MissingCache()
     return cast(Function, dispatcher)
 
 
@@ -133,13 +136,6 @@ def source_files(folder: Path) -> list[Path]:
 @lru_cache(maxsize=None)
 def _checksum(folder: Path) -> int:
     return zlib.crc32(b"".join(map(Path.read_bytes, source_files(folder))))
-
-
-def _cache_for(function: Callable[..., Any]) -> Any:
-    try:
-        return _TolerantCache(function)
-    except RuntimeError:  # Numba found no folder to write to, as in a read-only container.
-        return _MissingCache()
 
 
 def _warn_once(cause: str) -> None:

@@ -51,7 +51,10 @@ def decode_image(
         out: Flat memory, which a JPEG's picture is written to if the file has no flaw.
     """
     try:
-        image = _decode(data, channels, file_wh, reduction, out)
+        if channels is not None and is_jpeg(data):
+            image = decode_jpeg(data, channels, file_wh, reduction, out)
+        else:
+            image = _decode(data, channels)
     except MissingPluginError as error:
         raise UndecodableError(str(error)) from error
     if image is None:
@@ -64,7 +67,7 @@ def decode_image(
 
 def raw_pixels(data: Encoded) -> np.ndarray | None:
     """Return the values of a file of any size, or None for damage. Raises MissingPluginError."""
-    return _decode(data, None, (0, 0))
+    return _decode(data, None)
 
 
 def header_in(data: Encoded) -> Header | None:
@@ -82,17 +85,10 @@ def tiff_in(data: Encoded) -> Tiff | None:
         return None
 
 
-def _decode(
-    data: Encoded,
-    channels: int | None,
-    file_wh: Sequence[int],
-    reduction: int = 1,
-    out: np.ndarray | None = None,
-) -> np.ndarray | None:
+def _decode(data: Encoded, channels: int | None) -> np.ndarray | None:
+    """Return any file's values, or the picture of a file that is not a JPEG."""
     if is_jpeg(data):
-        if channels is None:
-            return _jpeg_values(data)
-        return decode_jpeg(data, channels, file_wh, reduction, out)
+        return _jpeg_values(data)
     start = bytes(data[:8])
     if is_decoded_by_pillow(start):
         return _by_pillow(data, channels)

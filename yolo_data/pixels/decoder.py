@@ -27,7 +27,7 @@ PIXELS_VERSION = 2  # Raise it when a file decodes to other pixels, so that cach
 _VALUES_VERSION = 2  # The same for TIFFs and for ranges alone, so that other caches stay.
 _OVERSAMPLING = 1.5  # Reduce no closer to the final size than this, or two filters add their blur.
 _MOST_SCRATCH_BYTES = 2**24
-_VALUES_AT_A_TIME = 2**17  # So that the floats between stay in the processor's cache.
+_VALUES_AT_A_TIME = 2**17  # So that the intermediate floats stay in the processor's cache.
 _LUMA = np.array(LUMA, np.float32)
 _thread_local = threading.local()
 
@@ -71,7 +71,7 @@ class DecodedForm(NamedTuple):
 
 
 class ValueMap(NamedTuple):
-    """What one file's values mean. All its tiles share it."""
+    """Which of a file's values become black and white. All its tiles share the map."""
 
     black: float
     white: float
@@ -127,7 +127,7 @@ class HostDecoder:
 
     @property
     def variant(self) -> tuple[object, ...]:
-        """Name all that is unusual about its pixels, so that such caches are kept apart."""
+        """What else but size and channels decides the pixels, for the names of caches."""
         form, tiling = self.decoded_form, self.index.tiling
         form = form._replace(levels=form.levels._replace(fill=FILL))  # Only renderers use it.
         unusual = tuple(form) if form != DecodedForm(self.size, self.channels) else ()
@@ -264,7 +264,7 @@ def has_ending(index: Index, endings: Sequence[bytes]) -> np.ndarray:
 
 
 def _scratch(byte_count: int) -> np.ndarray | None:
-    """Return this thread's memory for an image in between, since new pages cost a fault each."""
+    """Return this thread's memory for an unfinished image, since new pages cost a fault each."""
     if byte_count > _MOST_SCRATCH_BYTES:
         return None
     if len(getattr(_thread_local, "scratch", ())) < byte_count:

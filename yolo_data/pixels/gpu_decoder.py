@@ -63,7 +63,7 @@ class GpuDecoder:
         self.host, self.backend, self._codecs, self._kernel = host, backend, codecs, place_images
         self._given = self._refused = 0
         self._has_warned, self._shows_losses = False, shows_losses
-        self._is_sound = np.zeros(len(host.index), bool)  # Known to have lost no data.
+        self._is_intact = np.zeros(len(host.index), bool)  # Known to have lost no data.
         full_bytes = host.index.image_wh.prod(axis=1) * host.channels
         self.suits = suits_gpu(host)
         self.reader = FileReader(host.index, largest_kept=math.inf)  # A group is bounded.
@@ -171,7 +171,7 @@ class GpuDecoder:
         Only the host's decoder can tell. It is asked about the suspects, and once for each.
         """
         is_damaged = np.zeros(len(image_ids), bool)
-        unchecked = np.flatnonzero((sources > 0) & ~self._is_sound[image_ids])
+        unchecked = np.flatnonzero((sources > 0) & ~self._is_intact[image_ids])
         if not len(unchecked):
             return is_damaged
         suspects, channels = unchecked, self.host.channels
@@ -184,7 +184,7 @@ class GpuDecoder:
         for number in suspects.tolist():
             picture = decode_jpeg(contents[number], 1, file_wh[number].tolist(), reduction=8)
             is_damaged[number] = picture is None
-        self._is_sound[image_ids[unchecked]] = ~is_damaged[unchecked]
+        self._is_intact[image_ids[unchecked]] = ~is_damaged[unchecked]
         return is_damaged
 
     def _place(self, table: np.ndarray) -> None:

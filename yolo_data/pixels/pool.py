@@ -168,7 +168,7 @@ class ImagePool:
                 out[:] = image
 
     def _is_cached(self, slot: int) -> bool:
-        """Another loader may have decoded an image that failed here."""
+        """Say whether the cache has a slot's image, as it may through another loader."""
         return slot < self._cached_count and bool(self._is_filled[slot])
 
     def _unfilled(self, cached: np.ndarray) -> np.ndarray:

@@ -188,7 +188,7 @@ def _whole_cache(
     image_bytes, byte_count = decoder.stored_bytes, int(decoder.stored_bytes.sum())
     if byte_count > _AUTO_SHARE * psutil.virtual_memory().total:
         return None  # So a large dataset spends no time on naming its images, or on a search.
-    # A record's version covers only the start of its bytes, which is too little to share by.
+    # A record's version may be only a 32-bit checksum, which is too little to share by.
     has_records = not all(part.root for part in decoder.index.parts)
     name = segment_name(decoder, asked_bytes, scope, is_shared=not has_records)
     try:

@@ -116,7 +116,7 @@ class ReadAhead:
         self.retrier.is_cancelled = True
         self._wake_ups.put(None)
 
-    def _fetches(self, image_ids: Any, block: int) -> list[_Fetch]:
+    def _fetches(self, image_ids: np.ndarray | list[int], block: int) -> list[_Fetch]:
         requests = self._reader.images.requests(np.asarray(image_ids, np.int64))
         return [_Fetch(request, block, set(request.image_ids)) for request in requests]
 

@@ -13,7 +13,7 @@ from yolo_data.support.parallel import map_with_progress
 
 TOLERATED_FILES = 10
 LARGE_SHARE = 0.25  # No dataset may lose more, however few files that is.
-_SOUND_FILES_PER_FAILURE = 8  # With more than these, failures are rare and the survey ends.
+_INTACT_FILES_PER_FAILURE = 8  # With more than these, failures are rare and the survey ends.
 
 
 def decode_each(
@@ -55,8 +55,8 @@ def widespread_failures(decoder: HostDecoder) -> dict[int, str]:
     tiling = Tiling.of(decoder.index)
     file_count = len(tiling.whole)
     tolerated = min(TOLERATED_FILES, LARGE_SHARE * file_count)
-    most_tried = min(file_count, (TOLERATED_FILES + 1) * (_SOUND_FILES_PER_FAILURE + 1))
-    failures, sound_count = {}, 0
+    most_tried = min(file_count, (TOLERATED_FILES + 1) * (_INTACT_FILES_PER_FAILURE + 1))
+    failures, intact_count = {}, 0
     for parent in np.random.default_rng(0).choice(file_count, most_tried, replace=False).tolist():
         tiles = tiling.tiles_of(parent)
         if not len(tiles):  # All of them were empty, and are left out.
@@ -65,11 +65,11 @@ def widespread_failures(decoder: HostDecoder) -> dict[int, str]:
         try:
             stored = np.empty(decoder.stored_bytes[image_id], np.uint8)
             decoder.decode(image_id, decoder.read(image_id), stored)
-            sound_count += 1
+            intact_count += 1
         except UndecodableError as error:
             failures[image_id] = str(error)
         if len(failures) > tolerated:
             return failures
-        if sound_count >= _SOUND_FILES_PER_FAILURE * (len(failures) + 1):
+        if intact_count >= _INTACT_FILES_PER_FAILURE * (len(failures) + 1):
             break
     return {}
