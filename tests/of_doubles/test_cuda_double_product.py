@@ -122,7 +122,7 @@ def test_an_address_outside_the_pool_is_caught(pngs, cuda_double, monkeypatch):
 def test_decoding_over_the_last_group_without_a_wait_is_caught(jpegs, cuda_double, monkeypatch):
     monkeypatch.setattr(GpuDecoder, "group_size", 2)
     loader = Loader(jpegs, CFG, device="cuda", num_workers=1)
-    loader._stages.gpu_decoder._is_sound[:] = True  # The first look at a file also waits.
+    loader._stages.gpu_decoder._is_intact[:] = True  # The first look at a file also waits.
     monkeypatch.setattr(CudaBackend, "wait", lambda backend: None)
     consume(loader)
     assert_caught(cuda_double, "Race: yolo_data/pixels/nvidia_codec.* writes .*gpu_decoder.* reads")
