@@ -143,7 +143,7 @@ def test_paths_that_differ_in_any_one_place_get_independent_draws():
             path_offsets=np.cumsum([0, *map(len, paths)]),
             spans=np.zeros((len(paths), 3), int),
             part_ids=np.zeros(len(paths), int),
-            parts=[Part.as_read(root, "", (), None)],
+            parts=[Part(root, "", (), ())],
         )
         numbers.append(random_by_path(index, 0, 0))
     assert np.array_equal(*numbers) and len(set(numbers[0])) == len(names)

@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from yolo_data.index.geometry import Geometry, boxes_around_outlines
+from yolo_data.index.geometry import Geometry, boxes_fit_outlines
 from yolo_data.index.notes import Note
 from yolo_data.index.parts import CocoIds, Part
 from yolo_data.index.ragged import positions_in_ragged, take_ragged
@@ -52,11 +52,11 @@ class IndexArrays:
     part_rows: np.ndarray  # (N,) int64, each image's position in its part, as that was read
     parts: tuple[Part, ...]
     names: tuple[str, ...]
-    notes: tuple[Note, ...]
-    polygon_count: int  # Rows that were read as their enclosing box.
     origin: str  # What was read, for messages. Pixel caches are named after it.
     label_paths: tuple[str, ...]  # Where labels were looked for.
     has_names: bool  # False if `names` are only numbers, because the dataset gives no names.
+    notes: tuple[Note, ...] = ()
+    polygon_count: int = 0  # Rows that were read as their enclosing box.
     # On identical files in train and val. A loader warns of them, but neither split is at fault.
     copies: tuple[Note, ...] = ()
     shares: tuple[float, ...] | None = None  # Of an epoch, for each dataset of a weighted mix.
@@ -106,13 +106,19 @@ class IndexArrays:
 
     @cached_property
     def follows_outline(self) -> np.ndarray:
-        """(M,) booleans, true for a box that is fitted to its outline again after a transform."""
+        """(M,) booleans, true for a box that is fitted to its outline again after a transform.
+
+        A box that includes hidden parts, or whose outline is in another unit, says more than that
+        outline does. An outline that is an upright rectangle says no more than its box.
+        """
         if self.tiling:
             return self.tiling.follows_outline
         if not self.geometry or not len(self.geometry.points):
             return np.zeros(len(self.box_rows), bool)
         image_wh = self.image_wh[self.box_images()]
-        return boxes_around_outlines(self.geometry, self.box_rows[:, 1:], image_wh)
+        do_follow = boxes_fit_outlines(self.geometry, self.box_rows[:, 1:], image_wh)
+        do_follow[self.geometry.upright_rectangles()] = False
+        return do_follow
 
     @property
     def has_versions(self) -> bool:

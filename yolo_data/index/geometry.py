@@ -114,6 +114,19 @@ class Geometry:
         """Return the (n, 2) float64 polygons of one object."""
         return polygons_in(self.points_of(row))
 
+    def outline_corners(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the top left and bottom right corners of the n outlines: (n, 2), in the image."""
+        starts = self.point_offsets[:-1][self.has_outline]
+        near, far = np.fmin.reduceat(self.points, starts), np.fmax.reduceat(self.points, starts)
+        return near.clip(0, 1), far.clip(0, 1)
+
+    def upright_rectangles(self) -> np.ndarray:
+        """Return the rows whose outline is one rectangle with its sides along the axes."""
+        rows = np.flatnonzero(np.diff(self.point_offsets) == _QUADRILATERAL_ROWS)
+        corners = self.points[self.point_offsets[rows, None] + np.arange(4)]
+        is_along_an_axis = (corners == np.roll(corners, 1, axis=1)).any(axis=2)
+        return rows[is_along_an_axis.all(axis=1)]
+
 
 def points_in(outlines: bytes | bytearray) -> np.ndarray:
     """View the bytes of ObjectGeometry's outlines as rows of Geometry's `points`."""
@@ -143,36 +156,15 @@ def _shared_skeleton(skeletons: Sequence[Skeleton], is_needed: bool) -> Skeleton
     return Skeleton()
 
 
-def boxes_around_outlines(
-    geometry: Geometry, boxes: np.ndarray, image_wh: np.ndarray
-) -> np.ndarray:
-    """Say of (M, 4) cx, cy, w, h, in images of (M, 2) sizes, which just enclose their outline.
-
-    A box that includes hidden parts, or whose outline is in another unit, says more than that
-    outline does. An outline that is an upright rectangle says no more than its box.
-    """
-    is_around = boxes_fit_outlines(geometry, boxes, image_wh)
-    is_around[_upright_rectangles(geometry)] = False
-    return is_around
-
-
 def boxes_fit_outlines(geometry: Geometry, boxes: np.ndarray, image_wh: np.ndarray) -> np.ndarray:
-    """Say which boxes have an outline that reaches their four edges, and goes no further."""
+    """Say of (M, 4) cx, cy, w, h, in images of (M, 2) sizes, which just enclose an outline."""
     do_fit = geometry.has_outline
     rows = np.flatnonzero(do_fit)
     if not len(rows):
         return do_fit
-    starts, centres, sides = geometry.point_offsets[rows], boxes[rows, :2], boxes[rows, 2:]
-    near = np.fmin.reduceat(geometry.points, starts).clip(0, 1)
-    far = np.fmax.reduceat(geometry.points, starts).clip(0, 1)
+    near, far = geometry.outline_corners()
+    centres, sides = boxes[rows, :2], boxes[rows, 2:]
     gaps = np.maximum(np.abs(near - (centres - sides / 2)), np.abs(far - (centres + sides / 2)))
     slack = np.maximum(_SLACK_PIXELS / image_wh[rows], _SLACK_SHARE * sides)
     do_fit[rows] = (gaps <= slack).all(axis=1)
     return do_fit
-
-
-def _upright_rectangles(geometry: Geometry) -> np.ndarray:
-    rows = np.flatnonzero(np.diff(geometry.point_offsets) == _QUADRILATERAL_ROWS)
-    corners = geometry.points[geometry.point_offsets[rows, None] + np.arange(4)]
-    is_along_an_axis = (corners == np.roll(corners, 1, axis=1)).any(axis=2)
-    return rows[is_along_an_axis.all(axis=1)]

@@ -51,7 +51,8 @@ _ANY_PATTERN = re.compile(
     r"|___|\d[-_]\d+[-_]\d+[-_]\d"
 )
 _UPLOAD_ID = re.compile(r"([0-9a-f]{8})-.")  # Label Studio puts one before each file's name.
-_CONTAINER = re.compile(r"/[^/]*\.(?:tar|parquet/\d+)(?=/|$)")  # A Parquet row has a number.
+# A shard in a path says nothing of an image's source. A Parquet row also has a number.
+_CONTAINER = re.compile(r"/[^/]*\.(?:tar|parquet/\d+)(?=/|$)")
 _LEAST_RESIZED_SLICE = 64  # The parts of a date or a time differ by less.
 
 
@@ -68,7 +69,7 @@ def related_pairs(index: IndexArrays, groups: Any) -> np.ndarray:
         if groups == "files":
             return np.empty((0, 2), np.int64)
         if groups == "folders":
-            folders = (_without_containers(os.path.dirname(path)) for path in whole.paths())
+            folders = (_CONTAINER.sub("", os.path.dirname(path)) for path in whole.paths())
             return pairs_sharing(_key_ids(folders))
         return np.concatenate([pairs_sharing(source_ids(whole)), find_near_copies(whole, None)])
     pairs = pairs_sharing(_key_ids(_given_keys(index, groups)))
@@ -154,14 +155,7 @@ def relatives_by_name(index: IndexArrays, other: IndexArrays) -> np.ndarray:
     return np.stack([partners, others], axis=1)
 
 
-def _without_containers(folder: str) -> str:
-    """Remove shards from a path, since they say nothing of an image's source."""
-    return _CONTAINER.sub("", folder)
-
-
-def _source_name(
-    stem: str, image_wh: Sequence[int], is_in_video_folder: bool = False
-) -> str | None:
+def _source_name(stem: str, image_wh: Sequence[int], is_in_video_folder: bool) -> str | None:
     """Return the name of what a file was made from. It is empty for a video without a name.
 
     The patterns come off in the reverse of the order in which tools add them: a video is cut into
@@ -170,8 +164,7 @@ def _source_name(
     name = stem
     if roboflow := _ROBOFLOW.search(name):
         name = name[: roboflow.start()]
-    name = _without_slice(name, image_wh)
-    name = _without_frame(name, is_in_video_folder)
+    name = _without_frame(_without_slice(name, image_wh), is_in_video_folder)
     return None if name == stem else name
 
 
@@ -247,7 +240,7 @@ def _describe_folder(folder: str, root: str) -> tuple[str, bool]:
 
 def _without_splits(folder: str) -> str:
     names = []
-    for name in _without_containers(folder).split("/"):
+    for name in _CONTAINER.sub("", folder).split("/"):
         words = [word for word in re.split(r"[-_ ]", name) if not split_of(word)]
         if any(words) and not split_of(name):
             names.append("_".join(words))

@@ -54,9 +54,8 @@ class ImageBytes:
     def container_ids(self, image_ids: Any) -> np.ndarray:
         """Return positions in `containers`, or LOOSE_FILE."""
         in_part, part_ids = self._index.spans[image_ids, 0], self._index.part_ids[image_ids]
-        return np.where(
-            in_part == LOOSE_FILE, LOOSE_FILE, in_part + self._first_containers[part_ids]
-        )
+        in_index = in_part + self._first_containers[part_ids]
+        return np.where(in_part == LOOSE_FILE, LOOSE_FILE, in_index)
 
     def container_of(self, image_id: int) -> Container | None:
         number, part = self._index.spans.item(image_id, 0), self._index.part_ids.item(image_id)

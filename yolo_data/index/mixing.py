@@ -47,12 +47,12 @@ def _joined(indexes: Sequence[Index], dataset_shares: list[float] | None) -> Ind
     """Concatenate indexes that already have the same classes."""
     parts, shares = _parts_and_shares(indexes, dataset_shares)
     first_parts = np.cumsum([0, *(len(index.parts) for index in indexes)])
-    origin = f"a mix of {' + '.join(index.origin for index in indexes)}"
+    arrays = {name: np.concatenate([getattr(i, name) for i in indexes]) for name in _CONCATENATED}
+    geometry = None
+    if any(index.geometry for index in indexes):
+        geometry = Geometry.joined([i.geometry or Geometry.empty(len(i.box_rows)) for i in indexes])
     return Index(
-        **{
-            name: np.concatenate([getattr(index, name) for index in indexes])
-            for name in _CONCATENATED
-        },
+        **arrays,
         path_offsets=joined_offsets([index.path_offsets for index in indexes]),
         box_offsets=joined_offsets([index.box_offsets for index in indexes]),
         part_ids=np.concatenate([index.part_ids + n for index, n in zip(indexes, first_parts)]),
@@ -60,12 +60,12 @@ def _joined(indexes: Sequence[Index], dataset_shares: list[float] | None) -> Ind
         names=indexes[0].names,
         notes=tuple(note for index in indexes for note in index.notes),
         polygon_count=sum(index.polygon_count for index in indexes),
-        origin=origin,
+        origin=f"a mix of {' + '.join(index.origin for index in indexes)}",
         label_paths=tuple(path for index in indexes for path in index.label_paths),
         has_names=any(index.has_names for index in indexes),
         copies=tuple(note for index in indexes for note in index.copies),
         shares=shares,
-        geometry=_joined_geometry(indexes),
+        geometry=geometry,
         tiling=_joined_tiling(indexes) if any(index.tiling for index in indexes) else None,
     )
 
@@ -103,12 +103,6 @@ def _parts_and_shares(
         parts += [replace(part, share_id=part.share_id + len(shares)) for part in index.parts]
         shares += (dataset_share * index_shares / (index_shares.sum() or 1)).tolist()
     return tuple(parts), tuple(shares)
-
-
-def _joined_geometry(indexes: Sequence[Index]) -> Geometry | None:
-    if not any(index.geometry for index in indexes):
-        return None
-    return Geometry.joined([i.geometry or Geometry.empty(len(i.box_rows)) for i in indexes])
 
 
 def _joined_tiling(indexes: Sequence[Index]) -> Tiling:

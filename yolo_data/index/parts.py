@@ -6,7 +6,7 @@ A mix has several parts, and any other index has one.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -77,10 +77,10 @@ class Part:
 
     root: str  # The dataset's folder. It is empty for records, which have none.
     origin: str  # What was read, for messages.
-    role: str  # The split that the images belong to, or empty once the user has picked among them.
     names: tuple[str, ...]
-    coco_ids: CocoIds | None
     class_of: tuple[int, ...]  # The index's class for each of `names`, or NO_CLASS.
+    role: str = ""  # The split that the images belong to, or empty once the user picks among them.
+    coco_ids: CocoIds | None = None
     containers: tuple[Container, ...] = ()
     share_id: int = 0  # The entry of `Index.shares` that counts for this part.
     used_streams: tuple[tuple[int, int], ...] = ()  # The seed and stream of each random subset.
@@ -89,31 +89,12 @@ class Part:
     request: PartRequest | None = None  # Records have none.
     stated_channels: int = 0  # The `channels` of the manifest, if it has that key.
     value_samples: tuple[ValueSample, ...] = ()  # Of a few of the deep images.
-    hold: Hold | None = (
-        None  # It keeps files that were unpacked from an archive from being deleted.
-    )
+    hold: Hold | None = None  # It keeps the files that were unpacked from an archive in place.
     marks: ScoringMarks = NO_MARKS  # Without a COCO file's regions, since scoring reads that file.
-
-    @classmethod
-    def as_read(
-        cls,
-        root: str,
-        origin: str,
-        names: tuple[str, ...],
-        coco_ids: CocoIds | None,
-        containers: Sequence[Container] = (),
-    ) -> Part:
-        """Return a part that has all of its classes, and no role yet."""
-        return cls(root, origin, "", names, coco_ids, tuple(range(len(names))), tuple(containers))
 
     def has_classes_of(self, names: tuple[str, ...]) -> bool:
         """Tell whether an index with these names still has the classes that were read."""
         return names == self.names and self.class_of == tuple(range(len(names)))
-
-    def renumbered(self, new_classes: Sequence[int]) -> Part:
-        """Return the part of an index whose class `c` has become `new_classes[c]`."""
-        class_of = (NO_CLASS if old == NO_CLASS else new_classes[old] for old in self.class_of)
-        return replace(self, class_of=tuple(class_of))
 
     def ids_by_class(self, category_ids: Sequence[Any], class_count: int) -> list[Any]:
         """Turn ids in the order of `names` into ids in the order of the index's classes.

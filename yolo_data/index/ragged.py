@@ -6,7 +6,7 @@ from typing import Sequence
 
 import numpy as np
 
-from yolo_data.layout.padding import positions_in_groups as positions_in_groups
+from yolo_data.layout.padding import positions_in_groups
 
 _CHUNK = 256  # Rows. The indices of so many fit the processor's cache.
 

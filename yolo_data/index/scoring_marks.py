@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from yolo_data.index.arrays import IndexArrays
-from yolo_data.index.parts import ANY_CLASS, NO_CLASS, Part, ScoringMarks
+from yolo_data.index.parts import ANY_CLASS, NO_CLASS, ScoringMarks
 
 
 def marks_of(index: IndexArrays) -> ScoringMarks:
@@ -15,12 +15,16 @@ def marks_of(index: IndexArrays) -> ScoringMarks:
     objects: list[list[float]] = []
     regions: list[list[float]] = []
     for part_id, part in enumerate(index.parts):
-        if len(part.marks.objects) or len(part.marks.regions):
-            images_of_row = defaultdict(list)  # A selection may hold an image twice.
-            for image in np.flatnonzero(index.part_ids == part_id).tolist():
-                images_of_row[index.part_rows.item(image)].append(image)
-            objects += _renumbered(part.marks.objects, part, images_of_row)
-            regions += _renumbered(part.marks.regions, part, images_of_row)
+        if not (len(part.marks.objects) or len(part.marks.regions)):
+            continue
+        images_of_row = defaultdict(list)  # A selection may hold an image twice.
+        for image in np.flatnonzero(index.part_ids == part_id).tolist():
+            images_of_row[index.part_rows.item(image)].append(image)
+        for kept, marks in ((objects, part.marks.objects), (regions, part.marks.regions)):
+            for part_row, old_class, *values in marks.tolist():
+                class_id = ANY_CLASS if old_class == ANY_CLASS else part.class_of[int(old_class)]
+                if class_id != NO_CLASS:
+                    kept += [[image, class_id, *values] for image in images_of_row[part_row]]
     return ScoringMarks(np.reshape(objects, (-1, 7)), np.reshape(regions, (-1, 6)))
 
 
@@ -38,15 +42,3 @@ def difficult_rows(index: IndexArrays) -> np.ndarray:
         if unused_flags := flags_of_box.get((box_images.item(row), *index.box_rows[row].tolist())):
             is_difficult[row] = unused_flags.pop(0)
     return is_difficult
-
-
-def _renumbered(
-    marks: np.ndarray, part: Part, images_of_row: dict[int, list[int]]
-) -> list[list[float]]:
-    """Give a part's marks the index's images and classes, and drop those that the index lacks."""
-    kept = []
-    for part_row, part_class, *values in marks.tolist():
-        class_id = ANY_CLASS if part_class == ANY_CLASS else part.class_of[int(part_class)]
-        if class_id != NO_CLASS:
-            kept += [[image, class_id, *values] for image in images_of_row[part_row]]
-    return kept

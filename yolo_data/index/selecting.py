@@ -24,7 +24,7 @@ def select_images(index: AnyIndex, images: Any) -> AnyIndex:
     """Keep the images that are given by positions, file names, paths or a mask."""
     positions = _checked_positions(images, index)
     choice = f"{len(positions)} chosen images, {zlib.crc32(positions.tobytes()):08x}"
-    return with_role(take_images(index, positions, choice), "")
+    return with_part_fields(take_images(index, positions, choice), role="")
 
 
 def select_fraction(index: AnyIndex, fraction: Any, seed: Any) -> AnyIndex:
@@ -77,8 +77,11 @@ def renumber_classes(
     index: AnyIndex, new_classes: Sequence[int], names: tuple[str, ...]
 ) -> AnyIndex:
     """Turn each class `c` into `new_classes[c]`, and drop the boxes of NO_CLASS."""
-    parts = tuple(part.renumbered(new_classes) for part in index.parts)
-    index = replace(index, names=names, parts=parts)
+    parts = []
+    for part in index.parts:
+        class_of = (NO_CLASS if old == NO_CLASS else new_classes[old] for old in part.class_of)
+        parts.append(replace(part, class_of=tuple(class_of)))
+    index = replace(index, names=names, parts=tuple(parts))
     if index.tiling:
         whole = renumber_classes(index.whole, new_classes, names)
         index = replace(index, tiling=replace(index.tiling, whole=whole))
@@ -91,8 +94,8 @@ def renumber_classes(
     return index
 
 
-def with_role(index: AnyIndex, role: str) -> AnyIndex:
-    return replace(index, parts=tuple(replace(part, role=role) for part in index.parts))
+def with_part_fields(index: AnyIndex, **fields: Any) -> AnyIndex:
+    return replace(index, parts=tuple(replace(part, **fields) for part in index.parts))
 
 
 def one_row_per_file(index: AnyIndex) -> tuple[AnyIndex, np.ndarray | slice]:
@@ -180,7 +183,12 @@ def _positions_of_names(index: IndexArrays, names: Sequence[str]) -> list[int]:
     or a path from the working folder.
     """
     paths = index.paths()
-    endings = [public_part(name) if is_url(name) else _normalised(name) for name in names]
+    endings = []
+    for name in names:
+        if is_url(name):
+            endings.append(public_part(name))
+        else:  # normpath is called only where it is needed, since a million calls take seconds.
+            endings.append(os.path.normpath(name) if "./" in name or "//" in name else name)
     found = _paths_ending_in(paths, endings)
     if not all(found):
         stems = [os.path.splitext(path)[0] for path in paths]
@@ -188,13 +196,27 @@ def _positions_of_names(index: IndexArrays, names: Sequence[str]) -> list[int]:
     if not all(found):
         by_real_path = _paths_ending_in(_in_real_folders(paths), _in_real_folders(names))
         found = [hits or more for hits, more in zip(found, by_real_path)]
-    _refuse_unless_distinct(index, paths, names, found)
+
+    unknown = [quoted(name) for name, positions in zip(names, found) if not positions]
+    if unknown:
+        raise DataError(
+            f"{index.origin} lacks {counted(len(unknown), 'image')} of those named: "
+            f"{listed(unknown)}. Its paths look like {quoted(paths[0])}."
+        )
+    seen = set()
+    for name, positions in zip(names, found):
+        if len(positions) > 1 and len(fitting := sorted({paths[p] for p in positions})) > 1:
+            raise DataError(
+                f"The name {quoted(name)} fits {len(fitting)} images: {listed(fitting, 2)}. Give "
+                "more of its path."
+            )
+        if positions[0] in seen:
+            raise DataError(
+                f"images names {paths[positions[0]]} more than once. To draw an image more often, "
+                "give the loader image_weights."
+            )
+        seen.add(positions[0])
     return [position for positions in found for position in positions]
-
-
-def _normalised(name: str) -> str:
-    """Call normpath only where it is needed, since a million calls take seconds."""
-    return os.path.normpath(name) if "./" in name or "//" in name else name
 
 
 def _in_real_folders(paths: Sequence[str]) -> list[str]:
@@ -215,27 +237,3 @@ def _paths_ending_in(paths: Sequence[str], endings: Sequence[str]) -> list[list[
             if len(parts) > slash_count:
                 positions_of["/".join(parts[-slash_count - 1 :])].append(position)
     return [positions_of.get(ending, []) for ending in endings]
-
-
-def _refuse_unless_distinct(
-    index: IndexArrays, paths: Sequence[str], names: Sequence[str], found: Sequence[list[int]]
-) -> None:
-    unknown = [quoted(name) for name, positions in zip(names, found) if not positions]
-    if unknown:
-        raise DataError(
-            f"{index.origin} lacks {counted(len(unknown), 'image')} of those named: "
-            f"{listed(unknown)}. Its paths look like {quoted(paths[0])}."
-        )
-    seen = set()
-    for name, positions in zip(names, found):
-        if len(positions) > 1 and len(fitting := sorted({paths[p] for p in positions})) > 1:
-            raise DataError(
-                f"The name {quoted(name)} fits {len(fitting)} images: {listed(fitting, 2)}. Give "
-                "more of its path."
-            )
-        if positions[0] in seen:
-            raise DataError(
-                f"images names {paths[positions[0]]} more than once. To draw an image more often, "
-                "give the loader image_weights."
-            )
-        seen.add(positions[0])

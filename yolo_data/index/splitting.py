@@ -18,7 +18,7 @@ from yolo_data.index.groups import connected_components, pairs_sharing, related_
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Note
 from yolo_data.index.parts import Part
 from yolo_data.index.random_numbers import SPLIT_STREAM, random_by_path, with_stream_used
-from yolo_data.index.selecting import one_row_per_file, with_role
+from yolo_data.index.selecting import one_row_per_file, with_part_fields
 from yolo_data.support.arguments import Range, checked_number, whole_number
 from yolo_data.support.fingerprint import fingerprint_of
 from yolo_data.support.wording import counted, listed, quoted
@@ -43,34 +43,48 @@ def split_into_train_and_val(
     leaders = _leaders(files, copies, pairs)
     is_val = _random_sides(numbers, leaders, copies, val_fraction)[file_of]
     if stratify:
-        group_of = _groups_in_random_order(leaders, numbers)[file_of]
+        distinct, ranks = np.unique(leaders, return_inverse=True)
+        # Groups are numbered in the order of their leaders' random numbers.
+        group_of = np.argsort(numbers[distinct], kind="stable").argsort()[ranks][file_of]
         is_val_group = _stratified_sides(index, group_of, val_fraction, seed)
         if is_val_group.any():  # Val has no group if no class lies in two groups.
             is_val = is_val_group[group_of]
     if is_val.all() or not is_val.any():
-        is_one_group = bool((leaders == leaders[0]).all() and (leaders != copies).any())
-        empty_side = "train" if is_val.any() else "val"
-        raise _one_sided_error(files, is_one_group, val_fraction, seed, empty_side)
+        images = counted(len(files), "image")
+        if (leaders == leaders[0]).all() and (leaders != copies).any():
+            raise DataError(
+                f"All {images} of {files.origin} form one group, as the frames of one video do, so "
+                "any val would show what train shows. Add other images, or give split() a key for "
+                "each image in groups, such as its minute of the video. To split them all the "
+                'same, pass groups="files" or set dataset.val_groups to "files".'
+            )
+        raise DataError(
+            f"With val_fraction {val_fraction:g} and seed {seed}, none of the {images} falls in "
+            f"{'train' if is_val.any() else 'val'}. Change either one."
+        )
 
     # Whether the groups, or stratifying, gave other sides than identical files alone would have.
     is_regrouped = not np.array_equal(is_val, numbers[copies][file_of] < val_fraction)
     choice = f"val_fraction {val_fraction:g}, seed {seed}"
     index = with_stream_used(index, seed, SPLIT_STREAM)
-    # What the dataset's own train and val shared has no bearing on these two.
+    # What the dataset's earlier train and val shared has no bearing on these two.
     notes = [note for note in index.notes if note.kind not in (Kind.SHARED_IMAGES, *OF_A_SPLIT)]
     if is_regrouped:
         choice += f", grouped {fingerprint_of(is_val.astype(np.uint8))[:8]}"
         if isinstance(groups, str) and not stratify:
-            parts = (replace(part, regrouped_by=groups) for part in index.parts)
-            index = replace(index, parts=tuple(parts))
+            index = with_part_fields(index, regrouped_by=groups)
 
-    sides = []
+    sides, has_boxes = [], _classes_with_boxes(index)
     for role, is_kept, share in ("train", ~is_val, 1 - val_fraction), ("val", is_val, val_fraction):
         side = take_images(index, np.flatnonzero(is_kept), f"{role} side of {choice}")
-        side_notes = _notes_on_classes(side, index, role)
-        if is_regrouped:
-            side_notes += _notes_on_size(side, index, role, share)
-        sides.append(replace(with_role(side, role), notes=(*notes, *side_notes), copies=()))
+        side_notes = list(notes)
+        if lacking := np.flatnonzero(has_boxes & ~_classes_with_boxes(side)).tolist():
+            detail = f"{role} has no {listed([index.names[number] for number in lacking], 20)}"
+            side_notes.append(Note(Kind.LACKING_CLASS, side.origin, detail=detail))
+        if is_regrouped and len(side) < share * len(index) / 2:
+            detail = f"{role} has {len(side)} of {len(index)}"
+            side_notes.append(Note(Kind.UNEVEN_SPLIT, side.origin, detail=detail))
+        sides.append(replace(with_part_fields(side, role=role), notes=tuple(side_notes), copies=()))
     return sides[0], sides[1]
 
 
@@ -96,12 +110,6 @@ def _leaders(files: IndexArrays, copies: np.ndarray, pairs: np.ndarray) -> np.nd
     return leaders
 
 
-def _groups_in_random_order(leaders: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Return each file's group, where groups are numbered by their leaders' random numbers."""
-    distinct, group_of = np.unique(leaders, return_inverse=True)
-    return np.argsort(numbers[distinct], kind="stable").argsort()[group_of]
-
-
 def _random_sides(
     numbers: np.ndarray, leaders: np.ndarray, copies: np.ndarray, val_fraction: float
 ) -> np.ndarray:
@@ -122,39 +130,9 @@ def _random_sides(
     return is_val[leaders]
 
 
-def _one_sided_error(
-    files: IndexArrays, is_one_group: bool, val_fraction: float, seed: int, empty_side: str
-) -> DataError:
-    images = counted(len(files), "image")
-    if is_one_group:
-        return DataError(
-            f"All {images} of {files.origin} form one group, as the frames of one video do, so any "
-            "val would show what train shows. Add other images, or give split() a key for each "
-            "image in groups, such as its minute of the video. To split them all the same, pass "
-            'groups="files" or set dataset.val_groups to "files".'
-        )
-    return DataError(
-        f"With val_fraction {val_fraction:g} and seed {seed}, none of the {images} falls in "
-        f"{empty_side}. Change either one."
-    )
-
-
-def _notes_on_classes(side: IndexArrays, index: IndexArrays, role: str) -> list[Note]:
-    in_side, in_index = (
-        np.bincount(each.box_rows[:, 0].astype(np.int64), minlength=len(index.names))
-        for each in (side, index)
-    )
-    names = [index.names[class_id] for class_id in np.flatnonzero((in_index > 0) & (in_side == 0))]
-    if not names:
-        return []
-    return [Note(Kind.LACKING_CLASS, side.origin, detail=f"{role} has no {listed(names, 20)}")]
-
-
-def _notes_on_size(side: IndexArrays, index: IndexArrays, role: str, share: float) -> list[Note]:
-    if len(side) >= share * len(index) / 2:
-        return []
-    detail = f"{role} has {len(side)} of {len(index)}"
-    return [Note(Kind.UNEVEN_SPLIT, side.origin, detail=detail)]
+def _classes_with_boxes(index: IndexArrays) -> np.ndarray:
+    """Return a boolean for each class."""
+    return np.bincount(index.box_rows[:, 0].astype(np.int64), minlength=len(index.names)) > 0
 
 
 # Stratifying

@@ -194,10 +194,8 @@ def _overlapping(
     x0, y0, x1, y1 = _corners(whole, every_row, whole.images_of(every_row)).T.copy()
     found = []
     for chunk in chunks_of_rows(counts, _PAIRS_AT_A_TIME):
-        tiles, rows = (
-            chunk.repeat(counts[chunk]),
-            positions_in_ragged(whole.box_offsets, parents[chunk]),
-        )
+        tiles = chunk.repeat(counts[chunk])
+        rows = positions_in_ragged(whole.box_offsets, parents[chunk])
         for axis, (lows, highs) in enumerate(((x0, x1), (y0, y1))):
             low, high = lows[rows], highs[rows]
             tile_low, tile_high = rectangles[tiles, axis], rectangles[tiles, axis + 2]
@@ -223,9 +221,8 @@ def _in_tile_fractions(geometry: Geometry, scales: np.ndarray, shifts: np.ndarra
     is_inside = (np.abs(keypoints[..., :2] - 0.5) <= 0.5 + 1e-6).all(axis=2)
     is_shown = is_inside & (keypoints[..., 2] > 0)
     keypoints = np.where(is_shown[..., None], keypoints.clip(0, [1, 1, np.inf]), 0)
-    return replace(
-        geometry, points=points.astype(np.float32), keypoints=keypoints.astype(np.float32)
-    )
+    points, keypoints = points.astype(np.float32), keypoints.astype(np.float32)
+    return replace(geometry, points=points, keypoints=keypoints)
 
 
 # Clipping outlines. This is plain numpy, so that opening a dataset needs no compiler.
@@ -326,18 +323,15 @@ def _objects_covering(edges: _Edges, x: np.ndarray, y: np.ndarray) -> np.ndarray
     crossing = edges.only(np.flatnonzero((edges.starts[1] <= edge_y) != (edges.ends[1] <= edge_y)))
     (x0, y0), (x1, y1) = crossing.starts, crossing.ends
     is_right = x0 + (y[crossing.objects] - y0) * (x1 - x0) / (y1 - y0) > x[crossing.objects]
-    _, firsts, counts = np.unique(
-        crossing.polygons[is_right], return_index=True, return_counts=True
-    )
+    polygons = crossing.polygons[is_right]
+    _, firsts, counts = np.unique(polygons, return_index=True, return_counts=True)
     return crossing.objects[is_right][firsts[counts % 2 == 1]]
 
 
 def _areas(edges: _Edges, top_left: np.ndarray, bottom_right: np.ndarray) -> np.ndarray:
     """Add up, with its sign, the part of the window that lies to the left of each edge."""
-    (left, top), (right, bottom) = (
-        top_left.take(edges.objects, 1),
-        bottom_right.take(edges.objects, 1),
-    )
+    left, top = top_left.take(edges.objects, 1)
+    right, bottom = bottom_right.take(edges.objects, 1)
     (x0, y0), (x1, y1) = edges.starts, edges.ends
     first_y, last_y = y0.clip(top, bottom), y1.clip(top, bottom)
     slopes = (x1 - x0) / np.where(y1 == y0, np.inf, y1 - y0)

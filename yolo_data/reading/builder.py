@@ -127,20 +127,25 @@ def new_index(
 ) -> Index:
     """Return an Index of one part, from the arrays of its images and boxes. It has no notes yet."""
     names = class_names_of(schema, arrays["box_rows"])
-    part = Part.as_read(root, origin, names, coco_ids, containers)
+    part = Part(
+        root,
+        origin,
+        names,
+        class_of=tuple(range(len(names))),
+        coco_ids=coco_ids,
+        containers=tuple(containers),
+        stated_channels=schema.channels,
+    )
     image_count = len(arrays["image_wh"])
     return Index(
         **arrays,
         part_ids=np.zeros(image_count, np.int64),
         part_rows=np.arange(image_count),
-        parts=(replace(part, stated_channels=schema.channels),),
+        parts=(part,),
         names=names,
-        notes=(),
-        polygon_count=0,
         origin=origin,
         label_paths=label_paths,
         has_names=bool(schema.names),
-        geometry=None,
     )
 
 
@@ -259,8 +264,7 @@ class _GeometryBuilder:
         if not geometry or not len(geometry.points) or self._is_pose:
             return
         rows = np.flatnonzero(geometry.has_outline)
-        near = np.fmin.reduceat(geometry.points, geometry.point_offsets[rows]).clip(0, 1)
-        far = np.fmax.reduceat(geometry.points, geometry.point_offsets[rows]).clip(0, 1)
+        near, far = geometry.outline_corners()
         centres, sides = index.box_rows[rows, 1:3], index.box_rows[rows, 3:]
         shared = np.minimum(far, centres + sides / 2) - np.maximum(near, centres - sides / 2)
         overlaps, areas = shared.clip(min=0).prod(axis=1), (far - near).prod(axis=1)

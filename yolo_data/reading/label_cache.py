@@ -17,7 +17,7 @@ import time
 from dataclasses import astuple, dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Sequence
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -356,6 +356,7 @@ def _save_entry(file: Path, entry: CacheEntry) -> bool:
     index, inventory = entry.index, entry.inventory
     (part,) = index.parts
     containers: Any = part.containers
+    note_lists = (index.notes, inventory.notes, inventory.copies)
     header = {
         "version": FORMAT_VERSION,
         "content_key": entry.content_key,
@@ -363,7 +364,7 @@ def _save_entry(file: Path, entry: CacheEntry) -> bool:
         **{name: getattr(index, name) for name in _INDEX_FIELDS},
         **{name: getattr(part, name) for name in _PART_FIELDS},
         "containers": [(type(each).__name__, *astuple(each)) for each in containers],
-        "notes": list(map(_notes_as_stored, (index.notes, inventory.notes, inventory.copies))),
+        "notes": [[(note.kind.name, *note[1:]) for note in notes] for notes in note_lists],
         "class_count": inventory.class_count,
         "watched": inventory.watched,
     }
@@ -399,10 +400,13 @@ def _parse_entry(header: dict[str, Any], stored_arrays: list[Any]) -> CacheEntry
         skeleton = Skeleton(tuple(keypoint_names), tuple(flip_idx))
         geometry = Geometry(task, points, point_offsets, keypoints, skeleton)
     names = tuple(header["names"])
-    coco_ids = CocoIds(*header["coco_ids"]) if header["coco_ids"] else None
-    containers = [_CONTAINERS[kind](*fields) for kind, *fields in header["containers"]]
-    part = replace(
-        Part.as_read(header["root"], header["origin"], names, coco_ids, containers),
+    part = Part(
+        header["root"],
+        header["origin"],
+        names,
+        class_of=tuple(range(len(names))),
+        coco_ids=CocoIds(*header["coco_ids"]) if header["coco_ids"] else None,
+        containers=tuple(_CONTAINERS[kind](*fields) for kind, *fields in header["containers"]),
         stated_channels=header["stated_channels"],
         value_samples=tuple(ValueSample(*row) for row in header["value_samples"]),
         marks=ScoringMarks(marked_objects, regions),
@@ -413,10 +417,6 @@ def _parse_entry(header: dict[str, Any], stored_arrays: list[Any]) -> CacheEntry
     index = Index(**fields, parts=(part,), notes=notes, geometry=geometry)
     inventory = Inventory(inventory_notes, copies, header["class_count"], header["watched"])
     return CacheEntry(index, image_paths, header["content_key"], inventory, header["inventory_key"])
-
-
-def _notes_as_stored(notes: Sequence[Note]) -> list[Any]:
-    return [(note.kind.name, *note[1:]) for note in notes]
 
 
 def _parse_notes(rows: list[Any]) -> tuple[Note, ...]:

@@ -109,7 +109,7 @@ def refuse_missing_outlines(index: Index, dataset: DatasetSettings) -> None:
 
 
 def _lacks_outline(index: Index, task: str) -> np.ndarray:
-    """Return (M,) booleans for the boxes of `index.whole`, whose own notes may be outdated."""
+    """Return (M,) booleans for the boxes of `index.whole`, whose notes may be outdated."""
     whole = index.whole
     if not whole.geometry:
         return np.zeros(len(whole.box_rows), bool)
@@ -126,7 +126,7 @@ def _lacks_outline(index: Index, task: str) -> np.ndarray:
 
 
 def _with_rectangles(geometry: Geometry, boxes: np.ndarray) -> Geometry:
-    """Give each of (M, 4) cx, cy, w, h that has no outline its own four corners."""
+    """Give each of (M, 4) cx, cy, w, h that has no outline its four corners as one."""
     rows = np.flatnonzero(~geometry.has_outline)
     signs = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1], [np.nan, np.nan]], np.float32)
     corners = boxes[rows, None, :2] + boxes[rows, None, 2:] / 2 * signs

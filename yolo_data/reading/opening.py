@@ -28,7 +28,6 @@ from yolo_data.support.log import verbosity
 from yolo_data.support.wording import counted, listed
 
 _UNSUPPORTED = (Kind.MISSING_PACKAGE, Kind.COMPRESSED_SHARD)
-_TILE_KEYS = ("tile_overlap", "tile_empty_share")
 
 
 def open_index(
@@ -44,8 +43,7 @@ def open_index(
     A dataset without splits has no `"val"`, unless `dataset.val_fraction` makes one.
     """
     index = open_split(data, split, loader_settings(cfg), verbose)
-    if split_of(split) == "val":
-        refuse_unless_val(index, was_given=isinstance(data, Index))
+    check_val_mode(index, data, split_of(split))
     return index
 
 
@@ -72,7 +70,7 @@ def open_for_mode(data: Data, settings: Settings, is_training: bool) -> Index:
     return index
 
 
-def check_val_mode(index: Index, data: Data | None, mode: str) -> None:
+def check_val_mode(index: Index, data: Data | None, mode: str | None) -> None:
     """Val mode reads what test mode reads, but only if that is validation data."""
     if mode == "val":
         refuse_unless_val(index, was_given=isinstance(data, Index))
@@ -80,7 +78,14 @@ def check_val_mode(index: Index, data: Data | None, mode: str) -> None:
 
 def _open(data: Data, split: str, settings: Settings, storage: Storage) -> Index:
     dataset = settings.dataset
-    _refuse_idle_tile_keys(settings)
+    # A user who sets the size to 0 on purpose may keep the other keys on tiles.
+    if not dataset.tile_size and "dataset.tile_size" not in settings.given:
+        for key in ("tile_overlap", "tile_empty_share"):
+            if getattr(dataset, key) != getattr(DatasetSettings, key):
+                raise DataError(
+                    f"The config sets dataset.{key}, which would have no effect, since images are "
+                    "not cut into tiles by default. Set dataset.tile_size too."
+                )
     index = read_split(data, split, dataset, storage, inspect=refuse_if_unusable)
     index = with_needed_shapes(index, dataset, split_of(split) == "train")
     index = with_missing_outlines_settled(index, dataset)
@@ -103,19 +108,6 @@ def refuse_if_unusable(index: Index) -> None:
     if lost and not len(index.box_rows):
         raise DataError(f"There is no usable box in {index.origin}. {_describe_commonest(lost)}")
     _refuse_without_shapes(index)
-
-
-def _refuse_idle_tile_keys(settings: Settings) -> None:
-    """Refuse keys on tiles without a tile size, unless the user has set that to 0 on purpose."""
-    dataset = settings.dataset
-    if dataset.tile_size or "dataset.tile_size" in settings.given:
-        return
-    for key in _TILE_KEYS:
-        if getattr(dataset, key) != getattr(DatasetSettings, key):
-            raise DataError(
-                f"The config sets dataset.{key}, which would have no effect, since images are not "
-                "cut into tiles by default. Set dataset.tile_size too."
-            )
 
 
 def refuse_unsupported(index: Index) -> None:

@@ -33,7 +33,7 @@ from yolo_data.index import (
 )
 from yolo_data.index.geometry import Geometry
 from yolo_data.index.notes import Kind
-from yolo_data.index.parts import SPLITS, Part, PartRequest, split_of
+from yolo_data.index.parts import SPLITS, PartRequest, split_of
 from yolo_data.index.ragged import positions_in_ragged
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.finding import Data, found_sources, paths_in, reach_dataset
@@ -310,8 +310,15 @@ def with_geometry(index: Index, task: str) -> Index:
         images = np.flatnonzero(index.part_ids == part_id)
         rows = positions_in_ragged(index.box_offsets, images)
         if part.request:
-            request = _request_for(task, part.request)
-            reread = _same_choice_from(reread_part(request), index, part, images, task)
+            request = part.request._replace(task=task)
+            if task == "pose":  # For poses, COCO has another file, which the config's task chooses.
+                request = request._replace(dataset=replace(request.dataset, task=task))
+            reread, part_rows = reread_part(request), index.part_rows[images]
+            if reread.names != part.names or part_rows.max(initial=-1) >= len(reread):
+                raise _other_objects_error(part.origin, task)
+            # Choose again the images and classes that `index` has of this part.
+            reread = take_images(reread, part_rows, "")
+            reread = renumber_classes(reread, part.class_of, index.names)
             if not reread.geometry or not np.array_equal(reread.box_rows, index.box_rows[rows]):
                 raise _other_objects_error(part.origin, task)
             part, geometry = replace(part, request=request), reread.geometry
@@ -326,22 +333,6 @@ def with_geometry(index: Index, task: str) -> Index:
         rows_by_part.append(rows)
     geometry = Geometry.joined(geometries).taken(np.argsort(np.concatenate(rows_by_part)))
     return replace(index, geometry=geometry, parts=tuple(parts), notes=tuple(dict.fromkeys(notes)))
-
-
-def _request_for(task: str, request: PartRequest) -> PartRequest:
-    if task == "pose":  # For poses, COCO has another file, which the config's task chooses.
-        return request._replace(task=task, dataset=replace(request.dataset, task=task))
-    return request._replace(task=task)
-
-
-def _same_choice_from(
-    reread: Index, index: Index, part: Part, images: np.ndarray, task: str
-) -> Index:
-    """Choose from a part that was read again the images and classes that `index` has of it."""
-    part_rows = index.part_rows[images]
-    if reread.names != part.names or part_rows.max(initial=-1) >= len(reread):
-        raise _other_objects_error(part.origin, task)
-    return renumber_classes(take_images(reread, part_rows, ""), part.class_of, index.names)
 
 
 def _other_objects_error(origin: str, task: str) -> DataError:

@@ -155,8 +155,16 @@ def inspect_image(file: IO[bytes], size: int, path: str) -> InspectedImage | Not
         return Note(Kind.MISSING_PACKAGE, path, detail=str(error))
     if header is None:
         return Note(Kind.UNREADABLE_IMAGE, path)
-    note = check_image_size(header, path) or _check_byte_count(header, start, size, path)
-    return note or InspectedImage(header, content_key(size, start))
+    if note := check_image_size(header, path):
+        return note
+    # A decoder would take all the memory that the header asks for, and then find pixels missing.
+    width, height = header.width, header.height
+    decoded_bytes = width * height * header.band_count * (4 if header.is_deep else 1)
+    is_short_jpeg = is_jpeg(start) and is_too_short(size, width, height)
+    if is_short_jpeg or decoded_bytes > max(limits.IMAGE_BYTES, limits.IMAGE_RATIO * size):
+        detail = f"its {size} bytes cannot hold the {width}x{height} pixels that it claims"
+        return Note(Kind.UNDECODABLE_IMAGE, path, detail=detail)
+    return InspectedImage(header, content_key(size, start))
 
 
 def check_image_size(header: Header, path: str) -> Note | None:
@@ -170,20 +178,6 @@ def check_image_size(header: Header, path: str) -> Note | None:
     if min(width, height) < _SHORTEST_SIDE:
         return Note(Kind.TINY_IMAGE, path, detail=f"{width}x{height}")
     return None
-
-
-def _check_byte_count(header: Header, start: bytes, size: int, path: str) -> Note | None:
-    """Return a note on a file that is too short for its header.
-
-    A decoder would take all the memory that the header asks for, and then find the pixels missing.
-    """
-    width, height = header.width, header.height
-    decoded_bytes = width * height * header.band_count * (4 if header.is_deep else 1)
-    is_short_jpeg = is_jpeg(start) and is_too_short(size, width, height)
-    if not is_short_jpeg and decoded_bytes <= max(limits.IMAGE_BYTES, limits.IMAGE_RATIO * size):
-        return None
-    detail = f"its {size} bytes cannot hold the {width}x{height} pixels that it claims"
-    return Note(Kind.UNDECODABLE_IMAGE, path, detail=detail)
 
 
 def _inspect_local_file(path: str, size: int) -> InspectedImage | Note:

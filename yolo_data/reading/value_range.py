@@ -95,7 +95,7 @@ def with_value_range(settings: Settings, index: Index, data: Data, is_training: 
 def _measure_train_split(
     part: Part, of_unread_records: Sequence[ValueSample], storage: Storage
 ) -> _Measured:
-    """Return the samples of the train split of a part's dataset, or else the part's own."""
+    """Return the samples of the train split of a part's dataset, or else the part's."""
     if part.request is None:
         return _Measured([*part.value_samples, *of_unread_records], is_train=False)
     dataset = part.request.dataset
@@ -193,10 +193,8 @@ def range_holding(datasets: Datasets) -> tuple[float, float]:
     if all(np.dtype(sample.dtype).kind != "f" for samples in datasets for sample in samples):
         digits = min(digits, 0)
     unit = 10.0**-digits
-    ends = (
-        round(math.floor(low / unit) * unit, digits),
-        round(math.ceil(high / unit) * unit, digits),
-    )
+    floor, ceiling = math.floor(low / unit) * unit, math.ceil(high / unit) * unit
+    ends = round(floor, digits), round(ceiling, digits)
     low, high = (int(end) if end.is_integer() else end for end in ends)
     return low, high
 
@@ -233,24 +231,20 @@ def _describe_flat_band(samples: Sequence[ValueSample], ends: Sequence[float]) -
         for band, span in enumerate(sample.band_spans, 1):
             levels = math.floor(255 * span / (ceiling - floor)) + 1
             if span and levels < _FEWEST_LEVELS:
-                losses[band].append(
-                    f"band {band} of {sample.path} would keep {levels} of 256 levels"
-                )
+                loss = f"band {band} of {sample.path} would keep {levels} of 256 levels"
+                losses[band].append(loss)
     return next((found[0] for found in losses.values() if len(found) > len(samples) / 2), None)
 
 
 def _extent(datasets: Datasets) -> tuple[float, float]:
-    """Return the lowest and the highest value that a range must hold for some datasets."""
-    lows, highs = zip(*(_extent_of_one(samples) for samples in datasets if samples))
-    return min(lows), max(highs)
-
-
-def _extent_of_one(samples: Sequence[ValueSample]) -> tuple[float, float]:
-    """Return the extent of all samples, less rare outliers that would flatten the others."""
-    lows = sorted(sample.low for sample in samples)
-    highs = sorted((sample.high for sample in samples), reverse=True)
-    outliers = len(samples) // _IMAGES_PER_OUTLIER
-    usual_span = highs[outliers] - lows[outliers]
-    if 0 < 4 * usual_span < highs[0] - lows[0]:
-        return lows[outliers], highs[outliers]
-    return lows[0], highs[0]
+    """Return the lowest and the highest value, less rare outliers that would flatten the others."""
+    low, high = math.inf, -math.inf
+    for samples in filter(None, datasets):
+        lows = sorted(sample.low for sample in samples)
+        highs = sorted((sample.high for sample in samples), reverse=True)
+        outliers = len(samples) // _IMAGES_PER_OUTLIER
+        usual_span = highs[outliers] - lows[outliers]
+        if not 0 < 4 * usual_span < highs[0] - lows[0]:
+            outliers = 0
+        low, high = min(low, lows[outliers]), max(high, highs[outliers])
+    return low, high

@@ -54,10 +54,14 @@ def copies_among(
     keys = set(index.content_keys.tolist())
     sizes = {key >> 32 for key in keys}
     originals: dict[int, dict[bytes | str, str]] = {}  # Paths in the index, by key and digest.
-    found = map_with_progress(
-        partial(_key_of, sizes=sizes, storage=storage), paths, "Comparing", holds_gil=True
-    )
-    for path, key in zip(paths, found):
+
+    def key_of(path: str) -> int | None:
+        with contextlib.suppress(OSError):
+            if (size := storage.stamp_of(path)[0]) % 2**31 in sizes:  # Other files are not read.
+                return content_key(size, storage.read(path, 0, KEY_BYTES))
+        return None
+
+    for path, key in zip(paths, map_with_progress(key_of, paths, "Comparing", holds_gil=True)):
         if key is None or key not in keys:
             continue
         if key not in originals:
@@ -65,14 +69,6 @@ def copies_among(
             originals[key] = {digest: original for original, digest in alike.items()}
         if original := originals[key].get(_digest(partial(storage.read, path), path)):
             yield original, path
-
-
-def _key_of(path: str, sizes: set[int], storage: Storage) -> int | None:
-    """Return a file's content key. A file whose size is not among `sizes` is not read."""
-    with contextlib.suppress(OSError):
-        if (size := storage.stamp_of(path)[0]) % 2**31 in sizes:
-            return content_key(size, storage.read(path, 0, KEY_BYTES))
-    return None
 
 
 def sorted_by_relative_path(index: IndexArrays, positions: np.ndarray) -> np.ndarray:

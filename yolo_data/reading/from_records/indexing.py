@@ -103,10 +103,19 @@ def from_records(
 def _index_of(results: list[_ParsedRecord | Note], names: tuple[str, ...]) -> Index:
     """`results` has each record, or the note on why its image cannot be used."""
     kept = {position: each for position, each in enumerate(results) if not isinstance(each, Note)}
-    content = [(*image.inspected, labels.boxes) for image, labels, _ in kept.values()]
-    folder = f"records-{zlib.crc32(_as_text(content)):08x}"  # It tells two sources apart.
+    # This text tells two sources apart. Paths, and so saved states, need it to stay as it is.
+    content = ", ".join(
+        f"(Inspected(header={image.inspected.header!a}, "
+        f"content_key={image.inspected.content_key}), {labels.boxes!a})"
+        for image, labels, _ in kept.values()
+    )
+    folder = f"records-{zlib.crc32(f'[{content}]'.encode()):08x}"
     items: list[Item | Note] = [each for each in results if isinstance(each, Note)]
-    items += _notes_on_keys(kept.values())
+    key_notes: dict[str, Note] = {}  # Each unread key gets one, at the first record that has it.
+    for _, labels, unread_keys in kept.values():
+        for key in unread_keys:
+            key_notes.setdefault(key, Note(Kind.UNREAD_KEY, labels.path, detail=quoted(key)))
+    items += key_notes.values()
     sources, stated_sizes = [None] * len(results), {}
     for position, (image, labels, _) in kept.items():
         is_named = isinstance(image.source, str)
@@ -121,32 +130,11 @@ def _index_of(results: list[_ParsedRecord | Note], names: tuple[str, ...]) -> In
     return build_index(contents, _task_of(kept.values()), "", origin, (origin,), Storage())
 
 
-def _as_text(content: list[tuple[Header, int, Any]]) -> bytes:
-    """Write out each image's header, content key and boxes.
-
-    The paths of an index, and so saved states, depend on this text. It must not change.
-    """
-    images = (
-        f"(Inspected(header={header!a}, content_key={key}), {boxes!a})"
-        for header, key, boxes in content
-    )
-    return f"[{', '.join(images)}]".encode()
-
-
 def _task_of(records: Iterable[_ParsedRecord]) -> str:
     entries = [entry for record in records for entry in record.labels.geometries.values()]
     if any(entry.geometry.keypoints for entry in entries):
         return "pose"
     return "segment" if entries else ""
-
-
-def _notes_on_keys(records: Iterable[_ParsedRecord]) -> list[Note]:
-    """Give each key that is not read one note, at the first record that has it."""
-    notes: dict[str, Note] = {}
-    for _, labels, unread_keys in records:
-        for key in unread_keys:
-            notes.setdefault(key, Note(Kind.UNREAD_KEY, labels.path, detail=quoted(key)))
-    return list(notes.values())
 
 
 def _check_names(names: Any) -> tuple[str, ...]:

@@ -87,8 +87,8 @@ def parse_labels(
     count, all_classes = len(objects), range(len(class_ids))
     mask_wh = stated_wh if is_stored_size(stated_wh, header) else (header.width, header.height)
     geometries = _geometries_in(record, count, mask_wh, position)
-    are_regions = _flags_in(record, ("iscrowd", "ignore"), count, position)
-    are_difficult = _flags_in(record, ("difficult",), count, position)
+    are_regions = _flags_in(record, ["iscrowd", "ignore"], count, position)
+    are_difficult = _flags_in(record, ["difficult"], count, position)
     shapes = []
     for number, (class_id, corners) in enumerate(objects):
         name = str(int(class_id)) if class_id in all_classes else ""
@@ -106,9 +106,8 @@ def parse_labels(
             shape = shape._replace(geometry=geometry, digest=digest)
         shapes.append(shape)
     task = "segment" if geometries else ""  # Any task keeps all geometry.
-    return labels_from(
-        f"record {position}", ImageShapes(stated_wh, shapes), class_ids, header, task
-    )
+    image_shapes = ImageShapes(stated_wh, shapes)
+    return labels_from(f"record {position}", image_shapes, class_ids, header, task)
 
 
 def objects_in(record: Any, position: int) -> list[tuple[Any, list[Any]]]:
@@ -124,9 +123,7 @@ def objects_in(record: Any, position: int) -> list[tuple[Any, list[Any]]]:
     )
 
 
-def _flags_in(
-    record: Mapping[str, Any], keys: tuple[str, ...], count: int, position: int
-) -> list[bool]:
+def _flags_in(record: Mapping[str, Any], keys: list[str], count: int, position: int) -> list[bool]:
     """Say of each of `count` boxes whether any of these keys flags it."""
     are_flagged = [False] * count
     for key in keys:
@@ -161,25 +158,20 @@ def _geometries_in(
                 f"for each. They are {quoted(record[key])}."
             )
     columns = [values or [None] * count for values in given.values()]
-    return [
-        _outline(polygons, mask, mask_wh, position).with_keypoints(keypoints)
-        for polygons, mask, keypoints in zip(*columns)
-    ]
-
-
-def _outline(
-    polygons: Any, mask: TracedMask | None, mask_wh: Sequence[int], position: int
-) -> ObjectGeometry:
-    if mask is None:
-        return outline_of(polygons)
-    if polygons:
-        raise DataError(f"A box of record {position} has both polygons and a mask. Give it one.")
-    if mask.wh != tuple(mask_wh):
-        raise DataError(
-            f"A mask of record {position} is {mask.wh[0]}x{mask.wh[1]}, and its image is "
-            f"{mask_wh[0]}x{mask_wh[1]}. A mask must cover the whole image, as (H, W)."
-        )
-    return mask.geometry
+    geometries = []
+    for polygons, mask, keypoints in zip(*columns):
+        if mask and polygons:
+            raise DataError(
+                f"A box of record {position} has both polygons and a mask. Give it one."
+            )
+        if mask and mask.wh != tuple(mask_wh):
+            raise DataError(
+                f"A mask of record {position} is {mask.wh[0]}x{mask.wh[1]}, and its image is "
+                f"{mask_wh[0]}x{mask_wh[1]}. A mask must cover the whole image, as (H, W)."
+            )
+        outline = mask.geometry if mask else outline_of(polygons)
+        geometries.append(outline.with_keypoints(keypoints))
+    return geometries
 
 
 def trace_masks(masks: Any, position: int) -> list[TracedMask | None] | None:

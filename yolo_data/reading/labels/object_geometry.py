@@ -59,7 +59,11 @@ class ObjectGeometry(NamedTuple):
     def with_keypoints(self, values: Any, names: Sequence[str] = ()) -> ObjectGeometry:
         """Take a flat list of x, y and visibility, or a list of pairs or of triples."""
         try:
-            keypoints = _flat_keypoints(values, names)
+            if values and isinstance(values[0], (list, tuple)):
+                values = [value for point in values for value in _with_visibility(point)]
+            keypoints = array("f", map(float, values or ()))
+            if len(keypoints) % 3 or (keypoints and names and len(keypoints) != 3 * len(names)):
+                raise ValueError("Each keypoint needs three values.")
         except (TypeError, ValueError, LookupError, OverflowError):
             return self._replace(faults=(*self.faults, Kind.BAD_KEYPOINTS))
         return self._replace(keypoints=keypoints, keypoint_names=names)
@@ -120,15 +124,6 @@ def upright_xywh(xywh: Sequence[float], image: Header) -> tuple[float, float, fl
 def upright_points(points: np.ndarray, image: Header) -> np.ndarray:
     """Convert (n, 2) points on the stored image, whose rows are the upright image's columns."""
     return np.column_stack(upright_xywh((*points.T, 0, 0), image)[:2])
-
-
-def _flat_keypoints(values: Any, names: Sequence[str]) -> Sequence[float]:
-    if values and isinstance(values[0], (list, tuple)):
-        values = [value for point in values for value in _with_visibility(point)]
-    keypoints = array("f", map(float, values or ()))
-    if len(keypoints) % 3 or (keypoints and names and len(keypoints) != 3 * len(names)):
-        raise ValueError("Each keypoint needs three values.")
-    return keypoints
 
 
 def _with_visibility(point: Sequence[Any]) -> tuple[Any, Any, Any]:

@@ -144,15 +144,14 @@ def labels_from(
     labels.set_image(header, image_shapes.size, image_name)
     for shape in image_shapes.shapes:
         name, detail, line = shape.name, shape.detail, shape.line
+        identity = shape.digest or shape.outline  # It tells apart objects that have one box.
         if shape.region and (name in class_ids or not name):
             labels.add_region(class_ids[name] if name else ANY_CLASS, shape.region)
         if name not in class_ids and shape.remark not in _NOT_OBJECTS:
             labels.note(Kind.BAD_CLASS, line, detail if name else f"no name{detail}")
         elif shape.xywh is None:
             labels.note(shape.remark or Kind.NOT_NUMBERS, line, detail)
-        elif labels.add_pixels(
-            class_ids[name], shape.xywh, line, detail, shape.digest or shape.outline
-        ):
+        elif labels.add_pixels(class_ids[name], shape.xywh, line, detail, identity):
             if shape.is_difficult:
                 labels.set_last_difficult()
             if shape.remark:
