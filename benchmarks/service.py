@@ -18,7 +18,7 @@ from harness.timing import in_turns, ratios, timed
 
 from yolo_data import Loader, cli
 from yolo_data.service import RemoteLoader
-from yolo_data.service.client_stream import ClientStream
+from yolo_data.service.clients import ClientStream
 
 CLIENTS = 8
 REPLAYED_BATCHES = 8  # More than the processor's caches hold.

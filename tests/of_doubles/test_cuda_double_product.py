@@ -12,7 +12,7 @@ from yolo_data import Loader
 from yolo_data.devices.backends import CudaBackend
 from yolo_data.pixels import nvidia_codec, pool
 from yolo_data.pixels.gpu_decoder import GpuDecoder
-from yolo_data.service import RemoteLoader, client_stream
+from yolo_data.service import RemoteLoader, clients
 
 CFG = config(32)
 
@@ -144,9 +144,7 @@ def test_a_codec_with_a_stream_of_another_device_is_caught(jpegs, cuda_double, m
 
 def test_an_early_read_on_a_thread_of_grpcs_is_caught(pngs, cuda_double, monkeypatch):
     pytest.importorskip("pyarrow.flight")
-    monkeypatch.setattr(
-        client_stream, "_on_host", lambda each: each.to("cpu", non_blocking=True).numpy()
-    )
+    monkeypatch.setattr(clients, "_on_host", lambda each: each.to("cpu", non_blocking=True).numpy())
     with serving(pngs, CFG, "cuda") as address:
         consume(RemoteLoader(address, device="cpu"))
-    assert_caught(cuda_double, "No host wait: yolo_data/service/client_stream.py")
+    assert_caught(cuda_double, "No host wait: yolo_data/service/clients.py")

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.helpers import write_dataset
-from yolo_data.service import client_stream, clients, connection
+from yolo_data.service import clients, connection
 
 
 class Clock:
@@ -20,7 +20,7 @@ class Clock:
 def clock(monkeypatch):
     """The time by which streams and calls expire, and by which a failure counts as lasting."""
     clock = Clock()
-    for module in (client_stream, clients, connection):
+    for module in (clients, connection):
         monkeypatch.setattr(module, "time", clock)
     return clock
 

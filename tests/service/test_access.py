@@ -151,7 +151,8 @@ def test_an_actor_of_a_cluster_secures_its_server(data, folders, monkeypatch, no
     node = SimpleNamespace(get_node_ip_address=lambda: "127.0.0.1")
     monkeypatch.setitem(sys.modules, "ray.util", node)
     endpoint, limits = Endpoint(port=0, no_tls=no_tls), ServerLimits()
-    actor = ray_pool._ServerActor(data, loader_settings(CFG), "cpu", False, endpoint, False, limits)
+    served = ray_pool.ServedData(data, loader_settings(CFG), "cpu", None)
+    actor = ray_pool._ServerActor(lambda: served, False, endpoint, False, limits)
     with closing(actor._server):
         found = actor.access_or_problem()
         assert found.address.startswith("grpc://" if no_tls else "grpc+tls://")

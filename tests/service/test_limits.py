@@ -23,7 +23,7 @@ from tests.service.serving import (
 from yolo_data import DataError
 from yolo_data.service import RemoteLoader, clients
 from yolo_data.service.access import Credentials
-from yolo_data.service.client_stream import ClientStream
+from yolo_data.service.clients import ClientStream
 from yolo_data.service.connection import Connection
 from yolo_data.service.protocol import FullError, Ticket, UnavailableError, decoded
 from yolo_data.service.ray_pool import _ActorLocator

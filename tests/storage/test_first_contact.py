@@ -12,7 +12,7 @@ from yolo_data.storage import stores
 from yolo_data.storage.archives.download import download
 from yolo_data.storage.files import Storage
 from yolo_data.storage.retries import DEFAULT_SECONDS, NoConnectionError, Retrier
-from yolo_data.storage.stores.network import failure_to_connect
+from yolo_data.storage.stores.web import failure_to_connect
 
 PATHS = ["data.zip", "export?key=hush", "folder"]
 

@@ -161,14 +161,14 @@ class Credentials:
     def read(
         cls, token_file: StrPath | None, roots_file: StrPath | None, no_tls: bool
     ) -> Credentials:
-        if roots_file is None:
-            return cls._with_token_from(token_file, None, no_tls)
-        file = os.path.expanduser(roots_file)
-        roots = Storage().read_bytes(file, _FILE_BYTES)
-        try:  # gRPC would only fail to connect.
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
-        except ssl.SSLError:
-            raise DataError(f"{roots_file} holds no PEM certificate.") from None
+        roots = None
+        if roots_file is not None:
+            file = os.path.expanduser(roots_file)
+            roots = Storage().read_bytes(file, _FILE_BYTES)
+            try:  # gRPC would only fail to connect.
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
+            except ssl.SSLError:
+                raise DataError(f"{roots_file} holds no PEM certificate.") from None
         return cls._with_token_from(token_file, roots, no_tls)
 
     def check(self, address: str) -> None:

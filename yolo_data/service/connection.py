@@ -113,11 +113,24 @@ class ServerGroup:
         """Wait for any server to answer. Those that are not up yet are checked as they join."""
         outcomes: SimpleQueue[tuple[int, Exception | None]] = SimpleQueue()
         is_over = threading.Event()
+
+        def greet(server: int) -> None:
+            while not is_over.is_set():
+                try:
+                    self.connect(server).close()
+                except Exception as error:
+                    self.record_failure(server, error)
+                    outcomes.put((server, error))
+                    is_over.wait(RETRY_SECONDS)
+                else:
+                    self.clear_failure(server)
+                    self._connected.add(server)
+                    outcomes.put((server, None))
+                    return
+
         for server in range(len(self)):
-            arguments = (server, outcomes, is_over)
-            name = f"yolo_data-greet-{server}"
             threading.Thread(
-                target=self._first_contact, args=arguments, name=name, daemon=True
+                target=greet, args=(server,), name=f"yolo_data-greet-{server}", daemon=True
             ).start()
         unheard = set(range(len(self)))
         is_answered = False
@@ -150,7 +163,7 @@ class ServerGroup:
         self._failures.pop(server, None)
 
     def warn_of_full_servers(self) -> None:
-        """A client that takes turns gets its batches in the end, so no failure lasts."""
+        """A full server lets its clients take turns, so it never counts as a lasting failure."""
         for server in self._full_errors.copy():
             self._full_warnings.warn_once(self.locators[server].name, self._full_errors.pop(server))
 
@@ -174,22 +187,6 @@ class ServerGroup:
             f"{problem} within {self.timeout:g} s ({reasons}). "
             "Check the servers and their addresses, or raise timeout."
         )
-
-    def _first_contact(
-        self, server: int, outcomes: SimpleQueue[tuple[int, Exception | None]], end: threading.Event
-    ) -> None:
-        while not end.is_set():
-            try:
-                self.connect(server).close()
-            except Exception as error:
-                self.record_failure(server, error)
-                outcomes.put((server, error))
-                end.wait(RETRY_SECONDS)
-            else:
-                self.clear_failure(server)
-                self._connected.add(server)
-                outcomes.put((server, None))
-                return
 
     def _check_agreement(self, address: str, description: Description) -> None:
         with self._lock:
@@ -291,4 +288,6 @@ class Connection:
             if isinstance(error, self._flight.FlightServerError):
                 raise DataError(f"{self.address} refused. {details}") from None
             code, _, reason = details.partition(":")
-            raise UnavailableError.from_code(code, reason or details) from None
+            if code in FullError.CODES:
+                raise FullError(code, reason) from None
+            raise UnavailableError(reason or details) from None

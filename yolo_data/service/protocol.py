@@ -17,7 +17,7 @@ from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import ImageForm, Levels
 from yolo_data.order.share import Position, parts_in
 from yolo_data.storage.textfiles import parse_json
-from yolo_data.support.arguments import whole_number
+from yolo_data.support.arguments import checked_mode, whole_number
 from yolo_data.support.imports import import_extra
 from yolo_data.support.wording import quoted
 
@@ -43,10 +43,6 @@ class UnavailableError(Exception):
     """This server cannot do it now. It may later, or another may. A DataError is final."""
 
     code = "unavailable"  # It travels with the reason, and the client makes the same error from it.
-
-    @staticmethod
-    def from_code(code: str, reason: str) -> UnavailableError:
-        return FullError(code, reason) if code in FullError.CODES else UnavailableError(reason)
 
 
 class FullError(UnavailableError):
@@ -84,8 +80,7 @@ class SampleOptions:
     world_size: int
 
     def __post_init__(self) -> None:
-        if self.mode not in ("train", "test", "val"):
-            raise DataError(f"mode must be 'train', 'test' or 'val', not {quoted(self.mode)}.")
+        checked_mode(self.mode)
         if self.batch_size is not None:
             whole_number("batch_size", self.batch_size, 1)
         whole_number("seed", self.seed, 0)
@@ -259,7 +254,7 @@ def encoded(message: Any) -> bytes:
 
 def decoded(kind: Any, data: bytes, sender: str) -> Any:
     """Return a message of the class `kind`, or raise DataError."""
-    content = parse_json(data.decode(errors="replace"), f"The {sender}'s message", dict)
+    content = parse_json(data.decode(errors="replace"), f"The {sender}'s message")
     if not isinstance(content, dict):
         raise DataError(f"The {sender}'s message must be a JSON object.")
     version = content.pop("version", None)

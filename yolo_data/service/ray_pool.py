@@ -8,9 +8,9 @@ import os
 import threading
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
-from yolo_data.config import Config, Settings, loader_settings
+from yolo_data.config import Config, loader_settings
 from yolo_data.errors import DataError
 from yolo_data.index import Index
 from yolo_data.reading import Data, paths_in
@@ -77,24 +77,24 @@ class RayPool:
         port = whole_number("port", port, 0)
         ports = range(port, port + servers) if port else [0] * servers
         endpoints = [replace(endpoint, port=each) for each in ports]
-        arguments = (_absolute(data), loader_settings(cfg), "cuda" if num_gpus else "cpu", verbose)
+        device = "cuda" if num_gpus else "cpu"
+        open_data = partial(ServedData, _absolute(data), loader_settings(cfg), device, num_cpus)
         if not ray.is_initialized():
             raise DataError("Join a Ray cluster first, or start one, with ray.init().")
         options = {"num_cpus": num_cpus, "num_gpus": num_gpus}
         options.update(max_restarts=-1, max_task_retries=-1)  # A call waits through a restart.
-        is_local = not token and not certificate and _node_count(ray) == 1
+        node_count = sum(node["Alive"] for node in ray.nodes())
+        is_local = not token and not certificate and node_count == 1
         if is_local:
             options["scheduling_strategy"] = _on_this_node(ray)
         elif not certificate and not no_tls:
             import_extra("cryptography.x509", "ray")
         actor_class = ray.remote(_ServerActor).options(**options)
         self._loader_defaults: dict[str, Any] = {"no_tls": no_tls, "verbose": verbose}
-        self._locators = [
-            _ActorLocator(
-                f"Ray actor {number}", actor_class.remote(*arguments, endpoint, is_local, limits)
-            )
-            for number, endpoint in enumerate(endpoints)
-        ]
+        self._locators: list[_ActorLocator] = []
+        for number, endpoint in enumerate(endpoints):
+            actor = actor_class.remote(open_data, verbose, endpoint, is_local, limits)
+            self._locators.append(_ActorLocator(f"Ray actor {number}", actor))
 
     def loader(self, **arguments: Any) -> RemoteLoader:
         """Return a RemoteLoader with these keywords. It follows a server that Ray moves."""
@@ -139,17 +139,14 @@ class _ServerActor:
 
     def __init__(
         self,
-        data: Data,
-        settings: Settings,
-        device: str,
+        open_data: Callable[[], ServedData],
         verbose: bool,
         endpoint: Endpoint,
         is_local: bool,
         limits: ServerLimits,
     ) -> None:
-        self._open_data = partial(ServedData, data, settings, device, limits.num_workers)
-        self._verbose, self._endpoint, self._limits = verbose, endpoint, limits
-        self._is_local = is_local
+        self._open_data, self._verbose = open_data, verbose
+        self._endpoint, self._is_local, self._limits = endpoint, is_local, limits
         self._server: Any = None
         self._tls_roots: bytes | None = None  # Its certificate, if it has made that itself.
         self.access_or_problem()
@@ -207,7 +204,7 @@ class _ActorLocator(Locator):
                 ) from None
             raise UnavailableError(reason) from None
         if isinstance(answer, str):
-            if self.has_served.is_set():  # So the settings are sound.
+            if self.has_served.is_set():  # Its settings have worked before, so this may pass.
                 raise UnavailableError(answer)
             raise DataError(f"{self.name} cannot serve. {answer}")
         self.has_served.set()
@@ -223,10 +220,6 @@ def _is_final(error: Exception, exceptions: Any) -> bool:
     """
     is_gone = isinstance(error, (exceptions.RayActorError, exceptions.ActorUnschedulableError))
     return is_gone and not isinstance(error, getattr(exceptions, "ActorUnavailableError", ()))
-
-
-def _node_count(ray: Any) -> int:
-    return sum(node["Alive"] for node in ray.nodes())
 
 
 def _on_this_node(ray: Any) -> Any:

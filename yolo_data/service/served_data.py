@@ -145,7 +145,8 @@ def digest_of_files(index: Index, storage_timeout: float) -> str:
     """Return a digest of a dataset's image files that every true copy shares, wherever it lies.
 
     It covers the length and the start of every file, which the scan has read, and more of a few.
-    Those few tell apart uncompressed images whose first rows agree, and records never read.
+    Those few tell apart uncompressed images whose first rows agree, and also datasets from
+    `from_records` whose images no scan has read.
     """
     index = index.whole
 

@@ -16,8 +16,7 @@ from yolo_data import __version__
 from yolo_data.errors import DataError, warn
 from yolo_data.redaction import redacted
 from yolo_data.service.access import Endpoint, Token, leave_token, listening_host
-from yolo_data.service.client_stream import ClientStream
-from yolo_data.service.clients import Calls, Clients, ServerLimits
+from yolo_data.service.clients import Calls, Clients, ClientStream, ServerLimits
 from yolo_data.service.protocol import (
     FullError,
     FullServerWarnings,

@@ -30,7 +30,8 @@ from yolo_data.support.parallel import map_with_progress
 
 UnpackedArchives = Dict[Tuple[str, Path], Hold]  # By address and cache folder.
 NO_STAMP = (-1, 0, 0)
-PIECE_BYTES = 2**23  # So that a slow link is not taken for a stuck one, and a retry is cheap.
+# Large files are read in pieces, so a slow link is not taken for a stuck one and a retry is cheap.
+PIECE_BYTES = 2**23
 _SHELLS_PIPE = re.compile(r"/dev/stdin|(?:/dev|/proc/self)/fd/\d+")
 
 
@@ -47,7 +48,7 @@ class Storage:
     def __init__(self, retrier: Retrier | None = None) -> None:
         self.retrier = retrier or Retrier()
         self.journal: Journal | None = None
-        self.archives: UnpackedArchives = {}  # Each stays the version that it first was.
+        self.archives: UnpackedArchives = {}  # So that one open sees one version of each.
         self._remote = RemoteListings(self.retrier)
 
     @contextmanager
@@ -91,7 +92,7 @@ class Storage:
         return not (is_url(folder) and self._remote.is_refused(folder))
 
     def in_working_folder(self, written: str, base_folder: str) -> list[str]:
-        """Return the guess that a path is relative to the working folder, for a local dataset."""
+        """Return where a path leads from the working folder, or nothing for a remote dataset."""
         guesses = [] if is_url(base_folder) else [os.path.abspath(written)]
         if self.journal and not os.path.isabs(written):
             self.journal.in_working_folder.update(guesses)

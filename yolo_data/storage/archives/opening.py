@@ -6,7 +6,7 @@ import hashlib
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -198,10 +198,8 @@ class _StoreArchive(_LocalArchive):
         return bool(self._versions.kept()) or super().is_archive()  # The store may be out of reach.
 
     def _fingerprint(self) -> str:
-        with ExitStack() as stack:
-            storage = self._storage
-            if self._versions.kept():
-                storage = stack.enter_context(watching(_CHECK_SECONDS))
+        has_copy = bool(self._versions.kept())
+        with watching(_CHECK_SECONDS) if has_copy else nullcontext(self._storage) as storage:
             stamp = storage.stamp_of(storage.reach(self._address))
         if stamp == NO_STAMP:
             raise StorageError(f"The archive {self._origin} was not found.")

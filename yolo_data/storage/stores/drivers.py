@@ -12,7 +12,6 @@ import fsspec
 from yolo_data.errors import StorageError
 from yolo_data.storage.paths import Link
 from yolo_data.storage.retries import RateLimitError
-from yolo_data.storage.stores.network import failure_to_connect
 from yolo_data.storage.stores.protocol import (
     Entry,
     ExpiredError,
@@ -21,7 +20,7 @@ from yolo_data.storage.stores.protocol import (
     failure_of_status,
     stamp_from_version,
 )
-from yolo_data.storage.stores.web import WebStore
+from yolo_data.storage.stores.web import WebStore, failure_to_connect
 
 _PACKAGES = {
     "s3": "s3fs",

@@ -22,9 +22,8 @@ from yolo_data.errors import StorageError
 from yolo_data.storage.paths import Link
 from yolo_data.storage.retries import RateLimitError
 from yolo_data.storage.stores.drivers import DriverStore, botocore_reply
-from yolo_data.storage.stores.network import CONNECTIONS, Certificates, is_socks
 from yolo_data.storage.stores.protocol import Entry, ExpiredError, RefusalError, public_reason
-from yolo_data.storage.stores.web import WebStore
+from yolo_data.storage.stores.web import CONNECTIONS, Certificates, WebStore, is_socks
 from yolo_data.support.log import logger
 
 _MOST_FAILED_LINKS = 8  # In a row, where the driver succeeds. Links are then given up.
