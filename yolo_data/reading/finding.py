@@ -200,7 +200,8 @@ def _in_folder(context: ReadContext, folder: str, split: str) -> Source:
                 return _in_list(context, usual_list, dataset_root(view, folder), is_whole=False)
     if wrapped := _wrapped_dataset(context, folder):
         return _in_folder(context, wrapped, split)
-    return arbiter.format_of_folder(context, folder).in_folder(context, folder, split)
+    format = arbiter.format_of_folder(context, folder)
+    return format.for_task(context, format.in_folder(context, folder, split))
 
 
 def _named_subfolder(context: ReadContext, path: str) -> str:
@@ -226,9 +227,8 @@ def _wrapped_dataset(context: ReadContext, folder: str) -> str | None:
     view = context.view
     if _has_usual_folders(view, folder) or any(m.splits for m in manifests_in(view, folder)):
         return None
-    claims = arbiter.strongest(arbiter.label_claims(arbiter.claims_to(context, folder)))
-    if any(claim.format.layout is Layout.FILE_PER_SPLIT for claim in claims):
-        return None  # Such files name their images and splits themselves.
+    if arbiter.is_read_by_annotation_files(context, folder):
+        return None
     files, subfolders = view.listing(folder)
     has_only_notes = all(name.lower().startswith(("readme", "license")) for name in files)
     if len(subfolders) == 1 and has_only_notes:
@@ -311,6 +311,7 @@ def _in_list(context: ReadContext, list_file: str, root: str, is_whole: bool) ->
         return Source(format, (list_file,), label_root, is_whole)
     sources: dict[Source, None] = {}
     if format.layout is Layout.FILE_PER_SPLIT:
+        # Not `for_task`, whose files may number the classes differently in each split.
         for split in SPLITS:
             with ignoring_bad_input():
                 sources[format.in_folder(context, label_root, split)] = None

@@ -60,31 +60,38 @@ def indexed_format(context: ReadContext, folder: str) -> Format | None:
     return next(formats, None)
 
 
+def is_read_by_annotation_files(context: ReadContext, folder: str) -> bool:
+    """Tell whether a folder must be read where it is, since its files name images and splits.
+
+    Most such files yield to a common format that has a file for each image.
+    """
+    formats = [claim.format for claim in _label_claims(claims_to(context, folder))]
+    if any(f.layout is Layout.FILE_PER_IMAGE and f.rank is Rank.COMMON_LABELS for f in formats):
+        return any(format.prevents_unwrapping for format in formats)
+    return any(format.layout is Layout.FILE_PER_SPLIT for format in formats)
+
+
 @memoized
 def claims_to(context: ReadContext, folder: str) -> list[Claim]:
     """Ask the formats about a folder. The unreadable ones matter only where it has no labels."""
     survey = context.survey(folder)
     claims = [format.claim(context, survey) for format in context.formats if format.name]
-    if not label_claims(claims):
+    if not _label_claims(claims):
         claims += [format.claim(context, survey) for format in context.formats if not format.name]
     return claims
 
 
-def label_claims(claims: Sequence[Claim]) -> list[Claim]:
+def _label_claims(claims: Sequence[Claim]) -> list[Claim]:
     """Pick the claims to label files that can be read."""
     return [claim for claim in claims if claim.rank >= Rank.BLANK_LABELS]
 
 
-def strongest(claims: Sequence[Claim]) -> list[Claim]:
-    best_rank = max((claim.rank for claim in claims), default=None)
-    return [claim for claim in claims if claim.rank == best_rank]
-
-
 def _eligible_winners(context: ReadContext, claims: Sequence[Claim]) -> list[Claim]:
     requested = context.settings.format
-    if requested == AUTO:
-        return strongest([claim for claim in claims if claim.rank > Rank.ON_REQUEST])
-    return [c for c in claims if c.format.name == requested and c.rank >= Rank.ON_REQUEST]
+    if requested != AUTO:
+        return [c for c in claims if c.format.name == requested and c.rank >= Rank.ON_REQUEST]
+    best_rank = max((claim.rank for claim in claims), default=Rank.ABSENT)
+    return [claim for claim in claims if claim.rank == best_rank and claim.rank > Rank.ON_REQUEST]
 
 
 def _format_without_labels(context: ReadContext, folder: str, claims: Sequence[Claim]) -> Format:
@@ -93,7 +100,7 @@ def _format_without_labels(context: ReadContext, folder: str, claims: Sequence[C
     format: Format = DEFAULT_FORMAT
     if not format.satisfies(requested):
         format, _, _, reason = {claim.format.name: claim for claim in claims}[requested]
-        others = label_claims(claims)
+        others = _label_claims(claims)
         if others or format.layout is not Layout.FILE_PER_IMAGE:
             holds = _described(others) or "no such labels"
             raise DataError(

@@ -67,6 +67,7 @@ class Format:
     usual_name = ""  # An empty file of this name is a failed export, and not an absence of labels.
     rank = Rank.LABELS  # Of its claim to a folder that has its files.
     takes_box_format = False  # Whether `dataset.box_format` applies.
+    prevents_unwrapping = False  # Whether a folder with its files is never just a wrapper.
     member_suffix = ""  # That of an image's labels in a tar shard, if it is read there.
 
     def __repr__(self) -> str:
@@ -100,6 +101,10 @@ class Format:
 
     def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
         raise NotImplementedError
+
+    def for_task(self, context: ReadContext, source: Source) -> Source:
+        """Swap the files that `in_folder` found for those of `dataset.task`, if they differ."""
+        return source
 
     def in_file(self, context: ReadContext, path: str) -> Source:
         """Take a file that the user has named for a dataset without splits."""

@@ -70,6 +70,7 @@ class Coco(Format):
     suffixes = (".json",)
     pattern = r'\A(?=.*"(?:images|annotations)"\s*:\s*\[)(?=.*"(?:image_id|file_name)")'
     rank = Rank.COMMON_LABELS
+    prevents_unwrapping = True
 
     def takes_by_name(self, path: str) -> bool:
         return path.lower().endswith(self.suffixes) and self.name == _name_of_format(path)
@@ -97,9 +98,15 @@ class Coco(Format):
         source = replace(self.in_file(context, chosen[0]), is_whole=not by_split)
         train_names = (name for name in by_split if split_of(name) == "train")
         train_files = _of_detection([file for name in train_names for file in by_split[name]])
-        if len(train_files) == 1:
-            source = replace(source, class_files=tuple(train_files))
-        return _with_keypoints(context.view, source) if context.settings.task == "pose" else source
+        return replace(source, class_files=tuple(train_files)) if len(train_files) == 1 else source
+
+    def for_task(self, context: ReadContext, source: Source) -> Source:
+        """Read poses from a `person_keypoints_*.json` that lies beside `instances_*.json`."""
+        file, train_file = _keypoint_file(source.paths[0]), _keypoint_file(source.class_files[0])
+        if context.settings.task != "pose" or not context.view.is_file(file):
+            return source
+        class_file = train_file if context.view.is_file(train_file) else file
+        return replace(source, paths=(file,), class_files=(class_file,))
 
     def in_file(self, context: ReadContext, path: str) -> Source:
         """Take the classes from a train split whose path differs only in the split's name."""
@@ -199,18 +206,9 @@ def _of_detection(files: Sequence[str]) -> list[str]:
     return [file for file in files if os.path.basename(file).startswith("instances")] or list(files)
 
 
-def _with_keypoints(view: DatasetView, source: Source) -> Source:
-    """Take `person_keypoints_*.json` in place of `instances_*.json`, where it lies beside that."""
-
-    def keypoint_file(path: str) -> str:
-        folder, name = os.path.split(path)
-        return os.path.join(folder, name.replace("instances", "person_keypoints", 1))
-
-    file, train_file = keypoint_file(source.paths[0]), keypoint_file(source.class_files[0])
-    if not view.is_file(file):
-        return source
-    class_file = train_file if view.is_file(train_file) else file
-    return replace(source, paths=(file,), class_files=(class_file,))
+def _keypoint_file(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, name.replace("instances", "person_keypoints", 1))
 
 
 def _image_folders(view: DatasetView, file: str, root: str) -> list[str]:
