@@ -54,7 +54,7 @@ def _ignores_boxes(step: Any, library: Any) -> bool:
 
 
 class _Hook:
-    """A pipeline keeps its generator in itself, so each thread works with a copy."""
+    """Applies a pipeline. That holds its random generator, so each thread works with a copy."""
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline

@@ -109,7 +109,7 @@ class BatchLoader(EpochLoader[Any]):
 
     @cached_property
     def _contents(self) -> str | None:
-        """It takes a walk over the dataset, so it waits until a state needs it."""
+        """The dataset's fingerprint, which is slow, and so is found only once a state needs it."""
         return getattr(self._maker.dataset, "fingerprint", None)
 
     def _identity(self) -> Identity:

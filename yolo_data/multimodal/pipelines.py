@@ -29,7 +29,7 @@ from yolo_data.support.fingerprint import fingerprint_of_items
 from yolo_data.support.wording import quoted
 
 Pipeline = Tuple[Any, Callable[..., Any]]
-_UNITERS_COUNTS = "nbb_th0.2_max100_min10.json"  # Those of the default arguments.
+_UNITERS_COUNTS = "nbb_th0.2_max100_min10.json"  # The file that DetectFeatLmdb's defaults name.
 
 
 def open_pipeline(cfg: Config, data: StrPath | None = None, *, seed: int = 0) -> Pipeline:

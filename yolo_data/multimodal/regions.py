@@ -213,7 +213,7 @@ def get_gather_index(
 ) -> torch.Tensor:
     """Return (B, out_size) indices that move regions from after the text's padding to before it."""
     tokens, regions = np.asarray(txt_lens, np.int64), np.asarray(num_bbs, np.int64)
-    if not len(tokens) == len(regions) == batch_size > 0:
+    if len(tokens) != batch_size or len(regions) != batch_size or batch_size == 0:
         raise DataError(
             f"There are {len(tokens)} txt_lens and {len(regions)} num_bbs for a batch_size of "
             f"{batch_size}. All must be equal, and above 0."

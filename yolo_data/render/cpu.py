@@ -99,7 +99,7 @@ class CpuRenderer:
             self.finish(self.unfinished(scene), out)
 
     def _render_as(self, spec: BatchSpec, scene: Scene, out: np.ndarray) -> None:
-        is_float, is_grey_or_rgb = out.dtype != np.uint8, spec.channels == len(self._channels)
+        is_float, is_grey_or_rgb = out.dtype != np.uint8, spec.channels in (1, 3)
         has_extra_steps = scene.distortions.size or scene.colour_maps.size or scene.taps.size
         extras = None
         if is_float or has_extra_steps or not is_grey_or_rgb:

@@ -110,7 +110,7 @@ class VisDialDataset(SeededDataset):
             item = self._all_options(record, rng, name)
         item.update(self._image(record, rng), image_id=record.image_id, round_id=record.round_id)
         if tokens_cut := self._rounds.tokens_cut(number):
-            item["tokens_dropped"] += tokens_cut * item.get("option_valid", 1)
+            item["tokens_dropped"] += np.where(item.get("option_valid", True), tokens_cut, 0)
         if self._graphs is not None:
             dialog, _ = self._rounds.dialog_and_round(number)
             item.update(self._graphs.edges(dialog, record.round_id, record.image_id))

@@ -1,4 +1,4 @@
-"""The one place where a data file is unpickled."""
+"""The only module that unpickles a data file."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ _ALLOWED: dict[tuple[str, str], Any] = {
 
 
 class _DataUnpickler(pickle._Unpickler):
-    """The unpickler written in C has no hook for the step that sets an object's state."""
+    """Loads only plain data. The unpickler in C has no hook for setting an object's state."""
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _ALLOWED:

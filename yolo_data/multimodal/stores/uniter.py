@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Collection, Sequence
 
@@ -33,6 +34,7 @@ _MATRICES = ("features", "norm_bb", "soft_labels")
 
 class _RegionFeatures(ABC):
     name2nbb: dict[str, int]  # Each image's number of regions. It may store fewer.
+    _folder: Path  # Of the database, or of the `.npz` files.
 
     def __init__(
         self, conf_th: float, max_bb: int, min_bb: int, num_bb: int, overflow: str
@@ -49,9 +51,8 @@ class _RegionFeatures(ABC):
     def _stored(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
         """Decode an image's `wanted` arrays, or all of them."""
 
-    @abstractmethod
     def _location(self, name: str) -> str:
-        """Say where an image's arrays are, for a message."""
+        return f"{name!r} in {self._folder}"
 
     def __getitem__(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
         """Return (n, D) features and (n, 6) x1, y1, x2, y2, width, height, as float32."""
@@ -68,10 +69,8 @@ class _RegionFeatures(ABC):
         counts = dict(zip(names, map_with_progress(self._count, names, "Counting", holds_gil=True)))
         self.num_dropped = sum(max(count - self._max_bb, 0) for count in counts.values())
         if self.num_dropped and not self._truncates:
-            name = max(counts, key=counts.__getitem__)
-            raise overflow_error(
-                self._location(name), counts[name], "regions", "max_bb", self._max_bb
-            )
+            name, count = max(counts.items(), key=itemgetter(1))
+            raise overflow_error(self._location(name), count, "regions", "max_bb", self._max_bb)
         return {name: min(count, self._max_bb) for name, count in counts.items()}
 
     def _count(self, name: str) -> int:
@@ -148,6 +147,7 @@ class DetectFeatLmdb(_RegionFeatures):
                 "choose one with conf_th, max_bb, min_bb, num_bb and compress."
             )
         self._database = Database(path)
+        self._folder = self._database.path
         self._decode = formats.npz_arrays if compress else formats.msgpack_arrays
         self.name2nbb = formats.read_counts(counts) if has_counts else self._counts(self._keys())
 
@@ -157,9 +157,6 @@ class DetectFeatLmdb(_RegionFeatures):
 
     def _stored(self, name: str, wanted: Collection[str] | None) -> dict[str, np.ndarray]:
         return self._decode(self._database[name], wanted, self._location(name))
-
-    def _location(self, name: str) -> str:
-        return f"{name!r} in {self._database.path}"
 
 
 class DetectFeatNpz(_RegionFeatures):
@@ -190,9 +187,6 @@ class DetectFeatNpz(_RegionFeatures):
         except OSError as error:
             kind = MissingKeyError if isinstance(error, FileNotFoundError) else DataError
             raise kind(f"Cannot read {self._location(name)}: {error.strerror}.") from None
-
-    def _location(self, name: str) -> str:
-        return f"{name!r} in {self._folder}"
 
 
 def _float32(array: np.ndarray) -> torch.Tensor:
@@ -251,11 +245,10 @@ class TxtTokLmdb:
         """Return a record with `input_ids`, which lack CLS and SEP, and `img_fname`."""
         location, frame = self._location(text_id), self._database[text_id]
         try:
-            record = formats.msgpack_map(
-                import_extra("lz4.frame", "multimodal").decompress(frame), location
-            )
+            content = import_extra("lz4.frame", "multimodal").decompress(frame)
         except RuntimeError:
             raise DataError(f"{location} is not a whole LZ4 frame.") from None
+        record = formats.msgpack_map(content, location)
         if "input_ids" not in record or "img_fname" not in record:
             raise DataError(f"{location} needs input_ids and img_fname, and has {list(record)}.")
         self._check_one_image(text_id, record["img_fname"])

@@ -118,13 +118,15 @@ def render_scene(
     # Given None, a loop is compiled without pasting.
     stencils = np.ascontiguousarray(scene.stencils) if scene.stencils.size else None
     if extras is None:
-        _basic_loop(tables, stencils, scratch, output)
+        _render_basic(tables, stencils, scratch, output)
     else:
-        _full_loop(tables, stencils, scratch, output, extras)
+        _render_full(tables, stencils, scratch, output, extras)
 
 
 @jit.compiled
-def _basic_loop(tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output) -> None:
+def _render_basic(
+    tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output
+) -> None:
     planes = Planes(scratch.planes, scratch.pitch, len(tables.channels), out.width)
     first, no_span = row_in(scratch, FIRST), (out.width, 0)
     clear_rows(scratch)
@@ -208,7 +210,7 @@ class _Effects(NamedTuple):
 
 
 @jit.compiled
-def _full_loop(
+def _render_full(
     tables: Tables, stencils: np.ndarray | None, scratch: Scratch, out: Output, extras: Extras
 ) -> None:
     planes = Planes(scratch.planes, scratch.pitch, out.channels, out.width)
