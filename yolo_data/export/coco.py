@@ -21,9 +21,9 @@ from yolo_data.export.contents import (
 )
 from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.geometry import Skeleton
-from yolo_data.index.parts import ANY_CLASS, NO_CLASS
+from yolo_data.index.parts import ANY_CLASS
 from yolo_data.reading import WHOLE
-from yolo_data.reading.formats.coco.document import in_order_of_ids, key_of, read_document
+from yolo_data.reading.formats.coco.document import in_order_of_ids, key_of
 from yolo_data.reading.formats.coco.ground_truth import (
     ABSENT,
     INCOMPLETE,
@@ -31,9 +31,9 @@ from yolo_data.reading.formats.coco.ground_truth import (
     Original,
     Originals,
     Region,
-    is_lvis,
-    lvis_rules,
+    coco_parts,
     originals_of,
+    polygons_of,
 )
 from yolo_data.support import limits
 from yolo_data.support.log import inform
@@ -91,7 +91,7 @@ class CocoFiles:
             "annotations": annotations,
             "categories": _categories(split.index, originals, class_ids),
         }
-        if lvis := lvis_rules_of(split.index):
+        if lvis := LvisRules.joined(part.lvis_rules() for part in coco_parts(split.index)):
             for image, entry in enumerate(content["images"]):
                 entry.update(_lvis_lists(lvis, split.index, image, class_ids))
             for class_id, category in enumerate(content["categories"]):
@@ -139,7 +139,7 @@ class CocoFiles:
             return item
         if region.original.runs and (scale == 1).all():
             item["segmentation"] = region.original.runs
-        elif polygons := region.polygons():
+        elif polygons := polygons_of(region.segmentation, region.turned):
             item["segmentation"] = [rounded(polygon * scale, 3) for polygon in polygons]
         if skeleton.names:  # pycocotools needs them in every annotation.
             item.update(keypoints=[0] * 3 * len(skeleton.names), num_keypoints=0)
@@ -295,22 +295,6 @@ def _regions_from_other_formats(index: Index) -> dict[int, list[Region]]:
         for each in classes:
             regions[int(image)].append(Region(_NO_ORIGINAL, each, xywh, True, None, None))
     return regions
-
-
-def lvis_rules_of(index: Index) -> LvisRules | None:
-    """Return the rules of the index's parts that come from LVIS, if any do."""
-    found = []
-    for number, part in enumerate(index.parts):
-        if not (ids := part.coco_ids):
-            continue
-        document = read_document(ids.annotation_file)
-        if not is_lvis(document):
-            continue
-        images = np.flatnonzero(index.part_ids == number)
-        ids = ids._replace(image_ids=[ids.image_ids[row] for row in index.part_rows[images]])
-        class_of = [*part.class_of, *[NO_CLASS] * len(ids.category_ids)]
-        found.append(lvis_rules(document, ids, images.tolist(), class_of))
-    return LvisRules.joined(found) if found else None
 
 
 def _lvis_lists(rules: LvisRules, index: Index, image: int, ids: Sequence[Any]) -> dict[str, Any]:

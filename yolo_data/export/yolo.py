@@ -10,7 +10,6 @@ import numpy as np
 import yaml
 
 from yolo_data.errors import DataError, warn
-from yolo_data.export.coco import lvis_rules_of
 from yolo_data.export.contents import (
     BOXES_ONLY,
     FORMAT_VERSION,
@@ -22,7 +21,8 @@ from yolo_data.export.contents import (
 from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.geometry import Skeleton, boxes_fit_outlines
 from yolo_data.reading import WHOLE
-from yolo_data.reading.formats.coco.ground_truth import region_count
+from yolo_data.reading.formats.coco.document import are_regions
+from yolo_data.reading.formats.coco.ground_truth import coco_parts
 from yolo_data.support import limits
 from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
@@ -159,11 +159,15 @@ def _say_what_is_lost(split: ExportedSplit, rows: YoloRows, task: str, is_named:
     def objects(are_counted: np.ndarray) -> str:
         return counted(int(are_counted.sum()), "object") + where
 
-    if count := region_count(index) + len(marks_of(index).regions):
+    count, has_lvis_rules = len(marks_of(index).regions), False
+    for part in coco_parts(index):
+        count += int(are_regions(part.annotations().table).sum())
+        has_lvis_rules |= part.lvis_rules() is not None
+    if count:
         say(f"the crowds and ignored regions{where} ({count}), so scores count them as background")
     if (are_difficult := difficult_rows(index)).any():
         say(f"the difficult flag of {objects(are_difficult)}, so scores count every object")
-    if lvis_rules_of(index):
+    if has_lvis_rules:
         say(f"LVIS's lists of classes{where}, so scores take every image as fully labelled")
     if not geometry:
         return

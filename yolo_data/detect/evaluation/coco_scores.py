@@ -9,11 +9,7 @@ import numpy as np
 
 from yolo_data.detect.evaluation.curves import Candidates, coco_library, curves_of
 from yolo_data.detect.evaluation.objects import Detected, pair_keys, positions_of_each
-from yolo_data.detect.evaluation.overlaps import (
-    Pairs,
-    measure_for,
-    overlapping_pairs,
-)
+from yolo_data.detect.evaluation.overlaps import Pairs, measure_for, overlapping_pairs
 from yolo_data.detect.evaluation.truth import Truth
 from yolo_data.errors import DataError
 from yolo_data.index.parts import ANY_CLASS

@@ -19,9 +19,7 @@ from yolo_data.devices import jit
 from yolo_data.support.imports import import_extra
 
 _GROUP_SIZE = 8  # In pairs. Smaller groups are put together, since each has a fixed cost.
-_LONE_DETECTIONS, _LONE_OBJECTS, _FIRST_GROUP = range(
-    3
-)  # Two groups hold all that overlaps nothing.
+_LONE_DETECTIONS, _LONE_OBJECTS, _FIRST_GROUP = 0, 1, 2  # Two groups hold what overlaps nothing.
 
 
 class Candidates(NamedTuple):

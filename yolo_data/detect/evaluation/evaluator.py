@@ -217,14 +217,14 @@ class Evaluator:
                     "and the Evaluator dataset.task: obb."
                 )
             oriented = batch.oriented_to_original(output.oriented).double().numpy()
-        width = output.scores.shape[1]
+        width = output.rows.shape[1]
         counts = output.counts.clamp(0, width).long().tolist()
         if output.masks is not None:
             masks = masks_on_originals(batch, output.masks, counts)
         if output.keypoints is not None:
             keypoints = keypoints_on_originals(batch, output.keypoints, counts)
-        xywh = box_convert(batch.to_original(output.corners).double(), "xyxy", "xywh").numpy()
-        scores, labels = output.scores.double().numpy(), output.labels.double().numpy()
+        xywh = box_convert(batch.to_original(output.rows[..., :4]).double(), "xyxy", "xywh").numpy()
+        scores, labels = np.moveaxis(output.rows[..., 4:].double().numpy(), -1, 0)
         images = batch.indices.cpu().numpy()
         is_real = (np.arange(width) < np.c_[counts]) & (images[:, None] >= 0)
         self._check_values(xywh[is_real], scores[is_real], labels[is_real], classes)
@@ -253,13 +253,14 @@ class Evaluator:
 
     def _check_origin(self, batch: Batch) -> None:
         """Refuse a batch of other data. Image sizes may coincide, so compare the labels too."""
+        problem = f"The batch is not from a test-mode loader of {self.origin}"
         if batch.first_class:
-            raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
+            raise DataError(f"{problem}.")
         parts = (batch.indices, batch.sizes, batch.mask(), batch.to_original())
         is_image = batch.indices.cpu().numpy() >= 0
         images, wh, is_real, corners = (part.cpu().numpy()[is_image] for part in parts)
         if (images >= len(self._index)).any() or (self._index.image_wh[images] != wh).any():
-            raise DataError(f"The batch is not from a test-mode loader of {self.origin}.")
+            raise DataError(f"{problem}.")
         rows = positions_in_ragged(self._index.box_offsets, images)
         centres, sides = np.hsplit(self._index.box_rows[rows, 1:], 2)
         # A task's boxes follow its outlines, which may fill only a part of the dataset's box.
@@ -275,8 +276,8 @@ class Evaluator:
         )
         if len(unknown := np.delete(images[samples], with_twin)):
             raise DataError(
-                f"The batch is not from a test-mode loader of {self.origin}: its labels are not "
-                f"those of {self._index.path(unknown[0])}. Give both the same data and config."
+                f"{problem}: its labels are not those of {self._index.path(unknown[0])}. "
+                "Give both the same data and config."
             )
 
     def _classes_of(self, detections: Any) -> Classes:

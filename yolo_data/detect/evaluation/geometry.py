@@ -65,9 +65,26 @@ def upright_boxes(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([corners.min(-2), corners.max(-2)], -1)
 
 
-def ious_of(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the IoUs of shapes that have the areas `first` and `second`, and share `shared`."""
-    return np.asarray(shared / np.where(shared > 0, first + second - shared, 1))
+def tightest_box(points: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Return the smallest oriented box around (n, 2) points that has one of the `angles`."""
+    cos, sin = np.cos(angles), np.sin(angles)
+    axes = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
+    turned = points @ axes
+    near, far = turned.min(axis=1), turned.max(axis=1)
+    best = (far - near).prod(axis=1).argmin()
+    centre = axes[best] @ (near[best] + far[best]) / 2
+    return np.array([*centre, *(far[best] - near[best]), angles[best]])
+
+
+def ious_of(
+    shared: np.ndarray, first: np.ndarray, second: np.ndarray, is_crowd: np.ndarray | bool = False
+) -> np.ndarray:
+    """Return the IoUs of shapes that have the areas `first` and `second`, and share `shared`.
+
+    Where the second shape is a crowd, return the share of the first that lies within it.
+    """
+    whole = np.where(is_crowd, first, first + second - shared)
+    return np.asarray(shared / np.where(shared > 0, whole, 1))
 
 
 def areas_of(boxes: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from yolo_data.detect.evaluation.geometry import (
     corners_of,
     ious_of,
     shared_areas,
+    tightest_box,
     touching_pairs,
     upright_boxes,
 )
@@ -171,13 +172,7 @@ def _oriented_around(boxes: np.ndarray) -> np.ndarray:
     """Return the smallest box around some oriented boxes that has the direction of one of them."""
     if len(boxes) == 1:
         return np.asarray(boxes[0])
-    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
-    axes = np.array([[cos, -sin], [sin, cos]]).transpose(2, 0, 1)
-    turned = corners_of(boxes).reshape(-1, 2) @ axes
-    near, far = turned.min(axis=1), turned.max(axis=1)
-    best = (far - near).prod(axis=1).argmin()
-    centre = axes[best] @ (near[best] + far[best]) / 2
-    return np.array([*centre, *(far[best] - near[best]), boxes[best, 4]])
+    return tightest_box(corners_of(boxes).reshape(-1, 2), boxes[:, 4])
 
 
 def _matches(views: _Views) -> _ViewPairs:
@@ -299,6 +294,7 @@ def _fit_of_shapes(shared: np.ndarray, first: np.ndarray, second: np.ndarray) ->
 
 
 def _agrees(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Say which pairs of shapes, of the areas `first` and `second`, share enough to be one."""
     return np.asarray(shared >= _LEAST_AGREEMENT * np.minimum(first, second))
 
 
@@ -317,9 +313,8 @@ def _clipped(boxes: np.ndarray, pairs: _ViewPairs) -> np.ndarray:
 
 def _sides_within(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """Say whether the left, top, right and bottom side each start and end within the window."""
-    spans = (boxes[:, :2] >= windows[:, :2] - _AT_EDGE) & (
-        boxes[:, 2:] <= windows[:, 2:] + _AT_EDGE
-    )
+    near, far = windows[:, :2] - _AT_EDGE, windows[:, 2:] + _AT_EDGE
+    spans = (boxes[:, :2] >= near) & (boxes[:, 2:] <= far)
     return np.tile(spans[:, ::-1], 2)
 
 

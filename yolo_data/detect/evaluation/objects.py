@@ -6,8 +6,13 @@ from typing import Any, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
+from yolo_data.imaging.headers import Header
 from yolo_data.index import Index, difficult_rows, marks_of
 from yolo_data.index.ragged import positions_in_ragged
+from yolo_data.reading.formats.coco.document import CATEGORY, XYWH, are_regions
+from yolo_data.reading.formats.coco.ground_truth import CocoPart, polygons_of
+from yolo_data.reading.labels.fields import number_or_zero
+from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, upright_points, upright_xywh
 
 
 class Objects(NamedTuple):
@@ -122,3 +127,50 @@ def _objects(index: Index, box_images: np.ndarray, rows: np.ndarray, is_crowd: b
         shapes=np.full(len(rows), None),
         is_difficult=np.zeros(len(rows), bool),
     )
+
+
+def annotated_objects(index: Index, part: CocoPart) -> Objects:
+    """Return a part's objects as its COCO file has them, with shapes if the index has any."""
+    geometry = index.geometry
+
+    def area_and_shapes(item: dict[str, Any]) -> tuple[float, dict[str, Any] | None]:
+        shapes = {key: item.get(key) for key in ("segmentation", "keypoints")} if geometry else None
+        return number_or_zero(item.get("area")), shapes
+
+    positions, images, classes, table = part.annotations()
+    parsed = part.parse_again(area_and_shapes).get("annotations") or []
+    rows = [parsed[position] for position in positions.tolist()]
+    stated_areas = np.array([area for area, _ in rows], float)
+    shapes = np.array([each for _, each in rows], object)
+    if geometry and geometry.skeleton.names:
+        keys = list(part.document.annotations.category_codes)
+        for each, code in zip(shapes, table[:, CATEGORY].astype(int).tolist()):
+            category = part.document.categories.get(keys[code])
+            names = category.keypoints if category else ()
+            arranged = geometry.skeleton.arrange(_keypoints_in(each), names)
+            each["keypoints"] = [] if arranged is None else arranged.ravel().tolist()
+    xywh = table[:, XYWH].copy()
+    for row in np.flatnonzero(index.orientations[images] != 1):
+        if turned := part.header_if_turned(index, images[row]):
+            xywh[row] = upright_xywh(xywh[row], turned)
+            if geometry:
+                shapes[row] = _upright_shapes(shapes[row], turned)
+    has_area = stated_areas > 0
+    areas = np.where(has_area, stated_areas, np.abs(xywh[:, 2] * xywh[:, 3]))
+    if geometry:
+        for each in shapes[~has_area]:
+            each["lacks_area"] = True
+    is_difficult = np.zeros(len(images), bool)
+    return Objects(images, classes, xywh, areas, are_regions(table), shapes, is_difficult)
+
+
+def _keypoints_in(shapes: dict[str, Any]) -> np.ndarray:
+    """Return an object's (K, 3) x, y and visibility. Faulty keypoints count as none."""
+    return np.reshape(NO_GEOMETRY.with_keypoints(shapes["keypoints"]).keypoints, (-1, 3))
+
+
+def _upright_shapes(shapes: dict[str, Any], turned: Header) -> dict[str, Any]:
+    keypoints = _keypoints_in(shapes)
+    keypoints[:, :2] = upright_points(keypoints[:, :2], turned)
+    polygons = [polygon.ravel().tolist() for polygon in polygons_of(shapes["segmentation"], turned)]
+    return {"segmentation": polygons, "keypoints": keypoints.ravel().tolist()}

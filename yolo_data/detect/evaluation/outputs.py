@@ -29,13 +29,11 @@ _BACKGROUND = re.compile(r"[\W_]*(background|bg)?[\W_]*")
 class Output(NamedTuple):
     """A batch's detections, in pixels of its images. Those past a sample's count are padding."""
 
-    corners: Tensor  # (B, n, 4): x0, y0, x1, y1
-    scores: Tensor  # (B, n)
-    labels: Tensor  # (B, n), the detector's classes from 0, which have not been checked
+    rows: Tensor  # (B, n, 6): x0, y0, x1, y1, score, and the detector's class, not yet checked
     counts: Tensor  # (B,)
     masks: Tensor | Sequence[Tensor] | None = None  # For each sample, (n, h, w)
     keypoints: Tensor | None = None  # (B, n, K, 2 or 3)
-    oriented: Tensor | None = None  # (B, n, 5): cx, cy, w, h, angle. `corners` enclose these.
+    oriented: Tensor | None = None  # (B, n, 5): cx, cy, w, h, angle. The corners enclose these.
 
 
 class Classes(NamedTuple):
@@ -104,7 +102,7 @@ def _from_rows_and_counts(batch: Batch, rows: Tensor, counts: Tensor) -> Output:
             f"Detections must be ({size}, n, 6) rows and ({size},) counts, "
             f"not {list(rows.shape)} and {list(counts.shape)}."
         )
-    return Output(rows[..., :4], rows[..., 4], rows[..., 5], counts, oriented=oriented)
+    return Output(rows, counts, oriented=oriented)
 
 
 def _sample(

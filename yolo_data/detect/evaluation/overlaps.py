@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from yolo_data.detect.evaluation import geometry
-from yolo_data.detect.evaluation.geometry import touching_pairs
+from yolo_data.detect.evaluation.geometry import ious_of, touching_pairs
 from yolo_data.detect.evaluation.objects import Detected, Objects, corners_from, pair_keys
 from yolo_data.detect.evaluation.shapes import mask_tools, true_keypoints, true_mask, true_rectangle
 from yolo_data.errors import DataError
@@ -94,14 +94,6 @@ def overlapping_pairs(measure: Measure, detected: Detected) -> Pairs:
     return Pairs(detections, objects, overlaps).taken(overlaps >= LEAST_OVERLAP)
 
 
-def _ratios(
-    shared: np.ndarray, detected_areas: np.ndarray, true_areas: np.ndarray, is_crowd: np.ndarray
-) -> np.ndarray:
-    """Return the IoUs for some shared areas, or for a crowd the share of the detection."""
-    whole = np.where(is_crowd, detected_areas, detected_areas + true_areas - shared)
-    return np.asarray(shared / np.where(shared > 0, whole, 1))
-
-
 class _Boxes:
     def __init__(self, objects: Objects, xywh: np.ndarray) -> None:
         self.objects, self.detected_areas = objects, xywh[:, 2:].prod(1)
@@ -111,9 +103,8 @@ class _Boxes:
         ours, theirs = self.detected_bounds[detections], self.true_bounds[objects]
         sides = np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])
         true_areas, shared = self.objects.xywh[objects, 2:].prod(1), sides.clip(min=0).prod(1)
-        return _ratios(
-            shared, self.detected_areas[detections], true_areas, self.objects.is_crowd[objects]
-        )
+        is_crowd = self.objects.is_crowd[objects]
+        return ious_of(shared, self.detected_areas[detections], true_areas, is_crowd)
 
 
 class _OrientedBoxes:
@@ -130,7 +121,7 @@ class _OrientedBoxes:
     def overlaps(self, detections: np.ndarray, objects: np.ndarray) -> np.ndarray:
         shared = geometry.shared_areas(self._detected[detections], self._true[objects])
         areas = self.detected_areas[detections], self.objects.areas[objects]
-        return _ratios(shared, *areas, self.objects.is_crowd[objects])
+        return ious_of(shared, *areas, self.objects.is_crowd[objects])
 
 
 class _Masks:

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from yolo_data.batch import Batch
 from yolo_data.batch.fields import map_tensors
-from yolo_data.detect.evaluation.geometry import within_image
+from yolo_data.detect.evaluation.geometry import tightest_box, within_image
 from yolo_data.errors import DataError
-from yolo_data.index.geometry import points_in, polygons_in
 from yolo_data.plan.labels.polygons import tightest_angle
-from yolo_data.reading.labels.masks import outline_of
+from yolo_data.reading.formats.coco.ground_truth import polygons_of
 from yolo_data.reading.labels.object_geometry import NO_GEOMETRY, rotated_outline
 from yolo_data.support.imports import import_extra
 
@@ -103,10 +102,7 @@ def true_rectangle(shapes: dict[str, Any] | None, xywh: np.ndarray, wh: np.ndarr
     if not visible:
         return np.array([*(xywh[:2] + xywh[2:] / 2), *xywh[2:], 0])
     angle = tightest_angle(np.concatenate(polygons))
-    axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    turned = np.concatenate(visible) @ axes.T
-    near, far = turned.min(0), turned.max(0)
-    return np.array([*((near + far) / 2 @ axes), *(far - near), angle])
+    return tightest_box(np.concatenate(visible), np.array([angle]))
 
 
 def _rasterise(segmentation: Any, width: int, height: int) -> Any:
@@ -114,8 +110,7 @@ def _rasterise(segmentation: Any, width: int, height: int) -> Any:
 
     pycocotools trusts its input, so it gets only polygons that our reader has accepted.
     """
-    tools, outline = mask_tools(), outline_of(segmentation).outline
-    polygons = polygons_in(points_in(outline))
+    tools, polygons = mask_tools(), polygons_of(segmentation)
     if not polygons:
         return None
     reach = 2 * max(width, height)

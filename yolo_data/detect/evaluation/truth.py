@@ -12,15 +12,19 @@ import numpy as np
 
 from yolo_data.config import Settings
 from yolo_data.detect.evaluation.geometry import touching_pairs
-from yolo_data.detect.evaluation.objects import Objects, corners_from, labelled_objects, pair_keys
+from yolo_data.detect.evaluation.objects import (
+    Objects,
+    annotated_objects,
+    corners_from,
+    labelled_objects,
+    pair_keys,
+)
 from yolo_data.errors import DataError, StorageError, warn
 from yolo_data.graphcore.class_names import class_names, read_class_file
-from yolo_data.imaging.headers import Header
 from yolo_data.index import Index
-from yolo_data.index.geometry import points_in, polygons_in
-from yolo_data.index.parts import NO_CLASS, CocoIds, Part
+from yolo_data.index.parts import NO_CLASS, Part
 from yolo_data.reading.formats.coco.document import Document, key_of, read_document
-from yolo_data.reading.formats.coco.ground_truth import LvisRules, is_lvis, lvis_rules, true_boxes
+from yolo_data.reading.formats.coco.ground_truth import CocoPart, LvisRules, polygons_of
 from yolo_data.reading.labels.masks import outline_of
 from yolo_data.reading.labels.object_geometry import rotated_outline
 from yolo_data.storage.files import Storage
@@ -63,44 +67,43 @@ class Truth:
 
 
 class _PartTruth(NamedTuple):
-    """The truth of one dataset of a mix. Only an annotation file sets the last three fields."""
+    """The truth of one dataset of a mix. Only an annotation file sets the other fields."""
 
     objects: Objects
     origin: str = ""
-    ids: CocoIds | None = None
+    image_ids: Sequence[Any] = ()
+    category_ids: Sequence[Any] | None = None
     lvis: LvisRules | None = None
 
 
 def read_truth(index: Index, settings: Settings) -> Truth:
     names = class_names(index, settings)
-    parts = [
-        _truth_of(part, index, np.flatnonzero(index.part_ids == number), names, settings)
-        for number, part in enumerate(index.parts)
-    ]
+    parts = [_truth_of(index, part_id, names, settings) for part_id in range(len(index.parts))]
     objects = Objects.joined([part.objects for part in parts])
-    lvis_parts = [part.lvis for part in parts if part.lvis]
-    lvis = LvisRules.joined(lvis_parts) if lvis_parts else None
-    if len(parts) == 1 and (ids := parts[0].ids):
-        origin, image_ids, category_ids = parts[0].origin, ids.image_ids, ids.category_ids
-        if not index.parts[0].has_classes_of(index.names):
-            category_ids = index.parts[0].ids_by_class(category_ids, len(names))
-        return Truth(origin, names, image_ids, category_ids, objects, index.image_wh, lvis)
-    image_ids, usual_ids = _ids_from_paths(index.paths()), _usual_ids(names, settings)
-    return Truth(index.origin, names, image_ids, usual_ids, objects, index.image_wh, lvis)
+    lvis = LvisRules.joined(part.lvis for part in parts)
+    _, origin, image_ids, category_ids, _ = parts[0]
+    if len(parts) > 1 or category_ids is None:
+        origin, image_ids = index.origin, _ids_from_paths(index.paths())
+        category_ids = _usual_ids(names, settings)
+    elif not index.parts[0].has_classes_of(index.names):
+        category_ids = index.parts[0].ids_by_class(category_ids, len(names))
+    return Truth(origin, names, image_ids, category_ids, objects, index.image_wh, lvis)
 
 
-def _truth_of(
-    part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
-) -> _PartTruth:
-    """Return the truth of one part's `images`: from its labels, from a COCO file, or from both."""
-    found = _document_of(part, index, images, names, settings) if len(images) else None
-    if found is None:
+def _truth_of(index: Index, part_id: int, names: Sequence[str], settings: Settings) -> _PartTruth:
+    """Return the truth of one part: from its labels, from a COCO file, or from both."""
+    part, images = index.parts[part_id], np.flatnonzero(index.part_ids == part_id)
+    coco = None
+    if len(images) and part.coco_ids:
+        coco = CocoPart.read(index, part_id)
+    elif len(images):
+        coco = _file_beside_labels(part, index, images, names, settings)
+    if coco is None:
         return _PartTruth(labelled_objects(index, images))
-    document, ids = found
-    in_file, lvis = _objects_in(document, ids, part, index, images)
+    in_file, lvis = annotated_objects(index, coco), coco.lvis_rules()
     if settings.dataset.task == "segment" and settings.dataset.missing_outlines == "box":
         in_file = _with_boxes_as_outlines(in_file)
-    origin = ids.annotation_file
+    origin = coco.document.path
     if not (part.coco_ids or settings.dataset.given("test.annotation")):
         # The file only lies beside the labels, which may have been corrected since.
         labelled = labelled_objects(index, images)
@@ -118,7 +121,8 @@ def _truth_of(
         crowds = in_file.taken(in_file.is_crowd)
         in_file, differing = _reconcile(labelled_objects(index, images), in_file, index.image_wh)
         in_file = Objects.joined([in_file, crowds.taken(np.isin(crowds.images, differing))])
-    return _PartTruth(_with_possible_areas(in_file, document.path), origin, ids, lvis)
+    objects = _with_possible_areas(in_file, coco.document.path)
+    return _PartTruth(objects, origin, list(coco.image_ids.values()), coco.category_ids, lvis)
 
 
 def _with_boxes_as_outlines(objects: Objects) -> Objects:
@@ -131,14 +135,10 @@ def _with_boxes_as_outlines(objects: Objects) -> Objects:
     return objects._replace(shapes=shapes)
 
 
-def _document_of(
+def _file_beside_labels(
     part: Part, index: Index, images: np.ndarray, names: Sequence[str], settings: Settings
-) -> tuple[Document, CocoIds] | None:
-    """Return a part's annotation file, with the ids of `images` and of its classes as read."""
-    if ids := part.coco_ids:
-        image_ids = [ids.image_ids[row] for row in index.part_rows[images]]
-        return read_document(ids.annotation_file), ids._replace(image_ids=image_ids)
-    # In Graphcore's layout, a COCO file lies beside labels in YOLO's format.
+) -> CocoPart | None:
+    """Read the COCO file that Graphcore's layout has beside labels in YOLO's format, if any."""
     file = os.path.join(part.root, "annotations", settings.dataset.test.annotation)
     if not (part.root and Storage().is_file(file)) or settings.dataset.val_fraction:
         return None
@@ -155,26 +155,11 @@ def _document_of(
     except DataError as error:
         warn(f"{error} The split's own labels are the truth instead.")
         return None
-    return document, CocoIds(document.path, categories, image_ids)
-
-
-def _objects_in(
-    document: Document, ids: CocoIds, part: Part, index: Index, images: np.ndarray
-) -> tuple[Objects, LvisRules | None]:
-    """Return a COCO file's objects in `images`, with the index's classes, and any LVIS rules."""
-    headers = np.column_stack([index.image_wh, index.orientations])[images].tolist()
-    turned = {number: Header(*row) for number, row in enumerate(headers) if row[2] != 1}  # By EXIF.
-    boxes = true_boxes(document, ids, turned, index.geometry.skeleton if index.geometry else None)
-    objects = Objects(images[boxes.images], *boxes[1:], np.zeros(len(boxes.images), bool))
-    if part.has_classes_of(index.names):  # The file may know of more classes than the labels do.
-        class_of = np.arange(len(ids.category_ids))
-    else:
-        class_of = np.array([*part.class_of, *[NO_CLASS] * len(ids.category_ids)])
-    lvis = None
-    if is_lvis(document):
-        lvis = lvis_rules(document, ids, images.tolist(), class_of.tolist())
-    objects = objects._replace(classes=class_of[objects.classes])
-    return objects.taken(objects.classes != NO_CLASS), lvis
+    # The file may know of more classes than the labels do.
+    class_of = [*part.class_of, *[NO_CLASS] * len(categories)]
+    if is_as_read:
+        class_of = list(range(len(categories)))
+    return CocoPart(document, dict(zip(images.tolist(), image_ids)), categories, class_of)
 
 
 def _usual_ids(names: Sequence[str], settings: Settings) -> list[Any] | None:
@@ -247,10 +232,8 @@ def _reconcile(
     YOLO's format cannot hold. Outlines and keypoints always come from the labels.
     """
     wh = image_wh[in_file.images]
-    label_corners, file_corners = (
-        corners_from(labelled.xywh),
-        corners_from(in_file.xywh).clip(0, np.tile(wh, 2)),
-    )
+    label_corners = corners_from(labelled.xywh)
+    file_corners = corners_from(in_file.xywh).clip(0, np.tile(wh, 2))
     slack = _CORNER_SLACK_PIXELS + _CORNER_SLACK_SHARE * wh.max(1)
     labels, rows = touching_pairs(
         label_corners,
@@ -314,13 +297,9 @@ def _with_possible_areas(objects: Objects, path: str) -> Objects:
     )
     areas, shapes = objects.areas.copy(), objects.shapes.copy()
     for row in np.flatnonzero(is_made_up).tolist():
-        within_outline = _area_within(shapes[row]["segmentation"]) if shapes[row] else 0
+        polygons = polygons_of(shapes[row]["segmentation"]) if shapes[row] else []
+        within_outline = sum(cv2.contourArea(polygon.astype(np.float32)) for polygon in polygons)
         areas[row] = within_outline or box_areas[row]
         if shapes[row] and not within_outline:
             shapes[row] = {**shapes[row], "lacks_area": True}
     return objects._replace(areas=areas, shapes=shapes)
-
-
-def _area_within(segmentation: Any) -> float:
-    polygons = polygons_in(points_in(outline_of(segmentation).outline))
-    return sum(cv2.contourArea(polygon.astype(np.float32)) for polygon in polygons)
