@@ -51,7 +51,9 @@ def test_run_uses_the_configured_dataset_and_else_says_that_it_uses_synthetic_da
 def test_cocos_names_are_drawn_only_on_the_dataset_that_the_config_names(tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr(
-        run, "draw_sheet", lambda _, names: drawn.append(names[0]) or Image.new("L", (1, 1))
+        run.measuring,
+        "draw_sheet",
+        lambda _, names: drawn.append(names[0]) or Image.new("L", (1, 1)),
     )
     for name in ("coco", "pets"):
         assert main(["run", "--data", str(write_dataset(tmp_path / name, 1)), *PIPELINE_ONLY]) == 0

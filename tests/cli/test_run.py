@@ -15,9 +15,8 @@ from tests.helpers import finish, python, texture, write
 from yolo_data import DataWarning, load_config
 from yolo_data.cli import main, run
 from yolo_data.cli.parser import build_parser
-from yolo_data.cli.run import model as run_model
+from yolo_data.cli.run import config_from, measuring
 from yolo_data.cli.run.outputs import _detector_names
-from yolo_data.cli.run.target import config_from
 from yolo_data.detect import Yolov4P5
 from yolo_data.detect.yolov4.runners import Step, Timing, TorchRunner
 from yolo_data.graphcore.class_names import read_class_file
@@ -45,7 +44,7 @@ def has_report(output, size, iterations, batch_size, steps):
 def quick_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run, "_DATASET_ROOTS", (".",))
-    monkeypatch.setattr(run_model, "_RANDOM_SECONDS", 1e6)  # A busy machine must change nothing.
+    monkeypatch.setattr(measuring, "_RANDOM_SECONDS", 1e6)  # A busy machine must change nothing.
     monkeypatch.setattr(torch.nn.Conv2d, "reset_parameters", lambda conv: conv.weight.data.zero_())
 
 
@@ -229,7 +228,7 @@ def test_random_weights_time_a_few_batches_and_claim_no_accuracy(coco, capsys, m
     session = SimpleNamespace(log=sent.append, finish=lambda: sent.append("end"))
     wandb = SimpleNamespace(init=lambda project, config, dir: sent.append(config) or session)
     monkeypatch.setitem(sys.modules, "wandb", wandb)
-    monkeypatch.setattr(run_model, "_RANDOM_STEPS", 2)
+    monkeypatch.setattr(measuring, "_RANDOM_STEPS", 2)
     flags = ["--wandb", "--show-config", "--print-summary", "--device-iterations", 4]
     shape = ["model.image_width", 64, "model.input_channels", 1]
     link = ["dataset.test.image", "http://me:SECRET@127.0.0.1:9/a.jpg?sig=SECRET"]  # Never fetched.
@@ -257,7 +256,7 @@ def test_a_slow_cpu_gets_less_to_do(coco, capsys, monkeypatch, seconds, size, ex
     def slow(_, images):
         return Step(None, Timing(seconds * len(images), 1, 1, 1))
 
-    monkeypatch.setattr(run_model, "_RANDOM_SECONDS", 30)
+    monkeypatch.setattr(measuring, "_RANDOM_SECONDS", 30)
     monkeypatch.setattr(TorchRunner, "__call__", slow)
     assert expected in output_of(capsys, "--cpu", *SMALL, "--image-size", size)
 
@@ -277,7 +276,7 @@ def test_whatever_the_pipeline_takes_still_runs(coco, capsys, words, sentence):
 
 
 def test_test_inference_needs_no_dataset_no_ids_and_no_network(weights, capsys, monkeypatch):
-    monkeypatch.setattr(run_model, "BENCHMARK_STEPS", 3)
+    monkeypatch.setattr(measuring, "_BENCHMARK_STEPS", 3)
     flags = ["--benchmark", "--mode", "test_inference", "--weights", weights, "--plot-output"]
     image = write(Path("one.png"), texture(90, 60))
     output = output_of(capsys, *flags, *SMALL, "dataset.test.image", image, "dataset.task", "obb")
@@ -331,8 +330,7 @@ def test_an_ipu_gets_the_same_answer_and_only_fixed_shapes(
 
 
 def test_an_ipu_benchmark_warms_up_first(capsys, poptorch, monkeypatch):
-    monkeypatch.setattr(run, "BENCHMARK_STEPS", 2)
-    monkeypatch.setattr(run_model, "BENCHMARK_STEPS", 2)
+    monkeypatch.setattr(measuring, "_BENCHMARK_STEPS", 2)
     calls = []
     monkeypatch.setattr(
         Yolov4P5, "candidates", lambda _, images: calls.append(len(images)) or torch.zeros(2, 1, 85)
@@ -358,7 +356,7 @@ def test_a_model_that_does_not_compile_is_one_line(capsys, poptorch, monkeypatch
         raise poptorch.Error("Out of memory\non tile 0")
 
     monkeypatch.setattr(poptorch.PoplarExecutor, "compile", refuse)
-    monkeypatch.setattr(run, "BENCHMARK_STEPS", 1)
+    monkeypatch.setattr(measuring, "_BENCHMARK_STEPS", 1)
     words, reason = ["--mode", "test_inference", *SMALL], "on an IPU: Out of memory on tile 0\n"
     assert output_of(capsys, *words).endswith(reason)
     assert main(["run", "--benchmark", *words]) == 1 and capsys.readouterr().err.endswith(reason)

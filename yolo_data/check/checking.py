@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 from collections import defaultdict
 from typing import Any, Iterable, Iterator, Mapping, Sequence
 
-from yolo_data.check import report as kinds
 from yolo_data.check.coinciding import coinciding_boxes
-from yolo_data.check.leaks import Leak, LeakKind, leaks_between
-from yolo_data.check.page import as_html
-from yolo_data.check.report import DatasetReport, Finding, SplitReport, name_of, parse_kinds
-from yolo_data.check.statistics import box_statistics
-from yolo_data.check.text import as_json, as_text
+from yolo_data.check.leaks import LEAK_KINDS, NEAR_COPIES, Leak, leaks_between
+from yolo_data.check.report import Finding, Report, name_of
+from yolo_data.check.statistics import SplitReport, box_statistics
 from yolo_data.config import Config, Settings, loader_settings
 from yolo_data.errors import DataError
-from yolo_data.index import (
-    Index,
-    describe_polygons_as_boxes,
-    shared_images,
-    with_joined_classes,
-)
+from yolo_data.index import Index, describe_polygons_as_boxes, shared_images, with_joined_classes
 from yolo_data.index.notes import OF_A_SPLIT, Kind, Loss, Note
 from yolo_data.index.parts import SPLITS
 from yolo_data.pixels.decoder import HostDecoder
@@ -35,38 +28,16 @@ from yolo_data.storage.files import Storage
 from yolo_data.support.log import verbosity
 from yolo_data.support.wording import counted, quoted
 
-
-class Report:
-    """What `check` has found. It prints as the command does, and is true if the check passed.
-
-    Attributes:
-        ok: Whether there is no error.
-        errors: The findings that fail the check, as sentences.
-        warnings: The other findings.
-        ignored: The findings of the kinds that were to be ignored.
-    """
-
-    def __init__(self, report: DatasetReport) -> None:
-        self._report = report
-        self.ok = not report.errors
-        self.errors, self.warnings, self.ignored = report.errors, report.warnings, report.ignored
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __str__(self) -> str:
-        return as_text(self._report)
-
-    def __repr__(self) -> str:
-        return f"<Report: {self._report.verdict}>"
-
-    def as_json(self) -> dict[str, Any]:
-        """Return what `--json` prints."""
-        return as_json(self._report)
-
-    def as_html(self) -> str:
-        """Return the page that `--html` writes."""
-        return as_html(self._report)
+# The kinds of finding that are neither a kind of note nor a kind of leak.
+MISSING_SPLIT = "missing_split"
+REFUSED_CONFIG = "refused_config"
+NO_BOXES = "no_boxes"
+POLYGONS_AS_BOXES = "polygons_as_boxes"
+MAX_BBOX = "max_bbox"
+LOST_OBJECTS = "lost_objects"
+FILTERED_BOXES = "filtered_boxes"
+KINDS = {MISSING_SPLIT, REFUSED_CONFIG, NO_BOXES, POLYGONS_AS_BOXES, MAX_BBOX, LOST_OBJECTS}
+KINDS |= {FILTERED_BOXES, *LEAK_KINDS, *map(name_of, Kind)}
 
 
 def check(
@@ -89,17 +60,36 @@ def check(
         ignore: The kinds of finding that may pass, such as `"near_copies"`.
         verbose: Show progress bars.
     """
-    ignored_kinds = parse_kinds(ignore)
+    ignored_kinds = _parse_kinds(ignore)
     settings = loader_settings(cfg).changed({"dataset.train_on_val": True})  # It trains nothing.
     if strict:
         settings = settings.changed({"dataset.strict": True})
     with verbosity(verbose):
         if not isinstance(splits, (Index, Mapping)):
             indexes, absences = read_splits(splits, settings.dataset)
-            return Report(_check_indexes(indexes, absences, splits, settings, deep, ignored_kinds))
+            return _check_indexes(indexes, absences, splits, settings, deep, ignored_kinds)
         indexes = _as_loaded(splits, settings)
         data = next(iter(indexes.values()))  # Train, if there is one, decides settings for all.
-        return Report(_check_indexes(indexes, [], data, settings, deep, ignored_kinds))
+        return _check_indexes(indexes, [], data, settings, deep, ignored_kinds)
+
+
+def _parse_kinds(ignore: Any) -> frozenset[str]:
+    """Read one kind or several. A misspelt one is refused, or it would silently ignore nothing."""
+    if isinstance(ignore, str) or not isinstance(ignore, Iterable):
+        ignore = [ignore]
+    texts = [name_of(given) if isinstance(given, Kind) else str(given) for given in ignore]
+    return frozenset(_parse_kind(word) for text in texts for word in text.split(","))
+
+
+def _parse_kind(word: str) -> str:
+    kind = word.strip().lower().replace("-", "_")
+    if kind in KINDS:
+        return kind
+    if nearest := difflib.get_close_matches(kind, KINDS, n=1):
+        hint = f"Did you mean {nearest[0]}?"
+    else:
+        hint = f"The kinds are {', '.join(sorted(KINDS))}."
+    raise DataError(f"{quoted(word)} is not a kind of finding to ignore. {hint}")
 
 
 def _as_loaded(splits: Index | Mapping[str, Index], settings: Settings) -> dict[str, Index]:
@@ -134,9 +124,9 @@ def _check_indexes(
     settings: Settings,
     is_deep: bool,
     ignored_kinds: frozenset[str],
-) -> DatasetReport:
+) -> Report:
     """Check the splits of `data`. `absences` say why any of train and val is missing."""
-    findings = [Finding(kinds.MISSING_SPLIT, absence) for absence in absences]
+    findings = [Finding(MISSING_SPLIT, absence) for absence in absences]
     indexes = {name: with_pixel_notes(index, settings) for name, index in indexes.items()}
     if WHOLE in indexes:  # Train and test mode both read it, and it is checked once.
         indexes = {"train": indexes[WHOLE]}
@@ -145,13 +135,13 @@ def _check_indexes(
             message = (
                 "The dataset has no splits, so it has no val. Set dataset.val_fraction to make one."
             )
-            findings.append(Finding(kinds.MISSING_SPLIT, message))
+            findings.append(Finding(MISSING_SPLIT, message))
     splits = []
     for name, notes in _notes_by_split(indexes).items():
         try:
             split_settings = settled(settings, indexes[name], data, name == "train")
         except DataError as refusal:  # A loader would stop here, and the check goes on.
-            findings.append(Finding(kinds.REFUSED_CONFIG, f"{name}: {refusal}", is_error=True))
+            findings.append(Finding(REFUSED_CONFIG, f"{name}: {refusal}", is_error=True))
             split_settings = settings
         splits.append(_check_split(name, indexes[name], notes, split_settings, is_deep))
     for split in splits:
@@ -163,9 +153,9 @@ def _check_indexes(
             shared[name] = shared_images(indexes["train"].whole, index.whole)
     findings += [_shared_images_finding(name, pairs) for name, pairs in shared.items() if pairs]
     # The search for near copies reads every image, so ignoring them also spares that.
-    leaks = list(leaks_between(indexes, LeakKind.NEAR_COPIES.value not in ignored_kinds))
+    leaks = list(leaks_between(indexes, NEAR_COPIES not in ignored_kinds))
     findings += [_leak_finding(leak, settings.dataset.strict) for leak in leaks]
-    return DatasetReport(splits, shared.get("val", []), leaks, is_deep, findings, ignored_kinds)
+    return Report(splits, shared.get("val", []), leaks, findings, ignored_kinds, is_deep)
 
 
 def _notes_by_split(indexes: dict[str, Index]) -> dict[str, list[Note]]:
@@ -222,24 +212,24 @@ def _findings_in(split: SplitReport, is_strict: bool) -> Iterator[Finding]:
         yield Finding(name_of(kind), f"{kind.happened(len(notes))}.", is_error)
     absent_count = int((statistics.class_counts == 0).sum())
     if not len(split.index.box_rows):
-        yield Finding(kinds.NO_BOXES, "there are no boxes.", is_error=split.name == "train")
+        yield Finding(NO_BOXES, "there are no boxes.", is_error=split.name == "train")
     elif absent_count:
         message = f"there is no box for {counted(absent_count, 'class')}."
         yield Finding(name_of(Kind.LACKING_CLASS), message)
     if remark := describe_polygons_as_boxes(split.index):
-        yield Finding(kinds.POLYGONS_AS_BOXES, remark)
+        yield Finding(POLYGONS_AS_BOXES, remark)
     if split.max_bbox_needed > split.recipe.max_bbox:
         share = (statistics.boxes_per_sample > split.recipe.max_bbox).mean()
         yield Finding(
-            kinds.MAX_BBOX,
+            MAX_BBOX,
             f"{share:.2%} of samples lose boxes. Raise dataset.max_bbox_per_scale from "
             f"{split.recipe.max_bbox} to {split.max_bbox_needed}.",
         )
     for message in lost_objects(split.index, split.recipe):
-        yield Finding(kinds.LOST_OBJECTS, message)
+        yield Finding(LOST_OBJECTS, message)
     if filtered := len(statistics.too_small) + len(statistics.too_thin):
         yield Finding(
-            kinds.FILTERED_BOXES,
+            FILTERED_BOXES,
             f"the box filter always drops {counted(filtered, 'box')}, whatever the zoom. "
             "Raise model.image_size, set dataset.tile_size, or loosen min_box_side and "
             "max_box_aspect in dataset.train.",
@@ -257,4 +247,4 @@ def _shared_images_finding(split: str, pairs: list[tuple[str, str]]) -> Finding:
 def _leak_finding(leak: Leak, is_strict: bool) -> Finding:
     # A model never learns from val, so a leak from there into test does far less harm.
     is_error = leak.first_split == "train" or is_strict
-    return Finding(leak.kind.value, f"{leak.title}, which inflates its scores.", is_error)
+    return Finding(leak.kind, f"{leak.title}, which inflates its scores.", is_error)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 from yolo_data.check.leaks import Leak
-from yolo_data.check.report import DatasetReport, SplitReport
+from yolo_data.check.statistics import SplitReport
 from yolo_data.imaging.decoding import UndecodableError
 from yolo_data.imaging.overlays import colour_of, draw_box, draw_keypoints, draw_polygon
 from yolo_data.index import Index, with_joined_classes
@@ -18,7 +17,6 @@ from yolo_data.layout.boxes import pixel_corners
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.layout.levels import ValueRange
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
-from yolo_data.support.pages import render_page
 from yolo_data.support.parallel import map_with_progress
 from yolo_data.support.wording import capitalised, counted
 
@@ -33,24 +31,24 @@ _RED, _BACKGROUND = (255, 0, 0), (232, 234, 240)
 _RING_RADIUS = 12
 
 
-def as_html(report: DatasetReport) -> str:
-    splits = {split.name: split for split in report.splits}
-    return render_page(
-        "check.html",
-        report=report,
-        problems={name: list(_problems_in(split)) for name, split in splits.items()},
-        shared=_shared_images(splits["val"], report.shared) if report.shared else None,
-        leaks=[(leak, _leaked_pairs(leak, splits)) for leak in report.leaks],
-        classes=_class_summaries(report.splits),
-        binned=_binned,
-        most_rows=_MOST_ROWS,
-        most_classes=_MOST_CLASSES,
-        most_crops=_MOST_CROPS,
-    )
+def page_contents(
+    splits: Sequence[SplitReport], shared: Sequence[tuple[str, str]], leaks: Sequence[Leak]
+) -> dict[str, Any]:
+    """Return the template's variables. `shared` has pairs of paths, in train and in val."""
+    by_name = {split.name: split for split in splits}
+    return {
+        "splits": [(split, list(_problems_in(split))) for split in splits],
+        "shared": _shared_images(by_name["val"], shared) if shared else None,
+        "leaks": [(leak, _leaked_pairs(leak, by_name)) for leak in leaks],
+        "classes": _class_summaries(splits),
+        "binned": _binned,
+        "most_rows": _MOST_ROWS,
+        "most_classes": _MOST_CLASSES,
+        "most_crops": _MOST_CROPS,
+    }
 
 
-@dataclass(frozen=True)
-class _Thumbnail:
+class _Thumbnail(NamedTuple):
     picture: Image.Image
     path: str
     fault: str = ""  # What is wrong with the box that the picture highlights.
@@ -137,7 +135,8 @@ def _leaked_pairs(leak: Leak, splits: Mapping[str, SplitReport]) -> list[dict[st
     for paths in list(one_for_each_image.values())[:_MOST_THUMBNAILS]:
         pair = {}
         for side, path in zip(sides, paths):
-            if picture := pictures[side.name].plain_thumbnail(side.image_ids[path]):
+            if picture := pictures[side.name].decode(side.image_ids[path]):
+                picture.thumbnail((_THUMBNAIL_SIDE + 2 * _MARGIN,) * 2)
                 pair[side.name] = _Thumbnail(picture, path)
         pairs.append(pair)
     return pairs
@@ -173,7 +172,9 @@ def _crops_by_class(
 
     def crop_image(key: tuple[int, int]) -> dict[int, Image.Image]:
         split, image_id = key
-        return pictures[split].crops(image_id, rows_by_image[key])
+        if (whole := pictures[split].decode(image_id)) is None:
+            return {}
+        return {row: pictures[split].crop(whole, row) for row in rows_by_image[key]}
 
     keys = list(rows_by_image)
     crops_by_image = dict(zip(keys, list(map_with_progress(crop_image, keys, "Drawing"))))
@@ -207,9 +208,17 @@ class _Pictures:
         size = OutputSize(_DECODED_SIDE, _DECODED_SIDE)
         self._decoder = HostDecoder(index, DecodedForm.for_show(size, value_range))
 
+    def decode(self, image_id: int) -> Image.Image | None:
+        try:
+            pixels = self._decoder.decoded_bgr(image_id, self._decoder.read(image_id))
+        except UndecodableError:
+            return None
+        height, width, _ = pixels.shape
+        return Image.frombytes("RGB", (width, height), pixels.data, "raw", "BGR")
+
     def thumbnail(self, image_id: int, faulty: Sequence[float] = ()) -> Image.Image | None:
         """Draw the boxes that were kept, and highlight a `faulty` cx, cy, w, h in fractions."""
-        if (whole := self._decode(image_id)) is None:
+        if (whole := self.decode(image_id)) is None:
             return None
         scale = _THUMBNAIL_SIDE / max(whole.size)
         size = (max(round(whole.width * scale), 1), max(round(whole.height * scale), 1))
@@ -226,19 +235,8 @@ class _Pictures:
             _highlight(picture, _corners(faulty, size) + _MARGIN)
         return picture
 
-    def plain_thumbnail(self, image_id: int) -> Image.Image | None:
-        """Shrink an image, and draw nothing on it."""
-        picture = self._decode(image_id)
-        if picture is not None:
-            picture.thumbnail((_THUMBNAIL_SIDE + 2 * _MARGIN,) * 2)
-        return picture
-
-    def crops(self, image_id: int, rows: Sequence[int]) -> dict[int, Image.Image]:
-        """Cut a square around each of an image's boxes that `rows` of `box_rows` name."""
-        whole = self._decode(image_id)
-        return {} if whole is None else {row: self._crop(whole, row) for row in rows}
-
-    def _crop(self, whole: Image.Image, row: int) -> Image.Image:
+    def crop(self, whole: Image.Image, row: int) -> Image.Image:
+        """Cut a square around one row of `box_rows` from its decoded image."""
         class_id, *box = self._index.box_rows[row].tolist()
         corners = _corners(box, whole.size).reshape(2, 2)
         side = max(round(_CROP_OVER_BOX * (corners[1] - corners[0]).max()), 24)
@@ -266,14 +264,6 @@ class _Pictures:
                 draw_polygon(picture, in_pixels(polygon).tolist(), "white", 1)
             points, visibility = np.hsplit(geometry.keypoints[row], [2])
             draw_keypoints(picture, np.hstack([in_pixels(points), visibility]).tolist())
-
-    def _decode(self, image_id: int) -> Image.Image | None:
-        try:
-            pixels = self._decoder.decoded_bgr(image_id, self._decoder.read(image_id))
-        except UndecodableError:
-            return None
-        height, width, _ = pixels.shape
-        return Image.frombytes("RGB", (width, height), pixels.data, "raw", "BGR")
 
 
 def _corners(cxcywh: Sequence[float], size: tuple[int, int]) -> np.ndarray:

@@ -1,133 +1,21 @@
-"""The records of all that a check has found, and the kinds of finding."""
+"""The result of a check, as text for a terminal and as JSON for programs."""
 
 from __future__ import annotations
 
-import difflib
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Iterable, NamedTuple, Sequence
+from collections import Counter
+from typing import Any, Iterator, NamedTuple
 
-import numpy as np
+from yolo_data.check.leaks import LEAK_KINDS, Leak
+from yolo_data.check.page import page_contents
+from yolo_data.check.statistics import SplitReport, spread_of
+from yolo_data.index.notes import Kind
+from yolo_data.redaction import redacted_values
+from yolo_data.support.pages import render_page
+from yolo_data.support.wording import capitalised, counted, printable
 
-from yolo_data.check.leaks import Leak, LeakKind
-from yolo_data.check.statistics import BoxStatistics, spread_of
-from yolo_data.config.settings import unfrozen
-from yolo_data.errors import DataError
-from yolo_data.index import Index, describe_contents
-from yolo_data.index.notes import Kind, Note
-from yolo_data.layout.levels import ValueRange
-from yolo_data.plan import Recipe
-from yolo_data.support.wording import counted, quoted
-
-# The kinds of finding that are neither a kind of note nor a kind of leak.
-MISSING_SPLIT = "missing_split"
-REFUSED_CONFIG = "refused_config"
-NO_BOXES = "no_boxes"
-POLYGONS_AS_BOXES = "polygons_as_boxes"
-MAX_BBOX = "max_bbox"
-LOST_OBJECTS = "lost_objects"
-FILTERED_BOXES = "filtered_boxes"
-
-
-@dataclass(frozen=True, eq=False)
-class DatasetReport:
-    splits: list[SplitReport]
-    shared: list[tuple[str, str]]  # The paths of a training image and of its twin in val.
-    leaks: list[Leak]
-    is_deep: bool
-    findings: list[Finding]
-    ignored_kinds: frozenset[str]
-
-    def level_of(self, finding: Finding) -> str:
-        if finding.kind in self.ignored_kinds:
-            return "ignored"
-        return "error" if finding.is_error else "warning"
-
-    @property
-    def errors(self) -> list[str]:
-        """Any of these fails the check."""
-        return self._messages("error")
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._messages("warning")
-
-    @property
-    def ignored(self) -> list[str]:
-        return self._messages("ignored")
-
-    @property
-    def verdict(self) -> str:
-        outcome = "Failed" if self.errors else "Passed"
-        errors = counted(len(self.errors), "error")
-        warnings = counted(len(self.warnings), "warning")
-        if self.is_deep:
-            scope = "The pixels of all images were checked."
-        else:
-            scope = "Add --deep to decode every image too."
-        return f"{outcome}, with {errors} and {warnings}. {scope}"
-
-    def _messages(self, level: str) -> list[str]:
-        return [finding.message for finding in self.findings if self.level_of(finding) == level]
-
-
-@dataclass(frozen=True, eq=False)
-class SplitReport:
-    name: str
-    index: Index
-    recipe: Recipe
-    statistics: BoxStatistics
-    notes: dict[Kind, list[Note]]  # The kinds that lose data come first.
-    value_range: ValueRange  # The range that a loader would use.
-    suggested_range: tuple[float, float] | None  # Holds the values of images of over 8 bits.
-
-    @cached_property
-    def image_ids(self) -> dict[str, int]:
-        """The position of each whole image in the index, by its path."""
-        return {path: image_id for image_id, path in enumerate(self.index.whole.paths())}
-
-    @property
-    def max_bbox_needed(self) -> int:
-        return int(self.statistics.boxes_per_sample.max(initial=0))
-
-    def filtered_boxes(self) -> list[FilteredBox]:
-        groups = {"too small": self.statistics.too_small, "too thin": self.statistics.too_thin}
-        index, boxes = self.index, []
-        for reason, rows in groups.items():
-            for (class_id, *box), tile in zip(index.box_rows[rows].tolist(), index.images_of(rows)):
-                name, in_image = index.names[int(class_id)], _box_in_whole_image(box, index, tile)
-                boxes.append(FilteredBox(index.path(tile), name, reason, in_image))
-        return boxes
-
-    def figures(self) -> dict[str, str]:
-        """Return the lines that sum up the split, in the terminal and on the page, by title."""
-        index, statistics = self.index, self.statistics
-        unit = "tile" if index.tiling else "image"
-        sizes = _spread_text(statistics.box_sizes, " (the square root of the area)")
-        figures = {
-            "Source": index.origin,
-            "Contents": describe_contents(index),
-            f"Boxes per {unit}": _spread_text(statistics.boxes_per_image),
-            f"Box size at {self.recipe.size.label} px": sizes,
-            "Boxes per sample": self._max_bbox_text(),
-        }
-        if self.suggested_range:
-            figures["Values"] = "Nearly all lie in [{:.10g}, {:.10g}].".format(
-                *self.suggested_range
-            )
-            if self.value_range:
-                figures["Values"] += f" dataset.value_range is {unfrozen(self.value_range)}."
-        return figures
-
-    def _max_bbox_text(self) -> str:
-        needed, limit = self.max_bbox_needed, self.recipe.max_bbox
-        count = len(self.statistics.boxes_per_sample)
-        kind = "simulated sample" if self.recipe.augmentation else "sample"
-        return (
-            f"The busiest of {counted(count, kind)} had {counted(needed, 'box')}, so the limit of "
-            f"{limit} is {'enough' if needed <= limit else 'too low'}. In the worst case, a sample "
-            f"could have {self.statistics.most_possible}."
-        )
+JSON_VERSION = 1
+_MOST_LINES = 10
+_MOST_CLASSES = 100
 
 
 class Finding(NamedTuple):
@@ -138,13 +26,96 @@ class Finding(NamedTuple):
     is_error: bool = False
 
 
-class FilteredBox(NamedTuple):
-    """A box that training would drop from every sample, since it is too small or too thin."""
+class Report:
+    """What `check` has found. It prints as the command does, and is true if the check passed.
 
-    image: str
-    class_name: str
-    reason: str
-    box: Sequence[float]  # cx, cy, w, h, as fractions of the whole image
+    Attributes:
+        ok: Whether there is no error.
+        errors: The findings that fail the check, as sentences.
+        warnings: The other findings.
+        ignored: The findings of the kinds that were to be ignored.
+    """
+
+    def __init__(
+        self,
+        splits: list[SplitReport],
+        shared: list[tuple[str, str]],  # The paths of a training image and of its twin in val.
+        leaks: list[Leak],
+        findings: list[Finding],
+        ignored_kinds: frozenset[str],
+        is_deep: bool,
+    ) -> None:
+        self._splits, self._shared, self._leaks = splits, shared, leaks
+        self._findings, self._ignored_kinds, self._is_deep = findings, ignored_kinds, is_deep
+        self.errors, self.warnings, self.ignored = (
+            [finding.message for finding in findings if self._level_of(finding) == level]
+            for level in ("error", "warning", "ignored")
+        )
+        self.ok = not self.errors
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"<Report: {self._verdict()}>"
+
+    def __str__(self) -> str:
+        lines = [line for split in self._splits for line in _split_lines(split)]
+        if shared := [val if train == val else f"{val} = {train}" for train, val in self._shared]:
+            images = counted(len(shared), "image")
+            lines.append(f"Train and val share {images}. Remove each from one split.")
+            lines += [*_first_lines(shared, "  "), ""]
+        for leak in self._leaks:
+            pairs = [f"{second} ~ {first}" for first, second in leak.pairs]
+            lines += [f"{leak.title}. {leak.remedy}", *_first_lines(pairs, "  "), ""]
+        lines += [f"ignored: {message}" for message in self.ignored]
+        lines += [f"warning: {message}" for message in self.warnings]
+        lines += [f"error: {message}" for message in self.errors]
+        if failing := {each.kind for each in self._findings if self._level_of(each) == "error"}:
+            lines.append(f"To accept these errors, add --ignore {','.join(sorted(failing))}")
+        lines.append(self._verdict())  # It comes last, where it is seen.
+        return "\n".join(map(printable, lines))
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        content: dict[str, Any] = {  # Programs read these keys, so none may be renamed or removed.
+            "version": JSON_VERSION,
+            "ok": self.ok,
+            "errors": self.errors,
+            "warnings": self.warnings,
+            "findings": [
+                {"kind": finding.kind, "level": self._level_of(finding), "message": finding.message}
+                for finding in self._findings
+            ],
+            "deep": self._is_deep,
+            "splits": {split.name: _split_json(split) for split in self._splits},
+            "shared_images": [{"train": train, "val": val} for train, val in self._shared],
+            **{kind: [] for kind in LEAK_KINDS},
+        }
+        for leak in self._leaks:
+            for first, second in leak.pairs:
+                content[leak.kind].append({leak.first_split: first, leak.second_split: second})
+        return dict(redacted_values(content))
+
+    def as_html(self) -> str:
+        """Return the page that `--html` writes."""
+        contents = page_contents(self._splits, self._shared, self._leaks)
+        return render_page("check.html", report=self, verdict=self._verdict(), **contents)
+
+    def _level_of(self, finding: Finding) -> str:
+        if finding.kind in self._ignored_kinds:
+            return "ignored"
+        return "error" if finding.is_error else "warning"
+
+    def _verdict(self) -> str:
+        outcome = "Passed" if self.ok else "Failed"
+        errors = counted(len(self.errors), "error")
+        warnings = counted(len(self.warnings), "warning")
+        if self._is_deep:
+            scope = "The pixels of all images were checked."
+        else:
+            scope = "Add --deep to decode every image too."
+        return f"{outcome}, with {errors} and {warnings}. {scope}"
 
 
 def name_of(kind: Kind) -> str:
@@ -152,44 +123,77 @@ def name_of(kind: Kind) -> str:
     return kind.name.lower()
 
 
-KINDS = frozenset(
-    [
-        *map(name_of, Kind),
-        *(kind.value for kind in LeakKind),
-        *(MISSING_SPLIT, REFUSED_CONFIG, NO_BOXES, POLYGONS_AS_BOXES),
-        *(MAX_BBOX, LOST_OBJECTS, FILTERED_BOXES),
-    ]
-)
+def _split_lines(split: SplitReport) -> Iterator[str]:
+    yield split.name
+    for title, text in split.figures().items():
+        yield f"  {title + ':':<22}{text}"
+    yield "  Boxes per class:"
+    names = split.index.names
+    counts = zip(names[:_MOST_CLASSES], split.statistics.class_counts)
+    entries = [f"{count:>7} {name:<17}" for name, count in counts]
+    for start in range(0, len(entries), 4):
+        yield "".join(entries[start : start + 4]).rstrip()
+    if len(names) > _MOST_CLASSES:
+        yield f"    {_and_more(len(names) - _MOST_CLASSES)}"
+    for kind, notes in split.notes.items():
+        yield ""
+        yield f"  {capitalised(kind.happened(len(notes)))}. {kind.remedy}"
+        lines = [
+            f"{note.location}: {note.detail}" if note.detail else note.location for note in notes
+        ]
+        yield from _first_lines(lines)
+    if filtered := split.filtered_boxes():
+        yield ""
+        yield f"  The box filter always drops {counted(len(filtered), 'box')}."
+        alike = Counter(f"{box.image}: {box.class_name}, {box.reason}" for box in filtered)
+        lines = [f"{line} ({count} times)" if count > 1 else line for line, count in alike.items()]
+        yield from _first_lines(lines)
+    yield ""
 
 
-def parse_kinds(ignore: Any) -> frozenset[str]:
-    """Read one kind or several. A misspelt one is refused, or it would silently ignore nothing."""
-    if isinstance(ignore, str) or not isinstance(ignore, Iterable):
-        ignore = [ignore]
-    texts = [name_of(given) if isinstance(given, Kind) else str(given) for given in ignore]
-    return frozenset(_parse_kind(word) for text in texts for word in text.split(","))
+def _first_lines(lines: list[str], indent: str = "    ") -> list[str]:
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:_MOST_LINES], _and_more(len(lines) - _MOST_LINES)]
+    return [indent + line for line in lines]
 
 
-def _parse_kind(word: str) -> str:
-    kind = word.strip().lower().replace("-", "_")
-    if kind in KINDS:
-        return kind
-    if nearest := difflib.get_close_matches(kind, KINDS, n=1):
-        hint = f"Did you mean {nearest[0]}?"
-    else:
-        hint = f"The kinds are {', '.join(sorted(KINDS))}."
-    raise DataError(f"{quoted(word)} is not a kind of finding to ignore. {hint}")
+def _and_more(count: int) -> str:
+    return f"... and {count} more, which --json lists."
 
 
-def _box_in_whole_image(box: Sequence[float], index: Index, tile: int) -> list[float]:
-    """Turn cx, cy, w, h from fractions of a tile into fractions of the tile's image."""
-    parent, (x0, y0, x1, y1) = index.window(tile)
-    pixels = np.multiply(box, [x1 - x0, y1 - y0] * 2) + np.array([x0, y0, 0, 0])
-    return (pixels / np.tile(index.whole.image_wh[parent], 2)).tolist()
-
-
-def _spread_text(values: np.ndarray, remark: str = "") -> str:
-    if not len(values):
-        return "none"
-    low, p5, median, p95, high = (f"{value:.0f}" for value in spread_of(values).values())
-    return f"median {median}, range {low} to {high}, and 90% from {p5} to {p95}{remark}"
+def _split_json(split: SplitReport) -> dict[str, Any]:
+    index, statistics = split.index, split.statistics
+    counts = zip(index.names, statistics.class_counts.tolist())
+    return {
+        "source": index.origin,
+        "images": len(index),
+        "boxes": len(index.box_rows),
+        "polygons": index.polygon_count,
+        "classes": [{"name": name, "boxes": count} for name, count in counts],
+        "boxes_per_image": spread_of(statistics.boxes_per_image),
+        "box_size_px": spread_of(statistics.box_sizes),
+        "max_bbox": {
+            "configured": split.recipe.max_bbox,
+            "needed": split.max_bbox_needed,
+            "upper_bound": statistics.most_possible,
+            "samples_planned": len(statistics.boxes_per_sample),
+        },
+        "suggested_value_range": split.suggested_range,
+        "filtered_boxes": [
+            {"image": box.image, "class": box.class_name, "reason": box.reason}
+            for box in split.filtered_boxes()
+        ],
+        "notes": [
+            {
+                "kind": name_of(kind),
+                "file": note.path,
+                "line": note.line or None,
+                "image": note.image or None,
+                "detail": note.detail,
+                "reason": kind.reason,
+                "remedy": kind.remedy,
+            }
+            for kind, notes in split.notes.items()
+            for note in notes
+        ],
+    }

@@ -85,7 +85,7 @@ def cache_command(arguments: argparse.Namespace) -> None:
     if arguments.action == "clear" and not arguments.data:
         for folder in folders:
             for lock in _named(folder, LOCK_PATTERN, _LOCK_NAME):
-                _remove(lock)
+                _remove_or_say_why(_Entry(lock, "lock"), arguments.force)
     verb = "Removed" if arguments.action == "clear" else "Found"
     print(f"{verb} {count} caches, {total / 1e6:.1f} MB, in {', '.join(map(str, folders))}")
 
@@ -203,25 +203,17 @@ def _size_of(path: Path) -> int:
 
 def _remove_or_say_why(entry: _Entry, is_forced: bool) -> str:
     """Remove a cache and return "", or else return the reason why the cache stays."""
-    if entry.kind != "archive":
-        _remove(entry.path)
-        return ""
-    if versions.is_legacy(entry.path) and not is_forced:
-        return _LINKED_TO
     try:
-        versions.remove(entry.path)
+        if entry.kind == "archive":
+            if versions.is_legacy(entry.path) and not is_forced:
+                return _LINKED_TO
+            versions.remove(entry.path)
+        elif entry.path.is_dir():
+            remove_folder_atomically(entry.path)
+        else:
+            entry.path.unlink(missing_ok=True)
     except BlockingIOError:
         return _IN_USE
     except OSError as error:
         raise DataError(f"Cannot remove {entry.path}: {error.strerror}.") from None
     return ""
-
-
-def _remove(path: Path) -> None:
-    try:
-        if path.is_dir():
-            remove_folder_atomically(path)
-        else:
-            path.unlink(missing_ok=True)
-    except OSError as error:
-        raise DataError(f"Cannot remove {path}: {error.strerror}.") from None

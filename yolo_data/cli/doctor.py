@@ -22,7 +22,6 @@ from yolo_data.devices.choice import Fallback, chosen_device, why_no_gpu
 from yolo_data.devices.trials import Agreement, Tolerance, worst_failure
 from yolo_data.errors import DataWarning
 from yolo_data.layout.letterbox import OutputSize
-from yolo_data.loader import Loader
 from yolo_data.reading import Data
 from yolo_data.render.gpu_trial import renderer_tolerance
 from yolo_data.support.wording import printable
@@ -116,9 +115,7 @@ def doctor_command(arguments: argparse.Namespace) -> int:
 
 
 def _diagnose(data: Data, settings: Settings, device: torch.device) -> Diagnosis:
-    with Loader(
-        data, settings, mode=settings.model.mode, device=device, rank=0, world_size=1
-    ) as loader:
+    with loaders.whole_split_loader(data, settings, device=device) as loader:
         diagnostics = loader.diagnostics()
         settings = settings.changed({"model.input_channels": loader.cfg.model.input_channels})
     render_fallback = why_no_gpu() if device.type == "cpu" else diagnostics.renderer_obstacle
@@ -224,26 +221,17 @@ def _compare_with_cpu(
     on_host = settings.changed({"dataset.gpu_decode": False})
     on_gpu = settings.changed({"dataset.gpu_decode": True})
     expected, _ = _first_batches(data, on_host, torch.device("cpu"))
-    comparisons = [_compare_batches("renderer", *_first_batches(data, on_host, device), expected)]
+    found = [_compare_batches("renderer", *_first_batches(data, on_host, device), expected)]
     if decodes_on_gpu:
-        comparisons.append(
-            _compare_batches("decoder", *_first_batches(data, on_gpu, device), expected)
-        )
-    return comparisons
+        found.append(_compare_batches("decoder", *_first_batches(data, on_gpu, device), expected))
+    return found
 
 
 def _first_batches(data: Data, settings: Settings, device: torch.device) -> tuple[Batch, float]:
     """Return a loader's first batches as one, and the share of its images that the GPU decoded."""
-    with Loader(
-        data,
-        settings,
-        mode=settings.model.mode,
-        batch_size=_BATCH_SIZE,
-        device=device,
-        rank=0,
-        world_size=1,
-        verbose=False,  # The first loader has described the dataset.
-    ) as loader:
+    with loaders.whole_split_loader(
+        data, settings, batch_size=_BATCH_SIZE, device=device, verbose=False
+    ) as loader:  # It is quiet, since the first loader has described the dataset.
         batches = [batch.to("cpu") for batch in itertools.islice(loader, _BATCHES)]
     joined = type(batches[0])(*map(torch.cat, zip(*batches)))
     return joined.replace(images=as_levels(joined).short()), loader.diagnostics().gpu_decoded_share

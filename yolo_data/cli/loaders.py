@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import platform
+from typing import Any
 
 import torch
 
@@ -30,17 +31,19 @@ def loader_from(
     data: Data,
     device: torch.device | None = None,
 ) -> Loader:
-    return Loader(
+    return whole_split_loader(
         data,
         without_default_cache(arguments, settings),
-        mode=settings.model.mode,
         batch_size=arguments.batch_size,
         device=device or arguments.device,
         num_workers=arguments.num_workers,
         seed=arguments.seed,
-        rank=0,
-        world_size=1,
     )
+
+
+def whole_split_loader(data: Data, settings: Settings, **options: Any) -> Loader:
+    """Return a Loader in the config's mode, which no launcher's variables make one rank of many."""
+    return Loader(data, settings, mode=settings.model.mode, rank=0, world_size=1, **options)
 
 
 def images_in_epoch(loader: Loader | IpuLoader, settings: Settings) -> int:

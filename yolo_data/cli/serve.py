@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 import time
-from typing import Any
 
 from yolo_data.cli import options
 from yolo_data.config import load_config
@@ -32,20 +31,15 @@ def serve_command(arguments: argparse.Namespace) -> None:
         arguments.max_memory_gb,
     )
     usual_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    server = None
     try:
         served = ServedData(data, cfg, arguments.device, arguments.num_workers)
-        _serve_until_stopped(Server(served, endpoint, limits), served)
-    finally:
-        signal.signal(signal.SIGTERM, usual_handler)
-
-
-def _serve_until_stopped(server: Any, served: ServedData) -> None:
-    """Wait for SIGTERM or Ctrl-C."""
-    try:
+        server = Server(served, endpoint, limits)
         modes = " and ".join(served.modes)
         print(f"Serving {modes} batches from {served.device} at {server.address}", flush=True)
-        while True:
+        while True:  # Until SIGTERM or Ctrl-C.
             time.sleep(_POLL_SECONDS)
     finally:
-        if not server.close():  # Flight cannot cancel a call, and would wait for it again at exit.
-            os._exit(0)
+        if server and not server.close():
+            os._exit(0)  # Flight cannot cancel a call, and would wait for it again at exit.
+        signal.signal(signal.SIGTERM, usual_handler)

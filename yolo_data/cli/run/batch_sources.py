@@ -7,7 +7,7 @@ import math
 import time
 from contextlib import closing
 from functools import cached_property
-from typing import Generator, Iterator, Sequence, Union
+from typing import Any, Generator, Iterator, NamedTuple, Sequence, Union
 
 import torch
 from PIL import Image
@@ -17,7 +17,6 @@ from yolo_data import ipu
 from yolo_data.batch import Batch
 from yolo_data.cli import loaders
 from yolo_data.cli.options import micro_batch_size
-from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings, loader_settings
 from yolo_data.dataset import Dataset
 from yolo_data.devices.backends import wait_for
@@ -27,7 +26,17 @@ from yolo_data.loader import Loader
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
 from yolo_data.reading import Data
 
-BENCHMARK_STEPS = 101  # As in Graphcore's app.
+
+class Target(NamedTuple):
+    """Where the model runs."""
+
+    device: torch.device  # Where batches arrive, which for an IPU is the CPU.
+    name: str
+    ipu_options: Any = None
+
+    @property
+    def is_ipu(self) -> bool:
+        return self.ipu_options is not None
 
 
 class SplitBatches:
@@ -97,11 +106,9 @@ class RepeatedBatches:
 
     def batches(self) -> Generator[Batch, None, None]:
         for start in range(0, self.image_count, self._size):
-            items = (
-                self._dataset[n % len(self._dataset)] for n in range(start, start + self._size)
-            )
-            tensors = map(torch.stack, zip(*items))
-            batch = Batch.of(*tensors, mode="test", cfg=self._settings)
+            positions = range(start, start + self._size)
+            items = (self._dataset[n % len(self._dataset)] for n in positions)
+            batch = Batch.of(*map(torch.stack, zip(*items)), mode="test", cfg=self._settings)
             yield batch._replace(labels=torch.zeros_like(batch.labels)).to(self._device)
 
     def original_image(self, image: int) -> Image.Image | None:

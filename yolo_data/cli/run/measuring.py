@@ -1,4 +1,4 @@
-"""The model's part in `run`, and the report on its speed."""
+"""What `run` measures: the speed of the pipeline and of YOLOv4-P5."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Sequence
 
 from torch import Tensor
 
+from yolo_data.batch.drawing import draw_sheet
 from yolo_data.batch.fields import map_tensors
-from yolo_data.cli.options import micro_batch_size
-from yolo_data.cli.run.batch_sources import BENCHMARK_STEPS, BatchSource, TimedPass
+from yolo_data.cli import options
+from yolo_data.cli.run.batch_sources import BatchSource, Target, TimedPass
 from yolo_data.cli.run.outputs import Outputs
-from yolo_data.cli.run.target import Target
 from yolo_data.config import Settings
 from yolo_data.detect import Yolov4P5, load_model
 from yolo_data.detect.yolov4.model import check_sides
@@ -23,6 +23,7 @@ from yolo_data.errors import DataError
 from yolo_data.storage.paths import StrPath
 from yolo_data.support.wording import printable
 
+_BENCHMARK_STEPS = 101  # As in Graphcore's app.
 # Random weights show only a speed, which these limits are enough for.
 _RANDOM_STEPS, _RANDOM_SECONDS = 5, 30.0
 _ALWAYS_TIMED_PIXELS = 1024 * 1024  # On a busy machine, a crop makes the CPU look far too slow.
@@ -31,8 +32,8 @@ _RULE = "-" * 50
 
 
 @dataclass(frozen=True)
-class Inference:
-    """All that `run` has set up, and the steps that put the model to work on it."""
+class Measurement:
+    """All that `run` has set up, and the steps that time it."""
 
     arguments: argparse.Namespace
     settings: Settings
@@ -40,7 +41,39 @@ class Inference:
     source: BatchSource
     dataset_paths: Sequence[StrPath]
 
-    def build_model(self) -> Yolov4P5:
+    def figures(self) -> dict[str, float]:
+        """Time the pipeline and the model, as far as the options ask, and return the figures."""
+        arguments, mode = self.arguments, self.settings.model.mode
+        if arguments.compile_only:
+            model = self._build_model()
+            if mode != "train" and self.target.is_ipu:
+                self._runner(model, self._first_images()).close()
+            print("The model and the loader are built.")
+            return {}
+        if arguments.weights is not None and mode != "train":
+            timed, figures = self._time_model()
+            return {**figures, **self._report_pass(timed, ", with the model")}
+
+        if mode == "train" and (arguments.weights is not None or arguments.print_summary):
+            self._build_model()
+        limit = _BENCHMARK_STEPS if arguments.benchmark or mode == "test_inference" else None
+        timed = TimedPass(self.source, self.target.device, limit)
+        for _ in timed:
+            pass
+        figures = self._report_pass(timed)
+        if mode == "train":
+            print("Train mode times the pipeline alone, and trains nothing. See the tutorial.")
+            return figures
+        try:
+            _, model_figures = self._time_model()
+            figures.update(model_figures)
+        except DataError as error:  # The pipeline takes settings that this one model does not.
+            if arguments.benchmark:
+                raise
+            print(f"The model is not timed. {printable(str(error))}")
+        return figures
+
+    def _build_model(self) -> Yolov4P5:
         weights, keys = self.arguments.weights, self.settings.model
         if weights is None:
             model, source = Yolov4P5(self.settings), "random weights"
@@ -52,17 +85,13 @@ class Inference:
             print(f"{model}\nParameters: {sum(tensor.numel() for tensor in model.parameters()):,}")
         return model
 
-    def compile(self, model: Yolov4P5) -> None:
-        if self.target.is_ipu:
-            self._runner(model, self._first_images()).close()
-
-    def run(self, model: Yolov4P5) -> tuple[TimedPass, dict[str, float]]:
+    def _time_model(self) -> tuple[TimedPass, dict[str, float]]:
         """Go through all batches with real weights, or through a few with random ones."""
-        arguments, target = self.arguments, self.target
+        arguments, target, model = self.arguments, self.target, self._build_model()
         is_brief = arguments.weights is None and not arguments.benchmark
         limit = None
         if arguments.benchmark:
-            limit = BENCHMARK_STEPS
+            limit = _BENCHMARK_STEPS
         elif is_brief:
             limit = _RANDOM_STEPS
         timed, images = TimedPass(self.source, target.device, limit), self._first_images()
@@ -107,7 +136,7 @@ class Inference:
     ) -> dict[str, float]:
         """Print the model's speed on images of `shape`. Graphcore's scripts parse these lines."""
         count, _, height, width = shape
-        micro_size = min(micro_batch_size(self.arguments, self.settings), count)
+        micro_size = min(options.micro_batch_size(self.arguments, self.settings), count)
         iterations = self.settings.ipuopts.device_iterations if self.target.is_ipu else 1
         lowest = 1000 * fmean(timing.lowest_latency for timing in timings)
         highest = 1000 * fmean(timing.highest_latency for timing in timings)
@@ -140,14 +169,16 @@ class Inference:
             return "the repeated image has no labels"
         return None if self.settings.inference.nms else "inference.nms is false"
 
-
-def report_pass(timed: TimedPass, mode: str, remark: str = "") -> dict[str, float]:
-    """Print the speed of a pass through the batches, and return it."""
-    count, seconds = timed.image_count, timed.seconds
-    shape = " x ".join(map(str, timed.first.images.shape))
-    print(f"Batches: {len(timed.waits)} of {shape}, in {mode} mode")
-    print(f"Speed: {count / seconds:.1f} images/s ({count} images in {seconds:.2f} s){remark}")
-    return {"images_per_second": count / seconds}
+    def _report_pass(self, timed: TimedPass, remark: str = "") -> dict[str, float]:
+        """Print and return the speed of a pass through the batches, and draw its first batch."""
+        count, seconds = timed.image_count, timed.seconds
+        shape = " x ".join(map(str, timed.first.images.shape))
+        print(f"Batches: {len(timed.waits)} of {shape}, in {self.settings.model.mode} mode")
+        print(f"Speed: {count / seconds:.1f} images/s ({count} images in {seconds:.2f} s){remark}")
+        file = options.default_output(self.settings, "batch.png", self.dataset_paths)
+        options.save_picture(draw_sheet([timed.first], self.source.names), file)
+        print(f"Picture: {file}")
+        return {"images_per_second": count / seconds}
 
 
 def _affordable_count(runner: Runner, images: Tensor) -> int:
