@@ -15,7 +15,7 @@ from yolo_data.reading import Data
 
 
 def without_default_cache(arguments: argparse.Namespace, settings: Settings) -> Settings:
-    """Turn `auto` off, unless the command line asks for it.
+    """Turn `dataset.train.cache_data: auto` off, unless the command line sets that key.
 
     A single pass gains nothing from a cache, and a rate that is timed should include the decoding.
     """
@@ -47,7 +47,7 @@ def whole_split_loader(data: Data, settings: Settings, **options: Any) -> Loader
 
 
 def images_in_epoch(loader: Loader | IpuLoader, settings: Settings) -> int:
-    """Train mode fills its last batch with real samples. Test mode's fillers do not count."""
+    """Count an epoch's real images. Only train mode fills its last batch with real ones."""
     return len(loader) * loader.batch_size if settings.model.mode == "train" else len(loader.index)
 
 

@@ -23,7 +23,6 @@ _DEVICES = "cpu, cuda, cuda:N or mps"
 _RUN_MODES = ("train", "test", "val", "test_inference")
 _DEFAULT = "(default: %(default)s)"
 
-
 _Commands = Any  # argparse gives the result of `add_subparsers` no public type.
 
 
@@ -48,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_command(
     commands: _Commands, name: str, about: str, module: str = ""
 ) -> argparse.ArgumentParser:
-    """The function `<name>_command` does the work, in `cli/<module>.py` or else `cli/<name>.py`."""
+    """Add a command that `<name>_command` carries out, in `cli/<module>.py` or `cli/<name>.py`."""
     parser = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
     parser.set_defaults(module=module or name)
     return parser
@@ -198,12 +197,12 @@ def _add_generate(commands: _Commands) -> None:
     parser = _add_command(commands, "generate", about, module="datasets")
     add = parser.add_argument
     add("folder", metavar="FOLDER", help="a folder that does not exist yet, or is empty")
-    add("--images", type=int, default=500, metavar="N", help="how many (default: %(default)s)")
+    add("--images", type=int, default=500, metavar="N", help=f"how many {_DEFAULT}")
     add(
         "--task",
         choices=("detect", "segment", "pose"),
         default="detect",
-        help="label boxes, polygons or keypoints (default: %(default)s)",
+        help=f"label boxes, polygons or keypoints {_DEFAULT}",
     )
 
 
@@ -217,7 +216,7 @@ def _add_data_options(
         "--config",
         default=default_config,
         metavar="FILE",
-        help="a config file or a recipe's name (default: %(default)s)",
+        help=f"a config file or a recipe's name {_DEFAULT}",
     )
     add(
         "--data",

@@ -20,7 +20,7 @@ from yolo_data.export.contents import (
     stated_channels,
 )
 from yolo_data.index import Index, difficult_rows, marks_of
-from yolo_data.index.geometry import Skeleton
+from yolo_data.index.geometry import Geometry, Skeleton
 from yolo_data.index.parts import ANY_CLASS
 from yolo_data.reading import WHOLE
 from yolo_data.reading.formats.coco.document import in_order_of_ids, key_of
@@ -71,15 +71,10 @@ class CocoFiles:
         """Write one split. `image_wh` has the sizes of its exported images, which may be shrunk."""
         originals, image_ids = self._originals[split.name], self.image_ids[split.name]
         class_ids = self.category_ids[split.name]
-        are_difficult = difficult_rows(split.index)
-        annotations = [
-            {**item, "image_id": image_ids[image], "category_id": class_ids[item["category_id"]]}
-            for image, wh in enumerate(image_wh)
-            for item in self._annotations(split.index, originals, are_difficult, image, wh)
-        ]
+        annotations = list(self._annotations(split, image_wh))
         ids = _distinct_ids([item["id"] for item in annotations], "annotations")
         for item, identifier in zip(annotations, ids):
-            item["id"] = identifier
+            item["id"], item["category_id"] = identifier, class_ids[item["category_id"]]
         sizes = zip(image_ids, split.file_names, image_wh.tolist())
         content: dict[str, Any] = {
             "info": {"description": "Exported by yolo_data", "version": str(FORMAT_VERSION)},
@@ -105,31 +100,27 @@ class CocoFiles:
             )
         file.write_text(text)
 
-    def _annotations(
-        self,
-        index: Index,
-        originals: Originals,
-        are_difficult: np.ndarray,
-        image: int,
-        wh: np.ndarray,
-    ) -> Iterator[dict[str, Any]]:
-        """Yield one image's annotations, in which `category_id` is still the class's number."""
-        start, stop = index.box_offsets[image : image + 2].tolist()
-        rows = index.box_rows[start:stop] * np.array([1, *wh, *wh], np.float64)
-        rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
-        scale = wh / index.image_wh[image]
-        for row, (class_id, xywh) in enumerate(distinct_boxes(rows, decimals=4), start):
-            original = originals.objects.get(row, _NO_ORIGINAL)
-            item = _annotation(original, class_id, xywh, scale)
-            if are_difficult[row]:
-                item["difficult"] = 1
-            if index.geometry:
-                item.update(_shapes(index, row, wh, has_area=original.area is not None))
-            if original.runs and not self._boxes_only and (scale == 1).all():
-                item["segmentation"] = original.runs
-            yield item
-        for region in originals.regions.get(image, ()):
-            yield self._region(region, scale, _skeleton_of(index))
+    def _annotations(self, split: ExportedSplit, image_wh: np.ndarray) -> Iterator[dict[str, Any]]:
+        """Yield a split's annotations, in which `category_id` is still the class's number."""
+        index, originals = split.index, self._originals[split.name]
+        are_difficult = difficult_rows(index)
+        for image, (image_id, wh) in enumerate(zip(self.image_ids[split.name], image_wh)):
+            start, stop = index.box_offsets[image : image + 2].tolist()
+            rows = index.box_rows[start:stop] * np.array([1, *wh, *wh], np.float64)
+            rows[:, 1:3] = (rows[:, 1:3] - rows[:, 3:] / 2).clip(min=0)
+            scale = wh / index.image_wh[image]
+            for row, (class_id, xywh) in enumerate(distinct_boxes(rows, decimals=4), start):
+                original = originals.objects.get(row, _NO_ORIGINAL)
+                item = _annotation(original, class_id, xywh, scale)
+                if are_difficult[row]:
+                    item["difficult"] = 1
+                if index.geometry:
+                    item.update(_shapes(index.geometry, row, wh, original.area is not None))
+                if original.runs and not self._boxes_only and (scale == 1).all():
+                    item["segmentation"] = original.runs
+                yield {**item, "image_id": image_id}
+            for region in originals.regions.get(image, ()):
+                yield {**self._region(region, scale, _skeleton_of(index)), "image_id": image_id}
 
     def _region(self, region: Region, scale: np.ndarray, skeleton: Skeleton) -> dict[str, Any]:
         xywh = rounded(np.multiply(region.xywh, np.tile(scale, 2)), 4)
@@ -152,20 +143,15 @@ def write_coco(
     """Write the annotations. `poses` are the splits that also have a file of keypoints."""
     _say_what_is_lost(splits)
     (folder / "annotations").mkdir()
-    instances = CocoFiles(splits, boxes_only)
-    instances.say_which_keys_are_left_out()
-    for split in splits:
-        instances.write(split, _file_of("instances", split, folder), split.index.image_wh)
-    if poses:
-        keypoints = CocoFiles(poses, boxes_only)
-        for split in poses:
-            file = _file_of("person_keypoints", split, folder)
-            keypoints.write(split, file, split.index.image_wh)
-
-
-def _file_of(kind: str, split: ExportedSplit, folder: Path) -> Path:
-    stem = kind if split.name == WHOLE else f"{kind}_{split.name}"
-    return folder / "annotations" / f"{stem}.json"
+    for kind, of_kind in (("instances", splits), ("person_keypoints", poses)):
+        if not of_kind:
+            continue
+        files = CocoFiles(of_kind, boxes_only)
+        if kind == "instances":
+            files.say_which_keys_are_left_out()
+        for split in of_kind:
+            stem = kind if split.name == WHOLE else f"{kind}_{split.name}"
+            files.write(split, folder / "annotations" / f"{stem}.json", split.index.image_wh)
 
 
 def _say_what_is_lost(splits: Sequence[ExportedSplit]) -> None:
@@ -199,10 +185,8 @@ def _annotation(
     }
 
 
-def _shapes(index: Index, row: int, wh: np.ndarray, has_area: bool) -> dict[str, Any]:
+def _shapes(geometry: Geometry, row: int, wh: np.ndarray, has_area: bool) -> dict[str, Any]:
     """Return the keys for an object's outline and keypoints, in an image of size `wh`."""
-    geometry = index.geometry
-    assert geometry
     keys: dict[str, Any] = {}
     if polygons := geometry.polygons(row):
         keys["segmentation"] = [rounded(polygon * wh, 3) for polygon in polygons]

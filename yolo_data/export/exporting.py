@@ -45,8 +45,8 @@ from yolo_data.support.wording import counted, quoted
 _LEAST_SIDE = 32
 _LOCK_VERSION = 1
 _CONTENT = "data"
-_LOCK_FILE = "yolo_data_export.lock"  # It names the export, which locks it while it is running.
-_NAME_LENGTH = 40
+_LOCK_FILE = "yolo_data_export.lock"  # Says which export holds a lock on it, while that lasts.
+_NAME_LENGTH = 40  # How much of the export's name goes into that of its partial folder.
 
 
 def export(

@@ -95,10 +95,9 @@ def _write_split(
                 if tar.offset >= SHARD_BYTES:
                     break
     table = np.array(rows, np.int64)
+    joined_names = b"".join(os.fsencode(name) + b"\0" for name in names)
     arrays = {
-        "member_names": np.frombuffer(
-            b"".join(os.fsencode(name) + b"\0" for name in names), np.uint8
-        ),
+        "member_names": np.frombuffer(joined_names, np.uint8),
         "image_wh": table[:, :2],
         "orientations": table[:, 2],
         "bands": np.where((table[:, :2] == index.image_wh).all(1)[:, None], index.bands, _RGB),
@@ -145,14 +144,11 @@ def _prepared_images(split: ExportedSplit, max_side: int | None) -> Iterator[_Im
             pixels = decoder.decoded_bgr(image_id, content)
         except UndecodableError as error:
             raise DataError(f"Cannot export {index.path(image_id)}: {error}.") from None
-        suffix, content = _encoded(pixels, is_lossy=content.startswith(JPEG_START))
+        if content.startswith(JPEG_START):
+            suffix, content = ".jpg", simplejpeg.encode_jpeg(pixels, _QUALITY, "BGR", "420")
+        else:
+            suffix, content = ".png", bytes(cv2.imencode(".png", pixels)[1])
         height, width, _ = pixels.shape
         return _Image(name.rpartition(".")[0] + suffix, content, (width, height), orientation=1)
 
     return map_with_progress(prepared, range(len(index)), "Packing")
-
-
-def _encoded(pixels: np.ndarray, is_lossy: bool) -> tuple[str, bytes]:
-    if is_lossy:
-        return ".jpg", simplejpeg.encode_jpeg(pixels, _QUALITY, "BGR", "420")
-    return ".png", bytes(cv2.imencode(".png", pixels)[1])

@@ -28,7 +28,7 @@ from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
 
 _DECIMALS = 9
-_STRAY_SHARE = 0.01
+_STRAY_SHARE = 0.01  # Up to this share of the objects may be rectangles in place of outlines.
 _LARGEST_FRACTION = 2.0  # A reader takes any larger number for pixels.
 _QUADRILATERAL_ROWS = 5  # Four points, and the row that ends them.
 _RIGHT_ANGLE_SLACK = 0.02  # As a cosine. It is about one degree.
@@ -75,6 +75,7 @@ class YoloRows:
         return text
 
     def values(self, image: int) -> list[list[float]]:
+        """Return the numbers in each row of an image's label file."""
         start, stop = self._index.box_offsets[image : image + 2].tolist()
         boxes = distinct_boxes(self._index.box_rows[start:stop], _DECIMALS)
         rows = []
@@ -215,6 +216,7 @@ def _quadrilaterals(index: Index) -> np.ndarray:
 
 
 def _are_inside(points: np.ndarray) -> np.ndarray:
+    """Say which points, whose x and y are fractions of their image, lie within it."""
     return np.asarray((np.abs(points[..., :2] - 0.5) <= 0.5).all(axis=-1))
 
 

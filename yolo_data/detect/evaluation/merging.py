@@ -31,7 +31,7 @@ _CREDIBLE_SHARE = 0.9  # Of the score of an object's best view.
 _AT_EDGE = 2.0  # In pixels. A box that ends this near an inner edge of its tile may go on.
 _LEAST_AGREEMENT = 0.5  # Of the smaller of two shapes.
 _FIT_POWER = 4  # So that a close fit counts for more than a high score.
-_LEAST_CONSISTENCY = 0.8
+_LEAST_CONSISTENCY = 0.8  # An IoU that overlooks the sides which the window may have changed.
 # Two sides at one position multiply a fit by 6, and two that are a pixel apart by 1.05.
 _SAME_SIDE_REWARD, _SAME_SIDE_NOISE = 0.05, 0.01
 

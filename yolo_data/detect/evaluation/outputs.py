@@ -22,7 +22,8 @@ from yolo_data.errors import DataError, warn
 from yolo_data.support.wording import quoted
 
 SOURCES = ("torchvision", "transformers")
-_FEWEST_PAIRS = 300  # Of a query and a class. A model with more queries keeps as many as those.
+_FEWEST_PAIRS = 300  # The best pairs of a query and a class are kept: so many, or one per query.
+_CPU = torch.device("cpu")
 _BACKGROUND = re.compile(r"[\W_]*(background|bg)?[\W_]*")
 
 
@@ -156,9 +157,7 @@ def _from_dict(
             "source='torchvision' for classes from 1 and pixels of the batch's images."
         )
     if source == "transformers":
-        near, fitted, original = (
-            pair[sample] for pair in letterboxes_for_corners(batch, torch.device("cpu"))
-        )
+        near, fitted, original = (part[sample] for part in letterboxes_for_corners(batch, _CPU))
         boxes = near + boxes / original * fitted
     else:
         labels = labels - classes.first_torchvision_label()
@@ -179,9 +178,7 @@ def _from_queries(batch: Batch, given: Any, model: QueryModel, class_count: int)
             f"The model has {logits.shape[-1]} logits{remark} for {class_count} classes. Pass "
             "Evaluator its own names, as in names=model.config.id2label."
         )
-    near, fitted, _ = (
-        part[: len(boxes)] for part in letterboxes_for_corners(batch, torch.device("cpu"))
-    )
+    near, fitted, _ = (part[: len(boxes)] for part in letterboxes_for_corners(batch, _CPU))
     frame = fitted if model.obeys_mask else torch.tensor(size_of(batch) * 2)
     all_corners = near + box_convert(boxes, "cxcywh", "xyxy") * frame
     samples = []
@@ -205,10 +202,11 @@ def _padded(batch: Batch, samples: list[_Sample]) -> Output:
     oriented = _with_gaps_filled([sample.oriented for sample in samples])
     if oriented and [len(boxes) for boxes in oriented] != counts:
         raise DataError("Some images have oriented detections, and others have upright ones.")
-    rows = pad_sequence(
-        [sample.rows.detach().float().cpu() for sample in samples], batch_first=True
+    rows = [sample.rows.detach().float().cpu() for sample in samples]
+    output = _from_rows_and_counts(
+        batch, pad_sequence(rows, batch_first=True), torch.tensor(counts)
     )
-    return _from_rows_and_counts(batch, rows, torch.tensor(counts))._replace(
+    return output._replace(
         masks=_with_gaps_filled([sample.masks for sample in samples]),
         keypoints=pad_sequence(keypoints, batch_first=True) if keypoints else None,
         oriented=pad_sequence(oriented, batch_first=True) if oriented else None,

@@ -71,10 +71,14 @@ def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     # A filler's mask has no row at all.
     at_top = np.flatnonzero(mask[:1] != np.append(False, mask[-1:, :-1]))
     edges = np.sort(np.concatenate([xs * height + ys + top + 1, at_top * height]))
-    lengths = np.diff(np.concatenate([[0], edges, [mask.size]]))
-    plain = {"size": [height, width], "counts": lengths.tolist()}
-    runs = mask_tools().frPyObjects(plain, height, width)
+    runs = _coded(edges, width, height)
     return {**runs, "counts": runs["counts"].decode()}
+
+
+def _coded(edges: np.ndarray, width: int, height: int) -> Any:
+    """Return COCO's coding of a mask that changes at `edges`, counted down each column in turn."""
+    counts = np.diff(np.concatenate([[0], edges, [width * height]])).tolist()
+    return mask_tools().frPyObjects({"size": [height, width], "counts": counts}, height, width)
 
 
 def true_keypoints(shapes: dict[str, Any] | None, count: int) -> Sequence[float]:
@@ -161,12 +165,9 @@ class MaskRuns(NamedTuple):
 
     def encoded(self, width: int, height: int) -> dict[str, Any]:
         """Return COCO's form, for an image of this size."""
-        counts = np.diff([0, *self._edges(height).ravel().tolist(), width * height]).tolist()
-        plain = {"size": [height, width], "counts": counts}
-        return dict(mask_tools().frPyObjects(plain, height, width))
+        return dict(_coded(self._edges(height).ravel(), width, height))
 
     def _edges(self, height: int) -> np.ndarray:
         """Return the (R, 2) starts and ends, counted down one column after another."""
-        return np.asarray(
-            np.column_stack([self.tops, self.bottoms]) + self.columns[:, None] * height
-        )
+        column_starts = self.columns[:, None] * height
+        return np.asarray(np.column_stack([self.tops, self.bottoms]) + column_starts)

@@ -32,7 +32,8 @@ from yolo_data.support.wording import counted
 
 # How far a converter's rounding moves a corner: COCO has two decimals, and fractions have five.
 _CORNER_SLACK_PIXELS, _CORNER_SLACK_SHARE = 0.02, 2e-5
-# A thread of one pixel covers the length of its box. An object that is partly hidden covers less.
+# The least area that an object can have is this times the length of its box. A line of one pixel
+# has 1, and an object that is partly hidden has less.
 _LEAST_THICKNESS = 0.1
 # Masks and boxes are rounded, and may be drawn apart.
 _AREA_SLACK_PIXELS, _AREA_SLACK_FACTOR = 2, 1.5

@@ -21,6 +21,7 @@ from yolo_data.storage.drive import refuse_special_file
 from yolo_data.storage.paths import StrPath
 
 _FIRST_SAFE_TORCH = "2.10"  # In earlier ones, a file can get past `weights_only` and run code.
+# By the number of a checkpoint's entries, which also depends on how far it is fused.
 _NORMALIZATION_BY_COUNT = {941: "batch", 361: "batch", 346: "batch", 476: "group"}
 _KEYS = [f"{level}{side}" for level in ("p3", "p4", "p5") for side in ("width", "height")]
 _STRIDE_OF_KEY = (8, 8, 16, 16, 32, 32)  # For each of those keys.
@@ -89,7 +90,7 @@ def _read(path: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise DataError(f"{path} holds a {type(content).__name__}, not a dict of tensors.")
     entries = {str(name): value for name, value in content.items() if "anchor" not in str(name)}
     for name, value in entries.items():
-        if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+        if not _is_plain_tensor(value):
             raise DataError(
                 f"{path} must be a flat dict of plain tensors, but {name!r} is of the type "
                 f"{type(value).__name__}. Save the model's state_dict() alone."
@@ -139,9 +140,7 @@ def _with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: s
         return settings
     configured = [getattr(settings.model.anchors, key) for key in _KEYS]
     # The network was decoded with `anchor_grid`, which is in pixels.
-    in_pixels = _anchor_table(
-        [value for name, value in entries.items() if name.endswith("anchor_grid")]
-    )
+    in_pixels = _anchor_table(entries, "anchor_grid")
     if in_pixels is not None:
         if _agree(in_pixels, configured):
             return settings
@@ -152,7 +151,7 @@ def _with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: s
             f"{path} was trained with other anchors than model.anchors, so its boxes would be "
             f"wrong. Leave those keys out, or set them to its own: {_as_keys(in_pixels)}."
         )
-    sides = _anchor_table([value for name, value in entries.items() if name.endswith("anchors")])
+    sides = _anchor_table(entries, "anchors")
     if sides is None:
         warn(
             f"{path} has entries such as {next(iter(entries))!r} that are not the anchors of three "
@@ -169,9 +168,12 @@ def _with_stored_anchors(settings: Settings, entries: Mapping[str, Any], path: s
     )
 
 
-def _anchor_table(values: list[Any]) -> Tensor | None:
+def _anchor_table(entries: Mapping[str, Any], suffix: str) -> Tensor | None:
     """Return a row for each of the six keys, from one tensor or from one for each head."""
-    if not values or not all(map(_may_hold_anchors, values)):
+    values = [value for name, value in entries.items() if name.endswith(suffix)]
+    if not values or not all(map(_is_plain_tensor, values)):
+        return None
+    if not all(wh.shape[-1:] == (2,) and 0 < wh.numel() <= 6 * _MOST_ANCHORS for wh in values):
         return None
     flat = torch.cat([value.detach().double().flatten() for value in values])
     if len(flat) % 6 or not (flat.isfinite() & (flat > 0)).all():
@@ -179,10 +181,8 @@ def _anchor_table(values: list[Any]) -> Tensor | None:
     return flat.reshape(3, -1, 2).transpose(1, 2).reshape(6, -1)
 
 
-def _may_hold_anchors(value: Any) -> bool:
-    if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
-        return False
-    return value.shape[-1:] == (2,) and 0 < value.numel() <= 6 * _MOST_ANCHORS
+def _is_plain_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
 
 
 def _agree(sides: Tensor, configured: list[Any]) -> bool:

@@ -70,7 +70,7 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, torch.Tensor]]:
 
 
 def _read_legacy(file: IO[bytes]) -> tuple[Any, dict[str, torch.Tensor]]:
-    """The format of torch before 1.6 is five pickles, and then the storages."""
+    """Read the format of torch before 1.6, which is five pickles and then the storages."""
     unpickler = _Unpickler(file)
     signature, _, system, content, keys = (unpickler.load() for _ in range(5))
     if signature != _LEGACY_SIGNATURE or not system["little_endian"]:
@@ -90,7 +90,7 @@ def _storage(content: bytes, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _tensor(saved: _SavedTensor, storage: torch.Tensor) -> torch.Tensor:
-    """The bounds are checked in Python's integers, which cannot overflow."""
+    """View a storage as a tensor, after checking its bounds in integers that cannot overflow."""
     _, offset, shape, strides = saved
     if not all(type(number) is int and number >= 0 for number in (offset, *shape, *strides)):
         raise ValueError("a tensor's size is not a count")
