@@ -48,7 +48,8 @@ def _execute(arguments: argparse.Namespace, words: list[str]) -> int:
     """Only here are libraries imported, and only those that this command needs."""
     from yolo_data.cli.options import parse_words
 
-    parse_words(arguments, words)
+    if "data" in arguments:  # Only `generate` takes no dataset and no config.
+        parse_words(arguments, words)
     module = importlib.import_module(f"yolo_data.cli.{arguments.module}")
     return getattr(module, f"{arguments.command}_command")(arguments) or 0
 

@@ -35,7 +35,7 @@ def parse_words(arguments: argparse.Namespace, words: list[str]) -> None:
             raise DataError(
                 f"{word} is not a config key. Put --data before each of several datasets."
             )
-    if getattr(arguments, "no_empty", False):
+    if arguments.no_empty:
         words = [*words, "dataset.empty_images", "false"]
     arguments.overrides = words
 

@@ -107,7 +107,8 @@ class CocoPart(NamedTuple):
 
     def header_if_turned(self, index: Index, image: int) -> Header | None:
         """Return an image's header, but only if it was labelled before EXIF turned it upright."""
-        header = Header(*index.image_wh[image].tolist(), index.orientations.item(image))
+        width, height = index.image_wh[image].tolist()
+        header = Header(width, height, index.orientations.item(image))
         entry = self.document.images.get(key_of(self.image_ids[image]), {})
         return header if is_stored_size((entry.get("width"), entry.get("height")), header) else None
 
