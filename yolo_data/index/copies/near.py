@@ -10,7 +10,7 @@ import contextlib
 import hashlib
 from functools import lru_cache
 from pathlib import Path
-from typing import Iterable, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 import numpy as np
 
@@ -65,9 +65,8 @@ def _cached_thumbnails(index: IndexArrays) -> np.ndarray:
     for part_id, part in enumerate(index.parts):
         positions = np.flatnonzero(index.part_ids == part_id)
         if len(positions):
-            name = digest(part.root, part.origin)[:24]
-            with host_lock(_folder_of(part), name):  # A host's ranks take turns, and one decodes.
-                _fill_from_cache(thumbnails, index, positions, part, _file_of(part, name))
+            with _locked_file(part, part.root, part.origin) as file:
+                _fill_from_cache(thumbnails, index, positions, part, file)
     return thumbnails
 
 
@@ -75,9 +74,7 @@ def _cached_pairs(thumbnails: np.ndarray, first_count: int | None, part: Part) -
     """Return `matching_pairs`. Their file is named after the thumbnails, so it is never stale."""
     if len(thumbnails) < _LEAST_FOR_KEPT_PAIRS:
         return matching_pairs(thumbnails, first_count)
-    name = digest(fingerprint_of(thumbnails), first_count)[:24]
-    file = _file_of(part, name)
-    with host_lock(_folder_of(part), name):
+    with _locked_file(part, fingerprint_of(thumbnails), first_count) as file:
         with contextlib.suppress(Exception):  # Whatever is wrong with the file, it is made again.
             (pairs,) = array_files.load(file)[1]
             return pairs.copy()
@@ -115,13 +112,13 @@ def _fill_from_cache(
             array_files.save(file, {"origin": part.origin}, [array[rows] for array in joined])
 
 
-def _folder_of(part: Part) -> Path:
-    request = part.request
-    return cache_folder_of(request.split, request.dataset) if request else cache_folder()
-
-
-def _file_of(part: Part, name: str) -> Path:
-    return _folder_of(part) / "thumbnails" / f"{name}.v{FORMAT_VERSION}.npy"
+@contextlib.contextmanager
+def _locked_file(part: Part, *facts: object) -> Iterator[Path]:
+    """Give the cache file that is named after some facts. A host's ranks take turns with it."""
+    request, name = part.request, digest(*facts)[:24]
+    folder = cache_folder_of(request.split, request.dataset) if request else cache_folder()
+    with host_lock(folder, name):
+        yield folder / "thumbnails" / f"{name}.v{FORMAT_VERSION}.npy"
 
 
 def _keys(index: IndexArrays, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
