@@ -28,9 +28,9 @@ def replay_batches():
     """Make a server send its first few batches again and again, so that it only sends."""
     make, made = ClientStream.batch, []
 
-    def batch(stream, ticket, number, is_wanted):
+    def batch(stream, ticket, number, is_cancelled):
         if len(made) < REPLAYED_BATCHES:
-            made.append(make(stream, ticket, number, is_wanted))
+            made.append(make(stream, ticket, number, is_cancelled))
         else:
             stream._prefetcher.stop()
         position = ticket.position.advanced(stream._stages.share.steps, by=number)

@@ -1,5 +1,6 @@
 """A server that was never reached is given up in seconds. One that has answered is waited for."""
 
+import errno
 import os
 import socket
 
@@ -69,7 +70,17 @@ def test_a_closed_s3_endpoint_fails_soon(closed_port, clock, monkeypatch, url):
         monkeypatch.setenv(name, "dummy-value")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, os.devnull)
-    assert_fails_soon(url, "connection refused", clock)
+    assert_fails_soon(url, f"Cannot reach .*{closed_port}", clock)
+
+
+def test_a_refusal_that_follows_a_failed_connection_is_not_tried_again(tmp_path, driver, clock):
+    def find_no_credentials(kind, path):
+        raise PermissionError("no credentials") from ConnectionRefusedError(errno.ECONNREFUSED, "")
+
+    driver.before = find_no_credentials
+    with pytest.raises(StorageError, match="no credentials"):
+        open_index(f"driver://local{tmp_path}")
+    assert clock.now == 0
 
 
 def test_a_tunnel_that_a_proxy_cannot_make_is_no_connection():

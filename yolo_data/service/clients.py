@@ -202,11 +202,11 @@ class ClientStream:
     def idle_seconds(self) -> float:
         return 0.0 if self._lock.locked() else time.monotonic() - self._used_at
 
-    def batch(self, ticket: Ticket, number: int, is_wanted: Callable[[], bool]) -> HostBatch:
+    def batch(self, ticket: Ticket, number: int, is_cancelled: Callable[[], bool]) -> HostBatch:
         """Return the ticket's batch `number`, counted from 0, unless the client gives up first."""
         position = ticket.position.advanced(self._stages.share.steps, by=number)
         while not self._lock.acquire(timeout=_POLL_SECONDS):
-            if not is_wanted():
+            if is_cancelled():
                 raise UnavailableError("the call was cancelled")
         try:
             latest = self._latest

@@ -97,12 +97,11 @@ class Fetcher:
             self._changed.notify_all()
         self._servers.warn_of_full_servers()
         self._servers.warn_of_lasting_failures()
-        return delivery._replace(
-            batch=self._receiver.backend.hand_over(delivery.batch, delivery.event)
-        )
+        batch = self._receiver.backend.hand_over(delivery.batch, delivery.event)
+        return delivery._replace(batch=batch)
 
     def pause(self) -> None:
-        pass  # It holds only a few batches.
+        pass  # A fetcher holds only a few batches, so there is no memory to give back.
 
     def resume(self) -> bool:
         return not self._stopped.is_set() and self._servers.is_in_its_process
@@ -235,14 +234,12 @@ class Receiver:
         with self.backend.writing(levels) as pixels:
             messages = (chunk.data for chunk in itertools.chain([first], chunks))
             self._columns.fill({"images": pixels, **arrays}, messages)
-        leaders = set(arrays["indices"].tolist())
         tensors = {name: self.backend.upload(array) for name, array in arrays.items()}
         batch = self.spec.batch(images=self._images(levels), **tensors)
         self.failed_paths.update((image, printable(path)) for image, path, _ in metadata.failures)
         failures = {image: printable(reason) for image, _, reason in metadata.failures}
-        return Delivery(
-            batch, metadata.boxes_cut, failures, self.backend.record_event(), leaders - {*failures}
-        )
+        shown = set(arrays["indices"].tolist()) - failures.keys()
+        return Delivery(batch, metadata.boxes_cut, failures, self.backend.record_event(), shown)
 
     def _new_levels(self, spares: SpareBuffers) -> torch.Tensor:
         if self.backend.device.type == "cuda":

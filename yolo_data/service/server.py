@@ -130,9 +130,7 @@ class Server(flight.FlightServerBase):  # type: ignore[name-defined]
             if not ticket.count:
                 stream.prepare(ticket)
             for number in range(ticket.count):
-                arrays, metadata, _ = stream.batch(
-                    ticket, number, lambda: not context.is_cancelled()
-                )
+                arrays, metadata, _ = stream.batch(ticket, number, context.is_cancelled)
                 messages = stream.columns.messages(arrays)
                 yield next(messages), encoded(metadata)
                 yield from messages

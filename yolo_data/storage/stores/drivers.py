@@ -11,13 +11,14 @@ import fsspec
 
 from yolo_data.errors import StorageError
 from yolo_data.storage.paths import Link
-from yolo_data.storage.retries import RateLimitError
+from yolo_data.storage.retries import NoConnectionError, RateLimitError
 from yolo_data.storage.stores.protocol import (
     Entry,
     ExpiredError,
     RefusalError,
     failure,
     failure_of_status,
+    public_reason,
     stamp_from_version,
 )
 from yolo_data.storage.stores.web import WebStore, failure_to_connect
@@ -58,9 +59,9 @@ _EXPIRED_CREDENTIALS = ("ExpiredToken", "TokenRefreshRequired")  # S3's codes.
 
 
 class DriverStore:
-    """A Store that passes each request to a driver."""
+    """A Store that passes each request to a driver. `options` are for an asynchronous one."""
 
-    def __init__(self, top: str) -> None:
+    def __init__(self, top: str, **options: Any) -> None:
         scheme = top.partition(":")[0]
         try:
             driver = fsspec.get_filesystem_class(scheme)
@@ -74,7 +75,7 @@ class DriverStore:
         self._shared_driver = None
         if getattr(driver, "async_impl", False):
             with self._translating():
-                self._shared_driver = self._connected(skip_instance_cache=True, **self._options())
+                self._shared_driver = self._connected(skip_instance_cache=True, **options)
 
     def entries(self, folder: str) -> dict[str, Entry]:
         with self._translating():
@@ -130,9 +131,6 @@ class DriverStore:
 
     def _connected(self, **options: Any) -> Any:
         return fsspec.core.url_to_fs(self._top, **options)[0]
-
-    def _options(self) -> dict[str, Any]:
-        return {}
 
 
 class HubStore(DriverStore):
@@ -203,7 +201,8 @@ def _entry(info: dict[str, Any]) -> Entry:
 def _failure_of(error: Exception, scheme: str) -> OSError:
     if isinstance(error, (FileNotFoundError, NotADirectoryError, IsADirectoryError)):
         return failure(errno.ENOENT, "No such file or directory")
-    if no_connection := failure_to_connect(error):
+    no_connection = failure_to_connect(error)
+    if isinstance(no_connection, RefusalError):
         return no_connection
     s3_reply = botocore_reply(error)
     if s3_reply.get("Error", {}).get("Code") in _EXPIRED_CREDENTIALS:
@@ -214,6 +213,8 @@ def _failure_of(error: Exception, scheme: str) -> OSError:
         return failure_of_status(status, reason, headers)
     if _is_refusal(error, scheme):
         return RefusalError(reason, s3_reply.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    if no_connection:  # The driver's reason names the endpoint, which the URL may not.
+        return NoConnectionError(errno.EIO, public_reason(reason))
     return failure(errno.EIO, reason)
 
 

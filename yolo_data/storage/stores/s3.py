@@ -29,11 +29,17 @@ from yolo_data.support.log import logger
 _MOST_FAILED_LINKS = 8  # In a row, where the driver succeeds. Links are then given up.
 _VALID_SECONDS = 900
 _RENEWAL_SECONDS = 60.0  # botocore renews temporary credentials ten minutes before they expire.
+_CONFIG = {
+    "max_pool_connections": CONNECTIONS,
+    "retries": {"total_max_attempts": 1},  # Retrier retries, for the time that was set.
+    "signature_version": "s3v4",
+}
 
 
 class S3Store(DriverStore):
     def __init__(self, top: str) -> None:
-        super().__init__(top)
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        super().__init__(top, config_kwargs={**_CONFIG, **configured}, use_listings_cache=False)
         self._bucket = top.partition("//")[2]
         with self._translating():
             client = self._driver.s3
@@ -139,15 +145,6 @@ class S3Store(DriverStore):
                 logger.warning(message, self._top, reason)
             self._uses_links = False
 
-    def _options(self) -> dict[str, Any]:
-        defaults = {
-            "max_pool_connections": CONNECTIONS,
-            "retries": {"total_max_attempts": 1},  # Retrier retries, for the time that was set.
-            "signature_version": "s3v4",
-        }
-        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-        return {"config_kwargs": {**defaults, **configured}, "use_listings_cache": False}
-
 
 def _check_proxy(endpoint: str, configured: dict[str, str] | None) -> None:
     """botocore would take the word `socks5` for the proxy's host."""
@@ -232,7 +229,7 @@ class LinkSigner:
         return pattern
 
     def _pattern_of(self, model: str, key: str) -> _Pattern | None:
-        """Return None if the driver signs differently, as it does for a directory bucket."""
+        """`model` is the driver's link. Give None if ours differs, as for a directory bucket."""
         base = model.partition("?")[0][: -len(_quoted(key))]
         # The driver's signer is not among its public attributes, and may change.
         with suppress(AttributeError, KeyError, TypeError, ValueError):
