@@ -196,7 +196,8 @@ def _named(folder: Path, pattern: str, name: re.Pattern[str]) -> list[Path]:
 def _size_of(path: Path) -> int:
     size = 0
     with contextlib.suppress(FileNotFoundError):  # Another process may be at work in it.
-        for file in path.rglob("*") if path.is_dir() else [path]:
+        files = path.rglob("*") if path.is_dir() else [path]
+        for file in files:
             size += disk_bytes(file)
     return size
 

@@ -70,7 +70,7 @@ def _cells(loader: Loader, settings: Settings, seed: int, steps: int) -> Iterato
     for plan in planner.batches(EpochShare(len(index), loader.batch_size), 0, 0, steps, steps):
         image_ids = plan.samples.image_ids
         is_used = np.isin(np.arange(len(index)), image_ids)
-        offsets = np.append(0, np.cumsum(is_used * len(grid)))
+        offsets = np.append(0, np.cumsum(np.where(is_used, len(grid), 0)))
         rows = np.tile(grid, (is_used.sum(), 1))
         shown = carry_boxes(plan.samples.placement, rows, offsets, recipe.size)
         for sample in np.flatnonzero(image_ids[:, 0] != NO_IMAGE):

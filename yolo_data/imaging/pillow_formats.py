@@ -32,7 +32,7 @@ PARSE_ERRORS = (
     Image.DecompressionBombError,
 )
 _BUILT_IN = (PngImageFile, BmpImageFile, WebPImageFile, GifImageFile, Jpeg2KImageFile)
-_BRAND_BYTES = 64
+_BRAND_BYTES = 64  # Enough for the brands that an AVIF or HEIC file lists at its start.
 
 
 class MissingPluginError(Exception):
@@ -63,7 +63,7 @@ def installed_plugins() -> tuple[object, ...]:
 
 
 def _plugin_for(start: bytes) -> Any:
-    """AVIF and HEIC share a container, whose first box lists the brands that it follows."""
+    """AVIF and HEIC share a container, whose `ftyp` header names the format as a brand."""
     is_avif = b"avif" in start or b"avis" in start
     try:
         if is_avif:

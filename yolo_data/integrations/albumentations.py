@@ -29,19 +29,19 @@ def hook_for(pipeline: Any) -> _Hook:
     steps = list(pipeline) if isinstance(pipeline, (list, tuple)) else [pipeline]
     if not all(isinstance(step, (library.BasicTransform, library.BaseCompose)) for step in steps):
         raise DataError(f"hook_for takes transforms of Albumentations, not {quoted(pipeline)}.")
-    steps, chance, filters = copy.deepcopy(steps), 1.0, {}
+    steps, probability, filters = copy.deepcopy(steps), 1.0, {}
     if isinstance(pipeline, library.Compose):
-        steps, chance = steps[0].transforms, pipeline.p
+        steps, probability = steps[0].transforms, pipeline.p
         if processor := pipeline.processors.get("bboxes"):
             settings = vars(processor.params)
             filters = {name: settings[name] for name in _BOX_FILTERS if name in settings}
     if not any(filters.values()) and all(_ignores_boxes(step, library) for step in steps):
         # Leave the boxes out, since checking them takes longer than a light step does.
-        return _Hook(library.Compose(steps, p=chance))
-    boxes = library.BboxParams("albumentations", **filters)
+        return _Hook(library.Compose(steps, p=probability))
+    bbox_params = library.BboxParams("albumentations", **filters)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Got processor for bboxes")  # If no step moves a box.
-        return _Hook(library.Compose(steps, bbox_params=boxes, p=chance))
+        return _Hook(library.Compose(steps, bbox_params=bbox_params, p=probability))
 
 
 def _ignores_boxes(step: Any, library: Any) -> bool:
@@ -58,7 +58,7 @@ class _Hook:
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline
-        self._idle: deque[Any] = deque()
+        self._idle_copies: deque[Any] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Hook, (self._pipeline,)
@@ -67,19 +67,19 @@ class _Hook:
         self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         try:
-            pipeline = self._idle.pop()
+            pipeline = self._idle_copies.pop()
         except IndexError:
             pipeline = copy.deepcopy(self._pipeline)
         pipeline.set_random_seed(int(rng.integers(2**32)))
         if "bboxes" in pipeline.processors:
-            image, labels = self._with_boxes(pipeline, image, labels)
+            image, labels = self._apply_with_boxes(pipeline, image, labels)
         else:
             image = pipeline(image=image)["image"]
-        self._idle.append(pipeline)
+        self._idle_copies.append(pipeline)
         return image, labels
 
     @staticmethod
-    def _with_boxes(
+    def _apply_with_boxes(
         pipeline: Any, image: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         corners = xyxy_from_cxcywh(labels[:, 1:]).clip(0, 1)

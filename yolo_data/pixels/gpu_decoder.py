@@ -227,6 +227,6 @@ def _upright_strides(
     """Express each turn to upright as (n, 3): a first byte, and strides along x and y."""
     strides = np.column_stack([np.full(len(file_wh), channels), file_wh[:, 0] * channels])
     steps = turns[:, [2, 1]]  # Along the file's x and y.
-    firsts = addresses + ((steps < 0) * (file_wh - 1) * strides).sum(axis=1)
+    firsts = addresses + np.where(steps < 0, (file_wh - 1) * strides, 0).sum(axis=1)
     strides *= steps
     return np.column_stack([firsts, np.where(turns[:, :1], strides[:, ::-1], strides)])

@@ -128,7 +128,8 @@ class ImagePool:
         self._holds[reusable] += 1
         self._holds[self._slot_of_image[finished]] -= 1
         self._slot_of_image[finished] = _NO_SLOT
-        return Lease(slots[is_real], reusable, self.addresses[slots] * is_real), empty_slots
+        addresses = np.where(is_real, self.addresses[slots], 0)
+        return Lease(slots[is_real], reusable, addresses), empty_slots
 
     def settle(self, empty_slots: EmptySlots, failures: dict[int, str]) -> None:
         """Record that images have been decoded, but for those whose ids have a reason why not."""

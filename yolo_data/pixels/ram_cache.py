@@ -173,12 +173,9 @@ def _uncached(reason: str) -> AutoChoice:
 
 def _may_change(index: Index) -> bool:
     """Say whether a record's image is a function or an array, whose pixels may change."""
-    for part in index.parts:
-        for container in part.containers:
-            images = container.images if isinstance(container, Records) else ()
-            if not all(image is None or isinstance(image, (str, bytes)) for image in images):
-                return True
-    return False
+    containers = (container for part in index.parts for container in part.containers)
+    images = (image for each in containers if isinstance(each, Records) for image in each.images)
+    return not all(image is None or isinstance(image, (str, bytes)) for image in images)
 
 
 def _whole_cache(

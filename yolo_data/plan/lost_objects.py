@@ -41,11 +41,11 @@ class _Losses(NamedTuple):
     def common_count(self) -> float:
         return max(_COMMON_SHARE * len(self.classes), _COMMON_COUNT)
 
-    def worst_class(self, shares: np.ndarray, fewest: float) -> tuple[int, float]:
-        """Of the classes with at least `fewest` boxes, return that with the highest mean share."""
+    def worst_class(self, shares: np.ndarray, min_boxes: float) -> tuple[int, float]:
+        """Of the classes with at least `min_boxes`, return that with the highest mean share."""
         counts = np.bincount(self.classes)
         means = np.bincount(self.classes, shares) / counts.clip(min=1)
-        means[counts < fewest] = 0
+        means[counts < min_boxes] = 0
         return int(means.argmax()), float(means.max())
 
     def describe_class(self, class_id: int, share: float, index: Index) -> str:
@@ -83,13 +83,13 @@ def lost_objects(index: Index, recipe: Recipe) -> list[str]:
         return []
     if (share := losses.lost.mean()) >= _LARGE_SHARE:
         return [f"About {share:.0%} of the objects {losses.main_cause(slice(None))}."]
-    for shares, fewest, least_share in (
+    for shares, min_boxes, min_share in (
         (losses.lost, losses.common_count, _NEARLY_ALL),
         (losses.lost, max(losses.common_count, _SIGNIFICANT_COUNT), _MOST_OF_A_CLASS),
         (losses.dropped, _SIGNIFICANT_COUNT, _NEARLY_ALL),
     ):
-        class_id, share = losses.worst_class(shares, fewest)
-        if share >= least_share:
+        class_id, share = losses.worst_class(shares, min_boxes)
+        if share >= min_share:
             return [losses.describe_class(class_id, share, index)]
     return []
 
@@ -100,11 +100,11 @@ def _losses(index: Index, recipe: Recipe) -> _Losses | None:
     if not len(rows):
         return None
     train, image_wh = recipe.augmentation, index.image_wh[index.images_of(rows)]
-    in_original = (index.box_rows[rows, 3:] * image_wh).min(axis=1)
+    original_short = (index.box_rows[rows, 3:] * image_wh).min(axis=1)
     sides = index.box_rows[rows, 3:] * fitted_wh(image_wh, recipe.size, recipe.fit)
     short, long = np.sort(sides, axis=1).T
     zooms = _typical_zooms(train)[:, None]
-    if train:  # A turn or a shear widens a box by a share of its length, unless it has an outline.
+    if train:  # A turn or a shear widens a box by `lean` times its length, unless it is outlined.
         lean = np.sin(np.radians(min(train.degrees / 2, 45))) + np.tan(np.radians(train.shear / 2))
         widened = np.minimum(short + long * lean, long)
         if lean and recipe.tight_boxes:
@@ -116,20 +116,20 @@ def _losses(index: Index, recipe: Recipe) -> _Losses | None:
     else:
         is_thin = is_dropped = np.zeros((1, len(rows)), bool)
 
-    least = train.min_box_side if train else TrainSettings.min_box_side
+    min_side = train.min_box_side if train else TrainSettings.min_box_side
     # A laxer filter keeps smaller boxes, but their objects are no easier to see.
-    visible = max(least, TrainSettings.min_box_side)
-    is_shrunk = (short * zooms <= visible) & (in_original * zooms > visible)
-    is_shrunk &= in_original > TrainSettings.min_box_side
-    is_small = is_dropped & (short * zooms <= least) & ~is_shrunk
+    visible = max(min_side, TrainSettings.min_box_side)
+    is_shrunk = (short * zooms <= visible) & (original_short * zooms > visible)
+    is_shrunk &= original_short > TrainSettings.min_box_side
+    is_small = is_dropped & (short * zooms <= min_side) & ~is_shrunk
     dropped = "are dropped by the box filter, mostly because"
-    shrunk = dropped if train and least == visible else "can hardly be seen, mostly because"
+    shrunk = dropped if train and min_side == visible else "can hardly be seen, mostly because"
     tile_size = max(min(recipe.size), SMALLEST_TILE)
     causes = {
         f"{shrunk} the images are shrunk until they are {visible:g} px or less across. To keep "
         f"them, set dataset.tile_size to {tile_size}, or raise model.image_size": is_shrunk,
-        f"{dropped} they are {least:g} px or less across. Lower dataset.train.min_box_side, or "
-        "raise model.image_size": is_small,
+        f"{dropped} they are {min_side:g} px or less across. Lower dataset.train.min_box_side, "
+        "or raise model.image_size": is_small,
         f"{dropped} they are long and thin. Raise dataset.train.max_box_aspect": is_thin,
     }
     return _Losses(

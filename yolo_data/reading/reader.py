@@ -58,7 +58,7 @@ _TASK_NOTES = (Kind.NO_SHAPES, Kind.NO_OUTLINE, Kind.NO_ORIENTATION, Kind.NO_KEY
 def read_splits(
     data: Data, dataset: DatasetSettings, inspect: Inspect | None = None
 ) -> tuple[dict[str, Index], list[str]]:
-    """Return every split that there is, by name, and the reason why train or val is missing.
+    """Return every split that there is, by name, and a message for a missing train or val.
 
     A dataset without splits is read once, under the name WHOLE.
     """
@@ -107,7 +107,7 @@ def read_split(
     """
     if not isinstance(split, str) or not split:
         raise DataError(f"split must be a name such as 'train' or 'val', not {quoted(split)}.")
-    side = split_of(split) if dataset.val_fraction else None  # Of the split that this key makes.
+    side = split_of(split) if dataset.val_fraction else None  # Which side of val_fraction's cut.
     if side == "val":
         for key in ("test.file", "test.annotation"):
             if dataset.given(key):
@@ -119,7 +119,7 @@ def read_split(
             raise DataError(f"An Index has no {split!r} split. {_KNOWN_SPLITS}")
         index = data
         if any(role in ("val", "test") for role in _roles_of(index)):
-            side = None  # The index is already what the key would make.
+            side = None  # The index is already held out, so it is not cut again.
     else:
         stored_split = "train" if side == "val" else split
         indexes = _read_datasets(paths_in(data), stored_split, dataset, storage)
@@ -179,7 +179,7 @@ def _read_dataset(
     role = index.parts[0].role
     if role and not split_of(split):  # A split of any other name that was found has no role.
         raise MissingSplitError(f"{index.origin} has no {split!r} split. {_KNOWN_SPLITS}")
-    # Alone, a dataset without splits serves as test. In a mix or beside val_fraction, it is in use.
+    # A dataset without splits serves as test, unless a mix or val_fraction makes it training data.
     if split_of(split) == "test" and role != "test" and (dataset.val_fraction or not is_alone):
         raise MissingSplitError(f"{path} has no 'test' split.")
     return index
@@ -197,7 +197,7 @@ def read_part(request: PartRequest, storage: Storage) -> Index:
 
 
 def reread_part(request: PartRequest) -> Index:
-    """Read a part after the open that made the request has ended."""
+    """Read a part again, with a new Storage, since the first one has been closed."""
     with watching(request.dataset.storage_timeout) as storage:
         return read_part(request, storage)
 
@@ -207,25 +207,25 @@ def reread_part(request: PartRequest) -> Index:
 
 def _apply_keys(index: Index, side: str | None, is_train: bool, dataset: DatasetSettings) -> Index:
     """Apply the keys that were not applied when the index was opened."""
-    _refuse_idle_groups(index, dataset)
-    due = _due_keys(index, side, dataset)
-    if not due:
+    _check_val_groups(index, dataset)
+    pending = _pending_keys(index, side, dataset)
+    if not pending:
         return index
     try:
-        classes = due.get("classes")
+        classes = pending.get("classes")
         if classes and not isinstance(classes[0], str):  # Settings hold a mapping as pairs.
             classes = dict(classes)
-        index = index.select(classes, due.get("fraction"))
-        if "val_fraction" in due:
-            train, val = index.split(due["val_fraction"], groups=dataset.val_groups)
+        index = index.select(classes, pending.get("fraction"))
+        if "val_fraction" in pending:
+            train, val = index.split(pending["val_fraction"], groups=dataset.val_groups)
             index = val if side == "val" else train
-        if "empty_images" in due:
+        if "empty_images" in pending:
             if not len(index.box_rows):
                 raise MissingSplitError(
                     f"No image of {index.origin} has a box, and dataset.empty_images is off."
                 )
             index = index.select(empty=False)
-        if "tile_size" in due:
+        if "tile_size" in pending:
             index = cut_into_tiles(
                 with_geometry(index, OUTLINES) if dataset.tight_boxes else index,
                 dataset.tile_size,
@@ -238,23 +238,23 @@ def _apply_keys(index: Index, side: str | None, is_train: bool, dataset: Dataset
     except (StorageError, MissingSplitError):
         raise
     except DataError as error:
-        raise DataError(f"Cannot apply dataset.{' and dataset.'.join(due)}: {error}") from None
-    if "val_fraction" in due:
-        due["val_groups"] = dataset.val_groups
-    parts = (replace(p, applied_keys=(*p.applied_keys, *due.items())) for p in index.parts)
+        raise DataError(f"Cannot apply dataset.{' and dataset.'.join(pending)}: {error}") from None
+    if "val_fraction" in pending:
+        pending["val_groups"] = dataset.val_groups
+    parts = (replace(p, applied_keys=(*p.applied_keys, *pending.items())) for p in index.parts)
     return replace(index, parts=tuple(parts))
 
 
-def _due_keys(index: Index, side: str | None, dataset: DatasetSettings) -> dict[str, Any]:
+def _pending_keys(index: Index, side: str | None, dataset: DatasetSettings) -> dict[str, Any]:
     """Return the keys that the config sets and that have not been applied, with their values."""
-    due = {}
+    pending = {}
     for name in ("classes", "fraction", "val_fraction", "tile_size"):
         value = dataset.given(name)
         if not value or (name == "val_fraction" and side not in ("train", "val")):
             continue
         was_applied = [(name, value) in part.applied_keys for part in index.parts]
         if not any(was_applied):
-            due[name] = value
+            pending[name] = value
         elif not all(was_applied):
             raise DataError(
                 f"dataset.{name} was applied to some datasets of the mix when they were opened, "
@@ -262,11 +262,11 @@ def _due_keys(index: Index, side: str | None, dataset: DatasetSettings) -> dict[
             )
     were_dropped = all(("empty_images", False) in part.applied_keys for part in index.parts)
     if not dataset.empty_images and not were_dropped:
-        due["empty_images"] = False
-    return due
+        pending["empty_images"] = False
+    return pending
 
 
-def _refuse_idle_groups(index: Index, dataset: DatasetSettings) -> None:
+def _check_val_groups(index: Index, dataset: DatasetSettings) -> None:
     groups = dataset.given("val_groups")
     if not groups:
         return

@@ -29,7 +29,7 @@ from yolo_data.support.log import inform
 from yolo_data.support.wording import counted
 
 _GB = 1e9
-_LONGEST_TIMEOUT = 1e6
+_MAX_TIMEOUT_SECONDS = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class RemoteLoader(PrefetchingLoader):
             spends a third of it on one call loses its work to the others.
         buffer_gb: The most memory, on `device`, for batches that arrive ahead of their turn.
         token_file: Holds the servers' token. The default is the variable `YOLO_DATA_TOKEN`. A
-            token that your own server on loopback has made is found without either.
+            token made by a server that you started on loopback is found without either.
         tls_roots: A PEM file of the certificates to trust.
         no_tls: Allow `grpc://` to other hosts. The token and the images then travel in the clear.
 
@@ -97,7 +97,7 @@ class RemoteLoader(PrefetchingLoader):
             batch_size = whole_number("batch_size", batch_size, 1)
         # The mode "val" is sent as it is, since only a server knows if it has that split.
         options = SampleOptions(mode, batch_size, self._seed, ranks.rank, ranks.world_size)
-        timeout = min(positive_number("timeout", timeout), _LONGEST_TIMEOUT)
+        timeout = min(positive_number("timeout", timeout), _MAX_TIMEOUT_SECONDS)
         buffer_bytes = int(min(positive_number("buffer_gb", buffer_gb) * _GB, sys.maxsize))
         credentials = Credentials.read(token_file, tls_roots, no_tls)
         self._loader_arguments = _Arguments(
@@ -146,8 +146,8 @@ class RemoteLoader(PrefetchingLoader):
         self._start_fetching(share, device)
 
     def _new_server_group(self, options: SampleOptions) -> ServerGroup:
-        given = self._loader_arguments
-        return ServerGroup(given.locators, given.credentials, options, given.timeout)
+        arguments = self._loader_arguments
+        return ServerGroup(arguments.locators, arguments.credentials, options, arguments.timeout)
 
     def _start_fetching(self, share: EpochShare, device: torch.device) -> None:
         description, buffer_bytes = self._description, self._loader_arguments.buffer_bytes

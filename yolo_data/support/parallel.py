@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 _LONGEST_CHUNK = 32  # Items in one task: enough to hide the executor's cost.
 _TASK_SECONDS = 0.01  # Longer tasks take fewer items, so that threads share them evenly.
-_WAITING_THREADS = 48
+_WAITING_THREADS = 48  # For work that mostly waits for storage.
 _LARGE_ITEM_THREADS = 4
 # Work counts as waiting for storage if it takes so many times longer than it computes. A busy
 # machine must not look like a slow drive, so a short measurement needs a clearer sign.
@@ -37,26 +37,26 @@ def map_with_progress(
 ) -> Iterator[Result]:
     """Yield `function(item)` for each item, in order, working on threads.
 
-    Work that holds the GIL starts on this thread, and any other on one for each core. Many more
-    join in once it is seen to wait for storage far longer than it computes. Items that
+    Work that holds the GIL starts on this thread, and other work on one thread for each core. More
+    threads join in once it is seen to wait for storage far longer than it computes. Items that
     `are_large`, such as whole shards, are taken one at a time by a few threads.
     """
     if not items:
         return
-    pace = _Pace(1 if are_large else _LONGEST_CHUNK)
+    timer = _ChunkTimer(1 if are_large else _LONGEST_CHUNK)
 
     def map_chunk(chunk: Sequence[Item]) -> list[Result]:
-        began, computed = time.perf_counter(), time.thread_time()
+        wall_start, cpu_start = time.perf_counter(), time.thread_time()
         results = [function(item) for item in chunk]
-        pace.add(time.perf_counter() - began, time.thread_time() - computed)
+        timer.add(time.perf_counter() - wall_start, time.thread_time() - cpu_start)
         return results
 
     most_threads = _LARGE_ITEM_THREADS if are_large else _WAITING_THREADS
     first_threads = 1 if holds_gil else min(usable_cores(), most_threads)
-    chunks = pace.chunks(items)
+    chunks = timer.chunks(items)
 
     def results_by_chunk() -> Iterator[list[Result]]:
-        yield from _on_threads(map_chunk, pace.until_waiting(chunks), first_threads)
+        yield from _on_threads(map_chunk, timer.until_waiting(chunks), first_threads)
         yield from _on_threads(map_chunk, chunks, most_threads)  # The chunks that are left.
 
     with progress_bar(title, len(items), unit) as bar:
@@ -65,27 +65,27 @@ def map_with_progress(
             yield from results
 
 
-class _Pace:
+class _ChunkTimer:
     """Measures tasks, to tell whether they wait for storage and how many items each should take."""
 
     def __init__(self, longest_chunk: int) -> None:
         self._chunk_length, self._longest_chunk = 1, longest_chunk
-        self._elapsed = self._computed = 0.0
+        self._elapsed = self._cpu_seconds = 0.0
         self._is_waiting = False
 
-    def add(self, elapsed: float, computed: float) -> None:
+    def add(self, elapsed: float, cpu_seconds: float) -> None:
         if elapsed < _TASK_SECONDS:
             self._chunk_length = min(2 * self._chunk_length, self._longest_chunk)
         else:
             self._chunk_length = max(self._chunk_length // 2, 1)
         self._elapsed += elapsed
-        self._computed += computed
-        short_limit = max(_SHORT_SECONDS, _SHORT_RATIO * self._computed)
-        long_limit = max(_LONG_SECONDS, _LONG_RATIO * self._computed)
+        self._cpu_seconds += cpu_seconds
+        short_limit = max(_SHORT_SECONDS, _SHORT_RATIO * self._cpu_seconds)
+        long_limit = max(_LONG_SECONDS, _LONG_RATIO * self._cpu_seconds)
         if self._elapsed > min(short_limit, long_limit):
             self._is_waiting = True
         elif self._elapsed > _LONG_SECONDS:
-            self._elapsed = self._computed = 0.0
+            self._elapsed = self._cpu_seconds = 0.0
 
     def chunks(self, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
         start = 0
@@ -122,9 +122,9 @@ def _on_threads(
                 future.cancel()
 
 
-def thread_count(num_workers: int | None, most_by_default: int) -> int:
+def thread_count(num_workers: int | None, default: int) -> int:
     if num_workers is None:
-        num_workers = min(most_by_default, usable_cores())
+        num_workers = min(default, usable_cores())
     return max(whole_number("num_workers", num_workers, 0), 1)
 
 

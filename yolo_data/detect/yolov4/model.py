@@ -16,7 +16,7 @@ from yolo_data.errors import DataError
 from yolo_data.support.arguments import whole_number
 
 _STRIDES = [8, 16, 32]
-_GROWTH = 4  # How many times more boxes each round of suppression looks at.
+_NMS_ROWS_FACTOR = 4  # How many times more boxes each round of suppression looks at.
 
 
 class Yolov4P5(nn.Module):
@@ -49,14 +49,14 @@ class Yolov4P5(nn.Module):
 
     def forward(self, images: Tensor) -> Any:
         if self.training:
-            return self._raw(images)
+            return self._raw_outputs(images)
         if self.suppresses:
             return self.suppression.detections(self.candidates(images))
-        return self._decoded(images)
+        return self._decoded_outputs(images)
 
     def candidates(self, images: Tensor) -> Tensor:
         """Return the decoded rows that NMS chooses from. No shape here depends on the pixels."""
-        return self.suppression.candidates(torch.cat(self._decoded(images), 1))
+        return self.suppression.candidates(torch.cat(self._decoded_outputs(images), 1))
 
     def optimize_for_inference(self, fuse_all_layers: bool = True) -> Yolov4P5:
         """Fold each block's batch norm into its convolution, and switch to `eval()`.
@@ -70,18 +70,18 @@ class Yolov4P5(nn.Module):
                 module.fuse()
         return self.eval()
 
-    def _raw(self, images: Tensor) -> tuple[Tensor, ...]:
+    def _raw_outputs(self, images: Tensor) -> tuple[Tensor, ...]:
         check_sides(images.shape)
         x = images.to(self.backbone.conv1.conv.weight.dtype)
         maps = self.neck(*self.backbone(x if images.is_floating_point() else x / 255))
         return tuple(head(level) for head, level in zip(self.heads, maps))
 
-    def _decoded(self, images: Tensor) -> tuple[Tensor, ...]:
-        return tuple(head.decoded(raw) for head, raw in zip(self.heads, self._raw(images)))
+    def _decoded_outputs(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(head.decoded(raw) for head, raw in zip(self.heads, self._raw_outputs(images)))
 
 
 class Head(nn.Module):
-    """Predicts x, y, w, h, objectness and the classes, for each anchor of each cell."""
+    """Predicts x, y, w, h, objectness and the classes, for each anchor at each grid point."""
 
     anchor_wh: Tensor
 
@@ -93,9 +93,9 @@ class Head(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return raw (B, anchors, rows, columns, 5 + classes) values."""
-        count, _, rows, columns = x.shape
+        batch, _, rows, columns = x.shape
         raw = self.detect(x.to(self.detect.weight.dtype))
-        return raw.reshape(count, len(self.anchor_wh), -1, rows, columns).permute(0, 1, 3, 4, 2)
+        return raw.reshape(batch, len(self.anchor_wh), -1, rows, columns).permute(0, 1, 3, 4, 2)
 
     def decoded(self, raw: Tensor) -> Tensor:
         """Return (B, n, 5 + classes) rows: cx, cy, w, h in input pixels, then probabilities."""
@@ -144,12 +144,12 @@ class Suppression:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Suppression:
-        keys = settings.inference
+        inference = settings.inference
         return cls(
-            whole_number("inference.pre_nms_topk_k", keys.pre_nms_topk_k, 1),
-            keys.class_conf_threshold,
-            keys.iou_threshold,
-            whole_number("inference.nms_max_detections", keys.nms_max_detections, 1),
+            whole_number("inference.pre_nms_topk_k", inference.pre_nms_topk_k, 1),
+            inference.class_conf_threshold,
+            inference.iou_threshold,
+            whole_number("inference.nms_max_detections", inference.nms_max_detections, 1),
         )
 
     def candidates(self, decoded: Tensor) -> Tensor:
@@ -159,28 +159,28 @@ class Suppression:
 
     def detections(self, candidates: Tensor) -> Detections:
         """Suppress within each class. Rows come by falling score, and then are zeros."""
-        found = [self._of_one_image(image) for image in candidates.detach().float()]
+        found = [self._suppress_image(image) for image in candidates.detach().float()]
         rows = candidates.new_zeros((len(found), self.max_detections, 6), dtype=torch.float32)
         for padded, real in zip(rows, found):
             padded[: len(real)] = real
         return Detections(rows, rows.new_tensor(list(map(len, found)), dtype=torch.int32))
 
-    def _of_one_image(self, candidates: Tensor) -> Tensor:
+    def _suppress_image(self, candidates: Tensor) -> Tensor:
         # A score is at most its objectness, so one threshold serves both.
         scores = candidates[:, 4:5] * candidates[:, 5:]
         is_finite = candidates[:, :4].isfinite().all(1, keepdim=True)  # float16 can overflow.
-        boxes, classes = torch.where((scores > self.score_threshold) & is_finite)
-        corners = box_convert(candidates[boxes, :4], "cxcywh", "xyxy")
-        rows = torch.column_stack([corners, scores[boxes, classes], classes.float()])
+        box_ids, classes = torch.where((scores > self.score_threshold) & is_finite)
+        corners = box_convert(candidates[box_ids, :4], "cxcywh", "xyxy")
+        rows = torch.column_stack([corners, scores[box_ids, classes], classes.float()])
         rows = rows[torch.sort(rows[:, 4], descending=True, stable=True).indices]
         # No box is suppressed by a worse one. So the best few give the exact result once enough
         # of them survive, and a low threshold's 100,000 rows are seldom looked at.
-        count = _GROWTH * self.max_detections
+        count = _NMS_ROWS_FACTOR * self.max_detections
         while True:
             kept = self._survivors(rows[:count])
             if len(kept) >= self.max_detections or count >= len(rows):
                 return kept[: self.max_detections]
-            count *= _GROWTH
+            count *= _NMS_ROWS_FACTOR
 
     def _survivors(self, rows: Tensor) -> Tensor:
         if not len(rows):

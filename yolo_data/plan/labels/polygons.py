@@ -1,6 +1,7 @@
 """Measuring outlines: the rectangles around them, their pixels and their area.
 
 A span is a stretch of one row of pixels: y, x0 and x1. A pixel is in an outline if its centre is.
+`rings` is an outline in the form that `outlines.py` describes.
 """
 
 from __future__ import annotations
@@ -40,11 +41,11 @@ def tightest_angle(points: np.ndarray) -> float:
 
     That lies along an edge of their convex hull, so this walks the hull and tries each edge.
     """
-    first = 0
+    first = 0  # The leftmost point, which is surely on the hull.
     for i in range(len(points)):
         if (points[i, 0], points[i, 1]) < (points[first, 0], points[first, 1]):
             first = i
-    corner, least_area, best = first, np.inf, 0.0
+    corner, least_area, best_angle = first, np.inf, 0.0
     for _ in range(len(points)):
         following = _next_on_hull(points, corner)
         angle = np.arctan2(
@@ -53,11 +54,11 @@ def tightest_angle(points: np.ndarray) -> float:
         x0, y0, x1, y1 = extents(points, angle)
         area = (x1 - x0) * (y1 - y0)
         if area < least_area:
-            least_area, best = area, angle
+            least_area, best_angle = area, angle
         corner = following
         if points[corner, 0] == points[first, 0] and points[corner, 1] == points[first, 1]:
             break
-    return best
+    return best_angle
 
 
 @jit.inlined
@@ -84,10 +85,10 @@ def spans_of(rings: np.ndarray, pixel_side: float, width: int, height: int) -> n
         top, bottom = _rows_crossed(rings, i, pixel_side, height)
         ends[top + 1] += 1
         ends[bottom + 1] -= 1
-    crossing = total = 0
+    in_row = total = 0
     for y in range(height + 1):
-        crossing += ends[y]
-        total += crossing
+        in_row += ends[y]
+        total += in_row
         ends[y] = total
     starts, keys, polygon = ends.copy(), np.empty(total, np.int64), 0
     for i in range(len(rings) - 1):
@@ -100,10 +101,10 @@ def spans_of(rings: np.ndarray, pixel_side: float, width: int, height: int) -> n
         for y in range(top, bottom):
             # An insertion sort, by polygon and then by column.
             key = polygon << 32 | _first_centre(x0 + (y + 0.5 - y0) * slope, width)
-            slot = ends[y]
-            while slot > starts[y] and keys[slot - 1] > key:
-                keys[slot], slot = keys[slot - 1], slot - 1
-            keys[slot] = key
+            at = ends[y]
+            while at > starts[y] and keys[at - 1] > key:
+                keys[at], at = keys[at - 1], at - 1
+            keys[at] = key
             ends[y] += 1
     spans = np.empty((total // 2, 3), np.int64)
     for y in range(height):
@@ -127,11 +128,11 @@ def area_of(rings: np.ndarray) -> float:
     left, top, right, bottom = extents(rings, 0.0)
     if not (left < right and top < bottom):
         return 0.0
-    across, down = (right - left) / _AREA_COLUMNS, (bottom - top) / _AREA_ROWS
-    on_grid = np.empty_like(rings)
+    step_x, step_y = (right - left) / _AREA_COLUMNS, (bottom - top) / _AREA_ROWS
+    scaled = np.empty_like(rings)
     for i in range(len(rings)):
-        on_grid[i, 0], on_grid[i, 1] = (rings[i, 0] - left) / across, (rings[i, 1] - top) / down
-    return pixel_count(spans_of(on_grid, 1.0, _AREA_COLUMNS, _AREA_ROWS)) * across * down
+        scaled[i, 0], scaled[i, 1] = (rings[i, 0] - left) / step_x, (rings[i, 1] - top) / step_y
+    return pixel_count(spans_of(scaled, 1.0, _AREA_COLUMNS, _AREA_ROWS)) * step_x * step_y
 
 
 @jit.inlined

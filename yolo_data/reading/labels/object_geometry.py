@@ -17,7 +17,7 @@ from yolo_data.support import limits
 
 Outline = Sequence[float]  # x, y, x, y and so on. It is empty for a plain box.
 
-POINT_BYTES = 8
+POINT_BYTES = 8  # x and y, as float32.
 VISIBLE = 2  # COCO's visibility of a keypoint that is labelled and not hidden.
 _ELLIPSE_POINTS = 128  # At a radius of 500 px, the polygon strays by 0.15 px.
 _END_OF_POLYGON = struct.pack("=2f", math.nan, math.nan)
@@ -26,7 +26,7 @@ _END_OF_POLYGON = struct.pack("=2f", math.nan, math.nan)
 class ObjectGeometry(NamedTuple):
     """What a label file gives for an object beside its box, in the same unit as that box."""
 
-    outline: bytes = b""  # Rows of `Geometry.points`.
+    outline: bytes = b""  # float32 x, y pairs, with a pair of NaNs after each polygon.
     keypoints: Sequence[float] = ()  # x, y and visibility for each.
     keypoint_names: Sequence[str] = ()  # Only where they are not the whole skeleton, in order.
     faults: tuple[Kind, ...] = ()  # Why parts of it could not be read.
@@ -106,7 +106,7 @@ def trace_ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0
 
 
 def is_stored_size(stated_wh: Sequence[Any], image: Header) -> bool:
-    """Tell whether a tool saw an image as its file holds it, before EXIF turns it on its side."""
+    """Tell whether a label file states the image's size from before EXIF swaps its sides."""
     if not TURNS[image.orientation].swaps_axes or image.width == image.height:
         return False
     return numbers(stated_wh) == [image.height, image.width]
