@@ -33,8 +33,7 @@ from yolo_data.reading.discovery.splits import MissingSplitError, exact_splits
 from yolo_data.reading.discovery.view import DatasetView, memoized
 from yolo_data.reading.discovery.written_paths import first_named, is_pattern, normalised
 from yolo_data.reading.formats import arbiter, table
-from yolo_data.reading.formats.base import Format, Layout, ReadContext, Source
-from yolo_data.reading.formats.file_per_split import ListedSource
+from yolo_data.reading.formats.base import Layout, ReadContext, Source
 from yolo_data.reading.formats.table import DEFAULT_FORMAT
 from yolo_data.storage.archives import is_archive, unpacked
 from yolo_data.storage.drive import refuse_special_file
@@ -52,9 +51,9 @@ _FILE_KEYS = {"train": "train.file", "val": "test.file"}
 
 
 class DatasetSplits(NamedTuple):
-    sources: Mapping[str, Source]  # Those that could be found.
-    folder: str | None  # The one that the user named.
-    has_manifest: bool  # Whether the user named a manifest. A list or an annotation file is all.
+    sources: Mapping[str, Source]  # By split, for the splits that could be found.
+    folder: str | None  # The one that the user named, if any.
+    has_manifest: bool  # Whether the user named a manifest, and not a list or an annotation file.
 
     def partner_of(self, source: Source) -> Source | None:
         """Return val for train, and train for val."""
@@ -101,7 +100,7 @@ def find_source(context: ReadContext, path: str, split: str) -> Source:
                 f"dataset.{key} names a file, but the dataset is the files {path}. "
                 "Leave the key out."
             )
-        format = next(f for f in context.formats if path.lower().endswith(f.suffixes))
+        format = next(f for f in context.formats if f.has_suffix(path))
         return _allowed_by_keys(context, format.in_file(context, path))
     if not (view.exists(path) or arbiter.indexed_format(context, path)):
         hint = " The server must list its files, unless they are exported shards."
@@ -301,9 +300,9 @@ def _in_list(context: ReadContext, list_file: str, root: str, is_whole: bool) ->
     if may_be_default and image and finder.pair([image]).label_files[0]:
         return by_default
     # With nothing to show the dataset's folder, the labels may lie in the one above the images.
-    if is_under(label_root, root) and not _formats_of_labels(context, label_root):
+    if is_under(label_root, root) and not arbiter.loose_formats(context, label_root):
         label_root = root
-    if may_be_default and DEFAULT_FORMAT in _formats_of_labels(context, label_root):
+    if may_be_default and DEFAULT_FORMAT in arbiter.loose_formats(context, label_root):
         return by_default
 
     format = arbiter.format_of_folder(context, label_root)
@@ -317,12 +316,7 @@ def _in_list(context: ReadContext, list_file: str, root: str, is_whole: bool) ->
                 sources[format.in_folder(context, label_root, split)] = None
     if not sources:
         return by_default
-    return ListedSource(format, (list_file,), label_root, is_whole, splits=tuple(sources))
-
-
-def _formats_of_labels(context: ReadContext, folder: str) -> list[Format]:
-    formats = (claim.format for claim in arbiter.claims_to(context, folder) if claim.files)
-    return [format for format in formats if format.layout is not Layout.CONTAINERS]
+    return Source(format, (list_file,), label_root, is_whole, labelled_by=tuple(sources))
 
 
 # The keys `dataset.train.file` and `dataset.test.file`
@@ -343,11 +337,10 @@ def _in_given_file(context: ReadContext, path: str, split: str, key: str) -> Sou
     files = _files_called(context, name, folder, key)
     first = files[0]
     if is_image_set(first):
-        root = dataset_root(
-            view, folder if first.startswith(folder) else folder_of_image_set(first)
-        )
-        return Source(_format_of_image_set(context, first), files, root, is_whole=False)
-    if _may_be_annotation_file(context, first):
+        inside = folder if first.startswith(folder) else folder_of_image_set(first)
+        root = dataset_root(view, inside)
+        return Source(arbiter.format_of_image_set(context, first), files, root, is_whole=False)
+    if first.lower().endswith(context.suffixes_of(Layout.FILE_PER_SPLIT)):
         return replace(_in_file(context, first, split), is_whole=False)
     source = _in_list(context, first, dataset_root(view, folder), is_whole=False)
     if has_manifest and source.format is DEFAULT_FORMAT:
@@ -376,16 +369,3 @@ def _files_called(context: ReadContext, name: str, folder: str, key: str) -> tup
             return found
     others = f", nor such a file in {listed(set_folders)}" if set_folders else ""
     raise DataError(f"dataset.{key} is {name!r}, but there is no {direct}{others}.")
-
-
-def _format_of_image_set(context: ReadContext, path: str) -> Format:
-    for format in context.formats:
-        is_requested = format.name == context.settings.format and format is not DEFAULT_FORMAT
-        if is_requested and format.layout is Layout.FILE_PER_IMAGE:
-            return format
-    return next(format for format in context.formats if format.takes_by_name(path))
-
-
-def _may_be_annotation_file(context: ReadContext, path: str) -> bool:
-    formats = (format for format in context.formats if format.layout is Layout.FILE_PER_SPLIT)
-    return any(path.lower().endswith(format.suffixes) for format in formats)

@@ -56,7 +56,7 @@ class Inventory(NamedTuple):
 def take_inventory(
     context: ReadContext, index: Index, source: Source, dataset: DatasetSplits, cache: str
 ) -> Inventory:
-    """`index` is the scan of `source`. Nothing in the folder `cache` is part of the dataset."""
+    """Compare `index`, the scan of `source`, with its dataset, but for the folder `cache`."""
     listings, class_count = {source: listing_of(context, source)}, 0
     watched = [path for other in dataset.sources.values() for path in other.paths]
     others = [other for other in dict.fromkeys(dataset.sources.values()) if other != source]
@@ -155,7 +155,7 @@ class _UnusedFiles:
     def notes(self) -> list[Note]:
         notes = [Note(Kind.UNREADABLE_FOLDER, folder) for folder in self._unreadable]
         notes += self._notes_on_images()
-        suffixes = self._context.label_suffixes + _LIST_SUFFIXES
+        suffixes = self._context.suffixes_of() + _LIST_SUFFIXES
         texts = {
             folder: [name for name in names if _may_be_data(name.lower(), suffixes)]
             for folder, names in self._unused_names.items()
@@ -187,7 +187,7 @@ class _UnusedFiles:
     def _notes_on_texts(
         self, folder: str, names: list[str], image_stems: set[str]
     ) -> Iterator[Note]:
-        view, label_suffixes = self._context.view, self._context.label_suffixes
+        view, label_suffixes = self._context.view, self._context.suffixes_of()
         paths_by_suffix = defaultdict(list)
         for name in names:
             (stem, _, suffix), path = name.rpartition("."), os.path.join(folder, name)
@@ -208,12 +208,12 @@ class _UnusedFiles:
     def _notes_on_labels(
         self, folder: str, paths: list[str], image_stems: set[str]
     ) -> Iterator[Note]:
-        """`paths` have one suffix."""
+        """Note those of a folder's unused files of one suffix that look like labels."""
         is_label_folder = any(map(is_label_folder_name, folder.split(os.sep)[-2:]))
         for path, format in zip(paths, self._formats_of(paths)):
             if format:
                 # Then the labels that cannot be read are all that the dataset has.
-                is_lost = not format.name and not self._has_labels
+                is_lost = not format.is_readable and not self._has_labels
                 kind = Kind.UNREAD_LABELS if is_lost else Kind.UNUSED_LABELS
                 yield Note(kind, path, detail=format.title)
             elif is_label_folder or Path(path).stem in image_stems:
@@ -222,9 +222,7 @@ class _UnusedFiles:
     def _formats_of(self, paths: list[str]) -> Sequence[Format | None]:
         if self._has_containers:  # Then one of any name is taken for a container, not a backup.
             for format in self._context.formats:
-                if format.layout is Layout.CONTAINERS and paths[0].lower().endswith(
-                    format.suffixes
-                ):
+                if format.layout is Layout.CONTAINERS and format.has_suffix(paths[0]):
                     return [format] * len(paths)
         if len(paths) > _MOST_NAMED:
             return [format_of_most(self._context, paths)] * len(paths)

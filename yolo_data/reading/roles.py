@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from yolo_data.index import Index
-from yolo_data.index.parts import split_of
-from yolo_data.reading.discovery.names import is_under, split_word_in
+from yolo_data.reading.discovery.names import is_under, split_in_path, split_word_in
 from yolo_data.reading.discovery.splits import MissingSplitError
 from yolo_data.reading.discovery.view import DatasetView
 from yolo_data.reading.formats.base import Source
@@ -23,7 +23,7 @@ def role_of_whole(view: DatasetView, source: Source, index: Index, is_called_val
     """
     path = source.paths[0]
     # A label file is named after its image, which may well be called `val_001.jpg`.
-    is_image_label = len(index) == 1 and _stem(index.path(0)) == _stem(path)
+    is_image_label = len(index) == 1 and Path(index.path(0)).stem == Path(path).stem
     if view.is_file(path) and not is_image_label:
         roles = {split_word_in(os.path.basename(file)) for file in source.paths}
         if len(roles) == 1 and (role := roles.pop()):
@@ -40,7 +40,7 @@ def role_of_whole(view: DatasetView, source: Source, index: Index, is_called_val
 
 
 def says_val(name: str) -> bool:
-    """`Orchard-val` does. The other splits' words are too common to count, as in `crash_test`."""
+    """Tell a name such as `Orchard-val`. Other splits' words are too common, as in `crash_test`."""
     return split_word_in(name) == "val"
 
 
@@ -71,15 +71,10 @@ def refuse_val_in_training(index: Index) -> None:
 
 
 def role_of_folder(folder: str, root: str) -> str | None:
-    """Look at the names from `folder` up to the dataset's folder, `root`."""
+    """Return the split that a name says, from `folder` up to the dataset's folder, `root`."""
     above = os.path.dirname(root)
     if not is_under(folder, above):
         return None
-    names = reversed(folder[len(above) :].split(os.sep))
-    if role := next(filter(None, map(split_of, names)), None):
+    if role := split_in_path(folder, above, is_exact=True):
         return role
     return "val" if says_val(os.path.basename(root)) else None
-
-
-def _stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0]

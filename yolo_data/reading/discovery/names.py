@@ -64,9 +64,13 @@ def split_word_in(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def split_word_in_path(relative_path: str) -> str | None:
-    """Return the split of the last name in a path that mentions one."""
-    return next(filter(None, map(split_word_in, reversed(relative_path.split("/")))), None)
+def split_in_path(path: str, top: str = "", is_exact: bool = False) -> str | None:
+    """Return the split of the last name in a path that has one, below the folder `top`.
+
+    With `is_exact`, a name that only mentions a split, such as `Orchard-val`, does not count.
+    """
+    names = reversed(path[len(top) :].split("/"))
+    return next(filter(None, map(split_of if is_exact else split_word_in, names)), None)
 
 
 def are_split_names(names: Iterable[str]) -> bool:

@@ -17,8 +17,8 @@ from yolo_data.reading.discovery.image_lists import IMAGE_SET_FOLDERS, is_image_
 from yolo_data.reading.discovery.names import (
     are_split_names,
     is_image_name,
+    split_in_path,
     split_word_in,
-    split_word_in_path,
 )
 from yolo_data.reading.discovery.roots import folder_of_images, images_subfolder
 from yolo_data.reading.discovery.view import DatasetView, memoized
@@ -130,12 +130,11 @@ def image_sets_by_split(view: DatasetView, folders: Sequence[str], wanted: str) 
 
 def annotations_by_split(folder: str, files: Sequence[str]) -> PathsBySplit:
     """Sort annotation files by the last name of a split in their paths. Others are left out."""
-    names = {file: os.path.splitext(file[len(folder) :])[0].split(os.sep) for file in files}
-    mentions_count = are_split_names(name for path in names.values() for name in path)
-    split_in = split_word_in if mentions_count else split_of
+    paths = {file: os.path.splitext(file[len(folder) :])[0] for file in files}
+    is_exact = not are_split_names(name for path in paths.values() for name in path.split(os.sep))
     by_split: PathsBySplit = defaultdict(tuple)
-    for file in files:
-        if split := next(filter(None, map(split_in, reversed(names[file]))), None):
+    for file, path in paths.items():
+        if split := split_in_path(path, is_exact=is_exact):
             by_split[split] += (file,)
     return dict(by_split)
 
@@ -155,7 +154,7 @@ def containers_by_split(folder: str, files: Iterable[str]) -> PathsBySplit:
         by_stem = split_word_in(stem) if mentions_count else split_of(stem)
         if split := by_stem or next(filter(split_of, reversed(folders)), None):
             exact[split].append(file)
-        elif split := split_word_in_path("/".join(names[file])):
+        elif split := split_in_path("/".join(names[file])):
             mentioned[split].append(file)
     if not exact and not are_split_names({name for path in names.values() for name in path}):
         return {}

@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 from yolo_data.errors import DataError
 from yolo_data.index.parts import split_of
-from yolo_data.reading.discovery.names import is_image_name, plain_name, split_word_in_path
+from yolo_data.reading.discovery.names import is_image_name, plain_name, split_in_path
 from yolo_data.reading.discovery.view import DatasetView, memoized
 from yolo_data.storage.paths import is_url, public_part, resolved
 from yolo_data.support import limits
@@ -148,7 +148,7 @@ def _found_by_name(
     request_counts = Counter(plain_name(name) for _, name in lost)
     found = {}
     for folder, name in lost:
-        wanted_split = split_word_in_path(folder) or split
+        wanted_split = split_in_path(folder) or split
         paths = [
             path
             for image_split, path in images.get(plain_name(name), ())
@@ -164,7 +164,7 @@ def _images_by_name(view: DatasetView, root: str) -> dict[str, list[tuple[str | 
     """Return the split and the path of every image under `root`."""
     images = defaultdict(list)
     for folder, names in view.walk(root, []):
-        split = split_word_in_path(folder[len(root) :])
+        split = split_in_path(folder, root)
         for name in filter(is_image_name, names):
             # CVAT names the frames of a video without their suffix.
             for written in (name, name.rpartition(".")[0]):

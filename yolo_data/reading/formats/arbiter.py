@@ -45,13 +45,28 @@ def format_of_containers(context: ReadContext, folder: str) -> Format | None:
 def format_of_named_file(context: ReadContext, path: str) -> Format | None:
     """Return the format of a file that is named as the dataset, or None for a list of images."""
     found = None if is_image_set(path) else format_of(context, path)
-    is_readable = found is not None and bool(found.name)
+    is_readable = found is not None and found.is_readable
     if not is_readable:
         for format in context.formats:
             if format.takes_by_name(path):
                 return format
     may_be_list = not is_readable or path.lower().endswith(".txt")
     return None if found and may_be_list and is_image_list(context.view, path) else found
+
+
+def format_of_image_set(context: ReadContext, path: str) -> Format:
+    """Return the format for a list of ids that a key names. The default format reads no ids."""
+    for format in context.formats:
+        is_requested = format.name == context.settings.format and format is not DEFAULT_FORMAT
+        if is_requested and format.layout is Layout.FILE_PER_IMAGE:
+            return format
+    return next(format for format in context.formats if format.takes_by_name(path))
+
+
+def loose_formats(context: ReadContext, folder: str) -> list[Format]:
+    """Return the formats that have label files in a folder, whether or not they can be read."""
+    formats = (claim.format for claim in claims_to(context, folder) if claim.files)
+    return [format for format in formats if format.layout is not Layout.CONTAINERS]
 
 
 def indexed_format(context: ReadContext, folder: str) -> Format | None:
@@ -75,9 +90,9 @@ def is_read_by_annotation_files(context: ReadContext, folder: str) -> bool:
 def claims_to(context: ReadContext, folder: str) -> list[Claim]:
     """Ask the formats about a folder. The unreadable ones matter only where it has no labels."""
     survey = context.survey(folder)
-    claims = [format.claim(context, survey) for format in context.formats if format.name]
+    claims = [format.claim(context, survey) for format in context.formats if format.is_readable]
     if not _label_claims(claims):
-        claims += [format.claim(context, survey) for format in context.formats if not format.name]
+        claims += [each.claim(context, survey) for each in context.formats if not each.is_readable]
     return claims
 
 

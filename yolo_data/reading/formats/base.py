@@ -19,11 +19,12 @@ from typing import Any, Callable, Iterator, NamedTuple, Sequence
 from yolo_data.config import DatasetSettings
 from yolo_data.config.keys import AUTO
 from yolo_data.errors import DataError
+from yolo_data.reading.discovery.image_lists import images_at
 from yolo_data.reading.discovery.manifest import Manifest
 from yolo_data.reading.discovery.view import DatasetView, Survey, memoized, survey_of
 from yolo_data.reading.discovery.written_paths import normalised
 from yolo_data.reading.labels.shapes import ImageShapes
-from yolo_data.reading.scan import Listing
+from yolo_data.reading.scan import Listing, listing_of_images
 from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import resolved
 from yolo_data.storage.textfiles import decoded_text, parse_json
@@ -63,7 +64,7 @@ class Format:
     title = ""  # What messages call its files.
     layout: Layout | None = None
     suffixes: tuple[str, ...] = ()  # Of its files, in lower case.
-    pattern = ""  # Found in `head_for_patterns` of such a file. Without one, the suffix tells.
+    pattern = ""  # A regular expression for `head_for_patterns`. Without one, the suffix tells.
     usual_name = ""  # An empty file of this name is a failed export, and not an absence of labels.
     rank = Rank.LABELS  # Of its claim to a folder that has its files.
     takes_box_format = False  # Whether `dataset.box_format` applies.
@@ -73,7 +74,14 @@ class Format:
     def __repr__(self) -> str:
         return type(self).__name__
 
+    @property
+    def is_readable(self) -> bool:
+        return bool(self.name)
+
     # Recognising it.
+
+    def has_suffix(self, path: str) -> bool:
+        return path.lower().endswith(self.suffixes)
 
     def recognises(self, path: str, head: str) -> bool:
         """Tell whether a file with one of `suffixes` has this format."""
@@ -188,7 +196,7 @@ class Claim(NamedTuple):
     format: Format
     rank: Rank
     files: Sequence[str] = ()  # Of a format with a file for each image, those of one folder.
-    reason: str = ""  # Whole sentences on why the format is not read. Ranks to ON_REQUEST have one.
+    reason: str = ""  # Why the format is not read, in whole sentences, up to the rank ON_REQUEST.
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,12 +213,13 @@ class ReadContext:
     def storage(self) -> Storage:
         return self.view.storage
 
-    @property
-    def label_suffixes(self) -> tuple[str, ...]:
-        return tuple(suffix for format in self.formats for suffix in format.suffixes)
+    def suffixes_of(self, layout: Layout | None = None) -> tuple[str, ...]:
+        """Return the suffixes of the formats with one layout, or else of all formats."""
+        formats = (format for format in self.formats if layout in (None, format.layout))
+        return tuple(suffix for format in formats for suffix in format.suffixes)
 
     def survey(self, folder: str) -> Survey:
-        return survey_of(self.view, folder, self.label_suffixes)
+        return survey_of(self.view, folder, self.suffixes_of())
 
     @contextmanager
     def without_shapes(self) -> Iterator[ReadContext]:
@@ -234,6 +243,7 @@ class Source:
     subset: str = ""  # The split to take from files that describe several.
     manifest: str = ""  # The one that named `paths`, if any.
     is_whole_series: bool = False  # Whether `paths` are all that a folder has, so gaps are faults.
+    labelled_by: tuple[Source, ...] = ()  # For a list of images, the splits with their labels.
     facts: Any = None  # Other plain values whose change must outdate even a trusted cache.
 
     @property
@@ -246,9 +256,6 @@ class Source:
         is_subset = self.subset and layout is Layout.FILE_PER_SPLIT
         return f"{paths} ({self.subset})" if is_subset else paths
 
-    def scan_inputs(self, context: ReadContext) -> ScanInputs:
-        return self.format.scan_inputs(context, self)
-
 
 class ScanInputs(NamedTuple):
     """What can be known without parsing labels: enough to tell whether a cache still holds."""
@@ -260,7 +267,17 @@ class ScanInputs(NamedTuple):
 
 @memoized
 def inputs_of(context: ReadContext, source: Source) -> ScanInputs:
-    return source.scan_inputs(context)
+    if not source.labelled_by:
+        return source.format.scan_inputs(context, source)
+    images, repeats = images_at(context.view, source.paths, source.root)
+    inputs = [inputs_of(context, split) for split in source.labelled_by]
+
+    def listing() -> Listing:
+        listings = [listing_of(context, split) for split in source.labelled_by]
+        return listing_of_images(images, listings, repeats)
+
+    files = [file for split in inputs for file in split.files]
+    return ScanInputs(files, ([split.facts for split in inputs], "\n".join(images)), listing)
 
 
 @memoized

@@ -18,12 +18,7 @@ from yolo_data.reading.discovery.manifest import (
     agreed_names,
     stated_classes,
 )
-from yolo_data.reading.discovery.names import (
-    is_image_name,
-    is_under,
-    split_word_in,
-    split_word_in_path,
-)
+from yolo_data.reading.discovery.names import is_image_name, is_under, split_in_path, split_word_in
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import PathsBySplit, containers_by_split, find_split
 from yolo_data.reading.discovery.view import DatasetView, Survey, memoized
@@ -37,13 +32,14 @@ from yolo_data.reading.formats.base import (
     ScanInputs,
     Source,
 )
-from yolo_data.reading.formats.yolo import parse_labels
+from yolo_data.reading.formats.yolo import count_classes, parse_labels
 from yolo_data.reading.labels.fields import class_name
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
 from yolo_data.reading.labels.shapes import (
     ImageShapes,
     count_class_ids,
     labels_from,
+    number_classes,
     skeleton_of,
     used_names,
 )
@@ -100,7 +96,7 @@ class ContainerFormat(Format):
         """Loose images come first, unless they only illustrate containers that name the splits."""
 
         def name_splits(paths: Iterable[str]) -> bool:
-            return any(split_word_in_path(path[len(survey.folder) :]) for path in paths)
+            return any(split_in_path(path, survey.folder) for path in paths)
 
         files = survey.files_with(self.suffixes)
         if not files:
@@ -139,7 +135,7 @@ class ContainerFormat(Format):
     def in_manifest(self, context: ReadContext, manifest: Manifest, split: str) -> Source | None:
         entries = manifest.paths_of(split)
         files = _containers_at(context, entries)
-        if not files or not files[0].lower().endswith(self.suffixes):
+        if not files or not self.has_suffix(files[0]):
             return None
         class_files: list[str] = []
         for other in manifest.splits:
@@ -195,8 +191,7 @@ def _containers_at(context: ReadContext, entries: tuple[str, ...]) -> tuple[str,
     """Expand folders and patterns. Give nothing if an entry is another file, or has images."""
     view = context.view
     files: list[str] = []
-    formats = [format for format in context.formats if format.layout is Layout.CONTAINERS]
-    suffixes = tuple(suffix for format in formats for suffix in format.suffixes)
+    suffixes = context.suffixes_of(Layout.CONTAINERS)
     for entry in entries:
         found: Sequence[str] = ()
         if not view.is_folder(entry):
@@ -360,18 +355,15 @@ def _used_classes(
     Ids keep their numbers, and names follow them in alphabetical order.
     """
     shapes = [each for each in labels if isinstance(each, ImageShapes)]
-    words = used_names(each for each in shapes if not each.has_class_ids)
-    if all(word.lstrip("-").isdecimal() for word in words):
-        words = set()
+    named = [each for each in shapes if not each.has_class_ids]
+    if all(name.lstrip("-").isdecimal() for name in used_names(named)):
+        named = []
     count = stated.stated_class_count
     if not count:
-        count = count_class_ids(used_names(shapes) - words)
-        for text in labels:
-            if isinstance(text, str):
-                ids = (int(box[0]) for box in parse_labels(text, "", stated).boxes)
-                count = max(count, max(ids, default=-1) + 1)
-    names = tuple(dict.fromkeys([*map(str, range(count)), *sorted(words)]))
-    return len(names), names if words else None
+        in_rows = count_classes((("", each) for each in labels if isinstance(each, str)), stated)
+        count = max(in_rows, count_class_ids(used_names(shapes) - used_names(named)))
+    names, _ = number_classes(named, map(str, range(count)))
+    return len(names), names if named else None
 
 
 def _map_over_files(function: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:

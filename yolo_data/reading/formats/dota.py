@@ -28,9 +28,7 @@ class Dota(FilePerImage):
             coordinates, words = fields[:8], fields[8:]
             flag = words.pop() if len(words) > 1 and words[-1].isdecimal() else "0"
             shape = polygon_shape(class_name(" ".join(words)), coordinates, task, number)
-            if not (
-                words and shape.xywh
-            ):  # The words of a row that is not numbers are not a class.
+            if not (words and shape.xywh):  # Without numbers, the words name no class.
                 shape = Shape("", line, remark=Kind.NOT_A_ROW, line=number)
             elif flag.strip("0"):  # DOTA's tool for tiles writes 2 for an object that it has cut.
                 shape = shape._replace(is_difficult=True)

@@ -39,13 +39,7 @@ from yolo_data.reading.formats.base import (
     head_for_patterns,
 )
 from yolo_data.reading.labels.image_labels import ImageLabels, unlabelled
-from yolo_data.reading.labels.shapes import (
-    ImageShapes,
-    labels_from,
-    number_classes,
-    skeleton_of,
-    used_names,
-)
+from yolo_data.reading.labels.shapes import ImageShapes, labels_from, number_classes, skeleton_of
 from yolo_data.reading.scan import Listing, LooseImages
 from yolo_data.support import limits
 from yolo_data.support.parallel import map_with_progress
@@ -78,11 +72,9 @@ class FilePerImage(Format):
         return self.claim_to(files, f"has the name of an image and holds {self.title}")
 
     def in_folder(self, context: ReadContext, folder: str, split: str) -> Source:
-        view = context.view
-        by_split = image_sets_by_split(view, context.survey(folder).folders, split)
-        return self._source(
-            context, folder, by_split or images_by_split(view, folder, split), split
-        )
+        image_sets = image_sets_by_split(context.view, context.survey(folder).folders, split)
+        by_split = image_sets or images_by_split(context.view, folder, split)
+        return self._source(context, folder, by_split, split)
 
     def in_file(self, context: ReadContext, path: str) -> Source:
         """Read a list of ids, or the one image that a label file belongs to."""
@@ -124,7 +116,7 @@ class FilePerImage(Format):
         view, first = context.view, source.paths[0]
         if is_image_set(first) or (first.endswith(".txt") and not is_list_of_paths(view, first)):
             return images_in_sets(view, source.paths)
-        if first.lower().endswith(self.suffixes) and not first.lower().endswith(".txt"):
+        if self.has_suffix(first) and not first.lower().endswith(".txt"):
             label_files = _label_file_by_image(context, self, source.root)
             return (image for image, file in label_files.items() if file == first)
         return images_at(view, source.paths, source.root)[0]
@@ -138,7 +130,7 @@ class FilePerImage(Format):
     ) -> LooseImages:
         """`label_files` has each image's file, if any, and `parsed` has the files of all splits."""
         task, all_shapes = context.task, list(filter(None, parsed.values()))
-        names, class_ids = number_classes(sorted(used_names(all_shapes)))
+        names, class_ids = number_classes(all_shapes)
         keypoint_names = skeleton_of(all_shapes).names if task else ()
         # LabelMe's points come in the order in which they were clicked.
         skeleton = Skeleton.of_lists([sorted(keypoint_names, key=_with_padded_numbers)])
@@ -168,12 +160,9 @@ def _label_file_by_image(
 def _parse_files(
     context: ReadContext, format: FilePerImage, files: tuple[str, ...]
 ) -> dict[str, ImageShapes | None]:
-    storage, task = context.storage, context.task
-
     def parse(path: str) -> ImageShapes | None:
-        return format.parse(
-            LabelFile(path, storage.read_bytes(path, limits.LABEL_FILE_BYTES)), task
-        )
+        content = context.storage.read_bytes(path, limits.LABEL_FILE_BYTES)
+        return format.parse(LabelFile(path, content), context.task)
 
     return dict(zip(files, map_with_progress(parse, files, "Reading", holds_gil=True)))
 

@@ -4,30 +4,19 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import Iterable, NamedTuple, Sequence
 
 from yolo_data.errors import DataError
 from yolo_data.imaging.headers import Header
-from yolo_data.index.parts import split_of
 from yolo_data.reading.builder import Schema
-from yolo_data.reading.discovery.image_lists import distinct_images, images_at
+from yolo_data.reading.discovery.image_lists import distinct_images
 from yolo_data.reading.discovery.manifest import manifests_in, name_files_near, stated_classes
-from yolo_data.reading.discovery.names import split_word_in, split_word_in_path
+from yolo_data.reading.discovery.names import split_in_path, split_word_in
 from yolo_data.reading.discovery.roots import dataset_root
 from yolo_data.reading.discovery.splits import PathsBySplit, annotations_by_split, find_split
 from yolo_data.reading.discovery.view import Survey, memoized
 from yolo_data.reading.discovery.written_paths import located_images, normalised
-from yolo_data.reading.formats.base import (
-    Claim,
-    Format,
-    Layout,
-    ReadContext,
-    ScanInputs,
-    Source,
-    inputs_of,
-    listing_of,
-)
+from yolo_data.reading.formats.base import Claim, Format, Layout, ReadContext, ScanInputs, Source
 from yolo_data.reading.labels.image_labels import ImageLabels
 from yolo_data.reading.labels.shapes import (
     ImageShapes,
@@ -37,7 +26,7 @@ from yolo_data.reading.labels.shapes import (
     skeleton_of,
     used_names,
 )
-from yolo_data.reading.scan import Listing, LooseImages, listing_of_images
+from yolo_data.reading.scan import Listing, LooseImages
 from yolo_data.support.wording import listed
 
 
@@ -50,11 +39,6 @@ class ImageEntry(NamedTuple):
 class AnnotationFile(NamedTuple):
     entries: Sequence[ImageEntry]
     names: Sequence[str] = ()  # The classes that it declares, in their order.
-
-
-class _LocatedEntry(NamedTuple):
-    file: str  # The one that holds the entry.
-    entry: ImageEntry
 
 
 class FilePerSplit(Format):
@@ -105,14 +89,15 @@ class FilePerSplit(Format):
     def _listing(self, context: ReadContext, source: Source, name_files: list[str]) -> Listing:
         view, task = context.view, context.task
         files = [_read_once(context, self, path) for path in source.class_files]
-        located = list(self._locate_images(context, source))
-        images, repeats = distinct_images((image for image, _ in located), listed(source.paths))
-        entries_of: dict[str, list[_LocatedEntry]] = defaultdict(list)
-        for image, entry in located:
-            entries_of[image].append(entry)
-            first_file = entries_of[image][0].file
-            if entry.file != first_file:
-                raise DataError(f"{first_file} and {entry.file} both describe {image}. Name one.")
+        found, entries_of = [], defaultdict(list)
+        file_of: dict[str, str] = {}  # The annotation file of each image.
+        for path in source.paths:
+            for image, entry in self._locate_images(context, source, path):
+                if file_of.setdefault(image, path) != path:
+                    raise DataError(f"{file_of[image]} and {path} both describe {image}. Name one.")
+                found.append(image)
+                entries_of[image].append(entry)
+        images, repeats = distinct_images(found, listed(source.paths))
 
         all_shapes = [entry.labelled for file in files for entry in file.entries]
         has_class_ids = all(shapes.has_class_ids for shapes in all_shapes)
@@ -122,16 +107,16 @@ class FilePerSplit(Format):
             class_ids = {str(class_id): class_id for class_id in range(count)}
         else:
             declared = [name for file in files for name in file.names if name]
-            names, class_ids = number_classes([*declared, *sorted(used_names(all_shapes))])
+            names, class_ids = number_classes(all_shapes, declared)
         skeleton = skeleton_of(all_shapes) if task else None
         if skeleton and not skeleton.names:
             manifests = manifests_in(view, source.root)
             skeleton = manifests[0].label_rules().skeleton if manifests else None
 
         def labels_of(number: int, header: Header) -> ImageLabels:
-            entries = entries_of[images[number]]
-            file, first = entries[0]
-            shapes = [shape for _, entry in entries for shape in entry.labelled.shapes]
+            file, entries = file_of[images[number]], entries_of[images[number]]
+            first = entries[0]
+            shapes = [shape for entry in entries for shape in entry.labelled.shapes]
             joined = first.labelled._replace(shapes=shapes)
             return labels_from(file, joined, class_ids, header, task, first.written_path)
 
@@ -141,44 +126,23 @@ class FilePerSplit(Format):
         return Listing(reader, source.paths, source.paths, manifests_used, repeats)
 
     def _locate_images(
-        self, context: ReadContext, source: Source
-    ) -> Iterator[tuple[str, _LocatedEntry]]:
-        """Yield each entry of the split, after the path at which its image was found."""
-        for file in source.paths:
-            by_subset = defaultdict(list)
-            for entry in _read_once(context, self, file).entries:
-                if not source.subset or source.subset == _split_of(
-                    entry.subset, entry.written_path
-                ):
-                    by_subset[entry.subset].append(entry)
-            split = source.subset or _split_of_file(file, source.root)
-            for subset, entries in by_subset.items():
-                base_folders = [
-                    os.path.join(top, subfolder)
-                    for top in (os.path.dirname(file), source.root)
-                    for subfolder in (os.path.join("images", subset), subset, "", "images")
-                ]
-                written = [entry.written_path for entry in entries]
-                images = located_images(context.view, written, base_folders, source.root, split)
-                yield from zip(images, (_LocatedEntry(file, entry) for entry in entries))
-
-
-@dataclass(frozen=True)
-class ListedSource(Source):
-    """A list of images whose labels lie in the annotation files of their dataset."""
-
-    splits: tuple[Source, ...] = ()  # Those of the dataset, which number their classes alike.
-
-    def scan_inputs(self, context: ReadContext) -> ScanInputs:
-        images, repeats = images_at(context.view, self.paths, self.root)
-        inputs = [inputs_of(context, split) for split in self.splits]
-
-        def listing() -> Listing:
-            listings = [listing_of(context, split) for split in self.splits]
-            return listing_of_images(images, listings, repeats)
-
-        files = [file for split in inputs for file in split.files]
-        return ScanInputs(files, ([split.facts for split in inputs], "\n".join(images)), listing)
+        self, context: ReadContext, source: Source, file: str
+    ) -> Iterable[tuple[str, ImageEntry]]:
+        """Yield each of a file's entries of the split, after the path at which its image lies."""
+        by_subset = defaultdict(list)
+        for entry in _read_once(context, self, file).entries:
+            if not source.subset or source.subset == _split_of(entry.subset, entry.written_path):
+                by_subset[entry.subset].append(entry)
+        split = source.subset or split_in_path(file, source.root)
+        for subset, entries in by_subset.items():
+            base_folders = [
+                os.path.join(top, subfolder)
+                for top in (os.path.dirname(file), source.root)
+                for subfolder in (os.path.join("images", subset), subset, "", "images")
+            ]
+            written = [entry.written_path for entry in entries]
+            images = located_images(context.view, written, base_folders, source.root, split)
+            yield from zip(images, entries)
 
 
 @memoized
@@ -203,14 +167,10 @@ def _folders_of(source: Source) -> list[str]:
 
 
 def _train_first(files: set[str], top: str) -> tuple[str, ...]:
-    return tuple(sorted(files, key=lambda file: (_split_of_file(file, top) != "train", file)))
-
-
-def _split_of_file(path: str, top: str) -> str | None:
-    return split_word_in_path(path[len(top) :])
+    return tuple(sorted(files, key=lambda file: (split_in_path(file, top) != "train", file)))
 
 
 def _split_of(subset: str, written_path: str) -> str | None:
     """Return the split of an entry."""
-    folders = reversed(normalised(written_path).split("/")[:-1])
-    return split_word_in(subset) or next(filter(None, map(split_of, folders)), None)
+    folder = os.path.dirname(normalised(written_path))
+    return split_word_in(subset) or split_in_path(folder, is_exact=True)

@@ -35,7 +35,7 @@ class HuggingFace(FilePerSplit):
     member_suffix = ".json"
 
     def takes_by_name(self, path: str) -> bool:
-        return path.lower().endswith(self.suffixes)
+        return self.has_suffix(path)
 
     def in_file(self, context: ReadContext, path: str) -> Source:
         found = format_of(context, path)

@@ -95,18 +95,14 @@ class Pack(Format):
         is_whole = WHOLE_STEM in sizes
         stem = WHOLE_STEM if is_whole else find_split(split, dict.fromkeys(sizes, ()), folder).name
         shards = tuple(os.path.join(folder, name) for name in sizes[stem])
-        return Source(
-            self, shards, folder, is_whole, subset=stem, facts=tuple(sizes[stem].values())
-        )
+        facts = tuple(sizes[stem].values())
+        return Source(self, shards, folder, is_whole, subset=stem, facts=facts)
 
     def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
         view, folder, stem = context.view, source.root, source.subset
         files, data_yaml = _files_of_split(view, folder, stem), os.path.join(folder, "data.yaml")
-        rules = (
-            read_manifest(view, data_yaml).label_rules()
-            if view.is_file(data_yaml)
-            else LabelRules()
-        )
+        has_yaml = view.is_file(data_yaml)
+        rules = read_manifest(view, data_yaml).label_rules() if has_yaml else LabelRules()
         sizes = tuple(_shard_sizes(view, folder)[stem].values())
         reader = _PackReader(context.storage, source, files, sizes, rules, context.task)
         listing = Listing(reader, source.paths, source.paths, files)
@@ -202,10 +198,8 @@ class _PackReader:
         index = new_index(arrays, schema, folder, self.source.origin, shards, containers, ids)
         if start + _MARKS in files:
             is_valid = partial(_are_valid_marks, class_count=class_count)
-            marks = ScoringMarks(
-                **self._read_arrays(start + _MARKS, ScoringMarks._fields, is_valid)
-            )
-            index = replace(index, parts=(replace(index.parts[0], marks=marks),))
+            stored = self._read_arrays(start + _MARKS, ScoringMarks._fields, is_valid)
+            index = replace(index, parts=(replace(index.parts[0], marks=ScoringMarks(**stored)),))
         box_count = len(index.box_rows)
         if self.task and start + _SHAPES in files:
             index = replace(index, geometry=self._read_geometry(start + _SHAPES, box_count))
@@ -233,10 +227,8 @@ class _PackReader:
         versions = container_version(modified, changed)[shard_ids]
         arrays["versions"] = np.column_stack([versions, offsets])
         arrays["box_offsets"] = np.append(0, np.cumsum(arrays.pop("box_counts")))
-        names = arrays.pop("member_names")
-        arrays["path_bytes"], arrays["path_offsets"] = _join_paths(
-            self.source.paths, shard_ids, names
-        )
+        paths = _join_paths(self.source.paths, shard_ids, arrays.pop("member_names"))
+        arrays["path_bytes"], arrays["path_offsets"] = paths
         return arrays
 
     def _read_ids(self, path: str, class_count: int, image_count: int) -> CocoIds:

@@ -49,10 +49,9 @@ class ParquetFiles(ContainerFormat):
                     byte_count = parquet.byte_count(group, column)
                     containers.append(RowGroup(path, size, group, column, byte_count))
                 for number, (row, content) in enumerate(zip(rows, images)):
-                    row_path = f"{path}/{first_row + number}"
-                    name = (
-                        _file_name(row, column) or f"{first_row + number:06}{usual_suffix(content)}"
-                    )
+                    row_id = first_row + number
+                    row_path = f"{path}/{row_id}"
+                    name = _file_name(row, column) or f"{row_id:06}{usual_suffix(content)}"
                     image_path = f"{row_path}/{name}"
                     image = inspect_image(io.BytesIO(content), len(content), image_path)
                     if isinstance(image, Note):

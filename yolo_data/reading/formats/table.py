@@ -54,4 +54,4 @@ FORMATS: tuple[Format, ...] = (
 
 def format_choices() -> Range:
     """Return the values that `dataset.format` may have."""
-    return one_of(AUTO, *sorted({format.name for format in FORMATS if format.name}))
+    return one_of(AUTO, *sorted({format.name for format in FORMATS if format.is_readable}))

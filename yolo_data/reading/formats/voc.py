@@ -26,7 +26,7 @@ class Voc(FilePerImage):
     mismatch = "is not a Pascal VOC file: its root is not <annotation>"
 
     def takes_by_name(self, path: str) -> bool:
-        return is_image_set(path) or path.lower().endswith(self.suffixes)
+        return is_image_set(path) or self.has_suffix(path)
 
     def paired_files(self, context: ReadContext, survey: Survey) -> list[str]:
         """Files with their images' names are labels even if they are damaged, and then say so."""

@@ -6,8 +6,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from yolo_data.config.dataset_keys import OUTLINES
 from yolo_data.errors import DataError
@@ -108,6 +107,10 @@ class Yolo(FilePerImage):
                 text = storage.read_text(file, limits.LABEL_FILE_BYTES)
                 return parse_labels(text, file, rules, task)
 
+            def count_used_classes() -> int:
+                texts = (storage.read_text(file, limits.LABEL_FILE_BYTES) for file in label_files)
+                return count_classes(zip(label_files, texts), rules)
+
             is_counted = rules.names or rules.stated_class_count
             return Listing(
                 LooseImages(storage, images, labels_of, rules.schema),
@@ -115,14 +118,14 @@ class Yolo(FilePerImage):
                 pairing.folders,
                 stated.files,
                 notes + guesses,
-                None if is_counted else partial(_count_classes, storage, label_files, rules),
+                None if is_counted else count_used_classes,
             )
 
         return ScanInputs(label_files, (stated.rules, notes, "\n".join(images)), listing)
 
     def _refuse_other_formats(self, context: ReadContext, files: Sequence[str]) -> None:
         found = format_of_most(context, files) or self
-        if not found.name:
+        if not found.is_readable:
             raise DataError(why_unreadable(found.title, files))
         if found is not self:
             raise DataError(
@@ -156,11 +159,10 @@ def parse_labels(text: str, path: str, rules: LabelRules, task: str = "") -> Ima
     return labels
 
 
-def _count_classes(storage: Storage, files: Sequence[str], rules: LabelRules) -> int:
-    """Count the classes that some files use, where no names state them."""
+def count_classes(files: Iterable[tuple[str, str]], rules: LabelRules) -> int:
+    """Count the classes that some files use, given the path and the text of each."""
     count, known = 0, {""}
-    for file in files:
-        text = storage.read_text(file, limits.LABEL_FILE_BYTES)
+    for file, text in files:
         if known.issuperset(_FIRST_FIELD.findall(text)):  # It has no new class, so skip parsing.
             continue
         largest = max((int(box[0]) for box in parse_labels(text, file, rules).boxes), default=-1)

@@ -109,16 +109,19 @@ def used_names(images: Iterable[ImageShapes]) -> set[str]:
     return {shape.name for shape in shapes if shape.remark not in _NOT_OBJECTS} - {""}
 
 
-def number_classes(spellings: Iterable[str]) -> tuple[tuple[str, ...], dict[str, int]]:
-    """Number classes in the order given. Return their names, and the class of each spelling.
+def number_classes(
+    images: Iterable[ImageShapes], declared: Iterable[str] = ()
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Return the names of the classes, and the class of each spelling.
 
+    The declared names come first, in their order, and then the others that are used, sorted.
     Spellings that look alike are one class. It is named by the first, since another spelling could
     sort differently and change the ids.
     """
     names: list[str] = []
     by_look: dict[str, int] = {}
     class_ids = {}
-    for spelling in spellings:
+    for spelling in (*declared, *sorted(used_names(images))):
         class_ids[spelling] = by_look.setdefault(class_name(spelling), len(names))
         if class_ids[spelling] == len(names):
             names.append(spelling)

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from dataclasses import replace
-from functools import partial
-from typing import Any, Callable, Mapping, NamedTuple, Sequence
-
-import numpy as np
+from typing import Any, NamedTuple, Sequence
 
 from yolo_data.config.keys import AUTO
 from yolo_data.errors import DataError
@@ -32,38 +28,18 @@ from yolo_data.reading.formats.base import (
     ScanInputs,
     Source,
 )
-from yolo_data.reading.formats.coco.document import (
-    CATEGORY,
-    CROWD,
-    IGNORED,
-    IMAGE,
-    MISCOUNTED,
-    PLAIN,
-    ROTATED,
-    STATUS,
-    UNKNOWN_MODE,
-    WH,
-    XYWH,
-    Category,
-    Document,
-    read_document,
-    repeated_objects,
-)
-from yolo_data.reading.formats.file_per_split import ListedSource
-from yolo_data.reading.labels.image_labels import GeometryEntry, ImageLabels, ShapeDigest
-from yolo_data.reading.labels.object_geometry import ObjectGeometry
+from yolo_data.reading.formats.coco.document import Category, Document, LabelMaker, read_document
+from yolo_data.reading.labels.image_labels import ImageLabels
 from yolo_data.reading.scan import Listing, LooseImages
-from yolo_data.storage.files import Storage
 from yolo_data.storage.paths import normal, resolved
 
-_FAULTS = {MISCOUNTED: Kind.BBOX_COUNT, UNKNOWN_MODE: Kind.BBOX_MODE}
 _NOT_BOXES = ("captions", "person_keypoints", "stuff", "panoptic")
 _COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[')
 _HEAD_BYTES = 1_000_000  # Enough to get past `info`, `licenses` and `categories`.
 
 
 class Coco(Format):
-    """A source has one file, and takes its classes from one: that of train, if there is one."""
+    """Each split is one file. All take their classes from the file of train, if there is one."""
 
     name, title = "coco", "COCO JSON"
     layout = Layout.FILE_PER_SPLIT
@@ -73,7 +49,7 @@ class Coco(Format):
     prevents_unwrapping = True
 
     def takes_by_name(self, path: str) -> bool:
-        return path.lower().endswith(self.suffixes) and self.name == _name_of_format(path)
+        return self.has_suffix(path) and self.name == _name_of_format(path)
 
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
         paths = (path for group in survey.groups_with(self.suffixes) for path in group.unpaired)
@@ -121,7 +97,7 @@ class Coco(Format):
 
     def with_annotation(self, context: ReadContext, source: Source, named_path: str) -> Source:
         """Read the file that `dataset.test.annotation` names as val, unless a list is val."""
-        if isinstance(source, ListedSource):
+        if source.labelled_by:
             return super().with_annotation(context, source, named_path)
         view, name = context.view, normalised(context.settings.test.annotation)
         if source.paths[0].endswith(os.path.join(os.sep, name)):
@@ -140,24 +116,9 @@ class Coco(Format):
         return replace(self.in_file(context, found), is_whole=False)
 
     def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
-        view, task, (file,), (train_file,) = (
-            context.view,
-            context.task,
-            source.paths,
-            source.class_files,
-        )
-        base_folders = _image_folders(view, file, source.root)
-        split = split_of(_split_name(file) or "")
-        locate = partial(
-            located_images, view, base_folders=base_folders, root=source.root, split=split
-        )
-
-        def listing() -> Listing:
-            train = _read_once(view, train_file, bool(task) and train_file == file)
-            document = _read_once(view, file, bool(task))
-            return _list_split(context.storage, document, train.categories, locate, task)
-
-        return ScanInputs([file, train_file], base_folders, listing)
+        base_folders = _image_folders(context.view, source.paths[0], source.root)
+        files = [*source.paths, *source.class_files]
+        return ScanInputs(files, base_folders, lambda: _list_split(context, source, base_folders))
 
 
 class Lvis(Coco):
@@ -243,17 +204,17 @@ def _year(split_name: str) -> str:
 # From a parsed file to the images, classes and labels of a split
 
 
-def _list_split(
-    storage: Storage,
-    document: Document,
-    train: dict[str, Category],
-    locate: Callable[[list[str]], list[str]],
-    task: str,
-) -> Listing:
-    """List a split, whose classes start with `train`'s categories. `locate` finds its images."""
-    classes = {key: category for key, category in train.items() if not category.is_parent}
+def _list_split(context: ReadContext, source: Source, base_folders: list[str]) -> Listing:
+    """List a split, whose classes start with the categories of train."""
+    view, task = context.view, context.task
+    file, train_file = source.paths[0], source.class_files[0]
+    train = _read_once(view, train_file, bool(task) and train_file == file)
+    document = _read_once(view, file, bool(task))
+    classes = {key: each for key, each in train.categories.items() if not each.is_parent}
     names, class_of_key, class_notes = _match_classes(document, classes)
-    paths = locate([image["file_name"] for image in document.images.values()])
+    written = [image["file_name"] for image in document.images.values()]
+    split = split_of(_split_name(file) or "")
+    paths = located_images(view, written, base_folders, source.root, split)
     images, repeats = distinct_images(paths, document.path)
     first_entry_of_path = dict(zip(reversed(paths), reversed(document.images.values())))
     entries = [first_entry_of_path[image] for image in images]
@@ -261,20 +222,19 @@ def _list_split(
     image_of_key = {key: number_of_path[path] for key, path in zip(document.images, paths)}
 
     skeleton = Skeleton.of_lists(category.keypoints for category in classes.values())
-    converter = _Converter(document, class_of_key, skeleton, task)
-    rows, offsets, left_out = converter.group_by_image(image_of_key, len(images))
+    maker = LabelMaker(document, class_of_key, skeleton, task)
+    rows, offsets, left_out = maker.group_by_image(image_of_key, len(images))
 
     def labels_of(number: int, header: Header) -> ImageLabels:
         image_rows = rows[offsets[number] : offsets[number + 1]]
-        return converter.labels_of(entries[number], image_rows, header)
+        return maker.labels_of(entries[number], image_rows, header)
 
     category_ids: list[Any] = [None] * len(names)
     for key, class_id in class_of_key.items():
         category_ids[class_id] = document.categories[key].id
     ids = CocoIds(document.path, category_ids, [entry["id"] for entry in entries])
-    reader = LooseImages(storage, images, labels_of, Schema(names, skeleton=skeleton), ids)
-    files = (document.path,)
-    return Listing(reader, files, files, notes=class_notes + left_out + repeats)
+    reader = LooseImages(view.storage, images, labels_of, Schema(names, skeleton=skeleton), ids)
+    return Listing(reader, source.paths, source.paths, notes=class_notes + left_out + repeats)
 
 
 class _MatchedClasses(NamedTuple):
@@ -302,110 +262,3 @@ def _match_classes(document: Document, classes: dict[str, Category]) -> _Matched
             names.append(category.name)
             notes.append(Note(Kind.NEW_CATEGORY, document.path, detail=category.name))
     return _MatchedClasses(tuple(names), class_of_key, notes)
-
-
-class _Detail(NamedTuple):
-    """Names an annotation in a note. Few are noted, so the text is not made before it is needed."""
-
-    annotation_id: Any
-    xywh: Sequence[float]
-
-    def __str__(self) -> str:
-        return f"annotation {self.annotation_id}, bbox {self.xywh}"
-
-
-class _Converter:
-    """Turns rows of a document's table into labels."""
-
-    def __init__(
-        self, document: Document, class_of_key: Mapping[str, int], skeleton: Skeleton, task: str
-    ) -> None:
-        self._document, self._annotations = document, document.annotations
-        self._class_of_key, self._skeleton, self._task = class_of_key, skeleton, task
-        self._table = table = document.annotations.table()
-        self._category_keys = list(document.annotations.category_codes)
-        class_of_code = np.array([class_of_key.get(key, -1) for key in self._category_keys], int)
-        self._classes = class_of_code[table[:, CATEGORY].astype(int)]
-        is_plain = (self._classes >= 0) & (table[:, STATUS] == PLAIN)
-        is_plain &= table[:, WH].max(axis=1) > 1  # A smaller box may be in fractions.
-        is_plain[list(document.annotations.difficult)] = False
-        # A row that needs a closer look gets NaNs, which `add_if_clean` never takes.
-        boxes = np.column_stack([self._classes, table[:, XYWH]])
-        self._plain_boxes = np.where(is_plain[:, None], boxes, np.nan)
-
-    def group_by_image(
-        self, image_of_key: Mapping[str, int], image_count: int
-    ) -> tuple[np.ndarray, list[int], list[Note]]:
-        """Return rows sorted by image, where each image's begin, and notes on those left out."""
-        path, rows, ids = self._document.path, self._document.rows, self._annotations.ids
-        keys = list(self._annotations.image_codes)
-        image_of_code = np.array([image_of_key.get(key, -1) for key in keys], np.int64)
-        images = image_of_code[self._table[rows, IMAGE].astype(np.int64)]
-        repeats = []
-        if image_count < len(image_of_key):
-            is_repeat = repeated_objects(self._table[rows], images, self._classes[rows])
-            for row in rows[is_repeat]:
-                repeats.append(Note(Kind.REPEATED_BOX, path, 0, f"annotation {ids[row]}"))
-            rows, images = rows[~is_repeat], images[~is_repeat]
-        order = np.argsort(images, kind="stable")
-        rows, offsets = rows[order], np.searchsorted(images[order], range(image_count + 1))
-        strays = []
-        for row in rows[: offsets[0]]:
-            detail = f"annotation {ids[row]}, image_id {keys[int(self._table[row, IMAGE])]}"
-            strays.append(Note(Kind.UNKNOWN_IMAGE, path, 0, detail))
-        return rows, offsets.tolist(), strays + repeats
-
-    def labels_of(self, entry: Mapping[str, Any], rows: np.ndarray, header: Header) -> ImageLabels:
-        """`entry` is an image's object in the file, and `rows` are its annotations."""
-        labels, width, height = ImageLabels(self._document.path), header.width, header.height
-        labels.set_image(header, (entry.get("width"), entry.get("height")), entry["file_name"])
-        boxes = [
-            (class_id, (x + w / 2) / width, (y + h / 2) / height, w / width, h / height)
-            for class_id, x, y, w, h in self._plain_boxes.take(rows, axis=0).tolist()
-        ]
-        if labels.notes or not labels.add_if_clean(boxes):
-            for row, values in zip(rows.tolist(), self._table[rows].tolist()):
-                self._add(labels, row, values)
-        elif self._task:
-            geometries: Any = [self._annotations.geometries[row] for row in rows.tolist()]
-            are_lone_outlines = set(map(type, geometries)) == {bytes} and all(geometries)
-            if are_lone_outlines and self._task != "pose":
-                labels.outlines = geometries
-            else:
-                labels.geometries = dict(enumerate(map(self._geometry_entry, rows.tolist())))
-        return labels
-
-    def _add(self, labels: ImageLabels, row: int, values: list[Any]) -> None:
-        _, category, status, digest, *xywh = values
-        key, annotation_id = self._category_keys[int(category)], self._annotations.ids[row]
-        detail = _Detail(annotation_id, xywh)
-        if key not in self._document.categories:
-            labels.note(Kind.BAD_CLASS, 0, f"annotation {annotation_id}, category_id {key}")
-        elif status == CROWD or key not in self._class_of_key:
-            faults = self._geometry_entry(row).geometry.faults if self._task == "segment" else ()
-            if Kind.CROWD_MASK in faults:
-                labels.note(Kind.CROWD_MASK, 0, detail)
-        elif math.isnan(xywh[0]):
-            labels.note(_FAULTS.get(status, Kind.NOT_NUMBERS), 0, f"annotation {annotation_id}")
-        elif status == IGNORED:
-            labels.note(Kind.IGNORED_REGION, 0, detail)
-        elif labels.add_pixels(
-            self._class_of_key[key], xywh, 0, detail, ShapeDigest(digest) if digest else ()
-        ):
-            if row in self._annotations.difficult:
-                labels.set_last_difficult()
-            if self._task:
-                labels.set_last_geometry(*self._geometry_entry(row))
-            elif status == ROTATED:
-                labels.note_last(Kind.ROTATED, 0, detail)
-
-    def _geometry_entry(self, row: int) -> GeometryEntry:
-        geometry = self._annotations.geometries[row]
-        if isinstance(geometry, bytes):
-            geometry = ObjectGeometry(geometry)
-        elif geometry.keypoints:  # Each category has its list of names for them.
-            key = self._category_keys[int(self._table.item(row, CATEGORY))]
-            names = self._document.categories[key].keypoints
-            if names != self._skeleton.names:
-                geometry = geometry._replace(keypoints=()).with_keypoints(geometry.keypoints, names)
-        return GeometryEntry(geometry, 0, f"annotation {self._annotations.ids[row]}")
