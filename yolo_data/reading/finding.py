@@ -167,6 +167,7 @@ def given_file_key(settings: DatasetSettings, split: str) -> str | None:
 
 
 def _allowed_by_keys(context: ReadContext, source: Source) -> Source:
+    """Refuse a source that contradicts `dataset.format` or `dataset.box_format`."""
     settings, format = context.settings, source.format
     if not format.satisfies(settings.format):
         raise DataError(
@@ -185,7 +186,7 @@ def _allowed_by_keys(context: ReadContext, source: Source) -> Source:
 
 
 def _in_folder(context: ReadContext, folder: str, split: str) -> Source:
-    """Go by what a folder says of itself, and only then by the files in it."""
+    """Try a pack's index, a manifest, a usual list and a wrapped dataset, then the label files."""
     view, settings = context.view, context.settings
     for format in context.formats:
         if format.satisfies(settings.format) and format.has_index(view, folder):

@@ -56,7 +56,7 @@ class Inventory(NamedTuple):
 def take_inventory(
     context: ReadContext, index: Index, source: Source, dataset: DatasetSplits, cache: str
 ) -> Inventory:
-    """Compare `index`, the scan of `source`, with its dataset, but for the folder `cache`."""
+    """`index` is the scan of `source`. Nothing in the folder `cache` is part of the dataset."""
     listings, class_count = {source: listing_of(context, source)}, 0
     watched = [path for other in dataset.sources.values() for path in other.paths]
     others = [other for other in dict.fromkeys(dataset.sources.values()) if other != source]

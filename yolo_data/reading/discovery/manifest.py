@@ -42,7 +42,7 @@ class LabelRules:
     """What a dataset's manifest or list of names says about its rows."""
 
     names: tuple[str, ...] | None = None
-    class_count: int = limits.CLASSES  # Where it is stated without any names.
+    class_count: int = limits.CLASSES  # As `nc` states it. Otherwise it is the limit.
     pose_length: int | None = None  # Values in a pose row, if the dataset has poses.
     unnamed: frozenset[int] = frozenset()  # The ids that a mapping of names skips.
     task: str = ""  # As a manifest states it.
@@ -74,6 +74,8 @@ class LabelRules:
 
 
 class Manifest:
+    """A `data.yaml` or `obj.data`. Its values are checked only when they are asked for."""
+
     def __init__(self, view: DatasetView, path: str, content: Mapping[Any, Any]) -> None:
         self._view = view
         self._content = {str(k): value for k, value in content.items() if value not in YAML_NULLS}
@@ -144,7 +146,7 @@ class Manifest:
         return [self._as_path(key, item) for item in items]
 
     def _locate(self, key: str, entry: str, all_entries: Sequence[str]) -> str:
-        """Never let a guess stand in for one entry if it holds the images of another."""
+        """Find where an entry leads. A guess that holds another entry's images is passed over."""
         guesses = self._guesses(entry)
         if self._exists(guesses[0]):
             return guesses[0]
@@ -169,6 +171,7 @@ class Manifest:
         return not os.path.isabs(entry) and self._exists(self._guesses(entry)[0])
 
     def _guesses(self, entry: str, tries_working_folder: bool = True) -> list[str]:
+        """Return the paths that an entry may mean, the likeliest first."""
         folder, prefix = self.folder, self._as_path("path", self._content.get("path", "."))
         direct = resolved(folder, prefix, entry)
         from_cwd = []

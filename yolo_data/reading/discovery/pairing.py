@@ -30,7 +30,7 @@ class Pairing(NamedTuple):
 
 
 class LabelFinder(NamedTuple):
-    """Finds the label files of one format. It lists folders, and tries no file by itself."""
+    """Finds the label files of one format. It lists folders, so it needs no call for each file."""
 
     view: DatasetView
     root: str

@@ -110,7 +110,7 @@ def _eligible_winners(context: ReadContext, claims: Sequence[Claim]) -> list[Cla
 
 
 def _format_without_labels(context: ReadContext, folder: str, claims: Sequence[Claim]) -> Format:
-    """A folder may hold only images, or keep their label files deeper than a survey looks."""
+    """Choose for a folder that has only images, or label files deeper than a survey looks."""
     requested = context.settings.format
     format: Format = DEFAULT_FORMAT
     if not format.satisfies(requested):

@@ -93,7 +93,7 @@ class ContainerFormat(Format):
         raise NotImplementedError
 
     def claim(self, context: ReadContext, survey: Survey) -> Claim:
-        """Loose images come first, unless they only illustrate containers that name the splits."""
+        """Yield to loose images, unless only the containers' paths name splits."""
 
         def name_splits(paths: Iterable[str]) -> bool:
             return any(split_in_path(path, survey.folder) for path in paths)
@@ -231,7 +231,7 @@ def _refuse_several_datasets(folder: str, files: Sequence[str]) -> None:
 
 
 def _gaps_in(view: DatasetView, files: Sequence[str]) -> list[Note]:
-    """Note what a download has left out or left compressed. Refuse what an older one left."""
+    """Note the missing and the compressed files of a series. Refuse files of two versions."""
     series: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         if match := _ONE_OF_SEVERAL.fullmatch(file):
