@@ -24,7 +24,7 @@ from yolo_data.index import marks_of
 from yolo_data.index.image_bytes import content_key
 from yolo_data.layout.letterbox import OutputSize
 from yolo_data.pixels.decoder import DecodedForm, HostDecoder
-from yolo_data.reading.formats import packs as pack_files
+from yolo_data.reading.formats import packs
 from yolo_data.support.parallel import map_with_progress
 
 SHARD_BYTES = 256_000_000
@@ -62,19 +62,19 @@ def write_shards(
     coco_files = CocoFiles(from_coco, boxes_only) if from_coco else None
     shards, stems_with_coco = {}, []
     for split in splits:
-        stem = split.name or pack_files.WHOLE_STEM
+        stem = split.name or packs.WHOLE_STEM
         rows = YoloRows(split.index, task, bool(named_task))
         packed = _write_split(split, rows, stem, folder, max_side)
         shards[stem] = packed.shards
         if coco_files and split.name in coco_files.image_ids:
-            file = folder / pack_files.coco_name(stem)
+            file = folder / packs.coco_name(stem)
             coco_files.write(replace(split, file_names=packed.member_names), file, packed.image_wh)
             ids = coco_files.category_ids[split.name], coco_files.image_ids[split.name]
-            pack_files.write_ids(folder, stem, *ids)
+            packs.write_ids(folder, stem, *ids)
             stems_with_coco.append(stem)
     if coco_files:
         coco_files.say_which_keys_are_left_out()
-    pack_files.write_manifest(folder, shards, stems_with_coco)
+    packs.write_manifest(folder, shards, stems_with_coco)
 
 
 def _write_split(
@@ -106,12 +106,12 @@ def _write_split(
         "box_counts": np.diff(index.box_offsets),
         "box_rows": index.box_rows,
     }
-    pack_files.write_index(folder, stem, arrays)
+    packs.write_index(folder, stem, arrays)
     marks = marks_of(index)
     if any(map(len, marks)):
-        pack_files.write_marks(folder, stem, marks)
+        packs.write_marks(folder, stem, marks)
     if index.geometry:
-        pack_files.write_shapes(folder, stem, index.geometry)
+        packs.write_shapes(folder, stem, index.geometry)
     return _Packed(shards, names, table[:, :2])
 
 
