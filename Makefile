@@ -21,7 +21,7 @@ test: $(DEV) $(PEER)
 	@$(WITH_CODEC)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
-# The end-to-end tests, which train models, start servers and run the docs' snippets.
+# The end-to-end tests, which train models, start servers, simulate a GPU and run the docs.
 test-slow: $(DEV) $(PEER)
 	@$(WITH_CODEC)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)

@@ -41,6 +41,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("real_gpu") or "cuda_double" in item.fixturenames:
             item.add_marker("gpu")
+        # Without a GPU, these run on the double or in Triton's interpreter.
+        is_interpreted = "interpret_triton" in item.fixturenames or "interpreter" in item.name
+        if is_interpreted or item.get_closest_marker("gpu"):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):

@@ -130,6 +130,7 @@ def test_loose_tensors_of_another_recipe_need_their_config(data, keys):
         Batch.of(*val_batch(data, keys=keys), mode="test").to_original()
 
 
+@pytest.mark.slow
 def test_a_trainer_may_not_round_the_labels(data):
     precision = pytest.importorskip("lightning.pytorch.plugins").HalfPrecision("bf16-true")
     with pytest.raises(DataError, match="bf16-mixed"):

@@ -172,6 +172,7 @@ def test_long_lists_are_cut_in_the_terminal_alone(data, capsys):
     assert text.count("junk") == 10 and "and 15 more" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", [formats.ultralytics, formats.coco, formats.voc])
 def test_no_command_changes_a_dataset(tmp_path, monkeypatch, capsys, writer):
     def snapshot():

@@ -21,6 +21,8 @@ from yolo_data.detect import Yolov4P5
 from yolo_data.detect.yolov4.runners import Step, Timing, TorchRunner
 from yolo_data.graphcore.class_names import read_class_file
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["--image-size", "32", "--batch-size", "2"]
 
 

@@ -195,6 +195,7 @@ def test_a_checkpoints_own_anchors_are_used_or_named(model, tmp_path, quick_buil
         loaded({"m.anchors": other / strides})
 
 
+@pytest.mark.slow
 def test_each_form_of_checkpoint_loads_by_position(model, tmp_path, quick_build):
     saved = copy.deepcopy(model)
     for count, fuse_all_layers in ((941, None), (361, False), (346, True)):

@@ -58,6 +58,7 @@ def test_workers_that_see_few_images_each_stop(tmp_path):
         list(torch.utils.data.DataLoader(dataset, sampler=range(4), num_workers=2))
 
 
+@pytest.mark.slow
 @quietly
 @pytest.mark.parametrize(("keys", "world_size"), [({}, 8), ({"dataset.tile_size": 32}, 1)])
 def test_the_client_of_a_server_stops(tmp_path, keys, world_size):

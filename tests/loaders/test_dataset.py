@@ -121,6 +121,7 @@ def test_each_call_and_rank_draws_afresh_and_torchs_seed_repeats_a_run(root, mon
     assert len({*images, *run(1)}) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "is_persistent"), [("fork", False), ("spawn", True)])
 def test_workers_and_epochs_draw_apart(root, method, is_persistent):
     dataset = Dataset(root, config(), "train")
@@ -135,6 +136,7 @@ def test_workers_and_epochs_draw_apart(root, method, is_persistent):
     assert len({images.numpy().tobytes() for _ in range(2) for images, *_ in loader}) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "method"), [("auto", "fork"), ("ram", "spawn"), ("disk", "fork"), ("device", "fork")]
 )

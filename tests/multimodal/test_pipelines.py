@@ -78,6 +78,7 @@ def test_each_config_gives_batches_of_one_shape_that_follow_the_seed(name, mode)
         assert_equal(epoch(2), batches)
 
 
+@pytest.mark.slow
 def test_spawned_workers_give_the_same_batches_in_every_epoch():
     together, state = Together(), torch.get_rng_state()
     plain = mm.BatchLoader(together, together, batch_size=2)
@@ -102,6 +103,7 @@ def test_bad_input_in_a_worker_keeps_its_one_line_message(tmp_path):
     assert {*multiprocessing.active_children()} <= others
 
 
+@pytest.mark.slow
 def test_every_pipeline_works_in_torchs_own_loader():
     together = Together()
     together.set_epoch(3)

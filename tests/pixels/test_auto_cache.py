@@ -277,6 +277,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_nothing_behind(data, prefix, cache):
     open_index(data)
     before = sorted(cache.rglob("*"))

@@ -197,6 +197,7 @@ def test_the_last_epochs_only_flip_and_stretch(data):
     assert plain.images.dtype == torch.float32 and plain.images.shape == (8, 3, 640, 640)
 
 
+@pytest.mark.slow
 def test_boxes_are_distributed_as_torchvisions(data):
     tv_tensors = pytest.importorskip("torchvision.tv_tensors")
     from torchvision.transforms import v2

@@ -66,6 +66,7 @@ def test_its_declaration_gives_a_key_its_type_range_and_part_in_a_state(name):
     assert short_name not in plain.saved and saved == {**plain.saved, short_name: 0.25}
 
 
+@pytest.mark.slow
 def test_a_shape_and_its_values_take_a_field_through_every_loader(tmp_path):
     pytest.importorskip("pyarrow.flight")
     program, data = write(tmp_path / "main.py", USE_OF_FIELD), write_dataset(tmp_path / "data", 8)

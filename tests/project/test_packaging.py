@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import ROOT
 
 SOURCES = {path: path.read_text("utf-8") for path in (ROOT / "yolo_data").rglob("*.py")}
-MODULES = {"opencv-python-headless": "cv2", "Pillow": "PIL", "PyYAML": "yaml"}
+MODULES = {"Jinja2": "jinja2", "opencv-python-headless": "cv2", "Pillow": "PIL", "PyYAML": "yaml"}
 
 
 @pytest.fixture

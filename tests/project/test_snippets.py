@@ -40,8 +40,7 @@ NOT_RUN = {  # A text that marks the block, and the reason.
     "google-bert/": "It downloads a tokenizer, and reads a published dataset.",
     "path/to/txt_db": "It reads a published dataset.",
     "yolo-data serve": "It never ends. The test starts a server of its own.",
-    "blur: float": "It is a line of the package, which test_extending.py adds.",
-    '"counts": Field': "The same.",
+    "blur: float": "It is a line of the package, of a kind that test_extending.py checks.",
 }
 SMALLER = {
     "generate shapes": "generate shapes --images 10",

@@ -20,6 +20,8 @@ from yolo_data.service import RemoteLoader
 from yolo_data.service.access import Endpoint
 from yolo_data.service.connection import Connection
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)

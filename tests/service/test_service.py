@@ -29,6 +29,8 @@ from yolo_data.service import RemoteLoader, fetcher
 from yolo_data.service.protocol import Description, SampleOptions, decoded, encoded
 from yolo_data.service.served_data import ServedData
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("pyarrow.flight")
 remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)

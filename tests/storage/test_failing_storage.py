@@ -24,7 +24,8 @@ from tests.storage.stores import failing
 from yolo_data import DataError, DataWarning, Loader, open_index
 from yolo_data.pixels import file_reader as drive_reader
 
-CFG = config(48, block_size=8)
+# The pauses of all threads add up on the tests' clock, so the usual timeout could pass by chance.
+CFG = config(48, {"dataset.storage_timeout": 1e6}, block_size=8)
 IMPATIENT = config(48, {"dataset.storage_timeout": 0.2}, block_size=8)
 STALE = OSError(errno.ESTALE, "Stale file handle")
 
@@ -93,8 +94,9 @@ def test_a_run_outlives_an_outage_and_says_why_it_waits(data, tmp_path, clock, c
         first = joined(loader)
         data.rename(tmp_path / "away")
         assert_same(joined([first, *loader, *loader]), expected)
-    (message,) = [text for text in caplog.messages if text.startswith("Still waiting")]
-    assert ".jpg after 1" in message and "its whole folder is missing" in message
+    messages = [text for text in caplog.messages if text.startswith("Still waiting")]
+    assert 1 <= len(messages) <= 1 + clock.now // 30
+    assert all(".jpg after " in text and "its whole folder is missing" in text for text in messages)
 
 
 def test_past_the_stated_time_the_error_names_the_file_and_the_state_holds(data, driver, clock):
@@ -150,7 +152,7 @@ def test_a_scan_loses_nothing_to_passing_errors(data, tmp_path, clock, monkeypat
     expected = open_index(data, cfg=config(cache_path=tmp_path / "other"))
     break_the_drive(monkeypatch, data, fail := failing(0.3, STALE))
     for _ in ("scanned", "cached"):
-        index = open_index(data)
+        index = open_index(data, cfg=CFG)
         assert (index.fingerprint, index.notes) == (expected.fingerprint, expected.notes)
     assert fail.count > 100
 

@@ -54,6 +54,7 @@ def test_every_layout_opens_through_any_driver(tmp_path, driver, writer):
     assert_opens(f"driver://local{tmp_path}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", formats.ONE_OF_EACH)
 def test_every_format_opens_on_s3(tmp_path, s3, writer):
     writer(tmp_path)
@@ -67,6 +68,7 @@ def test_every_format_opens_on_a_web_server(tmp_path, web, writer):
     assert_opens(web.url)
 
 
+@pytest.mark.slow
 def test_s3_gives_the_batches_of_a_folder_in_every_container(data, tmp_path, s3):
     index, expected = open_index(data), one_epoch(data, CFG)
     folders = [data, write_shards(index, tmp_path / "a"), write_parquet(index, tmp_path / "b")]

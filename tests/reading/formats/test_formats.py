@@ -54,6 +54,7 @@ def test_another_encoding_is_read_alike_or_refused_with_the_remedy(tmp_path, wri
         write(file, clean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", formats.ONE_OF_EACH)
 def test_a_damaged_file_is_read_or_reported_and_never_crashes(tmp_path, writer):
     writer(tmp_path)

@@ -141,6 +141,7 @@ def test_the_disk_cache_notices_a_changed_array():
         assert_same(one_epoch(index, cfg), one_epoch(index, config(48)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "error", [ConnectionResetError(), requests.ReadTimeout(), URLError(ConnectionRefusedError())]
 )
