@@ -108,3 +108,7 @@ def eventually(condition):
     """Poll for what another thread or process does. The test's timeout ends a wait in vain."""
     while not condition():
         time.sleep(0.02)
+
+
+def remote(*arguments, device="cpu", **options):
+    return RemoteLoader(*arguments, device=device, **options)

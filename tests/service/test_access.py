@@ -5,7 +5,6 @@ import pickle
 import stat
 import sys
 from contextlib import closing
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -16,20 +15,20 @@ from tests.service.serving import (
     assert_same_batches,
     connect,
     local_batches,
+    remote,
     serving,
     token_of,
 )
 from yolo_data import DataError
 from yolo_data.cli import main
 from yolo_data.config import loader_settings
-from yolo_data.service import RemoteLoader, access, ray_pool
+from yolo_data.service import access, ray_pool
 from yolo_data.service.access import Credentials, Endpoint, Token, host_and_port
 from yolo_data.service.clients import ServerLimits
 from yolo_data.service.connection import Connection
 from yolo_data.service.protocol import UnavailableError
 
 flight = pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 OTHER_HOSTS = ["192.0.2.1", "[2001:db8::1]", "0.0.0.0", "localhost.invalid", "127.0.0.1.invalid"]
 

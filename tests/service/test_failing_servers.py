@@ -3,7 +3,6 @@
 import socket
 import threading
 from contextlib import ExitStack
-from functools import partial
 
 import pytest
 
@@ -12,18 +11,17 @@ from tests.service.serving import (
     assert_same_batches,
     eventually,
     local_batches,
+    remote,
     serving,
 )
 from yolo_data import DataError, DataWarning
 from yolo_data.pixels.decoder import HostDecoder
-from yolo_data.service import RemoteLoader
 from yolo_data.service.access import Endpoint
 from yolo_data.service.connection import Connection
 
 pytestmark = pytest.mark.slow
 
 pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 
 

@@ -11,17 +11,16 @@ import pytest
 from PIL import Image
 
 from tests.helpers import config, texture, write, write_dataset
-from tests.service.serving import assert_same_batches, local_batches, serving
+from tests.service.serving import assert_same_batches, local_batches, remote, serving
 from yolo_data import DataError, Loader, from_records, open_index
 from yolo_data.export import export
-from yolo_data.service import RemoteLoader, served_data
+from yolo_data.service import served_data
 from yolo_data.service.access import Credentials, Endpoint, Token, host_and_port
 from yolo_data.service.connection import Connection
 from yolo_data.service.protocol import SampleOptions, Ticket, UnavailableError
 from yolo_data.storage.files import Storage
 
 pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 digest_of = partial(served_data.digest_of_files, storage_timeout=60)
 CFG = config(32)
 

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from contextlib import closing
-from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -17,6 +16,7 @@ from tests.service.serving import (
     connect,
     eventually,
     local_batches,
+    remote,
     serving,
     ticket,
 )
@@ -29,7 +29,6 @@ from yolo_data.service.protocol import FullError, Ticket, UnavailableError, deco
 from yolo_data.service.ray_pool import _ActorLocator
 
 flight = pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 
 

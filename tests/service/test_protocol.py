@@ -12,15 +12,14 @@ from tests.service.serving import (
     assert_serves,
     connect,
     local_batches,
+    remote,
     serving,
     ticket,
 )
 from yolo_data import DataError
-from yolo_data.service import RemoteLoader
 from yolo_data.service.protocol import VERSION
 
 flight = pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 
 

@@ -1,7 +1,6 @@
 """Tokens, TLS and the options of a server. Nothing listens or connects beyond loopback."""
 
 import socket
-from functools import partial
 
 import pytest
 
@@ -9,16 +8,15 @@ from tests.helpers import config, write
 from tests.service.serving import (
     assert_serves,
     connect,
+    remote,
     serving,
 )
 from tests.storage.stores import write_certificate
 from yolo_data import DataError
 from yolo_data.cli import main
-from yolo_data.service import RemoteLoader
 from yolo_data.service.access import Certificate, Endpoint, Token
 
 flight = pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 SECRET = "correct-horse-battery"
 

@@ -19,6 +19,7 @@ from tests.service.serving import (
     assert_same_batches,
     eventually,
     local_batches,
+    remote,
     serving,
 )
 from yolo_data import DataError, DataWarning, Loader, ipu
@@ -32,7 +33,6 @@ from yolo_data.service.served_data import ServedData
 pytestmark = pytest.mark.slow
 
 pytest.importorskip("pyarrow.flight")
-remote = partial(RemoteLoader, device="cpu")
 CFG = config(32)
 
 

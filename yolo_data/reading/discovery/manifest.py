@@ -386,7 +386,9 @@ def _inner_manifests(view: DatasetView, image_folders: Iterable[str], root: str)
 def _read_names(view: DatasetView, path: str) -> Names:
     """Read a list of class names, one to a line."""
     text = view.storage.read_text(path, limits.LABEL_FILE_BYTES).rstrip()
-    names = tuple(line.strip() for line in text.split("\n")) if text else ()
+    if not text:
+        return ()
+    names = tuple(line.strip() for line in text.split("\n"))
     if "" in names:
         raise DataError(
             f"{path}:{names.index('') + 1}: a blank line leaves the ids of the classes below it "

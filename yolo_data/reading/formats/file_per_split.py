@@ -82,7 +82,9 @@ class FilePerSplit(Format):
 
     def scan_inputs(self, context: ReadContext, source: Source) -> ScanInputs:
         name_files = name_files_near(context.view, _folders_of(source), source.root)
-        name_files += [manifest.path for manifest in manifests_in(context.view, source.root)[:1]]
+        manifests = manifests_in(context.view, source.root)
+        if manifests:
+            name_files.append(manifests[0].path)
         files = [*source.class_files, *name_files]
         return ScanInputs(files, (), lambda: self._listing(context, source, name_files))
 
